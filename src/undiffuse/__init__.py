@@ -1,0 +1,21 @@
+"""Diffusion models for images and arrays: your data in, a generative model out."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from undiffuse.errors import InputError
+
+if TYPE_CHECKING:
+    from undiffuse.model import Model, load
+    from undiffuse.workflows.train import train
+
+__all__ = ["InputError", "Model", "load", "train"]
+
+# Imported on first use, so that the command's help does not wait for PyTorch.
+_HOMES = {"Model": "model", "load": "model", "train": "workflows.train"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'undiffuse' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"undiffuse.{_HOMES[name]}"), name)

@@ -1,0 +1,29 @@
+"""The command line: arguments, progress and messages. PyTorch is imported only inside commands."""
+
+import sys
+
+import typer
+
+from undiffuse.cli.info import info
+from undiffuse.cli.sample import sample
+from undiffuse.cli.train import train
+from undiffuse.errors import InputError
+
+app = typer.Typer(
+    help="Diffusion models for images and arrays: your data in, a generative model out.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (train, sample, info):
+    app.command()(command)
+
+
+def main(arguments: list[str] | None = None) -> None:
+    """Run a command. A user's mistake exits 2, with one sentence and no traceback."""
+    try:
+        app(arguments, prog_name="undiffuse")
+    except (InputError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,63 @@
+"""Options and output that the commands share."""
+
+import json
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import fields
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+ModelName = Annotated[
+    str, Argument(metavar="MODEL", help="A model folder, a diffusers folder or a Hub id.")
+]
+Seed = Annotated[int, Option(help="Decides every random draw.")]
+Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:1, mps.")]
+BatchSize = Annotated[int | None, Option(help="Items in one network call.")]
+Precision = Annotated[str, Option(help="The network's arithmetic: auto, float32 or bfloat16.")]
+Force = Annotated[bool, Option("--force", help="Overwrite the output if it exists.")]
+Json = Annotated[bool, Option("--json", help="Print the result as JSON on standard output.")]
+
+
+def among(arguments: dict[str, Any], settings: type) -> dict[str, Any]:
+    """Those of a command's arguments that are fields of a settings class."""
+    return {field.name: arguments[field.name] for field in fields(settings)}
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def conclude(result: dict[str, Any], as_json: bool, message: str) -> None:
+    say(message)
+    if as_json:
+        print(json.dumps(result, indent=2))
+
+
+@contextmanager
+def progress_bar(title: str) -> Iterator[Callable[[float, str], None]]:
+    """Gives a function of the share done and a note. A log file gets a line for each tenth."""
+    from rich import progress
+    from rich.console import Console
+
+    console = Console(stderr=True, highlight=False, markup=False)
+    columns = (
+        title,
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeRemainingColumn(),
+        "left  {task.description}",
+    )
+    silent = not console.is_terminal
+    with progress.Progress(*columns, console=console, disable=silent, refresh_per_second=2) as bar:
+        bar.add_task("", total=1)
+        (task,) = bar.tasks
+
+        def update(share: float, note: str) -> None:
+            before = task.completed
+            bar.update(task.id, completed=share, description=note)
+            if silent and int(10 * share) > int(10 * before) and (task.elapsed or 0) > 2:
+                say(f"{title} {share:4.0%}  {task.time_remaining or 0:.0f} s left  {note}")
+
+        yield update

@@ -1,0 +1,29 @@
+"""Levels, schedules, predictions and denoisers, on plain tensors of any shape."""
+
+from undiffuse.core.chain import forward_step, posterior
+from undiffuse.core.denoiser import Clipped, Denoiser
+from undiffuse.core.draws import Draws
+from undiffuse.core.heads import Preconditioned, Predicting
+from undiffuse.core.level import CLEAN, Level, Prediction
+from undiffuse.core.schedules import VE, VP, Cosine, Discrete, Linear, Schedule
+from undiffuse.core.spectrum import Spectrum
+
+__all__ = [
+    "CLEAN",
+    "VE",
+    "VP",
+    "Clipped",
+    "Cosine",
+    "Denoiser",
+    "Discrete",
+    "Draws",
+    "Level",
+    "Linear",
+    "Preconditioned",
+    "Predicting",
+    "Prediction",
+    "Schedule",
+    "Spectrum",
+    "forward_step",
+    "posterior",
+]

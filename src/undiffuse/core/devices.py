@@ -1,0 +1,26 @@
+"""Where, and at what precision, networks run."""
+
+import torch
+
+from undiffuse.errors import InputError, choose
+
+
+def pick_device(name: str | torch.device) -> torch.device:
+    """The named device; for "auto", the machine's accelerator if it has one."""
+    if name == "auto":
+        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+    try:
+        return torch.zeros(1, device=name).device
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"--device {name} is not available here: use auto or cpu.") from error
+
+
+def pick_precision(name: str, device: torch.device) -> torch.dtype:
+    """The named precision; for "auto", bfloat16 where the hardware computes in it."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    fastest = torch.bfloat16 if native else torch.float32
+    types = {"auto": fastest, "float32": torch.float32, "bfloat16": torch.bfloat16}
+    return choose(types, name, "precision")

@@ -1,0 +1,43 @@
+"""Random numbers that depend on a key and on the item, and never on how items are batched."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+class Draws:
+    """Successive random draws for the items numbered `items`.
+
+    Items fall into fixed blocks of `block`, each with a generator of its own. A draw is made for
+    whole blocks and then cut down, so an item gets the same numbers in any company.
+    """
+
+    def __init__(
+        self, key: Sequence[int], items: range, block: int, device: torch.device | str = "cpu"
+    ) -> None:
+        base = int(np.random.SeedSequence(key).generate_state(1)[0])
+        blocks = range(items.start // block, math.ceil(items.stop / block))
+        self._generators = [torch.Generator(device).manual_seed(base + i) for i in blocks]
+        self._rows = slice(items.start % block, items.start % block + len(items))
+        self._block, self._device = block, device
+
+    def _draw(self, source: Callable[..., Tensor], *shape: int) -> Tensor:
+        size = (self._block, *shape)
+        return torch.cat([source(size, generator=g, device=self._device) for g in self._generators])
+
+    def normal(self, like: Tensor) -> Tensor:
+        """Standard normal noise with the shape, type and device of `like`: (B, ...)."""
+        return self._draw(torch.randn, *like.shape[1:])[self._rows].to(like)
+
+    def uniform(self) -> Tensor:
+        """A number in [0, 1) for each item: (B,)."""
+        return self._draw(torch.rand)[self._rows]
+
+    def stratified(self) -> Tensor:
+        """Like `uniform`, but the items of a block share [0, 1) out evenly, in order."""
+        jitter = self._draw(torch.rand)
+        place = torch.arange(len(jitter), device=self._device) % self._block
+        return ((place + jitter) / self._block)[self._rows]

@@ -1,0 +1,1 @@
+"""Readers, writers and the codec between the user's data and normalised tensors."""

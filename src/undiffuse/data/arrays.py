@@ -1,0 +1,109 @@
+"""Files that hold arrays. Each reader yields a mapping from names to arrays, read on demand."""
+
+import gzip
+import struct
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from undiffuse.data import images
+from undiffuse.errors import InputError, optional
+
+Arrays = Mapping[str, Any]
+IDX_TYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
+
+
+def _npy(path: Path) -> Iterator[Arrays]:
+    yield {"": np.lib.format.open_memmap(path, mode="r")}
+
+
+def _npz(path: Path) -> Iterator[Arrays]:
+    with np.lib.npyio.NpzFile(path) as archive:
+        yield archive
+
+
+def _hdf5(path: Path) -> Iterator[Arrays]:
+    h5py = optional("h5py", "hdf5")
+    with h5py.File(path, "r") as file:
+        names: list[str] = []
+        file.visit(names.append)
+        yield {name: file[name] for name in names if isinstance(file[name], h5py.Dataset)}
+
+
+def _idx(path: Path) -> Iterator[Arrays]:
+    content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    zero, kind, axes = struct.unpack_from(">HBB", content)
+    if zero or kind not in IDX_TYPES:
+        raise ValueError("it has no IDX header")
+    shape = struct.unpack_from(f">{axes}I", content, 4)
+    yield {"": np.frombuffer(content, IDX_TYPES[kind], offset=4 + 4 * axes).reshape(shape)}
+
+
+def _tiff(path: Path) -> Iterator[Arrays]:
+    import tifffile
+
+    with tifffile.TiffFile(path) as file:
+        # A stack saved page by page has a series for each page.
+        parts = [s.asarray()[None] if s.axes in ("YX", "YXS") else s.asarray() for s in file.series]
+    yield {"": np.concatenate(parts)}
+
+
+def _picture(path: Path) -> Iterator[Arrays]:
+    yield {"": images.read_image(path)[None]}
+
+
+def _lines(path: Path) -> Iterator[Arrays]:
+    yield {"": np.array([line.strip() for line in path.read_text("utf-8-sig").strip().split("\n")])}
+
+
+READERS: dict[str, Callable[[Path], Iterator[Arrays]]] = {
+    **dict.fromkeys(images.SUFFIXES, _picture),
+    **dict.fromkeys(images.TIFF, _tiff),
+    ".npy": _npy,
+    ".npz": _npz,
+    **dict.fromkeys((".h5", ".hdf5", ".hdf"), _hdf5),
+    **dict.fromkeys((".idx", "-ubyte", ".idx.gz", "-ubyte.gz"), _idx),
+    ".txt": _lines,
+}
+
+
+def _reader(path: Path) -> AbstractContextManager[Arrays]:
+    if not path.is_file():
+        raise InputError(f"There is no file {path}.")
+    for ending, reader in READERS.items():
+        if path.name.lower().endswith(ending):
+            return contextmanager(reader)(path)
+    raise InputError(f"Cannot tell what {path} holds: its name must end in {', '.join(READERS)}.")
+
+
+@contextmanager
+def open_arrays(path: Path) -> Iterator[Arrays]:
+    """The arrays in a file, by name. A file that can hold only one calls it ""."""
+    try:
+        with _reader(path) as arrays:
+            yield arrays
+    except InputError:
+        raise
+    except Exception as error:  # Each library has its own errors for a damaged file.
+        raise InputError(f"Cannot read {path}: {str(error).rstrip('.')}.") from error
+
+
+def pick(arrays: Arrays, key: str | None, path: Path) -> np.ndarray:
+    """The array named `key`; without one, the only array, or the only one with several axes."""
+    if key is None:
+        found = [name for name in arrays if len(arrays) == 1 or arrays[name].ndim > 1]
+        key = found[0] if len(found) == 1 else None
+    if key is None or key not in arrays:
+        if "" in arrays:
+            raise InputError(f"{path} holds a single array: leave --key out.")
+        raise InputError(f"Choose an array of {path} with --key: it has {list(arrays)}.")
+    return np.asarray(arrays[key])
+
+
+def read_array(path: Path) -> np.ndarray:
+    """The one array in a file."""
+    with open_arrays(path) as arrays:
+        return pick(arrays, None, path)

@@ -1,0 +1,96 @@
+"""The codec maps the user's items to tensors of about zero mean and unit variance, and back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from undiffuse.core.layout import Layout
+from undiffuse.data.geometry import ChannelAxis, channels_back, channels_first
+from undiffuse.data.items import Items
+from undiffuse.errors import InputError
+
+COMPARABLE = 4.0  # Channels whose deviations lie within this factor share one scale.
+
+
+@dataclass(frozen=True)
+class Codec:
+    """encoded = (item - offset) / scale, with channels first. The lists run over channels.
+
+    `low` and `high` are the training data's extremes. With `clip`, decoded values stay between
+    them; a constant channel always does.
+    """
+
+    shape: tuple[int, ...]
+    dtype: str
+    channel_axis: ChannelAxis
+    offset: list[float]
+    scale: list[float]
+    low: list[float]
+    high: list[float]
+    clip: bool
+
+    @staticmethod
+    def fit(items: Items, examples: np.ndarray, axis: ChannelAxis, clip: bool | None) -> Codec:
+        """Take the extremes from all `items`, and the shape and moments from a batch of them."""
+        low, high = _extremes(items, axis)
+        values = channels_first(examples, axis).swapaxes(0, 1).reshape(len(low), -1)
+        offset = np.where(low == high, low, values.mean(1, dtype=np.float64))
+        scale = values.std(1, dtype=np.float64)
+        scale = np.where(scale > 0, scale, high - low)
+        varying = scale[low < high]
+        if not varying.size:
+            raise InputError(f"Every channel of {items.origin} is constant: nothing to learn.")
+        typical = np.sqrt(np.mean(varying**2))
+        shared = varying.max() < COMPARABLE * varying.min()
+        scale = np.where((low == high) | shared, typical, scale)
+        clip = examples.dtype.kind in "bu" if clip is None else clip
+        lists = (array.tolist() for array in (offset, scale, low, high))
+        return Codec(examples.shape[1:], examples.dtype.name, axis, *lists, clip=clip)  # type: ignore[misc]
+
+    @property
+    def layout(self) -> Layout:
+        shape = channels_first(np.empty((0, *self.shape)), self.channel_axis).shape
+        return Layout(shape[1], shape[2:])
+
+    def _column(self, values: list[float]) -> np.ndarray:
+        return np.reshape(values, (-1, *[1] * len(self.layout.spatial)))
+
+    def encode(self, batch: np.ndarray) -> Tensor:
+        """(B, *shape) in the user's units, to float32 of shape (B, C, *spatial)."""
+        centred = channels_first(batch, self.channel_axis) - self._column(self.offset)
+        return torch.from_numpy((centred / self._column(self.scale)).astype(np.float32, order="C"))
+
+    def decode(self, x: Tensor) -> np.ndarray:
+        """The inverse of `encode`, rounded to the data's type."""
+        values = x.cpu().double().numpy() * self._column(self.scale) + self._column(self.offset)
+        low, high = self._column(self.low), self._column(self.high)
+        values = values.clip(low, high) if self.clip else np.where(low == high, low, values)
+        if np.dtype(self.dtype).kind != "f":
+            values = values.round()
+        if np.dtype(self.dtype).kind in "iu":
+            limits = np.iinfo(self.dtype)
+            values = values.clip(limits.min, np.nextafter(limits.max + 1.0, 0))
+        return channels_back(values, self.channel_axis).astype(self.dtype, order="C")
+
+    def bounds(self) -> tuple[Tensor, Tensor]:
+        """`low` and `high`, encoded, to broadcast against a batch."""
+        offset, scale = self._column(self.offset), self._column(self.scale)
+        low, high = ((self._column(end) - offset) / scale for end in (self.low, self.high))
+        return torch.from_numpy(low).float(), torch.from_numpy(high).float()
+
+
+def _extremes(items: Items, axis: ChannelAxis) -> tuple[np.ndarray, np.ndarray]:
+    """Each channel's least and greatest value. NaN and infinity are refused."""
+    low, high = np.array(np.inf), np.array(-np.inf)
+    for start, chunk in items.chunks():
+        if chunk.dtype.kind == "f" and not (finite := np.isfinite(chunk)).all():
+            index = start + int(np.argmin(finite.reshape(len(chunk), -1).all(1)))
+            raise InputError(f"There is NaN or infinity in {items.name(index)}: mend or drop it.")
+        values = np.ascontiguousarray(channels_first(chunk, axis).swapaxes(0, 1))
+        values = values.reshape(len(values), -1)
+        low, high = np.minimum(low, values.min(1)), np.maximum(high, values.max(1))
+    return low.astype(np.float64), high.astype(np.float64)

@@ -1,0 +1,80 @@
+"""Image files, and folders of them."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from undiffuse.data.items import Items
+from undiffuse.errors import InputError
+
+TIFF = (".tif", ".tiff")
+SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".pgm", ".ppm", *TIFF)
+
+
+def _decode_tiff(path: Path) -> np.ndarray | None:
+    """A TIFF's values, or None if it is an ordinary picture, which Pillow orients and colours."""
+    import tifffile
+
+    with tifffile.TiffFile(path) as file:
+        series, page = file.series[0], file.pages[0]
+        if series.axes in ("YX", "YXS") and page.bitspersample <= 8 and page.sampleformat == 1:
+            return None
+        return np.moveaxis(series.asarray(), 0, -1) if series.axes == "SYX" else series.asarray()
+
+
+def _decode(path: Path) -> np.ndarray:
+    if path.suffix.lower() in TIFF and (values := _decode_tiff(path)) is not None:
+        return values
+    with Image.open(path) as file:
+        if file.format == "PNG" and str(file.tile[0].args) in ("RGB;16B", "RGBA;16B", "LA;16B"):
+            import imagecodecs  # Pillow would drop the low 8 bits of these.
+
+            values = imagecodecs.png_decode(path.read_bytes())
+            return values[..., 0] if values.shape[-1] == 2 else values[..., :3]
+        image = ImageOps.exif_transpose(file)
+        if image.mode.startswith("I"):
+            return np.asarray(image).astype(np.uint16)
+        mode = "L" if image.mode in ("1", "L", "LA") else "RGB"
+        if image.has_transparency_data:
+            white = Image.new("RGBA", image.size, "white")
+            image = Image.alpha_composite(white, image.convert("RGBA"))
+        return np.asarray(image.convert(mode))
+
+
+def read_image(path: Path) -> np.ndarray:
+    """H x W or H x W x 3, upright, at the file's own depth. Transparency is laid over white."""
+    try:
+        return _decode(path)
+    except Exception as error:  # Decoders fail in many ways on a damaged file.
+        raise InputError(f"Cannot read the image {path} ({error}): mend or remove it.") from error
+
+
+def read_folder(folder: Path, prepare: Callable[[np.ndarray], np.ndarray]) -> Items:
+    """Every image under `folder`. If all lie in subfolders, two or more, those are the labels.
+
+    `prepare` sees each image as it is decoded, so that large ones never pile up.
+    """
+    files = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    paths = [
+        path
+        for path in files
+        if path.suffix.lower() in SUFFIXES and not any(part[0] == "." for part in path.parts)
+    ]
+    if not paths:
+        raise InputError(f"{folder} holds no images: looked for {', '.join(SUFFIXES)}.")
+    names = [str(folder / path) for path in paths]
+    images = [prepare(read_image(Path(name))) for name in names]
+    for name, image in zip(names, images, strict=True):
+        if image.dtype != images[0].dtype:
+            raise InputError(
+                f"{name} is {image.dtype} but {names[0]} is {images[0].dtype}, so their units "
+                "differ: convert them to one depth."
+            )
+    if any(image.shape[2:] == (3,) for image in images):
+        images = [np.dstack([image] * 3) if image.ndim == 2 else image for image in images]
+    classes = [path.parts[0] for path in paths]
+    labelled = all(len(path.parts) > 1 for path in paths) and len(set(classes)) > 1
+    labels = np.array(classes) if labelled else None
+    return Items(images, str(folder), labels, names, len(files) - len(paths))

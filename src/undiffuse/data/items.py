@@ -1,0 +1,50 @@
+"""Items as the user has them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from undiffuse.errors import InputError
+
+
+@dataclass(frozen=True)
+class Items:
+    """One array whose first axis counts items, or a list of arrays that may differ in size."""
+
+    arrays: np.ndarray | list[np.ndarray]
+    origin: str
+    labels: np.ndarray | None = None
+    names: list[str] | None = None
+    skipped: int = 0
+
+    def __post_init__(self) -> None:
+        if (isinstance(self.arrays, np.ndarray) and self.arrays.ndim == 0) or not len(self):
+            raise InputError(f"{self.origin} holds no items: the first axis must count them.")
+        first = self.arrays[0]
+        if (dtype := np.asarray(first).dtype).kind not in "buif":
+            raise InputError(f"{self.origin} holds {dtype} values, but real numbers are needed.")
+        if first.size == 0:
+            raise InputError(f"The items of {self.origin} are empty: their shape is {first.shape}.")
+        if self.labels is not None and self.labels.shape != (len(self),):
+            raise InputError(
+                f"--labels must give one label for each of the {len(self)} items of "
+                f"{self.origin}, but has shape {self.labels.shape}."
+            )
+
+    def __len__(self) -> int:
+        return len(self.arrays)
+
+    def name(self, index: int) -> str:
+        """What a message calls an item."""
+        return self.names[index] if self.names else f"item {index} of {self.origin}"
+
+    def chunks(self) -> Iterator[tuple[int, np.ndarray]]:
+        """All items, a few megabytes at a time, each batch with the index of its first item."""
+        if isinstance(self.arrays, list):
+            yield from ((index, array[None]) for index, array in enumerate(self.arrays))
+            return
+        step = max(1, 2**21 // self.arrays[0].size)
+        yield from ((i, self.arrays[i : i + step]) for i in range(0, len(self), step))

@@ -1,0 +1,108 @@
+"""From whatever the user brings to `Items`."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from undiffuse.data.arrays import open_arrays, pick, read_array
+from undiffuse.data.geometry import channel_axis, resize
+from undiffuse.data.images import read_folder
+from undiffuse.data.items import Items
+from undiffuse.errors import InputError
+
+
+def _digits() -> Items:
+    """scikit-learn's copy of the UCI handwritten digits (Alpaydin and Kaynak): 8 x 8, 0 to 16."""
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    return Items(digits.images.astype(np.uint8), "digits", digits.target)
+
+
+def _moons() -> Items:
+    from sklearn.datasets import make_moons
+
+    return Items(make_moons(20_000, noise=0.05, random_state=0)[0].astype(np.float32), "moons")
+
+
+BUILT_IN: dict[str, Callable[[], Items]] = {"digits": _digits, "moons": _moons}
+
+
+def as_array(values: Any) -> np.ndarray:
+    """An array from a path, a tensor or anything that NumPy takes."""
+    if isinstance(values, str | os.PathLike):
+        return read_array(Path(values))
+    if isinstance(values, torch.Tensor):
+        values = values.detach().cpu()
+        return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
+    return np.asarray(values)
+
+
+def _collection(source: Any) -> Items:
+    """A list or a torch Dataset, of items or of (item, label) pairs."""
+    if not isinstance(source, list | tuple | torch.utils.data.IterableDataset):
+        source = [source[index] for index in range(len(source))]
+    rows = [row if isinstance(row, tuple) else (row,) for row in source]
+    labelled = all(len(row) > 1 for row in rows)
+    labels = (
+        np.array([as_array(row[1]) if torch.is_tensor(row[1]) else row[1] for row in rows])
+        if labelled
+        else None
+    )
+    return Items([as_array(row[0]) for row in rows], "the data", labels)
+
+
+def read(
+    source: Any,
+    labels: Any = None,
+    key: str | None = None,
+    size: int | None = None,
+    axis: int | str = "auto",
+) -> Items:
+    """Read a path, a built-in name, an array, a tensor, a list or a torch Dataset.
+
+    `labels` is an array, a file, the name of an array in the source, or "none". Without it the
+    source's own are used: subfolders, an array named "labels", a Dataset's second field.
+    """
+
+    def resized(batch: np.ndarray) -> np.ndarray:
+        return batch if size is None else resize(batch, channel_axis(batch.shape[1:], axis), size)
+
+    if isinstance(source, list | tuple | torch.utils.data.Dataset):
+        items = _collection(source)
+    elif not isinstance(source, str | os.PathLike):
+        items = Items(as_array(source), "the data")
+    elif source in BUILT_IN:
+        items = BUILT_IN[str(source)]()
+    elif (path := Path(source)).is_dir():
+        items = read_folder(path, lambda image: resized(image[None])[0])
+    else:
+        with open_arrays(path) as arrays:
+            items = Items(pick(arrays, key, path), str(path))
+            name = "labels" if labels is None else labels
+            if isinstance(name, str) and name in arrays:
+                labels = np.asarray(arrays[name])
+    if isinstance(labels, str) and labels == "none":
+        items = replace(items, labels=None)
+    elif labels is not None:
+        values = as_array(labels)
+        items = replace(items, labels=values[:, 0] if values.shape[1:] == (1,) else values)
+    if size is None:
+        return items
+    return replace(items, arrays=[item for _, chunk in items.chunks() for item in resized(chunk)])
+
+
+def classes(labels: np.ndarray) -> tuple[dict[str, int], np.ndarray]:
+    """Each class's name and count, and the index of each item's class."""
+    if labels.dtype.kind == "f":
+        if (odd := np.flatnonzero(~np.isfinite(labels) | (labels != labels.round()))).size:
+            raise InputError(f"--labels must name classes, but item {odd[0]} has {labels[odd[0]]}.")
+        labels = labels.astype(np.int64)
+    values, indices, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    names = [v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values]
+    return dict(zip(names, counts.tolist(), strict=True)), indices

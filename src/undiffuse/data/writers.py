@@ -1,0 +1,115 @@
+"""Writers of decoded items. Each takes batches as they come, so that memory stays constant."""
+
+import math
+import os
+import shutil
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+
+from undiffuse.data.codec import Codec
+from undiffuse.data.pictures import MOST_PIXELS, picture
+from undiffuse.errors import InputError, choose
+
+Batches = Iterable[np.ndarray]
+
+
+def refuse_existing(path: Path, force: bool) -> None:
+    """Nothing is overwritten unasked. An empty folder holds nothing to lose."""
+    if not force and path.exists() and (not path.is_dir() or any(path.iterdir())):
+        raise InputError(f"{path} already exists: choose another name, or pass --force.")
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """A scratch path that takes the place of `path` only once it is complete.
+
+    A folder's files are moved in one by one, so other files that `path` holds stay.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".partial-", dir=path if path.is_dir() else path.parent) as home:
+        scratch = Path(home) / (path.name or "folder")
+        yield scratch
+        if scratch.is_dir() and path.is_dir():
+            shutil.copytree(scratch, path, copy_function=os.replace, dirs_exist_ok=True)
+        else:
+            scratch.replace(path)
+
+
+def _npy(path: Path, batches: Batches, count: int, codec: Codec) -> None:
+    header = {"descr": np.dtype(codec.dtype).str, "fortran_order": False}
+    with path.open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, header | {"shape": (count, *codec.shape)})
+        for batch in batches:
+            file.write(batch.tobytes())
+
+
+def _is_colour(codec: Codec) -> bool:
+    return len(codec.shape) == 3 and codec.shape[-1] == 3 and codec.channel_axis == 3
+
+
+def _tiff(path: Path, batches: Batches, count: int, codec: Codec) -> None:
+    import tifffile
+
+    if len(codec.shape) < 2:
+        raise InputError("A TIFF holds images, and these items are vectors: write .npy or .csv.")
+    page = codec.shape if _is_colour(codec) else codec.shape[-2:]
+    tifffile.imwrite(
+        path,
+        chain.from_iterable(batch.reshape(-1, *page) for batch in batches),
+        shape=(count, *codec.shape),
+        dtype=codec.dtype,
+        photometric="rgb" if _is_colour(codec) else "minisblack",
+        bigtiff=count * math.prod(codec.shape) * np.dtype(codec.dtype).itemsize > 2**31,
+    )
+
+
+def _csv(path: Path, batches: Batches, count: int, codec: Codec) -> None:
+    if len(codec.shape) > 1:
+        raise InputError(f"A CSV holds vectors, not items of shape {codec.shape}: write .npy.")
+    with path.open("w") as file:
+        print(*(f"x{column}" for column in range(math.prod(codec.shape))), sep=",", file=file)
+        for batch in batches:
+            np.savetxt(file, batch, fmt="%s", delimiter=",")
+
+
+def _png(path: Path, batches: Batches, count: int, codec: Codec) -> None:
+    if count * codec.layout.size > MOST_PIXELS:
+        raise InputError(f"{count} items are too many for one picture: write .npy or a folder.")
+    picture(np.concatenate(list(batches)), codec).save(path)
+
+
+def _folder(path: Path, batches: Batches, count: int, codec: Codec) -> None:
+    """A PNG for each item where that loses nothing, and otherwise a .npy."""
+    import imagecodecs
+
+    grey = len(codec.shape) == 2 and codec.channel_axis is None
+    lossless = codec.dtype in ("uint8", "uint16") and (grey or _is_colour(codec))
+    path.mkdir()
+    for index, item in enumerate(chain.from_iterable(batches)):
+        if lossless:
+            (path / f"{index:06}.png").write_bytes(imagecodecs.png_encode(item))
+        else:
+            np.save(path / f"{index:06}.npy", item)
+
+
+WRITERS: dict[str, Callable[[Path, Batches, int, Codec], None]] = {
+    ".npy": _npy,
+    ".tif": _tiff,
+    ".tiff": _tiff,
+    ".csv": _csv,
+    ".png": _png,
+}
+
+
+def write(path: Path, batches: Batches, count: int, codec: Codec, force: bool = False) -> None:
+    """Write `count` items in the format that the path's ending names; without one, as a folder."""
+    is_folder = path.is_dir() or not path.suffix
+    writer = _folder if is_folder else choose(WRITERS, path.suffix.lower(), "output ending")
+    refuse_existing(path, force)
+    with staged(path) as scratch:
+        writer(scratch, batches, count, codec)

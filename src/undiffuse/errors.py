@@ -1,0 +1,28 @@
+"""The error that a user's mistake raises."""
+
+import importlib
+from collections.abc import Mapping
+from types import ModuleType
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+class InputError(ValueError):
+    """A fault in what the caller gave. The message names the cause and the mend."""
+
+
+def choose(table: Mapping[str, T], name: str, what: str) -> T:
+    """Look `name` up in a table of names, or say which names there are."""
+    if name not in table:
+        raise InputError(f"Unknown {what} {name!r}: choose from {', '.join(table)}.")
+    return table[name]
+
+
+def optional(module: str, extra: str) -> ModuleType:
+    """Import a module that an extra provides, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        mend = f'run pip install ".[{extra}]" in the undiffuse checkout'
+        raise InputError(f"This needs {module}: {mend}.") from error

@@ -1,0 +1,9 @@
+"""Networks, called as `network(x, time, label)`.
+
+They use only operations that have forward-mode derivatives and a second backward pass.
+"""
+
+from undiffuse.nets.mlp import MLP
+from undiffuse.nets.unet import UNet
+
+__all__ = ["MLP", "UNet"]

@@ -1,0 +1,79 @@
+"""Layers that the networks share."""
+
+from typing import TypeVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import silu
+
+Layer = TypeVar("Layer", bound=nn.Module)
+
+
+def zeroed(layer: Layer) -> Layer:
+    """Start a layer at zero, so that its branch starts as nothing."""
+    for parameter in layer.parameters():
+        nn.init.zeros_(parameter)
+    return layer
+
+
+class Embedding(nn.Module):
+    """A vector for the time and the class, always in full precision. Label -1 is no class."""
+
+    frequencies: Tensor
+
+    def __init__(self, width: int, classes: int) -> None:
+        super().__init__()
+        self.register_buffer("frequencies", torch.logspace(-0.3, 1.0, 16))
+        self.first, self.second = nn.Linear(32, width), nn.Linear(width, width)
+        self.classes = nn.Embedding(classes + 1, width) if classes else None
+
+    def forward(self, time: Tensor, label: Tensor | None) -> Tensor:
+        with torch.autocast(time.device.type, enabled=False):
+            angle = time[:, None] * self.frequencies
+            hidden = self.first(torch.cat([angle.sin(), angle.cos()], 1))
+            if self.classes is not None:
+                hidden = hidden + (
+                    self.classes.weight[0] if label is None else self.classes(label + 1)
+                )
+            return silu(self.second(silu(hidden)))
+
+
+class Modulation(nn.Module):
+    """Scales and shifts each channel of x, (B, C, ...), by the embedding."""
+
+    def __init__(self, embedding: int, channels: int) -> None:
+        super().__init__()
+        self.affine = zeroed(nn.Linear(embedding, 2 * channels))
+
+    def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
+        scale, shift = self.affine(embedding)[(..., *[None] * (x.ndim - 2))].chunk(2, 1)
+        return torch.addcmul(shift, x, 1 + scale)
+
+
+def normalise(x: Tensor) -> Tensor:
+    """Unit root mean square over the last axis."""
+    return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + 1e-4).to(x.dtype)
+
+
+class Attention(nn.Module):
+    """Residual self-attention between all positions of x: (B, C, ...)."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.heads = channels // 32 if channels % 32 == 0 else 1
+        self.project = nn.Linear(channels, 3 * channels, bias=False)
+        self.merge = zeroed(nn.Linear(channels, channels, bias=False))
+
+    def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
+        tokens = self.project(normalise(x.flatten(2).mT))
+        query, key, value = tokens.unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        # Written out: the fused kernels have no forward mode and no second backward pass.
+        weights = torch.softmax(query * query.shape[-1] ** -0.5 @ key.mT, -1)
+        mixed = (weights.to(value.dtype) @ value).transpose(1, 2).flatten(2)
+        return x + self.merge(mixed).mT.reshape(x.shape)
+
+
+def hidden_matrices(*parts: nn.Module) -> list[nn.Parameter]:
+    """The weights in `parts` that map features to features, which suit orthogonalised updates."""
+    named = (pair for part in parts for pair in part.named_parameters())
+    return [weight for name, weight in named if weight.ndim > 1 and "affine" not in name]

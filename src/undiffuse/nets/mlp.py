@@ -1,0 +1,39 @@
+"""A residual MLP for vectors."""
+
+from torch import Tensor, nn
+from torch.nn.functional import silu
+
+from undiffuse.nets.layers import Embedding, Modulation, hidden_matrices, zeroed
+
+EMBEDDING = 64
+
+
+class _Block(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.first = nn.Linear(width, width, bias=False)
+        self.modulate = Modulation(EMBEDDING, width)
+        self.second = zeroed(nn.Linear(width, width, bias=False))
+
+    def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
+        return x + self.second(silu(self.modulate(self.first(x), embedding)))
+
+
+class MLP(nn.Module):
+    """Maps items of `size` numbers, in any shape, to the same."""
+
+    def __init__(self, size: int, width: int = 128, blocks: int = 3, classes: int = 0) -> None:
+        super().__init__()
+        self.embed = Embedding(EMBEDDING, classes)
+        self.enter = nn.Linear(size, width)
+        self.blocks = nn.ModuleList(_Block(width) for _ in range(blocks))
+        self.leave = zeroed(nn.Linear(width, size))
+
+    def forward(self, x: Tensor, time: Tensor, label: Tensor | None = None) -> Tensor:
+        embedding, hidden = self.embed(time, label), self.enter(x.flatten(1))
+        for block in self.blocks:
+            hidden = block(hidden, embedding)
+        return self.leave(hidden).reshape(x.shape)
+
+    def hidden_matrices(self) -> list[nn.Parameter]:
+        return hidden_matrices(self.blocks)

@@ -1,0 +1,117 @@
+"""A U-Net for grids of one, two or three axes, of any size."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import pad, silu
+
+from undiffuse.nets.layers import Attention, Embedding, Modulation, hidden_matrices, zeroed
+
+CONVOLUTIONS = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}
+
+
+def _fold(x: Tensor, factor: int) -> Tensor:
+    """Move each patch of side `factor` into the channels, padding the far edges to fit.
+
+    The result lies in memory with its channels last, where convolutions are fastest.
+    """
+    axes = x.ndim - 2
+    if any(n % factor for n in x.shape[2:]):
+        x = pad(x, [side for n in reversed(x.shape[2:]) for side in (0, -n % factor)])
+    coarse = [n // factor for n in x.shape[2:]]
+    x = x.reshape(*x.shape[:2], *(side for n in coarse for side in (n, factor)))
+    x = x.permute(0, *range(2, x.ndim, 2), *range(3, x.ndim, 2), 1)
+    return x.flatten(1 + axes).contiguous().movedim(-1, 1)
+
+
+def _unfold(x: Tensor, factor: int, spatial: Sequence[int]) -> Tensor:
+    """The inverse of `_fold`, for a grid of size `spatial`."""
+    axes, coarse = x.ndim - 2, x.shape[2:]
+    x = x.movedim(1, -1).unflatten(-1, (*[factor] * axes, -1))
+    x = x.permute(0, *(i for axis in range(1, axes + 1) for i in (axis, axis + axes)), -1)
+    x = x.reshape(-1, *(n * factor for n in coarse), x.shape[-1]).movedim(-1, 1)
+    return x[(..., *map(slice, spatial))] if x.shape[2:] != tuple(spatial) else x
+
+
+class _Block(nn.Module):
+    def __init__(self, axes: int, width: int, embedding: int) -> None:
+        super().__init__()
+        self.first = CONVOLUTIONS[axes](width, width, 3, padding=1, bias=False)
+        self.modulate = Modulation(embedding, width)
+        self.second = zeroed(CONVOLUTIONS[axes](width, width, 3, padding=1, bias=False))
+
+    def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
+        return x + self.second(silu(self.modulate(self.first(silu(x)), embedding)))
+
+
+class _Stage(nn.Module):
+    """One resolution: residual blocks on either side of all the coarser ones, or of attention."""
+
+    def __init__(
+        self, axes: int, widths: Sequence[int], blocks: Sequence[int], embedding: int
+    ) -> None:
+        super().__init__()
+        width, *coarser = widths
+        self.blocks = nn.ModuleList(_Block(axes, width, embedding) for _ in range(blocks[0]))
+        self.middle = _Detour(axes, widths, blocks, embedding) if coarser else Attention(width)
+
+    def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
+        blocks, half = list(self.blocks), len(self.blocks) // 2
+        for layer in (*blocks[:half], self.middle, *blocks[half:]):
+            x = layer(x, embedding)
+        return x
+
+
+class _Detour(nn.Module):
+    """Adds what the next stage makes of x at half the resolution."""
+
+    def __init__(
+        self, axes: int, widths: Sequence[int], blocks: Sequence[int], embedding: int
+    ) -> None:
+        super().__init__()
+        self.down = CONVOLUTIONS[axes](widths[0] * 2**axes, widths[1], 1, bias=False)
+        self.stage = _Stage(axes, widths[1:], blocks[1:], embedding)
+        self.up = CONVOLUTIONS[axes](widths[1], widths[0] * 2**axes, 1, bias=False)
+
+    def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
+        return x + _unfold(self.up(self.stage(self.down(_fold(x, 2)), embedding)), 2, x.shape[2:])
+
+
+class UNet(nn.Module):
+    """Maps (B, channels, *spatial) to the same.
+
+    It works on patches of side `patch`, then halves the resolution for each further entry of
+    `widths` and `blocks`. With `positions` it learns a map of where things lie; without, it takes
+    grids of any size.
+    """
+
+    def __init__(
+        self,
+        channels: int,
+        spatial: Sequence[int],
+        widths: Sequence[int] = (32, 64),
+        blocks: Sequence[int] = (2, 2),
+        patch: int = 2,
+        positions: bool = True,
+        classes: int = 0,
+    ) -> None:
+        super().__init__()
+        axes, embedding, self.patch = len(spatial), 2 * widths[0], patch
+        self.embed = Embedding(embedding, classes)
+        self.enter = CONVOLUTIONS[axes](channels * patch**axes, widths[0], 3, padding=1)
+        coarse = (math.ceil(n / patch) for n in spatial)
+        self.positions = nn.Parameter(torch.zeros(*coarse, widths[0])) if positions else None
+        self.stage = _Stage(axes, widths, blocks, embedding)
+        self.leave = zeroed(CONVOLUTIONS[axes](widths[0], channels * patch**axes, 3, padding=1))
+
+    def forward(self, x: Tensor, time: Tensor, label: Tensor | None = None) -> Tensor:
+        hidden = self.enter(_fold(x, self.patch))
+        if self.positions is not None:
+            hidden = hidden + self.positions.movedim(-1, 0).to(hidden.dtype)
+        hidden = self.stage(hidden, self.embed(time, label))
+        return _unfold(self.leave(hidden), self.patch, x.shape[2:])
+
+    def hidden_matrices(self) -> list[nn.Parameter]:
+        return hidden_matrices(self.stage)

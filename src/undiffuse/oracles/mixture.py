@@ -1,0 +1,82 @@
+"""Gaussian mixtures.
+
+Noised, the component N(m, S) is N(alpha m, C) with C = alpha^2 S + sigma^2 I. Within it,
+
+    E[clean | x] = m + alpha S C^-1 (x - alpha m),    E[noise | x] = sigma C^-1 (x - alpha m),
+
+and the mixture averages these by each component's posterior probability.
+"""
+
+import math
+
+import torch
+from torch import Tensor
+
+from undiffuse.core import CLEAN, Denoiser, Level, Prediction
+from undiffuse.errors import InputError
+
+
+class Mixture(Denoiser):
+    """weights: (K,), means: (K, ...), covariances of the flattened items: (K, D, D).
+
+    A condition names each item's component, or is -1 for the whole mixture.
+    """
+
+    weights: Tensor
+    means: Tensor
+    variances: Tensor
+    bases: Tensor
+
+    def __init__(self, weights: Tensor, means: Tensor, covariances: Tensor) -> None:
+        super().__init__()
+        variances, bases = torch.linalg.eigh(covariances)
+        if not ((variances > 0).all() and (weights > 0).all()):
+            raise InputError("A mixture needs positive weights and positive definite covariances.")
+        self.shape = means.shape[1:]
+        self.register_buffer("weights", weights / weights.sum())
+        self.register_buffer("means", means.flatten(1))
+        self.register_buffer("variances", variances)
+        self.register_buffer("bases", bases)
+
+    def _components(self, x: Tensor, level: Level) -> tuple[Tensor, Tensor]:
+        """log p(x, k): (B, K), and C^-1 (x - alpha m) in each eigenbasis: (B, K, D)."""
+        x = x.flatten(1)[:, None]
+        alpha, sigma = level.like(x)
+        offset = torch.einsum("bkd,kde->bke", x - alpha * self.means, self.bases)
+        variance = alpha**2 * self.variances + sigma**2
+        energy = (offset**2 / variance + torch.log(2 * math.pi * variance)).sum(-1) / 2
+        return self.weights.log() - energy, offset / variance
+
+    def forward(self, x: Tensor, level: Level, condition: Tensor | None = None) -> Prediction:
+        joint, pull = self._components(x, level)
+        if condition is not None:
+            other = condition[:, None] != torch.arange(len(self.weights), device=x.device)
+            joint = joint.masked_fill(other & (condition[:, None] >= 0), -math.inf)
+        share = joint.softmax(1)
+
+        def average(rotated: Tensor) -> Tensor:
+            return torch.einsum("bke,kde->bd", share[..., None] * rotated, self.bases)
+
+        alpha, sigma = level.like(pull)
+        clean = share @ self.means + average(alpha * self.variances * pull)
+        return Prediction(clean.reshape(x.shape), average(sigma * pull).reshape(x.shape))
+
+    def log_density(self, x: Tensor, level: Level = CLEAN) -> Tensor:
+        """log p(x) of the distribution noised to `level`: (B,)."""
+        return self._components(x, level)[0].logsumexp(1)
+
+    def sample(self, count: int, generator: torch.Generator | None = None) -> Tensor:
+        """Clean items: (count, ...)."""
+        k = torch.multinomial(self.weights, count, replacement=True, generator=generator)
+        rotated = self.variances[k].sqrt() * torch.empty_like(self.means[k]).normal_(
+            generator=generator
+        )
+        items = self.means[k] + torch.einsum("bde,be->bd", self.bases[k], rotated)
+        return items.reshape(count, *self.shape)
+
+
+class Gaussian(Mixture):
+    """N(mean, covariance), with the covariance of the flattened item: (D, D)."""
+
+    def __init__(self, mean: Tensor, covariance: Tensor) -> None:
+        super().__init__(mean.new_ones(1), mean[None], covariance[None])

@@ -1,0 +1,80 @@
+"""Settings and their defaults, shared by Python and the command line. None means "work it out"."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from undiffuse.errors import InputError
+
+DEFAULT_MINUTES = 2.0
+
+
+def _positive(settings: object, *names: str) -> None:
+    for name in names:
+        value = getattr(settings, name)
+        if value is not None and not 0 < value < math.inf:
+            raise InputError(f"--{name.replace('_', '-')} must be above 0, not {value}.")
+
+
+def _seed(seed: int) -> None:
+    if not 0 <= seed < 2**63:
+        raise InputError(f"--seed must be from 0 to 2^63 - 1, not {seed}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    """The keyword arguments of `undiffuse.train`, which are also the command's flags."""
+
+    minutes: float | None = None
+    iterations: int | None = None
+    objective: str = "edm"
+    head: str | None = None
+    schedule: str | Sequence[float] | None = None
+    levels: str | None = None
+    weighting: str | None = None
+    key: str | None = None
+    channel_axis: int | str = "auto"
+    size: int | None = None
+    crop: int | None = None
+    clip: bool | None = None
+    holdout: float | None = None
+    width: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    precision: str = "auto"
+    seed: int = 0
+    device: str = "auto"
+
+    def __post_init__(self) -> None:
+        _positive(self, "minutes", "iterations", "size", "crop", "width", "batch_size")
+        _positive(self, "learning_rate")
+        _seed(self.seed)
+        if self.holdout is not None and not 0 <= self.holdout < 1:
+            raise InputError(f"--holdout is a share, from 0 to below 1, not {self.holdout}.")
+        if self.size and self.crop:
+            raise InputError("--size and --crop exclude each other: give one.")
+
+    @property
+    def seconds(self) -> float | None:
+        """The time allowed, if there is a limit."""
+        minutes = self.minutes or (None if self.iterations else DEFAULT_MINUTES)
+        return None if minutes is None else 60 * minutes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampling:
+    """The keyword arguments of `Model.sample`. None takes the model's own default."""
+
+    steps: int | None = None
+    solver: str | None = None
+    grid: str | None = None
+    variance: str | None = None
+    clip: bool | None = None
+    label: str | int | None = None
+    batch_size: int | None = None
+    precision: str = "float32"
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        _positive(self, "steps", "batch_size")
+        _seed(self.seed)

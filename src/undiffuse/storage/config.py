@@ -1,0 +1,90 @@
+"""All that describes a model besides its weights, and how to build its denoiser from that."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from torch import nn
+
+from undiffuse.core import Discrete, Preconditioned, Predicting, Schedule, Spectrum
+from undiffuse.core.denoiser import Span
+from undiffuse.core.heads import TARGETS, Head, Standardised
+from undiffuse.core.schedules import SCHEDULES
+from undiffuse.data.codec import Codec
+from undiffuse.errors import InputError, choose
+from undiffuse.nets import MLP, UNet
+from undiffuse.nets.foreign import DiffusersUNet
+
+NETWORKS: dict[str, Callable[..., nn.Module]] = {
+    "unet": UNet,
+    "mlp": MLP,
+    "diffusers": DiffusersUNet,
+}
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """How a model is sampled unless the caller says otherwise."""
+
+    solver: str
+    steps: int
+    grid: str
+    span: Span
+    clip: bool
+    variance: str = "posterior"
+
+
+@dataclass(frozen=True)
+class Config:
+    """`network` holds a "kind" and its arguments; `classes` holds each class's count of items."""
+
+    network: dict[str, Any]
+    head: str
+    schedule: str | list[float]
+    span: Span
+    codec: Codec
+    sampler: Sampler
+    classes: dict[str, int] = field(default_factory=dict)
+    training: dict[str, Any] = field(default_factory=dict)
+
+    @staticmethod
+    def from_json(fields: dict[str, Any]) -> Config:
+        """The inverse of `dataclasses.asdict` and JSON."""
+        codec, sampler = fields["codec"], fields["sampler"]
+        nested = {
+            "span": tuple(fields["span"]),
+            "codec": Codec(**codec | {"shape": tuple(codec["shape"])}),
+            "sampler": Sampler(**sampler | {"span": tuple(sampler["span"])}),
+        }
+        return Config(**fields | nested)
+
+
+def build_schedule(schedule: str | Sequence[float]) -> Schedule:
+    """From a name, or from DDPM betas."""
+    if isinstance(schedule, str):
+        return choose(SCHEDULES, schedule, "schedule")()
+    return Discrete(schedule)
+
+
+def build_denoiser(config: Config, custom: nn.Module | None = None) -> Head:
+    """An untrained denoiser. A config never names code, so a custom network must be handed in."""
+    arguments = dict(config.network)
+    kind = arguments.pop("kind")
+    if (kind == "custom") != (custom is not None):
+        raise InputError(
+            "This model has a custom network: in Python, pass it to load() as network=."
+            if custom is None
+            else "This model builds its own network: leave network= out."
+        )
+    network = choose(NETWORKS, kind, "network")(**arguments) if custom is None else custom
+    choose(dict.fromkeys(["edm", *TARGETS]), config.head, "head")
+    schedule = build_schedule(config.schedule)
+    if kind == "diffusers":
+        return Predicting(network, config.head, schedule, config.span)
+    prior = Spectrum(config.codec.layout.shape)
+    if config.head == "edm":
+        return Preconditioned(network, config.span, prior)
+    standardised = Standardised(network, config.head, schedule)
+    return Predicting(standardised, config.head, schedule, config.span, prior)

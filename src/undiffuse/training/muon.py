@@ -1,0 +1,72 @@
+"""Muon (Jordan et al., 2024): momentum, with each matrix's update made orthogonal.
+
+PyTorch's own refuses convolution kernels, and works on one matrix at a time.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+
+def orthogonalise(matrices: Tensor) -> Tensor:
+    """Bring the singular values of each matrix, (N, rows, columns), near 1 by Newton-Schulz."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalise(matrices.mT).mT
+    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    for _ in range(5):
+        gram = x @ x.mT
+        x = torch.baddbmm(
+            x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445
+        )
+    return x
+
+
+class Muon(torch.optim.Optimizer):
+    """For hidden weights of two or more axes. A kernel counts as a matrix with a row per output."""
+
+    def __init__(
+        self,
+        matrices: Iterable[nn.Parameter],
+        lr: float = 0.02,
+        momentum: float = 0.95,
+        precision: torch.dtype = torch.float32,
+    ) -> None:
+        alike = defaultdict(list)
+        for matrix in matrices:
+            alike[matrix.shape].append(matrix)
+        groups = [{"params": group} for group in alike.values()]
+        super().__init__(groups, {"lr": lr, "momentum": momentum})
+        self.precision = precision
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        for group in self.param_groups:
+            weights, momentum = group["params"], group["momentum"]
+            gradients = torch.stack([weight.grad for weight in weights]).flatten(2)
+            state = self.state[weights[0]]
+            if not state:
+                state["mean"] = torch.zeros_like(gradients)
+            ahead = gradients.lerp_(state["mean"].lerp_(gradients, 1 - momentum), momentum)
+            rate = group["lr"] * max(1, ahead.shape[1] / ahead.shape[2]) ** 0.5
+            for weight, update in zip(
+                weights, orthogonalise(ahead.to(self.precision)), strict=True
+            ):
+                weight.sub_(update.reshape(weight.shape), alpha=rate)
+
+
+def optimisers(
+    module: nn.Module, rate: float | None, precision: torch.dtype
+) -> list[torch.optim.Optimizer]:
+    """Muon for the weights that a `hidden_matrices` method names, and Adam for the rest.
+
+    `rate` is Adam's; Muon's keeps in proportion. A network that names none gets a cautious one.
+    """
+    lists = (getattr(part, "hidden_matrices", list)() for part in module.modules())
+    hidden = {id(weight): weight for weights in lists for weight in weights}
+    rest = [p for p in module.parameters() if p.requires_grad and id(p) not in hidden]
+    rate = rate or (3e-3 if hidden else 1e-3)
+    adam = torch.optim.Adam(rest, rate, betas=(0.9, 0.99), fused=True)
+    return [adam, Muon(hidden.values(), rate * 20 / 3, precision=precision)] if hidden else [adam]

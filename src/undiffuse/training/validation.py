@@ -1,0 +1,31 @@
+"""A loss at fixed noise, and the weights that did best on it."""
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import nn
+
+from undiffuse.training.loop import Batch
+
+
+@torch.no_grad()
+def mean_loss(
+    objective: nn.Module, batches: Callable[[int], Batch], numbers: Sequence[int]
+) -> float:
+    """A batch's number fixes its items and noise, so two sets of weights meet the same test."""
+    return float(torch.cat([objective(*batches(number), 1.0) for number in numbers]).mean())
+
+
+class Best:
+    """Keeps a copy of the weights with the lowest loss offered."""
+
+    def __init__(self) -> None:
+        self.loss, self.iteration = math.inf, 0
+        self.weights: dict[str, torch.Tensor] = {}
+
+    def offer(self, module: nn.Module, loss: float, iteration: int) -> None:
+        if loss < self.loss:
+            self.loss, self.iteration = loss, iteration
+            self.weights = copy.deepcopy(module.state_dict())

@@ -1,0 +1,79 @@
+"""The batch and the network that suit the data and the budget.
+
+Sizes follow from a nominal speed for each kind of device, never from a clock, so that the same
+command always builds the same network.
+"""
+
+import math
+from typing import Any
+
+import torch
+
+from undiffuse.core.layout import Layout
+from undiffuse.errors import InputError
+from undiffuse.settings import Training
+
+WIDTHS = (16, 32, 48, 64, 96, 128, 192, 256, 384, 512)
+UPDATES = 2500  # What a run of two minutes should afford; longer runs grow as the root of time.
+
+
+def batch_size(layout: Layout, device: torch.device) -> int:
+    """512 vectors or 64 small images; fewer of large items, and more on an accelerator."""
+    size = max(8, min(64, 2**16 // math.prod(layout.spatial))) if layout.spatial else 512
+    return size if device.type == "cpu" else 2 * size
+
+
+def _operations(settings: Training, device: torch.device, precision: torch.dtype) -> float:
+    """The floating-point operations that one update may cost."""
+    speed = 5e10 * torch.get_num_threads() if device.type == "cpu" else 2e12
+    speed *= 2 if precision == torch.bfloat16 else 1
+    seconds = settings.seconds or 120 * ((settings.iterations or 0) / UPDATES)
+    return speed * seconds / (UPDATES * math.sqrt(seconds / 120))
+
+
+def _unet(layout: Layout, width: int) -> tuple[dict[str, Any], float]:
+    """Arguments, and multiplications an item. Stages halve until attention is cheap."""
+    patch = 1 if math.prod(layout.spatial) <= 100 else 2
+    positions = [math.prod(math.ceil(n / patch) for n in layout.spatial)]
+    while positions[-1] > 64:
+        factor = patch * 2 ** len(positions)
+        positions.append(math.prod(math.ceil(n / factor) for n in layout.spatial))
+    widths = [width * min(2**stage, 4) for stage in range(len(positions))]
+    blocks = [2 if len(positions) > 1 else 4] * len(positions)
+    stages = zip(positions, widths, blocks, strict=True)
+    cost = sum(p * w**2 * b * 2 * 3 ** len(layout.spatial) for p, w, b in stages)
+    shape = {"channels": layout.channels, "spatial": list(layout.spatial)}
+    return {"kind": "unet", **shape, "widths": widths, "blocks": blocks, "patch": patch}, cost
+
+
+def _mlp(layout: Layout, width: int) -> tuple[dict[str, Any], float]:
+    cost = 6 * width**2 + 2 * width * layout.size + 400 * width
+    return {"kind": "mlp", "size": layout.size, "width": width, "blocks": 3}, cost
+
+
+def network(
+    kind: str,
+    layout: Layout,
+    values: int,
+    settings: Training,
+    batch: int,
+    device: torch.device,
+    precision: torch.dtype,
+) -> dict[str, Any]:
+    """The widest network that the budget can train and `values` numbers of data can support."""
+    if kind == "auto":
+        kind = "unet" if layout.spatial else "mlp"
+    if kind not in ("unet", "mlp"):
+        raise InputError(f"Unknown network {kind!r}: choose from auto, unet, mlp.")
+    if kind == "unet" and not layout.spatial:
+        raise InputError("A U-Net needs a grid: if these are signals, add --channel-axis none.")
+    design = _unet if kind == "unet" else _mlp
+    # A network narrower than its input cannot pass the noise through.
+    narrowest = 64 if kind == "mlp" else 16
+    inputs = layout.size if kind == "mlp" else layout.channels * 2 ** len(layout.spatial)
+    widths = [w for w in WIDTHS if w >= max(narrowest, 2 * inputs)] or [WIDTHS[-1]]
+    allowed = _operations(settings, device, precision) / (6 * batch)
+    supported = max(32, values**0.25) * (1 if kind == "unet" else 10)
+    fitting = [w for w in widths if design(layout, w)[1] <= allowed and w <= supported]
+    arguments = design(layout, settings.width or max(fitting, default=widths[0]))[0]
+    return arguments | ({"positions": not settings.crop} if kind == "unet" else {})
