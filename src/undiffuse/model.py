@@ -13,7 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from undiffuse.core import Clipped, Denoiser, Draws
-from undiffuse.core.devices import pick_device, pick_precision
+from undiffuse.core.devices import keep_freed_memory, pick_device, pick_precision
 from undiffuse.core.heads import Head
 from undiffuse.data.geometry import channels_first
 from undiffuse.data.sources import as_array
@@ -30,6 +30,7 @@ class Model:
     """What `train` and `load` return. `denoiser` works on tensors that `codec` has encoded."""
 
     def __init__(self, config: Config, denoiser: Head) -> None:
+        keep_freed_memory()
         self.config, self.denoiser = config, denoiser.eval()
         self.codec, self.schedule = config.codec, build_schedule(config.schedule)
 

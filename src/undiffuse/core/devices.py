@@ -1,8 +1,22 @@
 """Where, and at what precision, networks run."""
 
+import ctypes
+import platform
+
 import torch
 
 from undiffuse.errors import InputError, choose
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse up to 256 MB of freed tensors, process-wide.
+
+    Left alone, it returns them to the system after each step and faults them in again in the next.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold, mallopt = -1, -3, ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 2**28)
+        mallopt(mmap_threshold, 2**25)
 
 
 def pick_device(name: str | torch.device) -> torch.device:

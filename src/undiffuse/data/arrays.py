@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from undiffuse.data import images
+from undiffuse.data import images, tiff
 from undiffuse.errors import InputError, optional
 
 Arrays = Mapping[str, Any]
@@ -21,7 +21,7 @@ def _npy(path: Path) -> Iterator[Arrays]:
 
 
 def _npz(path: Path) -> Iterator[Arrays]:
-    with np.lib.npyio.NpzFile(path) as archive:
+    with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
         yield archive
 
 
@@ -43,12 +43,7 @@ def _idx(path: Path) -> Iterator[Arrays]:
 
 
 def _tiff(path: Path) -> Iterator[Arrays]:
-    import tifffile
-
-    with tifffile.TiffFile(path) as file:
-        # A stack saved page by page has a series for each page.
-        parts = [s.asarray()[None] if s.axes in ("YX", "YXS") else s.asarray() for s in file.series]
-    yield {"": np.concatenate(parts)}
+    yield {"": tiff.read_stack(path)}
 
 
 def _picture(path: Path) -> Iterator[Arrays]:
@@ -61,7 +56,7 @@ def _lines(path: Path) -> Iterator[Arrays]:
 
 READERS: dict[str, Callable[[Path], Iterator[Arrays]]] = {
     **dict.fromkeys(images.SUFFIXES, _picture),
-    **dict.fromkeys(images.TIFF, _tiff),
+    **dict.fromkeys(tiff.SUFFIXES, _tiff),
     ".npy": _npy,
     ".npz": _npz,
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), _hdf5),

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from undiffuse.data.geometry import ChannelAxis, channels_back, channels_first
+from undiffuse.data.geometry import ChannelAxis, channels_back, channels_first, window
 from undiffuse.data.items import Items
 from undiffuse.errors import InputError
 
@@ -41,7 +41,7 @@ class Cutter:
             return item
         grid = channels_first(item[None], self.axis)
         corner = rng.integers(np.array(grid.shape[2:]) - self.crop + 1)
-        return channels_back(grid[(..., *(slice(i, i + self.crop) for i in corner))], self.axis)[0]
+        return channels_back(window(grid, corner, self.crop), self.axis)[0]
 
     def __call__(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         if isinstance(self.arrays, np.ndarray) and not self.crop:

@@ -1,5 +1,7 @@
 """Which axis of an item holds channels, and how items are brought to one size."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
 from torch.nn.functional import interpolate
@@ -42,6 +44,11 @@ def channels_back(batch: np.ndarray, axis: ChannelAxis) -> np.ndarray:
     return batch[:, 0] if axis is None else np.moveaxis(batch, 1, axis)
 
 
+def window(grids: np.ndarray, corner: Iterable[int], side: int) -> np.ndarray:
+    """The square or cube at `corner` of each grid: (B, C, *spatial)."""
+    return grids[:, :, *(slice(start, start + side) for start in corner)]
+
+
 def resize(batch: np.ndarray, axis: ChannelAxis, size: int) -> np.ndarray:
     """Take the central square (or cube) of each item, and resample it to `size` on each side."""
     grids = channels_first(batch, axis)
@@ -49,7 +56,7 @@ def resize(batch: np.ndarray, axis: ChannelAxis, size: int) -> np.ndarray:
     if not spatial:
         raise InputError("--size is for images and grids: for signals, add --channel-axis none.")
     side = min(spatial)
-    centre = grids[(..., *(slice((n - side) // 2, (n + side) // 2) for n in spatial))]
+    centre = window(grids, [(n - side) // 2 for n in spatial], side)
     x = torch.from_numpy(centre.astype(np.float64))
     if len(spatial) == 2:
         x = interpolate(x, size, mode="bilinear", antialias=True)

@@ -6,26 +6,15 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps
 
+from undiffuse.data import tiff
 from undiffuse.data.items import Items
 from undiffuse.errors import InputError
 
-TIFF = (".tif", ".tiff")
-SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".pgm", ".ppm", *TIFF)
-
-
-def _decode_tiff(path: Path) -> np.ndarray | None:
-    """A TIFF's values, or None if it is an ordinary picture, which Pillow orients and colours."""
-    import tifffile
-
-    with tifffile.TiffFile(path) as file:
-        series, page = file.series[0], file.pages[0]
-        if series.axes in ("YX", "YXS") and page.bitspersample <= 8 and page.sampleformat == 1:
-            return None
-        return np.moveaxis(series.asarray(), 0, -1) if series.axes == "SYX" else series.asarray()
+SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".pgm", ".ppm", *tiff.SUFFIXES)
 
 
 def _decode(path: Path) -> np.ndarray:
-    if path.suffix.lower() in TIFF and (values := _decode_tiff(path)) is not None:
+    if path.suffix.lower() in tiff.SUFFIXES and (values := tiff.read_item(path)) is not None:
         return values
     with Image.open(path) as file:
         if file.format == "PNG" and str(file.tile[0].args) in ("RGB;16B", "RGBA;16B", "LA;16B"):

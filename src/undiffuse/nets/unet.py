@@ -32,7 +32,7 @@ def _unfold(x: Tensor, factor: int, spatial: Sequence[int]) -> Tensor:
     x = x.movedim(1, -1).unflatten(-1, (*[factor] * axes, -1))
     x = x.permute(0, *(i for axis in range(1, axes + 1) for i in (axis, axis + axes)), -1)
     x = x.reshape(-1, *(n * factor for n in coarse), x.shape[-1]).movedim(-1, 1)
-    return x[(..., *map(slice, spatial))] if x.shape[2:] != tuple(spatial) else x
+    return x[:, :, *(slice(n) for n in spatial)] if x.shape[2:] != tuple(spatial) else x
 
 
 class _Block(nn.Module):

@@ -53,7 +53,7 @@ class Config:
     def from_json(fields: dict[str, Any]) -> Config:
         """The inverse of `dataclasses.asdict` and JSON."""
         codec, sampler = fields["codec"], fields["sampler"]
-        nested = {
+        nested: dict[str, Any] = {
             "span": tuple(fields["span"]),
             "codec": Codec(**codec | {"shape": tuple(codec["shape"])}),
             "sampler": Sampler(**sampler | {"span": tuple(sampler["span"])}),

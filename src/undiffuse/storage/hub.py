@@ -112,7 +112,7 @@ def _describe(folder: Path, name: str) -> tuple[Path, Config]:
         head=HEADS[prediction],
         schedule=schedule.betas.tolist(),
         span=schedule.span,
-        codec=Codec(shape, "uint8", 3, middle, middle, low, high, clip=True),  # type: ignore[arg-type]
+        codec=Codec(shape, "uint8", 3, middle, middle, low, high, clip=True),
         sampler=Sampler("dpm++2m", 20, "karras", schedule.span, clip, variance),
         training={"source": name},
     )

@@ -64,7 +64,7 @@ def optimisers(
 
     `rate` is Adam's; Muon's keeps in proportion. A network that names none gets a cautious one.
     """
-    lists = (getattr(part, "hidden_matrices", list)() for part in module.modules())
+    lists = (getattr(part, "hidden_matrices", lambda: ())() for part in module.modules())
     hidden = {id(weight): weight for weights in lists for weight in weights}
     rest = [p for p in module.parameters() if p.requires_grad and id(p) not in hidden]
     rate = rate or (3e-3 if hidden else 1e-3)

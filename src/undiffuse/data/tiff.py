@@ -1,0 +1,49 @@
+"""TIFF files."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+SUFFIXES = (".tif", ".tiff")
+PICTURES = ("YX", "YXS")  # tifffile's axes for a single grey or colour image.
+
+
+@contextmanager
+def _open(path: Path) -> Iterator[Any]:
+    """tifffile only logs a broken chain of pages, and would go on with those before the break."""
+    import tifffile
+
+    def strict(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.ERROR:
+            faults.append(record.getMessage())
+        return False
+
+    faults: list[str] = []
+    tifffile.logger().addFilter(strict)
+    try:
+        with tifffile.TiffFile(path) as file:
+            yield file
+    finally:
+        tifffile.logger().removeFilter(strict)
+    if faults:
+        raise ValueError(f"it is cut short or damaged ({faults[0]})")
+
+
+def read_stack(path: Path) -> np.ndarray:
+    """The file's items. A stack that was saved page by page has a series for each page."""
+    with _open(path) as file:
+        parts = [s.asarray()[None] if s.axes in PICTURES else s.asarray() for s in file.series]
+    return np.concatenate(parts)
+
+
+def read_item(path: Path) -> np.ndarray | None:
+    """The file as one item, or None for an 8-bit picture, which Pillow orients and colours."""
+    with _open(path) as file:
+        series, page = file.series[0], file.pages[0]
+        if series.axes in PICTURES and page.bitspersample <= 8 and page.sampleformat == 1:
+            return None
+        return np.moveaxis(series.asarray(), 0, -1) if series.axes == "SYX" else series.asarray()

@@ -1,0 +1,63 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.datasets import load_digits
+from sklearn.svm import SVC
+
+
+def test_digits_from_the_command_line_are_recognised(command):
+    status, output, _ = command("train digits -o model --iterations 250 --batch-size 32 --json")
+    assert (status, json.loads(output)["training"]["iterations"]) == (0, 250)
+    assert command("sample model -n 100 --label 4 -o fours.npy")[0] == 0
+    digits, fours = load_digits(), np.load("fours.npy")
+    assert (SVC().fit(digits.data, digits.target).predict(fours.reshape(100, 64)) == 4).mean() > 0.9
+    assert "shape: 8, 8" in command("info model")[1]
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("train missing.npy -o m", "no file missing.npy"),
+        ("train moons -o m --objective gan", "choose from edm, ddpm, score, flow"),
+        ("train moons -o m --head x", "Unknown head 'x'"),
+        ("train moons -o m --minutes 0", "--minutes"),
+        ("train moons -o m --holdout 1", "--holdout"),
+        ("train moons -o m --channel-axis 2", "--channel-axis"),
+        ("train moons -o m --crop 4", "--crop"),
+        ("train moons -o m --device abacus", "--device abacus"),
+        ("train moons -o {}", "--force"),
+        ("sample nowhere -o x.png", "no model folder nowhere"),
+        ("sample {} -o x.png --solver magic", "choose from ddim"),
+        ("sample {} -o x.png --label up", "choose from left, right"),
+        ("sample {} -o x.png --solver ddim --variance beta", "--variance"),
+        ("sample {} -o x.png -n 0", "-n"),
+        ("sample {} -o x.png --steps 0", "--steps"),
+        ("sample {} -o x.docx", ".npy"),
+        ("sample {} -o x.tif", "vectors"),
+        ("info .", "not a model"),
+    ],
+)
+def test_a_mistake_exits_2_with_one_line_and_writes_nothing(command, blobs, line, message):
+    status, output, errors = command(line.format(blobs))
+    assert (status, output, errors.count("\n")) == (2, "", 1)
+    assert message in errors
+    assert not list(Path().iterdir())
+
+
+def test_an_output_is_overwritten_only_with_force(command, blobs):
+    Path("x.npy").write_text("mine")
+    assert (command(f"sample {blobs} -o x.npy")[0], Path("x.npy").read_text()) == (2, "mine")
+    assert command(f"sample {blobs} -n 3 -o x.npy --force")[0] == 0
+    assert np.load("x.npy").shape == (3, 2)
+
+
+def test_help_imports_nothing_heavy():
+    line = [sys.executable, "-X", "importtime", "-m", "undiffuse", "--help"]
+    result = subprocess.run(line, capture_output=True, text=True, check=True)
+    imported = {row.split("|")[-1].strip() for row in result.stderr.splitlines()}
+    assert "sample" in result.stdout and "typer" in imported
+    assert not imported & {"torch", "numpy", "PIL"}

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+import torch
+
+import undiffuse
+from undiffuse.cli import main
+from undiffuse.oracles import Gaussian, Mixture
+
+torch.set_num_threads(1)
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    torch.manual_seed(0)
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture
+def covariance():
+    return torch.tensor([[1.5, 0.6], [0.6, 0.5]], dtype=torch.float64)
+
+
+@pytest.fixture
+def gaussian(covariance):
+    return Gaussian(torch.tensor([0.5, -1.0], dtype=torch.float64), covariance)
+
+
+@pytest.fixture
+def mixture(covariance):
+    weights = torch.tensor([0.5, 0.3, 0.2], dtype=torch.float64)
+    means = torch.tensor([[-1.5, 0.0], [1.5, 1.0], [0.5, -2.0]], dtype=torch.float64)
+    return Mixture(weights, means, torch.stack([covariance / 8, covariance / 5, covariance / 10]))
+
+
+@pytest.fixture
+def wake():
+    """Gives a fresh network's zero layers random weights, so that every path carries signal."""
+
+    def randomise(network):
+        for weight in network.parameters():
+            if not weight.any():
+                torch.nn.init.normal_(weight, std=0.1)
+        return network
+
+    return randomise
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Runs the command line in a scratch folder: gives the exit status, output and errors."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(line):
+        with pytest.raises(SystemExit) as stop:
+            main(line.split())
+        return stop.value.code, *capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def blobs(tmp_path_factory):
+    """The folder of a model of two labelled clusters, at x = 100 (a quarter) and x = 200."""
+    rng = np.random.default_rng(0)
+    right = rng.random(4000) < 0.75
+    points = rng.normal([100, -3], [10, 0.5], (4000, 2)) + np.outer(right, [100, 0])
+    folder = tmp_path_factory.mktemp("blobs")
+    labels = np.where(right, "right", "left")
+    undiffuse.train(points, folder, labels=labels, iterations=400, batch_size=256, width=32)
+    return folder

@@ -1,0 +1,41 @@
+import shutil
+
+import numpy as np
+import pytest
+
+import undiffuse
+from undiffuse import InputError
+
+
+@pytest.mark.parametrize("objective", ["edm", "ddpm", "score", "flow"])
+def test_a_saved_model_samples_the_same(tmp_path, rng, objective):
+    data = rng.normal(size=(20, 2, 6, 6))
+    model = undiffuse.train(data, tmp_path, iterations=3, batch_size=4, objective=objective)
+    loaded = undiffuse.load(tmp_path)
+    np.testing.assert_array_equal(loaded.sample(3), model.sample(3))
+    assert loaded.config == model.config
+
+
+def test_saving_overwrites_only_with_force_and_only_its_own_files(blobs, tmp_path):
+    (tmp_path / "thesis.tex").write_text("mine")
+    with pytest.raises(InputError, match="--force"):
+        undiffuse.load(blobs).save(tmp_path)
+    undiffuse.load(blobs).save(tmp_path, force=True)
+    names = {path.name for path in tmp_path.iterdir()}
+    assert names == {"thesis.tex", "config.json", "weights.safetensors"}
+
+
+@pytest.mark.parametrize(
+    ("file", "damage", "message"),
+    [
+        ("weights.safetensors", lambda content: content[:-9], "weights.safetensors is damaged"),
+        ("config.json", lambda content: content[:-9], "config.json is missing or damaged"),
+        ("config.json", lambda c: c.replace(b'"format": 1', b'"format": 2'), "format 2"),
+        ("config.json", lambda c: c.replace(b'"blocks": 3', b'"blocks": 2'), "does not fit"),
+    ],
+)
+def test_a_damaged_folder_is_explained(blobs, tmp_path, file, damage, message):
+    folder = shutil.copytree(blobs, tmp_path / "model")
+    (folder / file).write_bytes(damage((folder / file).read_bytes()))
+    with pytest.raises(InputError, match=message):
+        undiffuse.load(folder)

@@ -1,0 +1,76 @@
+import math
+
+import pytest
+import torch
+from torch import nn
+from torch.testing import assert_close
+
+from undiffuse import InputError
+from undiffuse.training import Budget, Muon, PowerAverage, fit
+from undiffuse.training.muon import orthogonalise
+
+
+class Bowl(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.point = nn.Parameter(torch.zeros(2))
+
+    def forward(self, target, condition, draws, progress):
+        return (self.point - target).square()
+
+
+def descend(poisoned, iterations=200):
+    bowl = Bowl()
+    adam, average = torch.optim.Adam(bowl.parameters(), 0.1), PowerAverage(bowl)
+
+    def batches(number):
+        return torch.tensor([math.nan if number in poisoned else 1.0, -2.0]), None, None
+
+    return list(fit(bowl, batches, [adam], average, Budget(iterations))), average.module, adam
+
+
+def test_a_batch_with_a_nan_loss_is_skipped_and_counted():
+    steps, averaged, adam = descend(range(5, 200, 8))
+    assert (len(steps), steps[-1].skipped, steps[-1].progress) == (200, 25, 1)
+    assert_close(averaged.point, torch.tensor([1.0, -2.0]), atol=0.01, rtol=0)
+    assert all(t.isfinite().all() for state in adam.state.values() for t in state.values())
+
+
+def test_many_nan_batches_in_a_row_stop_the_run():
+    with pytest.raises(InputError, match="20 batches in a row, up to iteration 50"):
+        descend(range(30, 200))
+
+
+def test_the_average_weights_update_i_as_a_power_of_i():
+    bowl, values = Bowl(), torch.randn(30, 2)
+    bowl.point.data += 1e6
+    average = PowerAverage(bowl, gamma=3)
+    for value in values:
+        bowl.point.data.copy_(value)
+        average.update()
+    assert_close(average.module.point, (torch.arange(31.0) / 30).pow(4).diff() @ values)
+
+
+def test_a_time_budget_follows_the_clock(monkeypatch):
+    monkeypatch.setattr("time.monotonic", lambda: 130.0)
+    assert Budget(seconds=120, started=100).progress(10**6) == 0.25
+    assert Budget(iterations=8, started=100).progress(2) == 0.25
+
+
+@pytest.mark.parametrize("shape", [(8, 30), (30, 8)])
+def test_orthogonalising_keeps_the_singular_vectors(shape):
+    matrices = torch.randn(3, *shape)
+    left, _, right = torch.linalg.svd(matrices, full_matrices=False)
+    core = left.mT @ orthogonalise(matrices) @ right.mT
+    assert_close(core, torch.eye(8).expand(3, 8, 8), atol=0.33, rtol=0)
+
+
+@pytest.mark.parametrize("shape", [(8, 30), (30, 8)])
+def test_muon_is_pytorchs_on_a_matrix(shape):
+    ours, theirs = nn.Parameter(torch.zeros(shape)), nn.Parameter(torch.zeros(shape))
+    steppers = Muon([ours], 0.02), torch.optim.Muon([theirs], 0.02, weight_decay=0)
+    for gradient in torch.randn(5, *shape):
+        ours.grad, theirs.grad = gradient.clone(), gradient.clone()
+        for stepper in steppers:
+            stepper.step()
+    assert (ours - theirs).norm() < 0.03 * theirs.norm()  # Theirs computes in bfloat16.
