@@ -105,6 +105,8 @@ class UNet(nn.Module):
         self.positions = nn.Parameter(torch.zeros(*coarse, widths[0])) if positions else None
         self.stage = _Stage(axes, widths, blocks, embedding)
         self.leave = zeroed(CONVOLUTIONS[axes](widths[0], channels * patch**axes, 3, padding=1))
+        for kernel in self.hidden_matrices():  # Channels last, as the features are: saves copies.
+            kernel.data = kernel.data.movedim(1, -1).contiguous().movedim(-1, 1)
 
     def forward(self, x: Tensor, time: Tensor, label: Tensor | None = None) -> Tensor:
         hidden = self.enter(_fold(x, self.patch))

@@ -45,16 +45,16 @@ class Muon(torch.optim.Optimizer):
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             weights, momentum = group["params"], group["momentum"]
-            gradients = torch.stack([weight.grad for weight in weights]).flatten(2)
+            gradients = torch.stack([w.grad.movedim(1, -1).flatten(1) for w in weights])
             state = self.state[weights[0]]
             if not state:
                 state["mean"] = torch.zeros_like(gradients)
             ahead = gradients.lerp_(state["mean"].lerp_(gradients, 1 - momentum), momentum)
             rate = group["lr"] * max(1, ahead.shape[1] / ahead.shape[2]) ** 0.5
-            for weight, update in zip(
-                weights, orthogonalise(ahead.to(self.precision)), strict=True
-            ):
-                weight.sub_(update.reshape(weight.shape), alpha=rate)
+            updates = orthogonalise(ahead.to(self.precision)).to(ahead.dtype)
+            for weight, update in zip(weights, updates, strict=True):
+                view = weight.movedim(1, -1)  # Contiguous for a kernel with its channels last.
+                view.sub_(update.reshape(view.shape), alpha=rate)
 
 
 def optimisers(

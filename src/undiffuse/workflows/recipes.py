@@ -43,21 +43,17 @@ def recipe(settings: Training) -> Recipe:
     return replace(preset, **{part: value for part, value in chosen.items() if value is not None})
 
 
-def _drowning(spectrum: Spectrum) -> float:
-    """A level at which the data's Gaussian summary can stand in for the data."""
-    return max(10.0, 3 * spectrum.largest)
-
-
 def span(spectrum: Spectrum, schedule: Schedule) -> Span:
     """The levels to train on: a discrete schedule's own, or from fine detail to drowned data."""
-    return schedule.span if isinstance(schedule, Discrete) else (0.002, _drowning(spectrum))
+    drowned = max(20.0, 3 * spectrum.largest)
+    return schedule.span if isinstance(schedule, Discrete) else (0.002, drowned)
 
 
 def _log_normal(span: Span, schedule: Schedule, spectrum: Spectrum) -> Levels:
     """Redundant data is settled at higher noise, so the centre follows its strong components."""
     share = spectrum.variance / spectrum.variance.sum()
     strength = float((share * spectrum.variance.log()).sum()) / 2
-    return LogNormal(span, mean=-0.8 + 0.4 * strength, std=1.4)
+    return LogNormal(span, mean=-0.8 + 0.75 * math.sqrt(max(0, strength)), std=1.3)
 
 
 LEVELS: dict[str, Callable[[Span, Schedule, Spectrum], Levels]] = {
@@ -67,8 +63,11 @@ LEVELS: dict[str, Callable[[Span, Schedule, Spectrum], Levels]] = {
 }
 
 
-def sampler(span: Span, spectrum: Spectrum, codec: Codec) -> Sampler:
-    """The default way to sample."""
-    highest = min(span[1], _drowning(spectrum))
-    lowest = min(max(span[0], 0.02), math.sqrt(span[0] * highest))
-    return Sampler("dpm++2m-sde", 18, "karras", (lowest, highest), codec.clip)
+def sampler(recipe: Recipe, span: Span, spectrum: Spectrum, codec: Codec) -> Sampler:
+    """The default way to sample. It starts below the top of the span, which training seldom sees.
+
+    A noise or score head's error grows with the level, and only those gain from clipping each step.
+    """
+    highest = min(span[1], max(10.0, 1.5 * spectrum.largest, 2 * span[0]))
+    clip = codec.clip and recipe.head in ("noise", "score")
+    return Sampler("dpm++2m-sde", 18, "karras", (span[0], highest), clip)

@@ -13,33 +13,37 @@ from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError
 from undiffuse.settings import Training
 
-WIDTHS = (16, 32, 48, 64, 96, 128, 192, 256, 384, 512)
+WIDTHS = (16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 UPDATES = 2500  # What a run of two minutes should afford; longer runs grow as the root of time.
 
 
-def batch_size(layout: Layout, device: torch.device) -> int:
-    """512 vectors or 64 small images; fewer of large items, and more on an accelerator."""
-    size = max(8, min(64, 2**16 // math.prod(layout.spatial))) if layout.spatial else 512
-    return size if device.type == "cpu" else 2 * size
+def _seconds(settings: Training) -> float:
+    """The time allowed, or the time that the iterations stand for."""
+    return settings.seconds or 120 * (settings.iterations or 0) / UPDATES
+
+
+def batch_size(layout: Layout, settings: Training, device: torch.device) -> int:
+    """512 vectors or 32 small images. Large items get fewer; long runs and accelerators more."""
+    size = max(8, min(32, 2**15 // math.prod(layout.spatial))) if layout.spatial else 512
+    return size * (4 if device.type != "cpu" else 2 if _seconds(settings) > 900 else 1)
 
 
 def _operations(settings: Training, device: torch.device, precision: torch.dtype) -> float:
     """The floating-point operations that one update may cost."""
-    speed = 5e10 * torch.get_num_threads() if device.type == "cpu" else 2e12
-    speed *= 2 if precision == torch.bfloat16 else 1
-    seconds = settings.seconds or 120 * ((settings.iterations or 0) / UPDATES)
-    return speed * seconds / (UPDATES * math.sqrt(seconds / 120))
+    speed = 3.6e10 * min(8, torch.get_num_threads()) if device.type == "cpu" else 2e12
+    speed *= 1.45 if precision == torch.bfloat16 else 1
+    return speed * math.sqrt(120 * _seconds(settings)) / UPDATES
 
 
 def _unet(layout: Layout, width: int) -> tuple[dict[str, Any], float]:
-    """Arguments, and multiplications an item. Stages halve until attention is cheap."""
+    """Arguments, and multiplications an item. Stages halve until one sees the whole."""
     patch = 1 if math.prod(layout.spatial) <= 100 else 2
     positions = [math.prod(math.ceil(n / patch) for n in layout.spatial)]
-    while positions[-1] > 64:
+    while positions[-1] > 16:
         factor = patch * 2 ** len(positions)
         positions.append(math.prod(math.ceil(n / factor) for n in layout.spatial))
-    widths = [width * min(2**stage, 4) for stage in range(len(positions))]
-    blocks = [2 if len(positions) > 1 else 4] * len(positions)
+    widths = [width * min(stage + 1, 4) for stage in range(len(positions))]
+    blocks = {1: [4], 2: [2, 2]}.get(len(positions), [2] * (len(positions) - 1) + [1])
     stages = zip(positions, widths, blocks, strict=True)
     cost = sum(p * w**2 * b * 2 * 3 ** len(layout.spatial) for p, w, b in stages)
     shape = {"channels": layout.channels, "spatial": list(layout.spatial)}

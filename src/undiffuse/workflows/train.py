@@ -58,7 +58,8 @@ class Run:
         device = pick_device(settings.device)
         self.precision = pick_precision(settings.precision, device)
         self.feed = Feed(data, labels, settings, device)
-        self.batch_size = settings.batch_size or sizing.batch_size(self.feed.codec.layout, device)
+        layout = self.feed.codec.layout
+        self.batch_size = settings.batch_size or sizing.batch_size(layout, settings, device)
         self.objective = self._build(network, device)
         self.average = PowerAverage(self.objective)
         self.model = Model(self.config, self.average.module.denoiser)  # type: ignore[arg-type]
@@ -77,7 +78,7 @@ class Run:
             design |= {"classes": len(feed.classes)}  # type: ignore[dict-item]
         else:
             custom = network
-        sampler = recipes.sampler(span, feed.spectrum, feed.codec)
+        sampler = recipes.sampler(recipe, span, feed.spectrum, feed.codec)
         self.config = Config(
             design, recipe.head, recipe.schedule, span, feed.codec, sampler, feed.classes
         )
@@ -129,7 +130,7 @@ class Run:
         if self._journal:
             self._journal.log(metrics)
         if self._journal and preview:
-            count = self.batch_size // 4 if self.feed.codec.layout.spatial else 1000
+            count = self.batch_size // 2 if self.feed.codec.layout.spatial else 1000
             self._journal.preview(self.model, step.iteration, max(1, count))
 
     def finish(self) -> Model:
