@@ -28,3 +28,22 @@ def test_given_noise_decides_a_deterministic_sample(model, rng):
     samples = model.sample(noise=noise, **how)
     np.testing.assert_array_equal(samples, model.sample(noise=noise, seed=9, **how))
     assert np.corrcoef(noise[:, 1], samples[:, 1])[0, 1] > 0.98
+
+
+def test_decoding_returns_what_was_encoded(model):
+    items = model.sample(200)
+    noise = model.encode(items)
+    np.testing.assert_allclose(noise.std(0), 1, atol=0.15)
+    assert np.abs((model.decode(noise) - items) / items.std(0)).mean() < 0.005
+    path = model.interpolate([100, -3], [200, -2.5], 9)
+    np.testing.assert_allclose(path[[0, -1]], [[100, -3], [200, -2.5]], rtol=0.005)
+    assert (np.diff(path[:, 0]) > 0).all()
+
+
+def test_guidance_pushes_away_from_the_other_class_within_its_interval(model):
+    def left(**how):
+        return model.sample(500, label="left", **how)[:, 0].mean()
+
+    assert left(guidance=3) < left() - 2
+    assert left(guidance=3, guidance_interval=(1e3, 1e4)) == left()
+    assert left(guidance=3, guide=model) == pytest.approx(left(), rel=1e-4)

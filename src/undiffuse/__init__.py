@@ -7,12 +7,18 @@ from undiffuse.errors import InputError
 
 if TYPE_CHECKING:
     from undiffuse.model import Model, load
+    from undiffuse.workflows.calibrate import calibrate
     from undiffuse.workflows.train import train
 
-__all__ = ["InputError", "Model", "load", "train"]
+__all__ = ["InputError", "Model", "calibrate", "load", "train"]
 
 # Imported on first use, so that the command's help does not wait for PyTorch.
-_HOMES = {"Model": "model", "load": "model", "train": "workflows.train"}
+_HOMES = {
+    "Model": "model",
+    "load": "model",
+    "train": "workflows.train",
+    "calibrate": "workflows.calibrate",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from undiffuse.errors import InputError
 
 DEFAULT_MINUTES = 2.0
+ENCODING_STEPS = 100
 
 
 def _positive(settings: object, *names: str) -> None:
@@ -62,19 +64,55 @@ class Training:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sampling:
-    """The keyword arguments of `Model.sample`. None takes the model's own default."""
+class _Generating:
+    """`guide` is a weaker model or its path. `guidance_interval` bounds sigma / alpha."""
 
-    steps: int | None = None
-    solver: str | None = None
-    grid: str | None = None
-    variance: str | None = None
-    clip: bool | None = None
-    label: str | int | None = None
+    guidance: float = 1.0
+    guide: Any = None
+    guidance_interval: tuple[float, float] | None = None
     batch_size: int | None = None
-    precision: str = "float32"
     seed: int = 0
 
     def __post_init__(self) -> None:
         _positive(self, "steps", "batch_size")
         _seed(self.seed)
+        if not math.isfinite(self.guidance):
+            raise InputError(f"--guidance must be a finite number, not {self.guidance}.")
+        if self.guidance == 1 and (self.guide is not None or self.guidance_interval):
+            raise InputError("--guide and --guidance-interval need a --guidance other than 1.")
+        low, high = self.guidance_interval or (0, 1)
+        if not 0 <= low < high:
+            raise InputError(f"--guidance-interval needs 0 <= low < high, not {low} and {high}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sampling(_Generating):
+    """The keyword arguments of `Model.sample`. None takes the model's own default."""
+
+    steps: int | None = None
+    solver: str | None = None
+    grid: str | Sequence[float] | None = None
+    eta: float | None = None
+    variance: str | None = None
+    tolerance: float | None = None
+    clip: bool | None = None
+    label: str | int | None = None
+    precision: str = "float32"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _positive(self, "tolerance")
+        if not 0 <= (self.eta or 0) < math.inf:
+            raise InputError(f"--eta must be 0 or more, not {self.eta}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calibrating(_Generating):
+    """The keyword arguments of `undiffuse.calibrate`."""
+
+    steps: int
+    minutes: float = 14.0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _positive(self, "minutes")

@@ -1,10 +1,12 @@
 import json
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image, ImageSequence
 from sklearn.datasets import load_digits
 from sklearn.svm import SVC
 
@@ -63,3 +65,23 @@ def test_help_imports_nothing_heavy():
     imported = {row.split("|")[-1].strip() for row in result.stderr.splitlines()}
     assert "sample" in result.stdout and "typer" in imported
     assert not imported & {"torch", "numpy", "PIL"}
+
+
+def test_a_gif_goes_from_noise_to_the_samples(command, blobs):
+    for ending in ("gif", "png"):
+        assert command(f"sample {blobs} -n 200 --steps 12 -o x.{ending}")[0] == 0
+    film, still = Image.open("x.gif"), np.array(Image.open("x.png").convert("L"), float)
+    gaps = [np.abs(np.array(f.convert("L")) - still).mean() for f in ImageSequence.Iterator(film)]
+    assert len(gaps) == 13 and gaps[-1] < gaps[0] / 5
+
+
+def test_many_samples_stream_in_constant_memory(command, blobs):
+    def peak(count):
+        tracemalloc.start()
+        assert command(f"sample {blobs} -n {count} --steps 1 -o {count}.npy")[0] == 0
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return most
+
+    assert peak(20_000) + 1e6 > peak(400_000)  # The file has 6.4 MB.
+    np.testing.assert_allclose(np.load("400000.npy")[:20_000], np.load("20000.npy"), rtol=1e-5)

@@ -1,48 +1,160 @@
 import math
+from itertools import pairwise
 
 import pytest
 import torch
 from scipy.integrate import solve_ivp
+from torch.testing import assert_close
 
-from undiffuse.core import VP, Draws, Level
-from undiffuse.sampling import grid, solve
-from undiffuse.sampling.solvers import named
+from undiffuse import InputError
+from undiffuse.core import VE, VP, Cosine, Discrete, Draws, Level, Linear
+from undiffuse.oracles import Gaussian
+from undiffuse.sampling import DDIM, Adaptive, Ancestral, Heun, given, grid, solve
+from undiffuse.sampling.encoding import encode, great_circle
+from undiffuse.sampling.grids import SPACINGS
+from undiffuse.sampling.solvers import SOLVERS, named, spend
 
-SPAN = (0.05, 10.0)
+SPAN = (0.05, 30.0)
+ORDERS = {"ddim": 1, "euler": 1, "heun": 2, "dpm++2m": 2, "dpm++3m": 3, "unipc": 3, "deis": 3}
+STOCHASTIC = sorted(SOLVERS.keys() - {*ORDERS, "adaptive"})
 
 
-def exact_flow(oracle, x):
+def exact_flow(oracle, x, start, end):
     """d(x / alpha) / d(sigma / alpha) = noise, by SciPy."""
 
     def slope(ratio, y):
         return oracle(torch.tensor(y).view(x.shape), Level.of(1.0, ratio)).noise.flatten()
 
-    start = (x / VP().at(SPAN[1]).alpha).flatten()
-    end = solve_ivp(slope, SPAN[::-1], start, "DOP853", rtol=1e-11, atol=1e-11).y[:, -1]
-    return VP().at(SPAN[0]).alpha * torch.tensor(end).view(x.shape)
+    span, y = (start.ratio.item(), end.ratio.item()), (x / start.alpha).flatten()
+    y = solve_ivp(slope, span, y, "DOP853", rtol=1e-12, atol=1e-12).y[:, -1]
+    return end.alpha * torch.tensor(y).view(x.shape)
 
 
-@pytest.mark.parametrize(("name", "order"), [("ddim", 1), ("dpm++2m", 2)])
-def test_order_of_convergence(mixture, name, order):
-    x = torch.randn(16, 2).double()
-    exact = exact_flow(mixture, x)
-    coarse, fine = (
-        (solve(mixture, x, grid("karras", n, SPAN, VP())[:-1], named(name)) - exact).norm()
-        for n in (201, 401)
-    )
-    assert math.log2(coarse / fine) == pytest.approx(order, abs=0.15)
+def counted(oracle):
+    calls = []
+    oracle.register_forward_hook(lambda _, inputs, __: calls.append(len(inputs[0])))
+    return calls
+
+
+@pytest.mark.parametrize("schedule", [VP(), VE(), Cosine(), Linear()], ids=str)
+@pytest.mark.parametrize("name", ORDERS)
+def test_order_of_convergence(mixture, name, schedule):
+    """The grids open with a few tiny steps, so that a multistep solver's start does not count."""
+    coarse, fine = (grid("log-snr", n, SPAN, schedule)[:-1] for n in (201, 401))
+    opening = [schedule.at(SPAN[1] * factor) for factor in (1.002, 1.001)]
+    x = opening[0].mix(mixture.sample(16), torch.randn(16, 2).double())
+    exact, solver = exact_flow(mixture, x, opening[0], fine[-1]), named(name, schedule)
+    errors = [(solve(mixture, x, opening + each, solver) - exact).norm() for each in (coarse, fine)]
+    assert math.log2(errors[0] / errors[1]) == pytest.approx(ORDERS[name], abs=0.2)
+
+
+def test_adaptive_steps_meet_the_tolerance_for_each_item(mixture):
+    levels, calls = grid("log-snr", 2, SPAN, VP())[:-1], counted(mixture)
+    x = torch.randn(30, 2).double()
+    loose, tight = (solve(mixture, x, levels, Adaptive(tolerance)) for tolerance in (1e-4, 1e-8))
+    assert min(calls) < 30
+    exact = exact_flow(mixture, x, *levels)
+    assert (tight - exact).abs().max() < 1e-5 < (loose - exact).abs().max() < 2e-2
+    assert_close(solve(mixture, x[7:8], levels, Adaptive(1e-4)), loose[7:8], atol=1e-9, rtol=0)
+    with pytest.raises(InputError, match="--tolerance"):
+        solve(mixture, x * math.nan, levels, Adaptive())
 
 
 @pytest.mark.parametrize(
-    "solver",
-    [named("ancestral"), named("ancestral", variance="beta"), named("dpm++2m-sde")],
+    ("name", "options"),
+    [
+        *((name, {}) for name in STOCHASTIC),
+        ("ancestral", {"variance": "beta"}),
+        ("ddim", {"eta": 0.6}),
+    ],
     ids=str,
 )
-def test_stochastic_solvers_reproduce_the_mixture(mixture, solver):
-    levels, draws = grid("karras", 300, (0.01, 10.0), VP()), Draws([0], range(10_000), 10_000)
-    real = mixture.sample(200_000)
-    x = levels[0].mix(real[:10_000], torch.randn(10_000, 2).double())
-    samples = solve(mixture, x, levels, solver, draws=draws)
-    torch.testing.assert_close(samples.T.cov(), real.T.cov(), atol=0.06, rtol=0)
-    entropy = mixture.log_density(real).mean().item()
-    assert mixture.log_density(samples).mean().item() == pytest.approx(entropy, abs=0.06)
+def test_stochastic_solvers_reproduce_weights_and_moments(mixture, name, options):
+    count, solvers = 8000, spend(named(name, VP(), **options), 500)
+    levels = grid("log-snr", len(solvers), (0.02, 10.0), VP())
+    x = levels[0].mix(mixture.sample(count), torch.randn(count, 2).double())
+    samples = solve(mixture, x, levels, solvers, draws=Draws([0], range(count), count))
+    assert (samples - solve(mixture, x, levels[::10][:-1] + levels[-1:], DDIM())).std() > 0.5
+    nearest = torch.cdist(samples, mixture.means).argmin(1)
+    for k, covariance in enumerate(mixture.bases * mixture.variances[:, None] @ mixture.bases.mT):
+        assert_close((nearest == k).double().mean(), mixture.weights[k], atol=0.02, rtol=0)
+        assert_close(samples[nearest == k].mean(0), mixture.means[k], atol=0.04, rtol=0)
+        assert_close(samples[nearest == k].T.cov(), covariance, atol=0, rtol=0.15)
+
+
+def test_the_stochastic_multistep_has_weak_order_two():
+    """On a Gaussian the solver is linear in its noises, so unit vectors give its exact variance."""
+
+    class Units:
+        count = 0
+
+        def normal(self, like):
+            self.count += 1
+            return torch.eye(len(like)).double()[:, self.count, None]
+
+    def error(steps):
+        oracle = Gaussian(torch.zeros(1).double(), torch.full((1, 1), 0.3).double())
+        levels, x = grid("log-snr", steps, SPAN, VE())[:-1], torch.eye(steps).double()[:, :1]
+        end = solve(
+            oracle, x * (0.3 + SPAN[1] ** 2) ** 0.5, levels, named("dpm++2m-sde"), None, Units()
+        )
+        return end.square().sum() - (0.3 + SPAN[0] ** 2)
+
+    assert math.log2(error(201) / error(401)) == pytest.approx(2, abs=0.15)
+
+
+def test_ddim_with_eta_one_is_ancestral(mixture):
+    levels, x = grid("karras", 8, SPAN, Cosine()), torch.randn(5, 2).double()
+    ends = (
+        solve(mixture, x, levels, s, None, Draws([0], range(5), 5)) for s in (DDIM(1), Ancestral())
+    )
+    assert_close(*ends)
+
+
+def test_churn_stays_inside_the_denoisers_span(mixture):
+    mixture.span, ratios = SPAN, []
+    mixture.register_forward_hook(lambda _, inputs, __: ratios.append(inputs[1].ratio.item()))
+    levels = given([30, 25, 5, 1], VP())
+    solve(mixture, torch.randn(2, 2).double(), levels, Heun(1), None, Draws([0], range(2), 2))
+    assert ratios == pytest.approx([30, 25, 30, 5, 5 * 2**0.5, 1, 1])
+
+
+@pytest.mark.parametrize("steps", [1, 2, 3, 20, 1000])
+@pytest.mark.parametrize("spacing", SPACINGS)
+def test_steps_count_calls_on_every_grid(gaussian, spacing, steps):
+    schedule, calls = Discrete.linear(), counted(gaussian)
+    for name in SOLVERS.keys() - {"adaptive"}:
+        solvers = spend(named(name, schedule), steps)
+        levels = grid(spacing, len(solvers), schedule.span, schedule)
+        assert all(a.ratio > b.ratio for a, b in pairwise(levels))
+        calls.clear()
+        end = solve(
+            gaussian, torch.randn(2, 2).double(), levels, solvers, None, Draws([0], range(2), 2)
+        )
+        assert len(calls) == steps and end.isfinite().all(), name
+
+
+def test_grids_are_even_in_what_they_name():
+    def ratios(spacing):
+        return torch.stack([level.ratio for level in grid(spacing, 5, SPAN, Cosine())[:-1]])
+
+    for spacing, even in {
+        "time": torch.atan,
+        "log-snr": torch.log,
+        "karras": lambda r: r ** (1 / 7),
+    }.items():
+        ends = even(torch.tensor(SPAN).double())
+        assert_close(even(ratios(spacing)), torch.linspace(ends[1], ends[0], 5).double())
+    with pytest.raises(InputError, match="falling"):
+        given([1, 2], VP())
+
+
+def test_encoding_is_the_ode_run_forwards(mixture):
+    clean, top = mixture.sample(20), VE().at(SPAN[1])
+    exact = exact_flow(mixture, clean, VE().at(SPAN[0]), top) / top.norm
+    assert_close(encode(mixture, clean, SPAN, 300), exact, atol=2e-3, rtol=0)
+
+
+def test_the_great_circle_turns_evenly():
+    path, angles = great_circle(*torch.eye(2), 4), torch.linspace(0, math.pi / 2, 4)
+    assert_close(path, torch.stack([angles.cos(), angles.sin()], 1))

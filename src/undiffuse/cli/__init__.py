@@ -4,7 +4,9 @@ import sys
 
 import typer
 
+from undiffuse.cli.calibrate import calibrate
 from undiffuse.cli.info import info
+from undiffuse.cli.interpolate import interpolate
 from undiffuse.cli.sample import sample
 from undiffuse.cli.train import train
 from undiffuse.errors import InputError
@@ -16,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (train, sample, info):
+for command in (train, sample, calibrate, interpolate, info):
     app.command()(command)
 
 

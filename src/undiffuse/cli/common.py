@@ -5,12 +5,22 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Argument, Option
 
 ModelName = Annotated[
     str, Argument(metavar="MODEL", help="A model folder, a diffusers folder or a Hub id.")
+]
+Samples = Annotated[
+    Path, Option("--output", "-o", help=".png (a grid), .npy, .tif, .csv, or a folder.")
+]
+Label = Annotated[str | None, Option(help="The class to draw from.")]
+Guidance = Annotated[float, Option(help="Above 1 trades variety for typicality; 1 is unguided.")]
+Guide = Annotated[str | None, Option(help="A weaker model to guide away from.")]
+GuidanceInterval = Annotated[
+    tuple[float, float] | None, Option(help="Guide only between these values of sigma / alpha.")
 ]
 Seed = Annotated[int, Option(help="Decides every random draw.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:1, mps.")]

@@ -8,10 +8,10 @@ from undiffuse.cli import common
 
 def _show(facts: dict[str, Any], indent: str = "") -> None:
     for name, value in facts.items():
-        if isinstance(value, dict):
+        if isinstance(value, dict) and value:
             print(f"{indent}{name}:")
             _show(value, indent + "  ")
-        elif value not in (None, []):
+        elif value not in (None, [], {}):
             values = value if isinstance(value, list | tuple) else [value]
             shown = (f"{v:.6g}" if isinstance(v, float) else str(v) for v in values)
             print(f"{indent}{name.replace('_', ' ')}: {', '.join(shown)}")

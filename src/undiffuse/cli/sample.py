@@ -10,27 +10,47 @@ from undiffuse.cli import common
 from undiffuse.settings import Sampling
 
 DEFAULT_COUNT = 16
+SOLVERS = (
+    "Deterministic: deis, unipc, dpm++2m, dpm++3m, heun, ddim, euler, adaptive, calibrated. "
+    "Stochastic: dpm++2m-sde, ancestral, euler-maruyama, churn, langevin."
+)
+
+
+def _grid(text: str | None) -> str | list[float] | None:
+    """Levels if the text is a list of numbers, and otherwise a name."""
+    try:
+        return [float(part) for part in (text or "").split(",")]
+    except ValueError:
+        return text
 
 
 def sample(
     source: common.ModelName,
-    output: Annotated[
-        Path, Option("--output", "-o", help=".png (a grid), .npy, .tif, .csv, or a folder.")
-    ],
+    output: common.Samples,
     n: Annotated[
         int | None, Option("-n", help=f"How many; {DEFAULT_COUNT}, or as many as --noise holds.")
     ] = None,
     steps: Annotated[int | None, Option(help="Network calls for each sample.")] = None,
-    solver: Annotated[str | None, Option(help="dpm++2m-sde, dpm++2m, ddim or ancestral.")] = None,
-    grid: Annotated[str | None, Option(help="Spacing of levels: karras, log-snr or time.")] = None,
+    solver: Annotated[str | None, Option(help=SOLVERS)] = None,
+    grid: Annotated[
+        str | None, Option(help="auto, karras, log-snr, time, or falling levels: 40,5,1,0.2.")
+    ] = None,
+    eta: Annotated[float | None, Option(help="How much fresh noise the solver adds.")] = None,
     variance: Annotated[str | None, Option(help="For ancestral: posterior or beta.")] = None,
+    tolerance: Annotated[float | None, Option(help="For adaptive: each step's error.")] = None,
     clip: Annotated[
         bool | None, Option(help="Keep each step's clean estimate in the data's range.")
     ] = None,
-    label: Annotated[str | None, Option(help="The class to draw from.")] = None,
+    label: common.Label = None,
+    guidance: common.Guidance = Sampling.guidance,
+    guide: common.Guide = None,
+    guidance_interval: common.GuidanceInterval = None,
     noise: Annotated[
         Path | None, Option(help="Standard normal noise to start from, laid out as the output.")
     ] = None,
+    compiled: Annotated[
+        bool, Option("--compile", help="Compile the network first: for long runs.")
+    ] = False,
     batch_size: common.BatchSize = None,
     precision: common.Precision = Sampling.precision,
     seed: common.Seed = Sampling.seed,
@@ -38,15 +58,17 @@ def sample(
     force: common.Force = False,
     as_json: common.Json = False,
 ) -> None:
-    """Draw samples, in the training data's layout, type and units."""
-    settings = common.among(locals(), Sampling)
+    """Draw samples, in the training data's layout, type and units. A .gif shows them forming."""
+    settings = common.among(locals(), Sampling) | {"grid": _grid(grid)}
+    from undiffuse.data import writers
     from undiffuse.data.arrays import read_array
-    from undiffuse.data.writers import refuse_existing, write
     from undiffuse.model import load
 
-    refuse_existing(output, force)
+    writers.refuse_existing(output, force)
     model, starts = load(source, device=device), None if noise is None else read_array(noise)
     count = n if n is not None else DEFAULT_COUNT if starts is None else len(starts)
+    if compiled:
+        model.compile()
 
     def batches() -> Iterator[Any]:
         with common.progress_bar("Sampling") as update:
@@ -56,7 +78,13 @@ def sample(
                 update(done / count, f"{done:,} of {count:,}")
                 yield batch
 
-    write(output, batches(), count, model.codec, force)
+    if output.suffix.lower() == ".gif":
+        writers.refuse_huge_picture(50 * count, model.codec)
+        writers.write_film(
+            output, model.frames(count, noise=starts, **settings), model.codec, force
+        )
+    else:
+        writers.write(output, batches(), count, model.codec, force)
     result = {
         "output": str(output),
         "shape": [count, *model.codec.shape],

@@ -61,11 +61,20 @@ class Spectrum(nn.Module):
         """U coefficients, for a batch."""
         return self._apply_bases(coefficients, transposed=True)
 
+    def _noised(self, level: Level, like: Tensor) -> tuple[Tensor, Tensor]:
+        """The mean at `level`, and each coefficient's deviation there."""
+        alpha, sigma = level.like(like)
+        return alpha * self.mean.to(like), torch.sqrt(alpha**2 * self.variance.to(like) + sigma**2)
+
     def colour(self, noise: Tensor, level: Level) -> Tensor:
         """Carry standard normal noise to this Gaussian at `level`, along its own ODE flow."""
-        alpha, sigma = level.like(noise)
-        spread = torch.sqrt(alpha**2 * self.variance.to(noise) + sigma**2)
-        return alpha * self.mean.to(noise) + self.unrotate(spread * self.rotate(noise))
+        mean, spread = self._noised(level, noise)
+        return mean + self.unrotate(spread * self.rotate(noise))
+
+    def whiten(self, x: Tensor, level: Level) -> Tensor:
+        """The inverse of `colour`."""
+        mean, spread = self._noised(level, x)
+        return self.unrotate(self.rotate(x - mean) / spread)
 
     @property
     def largest(self) -> float:

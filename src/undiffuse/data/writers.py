@@ -78,8 +78,7 @@ def _csv(path: Path, batches: Batches, count: int, codec: Codec) -> None:
 
 
 def _png(path: Path, batches: Batches, count: int, codec: Codec) -> None:
-    if count * codec.layout.size > MOST_PIXELS:
-        raise InputError(f"{count} items are too many for one picture: write .npy or a folder.")
+    refuse_huge_picture(count, codec)
     picture(np.concatenate(list(batches)), codec).save(path)
 
 
@@ -95,6 +94,21 @@ def _folder(path: Path, batches: Batches, count: int, codec: Codec) -> None:
             (path / f"{index:06}.png").write_bytes(imagecodecs.png_encode(item))
         else:
             np.save(path / f"{index:06}.npy", item)
+
+
+def write_film(path: Path, frames: np.ndarray, codec: Codec, force: bool = False) -> None:
+    """A GIF of frames, (F, N, ...), that rests on the last."""
+    refuse_existing(path, force)
+    first, *rest = (picture(frame, codec) for frame in frames)
+    with staged(path) as scratch:
+        first.save(
+            scratch, save_all=True, append_images=rest, loop=0, duration=[120] * len(rest) + [2000]
+        )
+
+
+def refuse_huge_picture(count: int, codec: Codec) -> None:
+    if count * codec.layout.size > MOST_PIXELS:
+        raise InputError("-n asks for too many items to show in a picture: write .npy or a folder.")
 
 
 WRITERS: dict[str, Callable[[Path, Batches, int, Codec], None]] = {

@@ -1,8 +1,35 @@
-"""Grids, solvers and the loop that runs them."""
+"""Grids, solvers, guidance, and the loop that runs them."""
 
-from undiffuse.sampling.first_order import DDIM, Ancestral
+from undiffuse.sampling.correcting import DEIS, UniPC
+from undiffuse.sampling.adaptive import Adaptive
+from undiffuse.sampling.first_order import DDIM, Ancestral, Euler
 from undiffuse.sampling.grids import given, grid
-from undiffuse.sampling.loop import solve, trajectory
+from undiffuse.sampling.guidance import Autoguided, ClassifierFree, Limited
+from undiffuse.sampling.dynamics import annealed_langevin, langevin, reverse_drift, simulate
+from undiffuse.sampling.loop import Solver, solve, trajectory
 from undiffuse.sampling.multistep import Multistep
+from undiffuse.sampling.two_call import Corrected, Heun
 
-__all__ = ["DDIM", "Ancestral", "Multistep", "given", "grid", "solve", "trajectory"]
+__all__ = [
+    "DDIM",
+    "DEIS",
+    "Adaptive",
+    "Ancestral",
+    "Autoguided",
+    "ClassifierFree",
+    "Corrected",
+    "Euler",
+    "Heun",
+    "Limited",
+    "Multistep",
+    "Solver",
+    "UniPC",
+    "annealed_langevin",
+    "given",
+    "grid",
+    "langevin",
+    "reverse_drift",
+    "simulate",
+    "solve",
+    "trajectory",
+]

@@ -24,7 +24,14 @@ def _karras(share: Tensor, low: float, high: float, schedule: Schedule) -> Tenso
     return (high ** (1 / 7) * (1 - share) + low ** (1 / 7) * share) ** 7
 
 
+def _auto(share: Tensor, low: float, high: float, schedule: Schedule) -> Tensor:
+    """Karras's, ending where a further call would gain less than it does higher up."""
+    bottom = min(7 / len(share) ** 1.8, high / 2)
+    return _karras(share, max(low, bottom), high, schedule)
+
+
 SPACINGS: dict[str, Callable[[Tensor, float, float, Schedule], Tensor]] = {
+    "auto": _auto,
     "karras": _karras,
     "log-snr": _log_snr,
     "time": _time,

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import NamedTuple, Protocol
+from typing import ClassVar, NamedTuple
 
 from torch import Tensor
 
@@ -23,11 +24,10 @@ class Visit(NamedTuple):
 
 
 class State(NamedTuple):
-    """Where a step ended, and the latest estimate of the clean data."""
+    """Where a step ended."""
 
     x: Tensor
     level: Level
-    clean: Tensor
 
 
 @dataclass
@@ -49,41 +49,46 @@ class Walk:
         return self.draws.normal(like)
 
 
-class Solver(Protocol):
-    @property
-    def memory(self) -> int:
-        """How many of the latest calls `step` reads from `walk.past`."""
+class Solver(ABC):
+    """A rule for one step."""
 
+    calls: ClassVar[int] = 1  # Of the denoiser, in one step.
+    memory: ClassVar[int] = 1  # How many of the latest calls `step` reads from `walk.past`.
+
+    @abstractmethod
     def step(self, walk: Walk, x: Tensor, level: Level, target: Level) -> Tensor:
         """Carry x from `level` to `target`."""
+
+    def land(self, walk: Walk, x: Tensor, level: Level, target: Level) -> Tensor:
+        """The step to sigma = 0, which takes one call."""
+        return target.mix(*walk.predict(x, level))
 
 
 def trajectory(
     denoiser: Denoiser,
     x: Tensor,
     levels: Sequence[Level],
-    solver: Solver,
+    solver: Solver | Sequence[Solver],
     condition: Tensor | None = None,
     draws: Draws | None = None,
 ) -> Iterator[State]:
     """Carry x, which lies at the first of `levels`, through the rest, and yield each step.
 
-    Whatever the solver, a step to sigma = 0 is one call that lands on the clean estimate.
+    `solver` is one for all steps, or one for each. Rising levels run an ODE solver forwards.
     """
-    walk = Walk(denoiser, condition, draws, deque(maxlen=solver.memory))
-    for level, target in pairwise(levels):
-        if target.sigma == 0:
-            x = target.mix(*walk.predict(x, level))
-        else:
-            x = solver.step(walk, x, level, target)
-        yield State(x, target, walk.past[-1].prediction.clean)
+    solvers = [solver] * (len(levels) - 1) if isinstance(solver, Solver) else solver
+    memory = max((each.memory for each in solvers), default=1)
+    walk = Walk(denoiser, condition, draws, deque(maxlen=memory))
+    for each, (level, target) in zip(solvers, pairwise(levels), strict=True):
+        x = (each.step if target.sigma > 0 else each.land)(walk, x, level, target)
+        yield State(x, target)
 
 
 def solve(
     denoiser: Denoiser,
     x: Tensor,
     levels: Sequence[Level],
-    solver: Solver,
+    solver: Solver | Sequence[Solver],
     condition: Tensor | None = None,
     draws: Draws | None = None,
 ) -> Tensor:

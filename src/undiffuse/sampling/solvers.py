@@ -3,25 +3,52 @@
 from dataclasses import replace
 from typing import Any
 
+from undiffuse.core import VP, Schedule
 from undiffuse.errors import InputError, choose
-from undiffuse.sampling.first_order import DDIM, Ancestral
+from undiffuse.sampling.correcting import DEIS, UniPC
+from undiffuse.sampling.adaptive import Adaptive
+from undiffuse.sampling.first_order import DDIM, Ancestral, Euler
 from undiffuse.sampling.loop import Solver
 from undiffuse.sampling.multistep import Multistep
+from undiffuse.sampling.two_call import Corrected, Heun
 
+ODE = "deis"  # The default among the deterministic ones.
 SOLVERS: dict[str, Any] = {
     "ddim": DDIM(),
-    "dpm++2m": Multistep(),
+    "euler": Euler(),
+    "heun": Heun(),
+    "dpm++2m": Multistep(2),
+    "dpm++3m": Multistep(3),
+    "unipc": UniPC(),
+    "deis": DEIS(),
+    "adaptive": Adaptive(),
     "ancestral": Ancestral(),
-    "dpm++2m-sde": Multistep(eta=1.0),
+    "euler-maruyama": Euler(eta=1.0),
+    "dpm++2m-sde": Multistep(2, eta=1.0),
+    "churn": Heun(eta=0.5),
+    "langevin": Corrected(),
 }
 
 
-def named(name: str, **options: object) -> Solver:
-    """The solver `name`, with those of `options` that are not None."""
+def named(name: str, schedule: Schedule = VP(), **options: object) -> Solver:  # noqa: B008
+    """The solver `name` for levels on `schedule`, with those of `options` that are not None."""
     solver = choose(SOLVERS, name, "solver")
     options = {option: value for option, value in options.items() if value is not None}
     for option in options:
         if not hasattr(solver, option):
             takers = ", ".join(key for key, other in SOLVERS.items() if hasattr(other, option))
             raise InputError(f"--{option} does not apply to {name}: it is for --solver {takers}.")
+    if hasattr(solver, "schedule"):
+        options["schedule"] = schedule
     return replace(solver, **options)
+
+
+def spend(solver: Solver, calls: int) -> list[Solver]:
+    """A solver for each step down to clean data, that together make exactly `calls` calls.
+
+    Landing takes one call, and a call that a two-call solver leaves over goes to a DDIM step.
+    """
+    if not solver.calls:
+        return [solver, solver]
+    steps, spare = divmod(calls - 1, solver.calls)
+    return [*[solver] * steps, *[DDIM()] * spare, solver]

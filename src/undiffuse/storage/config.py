@@ -48,6 +48,7 @@ class Config:
     sampler: Sampler
     classes: dict[str, int] = field(default_factory=dict)
     training: dict[str, Any] = field(default_factory=dict)
+    calibrations: list[dict[str, Any]] = field(default_factory=list)
 
     @staticmethod
     def from_json(fields: dict[str, Any]) -> Config:

@@ -54,7 +54,7 @@ def download(name: str) -> Path:
 
     folder = fetch("*config.json", "model_index.json")
     if is_ours(folder):
-        return fetch(WEIGHTS)
+        return fetch("*.safetensors")
     _describe(folder, name)
     return fetch(DIFFUSERS_WEIGHTS, f"unet/{DIFFUSERS_WEIGHTS}")
 
@@ -113,7 +113,7 @@ def _describe(folder: Path, name: str) -> tuple[Path, Config]:
         schedule=schedule.betas.tolist(),
         span=schedule.span,
         codec=Codec(shape, "uint8", 3, middle, middle, low, high, clip=True),
-        sampler=Sampler("dpm++2m", 20, "karras", schedule.span, clip, variance),
+        sampler=Sampler("deis", 20, "auto", schedule.span, clip, variance),
         training={"source": name},
     )
 

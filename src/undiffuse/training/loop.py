@@ -4,7 +4,7 @@ import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -48,9 +48,9 @@ class Step(NamedTuple):
 
 def fit(
     objective: nn.Module,
-    batches: Callable[[int], Batch],
+    batches: Callable[[int], tuple[Any, ...]],
     optimisers: Sequence[torch.optim.Optimizer],
-    average: PowerAverage,
+    average: PowerAverage | None,
     budget: Budget,
 ) -> Iterator[Step]:
     """Minimise the mean of `objective(*batches(i), progress)`, and yield after each iteration.
@@ -73,7 +73,8 @@ def fit(
             in_a_row = 0
             for optimiser in optimisers:
                 optimiser.step()
-            average.update()
+            if average:
+                average.update()
         else:
             skipped, in_a_row = skipped + 1, in_a_row + 1
         if in_a_row >= MOST_SKIPS_IN_A_ROW:

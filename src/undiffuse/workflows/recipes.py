@@ -70,4 +70,5 @@ def sampler(recipe: Recipe, span: Span, spectrum: Spectrum, codec: Codec) -> Sam
     """
     highest = min(span[1], max(10.0, 1.5 * spectrum.largest, 2 * span[0]))
     clip = codec.clip and recipe.head in ("noise", "score")
-    return Sampler("dpm++2m-sde", 18, "karras", (span[0], highest), clip)
+    steps = 18 if codec.layout.spatial else 50  # A vector's finest structure is plain to see.
+    return Sampler("dpm++2m-sde", steps, "auto", (span[0], highest), clip)

@@ -1,0 +1,5 @@
+"""A trained model as its user sees it: in the data's own layout, type and units."""
+
+from undiffuse.model.model import Model, load
+
+__all__ = ["Model", "load"]

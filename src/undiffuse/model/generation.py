@@ -1,0 +1,130 @@
+"""From sampling settings to a denoiser, levels and solvers, and from those to samples."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from undiffuse.core import Clipped, Denoiser, Draws, Level
+from undiffuse.core.devices import pick_precision
+from undiffuse.errors import InputError, choose
+from undiffuse.sampling import Autoguided, ClassifierFree, Limited, Solver, given, grid, trajectory
+from undiffuse.sampling.calibrated import Calibration
+from undiffuse.sampling.loop import State
+from undiffuse.sampling.solvers import ODE, named, spend
+from undiffuse.settings import Sampling
+
+if TYPE_CHECKING:
+    from undiffuse.model.model import Model
+
+FEWEST_STOCHASTIC = 10  # Fresh noise pays only when there are steps enough to remove it again.
+
+
+class Generation:
+    """One way of sampling a model. `from_noise` says that the caller brings the starting noise,
+    which is then to decide the sample alone: by default, no label or further noise is drawn."""
+
+    def __init__(self, model: Model, asked: Sampling, from_noise: bool = False) -> None:
+        self.model, self.asked, self.from_noise = model, asked, from_noise
+        model.denoiser.precision = pick_precision(asked.precision, model.device)
+        self.guided, self.guidance = self._guide()
+        self.denoiser, self.solver_name = self.guided, "calibrated"
+        if calibration := self._calibration():
+            top = model.schedule.at(model.config.sampler.span[1])
+            self.levels, self.solvers = calibration.levels(top), calibration.solvers()
+        else:
+            self.levels, self.solvers = self._standard()
+        # Enough items to keep the device busy, and on a CPU few enough to stay in its cache.
+        values = 2**16 if model.device.type == "cpu" else 2**21
+        self.batch_size = asked.batch_size or min(4096, max(1, values // model.codec.layout.size))
+
+    def _guide(self) -> tuple[Denoiser, dict[str, Any]]:
+        """The guided denoiser, and a description that tells its ODE from any other."""
+        model, asked, plain = self.model, self.asked, self.model.denoiser
+        if asked.guidance == 1:
+            return plain, {}
+        about: dict[str, Any] = {"weight": asked.guidance}
+        if asked.guide is not None:
+            weak = model.companion(asked.guide).denoiser
+            guided: Denoiser = Autoguided(plain, weak, asked.guidance)
+            weights = torch.cat([weight.detach().flatten().cpu() for weight in weak.parameters()])
+            about["guide"] = hashlib.sha256(weights.numpy()).hexdigest()[:16]
+        elif model.config.classes:
+            guided = ClassifierFree(plain, asked.guidance)
+        else:
+            raise InputError("--guidance needs a model with labels, or a weaker one as --guide.")
+        if asked.guidance_interval:
+            guided = Limited(guided, plain, asked.guidance_interval)
+            about["interval"] = list(asked.guidance_interval)
+        return guided, about
+
+    def _calibration(self) -> Calibration | None:
+        """The stored solver for these steps and this guidance, unless another way is asked for."""
+        asked, model = self.asked, self.model
+        options = asked.grid, asked.eta, asked.variance, asked.tolerance, asked.clip or None
+        named_it = asked.solver == "calibrated"
+        if named_it or (asked.solver is None and all(option is None for option in options)):
+            for entry in model.config.calibrations:
+                fits = (entry["steps"], entry["guidance"]) == (asked.steps, self.guidance)
+                if fits and (entry["used"] or named_it):
+                    return Calibration.from_tensors(model.attachments[entry["name"]], model.device)
+        if named_it:
+            raise InputError("No solver is calibrated for these --steps and this guidance.")
+        return None
+
+    def _standard(self) -> tuple[list[Level], list[Solver]]:
+        asked, model, own = self.asked, self.model, self.model.config.sampler
+        steps = asked.steps or own.steps
+        deterministic = self.from_noise or steps < FEWEST_STOCHASTIC
+        name = self.solver_name = asked.solver or (ODE if deterministic else own.solver)
+        variance = asked.variance or (own.variance if name == "ancestral" else None)
+        solver = named(
+            name, model.schedule, variance=variance, eta=asked.eta, tolerance=asked.tolerance
+        )
+        if own.clip if asked.clip is None else asked.clip:
+            self.denoiser = Clipped(self.guided, *model.codec.bounds())
+        if asked.grid is None or isinstance(asked.grid, str):
+            solvers, spacing = spend(solver, steps), asked.grid or own.grid
+            spacing = spacing if solver.calls else "log-snr"
+            return grid(spacing, len(solvers), own.span, model.schedule), solvers
+        low, high = model.denoiser.span
+        if asked.steps or not all(0.999 * low <= ratio <= 1.001 * high for ratio in asked.grid):
+            raise InputError(
+                f"A --grid of levels takes the place of --steps, and must lie within the model's "
+                f"span, {low:.4g} to {high:.4g}."
+            )
+        return given(asked.grid, model.schedule), [solver] * len(asked.grid)
+
+    def labels(self, quantiles: Tensor) -> Tensor | None:
+        """The class that was asked for, or else classes as common as in the training data."""
+        classes, label, device = self.model.config.classes, self.asked.label, self.model.device
+        if label is not None:
+            if not classes:
+                raise InputError("This model was trained without labels: leave --label out.")
+            index = choose({name: i for i, name in enumerate(classes)}, str(label), "label")
+            return torch.full(quantiles.shape, index, device=device)
+        if not classes or (self.from_noise and not self.guidance):
+            return None
+        totals = torch.tensor(list(classes.values())).cumsum(0)
+        return torch.bucketize(quantiles, totals[:-1] / totals[-1], right=True).to(device)
+
+    def start(
+        self, rows: range, noise: Tensor | None = None
+    ) -> tuple[Tensor, Tensor | None, Draws]:
+        """The noise, the labels and the further draws of the samples numbered `rows`."""
+        layout, device = self.model.codec.layout, self.model.device
+        draws = Draws([self.asked.seed], rows, block=max(1, 1024 // layout.size))
+        drawn = draws.normal(torch.empty(len(rows), *layout.shape, device=device))
+        return drawn if noise is None else noise.to(drawn), self.labels(draws.uniform()), draws
+
+    @torch.no_grad()
+    def states(self, rows: range, noise: Tensor | None = None) -> Iterator[State]:
+        """Every state of the samples numbered `rows`, from the first to the clean one."""
+        z, labels, draws = self.start(rows, noise)
+        x = self.denoiser.prior.colour(z, self.levels[0])
+        yield State(x, self.levels[0])
+        yield from trajectory(self.denoiser, x, self.levels, self.solvers, labels, draws)

@@ -1,0 +1,177 @@
+"""`Model` and `load`."""
+
+from __future__ import annotations
+
+import os
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from undiffuse.core.devices import keep_freed_memory, pick_device
+from undiffuse.core.heads import Head
+from undiffuse.data.geometry import channels_back, channels_first
+from undiffuse.data.sources import as_array
+from undiffuse.errors import InputError
+from undiffuse.model.generation import Generation
+from undiffuse.sampling.encoding import encode, great_circle
+from undiffuse.settings import ENCODING_STEPS, Sampling
+from undiffuse.storage import hub
+from undiffuse.storage.config import Config, build_schedule
+from undiffuse.storage.folder import Attachments, check_destination, read_folder, write_folder
+
+
+class Model:
+    """What `train` and `load` return. `denoiser` works on tensors that `codec` has encoded."""
+
+    def __init__(
+        self, config: Config, denoiser: Head, attachments: Attachments | None = None
+    ) -> None:
+        keep_freed_memory()
+        self.config, self.attachments = config, attachments or {}
+        self.denoiser = denoiser.eval().requires_grad_(False)
+        self.codec, self.schedule = config.codec, build_schedule(config.schedule)
+
+    @property
+    def device(self) -> torch.device:
+        return self.denoiser.prior.mean.device
+
+    def sample(self, n: int | None = None, *, noise: Any = None, **settings: Any) -> np.ndarray:
+        """`n` new items, in the training data's layout, type and units.
+
+        `noise` is standard normal noise to start from, in that same layout. `settings` are the
+        fields of `undiffuse.settings.Sampling`.
+        """
+        return np.concatenate(list(self.stream(n, noise=noise, **settings)))
+
+    def stream(
+        self, n: int | None = None, *, noise: Any = None, **settings: Any
+    ) -> Iterator[np.ndarray]:
+        """The items of `sample`, a batch at a time."""
+        generation = Generation(self, Sampling(**settings), noise is not None)
+        for rows, starts in self._batches(n, noise, generation.batch_size):
+            (end,) = deque(generation.states(rows, starts), maxlen=1)
+            if not end.x.isfinite().all():
+                raise InputError("The samples are not finite: use more --steps, or train again.")
+            yield self.codec.decode(end.x)
+
+    def frames(self, n: int | None = None, *, noise: Any = None, **settings: Any) -> np.ndarray:
+        """The items of `sample` on their way from noise to data, in up to 50 frames: (F, n, ...)."""
+        generation, films = Generation(self, Sampling(**settings), noise is not None), []
+        shown = set(np.linspace(0, len(generation.levels) - 1, 50).round())
+        for rows, starts in self._batches(n, noise, generation.batch_size):
+            states = enumerate(generation.states(rows, starts))
+            films.append(
+                [self.codec.decode(x / level.norm) for i, (x, level) in states if i in shown]
+            )
+        return np.concatenate(films, 1)
+
+    def encode(
+        self, items: Any, *, steps: int = ENCODING_STEPS, label: str | int | None = None
+    ) -> np.ndarray:
+        """The standard normal noise that the ODE carries to `items`, laid out as they are."""
+        items, noises = self._fitting(items, "The data"), []
+        generation = Generation(self, Sampling(steps=steps, label=label), from_noise=True)
+        for start in range(0, len(items), generation.batch_size):
+            clean = self.codec.encode(items[start : start + generation.batch_size]).to(self.device)
+            labels = generation.labels(torch.zeros(len(clean)))
+            noises.append(encode(self.denoiser, clean, self.config.sampler.span, steps, labels))
+        return channels_back(torch.cat(noises).cpu().numpy(), self.codec.channel_axis)
+
+    def decode(
+        self, noise: Any, *, steps: int = ENCODING_STEPS, label: str | int | None = None
+    ) -> np.ndarray:
+        """The inverse of `encode`: `sample` along the ODE, finely and without clipping."""
+        return self.sample(noise=noise, steps=steps, label=label, grid="karras", clip=False)
+
+    def interpolate(self, first: Any, second: Any, n: int = 8, **settings: Any) -> np.ndarray:
+        """`n` items from `first` to `second`, through their noises. `settings` are `encode`'s."""
+        if n < 2:
+            raise InputError(f"-n counts both ends, so it must be at least 2, not {n}.")
+        ends = torch.tensor(self.encode([as_array(first), as_array(second)], **settings))
+        return self.decode(great_circle(ends[0], ends[1], n), **settings)
+
+    def _fitting(self, items: Any, what: str) -> np.ndarray:
+        items, shape = as_array(items), self.codec.shape
+        if not items.ndim or not len(items) or items.shape[1:] != shape:
+            raise InputError(f"{what} has shape {items.shape}, but must be items of shape {shape}.")
+        if items.dtype.kind not in "buif" or not np.isfinite(items).all():
+            raise InputError(f"{what} must hold only finite numbers.")
+        return items
+
+    def _batches(
+        self, n: int | None, noise: Any, size: int
+    ) -> Iterator[tuple[range, Tensor | None]]:
+        """The numbers of the samples in each batch, and their noise if it is given."""
+        if noise is not None:
+            noise = channels_first(self._fitting(noise, "--noise"), self.codec.channel_axis)
+            n = len(noise) if n is None else n
+            if n > len(noise):
+                raise InputError(f"-n asks for {n} samples, but --noise holds only {len(noise)}.")
+        if n is None or n < 1:
+            raise InputError(f"-n, the number of samples, must be at least 1, not {n}.")
+        for start in range(0, n, size):
+            rows = range(start, min(n, start + size))
+            part = None if noise is None else noise[start : rows.stop].astype(np.float32)
+            yield rows, None if part is None else torch.from_numpy(part)
+
+    def companion(self, other: Model | str | os.PathLike[str]) -> Model:
+        """`other`, once it is known to encode data and labels exactly as this model does."""
+        model = other if isinstance(other, Model) else load(other, device=str(self.device))
+        if (model.codec, list(model.config.classes)) != (self.codec, list(self.config.classes)):
+            raise InputError(
+                "--guide must be trained on the same data and labels, with the same --seed and "
+                "--holdout."
+            )
+        return model
+
+    def compile(self) -> Model:
+        """Compile the network for sampling, with its weights frozen. The first call is slow."""
+        self.denoiser.network.compile(options={"freezing": True})
+        return self
+
+    def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
+        """Write a model folder. An existing one is replaced only with `force`."""
+        check_destination(Path(path), force)
+        write_folder(Path(path), self.config, self.denoiser, self.attachments)
+
+    def info(self) -> dict[str, Any]:
+        """What the model is, and how it was trained."""
+        config, schedule = self.config, self.config.schedule
+        return {
+            "shape": list(self.codec.shape),
+            "dtype": self.codec.dtype,
+            "range": [min(self.codec.low), max(self.codec.high)],
+            "classes": list(config.classes),
+            "network": config.network["kind"],
+            "parameters": sum(weight.numel() for weight in self.denoiser.parameters()),
+            "head": config.head,
+            "schedule": schedule if isinstance(schedule, str) else f"{len(schedule)} betas",
+            "span": list(config.span),
+            "sampler": asdict(config.sampler),
+            "training": config.training,
+            "calibrations": {entry["name"]: entry for entry in config.calibrations},
+        }
+
+
+def load(
+    source: str | os.PathLike[str], *, device: str = "auto", network: nn.Module | None = None
+) -> Model:
+    """Open a model folder, a diffusers folder or a Hub id.
+
+    A model that was trained with a network of your own needs an instance of it as `network`.
+    """
+    name, folder, place = os.fspath(source), Path(source), pick_device(device)
+    if not folder.is_dir():
+        if folder.exists() or name.count("/") != 1 or folder.parent.is_dir():
+            raise InputError(f"There is no model folder {name}.")
+        folder = hub.download(name)
+    ours = hub.is_ours(folder)
+    model = Model(*(read_folder(folder, network) if ours else hub.read_diffusers(folder, name)))
+    model.denoiser.to(place)
+    return model

@@ -1,0 +1,53 @@
+import json
+
+import numpy as np
+import pytest
+
+import undiffuse
+from undiffuse import InputError
+
+
+def distance(model, noise, exact_for=None, **how):
+    """From a fine solve of the same noise, in deviations of the data."""
+    exact = (exact_for or model).sample(noise=noise, **how | {"steps": 200, "solver": "unipc"})
+    return np.sqrt(np.mean(((model.sample(noise=noise, **how) - exact) / exact.std(0)) ** 2))
+
+
+@pytest.fixture(scope="module")
+def waves():
+    """A model of 1-D signals: sines of two frequencies and any phase."""
+    rng = np.random.default_rng(0)
+    angle = np.linspace(0, 6, 12) * rng.choice([1, 2], (2000, 1)) + rng.uniform(0, 7, (2000, 1))
+    signals = np.sin(angle) + 0.1 * rng.normal(size=angle.shape)
+    return undiffuse.train(signals, channel_axis="none", iterations=150, width=16)
+
+
+def test_a_calibrated_solver_wins_on_fresh_noise_and_is_found(waves, rng, tmp_path):
+    undiffuse.calibrate(waves, 3, batch_size=128).save(tmp_path / "m")
+    fast, noise, calls = undiffuse.load(tmp_path / "m"), rng.normal(size=(400, 12)), []
+    (entry,) = fast.config.calibrations
+    ours, standard = distance(fast, noise, steps=3), distance(waves, noise, steps=3)
+    assert ours < 0.7 * standard
+    assert ours == pytest.approx(entry["error"], rel=0.3)
+    fast.denoiser.register_forward_hook(lambda *_: calls.append(1))
+    np.testing.assert_allclose(fast.sample(5, steps=3, batch_size=2), fast.sample(5, steps=3), 1e-3)
+    assert len(calls) == 3 * 3 + 3
+    np.testing.assert_array_equal(fast.sample(4, steps=4), waves.sample(4, steps=4))
+    entry["used"] = False
+    np.testing.assert_array_equal(fast.sample(4, steps=3), waves.sample(4, steps=3))
+
+
+def test_guidance_is_calibrated_apart_and_references_are_reused(command, blobs, rng):
+    status, output, _ = command(f"calibrate {blobs} --steps 2 --guidance 2 -o two --json")
+    assert status == 0 and json.loads(output)["used"]
+    two, plain = undiffuse.load("two"), undiffuse.load(blobs)
+    noise, how = rng.normal(size=(300, 2)), {"steps": 2, "guidance": 2, "label": "left"}
+    assert distance(two, noise, **how) < distance(plain, noise, **how)
+    with pytest.raises(InputError, match="calibrated"):
+        two.sample(1, steps=2, solver="calibrated")
+    levels = set()
+    two.denoiser.register_forward_hook(lambda _, given, __: levels.add(given[1].ratio.item()))
+    both = undiffuse.calibrate(two, 1, guidance=2)
+    (name,) = (name for name in both.attachments if name.startswith("reference"))
+    assert not levels & set(both.attachments[name]["ratios"][1:-1].tolist())
+    assert [entry["steps"] for entry in both.config.calibrations] == [2, 1]
