@@ -110,7 +110,9 @@ def main() -> None:
     samples |= {f"ours, calibrated at {n}": ours(model, noise, steps=n) for n in (4, 8)}
     for key in sorted(samples, key=lambda key: int(key.split()[-1])):
         name, calls = key.split(" at ")
-        errors.setdefault(name, {})[int(calls)] = float((samples[key] - exact).square().mean() ** 0.5)
+        errors.setdefault(name, {})[int(calls)] = float(
+            (samples[key] - exact).square().mean() ** 0.5
+        )
     draw(errors, samples, exact, out / "sampling.png")
     print(json.dumps({"errors": errors, "seconds": speed(model, unet, noise)}, indent=2))
 

@@ -107,6 +107,26 @@ class Sampling(_Generating):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Scoring:
+    """The keyword arguments of `Model.likelihood`."""
+
+    method: str | None = None
+    steps: int | None = None
+    variance: str | None = None
+    probes: int | None = None
+    tolerance: float | None = None
+    label: str | int | None = None
+    batch_size: int | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        _positive(self, "steps", "probes", "tolerance", "batch_size")
+        _seed(self.seed)
+        if self.steps == 1:
+            raise InputError("--steps must be at least 2, to give a standard error.")
+
+
+@dataclass(frozen=True, kw_only=True)
 class Calibrating(_Generating):
     """The keyword arguments of `undiffuse.calibrate`."""
 

@@ -15,7 +15,7 @@ from undiffuse.sampling import Solver, trajectory
 
 @dataclass(frozen=True)
 class Reference:
-    """`states` (L + 1, N, ...) holds x / norm at each of the L falling `ratios`, and then the end."""
+    """`states` (L + 1, N, ...) holds x / norm at the L falling `ratios`, and then the end."""
 
     ratios: Tensor
     states: Tensor

@@ -9,9 +9,9 @@ from torch import Tensor, nn
 
 from undiffuse.calibration.reference import Reference
 from undiffuse.calibration.regression import Fit
-from undiffuse.core import Denoiser
+from undiffuse.core import Denoiser, Level
 from undiffuse.sampling import solve
-from undiffuse.sampling.calibrated import Calibration, unit_level
+from undiffuse.sampling.calibrated import Calibration
 
 LEVEL_UNIT = 0.1  # In log(sigma / alpha).
 OWN = 0.1  # A band's own change, against the common one.
@@ -19,7 +19,7 @@ OWN = 0.1  # A band's own change, against the common one.
 
 def distances(denoiser: Denoiser, calibration: Calibration, reference: Reference) -> Tensor:
     """Each item's mean squared distance from the reference's end: (N,)."""
-    levels = calibration.levels(unit_level(reference.ratios[0]))
+    levels = calibration.levels(Level.unit(reference.ratios[0]))
     end = solve(denoiser, reference.states[0], levels, calibration.solvers(), reference.labels)
     return (end - reference.states[-1]).square().flatten(1).mean(1)
 

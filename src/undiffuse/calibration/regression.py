@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from undiffuse.calibration.reference import Reference
-from undiffuse.core import Denoiser, Spectrum
-from undiffuse.sampling.calibrated import Bands, Calibration, unit_level
+from undiffuse.core import Denoiser, Level, Spectrum
+from undiffuse.sampling.calibrated import Bands, Calibration
 
 FEWEST_VALUES = 256  # That the weights of one band are fitted to.
 GROWTH = 1.5  # Of the number of coefficients, from one band to the next.
@@ -39,7 +39,7 @@ def find_bands(reference: Reference) -> Bands:
     band = torch.bucketize(rank, torch.tensor(edges[:-1], dtype=torch.long), right=True)
     index = (band + len(edges) * torch.arange(groups)[:, None]).unique(return_inverse=True)[1]
     # The estimate from pure noise is the mean, with far less scatter than the samples' own.
-    top, second = (unit_level(ratio) for ratio in reference.ratios[:2])
+    top, second = (Level.unit(ratio) for ratio in reference.ratios[:2])
     change = (reference.states[1] / second.sigma - reference.states[0] / top.sigma).mean(0)
     spectrum.mean.copy_(change / (1 / second.ratio - 1 / top.ratio))
     device = reference.states.device
@@ -85,7 +85,7 @@ def regress(
         if ratio is not None:
             parts = (slice(start, start + batch) for start in range(0, len(x), batch))
             cleans = [
-                denoiser(x[rows], unit_level(ratio), reference[rows].labels).clean for rows in parts
+                denoiser(x[rows], Level.unit(ratio), reference[rows].labels).clean for rows in parts
             ]
             items = [*(items if len(steps) > 1 else [x]), torch.cat(cleans)]
     error = float((x - reference.states[-1]).square().mean().sqrt())

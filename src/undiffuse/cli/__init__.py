@@ -7,8 +7,10 @@ import typer
 from undiffuse.cli.calibrate import calibrate
 from undiffuse.cli.info import info
 from undiffuse.cli.interpolate import interpolate
+from undiffuse.cli.likelihood import likelihood
 from undiffuse.cli.sample import sample
 from undiffuse.cli.train import train
+from undiffuse.cli.verify import verify
 from undiffuse.errors import InputError
 
 app = typer.Typer(
@@ -18,7 +20,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (train, sample, calibrate, interpolate, info):
+for command in (train, sample, calibrate, interpolate, likelihood, verify, info):
     app.command()(command)
 
 

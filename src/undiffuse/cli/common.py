@@ -2,17 +2,20 @@
 
 import json
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import fields
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 from typer import Argument, Option
 
+T = TypeVar("T")
 ModelName = Annotated[
     str, Argument(metavar="MODEL", help="A model folder, a diffusers folder or a Hub id.")
 ]
+Data = Annotated[str, Argument(help="Items of the model's shape, in any format that train reads.")]
+Key = Annotated[str | None, Option(help="Which array of an .npz or HDF5 file.")]
 Samples = Annotated[
     Path, Option("--output", "-o", help=".png (a grid), .npy, .tif, .csv, or a folder.")
 ]
@@ -71,3 +74,15 @@ def progress_bar(title: str) -> Iterator[Callable[[float, str], None]]:
                 say(f"{title} {share:4.0%}  {task.time_remaining or 0:.0f} s left  {note}")
 
         yield update
+
+
+def counted(
+    title: str, batches: Iterable[T], count: int, items: Callable[[T], Any] = lambda batch: batch
+) -> Iterator[T]:
+    """Pass `batches` on, with a progress bar over their `count` items."""
+    with progress_bar(title) as update:
+        done = 0
+        for batch in batches:
+            done += len(items(batch))
+            update(done / count, f"{done:,} of {count:,}")
+            yield batch

@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
 from undiffuse.cli import common
 from undiffuse.errors import InputError
@@ -11,7 +11,7 @@ from undiffuse.settings import ENCODING_STEPS
 
 def interpolate(
     source: common.ModelName,
-    data: Annotated[str, Argument(help="Items of the model's shape, in any format train reads.")],
+    data: common.Data,
     output: common.Samples,
     items: Annotated[tuple[int, int], Option(help="Which two items of DATA.")] = (0, 1),
     n: Annotated[int, Option("-n", help="How many, both ends included.")] = 8,

@@ -1,8 +1,7 @@
 """`undiffuse sample`."""
 
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
@@ -70,21 +69,14 @@ def sample(
     if compiled:
         model.compile()
 
-    def batches() -> Iterator[Any]:
-        with common.progress_bar("Sampling") as update:
-            done = 0
-            for batch in model.stream(count, noise=starts, **settings):
-                done += len(batch)
-                update(done / count, f"{done:,} of {count:,}")
-                yield batch
-
     if output.suffix.lower() == ".gif":
         writers.refuse_huge_picture(50 * count, model.codec)
         writers.write_film(
             output, model.frames(count, noise=starts, **settings), model.codec, force
         )
     else:
-        writers.write(output, batches(), count, model.codec, force)
+        batches = common.counted("Sampling", model.stream(count, noise=starts, **settings), count)
+        writers.write(output, batches, count, model.codec, force)
     result = {
         "output": str(output),
         "shape": [count, *model.codec.shape],

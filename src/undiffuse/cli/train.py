@@ -24,7 +24,7 @@ def train(
     ] = None,
     size: Annotated[int | None, Option(help="Resize each item's centre to this side.")] = None,
     crop: Annotated[int | None, Option(help="Train on random crops of this side.")] = None,
-    key: Annotated[str | None, Option(help="Which array of an .npz or HDF5 file.")] = None,
+    key: common.Key = None,
     channel_axis: Annotated[
         str, Option(help="The axis of DATA that holds channels, or none.")
     ] = str(Training.channel_axis),
@@ -34,8 +34,10 @@ def train(
     holdout: Annotated[
         float | None, Option(help="The share kept for validation; a tenth, up to 1,000 items.")
     ] = None,
-    objective: Annotated[str, Option(help="edm, ddpm, score or flow.")] = Training.objective,
-    head: Annotated[str | None, Option(help="edm, noise, clean, score, velocity or v.")] = None,
+    objective: Annotated[str, Option(help="edm, ddpm, score, flow or elbo.")] = Training.objective,
+    head: Annotated[
+        str | None, Option(help="edm, bounded, noise, clean, score, velocity or v.")
+    ] = None,
     schedule: Annotated[
         str | None, Option(help="ve, vp, cosine, linear, ddpm, ddpm-cosine, or a file of betas.")
     ] = None,

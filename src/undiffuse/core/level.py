@@ -45,6 +45,12 @@ class Level:
         """A level from numbers or tensors."""
         return Level(*torch.broadcast_tensors(exact(alpha), exact(sigma)))
 
+    @staticmethod
+    def unit(ratio: Tensor | float) -> Level:
+        """The level of norm 1 with this sigma / alpha."""
+        alpha = (1 + exact(ratio) ** 2).rsqrt()
+        return Level(alpha, ratio * alpha)
+
     @property
     def ratio(self) -> Tensor:
         """sigma / alpha, which alone decides how much of the data is left."""

@@ -20,11 +20,13 @@ def integrate(
     start: float,
     stop: float,
     tolerance: float,
+    split: int | None = None,
 ) -> Tensor:
     """Solve dy/dt = field(t, y, rows) for y: (B, D), by Dormand and Prince's 5(4) pair.
 
     `field` sees the items still under way: their times (N,), states (N, D) and rows in y (N,).
-    Each step's root mean square error is held below tolerance * (1 + |y|).
+    Each step's root mean square error is held below tolerance * (1 + |y|): apart for the
+    columns before `split` and those after it, so that the many do not hide the few.
     """
     from scipy.integrate import RK45 as tableau
 
@@ -41,7 +43,8 @@ def integrate(
             trial = y + h * blend(weights.tolist(), slopes)
             slopes.append(field(start + length * (done + node * step), trial, rows))
         error = (h * blend(tableau.E.tolist(), slopes) / (tolerance * (1 + trial.abs()))).detach()
-        error = error.square().mean(1).sqrt().nan_to_num(torch.inf)
+        parts = [part.square().mean(1) for part in error.tensor_split([split] if split else [], 1)]
+        error = torch.stack(parts).amax(0).sqrt().nan_to_num(torch.inf)
         good = error <= 1
         y, slope = trial.where(good[:, None], y), slopes[-1].where(good[:, None], slope)
         done, step = done + step * good, step * (0.9 * error**-0.2).clamp(0.2, 5)

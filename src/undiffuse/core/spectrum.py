@@ -76,6 +76,19 @@ class Spectrum(nn.Module):
         mean, spread = self._noised(level, x)
         return self.unrotate(self.rotate(x - mean) / spread)
 
+    def log_density(self, x: Tensor, level: Level) -> Tensor:
+        """Of this Gaussian at `level`: (B,)."""
+        spread = self._noised(level, x)[1]
+        energy = self.whiten(x, level).square() / 2 + torch.log(math.sqrt(2 * math.pi) * spread)
+        return -energy.flatten(1).sum(1)
+
+    def divergence_from(self, clean: Tensor, level: Level) -> Tensor:
+        """KL(N(alpha clean, sigma^2) || this Gaussian at `level`): (B,)."""
+        alpha, sigma = level.like(clean)
+        share = (sigma / self._noised(level, clean)[1]) ** 2
+        squares = self.whiten(alpha * clean, level).square()
+        return (squares + share - 1 - share.log()).flatten(1).sum(1) / 2
+
     @property
     def largest(self) -> float:
         """The standard deviation of the strongest component."""

@@ -1,6 +1,7 @@
 """Batches of items, cropped if need be. A batch depends on the seed and its number alone."""
 
 import math
+from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
@@ -47,6 +48,11 @@ class Cutter:
         if isinstance(self.arrays, np.ndarray) and not self.crop:
             return self.arrays[rows]
         return np.stack([self._cut(self.arrays[row], rng) for row in rows])
+
+
+def spans(count: int, size: int) -> Iterator[range]:
+    """The numbers below `count`, `size` at a time."""
+    return (range(start, min(count, start + size)) for start in range(0, count, size))
 
 
 def split(count: int, holdout: float | None, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -82,14 +82,28 @@ class Codec:
         low, high = ((self._column(end) - offset) / scale for end in (self.low, self.high))
         return torch.from_numpy(low).float(), torch.from_numpy(high).float()
 
+    def bins(self) -> tuple[Tensor, Tensor, Tensor] | None:
+        """For integers, encoded: a bin's width, and the least and greatest value of their type."""
+        if np.dtype(self.dtype).kind == "f":
+            return None
+        ends = (
+            (0, 1) if self.dtype == "bool" else (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
+        )
+        offset, scale = self._column(self.offset), self._column(self.scale)
+        first, last = (torch.from_numpy((float(end) - offset) / scale) for end in ends)
+        return torch.from_numpy(1 / scale), first, last
+
+    @property
+    def log_jacobian(self) -> float:
+        """log |det d encode|: what a density of encoded items gains in the user's units."""
+        return -float(np.log(self.scale).mean()) * self.layout.size
+
 
 def _extremes(items: Items, axis: ChannelAxis) -> tuple[np.ndarray, np.ndarray]:
     """Each channel's least and greatest value. NaN and infinity are refused."""
     low, high = np.array(np.inf), np.array(-np.inf)
     for start, chunk in items.chunks():
-        if chunk.dtype.kind == "f" and not (finite := np.isfinite(chunk)).all():
-            index = start + int(np.argmin(finite.reshape(len(chunk), -1).all(1)))
-            raise InputError(f"There is NaN or infinity in {items.name(index)}: mend or drop it.")
+        items.refuse_gaps(start, chunk)
         values = np.ascontiguousarray(channels_first(chunk, axis).swapaxes(0, 1))
         values = values.reshape(len(values), -1)
         low, high = np.minimum(low, values.min(1)), np.maximum(high, values.max(1))

@@ -41,6 +41,12 @@ class Items:
         """What a message calls an item."""
         return self.names[index] if self.names else f"item {index} of {self.origin}"
 
+    def refuse_gaps(self, start: int, chunk: np.ndarray) -> None:
+        """Refuse NaN and infinity in one of `chunks`."""
+        if chunk.dtype.kind == "f" and not (finite := np.isfinite(chunk)).all():
+            index = start + int(np.argmin(finite.reshape(len(chunk), -1).all(1)))
+            raise InputError(f"There is NaN or infinity in {self.name(index)}: mend or drop it.")
+
     def chunks(self) -> Iterator[tuple[int, np.ndarray]]:
         """All items, a few megabytes at a time, each batch with the index of its first item."""
         if isinstance(self.arrays, list):

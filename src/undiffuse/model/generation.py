@@ -11,7 +11,7 @@ from torch import Tensor
 
 from undiffuse.core import Clipped, Denoiser, Draws, Level
 from undiffuse.core.devices import pick_precision
-from undiffuse.errors import InputError, choose
+from undiffuse.errors import InputError
 from undiffuse.sampling import Autoguided, ClassifierFree, Limited, Solver, given, grid, trajectory
 from undiffuse.sampling.calibrated import Calibration
 from undiffuse.sampling.loop import State
@@ -38,9 +38,7 @@ class Generation:
             self.levels, self.solvers = calibration.levels(top), calibration.solvers()
         else:
             self.levels, self.solvers = self._standard()
-        # Enough items to keep the device busy, and on a CPU few enough to stay in its cache.
-        values = 2**16 if model.device.type == "cpu" else 2**21
-        self.batch_size = asked.batch_size or min(4096, max(1, values // model.codec.layout.size))
+        self.batch_size = asked.batch_size or model.batch_size()
 
     def _guide(self) -> tuple[Denoiser, dict[str, Any]]:
         """The guided denoiser, and a description that tells its ODE from any other."""
@@ -102,13 +100,8 @@ class Generation:
     def labels(self, quantiles: Tensor) -> Tensor | None:
         """The class that was asked for, or else classes as common as in the training data."""
         classes, label, device = self.model.config.classes, self.asked.label, self.model.device
-        if label is not None:
-            if not classes:
-                raise InputError("This model was trained without labels: leave --label out.")
-            index = choose({name: i for i, name in enumerate(classes)}, str(label), "label")
-            return torch.full(quantiles.shape, index, device=device)
-        if not classes or (self.from_noise and not self.guidance):
-            return None
+        if label is not None or not classes or (self.from_noise and not self.guidance):
+            return self.model.labels(label, len(quantiles))
         totals = torch.tensor(list(classes.values())).cumsum(0)
         return torch.bucketize(quantiles, totals[:-1] / totals[-1], right=True).to(device)
 

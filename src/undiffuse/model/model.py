@@ -15,12 +15,15 @@ from torch import Tensor, nn
 
 from undiffuse.core.devices import keep_freed_memory, pick_device
 from undiffuse.core.heads import Head
+from undiffuse.data.batches import spans
 from undiffuse.data.geometry import channels_back, channels_first
-from undiffuse.data.sources import as_array
-from undiffuse.errors import InputError
+from undiffuse.data.items import Items
+from undiffuse.data.sources import as_array, read
+from undiffuse.errors import InputError, choose
 from undiffuse.model.generation import Generation
+from undiffuse.model.scoring import Scorer, Scores
 from undiffuse.sampling.encoding import encode, great_circle
-from undiffuse.settings import ENCODING_STEPS, Sampling
+from undiffuse.settings import ENCODING_STEPS, Sampling, Scoring
 from undiffuse.storage import hub
 from undiffuse.storage.config import Config, build_schedule
 from undiffuse.storage.folder import Attachments, check_destination, read_folder, write_folder
@@ -40,6 +43,47 @@ class Model:
     @property
     def device(self) -> torch.device:
         return self.denoiser.prior.mean.device
+
+    def batch_size(self, backward: bool = False) -> int:
+        """Enough items to keep the device busy, and on a CPU few enough to stay in its cache."""
+        values = (2**16 if self.device.type == "cpu" else 2**21) // (2 if backward else 1)
+        return min(4096, max(1, values // self.codec.layout.size))
+
+    def labels(self, label: str | int | None, count: int) -> Tensor | None:
+        """The denoiser's condition for `count` items of one class."""
+        if label is None:
+            return None
+        if not self.config.classes:
+            raise InputError("This model was trained without labels: leave --label out.")
+        index = choose({name: i for i, name in enumerate(self.config.classes)}, str(label), "label")
+        return torch.full((count,), index, device=self.device)
+
+    def read(self, data: Any, key: str | None = None) -> Items:
+        """Items from any source that `train` takes, once they are known to fit this model."""
+        items = data if isinstance(data, Items) else read(data, "none", key)
+        for start, chunk in items.chunks():
+            if chunk.shape[1:] != self.codec.shape:
+                raise InputError(
+                    f"The model takes items of shape {self.codec.shape}, but {items.name(start)} "
+                    f"has shape {chunk.shape[1:]}. The first axis must count items."
+                )
+            items.refuse_gaps(start, chunk)
+        return items
+
+    def density(self) -> Head:
+        """The denoiser at full precision, if it defines a density."""
+        self.denoiser.precision = torch.float32
+        return self.denoiser
+
+    def likelihood(self, data: Any, **settings: Any) -> Scores:
+        """Score each item. `settings` are the fields of `undiffuse.settings.Scoring`."""
+        return Scores.join(list(self.scores(data, **settings)))
+
+    def scores(self, data: Any, **settings: Any) -> Iterator[Scores]:
+        """The scores of `likelihood`, a batch at a time."""
+        scorer, items = Scorer(self, Scoring(**settings)), self.read(data)
+        for rows in spans(len(items), scorer.batch_size):
+            yield scorer(np.stack([items.arrays[row] for row in rows]), rows)
 
     def sample(self, n: int | None = None, *, noise: Any = None, **settings: Any) -> np.ndarray:
         """`n` new items, in the training data's layout, type and units.
@@ -61,7 +105,7 @@ class Model:
             yield self.codec.decode(end.x)
 
     def frames(self, n: int | None = None, *, noise: Any = None, **settings: Any) -> np.ndarray:
-        """The items of `sample` on their way from noise to data, in up to 50 frames: (F, n, ...)."""
+        """The items of `sample` from noise to data, in up to 50 frames: (F, n, ...)."""
         generation, films = Generation(self, Sampling(**settings), noise is not None), []
         shown = set(np.linspace(0, len(generation.levels) - 1, 50).round())
         for rows, starts in self._batches(n, noise, generation.batch_size):
@@ -76,11 +120,12 @@ class Model:
     ) -> np.ndarray:
         """The standard normal noise that the ODE carries to `items`, laid out as they are."""
         items, noises = self._fitting(items, "The data"), []
-        generation = Generation(self, Sampling(steps=steps, label=label), from_noise=True)
-        for start in range(0, len(items), generation.batch_size):
-            clean = self.codec.encode(items[start : start + generation.batch_size]).to(self.device)
-            labels = generation.labels(torch.zeros(len(clean)))
-            noises.append(encode(self.denoiser, clean, self.config.sampler.span, steps, labels))
+        if steps < 1:
+            raise InputError(f"--steps must be above 0, not {steps}.")
+        for rows in spans(len(items), self.batch_size()):
+            clean, span = self.codec.encode(items[rows]).to(self.device), self.config.sampler.span
+            labels = self.labels(label, len(rows))
+            noises.append(encode(self.density(), clean, span, steps, labels))
         return channels_back(torch.cat(noises).cpu().numpy(), self.codec.channel_axis)
 
     def decode(
@@ -115,9 +160,8 @@ class Model:
                 raise InputError(f"-n asks for {n} samples, but --noise holds only {len(noise)}.")
         if n is None or n < 1:
             raise InputError(f"-n, the number of samples, must be at least 1, not {n}.")
-        for start in range(0, n, size):
-            rows = range(start, min(n, start + size))
-            part = None if noise is None else noise[start : rows.stop].astype(np.float32)
+        for rows in spans(n, size):
+            part = None if noise is None else noise[rows].astype(np.float32)
             yield rows, None if part is None else torch.from_numpy(part)
 
     def companion(self, other: Model | str | os.PathLike[str]) -> Model:

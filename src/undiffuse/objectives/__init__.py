@@ -2,5 +2,6 @@
 
 from undiffuse.objectives.denoising import Denoising
 from undiffuse.objectives.levels import LogNormal, LogUniform, UniformTime
+from undiffuse.objectives.likelihood import Elbo
 
-__all__ = ["Denoising", "LogNormal", "LogUniform", "UniformTime"]
+__all__ = ["Denoising", "Elbo", "LogNormal", "LogUniform", "UniformTime"]

@@ -1,11 +1,11 @@
 """Grids, solvers, guidance, and the loop that runs them."""
 
-from undiffuse.sampling.correcting import DEIS, UniPC
 from undiffuse.sampling.adaptive import Adaptive
+from undiffuse.sampling.correcting import DEIS, UniPC
+from undiffuse.sampling.dynamics import annealed_langevin, langevin, reverse_drift, simulate
 from undiffuse.sampling.first_order import DDIM, Ancestral, Euler
 from undiffuse.sampling.grids import given, grid
 from undiffuse.sampling.guidance import Autoguided, ClassifierFree, Limited
-from undiffuse.sampling.dynamics import annealed_langevin, langevin, reverse_drift, simulate
 from undiffuse.sampling.loop import Solver, solve, trajectory
 from undiffuse.sampling.multistep import Multistep
 from undiffuse.sampling.two_call import Corrected, Heun

@@ -64,21 +64,16 @@ class Fitted(Solver):
     land = step
 
 
-def unit_level(ratio: Tensor) -> Level:
-    """The level of norm 1 with this sigma / alpha."""
-    return Level((1 + ratio**2).rsqrt(), ratio * (1 + ratio**2).rsqrt())
-
-
 @dataclass(frozen=True)
 class Calibration:
-    """K values of sigma / alpha to call at, and weights for the jump and for each of the K steps."""
+    """K values of sigma / alpha to call at, and weights for the jump and for the K steps."""
 
     bands: Bands
     ratios: Tensor
     weights: Sequence[Tensor]
 
     def levels(self, top: Level) -> list[Level]:
-        return [top, *map(unit_level, self.ratios), CLEAN]
+        return [top, *map(Level.unit, self.ratios), CLEAN]
 
     def solvers(self) -> list[Solver]:
         jump, *steps = self.weights

@@ -5,8 +5,8 @@ from typing import Any
 
 from undiffuse.core import VP, Schedule
 from undiffuse.errors import InputError, choose
-from undiffuse.sampling.correcting import DEIS, UniPC
 from undiffuse.sampling.adaptive import Adaptive
+from undiffuse.sampling.correcting import DEIS, UniPC
 from undiffuse.sampling.first_order import DDIM, Ancestral, Euler
 from undiffuse.sampling.loop import Solver
 from undiffuse.sampling.multistep import Multistep

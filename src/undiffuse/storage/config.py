@@ -9,6 +9,7 @@ from typing import Any
 from torch import nn
 
 from undiffuse.core import Discrete, Preconditioned, Predicting, Schedule, Spectrum
+from undiffuse.core.bounded import OUTPUTS, Bounded
 from undiffuse.core.denoiser import Span
 from undiffuse.core.heads import TARGETS, Head, Standardised
 from undiffuse.core.schedules import SCHEDULES
@@ -79,13 +80,19 @@ def build_denoiser(config: Config, custom: nn.Module | None = None) -> Head:
             if custom is None
             else "This model builds its own network: leave network= out."
         )
+    if config.head == "bounded":
+        arguments |= {
+            key: OUTPUTS * arguments[key] for key in arguments.keys() & {"channels", "size"}
+        }
     network = choose(NETWORKS, kind, "network")(**arguments) if custom is None else custom
-    choose(dict.fromkeys(["edm", *TARGETS]), config.head, "head")
+    choose(dict.fromkeys(["edm", "bounded", *TARGETS]), config.head, "head")
     schedule = build_schedule(config.schedule)
     if kind == "diffusers":
         return Predicting(network, config.head, schedule, config.span)
     prior = Spectrum(config.codec.layout.shape)
     if config.head == "edm":
         return Preconditioned(network, config.span, prior)
+    if config.head == "bounded":
+        return Bounded(network, config.span, prior, *config.codec.bounds())
     standardised = Standardised(network, config.head, schedule)
     return Predicting(standardised, config.head, schedule, config.span, prior)

@@ -17,12 +17,13 @@ from undiffuse.calibration.reference import Reference
 from undiffuse.calibration.refinement import Refinement, distances
 from undiffuse.calibration.regression import Fit, find_bands, regress
 from undiffuse.calibration.search import search
+from undiffuse.core import Level
 from undiffuse.data.batches import batch_rows
 from undiffuse.errors import InputError
 from undiffuse.model import Model
 from undiffuse.model.generation import Generation
 from undiffuse.sampling import DEIS, grid, solve
-from undiffuse.sampling.calibrated import MOST_CALLS, Calibration, unit_level
+from undiffuse.sampling.calibrated import MOST_CALLS, Calibration
 from undiffuse.settings import Calibrating, Sampling
 from undiffuse.training import Budget, fit
 
@@ -33,7 +34,7 @@ TRIALS, UPDATES = 30, 400  # At most: a small model is done long before its time
 
 
 class Calibrator:
-    """One calibration. Iterate over it for (share done, stage), then take the model from `finish`."""
+    """One calibration. Iterate over it for (share done, stage), then call `finish`."""
 
     def __init__(self, model: Model, settings: Calibrating, started: float | None = None) -> None:
         if settings.steps > MOST_CALLS:
@@ -53,7 +54,7 @@ class Calibrator:
         return share * 60 * self.settings.minutes - self.clock.elapsed
 
     def _solve_references(self) -> Iterator[float]:
-        """The stored trajectories, or as many new ones as are useful and a third of the time gives."""
+        """The stored trajectories, or as many new ones as are useful, in a third of the time."""
         model, name = self.model, f"reference-{self.suffix}"
         if name in model.attachments:
             stored = model.attachments[name].items()
@@ -128,7 +129,7 @@ class Calibrator:
         prior, squares = self.denoiser.prior, []
         for part in (held[i : i + self.batch] for i in range(0, len(held), self.batch)):
             x = prior.colour(
-                prior.whiten(part.states[0], unit_level(part.ratios[0])), rival.levels[0]
+                prior.whiten(part.states[0], Level.unit(part.ratios[0])), rival.levels[0]
             )
             end = solve(self.denoiser, x, rival.levels, rival.solvers, part.labels)
             squares.append((end - part.states[-1]).square())

@@ -4,15 +4,18 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from undiffuse.core import Discrete, Schedule, Spectrum
+from torch import nn
+
+from undiffuse.core import Denoiser, Discrete, Schedule, Spectrum
 from undiffuse.core.denoiser import Span
 from undiffuse.data.arrays import READERS
 from undiffuse.data.codec import Codec
 from undiffuse.data.sources import as_array
-from undiffuse.errors import choose
+from undiffuse.errors import InputError, choose
+from undiffuse.objectives import Denoising, Elbo
 from undiffuse.objectives.levels import Levels, LogNormal, LogUniform, UniformTime
 from undiffuse.settings import Training
-from undiffuse.storage.config import Sampler
+from undiffuse.storage.config import Sampler, build_schedule
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Recipe:
     schedule: str | list[float]
     levels: str
     weighting: str
+    loss: str = "denoising"
 
 
 OBJECTIVES = {
@@ -28,6 +32,7 @@ OBJECTIVES = {
     "ddpm": Recipe("noise", "ddpm", "uniform", "noise"),
     "score": Recipe("score", "ve", "log-uniform", "noise"),
     "flow": Recipe("velocity", "linear", "uniform", "velocity"),
+    "elbo": Recipe("bounded", "ve", "importance", "noise", "elbo"),
 }
 
 
@@ -39,14 +44,30 @@ def recipe(settings: Training) -> Recipe:
         not isinstance(schedule, str) or schedule.endswith(tuple(READERS))
     ):
         schedule = as_array(schedule).astype(float).tolist()
-    chosen = {part: getattr(settings, part) for part in vars(preset)} | {"schedule": schedule}
+    if preset.loss == "elbo" and (settings.levels or settings.weighting):
+        raise InputError("--objective elbo has its own --levels and --weighting: leave them out.")
+    chosen = {part: getattr(settings, part, None) for part in vars(preset)} | {"schedule": schedule}
     return replace(preset, **{part: value for part, value in chosen.items() if value is not None})
 
 
-def span(spectrum: Spectrum, schedule: Schedule) -> Span:
-    """The levels to train on: a discrete schedule's own, or from fine detail to drowned data."""
-    drowned = max(20.0, 3 * spectrum.largest)
-    return schedule.span if isinstance(schedule, Discrete) else (0.002, drowned)
+def suited(recipe: Recipe, settings: Training, codec: Codec, custom: bool) -> Recipe:
+    """A preset's bounded head is for built-in networks on clipped integers. Others get EDM's."""
+    fits = codec.clip and codec.bins() and not custom
+    unsuited = recipe.head == "bounded" and not (fits or settings.head)
+    return replace(recipe, head="edm") if unsuited else recipe
+
+
+def span(recipe: Recipe, spectrum: Spectrum, codec: Codec) -> Span:
+    """The levels to train on: a discrete schedule's own, or from fine detail to drowned data.
+
+    The bound of integer data gains nothing from levels that leave no doubt about the bin.
+    """
+    schedule, lowest = build_schedule(recipe.schedule), 0.002
+    if isinstance(schedule, Discrete):
+        return schedule.span
+    if recipe.loss == "elbo" and (bins := codec.bins()):
+        lowest = min(0.05, 0.45 * float(bins[0].min()))
+    return lowest, max(20.0, 3 * spectrum.largest)
 
 
 def _log_normal(span: Span, schedule: Schedule, spectrum: Spectrum) -> Levels:
@@ -61,6 +82,15 @@ LEVELS: dict[str, Callable[[Span, Schedule, Spectrum], Levels]] = {
     "log-uniform": lambda span, schedule, spectrum: LogUniform(span),
     "uniform": lambda span, schedule, spectrum: UniformTime(span, schedule),
 }
+
+
+def objective(recipe: Recipe, denoiser: Denoiser) -> nn.Module:
+    """The loss that trains `denoiser`."""
+    if recipe.loss == "elbo":
+        return Elbo(denoiser)
+    schedule = build_schedule(recipe.schedule)
+    levels = choose(LEVELS, recipe.levels, "levels")(denoiser.span, schedule, denoiser.prior)
+    return Denoising(denoiser, schedule, levels, recipe.weighting)
 
 
 def sampler(recipe: Recipe, span: Span, spectrum: Spectrum, codec: Codec) -> Sampler:

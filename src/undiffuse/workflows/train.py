@@ -14,11 +14,9 @@ import torch
 from torch import nn
 
 from undiffuse.core.devices import pick_device, pick_precision
-from undiffuse.errors import choose
 from undiffuse.model import Model
-from undiffuse.objectives import Denoising
 from undiffuse.settings import Training
-from undiffuse.storage.config import Config, build_denoiser, build_schedule
+from undiffuse.storage.config import Config, build_denoiser
 from undiffuse.storage.folder import check_destination
 from undiffuse.training.average import PowerAverage
 from undiffuse.training.loop import Budget, Step, fit
@@ -67,10 +65,10 @@ class Run:
         self._best, self._step = Best(), Step(0, 0.0, 0.0, 0)
         self._journal = Journal(self.output) if self.output else None
 
-    def _build(self, network: str | nn.Module, device: torch.device) -> Denoising:
-        feed, recipe, settings = self.feed, self.recipe, self.settings
-        schedule = build_schedule(recipe.schedule)
-        span = recipes.span(feed.spectrum, schedule)
+    def _build(self, network: str | nn.Module, device: torch.device) -> nn.Module:
+        feed, settings, built_in = self.feed, self.settings, isinstance(network, str)
+        recipe = recipes.suited(self.recipe, settings, feed.codec, custom=not built_in)
+        span = recipes.span(recipe, feed.spectrum, feed.codec)
         design, custom = {"kind": "custom"}, None
         if isinstance(network, str):
             budget = settings, self.batch_size, device, self.precision
@@ -87,8 +85,7 @@ class Run:
             denoiser = build_denoiser(self.config, custom)
         denoiser.prior.load_state_dict(feed.spectrum.state_dict())
         denoiser.precision = self.precision
-        levels = choose(recipes.LEVELS, recipe.levels, "levels")(span, schedule, feed.spectrum)
-        return Denoising(denoiser, schedule, levels, recipe.weighting).to(device).train()
+        return recipes.objective(recipe, denoiser).to(device).train()
 
     def __iter__(self) -> Iterator[Step]:
         batches = self.feed.batches(self.feed.rows, self.batch_size, self.settings.seed)

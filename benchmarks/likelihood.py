@@ -1,0 +1,93 @@
+"""Likelihoods: accuracy on mixtures, and the ODE's speed beside the flow_matching package's.
+
+    python benchmarks/likelihood.py mixture --dimensions 5
+    pip install --no-deps flow_matching torchdiffeq tqdm
+    python benchmarks/likelihood.py speed MODEL ITEMS.npy
+
+`speed` gives both the same network, items, probes and range of levels. Each one's error is the mean
+distance, in bits/dim, from a tight solve.
+"""
+
+import argparse
+import json
+import math
+import time
+
+import numpy as np
+import torch
+
+import undiffuse
+from undiffuse.core import Linear
+from undiffuse.likelihood import log_density
+from undiffuse.oracles import Mixture
+
+ITEMS = 16
+
+
+def mixture(dimensions: int, seed: int) -> dict:
+    """One minute on four tilted components, in units that differ by orders of magnitude."""
+    torch.manual_seed(seed)
+    units = 10 ** torch.linspace(-2, 3, dimensions).double()
+    means, roots = 2 * torch.randn(4, dimensions), 0.4 * torch.randn(4, dimensions, dimensions)
+    covariances = (roots @ roots.mT + 0.1 * torch.eye(dimensions)).double()
+    oracle = Mixture(1 + torch.rand(4).double(), (means + 5).double(), covariances)
+    model, test = undiffuse.train(oracle.sample(100_000) * units, minutes=1), oracle.sample(2000)
+    exact = (oracle.log_density(test) - units.log().sum()).numpy()
+    errors = model.likelihood(test * units).log_density - exact
+    return {"mean_error": errors.mean(), "mean_absolute_error": np.abs(errors).mean()}
+
+
+@torch.no_grad()
+def speed(source: str, path: str) -> dict:
+    from flow_matching.solver import ODESolver
+
+    model, schedule, items = undiffuse.load(source), Linear(), np.load(path)[:ITEMS]
+    denoiser, jitter = model.density(), np.random.default_rng(0).uniform(-0.5, 0.5, items.shape)
+    x = model.codec.encode(items + jitter)
+    low, high = (schedule.at(end) for end in denoiser.span)
+    torch.manual_seed(0)
+    signs = (torch.randn_like(x) < 0) * 2.0 - 1.0  # As the peer draws them.
+
+    def velocity(x: torch.Tensor, t: torch.Tensor) -> torch.Tensor:
+        """The peer's time runs from 0, noise, to 1, data: here the two ends of the model's span."""
+        own = torch.lerp(high.sigma, low.sigma, t.double().clamp(0, 1))
+        slope = denoiser(x, schedule.level(own)).velocity(schedule.rate(own))
+        return (low.sigma - high.sigma) * slope
+
+    def theirs(tolerance: float) -> torch.Tensor:
+        torch.manual_seed(0)
+        _, scores = ODESolver(velocity).compute_likelihood(
+            low.alpha * x,
+            lambda z: denoiser.prior.log_density(z, high),
+            step_size=None,
+            method="dopri5",
+            atol=tolerance,
+            rtol=tolerance,
+        )
+        return scores + x[0].numel() * low.alpha.log()
+
+    def ours(tolerance: float) -> torch.Tensor:
+        return log_density(denoiser, x, probes=signs[None], tolerance=tolerance)[0]
+
+    exact, rows = ours(1e-6), {}
+    for run, tolerances in ((ours, (1e-2, 1e-3, 1e-4)), (theirs, (1e-2, 1e-3, 1e-4, 1e-5))):
+        for tolerance in tolerances:
+            started = time.perf_counter()
+            error = float((run(tolerance) - exact).abs().mean()) / (x[0].numel() * math.log(2))
+            rows[f"{run.__name__} {tolerance:g}"] = [time.perf_counter() - started, error]
+    return rows
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["mixture", "speed"])
+    parser.add_argument("paths", nargs="*")
+    parser.add_argument("--dimensions", type=int, default=5)
+    parser.add_argument("--seed", type=int, default=0)
+    given = parser.parse_args()
+    result = speed(*given.paths) if given.what == "speed" else mixture(given.dimensions, given.seed)
+    print(json.dumps(result, indent=2))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,94 @@
+"""The identities that need no oracle, as measures of a trained denoiser: 0 for an exact one.
+
+They are taken on the levels (1, r), where the score is s = -noise / r.
+"""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from undiffuse.core import VE, Denoiser, Draws, Level
+from undiffuse.core.divergence import divergence, probes
+from undiffuse.sampling import DEIS, grid, solve
+
+ROUND_TRIP_CALLS = 20
+Score = Callable[[Tensor], Tensor]
+
+
+def _dot(first: Tensor, second: Tensor) -> Tensor:
+    return (first * second).flatten(1).sum(1)
+
+
+def _stein(score: Score, x: Tensor, signs: Tensor) -> Tensor:
+    """E |s|^2 + E div s = 0, relative to the first. Above 0, the score is too strong."""
+    s, traces = divergence(score, x, signs)
+    return torch.stack([_dot(s, s) + traces.mean(0), _dot(s, s)])
+
+
+@torch.enable_grad()
+def _fokker_planck(score: Score, change: Tensor, x: Tensor, signs: Tensor) -> Tensor:
+    """ds / d(r^2 / 2) = grad(div s + |s|^2), relative to the left side, which is `change`.
+
+    The product of the residuals by two independent probes estimates the square without bias.
+    """
+    x = x.detach().requires_grad_()
+    s, traces = divergence(score, x, signs)
+    first, second = (
+        change - torch.autograd.grad((trace + _dot(s, s)).sum(), x, retain_graph=True)[0]
+        for trace in traces
+    )
+    return torch.stack([_dot(first, second), _dot(change, change)])
+
+
+@torch.enable_grad()
+def _asymmetry(estimate: Score, x: Tensor, v: Tensor) -> Tensor:
+    """|J v - J^T v|^2 against |J v + J^T v|^2, for the clean estimate's Jacobian."""
+    x, u = x.detach().requires_grad_(), v.clone().requires_grad_()
+    (pulled,) = torch.autograd.grad(estimate(x), x, u, create_graph=True)
+    (pushed,) = torch.autograd.grad(pulled, u, v)
+    odd, even = pushed - pulled.detach(), pushed + pulled.detach()
+    return torch.stack([_dot(odd, odd), _dot(even, even)])
+
+
+def _round_trip(denoiser: Denoiser, clean: Tensor, span: tuple[float, float]) -> Tensor:
+    """The squared error of the ODE up to the top of `span` and back, against the item's own."""
+    falling = grid("karras", ROUND_TRIP_CALLS + 1, span, VE())[:-1]
+    error = solve(denoiser, solve(denoiser, clean, falling[::-1], DEIS()), falling, DEIS()) - clean
+    return torch.stack([_dot(error, error), _dot(clean, clean)])
+
+
+def _measure(denoiser: Denoiser, clean: Tensor, r: float, lowest: float, draws: Draws) -> Tensor:
+    """Each diagnostic's numerator and denominator: (4, 2, B)."""
+
+    def score(x: Tensor, r: float = r) -> Tensor:
+        return denoiser(x, Level.of(1.0, r)).score(Level.of(1.0, r))
+
+    x, signs = clean + r * draws.normal(clean), probes(clean, 2, draws)
+    change = (score(x, 1.01 * r) - score(x, 0.99 * r)) / (0.02 * r**2)
+    measures = (
+        _stein(score, x, signs),
+        _fokker_planck(score, change, x, signs),
+        _asymmetry(lambda x: denoiser(x, Level.of(1.0, r)).clean, x, signs[0]),
+        _round_trip(denoiser, clean, (lowest, r)),
+    )
+    return torch.stack(measures).detach()
+
+
+@torch.no_grad()
+def diagnose(
+    denoiser: Denoiser, clean: Tensor, ratio: float, lowest: float, batch: int, seed: int = 0
+) -> dict[str, float]:
+    """Relative residuals at one level, over `clean`. The round trip starts at `lowest`."""
+    parts = []
+    with sdpa_kernel(SDPBackend.MATH):  # The fused kernels have no second backward pass.
+        for start in range(0, len(clean), batch):
+            items = clean[start : start + batch]
+            draws = Draws([seed, 4], range(start, start + len(items)), block=1)
+            parts.append(_measure(denoiser, items, ratio, lowest, draws))
+    sums = torch.cat(parts, 2).double().sum(2)
+    stein, *squares = (sums[:, 0] / sums[:, 1]).tolist()
+    names = "fokker_planck", "asymmetry", "round_trip"
+    roots = {name: max(0, square) ** 0.5 for name, square in zip(names, squares, strict=True)}
+    return {"level": ratio, "stein": stein} | roots

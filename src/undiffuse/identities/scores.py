@@ -1,0 +1,96 @@
+"""Score matching, and Tweedie's formula."""
+
+import torch
+from torch import Tensor
+from torch.distributions import MultivariateNormal, Normal
+
+from undiffuse.core import VE, Denoiser, Draws, Level
+from undiffuse.identities.bench import double, gradient, mixture, plane
+from undiffuse.identities.checks import Errors, check
+from undiffuse.objectives import Denoising
+from undiffuse.oracles import Gaussian
+from undiffuse.sampling import Autoguided
+
+COUNT = 200_000
+LEVEL = Level.of(1.0, 0.8)
+
+
+def _score_matching(model: Denoiser) -> Tensor:
+    """E |model's score - true score|^2 a dimension at LEVEL, by quadrature."""
+    x, data = plane(), mixture()
+    truth = gradient(lambda x: data.log_density(x, LEVEL), x)
+    squares = (model(x, LEVEL).score(LEVEL) - truth).square().mean(1)
+    return data.log_density(x, LEVEL).softmax(0) @ squares
+
+
+def _denoising(model: Denoiser, clean: Tensor) -> Tensor:
+    """The library's loss at LEVEL, always on the same noise."""
+    loss = Denoising(model, VE(), lambda quantile: LEVEL.ratio.expand_as(quantile), "score")
+    return loss(clean, None, Draws([0], range(len(clean)), len(clean))).mean()
+
+
+@check(5, 0.01)
+def denoising_score_matching() -> Errors:
+    """Denoising score matching equals score matching up to a constant.
+
+    Control: clean items of another distribution.
+    """
+    models = [mixture(), mixture(0.5), mixture(-0.3, 3.0)]
+    explicit = torch.stack([_score_matching(model) for model in models])
+
+    def error(clean: Tensor) -> Tensor:
+        return (torch.stack([_denoising(model, clean) for model in models]) - explicit).diff()
+
+    return error(mixture().sample(COUNT)), error(mixture(0.3).sample(COUNT))
+
+
+@check(5, 0.03)
+def denoising_minimiser() -> Errors:
+    """Denoising score matching is least at the marginal score.
+
+    Control: the score of a narrower distribution.
+    """
+    clean = mixture().sample(COUNT)
+
+    def error(model: Denoiser) -> Tensor:
+        """On a line through the model the loss is a parabola: where is its vertex?"""
+        line = (Autoguided(model, mixture(0.3, 4.0), weight) for weight in (0, 1, 2))
+        before, here, after = (_denoising(each, clean) for each in line)
+        return (before - after) / (2 * (before + after - 2 * here))
+
+    return error(mixture()), error(mixture(0.0, 0.2))
+
+
+@check(6, 1e-9)
+def gaussian_score() -> Errors:
+    """A noised Gaussian's score is -(alpha^2 S + sigma^2)^-1 (x - alpha m).
+
+    Control: S not scaled by alpha^2.
+    """
+    mean, covariance, level = (
+        double([0.5, -1]),
+        double([[1.5, 0.6], [0.6, 0.5]]),
+        Level.of(0.6, 1.7),
+    )
+    x, added = plane(3, 5), level.sigma**2 * torch.eye(2).double()
+    score = Gaussian(mean, covariance)(x, level).score(level)
+
+    def error(signal: Tensor) -> Tensor:
+        return score - gradient(MultivariateNormal(level.alpha * mean, signal + added).log_prob, x)
+
+    return error(level.alpha**2 * covariance), error(covariance)
+
+
+@check(6, 1e-7)
+def tweedie() -> Errors:
+    """E[clean | x] = (x + sigma^2 score) / alpha, for any alpha and sigma.
+
+    Control: no division by alpha.
+    """
+    data, clean, x = mixture(), plane(), plane(2, 2)
+    level = Level.of(double([0.6, 2.0, 1.0, 0.1]), double([1.7, 0.5, 0.3, 1.0]))
+    alpha, sigma = level.like(x)
+    kernels = Normal(alpha * clean[:, None], sigma).log_prob(x).sum(2)
+    mean = (kernels.T + data.log_density(clean)).softmax(1) @ clean
+    shifted = x + sigma**2 * gradient(lambda x: data.log_density(x, level), x)
+    return torch.cat([shifted / alpha - mean, data(x, level).clean - mean]), shifted - mean

@@ -1,0 +1,23 @@
+"""From a model and its data to diagnostics by noise level."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from undiffuse.identities import diagnose
+from undiffuse.model import Model
+
+LEVELS = 5
+MOST_VALUES = 2**14  # Of the data that are used, in 4 to 1,024 items.
+
+
+def diagnostics(model: Model, data: Any, seed: int = 0) -> Iterator[dict[str, float]]:
+    """A row for each level, from fine detail to drowned data, on items drawn from `data`."""
+    denoiser, items, (low, high) = model.density(), model.read(data), model.config.sampler.span
+    count = min(len(items), 1024, max(4, MOST_VALUES // model.codec.layout.size))
+    rows = np.random.default_rng(seed).choice(len(items), count, replace=False)
+    clean = model.codec.encode(np.stack([items.arrays[row] for row in rows])).to(model.device)
+    batch = max(1, model.batch_size(backward=True) // 4)
+    for ratio in np.geomspace(min(max(0.05, 2 * low), high / 4), high / 2, LEVELS):
+        yield diagnose(denoiser, clean, float(ratio), low, batch, seed)
