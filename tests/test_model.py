@@ -42,7 +42,7 @@ def test_decoding_returns_what_was_encoded(model):
 
 def test_guidance_pushes_away_from_the_other_class_within_its_interval(model):
     def left(**how):
-        return model.sample(500, label="left", **how)[:, 0].mean()
+        return model.sample(500, label="left", solver="deis", **how)[:, 0].mean()
 
     assert left(guidance=3) < left() - 2
     assert left(guidance=3, guidance_interval=(1e3, 1e4)) == left()

@@ -9,6 +9,7 @@ from undiffuse.errors import InputError
 
 DEFAULT_MINUTES = 2.0
 ENCODING_STEPS = 100
+PerChannel = float | Sequence[float] | str | None  # A number, one for each channel, or "auto".
 
 
 def _positive(settings: object, *names: str) -> None:
@@ -40,6 +41,9 @@ class Training:
     crop: int | None = None
     clip: bool | None = None
     holdout: float | None = None
+    noise_std: PerChannel = None
+    noise_gain: PerChannel = None
+    noise_offset: float = 0.0
     width: int | None = None
     batch_size: int | None = None
     learning_rate: float | None = None
@@ -55,6 +59,12 @@ class Training:
             raise InputError(f"--holdout is a share, from 0 to below 1, not {self.holdout}.")
         if self.size and self.crop:
             raise InputError("--size and --crop exclude each other: give one.")
+        if not math.isfinite(self.noise_offset) or (self.noise_offset and self.noise_gain is None):
+            raise InputError("--noise-offset must be a finite number, and needs --noise-gain.")
+
+    @property
+    def noisy(self) -> bool:
+        return self.noise_std is not None or self.noise_gain is not None
 
     @property
     def seconds(self) -> float | None:
@@ -124,6 +134,35 @@ class Scoring:
         _seed(self.seed)
         if self.steps == 1:
             raise InputError("--steps must be at least 2, to give a standard error.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Restoring:
+    """With `draws`, results gain a second axis that counts them."""
+
+    draws: int | None = None
+    label: str | int | None = None
+    batch_size: int | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        _positive(self, *vars(self).keys() & {"draws", "steps", "batch_size"})
+        _seed(self.seed)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Denoising(_Restoring):
+    """The keyword arguments of `Model.denoise` and `Model.denoising`."""
+
+    noise_std: PerChannel = None
+    uncertainty: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Filling(_Restoring):
+    """The keyword arguments of `Model.fill` and `Model.restore`."""
+
+    steps: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

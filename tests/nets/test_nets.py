@@ -71,3 +71,14 @@ def test_attention_is_pytorchs(wake):
     theirs.in_proj_weight, theirs.out_proj.weight = ours.project.weight, ours.merge.weight
     tokens = torch.nn.functional.rms_norm(x.mT, (64,), eps=1e-4)
     assert_close(ours(x, None), x + theirs(tokens, tokens, tokens)[0].mT)
+
+
+def test_a_thin_volume_has_the_same_gradient_in_bfloat16(wake):
+    network, x = wake(UNet(1, (4, 8, 8), (48,), (1,))), torch.randn(32, 1, 4, 8, 8)
+
+    def gradient(lowered):
+        with torch.autocast("cpu", torch.bfloat16, lowered):
+            loss = network(x, torch.zeros(1)).float().square().mean()
+        return torch.autograd.grad(loss, network.stage.blocks[0].first.weight)[0]
+
+    assert (gradient(True) - gradient(False)).norm() < 0.1 * gradient(False).norm()

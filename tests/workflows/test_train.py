@@ -96,7 +96,7 @@ def test_a_seed_fixes_the_run_whatever_else_happens(tmp_path, rng):
     def weights(seed, output=None):
         torch.rand(1)
         model = undiffuse.train(data, output, iterations=14, batch_size=4, crop=8, seed=seed)
-        return nn.utils.parameters_to_vector(model.denoiser.parameters())
+        return torch.cat([weight.flatten() for weight in model.denoiser.parameters()])
 
     assert weights(1).equal(weights(1, tmp_path))
     assert not weights(1).equal(weights(2))

@@ -8,6 +8,7 @@ from undiffuse.cli.calibrate import calibrate
 from undiffuse.cli.info import info
 from undiffuse.cli.interpolate import interpolate
 from undiffuse.cli.likelihood import likelihood
+from undiffuse.cli.restore import denoise, fill
 from undiffuse.cli.sample import sample
 from undiffuse.cli.train import train
 from undiffuse.cli.verify import verify
@@ -20,7 +21,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (train, sample, calibrate, interpolate, likelihood, verify, info):
+for command in (train, sample, denoise, fill, calibrate, interpolate, likelihood, verify, info):
     app.command()(command)
 
 

@@ -66,6 +66,8 @@ def sample(
     writers.refuse_existing(output, force)
     model, starts = load(source, device=device), None if noise is None else read_array(noise)
     count = n if n is not None else DEFAULT_COUNT if starts is None else len(starts)
+    if model.caveat:
+        common.say(model.caveat)
     if compiled:
         model.compile()
 

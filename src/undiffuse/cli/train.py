@@ -34,7 +34,22 @@ def train(
     holdout: Annotated[
         float | None, Option(help="The share kept for validation; a tenth, up to 1,000 items.")
     ] = None,
-    objective: Annotated[str, Option(help="edm, ddpm, score, flow or elbo.")] = Training.objective,
+    noise_std: Annotated[
+        str | None,
+        Option(help="DATA is noisy: a deviation, one for each channel (3,5,4), or auto."),
+    ] = None,
+    noise_gain: Annotated[
+        str | None, Option(help="A camera's noise: the variance gained per unit of value, or auto.")
+    ] = None,
+    noise_offset: Annotated[
+        float, Option(help="A camera's dark value, at which --noise-std holds.")
+    ] = Training.noise_offset,
+    clean: Annotated[
+        str | None, Option(help="A few clean items, to teach what the noise hides.")
+    ] = None,
+    objective: Annotated[
+        str, Option(help="edm, ddpm, score, flow, elbo or hyvarinen.")
+    ] = Training.objective,
     head: Annotated[
         str | None, Option(help="edm, bounded, noise, clean, score, velocity or v.")
     ] = None,
@@ -59,13 +74,26 @@ def train(
     settings, started = Training(**common.among(locals(), Training)), time.monotonic()
     from undiffuse.workflows.train import Run, notices
 
-    run = Run(data, output, settings, labels=labels, network=network, force=force, started=started)
+    run = Run(
+        data,
+        output,
+        settings,
+        labels=labels,
+        clean=clean,
+        network=network,
+        force=force,
+        started=started,
+    )
     about = run.model.info()
     common.say(
         f"{len(run.feed.items):,} items of shape {tuple(about['shape'])}, {about['dtype']}, "
         f"{len(about['classes']) or 'no'} classes; {about['network']} of "
         f"{about['parameters']:,} parameters on {run.model.device}."
     )
+    if noise := run.feed.codec.noise:
+        common.say(f"Noise: {noise}.")
+    for notice in run.feed.notices:
+        common.say(notice)
     with common.progress_bar("Training") as update:
         for step in run:
             last = run.history[-1] if run.history else {}

@@ -43,7 +43,8 @@ def verify(
     from undiffuse.model import load
     from undiffuse.workflows.diagnose import diagnostics
 
-    model, show, rows = load(source, device=device), common.say if as_json else print, []
+    model, show = load(source, device=device), common.say if as_json else print
+    rows: list[dict[str, float]] = []
     for row in diagnostics(model, model.read(data, key), seed):
         if not rows:
             show("".join(f"{name:>15}" for name in row))

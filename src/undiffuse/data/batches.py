@@ -64,7 +64,7 @@ def split(count: int, holdout: float | None, seed: int) -> tuple[np.ndarray, np.
     return order[held:], order[:held]
 
 
-@lru_cache(maxsize=1)
+@lru_cache(maxsize=2)
 def _shuffled(length: int, seed: int, epoch: int) -> np.ndarray:
     return np.random.default_rng([seed, epoch, 1]).permutation(length)
 

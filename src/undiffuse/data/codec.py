@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -11,9 +11,11 @@ from torch import Tensor
 from undiffuse.core.layout import Layout
 from undiffuse.data.geometry import ChannelAxis, channels_back, channels_first
 from undiffuse.data.items import Items
+from undiffuse.data.noise import Noise
 from undiffuse.errors import InputError
 
 COMPARABLE = 4.0  # Channels whose deviations lie within this factor share one scale.
+FAINTEST = 0.25  # The least deviation of a signal that is assumed, against its noise.
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,8 @@ class Codec:
     """encoded = (item - offset) / scale, with channels first. The lists run over channels.
 
     `low` and `high` are the training data's extremes. With `clip`, decoded values stay between
-    them; a constant channel always does.
+    them; a constant channel always does. With `noise`, items first go through its `stabilise`, and
+    share one scale, so that a single level describes their noise.
     """
 
     shape: tuple[int, ...]
@@ -32,6 +35,7 @@ class Codec:
     low: list[float]
     high: list[float]
     clip: bool
+    noise: Noise | None = None
 
     @staticmethod
     def fit(items: Items, examples: np.ndarray, axis: ChannelAxis, clip: bool | None) -> Codec:
@@ -51,6 +55,19 @@ class Codec:
         lists = (array.tolist() for array in (offset, scale, low, high))
         return Codec(examples.shape[1:], examples.dtype.name, axis, *lists, clip=clip)  # type: ignore[misc]
 
+    def with_noise(self, noise: Noise, examples: np.ndarray) -> Codec:
+        """Refit to noisy examples, (N, C, ...), so that the clean items have unit variance."""
+        values = noise.stabilise(examples, noisy=True).swapaxes(0, 1).reshape(len(self.low), -1)
+        scale = max(float(values.var(1).mean()) - 1, FAINTEST**2) ** 0.5
+        return replace(
+            self, offset=values.mean(1).tolist(), scale=[scale] * len(values), noise=noise
+        )
+
+    @property
+    def noise_level(self) -> float:
+        """The deviation of the training items' own noise, once they are encoded."""
+        return 1 / self.scale[0] if self.noise else 0.0
+
     @property
     def layout(self) -> Layout:
         shape = channels_first(np.empty((0, *self.shape)), self.channel_axis).shape
@@ -59,15 +76,23 @@ class Codec:
     def _column(self, values: list[float]) -> np.ndarray:
         return np.reshape(values, (-1, *[1] * len(self.layout.spatial)))
 
-    def encode(self, batch: np.ndarray) -> Tensor:
-        """(B, *shape) in the user's units, to float32 of shape (B, C, *spatial)."""
-        centred = channels_first(batch, self.channel_axis) - self._column(self.offset)
+    def _normalise(self, grids: np.ndarray, noisy: bool) -> Tensor:
+        grids = self.noise.stabilise(grids, noisy) if self.noise else grids
+        centred = grids - self._column(self.offset)
         return torch.from_numpy((centred / self._column(self.scale)).astype(np.float32, order="C"))
+
+    def encode(self, batch: np.ndarray, noisy: bool = False) -> Tensor:
+        """(B, *shape) in the user's units, to float32 of shape (B, C, *spatial)."""
+        return self._normalise(channels_first(batch, self.channel_axis), noisy)
+
+    def values(self, x: Tensor) -> np.ndarray:
+        """An encoded batch in the user's units, with its channels still first."""
+        values = x.cpu().double().numpy() * self._column(self.scale) + self._column(self.offset)
+        return self.noise.restore(values) if self.noise else values
 
     def decode(self, x: Tensor) -> np.ndarray:
         """The inverse of `encode`, rounded to the data's type."""
-        values = x.cpu().double().numpy() * self._column(self.scale) + self._column(self.offset)
-        low, high = self._column(self.low), self._column(self.high)
+        values, low, high = self.values(x), self._column(self.low), self._column(self.high)
         values = values.clip(low, high) if self.clip else np.where(low == high, low, values)
         if np.dtype(self.dtype).kind != "f":
             values = values.round()
@@ -78,13 +103,12 @@ class Codec:
 
     def bounds(self) -> tuple[Tensor, Tensor]:
         """`low` and `high`, encoded, to broadcast against a batch."""
-        offset, scale = self._column(self.offset), self._column(self.scale)
-        low, high = ((self._column(end) - offset) / scale for end in (self.low, self.high))
-        return torch.from_numpy(low).float(), torch.from_numpy(high).float()
+        low, high = self._normalise(np.stack([*map(self._column, (self.low, self.high))]), False)
+        return low, high
 
     def bins(self) -> tuple[Tensor, Tensor, Tensor] | None:
         """For integers, encoded: a bin's width, and the least and greatest value of their type."""
-        if np.dtype(self.dtype).kind == "f":
+        if np.dtype(self.dtype).kind == "f" or self.noise:
             return None
         ends = (
             (0, 1) if self.dtype == "bool" else (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)

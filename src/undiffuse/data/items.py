@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
@@ -40,6 +41,17 @@ class Items:
     def name(self, index: int) -> str:
         """What a message calls an item."""
         return self.names[index] if self.names else f"item {index} of {self.origin}"
+
+    def stems(self) -> list[str]:
+        """A file name for each item: its own within its folder if that is unique, or its number."""
+        own = [
+            str(Path(name).relative_to(self.origin).with_suffix("")) for name in self.names or ()
+        ]
+        return own if len(set(own)) == len(self) else [f"{i:06}" for i in range(len(self))]
+
+    def take(self, rows: range) -> np.ndarray:
+        """Consecutive items of one shape, as a batch."""
+        return np.asarray(self.arrays[rows.start : rows.stop])
 
     def refuse_gaps(self, start: int, chunk: np.ndarray) -> None:
         """Refuse NaN and infinity in one of `chunks`."""

@@ -82,18 +82,23 @@ def _png(path: Path, batches: Batches, count: int, codec: Codec) -> None:
     picture(np.concatenate(list(batches)), codec).save(path)
 
 
-def _folder(path: Path, batches: Batches, count: int, codec: Codec) -> None:
-    """A PNG for each item where that loses nothing, and otherwise a .npy."""
+def _fits_png(codec: Codec) -> bool:
+    grey = len(codec.shape) == 2 and codec.channel_axis is None
+    return codec.dtype in ("uint8", "uint16") and (grey or _is_colour(codec))
+
+
+def _exact_png(path: Path, item: np.ndarray) -> None:
     import imagecodecs
 
-    grey = len(codec.shape) == 2 and codec.channel_axis is None
-    lossless = codec.dtype in ("uint8", "uint16") and (grey or _is_colour(codec))
-    path.mkdir()
-    for index, item in enumerate(chain.from_iterable(batches)):
-        if lossless:
-            (path / f"{index:06}.png").write_bytes(imagecodecs.png_encode(item))
-        else:
-            np.save(path / f"{index:06}.npy", item)
+    path.write_bytes(imagecodecs.png_encode(np.ascontiguousarray(item)))
+
+
+def _folder(path: Path, batches: Batches, stems: Iterable[str], codec: Codec) -> None:
+    """A PNG for each item where that loses nothing, and otherwise a .npy."""
+    ending, save = (".png", _exact_png) if _fits_png(codec) else (".npy", np.save)
+    for stem, item in zip(stems, chain.from_iterable(batches), strict=True):
+        (path / stem).parent.mkdir(parents=True, exist_ok=True)
+        save(path / f"{stem}{ending}", item)
 
 
 def write_film(path: Path, frames: np.ndarray, codec: Codec, force: bool = False) -> None:
@@ -120,10 +125,27 @@ WRITERS: dict[str, Callable[[Path, Batches, int, Codec], None]] = {
 }
 
 
-def write(path: Path, batches: Batches, count: int, codec: Codec, force: bool = False) -> None:
-    """Write `count` items in the format that the path's ending names; without one, as a folder."""
+def file_writer(path: Path) -> Callable[[Path, Batches, int, Codec], None] | None:
+    """The writer that the path's ending names. A path without one is a folder, and has none."""
     is_folder = path.is_dir() or not path.suffix
-    writer = _folder if is_folder else choose(WRITERS, path.suffix.lower(), "output ending")
+    return None if is_folder else choose(WRITERS, path.suffix.lower(), "output ending")
+
+
+def write(
+    path: Path,
+    batches: Batches,
+    count: int,
+    codec: Codec,
+    force: bool = False,
+    stems: list[str] | None = None,
+) -> None:
+    """Write `count` items. `stems` name a folder's files; a single named item is not a grid."""
+    writer = file_writer(path)
     refuse_existing(path, force)
     with staged(path) as scratch:
-        writer(scratch, batches, count, codec)
+        if writer is None:
+            _folder(scratch, batches, stems or (f"{i:06}" for i in range(count)), codec)
+        elif writer is _png and stems and count == 1 and _fits_png(codec):
+            _exact_png(scratch, next(iter(batches))[0])
+        else:
+            writer(scratch, batches, count, codec)

@@ -11,7 +11,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from undiffuse.core import VE, Denoiser, Draws, Level
 from undiffuse.core.divergence import divergence, probes
-from undiffuse.sampling import DEIS, grid, solve
+from undiffuse.sampling import Multistep, grid, solve
 
 ROUND_TRIP_CALLS = 20
 Score = Callable[[Tensor], Tensor]
@@ -55,7 +55,8 @@ def _asymmetry(estimate: Score, x: Tensor, v: Tensor) -> Tensor:
 def _round_trip(denoiser: Denoiser, clean: Tensor, span: tuple[float, float]) -> Tensor:
     """The squared error of the ODE up to the top of `span` and back, against the item's own."""
     falling = grid("karras", ROUND_TRIP_CALLS + 1, span, VE())[:-1]
-    error = solve(denoiser, solve(denoiser, clean, falling[::-1], DEIS()), falling, DEIS()) - clean
+    solver = Multistep(2)  # The way up is stiff between modes, where a corrector is less stable.
+    error = solve(denoiser, solve(denoiser, clean, falling[::-1], solver), falling, solver) - clean
     return torch.stack([_dot(error, error), _dot(clean, clean)])
 
 

@@ -1,13 +1,14 @@
-"""Score matching, and Tweedie's formula."""
+"""Score matching, Tweedie's formula and SURE."""
 
 import torch
 from torch import Tensor
 from torch.distributions import MultivariateNormal, Normal
 
 from undiffuse.core import VE, Denoiser, Draws, Level
+from undiffuse.core.divergence import divergence, probes
 from undiffuse.identities.bench import double, gradient, mixture, plane
 from undiffuse.identities.checks import Errors, check
-from undiffuse.objectives import Denoising
+from undiffuse.objectives import Denoising, hyvarinen, sure
 from undiffuse.oracles import Gaussian
 from undiffuse.sampling import Autoguided
 
@@ -27,6 +28,26 @@ def _denoising(model: Denoiser, clean: Tensor) -> Tensor:
     """The library's loss at LEVEL, always on the same noise."""
     loss = Denoising(model, VE(), lambda quantile: LEVEL.ratio.expand_as(quantile), "score")
     return loss(clean, None, Draws([0], range(len(clean)), len(clean))).mean()
+
+
+@check(4, 1e-6)
+def hyvarinen_form() -> Errors:
+    """Hyvärinen's |s|^2 / 2 + div s equals score matching up to a constant.
+
+    Control: no divergence.
+    """
+    x, models = plane(), [mixture(), mixture(0.5), mixture(-0.3, 3.0)]
+    shares = mixture().log_density(x, LEVEL).softmax(0)
+
+    def errors(model: Denoiser) -> Tensor:
+        def score(x: Tensor) -> Tensor:
+            return model(x, LEVEL).score(LEVEL)
+
+        losses = torch.stack([hyvarinen(score, x), score(x).square().sum(1) / 2])
+        return losses @ shares - _score_matching(model)  # In the plane, a mean is half a sum.
+
+    right, wrong = torch.stack([errors(model) for model in models], 1).diff()
+    return right, wrong
 
 
 @check(5, 0.01)
@@ -94,3 +115,35 @@ def tweedie() -> Errors:
     mean = (kernels.T + data.log_density(clean)).softmax(1) @ clean
     shifted = x + sigma**2 * gradient(lambda x: data.log_density(x, level), x)
     return torch.cat([shifted / alpha - mean, data(x, level).clean - mean]), shifted - mean
+
+
+@check(7, 1e-6)
+def stein_identity() -> Errors:
+    """E[f . score] = -E[div f], for any smooth f.
+
+    Control: the score of another distribution.
+    """
+    x = plane()
+    f, traces = divergence(lambda x: torch.sin(x @ double([[1, 0.4], [-0.7, 0.5]])), x, probes(x))
+
+    def error(model: Denoiser) -> Tensor:
+        products = (f * model(x, LEVEL).score(LEVEL)).sum(1)
+        return mixture().log_density(x, LEVEL).softmax(0) @ (products + traces.mean(0))
+
+    return error(mixture()), error(mixture(0.5))
+
+
+@check(7, 0.01)
+def sure_is_unbiased() -> Errors:
+    """SURE, which sees no clean item, has the mean of the true squared error.
+
+    Control: a noise level a fifth too low.
+    """
+    clean, std = mixture().sample(COUNT), float(LEVEL.sigma)
+    y = LEVEL.mix(clean, torch.randn_like(clean))
+
+    def estimate(y: Tensor) -> Tensor:
+        return mixture(0.3, 2.0)(y, LEVEL).clean
+
+    truth = (estimate(y) - clean).square().mean()
+    return sure(estimate, y, std).mean() - truth, sure(estimate, y, 0.8 * std).mean() - truth

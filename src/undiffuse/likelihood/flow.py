@@ -19,6 +19,7 @@ from undiffuse.core.divergence import probes as axes
 from undiffuse.core.ode import integrate
 
 TOLERANCE = 1e-5
+KNEE = 0.01  # Time is linear in sigma / alpha below this, and logarithmic above.
 
 
 def transport(
@@ -90,6 +91,3 @@ def log_density(
     alpha = level(ends[0]).alpha
     z, change = transport(velocity, alpha * x, (float(ends[0]), float(ends[1])), probes, tolerance)
     return denoiser.prior.log_density(z, level(ends[1])) + change + x[0].numel() * alpha.log()
-
-
-KNEE = 0.01

@@ -45,19 +45,19 @@ class Generation:
         model, asked, plain = self.model, self.asked, self.model.denoiser
         if asked.guidance == 1:
             return plain, {}
-        about: dict[str, Any] = {"weight": asked.guidance}
+        about: dict[str, Any] = {"weight": float(asked.guidance)}
         if asked.guide is not None:
             weak = model.companion(asked.guide).denoiser
             guided: Denoiser = Autoguided(plain, weak, asked.guidance)
             weights = torch.cat([weight.detach().flatten().cpu() for weight in weak.parameters()])
-            about["guide"] = hashlib.sha256(weights.numpy()).hexdigest()[:16]
+            about["guide"] = hashlib.sha256(weights.numpy().data).hexdigest()[:16]
         elif model.config.classes:
             guided = ClassifierFree(plain, asked.guidance)
         else:
             raise InputError("--guidance needs a model with labels, or a weaker one as --guide.")
         if asked.guidance_interval:
             guided = Limited(guided, plain, asked.guidance_interval)
-            about["interval"] = list(asked.guidance_interval)
+            about["interval"] = [float(end) for end in asked.guidance_interval]
         return guided, about
 
     def _calibration(self) -> Calibration | None:

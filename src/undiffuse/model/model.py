@@ -20,10 +20,13 @@ from undiffuse.data.geometry import channels_back, channels_first
 from undiffuse.data.items import Items
 from undiffuse.data.sources import as_array, read
 from undiffuse.errors import InputError, choose
+from undiffuse.model.denoising import Denoise
+from undiffuse.model.filling import Fill, restore
 from undiffuse.model.generation import Generation
 from undiffuse.model.scoring import Scorer, Scores
 from undiffuse.sampling.encoding import encode, great_circle
-from undiffuse.settings import ENCODING_STEPS, Sampling, Scoring
+from undiffuse.sampling.operators import Operator
+from undiffuse.settings import ENCODING_STEPS, Denoising, Filling, Sampling, Scoring
 from undiffuse.storage import hub
 from undiffuse.storage.config import Config, build_schedule
 from undiffuse.storage.folder import Attachments, check_destination, read_folder, write_folder
@@ -58,10 +61,10 @@ class Model:
         index = choose({name: i for i, name in enumerate(self.config.classes)}, str(label), "label")
         return torch.full((count,), index, device=self.device)
 
-    def read(self, data: Any, key: str | None = None) -> Items:
-        """Items from any source that `train` takes, once they are known to fit this model."""
+    def read(self, data: Any, key: str | None = None, shaped: bool = True) -> Items:
+        """Items from any source that `train` takes. If `shaped`, they must fit this model as is."""
         items = data if isinstance(data, Items) else read(data, "none", key)
-        for start, chunk in items.chunks():
+        for start, chunk in items.chunks() if shaped else ():
             if chunk.shape[1:] != self.codec.shape:
                 raise InputError(
                     f"The model takes items of shape {self.codec.shape}, but {items.name(start)} "
@@ -71,7 +74,7 @@ class Model:
         return items
 
     def density(self) -> Head:
-        """The denoiser at full precision, if it defines a density."""
+        """The denoiser at full precision."""
         self.denoiser.precision = torch.float32
         return self.denoiser
 
@@ -83,7 +86,36 @@ class Model:
         """The scores of `likelihood`, a batch at a time."""
         scorer, items = Scorer(self, Scoring(**settings)), self.read(data)
         for rows in spans(len(items), scorer.batch_size):
-            yield scorer(np.stack([items.arrays[row] for row in rows]), rows)
+            yield scorer(items.take(rows), rows)
+
+    def denoise(self, data: Any, **settings: Any) -> np.ndarray:
+        """The posterior mean of noisy items, in their own size, type and units.
+
+        `settings` are the fields of `undiffuse.settings.Denoising`.
+        """
+        return self.denoising(data, **settings).result().mean
+
+    def denoising(self, data: Any, **settings: Any) -> Denoise:
+        """`denoise` as a job: with `error()`, and a `result()` that holds draws and uncertainty."""
+        return Denoise(self, data, Denoising(**settings))
+
+    def fill(self, data: Any, mask: Any = None, **settings: Any) -> np.ndarray:
+        """The items, with a sample where they are NaN or `mask` is nonzero.
+
+        `settings` are the fields of `undiffuse.settings.Filling`.
+        """
+        filled = np.concatenate(list(Fill(self, data, mask, asked := Filling(**settings))))
+        return filled if asked.draws else filled[:, 0]
+
+    def restore(
+        self, observed: Any, operator: Operator, noise_std: float = 0.0, **settings: Any
+    ) -> np.ndarray:
+        """Sample items x, given observed = operator(x) + Gaussian noise, in the data's units.
+
+        `operator` is any linear function of a tensor with its channels first, (B, C, *spatial).
+        """
+        items = restore(self, observed, operator, noise_std, asked := Filling(**settings))
+        return items if asked.draws else items[:, 0]
 
     def sample(self, n: int | None = None, *, noise: Any = None, **settings: Any) -> np.ndarray:
         """`n` new items, in the training data's layout, type and units.
@@ -179,6 +211,17 @@ class Model:
         self.denoiser.network.compile(options={"freezing": True})
         return self
 
+    @property
+    def caveat(self) -> str | None:
+        """What samples lack, if the model has seen only noisy items."""
+        if not self.codec.noise or self.config.span[0] < self.codec.noise_level:
+            return None
+        return (
+            "This model learned from noisy items alone. Structure above their noise is sampled; "
+            "finer detail cannot be, so each sample is the mean over it, and is smoother than "
+            "clean data. A few --clean items in training would teach that detail."
+        )
+
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Write a model folder. An existing one is replaced only with `force`."""
         check_destination(Path(path), force)
@@ -191,6 +234,7 @@ class Model:
             "shape": list(self.codec.shape),
             "dtype": self.codec.dtype,
             "range": [min(self.codec.low), max(self.codec.high)],
+            "noise": asdict(self.codec.noise) if self.codec.noise else None,
             "classes": list(config.classes),
             "network": config.network["kind"],
             "parameters": sum(weight.numel() for weight in self.denoiser.parameters()),

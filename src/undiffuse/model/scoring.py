@@ -47,6 +47,11 @@ class Scorer:
 
     def __init__(self, model: Model, asked: Scoring) -> None:
         self.model, self.asked, self.size = model, asked, model.codec.layout.size
+        if model.codec.noise:
+            raise InputError(
+                "A model trained with --noise-std has no likelihood: noise hides the finest "
+                "levels, which decide it."
+            )
         self.denoiser = model.density()
         self.bins = Bins(*bins) if (bins := model.codec.bins()) else None
         given = {name for name in vars(asked) if getattr(asked, name) is not None}
@@ -80,7 +85,8 @@ class Scorer:
     def _ode(self, x: Tensor, labels: Tensor | None, draws: Draws) -> dict[str, Tensor]:
         """Integers are dequantised anew for each probe, so that the error covers that too."""
         exact = self.size <= FEW_DIMENSIONS and not self.asked.probes
-        count, estimates = self.asked.probes or 2, []
+        count = self.asked.probes or 2
+        estimates: list[Tensor] = []
         tolerance = self.asked.tolerance or (1e-5 if self.size <= FEW_DIMENSIONS else 1e-3)
         for _ in range(count if self.bins else 1):
             spread = torch.special.ndtr(draws.normal(x)) - 0.5

@@ -5,11 +5,21 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad, silu
+from torch.nn.functional import conv3d, pad, silu
 
 from undiffuse.nets.layers import Attention, Embedding, Modulation, hidden_matrices, zeroed
 
-CONVOLUTIONS = {1: nn.Conv1d, 2: nn.Conv2d, 3: nn.Conv3d}
+
+class _Conv3d(nn.Conv3d):
+    """On a CPU in bfloat16, PyTorch 2.13's own padding spoils the kernel's gradient at depth 2."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if x.shape[2] != 2 or self.padding != (1, 1, 1):
+            return super().forward(x)
+        return conv3d(pad(x, [1] * 6), self.weight, self.bias)
+
+
+CONVOLUTIONS = {1: nn.Conv1d, 2: nn.Conv2d, 3: _Conv3d}
 
 
 def _fold(x: Tensor, factor: int) -> Tensor:

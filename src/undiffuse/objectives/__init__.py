@@ -3,5 +3,17 @@
 from undiffuse.objectives.denoising import Denoising
 from undiffuse.objectives.levels import LogNormal, LogUniform, UniformTime
 from undiffuse.objectives.likelihood import Elbo
+from undiffuse.objectives.noisy import Noisy
+from undiffuse.objectives.stein import Hyvarinen, hyvarinen, sure
 
-__all__ = ["Denoising", "Elbo", "LogNormal", "LogUniform", "UniformTime"]
+__all__ = [
+    "Denoising",
+    "Elbo",
+    "Hyvarinen",
+    "LogNormal",
+    "LogUniform",
+    "Noisy",
+    "UniformTime",
+    "hyvarinen",
+    "sure",
+]

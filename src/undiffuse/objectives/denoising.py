@@ -15,7 +15,7 @@ has the same minimiser: the posterior mean.
 
 from torch import Tensor, nn
 
-from undiffuse.core import Denoiser, Draws, Schedule
+from undiffuse.core import Denoiser, Draws, Level, Schedule
 from undiffuse.core.heads import TARGETS
 from undiffuse.errors import choose
 from undiffuse.objectives.levels import Levels
@@ -29,13 +29,17 @@ class Denoising(nn.Module):
         self.denoiser, self.schedule, self.levels = denoiser, schedule, levels
         self._mixture = choose(TARGETS, weighting, "weighting")
 
+    def _draw(self, clean: Tensor, draws: Draws) -> tuple[Level, Level]:
+        """A level for each item, and the weighting's (p, q) there."""
+        t = self.schedule.time(self.levels(draws.stratified().to(clean)))
+        level = self.schedule.level(t)
+        return level, self._mixture(level, self.schedule.rate(t))
+
     def forward(
         self, clean: Tensor, condition: Tensor | None, draws: Draws, progress: float = 0.0
     ) -> Tensor:
         """The loss of each item of `clean`: (B,). This objective is the same at any `progress`."""
-        t = self.schedule.time(self.levels(draws.stratified().to(clean)))
-        level, noise = self.schedule.level(t), draws.normal(clean)
+        (level, mixture), noise = self._draw(clean, draws), draws.normal(clean)
         predicted = self.denoiser(level.mix(clean, noise), level, condition)
-        mixture = self._mixture(level, self.schedule.rate(t))
         error = mixture.mix(predicted.clean - clean, predicted.noise - noise)
         return error.square().flatten(1).mean(1)

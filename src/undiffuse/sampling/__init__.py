@@ -8,6 +8,8 @@ from undiffuse.sampling.grids import given, grid
 from undiffuse.sampling.guidance import Autoguided, ClassifierFree, Limited
 from undiffuse.sampling.loop import Solver, solve, trajectory
 from undiffuse.sampling.multistep import Multistep
+from undiffuse.sampling.operators import blur, downsampling, masking
+from undiffuse.sampling.posterior import Posterior
 from undiffuse.sampling.two_call import Corrected, Heun
 
 __all__ = [
@@ -22,12 +24,16 @@ __all__ = [
     "Heun",
     "Limited",
     "Multistep",
+    "Posterior",
     "Solver",
     "UniPC",
     "annealed_langevin",
+    "blur",
+    "downsampling",
     "given",
     "grid",
     "langevin",
+    "masking",
     "reverse_drift",
     "simulate",
     "solve",

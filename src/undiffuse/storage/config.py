@@ -14,6 +14,7 @@ from undiffuse.core.denoiser import Span
 from undiffuse.core.heads import TARGETS, Head, Standardised
 from undiffuse.core.schedules import SCHEDULES
 from undiffuse.data.codec import Codec
+from undiffuse.data.noise import Noise
 from undiffuse.errors import InputError, choose
 from undiffuse.nets import MLP, UNet
 from undiffuse.nets.foreign import DiffusersUNet
@@ -55,9 +56,10 @@ class Config:
     def from_json(fields: dict[str, Any]) -> Config:
         """The inverse of `dataclasses.asdict` and JSON."""
         codec, sampler = fields["codec"], fields["sampler"]
+        noise = Noise(**codec["noise"]) if codec.get("noise") else None
         nested: dict[str, Any] = {
             "span": tuple(fields["span"]),
-            "codec": Codec(**codec | {"shape": tuple(codec["shape"])}),
+            "codec": Codec(**codec | {"shape": tuple(codec["shape"]), "noise": noise}),
             "sampler": Sampler(**sampler | {"span": tuple(sampler["span"])}),
         }
         return Config(**fields | nested)

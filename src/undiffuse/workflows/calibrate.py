@@ -43,7 +43,7 @@ class Calibrator:
         self.clock = Budget(seconds=60 * settings.minutes, started=started or time.monotonic())
         shared = {name: value for name, value in vars(settings).items() if hasattr(Sampling, name)}
         # A seed apart from any that `sample` is likely to get, so that its noises are fresh.
-        self.sampling = Sampling(**shared | {"seed": settings.seed ^ 2**62, "clip": False})
+        self.sampling = replace(Sampling(**shared), seed=settings.seed ^ 2**62, clip=False)
         self.generation = Generation(model, self.sampling)
         self.denoiser, self.batch = self.generation.guided, self.generation.batch_size
         guidance = json.dumps(self.generation.guidance).encode()

@@ -10,7 +10,8 @@ import torch
 from undiffuse.core import Draws, Spectrum
 from undiffuse.data.batches import Cutter, batch_rows, split
 from undiffuse.data.codec import Codec
-from undiffuse.data.geometry import channel_axis
+from undiffuse.data.geometry import channel_axis, channels_first
+from undiffuse.data.noise import describe, examine
 from undiffuse.data.sources import classes, read
 from undiffuse.errors import InputError
 from undiffuse.settings import Training
@@ -21,10 +22,34 @@ MOST_CLASSES = 10_000
 UNLABELLED = 0.1  # The share of labels hidden, so that the model also works without one.
 
 
+class _Clean:
+    """The few clean items that go with noisy ones."""
+
+    def __init__(self, data: Any, codec: Codec, settings: Training) -> None:
+        items = read(data, "none", None, settings.size, settings.channel_axis)
+        self.rows, self.held_out = split(
+            len(items), None if settings.holdout != 0 else 0, settings.seed
+        )
+        alike = items.arrays[0].ndim == len(codec.shape)
+        if alike:
+            self.cut = Cutter(items, codec.channel_axis, settings.crop)
+        if not alike or self.cut(self.rows[:1], np.random.default_rng(0)).shape[1:] != codec.shape:
+            raise InputError(
+                f"--clean holds items of shape {items.arrays[0].shape}, "
+                f"but training takes {codec.shape}."
+            )
+        for start, chunk in items.chunks():
+            items.refuse_gaps(start, chunk)
+
+
 class Feed:
     """Reads and splits the data, and fits the codec and the spectrum to the training part."""
 
-    def __init__(self, data: Any, labels: Any, settings: Training, device: torch.device) -> None:
+    def __init__(
+        self, data: Any, labels: Any, settings: Training, device: torch.device, clean: Any = None
+    ) -> None:
+        if clean is not None and not settings.noisy:
+            raise InputError("--clean adds to noisy data: give --noise-std too.")
         self.items = read(data, labels, settings.key, settings.size, settings.channel_axis)
         axis = channel_axis(self.items.arrays[0].shape, settings.channel_axis)
         self._cut, self._device = Cutter(self.items, axis, settings.crop), device
@@ -38,7 +63,15 @@ class Feed:
         rows = np.resize(self.rows, count) if settings.crop else np.sort(self.rows[:count])
         examples = self._cut(rows, np.random.default_rng(settings.seed))
         self.codec = Codec.fit(self.items, examples, axis, settings.clip)
-        self.spectrum = Spectrum.fit(self.codec.encode(examples))
+        self.notices: list[str] = []
+        if settings.noisy:
+            grids = channels_first(examples, axis)
+            noise = describe(grids, settings.noise_std, settings.noise_gain, settings.noise_offset)
+            self.notices, self.codec = [*examine(grids, noise)], self.codec.with_noise(noise, grids)
+        self.spectrum = Spectrum.fit(self.codec.encode(examples, noisy=True))
+        if own := self.codec.noise_level:
+            self.spectrum.variance.sub_(own**2).clamp_(min=(own / 10) ** 2)
+        self._clean = None if clean is None else _Clean(clean, self.codec, settings)
         self.classes: dict[str, int] = {}
         if self.items.labels is not None:
             self.classes, self._labels = classes(self.items.labels)
@@ -52,18 +85,33 @@ class Feed:
         """About how many numbers there are to learn from."""
         return len(self.rows) * math.prod(self.items.arrays[0].shape)
 
+    def clean_count(self, size: int) -> int:
+        """How many items at the end of a batch of `size` come from the clean ones."""
+        return max(1, size // 4) if self._clean else 0
+
     def batches(self, rows: np.ndarray, size: int, seed: int) -> Callable[[int], Batch]:
         """A function from a batch's number to its items, their labels and its random draws."""
+        spare, few = self.clean_count(size), self._clean
+        unseen = few and rows is self.held_out and len(few.held_out)
 
         def batch(number: int) -> Batch:
             chosen, rng = (
-                batch_rows(rows, size, seed, number),
+                batch_rows(rows, size - spare, seed, number),
                 np.random.default_rng([seed, number]),
             )
-            clean, labels = self.codec.encode(self._cut(chosen, rng)).to(self._device), None
+            items, labels = self.codec.encode(self._cut(chosen, rng), noisy=True), None
+            if few:
+                others = batch_rows(few.held_out if unseen else few.rows, spare, seed, number)
+                items = torch.cat([items, self.codec.encode(few.cut(others, rng))])
             if self.classes:
-                shown = np.where(rng.random(size) < UNLABELLED, -1, self._labels[chosen])
-                labels = torch.from_numpy(shown).to(self._device)
-            return clean, labels, Draws([seed, number, 2], range(size), size, self._device)
+                shown = np.where(rng.random(len(chosen)) < UNLABELLED, -1, self._labels[chosen])
+                labels = torch.from_numpy(np.pad(shown, (0, spare), constant_values=-1)).to(
+                    self._device
+                )
+            return (
+                items.to(self._device),
+                labels,
+                Draws([seed, number, 2], range(size), size, self._device),
+            )
 
         return batch

@@ -12,7 +12,7 @@ from undiffuse.data.arrays import READERS
 from undiffuse.data.codec import Codec
 from undiffuse.data.sources import as_array
 from undiffuse.errors import InputError, choose
-from undiffuse.objectives import Denoising, Elbo
+from undiffuse.objectives import Denoising, Elbo, Hyvarinen, Noisy
 from undiffuse.objectives.levels import Levels, LogNormal, LogUniform, UniformTime
 from undiffuse.settings import Training
 from undiffuse.storage.config import Sampler, build_schedule
@@ -33,6 +33,7 @@ OBJECTIVES = {
     "score": Recipe("score", "ve", "log-uniform", "noise"),
     "flow": Recipe("velocity", "linear", "uniform", "velocity"),
     "elbo": Recipe("bounded", "ve", "importance", "noise", "elbo"),
+    "hyvarinen": Recipe("edm", "ve", "log-normal", "noise", "hyvarinen"),
 }
 
 
@@ -46,6 +47,20 @@ def recipe(settings: Training) -> Recipe:
         schedule = as_array(schedule).astype(float).tolist()
     if preset.loss == "elbo" and (settings.levels or settings.weighting):
         raise InputError("--objective elbo has its own --levels and --weighting: leave them out.")
+    if settings.noisy:
+        if (
+            settings.objective != "edm"
+            or settings.weighting
+            or schedule is not None
+            or settings.head == "bounded"
+        ):
+            raise InputError(
+                "Noisy data has a loss of its own: leave out --objective, --weighting, "
+                "--schedule and --head bounded."
+            )
+        if (settings.batch_size or 4) < 4:
+            raise InputError("Noisy data needs a --batch-size of at least 4.")
+        preset = replace(preset, loss="noisy")
     chosen = {part: getattr(settings, part, None) for part in vars(preset)} | {"schedule": schedule}
     return replace(preset, **{part: value for part, value in chosen.items() if value is not None})
 
@@ -57,17 +72,20 @@ def suited(recipe: Recipe, settings: Training, codec: Codec, custom: bool) -> Re
     return replace(recipe, head="edm") if unsuited else recipe
 
 
-def span(recipe: Recipe, spectrum: Spectrum, codec: Codec) -> Span:
+def span(recipe: Recipe, spectrum: Spectrum, codec: Codec, clean: bool) -> Span:
     """The levels to train on: a discrete schedule's own, or from fine detail to drowned data.
 
-    The bound of integer data gains nothing from levels that leave no doubt about the bin.
+    The bound of integer data gains nothing from levels that leave no doubt about the bin. Noisy
+    data teaches none below its own, unless some `clean` items come with it.
     """
     schedule, lowest = build_schedule(recipe.schedule), 0.002
     if isinstance(schedule, Discrete):
         return schedule.span
     if recipe.loss == "elbo" and (bins := codec.bins()):
         lowest = min(0.05, 0.45 * float(bins[0].min()))
-    return lowest, max(20.0, 3 * spectrum.largest)
+    if own := codec.noise_level:
+        lowest = min(lowest, own / 10) if clean else own
+    return lowest, max(20.0, 3 * spectrum.largest, 10 * own)
 
 
 def _log_normal(span: Span, schedule: Schedule, spectrum: Spectrum) -> Levels:
@@ -84,13 +102,18 @@ LEVELS: dict[str, Callable[[Span, Schedule, Spectrum], Levels]] = {
 }
 
 
-def objective(recipe: Recipe, denoiser: Denoiser) -> nn.Module:
-    """The loss that trains `denoiser`."""
+def objective(recipe: Recipe, denoiser: Denoiser, own: float = 0.0, clean: int = 0) -> nn.Module:
+    """The loss that trains `denoiser`. `own` and `clean` are as in `Noisy`."""
     if recipe.loss == "elbo":
         return Elbo(denoiser)
     schedule = build_schedule(recipe.schedule)
-    levels = choose(LEVELS, recipe.levels, "levels")(denoiser.span, schedule, denoiser.prior)
-    return Denoising(denoiser, schedule, levels, recipe.weighting)
+    levels, (low, high) = choose(LEVELS, recipe.levels, "levels"), denoiser.span
+    if recipe.loss == "noisy":
+        spans = (own / 2, high), (low, 1.5 * own)
+        above, below = (levels(each, schedule, denoiser.prior) for each in spans)
+        return Noisy(denoiser, own, above, below, clean)
+    loss = Hyvarinen if recipe.loss == "hyvarinen" else Denoising
+    return loss(denoiser, schedule, levels((low, high), schedule, denoiser.prior), recipe.weighting)
 
 
 def sampler(recipe: Recipe, span: Span, spectrum: Spectrum, codec: Codec) -> Sampler:
@@ -98,7 +121,7 @@ def sampler(recipe: Recipe, span: Span, spectrum: Spectrum, codec: Codec) -> Sam
 
     A noise or score head's error grows with the level, and only those gain from clipping each step.
     """
-    highest = min(span[1], max(10.0, 1.5 * spectrum.largest, 2 * span[0]))
+    highest = min(span[1], max(10.0, 1.5 * spectrum.largest, 5 * span[0]))
     clip = codec.clip and recipe.head in ("noise", "score")
     steps = 18 if codec.layout.spatial else 50  # A vector's finest structure is plain to see.
     return Sampler("dpm++2m-sde", steps, "auto", (span[0], highest), clip)

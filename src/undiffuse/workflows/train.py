@@ -44,6 +44,7 @@ class Run:
         settings: Training,
         *,
         labels: Any = None,
+        clean: Any = None,
         network: str | nn.Module = "auto",
         force: bool = False,
         started: float | None = None,
@@ -55,7 +56,7 @@ class Run:
         self.recipe = recipes.recipe(settings)
         device = pick_device(settings.device)
         self.precision = pick_precision(settings.precision, device)
-        self.feed = Feed(data, labels, settings, device)
+        self.feed = Feed(data, labels, settings, device, clean)
         layout = self.feed.codec.layout
         self.batch_size = settings.batch_size or sizing.batch_size(layout, settings, device)
         self.objective = self._build(network, device)
@@ -68,7 +69,8 @@ class Run:
     def _build(self, network: str | nn.Module, device: torch.device) -> nn.Module:
         feed, settings, built_in = self.feed, self.settings, isinstance(network, str)
         recipe = recipes.suited(self.recipe, settings, feed.codec, custom=not built_in)
-        span = recipes.span(recipe, feed.spectrum, feed.codec)
+        clean = feed.clean_count(self.batch_size)
+        span = recipes.span(recipe, feed.spectrum, feed.codec, clean > 0)
         design, custom = {"kind": "custom"}, None
         if isinstance(network, str):
             budget = settings, self.batch_size, device, self.precision
@@ -85,7 +87,7 @@ class Run:
             denoiser = build_denoiser(self.config, custom)
         denoiser.prior.load_state_dict(feed.spectrum.state_dict())
         denoiser.precision = self.precision
-        return recipes.objective(recipe, denoiser).to(device).train()
+        return recipes.objective(recipe, denoiser, feed.codec.noise_level, clean).to(device).train()
 
     def __iter__(self) -> Iterator[Step]:
         batches = self.feed.batches(self.feed.rows, self.batch_size, self.settings.seed)
@@ -148,7 +150,9 @@ class Run:
             and last["train_loss"] < kept["train_loss"]
         )
         report = {
-            "settings": asdict(replace(self.settings, schedule=None)),
+            "settings": asdict(
+                replace(self.settings, schedule=None, noise_std=None, noise_gain=None)
+            ),
             "levels": self.recipe.levels,
             "weighting": self.recipe.weighting,
             "items": len(self.feed.rows),
@@ -187,6 +191,7 @@ def train(
     output: str | os.PathLike[str] | None = None,
     *,
     labels: Any = None,
+    clean: Any = None,
     network: str | nn.Module = "auto",
     force: bool = False,
     **settings: Any,
@@ -195,9 +200,14 @@ def train(
 
     With `output`, that folder gets previews and metrics during the run, and the model at its end.
     `network` is "unet", "mlp" or a module of your own, called as `network(x, time[, label])`.
+    `clean` is a few clean items, for `data` that has a `noise_std`.
     `settings` are the fields of `undiffuse.settings.Training`, such as `minutes=2`.
     """
-    run = Run(data, output, Training(**settings), labels=labels, network=network, force=force)
+    run = Run(
+        data, output, Training(**settings), labels=labels, clean=clean, network=network, force=force
+    )
+    for notice in run.feed.notices:
+        warnings.warn(notice, stacklevel=2)
     for _ in run:
         pass
     model = run.finish()

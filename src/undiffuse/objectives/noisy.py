@@ -1,0 +1,48 @@
+"""A diffusion model from noisy items, y = clean + own * noise (Daras et al., 2024).
+
+At the level `own`, SURE stands in for the true error. Above it, x = y + extra * z has the level
+r = sqrt(own^2 + extra^2), and
+
+    E[z | x] = (extra / r) E[noise | x],
+
+so that regressing on the added noise alone is exact. Its signal fades as r nears `own`, where SURE
+takes over. Nothing is known below, except from clean items, for which `own` is 0.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from undiffuse.core import Denoiser, Draws, Level
+from undiffuse.core.divergence import probes
+from undiffuse.objectives.levels import Levels
+from undiffuse.objectives.stein import sure
+
+SURE_SHARE = 0.5  # Of the noisy items in a batch.
+
+
+class Noisy(nn.Module):
+    """`above` draws `extra`. The last `clean` items of a batch are clean, and take `below`."""
+
+    def __init__(
+        self, denoiser: Denoiser, own: float, above: Levels, below: Levels, clean: int = 0
+    ) -> None:
+        super().__init__()
+        self.denoiser, self.own, self.clean = denoiser, own, clean
+        self.above, self.below = above, below
+
+    def forward(
+        self, items: Tensor, condition: Tensor | None, draws: Draws, progress: float = 0.0
+    ) -> Tensor:
+        """Each item's loss, weighted as EDM's: (B,)."""
+        noisy = torch.arange(len(items), device=items.device) < len(items) - self.clean
+        count = max(1, round(SURE_SHARE * (len(items) - self.clean)))
+        first, rest = (None, None) if condition is None else (condition[:count], condition[count:])
+        level, signs = Level.of(1.0, self.own), probes(items, 1, draws)[:, :count]
+        error = sure(lambda y: self.denoiser(y, level, first).clean, items[:count], self.own, signs)
+        quantile, z = draws.uniform().to(items), draws.normal(items)[count:]
+        extra = self.above(quantile).where(noisy, self.below(quantile))[count:]
+        ratio = (self.own**2 * noisy[count:] + extra**2).sqrt()
+        x = Level.of(1.0, extra).mix(items[count:], z)
+        predicted = self.denoiser(x, Level.of(1.0, ratio), rest).noise
+        squares = Level.of(extra / ratio, -1.0).mix(predicted, z).square().flatten(1).mean(1)
+        return torch.cat([(1 + self.own**-2) * error, (1 + ratio**2) * squares])

@@ -1,0 +1,79 @@
+"""Frames larger than a denoiser's own items."""
+
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+from types import EllipsisType
+
+import torch
+from torch import Tensor
+
+from undiffuse.core import Denoiser, Level, Prediction
+
+Window = tuple[EllipsisType | slice, ...]
+
+
+class Tiled(Denoiser):
+    """Blends the estimates of tiles of `side`, half a tile apart, with weights that fade to their
+    edges, so that there is no seam. The level is one for the whole batch."""
+
+    def __init__(self, inner: Denoiser, side: int, batch: int) -> None:
+        super().__init__(inner.span)
+        self.inner, self.side, self.batch = inner, side, batch
+
+    def _index(self, spatial: Sequence[int]) -> tuple[Tensor, Tensor]:
+        """Where each tile's values lie in the flattened frame, (T, V), and their weights, (V,)."""
+        index, weight, steps = torch.zeros(1, 1).long(), torch.ones(1), torch.arange(self.side)
+        for length in spatial:
+            starts = [*range(0, length - self.side, max(1, self.side // 2)), length - self.side]
+            along = torch.tensor(starts)[:, None] + steps
+            index = (length * index[:, None, :, None] + along[:, None]).flatten(0, 1).flatten(1)
+            weight = weight.outer(torch.sin(math.pi * (steps + 0.5) / self.side)).flatten()
+        return index, weight
+
+    def forward(self, x: Tensor, level: Level, condition: Tensor | None = None) -> Prediction:
+        index, weight = (each.to(x.device) for each in self._index(x.shape[2:]))
+        tiles = x.flatten(2)[:, :, index].transpose(1, 2).flatten(0, 1)
+        tiles = tiles.unflatten(2, [self.side] * (x.ndim - 2))
+        labels = None if condition is None else condition.repeat_interleave(len(index))
+        parts = [
+            self.inner(tiles[rows], level, None if labels is None else labels[rows]).clean
+            for rows in torch.arange(len(tiles)).split(self.batch)
+        ]
+        cleans = (torch.cat(parts).flatten(2) * weight).unflatten(0, (len(x), -1)).transpose(1, 2)
+        total = torch.zeros_like(x.flatten(2)).index_add(2, index.flatten(), cleans.flatten(2))
+        share = x.new_zeros(total.shape[2]).index_add(
+            0, index.flatten(), weight.to(x).repeat(len(index))
+        )
+        return Prediction.from_clean((total / share).reshape(x.shape), x, level)
+
+
+def blocks(
+    spatial: Sequence[int], side: int, tiles: int
+) -> Iterator[tuple[Window, Window, Window]]:
+    """Cut a frame into blocks of about `tiles` tiles, to bound the memory of `Tiled`.
+
+    Yields each block with its margin, the block within that, and the block within the frame. The
+    margin holds every tile that touches the block, so the result is that of the whole frame.
+    """
+    stride = max(1, side // 2)
+    margin, core = (
+        stride * (math.ceil(side / stride) - 1),
+        stride * round(tiles ** (1 / len(spatial))),
+    )
+
+    def cuts(length: int) -> Iterator[tuple[slice, slice, slice]]:
+        """The last block takes what is left over, and with it the one tile that is out of step."""
+        edges = [*range(0, max(1, length - side - margin), core), length]
+        for start, stop in itertools.pairwise(edges):
+            low = max(0, start - margin)
+            high = min(length, stop - stride + side)
+            yield (
+                slice(low, length if stop == length else high),
+                slice(start - low, stop - low),
+                slice(start, stop),
+            )
+
+    for parts in itertools.product(*map(cuts, spatial)):
+        outer, inner, place = zip(*parts, strict=True)
+        yield (..., *outer), (..., *inner), (..., *place)
