@@ -29,3 +29,10 @@ def test_the_gpu_agrees_with_the_cpu(trained, job):
     folder, items = trained
     results = [JOBS[job](undiffuse.load(folder, device=name), items) for name in ("cuda", "cpu")]
     np.testing.assert_allclose(*results, atol=0.05)
+
+
+def test_noisy_data_trains_on_the_gpu(rng):
+    clean = rng.normal(size=(2000, 1, 8)).repeat(8, 1)
+    noisy = rng.normal(clean, 0.5)
+    model = undiffuse.train(noisy, clean=clean[:50], noise_std=0.5, iterations=200, device="cuda")
+    assert (model.denoise(noisy) - clean).std() < 0.3

@@ -10,7 +10,7 @@ from scipy.ndimage import gaussian_filter
 
 import undiffuse
 from undiffuse import InputError
-from undiffuse.sampling import downsampling
+from undiffuse.sampling import downsampling, masking
 
 COVARIANCE, MEAN = np.array([[100.0, 90], [90, 100]]), np.array([50.0, -20])
 QUICK = {"batch_size": 256, "width": 32, "holdout": 0, "precision": "float32"}
@@ -172,3 +172,41 @@ def test_mistakes_are_named(command, microscope, rng, line, message):
     np.save("small.npy", np.ones((1, 9, 9)))
     status, _, errors = command(line.format(microscope))
     assert (status, message in errors) == (2, True), errors
+
+
+def test_one_item_is_denoised_as_it_is_among_many(plain, rng):
+    y = rng.normal(pairs(rng, 200), 6)
+    alone, among = (plain.denoise(items, noise_std=6) for items in (y[:1], y))
+    np.testing.assert_allclose(alone, among[:1], atol=1e-3)
+
+
+def test_byte_order_and_a_wrong_ending_cost_nothing(command, microscope, rng):
+    noisy = fields(rng, 1, 40, 40)[1]
+    for name, order in (("big", ">u2"), ("little", "<u2")):
+        np.save(name, noisy.astype(order))
+        assert command(f"denoise {microscope} {name}.npy -o {name}-out.npy")[0] == 0
+    np.testing.assert_array_equal(np.load("big-out.npy"), np.load("little-out.npy"))
+    assert "A CSV holds vectors" in command(f"denoise {microscope} big.npy -o out.csv")[2]
+
+
+def test_settings_of_any_ordinary_type_are_saved(rng, tmp_path):
+    noisy = 100 + 2 * rng.poisson(50, (4, 40, 40, 3)) + rng.normal(0, 3, (4, 40, 40, 3))
+    noisy[..., 2] = 255
+    camera = {"noise_gain": np.full(3, 2), "noise_std": 3, "noise_offset": 100}
+    undiffuse.train(
+        noisy, tmp_path, crop=np.int64(8), iterations=2, device=torch.device("cpu"), **camera
+    )
+    model = undiffuse.load(tmp_path)
+    assert model.info()["noise"] == {"floor": [-191] * 3, "gain": [2] * 3}
+    assert (model.denoise(noisy)[..., 2] == 255).all()
+
+
+def test_each_item_can_have_its_own_mask_and_other_units_are_told(microscope, rng):
+    model, clean = undiffuse.load(microscope), fields(rng, 3, 16, 16)[0]
+    known = torch.rand(3, 1, 16, 16) < 0.5
+    restored = model.restore(
+        clean * known[:, 0].numpy(), masking(known), 50, steps=12, batch_size=2
+    )
+    assert rms(restored - clean) < clean.std() / 3
+    with pytest.warns(UserWarning, match="same units"):
+        model.fill(clean / 65535, ~known[:, 0], steps=2)

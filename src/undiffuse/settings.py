@@ -59,6 +59,8 @@ class Training:
             raise InputError(f"--holdout is a share, from 0 to below 1, not {self.holdout}.")
         if self.size and self.crop:
             raise InputError("--size and --crop exclude each other: give one.")
+        if self.size and self.noisy:
+            raise InputError("--size would change the noise: train noisy data with --crop.")
         if not math.isfinite(self.noise_offset) or (self.noise_offset and self.noise_gain is None):
             raise InputError("--noise-offset must be a finite number, and needs --noise-gain.")
 

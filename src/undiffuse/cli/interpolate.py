@@ -17,17 +17,18 @@ def interpolate(
     n: Annotated[int, Option("-n", help="How many, both ends included.")] = 8,
     steps: Annotated[int, Option(help="Network calls each way.")] = ENCODING_STEPS,
     label: common.Label = None,
+    key: common.Key = None,
     device: common.Device = "auto",
     force: common.Force = False,
     as_json: common.Json = False,
 ) -> None:
     """Go from one item to another, through the noises that encode them."""
-    from undiffuse.data.sources import read
     from undiffuse.data.writers import refuse_existing, write
     from undiffuse.model import load
 
     refuse_existing(output, force)
-    model, arrays = load(source, device=device), read(data).arrays
+    model = load(source, device=device)
+    arrays = model.read(data, key).arrays
     if not all(0 <= index < len(arrays) for index in items):
         raise InputError(f"--items must be from 0 to {len(arrays) - 1} for {data}, not {items}.")
     path = model.interpolate(arrays[items[0]], arrays[items[1]], n, steps=steps, label=label)

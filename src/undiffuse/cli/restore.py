@@ -82,6 +82,8 @@ def fill(
 
     results, model = Results({"samples": output}, force), load(source, device=device)
     job = Fill(model, items := model.read(data, key, shaped=False), mask, settings)
+    for notice in job.notices:
+        common.say(notice)
     batches = common.counted("Filling", job, len(items))
     results.write(({"samples": batch} for batch in batches), items, model.codec)
     result = {"output": str(output), "items": len(items), "draws": draws, "filled": job.filled}

@@ -43,7 +43,9 @@ class Level:
     @staticmethod
     def of(alpha: Tensor | float, sigma: Tensor | float) -> Level:
         """A level from numbers or tensors."""
-        return Level(*torch.broadcast_tensors(exact(alpha), exact(sigma)))
+        pair = exact(alpha), exact(sigma)
+        device = max(pair, key=Tensor.dim).device
+        return Level(*torch.broadcast_tensors(*(each.to(device) for each in pair)))
 
     @staticmethod
     def unit(ratio: Tensor | float) -> Level:

@@ -16,6 +16,7 @@ from undiffuse.settings import PerChannel
 
 SIDES = {1: 24, 2: 6, 3: 4}  # Of a patch, by the number of axes.
 PATCHES, FLAT, GROUPS = 60_000, 0.15, 8
+FEWEST = 80  # Patches, to tell anything from.
 
 
 @dataclass(frozen=True)
@@ -85,8 +86,10 @@ def _variance(spectrum: np.ndarray) -> float:
     return float(spectrum[len(spectrum) // 2 :].mean())
 
 
-def _has_patches(grids: np.ndarray) -> bool:
-    return grids[0, 0].size >= 12
+def _patches(grids: np.ndarray) -> float:
+    """About how many patches there are that do not overlap."""
+    spatial = grids.shape[2:]
+    return grids[:, 0].size / SIDES[len(spatial)] ** len(spatial) if grids[0, 0].size >= 12 else 0
 
 
 def _per_channel(asked: PerChannel, channels: int, flag: str) -> np.ndarray:
@@ -102,8 +105,8 @@ def _per_channel(asked: PerChannel, channels: int, flag: str) -> np.ndarray:
     return np.broadcast_to(values, channels)
 
 
-def _camera(channel: np.ndarray, gain: float | None) -> tuple[float, float]:
-    """The gain and the floor: a line through the variances of the groups of brightness."""
+def _camera(channel: np.ndarray, gain: float) -> tuple[float, float]:
+    """The gain, unless it is given, and the floor: a line through the groups of brightness."""
     means, variances = np.array([(m, _variance(s)) for m, s in _flattest(channel, GROUPS)]).T
     weights = 1 / np.maximum(variances, 1e-3 * variances.max())
     gain = gain or float(np.polyfit(means, variances, 1, w=weights)[0])
@@ -112,62 +115,67 @@ def _camera(channel: np.ndarray, gain: float | None) -> tuple[float, float]:
     return gain, float(np.average(variances - gain * means, weights=weights**2))
 
 
+def _varying(grids: np.ndarray) -> np.ndarray:
+    """Which channels have any noise: a constant one, such as opacity, has none to measure."""
+    return np.array([channel.min() < channel.max() for channel in grids.swapaxes(0, 1)])
+
+
 def describe(
     grids: np.ndarray, std: PerChannel, gain: PerChannel = None, dark: float = 0.0
 ) -> Noise:
     """The noise of examples, (N, C, ...), as stated or "auto". `std` holds at the level `dark`."""
-    channels = list(grids.swapaxes(0, 1))
-    automatic = [isinstance(each, str) and each == "auto" for each in (std, gain)]
-    if (any(automatic) or std is None) and not _has_patches(grids):
+    count, used = grids.shape[1], _varying(grids)
+    find_std, find_gain = (isinstance(each, str) and each == "auto" for each in (std, gain))
+    find_std |= std is None
+    if (find_std or find_gain) and not (_patches(grids) >= FEWEST and used.any()):
         raise InputError("These items are too small to estimate noise from: give --noise-std.")
-    if gain is None:
-        if automatic[0]:
-            variances = np.array([_variance(_flattest(channel)[0][1]) for channel in channels])
-        else:
-            variances = _per_channel(std, len(channels), "--noise-std") ** 2
-        if not (variances > 0).all():
-            raise InputError(f"--noise-std {std} comes to 0, and must be above it in each channel.")
-        return Noise(variances.tolist())
-    stated = (
-        [None] * len(channels)
-        if automatic[1]
-        else _per_channel(gain, len(channels), "--noise-gain")
-    )
-    if std is None or any(automatic):
-        gains, floors = np.array([*map(_camera, channels, stated)]).T
-    if std is not None and not automatic[0]:
-        gains = gains if automatic[1] else np.array(stated)
-        floors = _per_channel(std, len(channels), "--noise-std") ** 2 - gains * dark
-    if not (gains > 0).all():
+    used |= not used.any() or not _patches(grids)
+    channels = [grids[:, index] for index in np.flatnonzero(used)]
+    stated = gain is not None and not find_gain
+    gains = _per_channel(gain, count, "--noise-gain")[used] if stated else np.zeros(len(channels))
+    if gain is not None and (find_std or find_gain):
+        gains, floors = np.array([*map(_camera, channels, gains)]).T
+    elif find_std:
+        floors = np.array([_variance(_flattest(channel)[0][1]) for channel in channels])
+    if not find_std:
+        floors = _per_channel(std, count, "--noise-std")[used] ** 2 - gains * dark
+    if gain is None and not (floors > 0).all():
+        raise InputError(f"--noise-std {std} comes to 0, and must be above it in each channel.")
+    if gain is not None and not (gains > 0).all():
         raise InputError("--noise-gain must be above 0: for even noise, leave it out.")
-    return Noise(floors.tolist(), gains.tolist())
+    both = np.stack([np.full(count, each.mean()) for each in (floors, gains)])
+    both[:, used] = floors, gains
+    return Noise(both[0].tolist(), None if gain is None else both[1].tolist())
 
 
 def examine(grids: np.ndarray, noise: Noise) -> Iterator[str]:
     """Warn of what breaks SURE, and refuse noise that is stronger than these items can hold."""
-    even = noise.stabilise(grids, noisy=True)
-    if _has_patches(grids):
-        spectra = [_flattest(channel)[0][1] for channel in even.swapaxes(0, 1)]
-        halves = np.array([[*map(np.median, np.array_split(each, 2))] for each in spectra])
-        most, tilt = halves.max(1), halves[:, 0] / np.maximum(halves[:, 1], 1e-12)
-        if correlated := np.abs(np.log(np.maximum(tilt, 1e-12))).max() > np.log(1.6):
+    used = np.flatnonzero(_varying(grids))
+    if not len(used) or grids[:, 0].size < 100:
+        return
+    even, values = noise.stabilise(grids, noisy=True).swapaxes(0, 1)[used], grids[:, used]
+    most = even.reshape(len(used), -1).var(1)
+    if _patches(grids) >= FEWEST:
+        spectra = [_flattest(channel)[0][1] for channel in even]
+        halves = np.array([[*map(np.median, np.array_split(each, 2))] for each in spectra]) + 1e-12
+        if np.abs(np.log(halves[:, 0] / halves[:, 1])).max() > np.log(1.6):
             yield (
                 "The noise looks correlated between neighbouring values, as after compression, "
                 "resizing or demosaicing. SURE needs independent noise: use the raw data."
             )
-        most = even.swapaxes(0, 1).reshape(len(most), -1).var(1) if correlated else most
-    else:
-        most = even.swapaxes(0, 1).reshape(len(noise.floor), -1).var(1) * (1 + 10 / len(even))
-    piled = ((grids == grids.max()) | (grids == grids.min())).mean() - 2 / grids.size
-    if clipped := piled > 0.005 and not (noise.gain and grids.min() == 0):
+        else:
+            most = halves.max(1)
+    lowest = np.nan if noise.gain and values.min() == 0 else values.min()  # No photons is no fault.
+    piled = ((values == values.max()) | (values == lowest)).mean() - 2 / values.size
+    if clipped := piled > 0.005:
         yield (
             f"The noise looks clipped: {piled:.1%} of the values lie at the ends of their range. "
             "There SURE is too optimistic, and estimates are pulled inwards."
         )
     if most.min() < (0.25 if clipped else 0.6):
-        channel = int(most.argmin())
+        channel = used[most.argmin()]
         stated = float(np.median(noise.std(grids)[:, channel]))
         raise InputError(
             f"--noise-std {stated:.4g} is more than the data can have: channel {channel} shows "
-            f"noise of at most {stated * most[channel] ** 0.5:.4g}, in the data's own units."
+            f"noise of at most {stated * most.min() ** 0.5:.4g}, in the data's own units."
         )

@@ -30,6 +30,7 @@ class Results:
         for path in self.paths.values():
             if not alike and writers.file_writer(path):
                 raise InputError(f"The items differ in size, so {path} must be a folder.")
+            writers.refuse_unfit(path, len(items), replace(codec, shape=items.arrays[0].shape))
         with TemporaryDirectory() as scratch:
             files: dict[str, list[Path]] = {name: [] for name in self.paths}
             for number, batch in enumerate(batches):

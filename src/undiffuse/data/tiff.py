@@ -36,8 +36,11 @@ def _open(path: Path) -> Iterator[Any]:
 def read_stack(path: Path) -> np.ndarray:
     """The file's items. A stack that was saved page by page has a series for each page."""
     with _open(path) as file:
-        parts = [s.asarray()[None] if s.axes in PICTURES else s.asarray() for s in file.series]
-    return np.concatenate(parts)
+        out = "memmap" if len(file.series) == 1 else None
+        parts = [
+            s.asarray()[None] if s.axes in PICTURES else s.asarray(out=out) for s in file.series
+        ]
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
 
 def read_item(path: Path) -> np.ndarray | None:

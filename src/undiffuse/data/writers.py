@@ -55,8 +55,6 @@ def _is_colour(codec: Codec) -> bool:
 def _tiff(path: Path, batches: Batches, count: int, codec: Codec) -> None:
     import tifffile
 
-    if len(codec.shape) < 2:
-        raise InputError("A TIFF holds images, and these items are vectors: write .npy or .csv.")
     page = codec.shape if _is_colour(codec) else codec.shape[-2:]
     tifffile.imwrite(
         path,
@@ -69,8 +67,6 @@ def _tiff(path: Path, batches: Batches, count: int, codec: Codec) -> None:
 
 
 def _csv(path: Path, batches: Batches, count: int, codec: Codec) -> None:
-    if len(codec.shape) > 1:
-        raise InputError(f"A CSV holds vectors, not items of shape {codec.shape}: write .npy.")
     with path.open("w") as file:
         print(*(f"x{column}" for column in range(math.prod(codec.shape))), sep=",", file=file)
         for batch in batches:
@@ -78,7 +74,6 @@ def _csv(path: Path, batches: Batches, count: int, codec: Codec) -> None:
 
 
 def _png(path: Path, batches: Batches, count: int, codec: Codec) -> None:
-    refuse_huge_picture(count, codec)
     picture(np.concatenate(list(batches)), codec).save(path)
 
 
@@ -113,7 +108,7 @@ def write_film(path: Path, frames: np.ndarray, codec: Codec, force: bool = False
 
 def refuse_huge_picture(count: int, codec: Codec) -> None:
     if count * codec.layout.size > MOST_PIXELS:
-        raise InputError("-n asks for too many items to show in a picture: write .npy or a folder.")
+        raise InputError("These are too many items to show in a picture: write .npy or a folder.")
 
 
 WRITERS: dict[str, Callable[[Path, Batches, int, Codec], None]] = {
@@ -131,6 +126,17 @@ def file_writer(path: Path) -> Callable[[Path, Batches, int, Codec], None] | Non
     return None if is_folder else choose(WRITERS, path.suffix.lower(), "output ending")
 
 
+def refuse_unfit(path: Path, count: int, codec: Codec) -> None:
+    """Refuse a format that cannot hold these items."""
+    writer = file_writer(path)
+    if writer is _tiff and len(codec.shape) < 2:
+        raise InputError("A TIFF holds images, and these items are vectors: write .npy or .csv.")
+    if writer is _csv and len(codec.shape) > 1:
+        raise InputError(f"A CSV holds vectors, not items of shape {codec.shape}: write .npy.")
+    if writer is _png and count > 1:
+        refuse_huge_picture(count, codec)
+
+
 def write(
     path: Path,
     batches: Batches,
@@ -140,8 +146,9 @@ def write(
     stems: list[str] | None = None,
 ) -> None:
     """Write `count` items. `stems` name a folder's files; a single named item is not a grid."""
-    writer = file_writer(path)
+    writer, batches = file_writer(path), (b.astype(codec.dtype, copy=False) for b in batches)
     refuse_existing(path, force)
+    refuse_unfit(path, count, codec)
     with staged(path) as scratch:
         if writer is None:
             _folder(scratch, batches, stems or (f"{i:06}" for i in range(count)), codec)

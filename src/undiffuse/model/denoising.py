@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -28,6 +27,7 @@ if TYPE_CHECKING:
     from undiffuse.model.model import Model
 
 EXAMINED = 2**21  # Values from which the noise and the error are estimated.
+WINDOW = 2**15  # Values of a large frame that SURE differentiates at once.
 UNCERTAINTY_DRAWS, DRAW_CALLS = 16, 16
 
 
@@ -65,9 +65,9 @@ class Denoise:
         items, axis, side = self.frames.items, self.frames.axis, None
         if self.frames.tiled:
             shortest = min(min(channels_first(c, axis).shape[2:]) for _, c in items.chunks())
-            side = min(
-                shortest, self.frames.side * (8, 4, 2)[len(self.model.codec.layout.spatial) - 1]
-            )
+            layout = self.model.codec.layout
+            widest = round((WINDOW / layout.channels) ** (1 / len(layout.spatial)))
+            side = min(shortest, max(self.frames.side, min(4 * self.frames.side, widest)))
         cut, rng = Cutter(items, axis, side), np.random.default_rng(self.asked.seed)
         sizes = np.array([item.size for item in items.arrays] if side else [cut.size * len(items)])
         count = max(1, min(EXAMINED, sizes.sum()) // cut.size)
@@ -153,9 +153,6 @@ class Denoise:
 
     def result(self) -> Denoised:
         """For all items at once. What breaks SURE is raised as a warning."""
-        if len({chunk.shape[1:] for _, chunk in self.frames.items.chunks()}) > 1:
-            raise InputError("The items differ in size: denoise them one by one.")
-        for notice in self.notices:
-            warnings.warn(notice, stacklevel=3)
-        columns = zip(*(vars(batch).values() for batch in self), strict=True)
+        batches = self.frames.whole(self, self.notices)
+        columns = zip(*(vars(batch).values() for batch in batches), strict=True)
         return Denoised(*(None if c[0] is None else np.concatenate(c) for c in columns))  # type: ignore[arg-type]

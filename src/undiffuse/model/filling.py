@@ -50,14 +50,25 @@ class Fill:
         self.model, self.asked = model, asked
         self.frames = Frames(model, model.read(data, shaped=False), asked.batch_size)
         self.mask, self.filled = None if mask is None else as_array(mask) != 0, 0
+        low, high = np.inf, -np.inf
         for rows, grids in self.frames.batches():
             gaps = self._gaps(rows, grids)
+            if (known := grids[~gaps]).size:
+                low, high = min(low, float(known.min())), max(high, float(known.max()))
             self.filled += int(gaps.sum())
             self.frames.items.refuse_gaps(rows.start, np.where(gaps, 0, grids))
         if not self.filled:
             raise InputError(
                 "There is nothing to fill: the data has no NaN, and --mask "
                 + ("is not given." if mask is None else "is 0 everywhere. Nonzero means fill.")
+            )
+
+        self.notices = []
+        least, most = min(model.codec.low), max(model.codec.high)
+        if self.frames.items.arrays[0].size > 16 and not 0.02 < (high - low) / (most - least) < 20:
+            self.notices.append(
+                f"The known values span {low:g} to {high:g}, but the model's data {least:g} to "
+                f"{most:g}: are they in the same units?"
             )
 
     def _gaps(self, rows: range, grids: np.ndarray) -> np.ndarray:
@@ -110,13 +121,21 @@ def restore(
         torch.from_numpy(codec.values(end)).float().to(model.device) for end in (zero, zero + 1)
     )
     base, parts = operator(offset), []
-    if observed.shape[1:] != base.shape[1:] or not observed.isfinite().all() or not std >= 0:
+    if observed.shape[1:] != base.shape[1:] and observed.ndim == 1 + len(codec.shape):
+        observed = torch.from_numpy(channels_first(observed.numpy(), codec.channel_axis))
+    if (
+        len(base) not in (1, len(observed))
+        or observed.shape[1:] != base.shape[1:]
+        or not observed.isfinite().all()
+        or not std >= 0
+    ):
         raise InputError(
             f"The operator gives items of shape {tuple(base.shape[1:])}: the observations, "
             f"of shape {tuple(observed.shape)}, must be finite ones, and noise_std 0 or more."
         )
     unit = float((top - offset).mean())
-    for rows in spans(len(observed), asked.batch_size or model.batch_size(backward=True)):
+    size = asked.batch_size or model.batch_size(backward=True)
+    for rows in spans(len(observed), size if len(base) == 1 else len(base)):  # A mask for each.
         y, like = (observed[rows].to(base) - base) / unit, offset.expand(len(rows), *zero.shape[1:])
         posterior = Posterior(
             model.denoiser,

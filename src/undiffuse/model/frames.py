@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 from torch import Tensor
@@ -20,6 +21,7 @@ from undiffuse.sampling.tiling import Tiled, Window, blocks
 if TYPE_CHECKING:
     from undiffuse.model.model import Model
 
+T = TypeVar("T")
 MOST_VALUES = 2**28  # In one frame: 8,192 x 8,192 in four channels.
 
 
@@ -59,6 +61,16 @@ class Frames:
         """The items' numbers, and the items with their channels first."""
         for rows in spans(len(self.items), 1 if self.tiled else self.batch_size):
             yield rows, channels_first(self.items.take(rows), self.axis)
+
+    def whole(self, batches: Iterable[T], notices: list[str]) -> list[T]:
+        """All of a job's batches, for one array. Its notices become warnings."""
+        if len({chunk.shape[1:] for _, chunk in self.items.chunks()}) > 1:
+            raise InputError(
+                "The items differ in size, so no array holds them: pass one at a time."
+            )
+        for notice in notices:
+            warnings.warn(notice, stacklevel=3)
+        return list(batches)
 
     def pieces(self, grids: np.ndarray, tiles: int) -> Iterator[tuple[Window, Window, Window]]:
         """As `blocks`. A batch of small items is one piece."""

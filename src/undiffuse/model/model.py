@@ -53,17 +53,22 @@ class Model:
         return min(4096, max(1, values // self.codec.layout.size))
 
     def labels(self, label: str | int | None, count: int) -> Tensor | None:
-        """The denoiser's condition for `count` items of one class."""
+        """The denoiser's condition for `count` items of one class, or of none."""
         if label is None:
-            return None
+            return torch.full((count,), -1, device=self.device) if self.config.classes else None
         if not self.config.classes:
             raise InputError("This model was trained without labels: leave --label out.")
         index = choose({name: i for i, name in enumerate(self.config.classes)}, str(label), "label")
         return torch.full((count,), index, device=self.device)
 
     def read(self, data: Any, key: str | None = None, shaped: bool = True) -> Items:
-        """Items from any source that `train` takes. If `shaped`, they must fit this model as is."""
-        items = data if isinstance(data, Items) else read(data, "none", key)
+        """Items from any source that `train` takes. If `shaped`, they must fit this model.
+
+        A model that was trained with `size` then resizes them as it did its own.
+        """
+        own = self.config.training.get("settings", {})
+        resizing = (own["size"], own["channel_axis"]) if shaped and own.get("size") else ()
+        items = data if isinstance(data, Items) else read(data, "none", key, *resizing)
         for start, chunk in items.chunks() if shaped else ():
             if chunk.shape[1:] != self.codec.shape:
                 raise InputError(
@@ -104,7 +109,8 @@ class Model:
 
         `settings` are the fields of `undiffuse.settings.Filling`.
         """
-        filled = np.concatenate(list(Fill(self, data, mask, asked := Filling(**settings))))
+        job = Fill(self, data, mask, asked := Filling(**settings))
+        filled = np.concatenate(job.frames.whole(job, job.notices))
         return filled if asked.draws else filled[:, 0]
 
     def restore(
@@ -113,6 +119,7 @@ class Model:
         """Sample items x, given observed = operator(x) + Gaussian noise, in the data's units.
 
         `operator` is any linear function of a tensor with its channels first, (B, C, *spatial).
+        `observed` is laid out as its results are, or as the data is.
         """
         items = restore(self, observed, operator, noise_std, asked := Filling(**settings))
         return items if asked.draws else items[:, 0]

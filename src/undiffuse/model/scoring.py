@@ -52,6 +52,8 @@ class Scorer:
                 "A model trained with --noise-std has no likelihood: noise hides the finest "
                 "levels, which decide it."
             )
+        if model.device.type == "mps":
+            raise InputError("Likelihoods need float64, which mps lacks: use --device cpu.")
         self.denoiser = model.density()
         self.bins = Bins(*bins) if (bins := model.codec.bins()) else None
         given = {name for name in vars(asked) if getattr(asked, name) is not None}

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from undiffuse.core import Denoiser, Draws, Level
 from undiffuse.core.divergence import probes
+from undiffuse.core.level import per_item
 from undiffuse.objectives.levels import Levels
 from undiffuse.objectives.stein import sure
 
@@ -42,7 +43,7 @@ class Noisy(nn.Module):
         quantile, z = draws.uniform().to(items), draws.normal(items)[count:]
         extra = self.above(quantile).where(noisy, self.below(quantile))[count:]
         ratio = (self.own**2 * noisy[count:] + extra**2).sqrt()
-        x = Level.of(1.0, extra).mix(items[count:], z)
-        predicted = self.denoiser(x, Level.of(1.0, ratio), rest).noise
-        squares = Level.of(extra / ratio, -1.0).mix(predicted, z).square().flatten(1).mean(1)
+        x = items[count:] + per_item(extra, z) * z
+        predicted = self.denoiser(x, Level(torch.ones_like(ratio), ratio), rest).noise
+        squares = (per_item(extra / ratio, z) * predicted - z).square().flatten(1).mean(1)
         return torch.cat([(1 + self.own**-2) * error, (1 + ratio**2) * squares])

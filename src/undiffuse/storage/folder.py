@@ -3,6 +3,7 @@
 import json
 from dataclasses import asdict
 from pathlib import Path
+from typing import Any
 
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
@@ -25,6 +26,11 @@ def check_destination(folder: Path, force: bool) -> None:
     refuse_existing(folder, force)
 
 
+def _plain(value: Any) -> Any:
+    """A setting as JSON takes it: NumPy's numbers and arrays, a torch.device."""
+    return value.tolist() if hasattr(value, "tolist") else str(value)
+
+
 def write_folder(folder: Path, config: Config, denoiser: Head, attachments: Attachments) -> None:
     fields = {"format": FORMAT} | asdict(config) | {"attachments": list(attachments)}
     with staged(folder) as scratch:
@@ -32,7 +38,7 @@ def write_folder(folder: Path, config: Config, denoiser: Head, attachments: Atta
         for name, tensors in (attachments | {"weights": denoiser.state_dict()}).items():
             plain = {key: t.detach().cpu().contiguous().clone() for key, t in tensors.items()}
             (scratch / f"{name}.safetensors").write_bytes(save(plain))
-        (scratch / CONFIG).write_text(json.dumps(fields, indent=2))
+        (scratch / CONFIG).write_text(json.dumps(fields, indent=2, default=_plain))
 
 
 def _tensors(path: Path) -> dict[str, Tensor]:

@@ -54,16 +54,14 @@ class Calibrator:
         return share * 60 * self.settings.minutes - self.clock.elapsed
 
     def _solve_references(self) -> Iterator[float]:
-        """The stored trajectories, or as many new ones as are useful, in a third of the time."""
-        model, name = self.model, f"reference-{self.suffix}"
-        if name in model.attachments:
-            stored = model.attachments[name].items()
-            self.reference = Reference(
-                **{k: v if k == "ratios" else v.to(model.device) for k, v in stored}
-            )
-            return
+        """The stored trajectories, and as many more as are useful, in a third of the time."""
+        model, parts, done = self.model, [], 0
+        if stored := model.attachments.get(f"reference-{self.suffix}"):
+            placed = {k: v if k == "ratios" else v.to(model.device) for k, v in stored.items()}
+            parts, done = [Reference(**placed)], stored["states"].shape[1]
         levels = grid("karras", REFERENCE_CALLS, model.config.sampler.span, model.schedule)
-        wanted, parts, done = min(4096, max(16, 2**18 // model.codec.layout.size)), [], 0
+        wanted = min(4096, max(16, 2**18 // model.codec.layout.size))
+        wanted = done if 2 * done >= wanted else wanted
         while done < 8 or (done < wanted and self._until(1 / 3) > 0):
             rows = range(done, min(wanted, done + max(4, min(self.batch, done // 4))))
             z, labels, _ = self.generation.start(rows)

@@ -4,7 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
+from undiffuse.core import Denoiser, Level, Prediction
 from undiffuse.identities import diagnose
 from undiffuse.model import Model
 
@@ -12,12 +14,26 @@ LEVELS = 5
 MOST_VALUES = 2**14  # Of the data that are used, in 4 to 1,024 items.
 
 
+class _Unlabelled(Denoiser):
+    """A labelled model, asked about items of any class."""
+
+    def __init__(self, inner: Denoiser) -> None:
+        super().__init__(inner.span, inner.prior)
+        self.inner = inner
+
+    def forward(self, x: Tensor, level: Level, condition: Tensor | None = None) -> Prediction:
+        return self.inner(x, level, x.new_full((len(x),), -1).long())
+
+
 def diagnostics(model: Model, data: Any, seed: int = 0) -> Iterator[dict[str, float]]:
     """A row for each level, from fine detail to drowned data, on items drawn from `data`."""
-    denoiser, items, (low, high) = model.density(), model.read(data), model.config.sampler.span
+    denoiser: Denoiser = model.density()
+    items, (low, high) = model.read(data), model.config.sampler.span
     count = min(len(items), 1024, max(4, MOST_VALUES // model.codec.layout.size))
     rows = np.random.default_rng(seed).choice(len(items), count, replace=False)
     clean = model.codec.encode(np.stack([items.arrays[row] for row in rows])).to(model.device)
+    if model.config.classes:
+        denoiser = _Unlabelled(denoiser)
     batch = max(1, model.batch_size(backward=True) // 4)
     for ratio in np.geomspace(min(max(0.05, 2 * low), high / 4), high / 2, LEVELS):
         yield diagnose(denoiser, clean, float(ratio), low, batch, seed)

@@ -26,7 +26,8 @@ class _Clean:
     """The few clean items that go with noisy ones."""
 
     def __init__(self, data: Any, codec: Codec, settings: Training) -> None:
-        items = read(data, "none", None, settings.size, settings.channel_axis)
+        keyed = str(data).endswith((".npz", ".h5", ".hdf5", ".hdf"))
+        items = read(data, "none", settings.key if keyed else None)
         self.rows, self.held_out = split(
             len(items), None if settings.holdout != 0 else 0, settings.seed
         )
@@ -105,9 +106,9 @@ class Feed:
                 items = torch.cat([items, self.codec.encode(few.cut(others, rng))])
             if self.classes:
                 shown = np.where(rng.random(len(chosen)) < UNLABELLED, -1, self._labels[chosen])
-                labels = torch.from_numpy(np.pad(shown, (0, spare), constant_values=-1)).to(
-                    self._device
-                )
+                # Clean items take any label: at their levels, the item says more than its class.
+                shown = np.append(shown, rng.integers(-1, len(self.classes), spare))
+                labels = torch.from_numpy(shown).to(self._device)
             return (
                 items.to(self._device),
                 labels,

@@ -150,9 +150,7 @@ class Run:
             and last["train_loss"] < kept["train_loss"]
         )
         report = {
-            "settings": asdict(
-                replace(self.settings, schedule=None, noise_std=None, noise_gain=None)
-            ),
+            "settings": asdict(self.settings) | {"schedule": None},
             "levels": self.recipe.levels,
             "weighting": self.recipe.weighting,
             "items": len(self.feed.rows),
