@@ -32,7 +32,7 @@ def fields(rng, *shape):
 
 @pytest.fixture(scope="module")
 def plain():
-    return undiffuse.train(pairs(np.random.default_rng(0), 20_000), iterations=400, **QUICK)
+    return undiffuse.train(pairs(np.random.default_rng(0), 20_000), iterations=1500, **QUICK)
 
 
 @pytest.fixture(scope="module")

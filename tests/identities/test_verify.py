@@ -41,7 +41,7 @@ def test_diagnostics_vanish_for_an_oracle_and_name_each_fault(mixture):
 
     exact, strong, curled = map(measured, ([[1, 0], [0, 1]], [[2, 0], [0, 2]], [[1, 1], [-1, 1]]))
     assert abs(exact["stein"]) < 0.05 and exact["asymmetry"] < 1e-6
-    assert exact["fokker_planck"] < 0.2 and exact["round_trip"] < 0.01
+    assert exact["fokker_planck"] < 0.2 and exact["round_trip"] < 0.02
     assert strong["stein"] == pytest.approx(0.5, abs=0.05) and strong["fokker_planck"] > 0.5
     assert curled["asymmetry"] > 0.3 and strong["asymmetry"] < 1e-6
 

@@ -97,7 +97,7 @@ def stirred(steps: int) -> Multistep:
     """The solver for a `Posterior`, with as much fresh noise as its steps can take out again.
 
     The Gaussian is worst at high levels, where it misjudges the weights of modes. Fresh noise lets
-    a sample change its mode lower down.
+    a sample change its mode lower down. The price is that it amplifies a network's own error.
     """
     return Multistep(2, eta=max(1.0, steps / 20))
 
