@@ -15,13 +15,11 @@ from undiffuse.errors import InputError
 from undiffuse.sampling import Autoguided, ClassifierFree, Limited, Solver, given, grid, trajectory
 from undiffuse.sampling.calibrated import Calibration
 from undiffuse.sampling.loop import State
-from undiffuse.sampling.solvers import ODE, named, spend
+from undiffuse.sampling.solvers import default, named, spend
 from undiffuse.settings import Sampling
 
 if TYPE_CHECKING:
     from undiffuse.model.model import Model
-
-FEWEST_STOCHASTIC = 10  # Fresh noise pays only when there are steps enough to remove it again.
 
 
 class Generation:
@@ -77,8 +75,8 @@ class Generation:
     def _standard(self) -> tuple[list[Level], list[Solver]]:
         asked, model, own = self.asked, self.model, self.model.config.sampler
         steps = asked.steps or own.steps
-        deterministic = self.from_noise or steps < FEWEST_STOCHASTIC
-        name = self.solver_name = asked.solver or (ODE if deterministic else own.solver)
+        usual = "deis" if self.from_noise else own.solver
+        name = self.solver_name = asked.solver or default(steps, usual)
         variance = asked.variance or (own.variance if name == "ancestral" else None)
         solver = named(
             name, model.schedule, variance=variance, eta=asked.eta, tolerance=asked.tolerance

@@ -10,6 +10,8 @@ from undiffuse.core import CLEAN, Level, Schedule
 from undiffuse.core.denoiser import Span
 from undiffuse.errors import InputError, choose
 
+FEW = 10  # Fewer calls than this take steps so long that other defaults do better.
+
 
 def _time(share: Tensor, low: float, high: float, schedule: Schedule) -> Tensor:
     return schedule.level(torch.lerp(schedule.time(high), schedule.time(low), share)).ratio
@@ -19,15 +21,25 @@ def _log_snr(share: Tensor, low: float, high: float, schedule: Schedule) -> Tens
     return high * (low / high) ** share
 
 
+def _power(share: Tensor, low: float, high: float, rho: float) -> Tensor:
+    return (high ** (1 / rho) * (1 - share) + low ** (1 / rho) * share) ** rho
+
+
 def _karras(share: Tensor, low: float, high: float, schedule: Schedule) -> Tensor:
     """Even in (sigma / alpha)^(1/7) (Karras et al., 2022)."""
-    return (high ** (1 / 7) * (1 - share) + low ** (1 / 7) * share) ** 7
+    return _power(share, low, high, 7)
 
 
 def _auto(share: Tensor, low: float, high: float, schedule: Schedule) -> Tensor:
-    """Karras's, ending where a further call would gain less than it does higher up."""
-    bottom = min(7 / len(share) ** 1.8, high / 2)
-    return _karras(share, max(low, bottom), high, schedule)
+    """Karras's, ending where a further call would gain less than it does higher up.
+
+    A few levels start lower and crowd towards the data's own scale, where most happens.
+    """
+    count = len(share)
+    top, bottom, rho = (
+        (min(high, max(12 * count, 2 * low)), 10, -7) if count < FEW else (high, 7, 7)
+    )
+    return _power(share, max(low, min(bottom / count**1.8, top / 2)), top, rho)
 
 
 SPACINGS: dict[str, Callable[[Tensor, float, float, Schedule], Tensor]] = {

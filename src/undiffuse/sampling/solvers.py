@@ -8,11 +8,11 @@ from undiffuse.errors import InputError, choose
 from undiffuse.sampling.adaptive import Adaptive
 from undiffuse.sampling.correcting import DEIS, UniPC
 from undiffuse.sampling.first_order import DDIM, Ancestral, Euler
+from undiffuse.sampling.grids import FEW
 from undiffuse.sampling.loop import Solver
 from undiffuse.sampling.multistep import Multistep
 from undiffuse.sampling.two_call import Corrected, Heun
 
-ODE = "deis"  # The default among the deterministic ones.
 SOLVERS: dict[str, Any] = {
     "ddim": DDIM(),
     "euler": Euler(),
@@ -28,6 +28,12 @@ SOLVERS: dict[str, Any] = {
     "churn": Heun(eta=0.5),
     "langevin": Corrected(),
 }
+
+
+def default(calls: int, usual: str) -> str:
+    """`usual`, unless the calls are few: long steps cannot remove fresh noise again, and a
+    polynomial through noise estimates swings too far on them."""
+    return "unipc" if calls < FEW else usual
 
 
 def named(name: str, schedule: Schedule = VP(), **options: object) -> Solver:  # noqa: B008
