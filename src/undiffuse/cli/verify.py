@@ -45,7 +45,7 @@ def verify(
 
     model, show = load(source, device=device), common.say if as_json else print
     rows: list[dict[str, float]] = []
-    for row in diagnostics(model, model.read(data, key), seed):
+    for row in diagnostics(model, data, key, seed):
         if not rows:
             show("".join(f"{name:>15}" for name in row))
         show("".join(f"{value:15.3g}" for value in row.values()))

@@ -47,6 +47,11 @@ class Model:
     def device(self) -> torch.device:
         return self.denoiser.prior.mean.device
 
+    @property
+    def crop(self) -> int | None:
+        """The side of the crops that the model was trained on, if it was."""
+        return self.config.training.get("settings", {}).get("crop")
+
     def batch_size(self, backward: bool = False) -> int:
         """Enough items to keep the device busy, and on a CPU few enough to stay in its cache."""
         values = (2**16 if self.device.type == "cpu" else 2**21) // (2 if backward else 1)

@@ -7,6 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from undiffuse.core import Denoiser, Level, Prediction
+from undiffuse.data.batches import Cutter
 from undiffuse.identities import diagnose
 from undiffuse.model import Model
 
@@ -25,13 +26,22 @@ class _Unlabelled(Denoiser):
         return self.inner(x, level, x.new_full((len(x),), -1).long())
 
 
-def diagnostics(model: Model, data: Any, seed: int = 0) -> Iterator[dict[str, float]]:
+def _draw(model: Model, data: Any, key: str | None, seed: int) -> np.ndarray:
+    """Random items, or random crops of them for a model that was trained on crops."""
+    items, rng = model.read(data, key, shaped=not model.crop), np.random.default_rng(seed)
+    count = min(1024, max(4, MOST_VALUES // model.codec.layout.size))
+    rows = rng.choice(len(items), count) if model.crop else rng.permutation(len(items))[:count]
+    drawn = Cutter(items, model.codec.channel_axis, model.crop)(rows, rng)
+    return model.read(drawn).take(range(len(rows))) if model.crop else drawn
+
+
+def diagnostics(
+    model: Model, data: Any, key: str | None = None, seed: int = 0
+) -> Iterator[dict[str, float]]:
     """A row for each level, from fine detail to drowned data, on items drawn from `data`."""
     denoiser: Denoiser = model.density()
-    items, (low, high) = model.read(data), model.config.sampler.span
-    count = min(len(items), 1024, max(4, MOST_VALUES // model.codec.layout.size))
-    rows = np.random.default_rng(seed).choice(len(items), count, replace=False)
-    clean = model.codec.encode(np.stack([items.arrays[row] for row in rows])).to(model.device)
+    low, high = model.config.sampler.span
+    clean = model.codec.encode(_draw(model, data, key, seed)).to(model.device)
     if model.config.classes:
         denoiser = _Unlabelled(denoiser)
     batch = max(1, model.batch_size(backward=True) // 4)
