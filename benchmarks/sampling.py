@@ -1,7 +1,9 @@
 """Error against network calls on google/ddpm-cifar10-32, beside diffusers' schedulers.
 
     undiffuse calibrate google/ddpm-cifar10-32 --steps 4 -o benchmarks/out/cifar
-    undiffuse calibrate benchmarks/out/cifar --steps 8 -o benchmarks/out/cifar --force
+    for K in 5 8 10; do
+        undiffuse calibrate benchmarks/out/cifar --steps $K -o benchmarks/out/cifar --force
+    done
     python benchmarks/sampling.py
 
 The error is the RMS distance, on the -1 to 1 scale, from the converged ODE solution for the same
@@ -25,6 +27,7 @@ from undiffuse.model.generation import Generation
 from undiffuse.settings import Sampling
 
 NAME, IMAGES, REFERENCE_CALLS = "google/ddpm-cifar10-32", 16, 100
+CALIBRATED, PRECISIONS = (4, 5, 8, 10), ("float32", "bfloat16")
 KARRAS = {"use_karras_sigmas": True}
 PEERS = {
     "DDIM": partial(diffusers.DDIMScheduler, clip_sample=False),
@@ -56,26 +59,32 @@ def timed(run: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
+def fastest(run: Callable[[], object]) -> float:
+    return min(timed(run) for _ in range(2))
+
+
 def speed(model: undiffuse.Model, unet: diffusers.UNet2DModel, noise: torch.Tensor) -> dict:
-    """Seconds for the batch, through `Model.sample`: 4 calls against 10, and 8 against 20."""
+    """Seconds for the batch, through `Model.sample`."""
 
-    def sample(calls: int) -> float:
-        return timed(lambda: model.sample(noise=noise.movedim(1, -1), steps=calls))
+    def sample(calls: int, precision: str = "float32") -> Callable[[], object]:
+        return lambda: model.sample(noise=noise.movedim(1, -1), steps=calls, precision=precision)
 
-    row = {f"diffusers {n}": timed(partial(theirs, unet, "UniPC 2", n, noise)) for n in (10, 20)}
+    row = {f"diffusers {n}": fastest(partial(theirs, unet, "UniPC 2", n, noise)) for n in (10, 20)}
+    row |= {f"{p} {n}": fastest(sample(n, p)) for p in PRECISIONS for n in CALIBRATED}
     marks, network = [], model.denoiser.network
     hooks = [
         register(lambda *_: marks.append(time.perf_counter()))
         for register in (network.register_forward_pre_hook, network.register_forward_hook)
     ]
-    row |= {f"ours {n}": sample(n) for n in (4, 8)}
-    row["overhead"] = 1 - (sum(marks[1::2]) - sum(marks[::2])) / (row["ours 4"] + row["ours 8"])
+    whole = timed(sample(4))
+    row["overhead"] = 1 - (sum(marks[1::2]) - sum(marks[::2])) / whole
     for hook in hooks:
         hook.remove()
     model.compile()
-    first = sample(4)
-    row |= {f"compiled {n}": sample(n) for n in (4, 8)}
-    return row | {"compiling": first - row["compiled 4"]}
+    for precision in PRECISIONS:
+        first, later = timed(sample(10, precision)), fastest(sample(10, precision))
+        row |= {f"{precision} 10, compiled": later, f"{precision}, compiling": first - later}
+    return row
 
 
 def draw(errors: dict, samples: dict, exact: torch.Tensor, path: Path) -> None:
@@ -85,7 +94,9 @@ def draw(errors: dict, samples: dict, exact: torch.Tensor, path: Path) -> None:
     plot.set(xlabel="network calls", ylabel="RMS distance from the converged solution")
     plot.set_xticks([4, 5, 8, 10, 20], ["4", "5", "8", "10", "20"])
     plot.set_xticks([], minor=True)
-    plot.legend(frameon=False)
+    plot.set_yticks([0.01, 0.02, 0.05, 0.1, 0.2], ["0.01", "0.02", "0.05", "0.1", "0.2"])
+    plot.set_yticks([], minor=True)
+    plot.legend(frameon=False, fontsize=8, loc="lower left")
     shown = ["UniPC 2 at 5", "ours, calibrated at 4", "UniPC 2 at 10", "ours, calibrated at 8"]
     rows = torch.stack([*(samples[name] for name in shown), exact])[:, :6]
     sheet.imshow((rows.permute(0, 3, 1, 4, 2).reshape(160, 192, 3) / 2 + 0.5).clamp(0, 1))
@@ -106,8 +117,10 @@ def main() -> None:
         save_file(peers | {"exact": exact.contiguous()}, kept)
     samples = load_file(kept)
     exact, errors = samples.pop("exact"), {}
-    samples |= {f"ours at {n}": ours(model, noise, steps=n) for n in (5, 10, 20)}
-    samples |= {f"ours, calibrated at {n}": ours(model, noise, steps=n) for n in (4, 8)}
+    samples |= {f"ours at {n}": ours(model, noise, steps=n, grid="auto") for n in (5, 10, 20)}
+    for name, precision in zip(("calibrated", "calibrated, bfloat16"), PRECISIONS, strict=True):
+        for n in CALIBRATED:
+            samples[f"ours, {name} at {n}"] = ours(model, noise, steps=n, precision=precision)
     for key in sorted(samples, key=lambda key: int(key.split()[-1])):
         name, calls = key.split(" at ")
         errors.setdefault(name, {})[int(calls)] = float(
