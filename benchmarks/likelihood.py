@@ -2,7 +2,7 @@
 
     python benchmarks/likelihood.py mixture --dimensions 5
     pip install --no-deps flow_matching torchdiffeq tqdm
-    python benchmarks/likelihood.py speed MODEL ITEMS.npy
+    python benchmarks/likelihood.py speed MODEL DATA
 
 `speed` gives both the same network, items, probes and range of levels. Each one's error is the mean
 distance, in bits/dim, from a tight solve.
@@ -41,7 +41,8 @@ def mixture(dimensions: int, seed: int) -> dict:
 def speed(source: str, path: str) -> dict:
     from flow_matching.solver import ODESolver
 
-    model, schedule, items = undiffuse.load(source), Linear(), np.load(path)[:ITEMS]
+    model, schedule = undiffuse.load(source), Linear()
+    items = model.read(path).take(range(ITEMS))
     denoiser, jitter = model.density(), np.random.default_rng(0).uniform(-0.5, 0.5, items.shape)
     x = model.codec.encode(items + jitter)
     low, high = (schedule.at(end) for end in denoiser.span)

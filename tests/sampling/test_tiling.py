@@ -15,11 +15,18 @@ def test_tiles_of_a_pointwise_denoiser_add_up_to_it():
 
 
 def test_tiles_that_disagree_leave_no_step():
-    """Each tile answers with its own mean, which on a ramp jumps by 8 from one to the next."""
+    """Each tile answers with its own mean, which on a ramp jumps by 7 from one to the next."""
     inner = Preconditioned(lambda x, time: x.mean(2, keepdim=True).expand_as(x))
-    x = torch.arange(96.0)[None, None]
+    x = torch.arange(300.0)[None, None]
     skipped = Preconditioned(lambda x, time: 0 * x)(x, LEVEL).clean
-    assert ((Tiled(inner, 16, 4)(x, LEVEL).clean - skipped) / 0.4).diff().max() < 1.6
+    assert ((Tiled(inner, 64, 4)(x, LEVEL).clean - skipped) / 0.4).diff().max() < 1.6
+
+
+def test_an_error_that_follows_a_networks_patches_cancels():
+    inner = Preconditioned(lambda x, time: (-1.0) ** torch.arange(32) + 0 * x)
+    x = torch.zeros(1, 1, 128, 128)
+    tiled = Tiled(inner, 32, 64)(x, LEVEL).clean[..., 32:-32, 32:-32]
+    assert tiled.std() < 0.3 * inner(x[..., :32, :32], LEVEL).clean.std()
 
 
 @pytest.mark.parametrize(

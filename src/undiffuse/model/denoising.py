@@ -21,6 +21,7 @@ from undiffuse.model.frames import Frames
 from undiffuse.objectives.stein import sure
 from undiffuse.sampling import Multistep, grid, solve
 from undiffuse.sampling.posterior import moments, scatter
+from undiffuse.sampling.tiling import OVERLAP
 from undiffuse.settings import Denoising
 
 if TYPE_CHECKING:
@@ -101,7 +102,7 @@ class Denoise:
     def error(self) -> float:
         """SURE's estimate of the RMS error that is left, in the data's units."""
         size, ratio, errors = self._examples[0].size, float(self.level.sigma), []
-        step = max(1, self.frames.batch_size * self.codec.layout.size // (4 * size))
+        step = max(1, self.frames.batch_size * self.codec.layout.size // (OVERLAP * size))
         for start in range(0, len(self._examples), step):
             grids = self._examples[start : start + step]
             y, rows = self.frames.encode(self.codec, grids, True), range(start, start + len(grids))

@@ -11,10 +11,17 @@ from torch import Tensor
 from undiffuse.core import Denoiser, Level, Prediction
 
 Window = tuple[EllipsisType | slice, ...]
+OVERLAP = 8  # About how many tiles hold each value.
+
+
+def _stride(side: int, axes: int) -> int:
+    """An odd one, so that overlapping tiles meet a network's patches and poolings out of step with
+    each other, and the errors that follow that grid cancel."""
+    return max(0, round(side / OVERLAP ** (1 / axes)) - 1) | 1
 
 
 class Tiled(Denoiser):
-    """Blends the estimates of tiles of `side`, half a tile apart, with weights that fade to their
+    """Blends the estimates of overlapping tiles of `side`, with weights that fade to their
     edges, so that there is no seam. The level is one for the whole batch."""
 
     def __init__(self, inner: Denoiser, side: int, batch: int) -> None:
@@ -24,8 +31,9 @@ class Tiled(Denoiser):
     def _index(self, spatial: Sequence[int]) -> tuple[Tensor, Tensor]:
         """Where each tile's values lie in the flattened frame, (T, V), and their weights, (V,)."""
         index, weight, steps = torch.zeros(1, 1).long(), torch.ones(1), torch.arange(self.side)
+        stride = _stride(self.side, len(spatial))
         for length in spatial:
-            starts = [*range(0, length - self.side, max(1, self.side // 2)), length - self.side]
+            starts = [*range(0, length - self.side, stride), length - self.side]
             along = torch.tensor(starts)[:, None] + steps
             index = (length * index[:, None, :, None] + along[:, None]).flatten(0, 1).flatten(1)
             weight = weight.outer(torch.sin(math.pi * (steps + 0.5) / self.side)).flatten()
@@ -56,11 +64,9 @@ def blocks(
     Yields each block with its margin, the block within that, and the block within the frame. The
     margin holds every tile that touches the block, so the result is that of the whole frame.
     """
-    stride = max(1, side // 2)
-    margin, core = (
-        stride * (math.ceil(side / stride) - 1),
-        stride * round(tiles ** (1 / len(spatial))),
-    )
+    stride = _stride(side, len(spatial))
+    margin = stride * (math.ceil(side / stride) - 1)
+    core = stride * round(tiles ** (1 / len(spatial)))
 
     def cuts(length: int) -> Iterator[tuple[slice, slice, slice]]:
         """The last block takes what is left over, and with it the one tile that is out of step."""
