@@ -5,13 +5,15 @@
     python benchmarks/likelihood.py speed MODEL DATA
 
 `speed` gives both the same network, items, probes and range of levels. Each one's error is the mean
-distance, in bits/dim, from a tight solve.
+distance, in bits/dim, from a tight solve. The seconds at an error are read from a power law
+fitted to ten tolerances.
 """
 
 import argparse
 import json
 import math
 import time
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -21,7 +23,7 @@ from undiffuse.core import Linear
 from undiffuse.likelihood import log_density
 from undiffuse.oracles import Mixture
 
-ITEMS = 16
+ITEMS, TOLERANCES, ERRORS = 32, np.geomspace(1e-2, 1e-5, 10), (3e-3, 1e-3, 3e-4)
 
 
 def mixture(dimensions: int, seed: int) -> dict:
@@ -70,12 +72,16 @@ def speed(source: str, path: str) -> dict:
     def ours(tolerance: float) -> torch.Tensor:
         return log_density(denoiser, x, probes=signs[None], tolerance=tolerance)[0]
 
-    exact, rows = ours(1e-6), {}
-    for run, tolerances in ((ours, (1e-2, 1e-3, 1e-4)), (theirs, (1e-2, 1e-3, 1e-4, 1e-5))):
-        for tolerance in tolerances:
-            started = time.perf_counter()
-            error = float((run(tolerance) - exact).abs().mean()) / (x[0].numel() * math.log(2))
-            rows[f"{run.__name__} {tolerance:g}"] = [time.perf_counter() - started, error]
+    def measure(run: Callable[[float], torch.Tensor], tolerance: float) -> tuple[float, float]:
+        started = time.perf_counter()
+        error = float((run(tolerance) - exact).abs().mean()) / (x[0].numel() * math.log(2))
+        return error, time.perf_counter() - started
+
+    exact, rows = ours(1e-7), {}
+    for run in (ours, theirs):
+        errors, seconds = np.log([measure(run, tolerance) for tolerance in TOLERANCES]).T
+        line = np.polyfit(errors, seconds, 1)
+        rows[run.__name__] = {e: math.exp(np.polyval(line, math.log(e))) for e in ERRORS}
     return rows
 
 
