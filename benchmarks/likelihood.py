@@ -77,7 +77,7 @@ def speed(source: str, path: str) -> dict:
         error = float((run(tolerance) - exact).abs().mean()) / (x[0].numel() * math.log(2))
         return error, time.perf_counter() - started
 
-    exact, rows = ours(1e-7), {}
+    exact, rows = ours(1e-6), {}
     for run in (ours, theirs):
         errors, seconds = np.log([measure(run, tolerance) for tolerance in TOLERANCES]).T
         line = np.polyfit(errors, seconds, 1)

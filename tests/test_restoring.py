@@ -11,6 +11,7 @@ from scipy.ndimage import gaussian_filter
 import undiffuse
 from undiffuse import InputError
 from undiffuse.sampling import downsampling, masking
+from undiffuse.workflows.diagnose import diagnostics
 
 COVARIANCE, MEAN = np.array([[100.0, 90], [90, 100]]), np.array([50.0, -20])
 QUICK = {"batch_size": 256, "width": 32, "holdout": 0, "precision": "float32"}
@@ -210,3 +211,26 @@ def test_each_item_can_have_its_own_mask_and_other_units_are_told(microscope, rn
     assert rms(restored - clean) < clean.std() / 3
     with pytest.warns(UserWarning, match="same units"):
         model.fill(clean / 65535, ~known[:, 0], steps=2)
+
+
+def test_clean_items_in_other_units_are_told(rng):
+    noisy, clean = rng.normal(pairs(rng, 500), 6), pairs(rng, 50)
+    with pytest.warns(UserWarning, match="same units"):
+        undiffuse.train(noisy, clean=clean * 255, noise_std=6, iterations=2, **QUICK)
+
+
+def test_a_mask_that_hides_everything_is_refused(plain, rng):
+    with pytest.raises(InputError, match="nonzero everywhere"):
+        plain.fill(pairs(rng, 3), mask=np.ones(2))
+
+
+def test_diagnosing_colour_crops_with_grey_frames_names_the_shape(rng):
+    model = undiffuse.train(rng.random((2, 12, 12, 3)), crop=8, iterations=1)
+    with pytest.raises(InputError, match=r"has shape \(12, 12\)"):
+        next(diagnostics(model, rng.random((2, 12, 12))))
+
+
+def test_writing_into_a_folder_keeps_its_permissions(plain, tmp_path):
+    (folder := tmp_path / "private").mkdir(mode=0o700)
+    plain.save(folder)
+    assert folder.stat().st_mode & 0o777 == 0o700

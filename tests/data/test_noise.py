@@ -61,3 +61,8 @@ def test_impossible_noise_is_named(rng, std, gain, message):
     noisy = rng.normal(CAMERA, 20)
     with pytest.raises(InputError, match=message):
         list(examine(noisy, describe(noisy, std, gain)))
+
+
+def test_understated_noise_is_told(rng):
+    (told,) = examine(rng.normal(CAMERA, 30), Noise([15**2]))
+    assert "larger --noise-std" in told

@@ -131,3 +131,20 @@ def test_resizing_averages_the_central_square():
     small = np.stack(read(stripes, size=4).arrays)
     assert (small.shape, small.dtype) == ((2, 4, 4), np.uint16)
     np.testing.assert_allclose(small, 2000, atol=150)
+
+
+def test_a_folder_keeps_linked_classes_and_every_page(tmp_path):
+    for folder in ("data/near", "far"):
+        (tmp_path / folder).mkdir(parents=True)
+        pages(tmp_path / folder / "stack.tif", RAMP)
+    (tmp_path / "data/linked").symlink_to(tmp_path / "far")
+    items = read(tmp_path / "data")
+    assert items.labels.tolist() == ["linked", "near"]
+    np.testing.assert_array_equal(items.arrays, [RAMP, RAMP])
+
+
+def test_resizing_never_moves_the_channels():
+    bands = np.zeros((2, 9, 20, 20))
+    with pytest.raises(InputError, match="--channel-axis"):
+        read(bands, size=4)
+    assert read(bands, size=4, axis=1).arrays[0].shape == (9, 4, 4)

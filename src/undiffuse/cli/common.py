@@ -25,7 +25,7 @@ Guide = Annotated[str | None, Option(help="A weaker model to guide away from.")]
 GuidanceInterval = Annotated[
     tuple[float, float] | None, Option(help="Guide only between these values of sigma / alpha.")
 ]
-Seed = Annotated[int, Option(help="Decides every random draw.")]
+Seed = Annotated[int, Option(min=0, help="Decides every random draw.")]
 Device = Annotated[str, Option(help="auto, cpu, cuda, cuda:1, mps.")]
 BatchSize = Annotated[int | None, Option(help="Items in one network call.")]
 Precision = Annotated[str, Option(help="The network's arithmetic: auto, float32 or bfloat16.")]

@@ -32,7 +32,7 @@ def sample(
     steps: Annotated[int | None, Option(help="Network calls for each sample.")] = None,
     solver: Annotated[str | None, Option(help=SOLVERS)] = None,
     grid: Annotated[
-        str | None, Option(help="auto, karras, log-snr, time, or falling levels: 40,5,1,0.2.")
+        str | None, Option(help="auto, karras, log-snr, time, or falling levels: 15,5,1,0.2.")
     ] = None,
     eta: Annotated[float | None, Option(help="How much fresh noise the solver adds.")] = None,
     variance: Annotated[str | None, Option(help="For ancestral: posterior or beta.")] = None,

@@ -29,7 +29,7 @@ def _theory(as_json: bool) -> None:
 
 def verify(
     source: Annotated[str | None, Argument(metavar="[MODEL]", help="A model to diagnose.")] = None,
-    data: Annotated[str | None, Argument(help="Items like those that it was trained on.")] = None,
+    data: Annotated[str | None, Argument(help="Clean items of the kind that it models.")] = None,
     key: common.Key = None,
     seed: common.Seed = 0,
     device: common.Device = "auto",

@@ -1,5 +1,6 @@
 """Image files, and folders of them."""
 
+import os
 from collections.abc import Callable
 from pathlib import Path
 
@@ -45,7 +46,8 @@ def read_folder(folder: Path, prepare: Callable[[np.ndarray], np.ndarray]) -> It
 
     `prepare` sees each image as it is decoded, so that large ones never pile up.
     """
-    files = sorted(path.relative_to(folder) for path in folder.rglob("*") if path.is_file())
+    found = (Path(at, name) for at, _, names in os.walk(folder, followlinks=True) for name in names)
+    files = sorted(path.relative_to(folder) for path in found if path.is_file())
     paths = [
         path
         for path in files

@@ -165,6 +165,11 @@ def examine(grids: np.ndarray, noise: Noise) -> Iterator[str]:
             )
         else:
             most = halves.max(1)
+            if (least := halves.min()) > 2:
+                yield (
+                    f"Even the flattest patches vary {least**0.5:.2g} times more than the stated "
+                    "noise. Unless that is texture, give a larger --noise-std, or auto."
+                )
     lowest = np.nan if noise.gain and values.min() == 0 else values.min()  # No photons is no fault.
     piled = ((values == values.max()) | (values == lowest)).mean() - 2 / values.size
     if clipped := piled > 0.005:

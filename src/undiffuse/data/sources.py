@@ -71,7 +71,12 @@ def read(
     """
 
     def resized(batch: np.ndarray) -> np.ndarray:
-        return batch if size is None else resize(batch, channel_axis(batch.shape[1:], axis), size)
+        if size is None:
+            return batch
+        result = resize(batch, own := channel_axis(batch.shape[1:], axis), size)
+        if channel_axis(result.shape[1:], axis) != own:
+            raise InputError(f"--size {size} leaves the channels ambiguous: give --channel-axis.")
+        return result
 
     if isinstance(source, list | tuple | torch.utils.data.Dataset):
         items = _collection(source)

@@ -47,6 +47,8 @@ def read_item(path: Path) -> np.ndarray | None:
     """The file as one item, or None for an 8-bit picture, which Pillow orients and colours."""
     with _open(path) as file:
         series, page = file.series[0], file.pages[0]
+        if len(pages := [s for s in file.series if s.shape == series.shape]) > 1:
+            return np.stack([s.asarray() for s in pages])
         if series.axes in PICTURES and page.bitspersample <= 8 and page.sampleformat == 1:
             return None
         return np.moveaxis(series.asarray(), 0, -1) if series.axes == "SYX" else series.asarray()

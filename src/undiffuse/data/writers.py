@@ -1,8 +1,6 @@
 """Writers of decoded items. Each takes batches as they come, so that memory stays constant."""
 
 import math
-import os
-import shutil
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import chain
@@ -35,7 +33,10 @@ def staged(path: Path) -> Iterator[Path]:
         scratch = Path(home) / (path.name or "folder")
         yield scratch
         if scratch.is_dir() and path.is_dir():
-            shutil.copytree(scratch, path, copy_function=os.replace, dirs_exist_ok=True)
+            for file in [each for each in scratch.rglob("*") if each.is_file()]:
+                target = path / file.relative_to(scratch)
+                target.parent.mkdir(parents=True, exist_ok=True)
+                file.replace(target)
         else:
             scratch.replace(path)
 

@@ -62,6 +62,10 @@ class Fill:
                 "There is nothing to fill: the data has no NaN, and --mask "
                 + ("is not given." if mask is None else "is 0 everywhere. Nonzero means fill.")
             )
+        if self.mask is not None and self.mask.all():
+            raise InputError(
+                "--mask is nonzero everywhere, so nothing is known. Transparency counts as white."
+            )
 
         self.notices = []
         least, most = min(model.codec.low), max(model.codec.high)

@@ -10,6 +10,7 @@ from undiffuse.core import Denoiser, Level, Prediction
 from undiffuse.data.batches import Cutter
 from undiffuse.identities import diagnose
 from undiffuse.model import Model
+from undiffuse.model.frames import Frames
 
 LEVELS = 5
 MOST_VALUES = 2**14  # Of the data that are used, in 4 to 1,024 items.
@@ -29,6 +30,7 @@ class _Unlabelled(Denoiser):
 def _draw(model: Model, data: Any, key: str | None, seed: int) -> np.ndarray:
     """Random items, or random crops of them for a model that was trained on crops."""
     items, rng = model.read(data, key, shaped=not model.crop), np.random.default_rng(seed)
+    Frames(model, items, None)  # Refuses items that hold no such crop.
     count = min(1024, max(4, MOST_VALUES // model.codec.layout.size))
     rows = rng.choice(len(items), count) if model.crop else rng.permutation(len(items))[:count]
     drawn = Cutter(items, model.codec.channel_axis, model.crop)(rows, rng)

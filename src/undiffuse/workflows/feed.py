@@ -1,7 +1,7 @@
 """The user's data as numbered batches of encoded items."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -42,6 +42,15 @@ class _Clean:
         for start, chunk in items.chunks():
             items.refuse_gaps(start, chunk)
 
+    def notices(self, codec: Codec) -> Iterator[str]:
+        """Encoded, the noisy items have a deviation of about 1."""
+        examples = codec.encode(self.cut(self.rows[:8], np.random.default_rng(0)))
+        if not 0.02 < (spread := float(examples.std())) < 10:
+            yield (
+                f"The --clean items vary {spread:.2g} times as much as the noisy ones: "
+                "are they in the same units?"
+            )
+
 
 class Feed:
     """Reads and splits the data, and fits the codec and the spectrum to the training part."""
@@ -73,6 +82,8 @@ class Feed:
         if own := self.codec.noise_level:
             self.spectrum.variance.sub_(own**2).clamp_(min=(own / 10) ** 2)
         self._clean = None if clean is None else _Clean(clean, self.codec, settings)
+        if self._clean:
+            self.notices += self._clean.notices(self.codec)
         self.classes: dict[str, int] = {}
         if self.items.labels is not None:
             self.classes, self._labels = classes(self.items.labels)
