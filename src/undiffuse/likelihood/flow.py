@@ -19,7 +19,7 @@ from undiffuse.core.divergence import probes as axes
 from undiffuse.core.ode import integrate
 
 TOLERANCE = 1e-5
-KNEE = 0.03  # Time is linear in sigma / alpha below this, and logarithmic above.
+KNEE = 0.01  # Time is linear in sigma / alpha below this, and logarithmic above.
 
 
 def transport(
