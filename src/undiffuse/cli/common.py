@@ -63,15 +63,17 @@ def progress_bar(title: str) -> Iterator[Callable[[float, str], None]]:
         "left  {task.description}",
     )
     silent = not console.is_terminal
-    with progress.Progress(*columns, console=console, disable=silent, refresh_per_second=2) as bar:
+    with progress.Progress(
+        *columns, console=console, disable=silent, refresh_per_second=2, speed_estimate_period=3600
+    ) as bar:
         bar.add_task("", total=1)
         (task,) = bar.tasks
 
         def update(share: float, note: str) -> None:
             before = task.completed
             bar.update(task.id, completed=share, description=note)
-            if silent and int(10 * share) > int(10 * before) and (task.elapsed or 0) > 2:
-                say(f"{title} {share:4.0%}  {task.time_remaining or 0:.0f} s left  {note}")
+            if silent and int(10 * share) > int(10 * before) and (spent := task.elapsed or 0) > 2:
+                say(f"{title} {share:4.0%}  {spent * (1 / share - 1):.0f} s left  {note}")
 
         yield update
 

@@ -30,7 +30,7 @@ class Frames:
 
     def __init__(self, model: Model, items: Items, batch_size: int | None) -> None:
         self.model, self.items, self.axis = model, items, model.codec.channel_axis
-        self.side = model.crop
+        self.side = model.crop or 0
         self.batch_size = batch_size or model.batch_size(backward=True)
         for start, chunk in items.chunks():
             self._check(chunk, items.name(start))
