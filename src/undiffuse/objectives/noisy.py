@@ -18,7 +18,7 @@ from undiffuse.core.level import per_item
 from undiffuse.objectives.levels import Levels
 from undiffuse.objectives.stein import sure
 
-SURE_SHARE = 0.75  # Of the noisy items in a batch.
+SURE_SHARE = 0.75  # Of the noisy items in a batch. More denoises better, and less samples better.
 
 
 class Noisy(nn.Module):
