@@ -51,6 +51,12 @@ class Judge:
     def features(self, images: np.ndarray) -> np.ndarray:
         return torch.cat([self.net[:-1](x) for x in _inputs(images).split(250)]).double().numpy()
 
+    @torch.no_grad()
+    def shares(self, images: np.ndarray) -> np.ndarray:
+        """Of each class among the images."""
+        logits = self.net[-1](torch.from_numpy(self.features(images)).float())
+        return np.bincount(logits.argmax(1), minlength=logits.shape[1]) / len(images)
+
     def distance(self, images: np.ndarray) -> float:
         """|m1 - m2|^2 + trace(S1 + S2 - 2 sqrt(S1 S2)), against the test set."""
         ours, real = self.features(images), self.reference

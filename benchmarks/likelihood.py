@@ -45,7 +45,10 @@ def speed(source: str, path: str) -> dict:
 
     model, schedule = undiffuse.load(source), Linear()
     items = model.read(path).take(range(ITEMS))
-    denoiser, jitter = model.density(), np.random.default_rng(0).uniform(-0.5, 0.5, items.shape)
+    denoiser, jitter = (
+        model.density("A likelihood"),
+        np.random.default_rng(0).uniform(-0.5, 0.5, items.shape),
+    )
     x = model.codec.encode(items + jitter)
     low, high = (schedule.at(end) for end in denoiser.span)
     torch.manual_seed(0)

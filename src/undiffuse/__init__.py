@@ -8,15 +8,17 @@ from undiffuse.errors import InputError
 if TYPE_CHECKING:
     from undiffuse.model import Model, load
     from undiffuse.workflows.calibrate import calibrate
+    from undiffuse.workflows.distill import distill
     from undiffuse.workflows.train import train
 
-__all__ = ["InputError", "Model", "calibrate", "load", "train"]
+__all__ = ["InputError", "Model", "calibrate", "distill", "load", "train"]
 
 # Imported on first use, so that the command's help does not wait for PyTorch.
 _HOMES = {
     "Model": "model",
     "load": "model",
     "train": "workflows.train",
+    "distill": "workflows.distill",
     "calibrate": "workflows.calibrate",
 }
 

@@ -25,17 +25,38 @@ def _seed(seed: int) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Training:
-    """The keyword arguments of `undiffuse.train`, which are also the command's flags."""
+class Running:
+    """What `train` and `distill` share."""
 
     minutes: float | None = None
     iterations: int | None = None
+    batch_size: int | None = None
+    learning_rate: float | None = None
+    precision: str = "auto"
+    key: str | None = None
+    seed: int = 0
+    device: str = "auto"
+
+    def __post_init__(self) -> None:
+        _positive(self, "minutes", "iterations", "batch_size", "learning_rate")
+        _seed(self.seed)
+
+    @property
+    def seconds(self) -> float | None:
+        """The time allowed, if there is a limit."""
+        minutes = self.minutes or (None if self.iterations else DEFAULT_MINUTES)
+        return None if minutes is None else 60 * minutes
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training(Running):
+    """The keyword arguments of `undiffuse.train`, which are also the command's flags."""
+
     objective: str = "edm"
     head: str | None = None
     schedule: str | Sequence[float] | None = None
     levels: str | None = None
     weighting: str | None = None
-    key: str | None = None
     channel_axis: int | str = "auto"
     size: int | None = None
     crop: int | None = None
@@ -45,16 +66,10 @@ class Training:
     noise_gain: PerChannel = None
     noise_offset: float = 0.0
     width: int | None = None
-    batch_size: int | None = None
-    learning_rate: float | None = None
-    precision: str = "auto"
-    seed: int = 0
-    device: str = "auto"
 
     def __post_init__(self) -> None:
-        _positive(self, "minutes", "iterations", "size", "crop", "width", "batch_size")
-        _positive(self, "learning_rate")
-        _seed(self.seed)
+        super().__post_init__()
+        _positive(self, "size", "crop", "width")
         if self.holdout is not None and not 0 <= self.holdout < 1:
             raise InputError(f"--holdout is a share, from 0 to below 1, not {self.holdout}.")
         if self.size and self.crop:
@@ -67,12 +82,6 @@ class Training:
     @property
     def noisy(self) -> bool:
         return self.noise_std is not None or self.noise_gain is not None
-
-    @property
-    def seconds(self) -> float | None:
-        """The time allowed, if there is a limit."""
-        minutes = self.minutes or (None if self.iterations else DEFAULT_MINUTES)
-        return None if minutes is None else 60 * minutes
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -105,6 +114,7 @@ class Sampling(_Generating):
     solver: str | None = None
     grid: str | Sequence[float] | None = None
     eta: float | None = None
+    gamma: float | None = None
     variance: str | None = None
     tolerance: float | None = None
     clip: bool | None = None
@@ -177,3 +187,15 @@ class Calibrating(_Generating):
     def __post_init__(self) -> None:
         super().__post_init__()
         _positive(self, "minutes")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Distilling(Running, _Generating):
+    """The keyword arguments of `undiffuse.distill`. `steps` is for methods that fix the count."""
+
+    method: str = "vsd"
+    steps: int | None = None
+
+    def __post_init__(self) -> None:
+        Running.__post_init__(self)
+        _Generating.__post_init__(self)

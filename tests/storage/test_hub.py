@@ -86,3 +86,13 @@ def test_an_unsupported_checkpoint_says_what_is_supported(tmp_path, file, change
     (tmp_path / file).write_text(json.dumps(json.loads((tmp_path / file).read_text()) | change))
     with pytest.raises(InputError, match=f"{reason}.*supported are unconditional"):
         undiffuse.load(tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:At --steps")
+@pytest.mark.parametrize("method", ["vsd", "meanflow"])
+def test_a_diffusers_model_distils_to_a_student_that_reloads(tmp_path, method):
+    tiny(tmp_path / "teacher")
+    settings = {"method": method, "iterations": 3, "batch_size": 2}
+    student = undiffuse.distill(tmp_path / "teacher", None, tmp_path / "student", **settings)
+    assert student.config.training["skipped_batches"] == 0
+    np.testing.assert_array_equal(undiffuse.load(tmp_path / "student").sample(2), student.sample(2))

@@ -9,7 +9,7 @@ import undiffuse
 from undiffuse import InputError
 from undiffuse.core import Level
 from undiffuse.settings import Training
-from undiffuse.workflows.train import Run
+from undiffuse.workflows.train import TrainingRun
 
 QUICK = {"iterations": 3, "batch_size": 4, "learning_rate": 1e-4}
 
@@ -103,10 +103,11 @@ def test_a_seed_fixes_the_run_whatever_else_happens(tmp_path, rng):
 
 
 def test_after_300_iterations_the_average_is_no_worse_than_the_raw_weights(mixture):
-    run = Run(mixture.sample(5000), None, Training(iterations=300, batch_size=64))
+    run = TrainingRun(mixture.sample(5000), None, Training(iterations=300, batch_size=64))
     assert len(list(run)) == 300
-    raw = run._loss(run.objective, run.feed.held_out)
-    assert run._loss(run.average.module, run.feed.held_out) < 1.003 * raw
+    averaged = run.losses()["validation_loss"]
+    run.model.denoiser.load_state_dict(run.denoiser.state_dict())
+    assert averaged < 1.003 * (raw := run.losses()["validation_loss"])
     assert run.finish().config.training["validation_loss"] <= raw
 
 
@@ -116,9 +117,9 @@ def test_overfitting_is_reported_and_the_best_weights_kept(tmp_path, rng):
         model = undiffuse.train(data, tmp_path, holdout=0.5, **settings)
     log = [json.loads(line) for line in (tmp_path / "metrics.jsonl").read_text().splitlines()]
     best = min(row["validation_loss"] for row in log)
-    run = Run(data, None, Training(holdout=0.5, **settings))
-    run.objective.denoiser.load_state_dict(model.denoiser.state_dict())
-    assert run._loss(run.objective, run.feed.held_out) == pytest.approx(best)
+    run = TrainingRun(data, None, Training(holdout=0.5, **settings))
+    run.model.denoiser.load_state_dict(model.denoiser.state_dict())
+    assert run.losses()["validation_loss"] == pytest.approx(best)
     assert best < 0.9 * log[-1]["validation_loss"]
     assert len(list((tmp_path / "previews").iterdir())) == 4
 

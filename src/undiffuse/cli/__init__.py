@@ -5,6 +5,7 @@ import sys
 import typer
 
 from undiffuse.cli.calibrate import calibrate
+from undiffuse.cli.distill import distill, export
 from undiffuse.cli.info import info
 from undiffuse.cli.interpolate import interpolate
 from undiffuse.cli.likelihood import likelihood
@@ -21,7 +22,9 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in (train, sample, denoise, fill, calibrate, interpolate, likelihood, verify, info):
+MAKING = train, distill, calibrate, export
+USING = sample, denoise, fill, interpolate, likelihood, verify, info
+for command in (*MAKING, *USING):
     app.command()(command)
 
 

@@ -35,6 +35,9 @@ def sample(
         str | None, Option(help="auto, karras, log-snr, time, or falling levels: 15,5,1,0.2.")
     ] = None,
     eta: Annotated[float | None, Option(help="How much fresh noise the solver adds.")] = None,
+    gamma: Annotated[
+        float | None, Option(help="For a ctm or meanflow student: the share of fresh noise.")
+    ] = None,
     variance: Annotated[str | None, Option(help="For ancestral: posterior or beta.")] = None,
     tolerance: Annotated[float | None, Option(help="For adaptive: each step's error.")] = None,
     clip: Annotated[

@@ -1,27 +1,26 @@
 """`undiffuse train`."""
 
 import time
-from pathlib import Path
 from typing import Annotated
 
 from typer import Argument, Option
 
-from undiffuse.cli import common
-from undiffuse.settings import DEFAULT_MINUTES, Training
+from undiffuse.cli import common, running
+from undiffuse.settings import Training
 
 DATA = "An image folder, a TIFF, .npy, .npz, HDF5 or IDX file, or digits or moons."
+OBJECTIVES = (
+    "edm, ddpm, score, flow, elbo or hyvarinen. "
+    "For a few-step generator: consistency, continuous or meanflow."
+)
 
 
 def train(
     data: Annotated[str, Argument(help=DATA)],
-    output: Annotated[Path, Option("--output", "-o", help="The model folder to write.")],
-    minutes: Annotated[
-        float | None, Option(help=f"Wall-clock time; {DEFAULT_MINUTES:g} without --iterations.")
-    ] = None,
-    iterations: Annotated[int | None, Option(help="Updates; reproducible with --seed.")] = None,
-    labels: Annotated[
-        str | None, Option(help="A file of classes, an array's name in DATA, or none.")
-    ] = None,
+    output: running.Folder,
+    minutes: running.Minutes = None,
+    iterations: running.Iterations = None,
+    labels: running.Labels = None,
     size: Annotated[int | None, Option(help="Resize each item's centre to this side.")] = None,
     crop: Annotated[int | None, Option(help="Train on random crops of this side.")] = None,
     key: common.Key = None,
@@ -47,9 +46,7 @@ def train(
     clean: Annotated[
         str | None, Option(help="A few clean items, to teach what the noise hides.")
     ] = None,
-    objective: Annotated[
-        str, Option(help="edm, ddpm, score, flow, elbo or hyvarinen.")
-    ] = Training.objective,
+    objective: Annotated[str, Option(help=OBJECTIVES)] = Training.objective,
     head: Annotated[
         str | None, Option(help="edm, bounded, noise, clean, score, velocity or v.")
     ] = None,
@@ -63,7 +60,7 @@ def train(
     network: Annotated[str, Option(help="auto, unet or mlp.")] = "auto",
     width: Annotated[int | None, Option(help="The network's width.")] = None,
     batch_size: common.BatchSize = None,
-    learning_rate: Annotated[float | None, Option(help="Adam's; Muon's follows.")] = None,
+    learning_rate: running.LearningRate = None,
     precision: common.Precision = Training.precision,
     seed: common.Seed = Training.seed,
     device: common.Device = Training.device,
@@ -72,9 +69,9 @@ def train(
 ) -> None:
     """Train a model. Whatever is not given is worked out from the data and the time."""
     settings, started = Training(**common.among(locals(), Training)), time.monotonic()
-    from undiffuse.workflows.train import Run, notices
+    from undiffuse.workflows.train import TrainingRun
 
-    run = Run(
+    run = TrainingRun(
         data,
         output,
         settings,
@@ -92,20 +89,4 @@ def train(
     )
     if noise := run.feed.codec.noise:
         common.say(f"Noise: {noise}.")
-    for notice in run.feed.notices:
-        common.say(notice)
-    with common.progress_bar("Training") as update:
-        for step in run:
-            last = run.history[-1] if run.history else {}
-            losses = (
-                f", {k.replace('_', ' ')} {v:.4f}" for k, v in last.items() if v and "loss" in k
-            )
-            update(step.progress, f"iteration {step.iteration}{''.join(losses)}")
-    model = run.finish()
-    report = model.config.training
-    for notice in notices(report):
-        common.say(notice)
-    message = (
-        f"Saved {output} after {report['iterations']:,} iterations in {report['seconds']:.0f} s."
-    )
-    common.conclude({"output": str(output)} | model.info(), as_json, message)
+    running.follow(run, "Training", as_json)

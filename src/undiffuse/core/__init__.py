@@ -3,6 +3,7 @@
 from undiffuse.core.chain import forward_step, posterior
 from undiffuse.core.denoiser import Clipped, Denoiser
 from undiffuse.core.draws import Draws
+from undiffuse.core.flowmap import FlowMap
 from undiffuse.core.heads import Preconditioned, Predicting
 from undiffuse.core.level import CLEAN, Level, Prediction
 from undiffuse.core.schedules import VE, VP, Cosine, Discrete, Linear, Schedule
@@ -17,6 +18,7 @@ __all__ = [
     "Denoiser",
     "Discrete",
     "Draws",
+    "FlowMap",
     "Level",
     "Linear",
     "Preconditioned",

@@ -31,7 +31,9 @@ class Bounded(Head):
         super().__init__(network, span, prior)
         self.register_buffer("ends", torch.stack([low, high])[:, None], persistent=False)
 
-    def cases(self, x: Tensor, level: Level, condition: Tensor | None) -> tuple[Tensor, Tensor]:
+    def cases(
+        self, x: Tensor, level: Level, condition: Tensor | None, **aim: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """log p of low, high and between, and the noise in each case: both (3, B, ...)."""
         require((level.sigma > 0) & (level.alpha > 0), "A bounded head has no end points.")
         (alpha, sigma), norm = level.like(x), per_item(level.norm, x)
@@ -39,12 +41,14 @@ class Bounded(Head):
         evidence = ((unit**2 - noises**2) / 2 + torch.log(norm / sigma)).clamp(min=-40)
         marks = noises * torch.exp(-(noises**2).clamp(max=80) / 4), evidence.sigmoid()
         features = torch.cat([unit, *(marks[1] + marks[0] * alpha / norm)], 1)
-        output, *odds = self.run(features, clock(level), condition).chunk(OUTPUTS, 1)
+        output, *odds = self.run(features, clock(level), condition, **aim).chunk(OUTPUTS, 1)
         logits = torch.cat([evidence + 3 * torch.stack(odds) - 3, torch.zeros_like(x)[None]])
         between = (sigma * unit - alpha * output) / norm
         return logits.log_softmax(0), torch.cat([noises, between[None]])
 
-    def forward(self, x: Tensor, level: Level, condition: Tensor | None = None) -> Prediction:
-        log_shares, noises = self.cases(x, level, condition)
+    def forward(
+        self, x: Tensor, level: Level, condition: Tensor | None = None, **aim: Tensor
+    ) -> Prediction:
+        log_shares, noises = self.cases(x, level, condition, **aim)
         (alpha, sigma), noise = level.like(x), (log_shares.exp() * noises).sum(0)
         return Prediction((x - sigma * noise) / alpha, noise)

@@ -1,10 +1,12 @@
 """Heads turn a network into a denoiser.
 
 A network is any module called as `network(x, time)`, or `network(x, time, condition)` where there
-is a condition, with x: (B, ...) and time: (B,). It returns a tensor of the shape of x.
+is a condition, with x: (B, ...) and time: (B,). It returns a tensor of the shape of x. That of an
+aimed `FlowMap` also takes `gap`: (B,).
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
@@ -31,8 +33,14 @@ def clock(level: Level) -> Tensor:
     return torch.log((level.sigma + 1e-3 * level.alpha) / (level.alpha + 1e-2 * level.sigma)) / 4
 
 
-def _call(network: nn.Module, x: Tensor, time: Tensor, condition: Tensor | None) -> Tensor:
-    return network(x, time) if condition is None else network(x, time, condition)
+def _call(
+    network: nn.Module, x: Tensor, time: Tensor, condition: Tensor | None, **aim: Tensor
+) -> Tensor:
+    return network(x, time, *(() if condition is None else (condition,)), **aim)
+
+
+def _each(value: Tensor, x: Tensor) -> Tensor:
+    return value.to(x.device, torch.promote_types(x.dtype, torch.float32)).expand(x.shape[0])
 
 
 class Head(Denoiser):
@@ -45,11 +53,24 @@ class Head(Denoiser):
         self.network = network
         self.precision = torch.float32
 
-    def run(self, x: Tensor, time: Tensor, condition: Tensor | None) -> Tensor:
-        time = time.to(x.device, torch.promote_types(x.dtype, torch.float32)).expand(len(x))
+    def run(self, x: Tensor, time: Tensor, condition: Tensor | None, **aim: Tensor) -> Tensor:
+        time, aim = _each(time, x), {name: _each(value, x) for name, value in aim.items()}
         lowered = self.precision != torch.float32
         with torch.autocast(x.device.type, self.precision if lowered else None, lowered):
-            return _call(self.network, x, time, condition).to(x.dtype)
+            return _call(self.network, x, time, condition, **aim).to(x.dtype)
+
+
+@contextmanager
+def full_precision(module: nn.Module) -> Iterator[None]:
+    """Within it, no head in `module` lowers its precision."""
+    before = {head: head.precision for head in module.modules() if isinstance(head, Head)}
+    for head in before:
+        head.precision = torch.float32
+    try:
+        yield
+    finally:
+        for head, precision in before.items():
+            head.precision = precision
 
 
 class Preconditioned(Head):
@@ -72,11 +93,13 @@ class Preconditioned(Head):
         super().__init__(network, span, Spectrum(std=sd) if prior is None else prior)
         self.sd = sd
 
-    def forward(self, x: Tensor, level: Level, condition: Tensor | None = None) -> Prediction:
+    def forward(
+        self, x: Tensor, level: Level, condition: Tensor | None = None, **aim: Tensor
+    ) -> Prediction:
         alpha, sigma = level.like(x)
         root = torch.sqrt((alpha * self.sd) ** 2 + sigma**2)
         unit = x / root
-        output = self.run(unit, clock(level), condition)
+        output = self.run(unit, clock(level), condition, **aim)
         signal, rest = alpha * self.sd / root, sigma / root
         return Prediction(self.sd * (signal * unit + rest * output), rest * unit - signal * output)
 
@@ -101,7 +124,9 @@ class Predicting(Head):
         self.target, self.schedule = target, schedule
         self._mixture = choose(TARGETS, target, "head")
 
-    def forward(self, x: Tensor, level: Level, condition: Tensor | None = None) -> Prediction:
+    def forward(
+        self, x: Tensor, level: Level, condition: Tensor | None = None, **aim: Tensor
+    ) -> Prediction:
         t = self.schedule.time(level.ratio)
         require(t.isfinite(), "This network's schedule never reaches alpha = 0.")
         own = self.schedule.level(t)
@@ -113,7 +138,7 @@ class Predicting(Head):
             "end point: stay inside the denoiser's span, or use a preconditioned head.",
         )
         x = x * per_item(own.norm / level.norm, x)
-        output = self.run(x, t, condition)
+        output = self.run(x, t, condition, **aim)
         return Prediction(
             Level(mixture.sigma / determinant, -own.sigma / determinant).mix(x, output),
             Level(-mixture.alpha / determinant, own.alpha / determinant).mix(x, output),
@@ -131,7 +156,9 @@ class Standardised(nn.Module):
         self.inner, self.schedule = inner, schedule
         self._mixture = choose(TARGETS, target, "head")
 
-    def forward(self, x: Tensor, t: Tensor, condition: Tensor | None = None) -> Tensor:
+    def forward(
+        self, x: Tensor, t: Tensor, condition: Tensor | None = None, **aim: Tensor
+    ) -> Tensor:
         level = self.schedule.level(t)
-        output = _call(self.inner, x / per_item(level.norm, x), clock(level), condition)
+        output = _call(self.inner, x / per_item(level.norm, x), clock(level), condition, **aim)
         return output * per_item(self._mixture(level, self.schedule.rate(t)).norm, x)

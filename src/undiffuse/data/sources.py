@@ -13,7 +13,7 @@ from undiffuse.data.arrays import open_arrays, pick, read_array
 from undiffuse.data.geometry import channel_axis, resize
 from undiffuse.data.images import read_folder
 from undiffuse.data.items import Items
-from undiffuse.errors import InputError
+from undiffuse.errors import InputError, choose
 
 
 def _digits() -> Items:
@@ -111,3 +111,10 @@ def classes(labels: np.ndarray) -> tuple[dict[str, int], np.ndarray]:
     values, indices, counts = np.unique(labels, return_inverse=True, return_counts=True)
     names = [v.decode(errors="replace") if isinstance(v, bytes) else str(v) for v in values]
     return dict(zip(names, counts.tolist(), strict=True)), indices
+
+
+def class_indices(labels: np.ndarray, known: list[str]) -> torch.Tensor:
+    """Each label's place among a model's classes."""
+    own, indices = classes(labels)
+    places = {name: place for place, name in enumerate(known)}
+    return torch.tensor([choose(places, name, "label") for name in own])[indices]

@@ -1,6 +1,7 @@
 """Each result of the theory as a check that runs, and diagnostics of a trained model."""
 
-from undiffuse.identities import chain, dynamics, heads, scores  # noqa: F401  They register.
+# Importing these registers their checks.
+from undiffuse.identities import chain, dynamics, flowmaps, heads, scores  # noqa: F401
 from undiffuse.identities.checks import Outcome, verify
 from undiffuse.identities.diagnostics import diagnose
 

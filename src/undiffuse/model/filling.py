@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 def _sample(
     model: Model, posterior: Denoiser, like: Tensor, asked: Filling, draws: Draws
 ) -> Tensor:
-    model.denoiser.precision, own = torch.float32, model.config.sampler
+    own = model.config.sampler
     steps = asked.steps or (32 if model.codec.layout.spatial else 100)
     levels = grid("auto", steps, own.span, model.schedule)
     x = posterior.prior.colour(draws.normal(like), levels[0])
@@ -142,7 +142,7 @@ def restore(
     for rows in spans(len(observed), size if len(base) == 1 else len(base)):  # A mask for each.
         y, like = (observed[rows].to(base) - base) / unit, offset.expand(len(rows), *zero.shape[1:])
         posterior = Posterior(
-            model.denoiser,
+            model.density("Restoring"),
             lambda x: operator((top - offset) / unit * x),
             y,
             std / unit,

@@ -11,7 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from undiffuse.core import Denoiser
-from undiffuse.data.batches import spans
+from undiffuse.data.batches import Cutter, spans
 from undiffuse.data.codec import Codec
 from undiffuse.data.geometry import channels_back, channels_first
 from undiffuse.data.items import Items
@@ -30,11 +30,11 @@ class Frames:
 
     def __init__(self, model: Model, items: Items, batch_size: int | None) -> None:
         self.model, self.items, self.axis = model, items, model.codec.channel_axis
+        self.denoiser: Denoiser = model.density("Denoising or filling")
         self.side = model.crop or 0
         self.batch_size = batch_size or model.batch_size(backward=True)
         for start, chunk in items.chunks():
             self._check(chunk, items.name(start))
-        self.denoiser: Denoiser = model.denoiser
         self.tiled = any(chunk.shape[1:] != model.codec.shape for _, chunk in items.chunks())
         if self.tiled:
             self.denoiser = Tiled(model.denoiser, self.side, self.batch_size)
@@ -56,6 +56,12 @@ class Frames:
             raise InputError(
                 f"{name} has {chunk[0].size:,} values, and the limit is {MOST_VALUES:,}."
             )
+
+    def cutter(self) -> Cutter:
+        """Gathers the items, or random crops of them, at the model's own shape."""
+        for start, chunk in self.items.chunks():
+            self.items.refuse_gaps(start, chunk)
+        return Cutter(self.items, self.axis, self.side or None)
 
     def batches(self) -> Iterator[tuple[range, np.ndarray]]:
         """The items' numbers, and the items with their channels first."""

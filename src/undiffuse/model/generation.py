@@ -9,17 +9,30 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from undiffuse.core import Clipped, Denoiser, Draws, Level
+from undiffuse.core import CLEAN, Clipped, Denoiser, Draws, FlowMap, Level
 from undiffuse.core.devices import pick_precision
+from undiffuse.core.flowmap import ladder
 from undiffuse.errors import InputError
 from undiffuse.sampling import Autoguided, ClassifierFree, Limited, Solver, given, grid, trajectory
 from undiffuse.sampling.calibrated import Calibration
+from undiffuse.sampling.hop import Hop
 from undiffuse.sampling.loop import State
 from undiffuse.sampling.solvers import default, named, spend
 from undiffuse.settings import Sampling
+from undiffuse.storage.config import Student
 
 if TYPE_CHECKING:
     from undiffuse.model.model import Model
+
+
+def _refuse_teachers_options(asked: Sampling, student: Student) -> None:
+    if asked.guidance != 1:
+        raise InputError("A student's guidance is distilled in: give --guidance to distill.")
+    options = "solver", "grid", "eta", "variance", "tolerance", *["gamma"][student.aimed :]
+    for name in (name for name in options if getattr(asked, name) is not None):
+        raise InputError(f"--{name} does not apply to a student of {student.method}: use --steps.")
+    if asked.clip:
+        raise InputError("--clip does not apply to a student, which has no steps of a solver.")
 
 
 class Generation:
@@ -29,9 +42,16 @@ class Generation:
     def __init__(self, model: Model, asked: Sampling, from_noise: bool = False) -> None:
         self.model, self.asked, self.from_noise = model, asked, from_noise
         model.denoiser.precision = pick_precision(asked.precision, model.device)
+        if model.config.student:
+            _refuse_teachers_options(asked, model.config.student)
+        elif asked.gamma is not None:
+            raise InputError("--gamma is for a student of ctm or meanflow: here, use --eta.")
         self.guided, self.guidance = self._guide()
         self.denoiser, self.solver_name = self.guided, "calibrated"
-        if calibration := self._calibration():
+        if student := model.config.student:
+            self.denoiser, self.solver_name = FlowMap(model.denoiser, student.aimed), "hop"
+            self.levels, self.solvers = self._hops(student)
+        elif calibration := self._calibration():
             top = model.schedule.at(model.config.sampler.span[1])
             self.levels, self.solvers = calibration.levels(top), calibration.solvers()
         else:
@@ -57,6 +77,21 @@ class Generation:
             guided = Limited(guided, plain, asked.guidance_interval)
             about["interval"] = [float(end) for end in asked.guidance_interval]
         return guided, about
+
+    def _hops(self, student: Student) -> tuple[list[Level], list[Solver]]:
+        own = self.model.config.sampler
+        steps = self.asked.steps or own.steps
+        if student.steps and steps not in student.steps:
+            raise InputError(
+                f"This student was trained for --steps {' or '.join(map(str, student.steps))}, not "
+                f"{steps}: distil again with that --steps, or with --method consistency or ctm, "
+                "which take any."
+            )
+        levels = [ladder(1 - i / steps, own.span) for i in range(steps)]
+        if student.ratios:
+            levels = [*map(Level.unit, student.ratios[:steps])]
+        gamma = student.gamma if self.asked.gamma is None else self.asked.gamma
+        return [*levels, CLEAN], [Hop(gamma)] * steps
 
     def _calibration(self) -> Calibration | None:
         """The stored solver for these steps and this guidance, unless another way is asked for."""

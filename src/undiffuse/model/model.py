@@ -21,6 +21,7 @@ from undiffuse.data.items import Items
 from undiffuse.data.sources import as_array, read
 from undiffuse.errors import InputError, choose
 from undiffuse.model.denoising import Denoise
+from undiffuse.model.export import export
 from undiffuse.model.filling import Fill, restore
 from undiffuse.model.generation import Generation
 from undiffuse.model.scoring import Scorer, Scores
@@ -66,14 +67,16 @@ class Model:
         index = choose({name: i for i, name in enumerate(self.config.classes)}, str(label), "label")
         return torch.full((count,), index, device=self.device)
 
-    def read(self, data: Any, key: str | None = None, shaped: bool = True) -> Items:
+    def read(
+        self, data: Any, key: str | None = None, shaped: bool = True, labels: Any = "none"
+    ) -> Items:
         """Items from any source that `train` takes. If `shaped`, they must fit this model.
 
         A model that was trained with `size` then resizes them as it did its own.
         """
         own = self.config.training.get("settings", {})
         resizing = (own["size"], own["channel_axis"]) if shaped and own.get("size") else ()
-        items = data if isinstance(data, Items) else read(data, "none", key, *resizing)
+        items = data if isinstance(data, Items) else read(data, labels, key, *resizing)
         for start, chunk in items.chunks() if shaped else ():
             if chunk.shape[1:] != self.codec.shape:
                 raise InputError(
@@ -83,8 +86,13 @@ class Model:
             items.refuse_gaps(start, chunk)
         return items
 
-    def density(self) -> Head:
-        """The denoiser at full precision."""
+    def density(self, purpose: str) -> Head:
+        """The denoiser at full precision, for a `purpose` that needs the score."""
+        if self.config.student:
+            raise InputError(
+                f"This model is a few-step generator ({self.config.student.method}), and only "
+                f"samples. {purpose} needs a score: use a diffusion model, such as its teacher."
+            )
         self.denoiser.precision = torch.float32
         return self.denoiser
 
@@ -169,7 +177,7 @@ class Model:
         for rows in spans(len(items), self.batch_size()):
             clean, span = self.codec.encode(items[rows]).to(self.device), self.config.sampler.span
             labels = self.labels(label, len(rows))
-            noises.append(encode(self.density(), clean, span, steps, labels))
+            noises.append(encode(self.density("Encoding"), clean, span, steps, labels))
         return channels_back(torch.cat(noises).cpu().numpy(), self.codec.channel_axis)
 
     def decode(
@@ -211,6 +219,7 @@ class Model:
     def companion(self, other: Model | str | os.PathLike[str]) -> Model:
         """`other`, once it is known to encode data and labels exactly as this model does."""
         model = other if isinstance(other, Model) else load(other, device=str(self.device))
+        model.density("Guiding")
         if (model.codec, list(model.config.classes)) != (self.codec, list(self.config.classes)):
             raise InputError(
                 "--guide must be trained on the same data and labels, with the same --seed and "
@@ -222,6 +231,12 @@ class Model:
         """Compile the network for sampling, with its weights frozen. The first call is slow."""
         self.denoiser.network.compile(options={"freezing": True})
         return self
+
+    def export(
+        self, path: str | os.PathLike[str], *, steps: int | None = None, force: bool = False
+    ) -> dict[str, list[int]]:
+        """Write a student as an ONNX file. Gives each input's shape, without the batch's axis."""
+        return export(self, Path(path), steps, force)
 
     @property
     def caveat(self) -> str | None:
@@ -254,6 +269,7 @@ class Model:
             "schedule": schedule if isinstance(schedule, str) else f"{len(schedule)} betas",
             "span": list(config.span),
             "sampler": asdict(config.sampler),
+            "student": asdict(config.student) if config.student else None,
             "training": config.training,
             "calibrations": {entry["name"]: entry for entry in config.calibrations},
         }

@@ -54,7 +54,7 @@ class Scorer:
             )
         if model.device.type == "mps":
             raise InputError("Likelihoods need float64, which mps lacks: use --device cpu.")
-        self.denoiser = model.density()
+        self.denoiser = model.density("A likelihood")
         self.bins = Bins(*bins) if (bins := model.codec.bins()) else None
         given = {name for name in vars(asked) if getattr(asked, name) is not None}
         own = {"ode": {"probes", "tolerance"}, "elbo": {"steps", "variance"}}

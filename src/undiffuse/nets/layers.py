@@ -16,18 +16,31 @@ def zeroed(layer: Layer) -> Layer:
     return layer
 
 
+class Aim(nn.Module):
+    """A vector for the angle that a flow map is to cover. It is zero at first, and for no angle."""
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.project = zeroed(nn.Linear(16, width, bias=False))
+
+    def forward(self, gap: Tensor) -> Tensor:
+        angle = gap[:, None] * torch.linspace(0.5, 4, 8, device=gap.device)
+        return self.project(torch.cat([angle.sin(), 1 - angle.cos()], 1))
+
+
 class Embedding(nn.Module):
     """A vector for the time and the class, always in full precision. Label -1 is no class."""
 
     frequencies: Tensor
 
-    def __init__(self, width: int, classes: int) -> None:
+    def __init__(self, width: int, classes: int, aimed: bool) -> None:
         super().__init__()
         self.register_buffer("frequencies", torch.logspace(-0.3, 1.0, 16))
         self.first, self.second = nn.Linear(32, width), nn.Linear(width, width)
         self.classes = nn.Embedding(classes + 1, width) if classes else None
+        self.aim = Aim(width) if aimed else None
 
-    def forward(self, time: Tensor, label: Tensor | None) -> Tensor:
+    def forward(self, time: Tensor, label: Tensor | None, gap: Tensor | None) -> Tensor:
         with torch.autocast(time.device.type, enabled=False):
             angle = time[:, None] * self.frequencies
             hidden = self.first(torch.cat([angle.sin(), angle.cos()], 1))
@@ -35,6 +48,8 @@ class Embedding(nn.Module):
                 hidden = hidden + (
                     self.classes.weight[0] if label is None else self.classes(label + 1)
                 )
+            if self.aim is not None and gap is not None:
+                hidden = hidden + self.aim(gap)
             return silu(self.second(silu(hidden)))
 
 

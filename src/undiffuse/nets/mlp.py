@@ -22,15 +22,19 @@ class _Block(nn.Module):
 class MLP(nn.Module):
     """Maps items of `size` numbers, in any shape, to the same."""
 
-    def __init__(self, size: int, width: int = 128, blocks: int = 3, classes: int = 0) -> None:
+    def __init__(
+        self, size: int, width: int = 128, blocks: int = 3, classes: int = 0, aimed: bool = False
+    ) -> None:
         super().__init__()
-        self.embed = Embedding(EMBEDDING, classes)
+        self.embed = Embedding(EMBEDDING, classes, aimed)
         self.enter = nn.Linear(size, width)
         self.blocks = nn.ModuleList(_Block(width) for _ in range(blocks))
         self.leave = zeroed(nn.Linear(width, size))
 
-    def forward(self, x: Tensor, time: Tensor, label: Tensor | None = None) -> Tensor:
-        embedding, hidden = self.embed(time, label), self.enter(x.flatten(1))
+    def forward(
+        self, x: Tensor, time: Tensor, label: Tensor | None = None, gap: Tensor | None = None
+    ) -> Tensor:
+        embedding, hidden = self.embed(time, label, gap), self.enter(x.flatten(1))
         for block in self.blocks:
             hidden = block(hidden, embedding)
         return self.leave(hidden).reshape(x.shape)

@@ -106,10 +106,11 @@ class UNet(nn.Module):
         patch: int = 2,
         positions: bool = True,
         classes: int = 0,
+        aimed: bool = False,
     ) -> None:
         super().__init__()
         axes, embedding, self.patch = len(spatial), 2 * widths[0], patch
-        self.embed = Embedding(embedding, classes)
+        self.embed = Embedding(embedding, classes, aimed)
         self.enter = CONVOLUTIONS[axes](channels * patch**axes, widths[0], 3, padding=1)
         coarse = (math.ceil(n / patch) for n in spatial)
         self.positions = nn.Parameter(torch.zeros(*coarse, widths[0])) if positions else None
@@ -118,11 +119,13 @@ class UNet(nn.Module):
         for kernel in self.hidden_matrices():  # Channels last, as the features are: saves copies.
             kernel.data = kernel.data.movedim(1, -1).contiguous().movedim(-1, 1)
 
-    def forward(self, x: Tensor, time: Tensor, label: Tensor | None = None) -> Tensor:
+    def forward(
+        self, x: Tensor, time: Tensor, label: Tensor | None = None, gap: Tensor | None = None
+    ) -> Tensor:
         hidden = self.enter(_fold(x, self.patch))
         if self.positions is not None:
             hidden = hidden + self.positions.movedim(-1, 0).to(hidden.dtype)
-        hidden = self.stage(hidden, self.embed(time, label))
+        hidden = self.stage(hidden, self.embed(time, label, gap))
         return _unfold(self.leave(hidden), self.patch, x.shape[2:])
 
     def hidden_matrices(self) -> list[nn.Parameter]:

@@ -6,6 +6,7 @@ from undiffuse.sampling.dynamics import annealed_langevin, langevin, reverse_dri
 from undiffuse.sampling.first_order import DDIM, Ancestral, Euler
 from undiffuse.sampling.grids import given, grid
 from undiffuse.sampling.guidance import Autoguided, ClassifierFree, Limited
+from undiffuse.sampling.hop import Hop
 from undiffuse.sampling.loop import Solver, solve, trajectory
 from undiffuse.sampling.multistep import Multistep
 from undiffuse.sampling.operators import blur, downsampling, masking
@@ -22,6 +23,7 @@ __all__ = [
     "Corrected",
     "Euler",
     "Heun",
+    "Hop",
     "Limited",
     "Multistep",
     "Posterior",

@@ -10,6 +10,7 @@ from torch import nn
 
 from undiffuse.core import Discrete, Preconditioned, Predicting, Schedule, Spectrum
 from undiffuse.core.bounded import OUTPUTS, Bounded
+from undiffuse.core.clusters import Clusters
 from undiffuse.core.denoiser import Span
 from undiffuse.core.heads import TARGETS, Head, Standardised
 from undiffuse.core.schedules import SCHEDULES
@@ -39,6 +40,24 @@ class Sampler:
 
 
 @dataclass(frozen=True)
+class Student:
+    """A few-step generator. An `aimed` one is told its target level.
+
+    `ratios` are the levels that it was trained at, if it knows only some, and `steps` the counts of
+    calls that it can then stop after. `gamma` is `Hop`'s. `guidance` is what was distilled in.
+    `clusters` counts those of its prior, if it has any.
+    """
+
+    method: str
+    aimed: bool
+    gamma: float
+    ratios: list[float] | None = None
+    steps: list[int] | None = None
+    guidance: dict[str, Any] = field(default_factory=dict)
+    clusters: int = 0
+
+
+@dataclass(frozen=True)
 class Config:
     """`network` holds a "kind" and its arguments; `classes` holds each class's count of items."""
 
@@ -51,6 +70,7 @@ class Config:
     classes: dict[str, int] = field(default_factory=dict)
     training: dict[str, Any] = field(default_factory=dict)
     calibrations: list[dict[str, Any]] = field(default_factory=list)
+    student: Student | None = None
 
     @staticmethod
     def from_json(fields: dict[str, Any]) -> Config:
@@ -61,6 +81,7 @@ class Config:
             "span": tuple(fields["span"]),
             "codec": Codec(**codec | {"shape": tuple(codec["shape"]), "noise": noise}),
             "sampler": Sampler(**sampler | {"span": tuple(sampler["span"])}),
+            "student": Student(**fields["student"]) if fields.get("student") else None,
         }
         return Config(**fields | nested)
 
@@ -86,12 +107,15 @@ def build_denoiser(config: Config, custom: nn.Module | None = None) -> Head:
         arguments |= {
             key: OUTPUTS * arguments[key] for key in arguments.keys() & {"channels", "size"}
         }
+    if config.student and config.student.aimed:
+        arguments["aimed"] = True
     network = choose(NETWORKS, kind, "network")(**arguments) if custom is None else custom
     choose(dict.fromkeys(["edm", "bounded", *TARGETS]), config.head, "head")
     schedule = build_schedule(config.schedule)
-    if kind == "diffusers":
-        return Predicting(network, config.head, schedule, config.span)
-    prior = Spectrum(config.codec.layout.shape)
+    shape, student = config.codec.layout.shape, config.student
+    prior = Clusters(shape, student.clusters) if student and student.clusters else Spectrum(shape)
+    if kind == "diffusers":  # Its checkpoint says nothing of the data, but a student has samples.
+        return Predicting(network, config.head, schedule, config.span, prior if student else None)
     if config.head == "edm":
         return Preconditioned(network, config.span, prior)
     if config.head == "bounded":

@@ -55,7 +55,9 @@ def fit(
 ) -> Iterator[Step]:
     """Minimise the mean of `objective(*batches(i), progress)`, and yield after each iteration.
 
-    Learning rates warm up, and then fall linearly to zero at the end of the budget.
+    Learning rates warm up, and then fall linearly to zero at the end of the budget. An objective
+    with stages or turns has a method `begin(iteration, progress)`, which is called first. Weights
+    that get no gradient in an iteration rest, so that two networks can take turns.
     """
     groups = [(group, group["lr"]) for each in optimisers for group in each.param_groups]
     weights = [weight for group, _ in groups for weight in group["params"]]
@@ -66,6 +68,8 @@ def fit(
             group["lr"] = peak * min(1, iteration / warm_up) * (1 - progress)
         for optimiser in optimisers:
             optimiser.zero_grad()
+        if begin := getattr(objective, "begin", None):
+            begin(iteration - 1, progress)
         loss = objective(*batches(iteration - 1), progress).mean()
         loss.backward()
         norm = nn.utils.clip_grad_norm_(weights, 1.0, foreach=True)

@@ -45,6 +45,8 @@ class Muon(torch.optim.Optimizer):
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             weights, momentum = group["params"], group["momentum"]
+            if weights[0].grad is None:
+                continue
             gradients = torch.stack([w.grad.movedim(1, -1).flatten(1) for w in weights])
             state = self.state[weights[0]]
             if not state:
@@ -58,7 +60,7 @@ class Muon(torch.optim.Optimizer):
 
 
 def optimisers(
-    module: nn.Module, rate: float | None, precision: torch.dtype
+    module: nn.Module, rate: float | None, precision: torch.dtype, momentum: float = 0.95
 ) -> list[torch.optim.Optimizer]:
     """Muon for the weights that a `hidden_matrices` method names, and Adam for the rest.
 
@@ -68,5 +70,5 @@ def optimisers(
     hidden = {id(weight): weight for weights in lists for weight in weights}
     rest = [p for p in module.parameters() if p.requires_grad and id(p) not in hidden]
     rate = rate or (3e-3 if hidden else 1e-3)
-    adam = torch.optim.Adam(rest, rate, betas=(0.9, 0.99), fused=True)
-    return [adam, Muon(hidden.values(), rate * 20 / 3, precision=precision)] if hidden else [adam]
+    adam = torch.optim.Adam(rest, rate, betas=(min(0.9, momentum), 0.99), fused=True)
+    return [adam, Muon(hidden.values(), rate * 20 / 3, momentum, precision)] if hidden else [adam]

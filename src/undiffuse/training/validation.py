@@ -1,6 +1,5 @@
 """A loss at fixed noise, and the weights that did best on it."""
 
-import copy
 import math
 from collections.abc import Callable, Sequence
 
@@ -25,7 +24,12 @@ class Best:
         self.loss, self.iteration = math.inf, 0
         self.weights: dict[str, torch.Tensor] = {}
 
-    def offer(self, module: nn.Module, loss: float, iteration: int) -> None:
-        if loss < self.loss:
-            self.loss, self.iteration = loss, iteration
-            self.weights = copy.deepcopy(module.state_dict())
+    def offer(self, module: nn.Module, loss: float, iteration: int, slack: float = 0.0) -> None:
+        """Later weights also win within `slack` of the lowest loss, for a loss that is noisy."""
+        if loss <= (1 + slack) * self.loss and math.isfinite(loss):
+            self.loss, self.iteration = min(loss, self.loss), iteration
+            self.weights = self.copy(module)
+
+    @staticmethod
+    def copy(module: nn.Module) -> dict[str, torch.Tensor]:
+        return {name: tensor.clone() for name, tensor in module.state_dict().items()}

@@ -39,6 +39,7 @@ class Calibrator:
     def __init__(self, model: Model, settings: Calibrating, started: float | None = None) -> None:
         if settings.steps > MOST_CALLS:
             raise InputError(f"--steps can be calibrated up to {MOST_CALLS}, not {settings.steps}.")
+        model.density("Calibration")
         self.model, self.settings = model, settings
         self.clock = Budget(seconds=60 * settings.minutes, started=started or time.monotonic())
         shared = {name: value for name, value in vars(settings).items() if hasattr(Sampling, name)}

@@ -7,7 +7,6 @@ import numpy as np
 from torch import Tensor
 
 from undiffuse.core import Denoiser, Level, Prediction
-from undiffuse.data.batches import Cutter
 from undiffuse.identities import diagnose
 from undiffuse.model import Model
 from undiffuse.model.frames import Frames
@@ -30,18 +29,16 @@ class _Unlabelled(Denoiser):
 def _draw(model: Model, data: Any, key: str | None, seed: int) -> np.ndarray:
     """Random items, or random crops of them for a model that was trained on crops."""
     items, rng = model.read(data, key, shaped=not model.crop), np.random.default_rng(seed)
-    Frames(model, items, None)  # Refuses items that hold no such crop.
     count = min(1024, max(4, MOST_VALUES // model.codec.layout.size))
     rows = rng.choice(len(items), count) if model.crop else rng.permutation(len(items))[:count]
-    drawn = Cutter(items, model.codec.channel_axis, model.crop)(rows, rng)
-    return model.read(drawn).take(range(len(rows))) if model.crop else drawn
+    return Frames(model, items, None).cutter()(rows, rng)
 
 
 def diagnostics(
     model: Model, data: Any, key: str | None = None, seed: int = 0
 ) -> Iterator[dict[str, float]]:
     """A row for each level, from fine detail to drowned data, on items drawn from `data`."""
-    denoiser: Denoiser = model.density()
+    denoiser: Denoiser = model.density("A diagnosis")
     low, high = model.config.sampler.span
     clean = model.codec.encode(_draw(model, data, key, seed)).to(model.device)
     if model.config.classes:

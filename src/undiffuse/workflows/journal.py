@@ -21,5 +21,5 @@ class Journal:
 
     def preview(self, model: Model, iteration: int, count: int) -> None:
         """The same noise each time, so that the pictures show only what training changed."""
-        samples = model.sample(count, steps=10)
+        samples = model.sample(count, steps=None if model.config.student else 10)
         picture(samples, model.codec).save(self._previews / f"iteration-{iteration:07}.png")

@@ -34,6 +34,9 @@ OBJECTIVES = {
     "flow": Recipe("velocity", "linear", "uniform", "velocity"),
     "elbo": Recipe("bounded", "ve", "importance", "noise", "elbo"),
     "hyvarinen": Recipe("edm", "ve", "log-normal", "noise", "hyvarinen"),
+    "consistency": Recipe("edm", "ve", "ladder", "v", "consistency"),
+    "continuous": Recipe("edm", "ve", "ladder", "v", "continuous"),
+    "meanflow": Recipe("edm", "ve", "ladder", "v", "meanflow"),
 }
 
 
@@ -45,8 +48,10 @@ def recipe(settings: Training) -> Recipe:
         not isinstance(schedule, str) or schedule.endswith(tuple(READERS))
     ):
         schedule = as_array(schedule).astype(float).tolist()
-    if preset.loss == "elbo" and (settings.levels or settings.weighting):
-        raise InputError("--objective elbo has its own --levels and --weighting: leave them out.")
+    if preset.levels not in LEVELS and (settings.levels or settings.weighting):
+        raise InputError(
+            f"--objective {preset.loss} has its own --levels and --weighting: leave them out."
+        )
     if settings.noisy:
         if (
             settings.objective != "edm"
@@ -88,15 +93,15 @@ def span(recipe: Recipe, spectrum: Spectrum, codec: Codec, clean: bool) -> Span:
     return lowest, max(20.0, 3 * spectrum.largest, 10 * own)
 
 
-def _log_normal(span: Span, schedule: Schedule, spectrum: Spectrum) -> Levels:
-    """Redundant data is settled at higher noise, so the centre follows its strong components."""
+def centre(spectrum: Spectrum) -> float:
+    """The log of the level where most is settled. For redundant data that is at higher noise."""
     share = spectrum.variance / spectrum.variance.sum()
     strength = float((share * spectrum.variance.log()).sum()) / 2
-    return LogNormal(span, mean=-0.8 + 0.75 * math.sqrt(max(0, strength)), std=1.3)
+    return -0.8 + 0.75 * math.sqrt(max(0, strength))
 
 
 LEVELS: dict[str, Callable[[Span, Schedule, Spectrum], Levels]] = {
-    "log-normal": _log_normal,
+    "log-normal": lambda span, schedule, spectrum: LogNormal(span, centre(spectrum), 1.3),
     "log-uniform": lambda span, schedule, spectrum: LogUniform(span),
     "uniform": lambda span, schedule, spectrum: UniformTime(span, schedule),
 }

@@ -8,31 +8,53 @@ import math
 from typing import Any
 
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
+from undiffuse.core import Level
 from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError
-from undiffuse.settings import Training
+from undiffuse.model import Model
+from undiffuse.settings import Running, Training
 
 WIDTHS = (16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 UPDATES = 2500  # What a run of two minutes should afford; longer runs grow as the root of time.
 
 
-def _seconds(settings: Training) -> float:
+def _seconds(settings: Running) -> float:
     """The time allowed, or the time that the iterations stand for."""
     return settings.seconds or 120 * (settings.iterations or 0) / UPDATES
 
 
-def batch_size(layout: Layout, settings: Training, device: torch.device) -> int:
+def batch_size(layout: Layout, settings: Running, device: torch.device) -> int:
     """512 vectors or 32 small images. Large items get fewer; long runs and accelerators more."""
     size = max(8, min(32, 2**15 // math.prod(layout.spatial))) if layout.spatial else 512
     return size * (4 if device.type != "cpu" else 2 if _seconds(settings) > 900 else 1)
 
 
+def _speed(device: torch.device, precision: torch.dtype) -> float:
+    """Floating-point operations a second."""
+    speed = 3.6e10 * min(8, torch.get_num_threads()) if device.type == "cpu" else 2e12
+    return speed * (1.45 if precision == torch.bfloat16 else 1)
+
+
 def _operations(settings: Training, device: torch.device, precision: torch.dtype) -> float:
     """The floating-point operations that one update may cost."""
-    speed = 3.6e10 * min(8, torch.get_num_threads()) if device.type == "cpu" else 2e12
-    speed *= 1.45 if precision == torch.bfloat16 else 1
-    return speed * math.sqrt(120 * _seconds(settings)) / UPDATES
+    return _speed(device, precision) * math.sqrt(120 * _seconds(settings)) / UPDATES
+
+
+def calls(model: Model, settings: Running, precision: torch.dtype) -> float:
+    """On how many items the whole budget could call the model."""
+    layout = model.codec.layout
+    if settings.iterations:
+        return (
+            6
+            * settings.iterations
+            * (settings.batch_size or batch_size(layout, settings, model.device))
+        )
+    with FlopCounterMode(display=False) as counter:
+        x = torch.zeros(1, *layout.shape, device=model.device)
+        model.denoiser(x, Level.unit(model.config.sampler.span[1] / 2), model.labels(None, 1))
+    return _seconds(settings) * _speed(model.device, precision) / (counter.get_total_flops() + 1e5)
 
 
 def _unet(layout: Layout, width: int) -> tuple[dict[str, Any], float]:

@@ -1,0 +1,36 @@
+"""Sampling with a flow map: one call carries x the whole way to the next level."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from undiffuse.core import FlowMap, Level
+from undiffuse.errors import InputError
+from undiffuse.sampling.loop import Solver, Walk
+
+
+@dataclass(frozen=True)
+class Hop(Solver):
+    """CTM's gamma-sampling (Kim et al., 2024): overshoot the target, and add fresh noise to it.
+
+        x_s = Phi(x, level, (alpha_s, sqrt(1 - gamma^2) sigma_s)) + gamma sigma_s z.
+
+    gamma = 0 follows the ODE. gamma = 1 goes by clean data, as a consistency model must.
+    """
+
+    gamma: float = 1.0
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.gamma <= 1:
+            raise InputError(f"--gamma must be from 0 to 1, not {self.gamma}.")
+
+    def land(self, walk: Walk, x: Tensor, level: Level, target: Level) -> Tensor:
+        if not isinstance(walk.denoiser, FlowMap):
+            raise InputError("Hop is the solver of a FlowMap, and this denoiser is none.")
+        return walk.denoiser.jump(x, level, target, walk.condition)
+
+    def step(self, walk: Walk, x: Tensor, level: Level, target: Level) -> Tensor:
+        x = self.land(
+            walk, x, level, Level(target.alpha, (1 - self.gamma**2) ** 0.5 * target.sigma)
+        )
+        return x + self.gamma * target.sigma * walk.noise(x) if self.gamma else x

@@ -1,0 +1,216 @@
+"""From a model to a student that samples in a call or two."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from undiffuse.core import CLEAN, Draws, Spectrum
+from undiffuse.core.clusters import Clusters
+from undiffuse.core.flowmap import ladder
+from undiffuse.core.heads import Head
+from undiffuse.data.batches import batch_rows, spans
+from undiffuse.data.sources import class_indices
+from undiffuse.errors import choose
+from undiffuse.model import Model, load
+from undiffuse.model.frames import Frames
+from undiffuse.model.generation import Generation
+from undiffuse.sampling import DEIS, solve
+from undiffuse.settings import Distilling, Sampling
+from undiffuse.storage.config import Config, build_denoiser
+from undiffuse.training.loop import Batch
+from undiffuse.workflows import methods, sizing
+from undiffuse.workflows.feed import UNLABELLED
+from undiffuse.workflows.gauge import FEWEST, Gauge, headline
+from undiffuse.workflows.run import Output, Run
+
+ROUGH_CALLS = 10  # For the teacher's samples that are only learned from.
+MOST_CLUSTERS = 512
+MOST_VALUES = 2**26  # In the teacher's samples that are kept.
+Pool = tuple[Tensor, Tensor | None]
+
+
+class Distillation(Run):
+    """One distillation. The arguments are those of `distill`."""
+
+    settings: Distilling
+
+    def __init__(
+        self,
+        teacher: Model,
+        data: Any,
+        output: Output,
+        settings: Distilling,
+        *,
+        labels: Any = None,
+        force: bool = False,
+        started: float | None = None,
+    ) -> None:
+        super().__init__(output, settings, teacher.device, force, started)
+        name, layout = settings.method, teacher.codec.layout
+        choose(methods.METHODS, name, "method")
+        teacher.density("Distilling")
+        methods.studying(teacher.config, name, teacher.denoiser.prior, settings.steps)
+        cut = None if data is None else self._read(teacher, data, labels)
+        shared = ("guidance", "guide", "guidance_interval")
+        self._sampling = {key: getattr(settings, key) for key in shared}
+        # A seed apart from any that `sample` is likely to get, so that its noises are fresh.
+        asked = Sampling(**self._sampling, seed=settings.seed ^ 2**62, precision=settings.precision)
+        self.teacher, self._generation = teacher, Generation(teacher, asked)
+        self._calls = sizing.calls(teacher, settings, self.precision)
+        self.batch_size = settings.batch_size or sizing.batch_size(layout, settings, self.device)
+
+        count = self._afford(0.04, most=512 if layout.spatial else 2000)
+        reference = self._samples(self._generation, count)[0]
+        self.gauge = Gauge(teacher.codec.encode(teacher.codec.decode(reference)), settings.seed)
+        config, prior = self._plan(reference.cpu())
+        head, rate = self._pupil(config, prior), settings.learning_rate
+        lesson = methods.lesson(config, head, self._generation.guided, rate, self.precision)
+        if name == "vsd":
+            source = self._pooled((reference, None))
+        elif name == "kd":
+            source = self._pooled(self._pairs(config, head, self._afford(0.3, ROUGH_CALLS)))
+        else:
+            source = cut or self._pooled(self._rough_samples(0.15))
+        self.prepare(config, head, *lesson, self._labelled(source))
+
+    def _plan(self, reference: Tensor) -> tuple[Config, Spectrum]:
+        """The student's config and prior. Labels choose a mode as clusters do, so they get none."""
+        teacher, name, count = self.teacher, self.settings.method, 0
+        own = teacher.denoiser.prior
+        prior = own = own if own.mean.ndim else Spectrum.fit(reference)
+        if name == "vsd" and not teacher.config.classes:
+            items = self._rough_samples(0.08, 20 * MOST_CLUSTERS)[0].cpu()
+            prior = Clusters.around(items, count := max(1, len(items) // 20))
+        config = methods.studying(teacher.config, name, own, self.settings.steps, count)
+        assert config.student
+        student = replace(config.student, guidance=self._generation.guidance)
+        return replace(config, student=student), prior
+
+    def _read(self, teacher: Model, data: Any, labels: Any) -> Callable[[int], Pool] | None:
+        """Batches of the data, as the teacher was trained on them."""
+        key, classes = self.settings.key, list(teacher.config.classes)
+        items = teacher.read(
+            data, key, shaped=not teacher.crop, labels=labels if classes else "none"
+        )
+        cut = Frames(teacher, items, None).cutter()
+        indices = None if items.labels is None else class_indices(items.labels, classes)
+
+        def source(number: int) -> Pool:
+            seed = self.settings.seed
+            rows = batch_rows(np.arange(len(items)), self.batch_size, seed, number)
+            x = teacher.codec.encode(cut(rows, np.random.default_rng([seed, number])))
+            return x.to(self.device), None if indices is None else indices[rows].to(self.device)
+
+        # Noisy items, or those of unknown classes, do not lie where the teacher's flow does.
+        return None if teacher.codec.noise or (classes and indices is None) else source
+
+    def _afford(self, share: float, calls: int | None = None, most: int = 2**17) -> int:
+        """How many samples that share of the budget pays for."""
+        calls = (calls or self.teacher.config.sampler.steps) * (1 + bool(self._generation.guidance))
+        most = min(most, MOST_VALUES // self.teacher.codec.layout.size)
+        return max(FEWEST, min(most, int(share * self._calls / calls)))
+
+    def _rough_samples(self, share: float, most: int = 2**17) -> Pool:
+        steps = ROUGH_CALLS if self.teacher.codec.layout.spatial else None
+        asked = replace(self._generation.asked, steps=steps, seed=self.settings.seed ^ 2**61)
+        return self._samples(Generation(self.teacher, asked), self._afford(share, steps, most))
+
+    def _samples(self, generation: Generation, count: int) -> Pool:
+        parts = []
+        for rows in spans(count, generation.batch_size):
+            (end,) = deque(generation.states(rows), maxlen=1)
+            parts.append((end.x, generation.start(rows)[1]))
+        return _joined(parts)
+
+    @torch.no_grad()
+    def _pairs(self, config: Config, head: Head, count: int) -> Pool:
+        """Starts from the student's prior, and where the teacher's ODE takes them."""
+        generation, parts = self._generation, []
+        places = torch.linspace(1, 0.1, ROUGH_CALLS, dtype=torch.float64)
+        levels = [*(ladder(place, config.sampler.span) for place in places), CLEAN]
+        for rows in spans(count, generation.batch_size):
+            z, labels, draws = generation.start(rows)
+            x, labels = head.prior.colour(z, levels[0]), _hidden(labels, draws)
+            end = solve(generation.guided, x, levels, DEIS(), labels)
+            parts.append((torch.stack([x, end], 1), labels))
+        return _joined(parts)
+
+    def _pupil(self, config: Config, prior: Spectrum) -> Head:
+        """With the teacher's weights. The layer that sees the target is new, and starts at 0."""
+        own = self.teacher.denoiser
+        custom = config.network["kind"] == "custom"
+        head = copy.deepcopy(own) if custom else build_denoiser(config)
+        head.prior = copy.deepcopy(prior)
+        head.network.load_state_dict(own.network.state_dict(), strict=False)
+        head.precision = self.precision
+        return head.to(self.device).requires_grad_()
+
+    def _pooled(self, pool: Pool) -> Callable[[int], Pool]:
+        def source(number: int) -> Pool:
+            rows = batch_rows(np.arange(len(pool[0])), self.batch_size, self.settings.seed, number)
+            return pool[0][rows], None if pool[1] is None else pool[1][rows]
+
+        return source
+
+    def _labelled(self, source: Callable[[int], Pool]) -> Callable[[int], Batch]:
+        def batch(number: int) -> Batch:
+            size, (items, labels) = self.batch_size, source(number)
+            draws = Draws([self.settings.seed, number, 2], range(size), size, self.device)
+            if labels is None:
+                labels = self._generation.labels(draws.uniform())
+            return items, labels if self.settings.method == "kd" else _hidden(labels, draws), draws
+
+        return batch
+
+    def report(self, kept: dict[str, Any]) -> dict[str, Any]:
+        assert self.gauge
+        rows = [
+            {
+                "steps": steps,
+                "student": self.gauge.at(self.model, steps),
+                "teacher": self.gauge.at(self.teacher, steps, **self._sampling),
+            }
+            for steps in headline(self.model)
+        ]
+        return {"comparison": rows}
+
+
+def _hidden(labels: Tensor | None, draws: Draws) -> Tensor | None:
+    return (
+        None
+        if labels is None
+        else labels.where(draws.uniform().to(labels.device) >= UNLABELLED, -1)
+    )
+
+
+def _joined(parts: list[Pool]) -> Pool:
+    items, labels = zip(*parts, strict=True)
+    return torch.cat(items), None if labels[0] is None else torch.cat(labels)
+
+
+def distill(
+    model: Model | str | os.PathLike[str],
+    data: Any = None,
+    output: Output = None,
+    *,
+    labels: Any = None,
+    force: bool = False,
+    **settings: Any,
+) -> Model:
+    """A student of `model` that samples in one or two calls.
+
+    `data` and `labels` are as for `train`. vsd and kd use none, and without any the other methods
+    use the teacher's samples. `settings` are the fields of `undiffuse.settings.Distilling`.
+    """
+    asked = Distilling(**settings)
+    teacher = model if isinstance(model, Model) else load(model, device=asked.device)
+    return Distillation(teacher, data, output, asked, labels=labels, force=force).complete()
