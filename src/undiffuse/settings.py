@@ -1,7 +1,7 @@
 """Settings and their defaults, shared by Python and the command line. None means "work it out"."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -25,7 +25,27 @@ def _seed(seed: int) -> None:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Running:
+class Reading:
+    """How to read a file. `key` names an array or a sheet, and the rest are for tables."""
+
+    key: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    decimal: str | None = None
+    dates: str | None = None
+    missing: str | None = None
+    header: int | None = None
+
+    def __post_init__(self) -> None:
+        _positive(self, "header")
+        if self.decimal not in (None, ".", ","):
+            raise InputError(f"--decimal is a point or a comma, not {self.decimal!r}.")
+        if self.dates not in (None, "dmy", "mdy"):
+            raise InputError(f"--dates is dmy or mdy, not {self.dates!r}.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Running(Reading):
     """What `train` and `distill` share."""
 
     minutes: float | None = None
@@ -33,11 +53,11 @@ class Running:
     batch_size: int | None = None
     learning_rate: float | None = None
     precision: str = "auto"
-    key: str | None = None
     seed: int = 0
     device: str = "auto"
 
     def __post_init__(self) -> None:
+        Reading.__post_init__(self)
         _positive(self, "minutes", "iterations", "batch_size", "learning_rate")
         _seed(self.seed)
 
@@ -65,6 +85,7 @@ class Training(Running):
     noise_std: PerChannel = None
     noise_gain: PerChannel = None
     noise_offset: float = 0.0
+    types: Mapping[str, str] | None = None
     width: int | None = None
 
     def __post_init__(self) -> None:
@@ -119,6 +140,7 @@ class Sampling(_Generating):
     tolerance: float | None = None
     clip: bool | None = None
     label: str | int | None = None
+    given: Mapping[str, Any] | None = None
     precision: str = "float32"
 
     def __post_init__(self) -> None:
@@ -129,7 +151,7 @@ class Sampling(_Generating):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Scoring:
+class Scoring(Reading):
     """The keyword arguments of `Model.likelihood`."""
 
     method: str | None = None
@@ -142,6 +164,7 @@ class Scoring:
     seed: int = 0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         _positive(self, "steps", "probes", "tolerance", "batch_size")
         _seed(self.seed)
         if self.steps == 1:
@@ -149,7 +172,7 @@ class Scoring:
 
 
 @dataclass(frozen=True, kw_only=True)
-class _Restoring:
+class _Restoring(Reading):
     """With `draws`, results gain a second axis that counts them."""
 
     draws: int | None = None
@@ -158,6 +181,7 @@ class _Restoring:
     seed: int = 0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         _positive(self, *vars(self).keys() & {"draws", "steps", "batch_size"})
         _seed(self.seed)
 

@@ -68,14 +68,12 @@ def test_train_makes_a_generator_without_a_teacher(command, objective):
     assert about["training"]["distance"] > 0 and command("sample m --steps 3 -o x.npy")[0] == 0
 
 
-def test_a_student_that_is_no_better_than_its_teachers_solver_is_reported(command, blobs):
-    """This one learns nothing, and at two calls a consistency hop is worse than a solver's step."""
-    line = f"distill {blobs} -o s --method consistency --iterations 2 --learning-rate 1e-9 --json"
-    _, output, errors = command(line)
-    losing = [
-        r for r in json.loads(output)["training"]["comparison"] if r["student"] >= r["teacher"]
-    ]
-    assert errors.count("no better than its teacher's own solver") == len(losing) > 0
+def test_a_student_that_is_no_better_than_its_teachers_solver_is_reported(blobs):
+    asked = Distilling(method="consistency", iterations=1, batch_size=8)
+    run = Distillation(undiffuse.load(blobs), None, None, asked)
+    torch.nn.init.constant_(run.denoiser.network.leave.bias, 9.0)
+    with pytest.warns(UserWarning, match="At --steps 2 the student is no better than its teacher"):
+        run.complete()
 
 
 def test_the_best_student_is_kept_when_a_run_goes_wrong(blobs):

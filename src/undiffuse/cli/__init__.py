@@ -1,5 +1,6 @@
 """The command line: arguments, progress and messages. PyTorch is imported only inside commands."""
 
+import io
 import sys
 
 import typer
@@ -30,6 +31,8 @@ for command in (*MAKING, *USING):
 
 def main(arguments: list[str] | None = None) -> None:
     """Run a command. A user's mistake exits 2, with one sentence and no traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A column's name may be beyond the terminal.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(arguments, prog_name="undiffuse")
     except (InputError, OSError) as error:

@@ -1,5 +1,6 @@
 """Options and output that the commands share."""
 
+import inspect
 import json
 import sys
 from collections.abc import Callable, Iterable, Iterator
@@ -10,14 +11,21 @@ from typing import Annotated, Any, TypeVar
 
 from typer import Argument, Option
 
+from undiffuse.errors import InputError
+
 T = TypeVar("T")
 ModelName = Annotated[
     str, Argument(metavar="MODEL", help="A model folder, a diffusers folder or a Hub id.")
 ]
-Data = Annotated[str, Argument(help="Items of the model's shape, in any format that train reads.")]
-Key = Annotated[str | None, Option(help="Which array of an .npz or HDF5 file.")]
+Data = Annotated[str, Argument(help="Items or rows like the model's, as train reads them.")]
+Key = Annotated[
+    str | None, Option(help="Which array of an .npz or HDF5 file, or sheet of an .xlsx.")
+]
 Samples = Annotated[
-    Path, Option("--output", "-o", help=".png (a grid), .npy, .tif, .csv, or a folder.")
+    Path,
+    Option(
+        "--output", "-o", help=".png (a grid), .npy, .tif or a folder; .csv, .parquet or .xlsx."
+    ),
 ]
 Label = Annotated[str | None, Option(help="The class to draw from.")]
 Guidance = Annotated[float, Option(help="Above 1 trades variety for typicality; 1 is unguided.")]
@@ -33,9 +41,38 @@ Force = Annotated[bool, Option("--force", help="Overwrite the output if it exist
 Json = Annotated[bool, Option("--json", help="Print the result as JSON on standard output.")]
 
 
+READING = {
+    "key": Key,
+    "encoding": Annotated[str | None, Option(help="A table's, such as cp1252; by default UTF-8.")],
+    "delimiter": Annotated[str | None, Option(help="Between a table's cells: ; or tab, say.")],
+    "decimal": Annotated[str | None, Option(help="A table's decimal mark: . or ,")],
+    "dates": Annotated[str | None, Option(help="dmy or mdy, for dates such as 01/02/2024.")],
+    "missing": Annotated[str | None, Option(help="What marks a gap in a table, besides nothing.")],
+    "header": Annotated[int | None, Option(help="The line with a table's column names.")],
+}
+
+
+def reads(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options of `Reading`. They arrive as its `**reading`."""
+    *own, _ = inspect.signature(command).parameters.values()
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    added = [inspect.Parameter(n, keyword, default=None, annotation=a) for n, a in READING.items()]
+    command.__signature__ = inspect.Signature([*own, *added])  # type: ignore[attr-defined]
+    command.__annotations__ = {each.name: each.annotation for each in (*own, *added)}
+    return command
+
+
 def among(arguments: dict[str, Any], settings: type) -> dict[str, Any]:
     """Those of a command's arguments that are fields of a settings class."""
-    return {field.name: arguments[field.name] for field in fields(settings)}
+    given = arguments | arguments.get("reading", {})
+    return {field.name: given[field.name] for field in fields(settings) if field.name in given}
+
+
+def pairs(texts: list[str] | None, flag: str) -> dict[str, str] | None:
+    """From repeated NAME=VALUE options."""
+    for text in (text for text in texts or () if "=" not in text):
+        raise InputError(f"{flag} takes COLUMN=VALUE, and {text!r} has no equals sign.")
+    return {name: value for name, _, value in (t.partition("=") for t in texts)} if texts else None
 
 
 def say(message: str) -> None:

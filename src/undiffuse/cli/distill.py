@@ -2,7 +2,7 @@
 
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -12,6 +12,7 @@ from undiffuse.settings import Distilling
 METHODS = "vsd, kd, progressive, consistency, continuous, ctm or meanflow."
 
 
+@common.reads
 def distill(
     source: common.ModelName,
     output: running.Folder,
@@ -25,7 +26,6 @@ def distill(
     minutes: running.Minutes = None,
     iterations: running.Iterations = None,
     labels: running.Labels = None,
-    key: common.Key = None,
     guidance: common.Guidance = Distilling.guidance,
     guide: common.Guide = None,
     guidance_interval: common.GuidanceInterval = None,
@@ -36,6 +36,7 @@ def distill(
     device: common.Device = Distilling.device,
     force: common.Force = False,
     as_json: common.Json = False,
+    **reading: Any,
 ) -> None:
     """Make a student that samples in one or two network calls."""
     settings, started = Distilling(**common.among(locals(), Distilling)), time.monotonic()

@@ -6,7 +6,7 @@ from typer import Option
 
 from undiffuse.cli import common
 from undiffuse.errors import InputError
-from undiffuse.settings import ENCODING_STEPS
+from undiffuse.settings import ENCODING_STEPS, Reading
 
 
 def interpolate(
@@ -28,7 +28,8 @@ def interpolate(
 
     refuse_existing(output, force)
     model = load(source, device=device)
-    arrays = model.read(data, key).arrays
+    model.needs_arrays("Interpolating")
+    arrays = model.read(data, Reading(key=key)).arrays
     if not all(0 <= index < len(arrays) for index in items):
         raise InputError(f"--items must be from 0 to {len(arrays) - 1} for {data}, not {items}.")
     path = model.interpolate(arrays[items[0]], arrays[items[1]], n, steps=steps, label=label)

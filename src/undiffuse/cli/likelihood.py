@@ -20,6 +20,7 @@ def _write(path: Path, scores: Any) -> None:
         table.writerows(zip(range(len(columns[0])), *columns, strict=True))
 
 
+@common.reads
 def likelihood(
     source: common.ModelName,
     data: common.Data,
@@ -34,12 +35,12 @@ def likelihood(
     probes: Annotated[int | None, Option(help="For ode: probes of the divergence.")] = None,
     tolerance: Annotated[float | None, Option(help="For ode: each step's error.")] = None,
     label: Annotated[str | None, Option(help="Score as members of this class.")] = None,
-    key: common.Key = None,
     batch_size: common.BatchSize = None,
     seed: common.Seed = Scoring.seed,
     device: common.Device = "auto",
     force: common.Force = False,
     as_json: common.Json = False,
+    **reading: Any,
 ) -> None:
     """Score each item by its log-density, in nats in the data's units and in bits/dim."""
     settings = common.among(locals(), Scoring)
@@ -51,7 +52,7 @@ def likelihood(
             raise InputError(f"Scores are written as a table: end {output} in .csv.")
         refuse_existing(output, force)
     model = load(source, device=device)
-    items = model.read(data, key)
+    items = model.read(data, Scoring(**settings))
     batches = model.scores(items, **settings)
     scores = Scores.join([*common.counted("Scoring", batches, len(items), lambda s: s.std_error)])
     if output:

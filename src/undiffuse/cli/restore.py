@@ -44,7 +44,8 @@ def denoise(
     paths = {"mean": output, "samples": samples, "uncertainty": uncertainty}
     results = Results({name: path for name, path in paths.items() if path}, force)
     model = load(source, device=device)
-    job = Denoise(model, items := model.read(data, key, shaped=False), settings)
+    job = Denoise(model, data, settings)
+    items = job.frames.items
     for notice in job.notices:
         common.say(notice)
     batches = common.counted("Denoising", job, len(items), lambda batch: batch.mean)
@@ -57,6 +58,7 @@ def denoise(
     common.conclude(result | {"warnings": job.notices}, as_json, message)
 
 
+@common.reads
 def fill(
     source: common.ModelName,
     data: common.Data,
@@ -64,27 +66,53 @@ def fill(
     mask: Annotated[
         Path | None, Option(help="Nonzero where to fill, for all items or each. NaN is filled too.")
     ] = None,
-    draws: Annotated[int, Option(help="Fillings of each item, written one after another.")] = 1,
+    draws: Annotated[
+        int | None, Option(help="Samples for each item. Without it, a table gets best guesses.")
+    ] = None,
     steps: Annotated[int | None, Option(help="Network calls, each with backward passes.")] = None,
     label: Label = None,
-    key: common.Key = None,
     batch_size: common.BatchSize = None,
     seed: common.Seed = Filling.seed,
     device: common.Device = "auto",
     force: common.Force = False,
     as_json: common.Json = False,
+    **reading: Any,
 ) -> None:
-    """Sample the masked or NaN values given the rest, which stay exactly as they are."""
+    """Fill masked, NaN or empty values from the rest, which stay exactly as they are."""
     settings = Filling(**common.among(locals(), Filling))
     from undiffuse.data.results import Results
     from undiffuse.model import load
     from undiffuse.model.filling import Fill
 
-    results, model = Results({"samples": output}, force), load(source, device=device)
-    job = Fill(model, items := model.read(data, key, shaped=False), mask, settings)
+    model = load(source, device=device)
+    if model.codec.tabular:
+        return _impute(model, data, output, mask, settings, force, as_json)
+    results = Results({"samples": output}, force)
+    job = Fill(model, data, mask, settings)
     for notice in job.notices:
         common.say(notice)
-    batches = common.counted("Filling", job, len(items))
+    batches = common.counted("Filling", job, len(items := job.frames.items))
     results.write(({"samples": batch} for batch in batches), items, model.codec)
-    result = {"output": str(output), "items": len(items), "draws": draws, "filled": job.filled}
-    common.conclude(result, as_json, f"Filled {job.filled:,} values, and wrote {output}.")
+    _filled(output, len(items), settings, job.filled, as_json)
+
+
+def _impute(
+    model: Any, data: str, output: Path, mask: Any, settings: Filling, force: bool, as_json: bool
+) -> None:
+    from undiffuse.data.writers import refuse_existing
+    from undiffuse.model.imputation import Imputation
+    from undiffuse.tables import writers
+
+    refuse_existing(output, force)
+    job = Imputation(model, data, mask, settings)
+    style = writers.style(output, len(job.rows) * (settings.draws or 1))
+    for notice in job.notices:
+        common.say(notice)
+    batches = list(common.counted("Filling", job, int(job.gaps.any(1).sum())))
+    writers.write(output, [job.table(batches, style)], force, job.rows.sheet.dialect)
+    _filled(output, len(job.rows), settings, job.filled, as_json)
+
+
+def _filled(output: Path, items: int, settings: Filling, filled: int, as_json: bool) -> None:
+    result = {"output": str(output), "items": items, "draws": settings.draws or 1, "filled": filled}
+    common.conclude(result, as_json, f"Filled {filled:,} values, and wrote {output}.")

@@ -44,6 +44,9 @@ def sample(
         bool | None, Option(help="Keep each step's clean estimate in the data's range.")
     ] = None,
     label: common.Label = None,
+    given: Annotated[
+        list[str] | None, Option(help="For a table: COLUMN=VALUE, once for each fixed cell.")
+    ] = None,
     guidance: common.Guidance = Sampling.guidance,
     guide: common.Guide = None,
     guidance_interval: common.GuidanceInterval = None,
@@ -61,7 +64,10 @@ def sample(
     as_json: common.Json = False,
 ) -> None:
     """Draw samples, in the training data's layout, type and units. A .gif shows them forming."""
-    settings = common.among(locals(), Sampling) | {"grid": _grid(grid)}
+    settings = common.among(locals(), Sampling) | {
+        "grid": _grid(grid),
+        "given": common.pairs(given, "--given"),
+    }
     from undiffuse.data import writers
     from undiffuse.data.arrays import read_array
     from undiffuse.model import load
@@ -74,7 +80,12 @@ def sample(
     if compiled:
         model.compile()
 
-    if output.suffix.lower() == ".gif":
+    if model.codec.tabular:
+        from undiffuse.tables import writers as tables
+
+        rows = model.stream(count, noise=starts, style=tables.style(output, count), **settings)
+        tables.write(output, common.counted("Sampling", rows, count), force)
+    elif output.suffix.lower() == ".gif":
         writers.refuse_huge_picture(50 * count, model.codec)
         writers.write_film(
             output, model.frames(count, noise=starts, **settings), model.codec, force

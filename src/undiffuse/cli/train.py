@@ -1,20 +1,22 @@
 """`undiffuse train`."""
 
 import time
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
 from undiffuse.cli import common, running
 from undiffuse.settings import Training
 
-DATA = "An image folder, a TIFF, .npy, .npz, HDF5 or IDX file, or digits or moons."
+DATA = "An image folder, a table, a TIFF, .npy, .npz, HDF5 or IDX file, or digits or moons."
+TYPES = "COLUMN=KIND, for each: number, integer, date, category, identifier, or text (left out)."
 OBJECTIVES = (
     "edm, ddpm, score, flow, elbo or hyvarinen. "
     "For a few-step generator: consistency, continuous or meanflow."
 )
 
 
+@common.reads
 def train(
     data: Annotated[str, Argument(help=DATA)],
     output: running.Folder,
@@ -23,7 +25,6 @@ def train(
     labels: running.Labels = None,
     size: Annotated[int | None, Option(help="Resize each item's centre to this side.")] = None,
     crop: Annotated[int | None, Option(help="Train on random crops of this side.")] = None,
-    key: common.Key = None,
     channel_axis: Annotated[
         str, Option(help="The axis of DATA that holds channels, or none.")
     ] = str(Training.channel_axis),
@@ -46,6 +47,7 @@ def train(
     clean: Annotated[
         str | None, Option(help="A few clean items, to teach what the noise hides.")
     ] = None,
+    types: Annotated[list[str] | None, Option(help=TYPES)] = None,
     objective: Annotated[str, Option(help=OBJECTIVES)] = Training.objective,
     head: Annotated[
         str | None, Option(help="edm, bounded, noise, clean, score, velocity or v.")
@@ -66,9 +68,11 @@ def train(
     device: common.Device = Training.device,
     force: common.Force = False,
     as_json: common.Json = False,
+    **reading: Any,
 ) -> None:
     """Train a model. Whatever is not given is worked out from the data and the time."""
-    settings, started = Training(**common.among(locals(), Training)), time.monotonic()
+    given = common.among(locals(), Training) | {"types": common.pairs(types, "--types")}
+    settings, started = Training(**given), time.monotonic()
     from undiffuse.workflows.train import TrainingRun
 
     run = TrainingRun(
@@ -82,10 +86,14 @@ def train(
         started=started,
     )
     about = run.model.info()
+    if columns := about.get("columns"):
+        kind = "rows of " + ", ".join(f"{name} ({kind})" for name, kind in columns.items())
+    else:
+        classes = len(about["classes"]) or "no"
+        kind = f"items of shape {tuple(about['shape'])}, {about['dtype']}, {classes} classes"
     common.say(
-        f"{len(run.feed.items):,} items of shape {tuple(about['shape'])}, {about['dtype']}, "
-        f"{len(about['classes']) or 'no'} classes; {about['network']} of "
-        f"{about['parameters']:,} parameters on {run.model.device}."
+        f"{len(run.feed.items):,} {kind}; {about['network']} of {about['parameters']:,} "
+        f"parameters on {run.model.device}."
     )
     if noise := run.feed.codec.noise:
         common.say(f"Noise: {noise}.")

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from undiffuse.data import images, tiff
+from undiffuse.data.limits import refuse_archive
 from undiffuse.errors import InputError, optional
 
 Arrays = Mapping[str, Any]
@@ -21,6 +22,7 @@ def _npy(path: Path) -> Iterator[Arrays]:
 
 
 def _npz(path: Path) -> Iterator[Arrays]:
+    refuse_archive(path)
     with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
         yield archive
 
@@ -54,6 +56,11 @@ def _lines(path: Path) -> Iterator[Arrays]:
     yield {"": np.array([line.strip() for line in path.read_text("utf-8-sig").strip().split("\n")])}
 
 
+def _csv(path: Path) -> Iterator[Arrays]:
+    """Vectors under a header, as `sample` writes them."""
+    yield {"": np.loadtxt(path, delimiter=",", skiprows=1, ndmin=2, encoding="utf-8")}
+
+
 READERS: dict[str, Callable[[Path], Iterator[Arrays]]] = {
     **dict.fromkeys(images.SUFFIXES, _picture),
     **dict.fromkeys(tiff.SUFFIXES, _tiff),
@@ -62,6 +69,7 @@ READERS: dict[str, Callable[[Path], Iterator[Arrays]]] = {
     **dict.fromkeys((".h5", ".hdf5", ".hdf"), _hdf5),
     **dict.fromkeys((".idx", "-ubyte", ".idx.gz", "-ubyte.gz"), _idx),
     ".txt": _lines,
+    ".csv": _csv,
 }
 
 
@@ -71,7 +79,10 @@ def _reader(path: Path) -> AbstractContextManager[Arrays]:
     for ending, reader in READERS.items():
         if path.name.lower().endswith(ending):
             return contextmanager(reader)(path)
-    raise InputError(f"Cannot tell what {path} holds: its name must end in {', '.join(READERS)}.")
+    raise InputError(
+        f"Cannot tell what {path} holds: its name must end in {', '.join(READERS)}, or for a "
+        "model of a table in .tsv, .parquet or .xlsx."
+    )
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 import torch
@@ -62,6 +63,8 @@ class Codec:
         return replace(
             self, offset=values.mean(1).tolist(), scale=[scale] * len(values), noise=noise
         )
+
+    tabular: ClassVar[bool] = False
 
     @property
     def noise_level(self) -> float:

@@ -33,6 +33,15 @@ def _moons() -> Items:
 BUILT_IN: dict[str, Callable[[], Items]] = {"digits": _digits, "moons": _moons}
 
 
+TABLES = (".csv", ".tsv", ".parquet", ".xlsx")
+
+
+def is_table(source: Any) -> bool:
+    if isinstance(source, str | os.PathLike):
+        return Path(source).suffix.lower() in TABLES and not Path(source).is_dir()
+    return hasattr(source, "columns") and hasattr(source, "iloc")
+
+
 def as_array(values: Any) -> np.ndarray:
     """An array from a path, a tensor or anything that NumPy takes."""
     if isinstance(values, str | os.PathLike):

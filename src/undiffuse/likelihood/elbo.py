@@ -30,7 +30,7 @@ class Bound(NamedTuple):
         return -(self.prior + self.diffusion + self.reconstruction)
 
 
-def _mean(values: list[Tensor]) -> tuple[Tensor, Tensor]:
+def stratified_mean(values: list[Tensor]) -> tuple[Tensor, Tensor]:
     """The mean over strata, and its variance, from the differences between neighbours."""
     stack = torch.stack(values).double()
     return stack.mean(0), stack.diff(dim=0).square().mean(0) / (2 * len(values))
@@ -58,7 +58,10 @@ def elbo(
         decodings.append(
             -log_reconstruction(denoiser, clean, x, terms.bottom, condition, variance, bins)
         )
-    (diffusion, first), (reconstruction, second) = _mean(errors), _mean(decodings)
+    (diffusion, first), (reconstruction, second) = (
+        stratified_mean(errors),
+        stratified_mean(decodings),
+    )
     return Bound(
         denoiser.prior.divergence_from(clean.double(), terms.top),
         diffusion + clean[0].numel() * terms.constant,

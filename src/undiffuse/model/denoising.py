@@ -45,8 +45,11 @@ class Denoise:
     """One denoising of some items. Iterate over it for the results, a batch at a time."""
 
     def __init__(self, model: Model, data: Any, asked: Denoising) -> None:
+        model.needs_arrays("Denoising")
         self.model, self.asked = model, asked
-        self.frames = frames = Frames(model, model.read(data, shaped=False), asked.batch_size)
+        self.frames = frames = Frames(
+            model, model.read(data, asked, shaped=False), asked.batch_size
+        )
         for start, chunk in frames.items.chunks():
             frames.items.refuse_gaps(start, chunk)
         self._examples, codec = self._sample_of_items(), model.codec
@@ -59,7 +62,6 @@ class Denoise:
         self.noise_std = float(np.sqrt(np.mean(self.noise.std(self._examples) ** 2)))
         self.notices = list(examine(self._examples, self.noise))
         self.codec, self.level = replace(codec, clip=False), Level.of(1.0, self._ratio())
-        model.denoiser.precision = torch.float32
 
     def _sample_of_items(self) -> np.ndarray:
         """Some of the items, or of windows a few tiles wide, with their channels first."""

@@ -48,7 +48,7 @@ class Fill:
 
     def __init__(self, model: Model, data: Any, mask: Any, asked: Filling) -> None:
         self.model, self.asked = model, asked
-        self.frames = Frames(model, model.read(data, shaped=False), asked.batch_size)
+        self.frames = Frames(model, model.read(data, asked, shaped=False), asked.batch_size)
         self.mask, self.filled = None if mask is None else as_array(mask) != 0, 0
         low, high = np.inf, -np.inf
         for rows, grids in self.frames.batches():

@@ -41,6 +41,7 @@ class Generation:
 
     def __init__(self, model: Model, asked: Sampling, from_noise: bool = False) -> None:
         self.model, self.asked, self.from_noise = model, asked, from_noise
+        self._conditions = model.conditions(asked)
         model.denoiser.precision = pick_precision(asked.precision, model.device)
         if model.config.student:
             _refuse_teachers_options(asked, model.config.student)
@@ -96,7 +97,14 @@ class Generation:
     def _calibration(self) -> Calibration | None:
         """The stored solver for these steps and this guidance, unless another way is asked for."""
         asked, model = self.asked, self.model
-        options = asked.grid, asked.eta, asked.variance, asked.tolerance, asked.clip or None
+        options = (
+            asked.grid,
+            asked.eta,
+            asked.variance,
+            asked.tolerance,
+            asked.clip or None,
+            asked.given,
+        )
         named_it = asked.solver == "calibrated"
         if named_it or (asked.solver is None and all(option is None for option in options)):
             for entry in model.config.calibrations:
@@ -117,6 +125,7 @@ class Generation:
             name, model.schedule, variance=variance, eta=asked.eta, tolerance=asked.tolerance
         )
         if own.clip if asked.clip is None else asked.clip:
+            model.needs_arrays("--clip")
             self.denoiser = Clipped(self.guided, *model.codec.bounds())
         if asked.grid is None or isinstance(asked.grid, str):
             solvers, spacing = spend(solver, steps), asked.grid or own.grid
@@ -143,9 +152,12 @@ class Generation:
     ) -> tuple[Tensor, Tensor | None, Draws]:
         """The noise, the labels and the further draws of the samples numbered `rows`."""
         layout, device = self.model.codec.layout, self.model.device
-        draws = Draws([self.asked.seed], rows, block=max(1, 1024 // layout.size))
+        draws = Draws(
+            [self.asked.seed], rows, block=256 if layout.slices else max(1, 1024 // layout.size)
+        )
         drawn = draws.normal(torch.empty(len(rows), *layout.shape, device=device))
-        return drawn if noise is None else noise.to(drawn), self.labels(draws.uniform()), draws
+        own = self._conditions(rows, draws) if self._conditions else self.labels(draws.uniform())
+        return drawn if noise is None else noise.to(drawn), own, draws
 
     @torch.no_grad()
     def states(self, rows: range, noise: Tensor | None = None) -> Iterator[State]:

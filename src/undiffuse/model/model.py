@@ -1,19 +1,20 @@
-"""`Model` and `load`."""
+"""`Model`."""
 
 from __future__ import annotations
 
 import os
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from undiffuse.core.devices import keep_freed_memory, pick_device
+from undiffuse.core import Draws
+from undiffuse.core.devices import keep_freed_memory
 from undiffuse.core.heads import Head
 from undiffuse.data.batches import spans
 from undiffuse.data.geometry import channels_back, channels_first
@@ -27,10 +28,9 @@ from undiffuse.model.generation import Generation
 from undiffuse.model.scoring import Scorer, Scores
 from undiffuse.sampling.encoding import encode, great_circle
 from undiffuse.sampling.operators import Operator
-from undiffuse.settings import ENCODING_STEPS, Denoising, Filling, Sampling, Scoring
-from undiffuse.storage import hub
+from undiffuse.settings import ENCODING_STEPS, Denoising, Filling, Reading, Sampling, Scoring
 from undiffuse.storage.config import Config, build_schedule
-from undiffuse.storage.folder import Attachments, check_destination, read_folder, write_folder
+from undiffuse.storage.folder import Attachments, check_destination, write_folder
 
 
 class Model:
@@ -67,14 +67,24 @@ class Model:
         index = choose({name: i for i, name in enumerate(self.config.classes)}, str(label), "label")
         return torch.full((count,), index, device=self.device)
 
+    def conditions(self, asked: Sampling) -> Callable[[range, Draws], Tensor] | None:
+        """What gives the condition of the samples with given numbers, if it is not a class."""
+        if asked.given:
+            raise InputError("--given is for models of tables. A class is given with --label.")
+        return None
+
+    def needs_arrays(self, what: str) -> None:
+        """A model of a table refuses."""
+
     def read(
-        self, data: Any, key: str | None = None, shaped: bool = True, labels: Any = "none"
+        self, data: Any, reading: Reading | None = None, shaped: bool = True, labels: Any = "none"
     ) -> Items:
         """Items from any source that `train` takes. If `shaped`, they must fit this model.
 
         A model that was trained with `size` then resizes them as it did its own.
         """
         own = self.config.training.get("settings", {})
+        key = reading.key if reading else None
         resizing = (own["size"], own["channel_axis"]) if shaped and own.get("size") else ()
         items = data if isinstance(data, Items) else read(data, labels, key, *resizing)
         for start, chunk in items.chunks() if shaped else ():
@@ -102,7 +112,8 @@ class Model:
 
     def scores(self, data: Any, **settings: Any) -> Iterator[Scores]:
         """The scores of `likelihood`, a batch at a time."""
-        scorer, items = Scorer(self, Scoring(**settings)), self.read(data)
+        scorer = Scorer(self, asked := Scoring(**settings))
+        items = self.read(data, asked)
         for rows in spans(len(items), scorer.batch_size):
             yield scorer(items.take(rows), rows)
 
@@ -115,6 +126,7 @@ class Model:
 
     def denoising(self, data: Any, **settings: Any) -> Denoise:
         """`denoise` as a job: with `error()`, and a `result()` that holds draws and uncertainty."""
+        self.needs_arrays("Denoising")
         return Denoise(self, data, Denoising(**settings))
 
     def fill(self, data: Any, mask: Any = None, **settings: Any) -> np.ndarray:
@@ -134,6 +146,7 @@ class Model:
         `operator` is any linear function of a tensor with its channels first, (B, C, *spatial).
         `observed` is laid out as its results are, or as the data is.
         """
+        self.needs_arrays("Restoring")
         items = restore(self, observed, operator, noise_std, asked := Filling(**settings))
         return items if asked.draws else items[:, 0]
 
@@ -149,6 +162,12 @@ class Model:
         self, n: int | None = None, *, noise: Any = None, **settings: Any
     ) -> Iterator[np.ndarray]:
         """The items of `sample`, a batch at a time."""
+        return self.arrays(n, noise=noise, **settings)
+
+    def arrays(
+        self, n: int | None = None, *, noise: Any = None, **settings: Any
+    ) -> Iterator[np.ndarray]:
+        """Batches of samples as the codec decodes them."""
         generation = Generation(self, Sampling(**settings), noise is not None)
         for rows, starts in self._batches(n, noise, generation.batch_size):
             (end,) = deque(generation.states(rows, starts), maxlen=1)
@@ -158,6 +177,7 @@ class Model:
 
     def frames(self, n: int | None = None, *, noise: Any = None, **settings: Any) -> np.ndarray:
         """The items of `sample` from noise to data, in up to 50 frames: (F, n, ...)."""
+        self.needs_arrays("A film")
         generation, films = Generation(self, Sampling(**settings), noise is not None), []
         shown = set(np.linspace(0, len(generation.levels) - 1, 50).round())
         for rows, starts in self._batches(n, noise, generation.batch_size):
@@ -171,6 +191,7 @@ class Model:
         self, items: Any, *, steps: int = ENCODING_STEPS, label: str | int | None = None
     ) -> np.ndarray:
         """The standard normal noise that the ODE carries to `items`, laid out as they are."""
+        self.needs_arrays("Encoding")
         items, noises = self._fitting(items, "The data"), []
         if steps < 1:
             raise InputError(f"--steps must be above 0, not {steps}.")
@@ -218,6 +239,8 @@ class Model:
 
     def companion(self, other: Model | str | os.PathLike[str]) -> Model:
         """`other`, once it is known to encode data and labels exactly as this model does."""
+        from undiffuse.model.loading import load
+
         model = other if isinstance(other, Model) else load(other, device=str(self.device))
         model.density("Guiding")
         if (model.codec, list(model.config.classes)) != (self.codec, list(self.config.classes)):
@@ -236,6 +259,7 @@ class Model:
         self, path: str | os.PathLike[str], *, steps: int | None = None, force: bool = False
     ) -> dict[str, list[int]]:
         """Write a student as an ONNX file. Gives each input's shape, without the batch's axis."""
+        self.needs_arrays("An export")
         return export(self, Path(path), steps, force)
 
     @property
@@ -273,21 +297,3 @@ class Model:
             "training": config.training,
             "calibrations": {entry["name"]: entry for entry in config.calibrations},
         }
-
-
-def load(
-    source: str | os.PathLike[str], *, device: str = "auto", network: nn.Module | None = None
-) -> Model:
-    """Open a model folder, a diffusers folder or a Hub id.
-
-    A model that was trained with a network of your own needs an instance of it as `network`.
-    """
-    name, folder, place = os.fspath(source), Path(source), pick_device(device)
-    if not folder.is_dir():
-        if folder.exists() or name.count("/") != 1 or folder.parent.is_dir():
-            raise InputError(f"There is no model folder {name}.")
-        folder = hub.download(name)
-    ours = hub.is_ours(folder)
-    model = Model(*(read_folder(folder, network) if ours else hub.read_diffusers(folder, name)))
-    model.denoiser.to(place)
-    return model

@@ -20,24 +20,34 @@ class _Block(nn.Module):
 
 
 class MLP(nn.Module):
-    """Maps items of `size` numbers, in any shape, to the same."""
+    """Maps items of `size` numbers, in any shape, to the same; or vectors of `inputs` to `size`."""
 
     def __init__(
-        self, size: int, width: int = 128, blocks: int = 3, classes: int = 0, aimed: bool = False
+        self,
+        size: int,
+        width: int = 128,
+        blocks: int = 3,
+        classes: int = 0,
+        aimed: bool = False,
+        inputs: int = 0,
     ) -> None:
         super().__init__()
         self.embed = Embedding(EMBEDDING, classes, aimed)
-        self.enter = nn.Linear(size, width)
+        self.enter = nn.Linear(inputs or size, width)
         self.blocks = nn.ModuleList(_Block(width) for _ in range(blocks))
         self.leave = zeroed(nn.Linear(width, size))
 
     def forward(
         self, x: Tensor, time: Tensor, label: Tensor | None = None, gap: Tensor | None = None
     ) -> Tensor:
+        if (
+            time.stride(0) == 0 and label is None and gap is None
+        ):  # One level for all, as in sampling.
+            time = time[:1]
         embedding, hidden = self.embed(time, label, gap), self.enter(x.flatten(1))
         for block in self.blocks:
             hidden = block(hidden, embedding)
-        return self.leave(hidden).reshape(x.shape)
+        return self.leave(hidden).reshape(x.shape[0], -1, *x.shape[2:])
 
     def hidden_matrices(self) -> list[nn.Parameter]:
         return hidden_matrices(self.blocks)

@@ -13,6 +13,7 @@ from undiffuse.core.bounded import OUTPUTS, Bounded
 from undiffuse.core.clusters import Clusters
 from undiffuse.core.denoiser import Span
 from undiffuse.core.heads import TARGETS, Head, Standardised
+from undiffuse.core.mixed import Mixed
 from undiffuse.core.schedules import SCHEDULES
 from undiffuse.data.codec import Codec
 from undiffuse.data.noise import Noise
@@ -75,11 +76,15 @@ class Config:
     @staticmethod
     def from_json(fields: dict[str, Any]) -> Config:
         """The inverse of `dataclasses.asdict` and JSON."""
-        codec, sampler = fields["codec"], fields["sampler"]
+        codec, sampler, build = fields["codec"], fields["sampler"], lambda own: Codec(**own)
+        if fields["head"] == "mixed":
+            from undiffuse.tables.codec import TableCodec  # Only tables wait for pandas.
+
+            build = TableCodec.from_json
         noise = Noise(**codec["noise"]) if codec.get("noise") else None
         nested: dict[str, Any] = {
             "span": tuple(fields["span"]),
-            "codec": Codec(**codec | {"shape": tuple(codec["shape"]), "noise": noise}),
+            "codec": build(codec | {"shape": tuple(codec["shape"]), "noise": noise}),
             "sampler": Sampler(**sampler | {"span": tuple(sampler["span"])}),
             "student": Student(**fields["student"]) if fields.get("student") else None,
         }
@@ -110,7 +115,7 @@ def build_denoiser(config: Config, custom: nn.Module | None = None) -> Head:
     if config.student and config.student.aimed:
         arguments["aimed"] = True
     network = choose(NETWORKS, kind, "network")(**arguments) if custom is None else custom
-    choose(dict.fromkeys(["edm", "bounded", *TARGETS]), config.head, "head")
+    choose(dict.fromkeys(["edm", "bounded", "mixed", *TARGETS]), config.head, "head")
     schedule = build_schedule(config.schedule)
     shape, student = config.codec.layout.shape, config.student
     prior = Clusters(shape, student.clusters) if student and student.clusters else Spectrum(shape)
@@ -118,6 +123,10 @@ def build_denoiser(config: Config, custom: nn.Module | None = None) -> Head:
         return Predicting(network, config.head, schedule, config.span, prior if student else None)
     if config.head == "edm":
         return Preconditioned(network, config.span, prior)
+    if config.head == "mixed":
+        if (shares := getattr(config.codec, "shares", None)) is None:
+            raise InputError("--head mixed is for tables.")
+        return Mixed(network, config.span, prior, config.codec.layout, shares)
     if config.head == "bounded":
         return Bounded(network, config.span, prior, *config.codec.bounds())
     standardised = Standardised(network, config.head, schedule)

@@ -22,6 +22,7 @@ from undiffuse.data.batches import batch_rows
 from undiffuse.errors import InputError
 from undiffuse.model import Model
 from undiffuse.model.generation import Generation
+from undiffuse.model.loading import assemble
 from undiffuse.sampling import DEIS, grid, solve
 from undiffuse.sampling.calibrated import MOST_CALLS, Calibration
 from undiffuse.settings import Calibrating, Sampling
@@ -157,7 +158,7 @@ class Calibrator:
         )
         entries = [*(other for other in config.calibrations if other["name"] != name), entry]
         new = {name: self.calibration.tensors(), f"reference-{self.suffix}": stored}
-        return Model(
+        return assemble(
             replace(config, calibrations=entries), self.model.denoiser, self.model.attachments | new
         )
 

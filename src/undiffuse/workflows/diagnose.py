@@ -10,6 +10,7 @@ from undiffuse.core import Denoiser, Level, Prediction
 from undiffuse.identities import diagnose
 from undiffuse.model import Model
 from undiffuse.model.frames import Frames
+from undiffuse.settings import Reading
 
 LEVELS = 5
 MOST_VALUES = 2**14  # Of the data that are used, in 4 to 1,024 items.
@@ -28,7 +29,10 @@ class _Unlabelled(Denoiser):
 
 def _draw(model: Model, data: Any, key: str | None, seed: int) -> np.ndarray:
     """Random items, or random crops of them for a model that was trained on crops."""
-    items, rng = model.read(data, key, shaped=not model.crop), np.random.default_rng(seed)
+    items, rng = (
+        model.read(data, Reading(key=key), shaped=not model.crop),
+        np.random.default_rng(seed),
+    )
     count = min(1024, max(4, MOST_VALUES // model.codec.layout.size))
     rows = rng.choice(len(items), count) if model.crop else rng.permutation(len(items))[:count]
     return Frames(model, items, None).cutter()(rows, rng)

@@ -97,9 +97,9 @@ class Distillation(Run):
 
     def _read(self, teacher: Model, data: Any, labels: Any) -> Callable[[int], Pool] | None:
         """Batches of the data, as the teacher was trained on them."""
-        key, classes = self.settings.key, list(teacher.config.classes)
+        classes = list(teacher.config.classes)
         items = teacher.read(
-            data, key, shaped=not teacher.crop, labels=labels if classes else "none"
+            data, self.settings, shaped=not teacher.crop, labels=labels if classes else "none"
         )
         cut = Frames(teacher, items, None).cutter()
         indices = None if items.labels is None else class_indices(items.labels, classes)

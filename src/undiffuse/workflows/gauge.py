@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+import numpy as np
 from torch import Tensor
 
 from undiffuse.errors import InputError
@@ -21,7 +22,8 @@ class Gauge:
 
     def at(self, model: Model, steps: int, **guidance: Any) -> float:
         try:
-            samples = model.sample(len(self._reference), steps=steps, seed=self._seed, **guidance)
+            batches = model.arrays(len(self._reference), steps=steps, seed=self._seed, **guidance)
+            samples = np.concatenate(list(batches))
         except InputError:  # They are not finite.
             return math.inf
         return discrepancy(self._reference, features(model.codec.encode(samples)))

@@ -2,6 +2,7 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 from undiffuse.data.pictures import picture
 from undiffuse.model import Model
@@ -12,7 +13,7 @@ class Journal:
         self._metrics, self._previews = folder / "metrics.jsonl", folder / "previews"
         self._previews.mkdir(parents=True, exist_ok=True)
         self._metrics.write_text("")
-        for stale in self._previews.glob("iteration-*.png"):
+        for stale in self._previews.glob("iteration-*"):
             stale.unlink()
 
     def log(self, metrics: dict[str, float | None]) -> None:
@@ -21,5 +22,10 @@ class Journal:
 
     def preview(self, model: Model, iteration: int, count: int) -> None:
         """The same noise each time, so that the pictures show only what training changed."""
-        samples = model.sample(count, steps=None if model.config.student else 10)
-        picture(samples, model.codec).save(self._previews / f"iteration-{iteration:07}.png")
+        path = self._previews / f"iteration-{iteration:07}"
+        steps = None if model.config.student else 10
+        if model.codec.tabular:
+            rows: Any = next(model.stream(100, steps=steps, style="text"))
+            rows.to_csv(path.with_suffix(".csv"), index=False)
+        else:
+            picture(model.sample(count, steps=steps), model.codec).save(path.with_suffix(".png"))

@@ -8,12 +8,14 @@ from torch import nn
 
 from undiffuse.core import Denoiser, Discrete, Schedule, Spectrum
 from undiffuse.core.denoiser import Span
+from undiffuse.core.mixed import Mixed
 from undiffuse.data.arrays import READERS
 from undiffuse.data.codec import Codec
 from undiffuse.data.sources import as_array
 from undiffuse.errors import InputError, choose
 from undiffuse.objectives import Denoising, Elbo, Hyvarinen, Noisy
 from undiffuse.objectives.levels import Levels, LogNormal, LogUniform, UniformTime
+from undiffuse.objectives.rows import RowDenoising
 from undiffuse.settings import Training
 from undiffuse.storage.config import Sampler, build_schedule
 
@@ -27,6 +29,7 @@ class Recipe:
     loss: str = "denoising"
 
 
+X = dict(mean=0.0, std=1.2, batch=1024, epochs=600)
 OBJECTIVES = {
     "edm": Recipe("edm", "ve", "log-normal", "v"),
     "ddpm": Recipe("noise", "ddpm", "uniform", "noise"),
@@ -72,6 +75,14 @@ def recipe(settings: Training) -> Recipe:
 
 def suited(recipe: Recipe, settings: Training, codec: Codec, custom: bool) -> Recipe:
     """A preset's bounded head is for built-in networks on clipped integers. Others get EDM's."""
+    if codec.tabular:
+        if (
+            custom
+            or recipe.loss not in ("denoising", "consistency", "continuous", "meanflow")
+            or recipe.head != "edm"
+        ):
+            raise InputError("A table has a network and a loss of its own: leave --objective out.")
+        return replace(recipe, head="mixed")
     fits = codec.clip and codec.bins() and not custom
     unsuited = recipe.head == "bounded" and not (fits or settings.head)
     return replace(recipe, head="edm") if unsuited else recipe
@@ -83,7 +94,7 @@ def span(recipe: Recipe, spectrum: Spectrum, codec: Codec, clean: bool) -> Span:
     The bound of integer data gains nothing from levels that leave no doubt about the bin. Noisy
     data teaches none below its own, unless some `clean` items come with it.
     """
-    schedule, lowest = build_schedule(recipe.schedule), 0.002
+    schedule, lowest = build_schedule(recipe.schedule), 0.01 if codec.tabular else 0.002
     if isinstance(schedule, Discrete):
         return schedule.span
     if recipe.loss == "elbo" and (bins := codec.bins()):
@@ -117,6 +128,11 @@ def objective(recipe: Recipe, denoiser: Denoiser, own: float = 0.0, clean: int =
         spans = (own / 2, high), (low, 1.5 * own)
         above, below = (levels(each, schedule, denoiser.prior) for each in spans)
         return Noisy(denoiser, own, above, below, clean)
+    if isinstance(denoiser, Mixed):
+        own_levels = (
+            LogNormal((low, high), X["mean"], X["std"]) if recipe.levels == "log-normal" else None
+        )
+        return RowDenoising(denoiser, own_levels or levels((low, high), schedule, denoiser.prior))
     loss = Hyvarinen if recipe.loss == "hyvarinen" else Denoising
     return loss(denoiser, schedule, levels((low, high), schedule, denoiser.prior), recipe.weighting)
 
@@ -128,5 +144,7 @@ def sampler(recipe: Recipe, span: Span, spectrum: Spectrum, codec: Codec) -> Sam
     """
     highest = min(span[1], max(10.0, 1.5 * spectrum.largest, 5 * span[0]))
     clip = codec.clip and recipe.head in ("noise", "score")
-    steps = 18 if codec.layout.spatial else 50  # A vector's finest structure is plain to see.
+    steps = (
+        18 if codec.layout.spatial or codec.tabular else 50
+    )  # A vector's finest structure is plain to see.
     return Sampler("dpm++2m-sde", steps, "auto", (span[0], highest), clip)

@@ -17,6 +17,7 @@ from torch import nn
 from undiffuse.core.devices import pick_precision
 from undiffuse.core.heads import Head
 from undiffuse.model import Model
+from undiffuse.model.loading import assemble
 from undiffuse.settings import Running
 from undiffuse.storage.config import Config
 from undiffuse.storage.folder import check_destination
@@ -68,7 +69,7 @@ class Run(ABC):
         self.denoiser, self.objective = denoiser, objective
         self._optimisers, self._batches = optimisers, batches
         self.average = PowerAverage(denoiser)
-        self.model = Model(config, self.average.module)
+        self.model = assemble(config, self.average.module)
         self._journal = Journal(self.output) if self.output else None
 
     def losses(self) -> dict[str, float | None]:
@@ -145,7 +146,7 @@ class Run(ABC):
             **self.report(kept),
             "seconds": round(self.budget.elapsed, 2),
         }
-        model = Model(replace(self.model.config, training=report), self.model.denoiser)
+        model = assemble(replace(self.model.config, training=report), self.model.denoiser)
         if self.output:
             model.save(self.output, force=True)
         return model

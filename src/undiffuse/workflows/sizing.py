@@ -12,9 +12,11 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from undiffuse.core import Level
 from undiffuse.core.layout import Layout
+from undiffuse.core.mixed import inputs
 from undiffuse.errors import InputError
 from undiffuse.model import Model
 from undiffuse.settings import Running, Training
+from undiffuse.workflows.recipes import X
 
 WIDTHS = (16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 UPDATES = 2500  # What a run of two minutes should afford; longer runs grow as the root of time.
@@ -77,6 +79,18 @@ def _mlp(layout: Layout, width: int) -> tuple[dict[str, Any], float]:
     return {"kind": "mlp", "size": layout.size, "width": width, "blocks": 3}, cost
 
 
+def rows(
+    layout: Layout, count: int, settings: Training, device: torch.device, precision: torch.dtype
+) -> tuple[dict[str, Any], int]:
+    """The network and the batch for a table of `count` rows."""
+    batch = settings.batch_size or min(X["batch"], max(128, count // 4), 2**19 // layout.size)
+    allowed, extra = _operations(settings, device, precision) / (6 * batch), inputs(layout)
+    fitting = [
+        w for w in WIDTHS if _mlp(layout, w)[1] + w * extra <= allowed and w <= 3 * count**0.5
+    ]
+    return _mlp(layout, settings.width or max([128, *fitting]))[0] | {"inputs": extra}, batch
+
+
 def network(
     kind: str,
     layout: Layout,
@@ -96,8 +110,8 @@ def network(
     design = _unet if kind == "unet" else _mlp
     # A network narrower than its input cannot pass the noise through.
     narrowest = 64 if kind == "mlp" else 16
-    inputs = layout.size if kind == "mlp" else layout.channels * 2 ** len(layout.spatial)
-    widths = [w for w in WIDTHS if w >= max(narrowest, 2 * inputs)] or [WIDTHS[-1]]
+    entering = layout.size if kind == "mlp" else layout.channels * 2 ** len(layout.spatial)
+    widths = [w for w in WIDTHS if w >= max(narrowest, 2 * entering)] or [WIDTHS[-1]]
     allowed = _operations(settings, device, precision) / (6 * batch)
     supported = max(32, values**0.25) * (1 if kind == "unet" else 10)
     fitting = [w for w in widths if design(layout, w)[1] <= allowed and w <= supported]

@@ -10,6 +10,8 @@ from torch import nn
 
 from undiffuse.core.devices import pick_device
 from undiffuse.core.heads import Head
+from undiffuse.data.sources import is_table
+from undiffuse.errors import InputError
 from undiffuse.model import Model
 from undiffuse.settings import Training
 from undiffuse.storage.config import Config, build_denoiser
@@ -43,7 +45,12 @@ class TrainingRun(Run):
     ) -> None:
         super().__init__(output, settings, pick_device(settings.device), force, started)
         preset = recipes.recipe(settings)
-        self.feed = feed = Feed(data, labels, settings, self.device, clean)
+        feeder = Feed
+        if is_table(data):
+            from undiffuse.workflows.table_feed import TableFeed as feeder  # It imports pandas.
+        elif settings.types:
+            raise InputError("--types is for tables.")
+        self.feed = feed = feeder(data, labels, settings, self.device, clean)
         self.notices += feed.notices
         self.recipe = recipes.suited(preset, settings, feed.codec, not isinstance(network, str))
         layout = feed.codec.layout
@@ -64,7 +71,15 @@ class TrainingRun(Run):
         feed, settings, recipe = self.feed, self.settings, self.recipe
         span = recipes.span(recipe, feed.spectrum, feed.codec, feed.clean_count(4) > 0)
         design: dict[str, Any] = {"kind": "custom"}
-        if isinstance(network, str):
+        if feed.codec.tabular:
+            if network not in ("auto", "mlp"):
+                raise InputError("A table has a network of its own: leave --network out.")
+            count, hardware = len(feed.rows), (self.device, self.precision)
+            design, self.batch_size = sizing.rows(feed.codec.layout, count, settings, *hardware)
+            # More passes over a small table would only teach its rows by heart.
+            enough = max(300, recipes.X["epochs"] * count // self.batch_size)
+            self.budget.iterations = settings.iterations or enough
+        elif isinstance(network, str):
             budget = settings, self.batch_size, self.device, self.precision
             design = sizing.network(network, feed.codec.layout, feed.values, *budget)
             design |= {"classes": len(feed.classes)}

@@ -1,0 +1,19 @@
+"""Denoising rows of numbers and categories, by the head's own loss."""
+
+from torch import Tensor, nn
+
+from undiffuse.core import Draws, Level
+from undiffuse.core.mixed import Mixed
+from undiffuse.objectives.levels import Levels
+
+
+class RowDenoising(nn.Module):
+    def __init__(self, denoiser: Mixed, levels: Levels) -> None:
+        super().__init__()
+        self.denoiser, self.levels = denoiser, levels
+
+    def forward(
+        self, clean: Tensor, condition: Tensor | None, draws: Draws, progress: float = 0.0
+    ) -> Tensor:
+        level = Level.unit(self.levels(draws.stratified().to(clean)))
+        return self.denoiser.loss(clean, level.mix(clean, draws.normal(clean)), level, condition)

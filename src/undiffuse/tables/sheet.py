@@ -1,0 +1,185 @@
+"""A table's cells as the user has them, under its header."""
+
+from __future__ import annotations
+
+import os
+import re
+import unicodedata
+from collections import Counter
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from undiffuse.data.sources import TABLES, is_table
+from undiffuse.errors import InputError, optional
+from undiffuse.settings import Reading
+from undiffuse.tables import delimited, workbook
+from undiffuse.tables.delimited import LINES_SEEN, Dialect, Rows
+
+MOST_COLUMNS = 500
+CHUNK = 2**19  # Cells that are Python objects at one time.
+
+
+def tidy(cell: Any) -> str:
+    """A cell's text, without the spaces around it, and with its accents composed."""
+    return unicodedata.normalize("NFC", str(cell)).strip().strip("\ufeff\u200b")
+
+
+@dataclass(frozen=True)
+class Sheet:
+    """`lines` are the rows' places in a file of text or a workbook. Other tables have dtypes."""
+
+    cells: pd.DataFrame
+    origin: str
+    lines: np.ndarray | None = None
+    dialect: Dialect | None = None
+
+    def __post_init__(self) -> None:
+        _check_header([*map(tidy, self.cells.columns)], self.origin)
+        if not len(self.cells):
+            raise InputError(f"{self.origin} has a header, and no rows.")
+
+    def __len__(self) -> int:
+        return len(self.cells)
+
+    def place(self, row: int) -> str:
+        """What a message calls a row."""
+        where = f"row {row}" if self.lines is None else f"line {self.lines[row]}"
+        return f"{where} of {self.origin}"
+
+
+def _check_header(names: list[str], origin: str) -> None:
+    if len(names) > MOST_COLUMNS:
+        raise InputError(f"{origin} has {len(names):,} columns, and the limit is {MOST_COLUMNS}.")
+    for name, count in Counter(names).most_common(1):
+        if count > 1:
+            raise InputError(
+                f"{origin} has {count} columns named {name!r}: rename them, or if that line is "
+                "not the header, name the one that is with --header."
+            )
+
+
+def _filled(row: list) -> list[int]:
+    return [place for place, cell in enumerate(row) if cell != "" and tidy(cell)]
+
+
+def _header(head: list[tuple[int, list]], origin: str, line: int | None) -> int:
+    """The place in `head` of the first row to name the columns in use. Titles name fewer."""
+    if line:
+        if line not in (lines := [number for number, _ in head]):
+            raise InputError(f"--header {line} is an empty line of {origin}, or lies past its end.")
+        return lines.index(line)
+    filled = [_filled(row) for _, row in head]
+    counts = Counter(map(len, filled))
+    usual = max(count for count in counts if counts[count] > 1 or len(counts) == len(head))
+    # An index at the left may have no name.
+    place = next(
+        i for i, own in enumerate(filled) if len({0, *own}) >= usual or len(own) > 2 + usual // 2
+    )
+    number, names = head[place][0], [*map(tidy, head[place][1])]
+    numbers = [name for name in names if re.fullmatch(r"[-+]?[\d.,]*\d", name)]
+    counted = (
+        numbers == sorted(set(numbers), key=lambda name: (len(name), name)) and len(numbers) > 1
+    )
+    if numbers and not (counted and all(map(str.isdigit, numbers))):
+        raise InputError(
+            f"Line {number} of {origin} holds the number {numbers[0]}, and may not be a header: add "
+            "a line of column names, or give the header's line as --header."
+        )
+    return place
+
+
+def _table(rows: Rows, origin: str, line: int | None, dialect: Dialect | None) -> Sheet:
+    rows = (
+        each
+        for each in rows
+        if (each[1] and each[1][0] != "" and tidy(each[1][0])) or _filled(each[1])
+    )
+    if not (head := list(islice(rows, LINES_SEEN + (line or 0)))):
+        raise InputError(f"{origin} is empty.")
+    place = _header(head, origin, line)
+    header = head[place][1]
+    width = _filled(header)[-1] + 1
+    _check_header([name for name in map(tidy, header) if name], origin)
+    body = ((number, row) for number, row in chain(head[place + 1 :], rows) if row != header)
+    frames, lines = [], []
+    while chunk := list(islice(body, CHUNK // width)):
+        for number, row in (each for each in chunk if len(each[1]) != width):
+            if _filled(row)[-1] >= width or (dialect and len(row) < width):
+                raise InputError(
+                    f"Line {number} of {origin} has {len(row)} cells, and the header on line "
+                    f"{head[place][0]} has {width}: mend it, or give --header or --delimiter."
+                )
+            row[:] = (row + [""] * width)[:width]
+        lines.append(np.array([number for number, _ in chunk]))
+        columns = (
+            pd.factorize(np.array(c, object)) for c in zip(*(row for _, row in chunk), strict=True)
+        )
+        frames.append(
+            pd.DataFrame(
+                {
+                    i: pd.Series(values, dtype=str if dialect else object).take(codes).array
+                    for i, (codes, values) in enumerate(columns)
+                }
+            )
+        )
+    if not frames:
+        raise InputError(f"{origin} has a header, and no rows.")
+    cells, names = pd.concat(frames, ignore_index=True), [*map(tidy, header[:width])]
+    used = [i for i, name in enumerate(names) if name or _filled([*cells[i].unique()])]
+    sheet = Sheet(
+        cells[used].set_axis([names[i] for i in used], axis=1),
+        origin,
+        np.concatenate(lines),
+        dialect,
+    )
+    _refuse_footer(sheet)
+    return sheet
+
+
+def _refuse_footer(sheet: Sheet) -> None:
+    """A last row that is a total or a note would be learned as if it were data."""
+    last = sheet.cells.iloc[-1].tolist()
+    first = (filled := _filled(last))[0]
+    total = re.fullmatch(r"(grand )?(totals?|sum|summe|gesamt):?", tidy(last[first]), re.I)
+    note = filled == [0] and len(last) > 2 and " " in tidy(last[0])
+    if (
+        (total or note)
+        and len(sheet) > 2
+        and (sheet.cells.iloc[:, first] == last[first]).sum() == 1
+    ):
+        raise InputError(
+            f"{tidy(last[first])!r} on {sheet.place(len(sheet) - 1)} looks like a total or a note, "
+            "and not like data: remove that line."
+        )
+
+
+def read_sheet(source: Any, reading: Reading) -> Sheet:
+    """From a DataFrame or a file, without its titles and empty rows."""
+    if isinstance(source, Sheet):
+        return source
+    if isinstance(source, pd.DataFrame):
+        if source.columns.nlevels > 1:
+            raise InputError("The DataFrame has several levels of column names: flatten them.")
+        return Sheet(source, "the DataFrame")
+    if not isinstance(source, str | os.PathLike) or not is_table(source):
+        raise InputError(f"A table is needed here: a DataFrame, or a file in {', '.join(TABLES)}.")
+    if not (path := Path(source)).is_file():
+        raise InputError(f"There is no file {path}.")
+    ending = path.suffix.lower()
+    if ending not in (".parquet", ".xlsx"):
+        rows, dialect = delimited.read_rows(path, reading)
+        return _table(rows, str(path), reading.header, dialect)
+    try:
+        if ending == ".xlsx":
+            return _table(workbook.read_rows(path, reading.key), str(path), reading.header, None)
+        _check_header(optional("pyarrow.parquet", "tables").read_schema(path).names, str(path))
+        return Sheet(pd.read_parquet(path), str(path))
+    except InputError:
+        raise
+    except Exception as error:  # Each library has its own errors for a damaged file.
+        raise InputError(f"Cannot read {path}: {str(error).rstrip('.')}.") from error
