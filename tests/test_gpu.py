@@ -2,8 +2,11 @@
 
 import numpy as np
 import pytest
+import torch
 
 import undiffuse
+from undiffuse.settings import Training
+from undiffuse.workflows.train import TrainingRun
 
 pytestmark = pytest.mark.gpu
 JOBS = {
@@ -36,3 +39,29 @@ def test_noisy_data_trains_on_the_gpu(rng):
     noisy = rng.normal(clean, 0.5)
     model = undiffuse.train(noisy, clean=clean[:50], noise_std=0.5, iterations=200, device="cuda")
     assert (model.denoise(noisy) - clean).std() < 0.3
+
+
+@pytest.mark.parametrize("network", ["unet", "transformer"])
+def test_a_training_step_does_not_wait_for_the_device(network, rng):
+    data, labels = rng.normal(size=(500, 8, 8)), np.arange(500) % 2
+    run = TrainingRun(data, None, Training(iterations=1000), labels=labels, network=network)
+    steps = iter(run)
+    next(steps)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        assert [next(steps).iteration for _ in range(10)][-1] == 11
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+def test_compiled_training_reaches_the_same_loss(rng):
+    data = rng.normal(size=(2000, 1, 8)).repeat(8, 1)
+    plain, compiled = (undiffuse.train(data, iterations=200, compile=c) for c in (False, True))
+    losses = [model.config.training["validation_loss"] for model in (plain, compiled)]
+    assert losses[1] == pytest.approx(losses[0], rel=0.1)
+
+
+@pytest.mark.parametrize("method", ["vsd", "meanflow"])
+def test_distilling_on_the_gpu_beats_one_step_of_the_teacher(trained, method):
+    report = undiffuse.distill(trained[0], method=method, iterations=300).config.training
+    assert report["comparison"][0]["student"] < report["comparison"][0]["teacher"]

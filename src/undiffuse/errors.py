@@ -12,6 +12,17 @@ class InputError(ValueError):
     """A fault in what the caller gave. The message names the cause and the mend."""
 
 
+class Interrupted(KeyboardInterrupt):
+    """A signal ended a run, which was saved first."""
+
+    def __init__(self, signal: int, iteration: int, folder: object) -> None:
+        super().__init__(
+            f"Stopped after iteration {iteration:,}. {folder} holds the model so far, and the same "
+            "command with --resume goes on."
+        )
+        self.signal = signal
+
+
 def choose(table: Mapping[str, T], name: str, what: str) -> T:
     """Look `name` up in a table of names, or say which names there are."""
     if name not in table:

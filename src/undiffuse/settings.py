@@ -1,6 +1,7 @@
 """Settings and their defaults, shared by Python and the command line. None means "work it out"."""
 
 import math
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -46,7 +47,7 @@ class Reading:
 
 @dataclass(frozen=True, kw_only=True)
 class Running(Reading):
-    """What `train` and `distill` share."""
+    """What `train` and `distill` share. `init` is a model to start from, or its path."""
 
     minutes: float | None = None
     iterations: int | None = None
@@ -55,11 +56,25 @@ class Running(Reading):
     precision: str = "auto"
     seed: int = 0
     device: str = "auto"
+    init: Any = None
+    accumulate: int = 1
+    checkpoint_seconds: float = 60.0
+    tensorboard: bool = False
 
     def __post_init__(self) -> None:
         Reading.__post_init__(self)
+        _positive(self, "accumulate", "checkpoint_seconds")
         _positive(self, "minutes", "iterations", "batch_size", "learning_rate")
         _seed(self.seed)
+
+    def summary(self) -> dict[str, Any]:
+        """For a model folder to keep. A model or a list of betas is only said to be given."""
+        bulky = ("init", "guide", "schedule")
+        plain = (str, os.PathLike, type(None))
+        return {
+            k: "given" if k in bulky and not isinstance(v, plain) else v
+            for k, v in vars(self).items()
+        }
 
     @property
     def seconds(self) -> float | None:
@@ -72,7 +87,7 @@ class Running(Reading):
 class Training(Running):
     """The keyword arguments of `undiffuse.train`, which are also the command's flags."""
 
-    objective: str = "edm"
+    objective: str | None = None
     head: str | None = None
     schedule: str | Sequence[float] | None = None
     levels: str | None = None
@@ -87,6 +102,7 @@ class Training(Running):
     noise_offset: float = 0.0
     types: Mapping[str, str] | None = None
     width: int | None = None
+    compile: bool | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

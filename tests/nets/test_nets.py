@@ -4,7 +4,7 @@ from torch.testing import assert_close
 
 from undiffuse.nets import MLP, UNet
 from undiffuse.nets.layers import Attention
-from undiffuse.nets.unet import _fold, _unfold
+from undiffuse.nets.unet import fold, unfold
 
 SHAPES = [(7,), (2, 101), (5, 7, 10), (1, 1, 9), (1, 9, 9, 9)]
 TIME, LABEL = torch.tensor([0.3, -0.8]).double(), torch.tensor([1, -1])
@@ -60,9 +60,9 @@ def test_items_are_independent_and_labels_count(case):
 @pytest.mark.parametrize("shape", SHAPES[1:], ids=str)
 def test_folding_keeps_patches_together_and_is_undone(shape):
     x = torch.randn(2, *shape)
-    folded, axes = _fold(x, 2), len(shape) - 1
+    folded, axes = fold(x, 2), len(shape) - 1
     assert_close(folded[(0, ..., *[0] * axes)].sum(), x[(0, ..., *[slice(2)] * axes)].sum())
-    assert _unfold(folded, 2, shape[1:]).equal(x)
+    assert unfold(folded, 2, shape[1:]).equal(x)
 
 
 def test_attention_is_pytorchs(wake):

@@ -1,4 +1,5 @@
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -22,7 +23,7 @@ def test_saving_overwrites_only_with_force_and_only_its_own_files(blobs, tmp_pat
         undiffuse.load(blobs).save(tmp_path)
     undiffuse.load(blobs).save(tmp_path, force=True)
     names = {path.name for path in tmp_path.iterdir()}
-    assert names == {"thesis.tex", "config.json", "weights.safetensors"}
+    assert names - {".lock", "README.md"} == {"thesis.tex", "config.json", "weights.safetensors"}
 
 
 @pytest.mark.parametrize(
@@ -39,3 +40,20 @@ def test_a_damaged_folder_is_explained(blobs, tmp_path, file, damage, message):
     (folder / file).write_bytes(damage((folder / file).read_bytes()))
     with pytest.raises(InputError, match=message):
         undiffuse.load(folder)
+
+
+def test_a_save_that_dies_between_the_weights_and_the_config_leaves_the_new_model(
+    blobs, tmp_path, rng, monkeypatch
+):
+    folder, rename = shutil.copytree(blobs, tmp_path / "model"), Path.replace
+    new = undiffuse.train(rng.normal(size=(20, 5)), iterations=1)
+
+    def dying(path, target):
+        if target.name == "config.json":
+            raise KeyboardInterrupt
+        return rename(path, target)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Path, "replace", dying)
+        new.save(folder, force=True)
+    assert undiffuse.load(folder).digest() == new.digest()

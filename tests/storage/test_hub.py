@@ -96,3 +96,10 @@ def test_a_diffusers_model_distils_to_a_student_that_reloads(tmp_path, method):
     student = undiffuse.distill(tmp_path / "teacher", None, tmp_path / "student", **settings)
     assert student.config.training["skipped_batches"] == 0
     np.testing.assert_array_equal(undiffuse.load(tmp_path / "student").sample(2), student.sample(2))
+
+
+def test_a_diffusers_model_is_fine_tuned_from_its_own_weights(tmp_path, rng):
+    theirs, images = tiny(tmp_path / "hub").unet, rng.integers(0, 256, (20, 8, 8, 3), np.uint8)
+    undiffuse.train(images, tmp_path / "tuned", init=tmp_path / "hub", iterations=3, batch_size=2)
+    ours = undiffuse.load(tmp_path / "tuned", device="cpu").denoiser.network.unet
+    assert 0 < (ours.conv_in.weight - theirs.conv_in.weight).abs().max() < 1e-3

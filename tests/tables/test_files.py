@@ -143,3 +143,37 @@ def test_text_stays_text_in_a_workbook(tmp_path):
     writers.write(tmp_path / "t.xlsx", [pd.DataFrame({"=name": texts})], force=False)
     cells = [row[0] for row in openpyxl.load_workbook(tmp_path / "t.xlsx").active]
     assert [(cell.value, cell.data_type) for cell in cells] == [(t, "s") for t in ["=name", *texts]]
+
+
+@pytest.mark.parametrize(
+    ("name", "cells", "kind"),
+    [
+        (
+            "note",
+            [f"it came {i} days late and was damp" for i in range(9)] + ["none given"] * 400,
+            "text",
+        ),
+        ("contact", [f"p{i % 20}@example.org" for i in range(200)], "identifier"),
+        ("customer_id", [*range(7, 700, 7)] * 10, "identifier"),
+        ("userid", [i * 7919 for i in range(40)], "identifier"),
+        ("phone", [5550100000 + i * 71 for i in range(30)] * 3, "identifier"),
+        ("store_id", [*range(5)] * 10, "integer"),
+        ("year", [*range(1960, 2020)], "integer"),
+        ("answer", ["I neither agree nor disagree with this", "I agree"] * 20, "category"),
+        ("at", [f"2020-02-{i:02} 08:00:00 UTC" for i in range(1, 25)], "date"),
+        ("at", [f"2020-02-{i:02} 08:00:00+00" for i in range(1, 25)], "date"),
+        ("month", [f"{i:02}/2014" for i in range(1, 13)], "date"),
+    ],
+    ids=range(11),
+)
+def test_kinds_of_column(read, name, cells, kind):
+    _, columns = read(
+        f"{name},other\n" + "".join(f"{cell},{i % 2}\n" for i, cell in enumerate(cells))
+    )
+    assert columns[0].kind == kind
+
+
+@pytest.mark.parametrize("stray", ["unknown", "€5"])
+def test_a_repeated_word_or_a_second_currency_among_numbers_is_named(read, stray):
+    with pytest.raises(InputError, match=f"'{stray}' in column 'pay'"):
+        read("pay\n" + "".join(f"${i * 37}\n" for i in range(40)) + f"{stray}\n" * 20)

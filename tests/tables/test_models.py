@@ -1,4 +1,6 @@
+import datetime
 import json
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -8,6 +10,7 @@ import torch
 import undiffuse
 from undiffuse.core import Level
 from undiffuse.core.mixed import HOT
+from undiffuse.workflows.balancing import balance
 
 QUICK = {"iterations": 3, "width": 16}
 
@@ -49,7 +52,9 @@ def folder(tmp_path_factory):
     home = tmp_path_factory.mktemp("table")
     customers(4000, 0).to_csv(home / "data.csv", index=False)
     with pytest.warns(UserWarning, match="free text|fresh identifiers"):
-        undiffuse.train(home / "data.csv", home / "model", iterations=700, batch_size=256, width=64)
+        undiffuse.train(
+            home / "data.csv", home / "model", iterations=1000, batch_size=256, width=64
+        )
     return home / "model"
 
 
@@ -203,3 +208,24 @@ def test_mistakes_name_their_cause(command, folder, line, words):
     pd.DataFrame({"a": [1, 2, 3], "b": ["x", "y", "x"]}).to_csv("t.csv", index=False)
     status, _, errors = command(line.format(folder))
     assert status == 2 and words in errors
+
+
+def test_fill_changes_no_known_cell_of_any_type(rng, tmp_path):
+    days = pd.Series(pd.date_range("2001-01-01", periods=60, freq="MS"))
+    table = pd.DataFrame({"count": rng.integers(0, 99, 60), "month": days, "day": days.dt.date})
+    table["price"] = [Decimal(int(cents)) / 100 for cents in rng.integers(1, 900, 60)]
+    model = undiffuse.train(table, **QUICK)
+    assert model.sample(50).month.dt.is_month_start.all()
+    holed = table[:3].assign(count=[33.7, None, 1e20], month=np.nan).mask(np.eye(3, 4, 2, bool))
+    holed.to_csv(tmp_path / "t.csv", index=False)
+    for filled in (model.fill(tmp_path / "t.csv"), model.fill(holed)):
+        assert [*filled["count"][::2]] == [33.7, 1e20] and filled.month.dt.is_month_start.all()
+    assert [{*map(type, filled[name])} for name in ("day", "price")] == [{datetime.date}, {Decimal}]
+
+
+def test_balancing_takes_back_a_bias_in_the_shares(rng):
+    model = undiffuse.train(pd.DataFrame({"kind": ["a", "b", "b", "b"] * 9}), **QUICK)
+    model.denoiser.network.leave.bias[0] += 0.5
+    assert (model.sample(8000).kind == "a").mean() > 0.33
+    balance(model, 3 * 10**6, "float32", 0)
+    assert (model.sample(8000).kind == "a").mean() == pytest.approx(0.26, abs=0.025)

@@ -1,3 +1,4 @@
+import copy
 import math
 
 import pytest
@@ -6,8 +7,11 @@ from torch import nn
 from torch.testing import assert_close
 
 from undiffuse import InputError
+from undiffuse.core import VE, Draws, Preconditioned
+from undiffuse.nets import MLP
+from undiffuse.objectives import Denoising, LogUniform
 from undiffuse.training import Budget, Muon, PowerAverage, fit
-from undiffuse.training.muon import orthogonalise
+from undiffuse.training.muon import optimisers, orthogonalise
 
 
 class Bowl(nn.Module):
@@ -74,3 +78,25 @@ def test_muon_is_pytorchs_on_a_matrix(shape):
         for stepper in steppers:
             stepper.step()
     assert (ours - theirs).norm() < 0.03 * theirs.norm()  # Theirs computes in bfloat16.
+
+
+def test_a_nan_batch_leaves_fused_optimisers_and_their_weights_untouched():
+    network = MLP(2, 16)
+    loss, steppers = (
+        Denoising(Preconditioned(network), VE(), LogUniform((0.1, 9))),
+        optimisers(network, None, torch.float32),
+    )
+
+    def batches(number):
+        return (
+            torch.full((4, 2), math.nan if number == 3 else 1.0),
+            None,
+            Draws([number], range(4), 4),
+        )
+
+    states = [
+        copy.deepcopy([network.state_dict(), *(each.state_dict()["state"] for each in steppers)])
+        for _ in fit(loss, batches, steppers, None, Budget(6))
+    ]
+    assert_close(states[3], states[2], rtol=0, atol=0)
+    assert not states[4][0]["blocks.0.first.weight"].equal(states[3][0]["blocks.0.first.weight"])

@@ -146,3 +146,16 @@ def test_any_module_can_be_the_network(tmp_path, gaussian, covariance):
     np.testing.assert_array_equal(
         undiffuse.load(tmp_path, network=Own()).sample(5), model.sample(5)
     )
+
+
+def test_data_that_is_kept_on_the_device_gives_the_same_weights(rng, monkeypatch):
+    data = rng.normal(size=(40, 5, 5))
+    streamed = undiffuse.train(data, **QUICK).digest()
+    monkeypatch.setattr("undiffuse.workflows.feed.Feed.fits_on_device", lambda self: True)
+    assert undiffuse.train(data, **QUICK).digest() == streamed
+
+
+def test_a_transformer_learns_that_rows_repeat(rng):
+    data = rng.normal(size=(2000, 1, 5)).repeat(3, 1)
+    samples = undiffuse.train(data, network="transformer", width=32, iterations=200).sample(100)
+    assert samples.std(1).mean() < 0.15 and samples.std() == pytest.approx(1, abs=0.15)

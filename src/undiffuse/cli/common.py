@@ -2,6 +2,7 @@
 
 import inspect
 import json
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -75,13 +76,19 @@ def pairs(texts: list[str] | None, flag: str) -> dict[str, str] | None:
     return {name: value for name, _, value in (t.partition("=") for t in texts)} if texts else None
 
 
+def leading() -> bool:
+    """Of the processes that torchrun starts, only the first speaks and writes."""
+    return os.environ.get("RANK", "0") == "0" or os.environ.get("WORLD_SIZE", "1") == "1"
+
+
 def say(message: str) -> None:
-    print(message, file=sys.stderr)
+    if leading():
+        print(message, file=sys.stderr)
 
 
 def conclude(result: dict[str, Any], as_json: bool, message: str) -> None:
     say(message)
-    if as_json:
+    if as_json and leading():
         print(json.dumps(result, indent=2))
 
 
@@ -99,7 +106,7 @@ def progress_bar(title: str) -> Iterator[Callable[[float, str], None]]:
         progress.TimeRemainingColumn(),
         "left  {task.description}",
     )
-    silent = not console.is_terminal
+    silent = not (console.is_terminal and leading())
     with progress.Progress(
         *columns, console=console, disable=silent, refresh_per_second=2, speed_estimate_period=3600
     ) as bar:

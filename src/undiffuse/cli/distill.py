@@ -29,6 +29,11 @@ def distill(
     guidance: common.Guidance = Distilling.guidance,
     guide: common.Guide = None,
     guidance_interval: common.GuidanceInterval = None,
+    init: running.Init = None,
+    resume: running.Resume = False,
+    checkpoint_seconds: running.CheckpointSeconds = Distilling.checkpoint_seconds,
+    accumulate: running.Accumulate = Distilling.accumulate,
+    tensorboard: running.Tensorboard = False,
     batch_size: common.BatchSize = None,
     learning_rate: running.LearningRate = None,
     precision: common.Precision = Distilling.precision,
@@ -45,7 +50,9 @@ def distill(
 
     teacher = load(source, device=device)
     common.say(f"Sampling the teacher on {teacher.device}, to measure the student against it.")
-    run = Distillation(teacher, data, output, settings, labels=labels, force=force, started=started)
+    run = Distillation(
+        teacher, data, output, settings, labels=labels, force=force, resume=resume, started=started
+    )
     running.follow(run, "Distilling", as_json)
 
 

@@ -44,18 +44,20 @@ def likelihood(
 ) -> None:
     """Score each item by its log-density, in nats in the data's units and in bits/dim."""
     settings = common.among(locals(), Scoring)
+    from undiffuse.core import processes
     from undiffuse.data.writers import refuse_existing, staged
     from undiffuse.model import Scores, load
 
-    if output:
-        if output.suffix.lower() != ".csv":
-            raise InputError(f"Scores are written as a table: end {output} in .csv.")
-        refuse_existing(output, force)
+    if output and output.suffix.lower() != ".csv":
+        raise InputError(f"Scores are written as a table: end {output} in .csv.")
     model = load(source, device=device)
-    items = model.read(data, Scoring(**settings))
-    batches = model.scores(items, **settings)
-    scores = Scores.join([*common.counted("Scoring", batches, len(items), lambda s: s.std_error)])
-    if output:
+    with processes.sharing(model.device):
+        processes.first(lambda: refuse_existing(output, force) if output else None)
+        items = model.read(data, Scoring(**settings))
+        batches = model.scores(items, **settings)
+        parts = [*common.counted("Scoring", batches, len(items), lambda each: each.std_error)]
+    scores = Scores.join(parts)
+    if output and common.leading():
         with staged(output) as scratch:
             _write(scratch, scores)
     error = math.sqrt((scores.std_error**2).sum()) / len(items)

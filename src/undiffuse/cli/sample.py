@@ -1,7 +1,8 @@
 """`undiffuse sample`."""
 
+from collections import deque
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -68,34 +69,43 @@ def sample(
         "grid": _grid(grid),
         "given": common.pairs(given, "--given"),
     }
-    from undiffuse.data import writers
+    from undiffuse.core import processes
     from undiffuse.data.arrays import read_array
+    from undiffuse.data.writers import refuse_existing
     from undiffuse.model import load
 
-    writers.refuse_existing(output, force)
     model, starts = load(source, device=device), None if noise is None else read_array(noise)
     count = n if n is not None else DEFAULT_COUNT if starts is None else len(starts)
     if model.caveat:
         common.say(model.caveat)
     if compiled:
         model.compile()
+    with processes.sharing(model.device):
+        processes.first(lambda: refuse_existing(output, force))
+        if common.leading():
+            _write(model, output, count, settings | {"noise": starts})
+        elif output.suffix.lower() != ".gif":
+            deque(model.arrays(count, noise=starts, **settings), maxlen=0)
+    about = model.info()
+    shape = [
+        count,
+        *about.get("shape", [sum(kind != "text" for kind in about.get("columns", {}).values())]),
+    ]
+    result = {"output": str(output), "shape": shape, "dtype": about.get("dtype")}
+    common.conclude(result, as_json, f"Wrote {count:,} samples to {output}.")
+
+
+def _write(model: Any, output: Path, count: int, settings: dict[str, Any]) -> None:
+    from undiffuse.data import writers
 
     if model.codec.tabular:
         from undiffuse.tables import writers as tables
 
-        rows = model.stream(count, noise=starts, style=tables.style(output, count), **settings)
-        tables.write(output, common.counted("Sampling", rows, count), force)
+        rows = model.stream(count, style=tables.style(output, count), **settings)
+        tables.write(output, common.counted("Sampling", rows, count), force=True)
     elif output.suffix.lower() == ".gif":
         writers.refuse_huge_picture(50 * count, model.codec)
-        writers.write_film(
-            output, model.frames(count, noise=starts, **settings), model.codec, force
-        )
+        writers.write_film(output, model.frames(count, **settings), model.codec, force=True)
     else:
-        batches = common.counted("Sampling", model.stream(count, noise=starts, **settings), count)
-        writers.write(output, batches, count, model.codec, force)
-    result = {
-        "output": str(output),
-        "shape": [count, *model.codec.shape],
-        "dtype": model.codec.dtype,
-    }
-    common.conclude(result, as_json, f"Wrote {count:,} samples to {output}.")
+        batches = common.counted("Sampling", model.stream(count, **settings), count)
+        writers.write(output, batches, count, model.codec, force=True)

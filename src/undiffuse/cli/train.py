@@ -11,7 +11,7 @@ from undiffuse.settings import Training
 DATA = "An image folder, a table, a TIFF, .npy, .npz, HDF5 or IDX file, or digits or moons."
 TYPES = "COLUMN=KIND, for each: number, integer, date, category, identifier, or text (left out)."
 OBJECTIVES = (
-    "edm, ddpm, score, flow, elbo or hyvarinen. "
+    "edm (the default), ddpm, score, flow, elbo or hyvarinen. "
     "For a few-step generator: consistency, continuous or meanflow."
 )
 
@@ -48,7 +48,7 @@ def train(
         str | None, Option(help="A few clean items, to teach what the noise hides.")
     ] = None,
     types: Annotated[list[str] | None, Option(help=TYPES)] = None,
-    objective: Annotated[str, Option(help=OBJECTIVES)] = Training.objective,
+    objective: Annotated[str | None, Option(help=OBJECTIVES)] = None,
     head: Annotated[
         str | None, Option(help="edm, bounded, noise, clean, score, velocity or v.")
     ] = None,
@@ -59,8 +59,18 @@ def train(
     weighting: Annotated[
         str | None, Option(help="Whose error counts: noise, clean, score, velocity or v.")
     ] = None,
-    network: Annotated[str, Option(help="auto, unet or mlp.")] = "auto",
+    network: Annotated[
+        str, Option(help="auto, unet, mlp, transformer, unet-large, transformer-large.")
+    ] = "auto",
     width: Annotated[int | None, Option(help="The network's width.")] = None,
+    compile: Annotated[
+        bool | None, Option(help="Compile the network; on by default for long runs on CUDA.")
+    ] = None,
+    init: running.Init = None,
+    resume: running.Resume = False,
+    checkpoint_seconds: running.CheckpointSeconds = Training.checkpoint_seconds,
+    accumulate: running.Accumulate = Training.accumulate,
+    tensorboard: running.Tensorboard = False,
     batch_size: common.BatchSize = None,
     learning_rate: running.LearningRate = None,
     precision: common.Precision = Training.precision,
@@ -71,7 +81,9 @@ def train(
     **reading: Any,
 ) -> None:
     """Train a model. Whatever is not given is worked out from the data and the time."""
-    given = common.among(locals(), Training) | {"types": common.pairs(types, "--types")}
+    given: dict[str, Any] = common.among(locals(), Training) | {
+        "types": common.pairs(types, "--types")
+    }
     settings, started = Training(**given), time.monotonic()
     from undiffuse.workflows.train import TrainingRun
 
@@ -83,6 +95,7 @@ def train(
         clean=clean,
         network=network,
         force=force,
+        resume=resume,
         started=started,
     )
     about = run.model.info()

@@ -1,6 +1,7 @@
 """Where, and at what precision, networks run."""
 
 import ctypes
+import os
 import platform
 
 import torch
@@ -20,9 +21,11 @@ def keep_freed_memory() -> None:
 
 
 def pick_device(name: str | torch.device) -> torch.device:
-    """The named device; for "auto", the machine's accelerator if it has one."""
+    """The named device; for "auto", CUDA, MPS or the CPU. Under torchrun, this process's GPU."""
     if name == "auto":
-        return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.mps.is_available() else "cpu"
+    if name == "cuda" and "LOCAL_RANK" in os.environ and torch.cuda.is_available():
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
     try:
         return torch.zeros(1, device=name).device
     except (RuntimeError, AssertionError, ImportError) as error:
@@ -38,3 +41,10 @@ def pick_precision(name: str, device: torch.device) -> torch.dtype:
     fastest = torch.bfloat16 if native else torch.float32
     types = {"auto": fastest, "float32": torch.float32, "bfloat16": torch.bfloat16}
     return choose(types, name, "precision")
+
+
+def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
+    """From pinned memory, a copy to a GPU does not wait for the work that is queued there."""
+    if device.type == "cuda" and tensor.device.type == "cpu":
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)

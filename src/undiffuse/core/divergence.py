@@ -6,9 +6,11 @@ Random signs are the probes of least variance. The D axes, scaled by sqrt(D), ma
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from undiffuse.core.draws import Draws
 
@@ -34,7 +36,8 @@ def divergence(
     Both are differentiable if gradients are enabled, and hold on to no graph if they are not.
     """
     differentiable = torch.is_grad_enabled()
-    with torch.enable_grad():
+    # The fused attention kernels have no second backward pass.
+    with torch.enable_grad(), sdpa_kernel(SDPBackend.MATH) if differentiable else nullcontext():
         x = x if x.requires_grad else x.detach().requires_grad_()
         value = field(x)
         tied = value + 0 * x  # A constant field has a graph too.

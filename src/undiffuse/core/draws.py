@@ -1,7 +1,10 @@
 """Random numbers that depend on a key and on the item, and never on how items are batched."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -18,11 +21,25 @@ class Draws:
     def __init__(
         self, key: Sequence[int], items: range, block: int, device: torch.device | str = "cpu"
     ) -> None:
-        base = int(np.random.SeedSequence(key).generate_state(1)[0])
-        blocks = range(items.start // block, math.ceil(items.stop / block))
-        self._generators = [torch.Generator(device).manual_seed(base + i) for i in blocks]
-        self._rows = slice(items.start % block, items.start % block + len(items))
-        self._block, self._device = block, device
+        self.key, self.items, self._block, self._device = key, items, block, device
+        self.places = range(len(items))  # Those of `items` that this object draws for.
+
+    def __getitem__(self, part: slice) -> Draws:
+        """The same draws, from their start, for some of the items."""
+        draws = Draws(self.key, self.items, self._block, self._device)
+        draws.places = self.places[part]
+        return draws
+
+    @cached_property
+    def _generators(self) -> list[torch.Generator]:
+        base = int(np.random.SeedSequence(self.key).generate_state(1)[0])
+        blocks = range(self.items.start // self._block, math.ceil(self.items.stop / self._block))
+        return [torch.Generator(self._device).manual_seed(base + i) for i in blocks]
+
+    @property
+    def _rows(self) -> slice:
+        skipped, own = self.items.start % self._block, self.places
+        return slice(skipped + own.start, skipped + own.stop, own.step)
 
     def _draw(self, source: Callable[..., Tensor], *shape: int) -> Tensor:
         size = (self._block, *shape)

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from undiffuse.core.denoiser import EVERYWHERE, Denoiser, Span
+from undiffuse.core.devices import send
 from undiffuse.core.level import Level, Prediction, per_item, require
 from undiffuse.core.schedules import Schedule
 from undiffuse.core.spectrum import Spectrum
@@ -40,7 +41,7 @@ def _call(
 
 
 def _each(value: Tensor, x: Tensor) -> Tensor:
-    return value.to(x.device, torch.promote_types(x.dtype, torch.float32)).expand(x.shape[0])
+    return send(value.to(torch.promote_types(x.dtype, torch.float32)), x.device).expand(x.shape[0])
 
 
 class Head(Denoiser):
@@ -52,6 +53,11 @@ class Head(Denoiser):
         super().__init__(span, prior)
         self.network = network
         self.precision = torch.float32
+
+    @property
+    def bare(self) -> nn.Module:
+        """The network as it was handed in."""
+        return self.network.inner if isinstance(self.network, Standardised) else self.network
 
     def run(self, x: Tensor, time: Tensor, condition: Tensor | None, **aim: Tensor) -> Tensor:
         time, aim = _each(time, x), {name: _each(value, x) for name, value in aim.items()}

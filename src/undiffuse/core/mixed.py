@@ -35,12 +35,13 @@ def inputs(layout: Layout) -> int:
 
 
 class Mixed(Head):
-    """`shares` holds each slice's distribution."""
+    """`shares` holds each slice's distribution. `tilt` adds to the logits of a new row."""
 
     shares: Tensor
     owner: Tensor
     members: Tensor
     frequencies: Tensor
+    tilt: Tensor
 
     def __init__(
         self, network: nn.Module, span: Span, prior: Spectrum, layout: Layout, shares: Sequence
@@ -56,6 +57,7 @@ class Mixed(Head):
         }
         for name, tensor in constants.items():
             self.register_buffer(name, tensor, persistent=False)
+        self.register_buffer("tilt", torch.zeros(len(owner)))
 
     def _softmax(self, logits: Tensor) -> Tensor:
         """Within each slice. The floor keeps the arithmetic clear of denormal numbers."""
@@ -87,7 +89,7 @@ class Mixed(Head):
         surprise = (each - self.shares) * (self.shares + 0.05).rsqrt()
         features = unit, *waves, surprise, known[:, :n], known[:, self.layout.starts]
         output = self.run(torch.cat(features, 1), clock(level), None, **aim)
-        together = self._softmax(logits + output[:, n:])
+        together = self._softmax(logits + output[:, n:] + self.tilt * (condition is None))
         together = together if condition is None else each.where(known[:, n:] > 0, together)
         return mean + spread * output[:, :n], together
 

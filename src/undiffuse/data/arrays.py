@@ -1,7 +1,9 @@
 """Files that hold arrays. Each reader yields a mapping from names to arrays, read on demand."""
 
 import gzip
+import math
 import struct
+import zipfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -10,7 +12,8 @@ from typing import Any
 import numpy as np
 
 from undiffuse.data import images, tiff
-from undiffuse.data.limits import refuse_archive
+from undiffuse.data.limits import refuse_archive, refuse_unpacking
+from undiffuse.data.spool import spool_slices, spool_stream
 from undiffuse.errors import InputError, optional
 
 Arrays = Mapping[str, Any]
@@ -21,10 +24,26 @@ def _npy(path: Path) -> Iterator[Arrays]:
     yield {"": np.lib.format.open_memmap(path, mode="r")}
 
 
+class _Member:
+    """An array of an .npz, which is unpacked only when it is asked for."""
+
+    def __init__(self, archive: zipfile.ZipFile, name: str) -> None:
+        self._file, formats = archive.open(name), np.lib.format
+        short = formats.read_magic(self._file) == (1, 0)
+        header = formats.read_array_header_1_0 if short else formats.read_array_header_2_0
+        self.shape, self._fortran, self.dtype = header(self._file)
+        self.ndim = len(self.shape)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        if self.dtype.hasobject:
+            raise ValueError("it holds Python objects, which are never unpickled")
+        return spool_stream(self._file, self.shape, self.dtype, "F" if self._fortran else "C")
+
+
 def _npz(path: Path) -> Iterator[Arrays]:
     refuse_archive(path)
-    with path.open("rb") as file, np.lib.npyio.NpzFile(file) as archive:
-        yield archive
+    with zipfile.ZipFile(path) as archive:
+        yield {name.removesuffix(".npy"): _Member(archive, name) for name in archive.namelist()}
 
 
 def _hdf5(path: Path) -> Iterator[Arrays]:
@@ -32,16 +51,20 @@ def _hdf5(path: Path) -> Iterator[Arrays]:
     with h5py.File(path, "r") as file:
         names: list[str] = []
         file.visit(names.append)
-        yield {name: file[name] for name in names if isinstance(file[name], h5py.Dataset)}
+        arrays = {name: file[name] for name in names if isinstance(file[name], h5py.Dataset)}
+        refuse_unpacking(max((each.nbytes for each in arrays.values()), default=0), path)
+        yield arrays
 
 
 def _idx(path: Path) -> Iterator[Arrays]:
-    content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-    zero, kind, axes = struct.unpack_from(">HBB", content)
-    if zero or kind not in IDX_TYPES:
-        raise ValueError("it has no IDX header")
-    shape = struct.unpack_from(f">{axes}I", content, 4)
-    yield {"": np.frombuffer(content, IDX_TYPES[kind], offset=4 + 4 * axes).reshape(shape)}
+    file: Any = gzip.open(path) if path.suffix == ".gz" else path.open("rb")  # noqa: SIM115
+    with file:
+        zero, kind, axes = struct.unpack(">HBB", file.read(4))
+        if zero or kind not in IDX_TYPES:
+            raise ValueError("it has no IDX header")
+        shape, dtype = struct.unpack(f">{axes}I", file.read(4 * axes)), np.dtype(IDX_TYPES[kind])
+        refuse_unpacking(math.prod(shape) * dtype.itemsize, path)
+        yield {"": spool_stream(file, shape, dtype)}
 
 
 def _tiff(path: Path) -> Iterator[Arrays]:
@@ -106,7 +129,8 @@ def pick(arrays: Arrays, key: str | None, path: Path) -> np.ndarray:
         if "" in arrays:
             raise InputError(f"{path} holds a single array: leave --key out.")
         raise InputError(f"Choose an array of {path} with --key: it has {list(arrays)}.")
-    return np.asarray(arrays[key])
+    sliced = hasattr(own := arrays[key], "chunks") and own.ndim and own.dtype.kind in "buif"
+    return spool_slices(own) if sliced else np.asarray(own)
 
 
 def read_array(path: Path) -> np.ndarray:

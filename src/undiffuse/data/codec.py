@@ -56,6 +56,12 @@ class Codec:
         lists = (array.tolist() for array in (offset, scale, low, high))
         return Codec(examples.shape[1:], examples.dtype.name, axis, *lists, clip=clip)  # type: ignore[misc]
 
+    def widened(self, items: Items) -> Codec:
+        """The same units, with the extremes of `items` too."""
+        low, high = _extremes(items, self.channel_axis)
+        ends = np.minimum(low, self.low).tolist(), np.maximum(high, self.high).tolist()
+        return replace(self, low=ends[0], high=ends[1])
+
     def with_noise(self, noise: Noise, examples: np.ndarray) -> Codec:
         """Refit to noisy examples, (N, C, ...), so that the clean items have unit variance."""
         values = noise.stabilise(examples, noisy=True).swapaxes(0, 1).reshape(len(self.low), -1)

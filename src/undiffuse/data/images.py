@@ -9,6 +9,7 @@ from PIL import Image, ImageOps
 
 from undiffuse.data import tiff
 from undiffuse.data.items import Items
+from undiffuse.data.spool import spool
 from undiffuse.errors import InputError
 
 SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".pgm", ".ppm", *tiff.SUFFIXES)
@@ -46,26 +47,31 @@ def read_folder(folder: Path, prepare: Callable[[np.ndarray], np.ndarray]) -> It
 
     `prepare` sees each image as it is decoded, so that large ones never pile up.
     """
-    found = (Path(at, name) for at, _, names in os.walk(folder, followlinks=True) for name in names)
-    files = sorted(path.relative_to(folder) for path in found if path.is_file())
+    files = [  # As text: a Path for each of a million files would take a gigabyte.
+        os.path.join(at, name)
+        for at, _, names in os.walk(folder, followlinks=True)
+        for name in names
+    ]
+    skip = len(os.path.join(folder, ""))
+    files.sort(key=lambda name: name.replace(os.sep, "\0"))
+    hidden = os.sep + "."
     paths = [
-        path
-        for path in files
-        if path.suffix.lower() in SUFFIXES and not any(part[0] == "." for part in path.parts)
+        name for name in files if name.lower().endswith(SUFFIXES) and hidden not in name[skip - 1 :]
     ]
     if not paths:
         raise InputError(f"{folder} holds no images: looked for {', '.join(SUFFIXES)}.")
-    names = [str(folder / path) for path in paths]
-    images = [prepare(read_image(Path(name))) for name in names]
-    for name, image in zip(names, images, strict=True):
-        if image.dtype != images[0].dtype:
-            raise InputError(
-                f"{name} is {image.dtype} but {names[0]} is {images[0].dtype}, so their units "
-                "differ: convert them to one depth."
-            )
-    if any(image.shape[2:] == (3,) for image in images):
-        images = [np.dstack([image] * 3) if image.ndim == 2 else image for image in images]
-    classes = [path.parts[0] for path in paths]
-    labelled = all(len(path.parts) > 1 for path in paths) and len(set(classes)) > 1
-    labels = np.array(classes) if labelled else None
-    return Items(images, str(folder), labels, names, len(files) - len(paths))
+    images = spool(prepare(read_image(Path(name))) for name in paths)
+    if isinstance(images, list):
+        for name, image in zip(paths, images, strict=True):
+            if image.dtype != images[0].dtype:
+                raise InputError(
+                    f"{name} is {image.dtype} but {paths[0]} is {images[0].dtype}, so their units "
+                    "differ: convert them to one depth."
+                )
+        if any(image.shape[2:] == (3,) for image in images):
+            images = spool(np.dstack([image] * 3) if image.ndim == 2 else image for image in images)
+    classes = np.array(
+        [name[skip:].partition(os.sep)[0] for name in paths if os.sep in name[skip:]]
+    )
+    labelled = len(classes) == len(paths) and (classes != classes[0]).any()
+    return Items(images, str(folder), classes if labelled else None, paths, len(files) - len(paths))

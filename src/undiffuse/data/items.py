@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -58,6 +59,15 @@ class Items:
         if chunk.dtype.kind == "f" and not (finite := np.isfinite(chunk)).all():
             index = start + int(np.argmin(finite.reshape(len(chunk), -1).all(1)))
             raise InputError(f"There is NaN or infinity in {self.name(index)}: mend or drop it.")
+
+    def digest(self) -> dict[str, str]:
+        """Checksums that tell these items and labels from any others."""
+        total = 0
+        for _, chunk in self.chunks():
+            total = zlib.crc32(np.ascontiguousarray(chunk).data, total)
+        labels = b"" if self.labels is None else self.labels.astype(str).tobytes()
+        shape = f"{len(self)} x {self.arrays[0].shape}"
+        return {"the data": f"{shape} {total:08x}", "the labels": f"{zlib.crc32(labels):08x}"}
 
     def chunks(self) -> Iterator[tuple[int, np.ndarray]]:
         """All items, a few megabytes at a time, each batch with the index of its first item."""

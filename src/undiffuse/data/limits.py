@@ -1,18 +1,20 @@
-"""Limits on what a file may unpack to, checked from its directory alone."""
+"""Limits on what a file may hold, checked from its directory alone."""
 
 import zipfile
 from pathlib import Path
 
 from undiffuse.errors import InputError
 
-MOST_BYTES = 2**33  # That are unpacked into memory.
+MOST_VALUES = 2**22  # In one item, or one crop.
+FREE_BYTES, MOST_RATIO = 2**30, 100
 
 
 def refuse_unpacking(size: int, path: Path) -> None:
-    if size > MOST_BYTES:
+    """Real data of that size does not pack so well."""
+    if size > max(FREE_BYTES, MOST_RATIO * path.stat().st_size):
         raise InputError(
-            f"{path} unpacks to {size / 2**30:,.1f} GiB, and the limit is {MOST_BYTES >> 30} GiB: "
-            "save arrays as .npy, which is not read into memory, and tables as .parquet."
+            f"{path} unpacks to {size / 2**30:,.1f} GiB. Past 1 GiB, the limit is {MOST_RATIO} "
+            "times a file's own size: if it is sound, save it uncompressed."
         )
 
 

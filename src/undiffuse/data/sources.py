@@ -13,6 +13,7 @@ from undiffuse.data.arrays import open_arrays, pick, read_array
 from undiffuse.data.geometry import channel_axis, resize
 from undiffuse.data.images import read_folder
 from undiffuse.data.items import Items
+from undiffuse.data.spool import spool
 from undiffuse.errors import InputError, choose
 
 
@@ -54,16 +55,20 @@ def as_array(values: Any) -> np.ndarray:
 
 def _collection(source: Any) -> Items:
     """A list or a torch Dataset, of items or of (item, label) pairs."""
+    labels: list[Any] = []
+    rows = source
     if not isinstance(source, list | tuple | torch.utils.data.IterableDataset):
-        source = [source[index] for index in range(len(source))]
-    rows = [row if isinstance(row, tuple) else (row,) for row in source]
-    labelled = all(len(row) > 1 for row in rows)
-    labels = (
-        np.array([as_array(row[1]) if torch.is_tensor(row[1]) else row[1] for row in rows])
-        if labelled
-        else None
-    )
-    return Items([as_array(row[0]) for row in rows], "the data", labels)
+        rows = (source[index] for index in range(len(source)))
+
+    def item(row: Any) -> np.ndarray:
+        first, *rest = row if isinstance(row, tuple) else (row,)
+        labels.extend(label.tolist() if torch.is_tensor(label) else label for label in rest[:1])
+        if (array := as_array(first)).dtype.kind not in "buif":
+            raise InputError(f"The data holds {array.dtype} values, but real numbers are needed.")
+        return array
+
+    arrays = spool(map(item, rows))
+    return Items(arrays, "the data", np.array(labels) if len(labels) == len(arrays) else None)
 
 
 def read(
@@ -108,7 +113,9 @@ def read(
         items = replace(items, labels=values[:, 0] if values.shape[1:] == (1,) else values)
     if size is None:
         return items
-    return replace(items, arrays=[item for _, chunk in items.chunks() for item in resized(chunk)])
+    return replace(
+        items, arrays=spool(item for _, chunk in items.chunks() for item in resized(chunk))
+    )
 
 
 def classes(labels: np.ndarray) -> tuple[dict[str, int], np.ndarray]:

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from undiffuse.data.limits import refuse_unpacking
+
 SUFFIXES = (".tif", ".tiff")
 PICTURES = ("YX", "YXS")  # tifffile's axes for a single grey or colour image.
 
@@ -26,6 +28,7 @@ def _open(path: Path) -> Iterator[Any]:
     tifffile.logger().addFilter(strict)
     try:
         with tifffile.TiffFile(path) as file:
+            refuse_unpacking(sum(series.nbytes for series in file.series), path)
             yield file
     finally:
         tifffile.logger().removeFilter(strict)

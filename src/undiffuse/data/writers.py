@@ -13,12 +13,17 @@ from undiffuse.data.codec import Codec
 from undiffuse.data.pictures import MOST_PIXELS, picture
 from undiffuse.errors import InputError, choose
 
+LOCK = ".lock"  # In a model folder.
 Batches = Iterable[np.ndarray]
 
 
 def refuse_existing(path: Path, force: bool) -> None:
     """Nothing is overwritten unasked. An empty folder holds nothing to lose."""
-    if not force and path.exists() and (not path.is_dir() or any(path.iterdir())):
+    if (
+        not force
+        and path.exists()
+        and (not path.is_dir() or any(f.name != LOCK for f in path.iterdir()))
+    ):
         raise InputError(f"{path} already exists: choose another name, or pass --force.")
 
 

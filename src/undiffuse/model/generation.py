@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +9,7 @@ import torch
 from torch import Tensor
 
 from undiffuse.core import CLEAN, Clipped, Denoiser, Draws, FlowMap, Level
-from undiffuse.core.devices import pick_precision
+from undiffuse.core.devices import pick_precision, send
 from undiffuse.core.flowmap import ladder
 from undiffuse.errors import InputError
 from undiffuse.sampling import Autoguided, ClassifierFree, Limited, Solver, given, grid, trajectory
@@ -66,10 +65,9 @@ class Generation:
             return plain, {}
         about: dict[str, Any] = {"weight": float(asked.guidance)}
         if asked.guide is not None:
-            weak = model.companion(asked.guide).denoiser
-            guided: Denoiser = Autoguided(plain, weak, asked.guidance)
-            weights = torch.cat([weight.detach().flatten().cpu() for weight in weak.parameters()])
-            about["guide"] = hashlib.sha256(weights.numpy().data).hexdigest()[:16]
+            weak = model.companion(asked.guide)
+            guided: Denoiser = Autoguided(plain, weak.denoiser, asked.guidance)
+            about["guide"] = weak.digest()
         elif model.config.classes:
             guided = ClassifierFree(plain, asked.guidance)
         else:
@@ -145,7 +143,9 @@ class Generation:
         if label is not None or not classes or (self.from_noise and not self.guidance):
             return self.model.labels(label, len(quantiles))
         totals = torch.tensor(list(classes.values())).cumsum(0)
-        return torch.bucketize(quantiles, totals[:-1] / totals[-1], right=True).to(device)
+        return torch.bucketize(
+            send(quantiles, device), send(totals[:-1] / totals[-1], device), right=True
+        )
 
     def start(
         self, rows: range, noise: Tensor | None = None

@@ -18,8 +18,8 @@ from undiffuse.errors import InputError
 from undiffuse.model.generation import Generation
 from undiffuse.sampling import solve
 from undiffuse.settings import Filling, Sampling
-from undiffuse.tables.columns import ORDERED, UNSEEN
-from undiffuse.tables.rows import patched
+from undiffuse.tables.columns import ORDERED
+from undiffuse.tables.patching import patched
 
 if TYPE_CHECKING:
     from undiffuse.model.table import TableModel
@@ -48,7 +48,7 @@ class Imputation:
         self.gaps = np.isnan(self.values) & np.less(model.codec.gaps, 1)
         self.filled, self.notices = int(self.gaps.sum()), []
         self._ordered = np.array([column.kind in ORDERED for column in self.rows.spelt])
-        self._unseen = (self.values == UNSEEN) & ~self._ordered
+        self._unseen = ~np.isnan(self.values) & ~model.codec.usable(self.values)
         for cells, unseen, gaps in zip(self.rows.cells, self._unseen.T, self.gaps.T, strict=True):
             new, used = (
                 np.isin(range(len(cells.distinct)), cells.codes[at]) for at in (unseen, ~gaps)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -13,7 +14,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from undiffuse.core import Draws
+from undiffuse.core import Draws, processes
 from undiffuse.core.devices import keep_freed_memory
 from undiffuse.core.heads import Head
 from undiffuse.data.batches import spans
@@ -30,6 +31,7 @@ from undiffuse.sampling.encoding import encode, great_circle
 from undiffuse.sampling.operators import Operator
 from undiffuse.settings import ENCODING_STEPS, Denoising, Filling, Reading, Sampling, Scoring
 from undiffuse.storage.config import Config, build_schedule
+from undiffuse.storage.files import lock
 from undiffuse.storage.folder import Attachments, check_destination, write_folder
 
 
@@ -114,8 +116,8 @@ class Model:
         """The scores of `likelihood`, a batch at a time."""
         scorer = Scorer(self, asked := Scoring(**settings))
         items = self.read(data, asked)
-        for rows in spans(len(items), scorer.batch_size):
-            yield scorer(items.take(rows), rows)
+        batches = spans(len(items), scorer.batch_size)
+        return processes.shared(lambda rows: scorer(items.take(rows), rows), batches)
 
     def denoise(self, data: Any, **settings: Any) -> np.ndarray:
         """The posterior mean of noisy items, in their own size, type and units.
@@ -169,11 +171,14 @@ class Model:
     ) -> Iterator[np.ndarray]:
         """Batches of samples as the codec decodes them."""
         generation = Generation(self, Sampling(**settings), noise is not None)
-        for rows, starts in self._batches(n, noise, generation.batch_size):
-            (end,) = deque(generation.states(rows, starts), maxlen=1)
+
+        def batch(job: tuple[range, Tensor | None]) -> np.ndarray:
+            (end,) = deque(generation.states(*job), maxlen=1)
             if not end.x.isfinite().all():
                 raise InputError("The samples are not finite: use more --steps, or train again.")
-            yield self.codec.decode(end.x)
+            return self.codec.decode(end.x)
+
+        return processes.shared(batch, self._batches(n, noise, generation.batch_size))
 
     def frames(self, n: int | None = None, *, noise: Any = None, **settings: Any) -> np.ndarray:
         """The items of `sample` from noise to data, in up to 50 frames: (F, n, ...)."""
@@ -250,6 +255,11 @@ class Model:
             )
         return model
 
+    def digest(self) -> str:
+        """Tells these weights from any others."""
+        weights = torch.cat([weight.flatten().cpu() for weight in self.denoiser.parameters()])
+        return hashlib.sha256(weights.numpy().data).hexdigest()[:16]
+
     def compile(self) -> Model:
         """Compile the network for sampling, with its weights frozen. The first call is slow."""
         self.denoiser.network.compile(options={"freezing": True})
@@ -276,7 +286,11 @@ class Model:
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Write a model folder. An existing one is replaced only with `force`."""
         check_destination(Path(path), force)
-        write_folder(Path(path), self.config, self.denoiser, self.attachments)
+        held = lock(Path(path))
+        try:
+            write_folder(Path(path), self.config, self.denoiser, self.attachments)
+        finally:
+            held.release()
 
     def info(self) -> dict[str, Any]:
         """What the model is, and how it was trained."""
@@ -294,6 +308,6 @@ class Model:
             "span": list(config.span),
             "sampler": asdict(config.sampler),
             "student": asdict(config.student) if config.student else None,
-            "training": config.training,
+            "training": {k: v for k, v in config.training.items() if k not in ("plan", "inputs")},
             "calibrations": {entry["name"]: entry for entry in config.calibrations},
         }

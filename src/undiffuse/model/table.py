@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from undiffuse.core import Draws
+from undiffuse.core import Draws, processes
 from undiffuse.core.mixed import Mixed
 from undiffuse.data.batches import spans
 from undiffuse.errors import InputError, choose
@@ -46,7 +46,7 @@ class TableModel(Model):
             return data
         return read_rows(data, learned(self.codec.columns), reading or Reading())
 
-    def _given(self, given: dict[str, Any]) -> tuple[np.ndarray, np.ndarray]:
+    def _given(self, given: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
         """A row of values, and which of them are given."""
         columns = learned(self.codec.columns)
         values, chosen = np.full(len(columns), np.nan), np.zeros(len(columns), bool)
@@ -56,22 +56,23 @@ class TableModel(Model):
             column, own = columns[place], self.codec.marginals[place]
             sheet = Sheet(pd.DataFrame({column.name: [cell]}), "--given")
             value = values[place] = read_rows(sheet, [column], Reading()).arrays[0, 0]
-            seen = (
-                value in own.values
-                if isinstance(own, Discrete)
-                else own.values[0] <= value <= own.values[-1]
+            low, high, listed = (
+                self.codec.low[place],
+                self.codec.high[place],
+                isinstance(own, Discrete),
             )
+            on_step = (
+                listed
+                or not column.step
+                or abs(value / column.step - np.round(value / column.step)) < 1e-3
+            )
+            seen = value in own.values if listed else low <= value <= high and on_step
             if not (seen or (np.isnan(value) and self.codec.gaps[place])):
-                ends = (
-                    own.values[:20]
-                    if isinstance(own, Discrete)
-                    else own.values[:: len(own.values) - 1]
-                )
-                had = (", " if isinstance(own, Discrete) else " to ").join(
-                    column.texts(np.array(ends))
-                )
+                texts = column.texts(np.array(own.values[:20] if listed else [low, high]))
+                had = ", ".join(texts) if listed else " to ".join(texts)
+                steps = "" if on_step else f" in steps of {column.step:g}"
                 raise InputError(
-                    f"--given {name}={cell} is not in the training data, which has {had}."
+                    f"--given {name}={cell} is not in the training data, which has {had}{steps}."
                 )
             chosen[place] = True
         return values, chosen
@@ -126,10 +127,11 @@ class TableModel(Model):
         if asked.method not in (None, "elbo") or asked.variance or asked.probes or asked.tolerance:
             raise InputError("Categories have no density for an ODE: a table takes only --steps.")
         values = self.read(data, asked).arrays
-        for rows in spans(len(values), asked.batch_size or self.batch_size()):
+
+        def score(rows: range) -> Scores:
             batch, draws = values[rows], Draws([asked.seed, 3], rows, 64)
 
-            def encode(batch: np.ndarray = batch, draws: Draws = draws) -> Tensor:
+            def encode() -> Tensor:
                 return codec.spread(batch, uniform(draws, batch)).to(self.device)
 
             seen = codec.condition(encode(), codec.usable(batch), np.ones(batch.shape, bool))
@@ -138,7 +140,9 @@ class TableModel(Model):
             gain += dependence.of_categories(self.denoiser, seen, codec.order).cpu().numpy()
             own, bits = codec.log_independent(batch), batch.shape[1] * math.log(2)
             terms = {"independent": -own / bits, "dependence": -gain / bits}
-            yield Scores("elbo", own + gain, -(own + gain) / bits, error, terms)
+            return Scores("elbo", own + gain, -(own + gain) / bits, error, terms)
+
+        return processes.shared(score, spans(len(values), asked.batch_size or self.batch_size()))
 
     def info(self) -> dict[str, Any]:
         about = {k: v for k, v in super().info().items() if k not in ("shape", "dtype", "range")}

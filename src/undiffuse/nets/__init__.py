@@ -1,9 +1,11 @@
 """Networks, called as `network(x, time, label)`.
 
-They use only operations that have forward-mode derivatives and a second backward pass.
+They use only operations that have forward-mode derivatives and a second backward pass; on CUDA,
+under attention's math kernel.
 """
 
 from undiffuse.nets.mlp import MLP
+from undiffuse.nets.transformer import Transformer
 from undiffuse.nets.unet import UNet
 
-__all__ = ["MLP", "UNet"]
+__all__ = ["MLP", "Transformer", "UNet"]

@@ -4,7 +4,7 @@ from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import silu
+from torch.nn.functional import scaled_dot_product_attention, silu
 
 Layer = TypeVar("Layer", bound=nn.Module)
 
@@ -70,6 +70,16 @@ def normalise(x: Tensor) -> Tensor:
     return x * torch.rsqrt(x.square().mean(-1, keepdim=True) + 1e-4).to(x.dtype)
 
 
+def attend(projected: Tensor, heads: int) -> Tensor:
+    """Self-attention, from queries, keys and values side by side: (B, T, 3 C) to (B, T, C)."""
+    query, key, value = projected.unflatten(-1, (3, heads, -1)).permute(2, 0, 3, 1, 4)
+    if projected.is_cuda:  # Callers that need higher derivatives select its math kernel.
+        mixed = scaled_dot_product_attention(query, key, value)
+    else:
+        mixed = torch.softmax(query * query.shape[-1] ** -0.5 @ key.mT, -1).to(value.dtype) @ value
+    return mixed.transpose(1, 2).flatten(2)
+
+
 class Attention(nn.Module):
     """Residual self-attention between all positions of x: (B, C, ...)."""
 
@@ -80,11 +90,7 @@ class Attention(nn.Module):
         self.merge = zeroed(nn.Linear(channels, channels, bias=False))
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
-        tokens = self.project(normalise(x.flatten(2).mT))
-        query, key, value = tokens.unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        # Written out: the fused kernels have no forward mode and no second backward pass.
-        weights = torch.softmax(query * query.shape[-1] ** -0.5 @ key.mT, -1)
-        mixed = (weights.to(value.dtype) @ value).transpose(1, 2).flatten(2)
+        mixed = attend(self.project(normalise(x.flatten(2).mT)), self.heads)
         return x + self.merge(mixed).mT.reshape(x.shape)
 
 

@@ -22,7 +22,7 @@ class _Conv3d(nn.Conv3d):
 CONVOLUTIONS = {1: nn.Conv1d, 2: nn.Conv2d, 3: _Conv3d}
 
 
-def _fold(x: Tensor, factor: int) -> Tensor:
+def fold(x: Tensor, factor: int) -> Tensor:
     """Move each patch of side `factor` into the channels, padding the far edges to fit.
 
     The result lies in memory with its channels last, where convolutions are fastest.
@@ -36,8 +36,8 @@ def _fold(x: Tensor, factor: int) -> Tensor:
     return x.flatten(1 + axes).contiguous().movedim(-1, 1)
 
 
-def _unfold(x: Tensor, factor: int, spatial: Sequence[int]) -> Tensor:
-    """The inverse of `_fold`, for a grid of size `spatial`."""
+def unfold(x: Tensor, factor: int, spatial: Sequence[int]) -> Tensor:
+    """The inverse of `fold`, for a grid of size `spatial`."""
     axes, coarse = x.ndim - 2, x.shape[2:]
     x = x.movedim(1, -1).unflatten(-1, (*[factor] * axes, -1))
     x = x.permute(0, *(i for axis in range(1, axes + 1) for i in (axis, axis + axes)), -1)
@@ -86,7 +86,7 @@ class _Detour(nn.Module):
         self.up = CONVOLUTIONS[axes](widths[1], widths[0] * 2**axes, 1, bias=False)
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
-        return x + _unfold(self.up(self.stage(self.down(_fold(x, 2)), embedding)), 2, x.shape[2:])
+        return x + unfold(self.up(self.stage(self.down(fold(x, 2)), embedding)), 2, x.shape[2:])
 
 
 class UNet(nn.Module):
@@ -122,11 +122,11 @@ class UNet(nn.Module):
     def forward(
         self, x: Tensor, time: Tensor, label: Tensor | None = None, gap: Tensor | None = None
     ) -> Tensor:
-        hidden = self.enter(_fold(x, self.patch))
+        hidden = self.enter(fold(x, self.patch))
         if self.positions is not None:
             hidden = hidden + self.positions.movedim(-1, 0).to(hidden.dtype)
         hidden = self.stage(hidden, self.embed(time, label, gap))
-        return _unfold(self.leave(hidden), self.patch, x.shape[2:])
+        return unfold(self.leave(hidden), self.patch, x.shape[2:])
 
     def hidden_matrices(self) -> list[nn.Parameter]:
         return hidden_matrices(self.stage)

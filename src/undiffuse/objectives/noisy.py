@@ -9,6 +9,8 @@ so that regressing on the added noise alone is exact. Its signal fades as r near
 takes over. Nothing is known below, except from clean items, for which `own` is 0.
 """
 
+from bisect import bisect_left
+
 import torch
 from torch import Tensor, nn
 
@@ -35,8 +37,9 @@ class Noisy(nn.Module):
         self, items: Tensor, condition: Tensor | None, draws: Draws, progress: float = 0.0
     ) -> Tensor:
         """Each item's loss, weighted as EDM's: (B,)."""
-        noisy = torch.arange(len(items), device=items.device) < len(items) - self.clean
-        count = max(1, round(SURE_SHARE * (len(items) - self.clean)))
+        places, own = draws.places, len(draws.items) - self.clean  # This may be part of a batch.
+        noisy = torch.arange(len(items), device=items.device) < bisect_left(places, own)
+        count = bisect_left(places, max(1, round(SURE_SHARE * own)))
         first, rest = (None, None) if condition is None else (condition[:count], condition[count:])
         level, signs = Level.of(1.0, self.own), probes(items, 1, draws)[:, :count]
         error = sure(lambda y: self.denoiser(y, level, first).clean, items[:count], self.own, signs)

@@ -18,12 +18,13 @@ from undiffuse.core.schedules import SCHEDULES
 from undiffuse.data.codec import Codec
 from undiffuse.data.noise import Noise
 from undiffuse.errors import InputError, choose
-from undiffuse.nets import MLP, UNet
+from undiffuse.nets import MLP, Transformer, UNet
 from undiffuse.nets.foreign import DiffusersUNet
 
 NETWORKS: dict[str, Callable[..., nn.Module]] = {
     "unet": UNet,
     "mlp": MLP,
+    "transformer": Transformer,
     "diffusers": DiffusersUNet,
 }
 

@@ -1,21 +1,26 @@
-"""The model folder: `config.json` and `weights.safetensors`. Nothing in it is ever run."""
+"""The model folder: `config.json` and `weights.safetensors`. Nothing in it is ever run.
 
+The weights name their config by its digest. A new config waits as `config.next.json` while they are
+replaced, so that at every moment the folder holds weights and the config that they name.
+"""
+
+import hashlib
 import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from undiffuse.core.heads import Head
-from undiffuse.data.writers import refuse_existing, staged
+from undiffuse.data.writers import refuse_existing
 from undiffuse.errors import InputError
+from undiffuse.storage import files
 from undiffuse.storage.config import Config, build_denoiser
+from undiffuse.storage.limits import limited
 
 FORMAT = 1
-CONFIG, WEIGHTS = "config.json", "weights.safetensors"
+CONFIG, NEXT, WEIGHTS = "config.json", "config.next.json", "weights.safetensors"
 Attachments = dict[str, dict[str, Tensor]]  # Further files of tensors, by name.
 
 
@@ -26,45 +31,62 @@ def check_destination(folder: Path, force: bool) -> None:
     refuse_existing(folder, force)
 
 
-def _plain(value: Any) -> Any:
-    """A setting as JSON takes it: NumPy's numbers and arrays, a torch.device."""
-    return value.tolist() if hasattr(value, "tolist") else str(value)
+def check_format(version: Any, path: Path) -> None:
+    if version != FORMAT:
+        raise InputError(
+            f"{path} has format {version}, and this undiffuse reads {FORMAT}: upgrade."
+        )
+
+
+def _digest(fields: Any) -> str:
+    return hashlib.sha256(files.to_json(fields).encode()).hexdigest()
 
 
 def write_folder(folder: Path, config: Config, denoiser: Head, attachments: Attachments) -> None:
     fields = {"format": FORMAT} | asdict(config) | {"attachments": list(attachments)}
-    with staged(folder) as scratch:
-        scratch.mkdir()
-        for name, tensors in (attachments | {"weights": denoiser.state_dict()}).items():
-            plain = {key: t.detach().cpu().contiguous().clone() for key, t in tensors.items()}
-            (scratch / f"{name}.safetensors").write_bytes(save(plain))
-        (scratch / CONFIG).write_text(json.dumps(fields, indent=2, default=_plain))
+    if (folder / NEXT).exists() and (folder / WEIGHTS).exists():
+        _config_of(folder, files.read_tensors(folder / WEIGHTS)[1]).replace(folder / CONFIG)
+    for name, tensors in attachments.items():
+        files.write_tensors(folder / f"{name}.safetensors", tensors)
+    files.replace(folder / NEXT, files.to_json(fields, indent=2).encode())
+    files.write_tensors(folder / WEIGHTS, denoiser.state_dict(), _digest(fields))
+    (folder / NEXT).replace(folder / CONFIG)
 
 
-def _tensors(path: Path) -> dict[str, Tensor]:
-    try:
-        return load_file(path)
-    except (OSError, SafetensorError) as error:
-        raise InputError(f"{path} is damaged or missing: restore it from a copy.") from error
+def _config_of(folder: Path, digest: str | None) -> Path:
+    waiting = folder / NEXT
+    named = waiting.exists() and _digest(json.loads(waiting.read_bytes())) == digest
+    return waiting if named else folder / CONFIG
 
 
 def read_folder(folder: Path, network: nn.Module | None) -> tuple[Config, Head, Attachments]:
+    weights, digest = files.read_tensors(folder / WEIGHTS)
     try:
-        fields = json.loads((folder / CONFIG).read_bytes())
-        if (version := fields.pop("format")) != FORMAT:
-            raise InputError(
-                f"{folder} has model format {version}, and this undiffuse reads {FORMAT}: upgrade."
-            )
+        fields = json.loads(_config_of(folder, digest).read_bytes())
+        check_format(fields["format"], folder)
+        edited = digest not in (None, _digest(fields))
+        del fields["format"]
         names = [Path(name).name for name in fields.pop("attachments", [])]
         config = Config.from_json(fields)
-        denoiser = build_denoiser(config, network)
+        with limited(config, sum(map(Tensor.numel, weights.values())), folder / CONFIG):
+            denoiser = build_denoiser(config, network)
     except InputError:
         raise
-    except (OSError, ValueError, LookupError, TypeError, AttributeError) as error:
+    except (
+        OSError,
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        ArithmeticError,
+        RuntimeError,
+    ) as error:
         raise InputError(f"{folder / CONFIG} is missing or damaged ({error!r}).") from error
-    weights = _tensors(folder / WEIGHTS)
     try:
         denoiser.load_state_dict(weights)
     except RuntimeError as error:
         raise InputError(f"{folder / WEIGHTS} does not fit the network in {CONFIG}.") from error
-    return config, denoiser, {name: _tensors(folder / f"{name}.safetensors") for name in names}
+    if edited:
+        raise InputError(f"{folder / CONFIG} was edited, or is another model's: restore it.")
+    others = {name: files.read_tensors(folder / f"{name}.safetensors")[0] for name in names}
+    return config, denoiser, others

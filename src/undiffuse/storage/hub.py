@@ -12,6 +12,7 @@ from undiffuse.data.codec import Codec
 from undiffuse.errors import InputError, optional
 from undiffuse.storage.config import Config, Sampler, build_denoiser
 from undiffuse.storage.folder import CONFIG, WEIGHTS
+from undiffuse.storage.limits import MOST_STEPS, limited
 
 DIFFUSERS_WEIGHTS = "diffusion_pytorch_model.safetensors"
 HEADS = {"epsilon": "noise", "sample": "clean", "v_prediction": "v"}
@@ -61,6 +62,8 @@ def download(name: str) -> Path:
 
 def _schedule(scheduler: dict[str, Any], name: str) -> Discrete:
     steps, kind = scheduler.get("num_train_timesteps", 1000), scheduler.get("beta_schedule")
+    if not 1 < steps <= MOST_STEPS:
+        raise _unsupported(name, f"its {steps:,} timesteps are not from 2 to {MOST_STEPS:,}")
     first, last = scheduler.get("beta_start", 1e-4), scheduler.get("beta_end", 0.02)
     if scheduler.get("rescale_betas_zero_snr"):
         raise _unsupported(name, "its betas are rescaled to end at zero signal")
@@ -123,7 +126,9 @@ def read_diffusers(folder: Path, name: str) -> tuple[Config, Head]:
     home, config = _describe(folder, name)
     if not (home / DIFFUSERS_WEIGHTS).is_file():
         raise _unsupported(name, f"it has no {DIFFUSERS_WEIGHTS}")
-    denoiser, unet = build_denoiser(config), optional("diffusers", "hub").UNet2DModel
+    unet = optional("diffusers", "hub").UNet2DModel
+    with limited(config, (home / DIFFUSERS_WEIGHTS).stat().st_size // 2, home / CONFIG):
+        denoiser = build_denoiser(config)
     try:  # diffusers' own loader knows the older names of the attention weights.
         loaded = unet.from_pretrained(home, use_safetensors=True, low_cpu_mem_usage=False)
     except (OSError, ValueError, RuntimeError) as error:

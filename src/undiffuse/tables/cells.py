@@ -67,6 +67,12 @@ class Cells:
             codes.astype(np.int32),
             pd.Series(np.asarray(distinct) if self.series.dtype == "category" else distinct),
         )
+        if self.distinct.dtype.kind == "m":
+            raise InputError(
+                f"Column {self.name!r} holds durations: give them as numbers, of seconds say."
+            )
+        if self.distinct.dtype.kind == "M" and "pyarrow" in str(self.distinct.dtype):
+            self.distinct = pd.Series(pd.to_datetime(self.distinct.tolist()))
         self.counts = np.bincount(codes[codes >= 0], minlength=len(distinct))
         kind = self.distinct.dtype.kind
         exact = kind == "f" or (
@@ -112,7 +118,17 @@ class Cells:
         parsed = self._parsed(numerals.parse(self.texts, mark), None)
         if not (read := np.isfinite(parsed.values)).any():
             return parsed
-        return replace(parsed, form=NumberForm.of(self.texts[read], parsed.values[read], mark))
+        currencies = [
+            own
+            for sign in "$€£¥₹"
+            if (own := self.texts.str.contains(sign, regex=False).to_numpy() & read).any()
+        ]
+        strays = np.any(
+            [parsed.strays, *currencies[1:]], 0
+        )  # A second one is no number of the first.
+        return Parsed(
+            parsed.values, NumberForm.of(self.texts[read], parsed.values[read], mark), strays
+        )
 
     def _dates(self, order: str) -> Parsed:
         if self.native == "date":
@@ -123,8 +139,8 @@ class Cells:
                 values, zoned if self.distinct.dt.tz and "%H" in form.pattern else form
             )
         values = np.full(len(self.distinct), np.nan)
-        values[~self.markers], form = dates.parse(self.texts[~self.markers], order)
-        return self._parsed(values, form)
+        values[~self.markers], spelt = dates.parse(self.texts[~self.markers], order)
+        return self._parsed(values, spelt)
 
     def _best(self, options: dict[str, Parsed]) -> dict[str, Parsed]:
         fewest = min(self.counts[each.strays].sum() for each in options.values())
@@ -136,7 +152,7 @@ class Cells:
         marks = self.reading.decimal or ".,"
         if self.native or not self.texts.str.contains("[.,]").any():
             parsed = self._numbers(".")
-            form = parsed.form and replace(parsed.form, mark=",")  # type: ignore[call-arg]
+            form = replace(parsed.form, mark=",") if isinstance(parsed.form, NumberForm) else None
             return {mark: parsed if mark == "." else replace(parsed, form=form) for mark in marks}
         return self._best({mark: self._numbers(mark) for mark in marks})
 
@@ -177,7 +193,13 @@ class Cells:
 
     def refuse_strays(self, parsed: Parsed, what: str) -> None:
         if parsed.strays.any():
+            first = self.sheet.lines is not None and parsed.strays[self.codes[0]]
+            mend = (
+                "--header if that line names the columns"
+                if first
+                else "--missing if it marks a gap"
+            )
             raise InputError(
-                f"{self.describe(parsed.strays)}, is not {what}: mend it, or give --missing if it "
-                "marks a gap, or train with --types if the column is of another kind."
+                f"{self.describe(parsed.strays)}, is not {what}: mend it, or give {mend}, or train "
+                "with --types if the column is of another kind."
             )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -16,7 +16,7 @@ from undiffuse.core.mixed import HOT
 from undiffuse.data.codec import Codec
 from undiffuse.errors import InputError
 from undiffuse.tables import marginals
-from undiffuse.tables.columns import ORDERED, Column
+from undiffuse.tables.columns import Column
 from undiffuse.tables.marginals import Discrete, Ordered
 
 MOST_WIDTH = 4096
@@ -30,11 +30,14 @@ def learned(columns: list[Column]) -> list[Column]:
 class TableCodec(Codec):
     """An encoded row holds the normals of the ordered columns, and then the one-hot digits.
 
-    A column with `gaps`, a share between 0 and 1, has a further digit that says "missing".
+    A column with a peak, a value and its share, has a further digit that says "at the peak". One
+    with `gaps`, a share between 0 and 1, has one that says "missing". Its value's code is then
+    random.
     """
 
     columns: list[Column] = field(default_factory=list)
     marginals: list[Ordered | Discrete] = field(default_factory=list)
+    peaks: list[list[float]] = field(default_factory=list)
     gaps: list[float] = field(default_factory=list)
     rows: int = 0
     tabular: ClassVar[bool] = True
@@ -42,9 +45,11 @@ class TableCodec(Codec):
     @staticmethod
     def of(columns: list[Column], values: np.ndarray, origin: str) -> TableCodec:
         pairs = zip(learned(columns), values.T, strict=True)
-        own = [marginals.fit(each, column.kind in ORDERED, column.step) for column, each in pairs]
-        own = [Discrete([0.0], [1.0]) if np.isnan(each.values[0]) else each for each in own]
-        low, high = ([each.values[end] for each in own] for end in (0, -1))
+        own, peaks = map(
+            list, zip(*(marginals.fit(each, column) for column, each in pairs), strict=True)
+        )
+        every = [each.values + peak[:1] for each, peak in zip(own, peaks, strict=True)]
+        low, high = [*map(min, every)], [*map(max, every)]
         plain = (
             (len(own),),
             "float64",
@@ -57,7 +62,7 @@ class TableCodec(Codec):
             None,
         )
         gaps = np.isnan(values).mean(0).tolist()
-        codec = TableCodec(*plain, columns, own, gaps, len(values))
+        codec = TableCodec(*plain, columns, own, peaks, gaps, len(values))
         if not codec.layout.size:
             raise InputError(
                 f"{origin} has nothing to learn: its columns are constants, identifiers or free "
@@ -74,7 +79,7 @@ class TableCodec(Codec):
     def from_json(fields: dict[str, Any]) -> TableCodec:
         own = [(Ordered if "step" in each else Discrete)(**each) for each in fields["marginals"]]
         columns = [*map(Column.from_json, fields["columns"])]
-        return TableCodec(**fields | {"columns": columns, "marginals": own})
+        return replace(TableCodec(**fields), columns=columns, marginals=own)
 
     def _each(self, kind: type) -> Iterator[tuple[int, Any]]:
         return ((i, each) for i, each in enumerate(self.marginals) if isinstance(each, kind))
@@ -84,10 +89,15 @@ class TableCodec(Codec):
         return [place for place, share in enumerate(self.gaps) if 0 < share < 1]
 
     @cached_property
+    def _peaked(self) -> list[int]:
+        return [place for place, peak in enumerate(self.peaks) if peak]
+
+    @cached_property
     def shares(self) -> list[np.ndarray]:
         """Each digit's distribution."""
         own = [shares for _, each in self._each(Discrete) for shares in each.digit_shares()]
-        return own + [np.array([1 - self.gaps[i], self.gaps[i]]) for i in self._gapped]
+        flags = [self.peaks[i][1] for i in self._peaked] + [self.gaps[i] for i in self._gapped]
+        return own + [np.array([1 - share, share]) for share in flags]
 
     @cached_property
     def layout(self) -> Layout:
@@ -99,6 +109,7 @@ class TableCodec(Codec):
         """For each encoded number: its column, and whether it belongs to a "missing" digit."""
         own = [i for i, _ in self._each(Ordered)]
         own += [i for i, each in self._each(Discrete) for _ in range(sum(each.bases))]
+        own += [i for i in self._peaked for _ in range(2)]
         columns = np.array(own + [i for i in self._gapped for _ in range(2)])
         return columns, np.arange(len(columns)) >= len(own)
 
@@ -109,13 +120,17 @@ class TableCodec(Codec):
 
     def spread(self, batch: np.ndarray, uniform: np.ndarray) -> Tensor:
         """Encode, with `uniform` to place each value within its interval."""
-        x = np.zeros((len(batch), self.layout.size), np.float32)
+        x, others, peaked = np.zeros((len(batch), self.layout.size), np.float32), batch.copy(), []
+        for i in self._peaked:
+            (value, share), chance = self.peaks[i], uniform[:, i] * 2**10 % 1
+            peaked.append(np.where(np.isnan(batch[:, i]), chance < share, batch[:, i] == value))
+            others[peaked[-1], i] = np.nan
         for place, (i, each) in enumerate(self._each(Ordered)):
-            x[:, place] = each.encode(batch[:, i], uniform[:, i])
+            x[:, place] = each.encode(others[:, i], uniform[:, i])
         digits = [
             d for i, each in self._each(Discrete) for d in each.encode(batch[:, i], uniform[:, i])
         ]
-        digits += [np.isnan(batch[:, i]) for i in self._gapped]
+        digits += peaked + [np.isnan(batch[:, i]) for i in self._gapped]
         for start, digit in zip(self.layout.starts, digits, strict=True):
             x[np.arange(len(batch)), start + digit] = HOT
         return torch.from_numpy(x)
@@ -129,6 +144,8 @@ class TableCodec(Codec):
             values[:, i] = each.decode(code[:, place].astype(float))
         for i, each in self._each(Discrete):
             values[:, i] = each.decode([next(digits) for _ in each.bases], len(x))
+        for i in self._peaked:
+            values[next(digits) == 1, i] = self.peaks[i][0]
         for i in () if whole else self._gapped:
             values[next(digits) == 1, i] = np.nan
         values[:, np.equal(self.gaps, 1)] = np.nan
@@ -142,7 +159,9 @@ class TableCodec(Codec):
     @cached_property
     def _second_digits(self) -> np.ndarray:
         own = [place > 0 for _, each in self._each(Discrete) for place in range(len(each.bases))]
-        digits = np.repeat(own + [False] * len(self._gapped), self.layout.slices).astype(bool)
+        digits = np.repeat(
+            own + [False] * (len(self.shares) - len(own)), self.layout.slices
+        ).astype(bool)
         return np.append(np.zeros(self.layout.numbers, bool), digits)
 
     def usable(self, batch: np.ndarray) -> np.ndarray:
@@ -167,9 +186,13 @@ class TableCodec(Codec):
     def log_independent(self, batch: np.ndarray) -> np.ndarray:
         """log p of each row if its cells were independent. An unseen gap costs nothing."""
         total = np.zeros(len(batch))
-        for values, each, share in zip(batch.T, self.marginals, self.gaps, strict=True):
+        for values, each, peak, share in zip(
+            batch.T, self.marginals, self.peaks, self.gaps, strict=True
+        ):
             missing, present = np.log(share or 1), np.log(1 - share or 1 / self.rows)
             own = each.log_probability(np.nan_to_num(values), self.rows)
+            if peak:
+                own = np.where(values == peak[0], np.log(peak[1]), own + np.log(1 - peak[1]))
             total += np.where(np.isnan(values), missing, present + own)
         return total
 

@@ -43,7 +43,7 @@ class Column:
     @staticmethod
     def from_json(fields: dict[str, Any]) -> Column:
         form = DateForm if fields["kind"] == "date" else NumberForm
-        return Column(**fields | {"form": form(**fields["form"])})
+        return replace(Column(**fields), form=form(**fields["form"]))
 
     def _places(self, cells: Cells) -> np.ndarray:
         """A category that is a number is the same in any spelling."""
@@ -102,7 +102,11 @@ class Column:
             return dates.stamps(values).dt.tz_localize("UTC" if form.zone else None)
         if isinstance(form, DateForm) or form.width or (self.kind == "identifier" and form.prefix):
             return self.texts(values).mask(gaps)
-        whole = self.kind != "number"
+        whole = (
+            self.kind != "number"
+            and not (np.nan_to_num(values) % 1).any()
+            and not (abs(values) > 2**62).any()
+        )
         return (
             pd.Series(values).astype("Int64" if gaps.any() else "int64")
             if whole
@@ -122,7 +126,11 @@ class Column:
             series = pd.to_datetime(series, utc=True).dt.tz_convert(zone)
         if self.dtype and not (self.kind == "identifier" and series.dtype.kind != "i"):
             narrow = self.kind == "identifier" and self.dtype.lower().strip("uint") in ("8", "16")
-            return series if narrow else series.astype(self.dtype)
+            gapless = self.dtype.startswith(("int", "uint", "bool")) and "[" not in self.dtype
+            nullable = {"bool": "boolean"}.get(
+                self.dtype, self.dtype.replace("uint", "UInt").replace("int", "Int")
+            )
+            return series if narrow else series.astype(nullable if gaps and gapless else self.dtype)
         if self.kind in NAMED and all(isinstance(each, str) for each in self.categories):
             return series.astype("str").mask(series.isna())
         return series.astype("Int64") if gaps and series.dtype == "int64" else series

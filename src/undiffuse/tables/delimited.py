@@ -2,6 +2,7 @@
 
 import codecs
 import csv
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -43,10 +44,10 @@ def _lines(path: Path, reading: Reading) -> Iterator[str]:
         raise InputError(f"{path} is not {reading.encoding or 'UTF-8'} text: {mend}.") from error
 
 
-def _delimiter(lines: list[str], path: Path) -> str:
+def _delimiter(lines: list[str], path: Path, candidates: str) -> str:
     """The one that splits the most lines into the same number of cells."""
     fits = {}
-    for each in DELIMITERS:
+    for each in candidates:
         rows = [row for row in csv.reader(lines, delimiter=each, skipinitialspace=True) if row]
         width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (1, 0)
         fits[each] = (count / len(rows), width) if width > 1 and count > 1 else (0, 0)
@@ -54,7 +55,7 @@ def _delimiter(lines: list[str], path: Path) -> str:
     if fits[best][0] and fits[best] == fits[second]:
         raise InputError(f"{path} splits at {best!r} as well as at {second!r}: give --delimiter.")
     if not fits[best][0] and lines:
-        return max(DELIMITERS, key=lines[0].count)
+        return max(candidates, key=lines[0].count)
     return best
 
 
@@ -67,13 +68,19 @@ def read_rows(path: Path, reading: Reading) -> tuple[Rows, Dialect]:
     if delimiter is not None and len(delimiter) != 1:
         raise InputError(f"--delimiter must be one character, or tab, and not {delimiter!r}.")
     try:
-        delimiter = delimiter or _delimiter(head, path)
+        delimiter = delimiter or _delimiter(
+            head, path, DELIMITERS[reading.decimal == "," and '"' not in "".join(head) :]
+        )
     except csv.Error as error:
         raise InputError(f"{path} is not a table: {error}.") from error
 
+    padded = bool(
+        re.search(f'(^|{re.escape(delimiter)}) +"', "".join(head), re.M)
+    )  # Before quotes.
+
     def rows() -> Rows:
         reader = csv.reader(
-            chain(head, lines, ["", "end"]), delimiter=delimiter, skipinitialspace=True
+            chain(head, lines, ["", "end"]), delimiter=delimiter, skipinitialspace=padded
         )
         line, held = 1, None
         try:

@@ -10,16 +10,19 @@ import pandas as pd
 from undiffuse.errors import InputError, choose
 from undiffuse.settings import Reading
 from undiffuse.tables import dates, numerals
-from undiffuse.tables.cells import Cells
+from undiffuse.tables.cells import Cells, Parsed
 from undiffuse.tables.columns import KINDS, NAMED, Column
 from undiffuse.tables.numerals import NumberForm
 from undiffuse.tables.sheet import Sheet, tidy
 
 MOST_CATEGORIES = 10_000
 ID_NAME = re.compile(
-    r"(?i:(^|[\W_])(id|uuid|guid|key|index|ssn|nr|no)\.?$|^id[\W_]|^$|^unnamed)|[a-z]I[Dd]$"
+    r"(?i:(^|[\W_])((user|customer|client|patient|order)?id|uuid|guid|key|nr|no)\.?$|^id[\W_]"
+    r"|^$|^index$|^unnamed|(customer|order|invoice|serial)[\W_]?number)|[a-z]I[Dd]$"
 )
-CONTACT = re.compile(r"phone|\btel\b|mobile|(account|card)([\W_]?(num|$))", re.I)
+CONTACT = re.compile(r"phone|\btel\b|mobile|ssn|iban|passport|(account|card)([\W_]?(num|$))", re.I)
+ADDRESS = r"[^@\s]+@[^@\s]+\.\w+|https?://\S+"
+MANY = 50  # Distinct values under an identifier's name. Fewer may be shops or regions.
 YES_NO = ("yes no", "true false", "y n", "t f", "ja nein", "oui non", "sí no", "on off")
 
 
@@ -40,41 +43,54 @@ def _ordered_kind(cells: Cells) -> str | None:
         parsed = next(iter(getattr(cells, f"{kind}s").values()))
         strays, values = cells.counts[parsed.strays].sum(), np.isfinite(parsed.values).sum()
         compact = kind == "date" and "%Y%m%d" in getattr(parsed.form, "pattern", "")
-        if values and (not strays or (strays < 0.2 * present and values > 12 and not compact)):
+        few = strays < 0.2 * present or parsed.strays.sum() <= 2
+        if values and (not strays or (few and values > 12 and not compact)):
             return kind
     return None
 
 
+def _whole_kind(cells: Cells, parsed: Parsed, values: np.ndarray, named: bool) -> str:
+    share = _share(cells)
+    counter = share == 1 and np.ptp(values) < 1.2 * len(values) and not 1700 < values.min() < 2100
+    contact = values.min() > 1e6 and CONTACT.search(str(cells.name))
+    if parsed.strays.any():
+        return "identifier" if named or (share > 0.8 and parsed.strays.sum() > 2) else "integer"
+    if counter or contact or named:
+        return "identifier"
+    coded = getattr(parsed.form, "width", 0) and share < 0.5 and len(values) <= MOST_CATEGORIES
+    return "category" if coded else "integer"
+
+
+def _worded_kind(cells: Cells, named: bool) -> str:
+    texts, counts = (each[~cells.markers][:1000] for each in (cells.texts, cells.counts))
+    share, words = _share(cells) * (len(texts) > 15), texts.str.split().str.len()
+    long = (words >= 6) | texts.str.contains("[\u3000-\u9fff].{11}")
+    if texts.str.fullmatch(ADDRESS).mean() > 0.5 and (
+        len(texts) > 15 or (counts == 1).mean() > 0.5
+    ):
+        return "identifier"
+    own_words = (long & (counts == 1)).sum() > max(2, 0.3 * len(texts))
+    if own_words or (share > 0.1 and long.mean() > 0.5):
+        return "text"
+    if named or (
+        len(texts) > 15 and CONTACT.search(str(cells.name)) and texts.str.count(r"\d").mean() > 6
+    ):
+        return "identifier"
+    if words.mean() > 1.5:
+        return "text" if share > 0.6 else "category"
+    return "identifier" if share > 0.8 else "category"
+
+
 def _kind(cells: Cells, others: list[Cells]) -> str:
-    share, named = _share(cells), bool(ID_NAME.search(str(cells.name)))
-    kind, present = _ordered_kind(cells), cells.distinct[~cells.markers]
+    distinct = (~cells.markers).sum()
+    varied = distinct > MANY or (distinct > 15 and _share(cells) > 0.2)
+    kind, named = _ordered_kind(cells), bool(varied and ID_NAME.search(str(cells.name)))
     if kind == "number":
         parsed = cells.read("numbers", others)
         values = parsed.values[np.isfinite(parsed.values)]
-        if parsed.strays.any() and (named or share > 0.8) and not numerals.resolution(values)[0]:
-            return "identifier" if named or cells.counts[parsed.strays].sum() > 2 else kind
         if len(values) and (values == values.round()).all() and np.abs(values).max() < 1e15:
-            counter = share == 1 and np.ptp(values) < 1.2 * len(values)
-            long = share > 0.9 and values.min() > 1e6 and CONTACT.search(str(cells.name))
-            if counter or long or (named and share > 0.2 and len(values) > 15):
-                return "identifier"
-            coded = (
-                getattr(parsed.form, "width", 0) and share < 0.5 and len(values) <= MOST_CATEGORIES
-            )
-            kind = "category" if coded and not parsed.strays.any() else "integer"
-    if kind:
-        return kind
-    if len(present) > 15 and share > 0.1:
-        words = cells.texts[~cells.markers].iloc[:1000].str.split().str.len().mean()
-        unspaced = (
-            cells.texts[~cells.markers].iloc[:1000].str.contains("[\u3000-\u9fff].{11}").mean()
-            > 0.5
-        )
-        if words >= 6 or unspaced or (words > 1.5 and share > 0.6 and not named):
-            return "text"
-        if share > (0.2 if named else 0.8):
-            return "identifier"
-    return "category"
+            return _whole_kind(cells, parsed, values, named)
+    return kind or _worded_kind(cells, named)
 
 
 def _identifier(cells: Cells, column: Column) -> Column:
@@ -135,13 +151,13 @@ def _ordered(cells: Cells, column: Column, others: list[Cells]) -> Column:
 
 def _dtype(cells: Cells) -> str | None:
     dtype = cells.series.dtype
-    if cells.sheet.lines is not None or dtype.kind == "m":
+    if cells.sheet.lines is not None:
         return None
     if isinstance(dtype, pd.CategoricalDtype):
         return "ordered" if dtype.ordered else "category"
     if pd.api.types.infer_dtype(cells.distinct) == "string":
         return "string" if dtype == "string" and dtype.na_value is pd.NA else "str"
-    return None if dtype.kind == "O" else str(dtype)
+    return None if dtype.kind == "O" or str(dtype).startswith("date32") else str(dtype)
 
 
 def infer(
@@ -149,8 +165,8 @@ def infer(
 ) -> tuple[list[Column], list[Cells]]:
     """`types` overrides the kind of the columns that it names."""
     table = [Cells(sheet, place, reading) for place in range(sheet.cells.shape[1])]
-    for name, kind in types.items():
-        choose({tidy(cells.name): cells for cells in table}, name, "column in --types")
+    for named, kind in types.items():
+        choose({tidy(cells.name): cells for cells in table}, named, "column in --types")
         choose(dict.fromkeys(KINDS), kind, "kind in --types")
     columns = []
     for cells in table:
@@ -159,7 +175,9 @@ def infer(
         )
         column = Column(name, types.get(tidy(name)) or _kind(cells, table), _dtype(cells))
         if column.kind == "identifier":
-            column = _identifier(cells, column)
+            column = _identifier(
+                cells, replace(column, dtype=None) if cells.native == "date" else column
+            )
         elif column.kind not in (*NAMED, "text"):
             column = _ordered(cells, column, table)
         columns.append(column)

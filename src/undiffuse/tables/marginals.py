@@ -13,8 +13,12 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from undiffuse.tables import dates
+from undiffuse.tables.columns import ORDERED, Column
+
 FEW_VALUES = 20  # An ordered column with no more than this, each seen often, is one of categories.
 ONE_DIGIT = 100  # More categories take two digits, so that a row's width grows as their root.
+PEAK = 0.25
 KNOTS, SPIKES = 256, 512
 
 
@@ -25,13 +29,14 @@ class Ordered:
     values: list[float]
     shares: list[float]
     step: float
+    monthly: bool = False  # Dates at the turn of a month: only those that were seen come back.
 
     @staticmethod
-    def fit(values: np.ndarray, counts: np.ndarray, step: float) -> Ordered:
+    def fit(values: np.ndarray, counts: np.ndarray, step: float, monthly: bool) -> Ordered:
         top, total = counts.cumsum() / counts.sum(), counts.sum()
         bottom, middle = top - counts / total, top - counts / total / 2
         closed = (counts == 1).sum() < 0.02 * total and len(values) <= SPIKES  # Little is unseen.
-        spike = closed | (
+        spike = (closed or monthly) | (
             counts >= max(5, total / 5000, np.sort(counts)[-SPIKES:][0] * (len(counts) > SPIKES))
         )
         tails = ndtr(np.linspace(-4.5, 4.5, KNOTS // 2))
@@ -44,7 +49,9 @@ class Ordered:
         at = np.concatenate([values[spike], values[spike], values[kept]])
         shares = np.concatenate([bottom[spike], top[spike], middle[kept]])
         order = np.lexsort([shares, at])
-        return Ordered(at[order].tolist(), np.maximum.accumulate(shares[order]).tolist(), step)
+        return Ordered(
+            at[order].tolist(), np.maximum.accumulate(shares[order]).tolist(), step, monthly
+        )
 
     @property
     def width(self) -> float:
@@ -62,10 +69,12 @@ class Ordered:
         """A missing value is drawn from the whole distribution."""
         low, high = self.interval(values)
         return ndtri(
-            np.where(np.isnan(values), uniform, low + (high - low) * uniform).clip(1e-6, 1 - 1e-6)
+            np.where(np.isnan(values), uniform, low + (high - low) * uniform).clip(1e-8, 1 - 1e-8)
         )
 
     def rounded(self, values: np.ndarray) -> np.ndarray:
+        if self.monthly:
+            return Discrete(self.values, self.shares).rounded(values)
         return (np.round(values / self.step) * self.step).round(8) + 0.0 if self.step else values
 
     def decode(self, normal: np.ndarray) -> np.ndarray:
@@ -78,7 +87,8 @@ class Ordered:
         """
         (low, high), reach = self.interval(values), (self.values[-1] - self.values[0]) / 2
         far = 1 / (math.pi * reach * (1 + ((values - self.values[0]) / reach - 1) ** 2))
-        mass = (rows * (high - low) + far * self.width) / (rows + 1)
+        on_step = np.abs(self.rounded(values) - values) <= 1e-3 * self.width
+        mass = (rows * (high - low) * on_step + far * self.width) / (rows + 1)
         return np.log(mass if self.step else mass / self.width)
 
 
@@ -128,11 +138,18 @@ class Discrete:
         return np.where(places < 0, -math.log(100 * rows), sum(np.log(s[d]) for s, d in pairs))
 
 
-def fit(values: np.ndarray, ordered: bool, step: float) -> Ordered | Discrete:
+def fit(values: np.ndarray, column: Column) -> tuple[Ordered | Discrete, list[float]]:
+    """The distribution, and apart from it any one value that crowds it, with that value's share.
+
+    Left in, such a peak would squeeze all other values into a sliver of the normal.
+    """
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    few = len(distinct) <= min(FEW_VALUES, counts.sum() / 10)
-    if ordered and len(distinct) > 2 and not few:
-        return Ordered.fit(distinct, counts, step)
     if not len(distinct):
-        return Discrete([math.nan], [1.0])
-    return Discrete(distinct.tolist(), (counts / counts.sum()).tolist())
+        return Discrete([0.0], [1.0]), []
+    if column.kind not in ORDERED or len(distinct) <= max(2, min(FEW_VALUES, counts.sum() / 10)):
+        return Discrete(distinct.tolist(), (counts / counts.sum()).tolist()), []
+    top, monthly = counts.argmax(), column.kind == "date" and dates.monthly(distinct)
+    if (share := counts[top] / counts.sum()) < PEAK or counts[top] < 10:
+        return Ordered.fit(distinct, counts, column.step, monthly), []
+    rest = np.delete(distinct, top), np.delete(counts, top)
+    return Ordered.fit(*rest, column.step, monthly), [float(distinct[top]), float(share)]

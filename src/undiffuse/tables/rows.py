@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,9 @@ from undiffuse.errors import InputError
 from undiffuse.settings import Reading
 from undiffuse.tables.cells import Cells
 from undiffuse.tables.codec import TableCodec, learned
-from undiffuse.tables.columns import NAMED, Column
+from undiffuse.tables.columns import NAMED, UNSEEN, Column
 from undiffuse.tables.inference import infer
-from undiffuse.tables.sheet import Sheet, read_sheet, tidy
+from undiffuse.tables.sheet import Sheet, read_sheet, refuse_footer, tidy
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,22 @@ def read_rows(source: Any, columns: list[Column], reading: Reading) -> Rows:
     return _match(columns, [Cells(sheet, i, reading) for i in range(sheet.cells.shape[1])])
 
 
+def known_rows(source: Any, columns: list[Column], reading: Reading) -> Items:
+    """Rows to go on training with. The network has no place for a category that is new."""
+    rows = read_rows(source, learned(columns), reading)
+    for column, values in zip(rows.spelt, rows.arrays.T, strict=True):
+        if column.kind in NAMED and (new := values == UNSEEN).any():
+            raise InputError(
+                f"Column {column.name!r} has a category that --init lacks, on "
+                f"{rows.sheet.place(int(new.argmax()))}: train a new model."
+            )
+    return Rows(rows.arrays, rows.origin)
+
+
 def learn_rows(source: Any, reading: Reading, types: dict[str, str]) -> tuple[Items, list[Column]]:
     """A table's values, and what its columns are. The cells are let go."""
-    columns, table = infer(sheet := read_sheet(source, reading), reading, types)
+    refuse_footer(sheet := read_sheet(source, reading))
+    columns, table = infer(sheet, reading, types)
     if not learned(columns):
         raise InputError(
             f"{sheet.origin} has only identifiers and free text, which are never learned. If some "
@@ -91,54 +104,3 @@ def frame(codec: TableCodec, values: np.ndarray, first: int, style: str = "typed
         )
         series[column.name] = render(column, each, style, gaps > 0)
     return pd.DataFrame(series).set_axis(range(first, first + len(values)))
-
-
-def patched(rows: Rows, values: np.ndarray, filled: np.ndarray, style: str) -> pd.DataFrame:
-    """The user's table with the `filled` cells set, each row as often as `values` has it.
-
-    Other cells stay as they are, but for the text of a file, which a typed format cannot hold.
-    """
-    sheet, copies = rows.sheet, len(values) // len(rows)
-    result = sheet.cells.take(np.arange(len(rows)).repeat(copies))
-    index, result = result.index, result.reset_index(drop=True)
-    retyped = (sheet.dialect and style != "text") or (sheet.lines is not None and style == "typed")
-    for cells, column, own, gaps in zip(
-        rows.cells, rows.spelt, values.T, filled.repeat(copies, 0).T, strict=True
-    ):
-        old = result.iloc[:, cells.place]
-        if retyped and column.kind not in NAMED:
-            new = replace(column, dtype=None).objects(own)
-        elif not gaps.any():
-            new = old.map(tidy) if retyped else old
-        else:
-            textual = (
-                sheet.dialect
-                or retyped
-                or (
-                    pd.api.types.infer_dtype(cells.distinct.astype(object)) == "string"
-                    and sheet.lines is None
-                )
-            )
-            fresh = column.texts(own[gaps]) if textual else column.objects(own[gaps])
-            new = (old.map(tidy) if retyped else old).astype(object)
-            new[gaps] = fresh.to_numpy(object)
-            new = _like(new, old)
-        result.isetitem(cells.place, new)
-    if retyped and style == "typed":
-        result = result.astype({name: str for name in result if result[name].dtype == object})
-    return result.set_axis(index)
-
-
-def _like(new: pd.Series, old: pd.Series) -> pd.Series:
-    """In the old dtype, where that can hold the new values."""
-    if isinstance(old.dtype, pd.CategoricalDtype):
-        return new.astype(
-            old.cat.set_categories(
-                old.cat.categories.union(new.dropna().unique(), sort=False)
-            ).dtype
-        )
-    if old.dtype.kind == "M":
-        return pd.to_datetime(new, utc=True).dt.tz_convert(old.dt.tz).astype(old.dtype)
-    fits = old.dtype.kind == "O" or not any(isinstance(cell, str) for cell in new.unique())
-    whole = old.dtype.kind not in "iu" or (fits and (new.astype(float) % 1 == 0).all())
-    return new.astype(old.dtype) if fits and whole else new.infer_objects()

@@ -80,17 +80,31 @@ def _header(head: list[tuple[int, list]], origin: str, line: int | None) -> int:
     place = next(
         i for i, own in enumerate(filled) if len({0, *own}) >= usual or len(own) > 2 + usual // 2
     )
+    if (
+        usual == 1
+        and len(head) > 3
+        and head[1][0] > head[0][0] + 1
+        and head[2][0] == head[1][0] + 1
+    ):
+        place = 1  # Over a single column, only an empty line sets a title apart.
     number, names = head[place][0], [*map(tidy, head[place][1])]
-    numbers = [name for name in names if re.fullmatch(r"[-+]?[\d.,]*\d", name)]
+    numbers = [name for name in names if re.fullmatch(r"[-+]?[\d.,]*\d|\d+[-/.]\d+[-/.]\d+", name)]
     counted = (
         numbers == sorted(set(numbers), key=lambda name: (len(name), name)) and len(numbers) > 1
     )
-    if numbers and not (counted and all(map(str.isdigit, numbers))):
+    if numbers and not (counted and all(n.replace("-", "").isdigit() for n in numbers)):
         raise InputError(
-            f"Line {number} of {origin} holds the number {numbers[0]}, and may not be a header: add "
+            f"Line {number} of {origin} holds the value {numbers[0]}, and may not be a header: add "
             "a line of column names, or give the header's line as --header."
         )
     return place
+
+
+def _frame(rows: list[list], dtype: type) -> pd.DataFrame:
+    """Equal cells share one object."""
+    columns = (pd.factorize(np.array(cells, object)) for cells in zip(*rows, strict=True))
+    arrays = (pd.Series(values, dtype=dtype).take(codes).array for codes, values in columns)
+    return pd.DataFrame(dict(enumerate(arrays)))
 
 
 def _table(rows: Rows, origin: str, line: int | None, dialect: Dialect | None) -> Sheet:
@@ -116,42 +130,24 @@ def _table(rows: Rows, origin: str, line: int | None, dialect: Dialect | None) -
                 )
             row[:] = (row + [""] * width)[:width]
         lines.append(np.array([number for number, _ in chunk]))
-        columns = (
-            pd.factorize(np.array(c, object)) for c in zip(*(row for _, row in chunk), strict=True)
-        )
-        frames.append(
-            pd.DataFrame(
-                {
-                    i: pd.Series(values, dtype=str if dialect else object).take(codes).array
-                    for i, (codes, values) in enumerate(columns)
-                }
-            )
-        )
+        frames.append(_frame([row for _, row in chunk], str if dialect else object))
     if not frames:
         raise InputError(f"{origin} has a header, and no rows.")
     cells, names = pd.concat(frames, ignore_index=True), [*map(tidy, header[:width])]
     used = [i for i, name in enumerate(names) if name or _filled([*cells[i].unique()])]
-    sheet = Sheet(
-        cells[used].set_axis([names[i] for i in used], axis=1),
-        origin,
-        np.concatenate(lines),
-        dialect,
-    )
-    _refuse_footer(sheet)
-    return sheet
+    cells = cells[used].set_axis([names[i] for i in used], axis=1)
+    return Sheet(cells, origin, np.concatenate(lines), dialect)
 
 
-def _refuse_footer(sheet: Sheet) -> None:
-    """A last row that is a total or a note would be learned as if it were data."""
+def refuse_footer(sheet: Sheet) -> None:
+    """A file's last row that is a total or a note would be learned as if it were data."""
+    if sheet.lines is None or len(sheet) < 3:
+        return
     last = sheet.cells.iloc[-1].tolist()
     first = (filled := _filled(last))[0]
     total = re.fullmatch(r"(grand )?(totals?|sum|summe|gesamt):?", tidy(last[first]), re.I)
-    note = filled == [0] and len(last) > 2 and " " in tidy(last[0])
-    if (
-        (total or note)
-        and len(sheet) > 2
-        and (sheet.cells.iloc[:, first] == last[first]).sum() == 1
-    ):
+    note = filled == [0] and len(last) > 2 and tidy(last[0]).count(" ") > 1
+    if (total or note) and (sheet.cells.iloc[:, first] == last[first]).sum() == 1:
         raise InputError(
             f"{tidy(last[first])!r} on {sheet.place(len(sheet) - 1)} looks like a total or a note, "
             "and not like data: remove that line."

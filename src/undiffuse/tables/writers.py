@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import pandas as pd
+from pandas.api.types import infer_dtype
 
 from undiffuse.data.sources import TABLES
 from undiffuse.data.writers import refuse_existing, staged
@@ -23,7 +24,12 @@ def style(path: Path, rows: int = 0) -> str:
 
 def _parquet(path: Path, frames: Iterable[pd.DataFrame]) -> None:
     optional("pyarrow", "tables")
-    pd.concat(frames).rename(columns=str).to_parquet(path, index=False)
+    table = pd.concat(frames).rename(columns=str)
+    for name in table.select_dtypes([object, "category"], exclude="str"):
+        cells = table[name].astype(object)
+        if infer_dtype(cells).startswith(("mixed", "interval")):  # A column has one type.
+            table[name] = cells.map(str, na_action="ignore")
+    table.to_parquet(path, index=False)
 
 
 def _text(path: Path, frames: Iterable[pd.DataFrame], dialect: Dialect) -> None:

@@ -25,7 +25,12 @@ def orthogonalise(matrices: Tensor) -> Tensor:
 
 
 class Muon(torch.optim.Optimizer):
-    """For hidden weights of two or more axes. A kernel counts as a matrix with a row per output."""
+    """For hidden weights of two or more axes. A kernel counts as a matrix with a row per output.
+
+    As a fused optimiser does, it changes nothing in a step for which `found_inf` is 1.
+    """
+
+    found_inf = torch.tensor(0.0)
 
     def __init__(
         self,
@@ -38,11 +43,12 @@ class Muon(torch.optim.Optimizer):
         for matrix in matrices:
             alike[matrix.shape].append(matrix)
         groups = [{"params": group} for group in alike.values()]
-        super().__init__(groups, {"lr": lr, "momentum": momentum})
+        super().__init__(groups, {"lr": lr, "momentum": momentum, "fused": True})
         self.precision = precision
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
+        sound = 1 - self.found_inf
         for group in self.param_groups:
             weights, momentum = group["params"], group["momentum"]
             if weights[0].grad is None:
@@ -51,12 +57,12 @@ class Muon(torch.optim.Optimizer):
             state = self.state[weights[0]]
             if not state:
                 state["mean"] = torch.zeros_like(gradients)
-            ahead = gradients.lerp_(state["mean"].lerp_(gradients, 1 - momentum), momentum)
+            mean = state["mean"].lerp_(gradients, (1 - momentum) * sound)
+            ahead = gradients.lerp_(mean, momentum).mul_(sound)
             rate = group["lr"] * max(1, ahead.shape[1] / ahead.shape[2]) ** 0.5
             updates = orthogonalise(ahead.to(self.precision)).to(ahead.dtype)
-            for weight, update in zip(weights, updates, strict=True):
-                view = weight.movedim(1, -1)  # Contiguous for a kernel with its channels last.
-                view.sub_(update.reshape(view.shape), alpha=rate)
+            views = [weight.movedim(1, -1) for weight in weights]  # Kernels have channels last.
+            torch._foreach_sub_(views, [*updates.reshape(-1, *views[0].shape)], alpha=rate)
 
 
 def optimisers(

@@ -15,11 +15,12 @@ from torch import Tensor
 
 from undiffuse.core import CLEAN, Draws, Spectrum
 from undiffuse.core.clusters import Clusters
+from undiffuse.core.devices import send
 from undiffuse.core.flowmap import ladder
 from undiffuse.core.heads import Head
 from undiffuse.data.batches import batch_rows, spans
 from undiffuse.data.sources import class_indices
-from undiffuse.errors import choose
+from undiffuse.errors import InputError, choose
 from undiffuse.model import Model, load
 from undiffuse.model.frames import Frames
 from undiffuse.model.generation import Generation
@@ -51,29 +52,40 @@ class Distillation(Run):
         settings: Distilling,
         *,
         labels: Any = None,
-        force: bool = False,
-        started: float | None = None,
+        **how: Any,
     ) -> None:
-        super().__init__(output, settings, teacher.device, force, started)
+        super().__init__(output, settings, teacher.device, **how)
+        self.identify("settings", settings.summary())
+        self._digests = {"the teacher": teacher.digest(), "the data": "", "the labels": ""}
         name, layout = settings.method, teacher.codec.layout
         choose(methods.METHODS, name, "method")
         teacher.density("Distilling")
         methods.studying(teacher.config, name, teacher.denoiser.prior, settings.steps)
         cut = None if data is None else self._read(teacher, data, labels)
+        self.inputs(self._digests)
         shared = ("guidance", "guide", "guidance_interval")
         self._sampling = {key: getattr(settings, key) for key in shared}
         # A seed apart from any that `sample` is likely to get, so that its noises are fresh.
         asked = Sampling(**self._sampling, seed=settings.seed ^ 2**62, precision=settings.precision)
         self.teacher, self._generation = teacher, Generation(teacher, asked)
-        self._calls = sizing.calls(teacher, settings, self.precision)
-        self.batch_size = settings.batch_size or sizing.batch_size(layout, settings, self.device)
+        self._calls = self.planned("calls", lambda: sizing.calls(teacher, settings, self.precision))
+        self.batch_size = settings.batch_size or self.planned(
+            "batch", lambda: sizing.batch_size(layout, settings, self.device)
+        )
 
         count = self._afford(0.04, most=512 if layout.spatial else 2000)
         reference = self._samples(self._generation, count)[0]
         self.gauge = Gauge(teacher.codec.encode(teacher.codec.decode(reference)), settings.seed)
-        config, prior = self._plan(reference.cpu())
+        init = self.initial(
+            copy.deepcopy(teacher.denoiser.bare)
+            if teacher.config.network["kind"] == "custom"
+            else None
+        )
+        config, prior = self._extend(init) if init else self._plan(reference.cpu())
         head, rate = self._pupil(config, prior), settings.learning_rate
         lesson = methods.lesson(config, head, self._generation.guided, rate, self.precision)
+        if init:  # Only now, so that the fake scores have started as the teacher.
+            head.load_state_dict(init.denoiser.state_dict())
         if name == "vsd":
             source = self._pooled((reference, None))
         elif name == "kd":
@@ -81,6 +93,22 @@ class Distillation(Run):
         else:
             source = cut or self._pooled(self._rough_samples(0.15))
         self.prepare(config, head, *lesson, self._labelled(source))
+
+    def _extend(self, init: Model) -> tuple[Config, Spectrum]:
+        own, settings = init.config, self.settings
+        then = own.student and (own.student.method, own.student.guidance, own.network, own.codec)
+        now = (
+            settings.method,
+            self._generation.guidance,
+            self.teacher.config.network,
+            self.teacher.codec,
+        )
+        if then != now or settings.steps:
+            raise InputError(
+                "--init must be a student of this teacher, with the same --method and guidance. "
+                "It brings its own --steps."
+            )
+        return own, init.denoiser.prior
 
     def _plan(self, reference: Tensor) -> tuple[Config, Spectrum]:
         """The student's config and prior. Labels choose a mode as clusters do, so they get none."""
@@ -101,6 +129,7 @@ class Distillation(Run):
         items = teacher.read(
             data, self.settings, shaped=not teacher.crop, labels=labels if classes else "none"
         )
+        self._digests |= items.digest()
         cut = Frames(teacher, items, None).cutter()
         indices = None if items.labels is None else class_indices(items.labels, classes)
 
@@ -108,7 +137,9 @@ class Distillation(Run):
             seed = self.settings.seed
             rows = batch_rows(np.arange(len(items)), self.batch_size, seed, number)
             x = teacher.codec.encode(cut(rows, np.random.default_rng([seed, number])))
-            return x.to(self.device), None if indices is None else indices[rows].to(self.device)
+            return send(x, self.device), None if indices is None else send(
+                indices[rows], self.device
+            )
 
         # Noisy items, or those of unknown classes, do not lie where the teacher's flow does.
         return None if teacher.codec.noise or (classes and indices is None) else source
@@ -157,6 +188,7 @@ class Distillation(Run):
     def _pooled(self, pool: Pool) -> Callable[[int], Pool]:
         def source(number: int) -> Pool:
             rows = batch_rows(np.arange(len(pool[0])), self.batch_size, self.settings.seed, number)
+            rows = send(torch.from_numpy(rows), self.device)  # type: ignore[assignment]
             return pool[0][rows], None if pool[1] is None else pool[1][rows]
 
         return source
@@ -164,10 +196,13 @@ class Distillation(Run):
     def _labelled(self, source: Callable[[int], Pool]) -> Callable[[int], Batch]:
         def batch(number: int) -> Batch:
             size, (items, labels) = self.batch_size, source(number)
-            draws = Draws([self.settings.seed, number, 2], range(size), size, self.device)
-            if labels is None:
-                labels = self._generation.labels(draws.uniform())
-            return items, labels if self.settings.method == "kd" else _hidden(labels, draws), draws
+            draws, own = (
+                Draws([self.settings.seed, number, k], range(size), size, self.device)
+                for k in (2, 3)
+            )
+            if labels is None and self.teacher.config.classes:
+                labels = self._generation.labels(own.uniform())
+            return items, labels if self.settings.method == "kd" else _hidden(labels, own), draws
 
         return batch
 
@@ -204,6 +239,7 @@ def distill(
     *,
     labels: Any = None,
     force: bool = False,
+    resume: bool = False,
     **settings: Any,
 ) -> Model:
     """A student of `model` that samples in one or two calls.
@@ -213,4 +249,6 @@ def distill(
     """
     asked = Distilling(**settings)
     teacher = model if isinstance(model, Model) else load(model, device=asked.device)
-    return Distillation(teacher, data, output, asked, labels=labels, force=force).complete()
+    return Distillation(
+        teacher, data, output, asked, labels=labels, force=force, resume=resume
+    ).complete()

@@ -2,22 +2,26 @@
 
 import math
 from collections.abc import Callable, Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from undiffuse.core import Draws, Spectrum
+from undiffuse.core.devices import send
 from undiffuse.data.batches import Cutter, batch_rows, split
 from undiffuse.data.codec import Codec
 from undiffuse.data.geometry import channel_axis, channels_first
+from undiffuse.data.limits import MOST_VALUES
 from undiffuse.data.noise import describe, examine
 from undiffuse.data.sources import classes, read
 from undiffuse.errors import InputError
 from undiffuse.settings import Training
+from undiffuse.storage.config import Config
 from undiffuse.training.loop import Batch
 
-MOST_VALUES = 2**22  # In one item, or one crop.
 MOST_CLASSES = 10_000
 UNLABELLED = 0.1  # The share of labels hidden, so that the model also works without one.
 
@@ -31,6 +35,7 @@ class _Clean:
         self.rows, self.held_out = split(
             len(items), None if settings.holdout != 0 else 0, settings.seed
         )
+        self.digest = items.digest()["the data"]
         alike = items.arrays[0].ndim == len(codec.shape)
         if alike:
             self.cut = Cutter(items, codec.channel_axis, settings.crop)
@@ -53,15 +58,26 @@ class _Clean:
 
 
 class Feed:
-    """Reads and splits the data, and fits the codec and the spectrum to the training part."""
+    """Reads and splits the data, and fits the codec and the spectrum to the training part.
+
+    With `known`, the config of a model to go on from, its units and its noise are kept.
+    """
 
     def __init__(
-        self, data: Any, labels: Any, settings: Training, device: torch.device, clean: Any = None
+        self,
+        data: Any,
+        labels: Any,
+        settings: Training,
+        device: torch.device,
+        clean: Any = None,
+        known: Config | None = None,
     ) -> None:
         if clean is not None and not settings.noisy:
             raise InputError("--clean adds to noisy data: give --noise-std too.")
         self.items = read(data, labels, settings.key, settings.size, settings.channel_axis)
         axis = channel_axis(self.items.arrays[0].shape, settings.channel_axis)
+        if known and len(known.codec.shape) == self.items.arrays[0].ndim:
+            axis = known.codec.channel_axis
         self._cut, self._device = Cutter(self.items, axis, settings.crop), device
         if self._cut.size > MOST_VALUES:
             raise InputError(
@@ -72,9 +88,22 @@ class Feed:
         count = max(8, min(2**14, MOST_VALUES // self._cut.size))
         rows = np.resize(self.rows, count) if settings.crop else np.sort(self.rows[:count])
         examples = self._cut(rows, np.random.default_rng(settings.seed))
-        self.codec = Codec.fit(self.items, examples, axis, settings.clip)
+        if known and (examples.shape[1:], examples.dtype.kind == "f") != (
+            known.codec.shape,
+            "float" in known.codec.dtype,
+        ):
+            raise InputError(
+                f"--init is a model of {known.codec.dtype} items of shape {known.codec.shape}, but "
+                f"these are {examples.dtype}, of shape {examples.shape[1:]}: --size or --crop may "
+                "fit them."
+            )
+        self.codec = (
+            known.codec.widened(self.items)
+            if known
+            else Codec.fit(self.items, examples, axis, settings.clip)
+        )
         self.notices: list[str] = []
-        if settings.noisy:
+        if settings.noisy and not known:
             grids = channels_first(examples, axis)
             noise = describe(grids, settings.noise_std, settings.noise_gain, settings.noise_offset)
             self.notices, self.codec = [*examine(grids, noise)], self.codec.with_noise(noise, grids)
@@ -91,6 +120,30 @@ class Feed:
             raise InputError(
                 f"--labels has {len(self.classes):,} classes, and the limit is {MOST_CLASSES:,}."
             )
+
+    def digest(self) -> dict[str, str]:
+        clean = {"the clean data": self._clean.digest if self._clean else ""}
+        return self.items.digest() | clean
+
+    def fits_on_device(self) -> bool:
+        """Whole items, in a quarter of what a GPU has free."""
+        fits = (
+            self._device.type == "cuda"
+            and 16 * self._cut.size * len(self.items) < torch.cuda.mem_get_info(self._device)[0]
+        )
+        return fits and not self._cut.crop
+
+    @cached_property
+    def _resident(self) -> Tensor | None:
+        if not self.fits_on_device():
+            return None
+        parts = (self.codec.encode(chunk, noisy=True) for _, chunk in self.items.chunks())
+        return torch.cat([part.to(self._device) for part in parts])
+
+    def _gather(self, rows: np.ndarray, rng: np.random.Generator) -> Tensor:
+        if self._resident is not None:
+            return self._resident[send(torch.from_numpy(rows), self._device)]
+        return send(self.codec.encode(self._cut(rows, rng), noisy=True), self._device)
 
     @property
     def values(self) -> int:
@@ -111,17 +164,19 @@ class Feed:
                 batch_rows(rows, size - spare, seed, number),
                 np.random.default_rng([seed, number]),
             )
-            items, labels = self.codec.encode(self._cut(chosen, rng), noisy=True), None
+            items, labels = self._gather(chosen, rng), None
             if few:
                 others = batch_rows(few.held_out if unseen else few.rows, spare, seed, number)
-                items = torch.cat([items, self.codec.encode(few.cut(others, rng))])
+                items = torch.cat(
+                    [items, send(self.codec.encode(few.cut(others, rng)), self._device)]
+                )
             if self.classes:
                 shown = np.where(rng.random(len(chosen)) < UNLABELLED, -1, self._labels[chosen])
                 # Clean items take any label: at their levels, the item says more than its class.
                 shown = np.append(shown, rng.integers(-1, len(self.classes), spare))
-                labels = torch.from_numpy(shown).to(self._device)
+                labels = send(torch.from_numpy(shown), self._device)
             return (
-                items.to(self._device),
+                items,
                 labels,
                 Draws([seed, number, 2], range(size), size, self._device),
             )

@@ -29,7 +29,6 @@ class Recipe:
     loss: str = "denoising"
 
 
-X = dict(mean=0.0, std=1.2, batch=1024, epochs=600)
 OBJECTIVES = {
     "edm": Recipe("edm", "ve", "log-normal", "v"),
     "ddpm": Recipe("noise", "ddpm", "uniform", "noise"),
@@ -45,7 +44,7 @@ OBJECTIVES = {
 
 def recipe(settings: Training) -> Recipe:
     """The preset, with whichever of its parts the settings choose for themselves."""
-    preset = choose(OBJECTIVES, settings.objective, "objective")
+    preset = choose(OBJECTIVES, settings.objective or "edm", "objective")
     schedule: str | Sequence[float] | None = settings.schedule
     if schedule is not None and (
         not isinstance(schedule, str) or schedule.endswith(tuple(READERS))
@@ -57,7 +56,7 @@ def recipe(settings: Training) -> Recipe:
         )
     if settings.noisy:
         if (
-            settings.objective != "edm"
+            settings.objective not in (None, "edm")
             or settings.weighting
             or schedule is not None
             or settings.head == "bounded"
@@ -129,9 +128,7 @@ def objective(recipe: Recipe, denoiser: Denoiser, own: float = 0.0, clean: int =
         above, below = (levels(each, schedule, denoiser.prior) for each in spans)
         return Noisy(denoiser, own, above, below, clean)
     if isinstance(denoiser, Mixed):
-        own_levels = (
-            LogNormal((low, high), X["mean"], X["std"]) if recipe.levels == "log-normal" else None
-        )
+        own_levels = LogNormal((low, high), -0.2, 1.3) if recipe.levels == "log-normal" else None
         return RowDenoising(denoiser, own_levels or levels((low, high), schedule, denoiser.prior))
     loss = Hyvarinen if recipe.loss == "hyvarinen" else Denoising
     return loss(denoiser, schedule, levels((low, high), schedule, denoiser.prior), recipe.weighting)
@@ -144,7 +141,7 @@ def sampler(recipe: Recipe, span: Span, spectrum: Spectrum, codec: Codec) -> Sam
     """
     highest = min(span[1], max(10.0, 1.5 * spectrum.largest, 5 * span[0]))
     clip = codec.clip and recipe.head in ("noise", "score")
-    steps = (
-        18 if codec.layout.spatial or codec.tabular else 50
-    )  # A vector's finest structure is plain to see.
+    if codec.tabular:  # With few calls, fresh noise shifts the shares of categories.
+        return Sampler("unipc", 16, "auto", (span[0], highest), clip=False)
+    steps = 18 if codec.layout.spatial else 50  # A vector's finest structure is plain to see.
     return Sampler("dpm++2m-sde", steps, "auto", (span[0], highest), clip)

@@ -5,6 +5,7 @@ command always builds the same network.
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,10 +14,10 @@ from torch.utils.flop_counter import FlopCounterMode
 from undiffuse.core import Level
 from undiffuse.core.layout import Layout
 from undiffuse.core.mixed import inputs
-from undiffuse.errors import InputError
+from undiffuse.core.processes import team
+from undiffuse.errors import InputError, choose
 from undiffuse.model import Model
 from undiffuse.settings import Running, Training
-from undiffuse.workflows.recipes import X
 
 WIDTHS = (16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 UPDATES = 2500  # What a run of two minutes should afford; longer runs grow as the root of time.
@@ -30,18 +31,20 @@ def _seconds(settings: Running) -> float:
 def batch_size(layout: Layout, settings: Running, device: torch.device) -> int:
     """512 vectors or 32 small images. Large items get fewer; long runs and accelerators more."""
     size = max(8, min(32, 2**15 // math.prod(layout.spatial))) if layout.spatial else 512
-    return size * (4 if device.type != "cpu" else 2 if _seconds(settings) > 900 else 1)
+    size *= 4 if device.type != "cpu" else 2 if _seconds(settings) > 900 else 1
+    return size * (team.size if device.type != "cpu" else 1)
 
 
-def _speed(device: torch.device, precision: torch.dtype) -> float:
-    """Floating-point operations a second."""
-    speed = 3.6e10 * min(8, torch.get_num_threads()) if device.type == "cpu" else 2e12
+def _speed(settings: Running, device: torch.device, precision: torch.dtype) -> float:
+    """Operations a second. With --iterations alone, the count of cores decides nothing."""
+    threads = min(8, torch.get_num_threads()) * team.size if settings.seconds else 2
+    speed = 3.6e10 * threads if device.type == "cpu" else 2e12
     return speed * (1.45 if precision == torch.bfloat16 else 1)
 
 
 def _operations(settings: Training, device: torch.device, precision: torch.dtype) -> float:
     """The floating-point operations that one update may cost."""
-    return _speed(device, precision) * math.sqrt(120 * _seconds(settings)) / UPDATES
+    return _speed(settings, device, precision) * math.sqrt(120 * _seconds(settings)) / UPDATES
 
 
 def calls(model: Model, settings: Running, precision: torch.dtype) -> float:
@@ -56,7 +59,11 @@ def calls(model: Model, settings: Running, precision: torch.dtype) -> float:
     with FlopCounterMode(display=False) as counter:
         x = torch.zeros(1, *layout.shape, device=model.device)
         model.denoiser(x, Level.unit(model.config.sampler.span[1] / 2), model.labels(None, 1))
-    return _seconds(settings) * _speed(model.device, precision) / (counter.get_total_flops() + 1e5)
+    return (
+        _seconds(settings)
+        * _speed(settings, model.device, precision)
+        / (counter.get_total_flops() + 1e5)
+    )
 
 
 def _unet(layout: Layout, width: int) -> tuple[dict[str, Any], float]:
@@ -79,11 +86,46 @@ def _mlp(layout: Layout, width: int) -> tuple[dict[str, Any], float]:
     return {"kind": "mlp", "size": layout.size, "width": width, "blocks": 3}, cost
 
 
+def _transformer(
+    layout: Layout, width: int, blocks: int = 4, tokens: int = 64
+) -> tuple[dict[str, Any], float]:
+    """The finest patches that make no more than that many tokens."""
+    counts = {
+        p: math.prod(math.ceil(n / p) for n in layout.spatial)
+        for p in range(1, max(layout.spatial) + 1)
+    }
+    patch = next(side for side, count in counts.items() if count <= tokens)
+    shape = {"channels": layout.channels, "spatial": list(layout.spatial), "patch": patch}
+    cost = blocks * counts[patch] * width * (12 * width + 2 * counts[patch])
+    return {"kind": "transformer", **shape, "width": width, "blocks": blocks}, cost
+
+
+def _large_unet(layout: Layout, width: int) -> tuple[dict[str, Any], float]:
+    """At width 128, about the size of DDPM's network for CIFAR-10."""
+    stages = {"widths": [width, *[2 * width] * 3], "blocks": [6, 8, 8, 10]}
+    return _unet(layout, width)[0] | stages | {"patch": math.ceil(max(layout.spatial) / 64)}, 0
+
+
+def _large_transformer(layout: Layout, width: int) -> tuple[dict[str, Any], float]:
+    """At width 1,024, DiT-L's shape."""
+    return _transformer(layout, width, 24, 256)
+
+
+# Each design, and its width if the budget does not choose one.
+DESIGNS: dict[str, tuple[Callable[[Layout, int], tuple[dict[str, Any], float]], int | None]] = {
+    "unet": (_unet, None),
+    "mlp": (_mlp, None),
+    "transformer": (_transformer, None),
+    "unet-large": (_large_unet, 128),
+    "transformer-large": (_large_transformer, 1024),
+}
+
+
 def rows(
     layout: Layout, count: int, settings: Training, device: torch.device, precision: torch.dtype
 ) -> tuple[dict[str, Any], int]:
     """The network and the batch for a table of `count` rows."""
-    batch = settings.batch_size or min(X["batch"], max(128, count // 4), 2**19 // layout.size)
+    batch = settings.batch_size or min(1024, max(128, count // 4), 2**19 // layout.size)
     allowed, extra = _operations(settings, device, precision) / (6 * batch), inputs(layout)
     fitting = [
         w for w in WIDTHS if _mlp(layout, w)[1] + w * extra <= allowed and w <= 3 * count**0.5
@@ -103,17 +145,15 @@ def network(
     """The widest network that the budget can train and `values` numbers of data can support."""
     if kind == "auto":
         kind = "unet" if layout.spatial else "mlp"
-    if kind not in ("unet", "mlp"):
-        raise InputError(f"Unknown network {kind!r}: choose from auto, unet, mlp.")
-    if kind == "unet" and not layout.spatial:
-        raise InputError("A U-Net needs a grid: if these are signals, add --channel-axis none.")
-    design = _unet if kind == "unet" else _mlp
+    design, fixed = choose(DESIGNS, kind, "network")
+    if kind != "mlp" and not layout.spatial:
+        raise InputError(f"A {kind} needs a grid: if these are signals, add --channel-axis none.")
     # A network narrower than its input cannot pass the noise through.
-    narrowest = 64 if kind == "mlp" else 16
+    narrowest = 16 if kind == "unet" else 64
     entering = layout.size if kind == "mlp" else layout.channels * 2 ** len(layout.spatial)
     widths = [w for w in WIDTHS if w >= max(narrowest, 2 * entering)] or [WIDTHS[-1]]
     allowed = _operations(settings, device, precision) / (6 * batch)
     supported = max(32, values**0.25) * (1 if kind == "unet" else 10)
     fitting = [w for w in widths if design(layout, w)[1] <= allowed and w <= supported]
-    arguments = design(layout, settings.width or max(fitting, default=widths[0]))[0]
-    return arguments | ({"positions": not settings.crop} if kind == "unet" else {})
+    arguments = design(layout, settings.width or fixed or max(fitting, default=widths[0]))[0]
+    return arguments | ({"positions": not settings.crop} if arguments["kind"] == "unet" else {})

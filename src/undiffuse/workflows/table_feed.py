@@ -7,12 +7,14 @@ import numpy as np
 import torch
 
 from undiffuse.core import Draws, Spectrum
+from undiffuse.core.devices import send
 from undiffuse.data.batches import batch_rows, split
 from undiffuse.errors import InputError
 from undiffuse.settings import Training
+from undiffuse.storage.config import Config
 from undiffuse.tables.codec import TableCodec
 from undiffuse.tables.columns import remarks
-from undiffuse.tables.rows import learn_rows
+from undiffuse.tables.rows import known_rows, learn_rows
 from undiffuse.training.loop import Batch
 from undiffuse.workflows.feed import Feed
 
@@ -24,18 +26,29 @@ class TableFeed(Feed):
     codec: TableCodec
 
     def __init__(
-        self, data: Any, labels: Any, settings: Training, device: torch.device, clean: Any = None
+        self,
+        data: Any,
+        labels: Any,
+        settings: Training,
+        device: torch.device,
+        clean: Any = None,
+        known: Config | None = None,
     ) -> None:
         given = {name: getattr(settings, name) for name in FOR_ARRAYS} | {"clean": clean}
         for name in (name for name, value in given.items() if value is not None):
             raise InputError(f"--{name.replace('_', '-')} is for images and arrays, not tables.")
         if labels is not None and str(labels) != "none":
             raise InputError("A table needs no --labels: sample with --given COLUMN=VALUE.")
-        self.items, columns = learn_rows(data, settings, dict(settings.types or {}))
+        codec = known.codec if known and isinstance(known.codec, TableCodec) else None
+        if codec:
+            self.items, columns = known_rows(data, codec.columns, settings), codec.columns
+        else:
+            self.items, columns = learn_rows(data, settings, dict(settings.types or {}))
         self._values, self._device, self._clean = np.asarray(self.items.arrays), device, None
-        self._conditioned = CONDITIONED if settings.objective == "edm" else 0
+        self._conditioned = CONDITIONED if settings.objective in (None, "edm") else 0
         self.rows, self.held_out = split(len(self.items), settings.holdout, settings.seed)
-        self.codec, self.classes = TableCodec.of(columns, self._values, self.items.origin), {}
+        self.codec = codec or TableCodec.of(columns, self._values, self.items.origin)
+        self.classes = {}
         examples = self._values[self.rows[: 2**23 // self.codec.layout.size]]
         self.spectrum = Spectrum.fit(self.codec.encode(examples))
         self.notices = [*remarks(columns, settings.types or {})]
@@ -51,8 +64,8 @@ class TableFeed(Feed):
             condition = self.codec.condition(x, known & ~np.isnan(values), flags, coin > 0.8)
             draws = Draws([seed, number, 2], range(size), size, self._device)
             return (
-                x.to(self._device),
-                condition.to(self._device) if self._conditioned else None,
+                send(x, self._device),
+                send(condition, self._device) if self._conditioned else None,
                 draws,
             )
 

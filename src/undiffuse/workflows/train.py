@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch import nn
 
 from undiffuse.core.devices import pick_device
 from undiffuse.core.heads import Head
+from undiffuse.core.processes import team
 from undiffuse.data.sources import is_table
 from undiffuse.errors import InputError
 from undiffuse.model import Model
@@ -17,17 +19,18 @@ from undiffuse.settings import Training
 from undiffuse.storage.config import Config, build_denoiser
 from undiffuse.training.muon import optimisers
 from undiffuse.training.validation import mean_loss
-from undiffuse.workflows import methods, recipes, sizing
+from undiffuse.workflows import balancing, methods, recipes, sizing, tuning
 from undiffuse.workflows.feed import Feed
 from undiffuse.workflows.gauge import FEWEST, Gauge
 from undiffuse.workflows.run import Output, Run
 
 VALIDATION_BATCHES = 8
+TABLE_PASSES = 600  # More would only teach a small table's rows by heart.
 OVERFITTED = 1.02  # The held-out loss ends this far above its best, while the training loss falls.
 
 
 class TrainingRun(Run):
-    """One training run. The arguments are those of `train`."""
+    """One training run. The arguments are those of `train`, and `how` are those of `Run`."""
 
     settings: Training
 
@@ -40,50 +43,73 @@ class TrainingRun(Run):
         labels: Any = None,
         clean: Any = None,
         network: str | nn.Module = "auto",
-        force: bool = False,
-        started: float | None = None,
+        **how: Any,
     ) -> None:
-        super().__init__(output, settings, pick_device(settings.device), force, started)
-        preset = recipes.recipe(settings)
-        feeder = Feed
+        super().__init__(output, settings, pick_device(settings.device), **how)
+        custom = None if isinstance(network, str) else network
+        feeder, init = Feed, self.initial(custom)
+        if init:
+            self.settings = settings = tuning.inherited(settings, init)
+        self.identify("settings", settings.summary())
         if is_table(data):
             from undiffuse.workflows.table_feed import TableFeed as feeder  # It imports pandas.
         elif settings.types:
             raise InputError("--types is for tables.")
-        self.feed = feed = feeder(data, labels, settings, self.device, clean)
+        if init and (init.codec.tabular != is_table(data) or (network != "auto" and not custom)):
+            raise InputError("--init brings its own --network, and needs data of its own kind.")
+        preset = recipes.recipe(settings)
+        self.feed = feed = feeder(
+            data, labels, settings, self.device, clean, init.config if init else None
+        )
         self.notices += feed.notices
-        self.recipe = recipes.suited(preset, settings, feed.codec, not isinstance(network, str))
-        layout = feed.codec.layout
-        self.batch_size = settings.batch_size or sizing.batch_size(layout, settings, self.device)
-        config, denoiser = self._build(network)
+        self.inputs(feed.digest() | {"the --network": "custom" if custom else str(network)})
+        self.recipe = recipes.suited(preset, settings, feed.codec, custom is not None)
+        design, self.batch_size = self.planned("network", lambda: [*self._size(network, init)])
+        config, denoiser = self._build(design, custom, init)
         if config.student:
             rate = settings.learning_rate
             objective, steppers = methods.lesson(config, denoiser, None, rate, self.precision)
-            count = max(FEWEST, min(len(feed.rows), 512 if layout.spatial else 2000))
+            count = max(FEWEST, min(len(feed.rows), 512 if feed.codec.layout.spatial else 2000))
             self.gauge = Gauge(feed.batches(feed.rows, count, settings.seed)(0)[0], settings.seed)
         else:
             objective = self._objective(denoiser).train()
             steppers = optimisers(objective, settings.learning_rate, self.precision)
+        if feed.codec.tabular and not settings.iterations:
+            self.budget.iterations = max(300, TABLE_PASSES * len(feed.rows) // self.batch_size)
+        if feed.codec.tabular and self.budget.seconds:
+            self.budget.seconds *= 1 - 1.3 * balancing.SHARE
         batches = feed.batches(feed.rows, self.batch_size, settings.seed)
         self.prepare(config, denoiser, objective, steppers, batches)
+        self._compile()
 
-    def _build(self, network: str | nn.Module) -> tuple[Config, Head]:
-        feed, settings, recipe = self.feed, self.settings, self.recipe
-        span = recipes.span(recipe, feed.spectrum, feed.codec, feed.clean_count(4) > 0)
-        design: dict[str, Any] = {"kind": "custom"}
+    def _size(self, network: str | nn.Module, init: Model | None) -> tuple[dict[str, Any], int]:
+        """The network's arguments, and the batch size."""
+        feed, settings, hardware = self.feed, self.settings, (self.device, self.precision)
+        layout, design = feed.codec.layout, {"kind": "custom"}
+        batch = settings.batch_size or sizing.batch_size(layout, settings, self.device)
         if feed.codec.tabular:
             if network not in ("auto", "mlp"):
                 raise InputError("A table has a network of its own: leave --network out.")
-            count, hardware = len(feed.rows), (self.device, self.precision)
-            design, self.batch_size = sizing.rows(feed.codec.layout, count, settings, *hardware)
-            # More passes over a small table would only teach its rows by heart.
-            enough = max(300, recipes.X["epochs"] * count // self.batch_size)
-            self.budget.iterations = settings.iterations or enough
-        elif isinstance(network, str):
-            budget = settings, self.batch_size, self.device, self.precision
-            design = sizing.network(network, feed.codec.layout, feed.values, *budget)
-            design |= {"classes": len(feed.classes)}
+            design, batch = sizing.rows(layout, len(feed.rows), settings, *hardware)
+        elif isinstance(network, str) and not init:
+            design = sizing.network(network, layout, feed.values, settings, batch, *hardware)
+        design = init.config.network if init else design
+        if design["kind"] == "diffusers" and feed.classes:
+            raise InputError("A diffusers model takes no labels: add --labels none.")
+        own = design["kind"] not in ("custom", "diffusers")
+        return design | ({"classes": len(feed.classes)} if own else {}), batch
+
+    def _build(
+        self, design: dict[str, Any], custom: nn.Module | None, init: Model | None
+    ) -> tuple[Config, Head]:
+        feed, settings = self.feed, self.settings
+        if init:
+            self.recipe = replace(self.recipe, head=init.config.head, schedule=init.config.schedule)
+        recipe = self.recipe
+        span = recipes.span(recipe, feed.spectrum, feed.codec, feed.clean_count(4) > 0)
         sampler = recipes.sampler(recipe, span, feed.spectrum, feed.codec)
+        if design["kind"] == "diffusers" and init:
+            sampler = init.config.sampler
         config = Config(
             design, recipe.head, recipe.schedule, span, feed.codec, sampler, feed.classes
         )
@@ -91,10 +117,30 @@ class TrainingRun(Run):
             config = methods.studying(config, recipe.loss, feed.spectrum)
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(settings.seed)
-            denoiser = build_denoiser(config, None if isinstance(network, str) else network)
-        denoiser.prior.load_state_dict(feed.spectrum.state_dict())
+            denoiser = build_denoiser(config, custom)
+        if denoiser.prior.mean.ndim:  # A diffusers model keeps its standard normal.
+            denoiser.prior.load_state_dict(feed.spectrum.state_dict())
+        if init:
+            tuning.adopt(denoiser, init, list(feed.classes))
         denoiser.precision = self.precision
-        return config, denoiser.to(self.device)
+        return config, denoiser.to(self.device).requires_grad_() if init else denoiser.to(
+            self.device
+        )
+
+    def _compile(self) -> None:
+        """Compiled code has no forward mode and no second backward pass, as other losses need.
+
+        A small network's time goes on launching kernels, which a CUDA graph does at once.
+        """
+        settings, network, cuda = self.settings, self.denoiser.network, self.device.type == "cuda"
+        plain = self.recipe.loss in ("denoising", "elbo")
+        if settings.compile and not plain:
+            raise InputError("This loss needs higher derivatives, which --compile does not have.")
+        long = (settings.seconds or 0) >= 300 or (settings.iterations or 0) >= 20_000
+        if plain and (cuda and long if settings.compile is None else settings.compile):
+            small = sum(weight.numel() for weight in network.parameters()) < 2e7
+            graphs = cuda and small and settings.accumulate * team.size == 1
+            network.compile(mode="reduce-overhead" if graphs else None, dynamic=False)
 
     def _objective(self, denoiser: Head) -> nn.Module:
         clean = self.feed.clean_count(self.batch_size)
@@ -110,6 +156,10 @@ class TrainingRun(Run):
             return mean_loss(objective, batches, range(VALIDATION_BATCHES)) if len(rows) else None
 
         return {"train_loss": loss(feed.rows), "validation_loss": loss(feed.held_out)}
+
+    def polish(self) -> None:
+        seen = self._step.iteration * self.batch_size
+        balancing.balance(self.model, seen, self.settings.precision, self.settings.seed)
 
     def report(self, kept: dict[str, Any]) -> dict[str, Any]:
         last = self.history[-1]
@@ -136,14 +186,17 @@ def train(
     clean: Any = None,
     network: str | nn.Module = "auto",
     force: bool = False,
+    resume: bool = False,
     **settings: Any,
 ) -> Model:
     """Train a model on a path, a built-in name, an array, a tensor or a torch Dataset.
 
-    With `output`, that folder gets previews and metrics during the run, and the model at its end.
-    `network` is "unet", "mlp" or a module of your own, called as `network(x, time[, label])`.
+    With `output`, that folder gets checkpoints during the run, from which `resume` goes on.
+    `network` is a preset's name or a module of your own, called as `network(x, time[, label])`.
     `clean` is a few clean items, for `data` that has a `noise_std`.
     `settings` are the fields of `undiffuse.settings.Training`, such as `minutes=2`.
     """
-    given = {"labels": labels, "clean": clean, "network": network, "force": force}
-    return TrainingRun(data, output, Training(**settings), **given).complete()
+    given = {"labels": labels, "clean": clean, "network": network}
+    return TrainingRun(
+        data, output, Training(**settings), **given, force=force, resume=resume
+    ).complete()

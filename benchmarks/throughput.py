@@ -1,0 +1,120 @@
+"""Training images a second, FLOP utilisation and sampling time, beside diffusers at the same size.
+
+    python benchmarks/throughput.py --peak-tflops 989    # An H100 SXM's, dense, in bfloat16.
+
+Both train on random 32 x 32 colour images, in the same precision. The peers are DDPM's CIFAR-10
+U-Net and a DiT of our transformer's shape, with fused AdamW, as diffusers runs them: not compiled.
+"""
+
+import argparse
+import json
+import time
+from collections.abc import Callable
+
+import diffusers
+import numpy as np
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from undiffuse.core import Level
+from undiffuse.settings import Training
+from undiffuse.workflows.train import TrainingRun
+
+CALLS = 18
+
+
+def seconds(job: Callable[[], object], repeats: int, device: torch.device) -> float:
+    """For each call, after as many again to warm up and compile."""
+    for _ in range(2):
+        started = time.perf_counter()
+        for _ in range(repeats):
+            job()
+        torch.zeros(1, device=device).item()
+    return (time.perf_counter() - started) / repeats
+
+
+def ours(network: str, given: argparse.Namespace) -> tuple[TrainingRun, dict]:
+    images = np.random.default_rng(0).integers(0, 256, (5000, 32, 32, 3), np.uint8)
+    own = {"batch_size": given.batch_size, "width": given.width, "compile": given.compile}
+    run = TrainingRun(images, None, Training(iterations=10**6, **own), network=network)
+    steps, device = iter(run), run.device
+    update = seconds(lambda: next(steps), given.repeats, device)
+    with FlopCounterMode(display=False) as counter:
+        run.model.denoiser(torch.zeros(1, 3, 32, 32, device=device), Level.unit(1.0))
+    tflops = 3 * counter.get_total_flops() * given.batch_size / update / 1e12
+    asked = {"steps": CALLS, "precision": "auto", "batch_size": given.batch_size}
+    return run, {
+        "parameters": run.model.info()["parameters"],
+        "images_a_second": given.batch_size / update,
+        "utilisation": tflops / given.peak_tflops,
+        "sampling_seconds": seconds(lambda: run.model.sample(given.batch_size, **asked), 1, device),
+    }
+
+
+def peer(design: dict) -> tuple[torch.nn.Module, dict]:
+    if design["kind"] == "unet":
+        return diffusers.UNet2DModel(
+            sample_size=32,
+            block_out_channels=design["widths"],
+            down_block_types=("DownBlock2D", "AttnDownBlock2D", "DownBlock2D", "DownBlock2D"),
+            up_block_types=("UpBlock2D", "UpBlock2D", "AttnUpBlock2D", "UpBlock2D"),
+            attention_head_dim=None,
+        ), {}
+    shape = {"num_layers": design["blocks"], "patch_size": design["patch"], "sample_size": 32}
+    heads = {"num_attention_heads": design["width"] // 64, "attention_head_dim": 64}
+    return diffusers.DiTTransformer2DModel(in_channels=3, **shape, **heads), {"class_labels": 0}
+
+
+def theirs(run: TrainingRun, given: argparse.Namespace) -> dict:
+    (network, extra), device, count = peer(run.model.config.network), run.device, given.batch_size
+    extra = {name: torch.full((count,), value, device=device) for name, value in extra.items()}
+    optimiser = torch.optim.AdamW(network.to(device).parameters(), 1e-4, fused=True)
+    clean, noising = torch.randn(count, 3, 32, 32, device=device), diffusers.DDPMScheduler()
+
+    def predict(x: torch.Tensor, t: torch.Tensor) -> torch.Tensor:
+        with torch.autocast(device.type, torch.bfloat16, run.precision == torch.bfloat16):
+            return network(x, t.to(device).expand(count), **extra).sample.float()
+
+    def update() -> None:
+        noise, t = torch.randn_like(clean), torch.randint(1000, (count,), device=device)
+        optimiser.zero_grad()
+        (predict(noising.add_noise(clean, noise, t), t) - noise).square().mean().backward()
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
+        optimiser.step()
+
+    @torch.no_grad()
+    def sample() -> None:
+        solver, x = diffusers.DPMSolverMultistepScheduler(), torch.randn_like(clean)
+        solver.set_timesteps(CALLS)
+        for t in solver.timesteps:
+            x = solver.step(predict(x, t), t, x).prev_sample
+
+    return {
+        "parameters": sum(weight.numel() for weight in network.parameters()),
+        "images_a_second": count / seconds(update, given.repeats, device),
+        "sampling_seconds": seconds(sample, 1, device),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--peak-tflops", type=float, required=True)
+    parser.add_argument("--networks", nargs="*", default=["unet-large", "transformer-large"])
+    parser.add_argument("--batch-size", type=int, default=128)
+    parser.add_argument("--width", type=int)
+    parser.add_argument("--repeats", type=int, default=30)
+    parser.add_argument("--compile", action=argparse.BooleanOptionalAction)
+    given = parser.parse_args()
+    for network in given.networks:
+        run, row = ours(network, given)
+        card = torch.cuda.get_device_name() if run.device.type == "cuda" else run.device.type
+        print(
+            network,
+            card,
+            json.dumps({"undiffuse": row, "diffusers": theirs(run, given)}),
+            flush=True,
+        )
+
+
+if __name__ == "__main__":
+    main()

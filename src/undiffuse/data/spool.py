@@ -1,0 +1,49 @@
+"""Data that is decoded once, into a temporary file, and then mapped. Memory stays constant."""
+
+import math
+import mmap
+from collections.abc import Iterable
+from itertools import accumulate
+from tempfile import TemporaryFile
+from typing import IO, Any
+
+import numpy as np
+
+
+def _mapped(pieces: Iterable[bytes]) -> Any:
+    with TemporaryFile() as file:
+        file.writelines(pieces)
+        file.flush()
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if file.tell() else b""
+
+
+def spool(items: Iterable[np.ndarray]) -> np.ndarray | list[np.ndarray]:
+    """One array if the items are alike in shape and type, and otherwise a list."""
+    kinds: list[tuple[tuple[int, ...], np.dtype]] = []
+
+    def content(item: np.ndarray) -> bytes:
+        kind = item.shape, item.dtype
+        kinds.append(kinds[-1] if kinds and kinds[-1] == kind else kind)
+        return item.tobytes()
+
+    buffer = _mapped(map(content, items))
+    if len(set(kinds)) == 1:
+        return np.ndarray((len(kinds), *kinds[0][0]), kinds[0][1], buffer)
+    starts = accumulate((math.prod(shape) * dtype.itemsize for shape, dtype in kinds), initial=0)
+    return [np.ndarray(*kind, buffer, start) for kind, start in zip(kinds, starts, strict=False)]
+
+
+def spool_stream(
+    file: IO[bytes], shape: tuple[int, ...], dtype: Any, order: Any = "C"
+) -> np.ndarray:
+    """The array that `file` holds next. No more than that is read."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    buffer = _mapped(file.read(min(2**22, size - start)) for start in range(0, size, 2**22))
+    return np.ndarray(shape, dtype, buffer, order=order)
+
+
+def spool_slices(array: Any) -> np.ndarray:
+    """From anything that is read by slices along its first axis."""
+    step = max(1, 2**22 // max(1, math.prod(array.shape[1:])))
+    buffer = _mapped(array[start : start + step].tobytes() for start in range(0, len(array), step))
+    return np.ndarray(array.shape, array.dtype, buffer)

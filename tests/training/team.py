@@ -1,0 +1,71 @@
+"""What each of two processes does under torchrun, and what one does to compare."""
+
+import json
+import os
+import signal
+import warnings
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+import torch
+
+import undiffuse
+from undiffuse.cli import main
+from undiffuse.settings import Distilling, Training
+from undiffuse.workflows.distill import Distillation
+from undiffuse.workflows.methods import METHODS
+from undiffuse.workflows.train import TrainingRun
+
+POINTS = np.random.default_rng(0).normal(size=(200, 3)).cumsum(1)
+SMALL = {"iterations": 6, "batch_size": 15, "precision": "float32", "device": "cpu"}
+OBJECTIVES = ("edm", "elbo", "hyvarinen", "consistency", "continuous", "meanflow")
+CASES = (*OBJECTIVES, "noisy", "table", "images", *(f"distill-{name}" for name in METHODS))
+COMMANDS = (
+    "sample teacher -n 23 --batch-size 4 -o {}.npy",
+    "likelihood teacher points.npy --method elbo --steps 4 --batch-size 30 -o {}.csv",
+)
+
+
+def make(case, output=None, resume=False, **settings):
+    settings = SMALL | settings
+    if case.startswith("distill"):
+        asked = Distilling(method=case.partition("-")[2], **settings)
+        return Distillation(undiffuse.load("teacher", device="cpu"), None, output, asked)
+    data = {
+        "table": pd.DataFrame(POINTS).assign(kind=POINTS[:, 0] > 0),
+        "images": np.resize(POINTS, (24, 5, 5)),
+    }
+    own = (
+        {"noise_std": 0.5} if case == "noisy" else {"objective": case} if case in OBJECTIVES else {}
+    )
+    extra = {"noisy": {"clean": POINTS[:20]}, "edm": {"labels": POINTS[:, 0] > 0}}.get(case, {})
+    asked = Training(width=16, **own, **settings)
+    return TrainingRun(data.get(case, POINTS), output, asked, resume=resume, **extra)
+
+
+def weights(run):
+    """Of every network that the objective has."""
+    for _ in run:
+        pass
+    return torch.cat([weight.detach().flatten() for weight in run.objective.parameters()]).numpy()
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    rank = int(os.environ["RANK"])
+    np.savez(f"weights{rank}", **{case: weights(make(case)) for case in CASES})
+    timed = make("edm", "timed", iterations=None, minutes=0.02)
+    timed.budget.seconds *= 1 + 100 * rank  # Its clock would let the second process go on.
+    facts = {"timed": timed.complete().config.training["iterations"]}
+    try:
+        for step in make("edm", "stopped"):
+            if (step.iteration, rank) == (2, 1):
+                signal.raise_signal(signal.SIGTERM)
+    except KeyboardInterrupt as stop:
+        facts["stopped"] = str(stop)
+    for line in COMMANDS:
+        with suppress(SystemExit):
+            main(line.format("two").split())
+    with open(f"facts{rank}.json", "w") as file:
+        json.dump(facts, file)
