@@ -1,4 +1,4 @@
-"""Diffusion models for images and arrays: your data in, a generative model out."""
+"""Diffusion models for images, arrays and tables: your data in, a generative model out."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -6,18 +6,21 @@ from typing import TYPE_CHECKING, Any
 from undiffuse.errors import InputError
 
 if TYPE_CHECKING:
+    from undiffuse.evaluation.report import evaluate
     from undiffuse.model import Model, load
     from undiffuse.workflows.calibrate import calibrate
     from undiffuse.workflows.distill import distill
     from undiffuse.workflows.train import train
 
-__all__ = ["InputError", "Model", "calibrate", "distill", "load", "train"]
+__version__ = "0.1.0"
+__all__ = ["InputError", "Model", "calibrate", "distill", "evaluate", "load", "train"]
 
 # Imported on first use, so that the command's help does not wait for PyTorch.
 _HOMES = {
     "Model": "model",
     "load": "model",
     "train": "workflows.train",
+    "evaluate": "evaluation.report",
     "distill": "workflows.distill",
     "calibrate": "workflows.calibrate",
 }

@@ -35,5 +35,5 @@ def optional(module: str, extra: str) -> ModuleType:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        mend = f'run pip install ".[{extra}]" in the undiffuse checkout'
+        mend = f'run pip install "undiffuse[{extra}]", or in its checkout pip install ".[{extra}]"'
         raise InputError(f"This needs {module}: {mend}.") from error

@@ -57,6 +57,7 @@ class Running(Reading):
     seed: int = 0
     device: str = "auto"
     init: Any = None
+    condition: Any = None
     accumulate: int = 1
     checkpoint_seconds: float = 60.0
     tensorboard: bool = False
@@ -69,7 +70,7 @@ class Running(Reading):
 
     def summary(self) -> dict[str, Any]:
         """For a model folder to keep. A model or a list of betas is only said to be given."""
-        bulky = ("init", "guide", "schedule")
+        bulky = ("init", "guide", "schedule", "condition")
         plain = (str, os.PathLike, type(None))
         return {
             k: "given" if k in bulky and not isinstance(v, plain) else v
@@ -102,6 +103,7 @@ class Training(Running):
     noise_offset: float = 0.0
     types: Mapping[str, str] | None = None
     width: int | None = None
+    periodic: bool = False
     compile: bool | None = None
 
     def __post_init__(self) -> None:
@@ -111,6 +113,8 @@ class Training(Running):
             raise InputError(f"--holdout is a share, from 0 to below 1, not {self.holdout}.")
         if self.size and self.crop:
             raise InputError("--size and --crop exclude each other: give one.")
+        if self.periodic and self.crop:
+            raise InputError("A crop of a periodic field is not periodic: give one of the two.")
         if self.size and self.noisy:
             raise InputError("--size would change the noise: train noisy data with --crop.")
         if not math.isfinite(self.noise_offset) or (self.noise_offset and self.noise_gain is None):
@@ -156,6 +160,7 @@ class Sampling(_Generating):
     tolerance: float | None = None
     clip: bool | None = None
     label: str | int | None = None
+    condition: Any = None
     given: Mapping[str, Any] | None = None
     precision: str = "float32"
 
@@ -176,6 +181,7 @@ class Scoring(Reading):
     probes: int | None = None
     tolerance: float | None = None
     label: str | int | None = None
+    condition: Any = None
     batch_size: int | None = None
     seed: int = 0
 
@@ -239,3 +245,22 @@ class Distilling(Running, _Generating):
     def __post_init__(self) -> None:
         Running.__post_init__(self)
         _Generating.__post_init__(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluating(Reading):
+    """The keyword arguments of `undiffuse.evaluate`."""
+
+    n: int | None = None
+    steps: int | None = None
+    target: str | None = None
+    batch_size: int | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _positive(self, "n", "steps", "batch_size")
+        _seed(self.seed)
+
+    def sampling(self) -> dict[str, Any]:
+        return {"steps": self.steps, "batch_size": self.batch_size, "seed": self.seed}

@@ -105,3 +105,24 @@ def test_clusters_give_each_mode_its_weight_and_spread(mixture):
     theirs = level.mix(mixture.sample(20_000), torch.randn(20_000, 2).double())
     assert abs((mixture.log_density(ours, level) - mixture.log_density(theirs, level)).mean()) < 0.1
     torch.testing.assert_close(ours.mean(0), theirs.mean(0), atol=0.06, rtol=0)
+
+
+def test_a_plain_miss_is_the_error_in_velocity_and_the_knee_bends_it_to_a_norm():
+    level, target, (clean, noise) = Level.unit(2.0), Level.unit(0.5), torch.randn(2, 5, 3).double()
+    wrong = Prediction(clean + 0.1 * level.sigma, noise - 0.1 * level.alpha)  # The same x.
+    loss = Consistency(None, None, (0.01, 10), knee=1.0)
+    assert loss.miss(wrong, target.mix(clean, noise), level, target).numpy() == pytest.approx(0.1)
+    small, large = loss.distance(torch.tensor([[1e-3], [1e3]]))
+    assert (small, large) == pytest.approx((1e-6, 2e3), rel=0.01)
+
+
+def test_meanflows_plain_residual_at_the_exact_map_is_the_items_own_scatter():
+    """Its loss's gradient is then zero on average, as flow matching's is."""
+    student, x, t = (
+        FlowMap(Exact(), True),
+        torch.randn(9, 1).double(),
+        torch.full((9,), 0.6).double(),
+    )
+    own = student(x, Linear().level(t), None, Linear().level(t)).velocity(Linear().rate(t))
+    change = MeanFlow(student, None, (0.01, 10)).change(x, t, own + 0.7, Linear().level(0.2), None)
+    assert change.numpy() == pytest.approx(0.7, abs=1e-4)

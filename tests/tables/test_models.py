@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.stats import multivariate_normal
 
 import undiffuse
 from undiffuse.core import Level
@@ -229,3 +230,14 @@ def test_balancing_takes_back_a_bias_in_the_shares(rng):
     assert (model.sample(8000).kind == "a").mean() > 0.33
     balance(model, 3 * 10**6, "float32", 0)
     assert (model.sample(8000).kind == "a").mean() == pytest.approx(0.26, abs=0.025)
+
+
+def test_the_likelihood_of_numbers_is_their_log_density(rng):
+    exact = multivariate_normal([5, -1], [[4, 1.8], [1.8, 1]])
+    model = undiffuse.train(
+        pd.DataFrame(exact.rvs(8000, rng)), iterations=300, width=32, batch_size=256
+    )
+    rows = exact.rvs(1000, rng)
+    assert (
+        model.likelihood(pd.DataFrame(rows)).log_density - exact.logpdf(rows)
+    ).mean() == pytest.approx(0, abs=0.15)

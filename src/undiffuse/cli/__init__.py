@@ -2,11 +2,14 @@
 
 import io
 import sys
+from typing import Annotated
 
 import typer
 
+from undiffuse import __version__
 from undiffuse.cli.calibrate import calibrate
 from undiffuse.cli.distill import distill, export
+from undiffuse.cli.evaluate import evaluate
 from undiffuse.cli.info import info
 from undiffuse.cli.interpolate import interpolate
 from undiffuse.cli.likelihood import likelihood
@@ -17,16 +20,31 @@ from undiffuse.cli.verify import verify
 from undiffuse.errors import InputError
 
 app = typer.Typer(
-    help="Diffusion models for images and arrays: your data in, a generative model out.",
+    help="Diffusion models for images, arrays and tables: your data in, a generative model out.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
 MAKING = train, distill, calibrate, export
-USING = sample, denoise, fill, interpolate, likelihood, verify, info
+USING = sample, denoise, fill, interpolate, likelihood, evaluate, verify, info
 for command in (*MAKING, *USING):
     app.command()(command)
+
+
+def _version(asked: bool) -> None:
+    if asked:
+        print(f"undiffuse {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main(arguments: list[str] | None = None) -> None:

@@ -29,6 +29,9 @@ Samples = Annotated[
     ),
 ]
 Label = Annotated[str | None, Option(help="The class to draw from.")]
+Condition = Annotated[
+    str | None, Option(help="An array with a vector, or an aligned grid, for each item.")
+]
 Guidance = Annotated[float, Option(help="Above 1 trades variety for typicality; 1 is unguided.")]
 Guide = Annotated[str | None, Option(help="A weaker model to guide away from.")]
 GuidanceInterval = Annotated[

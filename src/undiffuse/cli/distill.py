@@ -26,6 +26,7 @@ def distill(
     minutes: running.Minutes = None,
     iterations: running.Iterations = None,
     labels: running.Labels = None,
+    condition: common.Condition = None,
     guidance: common.Guidance = Distilling.guidance,
     guide: common.Guide = None,
     guidance_interval: common.GuidanceInterval = None,

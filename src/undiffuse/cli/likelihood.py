@@ -35,6 +35,7 @@ def likelihood(
     probes: Annotated[int | None, Option(help="For ode: probes of the divergence.")] = None,
     tolerance: Annotated[float | None, Option(help="For ode: each step's error.")] = None,
     label: Annotated[str | None, Option(help="Score as members of this class.")] = None,
+    condition: common.Condition = None,
     batch_size: common.BatchSize = None,
     seed: common.Seed = Scoring.seed,
     device: common.Device = "auto",

@@ -28,7 +28,10 @@ def sample(
     source: common.ModelName,
     output: common.Samples,
     n: Annotated[
-        int | None, Option("-n", help=f"How many; {DEFAULT_COUNT}, or as many as --noise holds.")
+        int | None,
+        Option(
+            "-n", help=f"How many; {DEFAULT_COUNT}, or as many as --noise or --condition holds."
+        ),
     ] = None,
     steps: Annotated[int | None, Option(help="Network calls for each sample.")] = None,
     solver: Annotated[str | None, Option(help=SOLVERS)] = None,
@@ -45,6 +48,7 @@ def sample(
         bool | None, Option(help="Keep each step's clean estimate in the data's range.")
     ] = None,
     label: common.Label = None,
+    condition: common.Condition = None,
     given: Annotated[
         list[str] | None, Option(help="For a table: COLUMN=VALUE, once for each fixed cell.")
     ] = None,
@@ -75,7 +79,7 @@ def sample(
     from undiffuse.model import load
 
     model, starts = load(source, device=device), None if noise is None else read_array(noise)
-    count = n if n is not None else DEFAULT_COUNT if starts is None else len(starts)
+    count = DEFAULT_COUNT if (meant := model.count(n, starts, condition)) is None else meant
     if model.caveat:
         common.say(model.caveat)
     if compiled:

@@ -23,6 +23,7 @@ def train(
     minutes: running.Minutes = None,
     iterations: running.Iterations = None,
     labels: running.Labels = None,
+    condition: common.Condition = None,
     size: Annotated[int | None, Option(help="Resize each item's centre to this side.")] = None,
     crop: Annotated[int | None, Option(help="Train on random crops of this side.")] = None,
     channel_axis: Annotated[
@@ -62,6 +63,9 @@ def train(
     network: Annotated[
         str, Option(help="auto, unet, mlp, transformer, unet-large, transformer-large.")
     ] = "auto",
+    periodic: Annotated[
+        bool, Option("--periodic", help="The grid wraps around at its edges.")
+    ] = False,
     width: Annotated[int | None, Option(help="The network's width.")] = None,
     compile: Annotated[
         bool | None, Option(help="Compile the network; on by default for long runs on CUDA.")

@@ -4,6 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING
 
+import torch
 from torch import Tensor, nn
 
 from undiffuse.core.level import Level, Prediction
@@ -11,6 +12,11 @@ from undiffuse.core.spectrum import Spectrum
 
 Span = tuple[float, float]
 EVERYWHERE: Span = (0.0, math.inf)
+
+
+def absent(condition: Tensor) -> Tensor:
+    """No condition, for each item: the class -1, or NaN."""
+    return torch.full_like(condition, math.nan if condition.is_floating_point() else -1)
 
 
 class Denoiser(nn.Module, ABC):
@@ -27,7 +33,7 @@ class Denoiser(nn.Module, ABC):
 
     @abstractmethod
     def forward(self, x: Tensor, level: Level, condition: Tensor | None = None) -> Prediction:
-        """x: (B, ...). `condition` holds a class for each item, or -1 for none: (B,)."""
+        """x: (B, ...). `condition` holds classes, (B,), or vectors or grids, (B, C, ...)."""
 
     if TYPE_CHECKING:
         __call__ = forward

@@ -2,7 +2,8 @@
 
 A network is any module called as `network(x, time)`, or `network(x, time, condition)` where there
 is a condition, with x: (B, ...) and time: (B,). It returns a tensor of the shape of x. That of an
-aimed `FlowMap` also takes `gap`: (B,).
+aimed `FlowMap` also takes `gap`: (B,). A condition of real numbers reaches it with a further
+channel, which is 1; or as all zeros, for none.
 """
 
 from collections.abc import Callable, Iterator
@@ -61,6 +62,9 @@ class Head(Denoiser):
 
     def run(self, x: Tensor, time: Tensor, condition: Tensor | None, **aim: Tensor) -> Tensor:
         time, aim = _each(time, x), {name: _each(value, x) for name, value in aim.items()}
+        if condition is not None and condition.is_floating_point():
+            given = ~condition[:, :1].isnan()
+            condition = torch.cat([condition.where(given, 0), given], 1).to(x.dtype)
         lowered = self.precision != torch.float32
         with torch.autocast(x.device.type, self.precision if lowered else None, lowered):
             return _call(self.network, x, time, condition, **aim).to(x.dtype)

@@ -6,7 +6,8 @@ Numbers are standard normal, and get EDM's estimate. A category is HOT times a o
 
 The first two terms are exact for independent columns, so the network learns only what columns say
 of one another. It sees each column's posterior under independence: for a category those
-probabilities, and for a number the mean of its Fourier features, which resolve sharp edges.
+probabilities and their logarithms, and for a number the mean of its Fourier features, which resolve
+sharp edges.
 
 A condition is a row with NaN where it is unknown. Known cells are seen, and given back, clean.
 """
@@ -31,7 +32,7 @@ def _frequencies(layout: Layout) -> Tensor:
 
 def inputs(layout: Layout) -> int:
     """How many features the network gets. It gives `layout.size` numbers."""
-    return layout.size + len(layout.slices) + layout.numbers * (1 + 2 * len(_frequencies(layout)))
+    return 2 * layout.size + len(layout.slices) + 2 * layout.numbers * len(_frequencies(layout))
 
 
 class Mixed(Head):
@@ -87,7 +88,8 @@ class Mixed(Head):
         strength = (-blur.square().clamp(max=40) / 2).exp()
         waves = (strength * phase.sin()).flatten(1), (strength * phase.cos()).flatten(1)
         surprise = (each - self.shares) * (self.shares + 0.05).rsqrt()
-        features = unit, *waves, surprise, known[:, :n], known[:, self.layout.starts]
+        evidence = ((each + 3e-3) / (self.shares + 3e-3)).log() / 2  # Adds up across columns.
+        features = unit, *waves, surprise, evidence, known[:, :n], known[:, self.layout.starts]
         output = self.run(torch.cat(features, 1), clock(level), None, **aim)
         together = self._softmax(logits + output[:, n:] + self.tilt * (condition is None))
         together = together if condition is None else each.where(known[:, n:] > 0, together)

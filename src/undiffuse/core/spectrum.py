@@ -76,6 +76,11 @@ class Spectrum(nn.Module):
         mean, spread = self._noised(level, x)
         return self.unrotate(self.rotate(x - mean) / spread)
 
+    def denoise(self, x: Tensor, level: Level) -> Tensor:
+        """E[clean | x] under this Gaussian: Wiener's filter."""
+        (mean, spread), alpha = self._noised(level, x), level.like(x)[0]
+        return self.mean + self.unrotate(alpha * self.variance / spread**2 * self.rotate(x - mean))
+
     def log_density(self, x: Tensor, level: Level) -> Tensor:
         """Of this Gaussian at `level`: (B,)."""
         spread = self._noised(level, x)[1]

@@ -12,6 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from undiffuse.core import Level
+from undiffuse.data.codec import Codec
+from undiffuse.data.conditions import aligned
 from undiffuse.data.writers import refuse_existing, staged
 from undiffuse.errors import InputError, optional
 from undiffuse.model.generation import Generation
@@ -19,6 +21,14 @@ from undiffuse.settings import Sampling
 
 if TYPE_CHECKING:
     from undiffuse.model.model import Model
+
+
+def _first(batch: Tensor, codec: Codec) -> Tensor:
+    return batch[:, None] if codec.channel_axis is None else batch.movedim(codec.channel_axis, 1)
+
+
+def _column(values: list[float], like: Tensor) -> Tensor:
+    return like.new_tensor(values).reshape(-1, *[1] * (like.ndim - 2))
 
 
 class _Generator(nn.Module):
@@ -29,19 +39,19 @@ class _Generator(nn.Module):
         generation, self.codec = Generation(model, Sampling(steps=steps)), model.codec
         self.flow, self.gamma = generation.denoiser, generation.solvers[0].gamma  # type: ignore[attr-defined]
         self.levels = [Level(at.alpha.float(), at.sigma.float()) for at in generation.levels]
+        self.condition = model.config.condition
         self.fresh = len(self.levels) - 2 if self.gamma else 0
 
-    def _first(self, batch: Tensor) -> Tensor:
-        axis = self.codec.channel_axis
-        return batch[:, None] if axis is None else batch.movedim(axis, 1)
+    def _encode(self, condition: Tensor, codec: Codec) -> Tensor:
+        x = _first(condition, codec)
+        return aligned((x - _column(codec.offset, x)) / _column(codec.scale, x), self.codec)
 
     def _decode(self, x: Tensor) -> Tensor:
         codec, kind = self.codec, np.dtype(self.codec.dtype).kind
         wide = codec.dtype in ("float64", "int32", "uint32", "int64", "uint64")
         x = x.double() if wide else x
         scale, offset, low, high = (
-            x.new_tensor(values).reshape(-1, *[1] * (x.ndim - 2))
-            for values in (codec.scale, codec.offset, codec.low, codec.high)
+            _column(values, x) for values in (codec.scale, codec.offset, codec.low, codec.high)
         )
         x = x * scale + offset
         x = x.clamp(low, high) if codec.clip else torch.where(low == high, low, x)
@@ -52,14 +62,20 @@ class _Generator(nn.Module):
         return x.to(getattr(torch, codec.dtype))
 
     def forward(
-        self, noise: Tensor, fresh: Tensor | None = None, label: Tensor | None = None
+        self,
+        noise: Tensor,
+        fresh: Tensor | None = None,
+        label: Tensor | None = None,
+        condition: Tensor | None = None,
     ) -> Tensor:
-        x = self.flow.prior.colour(self._first(noise), self.levels[0])
+        if condition is not None and self.condition:
+            label = self._encode(condition, self.condition)
+        x = self.flow.prior.colour(_first(noise, self.codec), self.levels[0])
         for step, (level, target) in enumerate(zip(self.levels, self.levels[1:], strict=False)):
             aim = Level(target.alpha, (1 - self.gamma**2) ** 0.5 * target.sigma)
             x = self.flow.jump(x, level, aim, label)  # type: ignore[operator]
             if fresh is not None and step < self.fresh:
-                x = x + self.gamma * target.sigma * self._first(fresh[:, step])
+                x = x + self.gamma * target.sigma * _first(fresh[:, step], self.codec)
         return self._decode(x)
 
 
@@ -78,6 +94,8 @@ def export(model: Model, path: Path, steps: int | None, force: bool) -> dict[str
         inputs["fresh"] = torch.zeros(3, generator.fresh, *shape)
     if model.config.classes:
         inputs["label"] = torch.zeros(3, dtype=torch.int64)
+    if model.config.condition:
+        inputs["condition"] = torch.zeros(3, *model.config.condition.shape)
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with staged(path) as scratch, warnings.catch_warnings(action="ignore"):
         torch.onnx.export(

@@ -40,7 +40,7 @@ class Generation:
 
     def __init__(self, model: Model, asked: Sampling, from_noise: bool = False) -> None:
         self.model, self.asked, self.from_noise = model, asked, from_noise
-        self._conditions = model.conditions(asked)
+        self.conditions = model.conditions(asked)
         model.denoiser.precision = pick_precision(asked.precision, model.device)
         if model.config.student:
             _refuse_teachers_options(asked, model.config.student)
@@ -68,10 +68,12 @@ class Generation:
             weak = model.companion(asked.guide)
             guided: Denoiser = Autoguided(plain, weak.denoiser, asked.guidance)
             about["guide"] = weak.digest()
-        elif model.config.classes:
+        elif model.config.classes or self.conditions:
             guided = ClassifierFree(plain, asked.guidance)
         else:
-            raise InputError("--guidance needs a model with labels, or a weaker one as --guide.")
+            raise InputError(
+                "--guidance needs labels, a --condition, or a weaker model as --guide."
+            )
         if asked.guidance_interval:
             guided = Limited(guided, plain, asked.guidance_interval)
             about["interval"] = [float(end) for end in asked.guidance_interval]
@@ -102,6 +104,7 @@ class Generation:
             asked.tolerance,
             asked.clip or None,
             asked.given,
+            asked.condition,
         )
         named_it = asked.solver == "calibrated"
         if named_it or (asked.solver is None and all(option is None for option in options)):
@@ -156,7 +159,10 @@ class Generation:
             [self.asked.seed], rows, block=256 if layout.slices else max(1, 1024 // layout.size)
         )
         drawn = draws.normal(torch.empty(len(rows), *layout.shape, device=device))
-        own = self._conditions(rows, draws) if self._conditions else self.labels(draws.uniform())
+        if self.asked.given:
+            own: Tensor | None = self.model.known_cells(self.asked.given, draws)
+        else:
+            own = self.conditions(rows) if self.conditions else self.labels(draws.uniform())
         return drawn if noise is None else noise.to(drawn), own, draws
 
     @torch.no_grad()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -15,9 +15,10 @@ import torch
 from torch import Tensor
 
 from undiffuse.core import Draws, processes
-from undiffuse.core.devices import keep_freed_memory
+from undiffuse.core.devices import keep_freed_memory, send
 from undiffuse.core.heads import Head
 from undiffuse.data.batches import spans
+from undiffuse.data.conditions import aligned, read_conditions
 from undiffuse.data.geometry import channels_back, channels_first
 from undiffuse.data.items import Items
 from undiffuse.data.sources import as_array, read
@@ -62,6 +63,9 @@ class Model:
 
     def labels(self, label: str | int | None, count: int) -> Tensor | None:
         """The denoiser's condition for `count` items of one class, or of none."""
+        if label is None and (own := self.config.condition):
+            spatial = self.codec.layout.spatial if own.layout.spatial else ()
+            return torch.full((count, own.layout.channels, *spatial), torch.nan, device=self.device)
         if label is None:
             return torch.full((count,), -1, device=self.device) if self.config.classes else None
         if not self.config.classes:
@@ -69,11 +73,31 @@ class Model:
         index = choose({name: i for i, name in enumerate(self.config.classes)}, str(label), "label")
         return torch.full((count,), index, device=self.device)
 
-    def conditions(self, asked: Sampling) -> Callable[[range, Draws], Tensor] | None:
-        """What gives the condition of the samples with given numbers, if it is not a class."""
-        if asked.given:
-            raise InputError("--given is for models of tables. A class is given with --label.")
-        return None
+    def conditions(self, asked: Sampling | Scoring) -> Callable[[Any], Tensor] | None:
+        """What gives the conditions of the items with given numbers. It cycles through them."""
+        if asked.condition is None:
+            return None
+        values = read_conditions(asked.condition, own := self.config.condition)
+        self.labels(asked.label, 0)
+
+        def encoded(rows: Any) -> Tensor:
+            assert own
+            return send(
+                aligned(own.encode(values[np.mod(rows, len(values))]), self.codec), self.device
+            )
+
+        return encoded
+
+    def count(self, n: int | None, noise: Any, condition: Any) -> int | None:
+        """How many samples are meant: without `n`, as many as there are noises or conditions."""
+        if n is None and noise is not None:
+            return len(np.atleast_1d(as_array(noise)))
+        if n is None and condition is not None:
+            return len(read_conditions(condition, self.config.condition))
+        return n
+
+    def known_cells(self, given: Mapping[str, Any], draws: Draws) -> Tensor:
+        raise InputError("--given is for models of tables. A class is given with --label.")
 
     def needs_arrays(self, what: str) -> None:
         """A model of a table refuses."""
@@ -116,6 +140,10 @@ class Model:
         """The scores of `likelihood`, a batch at a time."""
         scorer = Scorer(self, asked := Scoring(**settings))
         items = self.read(data, asked)
+        if self.count(None, None, asked.condition) not in (None, 1, len(items)):
+            raise InputError(
+                f"--condition must hold one item, or one for each of the {len(items)}."
+            )
         batches = spans(len(items), scorer.batch_size)
         return processes.shared(lambda rows: scorer(items.take(rows), rows), batches)
 
@@ -171,6 +199,7 @@ class Model:
     ) -> Iterator[np.ndarray]:
         """Batches of samples as the codec decodes them."""
         generation = Generation(self, Sampling(**settings), noise is not None)
+        n = self.count(n, noise, generation.asked.condition)
 
         def batch(job: tuple[range, Tensor | None]) -> np.ndarray:
             (end,) = deque(generation.states(*job), maxlen=1)
@@ -248,7 +277,11 @@ class Model:
 
         model = other if isinstance(other, Model) else load(other, device=str(self.device))
         model.density("Guiding")
-        if (model.codec, list(model.config.classes)) != (self.codec, list(self.config.classes)):
+        if (model.codec, [*model.config.classes], model.config.condition) != (
+            self.codec,
+            [*self.config.classes],
+            self.config.condition,
+        ):
             raise InputError(
                 "--guide must be trained on the same data and labels, with the same --seed and "
                 "--holdout."
@@ -300,6 +333,7 @@ class Model:
             "dtype": self.codec.dtype,
             "range": [min(self.codec.low), max(self.codec.high)],
             "noise": asdict(self.codec.noise) if self.codec.noise else None,
+            "condition": list(config.condition.shape) if config.condition else None,
             "classes": list(config.classes),
             "network": config.network["kind"],
             "parameters": sum(weight.numel() for weight in self.denoiser.parameters()),
@@ -308,6 +342,8 @@ class Model:
             "span": list(config.span),
             "sampler": asdict(config.sampler),
             "student": asdict(config.student) if config.student else None,
-            "training": {k: v for k, v in config.training.items() if k not in ("plan", "inputs")},
+            "training": {
+                k: v for k, v in config.training.items() if k not in ("plan", "inputs", "history")
+            },
             "calibrations": {entry["name"]: entry for entry in config.calibrations},
         }

@@ -55,6 +55,7 @@ class Scorer:
         if model.device.type == "mps":
             raise InputError("Likelihoods need float64, which mps lacks: use --device cpu.")
         self.denoiser = model.density("A likelihood")
+        self._conditions = model.conditions(asked)
         self.bins = Bins(*bins) if (bins := model.codec.bins()) else None
         given = {name for name in vars(asked) if getattr(asked, name) is not None}
         own = {"ode": {"probes", "tolerance"}, "elbo": {"steps", "variance"}}
@@ -114,7 +115,12 @@ class Scorer:
         x = self.model.codec.encode(items).to(self.model.device)
         draws = Draws([self.asked.seed, 3], rows, block=max(1, 1024 // self.size))
         method = self._elbo if self.method == "elbo" else self._ode
-        parts = method(x, self.model.labels(self.asked.label, len(x)), draws)
+        own = (
+            self._conditions(rows)
+            if self._conditions
+            else self.model.labels(self.asked.label, len(x))
+        )
+        parts = method(x, own, draws)
         columns = {name: part.cpu().numpy() for name, part in parts.items()}
         density, error = columns.pop("log_density"), columns.pop("std_error")
         bits = self.size * math.log(2)

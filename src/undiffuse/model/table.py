@@ -77,18 +77,17 @@ class TableModel(Model):
             chosen[place] = True
         return values, chosen
 
-    def conditions(self, asked: Sampling) -> Any:
-        if not asked.given:
-            return None
-        self.density("--given")
-        values, chosen = self._given(asked.given)
+    def known_cells(self, given: Mapping[str, Any], draws: Draws) -> Tensor:
+        """The condition that says these cells, for each item of `draws`."""
+        batch, flags = (np.tile(each, (len(draws.places), 1)) for each in self._given(given))
+        x = self.codec.spread(batch, uniform(draws, batch))
+        return self.codec.condition(x, flags & ~np.isnan(batch), flags).to(self.device)
 
-        def condition(rows: range, draws: Draws) -> Tensor:
-            batch, flags = (np.tile(each, (len(rows), 1)) for each in (values, chosen))
-            x = self.codec.spread(batch, uniform(draws, batch))
-            return self.codec.condition(x, flags & ~np.isnan(batch), flags).to(self.device)
-
-        return condition
+    def conditions(self, asked: Sampling | Scoring) -> None:
+        if asked.condition is not None:
+            raise InputError("A table takes no --condition: sample with --given COLUMN=VALUE.")
+        if getattr(asked, "given", None):
+            self.density("--given")
 
     def arrays(
         self, n: int | None = None, *, noise: Any = None, **settings: Any
@@ -124,6 +123,7 @@ class TableModel(Model):
         asked, codec = Scoring(**settings), self.codec
         self.density("A likelihood")
         self.labels(asked.label, 0)
+        self.conditions(asked)
         if asked.method not in (None, "elbo") or asked.variance or asked.probes or asked.tolerance:
             raise InputError("Categories have no density for an ODE: a table takes only --steps.")
         values = self.read(data, asked).arrays

@@ -29,15 +29,19 @@ class Aim(nn.Module):
 
 
 class Embedding(nn.Module):
-    """A vector for the time and the class, always in full precision. Label -1 is no class."""
+    """A vector for the time and the class, always in full precision. Label -1 is no class.
+
+    In place of a class, it can take a `vector` of that size.
+    """
 
     frequencies: Tensor
 
-    def __init__(self, width: int, classes: int, aimed: bool) -> None:
+    def __init__(self, width: int, classes: int, aimed: bool, vector: int = 0) -> None:
         super().__init__()
         self.register_buffer("frequencies", torch.logspace(-0.3, 1.0, 16))
         self.first, self.second = nn.Linear(32, width), nn.Linear(width, width)
         self.classes = nn.Embedding(classes + 1, width) if classes else None
+        self.vector = nn.Linear(vector, width, bias=False) if vector else None
         self.aim = Aim(width) if aimed else None
 
     def forward(self, time: Tensor, label: Tensor | None, gap: Tensor | None) -> Tensor:
@@ -48,6 +52,8 @@ class Embedding(nn.Module):
                 hidden = hidden + (
                     self.classes.weight[0] if label is None else self.classes(label + 1)
                 )
+            if self.vector is not None and label is not None:
+                hidden = hidden + 2 * self.vector(label)
             if self.aim is not None and gap is not None:
                 hidden = hidden + self.aim(gap)
             return silu(self.second(silu(hidden)))

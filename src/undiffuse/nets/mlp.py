@@ -29,10 +29,11 @@ class MLP(nn.Module):
         blocks: int = 3,
         classes: int = 0,
         aimed: bool = False,
+        vector: int = 0,
         inputs: int = 0,
     ) -> None:
         super().__init__()
-        self.embed = Embedding(EMBEDDING, classes, aimed)
+        self.embed = Embedding(EMBEDDING, classes, aimed, vector)
         self.enter = nn.Linear(inputs or size, width)
         self.blocks = nn.ModuleList(_Block(width) for _ in range(blocks))
         self.leave = zeroed(nn.Linear(width, size))

@@ -43,20 +43,23 @@ class Transformer(nn.Module):
         patch: int = 2,
         classes: int = 0,
         aimed: bool = False,
+        vector: int = 0,
+        extra: int = 0,
     ) -> None:
         super().__init__()
-        self.patch, values = patch, channels * patch ** len(spatial)
-        self.embed = Embedding(EMBEDDING, classes, aimed)
-        self.enter = nn.Linear(values, width)
+        self.patch, self.extra, area = patch, extra, patch ** len(spatial)
+        self.embed = Embedding(EMBEDDING, classes, aimed, vector)
+        self.enter = nn.Linear((channels + extra) * area, width)
         tokens = math.prod(math.ceil(n / patch) for n in spatial)
         self.positions = nn.Parameter(torch.empty(tokens, width))
         nn.init.normal_(self.positions, std=0.3)
         self.blocks = nn.ModuleList(_Block(width) for _ in range(blocks))
-        self.leave = zeroed(nn.Linear(width, values))
+        self.leave = zeroed(nn.Linear(width, channels * area))
 
     def forward(
         self, x: Tensor, time: Tensor, label: Tensor | None = None, gap: Tensor | None = None
     ) -> Tensor:
+        x = torch.cat([x, label], 1) if self.extra and label is not None else x
         patches, embedding = fold(x, self.patch), self.embed(time, label, gap)
         tokens = self.enter(patches.flatten(2).mT) + self.positions
         for block in self.blocks:

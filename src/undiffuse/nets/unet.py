@@ -14,7 +14,7 @@ class _Conv3d(nn.Conv3d):
     """On a CPU in bfloat16, PyTorch 2.13's own padding spoils the kernel's gradient at depth 2."""
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.shape[2] != 2 or self.padding != (1, 1, 1):
+        if x.shape[2] != 2 or self.padding != (1, 1, 1) or self.padding_mode != "zeros":
             return super().forward(x)
         return conv3d(pad(x, [1] * 6), self.weight, self.bias)
 
@@ -94,7 +94,8 @@ class UNet(nn.Module):
 
     It works on patches of side `patch`, then halves the resolution for each further entry of
     `widths` and `blocks`. With `positions` it learns a map of where things lie; without, it takes
-    grids of any size.
+    grids of any size. The condition is one of `classes`, a `vector`, or a grid of `extra` channels.
+    If `periodic`, its convolutions wrap around.
     """
 
     def __init__(
@@ -107,21 +108,29 @@ class UNet(nn.Module):
         positions: bool = True,
         classes: int = 0,
         aimed: bool = False,
+        vector: int = 0,
+        extra: int = 0,
+        periodic: bool = False,
     ) -> None:
         super().__init__()
         axes, embedding, self.patch = len(spatial), 2 * widths[0], patch
-        self.embed = Embedding(embedding, classes, aimed)
-        self.enter = CONVOLUTIONS[axes](channels * patch**axes, widths[0], 3, padding=1)
+        self.embed = Embedding(embedding, classes, aimed, vector)
+        self.extra = extra
+        self.enter = CONVOLUTIONS[axes]((channels + extra) * patch**axes, widths[0], 3, padding=1)
         coarse = (math.ceil(n / patch) for n in spatial)
         self.positions = nn.Parameter(torch.zeros(*coarse, widths[0])) if positions else None
         self.stage = _Stage(axes, widths, blocks, embedding)
         self.leave = zeroed(CONVOLUTIONS[axes](widths[0], channels * patch**axes, 3, padding=1))
+        for layer in self.modules():
+            if periodic and isinstance(layer, CONVOLUTIONS[axes]) and layer.kernel_size[0] > 1:
+                layer.padding_mode = "circular"
         for kernel in self.hidden_matrices():  # Channels last, as the features are: saves copies.
             kernel.data = kernel.data.movedim(1, -1).contiguous().movedim(-1, 1)
 
     def forward(
         self, x: Tensor, time: Tensor, label: Tensor | None = None, gap: Tensor | None = None
     ) -> Tensor:
+        x = torch.cat([x, label], 1) if self.extra and label is not None else x
         hidden = self.enter(fold(x, self.patch))
         if self.positions is not None:
             hidden = hidden + self.positions.movedim(-1, 0).to(hidden.dtype)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from undiffuse.core import Denoiser, Level, Prediction
-from undiffuse.core.denoiser import Span
+from undiffuse.core.denoiser import Span, absent
 from undiffuse.core.level import per_item
 from undiffuse.errors import InputError
 
@@ -27,7 +27,7 @@ class ClassifierFree(Denoiser):
             raise InputError("Classifier-free guidance needs a label for each item.")
         if level.sigma.ndim:
             level = Level(level.alpha.repeat(2), level.sigma.repeat(2))
-        labels = torch.cat([torch.full_like(condition, -1), condition])
+        labels = torch.cat([absent(condition), condition])
         both = self.inner(torch.cat([x, x]), level, labels)
         return Prediction(*(half[: len(x)].lerp(half[len(x) :], self.weight) for half in both))
 

@@ -73,11 +73,12 @@ class Config:
     training: dict[str, Any] = field(default_factory=dict)
     calibrations: list[dict[str, Any]] = field(default_factory=list)
     student: Student | None = None
+    condition: Codec | None = None
 
     @staticmethod
     def from_json(fields: dict[str, Any]) -> Config:
         """The inverse of `dataclasses.asdict` and JSON."""
-        codec, sampler, build = fields["codec"], fields["sampler"], lambda own: Codec(**own)
+        codec, sampler, build = fields["codec"], fields["sampler"], lambda parts: Codec(**parts)
         if fields["head"] == "mixed":
             from undiffuse.tables.codec import TableCodec  # Only tables wait for pandas.
 
@@ -87,6 +88,9 @@ class Config:
             "span": tuple(fields["span"]),
             "codec": build(codec | {"shape": tuple(codec["shape"]), "noise": noise}),
             "sampler": Sampler(**sampler | {"span": tuple(sampler["span"])}),
+            "condition": Codec(**own | {"shape": tuple(own["shape"])})
+            if (own := fields.get("condition"))
+            else None,
             "student": Student(**fields["student"]) if fields.get("student") else None,
         }
         return Config(**fields | nested)

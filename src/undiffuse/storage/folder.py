@@ -16,6 +16,7 @@ from undiffuse.core.heads import Head
 from undiffuse.data.writers import refuse_existing
 from undiffuse.errors import InputError
 from undiffuse.storage import files
+from undiffuse.storage.card import write_card
 from undiffuse.storage.config import Config, build_denoiser
 from undiffuse.storage.limits import limited
 
@@ -51,6 +52,7 @@ def write_folder(folder: Path, config: Config, denoiser: Head, attachments: Atta
     files.replace(folder / NEXT, files.to_json(fields, indent=2).encode())
     files.write_tensors(folder / WEIGHTS, denoiser.state_dict(), _digest(fields))
     (folder / NEXT).replace(folder / CONFIG)
+    write_card(folder, config, sum(weight.numel() for weight in denoiser.parameters()))
 
 
 def _config_of(folder: Path, digest: str | None) -> Path:

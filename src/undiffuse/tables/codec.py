@@ -17,7 +17,7 @@ from undiffuse.data.codec import Codec
 from undiffuse.errors import InputError
 from undiffuse.tables import marginals
 from undiffuse.tables.columns import Column
-from undiffuse.tables.marginals import Discrete, Ordered
+from undiffuse.tables.marginals import Discrete, Ordered, Peaks
 
 MOST_WIDTH = 4096
 
@@ -30,14 +30,14 @@ def learned(columns: list[Column]) -> list[Column]:
 class TableCodec(Codec):
     """An encoded row holds the normals of the ordered columns, and then the one-hot digits.
 
-    A column with a peak, a value and its share, has a further digit that says "at the peak". One
-    with `gaps`, a share between 0 and 1, has one that says "missing". Its value's code is then
+    A column with `peaks` has a further digit for those. One with `gaps`, a share between 0 and 1,
+    has one that says "missing". Where either digit settles the cell, the rest of its code is
     random.
     """
 
     columns: list[Column] = field(default_factory=list)
     marginals: list[Ordered | Discrete] = field(default_factory=list)
-    peaks: list[list[float]] = field(default_factory=list)
+    peaks: list[Peaks] = field(default_factory=list)
     gaps: list[float] = field(default_factory=list)
     rows: int = 0
     tabular: ClassVar[bool] = True
@@ -48,7 +48,7 @@ class TableCodec(Codec):
         own, peaks = map(
             list, zip(*(marginals.fit(each, column) for column, each in pairs), strict=True)
         )
-        every = [each.values + peak[:1] for each, peak in zip(own, peaks, strict=True)]
+        every = [each.values + peak.values for each, peak in zip(own, peaks, strict=True)]
         low, high = [*map(min, every)], [*map(max, every)]
         plain = (
             (len(own),),
@@ -79,7 +79,8 @@ class TableCodec(Codec):
     def from_json(fields: dict[str, Any]) -> TableCodec:
         own = [(Ordered if "step" in each else Discrete)(**each) for each in fields["marginals"]]
         columns = [*map(Column.from_json, fields["columns"])]
-        return replace(TableCodec(**fields), columns=columns, marginals=own)
+        peaks = [Peaks(**each) for each in fields["peaks"]]
+        return replace(TableCodec(**fields), columns=columns, marginals=own, peaks=peaks)
 
     def _each(self, kind: type) -> Iterator[tuple[int, Any]]:
         return ((i, each) for i, each in enumerate(self.marginals) if isinstance(each, kind))
@@ -90,14 +91,14 @@ class TableCodec(Codec):
 
     @cached_property
     def _peaked(self) -> list[int]:
-        return [place for place, peak in enumerate(self.peaks) if peak]
+        return [place for place, peak in enumerate(self.peaks) if peak.values]
 
     @cached_property
     def shares(self) -> list[np.ndarray]:
         """Each digit's distribution."""
         own = [shares for _, each in self._each(Discrete) for shares in each.digit_shares()]
-        flags = [self.peaks[i][1] for i in self._peaked] + [self.gaps[i] for i in self._gapped]
-        return own + [np.array([1 - share, share]) for share in flags]
+        own += [self.peaks[i].states for i in self._peaked]
+        return own + [np.array([1 - self.gaps[i], self.gaps[i]]) for i in self._gapped]
 
     @cached_property
     def layout(self) -> Layout:
@@ -109,7 +110,7 @@ class TableCodec(Codec):
         """For each encoded number: its column, and whether it belongs to a "missing" digit."""
         own = [i for i, _ in self._each(Ordered)]
         own += [i for i, each in self._each(Discrete) for _ in range(sum(each.bases))]
-        own += [i for i in self._peaked for _ in range(2)]
+        own += [i for i in self._peaked for _ in self.peaks[i].states]
         columns = np.array(own + [i for i in self._gapped for _ in range(2)])
         return columns, np.arange(len(columns)) >= len(own)
 
@@ -122,9 +123,8 @@ class TableCodec(Codec):
         """Encode, with `uniform` to place each value within its interval."""
         x, others, peaked = np.zeros((len(batch), self.layout.size), np.float32), batch.copy(), []
         for i in self._peaked:
-            (value, share), chance = self.peaks[i], uniform[:, i] * 2**10 % 1
-            peaked.append(np.where(np.isnan(batch[:, i]), chance < share, batch[:, i] == value))
-            others[peaked[-1], i] = np.nan
+            peaked.append(self.peaks[i].encode(batch[:, i], uniform[:, i] * 2**10 % 1))
+            others[peaked[-1] < len(self.peaks[i].values), i] = np.nan
         for place, (i, each) in enumerate(self._each(Ordered)):
             x[:, place] = each.encode(others[:, i], uniform[:, i])
         digits = [
@@ -145,7 +145,7 @@ class TableCodec(Codec):
         for i, each in self._each(Discrete):
             values[:, i] = each.decode([next(digits) for _ in each.bases], len(x))
         for i in self._peaked:
-            values[next(digits) == 1, i] = self.peaks[i][0]
+            values[:, i] = self.peaks[i].decode(next(digits), values[:, i])
         for i in () if whole else self._gapped:
             values[next(digits) == 1, i] = np.nan
         values[:, np.equal(self.gaps, 1)] = np.nan
@@ -191,8 +191,8 @@ class TableCodec(Codec):
         ):
             missing, present = np.log(share or 1), np.log(1 - share or 1 / self.rows)
             own = each.log_probability(np.nan_to_num(values), self.rows)
-            if peak:
-                own = np.where(values == peak[0], np.log(peak[1]), own + np.log(1 - peak[1]))
+            digit = peak.digit(values)
+            own = np.log(peak.states[digit]) + own * (digit == len(peak.values))
             total += np.where(np.isnan(values), missing, present + own)
         return total
 

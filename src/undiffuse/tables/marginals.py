@@ -18,7 +18,7 @@ from undiffuse.tables.columns import ORDERED, Column
 
 FEW_VALUES = 20  # An ordered column with no more than this, each seen often, is one of categories.
 ONE_DIGIT = 100  # More categories take two digits, so that a row's width grows as their root.
-PEAK = 0.25
+CROWDED, MOST_PEAKS = 0.25, 19
 KNOTS, SPIKES = 256, 512
 
 
@@ -138,18 +138,47 @@ class Discrete:
         return np.where(places < 0, -math.log(100 * rows), sum(np.log(s[d]) for s, d in pairs))
 
 
-def fit(values: np.ndarray, column: Column) -> tuple[Ordered | Discrete, list[float]]:
-    """The distribution, and apart from it any one value that crowds it, with that value's share.
+@dataclass(frozen=True)
+class Peaks:
+    """A digit that names one of `values`. Its last state is for none of them."""
 
-    Left in, such a peak would squeeze all other values into a sliver of the normal.
+    values: list[float]
+    shares: list[float]
+
+    @property
+    def states(self) -> np.ndarray:
+        return np.append(self.shares, 1 - sum(self.shares))
+
+    def digit(self, values: np.ndarray) -> np.ndarray:
+        return np.append(values[:, None] == self.values, np.ones((len(values), 1), bool), 1).argmax(
+            1
+        )
+
+    def encode(self, values: np.ndarray, uniform: np.ndarray) -> np.ndarray:
+        return np.where(
+            np.isnan(values), np.cumsum(self.shares).searchsorted(uniform), self.digit(values)
+        )
+
+    def decode(self, digit: np.ndarray, others: np.ndarray) -> np.ndarray:
+        return np.where(digit < len(self.values), np.append(self.values, 0)[digit], others)
+
+
+def fit(values: np.ndarray, column: Column) -> tuple[Ordered | Discrete, Peaks]:
+    """The distribution, and apart from it the peaks of a column that one value crowds.
+
+    Left in, those would squeeze all other values into slivers of the normal. And in such a column,
+    a frequent value tends to mean something of its own, which a category learns much sooner.
     """
     distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
     if not len(distinct):
-        return Discrete([0.0], [1.0]), []
+        return Discrete([0.0], [1.0]), Peaks([], [])
+    shares = counts / counts.sum()
     if column.kind not in ORDERED or len(distinct) <= max(2, min(FEW_VALUES, counts.sum() / 10)):
-        return Discrete(distinct.tolist(), (counts / counts.sum()).tolist()), []
-    top, monthly = counts.argmax(), column.kind == "date" and dates.monthly(distinct)
-    if (share := counts[top] / counts.sum()) < PEAK or counts[top] < 10:
-        return Ordered.fit(distinct, counts, column.step, monthly), []
-    rest = np.delete(distinct, top), np.delete(counts, top)
-    return Ordered.fit(*rest, column.step, monthly), [float(distinct[top]), float(share)]
+        return Discrete(distinct.tolist(), shares.tolist()), Peaks([], [])
+    top = np.argsort(-counts, kind="stable")[: min(MOST_PEAKS, len(counts) - 2)]
+    top = top[
+        (counts[top] >= max(10, (counts.sum() - counts.max()) / 100)) & (shares.max() > CROWDED)
+    ]
+    monthly = column.kind == "date" and dates.monthly(distinct)
+    rest = Ordered.fit(np.delete(distinct, top), np.delete(counts, top), column.step, monthly)
+    return rest, Peaks(distinct[top].tolist(), shares[top].tolist())

@@ -17,14 +17,14 @@ MOST_VALUES = 2**14  # Of the data that are used, in 4 to 1,024 items.
 
 
 class _Unlabelled(Denoiser):
-    """A labelled model, asked about items of any class."""
+    """A model with labels or conditions, asked about items of any."""
 
-    def __init__(self, inner: Denoiser) -> None:
-        super().__init__(inner.span, inner.prior)
-        self.inner = inner
+    def __init__(self, model: Model) -> None:
+        super().__init__(model.denoiser.span, model.denoiser.prior)
+        self.inner, self.labels = model.density("A diagnosis"), model.labels
 
     def forward(self, x: Tensor, level: Level, condition: Tensor | None = None) -> Prediction:
-        return self.inner(x, level, x.new_full((len(x),), -1).long())
+        return self.inner(x, level, self.labels(None, len(x)))
 
 
 def _draw(model: Model, data: Any, key: str | None, seed: int) -> np.ndarray:
@@ -42,11 +42,9 @@ def diagnostics(
     model: Model, data: Any, key: str | None = None, seed: int = 0
 ) -> Iterator[dict[str, float]]:
     """A row for each level, from fine detail to drowned data, on items drawn from `data`."""
-    denoiser: Denoiser = model.density("A diagnosis")
+    denoiser = _Unlabelled(model)
     low, high = model.config.sampler.span
     clean = model.codec.encode(_draw(model, data, key, seed)).to(model.device)
-    if model.config.classes:
-        denoiser = _Unlabelled(denoiser)
     batch = max(1, model.batch_size(backward=True) // 4)
     for ratio in np.geomspace(min(max(0.05, 2 * low), high / 4), high / 2, LEVELS):
         yield diagnose(denoiser, clean, float(ratio), low, batch, seed)

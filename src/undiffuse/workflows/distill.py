@@ -15,10 +15,14 @@ from torch import Tensor
 
 from undiffuse.core import CLEAN, Draws, Spectrum
 from undiffuse.core.clusters import Clusters
+from undiffuse.core.denoiser import absent
 from undiffuse.core.devices import send
 from undiffuse.core.flowmap import ladder
 from undiffuse.core.heads import Head
+from undiffuse.core.level import per_item
 from undiffuse.data.batches import batch_rows, spans
+from undiffuse.data.conditions import read_conditions
+from undiffuse.data.items import Items
 from undiffuse.data.sources import class_indices
 from undiffuse.errors import InputError, choose
 from undiffuse.model import Model, load
@@ -61,12 +65,19 @@ class Distillation(Run):
         choose(methods.METHODS, name, "method")
         teacher.density("Distilling")
         methods.studying(teacher.config, name, teacher.denoiser.prior, settings.steps)
+        self._conditions = teacher.conditions(Sampling(condition=settings.condition))
+        shuffled = self._shuffled_conditions(teacher)
         cut = None if data is None else self._read(teacher, data, labels)
         self.inputs(self._digests)
         shared = ("guidance", "guide", "guidance_interval")
         self._sampling = {key: getattr(settings, key) for key in shared}
         # A seed apart from any that `sample` is likely to get, so that its noises are fresh.
-        asked = Sampling(**self._sampling, seed=settings.seed ^ 2**62, precision=settings.precision)
+        asked = Sampling(
+            **self._sampling,
+            seed=settings.seed ^ 2**62,
+            precision=settings.precision,
+            condition=shuffled,
+        )
         self.teacher, self._generation = teacher, Generation(teacher, asked)
         self._calls = self.planned("calls", lambda: sizing.calls(teacher, settings, self.precision))
         self.batch_size = settings.batch_size or self.planned(
@@ -75,7 +86,9 @@ class Distillation(Run):
 
         count = self._afford(0.04, most=512 if layout.spatial else 2000)
         reference = self._samples(self._generation, count)[0]
-        self.gauge = Gauge(teacher.codec.encode(teacher.codec.decode(reference)), settings.seed)
+        self.gauge = Gauge(
+            teacher.codec.encode(teacher.codec.decode(reference)), settings.seed, shuffled
+        )
         init = self.initial(
             copy.deepcopy(teacher.denoiser.bare)
             if teacher.config.network["kind"] == "custom"
@@ -93,6 +106,20 @@ class Distillation(Run):
         else:
             source = cut or self._pooled(self._rough_samples(0.15))
         self.prepare(config, head, *lesson, self._labelled(source))
+
+    def _shuffled_conditions(self, teacher: Model) -> np.ndarray | None:
+        """As many as are ever sampled for, so that the first few stand for all."""
+        if not (codec := teacher.config.condition):
+            return None
+        if self.settings.condition is None:
+            raise InputError("The teacher has a --condition: give those that the student is for.")
+        values = read_conditions(self.settings.condition, codec)
+        self._digests["the condition"], self._count = (
+            Items(values, "").digest()["the data"],
+            len(values),
+        )
+        order = np.random.default_rng(self.settings.seed).permutation(len(values))
+        return values[order[: MOST_VALUES // codec.layout.size]]
 
     def _extend(self, init: Model) -> tuple[Config, Spectrum]:
         own, settings = init.config, self.settings
@@ -115,7 +142,7 @@ class Distillation(Run):
         teacher, name, count = self.teacher, self.settings.method, 0
         own = teacher.denoiser.prior
         prior = own = own if own.mean.ndim else Spectrum.fit(reference)
-        if name == "vsd" and not teacher.config.classes:
+        if name == "vsd" and teacher.labels(None, 1) is None:
             items = self._rough_samples(0.08, 20 * MOST_CLUSTERS)[0].cpu()
             prior = Clusters.around(items, count := max(1, len(items) // 20))
         config = methods.studying(teacher.config, name, own, self.settings.steps, count)
@@ -131,18 +158,23 @@ class Distillation(Run):
         )
         self._digests |= items.digest()
         cut = Frames(teacher, items, None).cutter()
+        if self._conditions and self._count != len(items):
+            raise InputError(f"--condition has {self._count} items, and the data {len(items)}.")
         indices = None if items.labels is None else class_indices(items.labels, classes)
 
         def source(number: int) -> Pool:
             seed = self.settings.seed
             rows = batch_rows(np.arange(len(items)), self.batch_size, seed, number)
             x = teacher.codec.encode(cut(rows, np.random.default_rng([seed, number])))
+            if self._conditions:
+                return send(x, self.device), self._conditions(rows)
             return send(x, self.device), None if indices is None else send(
                 indices[rows], self.device
             )
 
         # Noisy items, or those of unknown classes, do not lie where the teacher's flow does.
-        return None if teacher.codec.noise or (classes and indices is None) else source
+        unknown = (classes and indices is None) or (self._conditions and teacher.crop)
+        return None if teacher.codec.noise or unknown else source
 
     def _afford(self, share: float, calls: int | None = None, most: int = 2**17) -> int:
         """How many samples that share of the budget pays for."""
@@ -200,6 +232,10 @@ class Distillation(Run):
                 Draws([self.settings.seed, number, k], range(size), size, self.device)
                 for k in (2, 3)
             )
+            if labels is None and self._conditions:
+                labels = self._conditions(
+                    batch_rows(np.arange(self._count), size, self.settings.seed, number)
+                )
             if labels is None and self.teacher.config.classes:
                 labels = self._generation.labels(own.uniform())
             return items, labels if self.settings.method == "kd" else _hidden(labels, own), draws
@@ -220,10 +256,10 @@ class Distillation(Run):
 
 
 def _hidden(labels: Tensor | None, draws: Draws) -> Tensor | None:
-    return (
-        None
-        if labels is None
-        else labels.where(draws.uniform().to(labels.device) >= UNLABELLED, -1)
+    if labels is None:
+        return None
+    return labels.where(
+        per_item(draws.uniform(), labels).to(labels.device) >= UNLABELLED, absent(labels)
     )
 
 

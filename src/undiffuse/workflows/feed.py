@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from undiffuse.core import Draws, Spectrum
+from undiffuse.core.denoiser import absent
 from undiffuse.core.devices import send
 from undiffuse.data.batches import Cutter, batch_rows, split
 from undiffuse.data.codec import Codec
@@ -21,6 +22,7 @@ from undiffuse.errors import InputError
 from undiffuse.settings import Training
 from undiffuse.storage.config import Config
 from undiffuse.training.loop import Batch
+from undiffuse.workflows.conditioning import Conditions
 
 MOST_CLASSES = 10_000
 UNLABELLED = 0.1  # The share of labels hidden, so that the model also works without one.
@@ -62,6 +64,8 @@ class Feed:
 
     With `known`, the config of a model to go on from, its units and its noise are kept.
     """
+
+    conditions: Conditions | None = None
 
     def __init__(
         self,
@@ -113,6 +117,12 @@ class Feed:
         self._clean = None if clean is None else _Clean(clean, self.codec, settings)
         if self._clean:
             self.notices += self._clean.notices(self.codec)
+        if settings.condition is not None:
+            self.conditions = Conditions(
+                self.items, self.codec, settings, known.condition if known else None
+            )
+        if known and bool(known.condition) != bool(self.conditions):
+            raise InputError("Give a --condition if --init was trained with one, and only then.")
         self.classes: dict[str, int] = {}
         if self.items.labels is not None:
             self.classes, self._labels = classes(self.items.labels)
@@ -123,7 +133,8 @@ class Feed:
 
     def digest(self) -> dict[str, str]:
         clean = {"the clean data": self._clean.digest if self._clean else ""}
-        return self.items.digest() | clean
+        own = self.conditions.items.digest()["the data"] if self.conditions else ""
+        return self.items.digest() | clean | {"the condition": own}
 
     def fits_on_device(self) -> bool:
         """Whole items, in a quarter of what a GPU has free."""
@@ -170,6 +181,10 @@ class Feed:
                 items = torch.cat(
                     [items, send(self.codec.encode(few.cut(others, rng)), self._device)]
                 )
+            if self.conditions:
+                labels = self.conditions(chosen, np.random.default_rng([seed, number]))
+                labels[torch.from_numpy(rng.random(len(chosen)) < UNLABELLED)] = torch.nan
+                labels = send(torch.cat([labels, absent(labels[:spare])]), self._device)
             if self.classes:
                 shown = np.where(rng.random(len(chosen)) < UNLABELLED, -1, self._labels[chosen])
                 # Clean items take any label: at their levels, the item says more than its class.

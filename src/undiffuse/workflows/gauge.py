@@ -17,12 +17,19 @@ FEWEST = 8
 class Gauge:
     """The distance from `reference`, encoded items, to as many of a model's samples."""
 
-    def __init__(self, reference: Tensor, seed: int) -> None:
+    def __init__(self, reference: Tensor, seed: int, condition: Any = None) -> None:
         self._reference, self._seed = features(reference), seed
+        self._condition = condition
 
     def at(self, model: Model, steps: int, **guidance: Any) -> float:
         try:
-            batches = model.arrays(len(self._reference), steps=steps, seed=self._seed, **guidance)
+            batches = model.arrays(
+                len(self._reference),
+                steps=steps,
+                seed=self._seed,
+                condition=self._condition,
+                **guidance,
+            )
             samples = np.concatenate(list(batches))
         except InputError:  # They are not finite.
             return math.inf

@@ -14,8 +14,16 @@ from undiffuse.storage.folder import CONFIG, FORMAT, NEXT, check_destination, ch
 
 STATE = "state.safetensors"
 BEFORE_A_CHECKPOINT = (LOCK, "metrics.jsonl", "previews", "tensorboard", ".partial-")
-# These change how a run is carried out, and not what it computes.
-INCIDENTAL = {"device", "checkpoint_seconds", "accumulate", "compile", "tensorboard", "init"}
+# These change how a run is carried out and not what it computes, or are told by their digests.
+INCIDENTAL = {
+    "device",
+    "checkpoint_seconds",
+    "accumulate",
+    "compile",
+    "tensorboard",
+    "init",
+    "condition",
+}
 
 
 class Saved(NamedTuple):

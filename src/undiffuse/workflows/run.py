@@ -199,6 +199,7 @@ class Run(ABC):
             "finished": finished,
             "batch_size": self.batch_size,
             "iterations": self._step.iteration,
+            "history": self.history,
             "skipped_batches": self._step.skipped,
             "seconds": round(self.budget.elapsed, 2),
         }
@@ -216,7 +217,6 @@ class Run(ABC):
             "due": self._due,
             "allowed": self.budget.seconds,
             "best": [self._best.loss, self._best.iteration],
-            "history": self.history,
         }
         home.checkpoint(state.flatten(groups), self._status(False) | about)
         config = replace(self.model.config, training=self._status(False))

@@ -19,7 +19,17 @@ from undiffuse.training.loop import Batch
 from undiffuse.workflows.feed import Feed
 
 CONDITIONED = 0.3  # The share of rows that come with known cells, for `fill` and `--given`.
-FOR_ARRAYS = ("size", "crop", "clip", "noise_std", "noise_gain", "head", "schedule", "weighting")
+FOR_ARRAYS = (
+    "size",
+    "crop",
+    "clip",
+    "noise_std",
+    "noise_gain",
+    "head",
+    "schedule",
+    "weighting",
+    "condition",
+)
 
 
 class TableFeed(Feed):
@@ -34,7 +44,10 @@ class TableFeed(Feed):
         clean: Any = None,
         known: Config | None = None,
     ) -> None:
-        given = {name: getattr(settings, name) for name in FOR_ARRAYS} | {"clean": clean}
+        given = {name: getattr(settings, name) for name in FOR_ARRAYS} | {
+            "clean": clean,
+            "periodic": settings.periodic or None,
+        }
         for name in (name for name, value in given.items() if value is not None):
             raise InputError(f"--{name.replace('_', '-')} is for images and arrays, not tables.")
         if labels is not None and str(labels) != "none":

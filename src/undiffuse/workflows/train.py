@@ -85,7 +85,8 @@ class TrainingRun(Run):
     def _size(self, network: str | nn.Module, init: Model | None) -> tuple[dict[str, Any], int]:
         """The network's arguments, and the batch size."""
         feed, settings, hardware = self.feed, self.settings, (self.device, self.precision)
-        layout, design = feed.codec.layout, {"kind": "custom"}
+        layout = feed.codec.layout
+        design: dict[str, Any] = {"kind": "custom"}
         batch = settings.batch_size or sizing.batch_size(layout, settings, self.device)
         if feed.codec.tabular:
             if network not in ("auto", "mlp"):
@@ -97,7 +98,14 @@ class TrainingRun(Run):
         if design["kind"] == "diffusers" and feed.classes:
             raise InputError("A diffusers model takes no labels: add --labels none.")
         own = design["kind"] not in ("custom", "diffusers")
-        return design | ({"classes": len(feed.classes)} if own else {}), batch
+        if own:
+            given = feed.conditions.arguments(design["kind"]) if feed.conditions else {}
+            design = design | {"classes": len(feed.classes)} | given
+        if settings.periodic:
+            if design["kind"] != "unet" or (init and not design.get("periodic")):
+                raise InputError("--periodic needs a grid, and a built-in U-Net that is new.")
+            design |= {"periodic": True, "positions": False}
+        return design, batch
 
     def _build(
         self, design: dict[str, Any], custom: nn.Module | None, init: Model | None
@@ -113,6 +121,7 @@ class TrainingRun(Run):
         config = Config(
             design, recipe.head, recipe.schedule, span, feed.codec, sampler, feed.classes
         )
+        config = replace(config, condition=feed.conditions.codec if feed.conditions else None)
         if recipe.loss in methods.UNTAUGHT:
             config = methods.studying(config, recipe.loss, feed.spectrum)
         with torch.random.fork_rng([]):

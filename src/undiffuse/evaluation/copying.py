@@ -1,0 +1,73 @@
+"""Whether samples are copies of training items.
+
+A near-copy is three times nearer to one training item than to any other (Yoon et al., 2023). In few
+dimensions that happens by chance, so it must also be nearer than 99 in 100 real items are.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from undiffuse.evaluation import page
+from undiffuse.evaluation.page import Section
+from undiffuse.evaluation.sets import Sets
+
+KEPT, SHOWN = 6, 8  # Neighbours that are kept, to see past duplicates; pairs that are shown.
+
+
+class Nearest(NamedTuple):
+    """The nearest training item, its distance, and that of the next one that differs from it."""
+
+    items: np.ndarray
+    first: Tensor
+    second: Tensor
+
+    def copies(self, near: Tensor) -> Tensor:
+        return (3 * self.first < self.second) & (self.first < near)
+
+
+def nearest(sets: Sets, items: np.ndarray) -> Nearest:
+    queries, found = sets.encode(items).flatten(1).double(), items.copy()
+    best = torch.full((len(items), KEPT), torch.inf, dtype=torch.float64)
+    for batch in sets.training_items():
+        distances = torch.cdist(queries, sets.encode(batch).flatten(1).double())
+        least, where = distances.min(1)
+        better = (least < best[:, 0]).numpy()
+        found[better] = batch[where.numpy()[better]]
+        best = torch.cat([best, distances], 1).topk(KEPT, largest=False).values
+    return Nearest(
+        found, best[:, 0], best.masked_fill(best < best[:, :1] + 1e-4, torch.inf).amin(1)
+    )
+
+
+def copying(sets: Sets, show: Callable[[np.ndarray, np.ndarray], list[str]]) -> Section:
+    """`show` sets samples beside their nearest items."""
+    rng, count = np.random.default_rng(sets.asked.seed), len(sets.samples)
+    samples = nearest(sets, sets.samples)
+    gaps = nearest(sets, sets.cut(sets.trained[:count], rng)).second  # From each item to the next.
+    held = nearest(sets, sets.cut(sets.held_out[:count], rng)) if len(sets.held_out) else None
+    near = gaps.nan_to_num(posinf=1.0).quantile(0.01)
+    figures = {
+        "copied_fraction": {
+            "samples": samples.copies(near).double().mean().item(),
+            "real": held and held.copies(near).double().mean().item(),
+        },
+        "median_distance": {
+            "samples": samples.first.median().item(),
+            "real": held and held.first.median().item(),
+        },
+    }
+    words = (
+        "The distance is to the nearest training item. Held-out items, where there are any, show "
+        "what happens without copying. The pairs are the closest ones."
+    )
+    if not sets.own:
+        words += " DATA is not the training data, so copies of that would be missed."
+    if sets.model.crop:
+        words += " Only random crops were searched, so copies can be missed."
+    closest = samples.first.argsort()[:SHOWN].numpy()
+    parts = [words, page.beside(figures), *show(sets.samples[closest], samples.items[closest])]
+    return Section("copying", "Does it copy?", figures, parts)
