@@ -8,6 +8,7 @@ system takes back when it needs them. "start_s" runs from the process's start to
 
 import argparse
 import json
+import os
 import subprocess
 import sys
 import time
@@ -68,9 +69,11 @@ def main() -> None:
     images, path = corpora.fashion(given.data).train[..., 0], given.out / "scale.npy"
     (folder := given.out / "scale").mkdir(parents=True, exist_ok=True)
     for copies in (1, 10):
-        np.save(path, np.tile(images, (copies, 1, 1)))
-        case(f"{copies} x Fashion-MNIST, .npy", path, width=32)
-    np.savez(path.with_suffix(".npz"), np.load(path))
+        np.save(path.with_stem(f"scale-{copies}"), np.tile(images, (copies, 1, 1)))
+    np.savez(path.with_suffix(".npz"), np.tile(images, (10, 1, 1)))
+    os.sync()
+    for copies in (1, 10) * 3:  # In turns, as a machine's speed drifts.
+        case(f"{copies} x Fashion-MNIST, .npy", path.with_stem(f"scale-{copies}"), width=32)
     case("10 x Fashion-MNIST, .npz", path.with_suffix(".npz"), width=32)
     for number, image in enumerate(images):
         Image.fromarray(image).save(folder / f"{number}.png")

@@ -19,7 +19,7 @@ def score(real: pd.DataFrame, synthetic: pd.DataFrame) -> dict:
     # Every pair counts, however weakly its columns are related.
     report.real_correlation_threshold = report.real_association_threshold = 0
     report.generate(
-        real, synthetic, {"columns": {c: {"sdtype": k} for c, k in kinds.items()}}, False
+        real, synthetic, {"columns": {c: {"sdtype": k} for c, k in kinds.items()}}, verbose=False
     )
     shape, trend = 100 * (1 - report.get_properties()["Score"])
     return {"shape_error": round(shape, 2), "trend_error": round(trend, 2)}

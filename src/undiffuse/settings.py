@@ -162,7 +162,7 @@ class Sampling(_Generating):
     label: str | int | None = None
     condition: Any = None
     given: Mapping[str, Any] | None = None
-    precision: str = "float32"
+    precision: str | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()

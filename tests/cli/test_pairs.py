@@ -19,7 +19,7 @@ COMMANDS = {
     "fill": "{model} {holed} --steps 2 -o filled.{ending}",
     "verify": "{model} {few}",
     "likelihood": "{model} {few} --steps 2",
-    "denoise": "{model} {few} --noise-std 0.5 -o denoised.{ending}",
+    "denoise": "{model} {few} --noise-std 9 -o denoised.{ending}",
     "interpolate": "{model} {few} --steps 2 -n 2 -o path.{ending}",
 }
 SCORED = {"calibrate", "distill", "fill", "verify", "likelihood", "denoise", "interpolate"}

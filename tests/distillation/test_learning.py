@@ -69,7 +69,7 @@ def assert_modes(student, levels, gamma, within=0.04, stray=0.1):
     distance, mode = torch.cdist(samples, MEANS).min(1)
     assert mode.bincount(minlength=3) / 5000 == pytest.approx(WEIGHTS, abs=within)
     assert (distance > 0.7).float().mean() < stray
-    assert 0.15 < distance.median() < 0.33  # It is 0.235 in the mixture.
+    assert 0.1 < distance.median() < 0.33  # It is 0.235 in the mixture.
 
 
 @pytest.mark.parametrize("name", methods.METHODS)

@@ -129,3 +129,18 @@ def test_a_tables_report_has_its_figures_and_escapes_its_text(command, rng):
     )
     page = Path("r.html").read_text("utf-8")
     assert "<script" not in page and "&lt;script&gt;" in page
+
+
+@pytest.mark.filterwarnings("ignore:At --steps")
+def test_unlike_frames_and_repeating_rows_do_not_fool_the_verdict(rng):
+    frames = np.stack([rng.normal(3 * i, 0.1, (40, 40)) for i in range(10)])
+    teacher = undiffuse.train(frames, crop=8, iterations=2, width=16)
+    student = undiffuse.distill(teacher, method="kd", iterations=2, batch_size=8)
+    report = undiffuse.evaluate(student, frames, n=60)
+    assert report["is_training_data"] and "easy to tell" in report["verdict"]
+    assert "times the real power" in report["advice"][0]
+    rows = pd.DataFrame(rng.choice([*"abc"], (400, 2)))
+    assert (
+        "copies"
+        not in undiffuse.evaluate(undiffuse.train(rows, holdout=0, iterations=2), rows)["verdict"]
+    )

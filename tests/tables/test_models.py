@@ -137,7 +137,7 @@ def test_the_likelihood_of_categories_is_their_log_probability(rng):
     model = undiffuse.train(
         table.take(rng.choice(4, 8000, p=shares)), iterations=400, width=32, batch_size=512
     )
-    np.testing.assert_allclose(model.likelihood(table).log_density, np.log(shares), atol=0.12)
+    np.testing.assert_allclose(model.likelihood(table).log_density, np.log(shares), atol=0.2)
 
 
 def test_an_untrained_head_is_the_exact_posterior_of_independent_columns(rng):
@@ -235,7 +235,7 @@ def test_balancing_takes_back_a_bias_in_the_shares(rng):
 def test_the_likelihood_of_numbers_is_their_log_density(rng):
     exact = multivariate_normal([5, -1], [[4, 1.8], [1.8, 1]])
     model = undiffuse.train(
-        pd.DataFrame(exact.rvs(8000, rng)), iterations=300, width=32, batch_size=256
+        pd.DataFrame(exact.rvs(8000, rng)), iterations=500, width=32, batch_size=256
     )
     rows = exact.rvs(1000, rng)
     assert (

@@ -205,3 +205,31 @@ def test_tensorboard_gets_the_metrics(tmp_path, rng):
         model.config.training["iterations"],
         pytest.approx(logged["train_loss"]),
     )
+
+
+@pytest.mark.parametrize("flush", [2, 3, 5, 6])
+def test_a_full_disk_at_the_very_end_loses_no_work(flush, tmp_path, rng, monkeypatch):
+    data, count = rng.normal(size=(60, 3)), iter(range(1, 99))
+
+    def fsync(file):
+        if next(count) >= flush:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(InputError, match="No space left"):
+        patch.setattr(os, "fsync", fsync)
+        undiffuse.train(data, tmp_path, iterations=5)
+    run = TrainingRun(data, tmp_path, Training(iterations=5), resume=True)
+    assert list(run) == []
+    same(run.finish(), undiffuse.train(data, iterations=5))
+
+
+def test_a_fine_tune_keeps_the_split_and_resumes_without_its_first_model(tmp_path, rng):
+    data, first = rng.normal(size=(60, 3)), tmp_path / "first"
+    undiffuse.train(data, first, iterations=3, seed=3, holdout=0.25)
+    whole = undiffuse.train(data, init=first, **SMALL)
+    assert (whole.config.origin["seed"], whole.config.training["held_out"]) == (3, 15)
+    break_off(TrainingRun(data, tmp_path / "second", Training(init=first, **SMALL)), 7)
+    first.rename(tmp_path / "gone")
+    same(undiffuse.train(data, tmp_path / "second", init=first, resume=True, **SMALL), whole)
+    with pytest.raises(InputError, match="would replace its teacher"):
+        undiffuse.distill(tmp_path / "gone", None, tmp_path / "gone", force=True)

@@ -47,8 +47,9 @@ def distill(
     """Make a student that samples in one or two network calls."""
     settings, started = Distilling(**common.among(locals(), Distilling)), time.monotonic()
     from undiffuse.model import load
-    from undiffuse.workflows.distill import Distillation
+    from undiffuse.workflows.distill import Distillation, refuse_own_folder
 
+    refuse_own_folder(output, source, guide)
     teacher = load(source, device=device)
     common.say(f"Sampling the teacher on {teacher.device}, to measure the student against it.")
     run = Distillation(

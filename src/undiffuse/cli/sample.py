@@ -62,7 +62,9 @@ def sample(
         bool, Option("--compile", help="Compile the network first: for long runs.")
     ] = False,
     batch_size: common.BatchSize = None,
-    precision: common.Precision = Sampling.precision,
+    precision: Annotated[
+        str | None, Option(help="auto, bfloat16 or float32, the default but for tables.")
+    ] = None,
     seed: common.Seed = Sampling.seed,
     device: common.Device = "auto",
     force: common.Force = False,

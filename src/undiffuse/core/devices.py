@@ -48,3 +48,16 @@ def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     if device.type == "cuda" and tensor.device.type == "cpu":
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
+
+
+class Placed:
+    """Constant tables, copied once to each device and type that they are asked for."""
+
+    def __init__(self, *tables: torch.Tensor) -> None:
+        self._tables = tables
+        self._copies: dict[tuple[torch.device, torch.dtype], list[torch.Tensor]] = {}
+
+    def __call__(self, like: torch.Tensor) -> list[torch.Tensor]:
+        if (key := (like.device, like.dtype)) not in self._copies:
+            self._copies[key] = [table.to(*key) for table in self._tables]
+        return self._copies[key]

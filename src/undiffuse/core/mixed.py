@@ -75,7 +75,7 @@ class Mixed(Head):
         require(level.sigma > 0, "A head with categories has no prediction at sigma = 0.")
         n, (alpha, sigma), norm = self.layout.numbers, level.like(x), per_item(level.norm, x)
         logits = self.shares.log() + (alpha * HOT / sigma**2) * x[:, n:]
-        unit, spread = x[:, :n] / norm, (sigma / norm).to(x).expand(len(x), n)
+        unit, spread = x[:, :n] / norm, sigma / norm * torch.ones_like(x[:, :n])
         mean, each, known = alpha / norm * unit, self._softmax(logits), torch.zeros_like(x)
         if condition is not None:
             given, clean = ~condition.isnan(), condition.nan_to_num()
@@ -89,7 +89,14 @@ class Mixed(Head):
         waves = (strength * phase.sin()).flatten(1), (strength * phase.cos()).flatten(1)
         surprise = (each - self.shares) * (self.shares + 0.05).rsqrt()
         evidence = ((each + 3e-3) / (self.shares + 3e-3)).log() / 2  # Adds up across columns.
-        features = unit, *waves, surprise, evidence, known[:, :n], known[:, self.layout.starts]
+        features = (
+            unit,
+            *waves,
+            surprise,
+            evidence,
+            known[:, :n],
+            (known[:, n:] @ self.members).sign(),
+        )
         output = self.run(torch.cat(features, 1), clock(level), None, **aim)
         together = self._softmax(logits + output[:, n:] + self.tilt * (condition is None))
         together = together if condition is None else each.where(known[:, n:] > 0, together)

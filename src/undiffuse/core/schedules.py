@@ -17,6 +17,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from undiffuse.core.devices import Placed
 from undiffuse.core.level import Level, exact, require
 from undiffuse.errors import InputError
 
@@ -149,6 +150,7 @@ class Discrete(_Preserving):
         self.steps = len(self.betas)
         self._slopes = -torch.log1p(-self.betas)
         self._ends = self._slopes.cumsum(0)
+        self._tables = Placed(self._slopes, self._ends - self._slopes, self._ends)
 
     @staticmethod
     def linear(steps: int = 1000, first: float = 1e-4, last: float = 0.02) -> Discrete:
@@ -172,18 +174,18 @@ class Discrete(_Preserving):
 
     def _integral(self, t: Tensor) -> Tensor:
         i = self._segment(t)
-        slope = self._slopes.to(t)[i]
-        return (self._ends - self._slopes).to(t)[i] + slope * (t * self.steps - i)
+        slopes, starts, _ = self._tables(t)
+        return starts[i] + slopes[i] * (t * self.steps - i)
 
     def g2(self, t: Tensor | float) -> Tensor:
         t = exact(t)
-        return self.steps * self._slopes.to(t)[self._segment(t)]
+        return self.steps * self._tables(t)[0][self._segment(t)]
 
     def time(self, ratio: Tensor | float) -> Tensor:
         integral = exact(ratio).square().log1p()
-        ends, slopes = self._ends.to(integral), self._slopes.to(integral)
+        slopes, starts, ends = self._tables(integral)
         i = torch.searchsorted(ends, integral.detach()).clamp(max=self.steps - 1)
-        return (i + (integral - (ends - slopes)[i]) / slopes[i]) / self.steps
+        return (i + (integral - starts[i]) / slopes[i]) / self.steps
 
 
 SCHEDULES: dict[str, Callable[[], Schedule]] = {

@@ -56,6 +56,11 @@ class Codec:
         lists = (array.tolist() for array in (offset, scale, low, high))
         return Codec(examples.shape[1:], examples.dtype.name, axis, *lists, clip=clip)  # type: ignore[misc]
 
+    def takes(self, batch: np.ndarray) -> bool:
+        """Whether the items have this shape and type. Any two widths of float are alike."""
+        floats = batch.dtype.kind == np.dtype(self.dtype).kind == "f"
+        return batch.shape[1:] == self.shape and (floats or batch.dtype.name == self.dtype)
+
     def widened(self, items: Items) -> Codec:
         """The same units, with the extremes of `items` too."""
         low, high = _extremes(items, self.channel_axis)

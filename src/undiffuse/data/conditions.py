@@ -27,8 +27,15 @@ def axis_of(shape: tuple[int, ...], data: Codec, whole: tuple[int, ...]) -> int 
             f"--condition has items of shape {shape}: give a vector for each item, or a grid with "
             f"as many axes as the data's, {data.layout.spatial}."
         )
+    if len(shape) == axes:
+        return None
+
+    def skew(axis: int) -> float:
+        """How far the grid that is left is from the data's proportions."""
+        return float(np.ptp(np.log(np.delete(shape, axis - 1) / np.array(whole))))
+
     shorter = 1 if shape[0] < shape[-1] else len(shape)
-    return None if len(shape) == axes else data.channel_axis or shorter
+    return min([data.channel_axis or shorter, 1, len(shape)], key=lambda axis: round(skew(axis), 1))
 
 
 def aligned(x: Tensor, data: Codec) -> Tensor:
@@ -58,6 +65,6 @@ def read_conditions(source: Any, codec: Codec | None) -> np.ndarray:
     if values.shape[1:] != codec.shape or not len(values) or not np.isfinite(values).all():
         raise InputError(
             f"--condition must hold finite items of shape {codec.shape}, and has shape "
-            f"{values.shape}."
+            f"{values.shape}. For a model of crops, a grid has a crop's size."
         )
     return values

@@ -5,6 +5,7 @@ from __future__ import annotations
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -60,14 +61,21 @@ class Items:
             index = start + int(np.argmin(finite.reshape(len(chunk), -1).all(1)))
             raise InputError(f"There is NaN or infinity in {self.name(index)}: mend or drop it.")
 
-    def digest(self) -> dict[str, str]:
-        """Checksums that tell these items and labels from any others."""
+    @cached_property
+    def _checksum(self) -> int:
         total = 0
         for _, chunk in self.chunks():
             total = zlib.crc32(np.ascontiguousarray(chunk).data, total)
+        return total
+
+    def digest(self) -> dict[str, str]:
+        """Checksums that tell these items and labels from any others."""
         labels = b"" if self.labels is None else self.labels.astype(str).tobytes()
         shape = f"{len(self)} x {self.arrays[0].shape}"
-        return {"the data": f"{shape} {total:08x}", "the labels": f"{zlib.crc32(labels):08x}"}
+        return {
+            "the data": f"{shape} {self._checksum:08x}",
+            "the labels": f"{zlib.crc32(labels):08x}",
+        }
 
     def chunks(self) -> Iterator[tuple[int, np.ndarray]]:
         """All items, a few megabytes at a time, each batch with the index of its first item."""

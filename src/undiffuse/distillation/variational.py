@@ -22,9 +22,10 @@ class Variational(nn.Module):
     """The student is called at each of `ratios`, with fresh noise between, and may stop at any.
 
     Iterations take these stops in turn, and the first twice as often. Each stop has a fake score of
-    its own: under a shared one, their faults cancel and stay. That learns in every round, and the
-    student in one of `turns`. With `normalised`, each item's gradient is divided by the teacher's
-    mean absolute residual, which evens out the levels; without, the gradient is the KL's.
+    its own: under a shared one, their faults cancel and stay. It learns from the same call that
+    gives the student its gradient, and keeps up by a higher rate. With `normalised`, each item's
+    gradient is divided by the teacher's mean absolute residual, which evens out the levels;
+    without, the gradient is the KL's.
     """
 
     def __init__(
@@ -34,18 +35,15 @@ class Variational(nn.Module):
         fakes: Sequence[Denoiser],
         ratios: Sequence[float],
         levels: Levels,
-        turns: int = 1,
         normalised: bool = True,
     ) -> None:
         super().__init__()
         self.student, self.teacher, self.fakes = student, teacher, nn.ModuleList(fakes)
         self.stops, self.levels = [*map(Level.unit, ratios)], levels
-        self.turns, self.normalised = turns, normalised
-        self.begin(0, 0.0)
+        self.normalised, self.stop = normalised, 0
 
     def begin(self, iteration: int, progress: float) -> None:
-        round_, place = divmod(iteration, len(self.stops) + 1)
-        self.stop, self.learning = place % len(self.stops), (round_ + 1) % self.turns == 0
+        self.stop = iteration % (len(self.stops) + 1) % len(self.stops)
 
     def _generate(self, like: Tensor, condition: Tensor | None, draws: Draws) -> Tensor:
         last = self.stop
@@ -53,8 +51,7 @@ class Variational(nn.Module):
         with torch.no_grad():
             for level, following in zip(self.stops[:last], self.stops[1:], strict=False):
                 x = following.mix(self.student(x, level, condition).clean, draws.normal(like))
-        with torch.set_grad_enabled(self.learning):
-            return self.student(x, self.stops[last], condition).clean
+        return self.student(x, self.stops[last], condition).clean
 
     def forward(
         self, like: Tensor, condition: Tensor | None, draws: Draws, progress: float = 1.0
@@ -65,8 +62,6 @@ class Variational(nn.Module):
         x = level.mix(clean, draws.normal(like))
         fake = self.fakes[self.stop](x, level, condition).clean
         loss = ((fake - clean) / per_item(level.sigma, x)).square().flatten(1).mean(1)
-        if not sample.requires_grad:
-            return loss
         with torch.no_grad():
             real, weight = self.teacher(x, level, condition).clean, level.ratio**-2
             if self.normalised:

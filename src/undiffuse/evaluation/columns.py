@@ -7,7 +7,7 @@ import numpy as np
 from scipy.stats.contingency import association, crosstab
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 
-from undiffuse.errors import choose
+from undiffuse.errors import InputError, choose
 from undiffuse.evaluation import page
 from undiffuse.evaluation.page import Section
 from undiffuse.evaluation.sets import Sets
@@ -73,11 +73,11 @@ def columns(sets: Sets) -> Section:
         for name, each in figures.items()
     )
     header = ["Column", "Distance, samples", "Distance, real", "Missing, samples", "Missing, real"]
-    pairs = [
+    pairs: list[dict[str, Any]] = [
         {"columns": [a, b]} | {k: _cramer(binned[a][k], binned[b][k]) for k in own}
         for a, b in combinations([*binned][:PAIRED], 2)
     ]
-    pairs.sort(key=lambda pair: -abs(pair["samples"] - pair["reference"]))  # type: ignore[operator]
+    pairs.sort(key=lambda pair: -abs(pair["samples"] - pair["reference"]))
     worst = ([" and ".join(pair["columns"]), *(pair[k] for k in own)] for pair in pairs[:WORST])
     words = (
         "Samples are orange, and real rows blue. A distance is the share of rows that would have "
@@ -105,7 +105,8 @@ def utility(sets: Sets) -> Section:
     named = _learned(sets)[place].kind in NAMED
 
     def known(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        rows = rows[~np.isnan(rows[:, place])]
+        if len(np.unique((rows := rows[~np.isnan(rows[:, place])])[:, place])) < 2:
+            raise InputError(f"--target {sets.asked.target} has too few values to be predicted.")
         return np.where(np.arange(rows.shape[1]) == place, 0, np.nan_to_num(rows, nan=-1e18)), rows[
             :, place
         ]

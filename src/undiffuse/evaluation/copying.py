@@ -15,6 +15,7 @@ from undiffuse.evaluation import page
 from undiffuse.evaluation.page import Section
 from undiffuse.evaluation.sets import Sets
 
+FEWEST_HELD_OUT = 30
 KEPT, SHOWN = 6, 8  # Neighbours that are kept, to see past duplicates; pairs that are shown.
 
 
@@ -29,7 +30,8 @@ class Nearest(NamedTuple):
         return (3 * self.first < self.second) & (self.first < near)
 
 
-def nearest(sets: Sets, items: np.ndarray) -> Nearest:
+def nearest(sets: Sets, items: np.ndarray, trained: bool = False) -> Nearest:
+    """Items that were `trained` on do not count themselves."""
     queries, found = sets.encode(items).flatten(1).double(), items.copy()
     best = torch.full((len(items), KEPT), torch.inf, dtype=torch.float64)
     for batch in sets.training_items():
@@ -38,6 +40,7 @@ def nearest(sets: Sets, items: np.ndarray) -> Nearest:
         better = (least < best[:, 0]).numpy()
         found[better] = batch[where.numpy()[better]]
         best = torch.cat([best, distances], 1).topk(KEPT, largest=False).values
+    best = best[:, int(trained) :]
     return Nearest(
         found, best[:, 0], best.masked_fill(best < best[:, :1] + 1e-4, torch.inf).amin(1)
     )
@@ -47,22 +50,21 @@ def copying(sets: Sets, show: Callable[[np.ndarray, np.ndarray], list[str]]) -> 
     """`show` sets samples beside their nearest items."""
     rng, count = np.random.default_rng(sets.asked.seed), len(sets.samples)
     samples = nearest(sets, sets.samples)
-    gaps = nearest(sets, sets.cut(sets.trained[:count], rng)).second  # From each item to the next.
-    held = nearest(sets, sets.cut(sets.held_out[:count], rng)) if len(sets.held_out) else None
-    near = gaps.nan_to_num(posinf=1.0).quantile(0.01)
+    real = nearest(sets, sets.cut(sets.trained[:count], rng), trained=True)
+    near = real.first.where(real.first > 1e-4, real.second).nan_to_num(posinf=1.0).quantile(0.01)
+    if held_out := len(sets.held_out) >= FEWEST_HELD_OUT:
+        real = nearest(sets, sets.cut(sets.held_out[:count], rng))
+    both = {"samples": samples, "real": real}
     figures = {
         "copied_fraction": {
-            "samples": samples.copies(near).double().mean().item(),
-            "real": held and held.copies(near).double().mean().item(),
+            k: each.copies(near).double().mean().item() for k, each in both.items()
         },
-        "median_distance": {
-            "samples": samples.first.median().item(),
-            "real": held and held.first.median().item(),
-        },
+        "median_distance": {k: each.first.median().item() for k, each in both.items()},
     }
+    baseline = "Held-out items" if held_out else "Training items, each without itself,"
     words = (
-        "The distance is to the nearest training item. Held-out items, where there are any, show "
-        "what happens without copying. The pairs are the closest ones."
+        f"The distance is to the nearest training item. {baseline} show what happens without "
+        "copying. The pairs are the closest ones."
     )
     if not sets.own:
         words += " DATA is not the training data, so copies of that would be missed."

@@ -19,7 +19,9 @@ def quality(sets: Sets) -> Section:
     reference, *others = (features(x) for x in sets.encoded)
     figures: dict[str, dict[str, float]] = {"detection_auc": {}, "precision": {}, "recall": {}}
     for name, own in zip(("samples", "real"), others, strict=True):
-        pair = whitened(reference, own) if sets.model.codec.layout.spatial else (reference, own)
+        pair = [reference, own]
+        if sets.model.codec.layout.spatial:  # In units that favour neither set.
+            pair = whitened(torch.cat(pair), *pair)[1:]
         measured = detection(*pair), *precision_and_recall(*pair)
         for figure, value in zip(figures.values(), measured, strict=True):
             figure[name] = value

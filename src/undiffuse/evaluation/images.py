@@ -49,7 +49,7 @@ def pairs(sets: Sets, samples: np.ndarray, nearest: np.ndarray) -> list[str]:
         return [page.image(first, "Samples"), page.image(second, "Their nearest training items")]
     return [
         page.image(
-            Image.fromarray(np.vstack([first, second])),
+            Image.fromarray(np.vstack([np.asarray(first), np.asarray(second)])),
             "Samples, above their nearest training items",
         )
     ]

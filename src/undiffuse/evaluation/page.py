@@ -52,7 +52,7 @@ def table(header: Sequence[Any], rows: Iterable[Sequence[Any]], caption: Any = "
     return Html(f"<table><caption>{_cell(caption)}</caption>{body}</table>")
 
 
-def beside(figures: dict[str, dict[str, float]]) -> Html:
+def beside(figures: dict[str, Any]) -> Html:
     """Each figure for the samples, and for real items."""
     rows = ([name.replace("_", " "), own["samples"], own["real"]] for name, own in figures.items())
     return table(["", "Samples", "Real against real"], rows)
@@ -83,6 +83,7 @@ def chart(caption: str, draw: Callable[[Any], object], **settings: Any) -> Html:
     canvas = FigureCanvasAgg(Figure((4.6, 3.3), dpi=96, layout="constrained"))
     draw(axes := canvas.figure.subplots())
     axes.set(**settings)
+    axes.tick_params(axis="x", which="minor", labelbottom=False)
     if axes.get_legend_handles_labels()[0]:
         axes.legend(frameon=False)
     canvas.draw()

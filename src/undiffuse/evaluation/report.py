@@ -83,6 +83,7 @@ def evaluate(
     output: str | os.PathLike[str] | None = None,
     *,
     force: bool = False,
+    device: str = "auto",
     **settings: Any,
 ) -> dict[str, Any]:
     """A verdict, advice and figures; with `output`, also as a web page.
@@ -90,7 +91,7 @@ def evaluate(
     Give the training data as `data`: its held-out items are found again. `settings` are the fields
     of `undiffuse.settings.Evaluating`.
     """
-    model = model if isinstance(model, Model) else load(model)
+    model = model if isinstance(model, Model) else load(model, device=device)
     report = Report(model, data, output, Evaluating(**settings), force)
     for _ in report:
         pass

@@ -39,18 +39,15 @@ class Sets:
 
     @staticmethod
     def gather(model: Model, data: object, asked: Evaluating) -> Sets:
-        items, training = model.read(data, asked, shaped=not model.crop), model.config.training
+        items, origin = model.read(data, asked, shaped=not model.crop), model.config.origin
         cut, rng = Frames(model, items, None).cutter(), np.random.default_rng(asked.seed)
-        own = (
-            items.digest()["the data"] == training.get("inputs", {}).get("the data")
-            and "items" in training
-        )
+        own = items.digest()["the data"] == origin.get("digest")
         layout, count = model.codec.layout, len(items)
         most = asked.n or (max(32, min(500, 2**21 // layout.size)) if layout.spatial else 2000)
         if own:
-            trained, held = split(count, *(training["settings"][k] for k in ("holdout", "seed")))
+            trained, held = split(count, origin["holdout"], origin["seed"])
             first, second, basis = held, trained, "held-out items, beside training items"
-            if len(held) < (1 if model.crop else ENOUGH_HELD_OUT):
+            if len(held) < ENOUGH_HELD_OUT:
                 first, second = np.array_split(rng.permutation(count), 2)
                 basis = "one half of the data, beside the other, as too few items were held out"
         else:
@@ -58,7 +55,10 @@ class Sets:
             first, second = held, trained = np.split(order, [min(most, count // 2)])
             basis = "one part of the given data, beside another"
         if model.crop:
-            first, second = (np.resize(rows if len(rows) else 0, most) for rows in (first, second))
+            if len(first) < ENOUGH_HELD_OUT:  # A few frames differ more than their crops do.
+                first = second = np.arange(count)
+                basis = "crops of the data, beside others"
+            first, second = (np.resize(rows, most) for rows in (first, second))
         if (size := min(most, len(first), len(second))) < FEWEST:
             raise InputError(f"A report needs -n {FEWEST} or more, and {2 * FEWEST} items of DATA.")
         samples = np.concatenate([*model.arrays(size, **asked.sampling())])
@@ -80,7 +80,9 @@ class Sets:
     def training_items(self) -> Iterator[np.ndarray]:
         """In batches. For a model of crops, these are random ones."""
         size, rng = self.model.codec.layout.size, np.random.default_rng(self.asked.seed)
-        rows = np.resize(self.trained, 2**24 // size) if self.model.crop else self.trained
+        rows = (
+            np.resize(self.trained, min(2**14, 2**24 // size)) if self.model.crop else self.trained
+        )
         rows = np.sort(rows[: MOST_SEARCHED // size])
         return (
             self.cut(rows[part], rng) for part in spans(len(rows), max(8, min(8192, 2**22 // size)))

@@ -3,16 +3,33 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+
 
 def _copies(figures: dict[str, Any]) -> bool:
     shares = figures["copying"]["copied_fraction"]
-    return shares["samples"] > (shares["real"] or 0) + 0.1
+    mean = (shares["samples"] + shares["real"]) / 2
+    return (
+        shares["samples"] - shares["real"]
+        > 0.1 + 2 * (2 * mean * (1 - mean) / figures["items"]) ** 0.5
+    )
 
 
 def _margin(figures: dict[str, Any]) -> float:
     """How far detection lies above that of real items, less about two standard errors."""
     auc = figures["quality"]["detection_auc"]
-    return auc["samples"] - max(0.5, auc["real"]) - figures["items"] ** -0.5
+    return auc["samples"] - min(0.6, max(0.5, auc["real"])) - figures["items"] ** -0.5
+
+
+def _spectrum_fault(figures: dict[str, Any]) -> str | None:
+    for channel, about in enumerate(figures.get("fields", {}).get("channels", ())):
+        if own := about.get("spectrum"):
+            ours, real = (np.array(own[name]) + 1e-30 for name in ("samples", "real"))
+            worst = int(np.abs(np.log(ours / real)).argmax())
+            if figures["items"] >= 30 and not 1 / 3 < (ratio := ours[worst] / real[worst]) < 3:
+                where = f"At {own['frequency'][worst]:.2g} cycles a cell, channel {channel}"
+                return f"{where} has {ratio:.2g} times the real power"
+    return None
 
 
 def verdict(figures: dict[str, Any]) -> str:
@@ -32,9 +49,12 @@ def advice(figures: dict[str, Any], training: dict[str, Any], student: bool) -> 
     if _copies(figures):
         yield "Add data, or train for less time with some items held out. Do not share samples yet."
         return
+    if off := _spectrum_fault(figures):
+        yield f"{off}. If that scale matters, train longer and use more --steps."
     if _margin(figures) <= 0.02:
-        yield "Nothing needs mending." + " For faster sampling, try undiffuse distill." * (
-            not student
+        yield (
+            f"Nothing {'else ' * bool(off)}needs mending."
+            + " For faster sampling, try undiffuse distill." * (not student)
         )
         return
     steps = figures["steps"]

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from undiffuse.core import Discrete, Level, Spectrum, forward_step, posterior
 from undiffuse.core.denoiser import Span
+from undiffuse.core.devices import Placed
 from undiffuse.errors import choose
 
 CELLS = 256
@@ -25,11 +26,15 @@ def _importance(ratios: Tensor, weights: Tensor, prior: Spectrum) -> Tensor:
     return (1 - DEFENCE) * expected / expected.sum() + DEFENCE / len(ratios)
 
 
-def _cell(probabilities: Tensor, quantile: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _cells(probabilities: Tensor) -> Placed:
+    return Placed(probabilities, probabilities.cumsum(0) - probabilities)
+
+
+def _cell(cells: Placed, quantile: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The cell that holds each quantile, its probability, and how far into it the quantile lies."""
-    starts = (probabilities.cumsum(0) - probabilities).to(quantile)
+    probabilities, starts = cells(quantile)
     cell = torch.searchsorted(starts, quantile.contiguous(), right=True) - 1
-    probability = probabilities.to(quantile)[cell]
+    probability = probabilities[cell]
     return cell, probability, (quantile - starts[cell]) / probability
 
 
@@ -43,11 +48,11 @@ class Continuum:
         self.decoder_variance = span[0] ** 2
         self._low, self._width = span[0], math.log(span[1] / span[0]) / CELLS
         centres = span[0] * (self._width * (torch.arange(CELLS) + 0.5)).exp()
-        self._probabilities = _importance(centres, torch.ones(CELLS), prior)
+        self._cells = _cells(_importance(centres, torch.ones(CELLS), prior))
 
     def draw(self, quantile: Tensor) -> tuple[Level, Tensor]:
         """The level at each quantile, and the weight of its squared error."""
-        cell, probability, within = _cell(self._probabilities, quantile)
+        cell, probability, within = _cell(self._cells, quantile)
         ratio = self._low * (self._width * (cell + within)).exp()
         return Level.unit(ratio), self._width / probability
 
@@ -75,13 +80,13 @@ class Steps:
         self.decoder_variance = float(last)
         self.constant = float((u / v - 1 - (u / v).log()).sum() / 2)
         self.weights = (beta / (a * self.levels.sigma)) ** 2 / (2 * v)
-        self._probabilities = (
+        self._cells = _cells(
             _importance(self.levels.ratio, self.weights, prior) if prior else one / self.count
         )
 
     def draw(self, quantile: Tensor) -> tuple[Level, Tensor]:
         """The level at each quantile, and the weight of its squared error."""
-        step, probability, _ = _cell(self._probabilities, quantile)
+        step, probability, _ = _cell(self._cells, quantile)
         alpha, sigma, weight = (
             each.to(quantile)[step] for each in (self.levels.alpha, self.levels.sigma, self.weights)
         )

@@ -46,6 +46,7 @@ class Denoise:
 
     def __init__(self, model: Model, data: Any, asked: Denoising) -> None:
         model.needs_arrays("Denoising")
+        model.density("Denoising")
         self.model, self.asked = model, asked
         self.frames = frames = Frames(
             model, model.read(data, asked, shaped=False), asked.batch_size

@@ -47,6 +47,7 @@ class Fill:
     """One filling of some items. Iterating gives batches of shape (B, draws, ...)."""
 
     def __init__(self, model: Model, data: Any, mask: Any, asked: Filling) -> None:
+        model.density("Filling")
         self.model, self.asked = model, asked
         self.frames = Frames(model, model.read(data, asked, shaped=False), asked.batch_size)
         self.mask, self.filled = None if mask is None else as_array(mask) != 0, 0

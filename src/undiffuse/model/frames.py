@@ -5,6 +5,7 @@ from __future__ import annotations
 import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -30,14 +31,16 @@ class Frames:
 
     def __init__(self, model: Model, items: Items, batch_size: int | None) -> None:
         self.model, self.items, self.axis = model, items, model.codec.channel_axis
-        self.denoiser: Denoiser = model.density("Denoising or filling")
         self.side = model.crop or 0
         self.batch_size = batch_size or model.batch_size(backward=True)
         for start, chunk in items.chunks():
             self._check(chunk, items.name(start))
         self.tiled = any(chunk.shape[1:] != model.codec.shape for _, chunk in items.chunks())
-        if self.tiled:
-            self.denoiser = Tiled(model.denoiser, self.side, self.batch_size)
+
+    @cached_property
+    def denoiser(self) -> Denoiser:
+        own = self.model.density("Denoising or filling")
+        return Tiled(own, self.side, self.batch_size) if self.tiled else own
 
     def _check(self, chunk: np.ndarray, name: str) -> None:
         shape, own = chunk.shape[1:], self.model.codec.shape

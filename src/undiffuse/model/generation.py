@@ -40,8 +40,9 @@ class Generation:
 
     def __init__(self, model: Model, asked: Sampling, from_noise: bool = False) -> None:
         self.model, self.asked, self.from_noise = model, asked, from_noise
+        usual = "auto" if model.codec.tabular else "float32"  # As its shares were balanced in.
         self.conditions = model.conditions(asked)
-        model.denoiser.precision = pick_precision(asked.precision, model.device)
+        model.denoiser.precision = pick_precision(asked.precision or usual, model.device)
         if model.config.student:
             _refuse_teachers_options(asked, model.config.student)
         elif asked.gamma is not None:

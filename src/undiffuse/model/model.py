@@ -32,8 +32,7 @@ from undiffuse.sampling.encoding import encode, great_circle
 from undiffuse.sampling.operators import Operator
 from undiffuse.settings import ENCODING_STEPS, Denoising, Filling, Reading, Sampling, Scoring
 from undiffuse.storage.config import Config, build_schedule
-from undiffuse.storage.files import lock
-from undiffuse.storage.folder import Attachments, check_destination, write_folder
+from undiffuse.storage.folder import Attachments, check_destination, save_folder
 
 
 class Model:
@@ -54,7 +53,7 @@ class Model:
     @property
     def crop(self) -> int | None:
         """The side of the crops that the model was trained on, if it was."""
-        return self.config.training.get("settings", {}).get("crop")
+        return self.config.origin.get("crop")
 
     def batch_size(self, backward: bool = False) -> int:
         """Enough items to keep the device busy, and on a CPU few enough to stay in its cache."""
@@ -109,7 +108,7 @@ class Model:
 
         A model that was trained with `size` then resizes them as it did its own.
         """
-        own = self.config.training.get("settings", {})
+        own = self.config.origin
         key = reading.key if reading else None
         resizing = (own["size"], own["channel_axis"]) if shaped and own.get("size") else ()
         items = data if isinstance(data, Items) else read(data, labels, key, *resizing)
@@ -156,7 +155,6 @@ class Model:
 
     def denoising(self, data: Any, **settings: Any) -> Denoise:
         """`denoise` as a job: with `error()`, and a `result()` that holds draws and uncertainty."""
-        self.needs_arrays("Denoising")
         return Denoise(self, data, Denoising(**settings))
 
     def fill(self, data: Any, mask: Any = None, **settings: Any) -> np.ndarray:
@@ -213,6 +211,7 @@ class Model:
         """The items of `sample` from noise to data, in up to 50 frames: (F, n, ...)."""
         self.needs_arrays("A film")
         generation, films = Generation(self, Sampling(**settings), noise is not None), []
+        n = self.count(n, noise, generation.asked.condition)
         shown = set(np.linspace(0, len(generation.levels) - 1, 50).round())
         for rows, starts in self._batches(n, noise, generation.batch_size):
             states = enumerate(generation.states(rows, starts))
@@ -319,11 +318,7 @@ class Model:
     def save(self, path: str | os.PathLike[str], *, force: bool = False) -> None:
         """Write a model folder. An existing one is replaced only with `force`."""
         check_destination(Path(path), force)
-        held = lock(Path(path))
-        try:
-            write_folder(Path(path), self.config, self.denoiser, self.attachments)
-        finally:
-            held.release()
+        save_folder(Path(path), self.config, self.denoiser, self.attachments)
 
     def info(self) -> dict[str, Any]:
         """What the model is, and how it was trained."""

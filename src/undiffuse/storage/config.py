@@ -61,7 +61,10 @@ class Student:
 
 @dataclass(frozen=True)
 class Config:
-    """`network` holds a "kind" and its arguments; `classes` holds each class's count of items."""
+    """`network` holds a "kind" and its arguments; `classes` holds each class's count of items.
+
+    `origin` tells of the training data: its digest, how it was split, and how its items were cut.
+    """
 
     network: dict[str, Any]
     head: str
@@ -74,6 +77,7 @@ class Config:
     calibrations: list[dict[str, Any]] = field(default_factory=list)
     student: Student | None = None
     condition: Codec | None = None
+    origin: dict[str, Any] = field(default_factory=dict)
 
     @staticmethod
     def from_json(fields: dict[str, Any]) -> Config:

@@ -22,6 +22,7 @@ from undiffuse.storage.limits import limited
 
 FORMAT = 1
 CONFIG, NEXT, WEIGHTS = "config.json", "config.next.json", "weights.safetensors"
+STATE = "state.safetensors"  # An unfinished run's checkpoint.
 Attachments = dict[str, dict[str, Tensor]]  # Further files of tensors, by name.
 
 
@@ -53,6 +54,24 @@ def write_folder(folder: Path, config: Config, denoiser: Head, attachments: Atta
     files.write_tensors(folder / WEIGHTS, denoiser.state_dict(), _digest(fields))
     (folder / NEXT).replace(folder / CONFIG)
     write_card(folder, config, sum(weight.numel() for weight in denoiser.parameters()))
+
+
+def save_folder(folder: Path, config: Config, denoiser: Head, attachments: Attachments) -> None:
+    """From outside a run. It takes the place of any unfinished one."""
+    held = files.lock(folder)
+    try:
+        write_folder(folder, config, denoiser, attachments)
+        (folder / STATE).unlink(missing_ok=True)
+    finally:
+        held.release()
+
+
+def read_report(folder: Path) -> dict[str, Any]:
+    """How the folder's model was trained, or nothing if there is none to be read."""
+    try:
+        return dict(json.loads((folder / CONFIG).read_bytes())["training"])
+    except (OSError, ValueError, LookupError, TypeError):
+        return {}
 
 
 def _config_of(folder: Path, digest: str | None) -> Path:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -105,13 +105,8 @@ class DateForm:
 
     @property
     def offset(self) -> float:
-        return (
-            datetime.strptime(
-                "Z" if self.zone in ("", "Z", "UTC") else self.zone.ljust(5, "0"), "%z"
-            )
-            .utcoffset()
-            .total_seconds()
-        )  # type: ignore[union-attr]
+        zone = "Z" if self.zone in ("", "Z", "UTC") else self.zone.ljust(5, "0")
+        return (datetime.strptime(zone, "%z").utcoffset() or timedelta()).total_seconds()
 
     def render(self, values: np.ndarray) -> list[str]:
         times, texts = stamps(values + self.offset).dt, pd.Series("", range(len(values)))

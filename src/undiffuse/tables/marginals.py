@@ -39,9 +39,10 @@ class Ordered:
         spike = (closed or monthly) | (
             counts >= max(5, total / 5000, np.sort(counts)[-SPIKES:][0] * (len(counts) > SPIKES))
         )
-        tails = ndtr(np.linspace(-4.5, 4.5, KNOTS // 2))
+        knots = int(np.clip(total**0.5 / 2, 8, KNOTS))  # More would follow the gaps between rows.
+        tails = ndtr(np.linspace(-4.5, 4.5, knots // 2))
         kept = np.zeros(len(values), bool)
-        kept[top.searchsorted(np.append(tails, np.linspace(0, 1, KNOTS)[:-1]))] = True
+        kept[top.searchsorted(np.append(tails, np.linspace(0, 1, knots)[:-1]))] = True
         kept[1:] |= spike[:-1]
         kept[:-1] |= spike[1:]
         kept[[0, -1]], middle[0], middle[-1] = True, 0, 1

@@ -110,11 +110,15 @@ def fit(
     weights = [weight for group, _ in groups for weight in group["params"]]
     warm_up = min(WARM_UP, budget.iterations / 10) if budget.iterations else WARM_UP
     begin, device = getattr(objective, "begin", None), weights[0].device
+    # The search for weights that rest makes a GPU wait, and in a built-in network none do.
+    resting = bool(begin) or not any(
+        hasattr(part, "hidden_matrices") for part in objective.modules()
+    )
     if team.size > 1:  # Around the objective: a JVP cannot pass through it.
         objective = DistributedDataParallel(
             objective,
             broadcast_buffers=False,
-            find_unused_parameters=bool(begin) or device.type == "cpu",
+            find_unused_parameters=resting,
         )
     skipped, in_a_row = torch.tensor([step.skipped, 0.0], device=device)
     for iteration in itertools.count(step.iteration + 1):

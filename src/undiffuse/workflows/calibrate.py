@@ -45,7 +45,9 @@ class Calibrator:
         self.clock = Budget(seconds=60 * settings.minutes, started=started or time.monotonic())
         shared = {name: value for name, value in vars(settings).items() if hasattr(Sampling, name)}
         # A seed apart from any that `sample` is likely to get, so that its noises are fresh.
-        self.sampling = replace(Sampling(**shared), seed=settings.seed ^ 2**62, clip=False)
+        self.sampling = replace(
+            Sampling(**shared), seed=settings.seed ^ 2**62, clip=False, precision="float32"
+        )
         self.generation = Generation(model, self.sampling)
         self.denoiser, self.batch = self.generation.guided, self.generation.batch_size
         guidance = json.dumps(self.generation.guidance).encode()

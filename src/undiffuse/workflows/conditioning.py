@@ -1,5 +1,7 @@
 """The conditions that go with training items."""
 
+from dataclasses import replace
+
 import numpy as np
 from torch import Tensor
 
@@ -19,7 +21,10 @@ class Conditions:
     def __init__(self, items: Items, data: Codec, settings: Training, known: Codec | None) -> None:
         if items.labels is not None:
             raise InputError("A model takes labels or a --condition: add --labels none.")
-        self.items, self._data = read(settings.condition, "none"), data
+        self.items, self._data = (
+            replace(read(settings.condition, "none"), origin="--condition"),
+            data,
+        )
         if len(self.items) != len(items):
             raise InputError(f"--condition has {len(self.items)} items, and the data {len(items)}.")
         whole = channels_first(items.arrays[0][None], data.channel_axis).shape[2:]
@@ -27,8 +32,10 @@ class Conditions:
         own = channels_first(self.items.arrays[0][None], axis).shape[2:]
         if own and settings.crop and (own != whole or isinstance(items.arrays, list)):
             raise InputError("With --crop, items and their --condition must all have one size.")
-        if own and settings.size and len(set(own)) > 1:
-            raise InputError("--size takes the central square: make the --condition square too.")
+        if own and settings.size:
+            raise InputError(
+                "--size would cut items apart from a --condition grid: resize them first."
+            )
         self._cut = Cutter(self.items, axis, settings.crop if own else None)
         rng = np.random.default_rng(settings.seed)
         examples = self._cut(

@@ -88,14 +88,11 @@ class Feed:
                 f"An item of {self.items.origin} has {self._cut.size:,} values, and the limit is "
                 f"{MOST_VALUES:,}: use a smaller --size or --crop."
             )
-        self.rows, self.held_out = split(len(self.items), settings.holdout, settings.seed)
+        self._split(settings, known)
         count = max(8, min(2**14, MOST_VALUES // self._cut.size))
         rows = np.resize(self.rows, count) if settings.crop else np.sort(self.rows[:count])
         examples = self._cut(rows, np.random.default_rng(settings.seed))
-        if known and (examples.shape[1:], examples.dtype.kind == "f") != (
-            known.codec.shape,
-            "float" in known.codec.dtype,
-        ):
+        if known and not known.codec.takes(examples):
             raise InputError(
                 f"--init is a model of {known.codec.dtype} items of shape {known.codec.shape}, but "
                 f"these are {examples.dtype}, of shape {examples.shape[1:]}: --size or --crop may "
@@ -107,6 +104,15 @@ class Feed:
             else Codec.fit(self.items, examples, axis, settings.clip)
         )
         self.notices: list[str] = []
+        if (
+            known
+            and not 0.05
+            < (spread := float(self.codec.encode(examples).square().mean()) ** 0.5)
+            < 10
+        ):
+            self.notices.append(
+                f"The data's scale is {spread:.2g} times --init's: are the units the same?"
+            )
         if settings.noisy and not known:
             grids = channels_first(examples, axis)
             noise = describe(grids, settings.noise_std, settings.noise_gain, settings.noise_offset)
@@ -130,6 +136,21 @@ class Feed:
             raise InputError(
                 f"--labels has {len(self.classes):,} classes, and the limit is {MOST_CLASSES:,}."
             )
+
+    def _split(self, settings: Training, known: Config | None) -> None:
+        """A model that goes on with its own data keeps its held-out items unseen."""
+        names = "holdout", "seed", "size", "crop", "channel_axis"
+        self.origin = {name: getattr(settings, name) for name in names}
+        self.origin["digest"] = self.items.digest()["the data"]
+        if (
+            known
+            and known.origin.get("digest") == self.origin["digest"]
+            and settings.holdout is None
+        ):
+            self.origin |= {name: known.origin[name] for name in names[:2]}
+        self.rows, self.held_out = split(
+            len(self.items), self.origin["holdout"], self.origin["seed"]
+        )
 
     def digest(self) -> dict[str, str]:
         clean = {"the clean data": self._clean.digest if self._clean else ""}

@@ -10,9 +10,8 @@ from torch import Tensor
 from undiffuse.data.writers import LOCK
 from undiffuse.errors import InputError
 from undiffuse.storage import files
-from undiffuse.storage.folder import CONFIG, FORMAT, NEXT, check_destination, check_format
+from undiffuse.storage.folder import FORMAT, STATE, check_destination, check_format, read_report
 
-STATE = "state.safetensors"
 BEFORE_A_CHECKPOINT = (LOCK, "metrics.jsonl", "previews", "tensorboard", ".partial-")
 # These change how a run is carried out and not what it computes, or are told by their digests.
 INCIDENTAL = {
@@ -21,7 +20,6 @@ INCIDENTAL = {
     "accumulate",
     "compile",
     "tensorboard",
-    "init",
     "condition",
 }
 
@@ -56,10 +54,8 @@ class Home:
             return saved
         if unfinished and not self.force:
             raise InputError(f"{folder} holds an unfinished run: pass --resume, or --force.")
-        if self.resume and (folder / CONFIG).exists() and not (folder / NEXT).exists():
-            report = json.loads((folder / CONFIG).read_bytes()).get("training", {})
-            if report.get("finished"):
-                return Saved({}, report)
+        if self.resume and (report := read_report(folder)).get("finished"):
+            return Saved({}, report)
         own = folder.is_dir() and all(
             f.name.startswith(BEFORE_A_CHECKPOINT) for f in folder.iterdir()
         )
@@ -80,7 +76,6 @@ class Home:
     def close(self) -> None:
         """The run is complete."""
         (self.folder / STATE).unlink(missing_ok=True)
-        self.release()
 
     def release(self) -> None:
         if self._lock:

@@ -19,12 +19,12 @@ from undiffuse.core import processes
 from undiffuse.core.devices import pick_precision
 from undiffuse.core.heads import Head
 from undiffuse.core.processes import team
-from undiffuse.errors import InputError, Interrupted
+from undiffuse.errors import InputError, Interrupted, optional
 from undiffuse.model import Model, load
 from undiffuse.model.loading import assemble
 from undiffuse.settings import Running
 from undiffuse.storage.config import Config
-from undiffuse.storage.folder import write_folder
+from undiffuse.storage.folder import read_report, write_folder
 from undiffuse.training import state
 from undiffuse.training.average import PowerAverage
 from undiffuse.training.loop import Batch, Budget, Step, fit
@@ -66,6 +66,8 @@ class Run(ABC):
         self._best, self._step, self._due = Best(), Step(), 1
         if not self.output and (resume or settings.tensorboard):
             raise InputError("resume and tensorboard need an output folder.")
+        if settings.tensorboard:
+            optional("tensorboard", "tensorboard")
         processes.join(device)
         self._home = Home(self.output, force, resume) if self.output else None
         self._saved: Saved | None = processes.first(self._home.open) if self._home else None
@@ -91,9 +93,15 @@ class Run(ABC):
         return plan[name]
 
     def initial(self, network: nn.Module | None = None) -> Model | None:
-        """The model of `--init`."""
+        """The model of `--init`. Once a run has saved its own, that one says all that is needed."""
         if (init := self.settings.init) is None or isinstance(init, Model):
             return init
+        if (
+            self._saved
+            and self.output
+            and read_report(self.output).get("inputs") == self._saved.about["inputs"]
+        ):
+            init = self.output
         return load(init, device=str(self.device), network=network)
 
     def prepare(
@@ -145,7 +153,10 @@ class Run(ABC):
             return
         parts = self.objective, self._keyed, self._optimisers, self.average, self.budget
         saved = time.monotonic()
-        with torch.random.fork_rng([]), halting(self.budget) if self._home else nullcontext():
+        with (
+            torch.random.fork_rng([self.device] * (self.device.type == "cuda")),
+            halting(self.budget) if self._home else nullcontext(),
+        ):
             try:
                 for step in fit(*parts, self._step, self.settings.accumulate):
                     self._step = step
@@ -252,26 +263,33 @@ class Run(ABC):
     def finish(self) -> Model:
         """Keep the best weights, and save the model if the run has a folder."""
         if self.done and self.output:
-            self.release()
             custom = self.model.config.network["kind"] == "custom"
             return load(
                 self.output,
                 device=str(self.device),
                 network=self.model.denoiser.bare if custom else None,
             )
-        with halting(self.budget) if self._home else nullcontext():  # Too near the end to stop.
-            self._settle()
-            kept = self.history[-1]
-            if self._best.weights:
-                self.model.denoiser.load_state_dict(self._best.weights)
-                kept = next(row for row in self.history if row["iteration"] == self._best.iteration)
-            self.polish()
-            metrics = {k: v for k, v in kept.items() if k not in ("iteration", "seconds")}
-            report = {"kept_iteration": kept["iteration"]} | metrics | self.report(kept)
-            config = replace(self.model.config, training=self._status(True) | report)
-            if home := self._home:
-                processes.first(lambda: write_folder(home.folder, config, self.model.denoiser, {}))
-                processes.first(home.close)
+        try:
+            with halting(self.budget) if self._home else nullcontext():  # Too near the end to stop.
+                return self._conclude()
+        finally:
+            self.release()
+
+    def _conclude(self) -> Model:
+        if home := self._home:
+            processes.first(lambda: self._checkpoint(home))
+        self._settle()
+        kept = self.history[-1]
+        if self._best.weights:
+            self.model.denoiser.load_state_dict(self._best.weights)
+            kept = next(row for row in self.history if row["iteration"] == self._best.iteration)
+        self.polish()
+        metrics = {k: v for k, v in kept.items() if k not in ("iteration", "seconds")}
+        report = {"kept_iteration": kept["iteration"]} | metrics | self.report(kept)
+        config = replace(self.model.config, training=self._status(True) | report)
+        if home:
+            processes.first(lambda: write_folder(home.folder, config, self.model.denoiser, {}))
+            processes.first(home.close)
         return assemble(config, self.model.denoiser)
 
     def complete(self) -> Model:

@@ -126,7 +126,8 @@ def rows(
 ) -> tuple[dict[str, Any], int]:
     """The network and the batch for a table of `count` rows."""
     batch = settings.batch_size or min(1024, max(128, count // 4), 2**19 // layout.size)
-    allowed, extra = _operations(settings, device, precision) / (6 * batch), inputs(layout)
+    # The head costs about half as much again as the network.
+    allowed, extra = _operations(settings, device, precision) / (9 * batch), inputs(layout)
     fitting = [
         w for w in WIDTHS if _mlp(layout, w)[1] + w * extra <= allowed and w <= 3 * count**0.5
     ]

@@ -8,7 +8,7 @@ import torch
 
 from undiffuse.core import Draws, Spectrum
 from undiffuse.core.devices import send
-from undiffuse.data.batches import batch_rows, split
+from undiffuse.data.batches import batch_rows
 from undiffuse.errors import InputError
 from undiffuse.settings import Training
 from undiffuse.storage.config import Config
@@ -59,7 +59,7 @@ class TableFeed(Feed):
             self.items, columns = learn_rows(data, settings, dict(settings.types or {}))
         self._values, self._device, self._clean = np.asarray(self.items.arrays), device, None
         self._conditioned = CONDITIONED if settings.objective in (None, "edm") else 0
-        self.rows, self.held_out = split(len(self.items), settings.holdout, settings.seed)
+        self._split(settings, known)
         self.codec = codec or TableCodec.of(columns, self._values, self.items.origin)
         self.classes = {}
         examples = self._values[self.rows[: 2**23 // self.codec.layout.size]]

@@ -25,6 +25,7 @@ from undiffuse.workflows.gauge import FEWEST, Gauge
 from undiffuse.workflows.run import Output, Run
 
 VALIDATION_BATCHES = 8
+COMPILED = ("denoising", "elbo")
 TABLE_PASSES = 600  # More would only teach a small table's rows by heart.
 OVERFITTED = 1.02  # The held-out loss ends this far above its best, while the training loss falls.
 
@@ -58,13 +59,16 @@ class TrainingRun(Run):
         if init and (init.codec.tabular != is_table(data) or (network != "auto" and not custom)):
             raise InputError("--init brings its own --network, and needs data of its own kind.")
         preset = recipes.recipe(settings)
+        if settings.compile and preset.loss not in COMPILED:
+            raise InputError("This loss needs higher derivatives, which --compile does not have.")
         self.feed = feed = feeder(
             data, labels, settings, self.device, clean, init.config if init else None
         )
         self.notices += feed.notices
         self.inputs(feed.digest() | {"the --network": "custom" if custom else str(network)})
         self.recipe = recipes.suited(preset, settings, feed.codec, custom is not None)
-        design, self.batch_size = self.planned("network", lambda: [*self._size(network, init)])
+        plan = self.planned("network", lambda: self._size(network, init))
+        design, self.batch_size = plan["design"], plan["batch"]
         config, denoiser = self._build(design, custom, init)
         if config.student:
             rate = settings.learning_rate
@@ -82,7 +86,7 @@ class TrainingRun(Run):
         self.prepare(config, denoiser, objective, steppers, batches)
         self._compile()
 
-    def _size(self, network: str | nn.Module, init: Model | None) -> tuple[dict[str, Any], int]:
+    def _size(self, network: str | nn.Module, init: Model | None) -> dict[str, Any]:
         """The network's arguments, and the batch size."""
         feed, settings, hardware = self.feed, self.settings, (self.device, self.precision)
         layout = feed.codec.layout
@@ -105,7 +109,7 @@ class TrainingRun(Run):
             if design["kind"] != "unet" or (init and not design.get("periodic")):
                 raise InputError("--periodic needs a grid, and a built-in U-Net that is new.")
             design |= {"periodic": True, "positions": False}
-        return design, batch
+        return {"design": design, "batch": batch}
 
     def _build(
         self, design: dict[str, Any], custom: nn.Module | None, init: Model | None
@@ -121,7 +125,9 @@ class TrainingRun(Run):
         config = Config(
             design, recipe.head, recipe.schedule, span, feed.codec, sampler, feed.classes
         )
-        config = replace(config, condition=feed.conditions.codec if feed.conditions else None)
+        config = replace(
+            config, condition=feed.conditions.codec if feed.conditions else None, origin=feed.origin
+        )
         if recipe.loss in methods.UNTAUGHT:
             config = methods.studying(config, recipe.loss, feed.spectrum)
         with torch.random.fork_rng([]):
@@ -142,9 +148,7 @@ class TrainingRun(Run):
         A small network's time goes on launching kernels, which a CUDA graph does at once.
         """
         settings, network, cuda = self.settings, self.denoiser.network, self.device.type == "cuda"
-        plain = self.recipe.loss in ("denoising", "elbo")
-        if settings.compile and not plain:
-            raise InputError("This loss needs higher derivatives, which --compile does not have.")
+        plain = self.recipe.loss in COMPILED
         long = (settings.seconds or 0) >= 300 or (settings.iterations or 0) >= 20_000
         if plain and (cuda and long if settings.compile is None else settings.compile):
             small = sum(weight.numel() for weight in network.parameters()) < 2e7
