@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from undiffuse.core import Draws
+from undiffuse.core import Draws, Level
 from undiffuse.core.divergence import divergence, probes
 from undiffuse.likelihood import flow_log_density, log_density
 
@@ -52,3 +52,9 @@ def test_a_continuous_normalising_flow_trains_to_the_maximum_likelihood():
 def test_no_graph_is_kept_when_none_is_asked_for():
     layer = torch.nn.Linear(2, 2)
     assert not flow_log_density(lambda x, t: layer(x), torch.randn(3, 2), standard).requires_grad
+
+
+def test_a_span_that_starts_high_gives_the_density_of_the_noised_data(gaussian):
+    x = gaussian.sample(5)
+    ours = log_density(gaussian, x, (1.5, 3000.0))[0]
+    torch.testing.assert_close(ours, gaussian.log_density(x, Level.of(1.0, 1.5)), atol=5e-3, rtol=0)

@@ -81,8 +81,7 @@ def columns(sets: Sets) -> Section:
     worst = ([" and ".join(pair["columns"]), *(pair[k] for k in own)] for pair in pairs[:WORST])
     words = (
         "Samples are orange, and real rows blue. A distance is the share of rows that would have "
-        "to "
-        "change bins. Associations are Cramér's V over those bins, from 0 for none to 1."
+        "to change bins. Associations are Cramér's V over those bins, from 0 for none to 1."
     )
     tables = (
         page.table(header, summary),

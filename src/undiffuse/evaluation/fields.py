@@ -40,7 +40,7 @@ def fields(sets: Sets) -> Section:
         about: dict[str, Any] = {
             "quantiles": {k: np.quantile(x, QUANTILES).tolist() for k, x in values.items()}
         }
-        edges = np.linspace(*np.quantile([*values.values()], [0, 1]), 41)
+        edges = np.linspace(np.min([*values.values()]), np.max([*values.values()]), 41)
         shares = {k: np.histogram(x, edges)[0] / x.size for k, x in values.items()}
         parts.append(
             page.lines(

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from undiffuse.model.model import Model
 
 T = TypeVar("T")
-MOST_VALUES = 2**28  # In one frame: 8,192 x 8,192 in four channels.
+MOST_IN_A_FRAME = 2**28  # In one frame: 8,192 x 8,192 in four channels.
 
 
 class Frames:
@@ -55,9 +55,9 @@ class Frames:
             raise InputError(
                 f"The model takes items of shape {own}{others}, but {name} has shape {shape}."
             )
-        if chunk[0].size > MOST_VALUES:
+        if chunk[0].size > MOST_IN_A_FRAME:
             raise InputError(
-                f"{name} has {chunk[0].size:,} values, and the limit is {MOST_VALUES:,}."
+                f"{name} has {chunk[0].size:,} values, and the limit is {MOST_IN_A_FRAME:,}."
             )
 
     def cutter(self) -> Cutter:

@@ -146,8 +146,7 @@ def fit(
             if in_a_row >= MOST_SKIPS_IN_A_ROW:
                 raise InputError(
                     f"The loss was not finite for {int(in_a_row)} batches in a row, up to "
-                    "iteration "
-                    f"{iteration}: lower --learning-rate, or use --precision float32."
+                    f"iteration {iteration}: lower --learning-rate, or use --precision float32."
                 )
         yield step
         if progress >= 1 or halt:

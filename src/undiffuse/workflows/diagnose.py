@@ -13,7 +13,7 @@ from undiffuse.model.frames import Frames
 from undiffuse.settings import Reading
 
 LEVELS = 5
-MOST_VALUES = 2**14  # Of the data that are used, in 4 to 1,024 items.
+VALUES_USED = 2**14  # Of the data that are used, in 4 to 1,024 items.
 
 
 class _Unlabelled(Denoiser):
@@ -33,7 +33,7 @@ def _draw(model: Model, data: Any, key: str | None, seed: int) -> np.ndarray:
         model.read(data, Reading(key=key), shaped=not model.crop),
         np.random.default_rng(seed),
     )
-    count = min(1024, max(4, MOST_VALUES // model.codec.layout.size))
+    count = min(1024, max(4, VALUES_USED // model.codec.layout.size))
     rows = rng.choice(len(items), count) if model.crop else rng.permutation(len(items))[:count]
     return Frames(model, items, None).cutter()(rows, rng)
 

@@ -23,7 +23,7 @@ from undiffuse.settings import Distilling, Sampling
 from undiffuse.training.loop import Batch
 from undiffuse.workflows.feed import UNLABELLED
 
-MOST_VALUES = 2**26  # In a pool.
+MOST_POOLED = 2**26  # In a pool.
 Pool = tuple[Tensor, Tensor | None]  # Items, and their labels or conditions.
 Source = Callable[[int], Pool]  # From a batch's number.
 
@@ -61,7 +61,7 @@ class Material:
                 np.random.default_rng(settings.seed).permutation(len(values)),
                 len(values),
             )
-            self.shuffled = values[order[: MOST_VALUES // codec.layout.size]]
+            self.shuffled = values[order[: MOST_POOLED // codec.layout.size]]
         self.data = None if data is None else self._read(data, labels)
 
     def _rows(self, count: int, number: int) -> np.ndarray:

@@ -12,7 +12,7 @@ from undiffuse.data.batches import spans
 from undiffuse.model.generation import Generation
 from undiffuse.sampling import DEIS, solve
 from undiffuse.workflows.gauge import FEWEST
-from undiffuse.workflows.material import MOST_VALUES, Pool, hidden
+from undiffuse.workflows.material import MOST_POOLED, Pool, hidden
 
 ROUGH_CALLS = 10  # For samples that are only learned from.
 
@@ -30,7 +30,7 @@ class Pools:
 
     def _batches(self, share: float, calls: int, most: int = 2**17) -> list[range]:
         afforded = int(share * self._calls / calls / (1 + bool(self.way.guidance)))
-        count = max(FEWEST, min(most, MOST_VALUES // self._layout.size, afforded))
+        count = max(FEWEST, min(most, MOST_POOLED // self._layout.size, afforded))
         return [*spans(count, self.way.batch_size)]
 
     def samples(self, share: float, most: int = 2**17, rough: bool = True) -> Pool:
