@@ -46,7 +46,10 @@ def pairs(sets: Sets, samples: np.ndarray, nearest: np.ndarray) -> list[str]:
         return [page.table([], rows)]
     first, second = (picture(x, codec) for x in (samples, nearest))
     if len(codec.layout.spatial) == 1:
-        return [page.image(first, "Samples"), page.image(second, "Their nearest training items")]
+        return [
+            page.image(first, "Samples", "items chart"),
+            page.image(second, "Their nearest training items", "items chart"),
+        ]
     return [
         page.image(
             Image.fromarray(np.vstack([np.asarray(first), np.asarray(second)])),

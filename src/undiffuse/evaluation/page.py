@@ -18,6 +18,7 @@ figure, table { display: inline-block; vertical-align: top; margin: .5rem 1.5rem
   max-width: 100%; overflow-x: auto; border-collapse: collapse }
 figcaption, caption { color: #555; font-size: .9rem; text-align: left; white-space: nowrap }
 img { max-width: 100% } img.items { image-rendering: pixelated; width: 28rem }
+img.chart { image-rendering: auto }
 td, th { padding: .1rem .7rem .1rem 0; text-align: left; font-size: .9rem; white-space: pre }
 .bar { height: .45rem; min-width: 1px }
 """
