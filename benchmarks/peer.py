@@ -21,8 +21,8 @@ def network(size: int, channels: int) -> UNet2DModel:
     )
 
 
-def train(images: np.ndarray, minutes: float, seed: int = 0) -> tuple[UNet2DModel, int]:
-    """Batch 64, AdamW at 2e-3 with warm-up and linear decay, and a power-function average."""
+def train(images: np.ndarray, minutes: float, seed: int = 0, batch: int = 64) -> tuple[UNet2DModel, int]:
+    """AdamW at 2e-3 with warm-up and linear decay, and a power-function average."""
     torch.manual_seed(seed)
     data = torch.from_numpy(images).permute(0, 3, 1, 2).contiguous()
     unet = network(data.shape[-1], data.shape[1])
@@ -33,8 +33,8 @@ def train(images: np.ndarray, minutes: float, seed: int = 0) -> tuple[UNet2DMode
     while (progress := (time.perf_counter() - start) / (60 * minutes)) < 1:
         updates += 1
         optimiser.param_groups[0]["lr"] = 2e-3 * min(1, updates / 50) * (1 - progress)
-        clean = data[torch.randint(len(data), (64,))] / 127.5 - 1
-        noise, steps = torch.randn_like(clean), torch.randint(1000, (64,))
+        clean = data[torch.randint(len(data), (batch,))] / 127.5 - 1
+        noise, steps = torch.randn_like(clean), torch.randint(1000, (batch,))
         predicted = unet(scheduler.add_noise(clean, noise, steps), steps).sample
         optimiser.zero_grad()
         (predicted - noise).square().mean().backward()

@@ -62,6 +62,10 @@ class Backbone(ABC):
             raise InputError(f"A {self.name} model takes no `condition`.")
         return arguments
 
+    def augmented(self, arguments: Arguments, size: int) -> Arguments | None:
+        """The arguments of a network that also takes `transform`, (B, size), if it can."""
+        return None
+
     def periodic(self, arguments: Arguments) -> Arguments:
         """The arguments of a network whose grid wraps around."""
         raise InputError("`periodic` needs a grid, and a built-in U-Net.")
@@ -82,12 +86,10 @@ class Backbone(ABC):
         return Standardised(network, target, schedule)
 
 
+_NAMES = "unet mlp transformer unet-patches unet-large transformer-large diffusers"
 BACKBONES: Registry[Backbone] = Registry(
     "network",
     "undiffuse.backbones",
-    {
-        name: f"undiffuse.backbones.{name.replace('-', '_')}:BACKBONE"
-        for name in ("unet", "mlp", "transformer", "unet-large", "transformer-large", "diffusers")
-    },
+    {name: f"undiffuse.backbones.{name.replace('-', '_')}:BACKBONE" for name in _NAMES.split()},
 )
 """The backbones by name. The setting `network` picks one."""

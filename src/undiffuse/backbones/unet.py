@@ -48,6 +48,9 @@ class UNetBackbone(BuiltIn):
     def periodic(self, arguments: Arguments) -> Arguments:
         return arguments | {"periodic": True, "positions": False}
 
+    def augmented(self, arguments: Arguments, size: int) -> Arguments:
+        return arguments | {"transform": size}
+
     def build(self, arguments: Arguments) -> nn.Module:
         return UNet(**arguments)
 

@@ -70,7 +70,8 @@ def train(
     started = time.monotonic()
     from undiffuse.jobs.train import training
 
-    _carry_out(training(data, output, settings, started), "Training", as_json)
+    run = training(data, output, settings, started, console.Counting("Preparing"))
+    _carry_out(run, "Training", as_json)
 
 
 @command()

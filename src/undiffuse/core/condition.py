@@ -50,12 +50,14 @@ class Condition:
         vector: Real numbers, such as a simulation's parameters: (B, C).
         grid: A field that is aligned with the item: (B, C, *spatial).
         cells: Some of the item's own clean values, each given or not: (B, D).
+        transform: How the item was augmented, with zeros for not at all: (B, T).
     """
 
     label: Part | None = None
     vector: Part | None = None
     grid: Part | None = None
     cells: Part | None = None
+    transform: Part | None = None
 
     @staticmethod
     def of(**parts: Tensor) -> Condition:
@@ -143,7 +145,7 @@ class Condition:
         Returns:
             Tensors by name. `label`, (B,), is -1 where it is not given. `vector`, (B, C + 1), and
                 `grid`, (B, C + 1, ...), gain a last channel of ones, and are all zeros where they
-                are not given.
+                are not given. So is `transform`, which gains none.
         """
         inputs = {}
         if label := self.label:
@@ -152,6 +154,8 @@ class Condition:
             if part:
                 flag = part.given.expand_as(part.values[:, :1])
                 inputs[name] = torch.cat([part.values.where(part.given, 0), flag], 1).to(dtype)
+        if part := self.transform:
+            inputs["transform"] = part.values.where(part.given, 0).to(dtype)
         return inputs
 
 

@@ -3,7 +3,8 @@
 A network is any module called as `network(x, time)`, with x: (B, ...) and time: (B,). It returns a
 tensor of the shape of x. A condition of one part is its third argument, and one of several arrives
 by keyword: `label`, `vector` and `grid`, as `Condition.network_inputs` gives them. The network of
-an aimed `FlowMap` also takes `gap`: (B,).
+an aimed `FlowMap` also takes `gap`: (B,). One that is trained on augmented items takes
+`transform`, (B, T), in training.
 """
 
 import copy
@@ -102,6 +103,8 @@ class Head(Denoiser):
         time = _for_each_item(time, x)
         aim = {name: _for_each_item(value, x) for name, value in aim.items()}
         inputs = Condition.read(condition).network_inputs(x.dtype)
+        if "transform" in inputs:
+            aim["transform"] = inputs.pop("transform")
         positional, named = ((), inputs) if len(inputs) > 1 else (inputs.values(), {})
         lowered = self.precision != torch.float32
         with torch.autocast(x.device.type, self.precision if lowered else None, lowered):

@@ -27,6 +27,7 @@ class Items:
         notices: What reading changed or doubts, for the user to hear.
         gaps: What marks values as missing, besides NaN. `arrays` holds numbers there all the same.
         alpha: Whether the last channel is opacity.
+        damaged: Where the files stood, among all, that could not be read and were left out.
     """
 
     arrays: np.ndarray | list[np.ndarray]
@@ -37,6 +38,7 @@ class Items:
     notices: tuple[str, ...] = ()
     gaps: tuple[Gap, ...] = field(default=(), kw_only=True)
     alpha: bool = field(default=False, kw_only=True)
+    damaged: tuple[int, ...] = field(default=(), kw_only=True)
 
     def __post_init__(self) -> None:
         if (isinstance(self.arrays, np.ndarray) and self.arrays.ndim == 0) or not len(self):

@@ -17,7 +17,7 @@ from undiffuse.files.arrays.formats import open_arrays, pick, read_array
 from undiffuse.files.arrays.images import settle_alpha
 from undiffuse.files.extremes import Extremes
 from undiffuse.files.gaps import Masked, as_number, declared
-from undiffuse.files.geometry import channel_axis, resize
+from undiffuse.files.geometry import channel_axis, channels_first, resize
 from undiffuse.files.items import Items
 from undiffuse.files.spool import spool
 from undiffuse.files.transparency import resample
@@ -131,13 +131,17 @@ def _labelled(items: Items, labels: Any) -> Items:
     if labels is None:
         return items
     values = _without_gaps(labels if isinstance(labels, Decoded) else _decoded(labels), "`labels`")
+    if items.damaged and values.shape[:1] == (len(items) + len(items.damaged),):
+        values = np.delete(values, items.damaged, 0)
     return replace(items, labels=values[:, 0] if values.shape[1:] == (1,) else values)
 
 
 def _resized(batch: np.ndarray, size: int, axis: int | str, alpha: bool) -> np.ndarray:
     before = channel_axis(batch.shape[1:], axis)
+    if set(channels_first(batch, before).shape[2:]) == {size}:
+        return batch
     plain = partial(resize, axis=before, size=size)
-    result = resample(batch, plain) if alpha and batch.shape[1:3] != (size, size) else plain(batch)
+    result = resample(batch, plain) if alpha else plain(batch)
     if channel_axis(result.shape[1:], axis) != before:
         raise InputError(f"`size={size}` leaves the channels ambiguous: give `channel_axis`.")
     return result
@@ -164,7 +168,7 @@ def read(
     name: str = "the data",
     watch: Callable[[np.ndarray], None] = lambda batch: None,
 ) -> Items:
-    """Read a path, a built-in name, an array, a tensor, a list or a torch Dataset.
+    """Read a path, a built-in name, an array, a tensor, a list, a torch Dataset or `Items`.
 
     Args:
         labels: An array, a file, the name of an array in the source, or "none". Without it the
@@ -198,7 +202,9 @@ def read(
         (item,) = resized(checked(Items(batch.values, path, names=[path], gaps=batch.markers)))
         return replace(batch, values=item[None], markers=())
 
-    if isinstance(source, list | tuple | torch.utils.data.Dataset):
+    if isinstance(source, Items):
+        items = source
+    elif isinstance(source, list | tuple | torch.utils.data.Dataset):
         items = _collection(source, name)
     elif not isinstance(source, str | os.PathLike):
         items = _items(_decoded(source), name)

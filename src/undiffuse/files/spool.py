@@ -26,7 +26,13 @@ def spool(items: Iterable[np.ndarray]) -> np.ndarray | list[np.ndarray]:
         kinds.append(kinds[-1] if kinds and kinds[-1] == kind else kind)
         return item.tobytes()
 
-    buffer = _mapped(map(content, items))
+    return unpack(_mapped(map(content, items)), kinds)
+
+
+def unpack(
+    buffer: Any, kinds: list[tuple[tuple[int, ...], np.dtype]]
+) -> np.ndarray | list[np.ndarray]:
+    """The items that lie one after another in `buffer`, given each one's shape and type."""
     if len(set(kinds)) == 1:
         return np.ndarray((len(kinds), *kinds[0][0]), kinds[0][1], buffer)
     starts = accumulate((math.prod(shape) * dtype.itemsize for shape, dtype in kinds), initial=0)

@@ -23,6 +23,7 @@ from undiffuse.generation.conditions import Conditions
 from undiffuse.generation.guidance import guided
 from undiffuse.parts import ModelParts
 from undiffuse.parts.config import KindsCodec
+from undiffuse.parts.model import Attachments
 from undiffuse.samplers import Plan
 from undiffuse.sampling import trajectory
 from undiffuse.sampling.calibrated import Calibration
@@ -69,7 +70,8 @@ class Generation(Generic[KindsCodec]):
         self.model, self.settings, self._always_labelled = model, settings, always_labelled
         self.conditions = Conditions(model, settings.label, settings.condition)
         precision = pick_precision(settings.precision or self.usual_precision, model.device)
-        self.guided, self.guidance = guided(model, model.denoiser.at_precision(precision), settings)
+        plain = model.denoiser.at_precision(precision)
+        self.guided, self.guidance = guided(model, plain, settings, self.draws_own)
         self.plan = self._plan()
         self.batch_size = settings.batch_size or self.usual_batch_size
 
@@ -147,6 +149,28 @@ class Generation(Generic[KindsCodec]):
             return stated
         return stated | self.conditions.drawn_labels(quantiles)
 
+    @property
+    def draws_own(self) -> bool:
+        """Whether `completed` adds anything."""
+        return False
+
+    def completed(self, condition: Condition, noise: Tensor) -> Condition:
+        """`condition` with any part that the model draws for itself, as `noise` decides it."""
+        return condition
+
+    @property
+    def needed(self) -> Attachments:
+        """Those of the model's attachments that a student needs for `completed` too."""
+        return {}
+
+    @property
+    def follows_data(self) -> bool:
+        """Whether the user's items, once encoded, can stand in for samples and their conditions.
+
+        Noisy ones do not lie where the model's flow does.
+        """
+        return not (self.model.codec.noise_level or self.draws_own)
+
     def cells_to_teach(self, items: Tensor, rng: np.random.Generator) -> Condition:
         """Some of the values of encoded `items`, if a student is to learn to be told such."""
         return Condition()
@@ -180,6 +204,10 @@ class Generation(Generic[KindsCodec]):
     def array(self) -> np.ndarray:
         """Those batches as one."""
         return np.concatenate(list(self.batches()))
+
+    def rounded(self) -> Tensor:
+        """All samples, as by `Codec.rounded`."""
+        return self.model.codec.encode(self.array())
 
     def stream(self) -> Iterator[Any]:
         """All samples as the user gets them, a batch at a time."""

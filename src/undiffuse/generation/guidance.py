@@ -1,12 +1,19 @@
 """From the settings of guidance to a guided denoiser."""
 
+import copy
 from typing import Any
 
-from undiffuse.core import Denoiser
+from torch import Tensor
+
+from undiffuse.core import Condition, Denoiser, Level, Prediction
+from undiffuse.core.condition import Conditioning
+from undiffuse.core.heads import Head
 from undiffuse.errors import InputError
 from undiffuse.parts import ModelParts
 from undiffuse.sampling import Autoguided, ClassifierFree, Limited
 from undiffuse.settings import Sampling
+
+GUIDE = "guide"  # The attachment that holds a model's early weights, if it is guided by them.
 
 
 def _check_guide(model: ModelParts, guide: ModelParts) -> None:
@@ -20,22 +27,52 @@ def _check_guide(model: ModelParts, guide: ModelParts) -> None:
         )
 
 
+class _Unprompted(Denoiser):
+    """A denoiser that is told nothing, whatever its caller is."""
+
+    def __init__(self, inner: Denoiser) -> None:
+        super().__init__(inner.span, inner.prior)
+        self.inner = inner
+
+    def forward(self, x: Tensor, level: Level, condition: Conditioning = None) -> Prediction:
+        return self.inner(x, level, Condition.read(condition).absent())
+
+
+def _early(model: ModelParts, plain: Head) -> Denoiser:
+    """The model as it was early in its run. One call of it serves both sorts of guidance."""
+    early = copy.deepcopy(plain)
+    try:
+        early.load_state_dict(model.attachments[GUIDE])
+    except RuntimeError as error:
+        raise InputError(f"{GUIDE}.safetensors does not fit the model's network.") from error
+    return _Unprompted(early)
+
+
 def guided(
-    model: ModelParts, plain: Denoiser, settings: Sampling
+    model: ModelParts, plain: Head, settings: Sampling, draws_own: bool = False
 ) -> tuple[Denoiser, dict[str, Any]]:
     """`plain` under guidance, and a description that tells its ODE from any other.
 
-    The settings' `guide` must have been loaded.
+    The settings' `guide` must have been loaded. Stated noise is by default unguided, so that it can
+    come from `encode`.
+
+    Args:
+        draws_own: Whether every sample has a condition that the model draws for itself.
     """
-    if settings.guidance == 1:
+    usual = model.config.sampler.usual_guidance if settings.noise is None else 1.0
+    weight = usual if settings.guidance is None else settings.guidance
+    if weight == 1:
         return plain, {}
-    description: dict[str, Any] = {"weight": float(settings.guidance)}
+    description: dict[str, Any] = {"weight": float(weight)}
     if isinstance(guide := settings.guide, ModelParts):
         _check_guide(model, guide)
-        denoiser: Denoiser = Autoguided(plain, guide.denoiser, settings.guidance)
+        denoiser: Denoiser = Autoguided(plain, guide.denoiser, weight)
         description["guide"] = guide.digest()
-    elif model.config.classes or settings.condition is not None:
-        denoiser = ClassifierFree(plain, settings.guidance)
+    elif GUIDE in model.attachments:
+        denoiser = Autoguided(plain, _early(model, plain), weight)
+        description["guide"] = "early"
+    elif model.config.classes or settings.condition is not None or draws_own:
+        denoiser = ClassifierFree(plain, weight)
     else:
         raise InputError("`guidance` needs labels, a `condition`, or a weaker model as `guide`.")
     if settings.guidance_interval:

@@ -130,6 +130,8 @@ class Checkpointer:
         groups = {
             "objective": state.task.objective.state_dict(),
             "average": state.model.denoiser.state_dict(),
+            "longer": state.longer.module.state_dict() if state.longer else {},
+            "early": state.early,
             "best": state.best.weights,
             "optimisers": flat.of_optimisers(state.task.optimisers),
         }
@@ -142,7 +144,7 @@ class Checkpointer:
         }
         write_checkpoint(self.path, flat.flatten(groups), status | about)
         config = replace(state.model.config, training=status)
-        write_folder(self.path, ModelParts(config, state.model.denoiser))
+        write_folder(self.path, ModelParts(config, state.model.denoiser, state.model.attachments))
 
     def _restore(self, state: RunState) -> None:
         assert self._saved
@@ -156,7 +158,11 @@ class Checkpointer:
         state.best.weights = flat.group(tensors, "best")
         state.best.loss, state.best.iteration = about["best"]
         state.step, state.due, state.history = Step(**about["step"]), about["due"], about["history"]
-        state.average.updates = state.step.iteration
+        state.average.updates, state.early = state.step.iteration, flat.group(tensors, "early")
+        if state.longer:  # A checkpoint of format 1 has none.
+            longer = flat.group(tensors, "longer") or flat.group(tensors, "average")
+            state.longer.module.load_state_dict(longer)
+            state.longer.updates = state.step.iteration
         state.budget.seconds = about["allowed"]
         state.budget.started = time.monotonic() - about["seconds"]
 

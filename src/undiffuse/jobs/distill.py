@@ -77,7 +77,7 @@ def distillation(
     if init:  # Only now, so that any copies in the objective have started as the teacher.
         head.load_state_dict(init.denoiser.state_dict())
 
-    reference = model.codec.encode(model.codec.decode(teacher.reference))
+    reference = model.codec.rounded(teacher.reference)
     monitor = SampleDistance(reference, settings.seed, teacher.generation.conditions.items)
 
     def report(trained: ModelParts, kept: Metrics, last: Metrics) -> dict[str, Any]:
@@ -101,6 +101,7 @@ def distillation(
         batch_size=teacher.batch_size,
         monitor=monitor,
         report=report,
+        attachments=teacher.generation.needed,
         opening=f"Student of {model.parameters:,} parameters, by {method.name} on {model.device}.",
     )
     return Run(task, settings, budget, checkpointer)
@@ -162,10 +163,10 @@ def _teacher(
     generation = kind.generation(model, sampling, always_labelled=True)
     conditions = Conditions(model, None, stated.of_one_size(seed))
     teacher = Teacher(generation, conditions, calls, batch_size, seed)
-    # Noisy items, or those of unknown classes, do not lie where the teacher's flow does.
+    # Items of unknown classes do not lie where the teacher's flow does.
     if (
         cutter
-        and not model.codec.noise_level
+        and generation.follows_data
         and (cutter.items.labels is not None or not model.config.classes)
     ):
         teacher.data = _data_source(model, cutter, stated, teacher, seed)

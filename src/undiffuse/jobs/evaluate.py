@@ -10,7 +10,6 @@ from undiffuse.files.output import refuse_existing, staged
 from undiffuse.kinds import kind_of
 from undiffuse.parts import ModelParts
 from undiffuse.report.page import Section, render
-from undiffuse.report.sets import Sets
 from undiffuse.report.verdict import advice, verdict
 from undiffuse.settings import Evaluating, PathName
 
@@ -36,8 +35,7 @@ class Evaluation:
             if self._output.suffix.lower() not in (".html", ".htm"):
                 raise InputError(f"The report is a web page: end {output} in .html.")
             refuse_existing(self._output, settings.force)
-        cutter = self._kind.read(model, data, settings)
-        self._sets = Sets(model, self._kind.generation, cutter, settings)
+        self._sets = self._kind.sets(model, data, settings)
         self._sections: list[Section] = []
 
     def __iter__(self) -> Iterator[tuple[float, str]]:

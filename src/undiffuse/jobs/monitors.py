@@ -83,10 +83,10 @@ class SampleDistance:
         )
         generation = kind_of(model).generation(model, settings, always_labelled=True)
         try:
-            samples = generation.array()
+            samples = generation.rounded()
         except InputError:  # They are not finite.
             return math.inf
-        return discrepancy(self._reference, features(model.codec.encode(samples)))
+        return discrepancy(self._reference, features(samples))
 
     def __call__(self, model: ModelParts) -> Metrics:
         counts = model.config.sampler.headline_counts

@@ -25,6 +25,8 @@ from undiffuse.training.signals import halting
 from undiffuse.training.validation import Best
 
 MEASUREMENTS = 12  # In a run. Every third brings a preview.
+SHORT, LONG = 0.05, 0.1  # The lengths of the two averages, as shares of the run.
+EARLY = 0.25  # The share of a run after which its weights are kept as a guide. It is hand-set.
 
 
 def budget_of(settings: Running, started: float | None) -> Budget:
@@ -97,6 +99,10 @@ class Run:
         arguments = task.objective, self._batch, task.optimisers, state.average, state.budget
         for step in fit(*arguments, state.step, self.settings.accumulate):
             state.step = step
+            if state.longer:
+                state.longer.update()
+                if not state.early and step.progress >= EARLY:
+                    state.early = Best.copy(state.model.denoiser)
             if state.due / MEASUREMENTS <= step.progress < 1:
                 self._measure_in_passing()
             overdue = time.monotonic() - last_saved >= self.settings.checkpoint_seconds
@@ -135,19 +141,23 @@ class Run:
             if preview:
                 self._journal.preview(state.model, iteration, self.task.batch_size)
 
-    def _record_last(self) -> None:
-        """Take the better of the averaged and the raw weights."""
+    def _record_last(self) -> float:
+        """Take the best of the averages and the raw weights, and give its length in runs."""
 
         def score(measured: Metrics) -> float:
             return next(value for value in reversed(measured.values()) if value is not None)
 
-        denoiser = self.state.model.denoiser
-        averaged, averaged_weights = self.measure(), Best.copy(denoiser)
-        denoiser.load_state_dict(self.task.denoiser.state_dict())
-        raw = self.measure()
-        if not score(raw) < score(averaged):
-            denoiser.load_state_dict(averaged_weights)
-        self._record(min(averaged, raw, key=score), preview=True)
+        denoiser, longer = self.state.model.denoiser, self.state.longer
+        candidates = {SHORT: Best.copy(denoiser), 0.0: self.task.denoiser.state_dict()}
+        candidates |= {LONG: longer.module.state_dict()} if longer else {}
+        measured = {}
+        for length, weights in candidates.items():
+            denoiser.load_state_dict(weights)
+            measured[length] = self.measure()
+        best = min(measured, key=lambda length: score(measured[length]))
+        denoiser.load_state_dict(candidates[best])
+        self._record(measured[best], preview=True)
+        return best
 
     def finish(self) -> ModelParts:
         """Keep the best weights, and save the model if the run has a folder."""
@@ -163,7 +173,7 @@ class Run:
     def _conclude(self) -> ModelParts:
         task, state, model = self.task, self.state, self.state.model
         processes.first(lambda: self.checkpointer.save(state))
-        self._record_last()
+        average = self._record_last()
         kept = last = state.history[-1]
         if state.best.weights:
             model.denoiser.load_state_dict(state.best.weights)
@@ -173,8 +183,11 @@ class Run:
             name: value for name, value in kept.items() if name not in ("iteration", "seconds")
         }
         report = {"kept_iteration": kept["iteration"]} | metrics | task.report(model, kept, last)
+        if task.select:
+            model, chosen = task.select(model, state.early, state.step.iteration * task.batch_size)
+            report |= chosen | {"average": average if kept is last else SHORT}
         config = replace(model.config, training=self.checkpointer.status(state, True) | report)
-        finished = ModelParts(config, model.denoiser)
+        finished = ModelParts(config, model.denoiser, model.attachments)
         self.checkpointer.conclude(finished)
         return finished
 

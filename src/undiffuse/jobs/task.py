@@ -5,14 +5,18 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from undiffuse.core.heads import Head
 from undiffuse.jobs.monitors import Metrics, Monitor
 from undiffuse.parts import Config, ModelParts
+from undiffuse.parts.model import Attachments
 from undiffuse.training import Budget, PowerAverage
 from undiffuse.training.loop import Batch, Step
 from undiffuse.training.validation import Best
+
+Select = Callable[[ModelParts, dict[str, Tensor], int], tuple[ModelParts, dict[str, Any]]]
+LONG_GAMMA = 6.94  # The exponent of an average over a tenth of the run.
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,10 @@ class Task:
         report: What else the folder is to say, given the model, the metrics of the weights that
             were kept, and the last metrics.
         polish: Last changes to those weights, given how many items the run has seen.
+        select: If it is given, the run keeps a longer average and some early weights. It gets the
+            model, those weights and the count of items seen, and gives the model to save and more
+            for the report.
+        attachments: Those of the model.
         smallest_batch: The fewest items that one pass can take.
         opening: What was read and built, to be told at the start.
         notices: What the user should hear at the start.
@@ -38,6 +46,8 @@ class Task:
     monitor: Monitor
     report: Callable[[ModelParts, Metrics, Metrics], dict[str, Any]]
     polish: Callable[[ModelParts, int], None] = lambda model, seen: None
+    select: Select | None = None
+    attachments: Attachments = field(default_factory=dict)
     smallest_batch: int = 1
     opening: str = ""
     notices: list[str] = field(default_factory=list)
@@ -48,6 +58,8 @@ class RunState:
 
     Attributes:
         model: Of the averaged weights.
+        longer: A second average, to choose from at the end.
+        early: The averaged weights as they were early in the run, to guide by.
         due: The number of the next measurement.
         history: The measurements so far.
     """
@@ -55,6 +67,8 @@ class RunState:
     def __init__(self, task: Task, budget: Budget) -> None:
         self.task, self.budget = task, budget
         self.average = PowerAverage(task.denoiser)
-        self.model = ModelParts(task.config, self.average.module)
+        self.model = ModelParts(task.config, self.average.module, task.attachments)
+        self.longer = PowerAverage(task.denoiser, LONG_GAMMA) if task.select else None
+        self.early: dict[str, Tensor] = {}
         self.step, self.due, self.best = Step(), 1, Best()
         self.history: list[Metrics] = []

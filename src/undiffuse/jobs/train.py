@@ -9,10 +9,11 @@ from undiffuse.assembly import build_denoiser, check_size
 from undiffuse.backbones import Backbone, Demand, Inputs
 from undiffuse.backbones.custom import Custom, find_backbone
 from undiffuse.backbones.sizing import Allowance
+from undiffuse.batches.progress import Track, untracked
 from undiffuse.core.devices import pick_device, pick_precision
 from undiffuse.core.heads import Head
 from undiffuse.errors import InputError, choose
-from undiffuse.jobs import tuning
+from undiffuse.jobs import selection, tuning
 from undiffuse.jobs.checkpoints import Checkpointer
 from undiffuse.jobs.compiling import check_compiler, compile_for_training
 from undiffuse.jobs.health import against_gaussian
@@ -23,16 +24,24 @@ from undiffuse.kinds import Kind, TrainingSet, kind_for
 from undiffuse.parts import Config, ModelParts
 from undiffuse.recipes import Recipe
 from undiffuse.recipes.heads import HeadBuilder
-from undiffuse.settings import PathName, Training
+from undiffuse.settings import PathName, Sampling, Training
+from undiffuse.training.state import Tensors
 
 MOST_IN_BATCH = 2**30
 OVERFITTED = 1.02  # The held-out loss ends this far above its best, while the training loss falls.
 
 
 def training(
-    data: Any, output: PathName | None, settings: Training, started: float | None = None
+    data: Any,
+    output: PathName | None,
+    settings: Training,
+    started: float | None = None,
+    track: Track = untracked,
 ) -> Run:
-    """A run that is ready to go. `started` is when its time began to count, if not now."""
+    """A run that is ready to go.
+
+    `started` is when its time began to count, if not now. `track` sees the data being prepared.
+    """
     budget, device = budget_of(settings, started), pick_device(settings.device)
     precision = pick_precision(settings.precision, device)
     check_compiler(settings, device)
@@ -45,15 +54,16 @@ def training(
         settings = tuning.inherited(settings, init)
     checkpointer.same_settings(settings)
 
-    kind = kind_for(data, settings)
-    if init and init.config.kind != kind.name:
-        raise InputError(f"`init` is a model of another kind of data than {kind.subject}.")
+    saved = checkpointer.saved_config()
+    earlier = saved or (init.config if init else None)
+    kind = kind_for(data, settings, earlier)
     kind.check(settings)
     recipe = kind.recipe(settings).configured(settings)
     if settings.compile and not recipe.compilable:
         raise InputError("This loss needs higher derivatives, which `compile` does not have.")
-    saved = checkpointer.saved_config()
-    earlier = saved or (init.config if init else None)
+    allowance = Allowance(settings, device, precision)
+    with budget.paused():
+        data = kind.prepare(data, settings, allowance, earlier, track)
     items = kind.training_set(data, settings, device, earlier)
     checkpointer.same_inputs(
         items.digests() | {"the network": "custom" if custom else str(settings.network)}
@@ -70,10 +80,11 @@ def training(
         default = recipe.default_head(items.profile, backbone.widens, narrow)
         recipe = replace(recipe, head=saved.head if saved else settings.head or default)
     head = choose(kind.heads, recipe.head, "head")
-    allowance = Allowance(settings, device, precision)
     plan = checkpointer.planned(
         "network", lambda: _plan(kind, backbone, head, items, settings, allowance, init)
     )
+    if "transform" not in plan["design"]:
+        items.augmentation = None
     config = _config(kind, recipe, items, plan["design"], init)
     if not init and not custom:
         check_size(config)
@@ -82,11 +93,13 @@ def training(
     if config.fitted_prior:
         denoiser.prior.load_state_dict(items.profile.spectrum.state_dict())
     if init:
-        tuning.adopt(denoiser, init, list(items.classes))
+        tuning.adopt(denoiser, init, list(items.classes), items.outdated)
     if head.filters:  # Also after `init`, whose filter would take new data for noise.
         denoiser.get_submodule("gaussian").load_state_dict(items.gaussian(cross=True).state_dict())
     denoiser = denoiser.to(device).at_precision(precision)
     task = _task(kind, recipe, items, config, denoiser, plan["batch"], settings)
+    if task.select and budget.seconds:
+        budget.seconds *= 1 - selection.SHARE
     run = Run(task, settings, kind.limit(budget, items, task.batch_size), checkpointer)
     if recipe.compilable:  # Only now, so that the average's copy of the network is not compiled.
         compile_for_training(denoiser.network, settings, device)
@@ -118,11 +131,15 @@ def _plan(
             multiplications=allowance.multiplications(batch_size),
             width=settings.width,
             cropped=bool(items.cutter.crop),
-            filtered=head.filters,
+            filtered=not head.carries_noise,
         )
         design = {"kind": backbone.name} | backbone.design(demand)
-    condition = items.condition.layout if items.condition else None
-    design = backbone.conditioned(design, Inputs(len(items.classes), condition))
+    design = backbone.conditioned(design, Inputs(len(items.classes), items.condition_layout))
+    if items.augmentation:
+        told = backbone.augmented(design, items.augmentation.size)
+        if told is None and settings.augment:
+            raise InputError("`augment` needs a built-in U-Net or transformer, which can be told.")
+        design = told or design
     if settings.periodic:
         if init and backbone.periodic(design) != design:
             raise InputError("`periodic` needs a network that is new, or was periodic before.")
@@ -179,6 +196,11 @@ def _task(
             "loss_over_gaussian": against_gaussian(model, recipe, items, batch_size),
         }
 
+    def select(model: ModelParts, early: Tensors, seen: int) -> tuple[ModelParts, dict[str, Any]]:
+        sampling = Sampling(seed=settings.seed, precision=settings.precision)
+        model, trials = selection.choose_guidance(model, early, items.judge, seen, sampling)
+        return model, {"guidance_trials": trials}
+
     monitor: Monitor = Losses(objective_of, items, batch_size, denoiser.precision)
     if not recipe.judged_by_loss:
         count = max(8, min(len(items.split.trained), 512 if config.codec.layout.spatial else 2000))
@@ -191,11 +213,13 @@ def _task(
         denoiser=denoiser,
         objective=objective,
         optimisers=recipe.optimisers(objective, settings.learning_rate, denoiser.precision),
-        batches=items.batches(batch_size, settings.seed),
+        batches=items.stream(batch_size, settings.seed),
         batch_size=batch_size,
         monitor=monitor,
         report=report,
         polish=lambda model, seen: kind.polish(model, seen, settings),
+        select=select if items.selects and config.sampler.has_score else None,
+        attachments=items.attachments(),
         smallest_batch=recipe.smallest_batch,
         opening=f"{items.summary()}; {network} on {items.device}.",
         notices=items.notices,

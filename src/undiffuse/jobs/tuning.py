@@ -9,7 +9,8 @@ from undiffuse.errors import InputError
 from undiffuse.parts import ModelParts
 from undiffuse.settings import Training
 
-FIXED = ("head", "schedule", "width", "clip", "types", "noise_std", "noise_gain")
+INPUTS = ("embed.transform.weight", "embed.vector.weight")
+FIXED = ("head", "schedule", "width", "clip", "types", "noise_std", "noise_gain", "upscale")
 
 
 def inherited(settings: Training, init: ModelParts) -> Training:
@@ -27,7 +28,8 @@ def inherited(settings: Training, init: ModelParts) -> Training:
     objective = settings.objective or earlier.get("objective") or objective
     if not config.sampler.has_score and objective != earlier["objective"]:
         raise InputError(f"`init` was trained by `objective={earlier['objective']!r}`: keep that.")
-    names = ["noise_std", "noise_gain", "channel_axis", "alpha"]
+    names = ["noise_std", "noise_gain", "channel_axis", "alpha", "augment"]
+    names += ["autoencoder", "upscale", "perceptual"]
     if not (settings.size or settings.crop):
         names += ["size", "crop"]
     if not settings.objective:
@@ -38,12 +40,18 @@ def inherited(settings: Training, init: ModelParts) -> Training:
     )
 
 
-def adopt(head: Head, init: ModelParts, classes: list[str]) -> None:
-    """Give `head` the weights of `init`. A class that is new starts as no class at all."""
+def adopt(head: Head, init: ModelParts, classes: list[str], outdated: tuple[str, ...] = ()) -> None:
+    """Give `head` the weights of `init`. A class that is new starts as no class at all.
+
+    An input that is new, or whose weights' names end as one of `outdated`, starts without effect.
+    """
     weights, fresh = init.denoiser.learned(), head.learned()
     rows = {name: place + 1 for place, name in enumerate(init.config.classes)}
     for key in (key for key in fresh if key.endswith("embed.classes.weight")):
         old = weights.get(key, torch.zeros_like(fresh[key]))
         weights[key] = old[[0, *(rows.get(name, 0) for name in classes)]]
+    for key in (key for key in fresh if key.endswith(INPUTS)):
+        if key not in weights or weights[key].shape != fresh[key].shape or key.endswith(outdated):
+            weights[key] = torch.zeros_like(fresh[key])
     head.load_state_dict(weights, strict=False)
     head.requires_grad_()

@@ -12,6 +12,7 @@ import torch
 from undiffuse.backbones import BACKBONES, Backbone
 from undiffuse.backbones.sizing import Allowance
 from undiffuse.batches.cutter import Cutter
+from undiffuse.batches.progress import Track
 from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError
 from undiffuse.generation import Generation
@@ -27,6 +28,7 @@ from undiffuse.sampling.operators import Operator
 from undiffuse.settings import (
     Denoising,
     Encoding,
+    Evaluating,
     Exporting,
     Filling,
     Reading,
@@ -86,6 +88,21 @@ class Kind(ABC):
     def claims(self, data: Any, settings: Training) -> bool:
         """Whether `data` is of this kind. The kinds that were registered last are asked first."""
 
+    def continues(self, found: "Kind") -> bool:
+        """Whether its models can go on training with data that `found` claims."""
+        return found is self
+
+    def prepare(
+        self,
+        data: Any,
+        settings: Training,
+        allowance: Allowance,
+        earlier: Config | None,
+        track: Track,
+    ) -> Any:
+        """What `training_set` is given. It is for work that is cached, and is not timed."""
+        return data
+
     @abstractmethod
     def training_set(
         self, data: Any, settings: Training, device: torch.device, init: Config | None
@@ -120,6 +137,10 @@ class Kind(ABC):
     def caveat(self, model: ModelParts) -> str | None:
         """What the user should know of the model's samples."""
         return None
+
+    def sets(self, model: ModelParts, data: Any, settings: Evaluating) -> Sets:
+        """What the report compares."""
+        return Sets(model, self.generation, self.read(model, data, settings), settings)
 
     def sections(self, sets: Sets) -> list[Measure]:
         """Of the report."""
@@ -178,18 +199,25 @@ class Kind(ABC):
             raise self._refusal(f"`{name}`", name, lambda kind: name in kind.accepts)
 
 
+_NAMES = "array photo noisy table latent upscaling"
 KINDS: Registry[Kind] = Registry(
     "kind of data",
     "undiffuse.kinds",
-    {name: f"undiffuse.kinds.{name}:KIND" for name in ("array", "noisy", "table")},
+    {name: f"undiffuse.kinds.{name}:KIND" for name in _NAMES.split()},
 )
 """The kinds by name. `train` takes the last one that claims the data."""
 
 
-def kind_for(data: Any, settings: Training) -> Kind:
-    """The kind of `data`. Arrays come first in the table, and claim whatever is left."""
+def kind_for(data: Any, settings: Training, earlier: Config | None = None) -> Kind:
+    """The kind of `data`, or that of an `earlier` model that is to go on with it.
+
+    Arrays come first in the table, and claim whatever is left.
+    """
     kinds = (KINDS[name] for name in reversed(list(KINDS)))
-    return next(kind for kind in kinds if kind.claims(data, settings))
+    found = next(kind for kind in kinds if kind.claims(data, settings))
+    if earlier and not KINDS.find(earlier.kind).continues(found):
+        raise InputError(f"`init` is a model of another kind of data than {found.subject}.")
+    return KINDS.find(earlier.kind) if earlier else found
 
 
 def kind_of(model: ModelParts, settings: Settings | None = None) -> Kind:

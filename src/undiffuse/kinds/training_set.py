@@ -10,17 +10,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from undiffuse.batches.augmentation import Augmentation
 from undiffuse.batches.cutter import Cutter
 from undiffuse.batches.rows import batch_rows, split
 from undiffuse.core import Condition, Draws, Spectrum
 from undiffuse.core.devices import send
+from undiffuse.core.layout import Layout
 from undiffuse.files.items import Items
 from undiffuse.files.limits import MOST_VALUES
 from undiffuse.parts import ChannelCodec, Config
 from undiffuse.parts.config import KindsCodec
+from undiffuse.parts.model import Attachments
 from undiffuse.recipes import Profile
 from undiffuse.settings import Training
 from undiffuse.training.loop import Batch
+
+Judge = Callable[[Tensor], float]  # From encoded samples to their distance from real items.
+FEWEST_JUDGED = 100
 
 
 @dataclass(frozen=True)
@@ -56,10 +62,14 @@ class TrainingSet(Generic[KindsCodec]):
         classes: Each class's count of items.
         condition: The codec of the items' vectors or grids.
         known_cells: Whether batches tell the network some of an item's values.
+        augmentation: What training does to the items, if anything.
+        selects: Whether the run ends by choosing its average and, by `judge`, its guidance.
+        outdated: The endings of the names of an earlier model's weights that mean nothing now.
         notices: What the user should hear before training starts.
     """
 
-    known_cells = False
+    known_cells = selects = False
+    outdated: tuple[str, ...] = ()
 
     def __init__(
         self, cutter: Cutter, split: Split, codec: KindsCodec, seed: int, device: torch.device
@@ -68,6 +78,7 @@ class TrainingSet(Generic[KindsCodec]):
         self.seed, self.device = seed, device
         self.classes: dict[str, int] = {}
         self.condition: ChannelCodec | None = None
+        self.augmentation: Augmentation | None = None
         self.notices = list(self.items.notices)
 
     def encoded_examples(self) -> Tensor:
@@ -88,6 +99,25 @@ class TrainingSet(Generic[KindsCodec]):
     def values(self) -> int:
         """About how many numbers there are to learn from."""
         return len(self.split.trained) * math.prod(self.items.arrays[0].shape)
+
+    @property
+    def condition_layout(self) -> Layout | None:
+        """Of the vector or the grid that the network is given."""
+        return self.condition.layout if self.condition else None
+
+    def attachments(self) -> Attachments:
+        """What the model needs besides its weights, in order to sample."""
+        return {}
+
+    def judged_rows(self) -> np.ndarray:
+        """The held-out items; or if they are too few to tell sets apart, any."""
+        held_out = self.split.held_out
+        rows = held_out if len(held_out) >= FEWEST_JUDGED else np.arange(len(self.items))
+        return np.sort(rows[: max(FEWEST_JUDGED, min(1000, 4 * MOST_VALUES // self.cutter.size))])
+
+    def judge(self) -> Judge | None:
+        """A distance from `judged_rows`."""
+        return None
 
     def digests(self) -> dict[str, str]:
         """Checksums of all inputs, by what a message calls them."""
@@ -114,3 +144,7 @@ class TrainingSet(Generic[KindsCodec]):
             return Batch(*self.batch(size, seed, number, held_out), draws)
 
         return numbered
+
+    def stream(self, size: int, seed: int) -> Callable[[int], Batch]:
+        """The batches that are trained on. Those of `batches` are for measuring."""
+        return self.batches(size, seed)

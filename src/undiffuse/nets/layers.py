@@ -69,6 +69,7 @@ class Embedding(nn.Module):
     """One vector for the time and the conditions, always computed in full precision.
 
         hidden    = linear(sin(w time), cos(w time)) + class + 2 linear(vector) + aim(gap)
+                    + linear(transform)
         embedding = silu(linear(silu(hidden)))
 
     The sinusoids follow Vaswani et al. 2017, arXiv:1706.03762, section 3.5. The 16 frequencies w,
@@ -81,20 +82,29 @@ class Embedding(nn.Module):
         classes: The number of classes, or 0 for no label.
         aimed: Whether it takes a flow map's `gap`.
         vector: The size of the condition's vector, or 0 for none.
+        transform: The size of an augmentation's vector, or 0 for none.
     """
 
     frequencies: Tensor
 
-    def __init__(self, width: int, classes: int, aimed: bool, vector: int = 0) -> None:
+    def __init__(
+        self, width: int, classes: int, aimed: bool, vector: int = 0, transform: int = 0
+    ) -> None:
         super().__init__()
         self.register_buffer("frequencies", torch.logspace(-0.3, 1.0, 16))
         self.first, self.second = nn.Linear(32, width), nn.Linear(width, width)
         self.classes = nn.Embedding(classes + 1, width) if classes else None
         self.vector = nn.Linear(vector, width, bias=False) if vector else None
         self.aim = Aim(width) if aimed else None
+        self.transform = zeroed(nn.Linear(transform, width, bias=False)) if transform else None
 
     def forward(
-        self, time: Tensor, label: Tensor | None, vector: Tensor | None, gap: Tensor | None
+        self,
+        time: Tensor,
+        label: Tensor | None,
+        vector: Tensor | None,
+        gap: Tensor | None,
+        transform: Tensor | None = None,
     ) -> Tensor:
         """Embed the time and whatever else is given.
 
@@ -103,6 +113,7 @@ class Embedding(nn.Module):
             label: Each item's class, or -1 for none: (B,).
             vector: The condition's vector: (B, vector).
             gap: The angle to a flow map's target: (B,).
+            transform: How each item was augmented: (B, transform).
 
         Returns:
             The embedding: (B, width).
@@ -118,6 +129,9 @@ class Embedding(nn.Module):
                 hidden = hidden + 2 * self.vector(vector)
             if self.aim is not None and gap is not None:
                 hidden = hidden + self.aim(gap)
+            if self.transform is not None:  # Zeros keep it in the graph, as several processes need.
+                none = hidden.new_zeros(self.transform.in_features)
+                hidden = hidden + self.transform(none if transform is None else transform)
             return silu(self.second(silu(hidden)))
 
 

@@ -62,6 +62,7 @@ class Transformer(nn.Module):
         aimed: Whether it takes a flow map's `gap`.
         vector: The size of the condition's vector, with its flag, or 0 for none.
         extra: The channels of the condition's grid, with its flag, or 0 for none.
+        transform: The size of an augmentation's vector, or 0 for none.
     """
 
     def __init__(
@@ -75,11 +76,12 @@ class Transformer(nn.Module):
         aimed: bool = False,
         vector: int = 0,
         extra: int = 0,
+        transform: int = 0,
     ) -> None:
         super().__init__()
         self.patch, self.extra = patch, extra
         area = patch ** len(spatial)
-        self.embed = Embedding(EMBEDDING, classes, aimed, vector)
+        self.embed = Embedding(EMBEDDING, classes, aimed, vector, transform)
         self.enter = nn.Linear((channels + extra) * area, width)
         tokens = math.prod(math.ceil(n / patch) for n in spatial)
         self.positions = nn.Parameter(torch.empty(tokens, width))
@@ -96,6 +98,7 @@ class Transformer(nn.Module):
         *,
         vector: Tensor | None = None,
         grid: Tensor | None = None,
+        transform: Tensor | None = None,
     ) -> Tensor:
         """Run the network.
 
@@ -106,6 +109,7 @@ class Transformer(nn.Module):
             gap: The angle to a flow map's target: (B,).
             vector: The condition's vector: (B, vector).
             grid: The condition's grid: `(B, extra, *spatial)`.
+            transform: How each item was augmented: (B, transform).
 
         Returns:
             The output, in the shape of x.
@@ -113,7 +117,7 @@ class Transformer(nn.Module):
         label, vector, grid = by_name(label, vector, grid)
         x = with_grid(x, grid, self.extra)
         patches = fold(x, self.patch)
-        embedding = self.embed(time, label, vector, gap)
+        embedding = self.embed(time, label, vector, gap, transform)
         tokens = self.enter(patches.flatten(2).mT) + self.positions
         for block in self.blocks:
             tokens = block(tokens, embedding)

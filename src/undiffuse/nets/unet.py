@@ -130,6 +130,7 @@ class UNet(nn.Module):
         vector: The size of the condition's vector, with its flag, or 0 for none.
         extra: The channels of the condition's grid, with its flag, or 0 for none.
         periodic: Whether its convolutions wrap around.
+        transform: The size of an augmentation's vector, or 0 for none.
     """
 
     def __init__(
@@ -145,12 +146,13 @@ class UNet(nn.Module):
         vector: int = 0,
         extra: int = 0,
         periodic: bool = False,
+        transform: int = 0,
     ) -> None:
         super().__init__()
         axes = len(spatial)
         embedding = 2 * widths[0]
         self.patch = patch
-        self.embed = Embedding(embedding, classes, aimed, vector)
+        self.embed = Embedding(embedding, classes, aimed, vector, transform)
         self.extra = extra
         self.enter = CONVOLUTIONS[axes]((channels + extra) * patch**axes, widths[0], 3, padding=1)
         coarse = (math.ceil(n / patch) for n in spatial)
@@ -172,6 +174,7 @@ class UNet(nn.Module):
         *,
         vector: Tensor | None = None,
         grid: Tensor | None = None,
+        transform: Tensor | None = None,
     ) -> Tensor:
         """Run the network.
 
@@ -182,6 +185,7 @@ class UNet(nn.Module):
             gap: The angle to a flow map's target: (B,).
             vector: The condition's vector: (B, vector).
             grid: The condition's grid: `(B, extra, *spatial)`.
+            transform: How each item was augmented: (B, transform).
 
         Returns:
             The output, in the shape of x.
@@ -191,7 +195,7 @@ class UNet(nn.Module):
         hidden = self.enter(fold(x, self.patch))
         if self.positions is not None:
             hidden = hidden + self.positions.movedim(-1, 0).to(hidden.dtype)
-        hidden = self.stage(hidden, self.embed(time, label, vector, gap))
+        hidden = self.stage(hidden, self.embed(time, label, vector, gap, transform))
         return unfold(self.leave(hidden), self.patch, x.shape[2:])
 
     def hidden_matrices(self) -> list[nn.Parameter]:

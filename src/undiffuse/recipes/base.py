@@ -35,6 +35,7 @@ class Profile:
         bin_width: For integers, the least distance between two values.
         noise_level: The deviation of the noise that the items come with.
         some_clean: Whether clean items come with those.
+        features: A trained network from encoded items to layers of features, for a loss in them.
     """
 
     spectrum: Spectrum
@@ -45,6 +46,7 @@ class Profile:
     bin_width: float | None = None
     noise_level: float = 0.0
     some_clean: bool = False
+    features: nn.Module | None = None
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from torch import nn
 
 from undiffuse.core import Preconditioned, Predicting, Schedule, Spectrum
 from undiffuse.core.bounded import OUTPUTS, Bounded
+from undiffuse.core.direct import Direct
 from undiffuse.core.heads import TARGETS, Head
 from undiffuse.core.wiener import Wiener
 from undiffuse.parts import Config, build_schedule
@@ -21,11 +22,13 @@ class HeadBuilder:
     Attributes:
         copies: How many times the data's channels its network takes and gives.
         filters: Whether it takes the noise away itself, by a `gaussian` that is fitted to the data.
+        carries_noise: Whether the noise must pass through its network, to be taken away.
     """
 
     build: Callable[[Config, nn.Module, Spectrum, Adapt], Head]
     copies: int = 1
     filters: bool = False
+    carries_noise: bool = True
 
 
 def _edm(config: Config, network: nn.Module, prior: Spectrum, adapt: Adapt) -> Head:
@@ -40,6 +43,10 @@ def _wiener(config: Config, network: nn.Module, prior: Spectrum, adapt: Adapt) -
     return Wiener(network, config.span, prior, Spectrum(config.codec.layout.shape))
 
 
+def _direct(config: Config, network: nn.Module, prior: Spectrum, adapt: Adapt) -> Head:
+    return Direct(network, config.span, prior)
+
+
 def _predicting(config: Config, network: nn.Module, prior: Spectrum, adapt: Adapt) -> Head:
     schedule = build_schedule(config.schedule)
     adapted = adapt(network, config.head, schedule)
@@ -49,6 +56,7 @@ def _predicting(config: Config, network: nn.Module, prior: Spectrum, adapt: Adap
 HEADS = {
     "edm": HeadBuilder(_edm),
     "bounded": HeadBuilder(_bounded, OUTPUTS),
-    "wiener": HeadBuilder(_wiener, filters=True),
+    "wiener": HeadBuilder(_wiener, filters=True, carries_noise=False),
+    "direct": HeadBuilder(_direct, carries_noise=False),
     **dict.fromkeys(TARGETS, HeadBuilder(_predicting)),
 }

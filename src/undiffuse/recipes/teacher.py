@@ -99,9 +99,12 @@ class Teacher:
         """Labels and conditions for a batch that no item decides."""
         stated = self._conditions.items
         condition = self._conditions(self.rows(len(stated) if stated else 1, number))
-        if not condition.label:
-            return condition
-        return condition | self._conditions.drawn_labels(draws.uniform())
+        if condition.label:
+            condition |= self._conditions.drawn_labels(draws.uniform())
+        if self.generation.draws_own:
+            like = self.reference[:1].expand(self.batch_size, *self.reference.shape[1:])
+            condition = self.generation.completed(condition, draws.normal(like))
+        return condition
 
     def shown(self, pool: Pool, number: int, draws: Draws) -> Condition:
         """What the student is told of some items: not all of their condition, and some cells."""

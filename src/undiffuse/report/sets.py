@@ -116,7 +116,8 @@ class Sets:
 
     def training_items(self) -> Iterator[np.ndarray]:
         """In batches. For a model of crops, these are random ones."""
-        size, rng = self.model.codec.layout.size, np.random.default_rng(self.settings.seed)
+        size = max(self.model.codec.layout.size, self.cutter.size)
+        rng = np.random.default_rng(self.settings.seed)
         most = min(2**14, 2**24 // size) if self.cutter.crop else MOST_SEARCHED // size
         rows = np.sort(self.cutter.up_to(self.trained, most))
         batches = spans(len(rows), max(8, min(8192, 2**22 // size)))

@@ -57,6 +57,11 @@ class Sampler(ABC):
         """The entries "sampler" and "student" of `Model.info`."""
 
     @property
+    def usual_guidance(self) -> float:
+        """The weight of guidance, unless the caller says otherwise."""
+        return 1.0
+
+    @property
     def headline_counts(self) -> list[int]:
         """The counts of steps by which it is judged."""
         return [self.steps]

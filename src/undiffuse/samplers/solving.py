@@ -22,14 +22,19 @@ def _spacing_or_ratios(wanted: str | Sequence[float]) -> str | Sequence[float]:
 
 @dataclass(frozen=True, kw_only=True)
 class Solving(Sampler):
-    """`solver` and `grid` are the defaults of the settings of those names."""
+    """`solver`, `grid` and `guidance` are the defaults of the settings of those names."""
 
     solver: str
     grid: str = "auto"
+    guidance: float = 1.0
 
     title: ClassVar[str] = "diffusion model"
     has_score: ClassVar[bool] = True
     preview_steps: ClassVar[int] = 10
+
+    @property
+    def usual_guidance(self) -> float:
+        return self.guidance
 
     def check(self, settings: Sampling) -> None:
         settings.refuse(["gamma"], "is for a student of ctm or meanflow: here, use `eta`")
@@ -58,5 +63,5 @@ class Solving(Sampler):
         return sorted({2, 4, 8, usual, 2 * usual})
 
     def describe(self) -> dict[str, Any]:
-        names = "solver", "steps", "grid", "span", "clip", "variance"
+        names = "solver", "steps", "grid", "span", "clip", "variance", "guidance"
         return {"sampler": {name: getattr(self, name) for name in names}, "student": None}

@@ -37,7 +37,7 @@ class Student(Sampler):
     has_score: ClassVar[bool] = False
 
     def check(self, settings: Sampling) -> None:
-        if settings.guidance != 1:
+        if settings.guidance not in (None, 1):
             raise InputError("A student's guidance is distilled in: give `guidance` to distill.")
         unused = ["solver", "grid", "eta", "variance", "tolerance"]
         if not self.aimed:

@@ -40,16 +40,17 @@ class Tiled(Denoiser):
         inner: The denoiser of one tile.
         side: A tile's length along each spatial axis.
         batch: How many tiles go into one call of `inner`.
+        stride: The distance between tiles. By default each value lies in about eight.
     """
 
-    def __init__(self, inner: Denoiser, side: int, batch: int) -> None:
+    def __init__(self, inner: Denoiser, side: int, batch: int, stride: int | None = None) -> None:
         super().__init__(inner.span)
-        self.inner, self.side, self.batch = inner, side, batch
+        self.inner, self.side, self.batch, self.stride = inner, side, batch, stride
 
     def _index(self, spatial: Sequence[int]) -> tuple[Tensor, Tensor]:
         """Where each tile's values lie in the flattened frame, (T, V), and their weights, (V,)."""
         index, weight, steps = torch.zeros(1, 1).long(), torch.ones(1), torch.arange(self.side)
-        stride = _stride(self.side, len(spatial))
+        stride = self.stride or _stride(self.side, len(spatial))
         for length in spatial:
             starts = [*range(0, length - self.side, stride), length - self.side]
             along = torch.tensor(starts)[:, None] + steps

@@ -8,7 +8,7 @@ from typing import Any
 from undiffuse.errors import InputError
 from undiffuse.settings.declaring import Limits, count, positive, setting
 from undiffuse.settings.shared import Batching, Conditioned, Guiding, Placing, Reading, Writing
-from undiffuse.settings.types import Data, ModelSource, PerChannel
+from undiffuse.settings.types import Data, ModelSource, PathName, PerChannel
 
 DEFAULT_MINUTES = 2.0
 MINUTES = positive(10**7)
@@ -61,6 +61,27 @@ class Training(Running):
     crop: int | None = setting(
         None, "Train on random crops of this side.", count(2**22), particular=True
     )
+    augment: bool | None = setting(
+        None,
+        "Also learn from mirrored or reframed items, without making such; on for photographs.",
+        particular=True,
+    )
+    perceptual: bool | None = setting(
+        None,
+        "Learn with the help of a pretrained network's features; on for photographs.",
+        particular=True,
+    )
+    autoencoder: PathName | None = setting(
+        None,
+        "Train in the latents of this diffusers AutoencoderKL: a Hub id or a folder.",
+        particular=True,
+    )
+    upscale: int | None = setting(
+        None,
+        "Learn to enlarge pictures by this factor.",
+        Limits(2, 16, whole=True),
+        particular=True,
+    )
     channel_axis: int | str = setting("auto", "The axis of the data that holds channels, or none.")
     alpha: bool = setting(
         False, "Keep the images' transparency as a channel, not laid over white.", particular=True
@@ -98,7 +119,8 @@ class Training(Running):
     )
     head: str | None = setting(
         None,
-        "What the network predicts: edm, bounded, wiener, noise, clean, score, velocity or v.",
+        "What the network predicts: edm, bounded, wiener, direct, noise, clean, score, velocity "
+        "or v.",
         particular=True,
     )
     schedule: str | Sequence[float] | None = setting(
@@ -112,8 +134,8 @@ class Training(Running):
     )
     network: str | Callable[..., Any] = setting(
         "auto",
-        "The backbone: auto, unet, mlp, transformer, unet-large or transformer-large. In Python, "
-        "also a module that is called as network(x, time).",
+        "The backbone: auto, unet, mlp, transformer, unet-patches, unet-large or "
+        "transformer-large. In Python, also a module that is called as network(x, time).",
         recorded=False,
     )
     periodic: bool = setting(False, "The grid wraps around at its edges.", particular=True)

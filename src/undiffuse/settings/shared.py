@@ -73,8 +73,10 @@ class Reading(Settings):
 class Guiding(Settings):
     """Guidance: weak + guidance (strong - weak)."""
 
-    guidance: float = setting(
-        1.0, "Above 1 trades variety for typicality; 1 is unguided.", Limits(-(10**6), 10**6)
+    guidance: float | None = setting(
+        None,
+        "Above 1 trades variety for typicality; 1 is unguided. By default, the model's own.",
+        Limits(-(10**6), 10**6),
     )
     guide: ModelSource | None = setting(None, "A weaker model to guide away from.")
     guidance_interval: tuple[float, float] | None = setting(
@@ -83,7 +85,7 @@ class Guiding(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.guidance == 1:
+        if self.guidance in (None, 1):
             self.refuse(["guide", "guidance_interval"], "needs a `guidance` other than 1")
         try:
             low, high = (0, 1) if self.guidance_interval is None else self.guidance_interval

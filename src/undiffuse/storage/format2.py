@@ -17,7 +17,7 @@ Span = tuple[float, float]
 
 
 class Schema(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """No field may be missing, and none unknown."""
+    """No field without a default may be missing, and none unknown."""
 
 
 class Sampler(Schema, frozen=True, tag_field="type"):
@@ -31,6 +31,7 @@ class Sampler(Schema, frozen=True, tag_field="type"):
 class Solving(Sampler, frozen=True, tag="solving"):
     solver: str
     grid: str
+    guidance: float = 1.0
 
 
 class Student(Sampler, frozen=True, tag="student"):

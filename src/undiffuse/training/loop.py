@@ -3,7 +3,7 @@
 import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -36,6 +36,10 @@ class Batch(NamedTuple):
     draws: Draws
 
 
+class Share(Batch):
+    """Only this process's part of a batch: every `team.size`th item, from `team.rank` on."""
+
+
 @dataclass
 class Budget:
     """The length of a run: a count of iterations or a time, whichever ends first.
@@ -56,6 +60,13 @@ class Budget:
     def elapsed(self) -> float:
         """The seconds since `started`."""
         return time.monotonic() - self.started
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """A context whose time does not count."""
+        before = time.monotonic()
+        yield
+        self.started += time.monotonic() - before
 
     def progress(self, iteration: int) -> float:
         """The share of the run that is over after `iteration` iterations, from 0 to 1."""
@@ -91,12 +102,13 @@ def _part(batch: tuple[Any, ...], index: int, count: int) -> tuple[Any, ...]:
 
 def _gradients(objective: nn.Module, batch: tuple[Any, ...], progress: float, parts: int) -> Tensor:
     """Backpropagate the whole batch's mean loss, in `parts` passes a process, and return it."""
-    losses = []
+    losses, shared = [], isinstance(batch, Share)
+    count = len(batch[2].items if shared else batch[0])
+    share = batch if shared else _part(batch, team.rank, team.size)
     for index in range(parts):
         waiting = isinstance(objective, DistributedDataParallel) and index < parts - 1
         with objective.no_sync() if waiting else nullcontext():  # type: ignore[operator]
-            microbatch = _part(batch, team.rank * parts + index, team.size * parts)
-            loss = objective(*microbatch, progress).sum() / len(batch[0])
+            loss = objective(*_part(share, index, parts), progress).sum() / count
             (team.size * loss).backward()  # The processes' gradients are averaged, not summed.
         losses.append(loss.detach())
     total = torch.stack(losses).sum()
@@ -158,7 +170,7 @@ def fit(
     Args:
         objective: A module that returns a loss for each item: (B,). If it has a method
             `begin(iteration, progress)`, that is called before each iteration.
-        batches: Gives batch number i, from 0, as `(clean, condition, draws)`.
+        batches: Gives batch number i, from 0, as `(clean, condition, draws)`, or as a `Share`.
         optimisers: The optimisers. Their learning rates are the peaks. They are lowered only during
             a step, so the optimisers can serve another run.
         average: A weight average to update after each iteration, or None.

@@ -3,10 +3,11 @@
 import math
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -45,7 +46,7 @@ class _Reader:
         self._paths, self._keep_alpha = paths, keep_alpha
         self._pictures: set[int] = set()
         self._with_alpha: set[int] = set()
-        self._changes: defaultdict[str, list[int]] = defaultdict(list)
+        self.changes: defaultdict[str, list[int]] = defaultdict(list)
         self.markers: defaultdict[Marked, set[int]] = defaultdict(set)
         self.arrays = spool(self._decoded(prepare))
         if isinstance(self.arrays, list):
@@ -54,7 +55,7 @@ class _Reader:
 
     def _noted(self, row: int, batch: Decoded) -> np.ndarray:
         for change in batch.changes:
-            self._changes[change].append(row)
+            self.changes[change].append(row)
         for marker in batch.markers:
             self.markers[marker].add(row)
         return batch.values[0]
@@ -88,20 +89,29 @@ class _Reader:
         image = self._noted(row, images.settle_alpha(batch, self._keep_alpha))
         if not colour or math.prod(image.shape[2:]) > 2:
             return image
-        self._changes[MADE_COLOUR].append(row)
+        self.changes[MADE_COLOUR].append(row)
         return np.atleast_3d(image)[..., [0, 0, 0, 1] if self._keep_alpha else [0, 0, 0]]
 
-    def notices(self) -> Iterator[str]:
-        for change, rows in self._changes.items():
-            first = self._paths[rows[0]]
-            yield change.format(f"{len(rows):,} images, such as {first}" if rows[1:] else first)
+
+def changes_made(changes: Mapping[str, list[int]], paths: list[str]) -> Iterator[str]:
+    """A notice for each change, given the rows of `paths` that it was made to."""
+    for change, rows in changes.items():
+        first = paths[rows[0]]
+        yield change.format(f"{len(rows):,} images, such as {first}" if rows[1:] else first)
 
 
-def read(folder: Path, prepare: Prepare, keep_alpha: bool) -> Items:
+class Listing(NamedTuple):
+    """The files of a folder's items, their classes if they have any, and a count of the rest."""
+
+    paths: list[str]
+    labels: np.ndarray | None
+    skipped: int
+
+
+def listing(folder: Path) -> Listing:
     """Every image under `folder`, or if there is none every .npy.
 
-    If all lie in subfolders, two or more, those are the labels. `prepare` sees each item as it is
-    decoded, so that large ones never pile up.
+    If all lie in subfolders, two or more, those are the labels.
     """
     files, prefix = _files(folder), len(os.path.join(folder, ""))
     visible = [name for name in files if os.sep + "." not in name[prefix - 1 :]]
@@ -110,17 +120,23 @@ def read(folder: Path, prepare: Prepare, keep_alpha: bool) -> Items:
     if not paths:
         endings = ", ".join(images.SUFFIXES)
         raise InputError(f"{folder} holds no images: looked for {endings} and .npy.")
-    reader = _Reader(paths, prepare, keep_alpha)
     relative = (name[prefix:] for name in paths)
     classes = np.array([name.partition(os.sep)[0] for name in relative if os.sep in name])
     labelled = len(classes) == len(paths) and (classes != classes[0]).any()
+    return Listing(paths, classes if labelled else None, len(files) - len(paths))
+
+
+def read(folder: Path, prepare: Prepare, keep_alpha: bool) -> Items:
+    """The items of `listing`. `prepare` sees each as it is decoded, so large ones never pile up."""
+    paths, labels, skipped = listing(folder)
+    reader = _Reader(paths, prepare, keep_alpha)
     return Items(
         reader.arrays,
         str(folder),
-        classes if labelled else None,
+        labels,
         paths,
-        len(files) - len(paths),
-        tuple(reader.notices()),
+        skipped,
+        tuple(changes_made(reader.changes, paths)),
         gaps=tuple(replace(marker, rows=rows) for marker, rows in reader.markers.items()),
     )
 

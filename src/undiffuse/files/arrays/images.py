@@ -46,11 +46,13 @@ def _pixels(path: Path, file: Any) -> np.ndarray:
     return np.asarray(file.convert(mode + "A" if file.has_transparency_data else mode))
 
 
-def _decode(path: Path) -> Decoded:
+def _decode(path: Path, side: int | None) -> Decoded:
     if path.suffix.lower() in tiff.SUFFIXES and (item := tiff.read_item(path)):
         return item
     # Given a path, Pillow maps a TIFF, and scrambles one that is to be turned on its side.
     with path.open("rb") as stream, Image.open(stream) as file:
+        if side:
+            file.draft(None, (side, side))
         values, changes = _pixels(path, file), []
         values = upright(values, file.getexif().get(ExifTags.Base.Orientation))
         if file.mode not in GREY_MODES + COLOUR_MODES and file.mode[0] not in "IF":
@@ -60,10 +62,13 @@ def _decode(path: Path) -> Decoded:
     return Decoded(values, (), tuple(changes), picture=True, alpha=values.shape[2:] in ((2,), (4,)))
 
 
-def read_image(path: Path) -> Decoded:
-    """H x W or H x W x C, upright, with every band, at the file's own depth."""
+def read_image(path: Path, side: int | None = None) -> Decoded:
+    """H x W or H x W x C, upright, with every band, at the file's own depth.
+
+    With `side`, a JPEG may be decoded at a fraction of its size that keeps so many pixels a side.
+    """
     try:
-        return _decode(path)
+        return _decode(path, side)
     except Exception as error:  # Decoders fail in many ways on a damaged file.
         raise InputError(f"Cannot read the image {path} ({error}): mend or remove it.") from error
 

@@ -31,9 +31,10 @@ def _column(values: list[float], like: Tensor) -> Tensor:
 class _Generator(nn.Module):
     """`Hop` and the codec's `decode`, with all noise as input, and with constant levels."""
 
-    def __init__(self, model: ModelParts[ChannelCodec], steps: int | None) -> None:
+    def __init__(self, generation: Generation[ChannelCodec]) -> None:
         super().__init__()
-        flow, levels, (hop, *_) = Generation(model, Sampling(steps=steps)).plan
+        flow, levels, (hop, *_) = generation.plan
+        model, self.completed = generation.model, generation.completed
         if not (isinstance(flow, FlowMap) and isinstance(hop, Hop)):
             raise InputError("Only a few-step generator is exported: run undiffuse distill first.")
         self.flow, self.gamma = flow, hop.gamma
@@ -71,7 +72,8 @@ class _Generator(nn.Module):
         given = Condition.read(label)
         if condition is not None and self.condition_codec:
             given |= self._encode(condition, self.condition_codec)
-        x = self.flow.prior.colour(_first(noise, self.codec), self.levels[0])
+        noise = _first(noise, self.codec)
+        x, given = self.flow.prior.colour(noise, self.levels[0]), self.completed(given, noise)
         for step, (level, target) in enumerate(pairwise(self.levels)):
             aim = Level(target.alpha, (1 - self.gamma**2) ** 0.5 * target.sigma)
             x = self.flow.jump(x, level, aim, given)
@@ -81,12 +83,15 @@ class _Generator(nn.Module):
 
 
 def export(
-    model: ModelParts[ChannelCodec], path: Path, settings: Exporting
+    model: ModelParts[ChannelCodec], path: Path, settings: Exporting, generation: type[Generation]
 ) -> dict[str, list[int]]:
     """Write the graph, and give each input's shape without the batch's axis."""
     if model.device.type != "cpu":  # A trace would hold the moves to the device.
-        model = ModelParts(model.config, copy.deepcopy(model.denoiser).cpu())
-    generator, shape = _Generator(model, settings.steps).eval(), model.codec.shape
+        model = ModelParts(model.config, copy.deepcopy(model.denoiser).cpu(), model.attachments)
+    generator, shape = (
+        _Generator(generation(model, Sampling(steps=settings.steps))).eval(),
+        model.codec.shape,
+    )
     if path.suffix.lower() != ".onnx":
         raise InputError(f"The export is an ONNX file: end {path} in .onnx.")
     refuse_existing(path, settings.force)

@@ -30,6 +30,8 @@ MOST_IN_A_SAMPLE = 2**24  # A frame is sampled whole, and each value lies in abo
 class GridGeneration(Generation[ChannelCodec]):
     """A model of crops samples frames of the size of its condition's grids."""
 
+    most_previewed = 64
+
     @cached_property
     def layout(self) -> Layout:
         usual = self.model.codec.layout
@@ -47,7 +49,7 @@ class GridGeneration(Generation[ChannelCodec]):
         return layout
 
     @property
-    def _shaped_codec(self) -> ChannelCodec:
+    def shaped_codec(self) -> ChannelCodec:
         """The model's, with the shape of these samples."""
         codec = self.model.codec
         shape = channels_back(np.empty((0, *self.layout.shape)), codec.channel_axis).shape[1:]
@@ -65,16 +67,21 @@ class GridGeneration(Generation[ChannelCodec]):
     def usual_batch_size(self) -> int:
         return max(1, self.model.batch_size() * self.model.codec.layout.size // self.layout.size)
 
+    def read_noise(self, noise: Any) -> np.ndarray:
+        """Noise that is laid out as the samples, with its channels first."""
+        array = array_like_items(self.shaped_codec, noise, "`noise`")
+        return channels_first(array, self.model.codec.channel_axis)
+
     @cached_property
     def _noise(self) -> np.ndarray | None:
         if self.settings.noise is None:
             return None
-        noise = array_like_items(self._shaped_codec, self.settings.noise, "`noise`")
+        noise = self.read_noise(self.settings.noise)
         if (self.settings.n or 0) > len(noise):
             raise InputError(
                 f"`n` asks for {self.settings.n} samples, but `noise` holds only {len(noise)}."
             )
-        return channels_first(noise, self.model.codec.channel_axis)
+        return noise
 
     @property
     def stated_count(self) -> int | None:
@@ -97,10 +104,10 @@ class GridGeneration(Generation[ChannelCodec]):
         return np.concatenate(films, 1)
 
     def describe(self) -> dict[str, Any]:
-        return {"shape": [self.count, *self._shaped_codec.shape], "dtype": self.model.codec.dtype}
+        return {"shape": [self.count, *self.shaped_codec.shape], "dtype": self.model.codec.dtype}
 
     def write(self, path: Path, track: Track) -> None:
-        contents = contents_of(self.model, self._shaped_codec, self.count)
+        contents = contents_of(self.model, self.shaped_codec, self.count)
         if path.suffix.lower() == ".gif":
             refuse_huge_picture(MOST_FILM_FRAMES * contents.values)
             write_film(path, self.film(), contents)
@@ -112,7 +119,7 @@ class GridGeneration(Generation[ChannelCodec]):
             super().assist(path)
 
     def preview(self, path: Path, batch_size: int) -> None:
-        count = max(1, min(batch_size // 2, 64)) if self.layout.spatial else 1000
+        count = max(1, min(batch_size // 2, self.most_previewed)) if self.layout.spatial else 1000
         samples = self.varied(n=count).array()
         picture(samples, contents_of(self.model, self.model.codec, count)).save(
             path.with_suffix(".png")

@@ -38,7 +38,7 @@ class GridKind(Kind):
     """Its codec is a `ChannelCodec`."""
 
     accepts = frozenset(
-        {"labels", "condition", "crop", "alpha", "clip", "periodic", "head", "noise"}
+        {"labels", "condition", "crop", "alpha", "clip", "periodic", "head", "noise", "augment"}
     )
     generation = GridGeneration
 

@@ -1,20 +1,24 @@
 """Arrays to train on, with their labels and conditions."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from undiffuse.batches.ahead import ReadAhead
+from undiffuse.batches.augmentation import Augmentation, Symmetries
 from undiffuse.batches.cutter import Corners, Cutter
 from undiffuse.batches.dropout import drop_out
 from undiffuse.batches.labels import trained_classes
 from undiffuse.batches.rows import batch_rows
-from undiffuse.core import Condition
+from undiffuse.core import Condition, Draws
 from undiffuse.core.devices import send
+from undiffuse.core.processes import team
 from undiffuse.errors import InputError
 from undiffuse.files.geometry import channel_axis
 from undiffuse.files.limits import MOST_VALUES
@@ -25,8 +29,24 @@ from undiffuse.kinds.training_set import Split, TrainingSet, examples
 from undiffuse.parts import ChannelCodec, Config
 from undiffuse.recipes import Profile
 from undiffuse.settings import Training
+from undiffuse.training.loop import Batch, Share
 
 GridCodec = TypeVar("GridCodec", bound=ChannelCodec)
+ALL = slice(None)
+
+
+class Picked(NamedTuple):
+    """The rows and crops of `part` of a batch of `size` items, and that batch's generator."""
+
+    rows: np.ndarray
+    corners: Corners
+    rng: np.random.Generator
+    size: int
+    part: slice
+
+    def uniform(self) -> Tensor:
+        """A number for each row, which is the same however the batch is parted."""
+        return torch.from_numpy(self.rng.random(self.size)[self.part])
 
 
 def _cutter(data: Any, settings: Training, known: ChannelCodec | None) -> Cutter:
@@ -54,21 +74,12 @@ class GridSet(TrainingSet[GridCodec], ABC):
         cutter = _cutter(data, settings, init.codec if init else None)
         split = Split.of(cutter.items, settings, init)
         self._examples, self._held_out = examples(cutter, split, settings.seed), split.held_out
-        codec, notices = self._kept(init.codec, cutter) if init else self.fit(cutter, settings)
+        codec, notices = self.kept(init.codec, cutter) if init else self.fit(cutter, settings)
         super().__init__(cutter, split, codec, settings.seed, device)
         self.notices += notices
-        if init and bool(init.condition) != (settings.condition is not None):
-            raise InputError(
-                "Give a `condition` if the earlier model was trained with one, and only then."
-            )
-        self._conditions = None
-        if settings.condition is not None:
-            known = init.condition if init else None
-            self._conditions = TrainingConditions(
-                cutter, split, codec.layout.spatial, settings, known
-            )
-            self.condition = self._conditions.codec
-            self.notices += self._conditions.items.notices
+        self.augmentation = self.choose_augmentation(settings.augment)
+        self._conditions: TrainingConditions | None = None
+        self.read_conditions(cutter, settings, init)
         if self.items.labels is not None:
             found = trained_classes(self.items.labels, split.trained, init.classes if init else ())
             self.classes, self._labels, unseen = found
@@ -82,7 +93,25 @@ class GridSet(TrainingSet[GridCodec], ABC):
     def fit(self, cutter: Cutter, settings: Training) -> tuple[GridCodec, list[str]]:
         """A new codec for the examples, and any notices."""
 
-    def _kept(self, codec: GridCodec, cutter: Cutter) -> tuple[GridCodec, list[str]]:
+    def read_conditions(self, cutter: Cutter, settings: Training, init: Config | None) -> None:
+        """Take in the user's vectors or grids, if there are any."""
+        if init and bool(init.condition) != (settings.condition is not None):
+            raise InputError(
+                "Give a `condition` if the earlier model was trained with one, and only then."
+            )
+        if settings.condition is not None:
+            known, spatial = init.condition if init else None, self.codec.layout.spatial
+            self._conditions = TrainingConditions(cutter, self.split, spatial, settings, known)
+            self.condition = self._conditions.codec
+            self.notices += self._conditions.items.notices
+
+    def choose_augmentation(self, wanted: bool | None) -> Augmentation | None:
+        """Measurements have none unless it is asked for, and then one that changes no value."""
+        if wanted and not self.codec.layout.spatial:
+            raise InputError("`augment` is for images and grids, and these are vectors.")
+        return Symmetries(self.codec.layout.spatial) if wanted else None
+
+    def kept(self, codec: GridCodec, cutter: Cutter) -> tuple[GridCodec, list[str]]:
         batch = self._examples
         if not codec.takes(batch):
             raise InputError(
@@ -122,23 +151,62 @@ class GridSet(TrainingSet[GridCodec], ABC):
         parts = (self.codec.encode_measured(chunk) for _, chunk in self.items.chunks())
         return torch.cat([part.to(self.device) for part in parts])
 
-    def encoded(self, rows: np.ndarray, corners: Corners) -> Tensor:
-        """The items `rows`, on the device."""
+    def load(self, rows: np.ndarray, corners: Corners) -> Tensor:
+        """The items `rows`, encoded. It may be called in another thread."""
         if self._resident is not None:
             return self._resident[send(torch.from_numpy(rows), self.device)]
-        return send(self.codec.encode_measured(self.cutter.at(rows, corners)), self.device)
+        return self.codec.encode_measured(self.cutter.at(rows, corners))
 
-    def given(self, rows: np.ndarray, corners: Corners, rng: np.random.Generator) -> Condition:
-        """What the network is told of those items, on the CPU."""
+    def stated(self, picked: Picked) -> Condition:
+        """All that is known of those items, on the CPU."""
+        rows, corners = picked.rows, picked.corners
         condition = self._conditions(rows, corners) if self._conditions else Condition()
         if self.classes:
             condition |= Condition.of(label=torch.from_numpy(self._labels[rows]))
-        return drop_out(condition, lambda: torch.from_numpy(rng.random(len(rows))))
+        return condition
+
+    def given(self, picked: Picked) -> Condition:
+        """What the network is told of that."""
+        return drop_out(self.stated(picked), picked.uniform)
+
+    def pick(self, size: int, seed: int, number: int, held_out: bool, part: slice = ALL) -> Picked:
+        """Which items `part` of the batch `number` holds. Nothing is read."""
+        rows = batch_rows(self.rows(held_out), size, seed, number)
+        rng = np.random.default_rng([seed, number])
+        corners = self.cutter.corners(rows, rng)
+        return Picked(rows[part], corners and corners[part], rng, size, part)
+
+    def assemble(self, items: Tensor, picked: Picked) -> tuple[Tensor, Condition]:
+        """The loaded items and what they are given, on the device."""
+        return send(items, self.device), self.given(picked).to(self.device)
 
     def batch(self, size: int, seed: int, number: int, held_out: bool) -> tuple[Tensor, Condition]:
-        rows, rng = (
-            batch_rows(self.rows(held_out), size, seed, number),
-            np.random.default_rng([seed, number]),
-        )
-        corners = self.cutter.corners(rows, rng)
-        return self.encoded(rows, corners), self.given(rows, corners, rng).to(self.device)
+        picked = self.pick(size, seed, number, held_out)
+        return self.assemble(self.load(picked.rows, picked.corners), picked)
+
+    def shares(
+        self, size: int, seed: int, part: slice
+    ) -> Callable[[int], tuple[Tensor, Condition]]:
+        """`part` of each batch, of which no more is read, and that while the last is trained on."""
+
+        def load(number: int) -> tuple[Tensor, Picked]:
+            picked = self.pick(size, seed, number, False, part)
+            return self.load(picked.rows, picked.corners), picked
+
+        loaded = load if self.fits_on_device() else ReadAhead(load)
+        return lambda number: self.assemble(*loaded(number))
+
+    def stream(self, size: int, seed: int) -> Callable[[int], Batch]:
+        part = slice(team.rank, None, team.size)
+        shares = self.shares(size, seed, part)
+
+        def numbered(number: int) -> Share:
+            clean, condition = shares(number)
+            if self.augmentation:
+                drawn = self.augmentation.draw(size, np.random.default_rng([seed, number, 5]))
+                transforms = send(torch.from_numpy(drawn[part].astype(np.float32)), self.device)
+                clean, condition = self.augmentation(clean, condition, transforms)
+            draws = Draws([seed, number, 2], range(size), size, self.device)
+            return Share(clean, condition, draws[part])
+
+        return numbered

@@ -1,6 +1,6 @@
 """Noisy arrays to train on, with any clean ones that come with them."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -107,13 +107,25 @@ class NoisySet(GridSet[NoisyCodec]):
     def batch(self, size: int, seed: int, number: int, held_out: bool) -> tuple[Tensor, Condition]:
         if not self._clean:
             return super().batch(size, seed, number, held_out)
-        spare, rng = clean_count(size), np.random.default_rng([seed, number])
-        rows = batch_rows(self.rows(held_out), size - spare, seed, number)
-        corners = self.cutter.corners(rows, rng)
+        spare = clean_count(size)
+        picked = self.pick(size - spare, seed, number, held_out)
+        rng = picked.rng
         clean = send(self._clean.batch(spare, seed, number, held_out, rng), self.device)
-        given = self.given(rows, corners, rng)
+        given = self.given(picked)
         of_clean = given[:spare].absent()
         if self.classes:  # Any label will do: at their levels, the item says more than its class.
             of_clean |= Condition.read(torch.from_numpy(rng.integers(-1, len(self.classes), spare)))
-        items = torch.cat([self.encoded(rows, corners), clean])
+        items = torch.cat([send(self.load(picked.rows, picked.corners), self.device), clean])
         return items, Condition.join([given, of_clean]).to(self.device)
+
+    def shares(
+        self, size: int, seed: int, part: slice
+    ) -> Callable[[int], tuple[Tensor, Condition]]:
+        if not self._clean:
+            return super().shares(size, seed, part)
+
+        def share(number: int) -> tuple[Tensor, Condition]:
+            items, condition = self.batch(size, seed, number, False)
+            return items[part], condition[part]
+
+        return share

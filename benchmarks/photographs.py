@@ -1,0 +1,158 @@
+"""Photographs at equal time: `undiffuse train`, beside release 0.1.0 and a diffusers U-Net.
+
+    python benchmarks/photographs.py FOLDER ours release peer --release CHECKOUT_OF_0.1.0
+    python benchmarks/photographs.py FOLDER ours latent release --size 128 --minutes 20
+    python benchmarks/photographs.py FOLDER ours release --photographs 300
+
+Models and samples are kept in --out, and reused. Each row also leaves a grid of its first samples.
+"""
+
+import argparse
+import json
+import os
+import resource
+import shutil
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch.nn.functional import interpolate
+from transformers import Dinov2Model
+
+from undiffuse.batches.progress import untracked
+from undiffuse.files import photographs
+from undiffuse.kinds.grids.gallery import DINO, MEAN, SIDE, STD
+from undiffuse.report.distances import kernel, precision_and_recall
+
+COUNT, TRIED = 1000, 128
+AUTOENCODER = "stabilityai/sd-vae-ft-mse"
+
+
+class Judge:
+    """Compares with 1,000 photographs of the whole folder, and seeks copies among `trained`."""
+
+    def __init__(self, pictures: np.ndarray, trained: np.ndarray) -> None:
+        self.network, self.trained = Dinov2Model.from_pretrained(DINO), trained
+        self.reference = self.features(pictures[:COUNT])
+
+    @torch.no_grad()
+    def features(self, pictures: np.ndarray) -> torch.Tensor:
+        parts = (torch.tensor(pictures).movedim(-1, 1) / 255).split(32)
+        resized = (interpolate(part, SIDE, mode="bicubic", antialias=True) for part in parts)
+        return torch.cat([self.network((x - MEAN) / STD).pooler_output for x in resized])
+
+    def copied(self, samples: np.ndarray) -> float:
+        """The share that is 3 times nearer to one photograph, or its mirror, than to any other."""
+
+        def small(pictures: np.ndarray) -> torch.Tensor:
+            return interpolate(torch.tensor(pictures).movedim(-1, 1).float(), 32, mode="area")
+
+        ours, real = small(samples), small(self.trained).flatten(1)
+        distances = [torch.cdist(x.flatten(1), real) for x in (ours, ours.flip(-1))]
+        first, second = torch.minimum(*distances).topk(2, largest=False).values.T
+        return float((3 * first < second).float().mean())
+
+    def __call__(self, samples: np.ndarray) -> dict:
+        found = self.features(samples)
+        precision, recall = precision_and_recall(self.reference, found)
+        figures = {"distance": kernel(self.reference, found), "copied": self.copied(samples)}
+        return figures | {"precision": precision, "recall": recall}
+
+
+def command(*arguments: object, **environment: str) -> dict:
+    line = [sys.executable, "-m", "undiffuse", *map(str, arguments), "--force", "--json"]
+    done = subprocess.run(line, check=True, stdout=subprocess.PIPE, env=os.environ | environment)
+    return json.loads(done.stdout)
+
+
+def sample(folder: Path, count: int, *flags: object, **environment: str) -> np.ndarray:
+    path = folder / f"samples-{count}{''.join(map(str, flags))}.npy"
+    if not path.exists():
+        flags = "-n", count, "-o", path, "--precision", "auto", *flags
+        command("sample", folder, *flags, **environment)
+    return np.load(path)
+
+
+def ours(given: argparse.Namespace, data: Path, folder: Path, *flags: object) -> dict:
+    """Decoding and describing the photographs is timed first, and taken from the minutes."""
+    if not folder.exists():
+        cache = {"UNDIFFUSE_CACHE": str(folder.with_suffix(".cache"))}
+        started = time.perf_counter()
+        quick = "--size", given.size, "--iterations", 1, "--batch-size", 1
+        first = command("train", data, "-o", folder, *quick, **cache)
+        preparing = time.perf_counter() - started - first["training"]["seconds"]
+        flags = "--size", given.size, "--minutes", given.minutes - preparing / 60, *flags
+        command("train", data, "-o", folder, *flags, **cache)
+    config = json.loads((folder / "config.json").read_text())
+    return {
+        "samples": sample(folder, COUNT),
+        "updates": config["training"]["iterations"],
+        "guidance": config["sampler"]["guidance"],
+        "peak_gb": resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20,
+    }
+
+
+def release(given: argparse.Namespace, data: Path, folder: Path, judge: Judge) -> dict:
+    """With the guidance that does best on a few samples."""
+    old = {"PYTHONPATH": str(given.release / "src")}
+    if not folder.exists():
+        command("train", data, "-o", folder, "--size", given.size, "--minutes", given.minutes, **old)
+    tried = {w: judge(sample(folder, TRIED, "--guidance", w, **old))["distance"] for w in (3, 5, 8)}
+    best = min(tried, key=tried.get)
+    samples = sample(folder, COUNT, "--guidance", best, **old)
+    return {"samples": samples, "guidance": best, "tried": tried}
+
+
+def theirs(given: argparse.Namespace, folder: Path, judge: Judge) -> dict:
+    import peer
+
+    if not (path := folder / "samples.npy").exists():
+        unet, updates = peer.train(judge.trained, given.minutes, batch=16)
+        unet.save_pretrained(folder)
+        (folder / "updates").write_text(str(updates))
+        np.save(path, peer.sample(unet, COUNT, 12, "sde-dpmsolver++"))
+    return {"samples": np.load(path), "updates": int((folder / "updates").read_text())}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("rows", nargs="+", choices=["real", "ours", "latent", "release", "peer"])
+    parser.add_argument("--size", type=int, default=64)
+    parser.add_argument("--minutes", type=float, default=10)
+    parser.add_argument("--photographs", type=int, help="Train on only so many.")
+    parser.add_argument("--release", type=Path)
+    parser.add_argument("--out", type=Path, default=Path(__file__).parent / "out")
+    given = parser.parse_args()
+    items = photographs.read(given.data, photographs.Framing((given.size,) * 2), untracked)
+    order, data = np.random.default_rng(0).permutation(len(items)), given.data
+    trained = order[::-1][: given.photographs]
+    if given.photographs:
+        data = given.out / f"photographs-{given.photographs}"
+        for source in (Path(items.names[row]) for row in trained):
+            target = data / source.relative_to(given.data)
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(source, target)
+    judge = Judge(items.arrays[order], items.arrays[trained])
+    rows = {
+        "real": lambda folder: {"samples": items.arrays[order[COUNT : 2 * COUNT]]},
+        "ours": lambda folder: ours(given, data, folder),
+        "latent": lambda folder: ours(given, data, folder, "--autoencoder", AUTOENCODER),
+        "release": lambda folder: release(given, data, folder, judge),
+        "peer": lambda folder: theirs(given, folder, judge),
+    }
+    for name in given.rows:
+        folder = given.out / f"{name}-{given.size}px-{given.minutes:g}min-{len(trained)}"
+        row = rows[name](folder)
+        samples = row.pop("samples")
+        grid = np.vstack([np.hstack(samples[at : at + 12]) for at in range(0, 60, 12)])
+        Image.fromarray(grid).save(f"{folder}.png")
+        print(json.dumps({name: judge(samples) | row}), flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,68 @@
+"""Arrays that are slow to make, kept on disk between runs.
+
+An entry is two files under one name: the arrays' bytes, and then their description. The cache only
+saves time, so an entry that cannot be read is made anew, and one that cannot be written is dropped.
+"""
+
+import hashlib
+import json
+import os
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from undiffuse.files.output import staged
+from undiffuse.files.spool import spool, unpack
+
+MOST_BYTES = 2**33  # In all entries. Those that were used longest ago give way.
+Arrays = np.ndarray | list[np.ndarray]
+Notes = dict[str, Any]
+
+
+def location() -> Path:
+    """`UNDIFFUSE_CACHE`, or else `undiffuse` in the user's folder of caches."""
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "undiffuse")
+    return Path(os.environ.get("UNDIFFUSE_CACHE") or usual)
+
+
+def _load(entry: Path) -> tuple[Arrays, Notes]:
+    about = json.loads(entry.with_suffix(".json").read_bytes())
+    kinds = [(tuple(shape), np.dtype(dtype)) for shape, dtype in about["kinds"]]
+    arrays = unpack(np.memmap(entry, mode="r"), kinds)
+    entry.touch()
+    return arrays, about["notes"]
+
+
+def _store(entry: Path, arrays: Arrays, notes: Notes) -> None:
+    room = MOST_BYTES - sum(array.nbytes for array in arrays)
+    if room < 0:
+        return
+    for other in sorted(entry.parent.glob("*.arrays"), key=os.path.getmtime, reverse=True):
+        if (room := room - other.stat().st_size) < 0:
+            other.unlink()
+            other.with_suffix(".json").unlink(missing_ok=True)
+    with staged(entry) as scratch, scratch.open("wb") as file:
+        file.writelines(array.tobytes() for array in arrays)
+    kinds = [(array.shape, array.dtype.str) for array in arrays]
+    with staged(entry.with_suffix(".json")) as scratch:
+        scratch.write_text(json.dumps({"kinds": kinds, "notes": notes}))
+
+
+def cached(key: Any, make: Callable[[Notes], Iterator[np.ndarray]]) -> tuple[Arrays, Notes]:
+    """The arrays that `make` yields, mapped from disk, and the notes that it takes as it goes.
+
+    Args:
+        key: Plain values that say all that the arrays depend on.
+        make: It is not called if an earlier run left its result.
+    """
+    entry = location() / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]}.arrays"
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        return _load(entry)
+    notes: Notes = {}
+    arrays = spool(make(notes))
+    with suppress(OSError):
+        _store(entry, arrays, notes)
+    return arrays, notes

@@ -1,0 +1,182 @@
+"""A folder of photographs: of any sizes, decoded once, and with the odd damaged file."""
+
+import math
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from statistics import median_low
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from undiffuse.errors import InputError
+from undiffuse.files.arrays import folder, images, tiff
+from undiffuse.files.cache import Notes, cached
+from undiffuse.files.items import Items
+
+# All three are hand-set. Smaller pictures are icons, or a benchmark's thumbnails.
+SURVEYED, SMALLEST = 200, 48
+MOST_DAMAGED = 0.2  # The share of the files. More than that is no accident.
+NAMED = 10  # Damaged files that a notice names.
+EIGHT_BITS = ("L", "LA", "P", "RGB", "RGBA", "CMYK")
+ENLARGED = "Too few pixels were there for the size, and were interpolated, in {}."
+CONVERTED = "The depth or the colours were converted to match the others in {}."
+
+Track = Callable[[Iterable[Any], int], Iterable[Any]]
+
+
+class _Header(NamedTuple):
+    size: tuple[int, int]
+    grey: bool
+
+
+def _header(path: str) -> _Header | None:
+    """Of a picture of 8 bits. A TIFF is taken to be a measurement."""
+    if path.lower().endswith(tiff.SUFFIXES):
+        return None
+    try:
+        with Image.open(path) as file:
+            if file.mode not in EIGHT_BITS or ";16" in str(file.tile[:1]):
+                return None
+            turned = file.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            width, height = file.size
+            return _Header((width, height) if turned else (height, width), file.mode[0] == "L")
+    except Exception:  # Reading it will name the fault.
+        return None
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What the headers of up to 200 of a folder's pictures say.
+
+    Attributes:
+        common: Their height and width, if all have the same.
+        side: The median of their shorter sides.
+        grey: Whether none is in colour.
+    """
+
+    common: tuple[int, int] | None
+    side: int
+    grey: bool
+
+    @property
+    def photographs(self) -> bool:
+        """Grey pictures of one size are as likely to be an instrument's."""
+        return self.side >= SMALLEST and not (self.grey and self.common)
+
+
+def survey(source: Any) -> Survey | None:
+    """Of a folder that holds mostly pictures of 8 bits. Of anything else there is none."""
+    if not (isinstance(source, str | os.PathLike) and os.path.isdir(source)):
+        return None
+    paths = folder.listing(Path(source)).paths
+    some = paths[:: math.ceil(len(paths) / SURVEYED)]
+    headers = [header for path in some if (header := _header(path))]
+    if 2 * len(headers) <= len(some):
+        return None
+    sizes = Counter(header.size for header in headers)
+    return Survey(
+        common=next(iter(sizes)) if len(sizes) == 1 else None,
+        side=median_low(min(header.size) for header in headers),
+        grey=all(header.grey for header in headers),
+    )
+
+
+@dataclass(frozen=True)
+class Framing:
+    """How a photograph is brought to size.
+
+    Attributes:
+        size: The height and width of the result, which shows as much of the centre as fits.
+        whole: Keep all of the photograph instead. Its shorter side is brought within `size`.
+    """
+
+    size: tuple[int, int]
+    grey: bool = False
+    whole: bool = False
+
+    def __call__(self, image: Image.Image) -> tuple[Image.Image, bool]:
+        """The result, and whether that has more pixels than it was given."""
+        width, height = image.size
+        if self.whole:
+            scale = float(np.clip(min(image.size), *self.size)) / min(image.size)
+            size, box = (round(scale * width), round(scale * height)), (0.0, 0.0, width, height)
+        else:
+            size = self.size[1], self.size[0]
+            scale = max(size[0] / width, size[1] / height)
+            left, top = max(0, width - size[0] / scale) // 2, max(0, height - size[1] / scale) // 2
+            box = (
+                left,
+                top,
+                *np.minimum([left + size[0] / scale, top + size[1] / scale], image.size),
+            )
+        return image.resize(size, Image.Resampling.BILINEAR, box), scale > 1
+
+
+def eight_bits(path: str, grey: bool, side: int | None = None) -> tuple[Image.Image, list[str]]:
+    """A picture as grey or RGB, and what that changed. `side` is as for `read_image`."""
+    decoded = images.settle_alpha(images.read_image(Path(path), side), keep=False)
+    values, changes = decoded.values, list(decoded.changes)
+    if values.dtype.kind not in "bu" or values.shape[2:] not in ((), (3,)):
+        raise InputError(f"{path} is no photograph: it is {values.dtype}, of shape {values.shape}.")
+    if values.dtype != np.uint8 or (values.ndim == 2) != grey:
+        changes.append(CONVERTED)
+    if values.dtype != np.uint8:
+        white = 1 if values.dtype == bool else np.iinfo(values.dtype).max
+        values = (values * (255 / white)).round().astype(np.uint8)
+    return Image.fromarray(values).convert("L" if grey else "RGB"), changes
+
+
+def _decode(paths: list[str], framing: Framing, track: Track, notes: Notes) -> Iterator[np.ndarray]:
+    """Notes the rows that are "damaged", and those that each of the "changes" was made to."""
+
+    def one(path: str) -> tuple[np.ndarray, list[str]] | InputError:
+        try:
+            image, changes = eight_bits(path, framing.grey, 2 * max(framing.size))
+        except InputError as error:
+            return error
+        image, enlarged = framing(image)
+        return np.asarray(image), changes + [ENLARGED] * enlarged
+
+    notes |= {"damaged": [], "changes": defaultdict(list)}
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:  # Decoders release the GIL.
+        batches = (list(pool.map(one, paths[at : at + 64])) for at in range(0, len(paths), 64))
+        for row, result in enumerate(chain.from_iterable(track(batches, len(paths)))):
+            if isinstance(result, InputError):
+                notes["damaged"].append(row)
+                if len(notes["damaged"]) > MOST_DAMAGED * len(paths):
+                    raise InputError(f"Too many files are damaged to skip them. {result}")
+                continue
+            for change in result[1]:
+                notes["changes"][change].append(row)
+            yield result[0]
+
+
+def read(source: Path, framing: Framing, track: Track) -> Items:
+    """The photographs under `source`, as 8 bits, labelled as by `folder.read`.
+
+    They are decoded again only when a file's name, length or time has changed.
+    """
+    listing = folder.listing(source)
+    paths = listing.paths
+
+    def stamp(path: str) -> tuple[str, int, int]:
+        status = os.stat(path) if os.path.exists(path) else os.lstat(path)  # A link may dangle.
+        return os.path.abspath(path), status.st_size, status.st_mtime_ns
+
+    key = "photographs", repr(framing), [*map(stamp, paths)]
+    arrays, notes = cached(key, lambda notes: _decode(paths, framing, track, notes))
+    notices = [*folder.changes_made(notes["changes"], paths)]
+    if damaged := [paths[row] for row in notes["damaged"]]:
+        names = ", ".join(damaged[:NAMED]) + (" and others" if damaged[NAMED:] else "")
+        notices.append(f"Skipped {len(damaged):,} image(s) that cannot be read: {names}.")
+    kept = np.delete(np.arange(len(paths)), notes["damaged"])
+    labels = None if listing.labels is None else listing.labels[kept]
+    names_kept = [paths[row] for row in kept]
+    about = labels, names_kept, listing.skipped, tuple(notices)
+    return Items(arrays, str(source), *about, damaged=tuple(notes["damaged"]))

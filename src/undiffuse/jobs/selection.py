@@ -1,0 +1,63 @@
+"""What a run chooses at its end, by samples: whether and how its model is guided by default."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from torch import Tensor
+
+from undiffuse.errors import InputError
+from undiffuse.generation.guidance import GUIDE
+from undiffuse.jobs import sample
+from undiffuse.kinds import kind_of
+from undiffuse.kinds.training_set import Judge
+from undiffuse.parts import ModelParts
+from undiffuse.samplers import Solving
+from undiffuse.settings import Sampling
+
+# All are hand-set. The weights to try away from no condition, and away from the early weights.
+FREE, AUTO = (2.0, 3.0), (1.4, 2.0)
+UNMEASURED = 2.0  # For a model that draws its own condition, if no choice can be made.
+SHARE = 0.025  # Of a run's work, that the trials take.
+FEWEST, MOST = 32, 1000  # Samples in each trial.
+
+
+def _guided(model: ModelParts, weight: float, guide: dict[str, Tensor] | None) -> ModelParts:
+    assert isinstance(model.config.sampler, Solving)
+    config = replace(model.config, sampler=replace(model.config.sampler, guidance=weight))
+    attachments = model.attachments | ({GUIDE: guide} if guide else {})
+    return ModelParts(config, model.denoiser, attachments)
+
+
+def choose_guidance(
+    model: ModelParts,
+    early: dict[str, Tensor],
+    judging: Callable[[], Judge | None],
+    seen: int,
+    settings: Sampling,
+) -> tuple[ModelParts, list[dict[str, Any]]]:
+    """The model with the default whose samples the judge finds nearest, and each trial's record.
+
+    Args:
+        early: The model's own weights from early in the run, for autoguidance.
+        judging: Builds the judge, if there is one.
+        seen: How many items the run has trained on. Each cost three calls.
+        settings: Of the trials, which all start from the same noise.
+    """
+    draws_own = kind_of(model).generation(model, settings).draws_own
+    trials: list[tuple[float, dict[str, Tensor] | None]] = [(1.0, None)]
+    trials += [(weight, None) for weight in FREE if draws_own or model.config.classes]
+    trials += [(weight, early) for weight in AUTO if early]
+    calls = (2 * len(trials) - 1) * model.config.sampler.steps
+    count = min(MOST, int(3 * SHARE * seen / calls))
+    if count < FEWEST or (judge := judging()) is None:
+        return _guided(model, UNMEASURED if draws_own else 1.0, None), []
+    settings, records = replace(settings, n=count, seed=sample.unusual(settings.seed)), []
+    for weight, guide in trials:
+        try:
+            distance = judge(sample.generation(_guided(model, weight, guide), settings).rounded())
+        except InputError:  # They are not finite.
+            distance = 1e30
+        records.append({"guidance": weight, "early_guide": bool(guide), "distance": distance})
+    best = min(range(len(trials)), key=lambda trial: records[trial]["distance"])
+    return _guided(model, *trials[best]), records

@@ -1,0 +1,31 @@
+"""Encoding a whole data set, once."""
+
+import hashlib
+
+import numpy as np
+import torch
+
+from undiffuse.batches.progress import Track
+from undiffuse.batches.rows import spans
+from undiffuse.core import processes
+from undiffuse.files.cache import cached
+from undiffuse.files.items import Items
+from undiffuse.files.spool import spool
+from undiffuse.kinds.latent.autoencoder import Autoencoder
+
+CHUNK = 32  # Pictures in one entry of the cache, which is all that an interruption loses.
+
+
+def latents_of(
+    items: Items, network: Autoencoder, device: torch.device, track: Track
+) -> np.ndarray:
+    """Of pictures of one size: from the cache, or else encoded by the processes in turn."""
+
+    def encode(rows: range) -> np.ndarray:
+        pictures = np.ascontiguousarray(items.take(rows))
+        key = "latents", network.digest, pictures.shape, hashlib.sha256(pictures.data).hexdigest()
+        return np.array(cached(key, lambda _: iter(network.encode(pictures, device).numpy()))[0])
+
+    with processes.sharing(device):
+        chunks = track(processes.shared(encode, spans(len(items), CHUNK)), len(items))
+        return np.asarray(spool(latent for chunk in chunks for latent in chunk))

@@ -1,0 +1,82 @@
+"""Latents to train on."""
+
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from undiffuse.batches.augmentation import Augmentation, Mirror
+from undiffuse.batches.cutter import Corners, Cutter
+from undiffuse.errors import InputError
+from undiffuse.kinds.latent.autoencoder import autoencoder
+from undiffuse.kinds.latent.codec import LatentCodec
+from undiffuse.kinds.photo.preparing import Photographs
+from undiffuse.kinds.photo.training_set import PhotoSet
+from undiffuse.kinds.training_set import Judge
+from undiffuse.parts import ChannelCodec, Config
+from undiffuse.recipes import Profile
+from undiffuse.settings import Training
+
+EXAMPLES = 4096  # That the codec and the prior are fitted to.
+
+
+@dataclass(frozen=True)
+class Encoded(Photographs):
+    """Pictures, with the name of an autoencoder and their latents under it: (N, C, h, w)."""
+
+    autoencoder: str = field(kw_only=True)
+    latents: np.ndarray = field(kw_only=True)
+
+
+class LatentSet(PhotoSet):
+    """The autoencoder is never called."""
+
+    codec: LatentCodec
+
+    def __init__(
+        self, data: Encoded, settings: Training, device: torch.device, init: Config | None
+    ) -> None:
+        self._name, self._latents = data.autoencoder, data.latents
+        super().__init__(data, settings, device, init)
+
+    def fit(self, cutter: Cutter, settings: Training) -> tuple[LatentCodec, list[str]]:
+        pixels = ChannelCodec.fit(cutter.items, self._examples, cutter.axis, False, self._held_out)
+        some = self._latents[np.setdiff1d(np.arange(len(self._latents)), self._held_out)[:EXAMPLES]]
+        centre = some.mean((0, 2, 3), np.float64)
+        codec = LatentCodec(
+            **asdict(pixels) | {"low": [0.0] * 3, "high": [255.0] * 3},
+            autoencoder=self._name,
+            digest=autoencoder(self._name).digest,
+            latents=some.shape[1:],
+            centre=centre.tolist(),
+            spread=float((some - centre[:, None, None]).std()),
+        )
+        return codec, []
+
+    def kept(self, codec: LatentCodec, cutter: Cutter) -> tuple[LatentCodec, list[str]]:
+        if not codec.takes(self._examples) or autoencoder(self._name).digest != codec.digest:
+            raise InputError(f"The earlier model is of {codec}: keep its `size` and `autoencoder`.")
+        return replace(codec, autoencoder=self._name), []
+
+    def choose_augmentation(self, wanted: bool | None) -> Augmentation | None:
+        """Mirrored latents are not quite those of the mirror image, but the network is told."""
+        return None if wanted is False else Mirror()
+
+    def fits_on_device(self) -> bool:
+        return False
+
+    def load(self, rows: np.ndarray, corners: Corners) -> Tensor:
+        return self.codec.scaled(torch.from_numpy(self._latents[rows]))
+
+    def encoded_examples(self) -> Tensor:
+        return self.load(np.sort(self.split.trained[:EXAMPLES]), None)
+
+    @cached_property
+    def profile(self) -> Profile:
+        return Profile(self.gaussian(), "dpm++2m-sde", 18)
+
+    def judge(self) -> Judge | None:
+        """Decoding enough samples to compare would take longer than a run."""
+        return None

@@ -1,0 +1,86 @@
+"""Photographs to train on: augmented, and each with its representation."""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from undiffuse.batches.augmentation import Augmentation, Reframing
+from undiffuse.core import Condition
+from undiffuse.core.devices import pick_precision
+from undiffuse.core.layout import Layout
+from undiffuse.kinds.array.kind import ArraySet
+from undiffuse.kinds.grids.training_set import Picked
+from undiffuse.kinds.photo import representations
+from undiffuse.kinds.photo.features import Comparing, Describing
+from undiffuse.kinds.photo.preparing import Photographs
+from undiffuse.kinds.training_set import Judge
+from undiffuse.parts import Config
+from undiffuse.parts.model import Attachments
+from undiffuse.recipes import Profile
+from undiffuse.report.distances import kernel
+from undiffuse.settings import Training
+
+# Hand-set. The fewer the pictures, the sooner a sharp vector would serve as a key to one of them.
+SHARPEST, ENOUGH = 0.3, 3000
+
+
+class PhotoSet(ArraySet):
+    def __init__(
+        self, data: Photographs, settings: Training, device: torch.device, init: Config | None
+    ) -> None:
+        super().__init__(data.items, replace(settings, labels=None), device, init)
+        self.selects = True
+        self._descriptions, self._vectors = data.descriptions, None
+        self._precision = pick_precision(settings.precision, device)
+        self._blur = SHARPEST * max(1, ENOUGH / len(self.split.trained)) ** 0.5
+        if data.descriptions is not None:
+            self._vectors = representations.project(data.descriptions, self.split.trained)
+            if init and init.origin.get("digest") != self.split.origin["digest"]:
+                self.outdated = ("embed.vector.weight",)
+
+    def choose_augmentation(self, wanted: bool | None) -> Augmentation | None:
+        return None if wanted is False else Reframing()
+
+    @property
+    def condition_layout(self) -> Layout | None:
+        return None if self._vectors is None else Layout(representations.SIZE)
+
+    def attachments(self) -> Attachments:
+        if self._vectors is None:
+            return {}
+        rows = self.split.trained[: representations.MOST_KEPT]
+        labels = torch.from_numpy(self._labels[rows] if self.classes else np.zeros_like(rows))
+        mixture = representations.Mixture.of(
+            self._vectors[rows], labels, len(self.classes), self._blur
+        )
+        return {representations.NAME: dict(vars(mixture))}
+
+    def stated(self, picked: Picked) -> Condition:
+        if self._vectors is None:
+            return super().stated(picked)
+        noise = picked.rng.standard_normal((picked.size, representations.SIZE), np.float32)
+        vector = self._vectors[picked.rows] + self._blur * torch.from_numpy(noise[picked.part])
+        return super().stated(picked) | Condition.of(vector=vector)
+
+    @cached_property
+    def profile(self) -> Profile:
+        features = None if self._vectors is None else Comparing(self.codec, self._precision)
+        return replace(super().profile, features=features)
+
+    def digests(self) -> dict[str, str]:
+        return super().digests() | {"the use of features": str(self._vectors is not None)}
+
+    def judge(self) -> Judge | None:
+        if self._descriptions is None:
+            return super().judge()
+        reference = torch.from_numpy(self._descriptions[self.judged_rows()].astype(np.float32))
+        mean, scale, describe = reference.mean(0), reference.std(0).mean(), Describing(self.device)
+
+        def distance(samples: Tensor) -> float:
+            found = describe(self.codec.decode(samples))
+            return kernel((reference - mean) / scale, (found - mean) / scale)
+
+        return distance

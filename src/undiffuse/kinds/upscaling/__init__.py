@@ -1,0 +1,5 @@
+"""Enlarging pictures: a model of the detail that interpolation lacks."""
+
+from undiffuse.kinds.upscaling.kind import UpscalingKind
+
+KIND = UpscalingKind()

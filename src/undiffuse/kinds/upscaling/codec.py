@@ -1,0 +1,46 @@
+"""The codec of pictures that are sampled as a correction to an interpolated one."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from undiffuse.parts import ChannelCodec
+
+# Small pictures are made in many ways, and a model that has seen only one sharpens wrongly.
+SHRINKING = ("bicubic", "bilinear", "area")
+
+
+def shrink(x: Tensor, factor: int, mode: str = SHRINKING[0]) -> Tensor:
+    """Pictures, (B, C, H, W), at 1 / `factor` of their size."""
+    size = [side // factor for side in x.shape[2:]]
+    return interpolate(x, size, mode=mode, antialias=mode != "area")
+
+
+def enlarge(x: Tensor, factor: int) -> Tensor:
+    """Pictures, (B, C, H, W), at `factor` times their size, by bicubic interpolation."""
+    return interpolate(x, scale_factor=factor, mode="bicubic")
+
+
+@dataclass(frozen=True)
+class UpscalingCodec(ChannelCodec):
+    """It standardises pictures. What diffuses is the detail that interpolation leaves out,
+
+        residual = (picture - enlarge(small picture)) / detail,
+
+    as in Li et al. 2021, arXiv:2104.14951. The network is given the enlarged picture.
+
+    Attributes:
+        factor: By how much each side grows.
+        detail: The deviation of that difference.
+    """
+
+    factor: int
+    detail: float
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"upscale": self.factor}
+
+    def __str__(self) -> str:
+        return f"pictures, to be enlarged {self.factor} times, in crops of shape {self.shape}"

@@ -1,0 +1,124 @@
+"""The kind of models that enlarge pictures."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from types import MappingProxyType
+from typing import Any
+
+import torch
+
+from undiffuse.backbones.sizing import Allowance
+from undiffuse.batches.cutter import Cutter
+from undiffuse.batches.progress import Track, untracked
+from undiffuse.errors import InputError
+from undiffuse.files.items import Items
+from undiffuse.files.photographs import Framing, survey
+from undiffuse.files.sources import read
+from undiffuse.files.spool import spool
+from undiffuse.kinds.base import Kind
+from undiffuse.kinds.grids import gallery
+from undiffuse.kinds.grids.fields import fields
+from undiffuse.kinds.grids.reading import announced
+from undiffuse.kinds.photo.reading import read_folder, require_pictures
+from undiffuse.kinds.upscaling.codec import UpscalingCodec, enlarge, shrink
+from undiffuse.kinds.upscaling.generation import Detailing, Enlargement, Model
+from undiffuse.kinds.upscaling.training_set import UpscalingSet
+from undiffuse.parts import Config
+from undiffuse.recipes import Recipe
+from undiffuse.report import general
+from undiffuse.report.copying import copying
+from undiffuse.report.general import Measure
+from undiffuse.report.sets import Sets
+from undiffuse.settings import Calibrating, Distilling, Evaluating, Reading, Settings, Training
+from undiffuse.settings.shared import Guiding
+
+CROP = 48
+# The shorter side that larger photographs are shrunk to. At full size a camera's are mostly noise
+# and blur, which small pictures lack.
+LARGEST = 512
+
+
+def _crop(settings: Training, earlier: Config | None) -> int:
+    assert settings.upscale
+    usual = settings.upscale * max(8, math.ceil(CROP / settings.upscale))
+    crop = settings.crop or (earlier.codec.layout.spatial[0] if earlier else usual)
+    if crop % settings.upscale:
+        raise InputError(f"`crop` must be a multiple of `upscale={settings.upscale}`.")
+    return crop
+
+
+def _whole(data: Any, crop: int, grey: bool, track: Track = untracked) -> Any:
+    return read_folder(data, Framing((crop, max(crop, LARGEST)), grey, whole=True), track)
+
+
+class UpscalingKind(Kind):
+    name, subject, codec = "upscaling", "pictures to enlarge", UpscalingCodec
+    accepts = frozenset({"upscale", "crop", "augment", "condition"})
+    generation, ending = Enlargement, ".png --condition small.png"
+    hints = MappingProxyType({"size": "it trains on crops of any size, whose side is `crop`"})
+
+    def claims(self, data: Any, settings: Training) -> bool:
+        return settings.upscale is not None
+
+    def check(self, settings: Settings) -> None:
+        super().check(settings)
+        if isinstance(settings, Distilling | Calibrating):
+            raise InputError(
+                "A model that enlarges is neither distilled nor calibrated, as it samples in "
+                "tiles. For speed, give it fewer `steps`."
+            )
+        if isinstance(settings, Guiding) and settings.guidance not in (None, 1):
+            raise InputError("A model that enlarges takes no `guidance`.")
+        if isinstance(settings, Training | Evaluating):
+            settings.refuse(["condition"], "is made from the pictures by `upscale`: leave it out")
+
+    def recipe(self, settings: Training) -> Recipe:
+        recipe = super().recipe(settings)
+        if not recipe.judged_by_loss:
+            raise InputError("`upscale` samples in tiles, which a few-step `objective` cannot.")
+        return recipe
+
+    def prepare(
+        self,
+        data: Any,
+        settings: Training,
+        allowance: Allowance,
+        earlier: Config | None,
+        track: Track,
+    ) -> Any:
+        found = survey(data)
+        grey = len(earlier.codec.shape) == 2 if earlier else bool(found and found.grey)
+        return _whole(data, _crop(settings, earlier), grey, track)
+
+    def training_set(
+        self, data: Any, settings: Training, device: torch.device, init: Config | None
+    ) -> UpscalingSet:
+        settings = replace(settings, crop=_crop(settings, init), labels="none")
+        return UpscalingSet(data, settings, device, init)
+
+    def read(self, model: Model, data: Any, reading: Reading, labels: Any = "none") -> Cutter:
+        codec = model.codec
+        items = read(_whole(data, codec.shape[0], len(codec.shape) == 2), "none", reading.key)
+        require_pictures(items, "This model")
+        if items.arrays[0].ndim != len(codec.shape):
+            raise InputError(f"The model takes {codec}, and {items.name(0)} has other channels.")
+        return Cutter(announced(items), codec.channel_axis, model.crop)
+
+    def sets(self, model: Model, data: Any, settings: Evaluating) -> Sets:
+        """Each picture is its own condition, once it is shrunk and interpolated."""
+        cutter, codec = self.read(model, data, settings), model.codec
+
+        def blurred(picture: Any) -> Any:
+            x = codec.encode(picture[None])
+            spare = [end for side in reversed(x.shape[2:]) for end in (0, -side % codec.factor)]
+            small = shrink(torch.nn.functional.pad(x, spare, "replicate"), codec.factor)
+            return codec.decode(enlarge(small, codec.factor))[0, : x.shape[2], : x.shape[3]]
+
+        conditions = Items(spool(map(blurred, cutter.items.arrays)), "the small pictures")
+        return Sets(model, Detailing, cutter, replace(settings, condition=conditions))
+
+    def sections(self, sets: Sets) -> list[Measure]:
+        copies = partial(copying, show=gallery.pairs)
+        measures = general.quality, general.following, copies, general.steps, general.curves
+        return [gallery.gallery, gallery.dino, *measures, fields]

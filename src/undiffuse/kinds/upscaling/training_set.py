@@ -1,0 +1,71 @@
+"""Crops of photographs, each paired with a smaller copy of itself."""
+
+from dataclasses import asdict, fields
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from undiffuse.batches.augmentation import Augmentation, Mirror
+from undiffuse.batches.cutter import Cutter
+from undiffuse.core import Condition
+from undiffuse.core.devices import send
+from undiffuse.errors import InputError
+from undiffuse.kinds.grids.training_set import GridSet, Picked
+from undiffuse.kinds.photo.reading import require_pictures
+from undiffuse.kinds.upscaling.codec import SHRINKING, UpscalingCodec, enlarge, shrink
+from undiffuse.parts import ChannelCodec, Config
+from undiffuse.recipes import Profile
+from undiffuse.settings import Training
+
+STEPS = 10  # Little is left open, so few calls settle it.
+
+
+class UpscalingSet(GridSet[UpscalingCodec]):
+    """The enlarged picture is never hidden from the network: without it, detail means nothing."""
+
+    def __init__(
+        self, data: Any, settings: Training, device: torch.device, init: Config | None
+    ) -> None:
+        super().__init__(data, settings, device, init)
+        self.condition = ChannelCodec(
+            **{field.name: getattr(self.codec, field.name) for field in fields(ChannelCodec)}
+        )
+
+    def fit(self, cutter: Cutter, settings: Training) -> tuple[UpscalingCodec, list[str]]:
+        assert settings.upscale
+        require_pictures(cutter.items, "`upscale`")
+        plain = ChannelCodec.fit(cutter.items, self._examples, cutter.axis, True, self._held_out)
+        x, factor = plain.encode(self._examples), settings.upscale
+        detail = float((x - enlarge(shrink(x, factor), factor)).std())
+        if not detail > 1e-6:
+            raise InputError(f"{cutter.items.origin} has no detail that shrinking would lose.")
+        whole_range = {"low": [0.0] * len(plain.low), "high": [255.0] * len(plain.high)}
+        return UpscalingCodec(**asdict(plain) | whole_range, factor=factor, detail=detail), []
+
+    def read_conditions(self, cutter: Cutter, settings: Training, init: Config | None) -> None:
+        """They are made from the items."""
+
+    def choose_augmentation(self, wanted: bool | None) -> Augmentation | None:
+        """A closer view would be blurred, and teach blur."""
+        return None if wanted is False else Mirror()
+
+    def _pairs(self, x: Tensor, quantiles: Tensor) -> tuple[Tensor, Tensor]:
+        """The residuals and the enlarged pictures. Each quantile picks a way of shrinking."""
+        factor = self.codec.factor
+        small = torch.stack([shrink(x, factor, mode) for mode in SHRINKING])
+        enlarged = enlarge(small[(quantiles * len(SHRINKING)).long(), torch.arange(len(x))], factor)
+        return (x - enlarged) / self.codec.detail, enlarged
+
+    def encoded_examples(self) -> Tensor:
+        x = super().encoded_examples()
+        return self._pairs(x, torch.arange(len(x)) / len(x))[0]
+
+    @cached_property
+    def profile(self) -> Profile:
+        return Profile(self.gaussian(), "dpm++2m", STEPS)
+
+    def assemble(self, items: Tensor, picked: Picked) -> tuple[Tensor, Condition]:
+        residual, enlarged = self._pairs(items, picked.uniform())
+        return send(residual, self.device), Condition.of(grid=enlarged).to(self.device)
