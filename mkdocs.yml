@@ -6,6 +6,7 @@ validation:
 nav:
   - index.md
   - Your data:
+      - photographs.md
       - images.md
       - arrays.md
       - tables.md

@@ -21,7 +21,9 @@ def network(size: int, channels: int) -> UNet2DModel:
     )
 
 
-def train(images: np.ndarray, minutes: float, seed: int = 0, batch: int = 64) -> tuple[UNet2DModel, int]:
+def train(
+    images: np.ndarray, minutes: float, seed: int = 0, batch: int = 64
+) -> tuple[UNet2DModel, int]:
     """AdamW at 2e-3 with warm-up and linear decay, and a power-function average."""
     torch.manual_seed(seed)
     data = torch.from_numpy(images).permute(0, 3, 1, 2).contiguous()

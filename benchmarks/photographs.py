@@ -100,7 +100,9 @@ def release(given: argparse.Namespace, data: Path, folder: Path, judge: Judge) -
     """With the guidance that does best on a few samples."""
     old = {"PYTHONPATH": str(given.release / "src")}
     if not folder.exists():
-        command("train", data, "-o", folder, "--size", given.size, "--minutes", given.minutes, **old)
+        command(
+            "train", data, "-o", folder, "--size", given.size, "--minutes", given.minutes, **old
+        )
     tried = {w: judge(sample(folder, TRIED, "--guidance", w, **old))["distance"] for w in (3, 5, 8)}
     best = min(tried, key=tried.get)
     samples = sample(folder, COUNT, "--guidance", best, **old)

@@ -3,10 +3,12 @@ import os
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 
 import undiffuse
 from undiffuse.cli import main
 from undiffuse.jobs import run
+from undiffuse.kinds.photo import features
 from undiffuse.oracles import Gaussian, Mixture
 
 torch.set_num_threads(1)
@@ -16,6 +18,31 @@ MEASUREMENTS, run.MEASUREMENTS = run.MEASUREMENTS, 3
 HAS_BFLOAT16, torch.cpu._is_avx512_bf16_supported = torch.cpu._is_avx512_bf16_supported, bool
 # A Mac runs the tests on its CPU. Those of CI offer an MPS device that cannot hold a tensor.
 torch.mps.is_available = bool
+
+
+def small_resnet():
+    """Random weights under ResNet-18's names, so that no test needs the Hub for them."""
+    generator, widths = torch.Generator().manual_seed(0), [8, 8, 8, 16, 40]
+    layers = {"conv1": ("bn1", 3, 8, 7)}
+    for stage in range(1, 5):
+        narrow, wide = widths[stage - 1 : stage + 1]
+        for block, part in np.ndindex(2, 2):
+            inputs, name = wide if block or part else narrow, f"layer{stage}.{block}"
+            layers[f"{name}.conv{part + 1}"] = f"{name}.bn{part + 1}", inputs, wide, 3
+        if stage > 1:
+            layers[f"layer{stage}.0.downsample.0"] = f"layer{stage}.0.downsample.1", narrow, wide, 1
+    weights = {}
+    for name, (norm, inputs, outputs, side) in layers.items():
+        kernel = torch.randn(outputs, inputs, side, side, generator=generator)
+        weights[f"{name}.weight"] = kernel / kernel[0].numel() ** 0.5
+        parts = torch.rand(4, outputs, generator=generator) + torch.tensor([[1, -0.5, -0.5, 1]]).T
+        names = (f"{norm}.{part}" for part in ("weight", "bias", "running_mean", "running_var"))
+        weights |= dict(zip(names, parts, strict=True))
+    return weights
+
+
+RESNET = small_resnet()
+features.weights = lambda: RESNET
 
 
 def pytest_collection_modifyitems(items):
@@ -99,3 +126,34 @@ def blobs(tmp_path_factory):
     labels = np.where(right, "right", "left")
     undiffuse.train(points, folder, labels=labels, iterations=400, batch_size=256, width=32)
     return folder
+
+
+@pytest.fixture(scope="session")
+def album(tmp_path_factory):
+    """A folder of 24 JPEGs of mixed sizes, each a disc on dark ground, in two classes of colour."""
+    folder, rng = tmp_path_factory.mktemp("album"), np.random.default_rng(0)
+    for number in range(24):
+        name, colour = [("red", (220, 40, 40)), ("blue", (40, 40, 220))][number % 2]
+        shape = 48 + 8 * rng.integers(3, size=2)
+        places = np.indices(shape).T - shape / 2 + rng.normal(0, 3, 2)
+        disc = np.linalg.norm(places, axis=-1).T[..., None] < rng.uniform(14, 22)
+        (folder / name).mkdir(exist_ok=True)
+        Image.fromarray(np.where(disc, colour, 30).astype(np.uint8)).save(
+            folder / name / f"{number:02}.jpg", quality=95
+        )
+    return folder
+
+
+@pytest.fixture(scope="session")
+def save_autoencoder():
+    """Writes a tiny `AutoencoderKL` with random weights, whose latents have a quarter the side."""
+    from diffusers import AutoencoderKL
+
+    def save(folder, seed=0):
+        torch.manual_seed(seed)
+        blocks = ["DownEncoderBlock2D"] * 3, ["UpDecoderBlock2D"] * 3
+        network = AutoencoderKL(3, 3, *blocks, [4, 4, 4], latent_channels=2, norm_num_groups=2)
+        network.save_pretrained(folder)
+        return network
+
+    return save

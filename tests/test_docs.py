@@ -22,11 +22,11 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
 @pytest.fixture(scope="module")
-def files(tmp_path_factory):
+def files(tmp_path_factory, save_autoencoder):
     """What the snippets speak of. A folder stands in for the Hub model of the same name."""
     home, rng = tmp_path_factory.mktemp("docs"), np.random.default_rng(0)
     for number in range(18):
-        for name, side in {f"photos/{['cats', 'dogs'][number % 2]}": 40, "images": 32}.items():
+        for name, side in {f"photos/{['cats', 'dogs'][number % 2]}": 48, "images": 32}.items():
             (home / name).mkdir(parents=True, exist_ok=True)
             Image.fromarray(rng.integers(0, 256, (side, side, 3), np.uint8)).save(
                 home / name / f"{number}.png"
@@ -50,6 +50,8 @@ def files(tmp_path_factory):
         **blocks,
     )
     DDPMPipeline(unet, DDPMScheduler()).save_pretrained(home / "google/ddpm-cifar10-32")
+    save_autoencoder(home / "stabilityai/sd-vae-ft-mse")
+    Image.fromarray(rng.integers(0, 256, (9, 13, 3), np.uint8)).save(home / "small.png")
     return home
 
 

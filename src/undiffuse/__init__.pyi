@@ -36,7 +36,7 @@ class Model(ModelParts[Any]):
         clip: bool | None = None,
         precision: str | None = None,
         style: str | None = None,
-        guidance: float = 1.0,
+        guidance: float | None = None,
         guide: str | PathLike[str] | Model | None = None,
         guidance_interval: tuple[float, float] | None = None,
         condition: str | PathLike[str] | Array | float | None = None,
@@ -64,8 +64,8 @@ class Model(ModelParts[Any]):
                 tables.
             style: For a table: typed columns (the default), text as the data spelt it, or cells
                 for Excel.
-            guidance: Above 1 trades variety for typicality; 1 is unguided. Must be from
-                -1,000,000 to 1,000,000.
+            guidance: Above 1 trades variety for typicality; 1 is unguided. By default, the
+                model's own. Must be from -1,000,000 to 1,000,000.
             guide: A weaker model to guide away from.
             guidance_interval: Guide only between these two values of sigma / alpha.
             condition: What each item is conditioned on: a number, a vector or an aligned grid.
@@ -90,7 +90,7 @@ class Model(ModelParts[Any]):
         clip: bool | None = None,
         precision: str | None = None,
         style: str | None = None,
-        guidance: float = 1.0,
+        guidance: float | None = None,
         guide: str | PathLike[str] | Model | None = None,
         guidance_interval: tuple[float, float] | None = None,
         condition: str | PathLike[str] | Array | float | None = None,
@@ -118,8 +118,8 @@ class Model(ModelParts[Any]):
                 tables.
             style: For a table: typed columns (the default), text as the data spelt it, or cells
                 for Excel.
-            guidance: Above 1 trades variety for typicality; 1 is unguided. Must be from
-                -1,000,000 to 1,000,000.
+            guidance: Above 1 trades variety for typicality; 1 is unguided. By default, the
+                model's own. Must be from -1,000,000 to 1,000,000.
             guide: A weaker model to guide away from.
             guidance_interval: Guide only between these two values of sigma / alpha.
             condition: What each item is conditioned on: a number, a vector or an aligned grid.
@@ -144,7 +144,7 @@ class Model(ModelParts[Any]):
         clip: bool | None = None,
         precision: str | None = None,
         style: str | None = None,
-        guidance: float = 1.0,
+        guidance: float | None = None,
         guide: str | PathLike[str] | Model | None = None,
         guidance_interval: tuple[float, float] | None = None,
         condition: str | PathLike[str] | Array | float | None = None,
@@ -172,8 +172,8 @@ class Model(ModelParts[Any]):
                 tables.
             style: For a table: typed columns (the default), text as the data spelt it, or cells
                 for Excel.
-            guidance: Above 1 trades variety for typicality; 1 is unguided. Must be from
-                -1,000,000 to 1,000,000.
+            guidance: Above 1 trades variety for typicality; 1 is unguided. By default, the
+                model's own. Must be from -1,000,000 to 1,000,000.
             guide: A weaker model to guide away from.
             guidance_interval: Guide only between these two values of sigma / alpha.
             condition: What each item is conditioned on: a number, a vector or an aligned grid.
@@ -534,7 +534,7 @@ def calibrate(
     steps: int,
     *,
     minutes: float = 14.0,
-    guidance: float = 1.0,
+    guidance: float | None = None,
     guide: str | PathLike[str] | Model | None = None,
     guidance_interval: tuple[float, float] | None = None,
     condition: str | PathLike[str] | Array | float | None = None,
@@ -549,8 +549,8 @@ def calibrate(
         model: A model, its folder or a Hub id.
         minutes: The most time to take. Must be above 0 and at most 10,000,000.
         steps: Network calls for each sample. Must be from 1 to 32.
-        guidance: Above 1 trades variety for typicality; 1 is unguided. Must be from
-            -1,000,000 to 1,000,000.
+        guidance: Above 1 trades variety for typicality; 1 is unguided. By default, the
+            model's own. Must be from -1,000,000 to 1,000,000.
         guide: A weaker model to guide away from.
         guidance_interval: Guide only between these two values of sigma / alpha.
         condition: What each item is conditioned on: a number, a vector or an aligned grid.
@@ -567,7 +567,7 @@ def distill(
     iterations: int | None = None,
     steps: int | None = None,
     method: str = 'vsd',
-    guidance: float = 1.0,
+    guidance: float | None = None,
     guide: str | PathLike[str] | Model | None = None,
     guidance_interval: tuple[float, float] | None = None,
     labels: str | PathLike[str] | Array | None = None,
@@ -603,8 +603,8 @@ def distill(
             10,000,000,000.
         steps: For vsd and progressive: the calls to train for. Must be from 1 to 8.
         method: The recipe: vsd, kd, progressive, consistency, continuous, ctm or meanflow.
-        guidance: Above 1 trades variety for typicality; 1 is unguided. Must be from
-            -1,000,000 to 1,000,000.
+        guidance: Above 1 trades variety for typicality; 1 is unguided. By default, the
+            model's own. Must be from -1,000,000 to 1,000,000.
         guide: A weaker model to guide away from.
         guidance_interval: Guide only between these two values of sigma / alpha.
         labels: Each item's class: an array or a file, the name of an array in the data, or
@@ -697,6 +697,10 @@ def train(
     iterations: int | None = None,
     size: int | None = None,
     crop: int | None = None,
+    augment: bool | None = None,
+    perceptual: bool | None = None,
+    autoencoder: str | PathLike[str] | None = None,
+    upscale: int | None = None,
     channel_axis: int | str = 'auto',
     alpha: bool = False,
     clip: bool | None = None,
@@ -747,6 +751,13 @@ def train(
             10,000,000,000.
         size: Resize each item's centre to this side. Must be from 1 to 4,194,304.
         crop: Train on random crops of this side. Must be from 1 to 4,194,304.
+        augment: Also learn from mirrored or reframed items, without making such; on for
+            photographs.
+        perceptual: Learn with the help of a pretrained network's features; on for
+            photographs.
+        autoencoder: Train in the latents of this diffusers AutoencoderKL: a Hub id or a
+            folder.
+        upscale: Learn to enlarge pictures by this factor. Must be from 2 to 16.
         channel_axis: The axis of the data that holds channels, or none.
         alpha: Keep the images' transparency as a channel, not laid over white.
         clip: Keep samples in the data's range; on for unsigned integers.
@@ -761,13 +772,13 @@ def train(
             identifier, or text, which is left out.
         objective: The recipe: edm (the default), ddpm, score, flow, elbo or hyvarinen. For
             a few-step generator: consistency, continuous or meanflow.
-        head: What the network predicts: edm, bounded, wiener, noise, clean, score, velocity
-            or v.
+        head: What the network predicts: edm, bounded, wiener, direct, noise, clean, score,
+            velocity or v.
         schedule: The schedule: ve, vp, cosine, linear, ddpm, ddpm-cosine, or DDPM's betas
             or their file.
         levels: The training levels: log-normal, log-uniform or uniform.
         weighting: Whose error counts: noise, clean, score, velocity or v.
-        network: The backbone: auto, unet, mlp, transformer, unet-large or
+        network: The backbone: auto, unet, mlp, transformer, unet-patches, unet-large or
             transformer-large. In Python, also a module that is called as network(x, time).
         periodic: The grid wraps around at its edges.
         width: The network's width. Must be from 1 to 16,384.

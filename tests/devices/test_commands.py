@@ -34,6 +34,9 @@ MODELS = {
     "bounded": ("counts.npy", {"objective": "elbo"}),
     "noisy": ("images.npy", {"noise_std": 5, "crop": 4}),
     "table": ("table.csv", {}),
+    "photo": ("colour.npy", {"perceptual": True, "labels": "labels.npy"}),
+    "latent": ("colour.npy", {"autoencoder": "vae"}),
+    "upscaling": ("colour.npy", {"upscale": 2, "crop": 4}),
     "student": ("vectors.npy", {"objective": "meanflow", "labels": "labels.npy"}),
 }
 OBJECTIVES = ("edm", "ddpm", "score", "flow", "elbo", "hyvarinen", "consistency", "continuous")
@@ -47,6 +50,11 @@ LEARNING = [
     "train vectors.npy --width 16 --noise-std 0.3 --clean vectors.npy",
     "train counts.npy --width 16 --noise-std 2 --noise-gain 0.5",
     "*train table.csv --width 16",
+    "*train colour.npy --width 16 --perceptual",
+    "*train colour.npy --width 16 --autoencoder vae",
+    "train colour.npy --width 16 --upscale 2 --crop 4",
+    "train images.npy --width 16 --augment --condition images.npy",
+    "distill photo",
     "train vectors.npy --init plain --labels labels.npy",
     "*train colour.npy --init diffusers",
     *(f"distill plain vectors.npy --method {name}" for name in METHODS),
@@ -59,6 +67,9 @@ MAKING = [
     "sample plain -n 2 --steps 2 --guidance 2 --guide plain --guidance-interval 0.1 5",
     "*sample ddpm -n 2 --steps 3 --label 1 --guidance 2 --solver ancestral --clip",
     "*sample labelled --steps 2 --label 0 --condition few.npy --guidance 2",
+    "sample latent -n 1 --steps 2",
+    "sample upscaling --condition tiny.npy --steps 2",
+    "fill latent tiny.npy --mask corner.npy --steps 2",
     "sample bounded -n 2 --steps 2",
     "sample noisy -n 2 --steps 2",
     "sample student -n 2 --steps 2 --gamma 0.5",
@@ -95,7 +106,7 @@ def cases(lines):
 
 
 @pytest.fixture(scope="module")
-def files(tmp_path_factory):
+def files(tmp_path_factory, save_autoencoder):
     home, rng = tmp_path_factory.mktemp("devices"), np.random.default_rng(0)
     vectors, images = rng.normal(size=(20, 2)), rng.integers(0, 256, (20, 6, 6), np.uint8)
     arrays = {
@@ -106,6 +117,8 @@ def files(tmp_path_factory):
         "few": images[:1],
         "mask": np.eye(6),
         "colour": rng.integers(0, 256, (20, 4, 4, 3), np.uint8),
+        "tiny": rng.integers(0, 256, (1, 4, 4, 3), np.uint8),
+        "corner": np.eye(4),
         "labels": np.arange(20) % 2,
     }
     table = pd.DataFrame(vectors, columns=["x", "y"]).assign(kind=[*"ab"] * 10)
@@ -119,6 +132,7 @@ def files(tmp_path_factory):
         table.to_csv("table.csv", index=False)
         table[:3].mask(np.eye(3, dtype=bool)).to_csv("holed.csv", index=False)
         DDPMPipeline(unet, DDPMScheduler()).save_pretrained("diffusers")
+        save_autoencoder("vae")
         for name, (data, settings) in MODELS.items():
             undiffuse.train(data, name, device="cpu", **settings, **QUICK)
     return home

@@ -4,20 +4,23 @@ Run it for a format that is not released yet. The folders of a released one neve
 """
 
 import json
+import os
 import shutil
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import torch
+from diffusers import AutoencoderKL
 
 import undiffuse
 from undiffuse.jobs.train import training
 from undiffuse.settings import Training
 from undiffuse.storage.folder import FORMAT
 
-HOME = Path(__file__).with_name(f"format-{FORMAT}")
+HOME = Path(__file__).resolve().with_name(f"format-{FORMAT}")
 RUN = {"iterations": 20, "batch_size": 16, "precision": "float32", "device": "cpu"}
 TINY, EXACT = RUN | {"width": 4}, {"precision": "float32"}
 
@@ -51,6 +54,17 @@ def unfinished(folder, data):
     return case | {"result": plain(result)}
 
 
+def latent(pictures):
+    """Its autoencoder lies beside it, and is named by a path from there."""
+    torch.manual_seed(0)
+    blocks = ["DownEncoderBlock2D"] * 2, ["UpDecoderBlock2D"] * 2
+    AutoencoderKL(3, 3, *blocks, [2, 2], norm_num_groups=1).save_pretrained(HOME / "autoencoder")
+    os.chdir(HOME)
+    model = undiffuse.train(pictures, autoencoder="autoencoder", **TINY)
+    config = replace(model.config, codec=replace(model.codec, autoencoder="autoencoder"))
+    undiffuse.Model(config, model.denoiser).save(HOME / "latent")
+
+
 def record():
     rng = np.random.default_rng(0)
     signals = rng.normal(size=(40, 8)).cumsum(1).round(2)
@@ -66,10 +80,17 @@ def record():
     undiffuse.train(noisy, HOME / "noisy", **camera, **TINY)
     teacher = undiffuse.train(table, HOME / "table", **TINY)
     undiffuse.distill(teacher, None, HOME / "student", **RUN)
+    pictures = rng.integers(0, 256, (12, 8, 8, 3), np.uint8)
+    undiffuse.train(pictures, HOME / "photo", perceptual=True, labels=np.arange(12) % 2, **TINY)
+    undiffuse.train(pictures, HOME / "upscaling", upscale=2, crop=4, **TINY)
+    latent(pictures)
     stated = {"condition": given["condition"][:2], "label": 1}
     calls = [
         call("array", "sample", guidance=2, **stated),
         call("array", "sample", steps=2, solver="calibrated", **stated),
+        call("photo", "sample", 2),
+        call("upscaling", "sample", condition=pictures[0, :3, :4]),
+        call("latent", "sample", 2),
         call("noisy", "denoise", noisy[:2]),
         call("table", "sample", 4, **EXACT),
         call("table", "likelihood", table[:4], steps=4),
@@ -80,6 +101,7 @@ def record():
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
+    torch.cpu._is_avx512_bf16_supported = bool  # As in the tests, for the autoencoder.
     warnings.simplefilter("ignore")
     shutil.rmtree(HOME, ignore_errors=True)
     recorded = record()

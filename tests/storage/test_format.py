@@ -55,7 +55,8 @@ def test_a_folder_gives_the_samples_that_it_gave(name):
 
 
 @pytest.mark.parametrize(("home", "case"), recorded("calls"))
-def test_a_call_gives_what_it_gave_also_after_saving_again(home, case, tmp_path):
+def test_a_call_gives_what_it_gave_also_after_saving_again(home, case, tmp_path, monkeypatch):
+    monkeypatch.chdir(home)
     undiffuse.load(home / case["folder"]).save(tmp_path)
     settings = {name: value(each) for name, each in case["settings"].items()}
     for folder in (home / case["folder"], tmp_path):

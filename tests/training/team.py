@@ -2,9 +2,11 @@
 
 import json
 import os
+import runpy
 import signal
 import warnings
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -20,7 +22,7 @@ from undiffuse.settings import Distilling, Training
 POINTS = np.random.default_rng(0).normal(size=(200, 3)).cumsum(1)
 SMALL = {"iterations": 6, "batch_size": 15, "precision": "float32", "device": "cpu"}
 OBJECTIVES = ("edm", "elbo", "hyvarinen", "consistency", "continuous", "meanflow")
-CASES = (*OBJECTIVES, "noisy", "table", "images", *(f"distill-{name}" for name in METHODS))
+CASES = (*OBJECTIVES, "noisy", "table", "images", "photo", *(f"distill-{name}" for name in METHODS))
 COMMANDS = (
     "sample teacher -n 23 --batch-size 4 -o {}.npy",
     "likelihood teacher points.npy --method elbo --steps 4 --batch-size 30 -o {}.csv",
@@ -35,11 +37,13 @@ def make(case, output=None, resume=False, **settings):
     data = {
         "table": pd.DataFrame(POINTS).assign(kind=POINTS[:, 0] > 0),
         "images": np.resize(POINTS, (24, 5, 5)),
+        "photo": np.random.default_rng(0).integers(0, 256, (24, 8, 8, 3), np.uint8),
     }
     own = (
         {"noise_std": 0.5} if case == "noisy" else {"objective": case} if case in OBJECTIVES else {}
     )
     extra = {"noisy": {"clean": POINTS[:20]}, "edm": {"labels": POINTS[:, 0] > 0}}.get(case, {})
+    extra = {"perceptual": True} if case == "photo" else extra
     asked = Training(width=16, resume=resume, **own, **extra, **settings)
     return training(data.get(case, POINTS), output, asked)
 
@@ -55,6 +59,7 @@ def weights(run):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
+    runpy.run_path(str(Path(__file__).parents[1] / "conftest.py"))  # For its small ResNet.
     rank = int(os.environ["RANK"])
     np.savez(f"weights{rank}", **{case: weights(make(case)) for case in CASES})
     timed = make("edm", "timed", iterations=None, minutes=0.02)

@@ -103,6 +103,7 @@ class Framing:
     def __call__(self, image: Image.Image) -> tuple[Image.Image, bool]:
         """The result, and whether that has more pixels than it was given."""
         width, height = image.size
+        box: tuple[float, float, float, float]
         if self.whole:
             scale = float(np.clip(min(image.size), *self.size)) / min(image.size)
             size, box = (round(scale * width), round(scale * height)), (0.0, 0.0, width, height)
@@ -110,11 +111,8 @@ class Framing:
             size = self.size[1], self.size[0]
             scale = max(size[0] / width, size[1] / height)
             left, top = max(0, width - size[0] / scale) // 2, max(0, height - size[1] / scale) // 2
-            box = (
-                left,
-                top,
-                *np.minimum([left + size[0] / scale, top + size[1] / scale], image.size),
-            )
+            right, bottom = left + size[0] / scale, top + size[1] / scale
+            box = left, top, min(right, width), min(bottom, height)
         return image.resize(size, Image.Resampling.BILINEAR, box), scale > 1
 
 

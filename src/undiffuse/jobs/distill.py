@@ -48,6 +48,8 @@ def distillation(
     model = open_model(source, settings.device)
     precision = pick_precision(settings.precision, model.device)
     checkpointer = Checkpointer(output, settings, model.device)
+    if settings.guidance is None:
+        settings = replace(settings, guidance=model.config.sampler.usual_guidance)
     checkpointer.same_settings(settings)
 
     method, custom = METHODS.find(settings.method), copy.deepcopy(custom_module(model))

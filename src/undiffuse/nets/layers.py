@@ -69,13 +69,13 @@ class Embedding(nn.Module):
     """One vector for the time and the conditions, always computed in full precision.
 
         hidden    = linear(sin(w time), cos(w time)) + class + 2 linear(vector) + aim(gap)
-                    + linear(transform)
+                    + 2 linear(transform)
         embedding = silu(linear(silu(hidden)))
 
     The sinusoids follow Vaswani et al. 2017, arXiv:1706.03762, section 3.5. The 16 frequencies w,
     from 0.5 to 10, are hand-set. They are low so that the derivative in time stays small, as Lu and
     Song 2024, arXiv:2410.11081, advise for continuous-time consistency models. The 2 is hand-set
-    too, and strengthens the vector at the start of training.
+    too, and strengthens the vectors at the start of training.
 
     Args:
         width: The size of the embedding.
@@ -96,7 +96,7 @@ class Embedding(nn.Module):
         self.classes = nn.Embedding(classes + 1, width) if classes else None
         self.vector = nn.Linear(vector, width, bias=False) if vector else None
         self.aim = Aim(width) if aimed else None
-        self.transform = zeroed(nn.Linear(transform, width, bias=False)) if transform else None
+        self.transform = nn.Linear(transform, width, bias=False) if transform else None
 
     def forward(
         self,
@@ -131,7 +131,7 @@ class Embedding(nn.Module):
                 hidden = hidden + self.aim(gap)
             if self.transform is not None:  # Zeros keep it in the graph, as several processes need.
                 none = hidden.new_zeros(self.transform.in_features)
-                hidden = hidden + self.transform(none if transform is None else transform)
+                hidden = hidden + 2 * self.transform(none if transform is None else transform)
             return silu(self.second(silu(hidden)))
 
 

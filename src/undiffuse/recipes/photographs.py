@@ -14,7 +14,7 @@ from undiffuse.recipes.base import Profile, Recipe
 from undiffuse.recipes.levels import sampled_span
 from undiffuse.samplers import Sampler, Solving
 
-CENTRE, SPREAD = 0.8, 1.2  # Of log(sigma / alpha), at 64 pixels. Hand-set, on flowers.
+CENTRE, SPREAD = 0.8, 1.2  # Of log(sigma / alpha), up to 64 pixels. Hand-set, on flowers.
 # Of sampling, and hand-set. Lower levels, more steps and a second order all added grain.
 LOWEST, STEPS = 0.15, 12
 
@@ -29,7 +29,7 @@ class Photographic(Recipe):
         Hoogeboom, Heek and Salimans 2023, arXiv:2301.11093, section 3.1.
         """
         side = math.sqrt(math.prod(prior.mean.shape[1:]))
-        return LogNormal(span, CENTRE + math.log(side / 64), SPREAD)
+        return LogNormal(span, CENTRE + math.log(max(1, side / 64)), SPREAD)
 
     def sampler(self, data: Profile) -> Sampler:
         _, high = sampled_span(self.span(data), data.spectrum)

@@ -45,11 +45,11 @@ def advice(
         faster = " For faster sampling, try undiffuse distill." if distillable else ""
         yield f"Nothing {'else ' if faults else ''}needs mending.{faster}"
         return
-    steps = figures["steps"]
-    distances, usual = dict(zip(steps["steps"], steps["samples"], strict=True)), steps["usual"]
-    best = min(distances, key=distances.__getitem__)
-    if best > usual and distances[best] < 0.8 * distances[usual] - 0.01:
-        yield f"Use more steps: --steps {best} gives clearly better samples than {usual}."
+    if steps := figures.get("steps"):
+        distances, usual = dict(zip(steps["steps"], steps["samples"], strict=True)), steps["usual"]
+        best = min(distances, key=distances.__getitem__)
+        if best > usual and distances[best] < 0.8 * distances[usual] - 0.01:
+            yield f"Use more steps: --steps {best} gives clearly better samples than {usual}."
     kept_early = training.get("kept_iteration", 0) < 0.7 * training.get("iterations", 0)
     if training.get("overfitted") or (kept_early and "validation_loss" in training):
         yield "Add data: the held-out loss stopped falling before the run ended."

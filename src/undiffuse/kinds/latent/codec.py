@@ -11,11 +11,11 @@ from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError
 from undiffuse.files.geometry import channels_first
 from undiffuse.kinds.latent.autoencoder import Autoencoder, autoencoder
-from undiffuse.parts import ChannelCodec
+from undiffuse.kinds.array.codec import ArrayCodec
 
 
 @dataclass(frozen=True)
-class LatentCodec(ChannelCodec):
+class LatentCodec(ArrayCodec):
     """encoded = (autoencoder's mean latents - centre) / spread. The other fields are the pixels'.
 
     Attributes:

@@ -46,7 +46,7 @@ class LatentSet(PhotoSet):
         some = self._latents[np.setdiff1d(np.arange(len(self._latents)), self._held_out)[:EXAMPLES]]
         centre = some.mean((0, 2, 3), np.float64)
         codec = LatentCodec(
-            **asdict(pixels) | {"low": [0.0] * 3, "high": [255.0] * 3},
+            **asdict(replace(pixels, low=[0.0] * 3, high=[255.0] * 3)),
             autoencoder=self._name,
             digest=autoencoder(self._name).digest,
             latents=some.shape[1:],
@@ -55,7 +55,8 @@ class LatentSet(PhotoSet):
         )
         return codec, []
 
-    def kept(self, codec: LatentCodec, cutter: Cutter) -> tuple[LatentCodec, list[str]]:
+    def kept(self, codec: ChannelCodec, cutter: Cutter) -> tuple[LatentCodec, list[str]]:
+        assert isinstance(codec, LatentCodec)
         if not codec.takes(self._examples) or autoencoder(self._name).digest != codec.digest:
             raise InputError(f"The earlier model is of {codec}: keep its `size` and `autoencoder`.")
         return replace(codec, autoencoder=self._name), []

@@ -34,6 +34,11 @@ def project(descriptions: np.ndarray, trained: np.ndarray) -> Tensor:
     return (torch.from_numpy(descriptions.astype(np.float32)) - mean.float()) @ axes.float()
 
 
+def blurred(vectors: Tensor, noise: Tensor, blur: float | Tensor) -> Tensor:
+    """A draw from each vector's Gaussian, brought back to unit variance for the network."""
+    return (vectors + blur * noise) / (1 + blur**2) ** 0.5
+
+
 @dataclass(frozen=True)
 class Mixture:
     """p(v), for each class and for none.
@@ -68,5 +73,5 @@ class Mixture:
         first, count = self.bounds[(label.values + 1) * label.given if label else [0]].T
         quantile = (1 + torch.erf(values[:, 0] / 2**0.5)) / 2
         rows = first + torch.minimum((quantile * count).long(), count - 1)
-        vector = self.centres[rows] + self.blur * values[:, 1 : SIZE + 1]
+        vector = blurred(self.centres[rows], values[:, 1 : SIZE + 1], self.blur)
         return condition | Condition.of(vector=vector)

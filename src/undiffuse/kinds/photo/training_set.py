@@ -62,7 +62,9 @@ class PhotoSet(ArraySet):
         if self._vectors is None:
             return super().stated(picked)
         noise = picked.rng.standard_normal((picked.size, representations.SIZE), np.float32)
-        vector = self._vectors[picked.rows] + self._blur * torch.from_numpy(noise[picked.part])
+        vector = representations.blurred(
+            self._vectors[picked.rows], torch.from_numpy(noise[picked.part]), self._blur
+        )
         return super().stated(picked) | Condition.of(vector=vector)
 
     @cached_property

@@ -1,6 +1,6 @@
 """Crops of photographs, each paired with a smaller copy of itself."""
 
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -41,8 +41,8 @@ class UpscalingSet(GridSet[UpscalingCodec]):
         detail = float((x - enlarge(shrink(x, factor), factor)).std())
         if not detail > 1e-6:
             raise InputError(f"{cutter.items.origin} has no detail that shrinking would lose.")
-        whole_range = {"low": [0.0] * len(plain.low), "high": [255.0] * len(plain.high)}
-        return UpscalingCodec(**asdict(plain) | whole_range, factor=factor, detail=detail), []
+        plain = replace(plain, low=[0.0] * len(plain.low), high=[255.0] * len(plain.high))
+        return UpscalingCodec(**asdict(plain), factor=factor, detail=detail), []
 
     def read_conditions(self, cutter: Cutter, settings: Training, init: Config | None) -> None:
         """They are made from the items."""
