@@ -6,7 +6,7 @@ appendix F.2.
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -35,11 +35,10 @@ class Augmentation(ABC):
     def __call__(
         self, clean: Tensor, condition: Condition, transforms: Tensor
     ) -> tuple[Tensor, Condition]:
-        """The items and any aligned grid, transformed alike, and a condition that says how."""
-        if grid := condition.grid:
-            condition = replace(
-                condition, grid=Part(self.apply(grid.values, transforms), grid.given)
-            )
+        """The items and any aligned grids, transformed alike, and a condition that says how."""
+        grids = {name: part for name, part in condition.parts.items() if part.values.ndim > 2}
+        moved = {k: Part(self.apply(p.values, transforms), p.given) for k, p in grids.items()}
+        condition |= Condition(**moved)
         return self.apply(clean, transforms), condition | Condition.of(transform=transforms)
 
 

@@ -51,6 +51,8 @@ class Condition:
         grid: A field that is aligned with the item: (B, C, *spatial).
         cells: Some of the item's own clean values, each given or not: (B, D).
         transform: How the item was augmented, with zeros for not at all: (B, T).
+        features: Another network's, of the clean item: (B, C, h, w). They are for the objective,
+            and no network is given them.
     """
 
     label: Part | None = None
@@ -58,6 +60,7 @@ class Condition:
     grid: Part | None = None
     cells: Part | None = None
     transform: Part | None = None
+    features: Part | None = None
 
     @staticmethod
     def of(**parts: Tensor) -> Condition:

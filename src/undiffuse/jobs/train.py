@@ -205,7 +205,7 @@ def _task(
     if not recipe.judged_by_loss:
         count = max(8, min(len(items.split.trained), 512 if config.codec.layout.spatial else 2000))
         monitor = SampleDistance(items.batches(count, settings.seed)(0).clean, settings.seed)
-    objective = objective_of(denoiser)
+    objective = items.helped(objective_of(denoiser), denoiser.bare)
     weights = sum(weight.numel() for weight in denoiser.parameters())
     network = f"{config.network['kind']} of {weights:,} parameters"
     return Task(

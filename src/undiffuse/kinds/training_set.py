@@ -8,7 +8,7 @@ from typing import Any, Generic
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from undiffuse.batches.augmentation import Augmentation
 from undiffuse.batches.cutter import Cutter
@@ -104,6 +104,10 @@ class TrainingSet(Generic[KindsCodec]):
     def condition_layout(self) -> Layout | None:
         """Of the vector or the grid that the network is given."""
         return self.condition.layout if self.condition else None
+
+    def helped(self, objective: nn.Module, network: nn.Module) -> nn.Module:
+        """The objective that trains `network`, with any term that only hastens that."""
+        return objective
 
     def attachments(self) -> Attachments:
         """What the model needs besides its weights, in order to sample."""

@@ -198,6 +198,12 @@ class UNet(nn.Module):
         hidden = self.stage(hidden, self.embed(time, label, vector, gap, transform))
         return unfold(self.leave(hidden), self.patch, x.shape[2:])
 
+    def innermost(self) -> tuple[nn.Module, int]:
+        """The first block of the coarsest stage, and its width."""
+        last = [stage for stage in self.modules() if isinstance(stage, _Stage)][-1]
+        block = next(block for block in last.blocks if isinstance(block, _Block))
+        return block, block.first.in_channels
+
     def hidden_matrices(self) -> list[nn.Parameter]:
         """The weights that `Muon` trains."""
         return hidden_matrices(self.stage)

@@ -10,8 +10,8 @@ from torch import Tensor
 from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError
 from undiffuse.files.geometry import channels_first
-from undiffuse.kinds.latent.autoencoder import Autoencoder, autoencoder
 from undiffuse.kinds.array.codec import ArrayCodec
+from undiffuse.kinds.latent.autoencoder import Autoencoder, autoencoder
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,10 @@ The weights are those of Wightman, Touvron and Jégou 2021, arXiv:2110.00476, un
 """
 
 import hashlib
+import math
+from collections.abc import Iterator
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,7 +18,7 @@ from undiffuse.batches.progress import Track
 from undiffuse.batches.rows import spans
 from undiffuse.core.devices import pick_precision
 from undiffuse.errors import InputError
-from undiffuse.files.cache import cached
+from undiffuse.files.cache import Notes, cached
 from undiffuse.files.items import Items
 from undiffuse.nets.resnet import ResNet
 from undiffuse.parts import ChannelCodec
@@ -24,7 +27,7 @@ NAME = "timm/resnet18.a1_in1k"
 MEAN, STD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
 # Sides, which are hand-set. For the loss, deep features of a small picture taught more, and sooner,
 # than shallow ones of a large picture.
-DESCRIBED, COMPARED = 96, 64
+DESCRIBED, COMPARED = 128, 64
 COMPARED_STAGES = 3
 
 
@@ -69,30 +72,48 @@ class Comparing(nn.Module):
         return self.network(self.offset + self.scale * _resized(x, COMPARED))
 
 
-class Describing:
-    """From 8-bit pictures, (B, H, W) or (B, H, W, 3), to unit vectors on the CPU: (B, 512).
+class Descriptions(NamedTuple):
+    """Of N pictures.
 
-    Each is the root of the last stage's mean activations.
+    Attributes:
+        vectors: The root of the last stage's mean activations, at unit length: (N, 512).
+        maps: The third stage's activations: (N, 256, h, w).
     """
+
+    vectors: np.ndarray
+    maps: np.ndarray
+
+
+class Describing:
+    """From 8-bit pictures, (B, H, W) or (B, H, W, 3), to their `Descriptions`."""
 
     def __init__(self, device: torch.device) -> None:
         self._network = ResNet(weights(), 4).to(device, pick_precision("auto", device))
         self._device = device
 
     @torch.no_grad()
-    def __call__(self, pictures: np.ndarray) -> Tensor:
+    def __call__(self, pictures: np.ndarray) -> Descriptions:
         x = torch.from_numpy(pictures.reshape(*pictures.shape[:3], -1) / np.float32(255))
         parts = ((_resized(part, DESCRIBED) - MEAN) / STD for part in x.movedim(-1, 1).split(16))
-        means = [self._network(part.to(self._device))[-1].float().mean((2, 3)) for part in parts]
-        return normalize(torch.cat(means).sqrt()).cpu()
+        stages = zip(*(self._network(part.to(self._device))[2:] for part in parts), strict=True)
+        maps, last = (torch.cat(stage).float().cpu() for stage in stages)
+        return Descriptions(normalize(last.mean((2, 3)).sqrt()).numpy(), maps.numpy())
 
 
-def descriptions(items: Items, device: torch.device, track: Track) -> np.ndarray:
-    """Those of all pictures, (N, 512), from the cache if they are there."""
+def descriptions(items: Items, device: torch.device, track: Track) -> Descriptions:
+    """Those of all pictures, from the cache if they are there."""
     total = hashlib.sha256(weights()["conv1.weight"].numpy().tobytes())
     for _, chunk in items.chunks():
         total.update(np.ascontiguousarray(chunk).data)
-    describe = Describing(device)
-    batches = (describe(items.take(rows)).half().numpy() for rows in spans(len(items), 64))
-    key = "descriptions", DESCRIBED, items.arrays[0].shape, total.hexdigest()
-    return np.asarray(cached(key, lambda _: (v for b in track(batches, len(items)) for v in b))[0])
+
+    def rows(notes: Notes) -> Iterator[np.ndarray]:
+        """Each picture's map and vector, end to end."""
+        describe = Describing(device)
+        for batch in track(spans(len(items), 64), len(items)):
+            vectors, maps = describe(items.take(batch))
+            notes["map"] = maps.shape[1:]
+            yield from np.hstack([maps.reshape(len(maps), -1), vectors]).astype(np.float16)
+
+    table, notes = cached(("features", items.arrays[0].shape, total.hexdigest()), rows)
+    maps, vectors = np.hsplit(np.asarray(table), [math.prod(notes["map"])])
+    return Descriptions(vectors, maps.reshape(-1, *notes["map"]))

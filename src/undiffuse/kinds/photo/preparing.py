@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import numpy as np
 import torch
 
 from undiffuse.batches.cutter import Cutter
@@ -24,7 +23,7 @@ class Photographs:
     """Pictures of one size, with their `features.descriptions` if the run is perceptual."""
 
     items: Items
-    descriptions: np.ndarray | None = field(default=None, kw_only=True)
+    descriptions: features.Descriptions | None = field(default=None, kw_only=True)
 
 
 def has_own_recipe(settings: Training) -> bool:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from undiffuse.batches.augmentation import Augmentation, Reframing
 from undiffuse.core import Condition
@@ -17,6 +17,8 @@ from undiffuse.kinds.photo import representations
 from undiffuse.kinds.photo.features import Comparing, Describing
 from undiffuse.kinds.photo.preparing import Photographs
 from undiffuse.kinds.training_set import Judge
+from undiffuse.nets import UNet
+from undiffuse.objectives.alignment import Aligned
 from undiffuse.parts import Config
 from undiffuse.parts.model import Attachments
 from undiffuse.recipes import Profile
@@ -25,6 +27,7 @@ from undiffuse.settings import Training
 
 # Hand-set. The fewer the pictures, the sooner a sharp vector would serve as a key to one of them.
 SHARPEST, ENOUGH = 0.3, 3000
+MOST_ZOOMED, FEW = 0.6, 400  # Closer views are blurred, so only few pictures are worth many.
 
 
 class PhotoSet(ArraySet):
@@ -37,12 +40,13 @@ class PhotoSet(ArraySet):
         self._precision = pick_precision(settings.precision, device)
         self._blur = SHARPEST * max(1, ENOUGH / len(self.split.trained)) ** 0.5
         if data.descriptions is not None:
-            self._vectors = representations.project(data.descriptions, self.split.trained)
+            self._vectors = representations.project(data.descriptions.vectors, self.split.trained)
             if init and init.origin.get("digest") != self.split.origin["digest"]:
                 self.outdated = ("embed.vector.weight",)
 
     def choose_augmentation(self, wanted: bool | None) -> Augmentation | None:
-        return None if wanted is False else Reframing()
+        zoomed = min(MOST_ZOOMED, FEW / len(self.split.trained))
+        return None if wanted is False else Reframing(zoomed)
 
     @property
     def condition_layout(self) -> Layout | None:
@@ -67,6 +71,18 @@ class PhotoSet(ArraySet):
         )
         return super().stated(picked) | Condition.of(vector=vector)
 
+    def given(self, picked: Picked) -> Condition:
+        if self._descriptions is None:
+            return super().given(picked)
+        maps = torch.from_numpy(self._descriptions.maps[picked.rows]).float()
+        return super().given(picked) | Condition.of(features=maps)
+
+    def helped(self, objective: nn.Module, network: nn.Module) -> nn.Module:
+        if self._descriptions is None or not isinstance(network, UNet):
+            return objective
+        channels = self._descriptions.maps.shape[1]
+        return Aligned(objective, *network.innermost(), channels).to(self.device)
+
     @cached_property
     def profile(self) -> Profile:
         features = None if self._vectors is None else Comparing(self.codec, self._precision)
@@ -78,11 +94,13 @@ class PhotoSet(ArraySet):
     def judge(self) -> Judge | None:
         if self._descriptions is None:
             return super().judge()
-        reference = torch.from_numpy(self._descriptions[self.judged_rows()].astype(np.float32))
+        reference = torch.from_numpy(
+            self._descriptions.vectors[self.judged_rows()].astype(np.float32)
+        )
         mean, scale, describe = reference.mean(0), reference.std(0).mean(), Describing(self.device)
 
         def distance(samples: Tensor) -> float:
-            found = describe(self.codec.decode(samples))
+            found = torch.from_numpy(describe(self.codec.decode(samples)).vectors)
             return kernel((reference - mean) / scale, (found - mean) / scale)
 
         return distance
