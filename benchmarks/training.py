@@ -34,6 +34,7 @@ def ours(data: Path, minutes: float, seed: int, judge: Judge) -> dict:
         "peak_gb": resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20,
         "updates": trained["training"]["iterations"],
         "parameters": trained["parameters"],
+        "guidance": trained["sampler"]["guidance"],
     }
     for solver in (trained["sampler"]["solver"], "dpm++2m"):
         path = folder / f"{solver}.npy"
@@ -65,7 +66,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, default="/usr/share/datasets/fashion-mnist")
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "out")
     parser.add_argument("--minutes", type=float, default=2)
-    parser.add_argument("--peer-minutes", type=float, default=20)
+    parser.add_argument("--peer-minutes", type=float, default=20, help="0 leaves it out.")
     parser.add_argument("--seed", type=int, default=0)
     given = parser.parse_args()
     corpus = corpora.fashion(given.data) if given.corpus == "fashion" else corpora.photographs()
@@ -75,7 +76,9 @@ def main() -> None:
     results = {
         "real": judge.distance(corpus.train[:COUNT]),
         "undiffuse": ours(data, given.minutes, given.seed, judge),
-        "peer": theirs(corpus, given.peer_minutes, given.out, judge),
+        "peer": theirs(corpus, given.peer_minutes, given.out, judge)
+        if given.peer_minutes
+        else None,
     }
     print(json.dumps(results, indent=2))
 

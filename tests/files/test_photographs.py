@@ -104,3 +104,17 @@ def test_measurements_and_thumbnails_are_not_photographs(sizes, mode, ending, ex
     for number, side in enumerate(sizes):
         Image.new(mode, (side, side)).save(tmp_path / f"{number}.{ending}")
     assert bool((found := survey(tmp_path)) and found.photographs) == expected
+
+
+def test_a_fault_that_has_passed_is_not_remembered(folder, monkeypatch):
+    decode = photographs.images._decode
+
+    def locked(path, side):
+        if path.stem == "00":
+            raise PermissionError("It is locked.")
+        return decode(path, side)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(photographs.images, "_decode", locked)
+        assert len(read(folder)) == 23
+    assert len(read(folder)) == 24

@@ -31,7 +31,7 @@ def test_the_trial_that_the_judge_prefers_becomes_the_default(run, best, tmp_pat
         model, run.state.early, lambda: judge, 10**6, Sampling(steps=3)
     )
     undiffuse.Model.of(chosen).save(tmp_path)
-    assert (tmp_path / "guide.safetensors").exists() == trials[best]["early_guide"]
+    assert (tmp_path / "guide.safetensors").exists() == ("early" in list(trials)[best])
     samples = undiffuse.load(tmp_path).sample(2, steps=3, seed=sample.unusual(0))
     same = [model.codec.encode(samples).equal(trial) for trial in seen]
     assert same == [trial == best for trial in range(5)]

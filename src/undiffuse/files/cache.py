@@ -51,16 +51,22 @@ def _store(entry: Path, arrays: Arrays, notes: Notes) -> None:
         scratch.write_text(json.dumps({"kinds": kinds, "notes": notes}))
 
 
-def cached(key: Any, make: Callable[[Notes], Iterator[np.ndarray]]) -> tuple[Arrays, Notes]:
+def cached(
+    key: Any,
+    make: Callable[[Notes], Iterator[np.ndarray]],
+    valid: Callable[[Notes], bool] = lambda notes: True,
+) -> tuple[Arrays, Notes]:
     """The arrays that `make` yields, mapped from disk, and the notes that it takes as it goes.
 
     Args:
         key: Plain values that say all that the arrays depend on.
         make: It is not called if an earlier run left its result.
+        valid: Whether such a result still holds, given its notes.
     """
     entry = location() / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]}.arrays"
     with suppress(OSError, ValueError, TypeError, KeyError):
-        return _load(entry)
+        if valid((found := _load(entry))[1]):
+            return found
     notes: Notes = {}
     arrays = spool(make(notes))
     with suppress(OSError):

@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from statistics import median_low
@@ -18,6 +19,7 @@ from undiffuse.errors import InputError
 from undiffuse.files.arrays import folder, images, tiff
 from undiffuse.files.cache import Notes, cached
 from undiffuse.files.items import Items
+from undiffuse.files.sources import BUILT_IN
 
 # All three are hand-set. Smaller pictures are icons, or a benchmark's thumbnails.
 SURVEYED, SMALLEST = 200, 48
@@ -72,7 +74,7 @@ class Survey:
 
 def survey(source: Any) -> Survey | None:
     """Of a folder that holds mostly pictures of 8 bits. Of anything else there is none."""
-    if not (isinstance(source, str | os.PathLike) and os.path.isdir(source)):
+    if not (isinstance(source, str | os.PathLike) and os.path.isdir(source)) or source in BUILT_IN:
         return None
     paths = folder.listing(Path(source)).paths
     some = paths[:: math.ceil(len(paths) / SURVEYED)]
@@ -130,24 +132,27 @@ def eight_bits(path: str, grey: bool, side: int | None = None) -> tuple[Image.Im
     return Image.fromarray(values).convert("L" if grey else "RGB"), changes
 
 
+def _attempt(path: str, framing: Framing) -> tuple[np.ndarray, list[str]] | InputError:
+    """A framed photograph and what was changed in it, or why it cannot be read."""
+    try:
+        image, changes = eight_bits(path, framing.grey, 2 * max(framing.size))
+    except InputError as error:
+        return error
+    image, enlarged = framing(image)
+    return np.asarray(image), changes + [ENLARGED] * enlarged
+
+
 def _decode(paths: list[str], framing: Framing, track: Track, notes: Notes) -> Iterator[np.ndarray]:
     """Notes the rows that are "damaged", and those that each of the "changes" was made to."""
 
-    def one(path: str) -> tuple[np.ndarray, list[str]] | InputError:
-        try:
-            image, changes = eight_bits(path, framing.grey, 2 * max(framing.size))
-        except InputError as error:
-            return error
-        image, enlarged = framing(image)
-        return np.asarray(image), changes + [ENLARGED] * enlarged
-
+    one = partial(_attempt, framing=framing)
     notes |= {"damaged": [], "changes": defaultdict(list)}
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:  # Decoders release the GIL.
         batches = (list(pool.map(one, paths[at : at + 64])) for at in range(0, len(paths), 64))
         for row, result in enumerate(chain.from_iterable(track(batches, len(paths)))):
             if isinstance(result, InputError):
                 notes["damaged"].append(row)
-                if len(notes["damaged"]) > MOST_DAMAGED * len(paths):
+                if len(notes["damaged"]) > max(1, MOST_DAMAGED * len(paths)):
                     raise InputError(f"Too many files are damaged to skip them. {result}")
                 continue
             for change in result[1]:
@@ -167,8 +172,12 @@ def read(source: Path, framing: Framing, track: Track) -> Items:
         status = os.stat(path) if os.path.exists(path) else os.lstat(path)  # A link may dangle.
         return os.path.abspath(path), status.st_size, status.st_mtime_ns
 
+    def still_damaged(notes: Notes) -> bool:
+        """A fault of the disk or of a permission may have passed."""
+        return all(isinstance(_attempt(paths[r], framing), InputError) for r in notes["damaged"])
+
     key = "photographs", repr(framing), [*map(stamp, paths)]
-    arrays, notes = cached(key, lambda notes: _decode(paths, framing, track, notes))
+    arrays, notes = cached(key, partial(_decode, paths, framing, track), still_damaged)
     notices = [*folder.changes_made(notes["changes"], paths)]
     if damaged := [paths[row] for row in notes["damaged"]]:
         names = ", ".join(damaged[:NAMED]) + (" and others" if damaged[NAMED:] else "")

@@ -12,6 +12,7 @@ from undiffuse.errors import InputError
 from undiffuse.parts import ModelParts
 from undiffuse.sampling import Autoguided, ClassifierFree, Limited
 from undiffuse.settings import Sampling
+from undiffuse.settings.shared import UNGUIDED
 
 GUIDE = "guide"  # The attachment that holds a model's early weights, if it is guided by them.
 
@@ -62,6 +63,7 @@ def guided(
     usual = model.config.sampler.usual_guidance if settings.noise is None else 1.0
     weight = usual if settings.guidance is None else settings.guidance
     if weight == 1:
+        settings.refuse(["guidance_interval"], UNGUIDED)
         return plain, {}
     description: dict[str, Any] = {"weight": float(weight)}
     if isinstance(guide := settings.guide, ModelParts):

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from torch import Tensor
 
+from undiffuse.core import processes
 from undiffuse.errors import InputError
 from undiffuse.generation.guidance import GUIDE
 from undiffuse.jobs import sample
@@ -35,8 +35,8 @@ def choose_guidance(
     judging: Callable[[], Judge | None],
     seen: int,
     settings: Sampling,
-) -> tuple[ModelParts, list[dict[str, Any]]]:
-    """The model with the default whose samples the judge finds nearest, and each trial's record.
+) -> tuple[ModelParts, dict[str, float]]:
+    """The model with the default whose samples the judge finds nearest, and each trial's distance.
 
     Args:
         early: The model's own weights from early in the run, for autoguidance.
@@ -50,14 +50,20 @@ def choose_guidance(
     trials += [(weight, early) for weight in AUTO if early]
     calls = (2 * len(trials) - 1) * model.config.sampler.steps
     count = min(MOST, int(3 * SHARE * seen / calls))
-    if count < FEWEST or (judge := judging()) is None:
-        return _guided(model, UNMEASURED if draws_own else 1.0, None), []
-    settings, records = replace(settings, n=count, seed=sample.unusual(settings.seed)), []
-    for weight, guide in trials:
+    settings = replace(settings, n=max(1, count), seed=sample.unusual(settings.seed))
+
+    def distance(judge: Judge, trial: ModelParts) -> float:
         try:
-            distance = judge(sample.generation(_guided(model, weight, guide), settings).rounded())
+            return judge(sample.generation(trial, settings).rounded())
         except InputError:  # They are not finite.
-            distance = 1e30
-        records.append({"guidance": weight, "early_guide": bool(guide), "distance": distance})
-    best = min(range(len(trials)), key=lambda trial: records[trial]["distance"])
-    return _guided(model, *trials[best]), records
+            return 1e30
+
+    def measure() -> list[float]:
+        judge = judging() if count >= FEWEST else None
+        return [distance(judge, _guided(model, *trial)) for trial in trials] if judge else []
+
+    if not (distances := processes.first(measure)):
+        return _guided(model, UNMEASURED if draws_own else 1.0, None), {}
+    names = (f"{weight:g}{' by early weights' if guide else ''}" for weight, guide in trials)
+    best = trials[distances.index(min(distances))]
+    return _guided(model, *best), dict(zip(names, distances, strict=True))

@@ -28,6 +28,7 @@ from undiffuse.settings import PathName, Sampling, Training
 from undiffuse.training.state import Tensors
 
 MOST_IN_BATCH = 2**30
+FEWEST_ITEMS = 16  # For samples to be compared with.
 OVERFITTED = 1.02  # The held-out loss ends this far above its best, while the training loss falls.
 
 
@@ -197,8 +198,9 @@ def _task(
         }
 
     def select(model: ModelParts, early: Tensors, seen: int) -> tuple[ModelParts, dict[str, Any]]:
+        judging = items.judge if len(items.items) >= FEWEST_ITEMS else lambda: None
         sampling = Sampling(seed=settings.seed, precision=settings.precision)
-        model, trials = selection.choose_guidance(model, early, items.judge, seen, sampling)
+        model, trials = selection.choose_guidance(model, early, judging, seen, sampling)
         return model, {"guidance_trials": trials}
 
     monitor: Monitor = Losses(objective_of, items, batch_size, denoiser.precision)

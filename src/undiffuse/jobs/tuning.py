@@ -6,6 +6,7 @@ import torch
 
 from undiffuse.core.heads import Head
 from undiffuse.errors import InputError
+from undiffuse.kinds import kind_of
 from undiffuse.parts import ModelParts
 from undiffuse.settings import Training
 
@@ -30,6 +31,7 @@ def inherited(settings: Training, init: ModelParts) -> Training:
         raise InputError(f"`init` was trained by `objective={earlier['objective']!r}`: keep that.")
     names = ["noise_std", "noise_gain", "channel_axis", "alpha", "augment"]
     names += ["autoencoder", "upscale", "perceptual"]
+    names += (name for name in kind_of(init).inherits if earlier.get(name) != "given")
     if not (settings.size or settings.crop):
         names += ["size", "crop"]
     if not settings.objective:

@@ -65,6 +65,7 @@ class Kind(ABC):
         subject: What a message says that such a model is of.
         codec: The class of its codec.
         accepts: Those of the settings that not every kind has which this one takes.
+        inherits: Further settings that a run takes from that of its `init`.
         hints: What to say besides, when a setting or an ability of that name is refused.
         generation: How its samples are drawn, handed out and written.
         heads: The heads that its models can have.
@@ -76,6 +77,7 @@ class Kind(ABC):
     subject: ClassVar[str]
     codec: ClassVar[type[Codec]]
     accepts: ClassVar[frozenset[str]] = frozenset()
+    inherits: ClassVar[tuple[str, ...]] = ()
     hints: ClassVar[Mapping[str, str]] = {}
     generation: ClassVar[type[Generation]] = Generation
     heads: ClassVar[Mapping[str, HeadBuilder]] = HEADS

@@ -56,6 +56,10 @@ class Sampler(ABC):
     def describe(self) -> dict[str, Any]:
         """The entries "sampler" and "student" of `Model.info`."""
 
+    def whole_span(self, denoiser: Denoiser) -> Span:
+        """`span`, down to the lowest level that `denoiser` knows: for a grid that is asked for."""
+        return denoiser.span[0] or self.span[0], self.span[1]
+
     @property
     def usual_guidance(self) -> float:
         """The weight of guidance, unless the caller says otherwise."""

@@ -42,7 +42,10 @@ class Solving(Sampler):
     def plan(self, denoiser: Denoiser, schedule: Schedule, settings: Sampling) -> Plan:
         """Noise that the caller brings is to decide the sample, so its default is deterministic."""
         steps = settings.steps or self.steps
-        name = settings.solver or default(steps, self.solver if settings.noise is None else "deis")
+        usual = (
+            "dpm++2m-sde" if settings.stated("eta") and self.solver == "ancestral" else self.solver
+        )
+        name = settings.solver or default(steps, usual if settings.noise is None else "deis")
         variance = settings.variance or (self.variance if name == "ancestral" else None)
         options = {"variance": variance, "eta": settings.eta, "tolerance": settings.tolerance}
         solver = named(name, schedule, **options)
@@ -50,7 +53,8 @@ class Solving(Sampler):
         if isinstance(wanted, str):
             solvers = spend(solver, steps)
             spacing = wanted if solver.calls else "log-snr"
-            return Plan(denoiser, grid(spacing, len(solvers), self.span, schedule), solvers)
+            span = self.span if settings.grid is None else self.whole_span(denoiser)
+            return Plan(denoiser, grid(spacing, len(solvers), span, schedule), solvers)
         low, high = denoiser.span
         if settings.steps or not all(0.999 * low <= ratio <= 1.001 * high for ratio in wanted):
             raise InputError(

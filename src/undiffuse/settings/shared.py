@@ -7,6 +7,7 @@ from undiffuse.settings.declaring import Limits, Settings, count, setting
 from undiffuse.settings.types import Data, ModelSource
 
 MOST_STEPS = 100_000
+UNGUIDED = "needs a `guidance` other than 1"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -86,7 +87,9 @@ class Guiding(Settings):
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.guidance in (None, 1):
-            self.refuse(["guide", "guidance_interval"], "needs a `guidance` other than 1")
+            self.refuse(["guide"], UNGUIDED)
+        if self.guidance == 1:
+            self.refuse(["guidance_interval"], UNGUIDED)
         try:
             low, high = (0, 1) if self.guidance_interval is None else self.guidance_interval
         except (TypeError, ValueError):

@@ -159,3 +159,20 @@ def test_drawn_vectors_are_the_blurred_ones_of_the_class():
             expected, abs=0.03
         )
         assert (vectors - 10 * nearest[:, None]).std() == pytest.approx(0.5, rel=0.02)
+
+
+def test_encoding_and_decoding_give_the_picture_back(model):
+    pictures = model.sample(2, eta=0.5)
+    assert np.abs(model.decode(model.encode(pictures)).astype(int) - pictures).mean() < 1
+
+
+def test_a_fine_tune_keeps_a_recipe_that_the_user_chose(album):
+    earlier = undiffuse.train(album, size=32, head="v", iterations=1, width=16)
+    tuned = undiffuse.train(album, init=earlier, iterations=1)
+    assert tuned.config.sampler.solver == "dpm++2m-sde" and not tuned.attachments
+
+
+def test_a_built_in_name_is_no_folder(album, tmp_path, monkeypatch):
+    shutil.copytree(album, tmp_path / "moons")
+    monkeypatch.chdir(tmp_path)
+    assert undiffuse.train("moons", iterations=1, width=16).codec.shape == (2,)

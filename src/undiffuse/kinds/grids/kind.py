@@ -71,7 +71,7 @@ class GridKind(Kind):
             array_like_items(codec, items, "The data"),
             Conditions(model, settings.label),
         )
-        span, noises = model.config.sampler.span, []
+        span, noises = model.config.sampler.whole_span(denoiser), []
         for rows in spans(len(items), model.batch_size()):
             clean = codec.encode(items[rows]).to(model.device)
             noises.append(encode(denoiser, clean, span, settings.steps, conditions(rows)))

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import warnings
 from functools import cached_property, lru_cache
 
 import numpy as np
@@ -22,6 +23,7 @@ class Autoencoder:
     """
 
     def __init__(self, name: str) -> None:
+        warnings.filterwarnings("ignore", "The `local_dir_use_symlinks`")  # It is diffusers' own.
         diffusers = optional("diffusers", "hub")
         where = "vae" if os.path.isdir(os.path.join(name, "vae")) else None
         try:

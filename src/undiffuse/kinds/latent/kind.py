@@ -71,6 +71,7 @@ class LatentKind(Kind):
         {"autoencoder", "size", "labels", "augment", "perceptual", "noise"}
         | {"head", "schedule", "weighting"}
     )
+    inherits = PHOTO.inherits
     generation, ending = LatentGeneration, ".png"
     hints = MappingProxyType(
         {
@@ -93,6 +94,8 @@ class LatentKind(Kind):
         track: Track,
     ) -> Encoded:
         name = os.fspath(settings.autoencoder or "")
+        if earlier and name == earlier.training.get("settings", {}).get("autoencoder"):
+            name = name if os.path.isdir(name) else earlier.codec.autoencoder  # From anywhere.
         name = os.path.abspath(name) if os.path.isdir(name) else name
         network, side = autoencoder(name), min(256, 2 * affordable_side(allowance))
         items = preparing.pictures(data, settings, earlier, track, side, network.factor)

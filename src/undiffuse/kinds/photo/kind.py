@@ -9,9 +9,9 @@ from undiffuse.backbones.sizing import Allowance
 from undiffuse.batches.cutter import Cutter
 from undiffuse.batches.progress import Track
 from undiffuse.core.layout import Layout
-from undiffuse.core.processes import team
 from undiffuse.files.photographs import survey
 from undiffuse.kinds.array.kind import ArrayKind
+from undiffuse.kinds.grids.denoising import Denoise
 from undiffuse.kinds.photo import preparing
 from undiffuse.kinds.photo.generation import PhotoGeneration
 from undiffuse.kinds.photo.preparing import Photographs
@@ -21,11 +21,12 @@ from undiffuse.kinds.results import ScoreBatches
 from undiffuse.kinds.training_set import TrainingSet
 from undiffuse.parts import Config, ModelParts
 from undiffuse.recipes import Recipe, photographs
-from undiffuse.settings import Reading, Scoring, Training
+from undiffuse.settings import Denoising, Reading, Scoring, Training
 
 # With any of these, pictures are taken as plain arrays.
 FOR_ARRAYS = ("crop", "alpha", "condition", "periodic", "missing", "channel_axis")
 BATCH = 16  # Hand-set: a short run gains more from updates than from their precision.
+MOST_BATCHED = 2**22  # Values in such a batch.
 
 
 class PhotoKind(ArrayKind):
@@ -33,6 +34,7 @@ class PhotoKind(ArrayKind):
 
     name, subject = "photo", "photographs"
     accepts = ArrayKind.accepts - set(FOR_ARRAYS) | {"perceptual"}
+    inherits = ("head", "schedule")
     generation, ending = PhotoGeneration, ".png"
 
     def claims(self, data: Any, settings: Training) -> bool:
@@ -66,12 +68,20 @@ class PhotoKind(ArrayKind):
         return super().backbone("unet-patches" if name == "auto" else name, layout)
 
     def batch_size(self, data: TrainingSet, allowance: Allowance) -> int:
-        if allowance.device.type != "cpu":
-            return max(super().batch_size(data, allowance), 2 * BATCH * team.size)
-        return max(BATCH, super().batch_size(data, allowance))
+        usual = super().batch_size(data, allowance)
+        return max(min(BATCH, MOST_BATCHED // data.codec.layout.size), usual)
 
     def read(self, model: ModelParts, data: Any, reading: Reading, labels: Any = "none") -> Cutter:
         return super().read(model, read_folder(data, framing_of(model.codec)), reading, labels)
+
+    def denoise(self, model: ModelParts, data: Any, settings: Denoising) -> Denoise:
+        job = super().denoise(model, data, settings)
+        if model.config.head == "direct":
+            job.notices.append(
+                "This model was trained for sampling, and blurs fine detail. To remove faint "
+                "noise, train with `crop`."
+            )
+        return job
 
     def score(self, model: ModelParts, data: Any, settings: Scoring) -> ScoreBatches:
         return super().score(model, read_folder(data, framing_of(model.codec)), settings)

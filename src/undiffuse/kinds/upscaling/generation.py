@@ -57,7 +57,11 @@ def _small_pictures(source: Any, codec: UpscalingCodec) -> Items:
         pictures = [np.asarray(eight_bits(path, grey)[0]) for path in paths]
         return Items(pictures, str(source), names=paths)
     if isinstance(source, str | os.PathLike) and str(source).lower().endswith(images.SUFFIXES):
-        return Items([np.asarray(eight_bits(str(source), grey)[0])], str(source))
+        return Items(
+            [np.asarray(eight_bits(str(source), grey)[0])],
+            str(Path(source).parent),
+            names=[str(source)],
+        )
     array = as_array(source, "`condition`")
     array = array[None] if array.ndim == len(codec.shape) else array
     if (

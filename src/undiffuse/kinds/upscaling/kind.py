@@ -30,7 +30,15 @@ from undiffuse.report import general
 from undiffuse.report.copying import copying
 from undiffuse.report.general import Measure
 from undiffuse.report.sets import Sets
-from undiffuse.settings import Calibrating, Distilling, Evaluating, Reading, Settings, Training
+from undiffuse.settings import (
+    Calibrating,
+    Diagnosing,
+    Distilling,
+    Evaluating,
+    Reading,
+    Settings,
+    Training,
+)
 from undiffuse.settings.shared import Guiding
 
 CROP = 48
@@ -68,6 +76,8 @@ class UpscalingKind(Kind):
                 "A model that enlarges is neither distilled nor calibrated, as it samples in "
                 "tiles. For speed, give it fewer `steps`."
             )
+        if isinstance(settings, Diagnosing):
+            raise InputError("A model that enlarges has no diagnosis: use undiffuse evaluate.")
         if isinstance(settings, Guiding) and settings.guidance not in (None, 1):
             raise InputError("A model that enlarges takes no `guidance`.")
         if isinstance(settings, Training | Evaluating):
