@@ -89,7 +89,7 @@ def ours(given: argparse.Namespace, data: Path, folder: Path, *flags: object) ->
         command("train", data, "-o", folder, *flags, **cache)
     config = json.loads((folder / "config.json").read_text())
     return {
-        "samples": sample(folder, COUNT),
+        "samples": sample(folder, given.samples),
         "updates": config["training"]["iterations"],
         "guidance": config["sampler"]["guidance"],
         "peak_gb": resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20,
@@ -105,7 +105,7 @@ def release(given: argparse.Namespace, data: Path, folder: Path, judge: Judge) -
         )
     tried = {w: judge(sample(folder, TRIED, "--guidance", w, **old))["distance"] for w in (3, 5, 8)}
     best = min(tried, key=tried.get)
-    samples = sample(folder, COUNT, "--guidance", best, **old)
+    samples = sample(folder, given.samples, "--guidance", best, **old)
     return {"samples": samples, "guidance": best, "tried": tried}
 
 
@@ -116,7 +116,7 @@ def theirs(given: argparse.Namespace, folder: Path, judge: Judge) -> dict:
         unet, updates = peer.train(judge.trained, given.minutes, batch=16)
         unet.save_pretrained(folder)
         (folder / "updates").write_text(str(updates))
-        np.save(path, peer.sample(unet, COUNT, 12, "sde-dpmsolver++"))
+        np.save(path, peer.sample(unet, given.samples, 12, "sde-dpmsolver++"))
     return {"samples": np.load(path), "updates": int((folder / "updates").read_text())}
 
 
@@ -127,6 +127,7 @@ def main() -> None:
     parser.add_argument("--size", type=int, default=64)
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--photographs", type=int, help="Train on only so many.")
+    parser.add_argument("--samples", type=int, default=COUNT)
     parser.add_argument("--release", type=Path)
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "out")
     given = parser.parse_args()

@@ -86,7 +86,7 @@ class Backbone(ABC):
         return Standardised(network, target, schedule)
 
 
-_NAMES = "unet mlp transformer unet-patches unet-large transformer-large diffusers"
+_NAMES = "unet mlp transformer unet-patches unet-fine unet-large transformer-large diffusers"
 BACKBONES: Registry[Backbone] = Registry(
     "network",
     "undiffuse.backbones",

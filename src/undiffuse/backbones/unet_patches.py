@@ -42,14 +42,19 @@ class PatchUNet(UNetBackbone):
 
     name = "unet-patches"
 
-    def _patch(self, layout: Layout) -> int:
+    def suits(self, demand: Demand) -> bool:
+        """Whether the noise need not fit through. If it must, the plain U-Net stands in."""
+        return demand.filtered
+
+    def patch(self, layout: Layout) -> int:
+        """The side of the coarsest patch."""
         side = math.prod(layout.spatial) ** (1 / len(layout.spatial))
         return min(LARGEST_PATCH, max(1, round(side / math.sqrt(FIRST_POSITIONS))))
 
     def design(self, demand: Demand) -> Arguments:
-        if not (demand.filtered and demand.layout.spatial):  # The noise would not fit through.
+        if not (demand.layout.spatial and self.suits(demand)):
             return super().design(demand)
-        layout, coarse = demand.layout, self._patch(demand.layout)
+        layout, coarse = demand.layout, self.patch(demand.layout)
         # Data of so many values supports no more.
         most = max(NARROWEST, 3 * demand.values**0.25)
         widths = (

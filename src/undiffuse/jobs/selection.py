@@ -17,7 +17,7 @@ from undiffuse.settings import Sampling
 
 # All are hand-set. The weights to try away from no condition, and away from the early weights.
 FREE, AUTO = (2.0, 3.0), (1.4, 2.0)
-UNMEASURED = 2.0  # For a model that draws its own condition, if no choice can be made.
+UNMEASURED = 3.0  # For a model that draws its own condition, if no choice can be made.
 SHARE = 0.025  # Of a run's work, that the trials take.
 FEWEST, MOST = 32, 1000  # Samples in each trial.
 

@@ -39,13 +39,20 @@ class Solving(Sampler):
     def check(self, settings: Sampling) -> None:
         settings.refuse(["gamma"], "is for a student of ctm or meanflow: here, use `eta`")
 
+    def _usual_solver(self, steps: int, settings: Sampling) -> str:
+        """Noise that the caller brings is to decide the sample, so its solver is deterministic.
+
+        Pictures whose default is `ancestral` keep it for few steps, which only makes them smoother.
+        """
+        if settings.noise is not None:
+            return default(steps, "deis")
+        if self.solver != "ancestral":
+            return default(steps, self.solver)
+        return "dpm++2m-sde" if settings.stated("eta") else self.solver
+
     def plan(self, denoiser: Denoiser, schedule: Schedule, settings: Sampling) -> Plan:
-        """Noise that the caller brings is to decide the sample, so its default is deterministic."""
         steps = settings.steps or self.steps
-        usual = (
-            "dpm++2m-sde" if settings.stated("eta") and self.solver == "ancestral" else self.solver
-        )
-        name = settings.solver or default(steps, usual if settings.noise is None else "deis")
+        name = settings.solver or self._usual_solver(steps, settings)
         variance = settings.variance or (self.variance if name == "ancestral" else None)
         options = {"variance": variance, "eta": settings.eta, "tolerance": settings.tolerance}
         solver = named(name, schedule, **options)

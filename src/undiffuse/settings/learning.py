@@ -134,7 +134,7 @@ class Training(Running):
     )
     network: str | Callable[..., Any] = setting(
         "auto",
-        "The backbone: auto, unet, mlp, transformer, unet-patches, unet-large or "
+        "The backbone: auto, unet, mlp, transformer, unet-patches, unet-fine, unet-large or "
         "transformer-large. In Python, also a module that is called as network(x, time).",
         recorded=False,
     )

@@ -58,6 +58,13 @@ def test_encoding_is_done_once_shown_and_not_timed(album, vae, monkeypatch):
         assert len(encoded) == 1 and run.state.budget.elapsed < 500 and counts[-1] == 24
 
 
+def test_latents_are_not_patched_again_and_keep_their_solver_for_few_steps(model):
+    assert model.config.network["patch"] == 1
+    few = model.sample(2, steps=3)
+    assert (few == model.sample(2, steps=3, solver="ancestral")).all()
+    assert (few != model.sample(2, steps=3, solver="unipc")).any()
+
+
 def test_noise_has_the_latents_shape(model, rng):
     noise = rng.normal(size=(2, 2, 4, 4))
     samples = model.sample(noise=noise, steps=3)

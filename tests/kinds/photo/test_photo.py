@@ -61,7 +61,7 @@ def test_the_size_grows_with_the_work_and_the_levels_with_the_size():
     torch.testing.assert_close(large(torch.tensor(0.3)), 4 * small(torch.tensor(0.3)))
 
 
-@pytest.mark.parametrize("name", ["unet", "unet-patches", "transformer", "unet-large"])
+@pytest.mark.parametrize("name", ["unet", "unet-patches", "unet-fine", "transformer", "unet-large"])
 @pytest.mark.parametrize("side", [64, 256])
 def test_no_preset_is_narrower_than_the_noise_that_it_must_carry(name, side):
     design = BACKBONES[name].design(Demand(Layout(3, (side, side)), 1000, 10**7, 1e6))

@@ -9,10 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from undiffuse.backbones import Backbone
 from undiffuse.backbones.sizing import Allowance
 from undiffuse.batches.cutter import Cutter
 from undiffuse.batches.progress import Track
 from undiffuse.batches.rows import spans
+from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError
 from undiffuse.files.sources import as_array
 from undiffuse.generation import Generation
@@ -29,6 +31,7 @@ from undiffuse.kinds.photo import KIND as PHOTO
 from undiffuse.kinds.photo import preparing
 from undiffuse.kinds.photo.generation import PhotoGeneration
 from undiffuse.kinds.photo.reading import affordable_side
+from undiffuse.kinds.training_set import TrainingSet
 from undiffuse.parts import ChannelCodec, Config, ModelParts
 from undiffuse.report import general
 from undiffuse.report.copying import copying
@@ -37,6 +40,7 @@ from undiffuse.report.sets import Sets
 from undiffuse.settings import Evaluating, Filling, Reading, Training
 
 COMPARED, PREVIEWED = 128, 4  # Samples, each of which takes about a second to decode on a CPU.
+BATCH = 24  # Hand-set. A larger one leaves the budget too little for the network.
 
 
 class LatentGeneration(PhotoGeneration):
@@ -112,6 +116,13 @@ class LatentKind(Kind):
         self, data: Any, settings: Training, device: torch.device, init: Config | None
     ) -> LatentSet:
         return LatentSet(data, settings, device, init)
+
+    def backbone(self, name: str, layout: Layout) -> Backbone:
+        return super().backbone("unet-fine" if name == "auto" else name, layout)
+
+    def batch_size(self, data: TrainingSet, allowance: Allowance) -> int:
+        usual = super().batch_size(data, allowance)
+        return min(BATCH, usual) if allowance.device.type == "cpu" else usual
 
     def read(self, model: ModelParts, data: Any, reading: Reading, labels: Any = "none") -> Cutter:
         return PHOTO.read(model, data, reading, labels)

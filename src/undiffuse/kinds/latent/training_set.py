@@ -20,6 +20,7 @@ from undiffuse.recipes import Profile
 from undiffuse.settings import Training
 
 EXAMPLES = 4096  # That the codec and the prior are fitted to.
+STEPS = 12  # Hand-set. As in pixels, a solver of first order did better than one of second.
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,7 @@ class LatentSet(PhotoSet):
 
     @cached_property
     def profile(self) -> Profile:
-        return Profile(self.gaussian(), "dpm++2m-sde", 18)
+        return Profile(self.gaussian(), "ancestral", STEPS)
 
     def judge(self) -> Judge | None:
         """Decoding enough samples to compare would take longer than a run."""

@@ -19,7 +19,7 @@ from undiffuse.parts import ChannelCodec, Config
 from undiffuse.recipes import Profile
 from undiffuse.settings import Training
 
-STEPS = 10  # Little is left open, so few calls settle it.
+STEPS = 6  # Hand-set. Little is left open, and more calls or a second order add mostly grain.
 
 
 class UpscalingSet(GridSet[UpscalingCodec]):
@@ -64,7 +64,7 @@ class UpscalingSet(GridSet[UpscalingCodec]):
 
     @cached_property
     def profile(self) -> Profile:
-        return Profile(self.gaussian(), "dpm++2m", STEPS)
+        return Profile(self.gaussian(), "ancestral", STEPS)
 
     def assemble(self, items: Tensor, picked: Picked) -> tuple[Tensor, Condition]:
         residual, enlarged = self._pairs(items, picked.uniform())
