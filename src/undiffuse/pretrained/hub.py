@@ -1,16 +1,39 @@
 """Downloads from the Hugging Face Hub."""
 
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from undiffuse.errors import InputError
 
 
-def fetch(name: str, *patterns: str) -> Path:
-    """The cache's folder of the model `name`, with at least the files that match `patterns`."""
-    from huggingface_hub import snapshot_download
+def _download(name: str, patterns: tuple[str, ...]) -> Path:
+    """File by file, as some mirrors serve the main branch but not the commit that they name."""
+    import huggingface_hub as hub
 
     try:
-        return Path(snapshot_download(name, allow_patterns=list(patterns)))
+        files = hub.list_repo_files(name)
+    except Exception:  # Without a connection, the cache may still hold the files.
+        return Path(hub.snapshot_download(name, allow_patterns=list(patterns)))
+    wanted = [file for file in files if any(fnmatchcase(file, each) for each in patterns)]
+    if not wanted:
+        raise InputError(f"{name} is not a model that can be loaded: it has no {patterns[0]}.")
+    paths = [Path(hub.hf_hub_download(name, file)) for file in wanted]
+    return paths[0].parents[wanted[0].count("/")]
+
+
+def fetch(name: str, *patterns: str) -> Path:
+    """The cache's folder of the model `name`, with at least the files that match `patterns`."""
+    from huggingface_hub.errors import GatedRepoError
+
+    try:
+        return _download(name, patterns)
+    except InputError:
+        raise
+    except GatedRepoError as error:
+        raise InputError(
+            f"{name} is gated: accept its licence on its page at the Hugging Face Hub, and then "
+            "run: hf auth login"
+        ) from error
     except Exception as error:  # Bad ids, missing models and network faults share no base.
         raise InputError(
             f"{name} is not a folder, and the Hugging Face Hub did not give it "
