@@ -16,6 +16,8 @@ _MODULES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "diffusers":
+        return importlib.import_module("undiffuse.diffusers")
     if name not in _MODULES:
         raise AttributeError(f"module 'undiffuse' has no attribute {name!r}")
     return getattr(importlib.import_module(_MODULES[name]), name)

@@ -26,6 +26,8 @@ class Model(ModelParts[Any]):
         *,
         steps: int | None = None,
         noise: str | PathLike[str] | Array | None = None,
+        from_: str | PathLike[str] | Array | None = None,
+        strength: float | None = None,
         given: Mapping[Any, Any] | None = None,
         solver: str | None = None,
         grid: str | Sequence[float] | None = None,
@@ -36,6 +38,9 @@ class Model(ModelParts[Any]):
         clip: bool | None = None,
         precision: str | None = None,
         style: str | None = None,
+        prompt: str | Sequence[str] | None = None,
+        negative_prompt: str | None = None,
+        size: str | int | tuple[int, int] | None = None,
         guidance: float | None = None,
         guide: str | PathLike[str] | Model | None = None,
         guidance_interval: tuple[float, float] | None = None,
@@ -47,14 +52,18 @@ class Model(ModelParts[Any]):
         """New items in the training data's layout, type and units: an array, or a DataFrame.
 
         Args:
-            n: How many samples; by default as many as `noise` or `condition` holds. Must be
-                from 1 to 10,000,000,000.
+            n: How many samples; by default one for each noise, condition, prompt or picture.
+                Must be from 1 to 10,000,000,000.
             steps: Network calls for each sample. Must be from 1 to 100,000.
             noise: Standard normal noise to start from, laid out as the samples.
+            from_: A picture or item to edit, or several, in place of pure noise.
+            strength: With `from_`: the share of the steps to redo, by default 0.6. Must be from
+                0 to 1.
             given: For a table: the cells that are fixed.
             solver: Deterministic: deis, unipc, dpm++2m, dpm++3m, heun, ddim, euler, adaptive,
                 calibrated. Stochastic: dpm++2m-sde, ancestral, euler-maruyama, churn, langevin.
-            grid: The levels: auto, karras, log-snr, time, or falling values such as 15,5,1,0.2.
+            grid: The levels: auto, karras, log-snr, time, a pipeline's own as checkpoint, or
+                falling values such as 15,5,1,0.2.
             eta: How much fresh noise the solver adds. Must be from 0 to 1,000,000.
             gamma: For a ctm or meanflow student: the share of fresh noise. Must be from 0 to 1.
             variance: For ancestral: posterior or beta.
@@ -64,6 +73,10 @@ class Model(ModelParts[Any]):
                 tables.
             style: For a table: typed columns (the default), text as the data spelt it, or cells
                 for Excel.
+            prompt: For a model of text: what to show. In Python, also a list.
+            negative_prompt: For a model of text: what guidance pushes away from.
+            size: For a published latent pipeline: the height and width, as 512x768, or one
+                side.
             guidance: Above 1 trades variety for typicality; 1 is unguided. By default, the
                 model's own. Must be from -1,000,000 to 1,000,000.
             guide: A weaker model to guide away from.
@@ -80,6 +93,8 @@ class Model(ModelParts[Any]):
         *,
         steps: int | None = None,
         noise: str | PathLike[str] | Array | None = None,
+        from_: str | PathLike[str] | Array | None = None,
+        strength: float | None = None,
         given: Mapping[Any, Any] | None = None,
         solver: str | None = None,
         grid: str | Sequence[float] | None = None,
@@ -90,6 +105,9 @@ class Model(ModelParts[Any]):
         clip: bool | None = None,
         precision: str | None = None,
         style: str | None = None,
+        prompt: str | Sequence[str] | None = None,
+        negative_prompt: str | None = None,
+        size: str | int | tuple[int, int] | None = None,
         guidance: float | None = None,
         guide: str | PathLike[str] | Model | None = None,
         guidance_interval: tuple[float, float] | None = None,
@@ -101,14 +119,18 @@ class Model(ModelParts[Any]):
         """The items of `sample`, a batch at a time.
 
         Args:
-            n: How many samples; by default as many as `noise` or `condition` holds. Must be
-                from 1 to 10,000,000,000.
+            n: How many samples; by default one for each noise, condition, prompt or picture.
+                Must be from 1 to 10,000,000,000.
             steps: Network calls for each sample. Must be from 1 to 100,000.
             noise: Standard normal noise to start from, laid out as the samples.
+            from_: A picture or item to edit, or several, in place of pure noise.
+            strength: With `from_`: the share of the steps to redo, by default 0.6. Must be from
+                0 to 1.
             given: For a table: the cells that are fixed.
             solver: Deterministic: deis, unipc, dpm++2m, dpm++3m, heun, ddim, euler, adaptive,
                 calibrated. Stochastic: dpm++2m-sde, ancestral, euler-maruyama, churn, langevin.
-            grid: The levels: auto, karras, log-snr, time, or falling values such as 15,5,1,0.2.
+            grid: The levels: auto, karras, log-snr, time, a pipeline's own as checkpoint, or
+                falling values such as 15,5,1,0.2.
             eta: How much fresh noise the solver adds. Must be from 0 to 1,000,000.
             gamma: For a ctm or meanflow student: the share of fresh noise. Must be from 0 to 1.
             variance: For ancestral: posterior or beta.
@@ -118,6 +140,10 @@ class Model(ModelParts[Any]):
                 tables.
             style: For a table: typed columns (the default), text as the data spelt it, or cells
                 for Excel.
+            prompt: For a model of text: what to show. In Python, also a list.
+            negative_prompt: For a model of text: what guidance pushes away from.
+            size: For a published latent pipeline: the height and width, as 512x768, or one
+                side.
             guidance: Above 1 trades variety for typicality; 1 is unguided. By default, the
                 model's own. Must be from -1,000,000 to 1,000,000.
             guide: A weaker model to guide away from.
@@ -134,6 +160,8 @@ class Model(ModelParts[Any]):
         *,
         steps: int | None = None,
         noise: str | PathLike[str] | Array | None = None,
+        from_: str | PathLike[str] | Array | None = None,
+        strength: float | None = None,
         given: Mapping[Any, Any] | None = None,
         solver: str | None = None,
         grid: str | Sequence[float] | None = None,
@@ -144,6 +172,9 @@ class Model(ModelParts[Any]):
         clip: bool | None = None,
         precision: str | None = None,
         style: str | None = None,
+        prompt: str | Sequence[str] | None = None,
+        negative_prompt: str | None = None,
+        size: str | int | tuple[int, int] | None = None,
         guidance: float | None = None,
         guide: str | PathLike[str] | Model | None = None,
         guidance_interval: tuple[float, float] | None = None,
@@ -155,14 +186,18 @@ class Model(ModelParts[Any]):
         """The items of `sample` from noise to data, in up to 50 frames: (frames, n, ...).
 
         Args:
-            n: How many samples; by default as many as `noise` or `condition` holds. Must be
-                from 1 to 10,000,000,000.
+            n: How many samples; by default one for each noise, condition, prompt or picture.
+                Must be from 1 to 10,000,000,000.
             steps: Network calls for each sample. Must be from 1 to 100,000.
             noise: Standard normal noise to start from, laid out as the samples.
+            from_: A picture or item to edit, or several, in place of pure noise.
+            strength: With `from_`: the share of the steps to redo, by default 0.6. Must be from
+                0 to 1.
             given: For a table: the cells that are fixed.
             solver: Deterministic: deis, unipc, dpm++2m, dpm++3m, heun, ddim, euler, adaptive,
                 calibrated. Stochastic: dpm++2m-sde, ancestral, euler-maruyama, churn, langevin.
-            grid: The levels: auto, karras, log-snr, time, or falling values such as 15,5,1,0.2.
+            grid: The levels: auto, karras, log-snr, time, a pipeline's own as checkpoint, or
+                falling values such as 15,5,1,0.2.
             eta: How much fresh noise the solver adds. Must be from 0 to 1,000,000.
             gamma: For a ctm or meanflow student: the share of fresh noise. Must be from 0 to 1.
             variance: For ancestral: posterior or beta.
@@ -172,6 +207,10 @@ class Model(ModelParts[Any]):
                 tables.
             style: For a table: typed columns (the default), text as the data spelt it, or cells
                 for Excel.
+            prompt: For a model of text: what to show. In Python, also a list.
+            negative_prompt: For a model of text: what guidance pushes away from.
+            size: For a published latent pipeline: the height and width, as 512x768, or one
+                side.
             guidance: Above 1 trades variety for typicality; 1 is unguided. By default, the
                 model's own. Must be from -1,000,000 to 1,000,000.
             guide: A weaker model to guide away from.
@@ -356,6 +395,9 @@ class Model(ModelParts[Any]):
         mask: str | PathLike[str] | Array | None = None,
         *,
         steps: int | None = None,
+        guidance: float | None = None,
+        prompt: str | Sequence[str] | None = None,
+        negative_prompt: str | None = None,
         draws: int | None = None,
         condition: str | PathLike[str] | Array | float | None = None,
         label: str | int | None = None,
@@ -376,6 +418,10 @@ class Model(ModelParts[Any]):
             steps: Network calls, each with backward passes. Must be from 1 to 100,000.
             mask: Nonzero where to fill, for all items or for each. Gaps, such as NaN, are
                 filled too.
+            guidance: For a published latent pipeline: as for sample. Must be from 0 to
+                1,000,000.
+            prompt: For a model of text: what to show. In Python, also a list.
+            negative_prompt: For a model of text: what guidance pushes away from.
             draws: Posterior samples for each item: on a second axis, or in a file one after
                 another. Must be from 1 to 1,000,000.
             condition: What each item is conditioned on: a number, a vector or an aligned grid.
@@ -534,6 +580,9 @@ def calibrate(
     steps: int,
     *,
     minutes: float = 14.0,
+    prompts: str | PathLike[str] | Sequence[str] | None = None,
+    negative_prompt: str | None = None,
+    size: str | int | tuple[int, int] | None = None,
     guidance: float | None = None,
     guide: str | PathLike[str] | Model | None = None,
     guidance_interval: tuple[float, float] | None = None,
@@ -549,6 +598,10 @@ def calibrate(
         model: A model, its folder or a Hub id.
         minutes: The most time to take. Must be above 0 and at most 10,000,000.
         steps: Network calls for each sample. Must be from 1 to 32.
+        prompts: For a model of text: a file of typical prompts, one a line.
+        negative_prompt: For a model of text: what guidance pushes away from.
+        size: For a published latent pipeline: the height and width, as 512x768, or one
+            side.
         guidance: Above 1 trades variety for typicality; 1 is unguided. By default, the
             model's own. Must be from -1,000,000 to 1,000,000.
         guide: A weaker model to guide away from.
@@ -778,8 +831,9 @@ def train(
             or their file.
         levels: The training levels: log-normal, log-uniform or uniform.
         weighting: Whose error counts: noise, clean, score, velocity or v.
-        network: The backbone: auto, unet, mlp, transformer, unet-patches, unet-large or
-            transformer-large. In Python, also a module that is called as network(x, time).
+        network: The backbone: auto, unet, mlp, transformer, unet-patches, unet-fine,
+            unet-large or transformer-large. In Python, also a module that is called as
+            network(x, time).
         periodic: The grid wraps around at its edges.
         width: The network's width. Must be from 1 to 16,384.
         compile: Compile the network; by default for long runs on CUDA.

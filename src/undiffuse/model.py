@@ -192,4 +192,6 @@ def load(source: PathName, *, network: nn.Module | None = None, **settings: Any)
         source: A model folder, a diffusers folder or a Hub id.
         network: For a model that was trained with a network of your own, an instance of it.
     """
-    return Model.of(open_model(source, Placing(**settings).device, network))
+    model = Model.of(open_model(source, Placing(**settings).device, network))
+    kind_of(model).load(model)
+    return model

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from diffusers import AutoencoderKL
+from diffusers import AutoencoderKL, DDIMScheduler, LDMPipeline, UNet2DModel, VQModel
 
 import undiffuse
 from undiffuse.jobs.train import training
@@ -65,6 +65,20 @@ def latent(pictures):
     undiffuse.Model(config, model.denoiser).save(HOME / "latent")
 
 
+def pipeline():
+    """Likewise its checkpoint."""
+    torch.manual_seed(0)
+    small = {"block_out_channels": [2], "norm_num_groups": 1, "layers_per_block": 1}
+    blocks = {"down_block_types": ["DownBlock2D"], "up_block_types": ["UpBlock2D"]}
+    blocks |= {"add_attention": False}
+    parts = VQModel(num_vq_embeddings=4, **small), UNet2DModel(4, **blocks, **small)
+    LDMPipeline(*parts, DDIMScheduler(20, clip_sample=False)).save_pretrained(HOME / "checkpoint")
+    model = undiffuse.calibrate(HOME / "checkpoint", 2, minutes=1e-4)
+    codec = replace(model.codec, source="checkpoint")
+    config = replace(model.config, codec=codec, training={"source": "checkpoint"})
+    undiffuse.Model(config, model.denoiser, model.attachments).save(HOME / "pipeline")
+
+
 def record():
     rng = np.random.default_rng(0)
     signals = rng.normal(size=(40, 8)).cumsum(1).round(2)
@@ -84,6 +98,7 @@ def record():
     undiffuse.train(pictures, HOME / "photo", perceptual=True, labels=np.arange(12) % 2, **TINY)
     undiffuse.train(pictures, HOME / "upscaling", upscale=2, crop=4, **TINY)
     latent(pictures)
+    pipeline()
     stated = {"condition": given["condition"][:2], "label": 1}
     calls = [
         call("array", "sample", guidance=2, **stated),
@@ -91,6 +106,7 @@ def record():
         call("photo", "sample", 2),
         call("upscaling", "sample", condition=pictures[0, :3, :4]),
         call("latent", "sample", 2),
+        call("pipeline", "sample", 2, steps=2, solver="calibrated"),
         call("noisy", "denoise", noisy[:2]),
         call("table", "sample", 4, **EXACT),
         call("table", "likelihood", table[:4], steps=4),

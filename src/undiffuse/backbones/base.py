@@ -86,7 +86,8 @@ class Backbone(ABC):
         return Standardised(network, target, schedule)
 
 
-_NAMES = "unet mlp transformer unet-patches unet-fine unet-large transformer-large diffusers"
+_NAMES = "unet mlp transformer unet-patches unet-fine unet-large transformer-large"
+_NAMES += " diffusers pipeline"
 BACKBONES: Registry[Backbone] = Registry(
     "network",
     "undiffuse.backbones",

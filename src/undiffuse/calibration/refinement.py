@@ -66,6 +66,8 @@ class Refinement(nn.Module):
             for fitted, units, per_band, common in steps
         ]
         shifts = self.shifts.cpu().double()  # As the levels of every grid are.
+        if not self.fit.units[0].any():  # A jump that is not fitted holds only for its own level.
+            shifts = torch.cat([shifts.new_zeros(1), shifts[1:]])
         ratios = (start.ratios * (LEVEL_UNIT * shifts).exp()).clamp(*self.denoiser.span)
         return Calibration(start.bands, ratios, weights)
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from undiffuse.calibration.reference import Reference
-from undiffuse.core import Denoiser, Level, Spectrum
+from undiffuse.core import Denoiser, Level, Schedule, Spectrum
 from undiffuse.sampling.calibrated import Bands, Calibration
 
 # Both are set by hand. Narrower bands follow the spectrum more closely, and overfit sooner.
@@ -82,7 +82,12 @@ def _regress(bands: Bands, terms: Tensor, target: Tensor) -> tuple[Tensor, Tenso
 
 @torch.no_grad()
 def regress(
-    denoiser: Denoiser, reference: Reference, bands: Bands, ratios: Tensor, batch: int
+    denoiser: Denoiser,
+    reference: Reference,
+    bands: Bands,
+    ratios: Tensor,
+    batch: int,
+    plain: Schedule | None = None,
 ) -> Fit:
     """Fit the weights of the solver that calls at `ratios`, one step after another.
 
@@ -97,15 +102,21 @@ def regress(
         bands: The basis and its bands, from `find_bands`.
         ratios: Falling values of sigma / alpha, (K,).
         batch: How many trajectories go into one call of the denoiser.
+        plain: With this, the opening `Jump` is not fitted. The first state on this schedule is then
+            the noise as it is, as in a diffusers pipeline.
 
     Returns:
         The solver, its error, and the units in which to refine it.
     """
-    items, weights, units = [reference.states[0]], [], []
+    items, units = [reference.states[0]], []
+    weights: list[Tensor] = []
     for ratio in [*ratios, None]:
         terms = bands.terms(items)
         goal = reference.states[-1] if ratio is None else reference.at(ratio)
         step_weights, step_units = _regress(bands, terms, goal)
+        if plain and not weights:
+            step_weights, step_units = torch.zeros_like(step_weights), torch.zeros_like(step_units)
+            step_weights[1] = float(1 / plain.at(ratios[0]).norm)
         weights.append(step_weights)
         units.append(step_units)
         x = bands.combine(terms, step_weights)

@@ -30,7 +30,8 @@ KEYWORDS = {"output", "items"} | {
 
 
 def flag(keyword: str) -> str:
-    return f"-{keyword}" if len(keyword) == 1 else f"--{keyword.replace('_', '-')}"
+    """A keyword that Python reserves ends in an underscore, which its flag drops."""
+    return f"-{keyword}" if len(keyword) == 1 else f"--{keyword.rstrip('_').replace('_', '-')}"
 
 
 def _respelt(match: re.Match[str]) -> str:

@@ -25,11 +25,12 @@ def sample(
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Draw samples, by default 16, in the data's layout and units. A .gif shows them forming."""
+    """Draw samples, usually 16, in the data's layout and units. A .gif shows them forming."""
+    from undiffuse.jobs.loading import open_model
     from undiffuse.jobs.sample import write_samples
-    from undiffuse.model import load
+    from undiffuse.model import Model
 
-    model = load(source, device=placing.device)
+    model = Model.of(open_model(source, placing.device))
     if model.caveat:
         console.say(model.caveat)
     if compiled:
@@ -90,11 +91,11 @@ def fill(
 ) -> None:
     """Fill masked, NaN or empty values from the rest. Without --draws, a table gets guesses."""
     from undiffuse.files.output import refuse_existing
+    from undiffuse.jobs.loading import open_model
     from undiffuse.kinds import kind_of
-    from undiffuse.model import load
 
     refuse_existing(output, writing.force)
-    model = load(source, device=placing.device)
+    model = open_model(source, placing.device)
     job = kind_of(model, settings).fill(model, data, settings)
     console.say(*job.notices)
     job.write(output, console.Counting("Filling"))

@@ -53,6 +53,7 @@ class Condition:
         transform: How the item was augmented, with zeros for not at all: (B, T).
         features: Another network's, of the clean item: (B, C, h, w). They are for the objective,
             and no network is given them.
+        text: A prompt's embeddings, for a published checkpoint's network: (B, L, D).
     """
 
     label: Part | None = None
@@ -61,6 +62,7 @@ class Condition:
     cells: Part | None = None
     transform: Part | None = None
     features: Part | None = None
+    text: Part | None = None
 
     @staticmethod
     def of(**parts: Tensor) -> Condition:
@@ -87,6 +89,10 @@ class Condition:
     def parts(self) -> dict[str, Part]:
         """The parts that are not None, by name."""
         return {name: part for name, part in vars(self).items() if part is not None}
+
+    def values(self, name: str) -> Tensor:
+        """Those of a part that it must have."""
+        return self.parts[name].values
 
     def __bool__(self) -> bool:
         return bool(self.parts)
@@ -120,6 +126,11 @@ class Condition:
         """The same parts, given for no item."""
         parts = self.parts.items()
         return Condition(**{k: Part(p.values, torch.zeros_like(p.given)) for k, p in parts})
+
+    def otherwise(self, other: Condition) -> Condition:
+        """The same parts, given for all items: where one was not, it has the values of `other`."""
+        parts = self.parts.items()
+        return Condition.of(**{k: p.values.where(p.given, other.values(k)) for k, p in parts})
 
     @staticmethod
     def join(conditions: Sequence[Condition]) -> Condition:

@@ -8,6 +8,7 @@ an aimed `FlowMap` also takes `gap`: (B,). One that is trained on augmented item
 """
 
 import copy
+import hashlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Self
@@ -81,6 +82,15 @@ class Head(Denoiser):
     def learned(self) -> dict[str, Tensor]:
         """The state dict without the prior: all that another head needs to predict the same."""
         return {name: v for name, v in self.state_dict().items() if not name.startswith("prior.")}
+
+    def count(self) -> int:
+        """How many weights it has."""
+        return sum(weight.numel() for weight in self.parameters())
+
+    def digest(self) -> str:
+        """A hash that tells its weights from any others."""
+        weights = torch.cat([weight.flatten().cpu() for weight in self.parameters()])
+        return hashlib.sha256(weights.numpy().data).hexdigest()[:16]
 
     def at_precision(self, precision: torch.dtype) -> Self:
         """This head at another precision. They share their weights, and this one is unchanged."""

@@ -19,7 +19,7 @@ from undiffuse.errors import InputError
 from undiffuse.files.arrays import folder, images, tiff
 from undiffuse.files.cache import Notes, cached
 from undiffuse.files.items import Items
-from undiffuse.files.sources import BUILT_IN
+from undiffuse.files.sources import BUILT_IN, as_array
 
 # All three are hand-set. Smaller pictures are icons, or a benchmark's thumbnails.
 SURVEYED, SMALLEST = 200, 48
@@ -187,3 +187,33 @@ def read(source: Path, framing: Framing, track: Track) -> Items:
     names_kept = [paths[row] for row in kept]
     about = labels, names_kept, listing.skipped, tuple(notices)
     return Items(arrays, str(source), *about, damaged=tuple(notes["damaged"]))
+
+
+def is_picture_source(source: Any) -> bool:
+    """Whether `source` names a picture's file, or a folder."""
+    named = isinstance(source, str | os.PathLike)
+    return named and (os.path.isdir(source) or str(source).lower().endswith(images.SUFFIXES))
+
+
+def read_whole(source: Any, grey: bool, name: str) -> Items:
+    """Pictures of 8 bits at their own sizes: a file, a folder, or an array of one or several.
+
+    `name` is what a message calls `source`.
+    """
+    if isinstance(source, Items):
+        return source
+    if isinstance(source, Image.Image):
+        source = np.asarray(source.convert("L" if grey else "RGB"))
+    if is_picture_source(source):
+        place, many = Path(source), os.path.isdir(source)
+        paths = folder.listing(place).paths if many else [str(source)]
+        pictures = [np.asarray(eight_bits(path, grey)[0]) for path in paths]
+        return Items(pictures, str(place if many else place.parent), names=paths)
+    array, colours = as_array(source, name), () if grey else (3,)
+    array = array[None] if array.ndim == 2 + len(colours) else array
+    if array.dtype != np.uint8 or array.ndim < 3 or array.shape[3:] != colours or not array.size:
+        raise InputError(
+            f"{name} must hold pictures of 8 bits, as H x W{'' if grey else ' x 3'}, but is "
+            f"{array.dtype}, of shape {array.shape}."
+        )
+    return Items(array, name)

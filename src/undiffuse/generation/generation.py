@@ -14,6 +14,7 @@ from undiffuse.batches.progress import Track
 from undiffuse.batches.rows import spans
 from undiffuse.core import Clipped, Condition, Denoiser, Draws, processes
 from undiffuse.core.devices import pick_precision
+from undiffuse.core.heads import Head
 from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError
 from undiffuse.files.arrays import formats
@@ -30,7 +31,7 @@ from undiffuse.sampling.calibrated import Calibration
 from undiffuse.sampling.loop import State
 from undiffuse.settings import Sampling
 
-STANDARD_OPTIONS = ("solver", "grid", "eta", "variance", "tolerance")
+STANDARD_OPTIONS = ("solver", "grid", "eta", "variance", "tolerance", "from_")
 
 
 class Start(NamedTuple):
@@ -62,18 +63,26 @@ class Generation(Generic[KindsCodec]):
     """
 
     usual_precision: ClassVar[str] = "float32"
+    exact_precision: ClassVar[str | None] = (
+        "float32"  # For the solutions that others are fitted to.
+    )
 
     def __init__(
         self, model: ModelParts[KindsCodec], settings: Sampling, always_labelled: bool = False
     ) -> None:
         model.config.sampler.check(settings)
+        settings.refuse(["size"], "is for a published latent pipeline: this model has its own")
         self.model, self.settings, self._always_labelled = model, settings, always_labelled
         self.conditions = Conditions(model, settings.label, settings.condition)
         precision = pick_precision(settings.precision or self.usual_precision, model.device)
         plain = model.denoiser.at_precision(precision)
-        self.guided, self.guidance = guided(model, plain, settings, self.draws_own)
+        self.guided, self.guidance = self.guide(plain)
         self.plan = self._plan()
         self.batch_size = settings.batch_size or self.usual_batch_size
+
+    def guide(self, plain: Head) -> tuple[Denoiser, dict[str, Any]]:
+        """The values of `guided` and `guidance`."""
+        return guided(self.model, plain, self.settings, self.draws_own)
 
     def varied(self, **changes: Any) -> Self:
         """The same, with some settings changed."""
@@ -181,11 +190,15 @@ class Generation(Generic[KindsCodec]):
         noise = draws.normal(torch.empty(len(rows), *self.layout.shape, device=self.model.device))
         return Start(noise, self.condition(rows, draws), draws)
 
+    def first(self, rows: range, noise: Tensor, condition: Condition) -> Tensor:
+        """The state of the samples numbered `rows` at the first level."""
+        return self.plan.denoiser.start(noise, self.plan.levels[0], condition)
+
     @torch.no_grad()
     def states(self, rows: range) -> Iterator[State]:
         """Every state of the samples numbered `rows`, from the first to the clean one."""
         (noise, condition, draws), (denoiser, levels, solvers) = self.start(rows), self.plan
-        x = denoiser.start(noise, levels[0], condition)
+        x = self.first(rows, noise, condition)
         yield State(x, levels[0])
         yield from trajectory(denoiser, x, levels, solvers, condition, draws)
 

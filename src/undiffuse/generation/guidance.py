@@ -7,7 +7,6 @@ from torch import Tensor
 
 from undiffuse.core import Condition, Denoiser, Level, Prediction
 from undiffuse.core.condition import Conditioning
-from undiffuse.core.heads import Head
 from undiffuse.errors import InputError
 from undiffuse.parts import ModelParts
 from undiffuse.sampling import Autoguided, ClassifierFree, Limited
@@ -39,7 +38,7 @@ class _Unprompted(Denoiser):
         return self.inner(x, level, Condition.read(condition).absent())
 
 
-def _early(model: ModelParts, plain: Head) -> Denoiser:
+def _early(model: ModelParts, plain: Denoiser) -> Denoiser:
     """The model as it was early in its run. One call of it serves both sorts of guidance."""
     early = copy.deepcopy(plain)
     try:
@@ -50,7 +49,7 @@ def _early(model: ModelParts, plain: Head) -> Denoiser:
 
 
 def guided(
-    model: ModelParts, plain: Head, settings: Sampling, draws_own: bool = False
+    model: ModelParts, plain: Denoiser, settings: Sampling, draws_own: bool = False
 ) -> tuple[Denoiser, dict[str, Any]]:
     """`plain` under guidance, and a description that tells its ODE from any other.
 

@@ -2,10 +2,12 @@
 
 import hashlib
 import json
+import os
 import time
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,6 +19,7 @@ from undiffuse.calibration.refinement import Refinement, distances
 from undiffuse.calibration.regression import Fit, find_bands, regress
 from undiffuse.calibration.search import search
 from undiffuse.core import Level
+from undiffuse.errors import InputError
 from undiffuse.files.items import Items
 from undiffuse.generation import Conditions
 from undiffuse.jobs import sample
@@ -25,6 +28,7 @@ from undiffuse.parts import ModelParts
 from undiffuse.sampling import DEIS, grid, solve
 from undiffuse.sampling.calibrated import Calibration
 from undiffuse.settings import Calibrating, Sampling
+from undiffuse.settings.shared import texts
 from undiffuse.training import Budget, fit
 
 REFERENCE_CALLS = 48
@@ -37,19 +41,35 @@ def _suffix(description: Any) -> str:
     return hashlib.sha256(json.dumps(description).encode()).hexdigest()[:8]
 
 
+def _shuffled_prompts(settings: Calibrating) -> list[str] | None:
+    """In an order in which the first few stand for all."""
+    if (source := settings.prompts) is None:
+        return None
+    if isinstance(source, str | os.PathLike):
+        try:
+            lines = Path(source).read_text("utf-8-sig").splitlines()
+        except (OSError, UnicodeError) as error:
+            raise InputError(f"`prompts` must be a file of UTF-8 text: {error}") from error
+        if not (source := [line.strip() for line in lines if line.strip()]):
+            raise InputError(f"{settings.prompts} holds no prompt: write one on each line.")
+    prompts = texts(source, "prompts")
+    return [prompts[row] for row in np.random.default_rng(settings.seed).permutation(len(prompts))]
+
+
 class Calibrator:
     """One calibration. Iterate over it for (share done, stage), then call `finish`."""
 
     def __init__(
         self, model: ModelParts, settings: Calibrating, started: float | None = None
     ) -> None:
-        kind_of(model, settings)
+        precision = kind_of(model, settings).generation.exact_precision
         model.require_score("Calibration")
         self.model, self.settings = model, settings
         self._clock = Budget(seconds=60 * settings.minutes, started=started or time.monotonic())
         conditions = Conditions(model, None, settings.condition).shuffled(settings.seed)
-        sampling = Sampling(**settings.among(Sampling), clip=False, precision="float32")
-        sampling = replace(sampling, condition=conditions, seed=sample.unusual(settings.seed))
+        sampling = Sampling(**settings.among(Sampling), clip=False, precision=precision)
+        prompts, seed = _shuffled_prompts(settings), sample.unusual(settings.seed)
+        sampling = replace(sampling, condition=conditions, prompt=prompts, seed=seed)
         self._generation = sample.generation(model, sampling)
         self._denoiser, self._batch_size = self._generation.guided, self._generation.batch_size
         self._conditioned = conditions is not None
@@ -58,6 +78,8 @@ class Calibrator:
         if conditions is not None:
             solver_key = guidance | {"condition": True}
             reference_key = guidance | {"condition": Items(conditions, "").digest()["the data"]}
+        if prompts:
+            reference_key = guidance | {"prompts": prompts, "negative": settings.negative_prompt}
         self._solver_name = f"solver-{settings.steps}-{_suffix(solver_key)}"
         self._reference_name = f"reference-{_suffix(reference_key)}"
 
@@ -76,7 +98,7 @@ class Calibrator:
         parts = [Reference.from_tensors(stored, model.device)] if stored else []
         done = sum(map(len, parts))
         levels = grid("karras", REFERENCE_CALLS, model.config.sampler.span, model.schedule)
-        wanted = min(4096, max(16, 2**18 // model.codec.layout.size))
+        wanted = min(4096, max(16, 2**18 // self._generation.layout.size))
         wanted = done if 2 * done >= wanted else wanted
         while done < 8 or (done < wanted and self._until(1 / 3) > 0):
             rows = range(done, min(wanted, done + max(4, min(self._batch_size, done // 4))))
@@ -110,11 +132,14 @@ class Calibrator:
         held = max(2, len(self._reference) // 5)
         self._held_out, fitted = self._reference[:held], self._reference[held:]
         bands, before = find_bands(fitted), self._clock.elapsed
+        # A checkpoint's solver is to serve in its pipeline too, which calls on the plain noise.
+        # That noise is nearer to the truth higher up.
+        plain = None if self.model.config.fitted_prior else self.model.schedule
         trials = search(
-            lambda ratios: regress(self._denoiser, fitted, bands, ratios, self._batch_size),
+            lambda ratios: regress(self._denoiser, fitted, bands, ratios, self._batch_size, plain),
             self.settings.steps,
             self.model.config.sampler.span,
-            bands.spectrum.largest,
+            bands.spectrum.largest * (2 if plain else 1),
             float(fitted.states[-1].std()),
         )
         allowed = self._until(1) / 4

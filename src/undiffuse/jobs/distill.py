@@ -46,6 +46,7 @@ def distillation(
     budget = budget_of(settings, started)
     _refuse_teachers_folder(output, source, settings.guide)
     model = open_model(source, settings.device)
+    kind_of(model).check_trainable()
     precision = pick_precision(settings.precision, model.device)
     checkpointer = Checkpointer(output, settings, model.device)
     if settings.guidance is None:

@@ -12,6 +12,7 @@ from undiffuse.core.devices import pick_device
 from undiffuse.errors import InputError
 from undiffuse.parts import ModelParts
 from undiffuse.pretrained import diffusers_unet, hub
+from undiffuse.pretrained.pipelines import reading as pipelines
 from undiffuse.settings import ModelSource
 from undiffuse.settings.shared import Guiding
 from undiffuse.storage.folder import is_ours, read_folder
@@ -19,11 +20,15 @@ from undiffuse.storage.folder import is_ours, read_folder
 Guided = TypeVar("Guided", bound=Guiding)
 
 
-def _download(name: str) -> Path:
-    """Its configs first, and its weights only if it is of a supported family."""
-    configs = hub.fetch(name, "*config.json", "model_index.json")
-    weights = ["*.safetensors"] if is_ours(configs) else diffusers_unet.weight_files(configs, name)
-    return hub.fetch(name, *weights)
+def _read(folder: Path, hub_id: str | None, name: str, network: nn.Module | None) -> ModelParts:
+    """From the Hub, `folder` holds only configs. Weights follow if they are of a known family."""
+    if is_ours(folder):
+        return read_folder(hub.fetch(name, "*.safetensors") if hub_id else folder, network)
+    if pipelines.is_pipeline(folder):
+        return pipelines.read(folder, hub_id or os.path.abspath(folder))
+    if hub_id:
+        folder = hub.fetch(name, "*config.json", *diffusers_unet.weight_files(folder, name))
+    return diffusers_unet.read(folder, name)
 
 
 def open_model(
@@ -37,11 +42,10 @@ def open_model(
             f"A model, its folder or a Hub id is needed, not a {type(source).__name__}."
         )
     name, folder, place = os.fspath(source), Path(source), pick_device(device)
-    if not folder.is_dir():
-        if folder.exists() or name.count("/") != 1 or folder.parent.is_dir():
-            raise InputError(f"There is no model folder {name}.")
-        folder = _download(name)
-    model = read_folder(folder, network) if is_ours(folder) else diffusers_unet.read(folder, name)
+    hub_id = None if folder.is_dir() else name
+    if hub_id and (folder.exists() or name.count("/") != 1 or folder.parent.is_dir()):
+        raise InputError(f"There is no model folder {name}.")
+    model = _read(hub.configs(name) if hub_id else folder, hub_id, name, network)
     model.denoiser.to(place)
     return model
 

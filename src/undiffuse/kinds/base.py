@@ -115,6 +115,12 @@ class Kind(ABC):
     def read(self, model: ModelParts, data: Any, reading: Reading, labels: Any = "none") -> Cutter:
         """The items of `data`, checked and ready to be gathered at the model's own shape."""
 
+    def load(self, model: ModelParts) -> None:  # noqa: B027
+        """Load whatever a model keeps outside its folder, which is otherwise done at first use."""
+
+    def check_trainable(self) -> None:  # noqa: B027
+        """Refuse to go on training one of its models, or to distil it, if that cannot be done."""
+
     # Defaults.
 
     def recipe(self, settings: Training) -> Recipe:
@@ -205,7 +211,8 @@ _NAMES = "array photo noisy table latent upscaling"
 KINDS: Registry[Kind] = Registry(
     "kind of data",
     "undiffuse.kinds",
-    {name: f"undiffuse.kinds.{name}:KIND" for name in _NAMES.split()},
+    {name: f"undiffuse.kinds.{name}:KIND" for name in _NAMES.split()}
+    | {"pipeline": "undiffuse.pretrained.pipelines:KIND"},
 )
 """The kinds by name. `train` takes the last one that claims the data."""
 
@@ -215,6 +222,8 @@ def kind_for(data: Any, settings: Training, earlier: Config | None = None) -> Ki
 
     Arrays come first in the table, and claim whatever is left.
     """
+    if earlier:
+        KINDS.find(earlier.kind).check_trainable()
     kinds = (KINDS[name] for name in reversed(list(KINDS)))
     found = next(kind for kind in kinds if kind.claims(data, settings))
     if earlier and not KINDS.find(earlier.kind).continues(found):

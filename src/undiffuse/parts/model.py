@@ -1,6 +1,5 @@
 """The record of a model's parts."""
 
-import hashlib
 from typing import Generic
 
 import torch
@@ -44,7 +43,7 @@ class ModelParts(Generic[KindsCodec]):
     @property
     def parameters(self) -> int:
         """How many weights the network has."""
-        return sum(weight.numel() for weight in self.denoiser.parameters())
+        return self.denoiser.count()
 
     def batch_size(self, backward: bool = False) -> int:
         """Enough items to keep the device busy, and on a CPU few enough to stay in its cache."""
@@ -63,5 +62,4 @@ class ModelParts(Generic[KindsCodec]):
 
     def digest(self) -> str:
         """A hash that tells these weights from any others."""
-        weights = torch.cat([weight.flatten().cpu() for weight in self.denoiser.parameters()])
-        return hashlib.sha256(weights.numpy().data).hexdigest()[:16]
+        return self.denoiser.digest()

@@ -1,7 +1,6 @@
 """diffusers' unconditional `UNet2DModel` checkpoints on pixels."""
 
 import inspect
-import json
 import warnings
 from contextlib import suppress
 from pathlib import Path
@@ -15,11 +14,12 @@ from undiffuse.core import Discrete
 from undiffuse.errors import InputError, optional
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.parts import Config, ModelParts
+from undiffuse.pretrained.configs import HEADS, INDEX, defaults_of, read_json, refuse_absent
+from undiffuse.pretrained.families.base import FAMILIES
 from undiffuse.samplers import Solving
 from undiffuse.settings.shared import MOST_STEPS
 
 CONFIG, WEIGHTS = "config.json", "diffusion_pytorch_model.safetensors"
-HEADS = {"epsilon": "noise", "sample": "clean", "v_prediction": "v"}
 OLDER_NAMES = {"to_q": "query", "to_k": "key", "to_v": "value", "to_out.0": "proj_attn"}
 SUPPORTED = (
     "supported are unconditional diffusers UNet2DModel checkpoints on pixels, with safetensors "
@@ -28,16 +28,14 @@ SUPPORTED = (
 
 
 def _unsupported(name: str, reason: str) -> InputError:
-    return InputError(f"Cannot load {name}, as {reason}: {SUPPORTED}.")
+    others = ", ".join(FAMILIES)
+    return InputError(f"Cannot load {name}, as {reason}: {SUPPORTED}; and {others}.")
 
 
 def _json(folder: Path, *places: str) -> tuple[Path, dict[str, Any]]:
     """The folder and the content of the first of `places` that exists."""
     for path in (folder / place for place in places if (folder / place).is_file()):
-        try:
-            return path.parent, dict(json.loads(path.read_bytes()))
-        except (ValueError, TypeError) as error:
-            raise InputError(f"{path} is damaged ({error}).") from error
+        return path.parent, read_json(path)
     return folder, {}
 
 
@@ -47,8 +45,7 @@ def _with_defaults(stated: dict[str, Any], pipeline: dict[str, Any]) -> dict[str
     scheduler = getattr(optional("diffusers", "hub"), str(name).removeprefix("Flax"), None)
     if not inspect.isclass(scheduler):
         return stated
-    parameters = inspect.signature(scheduler.__init__).parameters.values()
-    defaults = {each.name: each.default for each in parameters if each.default is not each.empty}
+    defaults = defaults_of(scheduler)
     # A config that was converted from another class keeps keys that its own class ignores.
     ignored = {"clip_sample", "thresholding"} - defaults.keys() if defaults else set()
     return defaults | {key: value for key, value in stated.items() if key not in ignored}
@@ -97,7 +94,7 @@ def _describe(folder: Path, name: str) -> tuple[Path, Config]:
     """Where the weights lie, and our config for them."""
     place, unet = _json(folder, f"unet/{CONFIG}", CONFIG)
     _, scheduler = _json(folder, "scheduler/scheduler_config.json", "scheduler_config.json")
-    _, pipeline = _json(folder, "model_index.json")
+    pipeline = read_json(folder / INDEX)
     if not (unet or pipeline):
         raise InputError(f"{name} is not a model: it has no {CONFIG}.")
     scheduler = scheduler and _with_defaults(scheduler, pipeline)
@@ -121,7 +118,8 @@ def _describe(folder: Path, name: str) -> tuple[Path, Config]:
         f"it predicts {prediction}": prediction not in HEADS,
     }
     if reasons := [reason for reason, found in faults.items() if found]:
-        raise _unsupported(name, reasons[0])
+        sort = pipeline.get("_class_name")
+        raise _unsupported(name, f"it is a {sort}, and {reasons[0]}" if sort else reasons[0])
     schedule = _schedule(scheduler, name)
     middle, low, high = ([value] * channels for value in (127.5, 0.0, 255.0))
     shape = (*(size if isinstance(size, list) else (size, size)), channels)
@@ -166,12 +164,7 @@ def read(folder: Path, name: str) -> ModelParts:
     place, config = _describe(folder, name)
     if not (place / WEIGHTS).is_file():
         raise _unsupported(name, f"it has no {WEIGHTS}")
-    if absent := _absent_weights(config, place):
-        more = f" and {len(absent) - 3:,} more" if absent[3:] else ""
-        raise InputError(
-            f"{place / WEIGHTS} does not fit its config: it lacks the weights "
-            f"{', '.join(absent[:3])}{more}."
-        )
+    refuse_absent(place / WEIGHTS, _absent_weights(config, place))
     unet = optional("diffusers", "hub").UNet2DModel
     with limited(config, (place / WEIGHTS).stat().st_size // 2, place / CONFIG):
         denoiser = build_denoiser(config)

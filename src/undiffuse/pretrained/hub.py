@@ -39,3 +39,8 @@ def fetch(name: str, *patterns: str) -> Path:
             f"{name} is not a folder, and the Hugging Face Hub did not give it "
             f"({type(error).__name__}): check the name and the connection."
         ) from error
+
+
+def configs(name: str) -> Path:
+    """That folder, with the files that say what the model is."""
+    return fetch(name, "model_index.json", "*config.json")

@@ -12,7 +12,7 @@ from undiffuse.sampling.solvers import default, named, spend
 from undiffuse.settings import Sampling
 
 
-def _spacing_or_ratios(wanted: str | Sequence[float]) -> str | Sequence[float]:
+def spacing_or_ratios(wanted: str | Sequence[float]) -> str | Sequence[float]:
     """Text such as 15,5,1 is a list of levels, and any other a name."""
     try:
         return [*map(float, wanted.split(","))] if isinstance(wanted, str) else wanted
@@ -56,7 +56,7 @@ class Solving(Sampler):
         variance = settings.variance or (self.variance if name == "ancestral" else None)
         options = {"variance": variance, "eta": settings.eta, "tolerance": settings.tolerance}
         solver = named(name, schedule, **options)
-        wanted = _spacing_or_ratios(self.grid if settings.grid is None else settings.grid)
+        wanted = spacing_or_ratios(self.grid if settings.grid is None else settings.grid)
         if isinstance(wanted, str):
             solvers = spend(solver, steps)
             spacing = wanted if solver.calls else "log-snr"

@@ -9,7 +9,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-from undiffuse.core import CLEAN, Level, Spectrum
+from undiffuse.core import CLEAN, Level, Schedule, Spectrum
 from undiffuse.sampling.loop import Solver, Walk
 
 # A hand-set limit. K calls have about K^2 / 2 weights a band, and many calls gain little from them.
@@ -119,6 +119,12 @@ class Calibration:
     bands: Bands
     ratios: Tensor
     weights: Sequence[Tensor]
+
+    def opens_plainly(self, schedule: Schedule) -> bool:
+        """Whether the state of the first call, on that schedule, is the noise as it is."""
+        mean, noise = self.weights[0]
+        scaled = noise * float(schedule.at(self.ratios[0]).norm)
+        return not mean.any() and bool((scaled - 1).abs().max() < 1e-6)
 
     def levels(self, top: Level) -> list[Level]:
         """The grid: `top`, the K fitted levels, and clean data."""

@@ -3,10 +3,12 @@
 Both predictions mix to x, so the guided one does too.
 """
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor
 
-from undiffuse.core import Denoiser, Level, Prediction
+from undiffuse.core import Condition, Denoiser, Level, Prediction
 from undiffuse.core.condition import Conditioning, doubled
 from undiffuse.core.denoiser import Span
 from undiffuse.core.level import per_item
@@ -38,6 +40,25 @@ class ClassifierFree(Denoiser):
         both = self.inner(torch.cat([x, x]), level, doubled(condition))
         halves = ((estimate[: len(x)], estimate[len(x) :]) for estimate in both)
         return Prediction(*(weak.lerp(strong, self.weight) for weak, strong in halves))
+
+
+class Otherwise(Denoiser):
+    """A denoiser that is told a stand-in wherever its condition is absent.
+
+    Under `ClassifierFree`, guidance then pushes away from that: a negative prompt, or a null class.
+
+    Args:
+        inner: A denoiser that needs its condition for every item.
+        stand_in: Gives the condition of one item.
+    """
+
+    def __init__(self, inner: Denoiser, stand_in: Callable[[], Condition]) -> None:
+        super().__init__(inner.span, inner.prior)
+        self.inner, self.stand_in = inner, stand_in
+
+    def forward(self, x: Tensor, level: Level, condition: Conditioning = None) -> Prediction:
+        """Predict the pair for x (B, ...)."""
+        return self.inner(x, level, Condition.read(condition).otherwise(self.stand_in()))
 
 
 class Autoguided(Denoiser):

@@ -163,3 +163,28 @@ def scatter(covariance: Operator, noise: Tensor, iterations: int = 6) -> Tensor:
     values, vectors = (part.to(q) for part in torch.linalg.eigh((projected + projected.mT) / 2))
     root = q @ vectors @ (values.clamp(min=0).sqrt() * vectors[:, 0])[..., None]
     return root.reshape(noise.shape) * per_item(_dot(noise, noise).sqrt(), noise)
+
+
+class Replaced(Denoiser):
+    """Inpainting by replacement: the clean estimate is the data wherever that is known.
+
+        clean = y where known, and else inner's clean
+
+    Under DDIM, a known value then stays alpha y + sigma noise, for the noise that it started with.
+    The rest learns of it only through the next call. Song et al. 2021, arXiv:2011.13456, appendix
+    I.2. It is coarser than `Posterior`, and needs no backward pass.
+
+    Args:
+        inner: The denoiser of whole items.
+        y: The items: (B, ...).
+        known: Booleans that broadcast against them.
+    """
+
+    def __init__(self, inner: Denoiser, y: Tensor, known: Tensor) -> None:
+        super().__init__(inner.span, inner.prior)
+        self.inner, self.y, self.known = inner, y, known
+
+    def forward(self, x: Tensor, level: Level, condition: Conditioning = None) -> Prediction:
+        """The pair for x: (B, ...). It needs sigma > 0."""
+        clean = self.y.where(self.known, self.inner(x, level, condition).clean)
+        return Prediction.from_clean(clean, x, level)

@@ -7,7 +7,16 @@ from typing import Any
 
 from undiffuse.errors import InputError
 from undiffuse.settings.declaring import Limits, count, positive, setting
-from undiffuse.settings.shared import Batching, Conditioned, Guiding, Placing, Reading, Writing
+from undiffuse.settings.shared import (
+    Avoiding,
+    Batching,
+    Conditioned,
+    Guiding,
+    Placing,
+    Reading,
+    Sizing,
+    Writing,
+)
 from undiffuse.settings.types import Data, ModelSource, PathName, PerChannel
 
 DEFAULT_MINUTES = 2.0
@@ -167,8 +176,11 @@ class Distilling(Guiding, Running):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Calibrating(Guiding, Conditioned, Batching):
+class Calibrating(Avoiding, Sizing, Guiding, Conditioned, Batching):
     """The keywords of `undiffuse.calibrate`."""
 
     steps: int = setting(MISSING, "Network calls for each sample.", count(32))
     minutes: float = setting(14.0, "The most time to take.", MINUTES)
+    prompts: PathName | Sequence[str] | None = setting(
+        None, "For a model of text: a file of typical prompts, one a line.", particular=True
+    )

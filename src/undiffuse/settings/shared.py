@@ -1,6 +1,8 @@
 """Settings that several jobs have."""
 
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from undiffuse.errors import InputError
 from undiffuse.settings.declaring import Limits, Settings, count, setting
@@ -46,6 +48,45 @@ class Conditioned(Settings):
 @dataclass(frozen=True, kw_only=True)
 class Labelled(Settings):
     label: str | int | None = setting(None, "The class that the items belong to.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Avoiding(Settings):
+    negative_prompt: str | None = setting(
+        None, "For a model of text: what guidance pushes away from.", particular=True
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not isinstance(self.negative_prompt, str | None):
+            raise InputError("`negative_prompt` must be one text.")
+
+
+def texts(value: Any, name: str) -> list[str]:
+    """From a text, or several."""
+    found = [value] if isinstance(value, str) or not isinstance(value, Iterable) else [*value]
+    if not (found and all(isinstance(each, str) for each in found)):
+        raise InputError(f"`{name}` must be a text, or a list of them.")
+    return found
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prompting(Avoiding):
+    prompt: str | Sequence[str] | None = setting(
+        None, "For a model of text: what to show. In Python, also a list.", particular=True
+    )
+
+    @property
+    def prompts(self) -> list[str]:
+        """Those that `prompt` states."""
+        return [] if self.prompt is None else texts(self.prompt, "prompt")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sizing(Settings):
+    size: str | int | tuple[int, int] | None = setting(
+        None, "For a published latent pipeline: the height and width, as 512x768, or one side."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

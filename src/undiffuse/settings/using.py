@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from undiffuse.errors import InputError
 from undiffuse.settings.declaring import Limits, count, positive, setting
 from undiffuse.settings.shared import (
     MOST_STEPS,
@@ -12,8 +13,10 @@ from undiffuse.settings.shared import (
     Guiding,
     Labelled,
     Placing,
+    Prompting,
     Reading,
     Seeding,
+    Sizing,
     Writing,
 )
 from undiffuse.settings.types import Data, PerChannel
@@ -28,14 +31,22 @@ class _Stepping(Batching):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Sampling(Guiding, Conditioned, Labelled, _Stepping):
+class Sampling(Prompting, Sizing, Guiding, Conditioned, Labelled, _Stepping):
     """The keywords of `Model.sample`. None takes the model's own default."""
 
     n: int | None = setting(
-        None, "How many samples; by default as many as `noise` or `condition` holds.", count(10**10)
+        None,
+        "How many samples; by default one for each noise, condition, prompt or picture.",
+        count(10**10),
     )
     noise: Data | None = setting(
         None, "Standard normal noise to start from, laid out as the samples.", particular=True
+    )
+    from_: Data | None = setting(
+        None, "A picture or item to edit, or several, in place of pure noise.", particular=True
+    )
+    strength: float | None = setting(
+        None, "With `from_`: the share of the steps to redo, by default 0.6.", Limits(0, 1)
     )
     given: Mapping[Any, Any] | None = setting(
         None, "For a table: the cells that are fixed.", particular=True
@@ -46,7 +57,9 @@ class Sampling(Guiding, Conditioned, Labelled, _Stepping):
         "Stochastic: dpm++2m-sde, ancestral, euler-maruyama, churn, langevin.",
     )
     grid: str | Sequence[float] | None = setting(
-        None, "The levels: auto, karras, log-snr, time, or falling values such as 15,5,1,0.2."
+        None,
+        "The levels: auto, karras, log-snr, time, a pipeline's own as checkpoint, or falling "
+        "values such as 15,5,1,0.2.",
     )
     eta: float | None = setting(None, "How much fresh noise the solver adds.", Limits(0, 10**6))
     gamma: float | None = setting(
@@ -66,6 +79,13 @@ class Sampling(Guiding, Conditioned, Labelled, _Stepping):
         choices=("typed", "text", "cells"),
         particular=True,
     )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.from_ is None:
+            self.refuse(["strength"], "needs `from_`, the picture to edit")
+        elif self.solver in ("calibrated", "adaptive"):
+            raise InputError(f"`from_` needs another `solver` than {self.solver}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -108,11 +128,14 @@ class Restoring(_Posterior):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Filling(Restoring):
+class Filling(Prompting, Restoring):
     """The keywords of `Model.fill`."""
 
     mask: Data | None = setting(
         None, "Nonzero where to fill, for all items or for each. Gaps, such as NaN, are filled too."
+    )
+    guidance: float | None = setting(
+        None, "For a published latent pipeline: as for sample.", Limits(0, 10**6), particular=True
     )
 
 

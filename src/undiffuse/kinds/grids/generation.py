@@ -1,4 +1,4 @@
-"""Samples of arrays: from stated noise, at the size of a whole frame, as pictures and as films."""
+"""Samples of arrays: from stated noise or items, of whole frames, as pictures and as films."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -7,20 +7,25 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from undiffuse.batches.cutter import Cutter
 from undiffuse.batches.progress import Track
 from undiffuse.batches.rows import spans
-from undiffuse.core import Denoiser
+from undiffuse.core import Condition, Denoiser
 from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError
 from undiffuse.files.arrays import formats
 from undiffuse.files.arrays.gif import write_film
 from undiffuse.files.arrays.pictures import picture, refuse_huge_picture
 from undiffuse.files.geometry import channels_back, channels_first
+from undiffuse.files.items import Items
 from undiffuse.generation.generation import Generation, Start
+from undiffuse.kinds.grids.editing import read_originals, shortened
 from undiffuse.kinds.grids.outputs import contents_of
 from undiffuse.kinds.grids.reading import array_like_items
 from undiffuse.parts import ChannelCodec
+from undiffuse.samplers import Plan
 from undiffuse.sampling.tiling import Tiled
 
 MOST_FILM_FRAMES = 50
@@ -35,10 +40,14 @@ class GridGeneration(Generation[ChannelCodec]):
     @cached_property
     def layout(self) -> Layout:
         usual = self.model.codec.layout
-        first, *others = set(self.conditions.frame_sizes or [usual.spatial])
+        sizes = self.conditions.frame_sizes or []
+        if self._originals and self.model.crop:
+            cutter = Cutter(self._originals, self.model.codec.channel_axis, self.model.crop)
+            sizes = [*sizes, *map(cutter.spatial, range(len(self._originals)))]
+        first, *others = set(sizes or [usual.spatial])
         if others:
             raise InputError(
-                "The grids of `condition` differ in size: sample for one size at a time."
+                "The grids of `condition` or `from_` differ in size: sample for one size at a time."
             )
         layout = Layout(usual.channels, first)
         if layout.size > MOST_IN_A_SAMPLE:
@@ -83,9 +92,30 @@ class GridGeneration(Generation[ChannelCodec]):
             )
         return noise
 
+    @cached_property
+    def _originals(self) -> Items | None:
+        """The items to edit. Sample i is an edit of item i, and they cycle if they are fewer."""
+        if self.settings.from_ is None:
+            return None
+        self.model.require_score("Editing")
+        return read_originals(self.model, self.settings.from_)
+
+    def _plan(self) -> Plan:
+        plan = super()._plan()
+        return shortened(plan, self.settings.strength) if self._originals else plan
+
+    def first(self, rows: range, noise: Tensor, condition: Condition) -> Tensor:
+        if not self._originals:
+            return super().first(rows, noise, condition)
+        items = np.stack([self._originals.arrays[row % len(self._originals)] for row in rows])
+        return self.plan.levels[0].mix(self.model.codec.encode(items).to(noise), noise)
+
     @property
     def stated_count(self) -> int | None:
-        return super().stated_count if self._noise is None else self.settings.n or len(self._noise)
+        if self._noise is not None:
+            return self.settings.n or len(self._noise)
+        edited = len(self._originals) if self._originals and not self.settings.n else 0
+        return max(super().stated_count or 0, edited) or None
 
     def start(self, rows: range) -> Start:
         start = super().start(rows)

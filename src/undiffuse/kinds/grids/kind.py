@@ -39,6 +39,7 @@ class GridKind(Kind):
 
     accepts = frozenset(
         {"labels", "condition", "crop", "alpha", "clip", "periodic", "head", "noise", "augment"}
+        | {"from_"}
     )
     generation = GridGeneration
 

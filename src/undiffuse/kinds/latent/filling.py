@@ -12,7 +12,7 @@ from undiffuse.kinds.grids.posterior import iterations, sample_posterior
 from undiffuse.sampling import Posterior, masking
 
 
-def _continued(picture: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+def continued(picture: np.ndarray, gaps: np.ndarray) -> np.ndarray:
     """(C, H, W), with the nearest known pixel in each gap, so that the encoder sees no edge."""
     unknown = gaps.any(0)
     if unknown.all():
@@ -28,7 +28,7 @@ class LatentFill(Fill):
         model, settings, gaps = self.model, self.settings, self._gaps(rows, grids)
         factor = grids.shape[-1] // model.codec.layout.spatial[-1]
         hidden = max_pool2d(torch.from_numpy(gaps.any(1, keepdims=True)).float(), factor) > 0
-        latents = self._frames.encode(np.stack([*map(_continued, grids, gaps)]))
+        latents = self._frames.encode(np.stack([*map(continued, grids, gaps)]))
         known = masking(~hidden.expand(latents.shape))
         posterior = Posterior(model.denoiser, known, known(latents), 0.0, iterations(model))
         draws = Draws([settings.seed, 7, draw], rows, 1)

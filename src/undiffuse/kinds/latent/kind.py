@@ -16,7 +16,6 @@ from undiffuse.batches.progress import Track
 from undiffuse.batches.rows import spans
 from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError
-from undiffuse.files.sources import as_array
 from undiffuse.generation import Generation
 from undiffuse.generation.generation import require_finite
 from undiffuse.kinds.base import Kind
@@ -26,6 +25,7 @@ from undiffuse.kinds.latent.autoencoder import autoencoder
 from undiffuse.kinds.latent.codec import LatentCodec
 from undiffuse.kinds.latent.encoding import latents_of
 from undiffuse.kinds.latent.filling import LatentFill
+from undiffuse.kinds.latent.noise import latent_noise
 from undiffuse.kinds.latent.training_set import Encoded, LatentSet
 from undiffuse.kinds.photo import KIND as PHOTO
 from undiffuse.kinds.photo import preparing
@@ -53,16 +53,7 @@ class LatentGeneration(PhotoGeneration):
         return self.model.codec
 
     def read_noise(self, noise: Any) -> np.ndarray:
-        array, shape = as_array(noise, "`noise`"), self.layout.shape
-        if (
-            array.shape[1:] != shape
-            or array.dtype.kind not in "uif"
-            or not np.isfinite(array).all()
-        ):
-            raise InputError(
-                f"`noise` has shape {array.shape}, but must be finite latents of shape {shape}."
-            )
-        return array
+        return latent_noise(noise, self.layout)
 
     def rounded(self) -> Tensor:
         batches = map(self.encoded, spans(self.count, self.batch_size))
@@ -72,7 +63,7 @@ class LatentGeneration(PhotoGeneration):
 class LatentKind(Kind):
     name, subject, codec = "latent", "an autoencoder's latents", LatentCodec
     accepts = frozenset(
-        {"autoencoder", "size", "labels", "augment", "perceptual", "noise"}
+        {"autoencoder", "size", "labels", "augment", "perceptual", "noise", "from_"}
         | {"head", "schedule", "weighting"}
     )
     inherits = PHOTO.inherits

@@ -1,7 +1,6 @@
 """Enlarging small pictures of any size."""
 
 import itertools
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
@@ -11,14 +10,12 @@ import numpy as np
 from undiffuse.batches.progress import Track
 from undiffuse.core import Denoiser
 from undiffuse.errors import InputError
-from undiffuse.files.arrays import folder, formats, images
+from undiffuse.files.arrays import formats
 from undiffuse.files.items import Items
-from undiffuse.files.photographs import eight_bits
-from undiffuse.files.sources import as_array
+from undiffuse.files.photographs import read_whole
 from undiffuse.generation.generation import Generation, require_finite
 from undiffuse.kinds.grids.frames import MOST_IN_A_FRAME
 from undiffuse.kinds.grids.generation import GridGeneration
-from undiffuse.kinds.photo.reading import is_folder
 from undiffuse.kinds.upscaling.codec import UpscalingCodec, enlarge
 from undiffuse.parts import ModelParts
 from undiffuse.sampling.tiling import Tiled
@@ -47,35 +44,6 @@ class Detailing(GridGeneration):
         return self.model.codec.decode(enlarged.values + residual)
 
 
-def _small_pictures(source: Any, codec: UpscalingCodec) -> Items:
-    """A picture's file, a folder of them, or an array of one or several."""
-    if isinstance(source, Items):
-        return source
-    grey = len(codec.shape) == 2
-    if is_folder(source):
-        paths = folder.listing(Path(source)).paths
-        pictures = [np.asarray(eight_bits(path, grey)[0]) for path in paths]
-        return Items(pictures, str(source), names=paths)
-    if isinstance(source, str | os.PathLike) and str(source).lower().endswith(images.SUFFIXES):
-        return Items(
-            [np.asarray(eight_bits(str(source), grey)[0])],
-            str(Path(source).parent),
-            names=[str(source)],
-        )
-    array = as_array(source, "`condition`")
-    array = array[None] if array.ndim == len(codec.shape) else array
-    if (
-        array.dtype != np.uint8
-        or array.ndim != 1 + len(codec.shape)
-        or (array.shape[3:] != codec.shape[2:])
-    ):
-        raise InputError(
-            f"`condition` must hold pictures of 8 bits, as H x W{'' if grey else ' x 3'}, but is "
-            f"{array.dtype}, of shape {array.shape}."
-        )
-    return Items(array, "`condition`")
-
-
 class Enlargement(Generation[UpscalingCodec]):
     """Sample i is an enlargement of picture i of `condition`. They cycle if they are fewer."""
 
@@ -84,7 +52,7 @@ class Enlargement(Generation[UpscalingCodec]):
         self.batch_size = 1
         self._small: Items | None = None
         if settings.condition is not None:
-            self._small = _small_pictures(settings.condition, model.codec)
+            self._small = read_whole(settings.condition, len(model.codec.shape) == 2, "`condition`")
             values = max(picture.size for picture in self._small.arrays) * model.codec.factor**2
             if values > MOST_IN_A_FRAME:
                 raise InputError(

@@ -1,0 +1,59 @@
+"""Editing: noise an item part of the way, and sample from there.
+
+    x = alpha item + sigma noise,    at the level from which `strength` of the steps are left
+
+SDEdit, of Meng et al. 2022, arXiv:2108.01073.
+"""
+
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from undiffuse.core import CLEAN
+from undiffuse.files.items import Items
+from undiffuse.files.photographs import Framing, is_picture_source, read_whole
+from undiffuse.files.sources import as_array
+from undiffuse.kinds.grids.frames import Frames
+from undiffuse.kinds.grids.reading import GridModel, has_alpha, read_frames, with_channel
+from undiffuse.samplers import Plan
+from undiffuse.settings import Reading
+
+STRENGTH = 0.6  # Hand-set. It keeps a picture's layout, and little of its detail.
+
+
+def shortened(plan: Plan, strength: float | None) -> Plan:
+    """The last `strength` of the steps: at least one, unless that is 0."""
+    if strength == 0:
+        return Plan(plan.denoiser, [CLEAN], [])
+    kept = max(1, round((strength or STRENGTH) * len(plan.solvers)))
+    return Plan(plan.denoiser, plan.levels[-kept - 1 :], plan.solvers[-kept:])
+
+
+def _takes_pictures(model: GridModel) -> bool:
+    """Whether its items are whole pictures of 8 bits, in grey or RGB."""
+    codec = model.codec
+    colours = codec.shape[2:] == ((3,) if codec.channel_axis else ())
+    plain = not (model.crop or has_alpha(model)) and len(codec.layout.spatial) == 2
+    return plain and colours and codec.dtype == "uint8" and max(codec.high) > 127
+
+
+def _framed(picture: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    if picture.shape[:2] == size:
+        return picture
+    return np.asarray(Framing(size)(Image.fromarray(picture))[0])
+
+
+def read_originals(model: GridModel, source: Any) -> Items:
+    """One item or several. Pictures are cut and scaled to the model's size."""
+    codec = model.codec
+    if _takes_pictures(model) and (isinstance(source, Items) or is_picture_source(source)):
+        items = read_whole(source, len(codec.shape) == 2, "`from_`")
+        size = codec.shape[0], codec.shape[1]
+        return Items(np.stack([_framed(picture, size) for picture in items.arrays]), items.origin)
+    if not (isinstance(source, Items) or is_picture_source(source)):
+        array = as_array(source, "`from_`")
+        source = array[None] if array.ndim == len(codec.shape) else array
+    items = Frames(model, with_channel(read_frames(model, source, Reading()), codec)).items
+    items.refuse_gaps()
+    return items

@@ -1,0 +1,1 @@
+"""Families of latent checkpoints: one adapter for each class of diffusers pipeline."""

@@ -1,0 +1,174 @@
+"""The files of a diffusers pipeline: which are needed, and loading them without running any."""
+
+import hashlib
+import inspect
+import os
+from math import prod
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+
+from undiffuse.errors import InputError, optional
+from undiffuse.pretrained import hub
+from undiffuse.pretrained.configs import INDEX, defaults_of, read_json, refuse_absent
+
+STEMS = {"diffusers": "diffusion_pytorch_model", "transformers": "model"}  # Of files of weights.
+VARIANTS = ("", ".fp16", ".bf16")  # The first that is there is taken.
+PLAIN_ATTENTION = (None, "eager", "sdpa")  # Any other name can fetch a kernel from the Hub.
+PIECES, PIECE = 16, 2**16  # A digest reads so many pieces, of so many bytes, of each file.
+
+
+class Checkpoint:
+    """A pipeline's folder, or its Hub id. Weights are downloaded when they are first asked for.
+
+    Attributes:
+        source: The absolute path of the folder, or the id.
+        index: The content of its `model_index.json`.
+        held: What has been loaded from it, by name, for all who use it.
+    """
+
+    def __init__(self, source: str, folder: Path | None = None) -> None:
+        self._remote = not (os.path.isabs(source) or os.path.isdir(source))
+        if not (self._remote or os.path.isdir(source)):
+            raise InputError(f"The checkpoint {source} is gone: put it back there.")
+        self.source = source
+        self.folder = folder or (hub.configs(source) if self._remote else Path(source))
+        self.index = read_json(self.folder / INDEX)
+        self.held: dict[str, Any] = {}
+        self._files: dict[str, tuple[str, list[Path]]] = {}
+
+    def refusal(self, reason: str) -> InputError:
+        return InputError(f"Cannot load {self.source}, as {reason}.")
+
+    def has(self, part: str) -> bool:
+        entry = self.index.get(part)
+        return isinstance(entry, list) and len(entry) == 2 and entry[0] is not None
+
+    def class_name(self, part: str) -> str:
+        if not self.has(part):
+            raise self.refusal(f"it has no {part}")
+        library, name = map(str, self.index[part])
+        if library not in STEMS:
+            raise self.refusal(f"its {part} is a {name} of {library}, and no such code is run")
+        return name
+
+    def _class(self, part: str, *bases: str) -> Any:
+        """The part's class, which must derive from one of its library's `bases`."""
+        name = self.class_name(part)
+        library = optional(self.index[part][0], "hub")
+        found, allowed = getattr(library, name, None), [getattr(library, b, ()) for b in bases]
+        if not (inspect.isclass(found) and issubclass(found, tuple(allowed))):
+            raise self.refusal(f"its {part} is a {name}, which {library.__name__} does not offer")
+        return found
+
+    def config(self, part: str) -> dict[str, Any]:
+        """Of a network. It is refused if it would bring in outside code."""
+        self.class_name(part)
+        if not (config := read_json(self.folder / part / "config.json")):
+            raise self.refusal(f"it has no {part}/config.json")
+        if config.get("quantization_config"):
+            raise self.refusal(f"its {part} is quantised")
+        for key, value in config.items():
+            if "_implementation" in key and value not in PLAIN_ATTENTION:
+                raise self.refusal(f"its {part} asks for the code {value}, and no such code is run")
+        return config
+
+    def settings(self, part: str) -> dict[str, Any]:
+        """The config of one of diffusers' networks, with its class's defaults."""
+        return defaults_of(self._class(part, "ModelMixin")) | self.config(part)
+
+    def scheduler(self, **changes: Any) -> Any:
+        """A new one, with those of the `changes` that its class knows."""
+        scheduler = self._class("scheduler", "SchedulerMixin")
+        if not (config := read_json(self.folder / "scheduler" / "scheduler_config.json")):
+            raise self.refusal("it has no scheduler/scheduler_config.json")
+        known = defaults_of(scheduler)
+        try:
+            return scheduler(**{k: v for k, v in (config | changes).items() if k in known})
+        except (ValueError, TypeError, NotImplementedError) as error:
+            raise self.refusal(f"its scheduler's config is not valid ({error})") from error
+
+    def _fetch(self, part: str, *patterns: str) -> None:
+        if self._remote:
+            hub.fetch(self.source, INDEX, *(f"{part}/{pattern}" for pattern in patterns))
+
+    def _weights(self, part: str) -> tuple[str, list[Path]]:
+        """The variant that there is, and its files."""
+        stem, place = STEMS[self.index[part][0]], self.folder / part
+        for variant in VARIANTS:
+            whole, index = f"{stem}{variant}.safetensors", f"{stem}.safetensors.index{variant}.json"
+            self._fetch(part, index)
+            names = sorted({*map(str, read_json(place / index).get("weight_map", {}).values())})
+            if any(Path(name).name != name or not name.endswith(".safetensors") for name in names):
+                raise self.refusal(f"{part}/{index} names a file that is no safetensors beside it")
+            self._fetch(part, *(names or [whole]))
+            if absent := [name for name in names if not (place / name).is_file()]:
+                raise self.refusal(f"{part}/{absent[0]} is missing")
+            if names or (place / whole).is_file():
+                return variant, [place / name for name in names or [whole]]
+        raise self.refusal(
+            f"it has no {part}/{stem}.safetensors. Other formats can run code, and are not read: "
+            "if you trust one, load it in diffusers and call save_pretrained"
+        )
+
+    def files(self, part: str) -> list[Path]:
+        """Of a network's weights."""
+        if part not in self._files:
+            self._files[part] = self._weights(part)
+        return self._files[part][1]
+
+    def count(self, part: str) -> int:
+        """How many weights a network's files hold, by their headers."""
+        total = 0
+        for path in self.files(part):
+            try:
+                with safe_open(path, "pt") as file:
+                    total += sum(prod(file.get_slice(k).get_shape()) for k in file.keys())  # noqa: SIM118
+            except SafetensorError as error:
+                raise InputError(f"{path} is damaged ({error}).") from error
+        return total
+
+    def digest(self, part: str) -> str:
+        """A hash that tells a network's weights from others, without reading gigabytes."""
+        total = hashlib.sha256()
+        for path in self.files(part):
+            with path.open("rb") as file:
+                for piece in range(PIECES):
+                    file.seek(piece * path.stat().st_size // PIECES)
+                    total.update(file.read(PIECE))
+        return total.hexdigest()[:16]
+
+    def tokenizer(self, part: str) -> Any:
+        tokenizer = self._class(part, "PreTrainedTokenizerBase")
+        self._fetch(part, "*.json", "*.txt", "*.model")
+        if not (self.folder / part).is_dir():
+            raise self.refusal(f"it has no {part} folder")
+        try:
+            return tokenizer.from_pretrained(self.folder / part)
+        except Exception as error:  # The faults of a vocabulary share no base.
+            raise self.refusal(f"its {part} is damaged ({_first_line(error)})") from error
+
+    def network(self, part: str, device: torch.device, dtype: torch.dtype) -> Any:
+        """A network with all of its weights. Its library would leave a missing one random."""
+        network, place = self._class(part, "ModelMixin", "PreTrainedModel"), self.folder / part
+        self.files(part)
+        options = {
+            "dtype" if self.index[part][0] == "transformers" else "torch_dtype": dtype,
+            "variant": self._files[part][0][1:] or None,
+        }
+        try:
+            loaded, report = network.from_pretrained(
+                place, use_safetensors=True, output_loading_info=True, **options
+            )
+        except (OSError, ValueError, TypeError, RuntimeError, SafetensorError) as error:
+            raise InputError(
+                f"{place} is damaged, or its weights do not fit its config ({_first_line(error)})."
+            ) from error
+        refuse_absent(place, sorted(report["missing_keys"]))
+        return loaded.requires_grad_(False).to(device)
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:200]

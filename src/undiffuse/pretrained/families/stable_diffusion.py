@@ -1,0 +1,43 @@
+"""Stable Diffusion 1 and 2: Rombach et al. 2022, arXiv:2112.10752."""
+
+from collections.abc import Iterator
+from types import MappingProxyType
+from typing import Any, ClassVar
+
+from torch import Tensor
+
+from undiffuse.core import Condition
+from undiffuse.pretrained.families.base import Family, embedded
+
+
+class StableDiffusion(Family):
+    """A U-Net that attends to CLIP's embeddings. The pipeline's safety checker is not loaded."""
+
+    name = "StableDiffusionPipeline"
+    encoders: ClassVar[tuple[str, ...]] = ("text_encoder",)
+    arguments = MappingProxyType(
+        {"safety_checker": None, "feature_extractor": None, "requires_safety_checker": False}
+    )
+
+    @property
+    def guidance(self) -> float:
+        return 7.5
+
+    def faults(self) -> Iterator[str]:
+        yield from super().faults()
+        if self.settings().get("time_cond_proj_dim"):
+            yield "it is a latent consistency model"
+
+    def text(self, prompt: str) -> Condition:
+        return embedded(self.pipeline.encode_prompt(prompt, self.device, 1, False)[0])
+
+    def _added(self, x: Tensor, condition: Condition) -> dict[str, Any] | None:
+        """What the U-Net adds to its embedding of the time."""
+        return None
+
+    def predict(self, x: Tensor, timestep: Tensor, condition: Condition) -> Tensor:
+        added = self._added(x, condition)
+        return self.network(x, timestep, condition.values("text"), added_cond_kwargs=added).sample
+
+
+FAMILY = StableDiffusion

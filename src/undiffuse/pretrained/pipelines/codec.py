@@ -1,0 +1,80 @@
+"""The codec of a published checkpoint: its own autoencoder."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from undiffuse.core.layout import Layout
+from undiffuse.errors import InputError
+from undiffuse.files.geometry import channels_back, channels_first
+from undiffuse.parts import ChannelCodec
+from undiffuse.pretrained.families.base import FAMILIES, Family, Size
+from undiffuse.pretrained.families.checkpoint import Checkpoint
+
+
+@dataclass(frozen=True)
+class PipelineCodec(ChannelCodec):
+    """Pictures of 8 bits to the latents that the network sees. The other fields are the pixels'.
+
+    It is all that a model's folder keeps of the checkpoint, whose weights stay where they are.
+
+    Attributes:
+        source: The checkpoint's Hub id, or the absolute path of its folder.
+        digest: Of its denoising network's weights.
+        latents: Their shape: (C, h, w).
+    """
+
+    source: str
+    digest: str
+    latents: tuple[int, int, int]
+
+    @classmethod
+    def of(cls, family: Family) -> Self:
+        """At the checkpoint's default size."""
+        middle, low, high = ([value] * 3 for value in (127.5, 0.0, 255.0))
+        named = family.checkpoint.source, family.checkpoint.digest(family.denoising)
+        unsized = cls((), "uint8", 3, middle, middle, low, high, True, *named, (0, 0, 0))
+        return unsized.at(family, family.size)
+
+    def at(self, family: Family, size: Size) -> Self:
+        """For pictures of that size, through `family`."""
+        latents = family.channels, size[0] // family.factor, size[1] // family.factor
+        codec = replace(self, shape=(*size, 3), latents=latents)
+        vars(codec)["family"] = family
+        return codec
+
+    @cached_property
+    def family(self) -> Family:
+        checkpoint = Checkpoint(self.source)
+        family = FAMILIES.find(str(checkpoint.index.get("_class_name")))(checkpoint)
+        if checkpoint.digest(family.denoising) != self.digest:
+            raise InputError(
+                f"The checkpoint {self.source} has other weights than when this folder was "
+                "written: restore them, or calibrate again."
+            )
+        return family
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.latents[0], self.latents[1:])
+
+    def encode(self, batch: np.ndarray) -> Tensor:
+        return self.family.encode(self.standardise(channels_first(batch, 3))).cpu()
+
+    def decode(self, x: Tensor) -> np.ndarray:
+        pixels = self.family.on(x.device).decode(x)
+        return channels_back(((pixels + 1) * 127.5).round().to("cpu", torch.uint8).numpy(), 3)
+
+    def bounds(self) -> tuple[Tensor, Tensor]:
+        raise InputError("Latents have no range, which `clip` needs.")
+
+    def describe(self) -> dict[str, Any]:
+        named = {"family": self.family.name, "checkpoint": self.source}
+        return super().describe() | named | {"latents": [*self.latents]}
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}, by a {self.family.name}"

@@ -1,0 +1,150 @@
+"""Samples of a published checkpoint: for prompts or classes, and at any size."""
+
+import warnings
+from dataclasses import replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+
+from undiffuse.core import Condition, Denoiser, Draws, Level
+from undiffuse.core.heads import Head
+from undiffuse.core.layout import Layout
+from undiffuse.errors import InputError, closest
+from undiffuse.files.items import Items
+from undiffuse.files.photographs import read_whole
+from undiffuse.generation.guidance import guided
+from undiffuse.kinds.grids.generation import GridGeneration
+from undiffuse.kinds.latent.noise import latent_noise
+from undiffuse.parts import ChannelCodec, ModelParts
+from undiffuse.pretrained.families.base import Family, Size
+from undiffuse.pretrained.pipelines.codec import PipelineCodec
+from undiffuse.pretrained.pipelines.head import PipelineHead
+from undiffuse.pretrained.pipelines.levels import Published, published_levels
+from undiffuse.pretrained.pipelines.sizes import stated_size, working_size
+from undiffuse.sampling.guidance import Otherwise
+from undiffuse.settings import Sampling
+
+Model = ModelParts[PipelineCodec]
+AT_ONCE = {"cpu": 2**18}  # Pixels in a batch, by device. Both figures are hand-set.
+ELSEWHERE = 2**20
+
+
+def class_number(family: Family, label: str | int | None) -> str | int | None:
+    """From the number of a class, or one of its names in any case."""
+    if label is None or not (classes := family.classes):
+        return label
+    numbers: dict[str, list[int]] = {str(number): [number] for number in range(len(classes))}
+    for number, names in enumerate(classes):
+        for name in {name.lower() for name in names} - {str(number)}:
+            numbers.setdefault(name, []).append(number)
+    found = numbers.get(wanted := str(label).strip().lower(), [])
+    if len(found) > 1:
+        raise InputError(f"Several classes are named {label!r}: give `label` as one of {found}.")
+    if not found:
+        meant = None if wanted.isdigit() else closest(wanted, numbers)
+        raise InputError(
+            f"Unknown `label` {label!r}: give a class's name, or its number from 0 to "
+            f"{len(classes) - 1}." + (f" Did you mean {meant!r}?" if meant else "")
+        )
+    return found[0]
+
+
+def _size(model: Model, stated: Any, originals: Items | None) -> Size:
+    family = model.codec.family
+    if stated is not None:
+        return stated_size(family, stated)
+    if originals:
+        return working_size(family, *originals.arrays[0].shape[:2])
+    return model.codec.shape[0], model.codec.shape[1]
+
+
+def _view(model: Model, family: Family, size: Size) -> Model:
+    """The model as one call sees it. It shares all weights."""
+    codec = model.codec.at(family, size)
+
+    def levels(steps: int) -> list[Level]:
+        return published_levels(family, model.schedule, family.timing(steps, codec.latents[1:]))
+
+    fields: dict[str, Any] = vars(model.config.sampler) | {"levels": levels}
+    sampler = Published(**fields)
+    config = replace(model.config, codec=codec, sampler=sampler)
+    return ModelParts(config, PipelineHead(config, model.denoiser.prior), model.attachments)
+
+
+class PipelineGeneration(GridGeneration):
+    """Sample i gets prompt i, and they cycle if they are fewer. `noise` has the latents' shape."""
+
+    model: Model
+    follows_data, exact_precision = False, None
+
+    def __init__(self, model: Model, settings: Sampling, always_labelled: bool = False) -> None:
+        settings.refuse(["guide"], "is not for a pipeline, which has its own `guidance`")
+        family = replace(model.codec.family, device=model.device, precision=settings.precision)
+        if not family.encoders:
+            settings.refuse(["prompt", "negative_prompt"], f"is not for a {family.name}")
+        weight = family.guidance if settings.guidance is None else settings.guidance
+        self.family, self._weight = family.guided(weight, settings.negative_prompt)
+        if settings.negative_prompt and self._weight == 1:
+            warnings.warn("`negative_prompt` does nothing without `guidance`.", stacklevel=2)
+        source: Any = settings.from_
+        source = None if source is None else read_whole(source, False, "`from_`")
+        size, label = _size(model, settings.size, source), class_number(family, settings.label)
+        settings = replace(settings, size=None, label=label, from_=source)
+        super().__init__(_view(model, self.family, size), settings)
+        self.settings = replace(settings, size=size)
+        self._text = lru_cache(2 * self.batch_size)(torch.no_grad()(self.family.text))
+
+    def guide(self, plain: Head) -> tuple[Denoiser, dict[str, Any]]:
+        family, size = self.family, self.model.codec.shape[:2]
+        settings = replace(self.settings, guidance=self._weight)
+        if self._weight != 1 and not (family.encoders or family.classes):
+            raise InputError("This model is told nothing, so it has no `guidance`.")
+        told = plain if self._weight == 1 else Otherwise(plain, lambda: self._negative)
+        denoiser, about = guided(self.model, told, settings, draws_own=True)
+        return denoiser, about | family.distilled | (
+            {} if size == family.size else {"size": [*size]}
+        )
+
+    @cached_property
+    def _negative(self) -> Condition:
+        with torch.no_grad():
+            return self.family.negative(self.settings.negative_prompt)
+
+    @cached_property
+    def prompts(self) -> list[str]:
+        """They are checked before any network is loaded."""
+        if not (prompts := self.settings.prompts):
+            raise InputError("This model is told a text: give `prompt`, or to calibrate `prompts`.")
+        for prompt in dict.fromkeys(prompts):
+            self.family.check_length(prompt, "A prompt" if prompts[1:] else "`prompt`")
+        self.family.check_length(self.settings.negative_prompt or "", "`negative_prompt`")
+        return prompts
+
+    def condition(self, rows: range, draws: Draws) -> Condition:
+        if not self.family.encoders:
+            return self.conditions.drawn_labels(draws.uniform())
+        return Condition.join([self._text(self.prompts[row % len(self.prompts)]) for row in rows])
+
+    @property
+    def stated_count(self) -> int | None:
+        stated = super().stated_count or 1
+        several = self.settings.n is None and self.settings.noise is None
+        return max(stated, len(self.settings.prompts)) if several else stated
+
+    @cached_property
+    def layout(self) -> Layout:
+        return self.model.codec.layout
+
+    @property
+    def shaped_codec(self) -> ChannelCodec:
+        return self.model.codec
+
+    @property
+    def usual_batch_size(self) -> int:
+        height, width, _ = self.model.codec.shape
+        return max(1, AT_ONCE.get(self.model.device.type, ELSEWHERE) // (height * width))
+
+    def read_noise(self, noise: Any) -> np.ndarray:
+        return latent_noise(noise, self.layout)

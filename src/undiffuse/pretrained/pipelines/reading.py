@@ -1,0 +1,72 @@
+"""From a pipeline's folder to a model."""
+
+import warnings
+from itertools import chain
+from pathlib import Path
+
+from undiffuse.assembly import build_denoiser
+from undiffuse.core import Discrete
+from undiffuse.parts import Config, ModelParts
+from undiffuse.pretrained.configs import HEADS, INDEX, read_json
+from undiffuse.pretrained.families.base import FAMILIES, Family
+from undiffuse.pretrained.families.checkpoint import Checkpoint
+from undiffuse.pretrained.pipelines import levels
+from undiffuse.pretrained.pipelines.codec import PipelineCodec
+from undiffuse.samplers import Solving
+
+LOWEST = 1e-3  # The sigma / alpha of a flow's last training step, of 1,000.
+
+
+def is_pipeline(folder: Path) -> bool:
+    """Whether the folder's configs are of one of the `FAMILIES`."""
+    return str(read_json(folder / INDEX).get("_class_name")) in FAMILIES
+
+
+def _checked(checkpoint: Checkpoint) -> Family:
+    """All configs are checked first, and only then are weights downloaded."""
+    family = FAMILIES[checkpoint.index["_class_name"]](checkpoint)
+    for part in family.networks:
+        checkpoint.config(part)
+    for fault in chain(levels.faults(family), family.faults()):
+        raise checkpoint.refusal(fault)
+    for part in family.networks:
+        checkpoint.count(part)
+    return family
+
+
+def read(folder: Path, source: str) -> ModelParts:
+    """The model of the configs in `folder`. `source` is its absolute path, or its Hub id."""
+    family = _checked(Checkpoint(source, folder))
+    scheduler = family.checkpoint.scheduler()
+    for key in "clip_sample", "thresholding":
+        if scheduler.config.get(key):
+            warnings.warn(
+                f"{source} asks for {key}, but latents have no range, and are not clipped: "
+                "samples differ from diffusers'.",
+                stacklevel=2,
+            )
+    betas = None if family.flow else levels.betas_of(scheduler)
+    low, high = Discrete(betas).span if betas else (LOWEST, levels.PURE_NOISE)
+    config = Config(
+        kind="pipeline",
+        codec=PipelineCodec.of(family),
+        network={
+            "kind": "pipeline",
+            "steps": scheduler.config.num_train_timesteps,
+            "prior_std": levels.prior_std(scheduler),
+        },
+        head=HEADS[scheduler.config.get("prediction_type", "epsilon")] if betas else "velocity",
+        schedule=betas or "linear",
+        span=(low, high),
+        fitted_prior=False,
+        sampler=Solving(
+            solver=levels.solver_for(scheduler),
+            steps=family.steps,
+            grid=levels.GRID,
+            guidance=family.guidance,
+            span=(low, min(high, levels.HIGHEST)),
+        ),
+        classes={str(number): 1 for number in range(len(family.classes))},
+        training={"source": source},
+    )
+    return ModelParts(config, build_denoiser(config))
