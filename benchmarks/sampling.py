@@ -1,8 +1,8 @@
 """Error against network calls on google/ddpm-cifar10-32, beside diffusers' schedulers.
 
-    undiffuse calibrate google/ddpm-cifar10-32 --steps 4 -o benchmarks/out/cifar
+    undiffuse calibrate google/ddpm-cifar10-32 --steps 4 --jump -o benchmarks/out/cifar
     for K in 5 8 10; do
-        undiffuse calibrate benchmarks/out/cifar --steps $K -o benchmarks/out/cifar --force
+        undiffuse calibrate benchmarks/out/cifar --steps $K --jump -o benchmarks/out/cifar --force
     done
     python benchmarks/sampling.py
 

@@ -1,4 +1,5 @@
 import os
+import shlex
 
 import numpy as np
 import pytest
@@ -110,7 +111,7 @@ def command(capsys, tmp_path, monkeypatch):
 
     def run_line(line):
         with pytest.raises(SystemExit) as stop:
-            main(line.split())
+            main(shlex.split(line) if '"' in line else line.split())
         return stop.value.code, *capsys.readouterr()
 
     return run_line

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import skimage.data
-from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
+from diffusers import DDPMPipeline, DDPMScheduler, DiffusionPipeline, UNet2DModel
 from PIL import Image
 
 import undiffuse
@@ -52,6 +52,13 @@ def files(tmp_path_factory, save_autoencoder):
     DDPMPipeline(unet, DDPMScheduler()).save_pretrained(home / "google/ddpm-cifar10-32")
     save_autoencoder(home / "stabilityai/sd-vae-ft-mse")
     Image.fromarray(rng.integers(0, 256, (9, 13, 3), np.uint8)).save(home / "small.png")
+    Image.fromarray(items[0]).save(home / "sketch.png")
+    Image.fromarray(rng.integers(0, 256, (32, 32, 3), np.uint8)).save(home / "photo.jpg")
+    Image.fromarray(np.eye(32, dtype=bool)).save(home / "hole.png")
+    (home / "prompts.txt").write_text("a heron")
+    pipeline = runpy.run_path(str(ROOT / "tests/pretrained/conftest.py"))["BUILDERS"]["xl"]()
+    for name in "stabilityai/stable-diffusion-xl-base-1.0", "MODEL":
+        pipeline.save_pretrained(home / name)
     return home
 
 
@@ -69,6 +76,7 @@ def brief(monkeypatch):
     cut(settings.Running, minutes=None, iterations=2, batch_size=4)
     cut(settings.Calibrating, minutes=0.01)
     cut(settings.Evaluating, n=8, steps=2)
+    monkeypatch.setattr("undiffuse.pretrained.families.base.Family.steps", 2)
     tissue = skimage.data.immunohistochemistry()[:32, :32]
     monkeypatch.setattr(skimage.data, "immunohistochemistry", lambda: tissue)
     monkeypatch.setattr("undiffuse.kinds.grids.gallery.are_images", lambda sets: False)
@@ -79,12 +87,15 @@ def test_a_pages_snippets_run_and_its_links_lead_somewhere(page, files, command)
     shutil.copytree(files, ".", dirs_exist_ok=True)
     text, names = page.read_text("utf-8"), {"blurred": np.load("new.npy")}
     names["model"] = undiffuse.load("model")
+    if "pipe.scheduler" in text:
+        names["pipe"] = DiffusionPipeline.from_pretrained("MODEL")
     for language, block in re.findall(r"```(sh|python)\n(.*?)```", text, re.S):
         if language == "python":
             exec(block, names)
             continue
         for line in block.splitlines():
             line = re.sub(r"-n \d+", "-n 4", line.partition("#")[0]).removeprefix("undiffuse ")
+            line = re.sub(r"--size \d+x\d+", "--size 32x48", line)
             status, _, errors = command(
                 line + " --force" * (" -o " in line and "--resume" not in line)
             )

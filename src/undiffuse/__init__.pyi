@@ -396,6 +396,7 @@ class Model(ModelParts[Any]):
         *,
         steps: int | None = None,
         guidance: float | None = None,
+        precision: str | None = None,
         prompt: str | Sequence[str] | None = None,
         negative_prompt: str | None = None,
         draws: int | None = None,
@@ -420,6 +421,7 @@ class Model(ModelParts[Any]):
                 filled too.
             guidance: For a published latent pipeline: as for sample. Must be from 0 to
                 1,000,000.
+            precision: For a published latent pipeline: as for sample.
             prompt: For a model of text: what to show. In Python, also a list.
             negative_prompt: For a model of text: what guidance pushes away from.
             draws: Posterior samples for each item: on a second axis, or in a file one after
@@ -580,6 +582,7 @@ def calibrate(
     steps: int,
     *,
     minutes: float = 14.0,
+    jump: bool = False,
     prompts: str | PathLike[str] | Sequence[str] | None = None,
     negative_prompt: str | None = None,
     size: str | int | tuple[int, int] | None = None,
@@ -598,6 +601,9 @@ def calibrate(
         model: A model, its folder or a Hub id.
         minutes: The most time to take. Must be above 0 and at most 10,000,000.
         steps: Network calls for each sample. Must be from 1 to 32.
+        jump: For a diffusers checkpoint: fit the first call's input too, as for our own
+            models. That gives a little less error, and costs a diffusers pipeline one more
+            call.
         prompts: For a model of text: a file of typical prompts, one a line.
         negative_prompt: For a model of text: what guidance pushes away from.
         size: For a published latent pipeline: the height and width, as 512x768, or one

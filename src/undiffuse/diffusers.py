@@ -23,6 +23,11 @@ from undiffuse.settings import ModelSource, Sampling
 __all__ = ["Scheduler"]
 
 
+def _weight(entry: dict[str, Any]) -> float:
+    """The guidance that a solver was calibrated at."""
+    return float(entry["guidance"].get("distilled", entry["guidance"].get("weight", 1)))
+
+
 class _Answered(nn.Module):
     """Stands in for the network, whose output the pipeline has worked out already."""
 
@@ -55,7 +60,7 @@ class Scheduler:
         grid: The levels, as for `sample`.
         eta: How much fresh noise the solver adds. The pipeline's own `eta` is not used.
         guidance: Chooses between solvers that were calibrated for the same count of steps. By
-            default the last is taken.
+            default the last is taken. A scheduler is not told the pipeline's own weight.
 
     Attributes:
         timesteps: What the network is told at each call, once `set_timesteps` has been called.
@@ -77,14 +82,18 @@ class Scheduler:
         steps = model.config.network.get("steps")
         if not (steps and model.config.sampler.has_score):
             raise InputError("A Scheduler needs a diffusers checkpoint, or a calibration of one.")
+        weights = sorted({*map(_weight, model.config.calibrations)})
+        if guidance not in (None, *weights):
+            raise InputError(f"Solvers are calibrated at `guidance` {weights}, not at {guidance}.")
         self._settings, self._guidance = Sampling(solver=solver, grid=grid, eta=eta), guidance
         self._family = getattr(model.codec, "family", None)
-        published = self._family.checkpoint.scheduler().config if self._family else {}
+        published = self._family.scheduler().config if self._family else {}
         frozen = optional("diffusers.configuration_utils", "hub").FrozenDict
         self.config = frozen({**published, "num_train_timesteps": steps})
         self._first = int(isinstance(model.schedule, Discrete))  # As in `Borrowed`.
         self._answered, self._drawn = _Answered(), _Drawn()
-        counts = [entry["steps"] for entry in model.config.calibrations if solver == "calibrated"]
+        entries = model.config.calibrations if solver == "calibrated" else []
+        counts = [entry["steps"] for entry in entries if guidance in (None, _weight(entry))]
         self.set_timesteps(counts[-1] if counts else model.config.sampler.steps)
 
     def _calibration(self, steps: int) -> dict[str, Any] | None:
@@ -93,8 +102,7 @@ class Scheduler:
         if not named and self._settings.stated("solver", "grid", "eta"):
             return None
         for entry in reversed(self._model.config.calibrations):
-            weight = entry["guidance"].get("distilled", entry["guidance"].get("weight", 1))
-            wanted = entry["steps"] == steps and self._guidance in (None, weight)
+            wanted = entry["steps"] == steps and self._guidance in (None, _weight(entry))
             if wanted and (named or entry["used"]):
                 return entry
         if named:

@@ -128,7 +128,7 @@ def test_calibrating_keeps_the_weights_where_they_are(copy_of, command, tmp_path
     line = f"calibrate {folder} --steps 3 --minutes 0.1 --prompts prompts.txt -o out --json"
     status, out, _ = command(line)
     entry = json.loads(out)
-    assert status == 0 and entry["used"] and entry["error"] < entry["standard_error"]
+    assert status == 0 and entry["error"] < entry["standard_error"] < 20 * entry["error"]
     assert (tmp_path / "out" / "weights.safetensors").stat().st_size < 1000
     model, settings = undiffuse.load("out"), {"prompt": "a fox", "n": 4}
     exact = model.sample(steps=48, solver="deis", grid="karras", **settings).astype(int)
@@ -168,7 +168,7 @@ def test_calibrating_keeps_the_weights_where_they_are(copy_of, command, tmp_path
         ("dit", {"size": 64}, "only the `size` 32x32"),
         ("dit", {"label": "crane"}, r"\[134, 517\]"),
         ("dit", {"label": "goldfsh"}, "0 to 999. Did you mean 'goldfish'"),
-        ("dit", {"prompt": "a cat"}, "not for a DiTPipeline"),
+        ("dit", {"prompt": "a cat"}, "DiTPipeline is told no text"),
         ("ldm", {"guidance": 2}, "has no `guidance`"),
     ],
 )
@@ -208,6 +208,46 @@ def test_a_missing_weight_is_named(copy_of, part, file, lost):
     path.rename(path.with_suffix(".bin"))
     with pytest.raises(InputError, match=f"no {part}/{file}. Other formats"):
         undiffuse.load(path.parents[1])
+
+
+def test_a_tokenizer_needs_its_vocabulary_but_no_stated_length(copy_of):
+    folder = copy_of("sd1")
+    expected = undiffuse.load(folder).sample(prompt="a cat", steps=1)
+    edit(folder / "tokenizer" / "tokenizer_config.json", model_max_length=10**30)
+    assert (undiffuse.load(folder).sample(prompt="a cat", steps=1) == expected).all()
+    for path in {*folder.glob("tokenizer/*")} - {*folder.glob("tokenizer/*config.json")}:
+        path.unlink()
+    with pytest.raises(InputError, match="no vocabulary"):
+        undiffuse.load(folder)
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_old_configs_are_repaired_as_their_pipeline_does(published, copy_of):
+    folder, settings = copy_of("sd1"), {"prompt": "a cat", "steps": 2, "size": 32}
+    edit(folder / "unet" / "config.json", _diffusers_version="0.6.0")
+    edit(folder / "scheduler" / "scheduler_config.json", steps_offset=0, clip_sample=True)
+    edit(folder / "model_index.json", safety_checker=["stable_diffusion", "SafetyChecker"])
+    old, new = undiffuse.load(folder), undiffuse.load(published("sd1")[0])
+    assert old.info()["shape"] == [256, 256, 3]
+    assert (old.sample(**settings) == new.sample(**settings)).all()
+
+
+def test_masks_as_people_save_them(published, rng, tmp_path):
+    model = undiffuse.load(published("ldm")[0])
+    picture, mask = rng.integers(0, 256, (32, 40, 3), np.uint8), np.zeros((32, 40), bool)
+    mask[5:19, 11:30] = True
+    expected, image = model.fill(picture, mask, steps=1), Image.fromarray(mask)
+    image.convert("RGB").save(tmp_path / "lossy.jpg")
+    image.resize((80, 64)).convert("RGBA").save(tmp_path / "large.png")
+    for name in "lossy.jpg", "large.png":
+        assert (model.fill(picture, tmp_path / name, steps=1) == expected).all()
+    Image.fromarray(np.dstack([picture, ~mask * np.uint8(255)])).save(tmp_path / "erased.png")
+    image.resize((32, 40)).save(tmp_path / "turned.png")
+    for name, message in {"erased.png": "partly transparent", "turned.png": "has shape"}.items():
+        with pytest.raises(InputError, match=message):
+            model.fill(picture, tmp_path / name, steps=1)
+    with pytest.raises(InputError, match="differ in shape"):
+        model.sample(from_=[picture, picture.swapaxes(0, 1)])
 
 
 def test_shards_of_a_variant_load(published, tmp_path):
@@ -276,6 +316,15 @@ def test_what_is_unsupported_is_named_before_any_weights_come(copy_of, hub, file
     with pytest.raises(InputError, match=message):
         undiffuse.load("some/model")
     assert hub.fetched and all(name.endswith(".json") for name in hub.fetched)
+
+
+def test_no_weights_come_for_a_call_that_is_refused(copy_of, hub, command):
+    hub.folder = copy_of("sd1")
+    for flags in "", "--prompt cat --size 33", f"--prompt {'a' * 99}":
+        assert command(f"sample some/model -o a.png {flags}")[0] == 2
+    (hub.folder / "text_encoder" / "model.safetensors").unlink()
+    assert "no text_encoder/model" in command("sample some/model -o a.png --prompt cat")[2]
+    assert not any(name.endswith(".safetensors") for name in hub.fetched)
 
 
 def test_a_gated_model_says_what_to_do(published, hub, monkeypatch):

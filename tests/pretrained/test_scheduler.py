@@ -98,20 +98,21 @@ def test_the_real_cifar_pipeline(brief):
     unet = diffusers.UNet2DModel.from_pretrained(hub.configs(CIFAR))
     noise = torch.randn(1, 3, 32, 32, generator=torch.Generator().manual_seed(3)).movedim(1, -1)
 
-    def compare(model, solver, calls):
+    for solver in "calibrated", "unipc":
         pipeline = diffusers.DDPMPipeline(unet, diffusers.DDPMScheduler())
         pipeline.scheduler, seed = Scheduler(model, solver), torch.Generator().manual_seed(3)
         found = pipeline(generator=seed, num_inference_steps=3, output_type="np").images
         assert np.abs(255 * found - model.sample(noise=noise, solver=solver, steps=3)).max() < 0.55
-        assert len(pipeline.scheduler.timesteps) == calls
+        assert len(pipeline.scheduler.timesteps) == 3
 
-    compare(model, "calibrated", 3)
-    compare(model, "unipc", 3)
-    name = model.config.calibrations[0]["name"]  # As release 0.1.0 fitted them: with a jump.
-    weights = model.attachments[name]["weights"].clone()
-    weights[:2] += 0.05
-    jumping = {name: model.attachments[name] | {"weights": weights}}
-    compare(undiffuse.Model(model.config, model.denoiser, jumping), "calibrated", 4)
+
+def test_a_solver_with_a_fitted_jump_takes_one_more_call(published, theirs, brief):
+    folder, pipeline = published("ldm")
+    model, noise = brief(folder, jump=True), torch.randn(2, 3, 8, 8)
+    pipeline = using(pipeline, Scheduler(model, "calibrated"))
+    expected = model.sample(noise=noise, solver="calibrated", steps=3)
+    assert np.abs(255 * theirs(pipeline, noise, num_inference_steps=3) - expected).max() < 0.55
+    assert len(pipeline.scheduler.timesteps) == 4
 
 
 def test_fresh_noise_comes_from_the_pipelines_generator(published, theirs):
@@ -128,5 +129,7 @@ def test_fresh_noise_comes_from_the_pipelines_generator(published, theirs):
 def test_what_no_pipeline_can_run_is_refused(published, blobs):
     with pytest.raises(InputError, match="once a step"):
         Scheduler(published("ldm")[0], "heun")
+    with pytest.raises(InputError, match="not at 7"):
+        Scheduler(published("ldm")[0], guidance=7)
     with pytest.raises(InputError, match="needs a diffusers checkpoint"):
         Scheduler(blobs)

@@ -36,7 +36,8 @@ def sample(
     if compiled:
         model.compile()
     written = write_samples(model, settings, output, writing.force, console.Counting("Sampling"))
-    message = f"Wrote {written['shape'][0]:,} samples to {output}."
+    count = written["shape"][0]
+    message = f"Wrote {count:,} sample{'s' * (count > 1)} to {output}."
     console.conclude({"output": str(output)} | written, as_json, message)
 
 

@@ -196,7 +196,7 @@ def is_picture_source(source: Any) -> bool:
 
 
 def read_whole(source: Any, grey: bool, name: str) -> Items:
-    """Pictures of 8 bits at their own sizes: a file, a folder, or an array of one or several.
+    """Pictures of 8 bits at their own sizes: a file, a folder, an array, or a list of those.
 
     `name` is what a message calls `source`.
     """
@@ -209,6 +209,9 @@ def read_whole(source: Any, grey: bool, name: str) -> Items:
         paths = folder.listing(place).paths if many else [str(source)]
         pictures = [np.asarray(eight_bits(path, grey)[0]) for path in paths]
         return Items(pictures, str(place if many else place.parent), names=paths)
+    if isinstance(source, list) and source and not isinstance(source[0], list):
+        pictures = [each for part in source for each in read_whole(part, grey, name).arrays]
+        return Items(pictures, name)
     array, colours = as_array(source, name), () if grey else (3,)
     array = array[None] if array.ndim == 2 + len(colours) else array
     if array.dtype != np.uint8 or array.ndim < 3 or array.shape[3:] != colours or not array.size:

@@ -27,6 +27,7 @@ from undiffuse.kinds import kind_of
 from undiffuse.parts import ModelParts
 from undiffuse.sampling import DEIS, grid, solve
 from undiffuse.sampling.calibrated import Calibration
+from undiffuse.sampling.grids import SPACINGS
 from undiffuse.settings import Calibrating, Sampling
 from undiffuse.settings.shared import texts
 from undiffuse.training import Budget, fit
@@ -134,12 +135,13 @@ class Calibrator:
         bands, before = find_bands(fitted), self._clock.elapsed
         # A checkpoint's solver is to serve in its pipeline too, which calls on the plain noise.
         # That noise is nearer to the truth higher up.
-        plain = None if self.model.config.fitted_prior else self.model.schedule
+        jump = self.settings.jump or self.model.config.fitted_prior
+        plain = None if jump else self.model.schedule
         trials = search(
             lambda ratios: regress(self._denoiser, fitted, bands, ratios, self._batch_size, plain),
             self.settings.steps,
             self.model.config.sampler.span,
-            bands.spectrum.largest * (2 if plain else 1),
+            bands.spectrum.largest * (1 if jump else 2),
             float(fitted.states[-1].std()),
         )
         allowed = self._until(1) / 4
@@ -159,8 +161,8 @@ class Calibrator:
         return float(torch.cat(squares).mean().sqrt())
 
     @torch.no_grad()
-    def _rival_error(self, solver: str) -> float:
-        _, levels, solvers = self._generation.varied(solver=solver).plan
+    def _rival_error(self, solver: str, spacing: str | None) -> float:
+        _, levels, solvers = self._generation.varied(solver=solver, grid=spacing).plan
         prior, squares = self._denoiser.prior, []
         for part in self._parts(self._held_out):
             noise = prior.whiten(part.states[0], Level.unit(part.ratios[0]))
@@ -172,7 +174,11 @@ class Calibrator:
     def finish(self) -> ModelParts:
         """Measure on the held-out noises, and attach the solver. It is used only if it wins."""
         model, error = self.model, self._error(self._calibration, self._held_out)
-        standard_error, standard = min((self._rival_error(solver), solver) for solver in RIVALS)
+        # A checkpoint's own levels may start far below the top, and then solve another problem.
+        named = getattr(model.config.sampler, "grid", None) in SPACINGS
+        grids: list[str | None] = [None] if named else ["karras", "auto"]
+        rivals = ((self._rival_error(solver, g), solver) for solver in RIVALS for g in grids)
+        standard_error, standard = min(rivals)
         entry = {
             "name": self._solver_name,
             "steps": int(self.settings.steps),

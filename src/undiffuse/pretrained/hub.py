@@ -6,13 +6,21 @@ from pathlib import Path
 from undiffuse.errors import InputError
 
 
+def listing(name: str) -> list[str] | None:
+    """The files of the model `name`, if the Hub answers."""
+    import huggingface_hub as hub
+
+    try:
+        return hub.list_repo_files(name)
+    except Exception:  # Downloading will name the fault, unless the cache holds the files.
+        return None
+
+
 def _download(name: str, patterns: tuple[str, ...]) -> Path:
     """File by file, as some mirrors serve the main branch but not the commit that they name."""
     import huggingface_hub as hub
 
-    try:
-        files = hub.list_repo_files(name)
-    except Exception:  # Without a connection, the cache may still hold the files.
+    if (files := listing(name)) is None:
         return Path(hub.snapshot_download(name, allow_patterns=list(patterns)))
     wanted = [file for file in files if any(fnmatchcase(file, each) for each in patterns)]
     if not wanted:

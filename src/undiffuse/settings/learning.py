@@ -181,6 +181,11 @@ class Calibrating(Avoiding, Sizing, Guiding, Conditioned, Batching):
 
     steps: int = setting(MISSING, "Network calls for each sample.", count(32))
     minutes: float = setting(14.0, "The most time to take.", MINUTES)
+    jump: bool = setting(
+        False,
+        "For a diffusers checkpoint: fit the first call's input too, as for our own models. That "
+        "gives a little less error, and costs a diffusers pipeline one more call.",
+    )
     prompts: PathName | Sequence[str] | None = setting(
         None, "For a model of text: a file of typical prompts, one a line.", particular=True
     )

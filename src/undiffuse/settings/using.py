@@ -137,6 +137,9 @@ class Filling(Prompting, Restoring):
     guidance: float | None = setting(
         None, "For a published latent pipeline: as for sample.", Limits(0, 10**6), particular=True
     )
+    precision: str | None = setting(
+        None, "For a published latent pipeline: as for sample.", particular=True
+    )
 
 
 @dataclass(frozen=True, kw_only=True)

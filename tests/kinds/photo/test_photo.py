@@ -176,3 +176,21 @@ def test_a_built_in_name_is_no_folder(album, tmp_path, monkeypatch):
     shutil.copytree(album, tmp_path / "moons")
     monkeypatch.chdir(tmp_path)
     assert undiffuse.train("moons", iterations=1, width=16).codec.shape == (2,)
+
+
+def test_an_edit_is_given_a_representation_that_suits_its_picture(model, album):
+    """At full strength nothing else is left of the picture."""
+    for name, sign in ("red/00.jpg", 1), ("blue/01.jpg", -1):
+        edits = model.sample(12, from_=album / name, strength=1)
+        assert (sign * redness(edits) > 0).mean() > 0.9
+
+
+def test_the_aligned_layer_is_seen_through_the_compiler(album, monkeypatch):
+    compile_ = torch.nn.Module.compile
+    monkeypatch.setattr(
+        torch.nn.Module, "compile", lambda self, **_: compile_(self, backend="eager")
+    )
+    plain, compiled = (
+        undiffuse.train(album, iterations=4, compile=c, **SMALL) for c in (False, True)
+    )
+    torch.testing.assert_close(compiled.denoiser.state_dict(), plain.denoiser.state_dict())

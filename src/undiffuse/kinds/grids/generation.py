@@ -104,11 +104,16 @@ class GridGeneration(Generation[ChannelCodec]):
         plan = super()._plan()
         return shortened(plan, self.settings.strength) if self._originals else plan
 
+    def edited(self, rows: range) -> Tensor:
+        """The encoded items of which the samples numbered `rows` are edits."""
+        assert self._originals
+        items = [self._originals.arrays[row % len(self._originals)] for row in rows]
+        return self.model.codec.encode(np.stack(items)).to(self.model.device)
+
     def first(self, rows: range, noise: Tensor, condition: Condition) -> Tensor:
         if not self._originals:
             return super().first(rows, noise, condition)
-        items = np.stack([self._originals.arrays[row % len(self._originals)] for row in rows])
-        return self.plan.levels[0].mix(self.model.codec.encode(items).to(noise), noise)
+        return self.plan.levels[0].mix(self.edited(rows), noise)
 
     @property
     def stated_count(self) -> int | None:

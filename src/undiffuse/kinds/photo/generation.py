@@ -2,13 +2,18 @@
 
 from functools import cached_property
 
+import torch
 from torch import Tensor
 
-from undiffuse.core import Condition
+from undiffuse.core import Condition, Draws
 from undiffuse.generation.generation import Start
 from undiffuse.kinds.grids.generation import GridGeneration
 from undiffuse.kinds.photo import representations
 from undiffuse.parts.model import Attachments
+
+CANDIDATES = (
+    128  # Hand-set. Representations, of which an edit takes the one that suits its picture.
+)
 
 
 class PhotoGeneration(GridGeneration):
@@ -34,9 +39,25 @@ class PhotoGeneration(GridGeneration):
     def completed(self, condition: Condition, noise: Tensor) -> Condition:
         return self._mixture.draw(condition, noise) if self._mixture else condition
 
+    def _suited(self, rows: range, noise: Tensor) -> Condition:
+        """Of some drawn conditions, that with which each edited picture is best denoised.
+
+        Any other would pull the edit towards an unrelated photograph.
+        """
+        clean, level = self.edited(rows), self.plan.levels[0]
+        draws, conditions, errors = Draws([self.settings.seed, 11], rows, self.block), [], []
+        for _ in range(CANDIDATES):
+            conditions.append(self.completed(self.condition(rows, draws), draws.normal(noise)))
+            estimate = self.model.denoiser(level.mix(clean, noise), level, conditions[-1]).clean
+            errors.append((estimate - clean).square().flatten(1).mean(1))
+        best = torch.stack(errors).argmin(0)
+        return Condition.join(conditions)[best * len(rows) + torch.arange(len(rows)).to(best)]
+
     def start(self, rows: range) -> Start:
         """Unguided from stated noise, a diffusion model is given nothing: it inverts `encode`."""
         start, stated = super().start(rows), self.settings.noise is not None
         if stated and not self.guidance and self.model.config.sampler.has_score:
             return start
+        if self.settings.from_ is not None and self.draws_own and self.plan.solvers:
+            return start._replace(condition=self._suited(rows, start.noise))
         return start._replace(condition=self.completed(start.condition, start.noise))

@@ -33,6 +33,7 @@ class Family(ABC):
         encoders: The parts that encode text. Each has a tokenizer of the like name.
         dispensable: Those of them that a checkpoint may lack.
         arguments: What else the pipeline's class is built with.
+        repairs: What that class overrides in its scheduler's config.
         flow: Whether it predicts the velocity of alpha = 1 - t, sigma = t. Otherwise its schedule
             is DDPM's, with its scheduler's betas.
         steps: The pipeline's default count of steps.
@@ -49,6 +50,7 @@ class Family(ABC):
     encoders: ClassVar[tuple[str, ...]] = ()
     dispensable: ClassVar[tuple[str, ...]] = ()
     arguments: ClassVar[Mapping[str, Any]] = MappingProxyType({})
+    repairs: ClassVar[MappingProxyType[str, Any]] = MappingProxyType({})
     flow: ClassVar[bool] = False
     steps: ClassVar[int] = 50
 
@@ -73,6 +75,15 @@ class Family(ABC):
     def networks(self) -> list[str]:
         """All parts that have weights."""
         return [self.denoising, self.autoencoding, *self.present]
+
+    @property
+    def digest(self) -> str:
+        """Of the denoising network's weights."""
+        return self.checkpoint.digest(self.denoising)
+
+    def scheduler(self, **changes: Any) -> Any:
+        """A new one, as the pipeline would have it."""
+        return self.checkpoint.scheduler(**self.repairs | changes)
 
     def faults(self) -> Iterator[str]:
         """Why the checkpoint cannot be run, by its configs."""
@@ -137,14 +148,17 @@ class Family(ABC):
     @property
     def dtype(self) -> torch.dtype:
         """By default float32 on a CPU, and elsewhere bfloat16 if it is native, or else float16."""
-        if self.precision or self.device.type == "cpu":
+        if self.precision not in (None, "auto") or self.device.type == "cpu":
             return pick_precision(self.precision or "float32", self.device)
         native = pick_precision("auto", self.device) == torch.bfloat16
         return torch.bfloat16 if native else torch.float16
 
     def tokenizer(self, encoder: str) -> Any:
         part = encoder.replace("text_encoder", "tokenizer")
-        return self._kept(part, lambda: self.checkpoint.tokenizer(part))
+        tokenizer = self._kept(part, lambda: self.checkpoint.tokenizer(part))
+        if most := self.checkpoint.config(encoder).get("max_position_embeddings"):
+            tokenizer.model_max_length = min(tokenizer.model_max_length, most)
+        return tokenizer
 
     def _load(self) -> Any:
         parts: dict[str, Any] = {}
@@ -158,7 +172,7 @@ class Family(ABC):
         if options := self.checkpoint.held.get("compiling"):
             parts[self.denoising].compile(**options)
         pipeline = getattr(optional("diffusers", "hub"), self.name)
-        return pipeline(scheduler=self.checkpoint.scheduler(), **parts, **self.arguments)
+        return pipeline(scheduler=self.scheduler(), **parts, **self.arguments)
 
     @property
     def pipeline(self) -> Any:

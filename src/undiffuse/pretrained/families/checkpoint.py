@@ -16,6 +16,7 @@ from undiffuse.pretrained.configs import INDEX, defaults_of, read_json, refuse_a
 
 STEMS = {"diffusers": "diffusion_pytorch_model", "transformers": "model"}  # Of files of weights.
 VARIANTS = ("", ".fp16", ".bf16")  # The first that is there is taken.
+VOCABULARIES = ["tokenizer.json"], ["vocab.json", "merges.txt"], ["spiece.model"], ["vocab.txt"]
 PLAIN_ATTENTION = (None, "eager", "sdpa")  # Any other name can fetch a kernel from the Hub.
 PIECES, PIECE = 16, 2**16  # A digest reads so many pieces, of so many bytes, of each file.
 
@@ -37,7 +38,7 @@ class Checkpoint:
         self.folder = folder or (hub.configs(source) if self._remote else Path(source))
         self.index = read_json(self.folder / INDEX)
         self.held: dict[str, Any] = {}
-        self._files: dict[str, tuple[str, list[Path]]] = {}
+        self._listed = (hub.listing(source) if self._remote else None) or []
 
     def refusal(self, reason: str) -> InputError:
         return InputError(f"Cannot load {self.source}, as {reason}.")
@@ -94,20 +95,29 @@ class Checkpoint:
         if self._remote:
             hub.fetch(self.source, INDEX, *(f"{part}/{pattern}" for pattern in patterns))
 
-    def _weights(self, part: str) -> tuple[str, list[Path]]:
-        """The variant that there is, and its files."""
-        stem, place = STEMS[self.index[part][0]], self.folder / part
-        for variant in VARIANTS:
-            whole, index = f"{stem}{variant}.safetensors", f"{stem}.safetensors.index{variant}.json"
-            self._fetch(part, index)
-            names = sorted({*map(str, read_json(place / index).get("weight_map", {}).values())})
-            if any(Path(name).name != name or not name.endswith(".safetensors") for name in names):
+    def _offers(self, part: str, name: str) -> bool:
+        """Whether it has that file, which need not have been downloaded."""
+        return f"{part}/{name}" in self._listed or (self.folder / part / name).is_file()
+
+    def _shards(self, part: str, index: str) -> list[str]:
+        self._fetch(part, index)
+        places = read_json(self.folder / part / index).get("weight_map", {})
+        for name in (names := sorted({*map(str, places.values())})):
+            if Path(name).name != name or not name.endswith(".safetensors"):
                 raise self.refusal(f"{part}/{index} names a file that is no safetensors beside it")
-            self._fetch(part, *(names or [whole]))
-            if absent := [name for name in names if not (place / name).is_file()]:
-                raise self.refusal(f"{part}/{absent[0]} is missing")
-            if names or (place / whole).is_file():
-                return variant, [place / name for name in names or [whole]]
+            if not self._offers(part, name):
+                raise self.refusal(f"{part}/{name} is missing")
+        return names
+
+    def locate(self, part: str) -> tuple[str, list[str]]:
+        """The variant of a network's weights that there is, and the names of its files."""
+        stem = STEMS[self.index[part][0]]
+        for variant in VARIANTS:
+            for middle in f".index{variant}", f"{variant}.index":  # The second is the older.
+                if self._offers(part, index := f"{stem}.safetensors{middle}.json"):
+                    return variant, self._shards(part, index)
+            if self._offers(part, whole := f"{stem}{variant}.safetensors"):
+                return variant, [whole]
         raise self.refusal(
             f"it has no {part}/{stem}.safetensors. Other formats can run code, and are not read: "
             "if you trust one, load it in diffusers and call save_pretrained"
@@ -115,9 +125,10 @@ class Checkpoint:
 
     def files(self, part: str) -> list[Path]:
         """Of a network's weights."""
-        if part not in self._files:
-            self._files[part] = self._weights(part)
-        return self._files[part][1]
+        paths = [self.folder / part / name for name in self.locate(part)[1]]
+        if not all(path.is_file() for path in paths):
+            self._fetch(part, *(path.name for path in paths))
+        return paths
 
     def count(self, part: str) -> int:
         """How many weights a network's files hold, by their headers."""
@@ -143,8 +154,8 @@ class Checkpoint:
     def tokenizer(self, part: str) -> Any:
         tokenizer = self._class(part, "PreTrainedTokenizerBase")
         self._fetch(part, "*.json", "*.txt", "*.model")
-        if not (self.folder / part).is_dir():
-            raise self.refusal(f"it has no {part} folder")
+        if not any(all(self._offers(part, name) for name in names) for names in VOCABULARIES):
+            raise self.refusal(f"its {part} has no vocabulary, such as {VOCABULARIES[0][0]}")
         try:
             return tokenizer.from_pretrained(self.folder / part)
         except Exception as error:  # The faults of a vocabulary share no base.
@@ -153,10 +164,10 @@ class Checkpoint:
     def network(self, part: str, device: torch.device, dtype: torch.dtype) -> Any:
         """A network with all of its weights. Its library would leave a missing one random."""
         network, place = self._class(part, "ModelMixin", "PreTrainedModel"), self.folder / part
-        self.files(part)
+        self.count(part)  # It downloads the files, and names one that is damaged.
         options = {
             "dtype" if self.index[part][0] == "transformers" else "torch_dtype": dtype,
-            "variant": self._files[part][0][1:] or None,
+            "variant": self.locate(part)[0][1:] or None,
         }
         try:
             loaded, report = network.from_pretrained(

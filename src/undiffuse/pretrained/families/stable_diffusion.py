@@ -1,5 +1,6 @@
 """Stable Diffusion 1 and 2: Rombach et al. 2022, arXiv:2112.10752."""
 
+import re
 from collections.abc import Iterator
 from types import MappingProxyType
 from typing import Any, ClassVar
@@ -7,7 +8,7 @@ from typing import Any, ClassVar
 from torch import Tensor
 
 from undiffuse.core import Condition
-from undiffuse.pretrained.families.base import Family, embedded
+from undiffuse.pretrained.families.base import Family, Size, embedded
 
 
 class StableDiffusion(Family):
@@ -18,6 +19,15 @@ class StableDiffusion(Family):
     arguments = MappingProxyType(
         {"safety_checker": None, "feature_extractor": None, "requires_safety_checker": False}
     )
+
+    repairs = MappingProxyType({"steps_offset": 1, "clip_sample": False})
+
+    @property
+    def size(self) -> Size:
+        """Configs from before diffusers 0.9 may state too few latents, and mean 64."""
+        old = re.match(r"0\.[0-8]\.", str(self.settings().get("_diffusers_version")))
+        height, width = (max(side, 64 * self.factor if old else 0) for side in super().size)
+        return height, width
 
     @property
     def guidance(self) -> float:

@@ -17,6 +17,7 @@ class StableDiffusionXL(StableDiffusion):
     name = "StableDiffusionXLPipeline"
     encoders, dispensable = ("text_encoder", "text_encoder_2"), ("text_encoder",)
     arguments = MappingProxyType({"add_watermarker": False})
+    repairs = MappingProxyType({})
 
     @property
     def guidance(self) -> float:

@@ -24,19 +24,19 @@ class PipelineCodec(ChannelCodec):
 
     Attributes:
         source: The checkpoint's Hub id, or the absolute path of its folder.
-        digest: Of its denoising network's weights.
+        digest: Of its denoising network's weights, once it has been saved.
         latents: Their shape: (C, h, w).
     """
 
     source: str
-    digest: str
+    digest: str | None
     latents: tuple[int, int, int]
 
     @classmethod
     def of(cls, family: Family) -> Self:
         """At the checkpoint's default size."""
         middle, low, high = ([value] * 3 for value in (127.5, 0.0, 255.0))
-        named = family.checkpoint.source, family.checkpoint.digest(family.denoising)
+        named = family.checkpoint.source, None
         unsized = cls((), "uint8", 3, middle, middle, low, high, True, *named, (0, 0, 0))
         return unsized.at(family, family.size)
 
@@ -51,7 +51,7 @@ class PipelineCodec(ChannelCodec):
     def family(self) -> Family:
         checkpoint = Checkpoint(self.source)
         family = FAMILIES.find(str(checkpoint.index.get("_class_name")))(checkpoint)
-        if checkpoint.digest(family.denoising) != self.digest:
+        if family.digest != self.digest:
             raise InputError(
                 f"The checkpoint {self.source} has other weights than when this folder was "
                 "written: restore them, or calibrate again."
@@ -71,6 +71,9 @@ class PipelineCodec(ChannelCodec):
 
     def bounds(self) -> tuple[Tensor, Tensor]:
         raise InputError("Latents have no range, which `clip` needs.")
+
+    def to_json(self) -> dict[str, Any]:
+        return super().to_json() | {"digest": self.family.digest}
 
     def describe(self) -> dict[str, Any]:
         named = {"family": self.family.name, "checkpoint": self.source}

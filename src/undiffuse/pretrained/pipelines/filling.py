@@ -1,17 +1,21 @@
 """Inpainting with a published checkpoint."""
 
+import os
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn.functional import adaptive_max_pool2d, interpolate
 
 from undiffuse.core import Draws
 from undiffuse.errors import InputError
+from undiffuse.files.arrays.images import read_image
 from undiffuse.files.geometry import channels_back
-from undiffuse.files.photographs import read_whole
+from undiffuse.files.photographs import is_picture_source, read_whole
 from undiffuse.generation.generation import require_finite
 from undiffuse.kinds.grids.filling import Fill
 from undiffuse.kinds.latent.filling import continued
@@ -27,6 +31,24 @@ def _resized(pixels: Tensor, size: tuple[int, ...]) -> Tensor:
     if pixels.shape[2:] == size:
         return pixels
     return interpolate(pixels, size, mode="bicubic", antialias=True).clamp(-1, 1)
+
+
+def _painted(mask: Any, height: int, width: int) -> Any:
+    """A picture's file marks where it is more than half bright, and may be at another scale."""
+    if not is_picture_source(mask) or os.path.isdir(mask):
+        return mask
+    values = np.atleast_3d(read_image(Path(mask)).values)
+    if values.shape[2] in (2, 4):
+        if values[..., -1].min() < values[..., -1].max():
+            raise InputError(
+                f"{mask} is partly transparent, and either part may be the hole: save a `mask` "
+                "that is white where to paint, on black."
+            )
+        values = values[..., :-1]
+    marked = values.max(2) > values.max() / 2
+    if abs(marked.shape[0] * width - marked.shape[1] * height) > max(*marked.shape, height, width):
+        raise InputError(f"{mask} has shape {marked.shape}, and the picture {height, width}.")
+    return np.asarray(Image.fromarray(marked).resize((width, height)))
 
 
 class PipelineFill(Fill):
@@ -48,6 +70,7 @@ class PipelineFill(Fill):
         self._generation = PipelineGeneration(model, replace(sampling, grid="checkpoint"))
         config = replace(model.config, codec=model.codec.at(family, (height, width)))
         plainly = replace(settings, label=None, batch_size=self._generation.batch_size)
+        plainly = replace(plainly, mask=_painted(settings.mask, height, width))
         super().__init__(ModelParts(config, model.denoiser), items, plainly)
 
     @torch.no_grad()

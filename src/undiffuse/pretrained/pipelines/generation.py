@@ -56,7 +56,13 @@ def _size(model: Model, stated: Any, originals: Items | None) -> Size:
     if stated is not None:
         return stated_size(family, stated)
     if originals:
-        return working_size(family, *originals.arrays[0].shape[:2])
+        first, *others = {working_size(family, *picture.shape[:2]) for picture in originals.arrays}
+        if others:
+            raise InputError(
+                "The pictures of `from_` differ in shape: edit one at a time, or give a `size` to "
+                "cut them to."
+            )
+        return first
     return model.codec.shape[0], model.codec.shape[1]
 
 
@@ -82,8 +88,8 @@ class PipelineGeneration(GridGeneration):
     def __init__(self, model: Model, settings: Sampling, always_labelled: bool = False) -> None:
         settings.refuse(["guide"], "is not for a pipeline, which has its own `guidance`")
         family = replace(model.codec.family, device=model.device, precision=settings.precision)
-        if not family.encoders:
-            settings.refuse(["prompt", "negative_prompt"], f"is not for a {family.name}")
+        if not family.encoders and settings.stated("prompt", "negative_prompt"):
+            raise InputError(f"A {family.name} is told no text: leave the prompts out.")
         weight = family.guidance if settings.guidance is None else settings.guidance
         self.family, self._weight = family.guided(weight, settings.negative_prompt)
         if settings.negative_prompt and self._weight == 1:

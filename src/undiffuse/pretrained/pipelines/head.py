@@ -44,7 +44,7 @@ class PipelineHead(Predicting):
         schedule, family = build_schedule(config.schedule), config.codec.family
         network = Borrowed(family, config.network["steps"], int(isinstance(schedule, Discrete)))
         super().__init__(network, config.head, schedule, config.span, prior)
-        self.family, self._digest = family, config.codec.digest
+        self.family = family
 
     def run(self, x: Tensor, time: Tensor, condition: Conditioning, **aim: Tensor) -> Tensor:
         """A backward pass makes each call again, so that it holds the activations of only one."""
@@ -56,4 +56,4 @@ class PipelineHead(Predicting):
         return self.family.checkpoint.count(self.family.denoising)
 
     def digest(self) -> str:
-        return self._digest
+        return self.family.digest

@@ -31,7 +31,9 @@ def _head(config: Config, network: nn.Module, prior: Spectrum, adapt: Adapt) -> 
 
 class PipelineKind(Kind):
     name, subject, codec = "pipeline", "a published latent pipeline", PipelineCodec
-    accepts = frozenset({"prompt", "negative_prompt", "prompts", "noise", "from_", "guidance"})
+    accepts = frozenset(
+        {"prompt", "negative_prompt", "prompts", "noise", "from_"} | {"guidance", "precision"}
+    )
     generation, ending, hints = PipelineGeneration, ".png", LATENT.hints
     heads = MappingProxyType(dict.fromkeys([*HEADS.values(), "velocity"], HeadBuilder(_head)))
 

@@ -49,7 +49,7 @@ def faults(family: Family) -> Iterator[str]:
     name = family.checkpoint.class_name("scheduler")
     if name not in SOLVERS or family.flow != (name == FLOW_SCHEDULER):
         yield f"its scheduler is a {name}"
-    config = family.checkpoint.scheduler().config
+    config = family.scheduler().config
     for key in "use_flow_sigmas", "invert_sigmas", "stochastic_sampling":
         if config.get(key):
             yield f"its scheduler has {key}"
@@ -90,7 +90,7 @@ def _ratios(scheduler: Any, schedule: Schedule) -> Tensor:
 
 def published_levels(family: Family, schedule: Schedule, timing: dict[str, Any]) -> list[Level]:
     """Those that the pipeline passes through. As there, the last may keep some noise."""
-    scheduler = family.checkpoint.scheduler(skip_prk_steps=True)
+    scheduler = family.scheduler(skip_prk_steps=True)
     try:
         scheduler.set_timesteps(**timing)
     except ValueError as error:

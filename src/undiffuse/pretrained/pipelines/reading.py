@@ -23,21 +23,21 @@ def is_pipeline(folder: Path) -> bool:
 
 
 def _checked(checkpoint: Checkpoint) -> Family:
-    """All configs are checked first, and only then are weights downloaded."""
+    """By its configs and the names of its files. No weights are downloaded."""
     family = FAMILIES[checkpoint.index["_class_name"]](checkpoint)
     for part in family.networks:
         checkpoint.config(part)
     for fault in chain(levels.faults(family), family.faults()):
         raise checkpoint.refusal(fault)
     for part in family.networks:
-        checkpoint.count(part)
+        checkpoint.locate(part)
     return family
 
 
 def read(folder: Path, source: str) -> ModelParts:
     """The model of the configs in `folder`. `source` is its absolute path, or its Hub id."""
     family = _checked(Checkpoint(source, folder))
-    scheduler = family.checkpoint.scheduler()
+    scheduler = family.scheduler()
     for key in "clip_sample", "thresholding":
         if scheduler.config.get(key):
             warnings.warn(
