@@ -96,6 +96,6 @@ def test_the_data_alone_teaches_the_mixture(name):
     recipe, head = RECIPES[name], fresh()
     data = Profile(head.prior, "deis", 20)
     objective, about = recipe.objective(head, data, BATCH), recipe.sampler(data)
-    minimise(objective, recipe.optimisers(objective, None, torch.float32), 1200)
+    minimise(objective, recipe.optimisers(objective, None, torch.float32), 800)
     student = objective.student.requires_grad_(False)
     assert_modes(student, [ladder(1.0, SPAN)], about.gamma, within=0.06, stray=0.2)

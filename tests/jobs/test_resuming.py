@@ -22,7 +22,8 @@ from undiffuse.jobs.train import training
 from undiffuse.settings import Distilling, Training
 
 pytestmark = pytest.mark.filterwarnings("ignore:Resuming", "ignore:At `steps")
-SMALL = {"iterations": 20, "batch_size": 16, "checkpoint_seconds": 1e-9}
+BRIEF = {"iterations": 20, "batch_size": 16, "checkpoint_seconds": 1e-9}
+SMALL = BRIEF | {"width": 16}
 LINE = (
     "train moons --iterations 70 --batch-size 32 --width 16 --checkpoint-seconds 0.001 "
     "--device cpu --resume -o"
@@ -108,7 +109,7 @@ class Dropping(torch.nn.Module):
 def test_ten_iterations_and_ten_more_are_twenty(case, tmp_path, rng):
     data = rng.normal(size=(60, 6, 6) if case == "images" else (60, 3))
     data = pd.DataFrame(data).assign(kind=["a", "b"] * 30) if case == "table" else data
-    settings = SMALL | {"width": 16, "objective": "meanflow" if case == "meanflow" else None}
+    settings = SMALL | {"objective": "meanflow" if case == "meanflow" else None}
 
     def own():
         return {"network": Dropping()} if case == "dropout" else {}
@@ -120,7 +121,7 @@ def test_ten_iterations_and_ten_more_are_twenty(case, tmp_path, rng):
 
 @pytest.mark.parametrize("method", ["vsd", "progressive", "kd"])
 def test_a_distillation_resumes_exactly(method, blobs, tmp_path):
-    teacher, settings = undiffuse.load(blobs), SMALL | {"method": method}
+    teacher, settings = undiffuse.load(blobs), BRIEF | {"method": method}
     break_off(distillation(teacher, None, tmp_path, Distilling(**settings)), 11)
     resumed = undiffuse.distill(teacher, None, tmp_path, resume=True, **settings)
     same(resumed, undiffuse.distill(teacher, **settings))
@@ -185,7 +186,7 @@ def test_init_starts_from_a_models_weights_and_learns_new_data_and_classes(blobs
 
 def test_init_extends_a_student_and_a_table(blobs, rng):
     table = pd.DataFrame({"a": rng.normal(size=50), "b": ["x", "y"] * 25})
-    student, rows = undiffuse.distill(blobs, **SMALL), undiffuse.train(table, **SMALL)
+    student, rows = undiffuse.distill(blobs, **BRIEF), undiffuse.train(table, **SMALL)
     still = {"iterations": 1, "learning_rate": 1e-12}
     np.testing.assert_allclose(
         undiffuse.distill(blobs, init=student, **still).sample(5), student.sample(5), rtol=1e-4
@@ -229,10 +230,10 @@ def test_a_full_disk_at_the_very_end_loses_no_work(flush, tmp_path, rng, monkeyp
 def test_a_fine_tune_keeps_the_split_and_resumes_without_its_first_model(tmp_path, rng):
     data, first = rng.normal(size=(60, 3)), tmp_path / "first"
     undiffuse.train(data, first, iterations=3, seed=3, holdout=0.25)
-    whole = undiffuse.train(data, init=first, **SMALL)
+    whole = undiffuse.train(data, init=first, **BRIEF)
     assert (whole.config.origin["seed"], whole.config.training["held_out"]) == (3, 15)
-    break_off(training(data, tmp_path / "second", Training(init=first, **SMALL)), 7)
+    break_off(training(data, tmp_path / "second", Training(init=first, **BRIEF)), 7)
     first.rename(tmp_path / "gone")
-    same(undiffuse.train(data, tmp_path / "second", init=first, resume=True, **SMALL), whole)
+    same(undiffuse.train(data, tmp_path / "second", init=first, resume=True, **BRIEF), whole)
     with pytest.raises(InputError, match="would replace its teacher"):
         undiffuse.distill(tmp_path / "gone", None, tmp_path / "gone", force=True)

@@ -80,12 +80,11 @@ def test_samples_have_the_exact_posteriors_mean_and_covariance(name, std, compon
     assert covariance < 0.04
 
 
-@pytest.mark.parametrize("rival", [Replaced, Isotropic])
-def test_matching_moments_beats_the_simpler_methods(rival):
+def test_matching_moments_beats_the_simpler_methods():
     def total(method):
         return sum(sum(errors(signals(k), OPERATORS["masking"], 0, method)) for k in (1, 2, 3))
 
-    assert 1.2 * total(ours) < total(rival)
+    assert 1.2 * total(ours) < min(total(Replaced), total(Isotropic))
 
 
 def test_scatter_draws_from_tweedies_covariance(covariance):

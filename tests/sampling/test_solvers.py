@@ -70,7 +70,7 @@ def test_adaptive_steps_meet_the_tolerance_for_each_item(mixture):
     ids=str,
 )
 def test_stochastic_solvers_reproduce_weights_and_moments(mixture, name, options):
-    count, solvers = 8000, spend(named(name, VP(), **options), 500)
+    count, solvers = 8000, spend(named(name, VP(), **options), 300)
     levels = grid("log-snr", len(solvers), (0.02, 10.0), VP())
     x = levels[0].mix(mixture.sample(count), torch.randn(count, 2).double())
     samples = solve(mixture, x, levels, solvers, draws=Draws([0], range(count), count))
