@@ -3,7 +3,7 @@
     python benchmarks/pipelines.py [--model FOLDER_OR_HUB_ID] [--size 512] [--steps 4]
 
 Without --model, it saves one of Stable Diffusion 1.5's sizes with random weights in --out, which
-takes 4.3 GB. Each side runs in a process of its own, and gives its fastest of --repeats calls.
+takes 4.3 GB. The sides take --rounds turns, each a process of --repeats calls. The best counts.
 """
 
 import argparse
@@ -73,7 +73,8 @@ def main() -> None:
     parser.add_argument("--model")
     parser.add_argument("--size", type=int, default=512)
     parser.add_argument("--steps", type=int, default=4)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "out")
     parser.add_argument("--part", choices=[*SIDES, "save"], help=argparse.SUPPRESS)
     given = parser.parse_args()
@@ -91,11 +92,15 @@ def main() -> None:
     else:
         if random and not Path(given.model).exists():
             apart("save")
-        rows = {side: json.loads(apart(side)) for side in SIDES}
+        turns = [{side: json.loads(apart(side)) for side in SIDES} for _ in range(given.rounds)]
+        rows = {
+            side: {name: min(turn[side][name] for turn in turns) for name in turns[0][side]}
+            for side in SIDES
+        }
         ratios = {
             name: value / rows["diffusers"][name] for name, value in rows["undiffuse"].items()
         }
-        print(json.dumps(rows | {"ratio": ratios}))
+        print(json.dumps(rows | {"ratio": ratios, "turns": turns}))
 
 
 if __name__ == "__main__":
