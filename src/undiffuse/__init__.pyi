@@ -25,6 +25,7 @@ class Model(ModelParts[Any]):
         n: int | None = None,
         *,
         steps: int | None = None,
+        draws: int | None = None,
         noise: str | PathLike[str] | Array | None = None,
         from_: str | PathLike[str] | Array | None = None,
         strength: float | None = None,
@@ -55,6 +56,8 @@ class Model(ModelParts[Any]):
             n: How many samples; by default one for each noise, condition, prompt or picture.
                 Must be from 1 to 10,000,000,000.
             steps: Network calls for each sample. Must be from 1 to 100,000.
+            draws: Samples for each condition, on an axis of their own. Must be from 1 to
+                1,000,000.
             noise: Standard normal noise to start from, laid out as the samples.
             from_: A picture or item to edit, or several, in place of pure noise.
             strength: With `from_`: the share of the steps to redo, by default 0.6. Must be from
@@ -92,6 +95,7 @@ class Model(ModelParts[Any]):
         n: int | None = None,
         *,
         steps: int | None = None,
+        draws: int | None = None,
         noise: str | PathLike[str] | Array | None = None,
         from_: str | PathLike[str] | Array | None = None,
         strength: float | None = None,
@@ -122,6 +126,8 @@ class Model(ModelParts[Any]):
             n: How many samples; by default one for each noise, condition, prompt or picture.
                 Must be from 1 to 10,000,000,000.
             steps: Network calls for each sample. Must be from 1 to 100,000.
+            draws: Samples for each condition, on an axis of their own. Must be from 1 to
+                1,000,000.
             noise: Standard normal noise to start from, laid out as the samples.
             from_: A picture or item to edit, or several, in place of pure noise.
             strength: With `from_`: the share of the steps to redo, by default 0.6. Must be from
@@ -159,6 +165,7 @@ class Model(ModelParts[Any]):
         n: int | None = None,
         *,
         steps: int | None = None,
+        draws: int | None = None,
         noise: str | PathLike[str] | Array | None = None,
         from_: str | PathLike[str] | Array | None = None,
         strength: float | None = None,
@@ -189,6 +196,8 @@ class Model(ModelParts[Any]):
             n: How many samples; by default one for each noise, condition, prompt or picture.
                 Must be from 1 to 10,000,000,000.
             steps: Network calls for each sample. Must be from 1 to 100,000.
+            draws: Samples for each condition, on an axis of their own. Must be from 1 to
+                1,000,000.
             noise: Standard normal noise to start from, laid out as the samples.
             from_: A picture or item to edit, or several, in place of pure noise.
             strength: With `from_`: the share of the steps to redo, by default 0.6. Must be from
@@ -235,6 +244,7 @@ class Model(ModelParts[Any]):
         batch_size: int | None = None,
         seed: int = 0,
         key: str | None = None,
+        axes: str | None = None,
         encoding: str | None = None,
         delimiter: str | None = None,
         decimal: str | None = None,
@@ -255,7 +265,10 @@ class Model(ModelParts[Any]):
             label: The class that the items belong to.
             batch_size: Items in one network call. Must be from 1 to 1,000,000,000.
             seed: Decides every random draw. Must be from 0 to 9,223,372,036,854,775,807.
-            key: Which array of an .npz or HDF5 file, or sheet of an .xlsx.
+            key: Which array, variable or sheet of a file. Several variables, a,b, become
+                channels.
+            axes: The data's axes, as TZCYX or as names such as time,lat,lon; by default the
+                file's own.
             encoding: A table's encoding, such as cp1252; by default UTF-8.
             delimiter: What parts a table's cells, such as ; or tab.
             decimal: A table's decimal mark: . or ,
@@ -278,6 +291,7 @@ class Model(ModelParts[Any]):
         batch_size: int | None = None,
         seed: int = 0,
         key: str | None = None,
+        axes: str | None = None,
         encoding: str | None = None,
         delimiter: str | None = None,
         decimal: str | None = None,
@@ -298,7 +312,10 @@ class Model(ModelParts[Any]):
             label: The class that the items belong to.
             batch_size: Items in one network call. Must be from 1 to 1,000,000,000.
             seed: Decides every random draw. Must be from 0 to 9,223,372,036,854,775,807.
-            key: Which array of an .npz or HDF5 file, or sheet of an .xlsx.
+            key: Which array, variable or sheet of a file. Several variables, a,b, become
+                channels.
+            axes: The data's axes, as TZCYX or as names such as time,lat,lon; by default the
+                file's own.
             encoding: A table's encoding, such as cp1252; by default UTF-8.
             delimiter: What parts a table's cells, such as ; or tab.
             decimal: A table's decimal mark: . or ,
@@ -319,6 +336,7 @@ class Model(ModelParts[Any]):
         batch_size: int | None = None,
         seed: int = 0,
         key: str | None = None,
+        axes: str | None = None,
         encoding: str | None = None,
         delimiter: str | None = None,
         decimal: str | None = None,
@@ -339,7 +357,10 @@ class Model(ModelParts[Any]):
             label: The class that the items belong to.
             batch_size: Items in one network call. Must be from 1 to 1,000,000,000.
             seed: Decides every random draw. Must be from 0 to 9,223,372,036,854,775,807.
-            key: Which array of an .npz or HDF5 file, or sheet of an .xlsx.
+            key: Which array, variable or sheet of a file. Several variables, a,b, become
+                channels.
+            axes: The data's axes, as TZCYX or as names such as time,lat,lon; by default the
+                file's own.
             encoding: A table's encoding, such as cp1252; by default UTF-8.
             delimiter: What parts a table's cells, such as ; or tab.
             decimal: A table's decimal mark: . or ,
@@ -360,6 +381,7 @@ class Model(ModelParts[Any]):
         batch_size: int | None = None,
         seed: int = 0,
         key: str | None = None,
+        axes: str | None = None,
         encoding: str | None = None,
         delimiter: str | None = None,
         decimal: str | None = None,
@@ -380,7 +402,10 @@ class Model(ModelParts[Any]):
             label: The class that the items belong to.
             batch_size: Items in one network call. Must be from 1 to 1,000,000,000.
             seed: Decides every random draw. Must be from 0 to 9,223,372,036,854,775,807.
-            key: Which array of an .npz or HDF5 file, or sheet of an .xlsx.
+            key: Which array, variable or sheet of a file. Several variables, a,b, become
+                channels.
+            axes: The data's axes, as TZCYX or as names such as time,lat,lon; by default the
+                file's own.
             encoding: A table's encoding, such as cp1252; by default UTF-8.
             delimiter: What parts a table's cells, such as ; or tab.
             decimal: A table's decimal mark: . or ,
@@ -405,6 +430,7 @@ class Model(ModelParts[Any]):
         batch_size: int | None = None,
         seed: int = 0,
         key: str | None = None,
+        axes: str | None = None,
         encoding: str | None = None,
         delimiter: str | None = None,
         decimal: str | None = None,
@@ -430,7 +456,10 @@ class Model(ModelParts[Any]):
             label: The class that the items belong to.
             batch_size: Items in one network call. Must be from 1 to 1,000,000,000.
             seed: Decides every random draw. Must be from 0 to 9,223,372,036,854,775,807.
-            key: Which array of an .npz or HDF5 file, or sheet of an .xlsx.
+            key: Which array, variable or sheet of a file. Several variables, a,b, become
+                channels.
+            axes: The data's axes, as TZCYX or as names such as time,lat,lon; by default the
+                file's own.
             encoding: A table's encoding, such as cp1252; by default UTF-8.
             delimiter: What parts a table's cells, such as ; or tab.
             decimal: A table's decimal mark: . or ,
@@ -452,6 +481,7 @@ class Model(ModelParts[Any]):
         batch_size: int | None = None,
         seed: int = 0,
         key: str | None = None,
+        axes: str | None = None,
         encoding: str | None = None,
         delimiter: str | None = None,
         decimal: str | None = None,
@@ -472,7 +502,10 @@ class Model(ModelParts[Any]):
             label: The class that the items belong to.
             batch_size: Items in one network call. Must be from 1 to 1,000,000,000.
             seed: Decides every random draw. Must be from 0 to 9,223,372,036,854,775,807.
-            key: Which array of an .npz or HDF5 file, or sheet of an .xlsx.
+            key: Which array, variable or sheet of a file. Several variables, a,b, become
+                channels.
+            axes: The data's axes, as TZCYX or as names such as time,lat,lon; by default the
+                file's own.
             encoding: A table's encoding, such as cp1252; by default UTF-8.
             delimiter: What parts a table's cells, such as ; or tab.
             decimal: A table's decimal mark: . or ,
@@ -643,6 +676,7 @@ def distill(
     device: str = 'auto',
     force: bool = False,
     key: str | None = None,
+    axes: str | None = None,
     encoding: str | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
@@ -681,7 +715,10 @@ def distill(
         seed: Decides every random draw. Must be from 0 to 9,223,372,036,854,775,807.
         device: Where the network runs: auto, cpu, cuda, cuda:1 or mps.
         force: Overwrite the output if it exists.
-        key: Which array of an .npz or HDF5 file, or sheet of an .xlsx.
+        key: Which array, variable or sheet of a file. Several variables, a,b, become
+            channels.
+        axes: The data's axes, as TZCYX or as names such as time,lat,lon; by default the
+            file's own.
         encoding: A table's encoding, such as cp1252; by default UTF-8.
         delimiter: What parts a table's cells, such as ; or tab.
         decimal: A table's decimal mark: . or ,
@@ -697,6 +734,7 @@ def evaluate(
     *,
     n: int | None = None,
     steps: int | None = None,
+    draws: int | None = None,
     target: str | None = None,
     condition: str | PathLike[str] | Array | float | None = None,
     batch_size: int | None = None,
@@ -704,6 +742,7 @@ def evaluate(
     device: str = 'auto',
     force: bool = False,
     key: str | None = None,
+    axes: str | None = None,
     encoding: str | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
@@ -719,13 +758,18 @@ def evaluate(
         output: The .html page to write.
         n: The most samples to compare. Must be from 1 to 1,000,000,000.
         steps: Network calls for each sample. Must be from 1 to 100,000.
+        draws: With `condition`: the members of an ensemble, by default 8. Must be from 2 to
+            1,000.
         target: A table's column, to measure utility for.
         condition: What each item is conditioned on: a number, a vector or an aligned grid.
         batch_size: Items in one network call. Must be from 1 to 1,000,000,000.
         seed: Decides every random draw. Must be from 0 to 9,223,372,036,854,775,807.
         device: Where the network runs: auto, cpu, cuda, cuda:1 or mps.
         force: Overwrite the output if it exists.
-        key: Which array of an .npz or HDF5 file, or sheet of an .xlsx.
+        key: Which array, variable or sheet of a file. Several variables, a,b, become
+            channels.
+        axes: The data's axes, as TZCYX or as names such as time,lat,lon; by default the
+            file's own.
         encoding: A table's encoding, such as cp1252; by default UTF-8.
         delimiter: What parts a table's cells, such as ; or tab.
         decimal: A table's decimal mark: . or ,
@@ -755,12 +799,15 @@ def train(
     minutes: float | None = None,
     iterations: int | None = None,
     size: int | None = None,
-    crop: int | None = None,
+    crop: int | str | tuple[int, ...] | None = None,
     augment: bool | None = None,
     perceptual: bool | None = None,
     autoencoder: str | PathLike[str] | None = None,
     upscale: int | None = None,
     channel_axis: int | str = 'auto',
+    transform: str | None = None,
+    floor: float | str | None = None,
+    ceiling: float | str | None = None,
     alpha: bool = False,
     clip: bool | None = None,
     holdout: float | None = None,
@@ -792,6 +839,7 @@ def train(
     device: str = 'auto',
     force: bool = False,
     key: str | None = None,
+    axes: str | None = None,
     encoding: str | None = None,
     delimiter: str | None = None,
     decimal: str | None = None,
@@ -809,7 +857,7 @@ def train(
         iterations: Updates; reproducible with `seed`. Must be above 0 and at most
             10,000,000,000.
         size: Resize each item's centre to this side. Must be from 1 to 4,194,304.
-        crop: Train on random crops of this side. Must be from 1 to 4,194,304.
+        crop: Train on random crops of this side, or with a size for each axis, as 8x64x64.
         augment: Also learn from mirrored or reframed items, without making such; on for
             photographs.
         perceptual: Learn with the help of a pretrained network's features; on for
@@ -818,6 +866,9 @@ def train(
             folder.
         upscale: Learn to enlarge pictures by this factor. Must be from 2 to 16.
         channel_axis: The axis of the data that holds channels, or none.
+        transform: For heavy tails: log, asinh or none. By default the data decides.
+        floor: The least possible value, or none. By default the data decides.
+        ceiling: The greatest, likewise.
         alpha: Keep the images' transparency as a channel, not laid over white.
         clip: Keep samples in the data's range; on for unsigned integers.
         holdout: The share kept for validation; by default a tenth, up to 1,000 items. Must
@@ -858,7 +909,10 @@ def train(
         seed: Decides every random draw. Must be from 0 to 9,223,372,036,854,775,807.
         device: Where the network runs: auto, cpu, cuda, cuda:1 or mps.
         force: Overwrite the output if it exists.
-        key: Which array of an .npz or HDF5 file, or sheet of an .xlsx.
+        key: Which array, variable or sheet of a file. Several variables, a,b, become
+            channels.
+        axes: The data's axes, as TZCYX or as names such as time,lat,lon; by default the
+            file's own.
         encoding: A table's encoding, such as cp1252; by default UTF-8.
         delimiter: What parts a table's cells, such as ; or tab.
         decimal: A table's decimal mark: . or ,

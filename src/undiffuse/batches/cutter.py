@@ -1,68 +1,87 @@
 """Gathering items into one array, whole or as random crops."""
 
+import math
+
 import numpy as np
 
 from undiffuse.errors import InputError
-from undiffuse.files.geometry import ChannelAxis, channels_back, channels_first, window
+from undiffuse.files.geometry import ChannelAxis
 from undiffuse.files.items import Items
 
 Corners = list[np.ndarray] | None  # Where each crop starts. Whole items have none.
+Crop = int | tuple[int, ...] | None  # A side for all axes, or a size for each.
+
+
+def spelt(crop: Crop) -> str:
+    """As the user gives it: 32, or 8x64x64."""
+    return "x".join(map(str, np.ravel(crop or ())))
+
+
+def parted(shape: tuple[int, ...], axis: ChannelAxis) -> tuple[int, tuple[int, ...]]:
+    """The channels and the grid of an item of `shape`."""
+    return (1, shape) if axis is None else (shape[axis - 1], shape[: axis - 1] + shape[axis:])
 
 
 class Cutter:
-    """Gathers `items`, whose channels lie on `axis`, whole or as crops of side `crop`.
+    """Gathers `items`, whose channels lie on `axis`, whole or as crops.
 
     Attributes:
+        sides: A crop's size along each axis of the grid. Without crops there are none.
         size: The values in one item that it gives.
     """
 
-    def __init__(self, items: Items, axis: ChannelAxis = None, crop: int | None = None) -> None:
+    def __init__(self, items: Items, axis: ChannelAxis = None, crop: Crop = None) -> None:
         self.items, self.axis, self.crop = items, axis, crop
-        first = items.arrays[0]
-        channels, *spatial = self._shape(first)
+        first = items.shape_of(0)
+        channels, spatial = parted(first, axis)
         if crop and not spatial:
             raise InputError(
                 '`crop` is for images and grids: for signals, add `channel_axis="none"`.'
             )
-        self.size = channels * crop ** len(spatial) if crop else first.size
-        for index, item in enumerate(items.arrays if isinstance(items.arrays, list) else [first]):
-            same_channels = item.ndim == first.ndim and self._shape(item)[0] == channels
-            if not same_channels or (not crop and item.shape != first.shape):
+        self.sides = (crop,) * len(spatial) if isinstance(crop, int) else crop or ()
+        if crop and len(self.sides) != len(spatial):
+            raise InputError(
+                f"`crop={spelt(crop)}` has {len(self.sides)} sizes, but the grid of "
+                f"{items.name(0)} has {len(spatial)} axes: {spatial}."
+            )
+        self.size = channels * math.prod(self.sides or spatial)
+        for row, shape in items.shapes():
+            same_channels = len(shape) == len(first) and parted(shape, axis)[0] == channels
+            if not same_channels or (not crop and shape != first):
                 mend = "use `size` to resize them or `crop` to train on crops"
                 raise InputError(
-                    f"{items.name(index)} has shape {item.shape} but {items.name(0)} has "
-                    f"{first.shape}: {mend if same_channels else 'the channels differ'}."
+                    f"{items.name(row)} has shape {shape} but {items.name(0)} has "
+                    f"{first}: {mend if same_channels else 'the channels differ'}."
                 )
-            if crop and min(self._shape(item)[1:]) < crop:
+            if crop and np.less(self.spatial(row), self.sides).any():
                 raise InputError(
-                    f"`crop={crop}` does not fit in {items.name(index)}, of shape {item.shape}."
+                    f"`crop={spelt(crop)}` does not fit in {items.name(row)}, of shape {shape}."
                 )
-
-    def _shape(self, item: np.ndarray) -> tuple[int, ...]:
-        return channels_first(item[None], self.axis).shape[1:]
 
     def spatial(self, row: int) -> tuple[int, ...]:
         """The size of an item before it is cut."""
-        return self._shape(self.items.arrays[row])[1:]
+        return parted(self.items.shape_of(row), self.axis)[1]
 
     def corners(self, rows: np.ndarray, rng: np.random.Generator) -> Corners:
         """A random place for the crop of each of `rows`."""
         if not self.crop:
             return None
-        return [rng.integers(np.array(self.spatial(row)) - self.crop + 1) for row in rows]
+        return [rng.integers(np.subtract(self.spatial(row), self.sides) + 1) for row in rows]
+
+    def _window(self, corner: np.ndarray) -> tuple[slice, ...]:
+        index = [slice(int(at), int(at) + n) for at, n in zip(corner, self.sides, strict=True)]
+        if self.axis:
+            index.insert(self.axis - 1, slice(None))
+        return tuple(index)
 
     def at(self, rows: np.ndarray, corners: Corners) -> np.ndarray:
         """The items `rows`, cut at `corners`. Those of another cutter keep two arrays aligned."""
         arrays = self.items.arrays
         if not self.crop or corners is None:
-            return (
-                arrays[rows]
-                if isinstance(arrays, np.ndarray)
-                else np.stack([arrays[r] for r in rows])
-            )
-        grids = (channels_first(arrays[row][None], self.axis) for row in rows)
-        crops = [window(grid, at, self.crop) for grid, at in zip(grids, corners, strict=True)]
-        return np.stack([channels_back(crop, self.axis)[0] for crop in crops])
+            listed = isinstance(arrays, list)
+            return np.stack([self.items[row] for row in rows]) if listed else arrays[rows]
+        places = zip(rows, corners, strict=True)
+        return np.stack([self.items.window(row, self._window(at)) for row, at in places])
 
     def __call__(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return self.at(rows, self.corners(rows, rng))

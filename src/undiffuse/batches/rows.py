@@ -14,12 +14,19 @@ def spans(count: int, size: int) -> Iterator[range]:
     return (range(start, min(count, start + size)) for start in range(0, count, size))
 
 
-def split(count: int, holdout: float | None, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Rows to train on, and rows held out: by default a tenth, and at most 1,000."""
+def split(
+    count: int, holdout: float | None, seed: int, ordered: bool = False
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rows to train on, and rows held out: by default a tenth, and at most 1,000.
+
+    Of items that are `ordered` in time, the last are held out: neighbours are too much alike.
+    """
     held = min(count // 10, 1000) if holdout is None else math.ceil(holdout * count)
     if held >= count:
         raise InputError(f"`holdout={holdout}` leaves none of the {count} items to train on.")
     order = np.random.default_rng(seed).permutation(count)
+    if ordered:
+        return order[order < count - held], order[order >= count - held]
     return order[held:], order[:held]
 
 

@@ -49,10 +49,11 @@ class Condition:
         label: Each item's class, an integer from 0: (B,).
         vector: Real numbers, such as a simulation's parameters: (B, C).
         grid: A field that is aligned with the item: (B, C, *spatial).
-        cells: Some of the item's own clean values, each given or not: (B, D).
+        cells: Some of the item's own clean values, each given or not, in the shape of x.
         transform: How the item was augmented, with zeros for not at all: (B, T).
         features: Another network's, of the clean item: (B, C, h, w). They are for the objective,
             and no network is given them.
+        gaps: Booleans in the shape of x, true where it is not to be looked at.
         text: A prompt's embeddings, for a published checkpoint's network: (B, L, D).
     """
 
@@ -63,6 +64,7 @@ class Condition:
     transform: Part | None = None
     features: Part | None = None
     text: Part | None = None
+    gaps: Part | None = None
 
     @staticmethod
     def of(**parts: Tensor) -> Condition:
@@ -151,7 +153,7 @@ class Condition:
         return Condition(**{k: Part(tensors[f"{k}.values"], tensors[f"{k}.given"]) for k in names})
 
     def network_inputs(self, dtype: torch.dtype) -> dict[str, Tensor]:
-        """The parts as a network gets them. Cells are left to the head.
+        """The parts as a network gets them. Cells and gaps are left to the head.
 
         Args:
             dtype: The type of the vector and the grid.

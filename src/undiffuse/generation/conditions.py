@@ -1,8 +1,9 @@
 """From the label and the condition that a call states to a `Condition` for its items."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from numbers import Number
 from typing import Any
 
@@ -11,7 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from undiffuse.batches.cutter import Corners, Cutter
+from undiffuse.batches.completing import without_gaps
+from undiffuse.batches.cutter import Corners, Crop, Cutter, parted
 from undiffuse.core import Condition, Part
 from undiffuse.core.devices import send
 from undiffuse.errors import InputError, choose
@@ -35,15 +37,28 @@ def as_condition(encoded: Tensor, spatial: Sequence[int], given: bool = True) ->
     return Condition(grid=Part.whole(encoded, given))
 
 
-def _fits(shape: tuple[int, ...], codec: ChannelCodec, crop: int | None) -> bool:
+def _fits(shape: tuple[int, ...], codec: ChannelCodec, crop: Crop) -> bool:
     """Whether that is a condition's shape, or for a model of crops a larger grid's."""
     if not (crop and codec.layout.spatial and len(shape) == len(codec.shape)):
         return shape == codec.shape
-    channels, *spatial = channels_first(np.empty((0, *shape)), codec.channel_axis).shape[1:]
-    return channels == codec.layout.channels and min(spatial) >= crop
+    channels, spatial = parted(shape, codec.channel_axis)
+    return channels == codec.layout.channels and not np.less(spatial, crop).any()
 
 
-def _read(source: Any, codec: ChannelCodec, crop: int | None) -> Items:
+def read_condition(
+    source: Any, rank: int, key: str | None, reader: Callable[..., Items] = read
+) -> Items:
+    """For items whose grid has `rank` axes. The data's `key` chooses among several variables."""
+    how = {"rank": rank or None, "name": "`condition`"}
+    try:
+        return reader(source, "none", **how)
+    except InputError as error:
+        if key is None or "`key`" not in str(error):
+            raise
+    return reader(source, "none", key=key, **how)
+
+
+def _read(source: Any, codec: ChannelCodec, model: ModelParts) -> Items:
     """A single condition needs no first axis, and a number no axis of its own."""
     if isinstance(source, Items):
         return source
@@ -51,21 +66,24 @@ def _read(source: Any, codec: ChannelCodec, crop: int | None) -> Items:
         with suppress(ValueError):  # Such as 0.5,2.
             source = np.array(source.split(","), float)
     source = np.array([source]) if isinstance(source, Number) else source
-    items = read(source, "none", name="`condition`")
+    rank, crop = len(codec.layout.spatial), model.crop
+    items = read_condition(source, rank, model.config.origin.get("key"))
+    gaps = bool(model.codec.incomplete and rank)
+    items = items.blanked() if gaps else items
     items.refuse_marked()
-    arrays = np.asarray(items.arrays) if items.alike else items.arrays
-    if isinstance(arrays, np.ndarray) and _fits(arrays.shape, codec, crop):
-        arrays = arrays[None]
-    if isinstance(arrays, np.ndarray) and {arrays.shape[1:], codec.shape} == {(), (1,)}:
-        arrays = arrays.reshape(-1, *codec.shape)
-    items = Items(arrays, "`condition`")
-    for _, chunk in items.chunks():
-        if not _fits(chunk.shape[1:], codec, crop):
+    items = replace(items, origin="`condition`", names=None, gaps=())
+    if items.alike and _fits((len(items), *items.shape_of(0)), codec, crop):
+        items = Items(items.take(range(len(items)))[None], items.origin)
+    if items.alike and {items.shape_of(0), codec.shape} == {(), (1,)}:
+        items = Items(items.take(range(len(items))).reshape(-1, *codec.shape), items.origin)
+    for _, shape in items.shapes():
+        if not _fits(shape, codec, crop):
             larger = " or larger" if crop and codec.layout.spatial else ""
             raise InputError(
                 f"`condition` must hold items of shape {codec.shape}{larger}, and holds "
-                f"{len(items)} of shape {chunk.shape[1:]}."
+                f"{len(items)} of shape {shape}."
             )
+    items = without_gaps(items, codec.channel_axis) if gaps else items
     items.refuse_gaps()
     return items
 
@@ -94,7 +112,7 @@ class Conditions:
         if source is not None:
             if self._codec is None:
                 raise InputError("This model was trained without `condition`: leave it out.")
-            self.items = _read(source, self._codec, model.crop)
+            self.items = _read(source, self._codec, model)
 
     @property
     def _cutter(self) -> Cutter:
@@ -132,7 +150,7 @@ class Conditions:
             return None
         cutter, rows = self._cutter, np.arange(len(self.items))
         if set(self.frame_sizes or ()) <= {self._model.codec.layout.spatial}:
-            return np.asarray(self.items.arrays)
+            return self.items.take(range(len(rows)))
         rng = np.random.default_rng(seed)
         count = min(MOST_CROPS, max(8, MOST_CROPPED_VALUES // cutter.size))
         return cutter(cutter.up_to(rng.permutation(rows), count), rng)

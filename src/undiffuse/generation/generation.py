@@ -148,9 +148,13 @@ class Generation(Generic[KindsCodec]):
         """The denoiser of whole samples, where those are not of the size that it was trained on."""
         return denoiser
 
+    def conditioned_by(self, rows: range) -> np.ndarray:
+        """The number of each sample's stated condition. With `draws`, neighbours share one."""
+        return np.asarray(rows) // (self.settings.draws or 1)
+
     def condition(self, rows: range, draws: Draws) -> Condition:
         """What the samples numbered `rows` are given. Noise that is stated decides them alone."""
-        stated = self.conditions(rows, self.layout.spatial)
+        stated = self.conditions(self.conditioned_by(rows), self.layout.spatial)
         if self.conditions.items and not (self._always_labelled and self.model.config.classes):
             return stated
         quantiles = draws.uniform()
@@ -176,9 +180,10 @@ class Generation(Generic[KindsCodec]):
     def follows_data(self) -> bool:
         """Whether the user's items, once encoded, can stand in for samples and their conditions.
 
-        Noisy ones do not lie where the model's flow does.
+        Noisy ones, and those with gaps, do not lie where the model's flow does.
         """
-        return not (self.model.codec.noise_level or self.draws_own)
+        codec = self.model.codec
+        return not (codec.noise_level or codec.incomplete or self.draws_own)
 
     def cells_to_teach(self, items: Tensor, rng: np.random.Generator) -> Condition:
         """Some of the values of encoded `items`, if a student is to learn to be told such."""

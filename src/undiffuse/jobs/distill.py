@@ -177,7 +177,7 @@ def _teacher(
 
 
 def _has_larger(cutter: Cutter) -> bool:
-    return any(max(cutter.spatial(row)) > (cutter.crop or 0) for row in range(len(cutter.items)))
+    return any(cutter.spatial(row) != cutter.sides for row, _ in cutter.items.shapes())
 
 
 def _data_source(

@@ -66,6 +66,7 @@ def training(
     with budget.paused():
         data = kind.prepare(data, settings, allowance, earlier, track)
     items = kind.training_set(data, settings, device, earlier)
+    recipe = items.adapted(recipe)
     checkpointer.same_inputs(
         items.digests() | {"the network": "custom" if custom else str(settings.network)}
     )

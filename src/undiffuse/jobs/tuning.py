@@ -11,7 +11,8 @@ from undiffuse.parts import ModelParts
 from undiffuse.settings import Training
 
 INPUTS = ("embed.transform.weight", "embed.vector.weight")
-FIXED = ("head", "schedule", "width", "clip", "types", "noise_std", "noise_gain", "upscale")
+FIXED = ["head", "schedule", "width", "clip", "types", "noise_std", "noise_gain", "upscale"]
+FIXED += ["transform", "floor", "ceiling"]
 
 
 def inherited(settings: Training, init: ModelParts) -> Training:

@@ -207,7 +207,7 @@ class Kind(ABC):
             raise self._refusal(f"`{name}`", name, lambda kind: name in kind.accepts)
 
 
-_NAMES = "array photo noisy table latent upscaling"
+_NAMES = "array photo noisy table latent upscaling downscaling"
 KINDS: Registry[Kind] = Registry(
     "kind of data",
     "undiffuse.kinds",

@@ -21,7 +21,7 @@ from undiffuse.files.limits import MOST_VALUES
 from undiffuse.parts import ChannelCodec, Config
 from undiffuse.parts.config import KindsCodec
 from undiffuse.parts.model import Attachments
-from undiffuse.recipes import Profile
+from undiffuse.recipes import Profile, Recipe
 from undiffuse.settings import Training
 from undiffuse.training.loop import Batch
 
@@ -43,9 +43,13 @@ class Split:
         names = "holdout", "seed", "size", "crop", "channel_axis", "alpha"
         origin = {name: getattr(settings, name) for name in names}
         origin["digest"] = items.digest()["the data"]
+        if items.metadata:
+            origin |= {"metadata": items.metadata.stored(), "key": settings.key}
+        if items.ordered:
+            origin["ordered"] = True
         if init and init.origin.get("digest") == origin["digest"] and settings.holdout is None:
             origin |= {"holdout": init.origin["holdout"], "seed": init.origin["seed"]}
-        return Split(*split(len(items), origin["holdout"], origin["seed"]), origin)
+        return Split(*split(len(items), origin["holdout"], origin["seed"], items.ordered), origin)
 
 
 def examples(cutter: Cutter, split: Split, seed: int) -> np.ndarray:
@@ -98,12 +102,16 @@ class TrainingSet(Generic[KindsCodec]):
     @property
     def values(self) -> int:
         """About how many numbers there are to learn from."""
-        return len(self.split.trained) * math.prod(self.items.arrays[0].shape)
+        return len(self.split.trained) * math.prod(self.items.shape_of(0))
 
     @property
     def condition_layout(self) -> Layout | None:
         """Of the vector or the grid that the network is given."""
         return self.condition.layout if self.condition else None
+
+    def adapted(self, recipe: Recipe) -> Recipe:
+        """The recipe, with any change that these items need."""
+        return recipe
 
     def helped(self, objective: nn.Module, network: nn.Module) -> nn.Module:
         """The objective that trains `network`, with any term that only hastens that."""

@@ -63,22 +63,42 @@ class ChannelCodec(Codec):
         held_out: Collection[int] = (),
     ) -> Self:
         """Take the extremes from `items` that are not held out, and the moments from examples."""
-        low, high = _extremes(items, axis, held_out)
-        values = channels_first(examples, axis).swapaxes(0, 1).reshape(len(low), -1)
-        offset = np.where(low == high, low, values.mean(1, dtype=np.float64))
-        scale = values.std(1, dtype=np.float64)
+        return cls.between(*_extremes(items, axis, held_out), examples, axis, clip, items.origin)
+
+    @staticmethod
+    def moments(grids: np.ndarray, low: np.ndarray, high: np.ndarray) -> dict[str, Any]:
+        """The offsets and the scales for examples, (N, C, ...), whose NaN do not count."""
+        values = grids.swapaxes(0, 1).reshape(len(low), -1)
+        values = np.ma.masked_invalid(values) if np.isnan(values).any() else values
+        mean = np.ma.filled(values.mean(1, dtype=np.float64), (low + high) / 2)
+        scale = np.ma.filled(values.std(1, dtype=np.float64), 0)
         scale = np.where(scale > 0, scale, high - low)
         varying = scale[low < high]
-        if not varying.size:
-            raise InputError(f"Every channel of {items.origin} is constant: nothing to learn.")
         typical = np.sqrt(np.mean(varying**2))
         shared = varying.max() < COMPARABLE * varying.min()
+        return {
+            "offset": np.where(low == high, low, mean).tolist(),
+            "scale": np.where((low == high) | shared, typical, scale).tolist(),
+        }
+
+    @classmethod
+    def between(
+        cls,
+        low: np.ndarray,
+        high: np.ndarray,
+        examples: np.ndarray,
+        axis: ChannelAxis,
+        clip: bool | None,
+        origin: str,
+    ) -> Self:
+        """As `fit`, given each channel's extremes. `origin` is what a message calls the items."""
+        if not (low < high).any():
+            raise InputError(f"Every channel of {origin} is constant: nothing to learn.")
         return cls(
             shape=examples.shape[1:],
             dtype=examples.dtype.name,
             channel_axis=axis,
-            offset=offset.tolist(),
-            scale=np.where((low == high) | shared, typical, scale).tolist(),
+            **cls.moments(channels_first(examples, axis), low, high),
             low=low.tolist(),
             high=high.tolist(),
             clip=examples.dtype.kind in "bu" if clip is None else clip,

@@ -5,6 +5,7 @@ from typing import Generic
 import torch
 from torch import Tensor
 
+from undiffuse.batches.cutter import Crop
 from undiffuse.core.devices import keep_freed_memory
 from undiffuse.core.heads import Head
 from undiffuse.errors import InputError
@@ -36,9 +37,10 @@ class ModelParts(Generic[KindsCodec]):
         return self.denoiser.prior.mean.device
 
     @property
-    def crop(self) -> int | None:
-        """The side of the crops that the model was trained on, if it was."""
-        return self.config.origin.get("crop")
+    def crop(self) -> Crop:
+        """The side of the crops that the model was trained on, or their sizes, if it was."""
+        crop = self.config.origin.get("crop")
+        return tuple(crop) if isinstance(crop, list) else crop
 
     @property
     def parameters(self) -> int:

@@ -76,7 +76,9 @@ class Sets:
         """The rows for `reference`, and those for `real`."""
         count, origin = len(self.cutter.items), self.model.config.origin
         if self.is_training_data:
-            self.trained, self.held_out = split(count, origin["holdout"], origin["seed"])
+            self.trained, self.held_out = split(
+                count, origin["holdout"], origin["seed"], origin.get("ordered", False)
+            )
             self.basis = "held-out items, beside training items"
         else:
             self.held_out, self.trained = np.split(rng.permutation(count), [min(most, count // 2)])

@@ -3,19 +3,23 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from types import EllipsisType
 
 import torch
 from torch import Tensor
 
 from undiffuse.core import Denoiser, Level, Prediction
-from undiffuse.core.condition import Condition, Conditioning, Part
+from undiffuse.core.condition import Condition, Conditioning
 
 Window = tuple[EllipsisType | slice, ...]
 # About how many tiles hold each value. More average more errors away, and cost as many more calls.
 # In trials on photographs, this with an odd stride gained 0.15 dB over tiles half a side apart.
 OVERLAP = 8
+
+
+def _each(sizes: int | Sequence[int], axes: int) -> Sequence[int]:
+    """One size for all axes, or one for each, as one for each."""
+    return [sizes] * axes if isinstance(sizes, int) else sizes
 
 
 def _stride(side: int, axes: int) -> int:
@@ -38,42 +42,49 @@ class Tiled(Denoiser):
 
     Args:
         inner: The denoiser of one tile.
-        side: A tile's length along each spatial axis.
+        side: A tile's length along all spatial axes, or along each.
         batch: How many tiles go into one call of `inner`.
-        stride: The distance between tiles. By default each value lies in about eight.
+        stride: The distance between tiles, likewise. By default each value lies in about eight.
     """
 
-    def __init__(self, inner: Denoiser, side: int, batch: int, stride: int | None = None) -> None:
+    def __init__(
+        self,
+        inner: Denoiser,
+        side: int | Sequence[int],
+        batch: int,
+        stride: int | Sequence[int] | None = None,
+    ) -> None:
         super().__init__(inner.span)
         self.inner, self.side, self.batch, self.stride = inner, side, batch, stride
 
     def _index(self, spatial: Sequence[int]) -> tuple[Tensor, Tensor]:
         """Where each tile's values lie in the flattened frame, (T, V), and their weights, (V,)."""
-        index, weight, steps = torch.zeros(1, 1).long(), torch.ones(1), torch.arange(self.side)
-        stride = self.stride or _stride(self.side, len(spatial))
-        for length in spatial:
-            starts = [*range(0, length - self.side, stride), length - self.side]
+        index, weight, axes = torch.zeros(1, 1).long(), torch.ones(1), len(spatial)
+        sides = _each(self.side, axes)
+        strides = _each(self.stride or [_stride(side, axes) for side in sides], axes)
+        for length, side, stride in zip(spatial, sides, strides, strict=True):
+            starts, steps = [*range(0, length - side, stride), length - side], torch.arange(side)
             along = torch.tensor(starts)[:, None] + steps
             index = (length * index[:, None, :, None] + along[:, None]).flatten(0, 1).flatten(1)
-            weight = weight.outer(torch.sin(math.pi * (steps + 0.5) / self.side)).flatten()
+            weight = weight.outer(torch.sin(math.pi * (steps + 0.5) / side)).flatten()
         return index, weight
 
     def forward(self, x: Tensor, level: Level, condition: Conditioning = None) -> Prediction:
         """Predict the pair for frames x, `(B, C, *spatial)`, at one level for the whole batch.
 
-        A condition's grid covers the frame, and is cut into the same tiles.
+        A condition's grids cover the frame, and are cut into the same tiles.
         """
         index, weight = (table.to(x.device) for table in self._index(x.shape[2:]))
 
         def cut(frames: Tensor) -> Tensor:
             tiles = frames.flatten(2)[:, :, index].transpose(1, 2).flatten(0, 1)
-            return tiles.unflatten(2, [self.side] * (x.ndim - 2))
+            return tiles.unflatten(2, _each(self.side, x.ndim - 2))
 
-        tiles, whole = cut(x), Condition.read(condition)
-        shared = replace(whole, grid=None).map(lambda part: part.repeat_interleave(len(index), 0))
-        if grid := whole.grid:
-            given = grid.given.expand_as(grid.values[:, :1])
-            shared = replace(shared, grid=Part(cut(grid.values), cut(given)))
+        def share(part: Tensor) -> Tensor:
+            covers = part.shape[2:] == x.shape[2:]
+            return cut(part) if covers else part.repeat_interleave(len(index), 0)
+
+        tiles, shared = cut(x), Condition.read(condition).map(share)
         batches = (slice(start, start + self.batch) for start in range(0, len(tiles), self.batch))
         parts = [self.inner(tiles[rows], level, shared[rows]).clean for rows in batches]
         cleans = (torch.cat(parts).flatten(2) * weight).unflatten(0, (len(x), -1)).transpose(1, 2)
@@ -84,7 +95,7 @@ class Tiled(Denoiser):
 
 
 def blocks(
-    spatial: Sequence[int], side: int, tiles: int
+    spatial: Sequence[int], side: int | Sequence[int], tiles: int
 ) -> Iterator[tuple[Window, Window, Window]]:
     """Cut a frame into blocks, to bound the memory of `Tiled`.
 
@@ -92,7 +103,7 @@ def blocks(
 
     Args:
         spatial: The frame's length along each spatial axis.
-        side: A tile's length along each.
+        side: A tile's length along all, or along each.
         tiles: About how many tiles a block should hold.
 
     Yields:
@@ -100,12 +111,12 @@ def blocks(
         The index of the block within that.
         The index of the block within the frame.
     """
-    stride = _stride(side, len(spatial))
-    margin = stride * (math.ceil(side / stride) - 1)
-    core = stride * round(tiles ** (1 / len(spatial)))
 
-    def cuts(length: int) -> Iterator[tuple[slice, slice, slice]]:
+    def cuts(length: int, side: int) -> Iterator[tuple[slice, slice, slice]]:
         """The last block takes what is left over, and with it the one tile that is out of step."""
+        stride = _stride(side, len(spatial))
+        margin = stride * (math.ceil(side / stride) - 1)
+        core = stride * round(tiles ** (1 / len(spatial)))
         edges = [*range(0, max(1, length - side - margin), core), length]
         for start, stop in itertools.pairwise(edges):
             low = max(0, start - margin)
@@ -116,6 +127,6 @@ def blocks(
                 slice(start, stop),
             )
 
-    for parts in itertools.product(*map(cuts, spatial)):
+    for parts in itertools.product(*map(cuts, spatial, _each(side, len(spatial)))):
         outer, inner, place = zip(*parts, strict=True)
         yield (..., *outer), (..., *inner), (..., *place)

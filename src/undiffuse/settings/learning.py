@@ -1,7 +1,7 @@
 """The settings of the jobs that make a model."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields
 from typing import Any
 
@@ -20,7 +20,7 @@ from undiffuse.settings.shared import (
 from undiffuse.settings.types import Data, ModelSource, PathName, PerChannel
 
 DEFAULT_MINUTES = 2.0
-MINUTES = positive(10**7)
+MINUTES, SIDES = positive(10**7), count(2**22)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,10 +65,12 @@ class Training(Running):
     """The keywords of `undiffuse.train`."""
 
     size: int | None = setting(
-        None, "Resize each item's centre to this side.", count(2**22), particular=True
+        None, "Resize each item's centre to this side.", SIDES, particular=True
     )
-    crop: int | None = setting(
-        None, "Train on random crops of this side.", count(2**22), particular=True
+    crop: int | str | tuple[int, ...] | None = setting(
+        None,
+        "Train on random crops of this side, or with a size for each axis, as 8x64x64.",
+        particular=True,
     )
     augment: bool | None = setting(
         None,
@@ -92,6 +94,16 @@ class Training(Running):
         particular=True,
     )
     channel_axis: int | str = setting("auto", "The axis of the data that holds channels, or none.")
+    transform: str | None = setting(
+        None,
+        "For heavy tails: log, asinh or none. By default the data decides.",
+        choices=("log", "asinh", "none"),
+        particular=True,
+    )
+    floor: float | str | None = setting(
+        None, "The least possible value, or none. By default the data decides.", particular=True
+    )
+    ceiling: float | str | None = setting(None, "The greatest, likewise.", particular=True)
     alpha: bool = setting(
         False, "Keep the images' transparency as a channel, not laid over white.", particular=True
     )
@@ -153,6 +165,7 @@ class Training(Running):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        object.__setattr__(self, "crop", self.cropping)
         if self.holdout == 1:
             raise InputError("`holdout` must be below 1, or no item is left to train on.")
         if self.size and self.crop:
@@ -163,6 +176,23 @@ class Training(Running):
             )
         if self.noise_offset and self.noise_gain is None:
             raise InputError("`noise_offset` needs `noise_gain`.")
+
+    @property
+    def cropping(self) -> int | tuple[int, ...] | None:
+        """`crop` in numbers: a side for all axes, or a size for each."""
+        if self.crop is None:
+            return None
+        parts = self.crop.lower().split("x") if isinstance(self.crop, str) else self.crop
+        try:
+            sizes = [*map(float, parts if isinstance(parts, Iterable) else [parts])]
+        except (TypeError, ValueError):
+            sizes = []
+        if not (1 <= len(sizes) <= 3 and all(size in SIDES and size % 1 == 0 for size in sizes)):
+            raise InputError(
+                f"`crop` must be a whole number {SIDES}, or up to three such as 8x64x64, not "
+                f"{self.crop}."
+            )
+        return tuple(map(int, sizes)) if sizes[1:] else int(sizes[0])
 
 
 @dataclass(frozen=True, kw_only=True)

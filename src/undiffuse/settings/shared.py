@@ -91,9 +91,16 @@ class Sizing(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class Reading(Settings):
-    """How to read a file. All but `key` and `missing` are for tables. `missing` is kept as text."""
+    """How to read a file. All but `key`, `axes` and `missing` are for tables. `missing` is text."""
 
-    key: str | None = setting(None, "Which array of an .npz or HDF5 file, or sheet of an .xlsx.")
+    key: str | None = setting(
+        None, "Which array, variable or sheet of a file. Several variables, a,b, become channels."
+    )
+    axes: str | None = setting(
+        None,
+        "The data's axes, as TZCYX or as names such as time,lat,lon; by default the file's own.",
+        particular=True,
+    )
     encoding: str | None = setting(None, "A table's encoding, such as cp1252; by default UTF-8.")
     delimiter: str | None = setting(None, "What parts a table's cells, such as ; or tab.")
     decimal: str | None = setting(None, "A table's decimal mark: . or ,", choices=(".", ","))

@@ -39,6 +39,9 @@ class Sampling(Prompting, Sizing, Guiding, Conditioned, Labelled, _Stepping):
         "How many samples; by default one for each noise, condition, prompt or picture.",
         count(10**10),
     )
+    draws: int | None = setting(
+        None, "Samples for each condition, on an axis of their own.", DRAWS, particular=True
+    )
     noise: Data | None = setting(
         None, "Standard normal noise to start from, laid out as the samples.", particular=True
     )
@@ -82,6 +85,10 @@ class Sampling(Prompting, Sizing, Guiding, Conditioned, Labelled, _Stepping):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.condition is None:
+            self.refuse(["draws"], "counts the samples for each `condition`: without one, give `n`")
+        if self.draws:
+            self.refuse(["noise", "from_"], "decides each sample by itself: leave `draws` out")
         if self.from_ is None:
             self.refuse(["strength"], "needs `from_`, the picture to edit")
         elif self.solver in ("calibrated", "adaptive"):
@@ -161,6 +168,12 @@ class Evaluating(Conditioned, _Stepping, Placing, Writing, Reading):
     """The keywords of `undiffuse.evaluate`."""
 
     n: int | None = setting(None, "The most samples to compare.", count(10**9))
+    draws: int | None = setting(
+        None,
+        "With `condition`: the members of an ensemble, by default 8.",
+        Limits(2, 1000, whole=True),
+        particular=True,
+    )
     target: str | None = setting(None, "A table's column, to measure utility for.", particular=True)
 
 

@@ -15,6 +15,8 @@ from undiffuse.errors import InputError, optional
 from undiffuse.files.output import refuse_existing, staged
 from undiffuse.generation import Generation
 from undiffuse.generation.conditions import as_condition
+from undiffuse.kinds.array.codec import ArrayCodec
+from undiffuse.kinds.array.transform import Transform
 from undiffuse.parts import ChannelCodec, ModelParts
 from undiffuse.sampling import Hop
 from undiffuse.settings import Exporting, Sampling
@@ -31,7 +33,7 @@ def _column(values: list[float], like: Tensor) -> Tensor:
 class _Generator(nn.Module):
     """`Hop` and the codec's `decode`, with all noise as input, and with constant levels."""
 
-    def __init__(self, generation: Generation[ChannelCodec]) -> None:
+    def __init__(self, generation: Generation[ArrayCodec]) -> None:
         super().__init__()
         flow, levels, (hop, *_) = generation.plan
         model, self.completed = generation.model, generation.completed
@@ -40,6 +42,8 @@ class _Generator(nn.Module):
         self.flow, self.gamma = flow, hop.gamma
         self.codec, self.condition_codec = model.codec, model.config.condition
         self.levels = [Level(level.alpha.float(), level.sigma.float()) for level in levels]
+        void = self.codec.void_in(self.codec.layout.shape)
+        self.void = None if void is None else torch.tensor(void)
         self.fresh = len(self.levels) - 2 if self.gamma else 0
 
     def _encode(self, condition: Tensor, codec: ChannelCodec) -> Condition:
@@ -51,11 +55,11 @@ class _Generator(nn.Module):
         codec, kind = self.codec, np.dtype(self.codec.dtype).kind
         wide = codec.dtype in ("float64", "int32", "uint32", "int64", "uint64")
         x = x.double() if wide else x
-        scale, offset, low, high = (
-            _column(values, x) for values in (codec.scale, codec.offset, codec.low, codec.high)
-        )
-        x = x * scale + offset
+        x, low, high = codec.unbend(x), _column(codec.low, x), _column(codec.high, x)
+        x = codec.each(Transform.limited, x)
         x = x.clamp(low, high) if codec.clip else torch.where(low == high, low, x)
+        if self.void is not None:
+            x = x.masked_fill(self.void, torch.nan)
         x = x if kind == "f" else x.round()
         if kind in "iu":
             x = x.clamp(float(np.iinfo(codec.dtype).min), float(np.iinfo(codec.dtype).max))
@@ -83,7 +87,7 @@ class _Generator(nn.Module):
 
 
 def export(
-    model: ModelParts[ChannelCodec], path: Path, settings: Exporting, generation: type[Generation]
+    model: ModelParts[ArrayCodec], path: Path, settings: Exporting, generation: type[Generation]
 ) -> dict[str, list[int]]:
     """Write the graph, and give each input's shape without the batch's axis."""
     if model.device.type != "cpu":  # A trace would hold the moves to the device.

@@ -1,7 +1,5 @@
 """The kind of clean arrays."""
 
-from dataclasses import replace
-from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -9,56 +7,45 @@ from typing import Any
 import numpy as np
 import torch
 
-from undiffuse.batches.cutter import Cutter
 from undiffuse.errors import InputError
+from undiffuse.kinds.array.choosing import SETTINGS
 from undiffuse.kinds.array.codec import ArrayCodec
+from undiffuse.kinds.array.completion import Completion
 from undiffuse.kinds.array.export import export
+from undiffuse.kinds.array.linear import linear
 from undiffuse.kinds.array.scoring import score
+from undiffuse.kinds.array.training_set import ArraySet
 from undiffuse.kinds.base import Kind
-from undiffuse.kinds.grids.denoising import FoundNoise
+from undiffuse.kinds.grids.denoising import Denoise, FoundNoise
+from undiffuse.kinds.grids.filling import Fill
 from undiffuse.kinds.grids.kind import GridKind
 from undiffuse.kinds.grids.noise import describe
-from undiffuse.kinds.grids.training_set import GridSet
 from undiffuse.kinds.results import ScoreBatches
-from undiffuse.kinds.training_set import Judge
 from undiffuse.parts import Config, ModelParts
-from undiffuse.recipes import Profile
-from undiffuse.report.distances import discrepancy
-from undiffuse.report.features import features
-from undiffuse.settings import Exporting, PerChannel, Scoring, Training
+from undiffuse.report.sets import Sets
+from undiffuse.sampling.operators import Operator
+from undiffuse.settings import (
+    Denoising,
+    Evaluating,
+    Exporting,
+    Filling,
+    PerChannel,
+    Restoring,
+    Scoring,
+    Training,
+)
 
-SMALLEST_JUDGED = 24  # The side of pictures. Smaller ones are learned well without guidance.
 
-
-class ArraySet(GridSet[ArrayCodec]):
-    """Whole pictures of 8 bits, which are made to be looked at, may get a default guidance."""
-
-    def __init__(
-        self, data: Any, settings: Training, device: torch.device, init: Config | None
-    ) -> None:
-        super().__init__(data, settings, device, init)
-        layout, plain = self.codec.layout, not (self.cutter.crop or self.condition)
-        pictures = self.codec.dtype == "uint8" and len(layout.spatial) == 2
-        self.selects = plain and pictures and min(layout.spatial) >= SMALLEST_JUDGED
-
-    def judge(self) -> Judge | None:
-        reference = features(self.load(self.judged_rows(), None))
-        return lambda samples: discrepancy(reference, features(samples))
-
-    def fit(self, cutter: Cutter, settings: Training) -> tuple[ArrayCodec, list[str]]:
-        return ArrayCodec.fit(
-            cutter.items, self._examples, cutter.axis, settings.clip, self._held_out
-        ), []
-
-    @cached_property
-    def profile(self) -> Profile:
-        bins = self.codec.bins
-        return replace(super().profile, bin_width=float(bins.width.min()) if bins else None)
+def with_gaps_of_real(sets: Sets) -> Sets:
+    """Samples get the gaps of real items, by which they could otherwise be told apart."""
+    if sets.model.codec.incomplete:
+        sets.samples = np.where(np.isnan(sets.real), sets.real, sets.samples)
+    return sets
 
 
 class ArrayKind(GridKind):
     name, subject, codec = "array", "images and arrays", ArrayCodec
-    accepts = GridKind.accepts | {"size", "schedule", "weighting"}
+    accepts = GridKind.accepts | {"size", "schedule", "weighting", *SETTINGS}
     hints = MappingProxyType(
         {"clean": "give `noise_std` too", "given": "a class is given with `label`"}
     )
@@ -80,6 +67,20 @@ class ArrayKind(GridKind):
             raise InputError("This model was trained on clean data: give `noise_std`, or auto.")
         noise = describe(grids, stated)
         return FoundNoise(noise, np.sqrt(noise.floor), np.array(model.codec.scale))
+
+    def denoise(self, model: ModelParts, data: Any, settings: Denoising) -> Denoise:
+        return super().denoise(linear(model), data, settings)
+
+    def restore(
+        self, model: ModelParts, observed: Any, operator: Operator, std: float, settings: Restoring
+    ) -> np.ndarray:
+        return super().restore(linear(model), observed, operator, std, settings)
+
+    def fill(self, model: ModelParts, data: Any, settings: Filling) -> Fill:
+        return (Completion if model.codec.incomplete else Fill)(model, data, settings)
+
+    def sets(self, model: ModelParts, data: Any, settings: Evaluating) -> Sets:
+        return with_gaps_of_real(super().sets(model, data, settings))
 
     def score(self, model: ModelParts, data: Any, settings: Scoring) -> ScoreBatches:
         return score(model, data, settings)

@@ -1,6 +1,7 @@
 """From likelihood settings to a score for each item, in the data's own units."""
 
 import math
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,12 +10,15 @@ from torch import Tensor
 
 from undiffuse.batches.cutter import Cutter
 from undiffuse.batches.rows import spans
-from undiffuse.core import Condition, Discrete, Draws, processes
+from undiffuse.core import Condition, Denoiser, Discrete, Draws, processes
 from undiffuse.core.devices import widened
 from undiffuse.core.divergence import FEW_DIMENSIONS, probes
+from undiffuse.core.incomplete import Incomplete, Marginal
 from undiffuse.errors import InputError, choose
+from undiffuse.files.geometry import channels_first
 from undiffuse.generation import Conditions
 from undiffuse.kinds.array.codec import ArrayCodec
+from undiffuse.kinds.array.transform import Transform
 from undiffuse.kinds.grids.reading import read_exactly
 from undiffuse.kinds.results import ScoreBatches, Scores
 from undiffuse.likelihood import Continuum, Steps, elbo, log_density
@@ -32,6 +36,44 @@ def _method(settings: Scoring, integers: bool) -> str:
     others = (option for name in OPTIONS if name != method for option in OPTIONS[name])
     settings.refuse(others, f"does not apply to the method {method}")
     return method
+
+
+class _Part:
+    """The encoded values of items that have the same gaps, and what the codec adds to a density.
+
+        log p(y) >= E[log p(x + width z) - sum log N(width z; 0, width^2)] + sum log (dx / dy)
+
+    The first sum is over the values at a point mass, which get a probability, and the second over
+    the rest. Without point masses it is an equality. Ho et al. 2019, arXiv:1902.00275, section 3.1.
+    """
+
+    def __init__(self, model: ModelParts[ArrayCodec], items: np.ndarray) -> None:
+        codec = model.codec
+        self.denoiser: Denoiser = model.denoiser
+        self.bins, self.has_atoms = codec.bins, any(codec.atoms())
+        x = codec.encode_measured(items)
+        y = torch.from_numpy(channels_first(items, codec.channel_axis).astype(np.float64))
+        impossible = codec.each(Transform.excludes, y) if codec.transforms else torch.tensor(False)
+        slopes, widths = (
+            codec.slope(y).log().masked_fill(impossible, -math.inf),
+            codec.atom_widths(x),
+        )
+        if isinstance(model.denoiser, Incomplete):
+            present = ~x[0].isnan() & ~model.denoiser.void.cpu()
+            self.denoiser = Marginal(model.denoiser, present.to(model.device))
+            x, slopes, widths = (each[:, present] for each in (x, slopes, widths))
+        entropies = (math.sqrt(2 * math.pi) * widths).log().double()
+        self._constant = slopes.where(widths == 0, entropies).flatten(1).sum(1)
+        self.x, self.widths = x.to(model.device), widths.to(model.device)
+
+    def jitter(self, draws: Draws) -> Tensor:
+        """The z above."""
+        return draws.normal(self.x) if self.has_atoms else torch.zeros_like(self.x)
+
+    def gain(self, jitter: Tensor) -> Tensor:
+        """The two sums above: (B,)."""
+        squares = widened((jitter.square() * (self.widths > 0)).flatten(1).sum(1))
+        return self._constant.to(squares.device) + squares / 2
 
 
 class Scorer:
@@ -58,24 +100,28 @@ class Scorer:
         else:
             self.settings.refuse(["variance"], "is for models with DDPM's betas, and this has none")
 
-    def _elbo(self, x: Tensor, condition: Condition, draws: Draws) -> dict[str, Tensor]:
-        bound = elbo(self.denoiser, x, self.terms, self.strata, draws, condition, self.bins)
-        jacobian = 0.0 if self.bins else self.model.codec.log_jacobian
-        bound = bound._replace(reconstruction=bound.reconstruction - jacobian)
+    def _elbo(self, part: _Part, condition: Condition, draws: Draws) -> dict[str, Tensor]:
+        x = part.x + part.widths * (jitter := part.jitter(draws))
+        bound = elbo(part.denoiser, x, self.terms, self.strata, draws, condition, part.bins)
+        gain = 0.0 if part.bins else part.gain(jitter)
+        bound = bound._replace(reconstruction=bound.reconstruction - gain)
         return bound._asdict() | {"log_density": bound.log_density}
 
-    def _ode(self, x: Tensor, condition: Condition, draws: Draws) -> dict[str, Tensor]:
-        """Integers are dequantised anew for each probe, so that the error covers that too."""
-        few = self.size <= FEW_DIMENSIONS
+    def _ode(self, part: _Part, condition: Condition, draws: Draws) -> dict[str, Tensor]:
+        """Integers and point masses are spread anew for each probe, so the error covers that."""
+        x, few = part.x, self.size <= FEW_DIMENSIONS
         exact, count = few and not self.settings.probes, self.settings.probes or 2
         tolerance = self.settings.tolerance or (1e-5 if few else 1e-3)
+        spread = bool(part.bins or part.has_atoms)
         estimates: list[Tensor] = []
-        for _ in range(count if self.bins else 1):
-            jitter = torch.special.ndtr(draws.normal(x)) - 0.5
-            y = x + self.bins.width.to(x) * jitter if self.bins else x
-            signs = None if exact else probes(x, 1 if self.bins else count, draws)
-            estimates += widened(log_density(self.denoiser, y, None, condition, signs, tolerance))
-        stack = torch.stack(estimates) + self.model.codec.log_jacobian
+        for _ in range(count if spread else 1):
+            jitter = draws.normal(x)
+            uniform = torch.special.ndtr(jitter) - 0.5
+            y = x + (part.bins.width.to(x) * uniform if part.bins else part.widths * jitter)
+            signs = None if exact else probes(x, 1 if spread else count, draws)
+            found = log_density(part.denoiser, y, None, condition, signs, tolerance)
+            estimates += widened(found) + part.gain(jitter)
+        stack = torch.stack(estimates)
         unknown = torch.full_like(stack[0], 0.0 if exact else math.nan)
         error = stack.std(0) / len(stack) ** 0.5 if len(stack) > 1 else unknown
         return {"log_density": stack.mean(0), "std_error": error}
@@ -89,18 +135,25 @@ class Scorer:
                 f"but the model is of whole numbers, of type {self.model.codec.dtype}."
             )
 
-    @torch.no_grad()
     def __call__(self, items: np.ndarray, rows: range) -> Scores:
-        """The scores of `items`, which are numbered `rows`."""
+        """The scores of `items`, which are numbered `rows`. Those of like gaps go together."""
         if self.bins:
             self._require_integers(items, rows)
-        x = self.model.codec.encode(items).to(self.model.device)
+        gaps = np.isnan(items).reshape(len(items), -1)
+        if gaps.all(1).any():
+            raise InputError(f"Item {rows[int(gaps.all(1).argmax())]} has no value to score.")
+        edges = [0, *np.flatnonzero((gaps[1:] != gaps[:-1]).any(1)) + 1, len(items)]
+        return Scores.join([self._alike(items[a:b], rows[a:b]) for a, b in pairwise(edges)])
+
+    @torch.no_grad()
+    def _alike(self, items: np.ndarray, rows: range) -> Scores:
+        part = _Part(self.model, items)
         draws = Draws([self.settings.seed, 3], rows, block=max(1, 1024 // self.size))
         estimate = self._elbo if self.method == "elbo" else self._ode
-        parts = estimate(x, self.conditions(rows), draws)
-        columns = {name: part.cpu().numpy() for name, part in parts.items()}
+        parts = estimate(part, self.conditions(rows), draws)
+        columns = {name: column.cpu().numpy() for name, column in parts.items()}
         density, error = columns.pop("log_density"), columns.pop("std_error")
-        nats_per_bit = self.size * math.log(2)
+        nats_per_bit = part.x[0].numel() * math.log(2)
         terms = {name: nats / nats_per_bit for name, nats in columns.items()}
         return Scores(self.method, density, -density / nats_per_bit, error, terms)
 

@@ -70,20 +70,20 @@ class Denoise:
 
     def _choose_examples(self) -> None:
         """Some of the items, or of windows a few tiles wide."""
-        frames, items, side = self._frames, self._frames.items, None
+        frames, items, sides = self._frames, self._frames.items, None
         rng = np.random.default_rng(self.settings.seed)
         if frames.tiled:
-            shortest = min(min(frames.cutter.spatial(row)) for row in range(len(items)))
+            shortest = np.min([frames.cutter.spatial(row) for row, _ in items.shapes()], 0)
             layout = self.model.codec.layout
             widest = round((WINDOW / layout.channels) ** (1 / len(layout.spatial)))
-            side = min(shortest, max(frames.side, min(4 * frames.side, widest)))
-        cutter = Cutter(items, frames.axis, side)
-        sizes = np.array(
-            [item.size for item in items.arrays] if side else [cutter.size * len(items)]
-        )
+            wanted = np.clip(widest, frames.sides, np.multiply(4, frames.sides))
+            sides = tuple(np.minimum(shortest, wanted).tolist())
+        cutter = Cutter(items, frames.axis, sides)
+        each = (math.prod(items.shape_of(row)) for row in range(len(items)))
+        sizes = np.array([*each] if sides else [cutter.size * len(items)])
         count = max(1, min(EXAMINED, sizes.sum()) // cutter.size)
         self._rows = rng.choice(
-            len(items), count, bool(side), sizes / sizes.sum() if side else None
+            len(items), count, bool(sides), sizes / sizes.sum() if sides else None
         )
         self._corners = cutter.corners(self._rows, rng)
         self._examples = channels_first(cutter.at(self._rows, self._corners), frames.axis)
@@ -95,7 +95,7 @@ class Denoise:
         for number in numbers:
             window: Window = (
                 ...,
-                *(slice(start, start + spatial[0]) for start in self._corners[number]),
+                *map(slice, self._corners[number], self._corners[number] + spatial),
             )
             parts.append(self._conditions(self._rows[[number]], spatial, window))
         return Condition.join(parts)
@@ -198,7 +198,10 @@ class Denoise:
 
         def joined(name: str) -> Any:
             parts = [getattr(batch, name) for batch in batches]
-            return None if parts[0] is None else np.concatenate(parts)
+            if parts[0] is None:
+                return None
+            draws = self.settings.draws if name == "samples" else None
+            return self._frames.items.wrap(np.concatenate(parts), draws)
 
         return Denoised(joined("mean"), joined("samples"), joined("uncertainty"))
 

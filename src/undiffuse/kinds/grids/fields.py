@@ -1,9 +1,11 @@
 """Spectra, histograms and correlations, in the data's units."""
 
+import math
 from typing import Any
 
 import numpy as np
 
+from undiffuse.batches.completing import interpolated
 from undiffuse.files.geometry import channels_first
 from undiffuse.report import page
 from undiffuse.report.page import Element, Section
@@ -13,9 +15,16 @@ CHANNELS = 6  # That are drawn.
 QUANTILES = (0.001, 0.01, 0.5, 0.99, 0.999)
 
 
-def spectrum(grids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Cycles a cell, and the mean power there, of (N, *spatial). White noise gives its variance."""
+def spectrum(grids: np.ndarray, tapered: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """Cycles a cell, and the mean power there, of (N, *spatial). White noise gives its variance.
+
+    If it is `tapered`, by Hann's window, the jump between a smooth field's edges adds no power.
+    """
     spatial, side = grids.shape[1:], max(grids.shape[1:])
+    if tapered:
+        window = math.prod(np.ix_(*(np.hanning(length + 2)[1:-1] for length in spatial)))
+        centred = grids - grids.mean(tuple(range(1, grids.ndim)), keepdims=True)
+        grids = centred * window / np.sqrt(np.mean(np.square(window)))
     power = (np.abs(np.fft.fftn(grids, axes=range(1, grids.ndim), norm="ortho")) ** 2).mean(0)
     radius = np.linalg.norm(np.meshgrid(*map(np.fft.fftfreq, spatial), indexing="ij"), axis=0)
     rings = (radius * side).round().astype(int).ravel()
@@ -32,14 +41,15 @@ def _correlations(grids: np.ndarray) -> np.ndarray:
 def _channel(name: str, values: dict[str, np.ndarray]) -> tuple[dict[str, Any], list[Element]]:
     """The figures and the charts of one channel of each set: (N, *spatial)."""
     figures: dict[str, Any] = {
-        "quantiles": {k: np.quantile(x, QUANTILES).tolist() for k, x in values.items()}
+        "quantiles": {k: np.nanquantile(x, QUANTILES).tolist() for k, x in values.items()}
     }
-    edges = np.linspace(np.min([*values.values()]), np.max([*values.values()]), 41)
-    shares = {k: np.histogram(x, edges)[0] / x.size for k, x in values.items()}
+    edges = np.linspace(np.nanmin([*values.values()]), np.nanmax([*values.values()]), 41)
+    shares = {k: np.histogram(x, edges)[0] / np.isfinite(x).sum() for k, x in values.items()}
     centres = (edges[1:] + edges[:-1]) / 2
     charts: list[Element] = [
         page.lines(f"{name}: histogram", centres, shares, yscale="log", xlabel="value")
     ]
+    values = {k: interpolated(x, None) for k, x in values.items()}
     if max(values["real"].shape[1:], default=0) > 3 and np.ptp(values["real"]):
         frequencies = spectrum(values["real"])[0]
         power = {k: spectrum(x)[1].tolist() for k, x in values.items()}
@@ -82,7 +92,7 @@ def fields(sets: Sets) -> Section:
     elements.append(page.Table(["Channel", *QUANTILES], rows, "Quantiles, with the tails"))
     result: dict[str, Any] = {"channels": channels}
     if len(channels) > 1:
-        matrices = {k: _correlations(x) for k, x in grids.items()}
+        matrices = {k: _correlations(interpolated(x, 1)) for k, x in grids.items()}
         errors = {k: float(np.abs(matrices[k] - matrices["reference"]).max()) for k in COMPARED}
         result["largest_correlation_error"] = errors
         for name in ("samples", "reference"):

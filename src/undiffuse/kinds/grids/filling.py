@@ -6,16 +6,17 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from undiffuse.batches.progress import Track
-from undiffuse.core import Draws
+from undiffuse.core import Condition, Draws
 from undiffuse.errors import InputError
 from undiffuse.files.geometry import channels_back, channels_first
 from undiffuse.files.sources import as_mask
 from undiffuse.generation import Conditions
 from undiffuse.kinds.grids.frames import Frames
 from undiffuse.kinds.grids.outputs import write_results
-from undiffuse.kinds.grids.posterior import iterations, sample_posterior
+from undiffuse.kinds.grids.posterior import iterations, solve_from_noise
 from undiffuse.kinds.grids.reading import GridModel, read_frames
 from undiffuse.sampling import Posterior, masking
 from undiffuse.settings import Filling
@@ -37,7 +38,7 @@ class Fill:
             gaps = self._gaps(rows, grids)
             if (known := grids[~gaps]).size:
                 low, high = min(low, float(known.min())), max(high, float(known.max()))
-            self.filled += int(gaps.sum())
+            self.filled += int((gaps & ~self.void(grids)).sum())
             self._frames.items.refuse(np.isinf(grids) & ~gaps, rows.start, "infinity")
         if not self.filled:
             marker = (
@@ -45,9 +46,11 @@ class Fill:
                 if settings.missing is None
                 else f"No value is {settings.missing}."
             )
+            besides = " outside the model's permanent gaps" * model.codec.incomplete
             mask = "is not given." if self._mask is None else "is 0 everywhere. Nonzero means fill."
             raise InputError(
-                f"There is nothing to fill: the data has no NaN, and `mask` {mask} {marker}"
+                f"There is nothing to fill: the data has no NaN{besides}, and `mask` {mask} "
+                f"{marker}"
             )
         if self._mask is not None and self._mask.all():
             raise InputError(
@@ -63,6 +66,19 @@ class Fill:
                 f"The known values span {low:g} to {high:g}, but the model's data {least:g} to "
                 f"{most:g}: are they in the same units?"
             )
+
+    def void(self, grids: np.ndarray) -> np.ndarray:
+        """True where a gap in `grids` is to stay one."""
+        return np.broadcast_to(False, grids.shape)
+
+    def estimate(
+        self, y: Tensor, known: Tensor, void: Tensor, condition: Condition, draws: Draws
+    ) -> Tensor:
+        """Encoded items that agree with `y` where that is `known`."""
+        model, operator = self.model, masking(known)
+        std, denoiser = model.codec.noise_level, self._frames.denoiser
+        posterior = Posterior(denoiser, operator, operator(y), std, iterations(model))
+        return solve_from_noise(model, posterior, y, condition, self.settings.steps, draws)
 
     def _gaps(self, rows: range, grids: np.ndarray) -> np.ndarray:
         """A mask has an item's shape, with or without its channels, for all items or for each."""
@@ -83,20 +99,18 @@ class Fill:
     def _draw(self, rows: range, grids: np.ndarray, draw: int) -> np.ndarray:
         """A large frame is filled block by block, each given those before it."""
         frames, model, settings = self._frames, self.model, self.settings
-        result, gaps = grids.copy(), self._gaps(rows, grids)
+        result, gaps, void = grids.copy(), self._gaps(rows, grids), self.void(grids)
         for number, (outer, inner, place) in enumerate(frames.pieces(grids, 4 * frames.batch_size)):
-            if not gaps[place].any():
+            if not (wanted := gaps[place] & ~void[place]).any():
                 continue
-            known = masking(torch.from_numpy(~gaps[outer]))
-            y = known(frames.encode(np.where(gaps[outer], 0, result[outer])))
-            std = model.codec.noise_level
-            posterior = Posterior(frames.denoiser, known, y, std, iterations(model))
+            y = frames.encode(np.where(gaps[outer], 0, result[outer]))
+            known, its_void = (torch.tensor(mask[outer], device=y.device) for mask in (~gaps, void))
             condition = self._conditions(rows, y.shape[2:], outer)
             draws = Draws([settings.seed, 7, draw, number], rows, max(1, 1024 // y[0].numel()))
-            end = sample_posterior(model, posterior, y, condition, settings.steps, draws)[inner]
+            end = self.estimate(y, known, its_void, condition, draws)[inner]
             sampled = frames.decode(model.codec, end, grids.dtype)
-            np.copyto(result[place], sampled, where=gaps[place])
-            gaps[place] = False
+            np.copyto(result[place], sampled, where=wanted)
+            gaps[place] &= ~wanted
         return channels_back(result, frames.axis)
 
     def __iter__(self) -> Iterator[np.ndarray]:
@@ -104,10 +118,11 @@ class Fill:
             draws = range(self.settings.draws or 1)
             yield np.stack([self._draw(rows, grids, draw) for draw in draws], 1)
 
-    def result(self) -> np.ndarray:
+    def result(self) -> Any:
         self._frames.require_one_shape()
         filled = np.concatenate(list(self))
-        return filled if self.settings.draws else filled[:, 0]
+        draws = self.settings.draws
+        return self._frames.items.wrap(filled if draws else filled[:, 0], draws)
 
     def write(self, path: Path, track: Track) -> None:
         batches = ({"samples": batch} for batch in track(self, self.count))

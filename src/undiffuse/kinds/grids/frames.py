@@ -1,5 +1,6 @@
 """The user's items in pieces that fit in memory: batches of small ones, blocks of large ones."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from undiffuse.batches.cutter import Cutter
+from undiffuse.batches.cutter import Cutter, parted
 from undiffuse.batches.rows import spans
 from undiffuse.core import Denoiser
 from undiffuse.errors import InputError
@@ -25,45 +26,43 @@ class Frames:
 
     Attributes:
         axis: Of the items' channels. Grey ones may have none, though the model's items have.
-        side: Of the model's crops, or 0.
+        sides: Of the model's crops, if it has any.
         tiled: Whether any item is larger than the model's.
         cutter: Gathers the items, or random crops of them, at the model's own shape.
     """
 
     def __init__(self, model: GridModel, items: Items, batch_size: int | None = None) -> None:
         self.model, self.items = model, items
-        grey = lacks_channel(items.arrays[0].shape, model.codec)
+        grey = lacks_channel(items.shape_of(0), model.codec)
         self.axis = None if grey else model.codec.channel_axis
         self._shape = model.codec.layout.spatial if grey else model.codec.shape
-        self.side = model.crop or 0
+        self.sides = model.codec.layout.spatial if model.crop else ()
         self.batch_size = batch_size or model.batch_size(backward=True)
-        for start, chunk in items.chunks():
-            self._check(chunk, items.name(start))
-        self.tiled = any(chunk.shape[1:] != self._shape for _, chunk in items.chunks())
+        for row, shape in items.shapes():
+            self._check(shape, items.name(row))
+        self.tiled = any(shape != self._shape for _, shape in items.shapes())
         self.cutter = Cutter(items, self.axis, model.crop)
 
-    def _check(self, chunk: np.ndarray, name: str) -> None:
-        shape, codec = chunk.shape[1:], self.model.codec
+    def _check(self, shape: tuple[int, ...], name: str) -> None:
+        codec, size = self.model.codec, math.prod(shape)
         fits = shape == self._shape
-        if self.side and len(shape) == len(self._shape):
-            channels, *spatial = channels_first(chunk, self.axis).shape[1:]
-            fits = channels == codec.layout.channels and min(spatial) >= self.side
+        if self.sides and len(shape) == len(self._shape):
+            channels, spatial = parted(shape, self.axis)
+            fits = channels == codec.layout.channels and not np.less(spatial, self.sides).any()
         if not fits:
-            others = " or larger" if self.side else " only, as it was trained without `crop`"
+            others = " or larger" if self.sides else " only, as it was trained without `crop`"
             raise InputError(
                 f"The model takes items of shape {codec.shape}{others}, but {name} has shape "
                 f"{shape}."
             )
-        if chunk[0].size > MOST_IN_A_FRAME:
-            raise InputError(
-                f"{name} has {chunk[0].size:,} values, and the limit is {MOST_IN_A_FRAME:,}."
-            )
+        if size > MOST_IN_A_FRAME:
+            raise InputError(f"{name} has {size:,} values, and the limit is {MOST_IN_A_FRAME:,}.")
 
     @property
     def denoiser(self) -> Denoiser:
         """Of whole frames."""
         denoiser = self.model.denoiser
-        return Tiled(denoiser, self.side, self.batch_size) if self.tiled else denoiser
+        return Tiled(denoiser, self.sides, self.batch_size) if self.tiled else denoiser
 
     def batches(self) -> Iterator[tuple[range, np.ndarray]]:
         """The items' numbers, and the items with their channels first."""
@@ -79,7 +78,7 @@ class Frames:
     def pieces(self, grids: np.ndarray, tiles: int) -> Iterator[tuple[Window, Window, Window]]:
         """As `blocks`. A batch of small items is one piece."""
         whole = (...,)
-        yield from blocks(grids.shape[2:], self.side, tiles) if self.tiled else [(whole,) * 3]
+        yield from blocks(grids.shape[2:], self.sides, tiles) if self.tiled else [(whole,) * 3]
 
     def encode(self, grids: np.ndarray) -> Tensor:
         """Measured items with their channels first, on the device."""

@@ -12,7 +12,7 @@ from torch import Tensor
 from undiffuse.batches.cutter import Cutter
 from undiffuse.batches.progress import Track
 from undiffuse.batches.rows import spans
-from undiffuse.core import Condition, Denoiser
+from undiffuse.core import Condition, Denoiser, Draws
 from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError
 from undiffuse.files.arrays import formats
@@ -20,10 +20,11 @@ from undiffuse.files.arrays.gif import write_film
 from undiffuse.files.arrays.pictures import picture, refuse_huge_picture
 from undiffuse.files.geometry import channels_back, channels_first
 from undiffuse.files.items import Items
+from undiffuse.files.metadata import Metadata
 from undiffuse.generation.generation import Generation, Start
 from undiffuse.kinds.grids.editing import read_originals, shortened
 from undiffuse.kinds.grids.outputs import contents_of
-from undiffuse.kinds.grids.reading import array_like_items
+from undiffuse.kinds.grids.reading import array_like_items, learned_metadata
 from undiffuse.parts import ChannelCodec
 from undiffuse.samplers import Plan
 from undiffuse.sampling.tiling import Tiled
@@ -36,6 +37,18 @@ class GridGeneration(Generation[ChannelCodec]):
     """A model of crops samples frames of the size of its condition's grids."""
 
     most_previewed = 64
+
+    @property
+    def void(self) -> np.ndarray | None:
+        """Where the samples have no values, if anywhere: (C, *spatial)."""
+        return self.model.codec.void_in(self.layout.shape)
+
+    def condition(self, rows: range, draws: Draws) -> Condition:
+        condition = super().condition(rows, draws)
+        if self.void is None or not self.model.crop:  # Otherwise the head knows it.
+            return condition
+        void = torch.tensor(self.void, device=self.model.device)
+        return condition | Condition.of(gaps=void.expand(len(rows), *void.shape))
 
     @cached_property
     def layout(self) -> Layout:
@@ -70,7 +83,7 @@ class GridGeneration(Generation[ChannelCodec]):
         self.model.require_score("A frame larger than the crops")
         if self.settings.solver == "adaptive":
             raise InputError("A frame larger than the crops needs another `solver` than adaptive.")
-        return Tiled(denoiser, self.model.crop, self.model.batch_size())
+        return Tiled(denoiser, self.model.codec.layout.spatial, self.model.batch_size())
 
     @property
     def usual_batch_size(self) -> int:
@@ -120,7 +133,7 @@ class GridGeneration(Generation[ChannelCodec]):
         if self._noise is not None:
             return self.settings.n or len(self._noise)
         edited = len(self._originals) if self._originals and not self.settings.n else 0
-        return max(super().stated_count or 0, edited) or None
+        return max(super().stated_count or 0, edited) * (self.settings.draws or 1) or None
 
     def start(self, rows: range) -> Start:
         start = super().start(rows)
@@ -138,8 +151,27 @@ class GridGeneration(Generation[ChannelCodec]):
             films.append([self.model.codec.decode(x / level.norm) for x, level in states])
         return np.concatenate(films, 1)
 
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """Of all samples together."""
+        draws = self.settings.draws
+        counts = (self.count // draws, draws) if draws else (self.count,)
+        return *counts, *self.shaped_codec.shape
+
+    def metadata(self) -> Metadata | None:
+        """The training data's, with the times of any conditions that the samples go with."""
+        learned, given = learned_metadata(self.model), self.conditions.items
+        count, shape = self.shape[0], self.shaped_codec.shape
+        if learned and given and len(given) == count:
+            return learned.for_condition(given.metadata, count, shape)
+        return learned.of_samples(count, shape) if learned else None
+
+    def samples(self) -> Any:
+        samples, metadata = super().samples().reshape(self.shape), self.metadata()
+        return metadata.wrap(samples, self.settings.draws) if metadata else samples
+
     def describe(self) -> dict[str, Any]:
-        return {"shape": [self.count, *self.shaped_codec.shape], "dtype": self.model.codec.dtype}
+        return {"shape": list(self.shape), "dtype": self.model.codec.dtype}
 
     def write(self, path: Path, track: Track) -> None:
         contents = contents_of(self.model, self.shaped_codec, self.count)
@@ -147,7 +179,9 @@ class GridGeneration(Generation[ChannelCodec]):
             refuse_huge_picture(MOST_FILM_FRAMES * contents.values)
             write_film(path, self.film(), contents)
         else:
-            formats.write(path, replace(contents, batches=track(self.batches(), self.count)))
+            batches, draws = track(self.batches(), self.count), self.settings.draws
+            contents = replace(contents, metadata=self.metadata(), draws=draws, draw_axis=True)
+            formats.write(path, replace(contents, batches=batches))
 
     def assist(self, path: Path) -> None:
         if path.suffix.lower() != ".gif":  # The first process makes a film alone.

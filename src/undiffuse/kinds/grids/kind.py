@@ -22,10 +22,12 @@ from undiffuse.kinds.grids.reading import (
     GridModel,
     announced,
     array_like_items,
+    as_learned,
     read_exactly,
     read_frames,
     with_channel,
 )
+from undiffuse.kinds.grids.skill import skill
 from undiffuse.parts import ModelParts
 from undiffuse.report.general import Measure, usual_sections
 from undiffuse.report.sets import Sets
@@ -39,7 +41,7 @@ class GridKind(Kind):
 
     accepts = frozenset(
         {"labels", "condition", "crop", "alpha", "clip", "periodic", "head", "noise", "augment"}
-        | {"from_"}
+        | {"from_", "axes", "draws"}
     )
     generation = GridGeneration
 
@@ -47,9 +49,7 @@ class GridKind(Kind):
         if not model.crop:
             return Cutter(read_exactly(model, data, reading, labels), model.codec.channel_axis)
         items = announced(read_frames(model, data, reading, labels))
-        frames = Frames(model, with_channel(items, model.codec))
-        frames.items.refuse_gaps()
-        return frames.cutter
+        return Frames(model, as_learned(model, with_channel(items, model.codec))).cutter
 
     @abstractmethod
     def find_noise(self, model: ModelParts, stated: PerChannel, grids: np.ndarray) -> FoundNoise:
@@ -86,4 +86,6 @@ class GridKind(Kind):
         pictures: list[Measure] = [gallery.gallery]
         if gallery.are_images(sets):
             pictures.append(gallery.dino)
+        if sets.reference_conditions is not None:
+            pictures.append(skill)
         return [*pictures, *usual_sections(sets, gallery.pairs), fields]

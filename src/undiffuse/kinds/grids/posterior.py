@@ -28,9 +28,9 @@ def iterations(model: GridModel) -> int:
 
 
 @torch.no_grad()
-def sample_posterior(
+def solve_from_noise(
     model: GridModel,
-    posterior: Denoiser,
+    denoiser: Denoiser,
     like: Tensor,
     condition: Condition,
     steps: int | None,
@@ -39,10 +39,10 @@ def sample_posterior(
     """One encoded sample for each item of `like`."""
     steps = steps or (32 if model.codec.layout.spatial else 100)
     levels = grid("auto", steps, model.config.sampler.span, model.schedule)
-    x = posterior.prior.colour(draws.normal(like), levels[0])
+    x = denoiser.prior.colour(draws.normal(like), levels[0])
     if model.codec.clip:
-        posterior = Clipped(posterior, *model.codec.bounds())
-    return require_finite(solve(posterior, x, levels, stirred(steps), condition, draws))
+        denoiser = Clipped(denoiser, *model.codec.bounds())
+    return require_finite(solve(denoiser, x, levels, stirred(steps), condition, draws))
 
 
 def restore(
@@ -81,7 +81,7 @@ def restore(
         like, samples = offset.expand(len(rows), *codec.layout.shape), []
         for draw in range(settings.draws or 1):
             draws = Draws([settings.seed, 7, draw], rows, 1)
-            end = sample_posterior(model, posterior, like, conditions(rows), settings.steps, draws)
+            end = solve_from_noise(model, posterior, like, conditions(rows), settings.steps, draws)
             samples.append(codec.decode(end))
         parts.append(np.stack(samples, 1) if settings.draws else samples[0])
     return np.concatenate(parts)

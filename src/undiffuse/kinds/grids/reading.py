@@ -8,6 +8,7 @@ import numpy as np
 
 from undiffuse.errors import InputError
 from undiffuse.files.items import Items
+from undiffuse.files.metadata import Metadata
 from undiffuse.files.sources import as_array, read
 from undiffuse.parts import ChannelCodec, ModelParts
 from undiffuse.settings import Reading
@@ -20,6 +21,12 @@ def has_alpha(model: GridModel) -> bool:
     return model.config.origin.get("alpha", False)
 
 
+def learned_metadata(model: GridModel) -> Metadata | None:
+    """What the model's training file said of its axes and units, if anything."""
+    stored = model.config.origin.get("metadata")
+    return Metadata.from_stored(stored) if stored else None
+
+
 def lacks_channel(shape: tuple[int, ...], codec: ChannelCodec) -> bool:
     """Whether items of `shape` are grey, and lack the axis of the codec's one channel."""
     channels, *spatial = codec.layout.shape
@@ -29,16 +36,33 @@ def lacks_channel(shape: tuple[int, ...], codec: ChannelCodec) -> bool:
 def with_channel(items: Items, codec: ChannelCodec) -> Items:
     """The items, with that axis if they lack it."""
     arrays, axis = items.arrays, codec.channel_axis
-    if axis is None or not all(lacks_channel(c.shape[1:], codec) for _, c in items.chunks()):
+    if axis is None or not all(lacks_channel(shape, codec) for _, shape in items.shapes()):
         return items
     if isinstance(arrays, list):
         return replace(items, arrays=[np.expand_dims(item, axis - 1) for item in arrays])
-    return replace(items, arrays=np.expand_dims(arrays, axis))
+    return replace(items, arrays=np.expand_dims(items.take(range(len(items))), axis))
+
+
+def _how(model: GridModel, reading: Reading) -> dict[str, Any]:
+    """The keywords by which `read` gives items that suit the model."""
+    how = {"axes": reading.axes, "rank": len(model.codec.layout.spatial)}
+    return how | {"missing": reading.missing, "alpha": has_alpha(model)}
+
+
+def as_learned(model: GridModel, items: Items) -> Items:
+    """A model that was trained on gaps gets them as NaN, and for any other they are refused."""
+    if not model.codec.incomplete:
+        items.refuse_gaps()
+        return items
+    items = items.blanked()
+    for start, chunk in items.chunks():
+        items.refuse(np.isinf(chunk), start, "infinity")
+    return items
 
 
 def read_frames(model: GridModel, data: Any, reading: Reading, labels: Any = "none") -> Items:
     """Items at their own size, with any gaps."""
-    return read(data, labels, reading.key, missing=reading.missing, alpha=has_alpha(model))
+    return read(data, labels, reading.key, **_how(model, reading))
 
 
 def announced(items: Items) -> Items:
@@ -51,18 +75,15 @@ def announced(items: Items) -> Items:
 def read_exactly(model: GridModel, data: Any, reading: Reading, labels: Any = "none") -> Items:
     """Items of the model's shape. One trained with `size` resizes them as it did its own."""
     size, axis = model.config.origin.get("size"), model.config.origin.get("channel_axis", "auto")
-    items = read(
-        data, labels, reading.key, size, axis, missing=reading.missing, alpha=has_alpha(model)
-    )
+    items = read(data, labels, reading.key, size, axis, **_how(model, reading))
     items = with_channel(items, model.codec)
-    for start, chunk in items.chunks():
-        if chunk.shape[1:] != model.codec.shape:
+    for row, shape in items.shapes():
+        if shape != model.codec.shape:
             raise InputError(
-                f"The model takes items of shape {model.codec.shape}, but {items.name(start)} "
-                f"has shape {chunk.shape[1:]}. The first axis must count items."
+                f"The model takes items of shape {model.codec.shape}, but {items.name(row)} "
+                f"has shape {shape}. The first axis must count items."
             )
-        items.refuse_gaps_in(start, chunk)
-    return announced(items)
+    return announced(as_learned(model, items))
 
 
 def array_like_items(codec: ChannelCodec, values: Any, what: str) -> np.ndarray:

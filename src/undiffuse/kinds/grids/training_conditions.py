@@ -1,22 +1,28 @@
 """The vectors or grids that go with training items."""
 
+from functools import partial
+
 import numpy as np
 
-from undiffuse.batches.cutter import Corners, Cutter
+from undiffuse.batches.completing import without_gaps
+from undiffuse.batches.cutter import Corners, Cutter, parted
 from undiffuse.core import Condition
 from undiffuse.errors import InputError
-from undiffuse.files.geometry import ChannelAxis, channels_first
+from undiffuse.files.geometry import ChannelAxis, channel_axis
+from undiffuse.files.items import Items
 from undiffuse.files.limits import MOST_VALUES
 from undiffuse.files.sources import read_to_learn
-from undiffuse.generation.conditions import as_condition
+from undiffuse.generation.conditions import as_condition, read_condition
 from undiffuse.kinds.training_set import Split
 from undiffuse.parts import ChannelCodec
 from undiffuse.settings import Training
 
 
-def _channel_axis(shape: tuple[int, ...], data: Cutter) -> ChannelAxis:
-    """The channels' axis in a batch of conditions of `shape`."""
-    whole = data.spatial(0)
+def condition_axis(conditions: Items, data: Cutter) -> ChannelAxis:
+    """The channels' axis in a batch of the conditions that go with `data`."""
+    shape, whole = conditions.shape_of(0), data.spatial(0)
+    if conditions.channel_axis != "auto" and len(shape) > 1:
+        return channel_axis(shape, conditions.channel_axis)
     if len(shape) <= 1:  # For signals, a vector as long as the signal is a grid.
         return None if not shape or shape == whole else 1
     if not whole or len(shape) not in (len(whole), len(whole) + 1):
@@ -35,8 +41,20 @@ def _channel_axis(shape: tuple[int, ...], data: Cutter) -> ChannelAxis:
     return min([data.axis or shorter, 1, len(shape)], key=skew)
 
 
+def read_for(data: Cutter, settings: Training, gaps: bool) -> Items:
+    """The conditions of `data`, one for each item."""
+    reader = partial(read_to_learn, missing=settings.missing, gaps=gaps)
+    items = read_condition(settings.condition, len(data.spatial(0)), settings.key, reader)
+    if len(items) != len(data.items):
+        raise InputError(f"`condition` has {len(items)} items, and the data {len(data.items)}.")
+    return items
+
+
 class TrainingConditions:
-    """One for each item of `data`, whose crops have size `spatial`. A `known` codec is kept."""
+    """One for each item of `data`, whose crops have size `spatial`. A `known` codec is kept.
+
+    Where the items have `gaps`, their grids may too, and those are interpolated.
+    """
 
     def __init__(
         self,
@@ -45,22 +63,20 @@ class TrainingConditions:
         spatial: tuple[int, ...],
         settings: Training,
         known: ChannelCodec | None,
+        gaps: bool,
     ) -> None:
-        self.items = read_to_learn(
-            settings.condition, "none", missing=settings.missing, name="`condition`"
-        )
-        self._spatial, count = spatial, len(data.items)
-        if len(self.items) != count:
-            raise InputError(f"`condition` has {len(self.items)} items, and the data {count}.")
-        axis = _channel_axis(self.items.arrays[0].shape, data)
-        is_grid = channels_first(self.items.arrays[0][None], axis).ndim > 2
+        self.items, self._spatial = read_for(data, settings, gaps), spatial
+        axis = condition_axis(self.items, data)
+        is_grid = bool(parted(self.items.shape_of(0), axis)[1])
+        if gaps and is_grid:
+            self.items = without_gaps(self.items, axis)
         if is_grid and settings.size:
             raise InputError(
                 "`size` would cut items apart from a `condition` grid: resize them first."
             )
         if is_grid and settings.crop:
             self._require_same_sizes(data, axis)
-        self._cutter = Cutter(self.items, axis, settings.crop if is_grid else None)
+        self._cutter = Cutter(self.items, axis, settings.cropping if is_grid else None)
         rng = np.random.default_rng(settings.seed)
         rows = np.sort(rng.permutation(split.trained)[: max(8, MOST_VALUES // self._cutter.size)])
         fitted = ChannelCodec.fit(self.items, self._cutter(rows, rng), axis, False, split.held_out)
@@ -70,11 +86,11 @@ class TrainingConditions:
 
     def _require_same_sizes(self, data: Cutter, axis: ChannelAxis) -> None:
         for row in range(1 if data.items.alike and self.items.alike else len(self.items)):
-            size = channels_first(self.items.arrays[row][None], axis).shape[2:]
+            size = parted(self.items.shape_of(row), axis)[1]
             if size != data.spatial(row):
                 raise InputError(
                     f"{data.items.name(row)} has size {data.spatial(row)}, and its `condition` "
-                    f"{size}: with `crop` they must be the same."
+                    f"{size}: with `crop` they must be the same, or that coarser."
                 )
 
     def __call__(self, rows: np.ndarray, corners: Corners) -> Condition:

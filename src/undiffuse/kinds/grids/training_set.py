@@ -20,7 +20,8 @@ from undiffuse.core import Condition, Draws
 from undiffuse.core.devices import send
 from undiffuse.core.processes import team
 from undiffuse.errors import InputError
-from undiffuse.files.geometry import channel_axis
+from undiffuse.files.geometry import ChannelAxis, channel_axis
+from undiffuse.files.items import Items
 from undiffuse.files.limits import MOST_VALUES
 from undiffuse.files.sources import read_to_learn
 from undiffuse.kinds.grids.reading import with_channel
@@ -48,15 +49,32 @@ class Picked(NamedTuple):
         """A number for each row, which is the same however the batch is parted."""
         return torch.from_numpy(self.rng.random(self.size)[self.part])
 
+    def normal(self, like: Tensor) -> Tensor:
+        """Standard normal noise for the rows' items, likewise."""
+        noise = self.rng.standard_normal((self.size, *like.shape[1:]), np.float32)
+        return send(torch.from_numpy(noise[self.part]), like.device)
 
-def _cutter(data: Any, settings: Training, known: ChannelCodec | None) -> Cutter:
-    how = {name: getattr(settings, name) for name in ("labels", "key", "size", "missing", "alpha")}
-    items = read_to_learn(data, axis=settings.channel_axis, **how)
+
+def channels_of(items: Items, settings: Training) -> ChannelAxis:
+    """Where the user says that they are, or else the file; or where `crop` leaves room for them."""
+    shape, crop = items.shape_of(0), settings.cropping
+    wanted = items.channel_axis if settings.channel_axis == "auto" else settings.channel_axis
+    if wanted == "auto" and isinstance(crop, tuple) and len(crop) == len(shape):
+        wanted = "none"
+    return channel_axis(shape, wanted)
+
+
+def _cutter(data: Any, settings: Training, known: ChannelCodec | None, gaps: bool) -> Cutter:
+    names = "labels", "key", "axes", "size", "missing", "alpha"
+    how = {name: getattr(settings, name) for name in names}
+    how |= {"rank": len(known.layout.spatial)} if known else {"crop": settings.cropping}
+    items = read_to_learn(data, axis=settings.channel_axis, gaps=gaps, **how).blanked()
     items = with_channel(items, known) if known else items
-    axis = channel_axis(items.arrays[0].shape, settings.channel_axis)
-    if known and len(known.shape) == items.arrays[0].ndim:
+    if known and len(known.shape) == len(items.shape_of(0)):
         axis = known.channel_axis
-    cutter = Cutter(items, axis, settings.crop)
+    else:
+        axis = channels_of(items, settings)
+    cutter = Cutter(items, axis, settings.cropping)
     if cutter.size > MOST_VALUES:
         raise InputError(
             f"An item of {items.origin} has {cutter.size:,} values, and the limit is "
@@ -66,12 +84,18 @@ def _cutter(data: Any, settings: Training, known: ChannelCodec | None) -> Cutter
 
 
 class GridSet(TrainingSet[GridCodec], ABC):
-    """With `init`, the config of a model to go on from, its units are kept."""
+    """With `init`, the config of a model to go on from, its units are kept.
+
+    Attributes:
+        takes_gaps: Whether it can learn from items with gaps, which are then NaN.
+    """
+
+    takes_gaps = False
 
     def __init__(
         self, data: Any, settings: Training, device: torch.device, init: Config[GridCodec] | None
     ) -> None:
-        cutter = _cutter(data, settings, init.codec if init else None)
+        cutter = _cutter(data, settings, init.codec if init else None, self.takes_gaps)
         split = Split.of(cutter.items, settings, init)
         self._examples, self._held_out = examples(cutter, split, settings.seed), split.held_out
         codec, notices = self.kept(init.codec, cutter) if init else self.fit(cutter, settings)
@@ -101,7 +125,9 @@ class GridSet(TrainingSet[GridCodec], ABC):
             )
         if settings.condition is not None:
             known, spatial = init.condition if init else None, self.codec.layout.spatial
-            self._conditions = TrainingConditions(cutter, self.split, spatial, settings, known)
+            self._conditions = TrainingConditions(
+                cutter, self.split, spatial, settings, known, self.codec.incomplete
+            )
             self.condition = self._conditions.codec
             self.notices += self._conditions.items.notices
 
@@ -118,11 +144,16 @@ class GridSet(TrainingSet[GridCodec], ABC):
                 f"The earlier model is of {codec}, but these are {batch.dtype}, of shape "
                 f"{batch.shape[1:]}: `size` or `crop` may fit them."
             )
+        codec = self.widened(codec, cutter)
         scale = float(codec.encode(batch).square().mean()) ** 0.5
         doubt = (
             f"The data's scale is {scale:.2g} times the earlier model's: are the units the same?"
         )
-        return codec.widened(cutter.items, self._held_out), [] if 0.05 < scale < 10 else [doubt]
+        return codec, [] if 0.05 < scale < 10 else [doubt]
+
+    def widened(self, codec: GridCodec, cutter: Cutter) -> GridCodec:
+        """An earlier model's codec, with the extremes of these items too."""
+        return codec.widened(cutter.items, self._held_out)
 
     def encoded_examples(self) -> Tensor:
         return self.codec.encode_measured(self._examples)

@@ -8,7 +8,7 @@ from torch.nn.functional import max_pool2d
 from undiffuse.core import Draws
 from undiffuse.files.geometry import channels_back
 from undiffuse.kinds.grids.filling import Fill
-from undiffuse.kinds.grids.posterior import iterations, sample_posterior
+from undiffuse.kinds.grids.posterior import iterations, solve_from_noise
 from undiffuse.sampling import Posterior, masking
 
 
@@ -32,7 +32,7 @@ class LatentFill(Fill):
         known = masking(~hidden.expand(latents.shape))
         posterior = Posterior(model.denoiser, known, known(latents), 0.0, iterations(model))
         draws = Draws([settings.seed, 7, draw], rows, 1)
-        end = sample_posterior(
+        end = solve_from_noise(
             model, posterior, latents, self._conditions(rows), settings.steps, draws
         )
         sampled = model.codec.decode(end).astype(grids.dtype)

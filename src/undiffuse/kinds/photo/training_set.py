@@ -11,7 +11,7 @@ from undiffuse.batches.augmentation import Augmentation, Reframing
 from undiffuse.core import Condition
 from undiffuse.core.devices import pick_precision
 from undiffuse.core.layout import Layout
-from undiffuse.kinds.array.kind import ArraySet
+from undiffuse.kinds.array.training_set import ArraySet
 from undiffuse.kinds.grids.training_set import Picked
 from undiffuse.kinds.photo import representations
 from undiffuse.kinds.photo.features import Comparing, Describing

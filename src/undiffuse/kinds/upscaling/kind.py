@@ -50,9 +50,11 @@ LARGEST = 512
 def _crop(settings: Training, earlier: Config | None) -> int:
     assert settings.upscale
     usual = settings.upscale * max(8, math.ceil(CROP / settings.upscale))
-    crop = settings.crop or (earlier.codec.layout.spatial[0] if earlier else usual)
-    if crop % settings.upscale:
-        raise InputError(f"`crop` must be a multiple of `upscale={settings.upscale}`.")
+    crop = settings.cropping or (earlier.codec.layout.spatial[0] if earlier else usual)
+    if isinstance(crop, tuple) or crop % settings.upscale:
+        raise InputError(
+            f"`crop` must be one side, and a multiple of `upscale={settings.upscale}`."
+        )
     return crop
 
 

@@ -1,0 +1,125 @@
+"""Choosing each channel's `Transform` from its values, where the settings leave that open."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from undiffuse.errors import InputError
+from undiffuse.files.gaps import as_number
+from undiffuse.kinds.array.transform import Limit, Transform
+from undiffuse.settings import Training
+
+SETTINGS = ("transform", "floor", "ceiling")
+MOST_CHANNELS, MOST_USED = 64, 2**16  # That are examined unasked, and values of each.
+# All of these are hand-set. A point mass holds at least LEAST_SHARE of the values, and STANDS_OUT
+# times as many as the next value. Tails are heavy past KURTOSIS (3 for a Gaussian), if a curve
+# gains GAIN nats a value.
+FEWEST_DISTINCT, LEAST_SHARE, STANDS_OUT = 12, 0.01, 3
+KURTOSIS, GAIN = 8.0, 0.15
+REACH, MOST_SWALLOWED = 0.08, 0.03  # In deviations of what is learned; and as a share of the data.
+
+
+def _limit(values: np.ndarray, end: float, name: str, settings: Training) -> Limit | None:
+    """The floor or the ceiling, of a channel whose least or greatest value is `end`."""
+    stated, sign = getattr(settings, name), 1 if name == "floor" else -1
+    if stated == "none":
+        return None
+    count = int(np.count_nonzero(values == end))
+    if stated is None:
+        inner = sign * values[values != end]
+        beside = int(np.count_nonzero(inner == inner.min(initial=np.inf)))
+        massive = count >= max(LEAST_SHARE * len(values), STANDS_OUT * max(beside, 2))
+        varied = len(np.unique(values)) >= FEWEST_DISTINCT
+        return Limit(end, count / len(values), end) if massive and varied else None
+    if (number := as_number(stated)) is None or not math.isfinite(number):
+        raise InputError(f"`{name}` must be a number or none, not {stated!r}.")
+    if math.isclose(number, end, rel_tol=1e-6):
+        return Limit(end, count / len(values) if count > 1 else 0.0, end)
+    if sign * number > sign * end:
+        raise InputError(f"`{name}={number}` does not hold: the data has the value {end:g}.")
+    return Limit(float(number), 0.0, float(number))
+
+
+def _fit(transform: Transform, values: torch.Tensor) -> float:
+    """A Gaussian's mean log-likelihood of the values through `transform`, up to a constant.
+
+    This is the criterion of Box and Cox 1964, doi:10.1111/j.2517-6161.1964.tb00553.x.
+    """
+    return float(transform.slope(values).log().mean() - transform.forward(values).std().log())
+
+
+def _curved(plain: Transform, inner: np.ndarray, settings: Training) -> Transform:
+    """With the curve that suits `inner`, the values that lie at no limit."""
+    wanted, low = settings.transform, plain.bent[0]
+    if wanted == "none" or len(np.unique(inner)) < (2 if wanted else FEWEST_DISTINCT):
+        return plain
+    positive = Limit(0.0, 0.0, 0.0) if low >= 0 and settings.floor is None else None
+    floor = plain.floor or positive
+    options = []
+    if wanted != "asinh" and (floor or wanted):
+        origin = floor.value if floor else low
+        # A narrower curve would only move a point mass away from the rest.
+        least = np.quantile(inner - origin, 0.1 if floor and floor.share else 0.001)
+        widths = np.geomspace(max(least, 1e-6 * inner.std()), inner.std() + least, 12).tolist()
+        options += [
+            replace(plain, curve="log", origin=origin, width=w, floor=floor) for w in widths
+        ]
+    if (wanted != "log" and not plain.atoms) or wanted == "asinh":
+        middle = float(np.median(inner))
+        widths = (np.median(np.abs(inner - middle)) or inner.std()) * np.geomspace(0.5, 8, 5)
+        options += [replace(plain, curve="asinh", origin=middle, width=w) for w in widths.tolist()]
+    values = torch.from_numpy(inner)
+    best = max(options, key=lambda option: _fit(option, values), default=plain)
+    heavy = np.mean(((inner - inner.mean()) / inner.std()) ** 4) > KURTOSIS
+    return best if wanted or (heavy and _fit(best, values) > _fit(plain, values) + GAIN) else plain
+
+
+def _reaching(transform: Transform, name: str, values: np.ndarray, inner: np.ndarray) -> Transform:
+    """A sample of a point mass is a little off. The reach takes that in, and few other values."""
+    limit, sign = getattr(transform, name), 1 if name == "floor" else -1
+    if not (limit and limit.share and len(inner)):
+        return transform
+    end, others, every = (
+        sign * transform.forward(torch.from_numpy(np.array(y)))
+        for y in (limit.value, inner, values)
+    )
+    few = others.quantile(min(0.5, MOST_SWALLOWED * len(values) / len(inner)))
+    reach = torch.maximum((end + others.min()) / 2, torch.minimum(end + REACH * every.std(), few))
+    return replace(
+        transform, **{name: replace(limit, reach=float(transform.inverse(sign * reach)))}
+    )
+
+
+def _chosen(values: np.ndarray, low: float, high: float, settings: Training) -> Transform:
+    values = values[~np.isnan(values)].astype(np.float64)
+    if low == high or not len(values):
+        return Transform()
+    if len(values) > MOST_USED:
+        values = values[np.random.default_rng(0).integers(len(values), size=MOST_USED)]
+    floor, ceiling = (
+        _limit(values, low, "floor", settings),
+        _limit(values, high, "ceiling", settings),
+    )
+    plain = Transform(bent=(low, high), floor=floor, ceiling=ceiling)
+    inner = values[~np.isin(values, [atom.value for atom in plain.atoms])]
+    transform = _curved(plain, inner, settings)
+    for name in "floor", "ceiling":
+        transform = _reaching(transform, name, values, inner)
+    return transform
+
+
+def choose_transforms(
+    grids: np.ndarray, low: np.ndarray, high: np.ndarray, settings: Training
+) -> list[Transform]:
+    """One for each channel of the examples `grids`, (N, C, ...); or none, if none is needed."""
+    if grids.dtype.kind != "f":
+        if asked := [n for n in settings.stated(*SETTINGS) if getattr(settings, n) != "none"]:
+            raise InputError(f"`{asked[0]}` is for real numbers: for whole ones there is `clip`.")
+        return []
+    if len(low) > MOST_CHANNELS and not settings.stated(*SETTINGS):
+        return []
+    channels = zip(grids.swapaxes(0, 1), low.tolist(), high.tolist(), strict=True)
+    transforms = [_chosen(*channel, settings) for channel in channels]
+    return transforms if any(map(str, transforms)) else []

@@ -1,0 +1,36 @@
+"""Filling by a model that was trained on gaps, and so can be told what is known."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from undiffuse.core import Condition, Draws, Level, Part
+from undiffuse.kinds.grids.filling import Fill
+from undiffuse.kinds.grids.posterior import solve_from_noise
+from undiffuse.kinds.grids.reading import GridModel
+from undiffuse.settings import Filling
+
+
+class Completion(Fill):
+    """Without `draws`, a gap gets its mean, in one call. The model's void is left as it is."""
+
+    def __init__(self, model: GridModel, data: Any, settings: Filling) -> None:
+        super().__init__(model, data, settings)
+        if not settings.draws:
+            settings.refuse(["steps"], "is for samples, and this model gives means: add `draws`")
+
+    def void(self, grids: np.ndarray) -> np.ndarray:
+        void = self.model.codec.void_in(grids.shape[1:])
+        return np.broadcast_to(False if void is None else void, grids.shape)
+
+    @torch.no_grad()
+    def estimate(
+        self, y: Tensor, known: Tensor, void: Tensor, condition: Condition, draws: Draws
+    ) -> Tensor:
+        denoiser, condition = self._frames.denoiser, condition | Condition(cells=Part(y, known))
+        if not self.settings.draws:
+            return denoiser(y, Level.of(1.0, 1.0), condition | Condition.of(gaps=~known)).clean
+        condition |= Condition.of(gaps=void & ~known)
+        return solve_from_noise(self.model, denoiser, y, condition, self.settings.steps, draws)

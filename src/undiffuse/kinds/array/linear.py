@@ -1,0 +1,36 @@
+"""A model with transforms, as one without: noise and operators are linear in the data's units."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from undiffuse.core.unbent import Unbent
+from undiffuse.kinds.array.codec import ArrayCodec
+from undiffuse.parts import ModelParts
+
+STRATA = 256  # Of the Gaussian over which the data's scale is taken.
+
+
+def linear(model: ModelParts[ArrayCodec]) -> ModelParts[ArrayCodec]:
+    """The model under a linear codec. Where it has a curve, its denoiser is an `Unbent`."""
+    codec, plain = model.codec, replace(model.codec, transforms=[])
+    if not codec.is_bent:
+        return ModelParts(replace(model.config, codec=plain), model.denoiser, model.attachments)
+    quantiles = torch.special.ndtri((torch.arange(STRATA).double() + 0.5) / STRATA)
+    spatial = [1] * len(codec.layout.spatial)
+    typical = codec.unbend(quantiles.reshape(-1, 1, *spatial).expand(-1, len(codec.low), *spatial))
+    scale = float(typical.var(0).mean().sqrt())
+    plain = replace(plain, offset=typical.mean(0).ravel().tolist(), scale=[scale] * len(codec.low))
+
+    def bend(y: Tensor) -> Tensor:
+        return codec.bend(plain.unbend(y))
+
+    def unbend(x: Tensor) -> Tensor:
+        return plain.bend(codec.unbend(x))
+
+    def slope(y: Tensor) -> Tensor:
+        return scale * codec.slope(plain.unbend(y))
+
+    denoiser = Unbent(model.require_score("Denoising"), bend, unbend, slope).to(model.device)
+    return ModelParts(replace(model.config, codec=plain), denoiser, model.attachments)

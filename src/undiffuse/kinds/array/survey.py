@@ -1,0 +1,86 @@
+"""One pass over the training items, for their extremes and their gaps."""
+
+import base64
+import math
+import zlib
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from undiffuse.batches.cutter import Cutter
+from undiffuse.errors import InputError
+from undiffuse.files.geometry import channels_first
+from undiffuse.files.items import MOST_IN_A_CHUNK
+
+ENOUGH = 8  # Items, for a gap in all of them not to be chance.
+
+
+@dataclass(frozen=True)
+class Void:
+    """The places at which no item has a value, such as land in a field of the sea.
+
+    Attributes:
+        shape: Of a whole item, with its channels first.
+        bits: A bit for each value, compressed by zlib, in base 64.
+    """
+
+    shape: tuple[int, ...]
+    bits: str
+
+    @staticmethod
+    def of(mask: np.ndarray) -> "Void":
+        return Void(mask.shape, base64.b64encode(zlib.compress(np.packbits(mask).data)).decode())
+
+    @cached_property
+    def mask(self) -> np.ndarray:
+        size = math.prod(self.shape)
+        packed = zlib.decompressobj().decompress(base64.b64decode(self.bits), size // 8 + 1)
+        return np.unpackbits(np.frombuffer(packed, np.uint8))[:size].reshape(self.shape) > 0
+
+
+class Survey:
+    """Of the items of `cutter`, whose gaps are NaN. Infinity is refused.
+
+    Attributes:
+        low: Each channel's least value, but for the items `held_out`.
+        high: Each channel's greatest, likewise.
+        missing: The share of all values that are gaps.
+        void: Where all items have a gap, if there is such a place.
+    """
+
+    def __init__(self, cutter: Cutter, held_out: Collection[int]) -> None:
+        items, trained = cutter.items, np.ones(len(cutter.items), bool)
+        trained[list(held_out)] = False
+        low = high = np.array(np.nan)
+        always, gaps, values = (
+            np.array(items.alike and math.prod(items.shape_of(0)) <= MOST_IN_A_CHUNK),
+            0,
+            0,
+        )
+        for start, chunk in items.chunks():
+            grids = channels_first(chunk, cutter.axis)
+            values += grids.size
+            if grids.dtype.kind == "f" and not np.isfinite(grids).all():
+                items.refuse(np.isinf(grids), start, "infinity")
+                found = np.isnan(grids)
+                gaps += int(np.count_nonzero(found))
+                always = always & found.all(0) if always.any() else always
+            else:
+                always = np.array(False)
+            if len(kept := grids[trained[start : start + len(chunk)]]):
+                each = np.ascontiguousarray(kept.swapaxes(0, 1)).reshape(kept.shape[1], -1)
+                low = np.fmin(low, np.fmin.reduce(each, 1))
+                high = np.fmax(high, np.fmax.reduce(each, 1))
+        if np.isnan(low).any():
+            raise InputError(
+                f"Channel {np.argmax(np.isnan(low))} of {items.origin} is missing in every item "
+                "that is trained on: leave it out."
+            )
+        self.low, self.high = low.astype(np.float64), high.astype(np.float64)
+        self.missing = gaps / values
+        # Crops learn any place from others, so a few frames' common gaps are not taken for land.
+        fixed = len(items) > 1 and gaps == len(items) * np.count_nonzero(always)
+        sure = fixed or len(items) >= ENOUGH or not cutter.crop
+        self.void = Void.of(always) if sure and always.any() else None

@@ -1,0 +1,114 @@
+"""Clean arrays to train on, with any gaps."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from undiffuse.batches.cutter import Cutter
+from undiffuse.core import Condition
+from undiffuse.core.spreading import spread
+from undiffuse.errors import InputError
+from undiffuse.files.geometry import channels_first
+from undiffuse.kinds.array.choosing import choose_transforms
+from undiffuse.kinds.array.codec import ArrayCodec
+from undiffuse.kinds.array.survey import Survey
+from undiffuse.kinds.grids.training_set import GridSet, Picked
+from undiffuse.kinds.training_set import Judge
+from undiffuse.parts import Config
+from undiffuse.recipes import Profile, Recipe
+from undiffuse.recipes.incomplete import HEAD, Completing
+from undiffuse.report.distances import discrepancy
+from undiffuse.report.features import features
+from undiffuse.settings import Training
+
+SMALLEST_JUDGED = 24  # The side of pictures. Smaller ones are learned well without guidance.
+
+
+def fit_codec(
+    cutter: Cutter, examples: np.ndarray, held_out: np.ndarray, settings: Training
+) -> ArrayCodec:
+    """For the items of `cutter`, whose gaps are NaN."""
+    survey = Survey(cutter, held_out)
+    low, high, axis = survey.low, survey.high, cutter.axis
+    codec = replace(
+        ArrayCodec.between(low, high, examples, axis, settings.clip, cutter.items.origin),
+        transforms=choose_transforms(channels_first(examples, axis), low, high, settings),
+        missing=survey.missing,
+        void=survey.void,
+    )
+    return codec.with_moments(examples) if codec.transforms else codec
+
+
+def guessed(x: Tensor) -> Tensor:
+    """Encoded items with a first guess at each NaN: its place's mean, and its item's departure."""
+    known = ~x.isnan()
+    if known.all():
+        return x
+    mean = spread(x.nanmean(0, keepdim=True), known.any(0, keepdim=True))
+    return x.where(known, mean + spread(x - mean, known))
+
+
+class ArraySet(GridSet[ArrayCodec]):
+    """Whole pictures of 8 bits, which are made to be looked at, may get a default guidance.
+
+    Its batches have NaN at their gaps.
+    """
+
+    takes_gaps = True
+
+    def __init__(
+        self, data: Any, settings: Training, device: torch.device, init: Config | None
+    ) -> None:
+        super().__init__(data, settings, device, init)
+        if self.codec.incomplete and settings.head not in (None, HEAD):
+            raise InputError("Data with gaps has a head of its own: leave `head` out.")
+        layout, plain = self.codec.layout, not (self.cutter.crop or self.condition)
+        pictures = self.codec.dtype == "uint8" and len(layout.spatial) == 2
+        self.selects = plain and pictures and min(layout.spatial) >= SMALLEST_JUDGED
+
+    def judge(self) -> Judge | None:
+        reference = features(self.load(self.judged_rows(), None))
+        return lambda samples: discrepancy(reference, features(samples))
+
+    def fit(self, cutter: Cutter, settings: Training) -> tuple[ArrayCodec, list[str]]:
+        return fit_codec(cutter, self._examples, self._held_out, settings), []
+
+    def widened(self, codec: ArrayCodec, cutter: Cutter) -> ArrayCodec:
+        """The gaps are those of the new data, and limits that it passes are dropped."""
+        survey = Survey(cutter, self._held_out)
+        if survey.missing and not codec.incomplete:
+            raise InputError(
+                f"{cutter.items.origin} has NaN or other gaps, and the earlier model was trained "
+                "without any: train a new one."
+            )
+        low, high = np.minimum(survey.low, codec.low), np.maximum(survey.high, codec.high)
+        transforms = [
+            t.admitting(*ends) for t, *ends in zip(codec.transforms, low, high, strict=False)
+        ]
+        codec = replace(codec, low=low.tolist(), high=high.tolist(), transforms=transforms)
+        return replace(codec, missing=survey.missing or codec.missing, void=survey.void)
+
+    def adapted(self, recipe: Recipe) -> Recipe:
+        return Completing.of(recipe) if self.codec.incomplete else recipe
+
+    def encoded_examples(self) -> Tensor:
+        return guessed(super().encoded_examples())
+
+    @cached_property
+    def profile(self) -> Profile:
+        bins = self.codec.bins
+        return replace(super().profile, bin_width=float(bins.width.min()) if bins else None)
+
+    def summary(self) -> str:
+        return ", with ".join([super().summary(), *self.codec.remarks()])
+
+    def assemble(self, items: Tensor, picked: Picked) -> tuple[Tensor, Condition]:
+        """A point mass is spread a little, so that it has a density."""
+        items, condition = super().assemble(items, picked)
+        if any(transform.atoms for transform in self.codec.transforms):
+            items = items + self.codec.atom_widths(items) * picked.normal(items)
+        return items, condition

@@ -1,0 +1,112 @@
+"""Physical values: a floor or a ceiling that many values lie at, and heavy tails."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+
+class Curve(NamedTuple):
+    """A rising function, its inverse and its derivative."""
+
+    forward: Callable[[Tensor], Tensor]
+    inverse: Callable[[Tensor], Tensor]
+    slope: Callable[[Tensor], Tensor]
+
+
+CURVES = {
+    "none": Curve(lambda u: u, lambda t: t, torch.ones_like),
+    "log": Curve(torch.log1p, lambda t: t.exp() - 1, lambda u: 1 / (1 + u)),
+    "asinh": Curve(torch.asinh, torch.sinh, lambda u: (1 + u**2).rsqrt()),
+}
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The least or the greatest possible value.
+
+    Attributes:
+        share: Of the data that lies exactly at `value`.
+        reach: A sample between `value` and this is taken to lie there too.
+    """
+
+    value: float
+    share: float
+    reach: float
+
+
+@dataclass(frozen=True)
+class Transform:
+    """What is learned in place of one channel's values y:
+
+        t = curve((y - origin) / width),    for the curve log(1 + u), asinh(u) or u.
+
+    Outside `bent`, the range of the training data, t goes on along its tangent, so that a sample
+    that overshoots does not grow exponentially. asinh is as in Burbidge, Magee and Robb 1988,
+    doi:10.1080/01621459.1988.10478575.
+    """
+
+    curve: str = "none"
+    origin: float = 0.0
+    width: float = 1.0
+    bent: tuple[float, float] = (0.0, 0.0)
+    floor: Limit | None = None
+    ceiling: Limit | None = None
+
+    @property
+    def atoms(self) -> list[Limit]:
+        """The limits that have a probability of their own."""
+        return [limit for limit in (self.floor, self.ceiling) if limit and limit.share]
+
+    def _ends(self, like: Tensor) -> list[Tensor]:
+        return [like.new_tensor((end - self.origin) / self.width) for end in self.bent]
+
+    def forward(self, y: Tensor) -> Tensor:
+        u, curve = (y - self.origin) / self.width, CURVES[self.curve]
+        inside = u.clamp(*self._ends(y))
+        return curve.forward(inside) + curve.slope(inside) * (u - inside)
+
+    def slope(self, y: Tensor) -> Tensor:
+        """dt / dy."""
+        inside = ((y - self.origin) / self.width).clamp(*self._ends(y))
+        return CURVES[self.curve].slope(inside) / self.width
+
+    def inverse(self, t: Tensor) -> Tensor:
+        curve = CURVES[self.curve]
+        inside = t.clamp(*map(curve.forward, self._ends(t)))
+        u = curve.inverse(inside)
+        return self.origin + self.width * (u + (t - inside) / curve.slope(u))
+
+    def limited(self, y: Tensor) -> Tensor:
+        """y, with all within a limit's reach, or beyond it, at that limit."""
+        if self.floor:
+            y = y.masked_fill(y < self.floor.reach, self.floor.value)
+        if self.ceiling:
+            y = y.masked_fill(y > self.ceiling.reach, self.ceiling.value)
+        return y
+
+    def excludes(self, y: Tensor) -> Tensor:
+        """True where y lies beyond a limit."""
+        low = self.floor.value if self.floor else -math.inf
+        return (y < low) | (y > (self.ceiling.value if self.ceiling else math.inf))
+
+    def admitting(self, low: float, high: float) -> "Transform":
+        """The same, without a limit that values from `low` to `high` pass."""
+        floor = self.floor if self.floor and self.floor.value <= low else None
+        ceiling = self.ceiling if self.ceiling and self.ceiling.value >= high else None
+        return replace(self, floor=floor, ceiling=ceiling)
+
+    def __str__(self) -> str:
+        parts = [
+            f"a {name} of {limit.value:g}" + f" that holds {limit.share:.0%}" * bool(limit.share)
+            for name, limit in {"floor": self.floor, "ceiling": self.ceiling}.items()
+            if limit
+        ]
+        moved = f"(y {'-+'[self.origin < 0]} {math.fabs(self.origin):.4g})" if self.origin else "y"
+        if self.curve != "none":
+            inner = f"{'1 + ' * (self.curve == 'log')}{moved} / {self.width:.3g}"
+            parts.append(f"the transform {self.curve}({inner})")
+        return " and ".join(parts)

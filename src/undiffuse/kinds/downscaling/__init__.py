@@ -1,0 +1,5 @@
+"""Fine fields, given coarse ones of any extent."""
+
+from undiffuse.kinds.downscaling.kind import DownscalingKind
+
+KIND = DownscalingKind()

@@ -1,0 +1,101 @@
+"""Reading coarse fields, and enlarging them a window at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from undiffuse.batches.cutter import parted
+from undiffuse.core.spreading import completed
+from undiffuse.errors import InputError
+from undiffuse.files.items import Items
+from undiffuse.files.spool import spool
+from undiffuse.generation.conditions import read_condition
+from undiffuse.kinds.array.codec import ArrayCodec
+from undiffuse.kinds.downscaling.alignment import Axis, Coordinates, enlarged
+from undiffuse.kinds.downscaling.codec import DownscalingCodec
+from undiffuse.parts import ModelParts
+
+Model = ModelParts[DownscalingCodec]
+
+
+def coordinates(items: Items, axes: int) -> list[Coordinates]:
+    """Of each axis of their grid, where the source has any."""
+    return items.metadata.coordinates() if items.metadata else [None] * axes
+
+
+def read_coarse(model: Model, source: Any) -> Items:
+    """Coarse fields of any size, with NaN at their gaps. One alone needs no first axis."""
+    if source is None:
+        raise InputError("This model makes a coarse field finer: give that as `condition`.")
+    codec, rank = model.codec.coarse, len(model.codec.axes)
+    items = read_condition(source, rank, model.config.origin.get("key")).blanked()
+    if items.metadata is None and items.alike and len(items.shape_of(0)) == len(codec.shape) - 1:
+        items = Items(np.asarray(items.arrays)[None], items.origin)
+    for row, shape in items.shapes():
+        if len(shape) != len(codec.shape) or parted(shape, codec.channel_axis)[0] != len(codec.low):
+            raise InputError(
+                f"`condition` must hold fields like those of training, of shape {codec.shape} or "
+                f"another extent, but {items.name(row)} has shape {shape}."
+            )
+    return items
+
+
+@dataclass(frozen=True)
+class Enlarged(Items):
+    """Each item is what `enlarged` gives for a coarse field, and is made only when it is needed.
+
+    Attributes:
+        arrays: The encoded coarse fields, without gaps.
+        coarse: Those as the user gave them.
+        least: The size to which a small one is padded.
+    """
+
+    coarse: Items = field(kw_only=True)
+    axes: list[Axis] = field(kw_only=True)
+    least: tuple[int, ...] = field(kw_only=True)
+
+    @staticmethod
+    def of(
+        coarse: Items, codec: ArrayCodec, axes: list[Axis], least: tuple[int, ...]
+    ) -> "Enlarged":
+        """`codec` is that of the coarse fields."""
+
+        def encoded() -> Iterator[np.ndarray]:
+            for start, chunk in coarse.chunks():
+                coarse.refuse(np.isinf(chunk), start, "infinity")
+                empty = np.isnan(chunk).reshape(len(chunk), -1).all(1)
+                coarse.refuse(empty, start, "nothing but NaN")
+                yield from completed(codec.encode_measured(chunk)).numpy()
+
+        grids = list(spool(encoded()))
+        return Enlarged(grids, "`condition`", coarse=coarse, axes=axes, least=least)
+
+    def positions(self, row: int) -> list[np.ndarray]:
+        """Of an item's fine cells in its coarse grid, without any padding."""
+        return [*map(Axis.positions, self.axes, self.arrays[row].shape[1:])]
+
+    def size_of(self, row: int) -> tuple[int, ...]:
+        """How many of those there are."""
+        return tuple(map(Axis.length, self.axes, self.arrays[row].shape[1:]))
+
+    def shape_of(self, row: int) -> tuple[int, ...]:
+        return 2 * len(self.arrays[row]), *map(max, self.size_of(row), self.least)
+
+    def window(self, row: int, index: tuple[slice, ...]) -> np.ndarray:
+        return enlarged(self.arrays[row], self.axes, self.least, index[1:])[index[0]]
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        return self.window(index, (slice(None),) * (1 + len(self.axes)))
+
+    def take(self, rows: range) -> np.ndarray:
+        return np.stack([self[row] for row in rows])
+
+
+def enlarge(model: Model, source: Any) -> Enlarged:
+    """The user's coarse fields, as the model's network is given them."""
+    if isinstance(source, Enlarged):
+        return source
+    codec = model.codec
+    return Enlarged.of(read_coarse(model, source), codec.coarse, codec.axes, codec.layout.spatial)

@@ -1,0 +1,55 @@
+"""The codec of fields that are sampled as a correction to an interpolated one."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch import Tensor
+
+from undiffuse.kinds.array.codec import ArrayCodec
+from undiffuse.kinds.downscaling.alignment import Axis
+
+
+@dataclass(frozen=True)
+class DownscalingCodec(ArrayCodec):
+    """It encodes fine fields. What diffuses is what a regression on the coarse one leaves out,
+
+        residual = (encoded field - weights (1, enlarged coarse field)) / detail,
+
+    as in Mardani et al. 2025, arXiv:2309.15214, whose regression is a network.
+
+    Attributes:
+        coarse: The codec of coarse fields, which are encoded before they are enlarged.
+        axes: How the two grids lie to each other.
+        weights: A row for each channel.
+        detail: Each channel's deviation of that difference.
+    """
+
+    coarse: ArrayCodec
+    axes: list[Axis]
+    weights: list[list[float]]
+    detail: list[float]
+
+    def regression(self, grid: Tensor) -> Tensor:
+        """From the grid that the network is given, (B, 2 C, *spatial), to encoded fine fields."""
+        weights = grid.new_tensor(self.weights)
+        return (grid.movedim(1, -1) @ weights[:, 1:].T + weights[:, 0]).movedim(-1, 1)
+
+    def residual(self, x: Tensor, grid: Tensor) -> Tensor:
+        """What diffuses, of encoded fine fields."""
+        return (x - self.regression(grid)) / self.column(self.detail, x)
+
+    def field(self, residual: Tensor, grid: Tensor) -> Tensor:
+        """The inverse of `residual`."""
+        return self.regression(grid) + self.column(self.detail, residual) * residual
+
+    @property
+    def factors(self) -> list[float]:
+        """How many fine cells a coarse one has, along each axis."""
+        return [round(1 / abs(axis.step), 2) for axis in self.axes]
+
+    def describe(self) -> dict[str, Any]:
+        return super().describe() | {"downscale": self.factors}
+
+    def __str__(self) -> str:
+        factors = " x ".join(f"{factor:g}" for factor in self.factors)
+        return f"{self.dtype} fields {factors} times finer than given, in crops of {self.shape}"

@@ -1,0 +1,123 @@
+"""The kind of models that make coarse fields finer."""
+
+from dataclasses import replace
+from functools import partial
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+import torch
+
+from undiffuse.batches.cutter import Cutter, parted
+from undiffuse.errors import InputError
+from undiffuse.files.sources import read
+from undiffuse.generation.conditions import read_condition
+from undiffuse.kinds.array import KIND as ARRAY
+from undiffuse.kinds.array.choosing import SETTINGS
+from undiffuse.kinds.array.kind import with_gaps_of_real
+from undiffuse.kinds.base import Kind
+from undiffuse.kinds.downscaling.coarse import Model, enlarge
+from undiffuse.kinds.downscaling.codec import DownscalingCodec
+from undiffuse.kinds.downscaling.generation import Downscaling, Refinement
+from undiffuse.kinds.downscaling.training_set import DownscalingSet, require_pairs
+from undiffuse.kinds.grids import gallery
+from undiffuse.kinds.grids.fields import fields
+from undiffuse.kinds.grids.skill import skill
+from undiffuse.kinds.grids.training_conditions import condition_axis
+from undiffuse.kinds.grids.training_set import channels_of
+from undiffuse.parts import Config
+from undiffuse.recipes import Recipe
+from undiffuse.report import general
+from undiffuse.report.copying import copying
+from undiffuse.report.general import Measure
+from undiffuse.report.sets import Sets
+from undiffuse.settings import (
+    Calibrating,
+    Diagnosing,
+    Distilling,
+    Evaluating,
+    Reading,
+    Sampling,
+    Settings,
+    Training,
+)
+
+
+def _interpolation(sets: Sets, grids: np.ndarray) -> np.ndarray | None:
+    """The cubic interpolation of the coarse fields, if they are of the same quantities."""
+    codec = sets.model.codec
+    coarse, channels = codec.coarse, len(codec.low)
+    if len(coarse.low) != channels or np.any(np.greater(coarse.low, codec.high)):
+        return None
+    if np.any(np.less(coarse.high, codec.low)):
+        return None
+    return coarse.values(torch.from_numpy(grids[:, :channels]))
+
+
+class DownscalingKind(Kind):
+    name, subject, codec = "downscaling", "fields to make finer", DownscalingCodec
+    accepts = frozenset(
+        {"condition", "crop", "axes", "draws", "augment", "labels", "clip", *SETTINGS}
+    )
+    generation, ending = Downscaling, ".npy --condition coarse.npy"
+    hints = MappingProxyType(
+        dict.fromkeys(["score", "denoise", "fill"], "for that, train without `crop`")
+    )
+
+    def claims(self, data: Any, settings: Training) -> bool:
+        """Crops, with a condition on a coarser grid."""
+        if not settings.crop or settings.condition is None:
+            return False
+        if settings.stated("noise_std", "noise_gain", "upscale", "autoencoder"):
+            return False
+        how: dict[str, Any] = {
+            "axes": settings.axes,
+            "crop": settings.cropping,
+            "alpha": settings.alpha,
+        }
+        items = read(data, "none", settings.key, axis=settings.channel_axis, **how)
+        fine = Cutter(items, channels_of(items, settings), settings.cropping)
+        given = read_condition(settings.condition, len(fine.sides), settings.key)
+        coarse, size = parted(given.shape_of(0), condition_axis(given, fine))[1], fine.spatial(0)
+        return len(coarse) == len(size) and coarse != size and all(np.less_equal(coarse, size))
+
+    def continues(self, found: Kind) -> bool:
+        """Without its condition the data passes for arrays, and that has a message of its own."""
+        return found in (self, ARRAY)
+
+    def check(self, settings: Settings) -> None:
+        super().check(settings)
+        if isinstance(settings, Distilling | Calibrating | Diagnosing):
+            raise InputError(
+                "A model that downscales samples in tiles, and is not distilled, calibrated or "
+                "diagnosed. For speed, give it fewer `steps`; to judge it, use undiffuse evaluate."
+            )
+        if isinstance(settings, Sampling):
+            settings.refuse(["clip"], "is set in training for a model that downscales")
+            if settings.guidance not in (None, 1):
+                raise InputError("A model that downscales takes no `guidance`.")
+
+    def recipe(self, settings: Training) -> Recipe:
+        recipe = super().recipe(settings)
+        if type(recipe) is not Recipe:
+            raise InputError("Downscaling is learned by `objective` edm, ddpm, score or flow.")
+        return recipe
+
+    def training_set(
+        self, data: Any, settings: Training, device: torch.device, init: Config | None
+    ) -> DownscalingSet:
+        return DownscalingSet(data, settings, device, init)
+
+    def read(self, model: Model, data: Any, reading: Reading, labels: Any = "none") -> Cutter:
+        return ARRAY.read(model, data, reading, labels)
+
+    def sets(self, model: Model, data: Any, settings: Evaluating) -> Sets:
+        cutter, enlarged = self.read(model, data, settings), enlarge(model, settings.condition)
+        require_pairs(cutter, enlarged)
+        settings = replace(settings, condition=enlarged, n=settings.n or 128)
+        return with_gaps_of_real(Sets(model, Refinement, cutter, settings))
+
+    def sections(self, sets: Sets) -> list[Measure]:
+        ensembles = partial(skill, baseline=_interpolation)
+        copies = partial(copying, show=gallery.pairs)
+        return [gallery.gallery, ensembles, general.quality, copies, general.curves, fields]

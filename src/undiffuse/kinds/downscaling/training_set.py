@@ -1,0 +1,131 @@
+"""Crops of fine fields, each with the same part of its coarse one."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from undiffuse.batches.cutter import Corners, Cutter
+from undiffuse.core import Condition
+from undiffuse.errors import InputError
+from undiffuse.kinds.array.codec import ArrayCodec
+from undiffuse.kinds.array.training_set import ArraySet, fit_codec, guessed
+from undiffuse.kinds.downscaling.alignment import Axis
+from undiffuse.kinds.downscaling.coarse import Enlarged, coordinates
+from undiffuse.kinds.downscaling.codec import DownscalingCodec
+from undiffuse.kinds.grids.training_conditions import condition_axis, read_for
+from undiffuse.kinds.grids.training_set import GridSet, Picked
+from undiffuse.kinds.training_set import examples
+from undiffuse.parts import ChannelCodec, Config
+from undiffuse.recipes import Profile
+from undiffuse.settings import Training
+
+STEPS = 16
+LEAST_DETAIL = 1e-4  # In encoded units.
+
+
+def _regress(x: Tensor, grid: Tensor) -> tuple[list[list[float]], list[float]]:
+    """Each channel's least-squares weights on (1, grid), and the deviation that they leave."""
+    inputs = torch.cat([torch.ones_like(grid[:, :1]), grid], 1).movedim(1, -1).flatten(0, -2)
+    weights, details = [], []
+    for target in x.transpose(0, 1).flatten(1):
+        known = ~target.isnan()
+        a, b = inputs[known].double(), target[known].double()
+        solution = torch.linalg.pinv(a.T @ a, 1e-8, hermitian=True) @ (a.T @ b)
+        weights.append(solution.tolist())
+        details.append(max(LEAST_DETAIL, float((a @ solution - b).square().mean().sqrt())))
+    return weights, details
+
+
+class DownscalingSet(ArraySet):
+    """The coarse field is never hidden from the network: without it, detail means nothing."""
+
+    codec: DownscalingCodec
+    condition: ChannelCodec
+
+    def _coarse_codec(self, coarse: Cutter, settings: Training) -> ArrayCodec:
+        """Its transforms are chosen from its own values, unless the data is to have none."""
+        own = Training(transform="none" if settings.transform == "none" else None)
+        shortest = np.min([coarse.spatial(row) for row, _ in coarse.items.shapes()], 0)
+        cutter = Cutter(coarse.items, coarse.axis, tuple(np.minimum(shortest, 64).tolist()))
+        codec = fit_codec(cutter, examples(cutter, self.split, self.seed), self._held_out, own)
+        return replace(codec, shape=coarse.items.shape_of(0), void=None)
+
+    def read_conditions(self, cutter: Cutter, settings: Training, init: Config | None) -> None:
+        if settings.condition is None:
+            raise InputError("The earlier model makes coarse fields finer: give a `condition`.")
+        items = read_for(cutter, settings, gaps=True).blanked()
+        coarse, sides = Cutter(items, condition_axis(items, cutter), 1), cutter.sides
+        places = (coordinates(each, len(sides)) for each in (items, cutter.items))
+        axes = [*map(Axis.of, coarse.spatial(0), cutter.spatial(0), *places)]
+        if init and (
+            coarse.size != len(init.codec.coarse.low)
+            or not np.allclose([a.step for a in axes], [a.step for a in init.codec.axes], 0.05)
+        ):
+            raise InputError(f"The earlier model is of {init.codec}: this `condition` differs.")
+        its_codec = self._coarse_codec(coarse, settings)
+        if init:
+            its_codec = replace(init.codec.coarse, shape=its_codec.shape, channel_axis=coarse.axis)
+        self._enlarged = Enlarged.of(items, its_codec, axes, sides)
+        require_pairs(cutter, self._enlarged)
+        self._grids = Cutter(self._enlarged, 1, sides)
+        self.notices += items.notices
+
+        rng = np.random.default_rng(self.seed)
+        rows = cutter.up_to(self.split.trained, len(self._examples))
+        corners = cutter.corners(rows, rng)
+        grids = self._grids.at(rows, corners)
+        low, high = (
+            end(grids.swapaxes(0, 1).reshape(len(grids[0]), -1), 1) for end in (np.min, np.max)
+        )
+        fitted = ChannelCodec.between(low, high, grids, 1, False, "`condition`")
+        self.condition = init.condition if init and init.condition else fitted
+        self._pairs = (
+            self.codec.encode_measured(cutter.at(rows, corners)),
+            self.condition.encode(grids),
+        )
+        weights, detail = (
+            (init.codec.weights, init.codec.detail) if init else _regress(*self._pairs)
+        )
+        parts: dict[str, Any] = {
+            "coarse": its_codec,
+            "axes": axes,
+            "weights": weights,
+            "detail": detail,
+        }
+        self.codec = DownscalingCodec(**vars(self.codec) | parts)
+
+    def encoded_examples(self) -> Tensor:
+        return guessed(self.codec.residual(*self._pairs))
+
+    @cached_property
+    def profile(self) -> Profile:
+        return Profile(self.gaussian(), "dpm++2m-sde", STEPS)
+
+    def digests(self) -> dict[str, str]:
+        return super().digests() | {"the condition": self._enlarged.coarse.digest()["the data"]}
+
+    def load(self, rows: np.ndarray, corners: Corners) -> Tensor:
+        """The residuals, and after their channels those of the grid."""
+        grid = self.condition.encode(self._grids.at(rows, corners))
+        return torch.cat([self.codec.residual(super().load(rows, corners), grid), grid], 1)
+
+    def assemble(self, items: Tensor, picked: Picked) -> tuple[Tensor, Condition]:
+        items, labels = GridSet.assemble(self, items, picked)
+        channels = self.codec.layout.channels
+        return items[:, :channels], labels | Condition.of(grid=items[:, channels:])
+
+
+def require_pairs(fine: Cutter, enlarged: Enlarged) -> None:
+    """Refuse coarse fields that do not go with the fine ones."""
+    if len(enlarged) != len(fine.items):
+        raise InputError(f"`condition` has {len(enlarged)} items, and the data {len(fine.items)}.")
+    for row in range(1 if fine.items.alike and enlarged.alike else len(enlarged)):
+        if enlarged.size_of(row) != fine.spatial(row):
+            raise InputError(
+                f"{fine.items.name(row)} has size {fine.spatial(row)}, but its `condition`, of "
+                f"size {enlarged.arrays[row].shape[1:]}, goes with one of {enlarged.size_of(row)}."
+            )
