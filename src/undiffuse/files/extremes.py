@@ -34,17 +34,16 @@ def _apart(ends: np.ndarray) -> np.ndarray:
 
 
 class Extremes:
-    """The few least and greatest values of each channel. `axis` is the setting `channel_axis`."""
+    """The few least and greatest values of each channel."""
 
-    def __init__(self, axis: int | str) -> None:
-        self._axis = axis
+    def __init__(self) -> None:
         # By the count of channels and the type, in which a folder's files may differ. Each holds
         # the least values, and the least of the negated ones: (2, C, KEPT).
         self._ends: dict[tuple[int, np.dtype], np.ndarray] = {}
 
-    def add(self, batch: np.ndarray) -> None:
-        """Take in a batch of items."""
-        grids = channels_first(batch, channel_axis(batch.shape[1:], self._axis)).swapaxes(0, 1)
+    def add(self, batch: np.ndarray, axis: int | str) -> None:
+        """Take in a batch of items. `axis` is as the setting `channel_axis`."""
+        grids = channels_first(batch, channel_axis(batch.shape[1:], axis)).swapaxes(0, 1)
         kind = len(grids), np.result_type(batch.dtype, np.float32)
         if kind not in self._ends:
             self._ends[kind] = np.full((2, len(grids), KEPT), np.inf, kind[1])

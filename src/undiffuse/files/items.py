@@ -2,16 +2,26 @@
 
 from __future__ import annotations
 
+import math
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from undiffuse.errors import InputError
 from undiffuse.files.gaps import Gap
+from undiffuse.files.geometry import channel_axis
+from undiffuse.files.lazy import Lazy
+from undiffuse.files.metadata import Metadata
+from undiffuse.files.spool import spool
+
+CHUNK = 2**21  # Values in a batch of a pass over all items.
+MOST_IN_A_CHUNK = 2**25  # A larger item that is still in its file comes in slabs.
 
 
 @dataclass(frozen=True)
@@ -19,7 +29,8 @@ class Items:
     """The user's items, in their own type and units.
 
     Attributes:
-        arrays: One array whose first axis counts items, or a list of arrays of any sizes.
+        arrays: One array whose first axis counts items, or a list of arrays of any sizes, or
+            for large files a sequence that reads them on demand.
         origin: What a message calls their source.
         labels: Each item's class.
         names: Each item's file.
@@ -28,9 +39,14 @@ class Items:
         gaps: What marks values as missing, besides NaN. `arrays` holds numbers there all the same.
         alpha: Whether the last channel is opacity.
         damaged: Where the files stood, among all, that could not be read and were left out.
+        channel_axis: What the source says of its channels, as the setting of that name.
+        ordered: Whether the items are in order of time.
+        metadata: What a source with named axes says besides its values.
+        files: For a folder of stacks, each file's name and its own metadata.
+        lone: Whether the source is a single image, with no axis that counts items.
     """
 
-    arrays: np.ndarray | list[np.ndarray]
+    arrays: np.ndarray | list[np.ndarray] | Lazy
     origin: str
     labels: np.ndarray | None = None
     names: list[str] | None = None
@@ -39,15 +55,19 @@ class Items:
     gaps: tuple[Gap, ...] = field(default=(), kw_only=True)
     alpha: bool = field(default=False, kw_only=True)
     damaged: tuple[int, ...] = field(default=(), kw_only=True)
+    channel_axis: int | str = field(default="auto", kw_only=True)
+    ordered: bool = field(default=False, kw_only=True)
+    metadata: Metadata | None = field(default=None, kw_only=True)
+    files: tuple[tuple[str, Metadata], ...] = field(default=(), kw_only=True)
+    lone: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if (isinstance(self.arrays, np.ndarray) and self.arrays.ndim == 0) or not len(self):
             raise InputError(f"{self.origin} holds no items: the first axis must count them.")
-        first = self.arrays[0]
-        if (dtype := np.asarray(first).dtype).kind not in "buif":
+        if (dtype := self.dtype).kind not in "buif":
             raise InputError(f"{self.origin} holds {dtype} values, but real numbers are needed.")
-        if first.size == 0:
-            raise InputError(f"The items of {self.origin} are empty: their shape is {first.shape}.")
+        if 0 in (shape := self.shape_of(0)):
+            raise InputError(f"The items of {self.origin} are empty: their shape is {shape}.")
         if self.labels is not None and self.labels.shape != (len(self),):
             raise InputError(
                 f"`labels` must give one label for each of the {len(self)} items of "
@@ -60,8 +80,39 @@ class Items:
     def __getitem__(self, index: int) -> np.ndarray:
         return self.arrays[index]
 
+    @property
+    def dtype(self) -> np.dtype:
+        """That of the first item."""
+        return self.arrays.dtype if isinstance(self.arrays, Lazy) else np.asarray(self[0]).dtype
+
+    def shape_of(self, row: int) -> tuple[int, ...]:
+        """An item's shape, without reading it."""
+        return self.arrays.shape_of(row) if isinstance(self.arrays, Lazy) else np.shape(self[row])
+
+    def shapes(self) -> Iterator[tuple[int, tuple[int, ...]]]:
+        """The number and the shape of the first item of each shape, without reading any."""
+        arrays, seen = self.arrays, set()
+        listed = range(len(self) if isinstance(arrays, list) else 1)
+        for row in arrays.starts[:-1] if isinstance(arrays, Lazy) else listed:
+            if (shape := self.shape_of(row)) not in seen:
+                seen.add(shape)
+                yield row, shape
+
+    def window(self, row: int, index: tuple[slice, ...]) -> np.ndarray:
+        """`arrays[row][index]`, of which no more is read."""
+        arrays = self.arrays
+        return arrays.window(row, index) if isinstance(arrays, Lazy) else arrays[row][index]
+
+    def wrap(self, array: np.ndarray, draws: int | None = None) -> Any:
+        """A result for each item, (N, ...) or (N, draws, ...), in the form that they came in."""
+        return self.metadata.wrap(array, draws) if self.metadata else array
+
     def name(self, index: int) -> str:
         """What a message calls an item."""
+        for file, metadata in self.files:
+            if index < metadata.arrangement.count:
+                return f"item {index} of {file}"
+            index -= metadata.arrangement.count
         return self.names[index] if self.names else f"item {index} of {self.origin}"
 
     def stems(self) -> list[str]:
@@ -74,7 +125,7 @@ class Items:
     @property
     def alike(self) -> bool:
         """Whether all have one shape."""
-        return not isinstance(self.arrays, list) or len({a.shape for a in self.arrays}) == 1
+        return len(list(self.shapes())) == 1
 
     def take(self, rows: range) -> np.ndarray:
         """Consecutive items of one shape, as a batch."""
@@ -87,6 +138,26 @@ class Items:
         for gap in self.gaps:
             found |= gap.find(rows.start, batch)
         return found
+
+    def blank(self, start: int, batch: np.ndarray) -> np.ndarray:
+        """A batch that begins at `start`, as floats with NaN at each masked value and marker."""
+        result = batch.astype(np.result_type(batch.dtype, np.float32))
+        for gap in self.gaps:
+            result[gap.find(start, batch)] = np.nan
+        return result
+
+    def blanked(self) -> Items:
+        """The same items with NaN for `gaps`. Integers become floats only if a gap occurs."""
+        if not self.gaps:
+            return self
+        arrays, dtype = self.arrays, np.result_type(self.dtype, np.float32)
+        occurs = (gap.find(*chunk).any() for chunk in self.chunks() for gap in self.gaps)
+        if not (isinstance(arrays, Lazy) and dtype == self.dtype) and not any(occurs):
+            return replace(self, gaps=())
+        if isinstance(arrays, Lazy):
+            return replace(self, arrays=Lazy(arrays.parts, dtype, self.blank), gaps=())
+        rows = (np.asarray(item) for chunk in self.chunks() for item in self.blank(*chunk))
+        return replace(self, arrays=spool(rows), gaps=())
 
     def refuse_gaps(self) -> None:
         """Refuse NaN, infinity, masked values and markers."""
@@ -111,8 +182,19 @@ class Items:
             index = start + int(np.argmax(found.reshape(len(found), -1).any(1)))
             raise InputError(f"There is {cause} in {self.name(index)}: mend or drop it.")
 
+    def show(self, watch: Callable[[int, np.ndarray], None]) -> None:
+        """Pass `chunks` to `watch`. A file that is read for this need not be read for `digest`."""
+        lazy, total = self.arrays if isinstance(self.arrays, Lazy) else None, 0
+        for start, chunk in self.chunks():
+            watch(start, chunk)
+            total = zlib.crc32(chunk.data, total) if lazy else 0
+        if lazy:
+            lazy.checksum = total
+
     @cached_property
     def _checksum(self) -> int:
+        if isinstance(self.arrays, Lazy) and self.arrays.checksum is not None:
+            return self.arrays.checksum
         total = 0
         for _, chunk in self.chunks():
             total = zlib.crc32(np.ascontiguousarray(chunk).data, total)
@@ -121,16 +203,34 @@ class Items:
     def digest(self) -> dict[str, str]:
         """Checksums that tell these items and labels from any others."""
         labels = b"" if self.labels is None else self.labels.astype(str).tobytes()
-        shape = f"{len(self)} x {self.arrays[0].shape}"
+        shape = f"{len(self)} x {self.shape_of(0)}"
         return {
             "the data": f"{shape} {self._checksum:08x}",
             "the labels": f"{zlib.crc32(labels):08x}",
         }
 
     def chunks(self) -> Iterator[tuple[int, np.ndarray]]:
-        """All items, a few megabytes at a time, each batch with the index of its first item."""
+        """All items, a few megabytes at a time, each batch with the index of its first item.
+
+        An item too large for memory comes as several batches of one, with the same index: slabs
+        along the first axis of its grid.
+        """
         if isinstance(self.arrays, list):
             yield from ((index, array[None]) for index, array in enumerate(self.arrays))
             return
-        step = max(1, 2**21 // self.arrays[0].size)
-        yield from ((i, self.arrays[i : i + step]) for i in range(0, len(self), step))
+        lazy = self.arrays if isinstance(self.arrays, Lazy) else None
+        for first, end in pairwise(lazy.starts if lazy else (0, len(self))):
+            size = math.prod(self.shape_of(first))
+            step = max(1, CHUNK // size)
+            for row in range(first, end, step):
+                if lazy and size > MOST_IN_A_CHUNK:
+                    yield from ((row, slab[None]) for slab in self._slabs(row))
+                else:
+                    yield row, self.arrays[row : min(row + step, end)]
+
+    def _slabs(self, row: int) -> Iterator[np.ndarray]:
+        shape = self.shape_of(row)
+        axis = int(channel_axis(shape, self.channel_axis) == 1 and len(shape) > 1)
+        step = max(1, CHUNK * shape[axis] // math.prod(shape))
+        for start in range(0, shape[axis], step):
+            yield self.window(row, (*[slice(None)] * axis, slice(start, start + step)))

@@ -69,7 +69,24 @@ def staged(path: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def naming_damage(path: Path) -> Iterator[None]:
+def staged_whole(path: Path) -> Iterator[Path]:
+    """As `staged`, for a directory that is one file in all but name: nothing of the old stays."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(prefix=".partial-", dir=path.parent) as temporary:
+        scratch, old = Path(temporary, path.name), Path(temporary, "old")
+        yield scratch
+        if path.exists():
+            move(path, old)
+        try:
+            move(scratch, path)
+        except BaseException:
+            if old.exists():
+                move(old, path)
+            raise
+
+
+@contextmanager
+def naming_damage(path: Path | str) -> Iterator[None]:
     """Each library has its own errors for a damaged file. Within this, they name the file."""
     try:
         yield

@@ -16,7 +16,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from undiffuse.errors import InputError
-from undiffuse.files.arrays import folder, images, tiff
+from undiffuse.files.arrays import folder, formats, images, tiff
 from undiffuse.files.cache import Notes, cached
 from undiffuse.files.items import Items
 from undiffuse.files.sources import BUILT_IN, as_array
@@ -75,6 +75,8 @@ class Survey:
 def survey(source: Any) -> Survey | None:
     """Of a folder that holds mostly pictures of 8 bits. Of anything else there is none."""
     if not (isinstance(source, str | os.PathLike) and os.path.isdir(source)) or source in BUILT_IN:
+        return None
+    if formats.is_file(Path(source)):
         return None
     paths = folder.listing(Path(source)).paths
     some = paths[:: math.ceil(len(paths) / SURVEYED)]

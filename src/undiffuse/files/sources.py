@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -11,15 +12,19 @@ import numpy as np
 import torch
 
 from undiffuse.errors import InputError
-from undiffuse.files.arrays import folder
+from undiffuse.files import labelled
+from undiffuse.files.arrangement import Crop
+from undiffuse.files.arrays import folder, stack_folder, tiff
 from undiffuse.files.arrays.base import Decoded
-from undiffuse.files.arrays.formats import open_arrays, pick, read_array
+from undiffuse.files.arrays.formats import is_file, open_arrays, open_stack, pick, read_array
 from undiffuse.files.arrays.images import settle_alpha
 from undiffuse.files.extremes import Extremes
-from undiffuse.files.gaps import Masked, as_number, declared
+from undiffuse.files.gaps import Marked, Masked, as_number, declared
 from undiffuse.files.geometry import channel_axis, channels_first, resize
 from undiffuse.files.items import Items
+from undiffuse.files.metadata import Metadata
 from undiffuse.files.spool import spool
+from undiffuse.files.stacks import Stack, Wanted, as_items_of, to_items
 from undiffuse.files.transparency import resample
 
 
@@ -90,8 +95,20 @@ def as_array(values: Any, name: str = "the data") -> np.ndarray:
     return _without_gaps(_decoded(values), name)
 
 
-def as_mask(values: Any) -> np.ndarray:
-    """True where an array is nonzero or masked. A file's fill value, often 0, counts as itself."""
+def as_mask(values: Any, like: Items | None = None) -> np.ndarray:
+    """True where an array is nonzero or masked. A file's fill value, often 0, counts as itself.
+
+    One that has the axes of the source of `like`, or some of them, is laid out as its items.
+    """
+    if like is not None and like.metadata and not like.files:
+        stack = None
+        if labelled.is_labelled(values):
+            stack = labelled.of_object(values, None, "`mask`")
+        elif isinstance(values, str | os.PathLike):
+            stack = open_stack(Path(values), None)
+        stack = stack or Stack.plain(as_mask(values), "`mask`")
+        if (mask := as_items_of(stack, like.metadata.arrangement)) is not None:
+            return mask != 0
     return np.ma.filled(_decoded(values).values != 0, True)
 
 
@@ -121,16 +138,73 @@ def _items(decoded: Decoded, origin: str) -> Items:
     mask = np.ma.getmask(decoded.values)
     gaps = decoded.markers if mask is np.ma.nomask else (Masked(np.asarray(mask)),)
     notices = tuple(change.format(origin) for change in decoded.changes)
-    return Items(np.asarray(decoded.values), origin, notices=notices, gaps=gaps)
+    return Items(np.asarray(decoded.values), origin, notices=notices, gaps=gaps, lone=decoded.lone)
+
+
+def _with_axes(items: Items, wanted: Wanted) -> Items:
+    """Plain items, which are one array, as the axes that the user names divide that."""
+    if not wanted.axes or items.metadata:
+        return items
+    if not isinstance(items.arrays, np.ndarray):
+        raise InputError(
+            f"`axes` is for one array, but the items of {items.origin} differ in shape."
+        )
+    if any(not isinstance(gap, Marked) or gap.rows is not None for gap in items.gaps):
+        items = items.blanked()
+    markers = tuple(gap for gap in items.gaps if isinstance(gap, Marked))
+    values = np.asarray(items.arrays)
+    found = to_items(
+        [Stack.plain(values[0] if items.lone else values, items.origin, markers)], wanted
+    )
+    labels = items.labels if len(found) == len(items) else None
+    return replace(found, labels=labels, notices=items.notices + found.notices)
+
+
+def _file(
+    path: Path, key: str | None, labels: Any, wanted: Wanted, alpha: bool
+) -> tuple[Items, Any]:
+    """The items, and `labels` or the array of the file that they name."""
+    its_name, stack = "labels" if labels is None else labels, open_stack(path, key)
+    volume = stack and wanted.stated_rank == 3 and [a.role for a in stack.axes[:3]] == list("ZYX")
+    if (
+        stack
+        and (stack.declared or wanted.axes or volume)
+        and not (alpha and not stack.metadata.coords)
+    ):
+        if isinstance(its_name, str) and stack.metadata.container != "ndarray":
+            with open_arrays(path) as arrays:
+                labels = pick(arrays, its_name, path) if its_name in arrays else labels
+        return to_items([stack], wanted), labels
+    with open_arrays(path) as arrays:
+        items = _items(settle_alpha(pick(arrays, key, path), alpha), str(path))
+        if isinstance(its_name, str) and its_name in arrays:
+            labels = pick(arrays, its_name, path)
+    return items, labels
+
+
+def _stacks(paths: list[str], key: str | None, wanted: Wanted) -> list[Stack] | None:
+    """The files of a folder as stacks, unless each is one plain item."""
+    if not all(path.lower().endswith(folder.STACKS + tiff.SUFFIXES) for path in paths):
+        if not wanted.axes:
+            return None
+        plain = ((read_array(Path(path)), path) for path in paths)
+        return [Stack.plain(d.values[0] if d.picture else d.values, p, d.markers) for d, p in plain]
+    opened = (stack for path in paths if (stack := open_stack(Path(path), key)))
+    first = list(islice(opened, stack_folder.ASKED))
+    return [*first, *opened] if stack_folder.is_data_set(first, wanted) else None
 
 
 def _labelled(items: Items, labels: Any) -> Items:
     if isinstance(labels, str) and labels == "none":
         return replace(items, labels=None)
+    if isinstance(labels, str) and items.metadata and labels in items.metadata.coords:
+        labels = items.metadata.coords[labels].values
     labels = items.labels if labels is None else labels
     if labels is None:
         return items
     values = _without_gaps(labels if isinstance(labels, Decoded) else _decoded(labels), "`labels`")
+    if items.files and values.shape[:1] == (len(items.files),):
+        values = values.repeat([metadata.arrangement.count for _, metadata in items.files], 0)
     if items.damaged and values.shape[:1] == (len(items) + len(items.damaged),):
         values = np.delete(values, items.damaged, 0)
     return replace(items, labels=values[:, 0] if values.shape[1:] == (1,) else values)
@@ -147,8 +221,15 @@ def _resized(batch: np.ndarray, size: int, axis: int | str, alpha: bool) -> np.n
     return result
 
 
+def _resized_metadata(metadata: Metadata, size: int) -> Metadata:
+    """Of the central square of each item, at `size`."""
+    lengths = [metadata.arrangement[name].size for name in metadata.arrangement.grid]
+    centres = (np.arange(size) + 0.5) * min(lengths) / size - 0.5
+    return metadata.resampled([centres + (length - min(lengths)) // 2 for length in lengths])
+
+
 def _require_alpha(items: Items, axis: int | str) -> None:
-    shape = items.arrays[0].shape
+    shape = items.shape_of(0)
     if shape[2:] not in ((2,), (4,)) or channel_axis(shape, axis) != 3:
         raise InputError(
             "With `alpha`, items must be pictures, or arrays of H x W x 2 or H x W x 4 with their "
@@ -163,23 +244,40 @@ def read(
     size: int | None = None,
     axis: int | str = "auto",
     *,
+    axes: str | None = None,
+    crop: Crop = None,
+    rank: int | None = None,
     missing: str | float | None = None,
     alpha: bool = False,
     name: str = "the data",
-    watch: Callable[[np.ndarray], None] = lambda batch: None,
+    watch: Callable[[np.ndarray, int | str], None] | None = None,
 ) -> Items:
-    """Read a path, a built-in name, an array, a tensor, a list, a torch Dataset or `Items`.
+    """Read a path, a built-in name, an array, a tensor, a list, a Dataset, a DataArray or `Items`.
 
     Args:
         labels: An array, a file, the name of an array in the source, or "none". Without it the
             source's own are used: subfolders, an array named "labels", a Dataset's second field.
+        key: The array to read, of several. Variables that commas join become channels.
         size: The side to resize items to. They must then have no gaps.
+        axis: The setting `channel_axis`.
+        axes: A letter for each of the source's axes, or their names. They override its own.
+        crop: What training will cut, which decides how many named axes the grid has.
+        rank: That number, for a model that exists.
         missing: A number that marks a gap, or its text.
         alpha: Whether pictures get an alpha channel. Otherwise they are laid over white.
         name: What a message calls a source that is no file.
-        watch: Sees all values, a batch at a time, before any are resized.
+        watch: Sees all values, a batch at a time, before any are resized, with NaN for gaps.
+            It is also told the channels' axis.
     """
-    stated = declared(missing, "`missing`")
+    stated, wanted = declared(missing, "`missing`"), Wanted(axes, crop, rank, axis)
+
+    def axis_of(items: Items) -> int | str:
+        return axis if items.channel_axis == "auto" else items.channel_axis
+
+    def show(items: Items, start: int, chunk: np.ndarray) -> None:
+        if watch:
+            marked = any(gap.find(start, chunk).any() for gap in items.gaps)
+            watch(items.blank(start, chunk) if marked else chunk, axis_of(items))
 
     def checked(items: Items) -> Items:
         if alpha:
@@ -192,8 +290,10 @@ def read(
     def resized(items: Items) -> Iterator[np.ndarray]:
         for start, chunk in items.chunks():
             items.refuse_gaps_in(start, chunk)
-            watch(chunk)
-            yield from _resized(chunk, size or 0, axis, alpha)
+            if chunk.shape[1:] != items.shape_of(start):
+                raise InputError(f"{items.name(start)} is too large to resize: use `crop`.")
+            show(items, start, chunk)
+            yield from _resized(chunk, size or 0, axis_of(items), alpha)
 
     def prepared(batch: Decoded, path: str) -> Decoded:
         batch = settle_alpha(batch, alpha)
@@ -206,31 +306,45 @@ def read(
         items = source
     elif isinstance(source, list | tuple | torch.utils.data.Dataset):
         items = _collection(source, name)
+    elif labelled.is_labelled(source):
+        items = to_items([labelled.of_object(source, key, name)], wanted)
+        its_name = "labels" if labels is None else labels
+        if isinstance(its_name, str) and its_name in getattr(source, "data_vars", ()):
+            labels = source[its_name].values
     elif not isinstance(source, str | os.PathLike):
         items = _items(_decoded(source), name)
     elif source in BUILT_IN:
         items = BUILT_IN[str(source)]()
-    elif (path := Path(source)).is_dir():
-        items = folder.read(path, prepared, alpha)
-        if size is not None:  # Each item is resized already, and had no gap.
-            return replace(checked(_labelled(items, labels)), gaps=())
+    elif not (path := Path(source)).is_dir() or is_file(path):
+        items, labels = _file(path, key, labels, wanted, alpha)
     else:
-        with open_arrays(path) as arrays:
-            items = _items(settle_alpha(pick(arrays, key, path), alpha), str(path))
-            its_name = "labels" if labels is None else labels
-            if isinstance(its_name, str) and its_name in arrays:
-                labels = pick(arrays, its_name, path)
-    items = checked(_labelled(items, labels))
+        listing = folder.listing(path)
+        if not alpha and (stacks := _stacks(listing.paths, key, wanted)):
+            items = stack_folder.read(path, listing, stacks, wanted)
+        else:
+            items = folder.read(path, listing, prepared, alpha)
+            if size is not None:  # Each item is resized already, and had no gap.
+                return replace(checked(_labelled(items, labels)), gaps=())
+    items = checked(
+        _labelled(items if isinstance(source, Items) else _with_axes(items, wanted), labels)
+    )
     if size is not None:
-        return replace(items, arrays=spool(resized(items)), gaps=())
-    for _, chunk in items.chunks():
-        watch(chunk)
+        arrays = spool(resized(items))
+        metadata = items.metadata and _resized_metadata(items.metadata, size)
+        files = tuple((file, _resized_metadata(own, size)) for file, own in items.files)
+        return replace(items, arrays=arrays, gaps=(), metadata=metadata, files=files)
+    if watch:
+        items.show(partial(show, items))
     return items
 
 
-def read_to_learn(source: Any, labels: Any = None, **how: Any) -> Items:
-    """As `read`. Declared gaps are refused, and a value that looks like one brings a notice."""
-    extremes = Extremes(how.get("axis", "auto"))
+def read_to_learn(source: Any, labels: Any = None, *, gaps: bool = False, **how: Any) -> Items:
+    """As `read`. A value that looks like a gap brings a notice.
+
+    Declared gaps are refused, unless training can learn around `gaps`.
+    """
+    extremes = Extremes()
     items = read(source, labels, watch=extremes.add, **how)
-    items.refuse_marked()
+    if not gaps:
+        items.refuse_marked()
     return replace(items, notices=(*items.notices, *extremes.notices(items.origin)))

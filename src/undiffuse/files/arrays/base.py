@@ -8,8 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from undiffuse.files.arrangement import Index
 from undiffuse.files.gaps import Marked
 from undiffuse.files.geometry import ChannelAxis
+from undiffuse.files.metadata import Metadata
+from undiffuse.files.stacks import Stack
 
 Arrays = Mapping[str, Any]  # By name, each read on demand. A file of just one calls it "".
 
@@ -24,6 +27,7 @@ class Decoded:
         picture: Whether the values are grey or RGB pixels, with or without alpha.
         alpha: Whether the last channel is opacity.
         bands: Whether that channel may as well be a measurement, and is kept unasked.
+        lone: Whether the file is a single image, and the first axis was added to count it.
     """
 
     values: Any
@@ -32,6 +36,7 @@ class Decoded:
     picture: bool = False
     alpha: bool = False
     bands: bool = False
+    lone: bool = False
 
     @property
     def ndim(self) -> int:
@@ -49,6 +54,12 @@ class Contents:
         white: The same for white.
         stems: A file name for each item, if the items have names.
         alpha: Whether an item is H x W x 2 or H x W x 4, and its last channel opacity.
+        metadata: Of the items, without their draws.
+        draws: How many results in a row belong to one item. `count` counts them all.
+        draw_axis: Whether a .npy has an axis for the draws, even without metadata.
+        files: For a folder of stacks, each file's name in it and its own metadata.
+        ending: Of the files in a folder of single images, if the items came from TIFFs.
+        lone: Whether a single image is written without an axis that counts it, where it can be.
     """
 
     batches: Iterable[np.ndarray]
@@ -60,9 +71,32 @@ class Contents:
     white: Sequence[float]
     stems: list[str] | None = None
     alpha: bool = False
+    metadata: Metadata | None = None
+    draws: int | None = None
+    draw_axis: bool = False
+    files: tuple[tuple[str, Metadata], ...] = ()
+    ending: str | None = None
+    lone: bool = False
 
     def __iter__(self) -> Iterator[np.ndarray]:
         return (batch.astype(self.dtype, copy=False) for batch in self.batches)
+
+    def described(self) -> Metadata:
+        """The metadata of all that is written, draws included. Plain items get plain axes."""
+        count = self.count // (self.draws or 1)
+        metadata = self.metadata or Metadata.plain(count, self.shape, self.channel_axis)
+        return metadata.with_draws(self.draws)
+
+    def boxes(self) -> Iterator[tuple[Index, np.ndarray]]:
+        """The batches as boxes of the array that `described` describes, each with its place."""
+        arrangement, row = self.described().arrangement, 0
+        for batch in self:
+            start = row
+            for count, index in arrangement.runs(range(row, row + len(batch))):
+                yield index, arrangement.to_source(batch[row - start : row - start + count], index)
+                row += count
+        if row != arrangement.count:
+            raise ValueError(f"{row} items came, and the metadata is of {arrangement.count}.")
 
     @property
     def values(self) -> int:
@@ -90,6 +124,8 @@ class Format:
         write: Writes a file, if the format is written at all.
         check: Refuses contents that the format cannot hold, before any is made.
         size: About how many bytes the file takes.
+        stack: Opens the array that a key names, with its axes, in a format that can name them.
+        holds: For a format whose files are directories, whether a directory is one.
     """
 
     endings: tuple[str, ...]
@@ -97,3 +133,5 @@ class Format:
     write: Callable[[Path, Contents], None] | None = None
     check: Callable[[Contents], None] = lambda contents: None
     size: Callable[[Contents], int] = lambda contents: contents.nbytes
+    stack: Callable[[Path, str | None], Stack | None] | None = None
+    holds: Callable[[Path], bool] | None = None

@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from undiffuse.errors import InputError
-from undiffuse.files.arrays import images
+from undiffuse.files.arrays import images, tiff
 from undiffuse.files.arrays.base import Contents, Decoded
 from undiffuse.files.gaps import Marked
 from undiffuse.files.items import Items
@@ -20,6 +20,7 @@ from undiffuse.files.output import naming_damage
 from undiffuse.files.spool import spool
 
 BLOCK = 4096  # The least room that a file takes on most disks.
+STACKS = (".nc", ".nc4", ".nii", ".nii.gz")  # The endings of files that are no pictures.
 MADE_COLOUR = "Grey was made colour in {}, as other images are in colour."
 
 Prepare = Callable[[Decoded, str], Decoded]  # Of a batch of one item, and its file's name.
@@ -109,16 +110,18 @@ class Listing(NamedTuple):
 
 
 def listing(folder: Path) -> Listing:
-    """Every image under `folder`, or if there is none every .npy.
+    """Every image under `folder`; or if they are no fewer, its other stacks; or else every .npy.
 
     If all lie in subfolders, two or more, those are the labels.
     """
     files, prefix = _files(folder), len(os.path.join(folder, ""))
     visible = [name for name in files if os.sep + "." not in name[prefix - 1 :]]
     paths = [name for name in visible if name.lower().endswith(images.SUFFIXES)]
+    stacks = [name for name in visible if name.lower().endswith(STACKS)]
+    paths = stacks if len(stacks) >= len(paths) else paths
     paths = paths or [name for name in visible if name.lower().endswith(".npy")]
     if not paths:
-        endings = ", ".join(images.SUFFIXES)
+        endings = ", ".join(images.SUFFIXES + STACKS)
         raise InputError(f"{folder} holds no images: looked for {endings} and .npy.")
     relative = (name[prefix:] for name in paths)
     classes = np.array([name.partition(os.sep)[0] for name in relative if os.sep in name])
@@ -126,9 +129,9 @@ def listing(folder: Path) -> Listing:
     return Listing(paths, classes if labelled else None, len(files) - len(paths))
 
 
-def read(folder: Path, prepare: Prepare, keep_alpha: bool) -> Items:
-    """The items of `listing`. `prepare` sees each as it is decoded, so large ones never pile up."""
-    paths, labels, skipped = listing(folder)
+def read(folder: Path, found: Listing, prepare: Prepare, keep_alpha: bool) -> Items:
+    """An item for each file. `prepare` sees each as it is decoded, so large ones never pile up."""
+    paths, labels, skipped = found
     reader = _Reader(paths, prepare, keep_alpha)
     return Items(
         reader.arrays,
@@ -148,8 +151,16 @@ def size(contents: Contents) -> int:
 
 
 def write(folder: Path, contents: Contents) -> None:
-    """A PNG for each item where that loses nothing, and otherwise a .npy."""
+    """A file for each item: a TIFF for a TIFF, a PNG where that loses nothing, or else a .npy."""
+
+    def save_tiff(path: Path, item: np.ndarray) -> None:
+        tiff.write(
+            path, replace(contents, batches=[item[None]], count=1, shape=item.shape, lone=True)
+        )
+
     ending, save = (".png", images.write_png) if images.fits_png(contents) else (".npy", np.save)
+    if contents.ending in tiff.SUFFIXES:
+        ending, save = contents.ending, save_tiff
     stems = contents.stems or (f"{number:06}" for number in range(contents.count))
     for stem, item in zip(stems, chain.from_iterable(contents), strict=True):
         (folder / stem).parent.mkdir(parents=True, exist_ok=True)

@@ -8,18 +8,37 @@ from pathlib import Path
 import numpy as np
 
 from undiffuse.errors import InputError, choose
-from undiffuse.files.arrays import folder, hdf5, idx, images, lines, npy, npz, tiff, vectors
+from undiffuse.files.arrays import (
+    folder,
+    hdf5,
+    hyperstack,
+    idx,
+    images,
+    lines,
+    netcdf,
+    nifti,
+    npy,
+    npz,
+    stack_folder,
+    vectors,
+    zarr,
+)
 from undiffuse.files.arrays.base import Arrays, Contents, Decoded, Format
-from undiffuse.files.output import is_output, naming_damage, staged
+from undiffuse.files.output import is_output, naming_damage, staged, staged_whole
 from undiffuse.files.room import refuse_without_room
 from undiffuse.files.spool import spool_slices
+from undiffuse.files.stacks import Stack
 
 _FORMATS = [
     npy.FORMAT,
     npz.FORMAT,
     hdf5.FORMAT,
     idx.FORMAT,
-    tiff.FORMAT,
+    netcdf.FORMAT,
+    zarr.FORMAT,
+    nifti.FORMAT,
+    hyperstack.OME,  # Before the shorter ending.
+    hyperstack.FORMAT,
     lines.FORMAT,
     vectors.FORMAT,
     images.PNG,
@@ -28,19 +47,46 @@ _FORMATS = [
 FORMATS = {ending: each for each in _FORMATS for ending in each.endings}
 
 
-@contextmanager
-def open_arrays(path: Path) -> Iterator[Arrays]:
-    """The arrays in a file, by name."""
-    if not path.is_file():
+def _named(path: Path) -> Format | None:
+    return next((each for end, each in FORMATS.items() if path.name.lower().endswith(end)), None)
+
+
+def _of_directory(path: Path) -> Format | None:
+    """The format of a directory that is one file in all but name, by its ending or its contents."""
+    kinds = (each for each in _FORMATS if each.holds and (each is _named(path) or each.holds(path)))
+    return next(kinds, None)
+
+
+def is_file(path: Path) -> bool:
+    """Whether it is a file, or a directory that counts as one."""
+    return path.is_file() or (path.is_dir() and _of_directory(path) is not None)
+
+
+def input_format(path: Path) -> Format:
+    if not is_file(path):
         raise InputError(f"There is no file {path}.")
-    ending = next((ending for ending in FORMATS if path.name.lower().endswith(ending)), None)
-    if ending is None:
+    found = _of_directory(path) if path.is_dir() else _named(path)
+    if found is None:
         raise InputError(
             f"Cannot tell what {path} holds: its name must end in {', '.join(FORMATS)}, or for a "
             "model of a table in .tsv, .parquet or .xlsx."
         )
-    with naming_damage(path), contextmanager(FORMATS[ending].read)(path) as arrays:
+    return found
+
+
+@contextmanager
+def open_arrays(path: Path) -> Iterator[Arrays]:
+    """The arrays in a file, by name."""
+    read = contextmanager(input_format(path).read)
+    with naming_damage(path), read(path) as arrays:
         yield arrays
+
+
+def open_stack(path: Path, key: str | None) -> Stack | None:
+    """The array `key` with its axes, if the file's format can name any."""
+    opener = input_format(path).stack
+    with naming_damage(path):
+        return opener(path, key) if opener else None
 
 
 def pick(arrays: Arrays, key: str | None, path: Path) -> Decoded:
@@ -68,6 +114,9 @@ def read_array(path: Path) -> Decoded:
 
 def output_format(path: Path) -> Format | None:
     """The format that the path's ending names. A path without one is a folder, and has none."""
+    named = _named(path)
+    if named and named.write and (named.holds or not path.is_dir()):
+        return named
     if path.is_dir() or not path.suffix:
         return None
     written = {ending: each for ending, each in FORMATS.items() if each.write}
@@ -76,14 +125,27 @@ def output_format(path: Path) -> Format | None:
 
 def check(path: Path, contents: Contents) -> None:
     """Refuse a format that cannot hold these items, and a disk that cannot."""
-    if chosen := output_format(path):
-        chosen.check(contents)
-    refuse_without_room(path, chosen.size(contents) if chosen else folder.size(contents))
+    if not (chosen := output_format(path)):
+        refuse_without_room(path, (stack_folder if contents.files else folder).size(contents))
+        return
+    chosen.check(contents)
+    if chosen.holds and path.is_dir() and any(path.iterdir()) and not chosen.holds(path):
+        raise InputError(f"{path} is a folder of other files, and is not replaced: rename it.")
+    refuse_without_room(path, chosen.size(contents))
+
+
+def _write_folder(path: Path, contents: Contents) -> None:
+    if not contents.files:
+        return folder.write(path, contents)
+    for name, own in stack_folder.each_file(contents):
+        (path / name).parent.mkdir(parents=True, exist_ok=True)
+        if (chosen := _named(path / name)) and chosen.write:
+            chosen.write(path / name, own)
 
 
 def write(path: Path, contents: Contents) -> None:
     """Write a file or a folder, which takes the place of `path` once it is complete."""
     check(path, contents)
     chosen = output_format(path)
-    with staged(path) as scratch:
-        (chosen.write if chosen and chosen.write else folder.write)(scratch, contents)
+    with (staged_whole if chosen and chosen.holds else staged)(path) as scratch:
+        (chosen.write if chosen and chosen.write else _write_folder)(scratch, contents)

@@ -1,11 +1,13 @@
 """NumPy's .npy files, which are mapped and not read."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from undiffuse.files.arrays.base import Arrays, Contents, Format
+from undiffuse.files.arrays.reordered import Reordered
 
 
 def read(path: Path) -> Iterator[Arrays]:
@@ -13,14 +15,23 @@ def read(path: Path) -> Iterator[Arrays]:
 
 
 def write(path: Path, contents: Contents) -> None:
+    """With metadata, in the source's own shape."""
+    count, draws = contents.count, contents.draws if contents.draw_axis else None
+    shape = (*((count // draws, draws) if draws else (count,)), *contents.shape)
+    batches = iter(contents)
+    if contents.metadata:
+        arrangement = contents.described().arrangement
+        shape = arrangement.shape
+        if list(arrangement.order) != sorted(arrangement.order):
+            batches = Reordered(contents, arrangement.names).pieces(math.prod(shape[-2:]))
     header = {
         "descr": np.dtype(contents.dtype).str,
         "fortran_order": False,
-        "shape": (contents.count, *contents.shape),
+        "shape": shape,
     }
     with path.open("wb") as file:
         np.lib.format.write_array_header_1_0(file, header)
-        for batch in contents:
+        for batch in batches:
             file.write(batch.tobytes())
 
 

@@ -11,6 +11,7 @@ from undiffuse.files.geometry import channels_first
 from undiffuse.files.transparency import opaque
 
 MOST_PIXELS = 2**26
+GAP = np.array([176, 160, 128], np.uint8)  # The colour of NaN among greys: a dull sand.
 
 
 def refuse_huge_picture(values: int) -> None:
@@ -44,13 +45,17 @@ def _images(batch: np.ndarray, contents: Contents) -> Image.Image:
         tiles = batch
     else:
         unit = (batch - low) / np.where(high > low, high - low, 1)
-        tiles = (255 * unit.clip(0, 1)).round().astype(np.uint8)
+        tiles = (255 * np.nan_to_num(unit, nan=0.5).clip(0, 1)).round().astype(np.uint8)
     if contents.alpha:
-        opacity = (batch[:, -1:] / opaque(batch.dtype)).clip(0, 1)
+        opacity = np.nan_to_num(batch[:, -1:] / opaque(batch.dtype)).clip(0, 1)
         tiles = np.concatenate([tiles[:, :-1], (255 * opacity).round().astype(np.uint8)], 1)
     if tiles.shape[1] == 3 or contents.alpha:
         return _grid(np.moveaxis(tiles, 1, -1))
-    return _grid(np.concatenate(list(tiles.swapaxes(0, 1)[:8]), -1)[..., None])
+    grey, gaps = (
+        np.concatenate(list(each.swapaxes(0, 1)[:8]), -1)[..., None]
+        for each in (tiles, np.isnan(batch))
+    )
+    return _grid(np.where(gaps, GAP, grey) if gaps.any() else grey)
 
 
 def _plot(batch: np.ndarray) -> Image.Image:
@@ -63,7 +68,7 @@ def _plot(batch: np.ndarray) -> Image.Image:
         for axes, signal in zip(panels.flat, batch, strict=False):
             axes.plot(signal.T, linewidth=1)
     elif batch.shape[1] == 1:
-        canvas.figure.subplots().hist(batch[:, 0].astype(float), bins=60)
+        canvas.figure.subplots().hist(batch[np.isfinite(batch)].astype(float), bins=60)
     else:
         axes = canvas.figure.subplots()
         axes.scatter(batch[:, 0], batch[:, 1], s=4, linewidths=0)

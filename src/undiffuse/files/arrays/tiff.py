@@ -1,4 +1,4 @@
-"""TIFF files."""
+"""Plain TIFF files. `hyperstack` has the format, and those with named axes."""
 
 import logging
 from collections.abc import Iterator
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from undiffuse.errors import InputError
-from undiffuse.files.arrays.base import Arrays, Contents, Decoded, Format
+from undiffuse.files.arrays.base import Arrays, Contents, Decoded
 from undiffuse.files.gaps import Marked, declared
 from undiffuse.files.geometry import upright
 from undiffuse.files.limits import refuse_unpacking
@@ -23,7 +23,7 @@ INDICES = "The palette of {} was left out: its indices are read as the values."
 
 
 @contextmanager
-def _open(path: Path) -> Iterator[Any]:
+def opened(path: Path) -> Iterator[Any]:
     """tifffile only logs a broken chain of pages, and would go on with those before the break."""
     import tifffile
 
@@ -44,7 +44,7 @@ def _open(path: Path) -> Iterator[Any]:
         raise ValueError(f"it is cut short or damaged ({faults[0]})")
 
 
-def _markers(file: Any) -> tuple[Marked, ...]:
+def markers(file: Any) -> tuple[Marked, ...]:
     return declared(file.pages[0].tags.valueof("GDAL_NODATA"), "the file's GDAL_NODATA")
 
 
@@ -59,17 +59,17 @@ def _described(values: np.ndarray, file: Any) -> Decoded:
     alpha = len(page.extrasamples) == 1 and page.extrasamples[0].name != "UNSPECIFIED"
     colours = {"MINISBLACK": 1, "RGB": 3}.get(page.photometric.name)
     picture = file.series[0].axes in IMAGES and page.samplesperpixel - alpha == colours
-    return Decoded(values, _markers(file), (), picture, picture and alpha, bands=True)
+    return Decoded(values, markers(file), (), picture, picture and alpha, bands=True)
 
 
 def read_item(path: Path) -> Decoded | None:
     """The file as one item, or None for one whose colours Pillow has to work out."""
-    with _open(path) as file:
+    with opened(path) as file:
         series, page = file.series[0], file.pages[0]
         if len(pages := [s for s in file.series if s.shape == series.shape]) > 1:
-            item = Decoded(np.stack([s.asarray() for s in pages]), _markers(file))
+            item = Decoded(np.stack([s.asarray() for s in pages]), markers(file))
         elif series.axes not in IMAGES:
-            item = Decoded(series.asarray(), _markers(file))
+            item = Decoded(series.asarray(), markers(file))
         elif page.bitspersample == 1 or (
             page.dtype == np.uint8 and page.photometric.name not in ("MINISBLACK", "RGB")
         ):
@@ -81,12 +81,13 @@ def read_item(path: Path) -> Decoded | None:
 
 def read(path: Path) -> Iterator[Arrays]:
     """The file's items. A stack that was saved page by page has a series for each page."""
-    with _open(path) as file:
+    with opened(path) as file:
         out = "memmap" if len(file.series) == 1 else None
         parts = [_image(s)[None] if s.axes in IMAGES else s.asarray(out=out) for s in file.series]
         stack = _described(parts[0] if len(parts) == 1 else np.concatenate(parts), file)
         indexed = file.pages[0].photometric.name == "PALETTE"
-    yield {"": replace(stack, changes=(INDICES,) if indexed else ())}
+        lone = len(file.series) == 1 and file.series[0].axes in IMAGES
+    yield {"": replace(stack, changes=(INDICES,) if indexed else (), lone=lone)}
 
 
 def write(path: Path, contents: Contents) -> None:
@@ -96,12 +97,13 @@ def write(path: Path, contents: Contents) -> None:
     grey = contents.shape[2:] == (1,) and contents.shape[1] > 1
     pixels = (grey or contents.is_colour or contents.alpha) and contents.dtype != "bool"
     page = contents.shape if pixels else contents.shape[-2:]
+    lone = contents.lone and contents.count == 1 and page == contents.shape
     # Without extra samples, the last axis is a page's width, even if its length is 1.
     extras = () if not pixels else ["unassalpha"] if contents.alpha else None
     tifffile.imwrite(
         path,
         chain.from_iterable(batch.reshape(-1, *page) for batch in contents),
-        shape=(contents.count, *contents.shape),
+        shape=contents.shape if lone else (contents.count, *contents.shape),
         dtype=contents.dtype,
         photometric="rgb" if pixels and page[-1] > 2 else "minisblack",
         planarconfig=None if pixels and grey else "contig",
@@ -113,6 +115,3 @@ def write(path: Path, contents: Contents) -> None:
 def check(contents: Contents) -> None:
     if len(contents.shape) < 2:
         raise InputError("A TIFF holds images, and these items are vectors: write .npy or .csv.")
-
-
-FORMAT = Format(SUFFIXES, read, write, check)

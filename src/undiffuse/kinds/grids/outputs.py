@@ -1,7 +1,9 @@
 """Writing what was made from the user's own items, in their size and type and under their names."""
 
-from collections.abc import Iterable, Mapping
+import os
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -20,31 +22,48 @@ def contents_of(model: GridModel, codec: ChannelCodec, count: int) -> Contents:
     return replace(codec.contents([], count), alpha=has_alpha(model))
 
 
-def _like(items: Items, codec: ChannelCodec, count: int) -> Contents:
-    """Describes `count` results, each like the first of `items`."""
-    first = items.arrays[0]
+def _like(items: Items, codec: ChannelCodec, draws: int) -> Contents:
+    """Describes `draws` results for each of `items`, each like the first of those."""
+    shape, several = items.shape_of(0), draws if draws > 1 else None
+    endings = {Path(name).suffix.lower() for name in items.names or ()}
     return replace(
-        codec.contents([], count),
-        shape=first.shape,
-        dtype=first.dtype.name,
-        channel_axis=None if lacks_channel(first.shape, codec) else codec.channel_axis,
+        codec.contents([], len(items) * draws),
+        shape=shape,
+        dtype=items.dtype.name,
+        channel_axis=None if lacks_channel(shape, codec) else codec.channel_axis,
         alpha=items.alpha,
+        metadata=items.metadata,
+        draws=several,
+        files=tuple((os.path.relpath(name, items.origin), own) for name, own in items.files),
+        ending=endings.pop() if len(endings) == 1 else None,
+        lone=items.lone,
     )
 
 
-def _deliver(path: Path, kept: list[Path], items: Items, codec: ChannelCodec, name: str) -> None:
-    """`kept` are files of batches, (B, draws, ...)."""
-    first = np.load(kept[0], "r")
+def _as_uncertainty(contents: Contents, greatest: float) -> Contents:
+    metadata = contents.metadata and contents.metadata.of_deviations()
+    files = tuple((name, own.of_deviations()) for name, own in contents.files)
+    return replace(
+        contents, black=[0.0], white=[greatest], alpha=False, metadata=metadata, files=files
+    )
+
+
+def _deliver(
+    path: Path, parts: Iterator[np.ndarray], items: Items, codec: ChannelCodec, name: str
+) -> None:
+    """`parts` are batches, (B, draws, ...)."""
+    first = next(parts)
     stems, draws = items.stems(), first.shape[1]
     if draws > 1:
         stems = [f"{stem}-{draw}" for stem in stems for draw in range(draws)]
-    parts = (np.load(file, "r") for file in kept)
-    batches = (part.reshape(-1, *part.shape[2:]) for part in parts)
-    contents = _like(items, codec, len(stems))
-    contents = replace(contents, batches=batches, dtype=first.dtype.name, stems=stems)
+    contents = replace(_like(items, codec, draws), dtype=first.dtype.name, stems=stems)
     if name == "uncertainty":
-        contents = replace(contents, black=[0.0], white=[float(first.max())], alpha=False)
-    formats.write(path, contents)
+        contents = _as_uncertainty(contents, float(np.nan_to_num(np.fmax.reduce(first, None))))
+    parts = chain(iter([first]), parts)
+    del first
+    batches = (part.reshape(-1, *part.shape[2:]) for part in parts)
+    formats.write(path, replace(contents, batches=batches))
+    next(parts, None)  # A writer may stop at the last item, before what makes them has ended.
 
 
 def write_results(
@@ -56,18 +75,25 @@ def write_results(
 ) -> None:
     """Several outputs of one pass, by name. That of "samples" has a second axis, of `draws`.
 
-    Batches wait on disk until all are done, so memory stays constant.
+    The first is written as it is made. The others' batches wait on disk, so memory stays constant.
     """
     for name, path in paths.items():
         if formats.output_format(path) and not items.alike:
             raise InputError(f"The items differ in size, so {path} must be a folder.")
-        formats.check(path, _like(items, codec, len(items) * (draws if name == "samples" else 1)))
+        formats.check(path, _like(items, codec, draws if name == "samples" else 1))
+    streamed, *others = paths
     with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:  # An error holds the maps.
-        files: dict[str, list[Path]] = {name: [] for name in paths}
-        for number, batch in enumerate(batches):
+        files: dict[str, list[Path]] = {name: [] for name in others}
+
+        def with_draws(batch: Mapping[str, np.ndarray], name: str) -> np.ndarray:
+            return batch[name] if name == "samples" else batch[name][:, None]
+
+        def set_aside(batch: Mapping[str, np.ndarray]) -> np.ndarray:
             for name, kept in files.items():
-                kept.append(Path(scratch, f"{name}{number}.npy"))
-                np.save(kept[-1], batch[name] if name == "samples" else batch[name][:, None])
-            del batch
+                kept.append(Path(scratch, f"{name}{len(kept)}.npy"))
+                np.save(kept[-1], with_draws(batch, name))
+            return with_draws(batch, streamed)
+
+        _deliver(paths[streamed], map(set_aside, batches), items, codec, streamed)
         for name, kept in files.items():
-            _deliver(paths[name], kept, items, codec, name)
+            _deliver(paths[name], (np.load(file, "r") for file in kept), items, codec, name)

@@ -1,0 +1,72 @@
+"""The ways in which a TIFF can name its axes, and the one that is tifffile's own."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from undiffuse.files.axes import Axis, unit_of
+from undiffuse.files.metadata import Metadata
+
+CENTIMETRE = 3  # As a ResolutionUnit. Inches are a printer's, and say nothing of a measurement.
+
+
+class Said(NamedTuple):
+    """What a file says. `steps` has a spacing and its unit for each axis, by its letter."""
+
+    steps: Mapping[str, tuple[float, str]]
+    channel_names: list[str]
+    header: dict[str, Any]
+    particulars: dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """One such way.
+
+    Attributes:
+        said: Reads the description of an open file's series.
+        options: The arguments of tifffile's `write`, given the axes by their letters.
+        spare: The letters that an axis without one may take.
+        types: The characters of the dtypes that it holds.
+        order: Of its axes, if that is fixed.
+        opening: The arguments of tifffile's `TiffWriter`.
+    """
+
+    name: str
+    ending: str
+    said: Callable[[Any, int], Said]
+    options: Callable[[Metadata, Mapping[str, Axis]], dict[str, Any]]
+    spare: str
+    types: str
+    order: str | None
+    opening: Mapping[str, Any]
+
+
+def pixel_size(file: Any) -> dict[str, float]:
+    """By the resolution tags, in their unit."""
+    ratios = {letter: file.pages[0].tags.valueof(f"{letter}Resolution") for letter in "XY"}
+    return {letter: ratio[1] / ratio[0] for letter, ratio in ratios.items() if ratio and all(ratio)}
+
+
+def _said(file: Any, series: int) -> Said:
+    metric = file.pages[0].tags.valueof("ResolutionUnit") == CENTIMETRE
+    steps = {letter: (1e4 * size, "µm") for letter, size in pixel_size(file).items() if metric}
+    about = (file.shaped_metadata or [{}])[0]
+    return Said(steps, [], {k: v for k, v in about.items() if k not in ("shape", "axes")}, {})
+
+
+def _options(metadata: Metadata, axes: Mapping[str, Axis]) -> dict[str, Any]:
+    result: dict[str, Any] = {
+        "metadata": {**metadata.header.get("shaped", {}), "axes": "".join(axes)}
+    }
+    per_centimetre = {"m": 0.01, "cm": 1, "mm": 10, "µm": 1e4, "nm": 1e7}
+    plane = [axes[letter] for letter in "XY"]
+    if all(axis.spacing and unit_of(axis.unit or "") in per_centimetre for axis in plane):
+        result["resolution"] = [
+            per_centimetre[unit_of(a.unit or "")] / (a.spacing or 1) for a in plane
+        ]
+        result["resolutionunit"] = CENTIMETRE
+    return result
+
+
+SHAPED = Dialect("shaped", ".tif", _said, _options, "QIRM", "?bBhHiIlLqQefd", None, {"ome": False})

@@ -1,0 +1,226 @@
+"""TIFFs with named axes, as OME, ImageJ and tifffile write them. Plain ones are left to `tiff`."""
+
+import math
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from undiffuse.errors import InputError
+from undiffuse.files.arrangement import Arrangement, Index
+from undiffuse.files.arrays import imagej, ome, tiff
+from undiffuse.files.arrays.base import Contents, Format
+from undiffuse.files.arrays.dialect import SHAPED, Dialect
+from undiffuse.files.arrays.reordered import Reordered
+from undiffuse.files.axes import LETTERS, Axis
+from undiffuse.files.mapped import Mapped
+from undiffuse.files.metadata import Metadata
+from undiffuse.files.stacks import Stack
+from undiffuse.files.variables import Coordinate
+
+DIALECTS = {each.name: each for each in (ome.DIALECT, imagej.DIALECT, SHAPED)}
+SERIES = "series"  # The axis along which a file's several images lie.
+OTHER_SERIES = "Images of another shape than the first were left out of {}: `key` takes a number."
+
+
+class _Pages:
+    """Some series of a file, which are alike, along a first axis if there are several."""
+
+    def __init__(self, path: Path, numbers: list[int], series: Any) -> None:
+        self._path, self._numbers, self.dtype = path, numbers, series.dtype
+        self.shape = (len(numbers), *series.shape) if numbers[1:] else series.shape
+        sizes = (math.prod(self.shape[at:]) for at in range(len(self.shape)))
+        self._leading = max(at for at, size in enumerate(sizes) if size == series.keyframe.size)
+        self.chunks = (1,) * self._leading + self.shape[self._leading :]
+
+    def __getitem__(self, index: Index) -> np.ndarray:
+        leading = self.shape[: self._leading]
+        pages = np.arange(math.prod(leading)).reshape(leading)[index[: self._leading]]
+        each = math.prod(leading) // len(self._numbers)
+        parts = []
+        with tiff.opened(self._path) as file:
+            for at in np.unique(pages // each):
+                own = (pages[pages // each == at] % each).tolist()
+                series = file.series[self._numbers[at]]
+                parts.append(series.asarray(key=None if len(own) == each else own).ravel())
+        values = np.concatenate(parts) if parts[1:] else parts[0]
+        values = values.reshape(pages.shape + self.shape[self._leading :])
+        return values[(slice(None),) * self._leading + index[self._leading :]]
+
+
+def _numbers(file: Any, key: str | None, path: Path) -> list[int]:
+    """The series that `key` names, or all that are like the first."""
+    kinds = [(series.shape, series.axes, series.dtype) for series in file.series]
+    if key is None:
+        return [number for number, kind in enumerate(kinds) if kind == kinds[0]]
+    if len(kinds) == 1:
+        raise InputError(f"{path} holds a single array: leave `key` out.")
+    if key not in map(str, range(len(kinds))):
+        offer = ", ".join(f"{number} {kind[0]}" for number, kind in enumerate(kinds))
+        raise InputError(f"Choose an image of {path} by its number with `key`: it has {offer}.")
+    return [int(key)]
+
+
+def _axes(letters: str, shape: tuple[int, ...], steps: Any) -> Iterator[Axis]:
+    """A lone axis of pages is guessed to be depth. Other unknown ones count items."""
+    for at, (letter, size) in enumerate(zip(letters, shape, strict=True)):
+        spacing, unit = steps.get(letter, (None, None))
+        if letter in LETTERS and letter not in letters[:at]:
+            yield Axis(
+                LETTERS[letter], size, letter.replace("S", "C"), spacing or None, unit or None
+            )
+        elif at == 0 and letter in "QI" and letters[1:] in tiff.IMAGES:
+            yield Axis("page", size, "Z")
+        else:
+            yield Axis(SERIES if letter == "*" else f"{letter.lower()}{at}", size, "N")
+
+
+def stack(path: Path, key: str | None) -> Stack:
+    with tiff.opened(path) as file:
+        numbers = _numbers(file, key, path)
+        series = file.series[numbers[0]]
+        if series.kind == "generic" and file.is_imagej:
+            raise ValueError("it is cut short, or has other pages than its description says")
+        if series.kind == "ome" and any(page is None for page in series.pages):
+            raise ValueError("it is cut short, or some of its planes are in files that are missing")
+        dialect = DIALECTS.get(series.kind, SHAPED)
+        said, values = dialect.said(file, numbers[0]), _Pages(path, numbers, series)
+        letters = ("" if not numbers[1:] else "*" if dialect is ome.DIALECT else "I") + series.axes
+        offset, dtype = series.dataoffset, series.dtype.newbyteorder(file.byteorder)
+        whole = offset is not None and not numbers[1:] and not series.is_multifile
+        if whole and offset + series.nbytes > path.stat().st_size:
+            raise ValueError("it is cut short")
+        left_out = key is None and len(numbers) < len(file.series)
+        markers = tiff.markers(file)
+    axes = tuple(_axes(letters, values.shape, said.steps))
+    coords = {
+        axis.name: Coordinate((axis.name,), np.array(said.channel_names))
+        for axis in axes
+        if axis.name == LETTERS["C"] and axis.size == len(said.channel_names)
+    }
+    metadata = Metadata(
+        dialect.ending,
+        Arrangement(axes),
+        coords=coords,
+        header={dialect.name: said.header},
+        particulars={} if numbers[1:] else {dialect.name: said.particulars},
+    )
+    named = bool(set(letters) & set("TZC*")) and {"Y", "X"} <= set(letters)
+    return Stack(
+        Mapped(path.resolve(), offset, values.shape, dtype) if whole else values,
+        metadata,
+        str(path),
+        markers,
+        (OTHER_SERIES.format(path),) * left_out,
+        values.chunks,
+        compressed=not whole,
+        declared=named or bool(said.steps) or key is not None,
+    )
+
+
+def _lettered(metadata: Metadata, dialect: Dialect) -> dict[str, list[Axis]]:
+    """The file's axes in its order. One that finds no letter free is folded into the last tried."""
+    arrangement = metadata.arrangement
+    roles, found = arrangement.roles(), {}
+    for axis in arrangement.axes:
+        if roles[axis.name] != "N":
+            found[axis.name] = "S" if axis.name == LETTERS["S"] else roles[axis.name]
+    spare = [letter for letter in dialect.spare if letter not in found.values()]
+    for axis in arrangement.axes:
+        if axis.name not in found:
+            found[axis.name] = spare.pop(0) if spare else dialect.spare[0]
+    letters = list(dict.fromkeys(found[name] for name in arrangement.names))
+    if dialect.order:
+        letters.sort(key=dialect.order.index)
+    elif dialect.name not in metadata.header or dialect is not SHAPED:
+        letters.sort(key=lambda letter: "YXS".find(letter))
+    return {letter: [a for a in arrangement.axes if found[a.name] == letter] for letter in letters}
+
+
+def _write(path: Path, contents: Contents, dialect: Dialect) -> None:
+    import tifffile
+
+    metadata = contents.described()
+    groups = _lettered(metadata, dialect)
+    apart = next((k for k, group in groups.items() if [a.name for a in group] == [SERIES]), None)
+    outer = groups.pop(apart) if apart and dialect is ome.DIALECT else []
+    values = Reordered(
+        contents, [axis.name for group in (outer, *groups.values()) for axis in group]
+    )
+    axes = {
+        letter: group[0] if len(group) == 1 else Axis(letter, math.prod(a.size for a in group), "N")
+        for letter, group in groups.items()
+    }
+    shape, samples = tuple(axis.size for axis in axes.values()), list(axes)[-1] == "S"
+    page, dtype = shape[-2 - samples :], _dtype(contents, dialect)
+    pages = (piece.reshape(page).astype(dtype) for piece in values.pieces(math.prod(page)))
+    big = contents.values * dtype.itemsize > 2**32 - 2**25 and dialect is not imagej.DIALECT
+    quiet = warnings.catch_warnings(action="ignore")  # That ImageJ's large files have one header.
+    with quiet, tifffile.TiffWriter(path, bigtiff=big, **dialect.opening) as file:
+        for _ in range(outer[0].size if outer else 1):
+            options = dialect.options(metadata, axes)
+            if dtype != np.uint8:
+                options.pop("colormap", None)
+            colours = "rgb" if samples and page[-1] in (3, 4) else "minisblack"
+            file.write(
+                islice(pages, math.prod(shape) // math.prod(page)),
+                shape=shape,
+                dtype=dtype,
+                photometric=None if "colormap" in options else colours,
+                planarconfig="contig" if samples else None,
+                **options,
+            )
+
+
+def _dtype(contents: Contents, dialect: Dialect) -> np.dtype:
+    """The items' own, or else the nearest that the dialect holds."""
+    own = np.dtype("uint8" if contents.dtype == "bool" else contents.dtype)
+    held = [np.dtype(char) for char in dialect.types]
+    return own if own in held else next((t for t in held if np.can_cast(own, t)), held[-1])
+
+
+def write(path: Path, contents: Contents) -> None:
+    """In the source's dialect. What comes from another format is ImageJ's, if that can hold it."""
+    if contents.metadata is None:
+        return tiff.write(path, contents)
+    own = next((DIALECTS[name] for name in contents.metadata.header if name in DIALECTS), None)
+    dialect = own or imagej.DIALECT
+    colour = LETTERS["S"] in contents.metadata.arrangement.names
+    if dialect is imagej.DIALECT and colour and contents.dtype != "uint8":
+        dialect = ome.DIALECT  # ImageJ's colours have 8 bits.
+    return _write(path, contents, dialect)
+
+
+def check(contents: Contents) -> None:
+    tiff.check(contents)
+    if contents.metadata:
+        check_ome(contents)
+
+
+def check_ome(contents: Contents) -> None:
+    if not {"Y", "X"} <= set(contents.described().arrangement.roles().values()):
+        raise InputError("A TIFF holds images, and these items are none: write .npy or .nc.")
+
+
+def write_ome(path: Path, contents: Contents) -> None:
+    if contents.metadata is None and contents.is_colour:
+        plain = replace(contents, draws=None, count=contents.count // (contents.draws or 1))
+        contents = replace(contents, metadata=_in_colour(plain.described()))
+    _write(path, contents, ome.DIALECT)
+
+
+def _in_colour(metadata: Metadata) -> Metadata:
+    """With its last axis marked as red, green and blue."""
+    old = metadata.arrangement
+    axes = (*old.axes[:-1], replace(old.axes[-1], name=LETTERS["S"]))
+    return replace(
+        metadata, arrangement=replace(old, axes=axes, item=(*old.item[:-1], LETTERS["S"]))
+    )
+
+
+OME = Format((".ome.tif", ".ome.tiff"), tiff.read, write_ome, check_ome, stack=stack)
+FORMAT = Format(tiff.SUFFIXES, tiff.read, write, check, stack=stack)

@@ -1,0 +1,106 @@
+"""NetCDF-3 and NetCDF-4 files, which xarray reads. NetCDF-4 is written."""
+
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from undiffuse.errors import InputError, optional
+from undiffuse.files import labelled
+from undiffuse.files.arrays import conventions
+from undiffuse.files.arrays.base import Arrays, Contents, Format
+from undiffuse.files.stacks import Stack
+
+
+def _library() -> Any:
+    optional("xarray", "netcdf")
+    with warnings.catch_warnings(action="ignore"):  # Its wheels warn of NumPy's size on import.
+        return optional("netCDF4", "netcdf")
+
+
+def _refuse_cut_short(path: Path, dataset: Any) -> None:
+    """The library would read the missing end of a NetCDF-3 file as zeros."""
+    from scipy.io import netcdf_file
+
+    with path.open("rb") as file:
+        magic = file.read(4)
+    if not magic.startswith(b"CDF"):
+        return
+    stored = (
+        v.size * v.encoding.get("dtype", v.dtype).itemsize for v in dataset.data_vars.values()
+    )
+    short = sum(stored) > path.stat().st_size
+    if magic[3] in (1, 2) and not short:
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                netcdf_file(path, mmap=True).close()
+        except ValueError:
+            short = True
+    if short:
+        raise ValueError("it is cut short")
+
+
+def _open(path: Path, group: str | None = None) -> Any:
+    _library()
+    xarray = optional("xarray", "netcdf")
+    dataset = xarray.open_dataset(path.resolve(), engine="netcdf4", group=group, **labelled.OPENING)
+    _refuse_cut_short(path, dataset)
+    return dataset
+
+
+def _in_groups(group: Any) -> Iterator[str]:
+    for inner in group.groups.values():
+        yield from (
+            f"{inner.path[1:]}/{name}" for name in inner.variables.keys() - inner.dimensions
+        )
+        yield from _in_groups(inner)
+
+
+def stack(path: Path, key: str | None) -> Stack:
+    """`key` may be a path into a group, as in "forecast/rain" or "forecast/u,v"."""
+    group, _, names = (key or "").partition(",")[0].rpartition("/")
+    if group or not (dataset := _open(path)).data_vars:
+        with _library().Dataset(path.resolve()) as file:
+            nested = sorted(_in_groups(file))
+        if f"{group.strip('/')}/{names}" not in nested and (nested or group):
+            offer = ", ".join(nested) or "no groups"
+            raise InputError(f"Choose a variable of {path} with `key`: it has {offer}.")
+        dataset = _open(path, group or None)
+    key = key and key.replace(f"{group}/", "")
+    return labelled.of_file(dataset, key, str(path), ".nc")
+
+
+def read(path: Path) -> Iterator[Arrays]:
+    with _open(path) as dataset:
+        yield labelled.arrays(dataset)
+
+
+def write(path: Path, contents: Contents) -> None:
+    library, plan = _library(), conventions.Plan(contents)
+    plan.frame().to_netcdf(path, engine="netcdf4")
+    with library.Dataset(path, "a") as file:
+        for dim in [dim for dim in plan.sizes if dim not in file.dimensions]:
+            file.createDimension(dim, plan.sizes[dim])
+        targets = []
+        for field in plan.fields:
+            encoding = field.variable.encoding
+            target = file.createVariable(
+                field.name,
+                field.packing.dtype,
+                tuple(plan.sizes),
+                fill_value=False if field.fill is None else field.fill,
+                chunksizes=plan.chunks(),
+                **{key: encoding[key] for key in labelled.COMPRESSION if key in encoding},
+            )
+            target.set_auto_maskandscale(False)
+            targets.append(target)
+        plan.pour(targets)
+        for field, target in zip(plan.fields, targets, strict=True):
+            target.setncatts(field.attributes)
+
+
+def check(contents: Contents) -> None:
+    _library()
+
+
+FORMAT = Format((".nc", ".nc4", ".netcdf", ".cdf"), read, write, check, conventions.size, stack)

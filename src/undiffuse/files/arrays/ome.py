@@ -1,0 +1,73 @@
+"""What the XML of an OME-TIFF says, and the same for tifffile to write."""
+
+from collections.abc import Mapping
+from typing import Any
+from xml.etree import ElementTree
+
+from undiffuse.files.arrays.dialect import Dialect, Said
+from undiffuse.files.axes import Axis, unit_of
+from undiffuse.files.metadata import Metadata
+
+STEPS = {"X": "PhysicalSizeX", "Y": "PhysicalSizeY", "Z": "PhysicalSizeZ", "T": "TimeIncrement"}
+LENGTHS, TIMES = ("km", "m", "cm", "mm", "µm", "nm", "pm", "Å"), ("d", "h", "min", "s", "ms", "µs")
+OWN = ("ID", "SamplesPerPixel", "TheT", "TheZ", "TheC")  # tifffile works these out.
+
+
+def _kept(element: Any) -> dict[str, str]:
+    return {name: value for name, value in element.attrib.items() if name not in OWN}
+
+
+def said(file: Any, series: int) -> Said:
+    image = ElementTree.fromstring(file.ome_metadata).findall("{*}Image")[series]
+    pixels = image.findall("{*}Pixels")[0]
+    steps = {
+        letter: (
+            float(pixels.attrib[name]),
+            pixels.get(f"{name}Unit", "s" if letter == "T" else "µm"),
+        )
+        for letter, name in STEPS.items()
+        if name in pixels.attrib
+    }
+    channels = [_kept(channel) for channel in pixels.findall("{*}Channel")]
+    names = [channel["Name"] for channel in channels if "Name" in channel]
+    texts = {name: image.findtext(f"{{*}}{name}") for name in ("Description", "AcquisitionDate")}
+    about = {name: text for name, text in ({"Name": image.get("Name")} | texts).items() if text}
+    planes = [
+        ({letter: int(plane.get(f"The{letter}", 0)) for letter in "TZC"}, _kept(plane))
+        for plane in pixels.findall("{*}Plane")
+    ]
+    return Said(
+        steps, names, {"channels": channels, "steps": steps}, {"about": about, "planes": planes}
+    )
+
+
+def _planes(planes: list[Any], axes: Mapping[str, Axis]) -> list[dict[str, str]] | None:
+    """Each plane's time and place, in the order of the pages, if every page has its own."""
+    letters = [letter for letter in axes if letter not in "YXS"]
+    count = 1
+    for letter in letters:
+        count *= axes[letter].size
+    if len(planes) != count or not set(letters) <= set("TZC"):
+        return None
+    return [own for _, own in sorted(planes, key=lambda p: [p[0][letter] for letter in letters])]
+
+
+def options(metadata: Metadata, axes: Mapping[str, Axis]) -> dict[str, Any]:
+    header, particulars = metadata.header.get("ome", {}), metadata.particulars.get("ome", {})
+    described = {"axes": "".join(axes), **particulars.get("about", {})}
+    steps = {k: step for k, step in header.get("steps", {}).items() if k not in axes}
+    for letter, axis in axes.items():
+        unit = unit_of(axis.unit or "")
+        if axis.spacing and (unit in (TIMES if letter == "T" else LENGTHS) or header):
+            steps[letter] = axis.spacing, axis.unit if header else unit
+    for letter in steps.keys() & STEPS.keys():
+        described[STEPS[letter]], described[f"{STEPS[letter]}Unit"] = steps[letter]
+    channels = header.get("channels") or [{"Name": name} for name in metadata.channel_names() or ()]
+    if len(channels) == (axes["C"].size if "C" in axes else 1):
+        described["Channel"] = channels
+    if planes := _planes(particulars.get("planes", []), axes):
+        described["Plane"] = planes
+    return {"metadata": described}
+
+
+DIALECT = Dialect("ome", ".ome.tif", said, options, "TQR", "?bBhHiIfd", None, {"ome": True})

@@ -1,0 +1,34 @@
+"""For formats that are written from end to end, in an order of axes that is not the items'."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from tempfile import gettempdir
+
+import numpy as np
+
+from undiffuse.files.arrays.base import Contents
+from undiffuse.files.mapped import Scratch
+from undiffuse.files.room import refuse_without_room
+
+
+class Reordered:
+    """All of `contents` in a temporary file, with the axes in the order of `names`."""
+
+    def __init__(self, contents: Contents, names: Sequence[str]) -> None:
+        arrangement = contents.described().arrangement
+        order = [arrangement.names.index(name) for name in names]
+        refuse_without_room(Path(gettempdir()), contents.nbytes)
+        self.shape = tuple(arrangement.shape[axis] for axis in order)
+        self._scratch = Scratch()
+        self._array = self._scratch.array(self.shape, np.dtype(contents.dtype))
+        for index, box in contents.boxes():
+            self._array[tuple(index[axis] for axis in order)] = box.transpose(order)
+
+    def pieces(self, size: int) -> Iterator[np.ndarray]:
+        """The values in their order, as vectors of `size`."""
+        total = math.prod(self.shape)
+        flat = self._array.reshaped((total,))
+        step = size * max(1, 2**20 // size)
+        for start in range(0, total, step):
+            yield from flat[(slice(start, start + step),)].reshape(-1, size)

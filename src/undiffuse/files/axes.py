@@ -1,0 +1,185 @@
+"""The axes of a source: what each one is, by the file's word, by its name or by the user's."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from undiffuse.errors import InputError
+
+LETTERS = {"T": "time", "Z": "z", "C": "channel", "Y": "y", "X": "x", "S": "rgb", "N": "item"}
+_USUAL = {
+    "T": "t time times valid_time date day month year frame frames forecast_reference_time",
+    "Z": "z depth deptht level levels lev plev pressure pressure_level isobaricinhpa altitude alt "
+    "height layer slice slices plane bottom_top zlev sigma s_rho air_pressure model_level_number",
+    "Y": "y lat lats latitude rlat nlat yc ny j row rows northing south_north eta_rho "
+    "grid_latitude projection_y_coordinate",
+    "X": "x lon lons long longitude rlon nlon xc nx i col cols column columns width easting "
+    "west_east xi_rho grid_longitude projection_x_coordinate",
+    "C": "c channel channels band bands variable variables component wavelength rgb color colour",
+    "N": "n item items sample samples member members number realization realisation ensemble ens "
+    "ensemble_member member_id draw run batch image images series step lead lead_time "
+    "forecast_period model scenario subject",
+}
+ROLES = {name: role for role, names in _USUAL.items() for name in names.split()}
+_UNITS = {
+    r".+ since .+": "T",
+    r"degrees?_?n(orth)?": "Y",
+    r"degrees?_?e(ast)?": "X",
+    r"h?pa|mbar|millibars?|dbar": "Z",
+}
+_SPELLINGS = {
+    "µm": r"um μm \u00b5m micron microns micrometer micrometre",
+    "m": "meter meters metre metres",
+    "s": "sec second seconds",
+    "ms": "msec milliseconds",
+    "µs": "usec us microseconds",
+    "min": "minute minutes",
+    "h": "hr hour hours",
+    "d": "day days",
+}
+_SYMBOLS = {word: symbol for symbol, words in _SPELLINGS.items() for word in words.split()}
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One axis of a source.
+
+    Attributes:
+        role: T, Z, Y or X; C for channels; N for one that can only count items; "" if unknown.
+        spacing: The even step along it, such as a pixel's size or a frame's interval, in `unit`.
+    """
+
+    name: str
+    size: int
+    role: str = ""
+    spacing: float | None = None
+    unit: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.size:,})"
+
+    @property
+    def anonymous(self) -> bool:
+        """Whether its name is one that a library made up."""
+        return bool(re.fullmatch(r"(phony_)?dim_\d+", self.name))
+
+    def taken_as(self, role: str) -> "Axis":
+        """With another role. A length is no interval, so the spacing may have to go."""
+        if self.role in ("", role) or {self.role, role} <= set("ZYX"):
+            return replace(self, role=role)
+        return Axis(self.name, self.size, role)
+
+
+def unit_of(text: str) -> str:
+    """A unit of length or time as its symbol, such as µm for ImageJ's "micron"."""
+    return _SYMBOLS.get(text.lower(), text)
+
+
+def listed(axes: Sequence[Axis]) -> str:
+    return ", ".join(map(str, axes))
+
+
+def anonymous(shape: Sequence[int]) -> tuple[Axis, ...]:
+    """The axes of a plain array."""
+    return tuple(Axis(f"dim_{number}", size) for number, size in enumerate(shape))
+
+
+def role_of(name: str, attributes: Mapping[str, Any], others: Sequence[str] = ()) -> str:
+    """A dimension's role, by its coordinate's CF attributes or else by its name."""
+    axis, standard, units = (
+        str(attributes.get(key, "")).strip().lower() for key in ("axis", "standard_name", "units")
+    )
+    if axis in ("t", "z", "y", "x"):
+        return axis.upper()
+    if name.lower() == "height" and "width" in map(str.lower, others):
+        return "Y"
+    by_units = next((role for form, role in _UNITS.items() if re.fullmatch(form, units)), "")
+    vertical = "Z" if "positive" in attributes else ""
+    return ROLES.get(standard) or by_units or vertical or ROLES.get(name.lower(), "")
+
+
+def _one_of_each(axes: Sequence[Axis]) -> list[Axis]:
+    """A second axis of time or of height counts items."""
+    roles = [axis.role for axis in axes]
+    repeated = [role in ("T", "Z") and role in roles[:at] for at, role in enumerate(roles)]
+    return [replace(a, role="N") if again else a for a, again in zip(axes, repeated, strict=True)]
+
+
+def completed(axes: Sequence[Axis]) -> tuple[Axis, ...]:
+    """With the roles that follow from the others': unknown last axes are Y and X, for one."""
+    axes = _one_of_each(axes)
+    roles = [axis.role for axis in axes]
+    places = [at for at, role in enumerate(roles) if role != "C"]
+    leading, last = [roles[at] for at in places[:-2]], places[-2:]
+    plane = [roles[at] for at in last]
+    half_known = plane in (["Y", ""], ["", "X"]) and bool(leading)
+    if (half_known or (plane == ["", ""] and leading and all(leading))) and not (
+        set(leading) & set("YX")
+    ):
+        roles[last[0]], roles[last[1]] = "Y", "X"
+    if {"Y", "X"} <= set(roles):
+        if not roles[0] and not set(roles) & set("TN"):
+            roles[0] = "N"
+        roles = [role or "N" * (axis.size == 1) for role, axis in zip(roles, axes, strict=True)]
+    return tuple(replace(axis, role=role) for axis, role in zip(axes, roles, strict=True))
+
+
+def _by_letters(axes: Sequence[Axis], letters: str, origin: str, rename: bool) -> list[Axis]:
+    roles = letters.replace("S", "C")
+    if twice := [role for role in "TZCYX" if roles.count(role) > 1]:
+        raise InputError(f"`axes={letters!r}` has {twice[0]} twice: only N may be repeated.")
+    if len(letters) != len(axes):
+        raise InputError(
+            f"`axes={letters!r}` names {len(letters)} axes, but {origin} has {len(axes)}: "
+            f"{listed(axes)}."
+        )
+    result = []
+    for at, (axis, letter, role) in enumerate(zip(axes, letters, roles, strict=True)):
+        name = LETTERS[letter] + (str(at) if letter in letters[:at] else "")
+        result.append(replace(axis.taken_as(role), name=name if rename else axis.name))
+    return result
+
+
+def _in_order(axes: Sequence[Axis], names: Sequence[str]) -> list[Axis]:
+    """The last two of `names` are Y and X. Of the others, an unknown first one counts items."""
+    known = {axis.name: axis.role for axis in axes}
+    plain = [name for name in names if known[name] != "C"]
+    whole = len(names) == len(axes)
+    signal = len(plain) == 1 or (whole and len(plain) == 2 and known[plain[0]] in ("T", "N"))
+    roles = dict(zip(reversed(plain), "X" if signal else "XY", strict=False))
+    rest = [name for name in plain if name not in roles]
+    if rest[1 if whole else 0 :] and not known[rest[-1]] and "Z" not in known.values():
+        roles[rest[-1]] = "Z"
+    kept = {name: role if role in ("T", "Z", "C") else "N" for name, role in known.items()}
+    return _one_of_each([axis.taken_as((kept | roles)[axis.name]) for axis in axes])
+
+
+def overridden(axes: Sequence[Axis], text: str, origin: str, rename: bool) -> tuple[Axis, ...]:
+    """The axes as the setting `axes` has them: a letter for each, or names.
+
+    With `rename` they take the names that it gives them, and otherwise only the roles.
+    """
+    own = [axis.name for axis in axes]
+    if text not in own and re.fullmatch(f"[{''.join(LETTERS)}]+", text.upper()):
+        return tuple(_by_letters(axes, text.upper(), origin, rename))
+    names = [name.strip() for name in text.split(",")]
+    distinct = all(names) and len(set(names)) == len(names)
+    if distinct and set(names) <= set(own):
+        return tuple(_in_order(axes, names))
+    if distinct and len(names) == len(axes):
+        pairs = list(zip(axes, names, strict=True))
+        if rename or all(
+            a.anonymous or a.name == name or name.lower() in ROLES for a, name in pairs
+        ):
+            renamed = [
+                replace(a.taken_as(role_of(n, {}, names) or a.role), name=n if rename else a.name)
+                for a, n in pairs
+            ]
+            if {"Y", "X"} <= {axis.role for axis in renamed}:
+                return tuple(_one_of_each([replace(a, role=a.role or "N") for a in renamed]))
+            return tuple(_in_order(renamed, [axis.name for axis in renamed]))
+    raise InputError(
+        f"`axes={text!r}` does not fit {origin}, whose axes are {listed(axes)}. Give a letter for "
+        "each, from T, Z, C, Y, X and N for one that counts items, or their names with commas."
+    )
