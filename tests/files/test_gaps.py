@@ -90,12 +90,19 @@ def test_each_kind_of_gap_is_filled_as_nan_is(model, tmp_path, name):
     np.testing.assert_allclose(filled, model.fill(holed(np.nan, "f4"), steps=2), atol=0.501)
 
 
-@pytest.mark.parametrize("size", [None, 4])
 @pytest.mark.parametrize("name", SOURCES)
-def test_training_refuses_each_kind_of_gap_by_its_cause(tmp_path, name, size):
+def test_training_sees_each_kind_of_gap_as_nan(tmp_path, name):
+    items = read_to_learn(SOURCES[name][0](tmp_path), gaps=True).blanked()
+    np.testing.assert_array_equal(items.arrays, holed(np.nan, "f4"))
+    assert not items.gaps and not items.notices
+
+
+@pytest.mark.parametrize("how", [{"noise_std": 1}, {"size": 4}])
+@pytest.mark.parametrize("name", SOURCES)
+def test_noisy_or_resized_training_refuses_each_kind_of_gap_by_its_cause(tmp_path, name, how):
     make, _, cause = SOURCES[name]
     with pytest.raises(InputError, match=rf"{cause}.* in (item 3 of|.*03\.tif)"):
-        undiffuse.train(make(tmp_path), size=size, **BRIEFLY)
+        undiffuse.train(make(tmp_path), **how, **BRIEFLY)
 
 
 @pytest.mark.parametrize(
@@ -105,7 +112,6 @@ def test_training_refuses_each_kind_of_gap_by_its_cause(tmp_path, name, size):
         lambda model, data, **more: model.denoise(data, noise_std=1, **more),
         lambda model, data, **more: undiffuse.evaluate(model, data, **more),
         lambda model, data, **more: undiffuse.distill(model, data, iterations=1, **more),
-        lambda model, data, **more: undiffuse.train(data, init=model, iterations=1, **more),
     ],
 )
 def test_other_calls_refuse_gaps(model, call):
@@ -113,6 +119,11 @@ def test_other_calls_refuse_gaps(model, call):
         call(model, MASKED.astype("f4"))
     with pytest.raises(InputError, match=r"1e\+20, which `missing` marks as a gap, in item 3"):
         call(model, holed(1e20, "f4"), missing=1e20)
+
+
+def test_a_model_without_gaps_does_not_go_on_with_them(model):
+    with pytest.raises(InputError, match="trained without any"):
+        undiffuse.train(MASKED.astype("f4"), init=model, iterations=1)
 
 
 def test_what_goes_with_the_data_has_no_gaps_either(model, tmp_path):
@@ -154,7 +165,7 @@ def test_the_commands_take_the_marker(model, command):
     np.save("x.npy", holed(-999, "i2"))
     assert "give it as --missing" in command("fill model x.npy -o o.npy")[2]
     assert "Filled 3 values" in command("fill model x.npy -o o.npy --missing -999 --steps 2")[2]
-    for line in "denoise model x.npy --noise-std 1", "interpolate model x.npy", "train x.npy":
+    for line in "denoise model x.npy --noise-std 1", "interpolate model x.npy":
         status, _, errors = command(f"{line} -o p.npy --missing -999.0")
         assert status == 2 and "which --missing marks as a gap, in item 3" in errors
 

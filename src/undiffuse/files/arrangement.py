@@ -9,7 +9,7 @@ import numpy as np
 
 from undiffuse.errors import InputError
 from undiffuse.files import geometry
-from undiffuse.files.axes import Axis, listed
+from undiffuse.files.axes import PAGE, Axis, listed
 
 Index = tuple[slice, ...]
 Crop = int | tuple[int, ...] | None
@@ -158,15 +158,31 @@ def by_role(axes: tuple[Axis, ...], rank: int, origin: str) -> Arrangement:
     return Arrangement(axes, tuple(axis.name for axis in others), tuple(item), channel_axis)
 
 
+def as_learned(axes: tuple[Axis, ...], learned: Arrangement) -> Arrangement | None:
+    """With the items of a model's training data, if they have its axes by name."""
+    others = [axis for axis in axes if axis.name not in learned.item]
+    counts = all(axis.name in learned.counting or axis.role in tuple("TZN") for axis in others)
+    if not counts or len(others) + len(learned.item) != len(axes):
+        return None
+    axes = tuple(a.taken_as(learned[a.name].role) if a.name in learned.names else a for a in axes)
+    counting = sorted((a for a in axes if a.name not in learned.item), key=lambda a: a.role != "T")
+    if not counting and any(axis.anonymous for axis in axes):
+        return None
+    return replace(learned, axes=axes, counting=tuple(axis.name for axis in counting))
+
+
 def grid_rank(sources: Sequence[tuple[Axis, ...]], crop: Crop) -> int:
     """How many axes the grid has, for sources that are to be one data set.
 
     Z is one of them if a crop fits in it; or, without a crop, if something else counts items.
+    The unnamed pages of a lone file are always items.
     """
     if isinstance(crop, tuple | list):
         return len(crop)
     first = sources[0]
     plane = sum(axis.role in ("Y", "X") for axis in first)
+    if len(sources) == 1 and first[0].name == PAGE:
+        return plane
     depth = min(next((a.size for a in axes if a.role == "Z"), 1) for axes in sources)
     counted = len(sources) > 1 or any(a.size > 1 for a in first if a.role in ("T", "N"))
     return plane + (depth > 1 and (crop <= depth if crop else counted))

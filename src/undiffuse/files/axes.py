@@ -8,6 +8,7 @@ from typing import Any
 from undiffuse.errors import InputError
 
 LETTERS = {"T": "time", "Z": "z", "C": "channel", "Y": "y", "X": "x", "S": "rgb", "N": "item"}
+PAGE = "page"  # A TIFF's pages, of which it does not say whether they lie in depth or in time.
 _USUAL = {
     "T": "t time times valid_time date day month year frame frames forecast_reference_time",
     "Z": "z depth deptht level levels lev plev pressure pressure_level isobaricinhpa altitude alt "

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
@@ -26,6 +27,8 @@ from undiffuse.files.metadata import Metadata
 from undiffuse.files.spool import spool
 from undiffuse.files.stacks import Stack, Wanted, as_items_of, to_items
 from undiffuse.files.transparency import resample
+
+T = TypeVar("T")
 
 
 def _digits() -> Items:
@@ -160,11 +163,23 @@ def _with_axes(items: Items, wanted: Wanted) -> Items:
     return replace(found, labels=labels, notices=items.notices + found.notices)
 
 
+def _keyed(opener: Callable[[str | None], T], key: str | None, wanted: Wanted) -> T:
+    """Without a key, a model reads the variables that it was trained on, if they are there."""
+    names = [each.name for each in wanted.learned.variables if each.name] if wanted.learned else []
+    if key is None and names:
+        with suppress(InputError):
+            return opener(",".join(names))
+    return opener(key)
+
+
 def _file(
     path: Path, key: str | None, labels: Any, wanted: Wanted, alpha: bool
 ) -> tuple[Items, Any]:
     """The items, and `labels` or the array of the file that they name."""
-    its_name, stack = "labels" if labels is None else labels, open_stack(path, key)
+    its_name, stack = (
+        "labels" if labels is None else labels,
+        _keyed(partial(open_stack, path), key, wanted),
+    )
     volume = stack and wanted.stated_rank == 3 and [a.role for a in stack.axes[:3]] == list("ZYX")
     if (
         stack
@@ -189,7 +204,7 @@ def _stacks(paths: list[str], key: str | None, wanted: Wanted) -> list[Stack] | 
             return None
         plain = ((read_array(Path(path)), path) for path in paths)
         return [Stack.plain(d.values[0] if d.picture else d.values, p, d.markers) for d, p in plain]
-    opened = (stack for path in paths if (stack := open_stack(Path(path), key)))
+    opened = filter(None, (_keyed(partial(open_stack, Path(p)), key, wanted) for p in paths))
     first = list(islice(opened, stack_folder.ASKED))
     return [*first, *opened] if stack_folder.is_data_set(first, wanted) else None
 
@@ -247,6 +262,8 @@ def read(
     axes: str | None = None,
     crop: Crop = None,
     rank: int | None = None,
+    channels: int | None = None,
+    learned: Metadata | None = None,
     missing: str | float | None = None,
     alpha: bool = False,
     name: str = "the data",
@@ -263,13 +280,18 @@ def read(
         axes: A letter for each of the source's axes, or their names. They override its own.
         crop: What training will cut, which decides how many named axes the grid has.
         rank: That number, for a model that exists.
+        channels: How many that model has.
+        learned: The metadata of its training data. Axes and variables are taken as they were then.
         missing: A number that marks a gap, or its text.
         alpha: Whether pictures get an alpha channel. Otherwise they are laid over white.
         name: What a message calls a source that is no file.
         watch: Sees all values, a batch at a time, before any are resized, with NaN for gaps.
             It is also told the channels' axis.
     """
-    stated, wanted = declared(missing, "`missing`"), Wanted(axes, crop, rank, axis)
+    stated, wanted = (
+        declared(missing, "`missing`"),
+        Wanted(axes, crop, rank, axis, channels, learned),
+    )
 
     def axis_of(items: Items) -> int | str:
         return axis if items.channel_axis == "auto" else items.channel_axis
@@ -307,7 +329,9 @@ def read(
     elif isinstance(source, list | tuple | torch.utils.data.Dataset):
         items = _collection(source, name)
     elif labelled.is_labelled(source):
-        items = to_items([labelled.of_object(source, key, name)], wanted)
+        items = to_items(
+            [_keyed(partial(labelled.of_object, source, origin=name), key, wanted)], wanted
+        )
         its_name = "labels" if labels is None else labels
         if isinstance(its_name, str) and its_name in getattr(source, "data_vars", ()):
             labels = source[its_name].values

@@ -9,7 +9,14 @@ import numpy as np
 
 from undiffuse.errors import InputError
 from undiffuse.files import axes as naming
-from undiffuse.files.arrangement import Arrangement, Crop, by_position, by_role, grid_rank
+from undiffuse.files.arrangement import (
+    Arrangement,
+    Crop,
+    as_learned,
+    by_position,
+    by_role,
+    grid_rank,
+)
 from undiffuse.files.axes import Axis, listed
 from undiffuse.files.gaps import Marked
 from undiffuse.files.geometry import channel_axis
@@ -64,6 +71,8 @@ class Wanted:
     crop: Crop = None
     rank: int | None = None
     axis: int | str = "auto"
+    channels: int | None = None
+    learned: Metadata | None = None
 
     @property
     def stated_rank(self) -> int | None:
@@ -118,11 +127,18 @@ def _refuse_ambiguity(stack: Stack, axes: Sequence[Axis], wanted: Wanted) -> Non
 
 def _arranged(stack: Stack, axes: tuple[Axis, ...], rank: int, wanted: Wanted) -> Arrangement:
     """By the roles; but by places where there is no grid, or `channel_axis` says otherwise."""
+    if (
+        wanted.learned
+        and not wanted.axes
+        and (same := as_learned(axes, wanted.learned.arrangement))
+    ):
+        return same
     if not _has_grid(axes, wanted):
         _refuse_ambiguity(stack, axes, wanted)
         return by_position(axes, wanted.axis)
     found = by_role(axes, rank, stack.origin)
-    if wanted.axis == "auto" or wanted.rank is not None:
+    by_places = len(axes) - 1 - (wanted.axis != "none")
+    if wanted.axis == "auto" or wanted.rank not in (None, by_places):
         return found
     shape, count = found.item_shape, len(found.item) + 1
     own = channel_axis(shape, found.channel_axis)
@@ -220,7 +236,7 @@ def to_items(stacks: Sequence[Stack], wanted: Wanted, folder: str | None = None)
         gaps += [replace(marker, rows=rows) for marker in stack.markers]
         start += each.count
     notices = list(stacks[0].notices)
-    if not wanted.axes and _is_a_choice(stacks[0], first):
+    if not (wanted.axes or wanted.learned) and _is_a_choice(stacks[0], first):
         others = f" The other files of {folder} are taken likewise." if stacks[1:] else ""
         notices.append(f"Taking {stacks[0].origin} as {first}.{others} `axes` changes that.")
     timed = bool(first.counting) and first[first.counting[0]].role == "T"

@@ -49,7 +49,9 @@ def pixel_size(file: Any) -> dict[str, float]:
 
 
 def _said(file: Any, series: int) -> Said:
-    metric = file.pages[0].tags.valueof("ResolutionUnit") == CENTIMETRE
+    page = file.pages[0]
+    measured = page.photometric.name == "MINISBLACK" and page.tags.valueof("Orientation", 1) == 1
+    metric = measured and page.tags.valueof("ResolutionUnit") == CENTIMETRE
     steps = {letter: (1e4 * size, "µm") for letter, size in pixel_size(file).items() if metric}
     about = (file.shaped_metadata or [{}])[0]
     return Said(steps, [], {k: v for k, v in about.items() if k not in ("shape", "axes")}, {})

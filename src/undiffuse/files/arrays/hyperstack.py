@@ -16,7 +16,7 @@ from undiffuse.files.arrays import imagej, ome, tiff
 from undiffuse.files.arrays.base import Contents, Format
 from undiffuse.files.arrays.dialect import SHAPED, Dialect
 from undiffuse.files.arrays.reordered import Reordered
-from undiffuse.files.axes import LETTERS, Axis
+from undiffuse.files.axes import LETTERS, PAGE, Axis
 from undiffuse.files.mapped import Mapped
 from undiffuse.files.metadata import Metadata
 from undiffuse.files.stacks import Stack
@@ -74,7 +74,7 @@ def _axes(letters: str, shape: tuple[int, ...], steps: Any) -> Iterator[Axis]:
                 LETTERS[letter], size, letter.replace("S", "C"), spacing or None, unit or None
             )
         elif at == 0 and letter in "QI" and letters[1:] in tiff.IMAGES:
-            yield Axis("page", size, "Z")
+            yield Axis(PAGE, size, "Z")
         else:
             yield Axis(SERIES if letter == "*" else f"{letter.lower()}{at}", size, "N")
 

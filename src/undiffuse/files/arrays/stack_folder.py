@@ -21,6 +21,8 @@ def is_data_set(stacks: list[Stack], wanted: Wanted) -> bool:
     if wanted.axes or any(stack.declared for stack in stacks):
         return True
     depths = {next((a.size for a in stack.axes if a.role == "Z"), 1) for stack in stacks}
+    if depths == {wanted.channels}:
+        return False
     deep = max(depths) > MOST_CHANNELS or len(depths) > 1 or wanted.stated_rank == 3
     return deep and max(depths) > 1 and (wanted.axis == "auto" or wanted.rank is not None)
 
