@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import xarray as xr
+import zarr
 from PIL import Image
 
 from undiffuse import InputError
@@ -84,6 +85,15 @@ def test_a_store_is_replaced_whole_and_no_other_folder_is(tmp_path, weather, cop
         copy_to(read(out), tmp_path / "notes.zarr")
     with pytest.raises(InputError, match="no Zarr store"):
         read(tmp_path / "notes.zarr")
+
+
+def test_bare_zarr_arrays_are_read_by_key(tmp_path, rng):
+    group = zarr.open_group(tmp_path / "store", mode="w")
+    group["raw/0"] = group["raw/1"] = values = rng.normal(size=(6, 7, 2))
+    with pytest.raises(InputError, match=r"`key`.*raw/0"):
+        read(tmp_path / "store")
+    items = read(tmp_path / "store", key="raw/1", axes="YXT")
+    np.testing.assert_array_equal(items.arrays, values.transpose(2, 0, 1))
 
 
 def test_variables_are_chosen_or_listed(tmp_path, weather):

@@ -120,7 +120,8 @@ class Arrangement:
         def named(names: Sequence[str]) -> str:
             return listed([self[name] for name in names])
 
-        parts = [f"items along {named(self.counting)}" if self.counting else "one item"]
+        counting = [name for name in self.counting if self[name].size > 1]
+        parts = [f"items along {named(counting)}" if counting else "one item"]
         if self.grid:
             parts.append(f"a grid of {named(self.grid)}")
         if self.channel:

@@ -13,9 +13,9 @@ _USUAL = {
     "T": "t time times valid_time date day month year frame frames forecast_reference_time",
     "Z": "z depth deptht level levels lev plev pressure pressure_level isobaricinhpa altitude alt "
     "height layer slice slices plane bottom_top zlev sigma s_rho air_pressure model_level_number",
-    "Y": "y lat lats latitude rlat nlat yc ny j row rows northing south_north eta_rho "
+    "Y": "y lat lats latitude rlat nlat yc ny row rows northing south_north eta_rho "
     "grid_latitude projection_y_coordinate",
-    "X": "x lon lons long longitude rlon nlon xc nx i col cols column columns width easting "
+    "X": "x lon lons long longitude rlon nlon xc nx col cols column columns width easting "
     "west_east xi_rho grid_longitude projection_x_coordinate",
     "C": "c channel channels band bands variable variables component wavelength rgb color colour",
     "N": "n item items sample samples member members number realization realisation ensemble ens "
@@ -95,6 +95,8 @@ def role_of(name: str, attributes: Mapping[str, Any], others: Sequence[str] = ()
         return axis.upper()
     if name.lower() == "height" and "width" in map(str.lower, others):
         return "Y"
+    if name.lower() in ("c", "n") and not {"y", "x"} <= set(map(str.lower, others)):
+        return ""  # As among a, b and c.
     by_units = next((role for form, role in _UNITS.items() if re.fullmatch(form, units)), "")
     vertical = "Z" if "positive" in attributes else ""
     return ROLES.get(standard) or by_units or vertical or ROLES.get(name.lower(), "")

@@ -116,6 +116,7 @@ def _coordinate(variable: Any, listed: bool, from_file: bool) -> Coordinate | No
     if variable.dtype.kind in "Mm" or hasattr(first, "calendar"):
         dated = "timedelta" if variable.dtype.kind == "m" else "time"
         coder = coders.CFTimedeltaCoder() if dated == "timedelta" else coders.CFDatetimeCoder()
+        variable = variable.copy(data=np.asarray(variable.values))  # A time zone becomes UTC.
         variable.encoding = {
             k: v for k, v in variable.encoding.items() if k in ("units", "calendar")
         }

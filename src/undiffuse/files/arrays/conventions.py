@@ -9,6 +9,7 @@ import numpy as np
 
 from undiffuse.files import datasets
 from undiffuse.files.arrays.base import Contents
+from undiffuse.files.axes import PAGE
 from undiffuse.files.metadata import Metadata
 from undiffuse.files.packing import Packing
 from undiffuse.files.variables import Coordinate, Variable, bounds_of, mappings_of
@@ -120,6 +121,8 @@ def _with_spacing(metadata: Metadata) -> tuple[dict[str, Coordinate], dict[str, 
     """
     coords, attributes = dict(metadata.coords), dict(metadata.attributes)
     for axis in metadata.arrangement.axes:
+        if axis.name == PAGE and axis.role == "Z":
+            coords[PAGE] = Coordinate((PAGE,), np.arange(axis.size), {"axis": "Z"})
         if axis.name in coords or not axis.spacing:
             continue
         if metadata.container == "ndarray":

@@ -109,7 +109,7 @@ def stack(path: Path, key: str | None) -> Stack:
         header={dialect.name: said.header},
         particulars={} if numbers[1:] else {dialect.name: said.particulars},
     )
-    named = bool(set(letters) & set("TZC*")) and {"Y", "X"} <= set(letters)
+    named = bool(set(letters) & set("TZC") or dialect is ome.DIALECT) and {"Y", "X"} <= set(letters)
     return Stack(
         Mapped(path.resolve(), offset, values.shape, dtype) if whole else values,
         metadata,
@@ -123,7 +123,7 @@ def stack(path: Path, key: str | None) -> Stack:
 
 
 def _lettered(metadata: Metadata, dialect: Dialect) -> dict[str, list[Axis]]:
-    """The file's axes in its order. One that finds no letter free is folded into the last tried."""
+    """The file's axes in its order. One that finds no letter free shares the first spare one."""
     arrangement = metadata.arrangement
     roles, found = arrangement.roles(), {}
     for axis in arrangement.axes:
@@ -138,6 +138,9 @@ def _lettered(metadata: Metadata, dialect: Dialect) -> dict[str, list[Axis]]:
         letters.sort(key=dialect.order.index)
     elif dialect.name not in metadata.header or dialect is not SHAPED:
         letters.sort(key=lambda letter: "YXS".find(letter))
+    if {"T", "Q"} <= set(letters) and dialect is ome.DIALECT:  # OME keeps it as a part of time.
+        letters.remove("Q")
+        letters.insert(letters.index("T") + 1, "Q")
     return {letter: [a for a in arrangement.axes if found[a.name] == letter] for letter in letters}
 
 

@@ -40,10 +40,22 @@ def _refuse_cut_short(path: Path, dataset: Any) -> None:
         raise ValueError("it is cut short")
 
 
+def _uncached(path: Path, mode: str) -> Any:
+    """Without HDF5's caches of chunks, which cost a whole chunk for a window, and much memory."""
+    file = _library().Dataset(path, mode)
+    for variable in file.variables.values() if file.data_model.startswith("NETCDF4") else ():
+        if variable.ndim > 1 and variable.chunking() != "contiguous":
+            variable.set_var_chunk_cache(size=1)
+    return file
+
+
 def _open(path: Path, group: str | None = None) -> Any:
-    _library()
+    """xarray closes the file when too many are open, and opens it again on demand."""
     xarray = optional("xarray", "netcdf")
-    dataset = xarray.open_dataset(path.resolve(), engine="netcdf4", group=group, **labelled.OPENING)
+    _library()
+    manager = xarray.backends.CachingFileManager(_uncached, path.resolve(), mode="r")
+    store = xarray.backends.NetCDF4DataStore(manager, group, "r")
+    dataset = xarray.open_dataset(store, **labelled.OPENING)
     _refuse_cut_short(path, dataset)
     return dataset
 

@@ -70,4 +70,4 @@ def options(metadata: Metadata, axes: Mapping[str, Axis]) -> dict[str, Any]:
     return {"metadata": described}
 
 
-DIALECT = Dialect("ome", ".ome.tif", said, options, "TQR", "?bBhHiIfd", None, {"ome": True})
+DIALECT = Dialect("ome", ".ome.tif", said, options, "TQ", "?bBhHiIfd", None, {"ome": True})

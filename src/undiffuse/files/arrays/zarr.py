@@ -1,4 +1,4 @@
-"""Zarr stores, which are directories: a group that xarray reads, or a single array."""
+"""Zarr stores, which are directories: a group that xarray reads, or bare arrays."""
 
 import warnings
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from undiffuse.errors import optional
+from undiffuse.errors import InputError, optional
 from undiffuse.files import labelled
 from undiffuse.files.arrangement import Arrangement
 from undiffuse.files.arrays import conventions
@@ -37,28 +37,46 @@ def _dataset(path: Path) -> Any:
     )
 
 
-def _bare(array: Any, path: Path) -> Stack:
+def _names(array: Any) -> list[str] | None:
+    """Of an array's dimensions, if it has them all."""
     names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
+    return list(names) if names and all(names) else None
+
+
+def _bare_arrays(node: Any) -> dict[str, Any]:
+    """The arrays of a store that xarray would not open: a single one, or any without names."""
+    if hasattr(node, "shape"):
+        return {"": node}
+    with warnings.catch_warnings(action="ignore"):  # Of other files in the directory.
+        arrays = {name: a for name, a in node.members(max_depth=None) if hasattr(a, "shape")}
+    own = [array for name, array in arrays.items() if "/" not in name]
+    return {} if own and all(_names(array) or not array.ndim for array in own) else arrays
+
+
+def _bare(arrays: dict[str, Any], key: str | None, path: Path) -> Stack:
+    if key is not None and "" in arrays:
+        raise InputError(f"{path} holds a single array: leave `key` out.")
+    if key not in arrays and (key is not None or len(arrays) > 1):
+        raise InputError(f"Choose an array of {path} with `key`: it has {sorted(arrays)}.")
+    array = next(iter(arrays.values())) if key is None else arrays[key]
     axes = anonymous(array.shape)
-    if names and all(names):
+    if names := _names(array):
         axes = tuple(map(Axis, names, array.shape, (role_of(name, {}, names) for name in names)))
-    metadata = Metadata(".zarr", Arrangement(axes))
-    return Stack(array, metadata, str(path), chunks=array.chunks, compressed=True)
+    return Stack(array, Metadata(".zarr", Arrangement(axes)), str(path), chunks=array.chunks)
 
 
 def stack(path: Path, key: str | None) -> Stack:
     node = _node(path)
-    is_array = hasattr(node, "shape")
-    found = (
-        _bare(node, path) if is_array else labelled.of_file(_dataset(path), key, str(path), ".zarr")
-    )
+    if arrays := _bare_arrays(node):
+        found = _bare(arrays, key, path)
+    else:
+        found = labelled.of_file(_dataset(path), key, str(path), ".zarr")
     header = {"zarr": node.metadata.zarr_format}
     return replace(found, metadata=replace(found.metadata, header=header), compressed=True)
 
 
 def read(path: Path) -> Iterator[Arrays]:
-    node = _node(path)
-    yield {"": node} if hasattr(node, "shape") else labelled.arrays(_dataset(path))
+    yield _bare_arrays(_node(path)) or labelled.arrays(_dataset(path))
 
 
 def write(path: Path, contents: Contents) -> None:
