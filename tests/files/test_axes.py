@@ -83,6 +83,8 @@ def test_letters_name_the_axes_of_plain_arrays(tmp_path, copy_to, rng):
     np.testing.assert_array_equal(np.load(copy_to(items, tmp_path / "y.npy")), values)
     assert read(values, axes="lat,lon,band,time").arrays.shape == (3, 2, 6, 7)
     assert read(values).metadata is None
+    folder = read(tmp_path, axes="YXCT")  # It holds x.npy and y.npy.
+    np.testing.assert_array_equal(folder.arrays[3:], items.arrays)
 
 
 @pytest.mark.parametrize(

@@ -2,33 +2,29 @@
 
 import os
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import torch
 
 from undiffuse.errors import InputError
-from undiffuse.files import labelled
+from undiffuse.files import labelled, named
 from undiffuse.files.arrangement import Crop
-from undiffuse.files.arrays import folder, stack_folder, tiff
+from undiffuse.files.arrays import folder
 from undiffuse.files.arrays.base import Decoded
 from undiffuse.files.arrays.formats import is_file, open_arrays, open_stack, pick, read_array
 from undiffuse.files.arrays.images import settle_alpha
 from undiffuse.files.extremes import Extremes
-from undiffuse.files.gaps import Marked, Masked, as_number, declared
+from undiffuse.files.gaps import Masked, as_number, declared
 from undiffuse.files.geometry import channel_axis, channels_first, resize
 from undiffuse.files.items import Items
 from undiffuse.files.metadata import Metadata
 from undiffuse.files.spool import spool
-from undiffuse.files.stacks import Stack, Wanted, as_items_of, to_items
+from undiffuse.files.stacks import Stack, Wanted, as_items_of
 from undiffuse.files.transparency import resample
-
-T = TypeVar("T")
 
 
 def _digits() -> Items:
@@ -144,69 +140,19 @@ def _items(decoded: Decoded, origin: str) -> Items:
     return Items(np.asarray(decoded.values), origin, notices=notices, gaps=gaps, lone=decoded.lone)
 
 
-def _with_axes(items: Items, wanted: Wanted) -> Items:
-    """Plain items, which are one array, as the axes that the user names divide that."""
-    if not wanted.axes or items.metadata:
-        return items
-    if not isinstance(items.arrays, np.ndarray):
-        raise InputError(
-            f"`axes` is for one array, but the items of {items.origin} differ in shape."
-        )
-    if any(not isinstance(gap, Marked) or gap.rows is not None for gap in items.gaps):
-        items = items.blanked()
-    markers = tuple(gap for gap in items.gaps if isinstance(gap, Marked))
-    values = np.asarray(items.arrays)
-    found = to_items(
-        [Stack.plain(values[0] if items.lone else values, items.origin, markers)], wanted
-    )
-    labels = items.labels if len(found) == len(items) else None
-    return replace(found, labels=labels, notices=items.notices + found.notices)
-
-
-def _keyed(opener: Callable[[str | None], T], key: str | None, wanted: Wanted) -> T:
-    """Without a key, a model reads the variables that it was trained on, if they are there."""
-    names = [each.name for each in wanted.learned.variables if each.name] if wanted.learned else []
-    if key is None and names:
-        with suppress(InputError):
-            return opener(",".join(names))
-    return opener(key)
-
-
 def _file(
     path: Path, key: str | None, labels: Any, wanted: Wanted, alpha: bool
 ) -> tuple[Items, Any]:
     """The items, and `labels` or the array of the file that they name."""
-    its_name, stack = (
-        "labels" if labels is None else labels,
-        _keyed(partial(open_stack, path), key, wanted),
-    )
-    volume = stack and wanted.stated_rank == 3 and [a.role for a in stack.axes[:3]] == list("ZYX")
-    if (
-        stack
-        and (stack.declared or wanted.axes or volume)
-        and not (alpha and not stack.metadata.coords)
-    ):
-        if isinstance(its_name, str) and stack.metadata.container != "ndarray":
-            with open_arrays(path) as arrays:
-                labels = pick(arrays, its_name, path) if its_name in arrays else labels
-        return to_items([stack], wanted), labels
+    items = None if alpha else named.of_file(path, key, wanted)
+    if items and items.metadata and items.metadata.container == "ndarray":  # It has no other array.
+        return items, labels
     with open_arrays(path) as arrays:
-        items = _items(settle_alpha(pick(arrays, key, path), alpha), str(path))
+        items = items or _items(settle_alpha(pick(arrays, key, path), alpha), str(path))
+        its_name = "labels" if labels is None else labels
         if isinstance(its_name, str) and its_name in arrays:
             labels = pick(arrays, its_name, path)
     return items, labels
-
-
-def _stacks(paths: list[str], key: str | None, wanted: Wanted) -> list[Stack] | None:
-    """The files of a folder as stacks, unless each is one plain item."""
-    if not all(path.lower().endswith(folder.STACKS + tiff.SUFFIXES) for path in paths):
-        if not wanted.axes:
-            return None
-        plain = ((read_array(Path(path)), path) for path in paths)
-        return [Stack.plain(d.values[0] if d.picture else d.values, p, d.markers) for d, p in plain]
-    opened = filter(None, (_keyed(partial(open_stack, Path(p)), key, wanted) for p in paths))
-    first = list(islice(opened, stack_folder.ASKED))
-    return [*first, *opened] if stack_folder.is_data_set(first, wanted) else None
 
 
 def _labelled(items: Items, labels: Any) -> Items:
@@ -329,9 +275,7 @@ def read(
     elif isinstance(source, list | tuple | torch.utils.data.Dataset):
         items = _collection(source, name)
     elif labelled.is_labelled(source):
-        items = to_items(
-            [_keyed(partial(labelled.of_object, source, origin=name), key, wanted)], wanted
-        )
+        items = named.of_object(source, key, wanted, name)
         its_name = "labels" if labels is None else labels
         if isinstance(its_name, str) and its_name in getattr(source, "data_vars", ()):
             labels = source[its_name].values
@@ -343,14 +287,14 @@ def read(
         items, labels = _file(path, key, labels, wanted, alpha)
     else:
         listing = folder.listing(path)
-        if not alpha and (stacks := _stacks(listing.paths, key, wanted)):
-            items = stack_folder.read(path, listing, stacks, wanted)
+        if not alpha and (stacked := named.of_folder(path, listing, key, wanted)):
+            items = stacked
         else:
             items = folder.read(path, listing, prepared, alpha)
             if size is not None:  # Each item is resized already, and had no gap.
                 return replace(checked(_labelled(items, labels)), gaps=())
     items = checked(
-        _labelled(items if isinstance(source, Items) else _with_axes(items, wanted), labels)
+        _labelled(items if isinstance(source, Items) else named.of_plain(items, wanted), labels)
     )
     if size is not None:
         arrays = spool(resized(items))

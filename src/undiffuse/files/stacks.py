@@ -53,7 +53,7 @@ class Stack:
     strict: bool = True
 
     @classmethod
-    def plain(cls, values: np.ndarray, origin: str, markers: tuple[Marked, ...] = ()) -> "Stack":
+    def plain(cls, values: Any, origin: str, markers: tuple[Marked, ...] = ()) -> "Stack":
         """Of an array that waits for the user to name its axes."""
         metadata = Metadata(".npy", Arrangement(naming.anonymous(values.shape)))
         return cls(values, metadata, origin, markers, declared=False)

@@ -98,7 +98,7 @@ def write_png(path: Path, item: np.ndarray) -> None:
 
 def read(path: Path) -> Iterator[Arrays]:
     image = read_image(path)
-    yield {"": replace(image, values=image.values[None])}
+    yield {"": replace(image, values=image.values[None], lone=True)}
 
 
 def write(path: Path, contents: Contents) -> None:

@@ -79,7 +79,11 @@ def stack(path: Path, key: str | None) -> Stack:
             raise InputError(f"Choose a variable of {path} with `key`: it has {offer}.")
         dataset = _open(path, group or None)
     key = key and key.replace(f"{group}/", "")
-    return labelled.of_file(dataset, key, str(path), ".nc")
+    try:
+        return labelled.of_file(dataset, key, str(path), ".nc")
+    except InputError:
+        dataset.close()  # A notebook keeps the error, and the user may want to mend the file.
+        raise
 
 
 def read(path: Path) -> Iterator[Arrays]:

@@ -22,7 +22,9 @@ from undiffuse.files.unpacked import BLOCK
 from undiffuse.files.variables import Variable
 
 NAMES, ROLES = (*VOXEL_AXES, "time", "component", "sixth", "seventh"), "XYZTCNN"
-UNITS = {"m": "meter", "mm": "mm", "µm": "micron", "s": "sec", "ms": "msec", "µs": "usec"}
+LENGTHS = {"m": "meter", "mm": "mm", "µm": "micron"}
+TIMES = {"s": "sec", "ms": "msec", "µs": "usec"}
+MOST_AT_ONCE = 2**26  # Values of a .nii.gz that are unpacked in one piece.
 LONGEST = 2**15 - 1  # Of an axis in NIfTI-1.
 
 
@@ -75,7 +77,11 @@ def stack(path: Path, key: str | None) -> Stack:
     refuse_unpacking(size if packed else 0, path)
     if not packed and proxy.offset + size > path.stat().st_size:
         raise ValueError("it is cut short")
-    if packed and size > 4 * BLOCK:  # Or each block would be unpacked from the file's start.
+    planes = BLOCK // math.prod(proxy.shape[:2]) + 1 if packed else 1
+    chunks = (*proxy.shape[:2], planes, 1, 1, 1, 1)[: len(proxy.shape)]
+    if packed and math.prod(proxy.shape) <= MOST_AT_ONCE:
+        chunks = proxy.shape
+    elif packed:  # Unless it stays open, each block is unpacked from the file's start.
         with _quiet():
             proxy = type(image).from_filename(path, mmap=False, keep_file_open=True).dataobj
     voxels = _Voxels(proxy)
@@ -89,8 +95,6 @@ def stack(path: Path, key: str | None) -> Stack:
         header={"nifti": np.frombuffer(header.binaryblock, np.uint8)},
         particulars={"nifti": extensions},
     )
-    planes = BLOCK // math.prod(proxy.shape[:2]) + 1 if packed else 1
-    chunks = (*proxy.shape[:2], planes, 1, 1, 1, 1)[: len(proxy.shape)]
     return Stack(voxels, metadata, str(path), chunks=chunks, compressed=packed)
 
 
@@ -145,15 +149,12 @@ def _place(header: Any, metadata: Metadata, slots: list[Axis | None]) -> None:
     before = header.get_best_affine() if any(code for _, code in forms) else None
     space, time = header.get_xyzt_units()
     steps = [float(step) for step in header["pixdim"][1:8]]
-    for at, axis in enumerate(slots):
-        if axis:
-            steps[at], unit = axis.spacing or 1.0, UNITS.get(unit_of(axis.unit or ""))
-            space = unit if at < 3 and unit in ("meter", "mm", "micron") else space
-            time = (
-                (unit if unit and "sec" in unit else time if axis.spacing else 0)
-                if at == 3
-                else time
-            )
+    for at, axis in [(at, axis) for at, axis in enumerate(slots) if axis]:
+        steps[at], unit = axis.spacing or 1.0, unit_of(axis.unit or "")
+        if at < 3:
+            space = LENGTHS.get(unit, space)
+        elif at == 3:
+            time = TIMES.get(unit, time if axis.spacing else "unknown")
     header.set_data_shape([axis.size if axis else 1 for axis in slots])
     affine = np.diag([*steps[:3], 1]) if metadata.affine is None else metadata.affine
     if before is None and "nifti" not in metadata.header:
