@@ -9,6 +9,10 @@ nav:
       - photographs.md
       - images.md
       - arrays.md
+      - scientific-files.md
+      - gaps.md
+      - physical-values.md
+      - downscaling.md
       - tables.md
       - noisy-data.md
       - hub.md

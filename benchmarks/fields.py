@@ -77,7 +77,7 @@ def sea(field: xr.DataArray, settings: dict) -> dict:
 
 
 def downscaling(field: xr.DataArray, settings: dict) -> dict:
-    """The coarse field is the mean over blocks. The model never sees the last tenth of the times."""
+    """The coarse field is the mean over blocks. The last tenth of the times is for testing."""
     blocks = dict.fromkeys(field.dims[1:], FACTOR)
     field = field[:, *(slice(side - side % FACTOR) for side in field.shape[1:])]
     coarse, tested = field.coarsen(blocks).mean(), len(field) // 10
@@ -94,16 +94,15 @@ def downscaling(field: xr.DataArray, settings: dict) -> dict:
         "bicubic's absolute error": float(np.abs(bicubic - truth).mean()),
         "spread": rms(members.std(0, ddof=1)) * (1 + 1 / MEMBERS) ** 0.5,
         "error": rms(members.mean(0) - truth),
+        "inflation": model.info()["inflation"],
         "sampling seconds": seconds,
     }
 
 
 def rain(field: xr.DataArray, settings: dict) -> dict:
-    """The real figures are of random crops of the frames that were trained on."""
-    model, rng = undiffuse.train(field, crop=32, **settings), np.random.default_rng(0)
-    trained = field.values[: model.info()["training"]["items"]]
-    windows = np.lib.stride_tricks.sliding_window_view(trained, (32, 32), (1, 2))
-    real = windows[tuple(rng.integers(count, size=8000) for count in windows.shape[:3])]
+    """The real figures are of the frames that were trained on."""
+    model = undiffuse.train(field, crop=32, **settings)
+    real = field.values[: model.info()["training"]["items"]]
 
     def figures(values: np.ndarray) -> dict:
         quantiles = np.quantile(values, [0, 0.9, 0.99, 0.999]).round(2).tolist()

@@ -50,7 +50,7 @@ class Model(ModelParts[Any]):
         batch_size: int | None = None,
         seed: int = 0,
     ) -> Any:
-        """New items in the training data's layout, type and units: an array, or a DataFrame.
+        """New items in the training data's form and units: an array, DataFrame or DataArray.
 
         Args:
             n: How many samples; by default one for each noise, condition, prompt or picture.
@@ -343,7 +343,7 @@ class Model(ModelParts[Any]):
         dates: str | None = None,
         missing: str | float | None = None,
         header: int | None = None,
-    ) -> ndarray:
+    ) -> Any:
         """The posterior mean of noisy items, in their own size, type and units.
 
         Args:
@@ -438,7 +438,9 @@ class Model(ModelParts[Any]):
         missing: str | float | None = None,
         header: int | None = None,
     ) -> Any:
-        """The items with a sample in each gap. Without `draws`, a table gets best guesses.
+        """The items with a sample in each gap.
+
+        Without `draws`, a model of a table or of data with gaps gives best guesses.
 
         Args:
             data: Items or rows like the model's, with NaN or empty cells where nothing is known.
@@ -850,7 +852,8 @@ def train(
     """Train a model. Whatever is not given is worked out from the data and the time.
 
     Args:
-        data: A path, a built-in name, an array, a tensor, a torch Dataset or a DataFrame.
+        data: A path, a built-in name, an array, a tensor, a torch Dataset, a DataFrame, or a
+            DataArray or Dataset of xarray.
         output: The model folder to write. It gets checkpoints during the run.
         minutes: Wall-clock time; 2 without `iterations`. Must be above 0 and at most
             10,000,000.
@@ -859,7 +862,7 @@ def train(
         size: Resize each item's centre to this side. Must be from 1 to 4,194,304.
         crop: Train on random crops of this side, or with a size for each axis, as 8x64x64.
         augment: Also learn from mirrored or reframed items, without making such; on for
-            photographs.
+            photographs and for crops of noisy data.
         perceptual: Learn with the help of a pretrained network's features; on for
             photographs.
         autoencoder: Train in the latents of this diffusers AutoencoderKL: a Hub id or a
@@ -873,7 +876,8 @@ def train(
         clip: Keep samples in the data's range; on for unsigned integers.
         holdout: The share kept for validation; by default a tenth, up to 1,000 items. Must
             be from 0 to 1.
-        noise_std: The data is noisy: a deviation, one for each channel (3,5,4), or auto.
+        noise_std: The data is noisy: a deviation, one for each channel (3,5,4), or auto,
+            which also finds any gain and correlation.
         noise_gain: A camera's noise: the variance gained per unit of value, or auto.
         noise_offset: A camera's dark value, at which `noise_std` holds. Must be from -1e+30
             to 1e+30.
@@ -889,8 +893,8 @@ def train(
         levels: The training levels: log-normal, log-uniform or uniform.
         weighting: Whose error counts: noise, clean, score, velocity or v.
         network: The backbone: auto, unet, mlp, transformer, unet-patches, unet-fine,
-            unet-large or transformer-large. In Python, also a module that is called as
-            network(x, time).
+            unet-frames, unet-large or transformer-large. In Python, also a module that is
+            called as network(x, time).
         periodic: The grid wraps around at its edges.
         width: The network's width. Must be from 1 to 16,384.
         compile: Compile the network; by default for long runs on CUDA.

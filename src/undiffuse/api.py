@@ -26,7 +26,8 @@ def train(data: Data, output: PathName | None = None, **settings: Any) -> Model:
     """Train a model. Whatever is not given is worked out from the data and the time.
 
     Args:
-        data: A path, a built-in name, an array, a tensor, a torch Dataset or a DataFrame.
+        data: A path, a built-in name, an array, a tensor, a torch Dataset, a DataFrame, or a
+            DataArray or Dataset of xarray.
         output: The model folder to write. It gets checkpoints during the run.
     """
     return Model.of(training(data, output, Training(**settings)).complete())

@@ -43,7 +43,7 @@ class Model(ModelParts[Any]):
 
     @keywords(Sampling)
     def sample(self, n: int | None = None, **settings: Any) -> Any:
-        """New items in the training data's layout, type and units: an array, or a DataFrame."""
+        """New items in the training data's form and units: an array, DataFrame or DataArray."""
         return sample.generation(self, Sampling(n=n, **settings)).samples()
 
     @keywords(Sampling)
@@ -76,7 +76,7 @@ class Model(ModelParts[Any]):
         return kind_of(self, scoring).score(self, data, scoring).batches
 
     @keywords(Denoising)
-    def denoise(self, data: Data, **settings: Any) -> np.ndarray:
+    def denoise(self, data: Data, **settings: Any) -> Any:
         """The posterior mean of noisy items, in their own size, type and units.
 
         Args:
@@ -96,7 +96,9 @@ class Model(ModelParts[Any]):
 
     @keywords(Filling)
     def fill(self, data: Data, mask: Data | None = None, **settings: Any) -> Any:
-        """The items with a sample in each gap. Without `draws`, a table gets best guesses.
+        """The items with a sample in each gap.
+
+        Without `draws`, a model of a table or of data with gaps gives best guesses.
 
         Args:
             data: Items or rows like the model's, with NaN or empty cells where nothing is known.

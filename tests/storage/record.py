@@ -97,6 +97,11 @@ def record():
     pictures = rng.integers(0, 256, (12, 8, 8, 3), np.uint8)
     undiffuse.train(pictures, HOME / "photo", perceptual=True, labels=np.arange(12) % 2, **TINY)
     undiffuse.train(pictures, HOME / "upscaling", upscale=2, crop=4, **TINY)
+    wet = np.exp(2 * rng.normal(size=(40, 8))).clip(1, None).round(2) - 1
+    wet[:, 0], wet[::3, 4] = np.nan, np.nan
+    undiffuse.train(wet, HOME / "gapped", channel_axis="none", transform="log", **TINY)
+    coarse = signals[:, None, ::2]
+    undiffuse.train(signals[:, None], HOME / "downscaling", condition=coarse, crop=4, **TINY)
     latent(pictures)
     pipeline()
     stated = {"condition": given["condition"][:2], "label": 1}
@@ -105,6 +110,9 @@ def record():
         call("array", "sample", steps=2, solver="calibrated", **stated),
         call("photo", "sample", 2),
         call("upscaling", "sample", condition=pictures[0, :3, :4]),
+        call("gapped", "sample", 2),
+        call("gapped", "fill", wet[:1]),
+        call("downscaling", "sample", condition=coarse[:1], draws=2),
         call("latent", "sample", 2),
         call("pipeline", "sample", 2, steps=2, solver="calibrated"),
         call("noisy", "denoise", noisy[:2]),

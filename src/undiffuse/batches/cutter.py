@@ -63,13 +63,20 @@ class Cutter:
         return parted(self.items.shape_of(row), self.axis)[1]
 
     def corners(self, rows: np.ndarray, rng: np.random.Generator) -> Corners:
-        """A random place for the crop of each of `rows`."""
+        """A random place for the crop of each of `rows`.
+
+        One that hangs over an edge is moved inside, so that edges count about as much as the rest.
+        """
         if not self.crop:
             return None
-        return [rng.integers(np.subtract(self.spatial(row), self.sides) + 1) for row in rows]
+        distinct, places = np.unique(rows, return_inverse=True)
+        sizes = np.array([self.spatial(row) for row in distinct], int).reshape(-1, len(self.sides))
+        last = sizes[places] - self.sides
+        overhang = np.minimum(self.sides, last) // 2
+        return list((rng.integers(last + 2 * overhang + 1) - overhang).clip(0, last))
 
     def _window(self, corner: np.ndarray) -> tuple[slice, ...]:
-        index = [slice(int(at), int(at) + n) for at, n in zip(corner, self.sides, strict=True)]
+        index = [slice(at, at + n) for at, n in zip(corner.tolist(), self.sides, strict=True)]
         if self.axis:
             index.insert(self.axis - 1, slice(None))
         return tuple(index)

@@ -16,7 +16,10 @@ from undiffuse.settings import Calibrating, Distilling, Exporting, Placing, Trai
 if TYPE_CHECKING:
     from undiffuse.jobs.run import Run
 
-DATA = "An image folder, a table, a TIFF, .npy, .npz, HDF5 or IDX file, or digits or moons."
+DATA = (
+    "A folder of images or stacks; a table; a TIFF, NetCDF, Zarr, NIfTI, .npy, .npz, HDF5 or IDX "
+    "file; or digits or moons."
+)
 
 
 def _stages(run: "Run", tick: Callable[[], None]) -> Iterator[tuple[float, str]]:

@@ -6,9 +6,9 @@ from torch import Tensor, nn
 from undiffuse.core.condition import Condition, Conditioning
 from undiffuse.core.denoiser import Denoiser, Span
 from undiffuse.core.heads import Head, clock
-from undiffuse.core.level import Level, Prediction
+from undiffuse.core.level import Level, Prediction, per_item
+from undiffuse.core.patterns import Patterns
 from undiffuse.core.spectrum import Spectrum
-from undiffuse.core.spreading import spread
 
 COPIES = 3  # Times the data's channels, which the network takes and gives.
 
@@ -17,10 +17,10 @@ class Incomplete(Head):
     """EDM's preconditioning, where each value is known, noisy or hidden.
 
     The condition's `cells` are known, its `gaps` are hidden, and of the rest x holds a noisy copy.
-    Wherever a value is known or hidden, x is not looked at. Around a first guess g,
+    Wherever a value is known or hidden, x is not looked at. `Patterns` makes a guess g from the
+    known values, whose error has the deviation sd. With R = alpha^2 sd^2 + sigma^2,
 
-        g      = mean + spread(known values - mean),    R = alpha^2 sd^2 + sigma^2
-        F, H   = network((x - alpha g) / sqrt(R) where noisy, (g - mean) / sd, known - hidden)
+        F, H   = network((x - alpha g) / sqrt(R) where noisy, g, known - hidden)
         clean  = g + (alpha sd^2 / R) (x - alpha g) + (sigma sd / sqrt(R)) F    where noisy
         clean  = g + sd H                                                      where hidden
 
@@ -32,14 +32,14 @@ class Incomplete(Head):
         network: A module called as `network(x, time)`, with three times the data's channels.
         span: The range of sigma / alpha that it knows.
         prior: The Gaussian that stands in for the data at the top of `span`.
-        gaussian: A fit to the data, which gives the mean and sd.
-        void: Booleans in an item's shape, true where no item has a value. There, clean = mean.
+        gaussian: A fit to the data.
+        void: Booleans in an item's shape, true where no item has a value. There, clean = g.
     """
 
     void: Tensor
 
     def __init__(
-        self, network: nn.Module, span: Span, prior: Spectrum, gaussian: Spectrum, void: Tensor
+        self, network: nn.Module, span: Span, prior: Spectrum, gaussian: Patterns, void: Tensor
     ) -> None:
         super().__init__(network, span, prior)
         self.gaussian = gaussian
@@ -50,15 +50,18 @@ class Incomplete(Head):
     ) -> Prediction:
         """The pair for x: (B, ...). It needs sigma > 0."""
         given, (alpha, sigma) = Condition.read(condition), level.like(x)
-        mean, sd = self.gaussian.mean, self.gaussian.variance.mean().sqrt()
+        patterns = self.gaussian
         hidden = (self.void | given.gaps.values if given.gaps else self.void).expand_as(x)
-        known, anomaly = torch.zeros_like(hidden), torch.zeros_like(x)
+        known, sd = torch.zeros_like(hidden), patterns.sd
+        fit = guess = patterns.mean.expand_as(x)
         if given.cells:
             known = given.cells.given & ~hidden
-            anomaly = spread(given.cells.values - mean, known)
-        guess, root = mean + anomaly, torch.sqrt((alpha * sd) ** 2 + sigma**2)
-        unit = ((x - alpha * guess) / root).where(~(known | hidden), 0)
-        inputs = torch.cat([unit, anomaly / sd, known.to(x.dtype) - hidden.to(x.dtype)], 1)
+            fit, guess = patterns(given.cells.values, known)
+            sd = per_item(patterns.left.where(known.flatten(1).any(1), sd), x)
+        root = torch.sqrt((alpha * sd) ** 2 + sigma**2)
+        unit = ((x - alpha * guess) / root).where(~(known | hidden), (guess - fit) / sd)
+        anomaly, state = (guess - patterns.mean) / patterns.sd, known.to(x) - hidden.to(x)
+        inputs = torch.cat([unit, anomaly, state], 1)
         output, unseen, _ = self.run(inputs, clock(level), condition, **aim).chunk(COPIES, 1)
         change = unseen.where(hidden, (alpha * sd * unit + sigma * output) / root)
         clean = guess + sd * change.where(~(known | self.void), 0)

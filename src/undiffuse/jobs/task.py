@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from undiffuse.core.heads import Head
 from undiffuse.jobs.monitors import Metrics, Monitor
-from undiffuse.parts import Config, ModelParts
+from undiffuse.parts import Codec, Config, ModelParts
 from undiffuse.parts.model import Attachments
 from undiffuse.training import Budget, PowerAverage
 from undiffuse.training.loop import Batch, Step
@@ -31,6 +31,7 @@ class Task:
         select: If it is given, the run keeps a longer average and some early weights. It gets the
             model, those weights and the count of items seen, and gives the model to save and more
             for the report.
+        final_codec: The codec to save with the finished model.
         attachments: Those of the model.
         smallest_batch: The fewest items that one pass can take.
         opening: What was read and built, to be told at the start.
@@ -47,6 +48,7 @@ class Task:
     report: Callable[[ModelParts, Metrics, Metrics], dict[str, Any]]
     polish: Callable[[ModelParts, int], None] = lambda model, seen: None
     select: Select | None = None
+    final_codec: Callable[[ModelParts], Codec] = lambda model: model.codec
     attachments: Attachments = field(default_factory=dict)
     smallest_batch: int = 1
     opening: str = ""

@@ -97,7 +97,7 @@ def training(
     if init:
         tuning.adopt(denoiser, init, list(items.classes), items.outdated)
     if head.filters:  # Also after `init`, whose filter would take new data for noise.
-        denoiser.get_submodule("gaussian").load_state_dict(items.gaussian(cross=True).state_dict())
+        denoiser.get_submodule("gaussian").load_state_dict(items.for_head().state_dict())
     denoiser = denoiser.to(device).at_precision(precision)
     task = _task(kind, recipe, items, config, denoiser, plan["batch"], settings)
     if task.select and budget.seconds:
@@ -222,6 +222,7 @@ def _task(
         report=report,
         polish=lambda model, seen: kind.polish(model, seen, settings),
         select=select if items.selects and config.sampler.has_score else None,
+        final_codec=items.final_codec,
         attachments=items.attachments(),
         smallest_batch=recipe.smallest_batch,
         opening=f"{items.summary()}; {network} on {items.device}.",

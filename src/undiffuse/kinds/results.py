@@ -77,7 +77,13 @@ class DenoisingJob(Protocol):
         """For all items at once. The notices are raised as warnings."""
 
     def error(self) -> float:
-        """SURE's estimate of the RMS error that is left, in the data's units."""
+        """SURE's estimate of the RMS error that is left, in the data's units.
+
+        It is NaN if `doubt` gives a reason.
+        """
+
+    def doubt(self) -> str | None:
+        """Why `error` cannot be trusted, if it cannot."""
 
     def write(self, paths: dict[str, Path], track: Track) -> None:
         """Write each field of `Denoised` that `paths` names."""

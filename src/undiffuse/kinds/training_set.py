@@ -18,7 +18,7 @@ from undiffuse.core.devices import send
 from undiffuse.core.layout import Layout
 from undiffuse.files.items import Items
 from undiffuse.files.limits import MOST_VALUES
-from undiffuse.parts import ChannelCodec, Config
+from undiffuse.parts import ChannelCodec, Codec, Config, ModelParts
 from undiffuse.parts.config import KindsCodec
 from undiffuse.parts.model import Attachments
 from undiffuse.recipes import Profile, Recipe
@@ -93,6 +93,10 @@ class TrainingSet(Generic[KindsCodec]):
         """A fit to the clean items, as by `Spectrum.fit`."""
         return Spectrum.fit(self.encoded_examples(), cross)
 
+    def for_head(self) -> nn.Module:
+        """The `gaussian` of a head that has one."""
+        return self.gaussian(cross=True)
+
     @cached_property
     def profile(self) -> Profile:
         """What a recipe needs to know. A vector gets more steps: its detail is plain to see."""
@@ -116,6 +120,10 @@ class TrainingSet(Generic[KindsCodec]):
     def helped(self, objective: nn.Module, network: nn.Module) -> nn.Module:
         """The objective that trains `network`, with any term that only hastens that."""
         return objective
+
+    def final_codec(self, model: ModelParts) -> Codec:
+        """The codec, with anything that only the trained model can tell."""
+        return model.codec
 
     def attachments(self) -> Attachments:
         """What the model needs besides its weights, in order to sample."""

@@ -11,6 +11,7 @@ from undiffuse.core.bounded import OUTPUTS, Bounded
 from undiffuse.core.direct import Direct
 from undiffuse.core.heads import TARGETS, Head
 from undiffuse.core.incomplete import COPIES, Incomplete
+from undiffuse.core.patterns import Patterns
 from undiffuse.core.wiener import Wiener
 from undiffuse.errors import InputError
 from undiffuse.parts import Config, build_schedule
@@ -52,7 +53,7 @@ def _incomplete(config: Config, network: nn.Module, prior: Spectrum, adapt: Adap
         raise InputError("That `head` is for data with gaps, and this has none.")
     void = config.codec.void_in(shape)
     mask = torch.zeros(shape, dtype=torch.bool) if void is None else torch.from_numpy(void)
-    return Incomplete(network, config.span, prior, Spectrum(shape), mask)
+    return Incomplete(network, config.span, prior, Patterns(shape), mask)
 
 
 def _direct(config: Config, network: nn.Module, prior: Spectrum, adapt: Adapt) -> Head:

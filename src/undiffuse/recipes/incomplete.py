@@ -2,11 +2,9 @@
 
 from dataclasses import asdict
 
-from torch import nn
-
 from undiffuse.core.heads import Head
 from undiffuse.errors import InputError
-from undiffuse.objectives.incomplete import Gapped
+from undiffuse.objectives.incomplete import Gapped, Present
 from undiffuse.parts import build_schedule
 from undiffuse.recipes.base import Profile, Recipe
 
@@ -27,11 +25,12 @@ class Completing(Recipe):
             raise InputError("Data with gaps needs a built-in `network`, which is told of them.")
         return HEAD
 
-    def objective(self, denoiser: Head, data: Profile, batch_size: int) -> Gapped:
+    def _loss(self, loss: type[Gapped], denoiser: Head) -> Gapped:
         levels = self.level_distribution(denoiser.span, denoiser.prior)
-        return Gapped(denoiser, build_schedule(self.schedule), levels, self.weighting)
+        return loss(denoiser, build_schedule(self.schedule), levels, self.weighting)
 
-    def yardstick(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module:
-        objective = self.objective(denoiser, data, batch_size)
-        objective.holes = False
-        return objective
+    def objective(self, denoiser: Head, data: Profile, batch_size: int) -> Gapped:
+        return self._loss(Gapped, denoiser)
+
+    def yardstick(self, denoiser: Head, data: Profile, batch_size: int) -> Gapped:
+        return self._loss(Present, denoiser)

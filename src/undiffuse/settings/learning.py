@@ -74,7 +74,8 @@ class Training(Running):
     )
     augment: bool | None = setting(
         None,
-        "Also learn from mirrored or reframed items, without making such; on for photographs.",
+        "Also learn from mirrored or reframed items, without making such; on for photographs "
+        "and for crops of noisy data.",
         particular=True,
     )
     perceptual: bool | None = setting(
@@ -115,7 +116,8 @@ class Training(Running):
     )
     noise_std: PerChannel = setting(
         None,
-        "The data is noisy: a deviation, one for each channel (3,5,4), or auto.",
+        "The data is noisy: a deviation, one for each channel (3,5,4), or auto, which also finds "
+        "any gain and correlation.",
         particular=True,
     )
     noise_gain: PerChannel = setting(
@@ -155,8 +157,9 @@ class Training(Running):
     )
     network: str | Callable[..., Any] = setting(
         "auto",
-        "The backbone: auto, unet, mlp, transformer, unet-patches, unet-fine, unet-large or "
-        "transformer-large. In Python, also a module that is called as network(x, time).",
+        "The backbone: auto, unet, mlp, transformer, unet-patches, unet-fine, unet-frames, "
+        "unet-large or transformer-large. In Python, also a module that is called as "
+        "network(x, time).",
         recorded=False,
     )
     periodic: bool = setting(False, "The grid wraps around at its edges.", particular=True)

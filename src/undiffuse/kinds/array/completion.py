@@ -3,18 +3,22 @@
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from undiffuse.core import Condition, Draws, Level, Part
+from undiffuse.core import Condition, Draws, Part
+from undiffuse.kinds.array.codec import ArrayCodec
+from undiffuse.kinds.array.inflation import STEPS, inflated, mean_of_gaps
 from undiffuse.kinds.grids.filling import Fill
 from undiffuse.kinds.grids.posterior import solve_from_noise
 from undiffuse.kinds.grids.reading import GridModel
+from undiffuse.parts import ModelParts
 from undiffuse.settings import Filling
 
 
 class Completion(Fill):
     """Without `draws`, a gap gets its mean, in one call. The model's void is left as it is."""
+
+    model: ModelParts[ArrayCodec]
 
     def __init__(self, model: GridModel, data: Any, settings: Filling) -> None:
         super().__init__(model, data, settings)
@@ -25,12 +29,14 @@ class Completion(Fill):
         void = self.model.codec.void_in(grids.shape[1:])
         return np.broadcast_to(False if void is None else void, grids.shape)
 
-    @torch.no_grad()
     def estimate(
         self, y: Tensor, known: Tensor, void: Tensor, condition: Condition, draws: Draws
     ) -> Tensor:
         denoiser, condition = self._frames.denoiser, condition | Condition(cells=Part(y, known))
+        mean = mean_of_gaps(denoiser, condition)
         if not self.settings.draws:
-            return denoiser(y, Level.of(1.0, 1.0), condition | Condition.of(gaps=~known)).clean
+            return mean
         condition |= Condition.of(gaps=void & ~known)
-        return solve_from_noise(self.model, denoiser, y, condition, self.settings.steps, draws)
+        steps = self.settings.steps or (STEPS if y.ndim > 2 else None)
+        samples = solve_from_noise(self.model, denoiser, y, condition, steps, draws)
+        return inflated(self.model.codec, mean, samples)

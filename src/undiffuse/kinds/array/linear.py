@@ -29,8 +29,5 @@ def linear(model: ModelParts[ArrayCodec]) -> ModelParts[ArrayCodec]:
     def unbend(x: Tensor) -> Tensor:
         return plain.bend(codec.unbend(x))
 
-    def slope(y: Tensor) -> Tensor:
-        return scale * codec.slope(plain.unbend(y))
-
-    denoiser = Unbent(model.require_score("Denoising"), bend, unbend, slope).to(model.device)
+    denoiser = Unbent(model.require_score("Denoising"), bend, unbend).to(model.device)
     return ModelParts(replace(model.config, codec=plain), denoiser, model.attachments)

@@ -6,19 +6,21 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from undiffuse.batches.cutter import Cutter
-from undiffuse.core import Condition
-from undiffuse.core.spreading import spread
+from undiffuse.core import Condition, Draws, Part
+from undiffuse.core.patterns import Patterns
 from undiffuse.errors import InputError
 from undiffuse.files.geometry import channels_first
 from undiffuse.kinds.array.choosing import choose_transforms
 from undiffuse.kinds.array.codec import ArrayCodec
+from undiffuse.kinds.array.inflation import fit_inflation, mean_of_gaps
 from undiffuse.kinds.array.survey import Survey
 from undiffuse.kinds.grids.training_set import GridSet, Picked
 from undiffuse.kinds.training_set import Judge
-from undiffuse.parts import Config
+from undiffuse.objectives.incomplete import holes
+from undiffuse.parts import Config, ModelParts
 from undiffuse.recipes import Profile, Recipe
 from undiffuse.recipes.incomplete import HEAD, Completing
 from undiffuse.report.distances import discrepancy
@@ -26,6 +28,7 @@ from undiffuse.report.features import features
 from undiffuse.settings import Training
 
 SMALLEST_JUDGED = 24  # The side of pictures. Smaller ones are learned well without guidance.
+FEWEST_FITTED, MOST_FITTED = 128, 2**18  # The items and the values that `Patterns` is fitted to.
 
 
 def fit_codec(
@@ -41,15 +44,6 @@ def fit_codec(
         void=survey.void,
     )
     return codec.with_moments(examples) if codec.transforms else codec
-
-
-def guessed(x: Tensor) -> Tensor:
-    """Encoded items with a first guess at each NaN: its place's mean, and its item's departure."""
-    known = ~x.isnan()
-    if known.all():
-        return x
-    mean = spread(x.nanmean(0, keepdim=True), known.any(0, keepdim=True))
-    return x.where(known, mean + spread(x - mean, known))
 
 
 class ArraySet(GridSet[ArrayCodec]):
@@ -95,13 +89,46 @@ class ArraySet(GridSet[ArrayCodec]):
     def adapted(self, recipe: Recipe) -> Recipe:
         return Completing.of(recipe) if self.codec.incomplete else recipe
 
+    def examples_with_gaps(self) -> Tensor:
+        """Encoded, with NaN."""
+        return super().encoded_examples()
+
+    @cached_property
+    def _patterns(self) -> Patterns:
+        x = self.examples_with_gaps()[: max(FEWEST_FITTED, MOST_FITTED // self.codec.layout.size)]
+        return Patterns.fit(x, holes(x, Draws([self.seed], range(len(x)), len(x))))
+
+    def for_head(self) -> nn.Module:
+        return self._patterns if self.codec.incomplete else super().for_head()
+
     def encoded_examples(self) -> Tensor:
-        return guessed(super().encoded_examples())
+        x = self.examples_with_gaps()
+        if not self.codec.incomplete:
+            return x
+        parts = x.split(max(1, MOST_FITTED // self.codec.layout.size))
+        return torch.cat([self._patterns(part, ~part.isnan())[1] for part in parts])
 
     @cached_property
     def profile(self) -> Profile:
         bins = self.codec.bins
         return replace(super().profile, bin_width=float(bins.width.min()) if bins else None)
+
+    def unseen(self) -> tuple[Tensor, Condition]:
+        """Held-out items to fit an inflation to."""
+        layout = self.codec.layout
+        count = max(4, min(32 if layout.spatial else 256, 2**15 // layout.size))
+        return self.batch(count, self.seed, 0, held_out=True)
+
+    def final_codec(self, model: ModelParts) -> ArrayCodec:
+        """With gaps, the inflation that suits random holes. Vectors are many, and need none."""
+        if not (self.codec.incomplete and self.codec.layout.spatial and len(self.split.held_out)):
+            return self.codec
+        x, condition = self.unseen()
+        gaps, cut = x.isnan(), holes(x, Draws([self.seed], range(len(x)), len(x)))
+        condition |= Condition(cells=Part(x.nan_to_num(), ~(gaps | cut)))
+        mean, truth = mean_of_gaps(model.denoiser, condition), x.where(cut, torch.nan)
+        inflation = fit_inflation(model, truth, mean, condition, self.seed)
+        return replace(self.codec, inflation=inflation)
 
     def summary(self) -> str:
         return ", with ".join([super().summary(), *self.codec.remarks()])

@@ -1,7 +1,9 @@
 """Reading coarse fields, and enlarging them a window at a time."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,7 @@ from undiffuse.kinds.downscaling.codec import DownscalingCodec
 from undiffuse.parts import ModelParts
 
 Model = ModelParts[DownscalingCodec]
+MOST_HELD = 2**25  # Values of enlarged fields.
 
 
 def coordinates(items: Items, axes: int) -> list[Coordinates]:
@@ -44,7 +47,7 @@ def read_coarse(model: Model, source: Any) -> Items:
 
 @dataclass(frozen=True)
 class Enlarged(Items):
-    """Each item is what `enlarged` gives for a coarse field, and is made only when it is needed.
+    """Each item is what `enlarged` gives for a coarse field. Of a large set, only windows are made.
 
     Attributes:
         arrays: The encoded coarse fields, without gaps.
@@ -83,7 +86,17 @@ class Enlarged(Items):
     def shape_of(self, row: int) -> tuple[int, ...]:
         return 2 * len(self.arrays[row]), *map(max, self.size_of(row), self.least)
 
+    @cached_property
+    def _held(self) -> list[np.ndarray] | None:
+        """All items, if they are small enough to be made at once."""
+        if sum(math.prod(self.shape_of(row)) for row in range(len(self))) > MOST_HELD:
+            return None
+        whole = (slice(None),) * len(self.axes)
+        return [enlarged(grid, self.axes, self.least, whole) for grid in self.arrays]
+
     def window(self, row: int, index: tuple[slice, ...]) -> np.ndarray:
+        if self._held:
+            return self._held[row][index]
         return enlarged(self.arrays[row], self.axes, self.least, index[1:])[index[0]]
 
     def __getitem__(self, index: int) -> np.ndarray:

@@ -5,10 +5,14 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+import torch
+from torch import Tensor
 
+from undiffuse.core import Condition, Denoiser, Level
 from undiffuse.files.geometry import channels_back, channels_first
 from undiffuse.files.metadata import Metadata
 from undiffuse.generation.generation import require_finite
+from undiffuse.kinds.array.inflation import inflated
 from undiffuse.kinds.downscaling.alignment import Axis
 from undiffuse.kinds.downscaling.coarse import Enlarged, Model, coordinates, enlarge
 from undiffuse.kinds.grids.generation import GridGeneration
@@ -17,16 +21,24 @@ from undiffuse.parts import ChannelCodec
 from undiffuse.settings import Sampling
 
 
+@torch.no_grad()
+def mean_residual(model: Model, denoiser: Denoiser, like: Tensor, condition: Condition) -> Tensor:
+    """The estimate at the top level, where x says nothing."""
+    top = Level.of(1.0, model.config.sampler.span[1])
+    return denoiser(torch.zeros_like(like), top, condition).clean
+
+
 class Refinement(GridGeneration):
     """Samples whose `condition` has been enlarged to their size already."""
 
     model: Model
 
     def decoded(self, rows: range) -> np.ndarray:
-        grid = self.conditions(self.conditioned_by(rows), self.layout.spatial).grid
-        assert grid
-        codec = replace(self.model.codec, void=None)
-        return codec.decode(codec.field(require_finite(self.encoded(rows)), grid.values))
+        codec, condition = replace(self.model.codec, void=None), self.start(rows).condition
+        samples = require_finite(self.encoded(rows))
+        mean = mean_residual(self.model, self.plan.denoiser, samples, condition)
+        residual = inflated(codec, mean, samples)
+        return codec.decode(codec.field(residual, condition.values("grid")))
 
     @property
     def void(self) -> np.ndarray | None:
@@ -90,7 +102,7 @@ class Downscaling(Refinement):
 
     def metadata(self) -> Metadata | None:
         """With the places and the times of the coarse fields."""
-        if not (learned := learned_metadata(self.model)):
+        if not (learned := learned_metadata(self.model.config)):
             return None
         positions = None if self._is_own_grid else self.enlarged.positions(0)
         given, shape = self.enlarged.coarse.metadata, self.shaped_codec.shape

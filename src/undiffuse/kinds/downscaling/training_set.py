@@ -12,18 +12,20 @@ from undiffuse.batches.cutter import Corners, Cutter
 from undiffuse.core import Condition
 from undiffuse.errors import InputError
 from undiffuse.kinds.array.codec import ArrayCodec
-from undiffuse.kinds.array.training_set import ArraySet, fit_codec, guessed
+from undiffuse.kinds.array.inflation import fit_inflation
+from undiffuse.kinds.array.training_set import ArraySet, fit_codec
 from undiffuse.kinds.downscaling.alignment import Axis
 from undiffuse.kinds.downscaling.coarse import Enlarged, coordinates
 from undiffuse.kinds.downscaling.codec import DownscalingCodec
+from undiffuse.kinds.downscaling.generation import mean_residual
 from undiffuse.kinds.grids.training_conditions import condition_axis, read_for
 from undiffuse.kinds.grids.training_set import GridSet, Picked
-from undiffuse.kinds.training_set import examples
-from undiffuse.parts import ChannelCodec, Config
+from undiffuse.parts import ChannelCodec, Config, ModelParts
 from undiffuse.recipes import Profile
 from undiffuse.settings import Training
 
 STEPS = 16
+MOST_PAIRS = 2048  # Crops that the regression and the prior are fitted to.
 LEAST_DETAIL = 1e-4  # In encoded units.
 
 
@@ -50,8 +52,10 @@ class DownscalingSet(ArraySet):
         """Its transforms are chosen from its own values, unless the data is to have none."""
         own = Training(transform="none" if settings.transform == "none" else None)
         shortest = np.min([coarse.spatial(row) for row, _ in coarse.items.shapes()], 0)
+        rng = np.random.default_rng(self.seed)
         cutter = Cutter(coarse.items, coarse.axis, tuple(np.minimum(shortest, 64).tolist()))
-        codec = fit_codec(cutter, examples(cutter, self.split, self.seed), self._held_out, own)
+        examples = cutter(self.split.trained[:MOST_PAIRS], rng)
+        codec = fit_codec(cutter, examples, self._held_out, own)
         return replace(codec, shape=coarse.items.shape_of(0), void=None)
 
     def read_conditions(self, cutter: Cutter, settings: Training, init: Config | None) -> None:
@@ -75,7 +79,7 @@ class DownscalingSet(ArraySet):
         self.notices += items.notices
 
         rng = np.random.default_rng(self.seed)
-        rows = cutter.up_to(self.split.trained, len(self._examples))
+        rows = cutter.up_to(self.split.trained, min(MOST_PAIRS, len(self._examples)))
         corners = cutter.corners(rows, rng)
         grids = self._grids.at(rows, corners)
         low, high = (
@@ -98,12 +102,23 @@ class DownscalingSet(ArraySet):
         }
         self.codec = DownscalingCodec(**vars(self.codec) | parts)
 
-    def encoded_examples(self) -> Tensor:
-        return guessed(self.codec.residual(*self._pairs))
+    def examples_with_gaps(self) -> Tensor:
+        return self.codec.residual(*self._pairs)
 
     @cached_property
     def profile(self) -> Profile:
         return Profile(self.gaussian(), "dpm++2m-sde", STEPS)
+
+    def final_codec(self, model: ModelParts) -> ArrayCodec:
+        if not len(self.split.held_out):
+            return self.codec
+        truth, condition = self.unseen()
+        if self.codec.incomplete:
+            condition |= Condition.of(gaps=truth.isnan())
+        mean = mean_residual(model, model.denoiser, truth, condition)
+        return replace(
+            self.codec, inflation=fit_inflation(model, truth, mean, condition, self.seed)
+        )
 
     def digests(self) -> dict[str, str]:
         return super().digests() | {"the condition": self._enlarged.coarse.digest()["the data"]}

@@ -1,5 +1,6 @@
 """Sampling the gaps in items, given the rest."""
 
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,9 @@ class Fill:
         self._frames = Frames(model, read_frames(model, data, settings), settings.batch_size)
         self._conditions = Conditions(model, settings.label, settings.condition)
         self._conditions.match(self._frames.cutter)
-        self._mask = None if settings.mask is None else as_mask(settings.mask)
+        self._mask = (
+            None if settings.mask is None else as_mask(settings.mask, like=self._frames.items)
+        )
         self.count, self.filled = len(self._frames.items), 0
         low, high = np.inf, -np.inf
         for rows, grids in self._frames.batches():
@@ -60,7 +63,7 @@ class Fill:
 
     def _doubts_about_units(self, low: float, high: float) -> Iterator[str]:
         least, most = min(self.model.codec.low), max(self.model.codec.high)
-        enough = self._frames.items.arrays[0].size > 16
+        enough = math.prod(self._frames.items.shape_of(0)) > 16
         if enough and not 0.02 < (high - low) / (most - least) < 20:
             yield (
                 f"The known values span {low:g} to {high:g}, but the model's data {least:g} to "

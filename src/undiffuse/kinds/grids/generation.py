@@ -160,7 +160,7 @@ class GridGeneration(Generation[ChannelCodec]):
 
     def metadata(self) -> Metadata | None:
         """The training data's, with the times of any conditions that the samples go with."""
-        learned, given = learned_metadata(self.model), self.conditions.items
+        learned, given = learned_metadata(self.model.config), self.conditions.items
         count, shape = self.shape[0], self.shaped_codec.shape
         if learned and given and len(given) == count:
             return learned.for_condition(given.metadata, count, shape)

@@ -10,7 +10,7 @@ from undiffuse.errors import InputError
 from undiffuse.files.items import Items
 from undiffuse.files.metadata import Metadata
 from undiffuse.files.sources import as_array, read
-from undiffuse.parts import ChannelCodec, ModelParts
+from undiffuse.parts import ChannelCodec, Config, ModelParts
 from undiffuse.settings import Reading
 
 GridModel = ModelParts[ChannelCodec]
@@ -21,9 +21,9 @@ def has_alpha(model: GridModel) -> bool:
     return model.config.origin.get("alpha", False)
 
 
-def learned_metadata(model: GridModel) -> Metadata | None:
+def learned_metadata(config: Config) -> Metadata | None:
     """What the model's training file said of its axes and units, if anything."""
-    stored = model.config.origin.get("metadata")
+    stored = config.origin.get("metadata")
     return Metadata.from_stored(stored) if stored else None
 
 
@@ -43,10 +43,15 @@ def with_channel(items: Items, codec: ChannelCodec) -> Items:
     return replace(items, arrays=np.expand_dims(items.take(range(len(items))), axis))
 
 
+def as_in_training(config: Config[ChannelCodec]) -> dict[str, Any]:
+    """The keywords by which `read` takes a source's axes and variables as a model's were."""
+    channels, *spatial = config.codec.layout.shape
+    return {"rank": len(spatial), "channels": channels, "learned": learned_metadata(config)}
+
+
 def _how(model: GridModel, reading: Reading) -> dict[str, Any]:
-    """The keywords by which `read` gives items that suit the model."""
-    how = {"axes": reading.axes, "rank": len(model.codec.layout.spatial)}
-    return how | {"missing": reading.missing, "alpha": has_alpha(model)}
+    stated = {"axes": reading.axes, "missing": reading.missing, "alpha": has_alpha(model)}
+    return as_in_training(model.config) | stated
 
 
 def as_learned(model: GridModel, items: Items) -> Items:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from undiffuse.batches.ahead import ReadAhead
 from undiffuse.batches.augmentation import Augmentation, Symmetries
-from undiffuse.batches.cutter import Corners, Cutter
+from undiffuse.batches.cutter import Corners, Crop, Cutter
 from undiffuse.batches.dropout import drop_out
 from undiffuse.batches.labels import trained_classes
 from undiffuse.batches.rows import batch_rows
@@ -24,7 +24,7 @@ from undiffuse.files.geometry import ChannelAxis, channel_axis
 from undiffuse.files.items import Items
 from undiffuse.files.limits import MOST_VALUES
 from undiffuse.files.sources import read_to_learn
-from undiffuse.kinds.grids.reading import with_channel
+from undiffuse.kinds.grids.reading import as_in_training, with_channel
 from undiffuse.kinds.grids.training_conditions import TrainingConditions
 from undiffuse.kinds.training_set import Split, TrainingSet, examples
 from undiffuse.parts import ChannelCodec, Config
@@ -64,25 +64,6 @@ def channels_of(items: Items, settings: Training) -> ChannelAxis:
     return channel_axis(shape, wanted)
 
 
-def _cutter(data: Any, settings: Training, known: ChannelCodec | None, gaps: bool) -> Cutter:
-    names = "labels", "key", "axes", "size", "missing", "alpha"
-    how = {name: getattr(settings, name) for name in names}
-    how |= {"rank": len(known.layout.spatial)} if known else {"crop": settings.cropping}
-    items = read_to_learn(data, axis=settings.channel_axis, gaps=gaps, **how).blanked()
-    items = with_channel(items, known) if known else items
-    if known and len(known.shape) == len(items.shape_of(0)):
-        axis = known.channel_axis
-    else:
-        axis = channels_of(items, settings)
-    cutter = Cutter(items, axis, settings.cropping)
-    if cutter.size > MOST_VALUES:
-        raise InputError(
-            f"An item of {items.origin} has {cutter.size:,} values, and the limit is "
-            f"{MOST_VALUES:,}: use a smaller `size` or `crop`."
-        )
-    return cutter
-
-
 class GridSet(TrainingSet[GridCodec], ABC):
     """With `init`, the config of a model to go on from, its units are kept.
 
@@ -95,7 +76,8 @@ class GridSet(TrainingSet[GridCodec], ABC):
     def __init__(
         self, data: Any, settings: Training, device: torch.device, init: Config[GridCodec] | None
     ) -> None:
-        cutter = _cutter(data, settings, init.codec if init else None, self.takes_gaps)
+        cutter = self._read(data, settings, init)
+        settings = replace(settings, crop=cutter.crop)
         split = Split.of(cutter.items, settings, init)
         self._examples, self._held_out = examples(cutter, split, settings.seed), split.held_out
         codec, notices = self.kept(init.codec, cutter) if init else self.fit(cutter, settings)
@@ -112,6 +94,31 @@ class GridSet(TrainingSet[GridCodec], ABC):
                     f"{len(unseen)} class(es), such as {unseen[0]!r}, occur only among the "
                     "held-out items, and are not learned. With `holdout=0` they would be."
                 )
+
+    def _read(self, data: Any, settings: Training, init: Config | None) -> Cutter:
+        known = init.codec if init else None
+        names = "labels", "key", "axes", "size", "missing", "alpha"
+        how = {name: getattr(settings, name) for name in names}
+        how |= as_in_training(init) if init else {"crop": settings.cropping}
+        items = read_to_learn(
+            data, axis=settings.channel_axis, gaps=self.takes_gaps, **how
+        ).blanked()
+        items = with_channel(items, known) if known else items
+        if known and len(known.shape) == len(items.shape_of(0)):
+            axis = known.channel_axis
+        else:
+            axis = channels_of(items, settings)
+        cutter = Cutter(items, axis, settings.cropping or self.default_crop(items, axis, init))
+        if cutter.size > MOST_VALUES:
+            raise InputError(
+                f"An item of {items.origin} has {cutter.size:,} values, and the limit is "
+                f"{MOST_VALUES:,}: use a smaller `size` or `crop`."
+            )
+        return cutter
+
+    def default_crop(self, items: Items, axis: ChannelAxis, init: Config | None) -> Crop:
+        """The crop, if the settings have none."""
+        return None
 
     @abstractmethod
     def fit(self, cutter: Cutter, settings: Training) -> tuple[GridCodec, list[str]]:

@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+import xarray as xr
+
+import undiffuse
+from undiffuse.errors import InputError
+
+TINY = {"iterations": 2, "width": 8, "batch_size": 4}
+COVARIANCE = 0.8 ** np.abs(np.subtract.outer(range(6), range(6)))
+
+
+@pytest.fixture
+def sea(rng):
+    values = rng.normal(290, 2, (20, 6, 8)).astype(np.float32)
+    values[rng.random(values.shape) < 0.2] = np.nan
+    values[:, :2, :3] = np.nan
+    coords = {"time": np.arange(20), "lat": np.arange(6.0), "lon": np.arange(8.0)}
+    return xr.DataArray(values, coords, name="sst", attrs={"units": "K"})
+
+
+def test_it_learns_though_no_item_is_complete(rng):
+    data = rng.multivariate_normal(np.zeros(6), COVARIANCE, 6000)
+    data[np.arange(6000), rng.integers(6, size=6000)] = np.nan
+    data[rng.random(data.shape) < 0.15] = np.nan
+    model = undiffuse.train(data, iterations=300, width=32, batch_size=128)
+    assert np.cov(model.sample(1500).T) == pytest.approx(COVARIANCE, abs=0.2)
+    # In a Markov chain, a value depends on its two neighbours alone.
+    asked, mean, std = np.array([[0, 1, np.nan, 1, 0, 0]]), 1.6 / 1.64, (0.36 / 1.64) ** 0.5
+    assert model.fill(asked)[0, 2] == pytest.approx(mean, abs=0.15)
+    draws = model.fill(np.tile(asked, (500, 1)), draws=1, steps=20)[:, 0, 2]
+    assert (draws.mean(), draws.std()) == pytest.approx((mean, std), abs=0.15)
+
+
+@pytest.mark.parametrize("crop", [None, 4])
+def test_land_stays_missing_and_clouds_are_filled(sea, crop):
+    model, land = undiffuse.train(sea, crop=crop, **TINY), sea.isnull().all("time")
+    for filled in model.fill(sea), model.fill(sea, draws=2, steps=2).isel(member=1):
+        assert (filled.isnull() == land).all() and filled.units == "K"
+        assert filled.where(sea.notnull()).drop_vars("member", errors="ignore").equals(sea)
+    assert (model.denoise(sea, noise_std=1).isnull() == sea.isnull()).all()
+    samples = model.sample(3, steps=2)
+    assert samples.notnull().all() if crop else (samples.isnull() == land).all()
+    with pytest.raises(InputError, match="nothing to fill"):
+        model.fill(filled)
+
+
+def test_a_marker_a_mask_and_nan_give_one_model(sea):
+    marked = np.nan_to_num(sea.values, nan=-999)
+    forms = [(sea.values, None), (marked, -999), (np.ma.masked_equal(marked, -999), None)]
+    assert len({undiffuse.train(x, missing=m, **TINY).digest() for x, m in forms}) == 1
+
+
+def test_gaps_count_in_no_likelihood(sea, tmp_path):
+    undiffuse.train(sea, tmp_path / "model", **TINY)
+    model = undiffuse.load(tmp_path / "model")
+    scores = model.likelihood(sea[:3], method="elbo", steps=4)
+    counts = sea[:3].count(["lat", "lon"]).values
+    assert scores.bits_per_dim * counts * np.log(2) == pytest.approx(-scores.log_density)
+    built_on = sea[:3].where(sea.notnull().any("time"), 500)
+    assert (
+        model.likelihood(built_on, method="elbo", steps=4).log_density == scores.log_density
+    ).all()
+
+
+def test_a_model_of_gaps_is_judged_distilled_and_trained_on(sea, tmp_path):
+    model = undiffuse.train(sea, condition=sea[:, ::2, ::2].fillna(290), **TINY)
+    given, land = {"condition": sea[:, ::2, ::2]}, sea.isnull().all("time")
+    report = undiffuse.evaluate(model, sea, steps=2, draws=2, **given)
+    assert 0.5 < report["skill"]["crps"] < 3
+    student = undiffuse.distill(model, sea, method="kd", iterations=1, batch_size=4, **given)
+    again = undiffuse.train(sea, init=model, iterations=1, batch_size=4, **given)
+    for each in student, again:
+        assert (each.sample(2, steps=1, **given).isnull() == land).all()
+
+
+def test_what_cannot_take_gaps_says_so(sea):
+    plain = undiffuse.train(sea.fillna(290), **TINY)
+    cases = {"`head`": {"head": "v"}, "`objective`": {"objective": "meanflow"}}
+    for cause, settings in cases.items():
+        with pytest.raises(InputError, match=cause):
+            undiffuse.train(sea, **settings, **TINY)
+    with pytest.raises(InputError, match="trained without any"):
+        undiffuse.train(sea, init=plain, iterations=1)
+    with pytest.raises(InputError, match=r"Channel 1 .* missing in every item"):
+        undiffuse.train(np.arange(40.0).reshape(20, 2) * [1, np.nan], **TINY)
