@@ -4,8 +4,9 @@
 
 It makes the file, and runs each step in a process of its own. "peak_mb" is that process's greatest
 resident size, mapped pages included. Denoising is stopped after `--seconds`, and "written_gb" says
-how far it came. "copy" sends every item through the same reader and writer without a network, so
-that those are measured on the whole file even where denoising all of it would take hours.
+how far it came, less up to 64 MiB that HDF5 still held. "copy" sends every item through the same
+reader and writer without a network, so that those are measured on the whole file even where
+denoising all of it would take hours.
 """
 
 import argparse
@@ -64,7 +65,7 @@ def measure(name: str, line: list[object], folder: Path, seconds: float = np.inf
         if time.time() - started > seconds and not stopped:
             written = sum(path.stat().st_size for path in folder.glob(".partial-*/out.nc"))
             stopped = True
-            os.kill(process.pid, signal.SIGINT)
+            os.kill(process.pid, signal.SIGTERM)
         time.sleep(0.2)
     _, status, usage = ended
     if status and not stopped:
