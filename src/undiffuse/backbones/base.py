@@ -87,7 +87,7 @@ class Backbone(ABC):
 
 
 _NAMES = "unet mlp transformer unet-patches unet-fine unet-large transformer-large"
-_NAMES += " diffusers pipeline"
+_NAMES += " unet-frames diffusers pipeline"
 BACKBONES: Registry[Backbone] = Registry(
     "network",
     "undiffuse.backbones",

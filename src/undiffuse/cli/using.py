@@ -36,7 +36,7 @@ def sample(
     if compiled:
         model.compile()
     written = write_samples(model, settings, output, writing.force, console.Counting("Sampling"))
-    count = written["shape"][0]
+    count = written["shape"][0] * (settings.draws or 1)
     message = f"Wrote {count:,} sample{'s' * (count > 1)} to {output}."
     console.conclude({"output": str(output)} | written, as_json, message)
 
@@ -72,11 +72,13 @@ def denoise(
     job = load(source, device=placing.device).denoising(data, **vars(settings))
     console.say(*job.notices)
     job.write(paths, console.Counting("Denoising"))
-    result = {"output": str(output), "noise_std": job.noise_std, "rms_error": job.error()}
-    message = (
-        f"Wrote {output}. SURE puts the RMS error left at {result['rms_error']:.4g}, from noise of "
-        f"{job.noise_std:.4g}; it is optimistic on items that the model was trained on."
-    )
+    doubt = job.doubt()
+    error = None if doubt else job.error()
+    result = {"output": str(output), "noise_std": job.noise_std, "rms_error": error, "doubt": doubt}
+    verdict = f"No estimate of the error left is given, as {doubt}."
+    if not doubt:
+        verdict = f"SURE puts the RMS error left at {error:.4g}."
+    message = f"Wrote {output}, from noise of {job.noise_std:.4g}. {verdict}"
     console.conclude(result | {"warnings": job.notices}, as_json, message)
 
 

@@ -74,18 +74,22 @@ class _Stage(nn.Module):
     """One resolution: residual blocks on either side of all the coarser ones, or of attention."""
 
     def __init__(
-        self, axes: int, widths: Sequence[int], blocks: Sequence[int], embedding: int
+        self, axes: int, widths: Sequence[int], blocks: Sequence[int], embedding: int, attends: bool
     ) -> None:
         super().__init__()
         width, *coarser = widths
         self.blocks = nn.ModuleList(_Block(axes, width, embedding) for _ in range(blocks[0]))
-        self.middle = _Detour(axes, widths, blocks, embedding) if coarser else Attention(width)
+        self.middle: nn.Module | None = None
+        if coarser:
+            self.middle = _Detour(axes, widths, blocks, embedding, attends)
+        elif attends:
+            self.middle = Attention(width)
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
         blocks = list(self.blocks)
         half = len(blocks) // 2
         for layer in (*blocks[:half], self.middle, *blocks[half:]):
-            x = layer(x, embedding)
+            x = x if layer is None else layer(x, embedding)
         return x
 
 
@@ -93,11 +97,11 @@ class _Detour(nn.Module):
     """Adds what the next stage makes of x at half the resolution."""
 
     def __init__(
-        self, axes: int, widths: Sequence[int], blocks: Sequence[int], embedding: int
+        self, axes: int, widths: Sequence[int], blocks: Sequence[int], embedding: int, attends: bool
     ) -> None:
         super().__init__()
         self.down = CONVOLUTIONS[axes](widths[0] * 2**axes, widths[1], 1, bias=False)
-        self.stage = _Stage(axes, widths[1:], blocks[1:], embedding)
+        self.stage = _Stage(axes, widths[1:], blocks[1:], embedding, attends)
         self.up = CONVOLUTIONS[axes](widths[1], widths[0] * 2**axes, 1, bias=False)
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
@@ -131,6 +135,7 @@ class UNet(nn.Module):
         extra: The channels of the condition's grid, with its flag, or 0 for none.
         periodic: Whether its convolutions wrap around.
         transform: The size of an augmentation's vector, or 0 for none.
+        attention: Whether the last stage has it. Without it, a value depends only on those nearby.
     """
 
     def __init__(
@@ -147,6 +152,7 @@ class UNet(nn.Module):
         extra: int = 0,
         periodic: bool = False,
         transform: int = 0,
+        attention: bool = True,
     ) -> None:
         super().__init__()
         axes = len(spatial)
@@ -157,7 +163,7 @@ class UNet(nn.Module):
         self.enter = CONVOLUTIONS[axes]((channels + extra) * patch**axes, widths[0], 3, padding=1)
         coarse = (math.ceil(n / patch) for n in spatial)
         self.positions = nn.Parameter(torch.zeros(*coarse, widths[0])) if positions else None
-        self.stage = _Stage(axes, widths, blocks, embedding)
+        self.stage = _Stage(axes, widths, blocks, embedding, attention)
         self.leave = zeroed(CONVOLUTIONS[axes](widths[0], channels * patch**axes, 3, padding=1))
         for layer in self.modules():
             if periodic and isinstance(layer, CONVOLUTIONS[axes]) and layer.kernel_size[0] > 1:

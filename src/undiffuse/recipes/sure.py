@@ -1,10 +1,20 @@
-"""Learning from noisy items: SURE at their own level, and an exact regression above it."""
+"""Learning from noisy items: SURE or recorruption at their own level, and a regression above it."""
+
+from dataclasses import dataclass
 
 from torch import nn
 
 from undiffuse import objectives
 from undiffuse.core.heads import Head
+from undiffuse.objectives.levels import Levels
+from undiffuse.objectives.noisy import SURE_SHARE
+from undiffuse.objectives.recorruption import Antithetic, Corruption, Lags, Recorrupted, Thinning
 from undiffuse.recipes.base import Profile, Recipe
+
+# Of the further noise, over the data's own. Both are hand-set, by trials on photographs and
+# micrographs: a weaker one makes a noisier loss, and a stronger one a smoother estimate.
+ANTITHETIC, THINNING = 0.2, 0.7
+CROPS_SHARE = 0.875  # Of a batch of crops, that trains the data's own level.
 
 
 def clean_count(batch_size: int) -> int:
@@ -20,12 +30,41 @@ class Sure(Recipe):
         """Noisy items teach no level below their own, unless some clean ones come with them."""
         return min(data.finest, data.noise_level / 10) if data.some_clean else data.noise_level
 
+    def extras(self, denoiser: Head, own: float, least: float) -> tuple[Levels, Levels]:
+        """Of the noise that is added to noisy items, from `least` times their own; and to clean."""
+        low, high = denoiser.span
+        spans = (least * own, high), (low, 1.5 * own)
+        above, below = (self.level_distribution(span, denoiser.prior) for span in spans)
+        return above, below
+
     def objective(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module:
-        (low, high), noise_level = denoiser.span, data.noise_level
-        above = self.level_distribution((noise_level / 2, high), denoiser.prior)
-        below = self.level_distribution((low, 1.5 * noise_level), denoiser.prior)
         clean = clean_count(batch_size) if data.some_clean else 0
-        return objectives.Noisy(denoiser, noise_level, above, below, clean)
+        extras = self.extras(denoiser, data.noise_level, 0.5)
+        return objectives.Noisy(denoiser, data.noise_level, *extras, clean)
+
+
+@dataclass(frozen=True)
+class Recorrupting(Sure):
+    """For crops of large frames, and for noise that is correlated or counts few photons.
+
+    Attributes:
+        lags: The noise's correlation.
+        photons: As `Thinning.offset`, if the noise is not nearly Gaussian.
+        cropped: Whether the items are crops. Such a model is for denoising more than for sampling.
+    """
+
+    lags: Lags = ()
+    photons: tuple[float, ...] | None = None
+    cropped: bool = False
+
+    def objective(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module:
+        own, clean = data.noise_level, clean_count(batch_size) if data.some_clean else 0
+        corruption: Corruption = Antithetic(own, ANTITHETIC)
+        if self.photons:
+            corruption = Thinning(own, THINNING, self.photons)
+        extras = self.extras(denoiser, own, 1.0 if self.photons else 0.5)
+        share = CROPS_SHARE if self.cropped else SURE_SHARE
+        return Recorrupted(denoiser, own, corruption, self.lags, *extras, share, clean)
 
 
 RECIPE = Sure(head="edm", schedule="ve", levels="log-normal", weighting="v")

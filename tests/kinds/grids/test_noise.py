@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter, uniform_filter1d
 from skimage import data
 
 import undiffuse
 from undiffuse import InputError
-from undiffuse.kinds.grids.noise import Noise, describe, examine
+from undiffuse.kinds.grids.noise import Noise, describe, discover, examine
 
 CAMERA = data.camera()[None, None].astype(float)
 
@@ -36,6 +36,45 @@ def test_camera_noise_is_found_and_made_even(rng):
     for part in (errors[clean < 400], errors[clean > 1500]):
         assert (part.mean(), part.std()) == pytest.approx((0, 1), abs=0.02)
     np.testing.assert_allclose(stated.restore(stated.stabilise(clean, noisy=False)), clean)
+
+
+@pytest.mark.parametrize("name", ["camera", "grass", "gravel", "brick"])
+def test_texture_is_not_taken_for_a_gain_or_a_correlation(rng, name):
+    noise = discover(rng.normal(getattr(data, name)()[None, None, :256], 15))
+    assert (noise.gain, noise.correlation) == (None, None)
+
+
+def test_clipping_is_not_taken_for_a_gain(rng):
+    assert discover(rng.normal(CAMERA, 30).clip(0, 255)).gain is None
+
+
+@pytest.mark.parametrize(
+    ("filtered", "expected"),
+    [
+        (lambda z: gaussian_filter(z, 1, axes=(2, 3)), [np.exp([-1 / 4, -1])] * 2),
+        (lambda z: uniform_filter1d(z, 3), [[], [2 / 3, 1 / 3]]),
+    ],
+)
+def test_correlation_is_found(rng, filtered, expected):
+    coloured = filtered(rng.normal(size=CAMERA.shape))
+    noisy = CAMERA + 20 * coloured / coloured.std()
+    noise = discover(noisy)
+    assert (noise.gain, noise.floor[0] ** 0.5) == (None, pytest.approx(20, rel=0.05))
+    for found, lags in zip(noise.correlation, expected, strict=True):
+        np.testing.assert_allclose(found[:2], lags, atol=0.03)
+    assert not list(examine(noisy, noise))
+
+
+@pytest.mark.parametrize("shape", [(32, 1, 1000), (1, 1, 200, 200), (1, 1, 40, 40, 40)])
+def test_a_gain_is_found_along_any_number_of_axes(rng, shape):
+    field = gaussian_filter(rng.normal(size=shape), 6, axes=range(2, len(shape)))
+    clean = 100 + 40 * np.exp(0.7 * field / field.std())
+    noisy = 2 * rng.poisson((clean - 100) / 2) + rng.normal(100, 3, shape)
+    noise, ends = discover(noisy), np.array([[120.0], [200.0]])
+    assert noise.correlation is None
+    np.testing.assert_allclose(noise.variance(ends), 2 * (ends - 100) + 9, rtol=0.1)
+    (told,) = examine(noisy, Noise([90.0]))
+    assert "grows with brightness" in told
 
 
 def test_correlated_and_clipped_noise_are_told(rng):

@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,28 +12,32 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from undiffuse.batches.completing import interpolated
 from undiffuse.batches.cutter import Cutter
 from undiffuse.batches.progress import Track
 from undiffuse.batches.rows import spans
-from undiffuse.core import VE, Condition, Draws, Level
+from undiffuse.core import VE, Condition, Denoiser, Draws, Level
 from undiffuse.core.divergence import FEW_DIMENSIONS, probes
 from undiffuse.errors import InputError
 from undiffuse.files.geometry import channels_back, channels_first
 from undiffuse.generation import Conditions
 from undiffuse.kinds.grids.frames import Frames
-from undiffuse.kinds.grids.noise import Noise, examine, is_stated
+from undiffuse.kinds.grids.noise import Examination, Noise, is_stated
+from undiffuse.kinds.grids.noise.response import Estimator, posterior_variance, response
 from undiffuse.kinds.grids.outputs import write_results
-from undiffuse.kinds.grids.reading import GridModel, read_frames
+from undiffuse.kinds.grids.reading import GridModel, as_learned, read_frames
 from undiffuse.kinds.results import Denoised
-from undiffuse.objectives.stein import sure
 from undiffuse.sampling import Multistep, grid, solve
 from undiffuse.sampling.posterior import moments, scatter
-from undiffuse.sampling.tiling import OVERLAP, Window
+from undiffuse.sampling.tiling import OVERLAP, Tiled, Window
 from undiffuse.settings import Denoising
 
-EXAMINED = 2**21  # Values from which the noise and the error are estimated.
-WINDOW = 2**15  # Values of a large frame that SURE differentiates at once.
+EXAMINED = 2**20  # Values from which the noise and the error are estimated.
+WINDOW = 2**15  # Values of a large frame that SURE probes at once.
 UNCERTAINTY_DRAWS, DRAW_CALLS = 16, 16
+# Of SURE. Its root is within 25% of the true one if it is no more than 36% too high or 78% too low,
+# and its errors are mostly of the second sort.
+TOLERANCE = 0.5
 
 
 class FoundNoise(NamedTuple):
@@ -55,8 +60,8 @@ class Denoise:
     ) -> None:
         model.require_score("Denoising")
         self.model, self.settings = model, settings
-        self._frames = Frames(model, read_frames(model, data, settings), settings.batch_size)
-        self._frames.items.refuse_gaps()
+        items = as_learned(model, read_frames(model, data, settings))
+        self._frames = Frames(model, items, settings.batch_size)
         self._conditions = Conditions(model, settings.label, settings.condition)
         self._conditions.match(self._frames.cutter)
         self._choose_examples()
@@ -64,33 +69,45 @@ class Denoise:
         self.noise = found.noise
         self.noise_std = float(np.sqrt(np.mean(self.noise.std(self._examples) ** 2)))
         given = ["noise_std"] if is_stated(settings.noise_std) else []
-        self.notices = [*self._frames.items.notices, *examine(self._examples, self.noise, given)]
+        trained_with = model.config.training.get("settings", {}).get("noise_std")
+        self._given = is_stated(trained_with if settings.noise_std is None else settings.noise_std)
+        distinct = self._values // model.codec.layout.channels
+        self._examination = Examination(self._examples, self.noise, distinct)
+        self.notices = [
+            *items.notices,
+            *([] if self._incomplete else self._examination.notices(given)),
+        ]
         self._codec = replace(model.codec, clip=False)
         self._level = Level.of(1.0, self._ratio(found, bool(given)))
 
     def _choose_examples(self) -> None:
-        """Some of the items, or of windows a few tiles wide."""
-        frames, items, sides = self._frames, self._frames.items, None
+        """All of the items if they are few; or else some, or windows a few tiles wide."""
+        frames, items = self._frames, self._frames.items
         rng = np.random.default_rng(self.settings.seed)
-        if frames.tiled:
+        if items.alike:
+            sizes = np.broadcast_to(math.prod(items.shape_of(0)), len(items))
+        else:
+            sizes = np.array([math.prod(items.shape_of(row)) for row in range(len(items))])
+        if not frames.tiled or (items.alike and sizes.sum() <= EXAMINED):
+            cutter = Cutter(items, frames.axis)
+            self._rows = rng.permutation(len(items))[: max(1, EXAMINED // cutter.size)]
+        else:
             shortest = np.min([frames.cutter.spatial(row) for row, _ in items.shapes()], 0)
             layout = self.model.codec.layout
             widest = round((WINDOW / layout.channels) ** (1 / len(layout.spatial)))
             wanted = np.clip(widest, frames.sides, np.multiply(4, frames.sides))
-            sides = tuple(np.minimum(shortest, wanted).tolist())
-        cutter = Cutter(items, frames.axis, sides)
-        each = (math.prod(items.shape_of(row)) for row in range(len(items)))
-        sizes = np.array([*each] if sides else [cutter.size * len(items)])
-        count = max(1, min(EXAMINED, sizes.sum()) // cutter.size)
-        self._rows = rng.choice(
-            len(items), count, bool(sides), sizes / sizes.sum() if sides else None
-        )
+            cutter = Cutter(items, frames.axis, tuple(np.minimum(shortest, wanted).tolist()))
+            count = max(1, min(EXAMINED, 4 * sizes.sum()) // cutter.size)
+            self._rows = rng.choice(len(items), count, p=sizes / sizes.sum())
         self._corners = cutter.corners(self._rows, rng)
-        self._examples = channels_first(cutter.at(self._rows, self._corners), frames.axis)
+        examples = channels_first(cutter.at(self._rows, self._corners), frames.axis)
+        self._values = int(sizes.sum())
+        self._incomplete = self.model.codec.incomplete and bool(np.isnan(examples).any())
+        self._examples = interpolated(examples, 1) if self._incomplete else examples
 
     def _condition_of_examples(self, numbers: range) -> Condition:
         if self._corners is None:
-            return self._conditions(self._rows[numbers])
+            return self._conditions(self._rows[numbers], self._examples.shape[2:])
         spatial, parts = self._examples.shape[2:], []
         for number in numbers:
             window: Window = (
@@ -126,27 +143,72 @@ class Denoise:
         self.notices += [f"{doubt} It denoises as for noise of {used:.4g}." for doubt in doubts]
         return ratio
 
-    def _estimator(self, condition: Condition) -> Callable[[Tensor], Tensor]:
-        denoiser = self._frames.denoiser
-        return lambda y: denoiser(y, self._level, condition).clean
+    def denoiser(self) -> Denoiser:
+        """Of the blocks that `pieces` gives."""
+        return self._frames.denoiser
 
+    def quick_denoisers(self) -> list[Denoiser]:
+        """Some that are like `denoiser` and cost less, to be probed many times."""
+        frames = self._frames
+        stride = [side - side // 8 for side in frames.sides]
+        return [Tiled(self.model.denoiser, frames.sides, frames.batch_size, stride)]
+
+    def pieces(self, grids: np.ndarray, drawing: bool) -> Iterator[tuple[Window, Window, Window]]:
+        """As `blocks`. Draws keep a graph, so theirs are smaller."""
+        return self._frames.pieces(grids, self._frames.batch_size * (4 if drawing else 32))
+
+    def optimism(self) -> float:
+        """How far SURE may fall short on these items, as a share of the noise's variance."""
+        return 0.0
+
+    def _estimator(self, denoiser: Denoiser, condition: Condition) -> Estimator:
+        def estimate(grids: np.ndarray) -> np.ndarray:
+            clean = denoiser(self._frames.encode(grids), self._level, condition).clean
+            return self._frames.decode(self._codec, clean, float)
+
+        return estimate
+
+    @cached_property
     @torch.no_grad()
-    def error(self) -> float:
-        frames, size, ratio = self._frames, self._examples[0].size, float(self._level.sigma)
-        at_once = max(1, frames.batch_size * self._codec.layout.size // (OVERLAP * size))
-        errors = []
+    def _risk(self) -> tuple[float, float]:
+        """SURE's mean squared error, and the standard error of that."""
+        size, lags, errors = self._examples[0].size, self.noise.correlation or (), []
+        at_once = max(1, self._frames.batch_size * self._codec.layout.size // (OVERLAP * size))
         for numbers in spans(len(self._examples), at_once):
-            grids = self._examples[numbers]
-            y, estimate = (
-                frames.encode(grids),
-                self._estimator(self._condition_of_examples(numbers)),
-            )
-            if self.noise.gain:  # The noise goes by the true brightness.
-                grids = frames.decode(self._codec, estimate(y), float)
-            units = torch.from_numpy(self.noise.std(grids) / ratio).to(y)
-            signs = probes(y, size > FEW_DIMENSIONS, Draws([self.settings.seed, 5], numbers, 1))
-            errors.append(sure(estimate, y, ratio, signs, units))
-        return math.sqrt(torch.cat(errors).mean().clamp(min=0))
+            y = self._examples[numbers].astype(float)
+            estimate = self._estimator(self.denoiser(), self._condition_of_examples(numbers))
+            at, variance = estimate(y), self.noise.variance(y)
+            draws = Draws([self.settings.seed, 5], numbers, 1)
+            signs = probes(torch.from_numpy(y), size > FEW_DIMENSIONS, draws).contiguous().numpy()
+            deviation = np.sqrt(variance)
+            products = [z * response(estimate, y, at, deviation, lags, z) for z in signs]
+            diagonal = deviation * np.mean(products, 0)
+            errors.append(((at - y) ** 2 - variance + 2 * diagonal).astype(np.float32).flatten())
+        each = np.concatenate(errors)
+        rounding = (self._examples.dtype.kind != "f") / 12
+        standard_error = each.std(dtype=float) / math.sqrt(min(len(each), self._values))
+        return float(each.mean(dtype=float)) + rounding, float(standard_error)
+
+    def doubt(self) -> str | None:
+        if self._incomplete:
+            return "the data has gaps"
+        variance = self.noise_std**2
+        memorised = self.optimism() * variance
+        misjudged = self._examination.variance_error(self._given) * variance
+        # Denoising at least halves the variance, so large doubts need no call of the network.
+        large = max(memorised, misjudged) > TOLERANCE * variance / 2
+        risk, chance = (0.0, 0.0) if large else self._risk
+        doubts = {
+            "the model was trained on these items, and may have learned some of their noise: take "
+            "it from others": memorised,
+            "the noise is not known exactly enough, beside so small an error": misjudged,
+            "there are too few values to measure so small an error": 2 * chance,
+        }
+        trusted = math.hypot(*doubts.values()) < TOLERANCE * risk
+        return None if trusted else max(doubts, key=doubts.__getitem__)
+
+    def error(self) -> float:
+        return math.nan if self.doubt() else math.sqrt(self._risk[0])
 
     def _draws(self, y: Tensor, condition: Condition, count: int, draws: Draws) -> Iterator[Tensor]:
         """By the reverse SDE from y; where the model knows no lower level, by Tweedie's moments."""
@@ -158,29 +220,57 @@ class Denoise:
         levels = grid("karras", DRAW_CALLS, (max(lowest, min(ratio / 20, 0.03)), ratio), VE())
         return (solve(denoiser, y, levels, Multistep(2, 1), condition, draws) for _ in range(count))
 
+    def _variance(
+        self, y: np.ndarray, mean: np.ndarray, condition: Condition, key: list[int]
+    ) -> np.ndarray:
+        """Of each value of a large frame. The noise goes by the true brightness."""
+        estimates = [self._estimator(denoiser, condition) for denoiser in self.quick_denoisers()]
+        rng, lags = np.random.default_rng(key), self.noise.correlation or ()
+        return posterior_variance(estimates, y, self.noise.std(mean), lags, rng)
+
     @torch.no_grad()
     def _batch(self, rows: range, grids: np.ndarray) -> Denoised:
         frames, settings, codec = self._frames, self.settings, self._codec
-        count = max(settings.draws or 0, UNCERTAINTY_DRAWS if settings.uncertainty else 0)
+        probed = settings.uncertainty and frames.tiled
+        count = max(settings.draws or 0, UNCERTAINTY_DRAWS * (settings.uncertainty and not probed))
+        gaps = np.isnan(grids) if self.model.codec.incomplete else None
+        grids = grids if gaps is None else interpolated(grids, 1)
         mean, *samples = (np.empty_like(grids) for _ in range(1 + (settings.draws or 0)))
         variance = np.zeros(grids.shape if settings.uncertainty else 0, np.float32)
-        pieces = frames.pieces(grids, frames.batch_size * (4 if count else 32))
-        for number, (outer, inner, place) in enumerate(pieces):
+
+        def given(outer: Window) -> Condition:
+            condition = self._conditions(rows, grids[outer].shape[2:], outer)
+            if gaps is None:
+                return condition
+            return condition | Condition.of(
+                gaps=torch.tensor(gaps[outer], device=self.model.device)
+            )
+
+        centre = np.empty(grids.shape if count else 0)
+        for number, (outer, inner, place) in enumerate(self.pieces(grids, drawing=False)):
+            condition = given(outer)
+            estimate = self.denoiser()(frames.encode(grids[outer]), self._level, condition).clean
+            mean[place] = frames.decode(codec, estimate[inner], grids.dtype)
+            if count:
+                centre[place] = frames.decode(codec, estimate[inner], float)
+            if probed:
+                unrounded = frames.decode(codec, estimate, float)
+                key = [settings.seed, 8, number, rows.start]
+                variance[place] = self._variance(grids[outer], unrounded, condition, key)[inner]
+                variance[place] += (grids.dtype.kind != "f") / 12  # Of the mean's rounding.
+        for number, (outer, inner, place) in enumerate(self.pieces(grids, True) if count else ()):
             y = frames.encode(grids[outer])
-            condition = self._conditions(rows, y.shape[2:], outer)
-            estimate = self._estimator(condition)(y)[inner]
-            mean[place] = frames.decode(codec, estimate, grids.dtype)
-            if not count:
-                continue
-            unrounded = frames.decode(codec, estimate, float)
             draws = Draws([settings.seed, 6, number], rows, block=max(1, 1024 // y[0].numel()))
-            for index, draw in enumerate(self._draws(y, condition, count, draws)):
+            for index, draw in enumerate(self._draws(y, given(outer), count, draws)):
                 if index < len(samples):
                     samples[index][place] = frames.decode(codec, draw[inner], grids.dtype)
-                if settings.uncertainty:
-                    offset = frames.decode(codec, draw[inner], float) - unrounded
+                if settings.uncertainty and not probed:
+                    offset = frames.decode(codec, draw[inner], float) - centre[place]
                     variance[place] += offset**2 / count
         deviation = np.sqrt(variance, out=variance)
+        if gaps is not None and gaps.any():
+            for result in (mean, *samples, *[deviation] * settings.uncertainty):
+                result[gaps] = np.nan
         return Denoised(
             channels_back(mean, frames.axis),
             np.stack([channels_back(s, frames.axis) for s in samples], 1) if samples else None,

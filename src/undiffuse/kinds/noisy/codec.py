@@ -1,16 +1,30 @@
 """The codec of noisy arrays, which makes their noise even across channels and brightness."""
 
+import zlib
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
+from itertools import islice
 from typing import Any
 
 import numpy as np
 from torch import Tensor
 
 from undiffuse.files.geometry import channels_first
+from undiffuse.files.items import Items
 from undiffuse.kinds.grids.noise import Noise
 from undiffuse.parts import ChannelCodec
 
 FAINTEST = 0.25  # The least deviation of a signal that is assumed, against its noise.
+REMEMBERED = 256  # Items, of which a model keeps a fingerprint.
+
+
+def fingerprints(items: Items, rows: Iterable[int]) -> list[int]:
+    """For the first of `rows`, a checksum of the values at each item's centre, in any type."""
+    sums = []
+    for row in islice(rows, REMEMBERED):
+        centre = tuple(slice(max(0, n // 2 - 8), n // 2 + 8) for n in items.shape_of(row))
+        sums.append(zlib.crc32(items.window(row, centre).astype("<f4").tobytes()))
+    return sums
 
 
 @dataclass(frozen=True)
@@ -18,9 +32,15 @@ class NoisyCodec(ChannelCodec):
     """Items first go through `noise.stabilise`, and share one scale.
 
     So a single level describes their noise. What it decodes, and `encode` takes, are clean items.
+
+    Attributes:
+        seen: The `fingerprints` of the items that were trained on.
+        values_seen: How many values those items hold.
     """
 
     noise: Noise
+    seen: tuple[int, ...] = ()
+    values_seen: int = 0
 
     @staticmethod
     def around(plain: ChannelCodec, noise: Noise, grids: np.ndarray) -> "NoisyCodec":
@@ -48,4 +68,7 @@ class NoisyCodec(ChannelCodec):
         return self.noise.restore(super().values(x))
 
     def describe(self) -> dict[str, Any]:
-        return super().describe() | {"noise": asdict(self.noise)}
+        noise = asdict(self.noise)
+        if not self.noise.correlation:
+            del noise["correlation"]
+        return super().describe() | {"noise": noise}

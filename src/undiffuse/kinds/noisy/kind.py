@@ -1,23 +1,33 @@
 """The kind of noisy arrays."""
 
+import math
+from dataclasses import replace
+from functools import partial
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 import torch
 
+from undiffuse.backbones import Backbone
+from undiffuse.backbones.sizing import Allowance
+from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError
-from undiffuse.kinds.grids.denoising import FoundNoise
+from undiffuse.kinds.grids.denoising import Denoise, FoundNoise
 from undiffuse.kinds.grids.kind import GridKind
-from undiffuse.kinds.grids.noise import describe
+from undiffuse.kinds.grids.noise import describe, is_stated
+from undiffuse.kinds.grids.noise.description import coloured_variances
 from undiffuse.kinds.noisy.codec import NoisyCodec
+from undiffuse.kinds.noisy.denoising import FrameDenoise, NoisyDenoise
 from undiffuse.kinds.noisy.training_set import NoisySet
+from undiffuse.kinds.training_set import TrainingSet
 from undiffuse.parts import Config, ModelParts
 from undiffuse.recipes import Recipe, sure
 from undiffuse.sampling.operators import Operator
-from undiffuse.settings import PerChannel, Restoring, Training
+from undiffuse.settings import Denoising, PerChannel, Restoring, Training
 
 Model = ModelParts[NoisyCodec]
+CROPPED_BATCH = 2**13  # Places in a batch of crops on a CPU, where many small updates learn most.
 
 
 class NoisyKind(GridKind):
@@ -47,15 +57,35 @@ class NoisyKind(GridKind):
             raise InputError("Noise blurs the ends of the data's range: choose another `head`.")
         return sure.RECIPE
 
+    def backbone(self, name: str, layout: Layout) -> Backbone:
+        return super().backbone(
+            "unet-frames" if name == "auto" and layout.spatial else name, layout
+        )
+
+    def batch_size(self, data: TrainingSet, allowance: Allowance) -> int:
+        usual = super().batch_size(data, allowance)
+        if not data.cutter.crop or allowance.device.type != "cpu":
+            return usual
+        size = max(8, CROPPED_BATCH // math.prod(data.codec.layout.spatial))
+        return min(usual, 2 * size if allowance.seconds > 600 else size)
+
+    def denoise(self, model: ModelParts, data: Any, settings: Denoising) -> Denoise:
+        job = NoisyDenoise if model.config.network.get("attention", True) else FrameDenoise
+        return job(model, data, settings, partial(self.find_noise, model, settings.noise_std))
+
     def find_noise(self, model: Model, stated: PerChannel, grids: np.ndarray) -> FoundNoise:
         learned, scale = model.codec.noise, np.array(model.codec.scale)
         if learned.gain:
-            if stated is not None:
+            if is_stated(stated):
                 raise InputError(
                     "This model has its camera's noise built in: leave `noise_std` out."
                 )
             return FoundNoise(learned, np.ones(1), scale)
-        noise = learned if stated is None else describe(grids, stated)
+        noise = learned
+        if stated is not None:
+            noise = replace(describe(grids, stated), correlation=learned.correlation)
+        if learned.correlation and stated is not None and not is_stated(stated):
+            noise = replace(noise, floor=coloured_variances(grids, learned.correlation))
         return FoundNoise(noise, np.sqrt(noise.floor), np.sqrt(learned.floor) * scale)
 
     def restore(

@@ -1,5 +1,6 @@
 """Noisy arrays to train on, with any clean ones that come with them."""
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cached_property
@@ -9,26 +10,43 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from undiffuse.batches.cutter import Cutter
+from undiffuse.batches.augmentation import Augmentation, Symmetries
+from undiffuse.batches.cutter import Crop, Cutter, parted
 from undiffuse.batches.rows import batch_rows, split
 from undiffuse.core import Condition, Spectrum
 from undiffuse.core.devices import send
 from undiffuse.errors import InputError
-from undiffuse.files.geometry import channels_first
+from undiffuse.files.geometry import ChannelAxis, channels_first
+from undiffuse.files.items import Items
 from undiffuse.files.sources import read_to_learn
-from undiffuse.kinds.grids.noise import describe, examine, is_stated
+from undiffuse.kinds.grids.noise import Examination, describe, discover, is_stated
 from undiffuse.kinds.grids.training_set import GridSet
-from undiffuse.kinds.noisy.codec import NoisyCodec
+from undiffuse.kinds.noisy.codec import NoisyCodec, fingerprints
 from undiffuse.parts import ChannelCodec, Config
-from undiffuse.recipes import Profile
-from undiffuse.recipes.sure import clean_count
+from undiffuse.recipes import Profile, Recipe
+from undiffuse.recipes.sure import Recorrupting, clean_count
 from undiffuse.settings import Training
+
+# All are hand-set. Grids of more than LARGE places get crops, unless there are MANY of them.
+LARGE, MANY, CROPS = 2**13, 1000, {1: 256, 2: 32, 3: 16}
+SURVEYED = {1: 4096, 2: 128, 3: 32}  # The side of the windows in which the noise is estimated.
+SURVEYED_VALUES = 2**22
+# Noise is nearly Gaussian if the darkest tenth of the values has so many photons. Thinning adds
+# independent noise, which would drown the detail that a strongly correlated one leaves.
+MANY_PHOTONS, STRONG_CORRELATION = 20, 0.3
+
+
+class AllSymmetries(Symmetries):
+    """Each is as likely as any other, as denoising averages over them all."""
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        return rng.integers(2, size=(count, self.size))
 
 
 class CleanItems:
     """The few clean items that go with noisy ones."""
 
-    def __init__(self, codec: NoisyCodec, settings: Training) -> None:
+    def __init__(self, codec: NoisyCodec, settings: Training, crop: Crop) -> None:
         self._codec = codec
         keyed = str(settings.clean).endswith((".npz", ".h5", ".hdf5", ".hdf"))
         key, missing, alpha = settings.key if keyed else None, settings.missing, settings.alpha
@@ -38,13 +56,13 @@ class CleanItems:
         self.items = items
         holdout = 0 if settings.holdout == 0 else None
         self._trained, self._held_out = split(len(items), holdout, settings.seed)
-        fits = items.arrays[0].ndim == len(codec.shape)
+        fits = len(items.shape_of(0)) == len(codec.shape)
         if fits:
-            self._cutter = Cutter(items, codec.channel_axis, settings.crop)
+            self._cutter = Cutter(items, codec.channel_axis, crop)
             self._examples = self._cutter(self._trained[:8], np.random.default_rng(0))
         if not fits or self._examples.shape[1:] != codec.shape:
             raise InputError(
-                f"`clean` holds items of shape {items.arrays[0].shape}, but training takes "
+                f"`clean` holds items of shape {items.shape_of(0)}, but training takes "
                 f"{codec.shape}."
             )
         items.refuse_gaps()
@@ -73,18 +91,81 @@ class NoisySet(GridSet[NoisyCodec]):
         self, data: Any, settings: Training, device: torch.device, init: Config | None
     ) -> None:
         super().__init__(data, settings, device, init)
-        self._clean = None if settings.clean is None else CleanItems(self.codec, settings)
-        if self._clean:
+        seen = tuple(fingerprints(self.items, np.sort(self.split.trained)))
+        self.codec = replace(self.codec, seen=seen, values_seen=self.values)
+        self._clean = None
+        if settings.clean is not None:
+            self._clean = CleanItems(self.codec, settings, self.cutter.crop)
             self.notices += self._clean.notices()
+
+    def default_crop(self, items: Items, axis: ChannelAxis, init: Config | None) -> Crop:
+        """A few large grids teach little as wholes, and much as crops."""
+        if init:
+            crop = init.origin.get("crop")
+            return tuple(crop) if isinstance(crop, list) else crop
+        grids = [parted(shape, axis)[1] for _, shape in items.shapes()]
+        axes = len(grids[0])
+        if axes not in CROPS or any(len(grid) != axes for grid in grids):
+            return None
+        shortest = np.min(grids, 0)
+        if math.prod(shortest) <= LARGE * (1 if len(items) < MANY else 8):
+            return None
+        return tuple(np.minimum(shortest, CROPS[axes]).tolist())
+
+    def choose_augmentation(self, wanted: bool | None) -> Augmentation | None:
+        """Crops have it unless it is refused: it keeps a network from learning the noise."""
+        if self.cutter.crop and wanted is not False:
+            return AllSymmetries(self.codec.layout.spatial)
+        return super().choose_augmentation(wanted)
+
+    def _surveyed(self, cutter: Cutter) -> tuple[np.ndarray, int]:
+        """Grids to estimate the noise in, and how many distinct values a channel has in those.
+
+        Crops may be too small to show a spectrum, so they give way to larger windows.
+        """
+        if not cutter.crop:
+            return channels_first(self._examples, cutter.axis), self._examples.size
+        items, rng = cutter.items, np.random.default_rng(0)
+        shortest = np.min([cutter.spatial(row) for row, _ in items.shapes()], 0)
+        rows = rng.permutation(np.setdiff1d(np.arange(len(items)), self._held_out))
+        places = len(rows) * math.prod(cutter.spatial(0))
+        if items.alike and len(rows) * math.prod(items.shape_of(0)) <= SURVEYED_VALUES:
+            return channels_first(Cutter(items, cutter.axis)(rows, rng), cutter.axis), places
+        sides = tuple(shortest.clip(1, SURVEYED[len(shortest)]).tolist())
+        windows = Cutter(items, cutter.axis, sides)
+        count = max(1, min(SURVEYED_VALUES // windows.size, 4 * places // math.prod(sides)))
+        return channels_first(windows(windows.up_to(rows, count), rng), cutter.axis), places
 
     def fit(self, cutter: Cutter, settings: Training) -> tuple[NoisyCodec, list[str]]:
         plain = ChannelCodec.fit(
             cutter.items, self._examples, cutter.axis, settings.clip, self._held_out
         )
-        grids = channels_first(self._examples, cutter.axis)
-        noise = describe(grids, settings.noise_std, settings.noise_gain, settings.noise_offset)
+        grids, distinct = self._surveyed(cutter)
         given = [name for name in ("noise_std", "noise_gain") if is_stated(getattr(settings, name))]
-        return NoisyCodec.around(plain, noise, grids), list(examine(grids, noise, given))
+        if given or settings.noise_gain is not None:
+            noise = describe(grids, settings.noise_std, settings.noise_gain, settings.noise_offset)
+        else:
+            noise = discover(grids, distinct)
+        codec = NoisyCodec.around(plain, noise, channels_first(self._examples, cutter.axis))
+        return codec, list(Examination(grids, noise, distinct).notices(given))
+
+    def _counts_photons(self) -> bool:
+        """Whether the noise is far from Gaussian, and `Thinning` suits it."""
+        noise = self.codec.noise
+        if not noise.gain or any(
+            lags and lags[0] > STRONG_CORRELATION for lags in noise.correlation or ()
+        ):
+            return False
+        roots = noise.stabilise(channels_first(self._examples[:256], self.cutter.axis), noisy=True)
+        return bool(np.quantile(roots**2 / 4, 0.1) < MANY_PHOTONS)
+
+    def adapted(self, recipe: Recipe) -> Recipe:
+        """Plain SURE serves whole items with independent Gaussian noise."""
+        lags, cropped = self.codec.noise.correlation or (), bool(self.cutter.crop)
+        photons = tuple(self.codec.offset) if self._counts_photons() else None
+        if not (lags or photons or cropped):
+            return recipe
+        return Recorrupting(**vars(recipe), lags=lags, photons=photons, cropped=cropped)
 
     def gaussian(self, cross: bool = False) -> Spectrum:
         """The clean items' spectrum is the noisy ones', less the noise."""
@@ -102,7 +183,11 @@ class NoisySet(GridSet[NoisyCodec]):
         return super().digests() | {"the clean data": clean}
 
     def summary(self) -> str:
-        return f"{super().summary()}, with noise of {self.codec.noise}"
+        noise, traits = self.codec.noise, []
+        traits += ["grows with brightness"] * bool(noise.gain)
+        traits += ["is correlated between neighbours"] * bool(noise.correlation)
+        told = f"that {' and '.join(traits)}, " if traits else ""
+        return f"{super().summary()}, with noise {told}of {noise}"
 
     def batch(self, size: int, seed: int, number: int, held_out: bool) -> tuple[Tensor, Condition]:
         if not self._clean:

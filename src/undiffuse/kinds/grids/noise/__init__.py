@@ -1,0 +1,10 @@
+"""The noise in the user's grids: a model of it, its estimates, and checks against the data.
+
+`grids` is always (N, C, *spatial), and `channel` is (N, *spatial).
+"""
+
+from undiffuse.kinds.grids.noise.checks import Examination, examine
+from undiffuse.kinds.grids.noise.description import describe, discover, is_stated
+from undiffuse.kinds.grids.noise.model import Noise
+
+__all__ = ["Examination", "Noise", "describe", "discover", "examine", "is_stated"]

@@ -1,0 +1,141 @@
+"""Checking a description of the noise against the data."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from itertools import zip_longest
+
+import numpy as np
+
+from undiffuse.errors import InputError
+from undiffuse.kinds.grids.noise.description import has_gain
+from undiffuse.kinds.grids.noise.model import Noise
+from undiffuse.kinds.grids.noise.patches import FEWEST, patch_count, varying, white_spectrum
+from undiffuse.kinds.grids.noise.survey import Survey, survey
+
+# All are hand-set.
+NOTICEABLE = 0.1  # A difference of correlations that is worth a warning.
+CLIPPED = 0.005  # A share of clipped values, likewise.
+ESTIMATED = 0.03  # The relative error of an estimated variance, at best.
+MODELLED = 'Training with `noise_std="auto"` alone models that.'
+
+
+class Examination:
+    """How well `noise` describes `grids`, whose channels each have `distinct` values."""
+
+    def __init__(self, grids: np.ndarray, noise: Noise, distinct: int | None = None) -> None:
+        self._grids, self._noise, self._distinct = grids, noise, distinct
+        self._used = np.flatnonzero(varying(grids))
+        self._channels = [grids[:, index] for index in self._used]
+
+    @cached_property
+    def _survey(self) -> Survey | None:
+        enough = self._channels and patch_count(self._grids) >= FEWEST
+        return survey(self._channels, self._distinct) if enough else None
+
+    def _ratios(self, found: Survey) -> np.ndarray:
+        """For each channel, the variance that it shows over that described."""
+        ratios = []
+        for index, levels in zip(self._used, found.levels, strict=True):
+            described = self._noise.variance(levels.brightness[:, None])[:, index]
+            ratios.append(levels.over(described.clip(0.01 * described.max() + 1e-150)))
+        return np.array(ratios)
+
+    def _missed_correlations(self, found: Survey) -> list[float]:
+        """How far the correlation of neighbours is from that described, along each axis."""
+        pairs = zip_longest(found.correlation or [], self._noise.correlation or [], fillvalue=[])
+        return [abs(sum(shown[:1]) - sum(described[:1])) for shown, described in pairs]
+
+    def _missed_gain(self, found: Survey) -> bool:
+        return not self._noise.gain and any(map(has_gain, found.levels, self._channels))
+
+    @cached_property
+    def _clipped(self) -> float:
+        """The share of values at either end of their range, less the two that must lie there."""
+        values = self._grids[:, self._used]
+        at_ends = values == values.max()
+        if not self._noise.gain:  # With one, the least value may be a true count of no photons.
+            at_ends |= values == values.min()
+        return float(at_ends.mean() - 2 / values.size)
+
+    def _bounds(self) -> np.ndarray:
+        """For each channel, the least and the most variance that it allows, over that described."""
+        noise, found = self._noise, self._survey
+        if found and (noise.gain or noise.correlation or found.correlation):
+            ratios = self._ratios(found)
+            return np.stack([ratios, ratios / max(0.1, 1 - found.texture)])
+        stabilised = noise.stabilise(self._grids, noisy=True).swapaxes(0, 1)[self._used]
+        if not found:
+            variances = stabilised.reshape(len(stabilised), -1).var(1)
+            return np.stack([0 * variances, variances])
+        spectra = map(white_spectrum, stabilised)
+        bands = [[np.median(band) for band in np.array_split(each, 2)] for each in spectra]
+        return np.sort(bands).T
+
+    def variance_error(self, given: bool) -> float:
+        """About how far the described variance may be off, as a share of it.
+
+        One that the user has `given` is believed, unless the data show less.
+        """
+        if not (found := self._survey):
+            return 0.0
+        if self._missed_gain(found):
+            return 1.0
+        ratios = self._ratios(found)
+        # Texture explains an excess, up to a point.
+        excess = np.maximum(1 - ratios, ratios - 1.15).max() if given else abs(ratios - 1).max()
+        own = max(0.0, excess - ESTIMATED) if given else np.hypot(excess, ESTIMATED + found.texture)
+        # A skewed or a coloured noise is described less exactly.
+        shape = 0.03 * (bool(self._noise.gain) + bool(self._noise.correlation)) * (not given)
+        return float(own + shape + 2 * sum(self._missed_correlations(found)) + self._clipped)
+
+    def notices(self, given: Sequence[str] = ()) -> Iterator[str]:
+        """As `examine`."""
+        if not self._channels or self._grids[:, 0].size < 100:  # Too few values to judge.
+            return
+        least, most = self._bounds()
+        if found := self._survey:
+            if self._missed_gain(found):
+                yield f"The noise grows with brightness, but is taken to be even. {MODELLED}"
+                return
+            if max(self._missed_correlations(found), default=0) > NOTICEABLE:
+                shown = Noise([], correlation=found.correlation).neighbours() or "none"
+                yield (
+                    "The noise looks correlated between neighbouring values otherwise than it is "
+                    f"taken to be: the data show {shown}. {MODELLED}"
+                )
+        if least.min() > 2:
+            yield (
+                f"Even the flattest patches vary {least.min() ** 0.5:.2g} times more than the "
+                f"{'stated' if given else 'estimated'} noise. Unless that is texture, give a "
+                f"larger `noise_std`{', or auto' if given else ''}."
+            )
+        if self._clipped > CLIPPED:
+            yield (
+                f"The noise looks clipped: {self._clipped:.1%} of the values lie at the ends of "
+                "their range. There SURE is too optimistic, and estimates are pulled inwards."
+            )
+        # The bound should reach 1. Allow for its error, and for the variance that clipping removes.
+        if most.min() < (0.25 if self._clipped > CLIPPED else 0.6):
+            yield self._too_strong(self._used[most.argmin()], most.min(), given)
+
+    def _too_strong(self, channel: int, bound: float, given: Sequence[str]) -> str:
+        stated = float(np.median(self._noise.std(self._grids)[:, channel]))
+        shown = (
+            f"channel {channel} shows noise of at most {stated * bound**0.5:.4g}, in the "
+            "data's own units."
+        )
+        if not given:
+            return f"The estimated noise, {stated:.4g}, may be too strong: {shown}"
+        cause = f"`noise_std={stated:.4g}`"
+        if "noise_gain" in given or self._noise.gain:
+            cause = f"The noise of {stated:.4g} from " + " and ".join(f"`{n}`" for n in given)
+        raise InputError(f"{cause} is more than the data can have: {shown}")
+
+
+def examine(grids: np.ndarray, noise: Noise, given: Sequence[str] = ()) -> Iterator[str]:
+    """Yield warnings if the data's noise is clipped, or otherwise than `noise` says.
+
+    `given` names the settings by which the user stated it. If it is stronger than the data allow,
+    that is an InputError when it was stated, and one more warning when it was estimated.
+    """
+    return Examination(grids, noise).notices(given)

@@ -1,0 +1,141 @@
+"""From the user's settings and data to a `Noise`."""
+
+import numpy as np
+
+from undiffuse.errors import InputError
+from undiffuse.kinds.grids.noise.model import Noise
+from undiffuse.kinds.grids.noise.patches import FEWEST, patch_count, varying, white_variance
+from undiffuse.kinds.grids.noise.survey import Lags, Levels, survey
+from undiffuse.settings import PerChannel
+
+
+def _per_channel(asked: PerChannel, channels: int, flag: str) -> np.ndarray:
+    """Parse a setting of one number, or one for each channel, to (channels,)."""
+    try:
+        values = np.array(asked.split(",") if isinstance(asked, str) else asked, float).flatten()
+    except (ValueError, TypeError):
+        values = np.array([])
+    if len(values) not in (1, channels) or not ((values >= 0) & (values <= 1e30)).all():
+        raise InputError(
+            f"{flag} must be auto, a number of 0 or more, up to 1e30, or one for each of the "
+            f"{channels} channel(s), not {asked}."
+        )
+    return np.broadcast_to(values, channels)
+
+
+def _for_all_channels(values: np.ndarray, used: np.ndarray) -> list[float]:
+    """Extend the `values` of the `used` channels to all channels, giving the others their mean."""
+    extended = np.full(len(used), values.mean())
+    extended[used] = values
+    return extended.tolist()
+
+
+def is_stated(value: PerChannel) -> bool:
+    """Whether a setting holds the user's own numbers, and does not leave them to be estimated."""
+    return value is not None and not (isinstance(value, str) and value == "auto")
+
+
+def _line(levels: Levels, channel: np.ndarray, gain: float | None = None) -> tuple[float, float]:
+    """The gain, unless it is given, and the floor.
+
+    The floor is raised if need be, so that `Noise.stabilise` keeps all but a few of the darkest.
+    """
+    gain, floor, _ = levels.line(gain)
+    darkest = float(np.quantile(channel, 0.002))
+    return gain, max(floor, -gain * darkest - 3 / 8 * gain**2)
+
+
+def _asked_line(levels: Levels, channel: np.ndarray, gain: float) -> tuple[float, float]:
+    """`_line`, for a user who says that there is a gain. A `gain` of 0 is estimated."""
+    rise = (gain or levels.line()[0]) * np.ptp(levels.brightness)
+    if not rise > 0.1 * levels.variance.mean():
+        raise InputError("The noise does not grow with brightness: leave `noise_gain` out.")
+    return _line(levels, channel, gain or None)
+
+
+def has_gain(levels: Levels, channel: np.ndarray) -> bool:
+    """Whether the noise grows with brightness, and is not just clipped at the dark end.
+
+    Many values at the least one are counts of no photons only if the variance vanishes there.
+    """
+    gain, floor, _ = levels.line()
+    least = float(channel.min())
+    piled_up = (channel == least).mean() > 0.005
+    left = (gain * least + floor) / (gain * levels.brightness[-1] + floor + 1e-300)
+    return levels.grows and not (piled_up and left > 0.2)
+
+
+def describe(
+    grids: np.ndarray, std: PerChannel, gain: PerChannel = None, dark: float = 0.0
+) -> Noise:
+    """The noise in `grids`, from a `std` and a `gain` that are each stated or "auto".
+
+    A `std` of None is estimated too, and a `gain` of None means Gaussian noise. A stated `std` is
+    that at the value `dark`: floor = std^2 - gain * dark.
+    """
+    channel_count = grids.shape[1]
+    estimate_std, estimate_gain = not is_stated(std), gain is not None and not is_stated(gain)
+    estimating = estimate_std or estimate_gain
+    used = varying(grids)
+    if estimating and not (patch_count(grids) >= FEWEST and used.any()):
+        wanted = [name for name, asked in (("std", estimate_std), ("gain", estimate_gain)) if asked]
+        names = " and ".join(f"`noise_{name}`" for name in wanted)
+        raise InputError(f"These items are too small to estimate noise from: give {names}.")
+    if not used.any() or not patch_count(grids):
+        used[:] = True
+    channels = [grids[:, index] for index in np.flatnonzero(used)]
+
+    gains = np.zeros(len(channels))
+    if gain is not None and not estimate_gain:
+        gains = _per_channel(gain, channel_count, "`noise_gain`")[used]
+    if gain is not None and estimating:
+        levels = survey(channels).levels
+        gains, floors = np.array(list(map(_asked_line, levels, channels, gains))).T
+    elif estimate_std:
+        floors = np.array([white_variance(channel) for channel in channels])
+    if not estimate_std:
+        floors = _per_channel(std, channel_count, "`noise_std`")[used] ** 2 - gains * dark
+
+    if gain is None:
+        if estimate_std and not (floors > 0).all():
+            raise InputError("No noise was found in a channel: if it has some, give `noise_std`.")
+        if not (floors > 0).all():
+            raise InputError(f"`noise_std={std}` comes to 0, and must be above it in each channel.")
+        return Noise(_for_all_channels(floors, used))
+    if not (gains > 0).all():
+        raise InputError("`noise_gain` must be above 0: for even noise, leave it out.")
+    return Noise(_for_all_channels(floors, used), _for_all_channels(gains, used))
+
+
+def coloured_variances(grids: np.ndarray, correlation: Lags) -> list[float]:
+    """Each channel's variance of an even noise whose `correlation` is known."""
+    used = varying(grids)
+    found = survey([grids[:, index] for index in np.flatnonzero(used)], known=correlation)
+    return _for_all_channels(np.array([levels.line(0.0)[1] for levels in found.levels]), used)
+
+
+def discover(grids: np.ndarray, distinct: int | None = None) -> Noise:
+    """The noise in `grids`, with a gain and a correlation if they show any.
+
+    Each channel has `distinct` values, if the grids are crops that overlap.
+    """
+    used = varying(grids)
+    if not (patch_count(grids) >= FEWEST and used.any()):
+        return describe(grids, "auto")
+    channels = [grids[:, index] for index in np.flatnonzero(used)]
+    found = survey(channels, distinct)
+    pairs = list(zip(found.levels, channels, strict=True))
+    if any(has_gain(*pair) for pair in pairs):
+        # A channel whose own noise is even gets a gain too small to matter.
+        least = [0.01 * own.line(0.0)[1] / np.ptp(channel.astype(float)) for own, channel in pairs]
+        fits = [
+            _line(*pair, None if pair[0].line()[0] > gain else gain)
+            for pair, gain in zip(pairs, least, strict=True)
+        ]
+        gains, floors = np.array(fits).T
+        if (gains > 0).all():
+            return Noise(*(_for_all_channels(x, used) for x in (floors, gains)), found.correlation)
+    floors = np.array([levels.line(0.0)[1] for levels in found.levels])
+    if found.correlation and (floors > 0).all():
+        return Noise(_for_all_channels(floors, used), None, found.correlation)
+    return describe(grids, "auto")

@@ -1,0 +1,76 @@
+"""What is known of the noise: its variance at each brightness, and its correlation."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Noise:
+    """Noise of variance gain * y + floor at the clean value y. The lists run over channels.
+
+    Without a gain it is Gaussian. With one it is Poisson-Gaussian, and the generalised Anscombe
+    transform makes its variance constant (Mäkitalo and Foi, doi:10.1109/TIP.2012.2202675).
+
+    `correlation` holds for each spatial axis the correlations at lags 1, 2 and so on. That of any
+    two values is the product over the axes. Without it they are independent.
+    """
+
+    floor: list[float]
+    gain: list[float] | None = None
+    correlation: list[list[float]] | None = None
+
+    def __str__(self) -> str:
+        text = "deviation " + ", ".join(f"{abs(floor) ** 0.5:.4g}" for floor in self.floor)
+        if self.gain:
+            pairs = zip(self.gain, self.floor, strict=True)
+            text = "variance " + ", ".join(f"{gain:.4g} y {floor:+.4g}" for gain, floor in pairs)
+        if self.correlation:
+            text += f" and correlation {self.neighbours()}"
+        return text
+
+    def neighbours(self) -> str:
+        """The correlation of adjacent values along each axis, in words."""
+        firsts = [f"{lags[0] if lags else 0:.2g}" for lags in self.correlation or []]
+        names = ["between planes", "down columns", "along rows"][-len(firsts) :]
+        return ", ".join(map(" ".join, zip(firsts, names, strict=False)))
+
+    def _columns(self, grids: np.ndarray) -> np.ndarray:
+        """The floor and the gain, stacked, each shaped to broadcast: (2, C, 1, ...)."""
+        gain = self.gain or [0.0] * len(self.floor)
+        spatial = [1] * (grids.ndim - 2)
+        return np.reshape([self.floor, gain], (2, -1, *spatial))
+
+    def variance(self, grids: np.ndarray) -> np.ndarray:
+        """At each value y: gain y + floor, or 0. That of a noisy y is unbiased for the clean."""
+        floor, gain = self._columns(grids)
+        return np.maximum(gain * grids + floor, 0)
+
+    def std(self, grids: np.ndarray) -> np.ndarray:
+        """The noise's standard deviation at each value y: sqrt(gain y + floor + gain^2 / 8).
+
+        The last term makes this 1 / slope of `stabilise` for clean values, and keeps it above 0.
+        """
+        return np.sqrt(self.variance(grids) + self._columns(grids)[1] ** 2 / 8)
+
+    def stabilise(self, grids: np.ndarray, noisy: bool) -> np.ndarray:
+        """Transform values y to z, whose noise has standard deviation 1.
+
+            z = y / sqrt(floor)                                without a gain
+            z = 2 / gain * sqrt(gain y + floor + c gain^2)     with one
+
+        c is 3/8 for noisy values. For clean ones it is 1/8, which maps each to about the mean z
+        of its noisy versions.
+        """
+        floor, gain = self._columns(grids)
+        if not self.gain:
+            return grids / np.sqrt(floor)
+        offset = gain**2 * (3 if noisy else 1) / 8
+        return 2 / gain * np.sqrt(np.maximum(gain * grids + floor + offset, 0))
+
+    def restore(self, grids: np.ndarray) -> np.ndarray:
+        """Invert `stabilise` for clean values: with a gain, y = gain (z^2/4 - 1/8) - floor/gain."""
+        floor, gain = self._columns(grids)
+        if not self.gain:
+            return grids * np.sqrt(floor)
+        return gain * (np.maximum(grids, 0) ** 2 / 4 - 1 / 8) - floor / gain

@@ -1,0 +1,145 @@
+"""The power spectra of the flattest patches, where the noise shows best.
+
+Take a patch's orthonormal cosine transform (DCT). Turning the patch about its centre keeps the
+coefficients whose indices have an even sum, and negates the rest, so under stationary noise the two
+sets are uncorrelated. One set can then select the flattest patches, and the other measure the noise
+in those without selection bias. This is a variant of Ponomarenko's method (Colom and Buades 2013,
+doi:10.5201/ipol.2013.45).
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy.fft import dctn
+
+# By the number of spatial axes, the side of a patch: small ones find the smallest flat places, and
+# large ones resolve the spectrum.
+SMALL, LARGE = {1: 24, 2: 6, 3: 4}, {1: 48, 2: 16, 3: 8}
+PATCHES = 60_000  # How many small patches are drawn from a channel.
+VALUES = 2**22  # The most that its large ones hold.
+FLAT = 0.15  # The share of small patches that counts as flat.
+RUN, FLATTEST, ROUGHER = 16, 4, 11  # Of each run of equally bright large ones, the ranks used.
+GROUPS = 8  # Of brightness, at most.
+FEWEST = 80  # The fewest non-overlapping small patches that an estimate needs.
+
+
+class Spectra(NamedTuple):
+    """Of the large patches of one brightness.
+
+    Attributes:
+        brightness: Their mean value.
+        flat: The mean squared DCT coefficients of the flattest, in the shape of a patch.
+        rougher: The same of the next flattest. Texture raises it above `flat`; noise does not.
+        count: About how many independent patches `flat` is the mean of.
+    """
+
+    brightness: float
+    flat: np.ndarray
+    rougher: np.ndarray
+    count: float
+
+
+def patch_count(grids: np.ndarray) -> float:
+    """About how many small patches a channel has without overlap. 0 if an item is too small."""
+    if grids[0, 0].size < 12:
+        return 0
+    axes = grids.ndim - 2
+    return grids[:, 0].size / SMALL[axes] ** axes
+
+
+def varying(grids: np.ndarray) -> np.ndarray:
+    """A mask of the channels that vary: a constant one, such as opacity, has no noise."""
+    return np.array([channel.min() < channel.max() for channel in grids.swapaxes(0, 1)])
+
+
+def _sides(channel: np.ndarray, table: dict[int, int]) -> list[int]:
+    return [min(table[channel.ndim - 1], length) for length in channel.shape[1:]]
+
+
+def _random_patches(channel: np.ndarray, sides: Sequence[int], count: int) -> np.ndarray:
+    """Patches at random positions, the same at each call: (count, *sides)."""
+    windows = sliding_window_view(channel, sides, tuple(range(1, channel.ndim)))
+    rng = np.random.default_rng(0)
+    positions = [rng.integers(places, size=count) for places in windows.shape[: channel.ndim]]
+    return windows[tuple(positions)]
+
+
+def _powers(patches: np.ndarray) -> np.ndarray:
+    """Each patch's squared DCT coefficients: (patches, values in a patch)."""
+    coefficients = dctn(patches.astype(float), axes=range(1, patches.ndim), norm="ortho")
+    return coefficients.reshape(len(patches), -1) ** 2
+
+
+def frequencies(sides: Sequence[int]) -> np.ndarray:
+    """Of each DCT coefficient, where 1 is the highest along one axis: (values in a patch,)."""
+    return np.sqrt(np.square(np.indices(sides).T / sides).T.sum(0)).flatten()
+
+
+def white_spectrum(channel: np.ndarray) -> np.ndarray:
+    """The mean power of the flattest small patches, by rising frequency.
+
+    For independent noise any two coefficients are uncorrelated, so they select and measure in turn.
+    """
+    sides = _sides(channel, SMALL)
+    patches = _random_patches(channel, sides, PATCHES)
+    powers = _powers(patches)[:, frequencies(sides).argsort(kind="stable")]
+    roughness, values = powers[:, 1::2].mean(1), patches.reshape(PATCHES, -1)
+    # Saturated patches have lost their noise, and would pass for the flattest.
+    unsaturated = (values.max(1) < channel.max()) & (values.min(1) > channel.min())
+    usable = np.flatnonzero(unsaturated & (roughness > 0))
+    if len(usable) < 100:
+        usable = np.arange(PATCHES)
+    flat = usable[roughness[usable].argsort()[: int(FLAT * len(usable))]]
+    return powers[flat, 2::2].mean(0)
+
+
+def white_variance(channel: np.ndarray) -> float:
+    """Of independent noise: the power in the upper frequencies, which hold the least signal."""
+    spectrum = white_spectrum(channel)
+    return float(spectrum[len(spectrum) // 2 :].mean())
+
+
+def _group(brightness: np.ndarray, powers: np.ndarray, sides: list[int], worth: float) -> Spectra:
+    """From runs of patches: their means, (runs, RUN), and their powers, (runs, RUN, values)."""
+    frequency = frequencies(sides)
+    odd = np.indices(sides).sum(0).flatten() % 2 == 1
+    typical = np.median(powers, (0, 1))
+    # Texture shows most at low frequencies, and the patch's mean says nothing of it.
+    weights = (frequency > 0) / (typical + 1e-6 * typical[1:].mean() + 1e-300) / (frequency + 0.25)
+    flat, rougher, means = np.empty(len(odd)), np.empty(len(odd)), []
+    runs = np.arange(len(powers))[:, None]
+    for measured in (odd, ~odd):
+        ranks = (powers @ (weights * ~measured)).argsort(1)
+        flat[measured] = powers[runs, ranks[:, :FLATTEST]].mean((0, 1))[measured]
+        rougher[measured] = powers[runs, ranks[:, FLATTEST:ROUGHER]].mean((0, 1))[measured]
+        means.append(brightness[runs, ranks[:, :FLATTEST]].mean())
+    count = worth * len(runs) * FLATTEST
+    return Spectra(float(np.mean(means)), flat.reshape(sides), rougher.reshape(sides), count)
+
+
+def spectra_by_brightness(channel: np.ndarray, distinct: int) -> list[Spectra]:
+    """From the darkest to the brightest. `distinct` values are in `channel`, which may repeat them.
+
+    Half of a group's claim is by its count of patches, and half by their brightness, so that a few
+    bright objects on a dark ground get groups of their own.
+    """
+    sides = _sides(channel, LARGE)
+    size = int(np.prod(sides))
+    count = max(RUN * GROUPS, min(VALUES, 16 * distinct) // size)
+    patches = _random_patches(channel, sides, count)
+    values = patches.reshape(count, -1)
+    # The least value is allowed, as it may be a true count of no photons.
+    usable = ((values == channel.max()).mean(1) < 0.01) & (np.ptp(values, axis=1) > 0)
+    patches = patches[usable] if usable.sum() >= count // 8 else patches
+    brightness = patches.reshape(len(patches), -1).mean(1, dtype=float)
+    runs = brightness.argsort()[len(patches) % RUN :].reshape(-1, RUN)
+    above = brightness[runs].mean(1) - brightness.min() + 1e-300
+    claims = np.cumsum(0.5 / len(runs) + 0.5 * above / above.sum())
+    parts = min(GROUPS, max(3, distinct // (8 * size)))
+    groups = np.split(runs, np.searchsorted(claims, np.arange(1, parts) / parts))
+    # Patches that overlap are worth about twice as much as those that would tile the same values.
+    worth = 1 / (1 + count * size / (2 * distinct))
+    powers = _powers(patches)
+    return [_group(brightness[g], powers[g], sides, worth) for g in groups if len(g)]

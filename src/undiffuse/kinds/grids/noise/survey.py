@@ -1,0 +1,290 @@
+"""Telling noise from texture in the spectra of flat patches, to find its gain and correlation.
+
+The power at each frequency k, in the patches of one brightness, is fitted by least squares as
+
+    power(k) = variance N(k) + sum over j of amount_j T_j(k),    variance, amount_j >= 0.
+
+N is the spectrum of a separable correlation of a few lags, which all brightnesses and channels
+share. The T_j are spectra of texture: power laws, and smooth Gaussian fields. Noise is the same in
+every patch and texture is not, so a frequency counts for less where rougher patches have more of
+it. A lag, or a gain, is taken only if it improves the fit by far more than chance would.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+from scipy.fft import dct
+from scipy.ndimage import gaussian_filter
+from scipy.optimize import least_squares, minimize_scalar, nnls
+
+from undiffuse.kinds.grids.noise.patches import Spectra, frequencies, spectra_by_brightness
+
+Lags = list[list[float]]
+
+# All are hand-set, on scikit-image's pictures with synthetic noise.
+FIRST_LAG, FURTHER_LAG, GAIN = 40.0, 15.0, 25.0  # What each must take off the chi-square.
+FAINTEST = 0.025  # The least correlation that is worth a model.
+GROWTH = 1.3  # The least ratio of the variances at the bright and the dark end, for a gain.
+BLURS = (0.6, 0.8, 1.0, 1.25, 1.5, 1.8)  # From which the search for a blurred noise starts.
+PLAIN = 4.0  # A correlation is plain to see if it divides the chi-square by this.
+# How much more noise the rougher patches may seem to have: if it is plain, and if it is not.
+UNSTEADY, STEADY = 1.4, 1.035
+
+
+class Textures(NamedTuple):
+    """What may pass for signal.
+
+    Attributes:
+        roughness: The powers p of variograms distance^p.
+        smoothness: The widths of Gaussian blurs of white noise.
+    """
+
+    roughness: tuple[float, ...]
+    smoothness: tuple[float, ...]
+
+
+USUAL, FINE = Textures((1.0, 1.7), (2.0, 3.0)), Textures((0.3, 1.0, 1.7), (1.0, 1.5, 2.0, 3.0))
+
+
+class Levels(NamedTuple):
+    """The noise's variance at each of a channel's brightnesses, and its standard error."""
+
+    brightness: np.ndarray
+    variance: np.ndarray
+    error: np.ndarray
+
+    def line(self, gain: float | None = None) -> tuple[float, float, float]:
+        """The gain, unless it is given, the floor and the chi-square of `gain y + floor`."""
+        y, variance, weights = self.brightness, self.variance, self.error**-2.0
+        if gain is None:
+            centred = y - np.average(y, weights=weights)
+            gain = float((weights * centred) @ variance / (weights @ centred**2 + 1e-300))
+        floor = float(np.average(variance - gain * y, weights=weights))
+        return gain, floor, float(weights @ (variance - gain * y - floor) ** 2)
+
+    def over(self, variance: np.ndarray) -> float:
+        """The mean ratio of these variances to others, at the same brightnesses."""
+        return float(np.average(self.variance / variance, weights=(variance / self.error) ** 2))
+
+    @property
+    def grows(self) -> bool:
+        """Whether the variance rises with brightness, by more than chance and texture explain."""
+        (gain, floor, sloped), (*_, level) = self.line(), self.line(0.0)
+        dark, bright = gain * self.brightness[[0, -1]] + floor
+        return bool(gain > 0 and bright > GROWTH * dark and level > GAIN + 2 * sloped)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What the flat patches show.
+
+    Attributes:
+        levels: Of each channel.
+        correlation: As in `Noise`.
+        texture: The texture's share of the power in the flat patches' upper frequencies.
+    """
+
+    levels: list[Levels]
+    correlation: Lags | None
+    texture: float
+
+
+def _lag_powers(side: int) -> np.ndarray:
+    """What a covariance of 1 at each lag adds to each squared DCT coefficient: (side, lags)."""
+    basis = dct(np.eye(side), axis=0, norm="ortho")
+    sums = np.stack([np.correlate(row, row, "full")[side - 1 :] for row in basis])
+    return sums * np.where(np.arange(side) > 0, 2, 1)
+
+
+def _trimmed(lags: Lags, least: float) -> Lags:
+    """Without the last lags along each axis, as far as they are under `least`."""
+    ends = [np.flatnonzero(np.abs([1, *along]) >= least)[-1] for along in lags]
+    return [along[:end] for along, end in zip(lags, ends, strict=True)]
+
+
+def _texture(levels: np.ndarray) -> float:
+    """The texture's share of the power in the upper frequencies, where the noise is best known."""
+    _, variance, error, texture = levels.T
+    weights = (variance / error) ** 2 + 1e-12
+    return float(np.average(texture / (variance + texture + 1e-150), weights=weights))
+
+
+class _Fit:
+    """The least squares of all groups of patches, for any correlation."""
+
+    def __init__(self, groups: Sequence[Spectra], textures: Textures) -> None:
+        self.groups, self.sides = groups, groups[0].flat.shape
+        self._tables = [_lag_powers(side) for side in self.sides]
+        self.white: Lags = [[] for _ in self.sides]
+        self._most = [max(0, side // 2 - 1) for side in self.sides]
+        frequency = frequencies(self.sides)
+        self._used, self._upper = frequency > 0, frequency >= np.median(frequency)
+        distance = np.sqrt(np.square(np.indices(self.sides)).sum(0))
+        covariances = [-(distance**power) for power in textures.roughness]
+        covariances += [np.exp(-((distance / (2 * width)) ** 2)) for width in textures.smoothness]
+        self._textures = np.stack([self._spectrum(each) for each in covariances], 1)
+        self._excess = [self._unevenness(group) for group in groups]
+        self._errors = [self._error(*pair) for pair in zip(groups, self._excess, strict=True)]
+
+    def _spectrum(self, covariance: np.ndarray) -> np.ndarray:
+        for table in self._tables:
+            covariance = np.tensordot(covariance, table, (0, 1))
+        return covariance.flatten()
+
+    @staticmethod
+    def _unevenness(group: Spectra) -> np.ndarray:
+        """The log of how much more power rougher patches have, near each frequency."""
+        logs = np.log(group.rougher + 1e-300) - np.log(group.flat + 1e-300)
+        return gaussian_filter(logs, 1.5).clip(0).flatten()
+
+    @staticmethod
+    def _error(group: Spectra, excess: np.ndarray) -> np.ndarray:
+        """Of each power. The last term spares the fit the noise's faintest frequencies."""
+        power = (0.25 * group.flat + 0.75 * group.rougher).flatten()
+        scale = power + 0.02 * np.quantile(power, 0.85) + 1e-300
+        return scale * np.sqrt(2 / group.count + (3 * excess) ** 2 + 0.03**2)
+
+    def solve(self, lags: Lags, rougher: bool = False) -> tuple[list[np.ndarray], np.ndarray]:
+        """Each group's variance and amounts of texture, and all weighted residuals."""
+        along = [t[:, : 1 + len(r)] @ [1, *r] for t, r in zip(self._tables, lags, strict=True)]
+        design = np.column_stack([reduce(np.outer, along).flatten(), self._textures])[self._used]
+        amounts, residuals = [], []
+        for group, errors in zip(self.groups, self._errors, strict=True):
+            error = errors[self._used]
+            power = (group.rougher if rougher else group.flat).flatten()[self._used]
+            columns, target = design / error[:, None], power / error
+            norms = np.linalg.norm(columns, axis=0) + 1e-300
+            amounts.append(nnls(columns / norms, target, maxiter=200)[0] / norms)
+            residuals.append(columns @ amounts[-1] - target)
+        return amounts, np.concatenate(residuals)
+
+    def refined(self, lags: Lags) -> tuple[float, Lags]:
+        """The least chi-square with as many lags as `lags`, and those, less any faint last ones."""
+        cuts = np.cumsum([len(along) for along in lags])[:-1]
+
+        def parted(values: np.ndarray) -> Lags:
+            return [part.tolist() for part in np.split(values, cuts)]
+
+        found = least_squares(
+            lambda values: self.solve(parted(values))[1],
+            np.concatenate(lags),
+            bounds=(-0.7, 0.99),
+            ftol=1e-3,
+            max_nfev=12,
+        )
+        lags = _trimmed(parted(found.x), FAINTEST)
+        return self.misfit(lags), lags
+
+    def possible(self, lags: Lags) -> Lags:
+        """As many of `lags` as a patch can show."""
+        return [along[: side - 1] for along, side in zip(lags, self.sides, strict=True)]
+
+    def misfit(self, lags: Lags) -> float:
+        """The chi-square."""
+        return float(np.square(self.solve(lags)[1]).sum())
+
+    def _steps(self, lags: Lags) -> list[list[int]]:
+        """Each axis that has room for another lag, and all of those."""
+        free = [axis for axis, most in enumerate(self._most) if len(lags[axis]) < most]
+        return [[axis] for axis in free] + [free] * (len(free) > 1)
+
+    def _price(self, misfit: float, parameters: int) -> float:
+        """The chi-square, with a charge for each parameter. A poor fit raises the charge."""
+        charge = FIRST_LAG + FURTHER_LAG * (parameters - 1) if parameters else 0
+        return misfit + charge * max(1, misfit / (len(self.groups) * self._used.sum()))
+
+    def _blurred(self, axes: Sequence[int], width: float) -> Lags:
+        """The correlation of white noise under a Gaussian blur along `axes`."""
+        profile = np.exp(-((np.arange(1, 4.5 * width) / (2 * width)) ** 2)).tolist()
+        return [profile[: most * (axis in axes)] for axis, most in enumerate(self._most)]
+
+    def _best_blur(self) -> tuple[float, Lags]:
+        """Its one parameter is fitted where there is no texture, and tells the rest."""
+        starts = [(axes, width) for axes in self._steps(self.white) for width in BLURS]
+        axes, start = min(starts, key=lambda pair: self.misfit(self._blurred(*pair)))
+        found = minimize_scalar(
+            lambda width: self.misfit(self._blurred(axes, width)),
+            bounds=(0.8 * start, 1.2 * start),
+            options={"xatol": 0.005},
+        )
+        return self._price(found.fun, 1), self._blurred(axes, found.x)
+
+    def _grown(self, price: float, lags: Lags) -> tuple[float, Lags]:
+        """Add lags, along one axis or along all, for as long as they pay."""
+        offers = []
+        for step in self._steps(lags):
+            longer = [[*along, 0.0] if axis in step else along for axis, along in enumerate(lags)]
+            misfit, longer = self.refined(longer)
+            offers.append((self._price(misfit, sum(map(len, longer))), longer))
+        return self._grown(*min(offers)) if offers and min(offers)[0] < price - 1 else (price, lags)
+
+    def correlation(self) -> Lags:
+        """The one that fits best for its price."""
+        if not any(self._most):
+            return self.white
+        free = self._grown(self.misfit(self.white), self.white)
+        if not any(free[1]) and _texture(self.levels(self.white)) < 0.05:
+            return self.white
+        price, blur = self._best_blur()
+        if price > free[0]:
+            return free[1]
+        freed_price, freed = self._grown(price, _trimmed(blur, 0.2))
+        return freed if freed_price < price else blur
+
+    def unsteadiness(self, lags: Lags) -> float:
+        """The variance that the rougher patches seem to have, over that of the flattest."""
+        flat, rougher = ([each[0] for each in self.solve(lags, r)[0]] for r in (False, True))
+        ratios = (np.array(rougher) + 1e-300) / (np.array(flat) + 1e-300)
+        return float(np.median(ratios))
+
+    def levels(self, lags: Lags) -> np.ndarray:
+        """Each group's brightness, variance, error and texture in the upper frequencies: (G, 4)."""
+        rows = []
+        parts = zip(self.groups, self.solve(lags)[0], self._excess, strict=True)
+        for group, (variance, *amounts), excess in parts:
+            texture = float(np.mean((self._textures @ amounts)[self._upper]))
+            share = np.hypot(np.sqrt(8 / (group.count * excess.size)), 0.02)
+            error = np.hypot((variance + texture) * np.hypot(share, excess.min()), texture / 2)
+            rows.append((group.brightness, variance, error + 1e-150, texture))
+        return np.array(rows)
+
+
+def _credible(fit: _Fit, lags: Lags) -> Lags:
+    """`lags`, as far as fine texture under independent noise could not have given them."""
+    if not any(lags):
+        return lags
+    unsteadiness = fit.unsteadiness(lags)
+    if fit.misfit(fit.white) > PLAIN * fit.misfit(lags) and unsteadiness < UNSTEADY:
+        return lags
+    if unsteadiness > STEADY:
+        return fit.white
+    firsts = np.array([along[0] if along else 0.0 for along in lags])
+    if (
+        np.abs(firsts).max() < 0.1
+    ):  # A scanner or a readout acts along one axis, and texture along all.
+        strongest = np.abs(firsts).argmax()
+        if len(lags) == 1 or np.ptp(firsts) < FAINTEST:
+            return fit.white
+        return fit.refined([along * int(axis == strongest) for axis, along in enumerate(lags)])[1]
+    sceptic = _Fit(fit.groups, FINE)
+    needed = 1.5 * sceptic.refined(lags)[0] + FIRST_LAG
+    return lags if sceptic.misfit(fit.white) > needed else fit.white
+
+
+def survey(
+    channels: Sequence[np.ndarray], distinct: int | None = None, known: Lags | None = None
+) -> Survey:
+    """Fit the noise of `channels`, and its correlation unless that is `known`.
+
+    Each channel has `distinct` values, if it holds crops that overlap.
+    """
+    groups = [spectra_by_brightness(c, min(c.size, distinct or c.size)) for c in channels]
+    fit = _Fit([group for channel in groups for group in channel], USUAL)
+    lags = fit.possible(known) if known else _credible(fit, fit.correlation())
+    table = fit.levels(lags)
+    parts = np.split(table, np.cumsum([len(channel) for channel in groups])[:-1])
+    rounded = [[round(value, 3) for value in along] for along in lags] if any(lags) else None
+    return Survey([Levels(*part.T[:3]) for part in parts], rounded, _texture(table))

@@ -1,0 +1,48 @@
+"""Denoising by a model that learned from noisy items."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from undiffuse.core import Denoiser
+from undiffuse.kinds.grids.denoising import Denoise
+from undiffuse.kinds.noisy.codec import NoisyCodec, fingerprints
+from undiffuse.sampling.tiling import Window, blocks
+from undiffuse.sampling.views import View, Viewed, views
+
+BLOCK = 2**19  # Values of a frame that go through a network at once, besides a margin.
+
+
+class NoisyDenoise(Denoise):
+    """SURE is optimistic on the items that the model was trained on."""
+
+    def optimism(self) -> float:
+        """A least-squares fit of P parameters to N values takes P / N of their noise's variance."""
+        codec = self.model.codec
+        assert isinstance(codec, NoisyCodec)
+        items = self._frames.items
+        if not set(codec.seen) & set(fingerprints(items, range(len(items)))):
+            return 0.0
+        return self.model.parameters / codec.values_seen
+
+
+class FrameDenoise(NoisyDenoise):
+    """For a network without attention, which takes large blocks of a frame with no tiling."""
+
+    def _views(self) -> list[View]:
+        axes = len(self.model.codec.layout.spatial)
+        return views(axes, self.model.config.network.get("transform", 0))
+
+    def denoiser(self) -> Denoiser:
+        return Viewed(self.model.denoiser, self._views())
+
+    def quick_denoisers(self) -> list[Denoiser]:
+        unshifted = [View(view.transform, (0,) * len(view.shift)) for view in self._views()[::5]]
+        return [Viewed(self.model.denoiser, [view]) for view in unshifted]
+
+    def pieces(self, grids: np.ndarray, drawing: bool) -> Iterator[tuple[Window, Window, Window]]:
+        if drawing or not self._frames.tiled:
+            return super().pieces(grids, drawing)
+        return blocks(
+            grids.shape[2:], self._frames.sides, 8 * BLOCK // self.model.codec.layout.size
+        )
