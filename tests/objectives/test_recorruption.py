@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from undiffuse.core import Condition, Denoiser, Draws, Prediction
 from undiffuse.core.level import per_item
-from undiffuse.objectives.recorruption import Antithetic, Recorrupted, Thinning, correlated
+from undiffuse.objectives.recorruption import Antithetic, Photons, Recorrupted, Thinning, correlated
 
 LAGS = [[], [0.4, 0.1]]
 K = torch.from_numpy(toeplitz([1, 0.4, 0.1, 0]))
@@ -35,13 +35,13 @@ def test_antithetic_pairs_measure_the_error_under_correlated_noise():
 def test_thinnings_loss_is_least_at_the_mean_count(photons):
     """Every value has the same mean, so the best estimate is a constant, whatever it is shown."""
     counts = torch.poisson(torch.full((8, 1, 40_000), photons).double())
-    y = 0.5 * (2 * (counts + 3 / 8).sqrt() - 3)
-    x, error = Thinning(0.5, 0.7, [3.0])(y, torch.randn_like(y), lambda z: z)
-    shown = ((x / 0.5 + 3) / 2) ** 2 - 3 / 8
+    y = 0.5 * (2 * (counts + 4 + 3 / 8).sqrt() - 3)
+    x, error = Thinning(0.5, 0.7, Photons([3.0], 2.0, 4.0))(y, torch.randn_like(y), lambda z: z)
+    shown = ((x / 0.5 + 3) / 2) ** 2 - 4 - 3 / 8
 
     def loss(offset, slope):
         estimate = photons + offset + slope * (shown - photons)
-        return float(error(0.5 * (2 * (estimate + 1 / 8).sqrt() - 3)).mean())
+        return float(error(0.5 * (2 * (estimate + 4 + 1 / 8).sqrt() - 3)).mean())
 
     for step in np.eye(2) / 10:
         before, here, after = loss(*-step), loss(0, 0), loss(*step)

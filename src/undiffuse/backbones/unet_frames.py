@@ -14,7 +14,7 @@ SIZES = (
     ((64, 64), (4, 4)),
     ((96, 96), (6, 4)),
 )
-SHARE = 0.35  # Of the usual work for an item: each takes two passes, and more updates pay.
+SHARE = 0.5  # Of the usual work for an item: each takes two passes, and more updates pay.
 VALUES_PER_WEIGHT = 3  # With fewer, it soon learns the noise by heart.
 
 

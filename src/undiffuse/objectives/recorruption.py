@@ -13,6 +13,7 @@ import math
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cache
 
 import torch
@@ -105,6 +106,37 @@ def _thresholds(share: float) -> Tensor:
     return torch.special.ndtri(torch.from_numpy(binom.cdf(counts, counts[:, None], share))).float()
 
 
+@dataclass(frozen=True)
+class Photons:
+    """Anscombe's transform between counts n and encoded values y.
+
+        2 sqrt(n + pedestal + c) = offset + scale y,    c = 3/8 if they are noisy and 1/8 if not
+
+    Attributes:
+        offset: Of each channel.
+    """
+
+    offset: Sequence[float]
+    scale: float
+    pedestal: float
+
+    def _offset(self, like: Tensor) -> Tensor:
+        return like.new_tensor(self.offset).reshape(-1, *[1] * (like.ndim - 2))
+
+    def counts(self, y: Tensor, c: float = 3 / 8) -> Tensor:
+        root = (self._offset(y) + self.scale * y) / 2
+        return root * root.abs() - self.pedestal - c
+
+    def encode(self, n: Tensor) -> Tensor:
+        root = (n + self.pedestal + 3 / 8).clamp(min=0).sqrt()
+        return (2 * root - self._offset(n)) / self.scale
+
+
+def _channel_means(x: Tensor) -> Tensor:
+    """(B, C, ...) to (B, C)."""
+    return x.unsqueeze(-1).flatten(2).mean(2)
+
+
 class Thinning(Corruption):
     """For counts of photons: set a random share of them aside, and predict those from the rest.
 
@@ -113,53 +145,43 @@ class Thinning(Corruption):
 
     with share = strength^2 / (1 + strength^2). For Poisson counts the two parts are independent,
     however few photons there are: Monroy, Bacca and Tachella 2024, arXiv:2412.04648. A count that
-    is not whole is rounded for z alone. Items are encoded by Anscombe's transform,
+    is not whole is rounded for z alone.
 
-        2 sqrt(n + c) = offset + y / own,    c = 3/8 if they are noisy and 1/8 if not,
-
-    but the error is taken in photons, so that the decoded estimate has no bias. An item's error is
-    divided by the geometric mean of its own mean count and the typical one: a compromise between
-    the error in the data's units, which ignores the dark parts, and that in units of the noise.
+    The error is taken in photons, so that decoding adds no bias. An item's is divided by the
+    geometric mean of its own mean count and the typical one: a compromise between the error in the
+    data's units, which ignores the dark parts, and that in units of the noise.
 
     Args:
-        own: The standard deviation of the encoded noise, where there are many photons.
+        own: The RMS of the encoded noise.
         strength: That of the further noise, over it.
-        offset: Of each channel.
+        photons: How the items are encoded.
     """
 
     copies = 1
 
-    def __init__(self, own: float, strength: float, offset: Sequence[float]) -> None:
-        self.own, self.strength, self.offset = own, strength, offset
-
-    def _offset(self, like: Tensor) -> Tensor:
-        return like.new_tensor(self.offset).reshape(-1, *[1] * (like.ndim - 2))
-
-    def _photons(self, y: Tensor, c: float) -> Tensor:
-        root = (self._offset(y) + y / self.own) / 2
-        return root * root.abs() - c
+    def __init__(self, own: float, strength: float, photons: Photons) -> None:
+        self.own, self.strength, self.photons = own, strength, photons
 
     def variance(self, y: Tensor) -> Tensor:
-        n = self._photons(y, 3 / 8).clamp(min=0)
-        return n / (n + 3 / 8)
+        n = self.photons.counts(y).clamp(min=0)
+        return n / (n + self.photons.pedestal + 3 / 8) / (self.own * self.photons.scale) ** 2
 
     def __call__(
         self, y: Tensor, normal: Tensor, colour: Callable[[Tensor], Tensor]
     ) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
-        share, n = self.strength**2 / (1 + self.strength**2), self._photons(y, 3 / 8)
+        share, n = self.strength**2 / (1 + self.strength**2), self.photons.counts(y)
         trials, deviation = n.round().clamp(1, MOST_PHOTONS), n.clamp(min=0).sqrt()
         aside = (normal[..., None] > _thresholds(share).to(y)[trials.long()]).sum(-1)
         z = (share * trials - aside) / (trials.sqrt() * math.sqrt(share * (1 - share)))
         x, w = n + self.strength * deviation * z, deviation * colour(z) / self.strength
-        typical = (self._offset(y) ** 2 + self.own**-2).flatten() / 4 + 1
-        scale = (typical * (x.reshape(*x.shape[:2], x[:1, :1].numel()).mean(2) + 1).clamp(1)).sqrt()
+        typical = self.photons.counts(y.new_zeros(1, y.shape[1])).clamp(min=0) + 1
+        weights = (typical * (_channel_means(x).clamp(min=0) + 1)).rsqrt()
 
         def error(estimates: Tensor) -> Tensor:
-            offset = self._photons(estimates, 1 / 8) - n
-            squares = offset**2 + 2 * w * offset - deviation**2
-            return (squares.unsqueeze(-1).flatten(2).mean(2) / scale).mean(1)
+            offset = self.photons.counts(estimates, 1 / 8) - n
+            return (weights * _channel_means(offset**2 + 2 * w * offset - deviation**2)).mean(1)
 
-        return self.own * (2 * (x + 3 / 8).clamp(min=0).sqrt() - self._offset(y)), error
+        return self.photons.encode(x), error
 
 
 class Recorrupted(nn.Module):

@@ -8,7 +8,14 @@ from undiffuse import objectives
 from undiffuse.core.heads import Head
 from undiffuse.objectives.levels import Levels
 from undiffuse.objectives.noisy import SURE_SHARE
-from undiffuse.objectives.recorruption import Antithetic, Corruption, Lags, Recorrupted, Thinning
+from undiffuse.objectives.recorruption import (
+    Antithetic,
+    Corruption,
+    Lags,
+    Photons,
+    Recorrupted,
+    Thinning,
+)
 from undiffuse.recipes.base import Profile, Recipe
 
 # Of the further noise, over the data's own. Both are hand-set, by trials on photographs and
@@ -49,12 +56,12 @@ class Recorrupting(Sure):
 
     Attributes:
         lags: The noise's correlation.
-        photons: As `Thinning.offset`, if the noise is not nearly Gaussian.
+        photons: How counts are encoded, if the noise is not nearly Gaussian.
         cropped: Whether the items are crops. Such a model is for denoising more than for sampling.
     """
 
     lags: Lags = ()
-    photons: tuple[float, ...] | None = None
+    photons: Photons | None = None
     cropped: bool = False
 
     def objective(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module:

@@ -34,29 +34,39 @@ class NoisyCodec(ChannelCodec):
     So a single level describes their noise. What it decodes, and `encode` takes, are clean items.
 
     Attributes:
+        pedestal: Photons that are added before the transform, so that it is nearly linear where
+            there are few. A mean of their roots would depend on how noisy they are.
+        deviation: The noise's RMS after the transform, which a pedestal takes below 1.
         seen: The `fingerprints` of the items that were trained on.
         values_seen: How many values those items hold.
     """
 
     noise: Noise
+    pedestal: float = 0.0
+    deviation: float = 1.0
     seen: tuple[int, ...] = ()
     values_seen: int = 0
 
     @staticmethod
-    def around(plain: ChannelCodec, noise: Noise, grids: np.ndarray) -> "NoisyCodec":
+    def around(
+        plain: ChannelCodec, noise: Noise, grids: np.ndarray, pedestal: float = 0.0
+    ) -> "NoisyCodec":
         """`plain`, refitted to noisy examples, (N, C, ...), so that clean items have variance 1."""
-        values = noise.stabilise(grids, noisy=True).swapaxes(0, 1).reshape(len(plain.low), -1)
-        scale = max(float(values.var(1).mean()) - 1, FAINTEST**2) ** 0.5
+        raised = noise.raised(pedestal)
+        share = float(np.mean(noise.variance(grids) / raised.std(grids) ** 2)) if pedestal else 1.0
+        values = raised.stabilise(grids, noisy=True).swapaxes(0, 1).reshape(len(plain.low), -1)
+        scale = max(float(values.var(1).mean()) - share, FAINTEST**2 * share) ** 0.5
         moments = {"offset": values.mean(1).tolist(), "scale": [scale] * len(values)}
-        return NoisyCodec(**asdict(plain) | moments, noise=noise)
+        fields = asdict(plain) | moments
+        return NoisyCodec(**fields, noise=noise, pedestal=pedestal, deviation=share**0.5)
 
     @property
     def noise_level(self) -> float:
-        return 1 / self.scale[0]
+        return self.deviation / self.scale[0]
 
     def _encode(self, batch: np.ndarray, noisy: bool) -> Tensor:
         grids = channels_first(batch, self.channel_axis)
-        return self.standardise(self.noise.stabilise(grids, noisy))
+        return self.standardise(self.noise.raised(self.pedestal).stabilise(grids, noisy))
 
     def encode(self, batch: np.ndarray) -> Tensor:
         return self._encode(batch, noisy=False)
@@ -65,7 +75,7 @@ class NoisyCodec(ChannelCodec):
         return self._encode(batch, noisy=True)
 
     def values(self, x: Tensor) -> np.ndarray:
-        return self.noise.restore(super().values(x))
+        return self.noise.raised(self.pedestal).restore(super().values(x))
 
     def describe(self) -> dict[str, Any]:
         noise = asdict(self.noise)

@@ -25,9 +25,12 @@ from undiffuse.parts import Config, ModelParts
 from undiffuse.recipes import Recipe, sure
 from undiffuse.sampling.operators import Operator
 from undiffuse.settings import Denoising, PerChannel, Restoring, Training
+from undiffuse.training import Budget
 
 Model = ModelParts[NoisyCodec]
 CROPPED_BATCH = 2**13  # Places in a batch of crops on a CPU, where many small updates learn most.
+# Hand-set: the most passes over crops' values, for Gaussian noise and for few photons.
+PASSES, PHOTON_PASSES, FEWEST_UPDATES = 200, 30, 1000
 
 
 class NoisyKind(GridKind):
@@ -69,6 +72,14 @@ class NoisyKind(GridKind):
         size = max(8, CROPPED_BATCH // math.prod(data.codec.layout.spatial))
         return min(usual, 2 * size if allowance.seconds > 600 else size)
 
+    def limit(self, budget: Budget, data: TrainingSet, batch_size: int) -> Budget:
+        """With no item held out, nothing else stops a network from learning the noise by heart."""
+        if budget.iterations or not data.cutter.crop or len(data.split.held_out):
+            return budget
+        passes = PHOTON_PASSES if data.codec.pedestal else PASSES
+        enough = passes * data.values // (batch_size * data.codec.layout.size)
+        return replace(budget, iterations=max(FEWEST_UPDATES, enough))
+
     def denoise(self, model: ModelParts, data: Any, settings: Denoising) -> Denoise:
         job = NoisyDenoise if model.config.network.get("attention", True) else FrameDenoise
         return job(model, data, settings, partial(self.find_noise, model, settings.noise_std))
@@ -80,7 +91,7 @@ class NoisyKind(GridKind):
                 raise InputError(
                     "This model has its camera's noise built in: leave `noise_std` out."
                 )
-            return FoundNoise(learned, np.ones(1), scale)
+            return FoundNoise(learned, np.array([model.codec.deviation]), scale)
         noise = learned
         if stated is not None:
             noise = replace(describe(grids, stated), correlation=learned.correlation)

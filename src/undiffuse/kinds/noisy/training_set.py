@@ -19,9 +19,10 @@ from undiffuse.errors import InputError
 from undiffuse.files.geometry import ChannelAxis, channels_first
 from undiffuse.files.items import Items
 from undiffuse.files.sources import read_to_learn
-from undiffuse.kinds.grids.noise import Examination, describe, discover, is_stated
+from undiffuse.kinds.grids.noise import Examination, Noise, describe, discover, is_stated
 from undiffuse.kinds.grids.training_set import GridSet
 from undiffuse.kinds.noisy.codec import NoisyCodec, fingerprints
+from undiffuse.objectives.recorruption import Photons
 from undiffuse.parts import ChannelCodec, Config
 from undiffuse.recipes import Profile, Recipe
 from undiffuse.recipes.sure import Recorrupting, clean_count
@@ -34,6 +35,15 @@ SURVEYED_VALUES = 2**22
 # Noise is nearly Gaussian if the darkest tenth of the values has so many photons. Thinning adds
 # independent noise, which would drown the detail that a strongly correlated one leaves.
 MANY_PHOTONS, STRONG_CORRELATION = 20, 0.3
+PEDESTAL = 16.0  # Photons, as in `NoisyCodec`.
+
+
+def _few_photons(noise: Noise, grids: np.ndarray) -> bool:
+    """Whether the noise is far from Gaussian, and `Thinning` suits it."""
+    firsts = [lags[0] for lags in noise.correlation or () if lags]
+    if not noise.gain or max(firsts, default=0) > STRONG_CORRELATION:
+        return False
+    return bool(np.quantile(noise.stabilise(grids, noisy=True) ** 2 / 4, 0.1) < MANY_PHOTONS)
 
 
 class AllSymmetries(Symmetries):
@@ -146,23 +156,15 @@ class NoisySet(GridSet[NoisyCodec]):
             noise = describe(grids, settings.noise_std, settings.noise_gain, settings.noise_offset)
         else:
             noise = discover(grids, distinct)
-        codec = NoisyCodec.around(plain, noise, channels_first(self._examples, cutter.axis))
+        examples = channels_first(self._examples, cutter.axis)
+        codec = NoisyCodec.around(plain, noise, examples, PEDESTAL * _few_photons(noise, grids))
         return codec, list(Examination(grids, noise, distinct).notices(given))
-
-    def _counts_photons(self) -> bool:
-        """Whether the noise is far from Gaussian, and `Thinning` suits it."""
-        noise = self.codec.noise
-        if not noise.gain or any(
-            lags and lags[0] > STRONG_CORRELATION for lags in noise.correlation or ()
-        ):
-            return False
-        roots = noise.stabilise(channels_first(self._examples[:256], self.cutter.axis), noisy=True)
-        return bool(np.quantile(roots**2 / 4, 0.1) < MANY_PHOTONS)
 
     def adapted(self, recipe: Recipe) -> Recipe:
         """Plain SURE serves whole items with independent Gaussian noise."""
-        lags, cropped = self.codec.noise.correlation or (), bool(self.cutter.crop)
-        photons = tuple(self.codec.offset) if self._counts_photons() else None
+        codec, cropped = self.codec, bool(self.cutter.crop)
+        lags = codec.noise.correlation or ()
+        photons = Photons(codec.offset, codec.scale[0], codec.pedestal) if codec.pedestal else None
         if not (lags or photons or cropped):
             return recipe
         return Recorrupting(**vars(recipe), lags=lags, photons=photons, cropped=cropped)

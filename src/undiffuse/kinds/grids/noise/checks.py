@@ -37,7 +37,7 @@ class Examination:
         ratios = []
         for index, levels in zip(self._used, found.levels, strict=True):
             described = self._noise.variance(levels.brightness[:, None])[:, index]
-            ratios.append(levels.over(described.clip(0.01 * described.max() + 1e-150)))
+            ratios.append(levels.over(described.clip(1e-6 * described.max() + 1e-150)))
         return np.array(ratios)
 
     def _missed_correlations(self, found: Survey) -> list[float]:

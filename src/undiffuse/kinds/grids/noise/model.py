@@ -1,6 +1,6 @@
 """What is known of the noise: its variance at each brightness, and its correlation."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -40,6 +40,13 @@ class Noise:
         gain = self.gain or [0.0] * len(self.floor)
         spatial = [1] * (grids.ndim - 2)
         return np.reshape([self.floor, gain], (2, -1, *spatial))
+
+    def raised(self, photons: float) -> "Noise":
+        """The noise if each value had so many more photons, whose mean were then taken off."""
+        if not (photons and self.gain):
+            return self
+        pairs = zip(self.floor, self.gain, strict=True)
+        return replace(self, floor=[floor + photons * gain**2 for floor, gain in pairs])
 
     def variance(self, grids: np.ndarray) -> np.ndarray:
         """At each value y: gain y + floor, or 0. That of a noisy y is unbiased for the clean."""
