@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from undiffuse.errors import InputError
+from undiffuse.errors import InputError, optional
 from undiffuse.files import datasets
 from undiffuse.files.arrangement import Arrangement
 from undiffuse.files.axes import Axis
@@ -116,6 +117,19 @@ class Metadata:
             else None
             for each in found
         ]
+
+    def times(self) -> np.ndarray | None:
+        """Each item's, in seconds since 1970 of its calendar, if one axis of dates counts them."""
+        name, *others = self.arrangement.counting or (None,)
+        each = self.coords.get(name or "")
+        if others or not each or " since " not in str(each.attributes.get("units")):
+            return None
+        calendar = each.attributes.get("calendar", "standard")
+        with suppress(InputError, ValueError, OverflowError):  # Such as months since a date.
+            cftime = optional("cftime", "netcdf")
+            dates = cftime.num2date(each.values, each.attributes["units"], calendar)
+            return cftime.date2num(dates, "seconds since 1970-01-01", calendar)
+        return None
 
     def channel_names(self) -> list[str] | None:
         """The names of the variables, or those along the channels' axis."""

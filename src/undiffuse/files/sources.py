@@ -91,6 +91,8 @@ def as_array(values: Any, name: str = "the data") -> np.ndarray:
 
     A masked value or a file's fill value is refused, in a message that calls the array `name`.
     """
+    if labelled.is_labelled(values) and hasattr(values, "data_vars"):
+        raise InputError(f"Give {name} as an array or a DataArray here, and not as a Dataset.")
     return _without_gaps(_decoded(values), name)
 
 
@@ -106,7 +108,7 @@ def as_mask(values: Any, like: Items | None = None) -> np.ndarray:
         elif isinstance(values, str | os.PathLike):
             stack = open_stack(Path(values), None)
         stack = stack or Stack.plain(as_mask(values), "`mask`")
-        if (mask := as_items_of(stack, like.metadata.arrangement)) is not None:
+        if (mask := as_items_of(stack, like.metadata)) is not None:
             return mask != 0
     return np.ma.filled(_decoded(values).values != 0, True)
 

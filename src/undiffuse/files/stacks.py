@@ -253,11 +253,13 @@ def to_items(stacks: Sequence[Stack], wanted: Wanted, folder: str | None = None)
     )
 
 
-def as_items_of(stack: Stack, arrangement: Arrangement) -> np.ndarray | None:
+def as_items_of(stack: Stack, like: Metadata) -> np.ndarray | None:
     """The stack laid out as another source's items, if its axes are some of that source's.
 
     They match by name, or else by the whole shape. Along a missing axis of an item it has size 1.
+    An axis whose coordinates run the other way is turned.
     """
+    arrangement = like.arrangement
     sizes = {axis.name: axis.size for axis in stack.axes if axis.size > 1}
     if not (stack.declared and sizes.items() <= {a.name: a.size for a in arrangement.axes}.items()):
         theirs = {axis.name: axis.size for axis in arrangement.axes if axis.size > 1}
@@ -266,6 +268,11 @@ def as_items_of(stack: Stack, arrangement: Arrangement) -> np.ndarray | None:
         sizes = theirs
     with naming_damage(stack.origin):
         values = np.asarray(stack.values[tuple(slice(0, axis.size) for axis in stack.axes)])
+    for number, axis in enumerate(stack.axes):
+        own, other = (each.coords.get(axis.name) for each in (stack.metadata, like))
+        if own and other and own.numeric and other.numeric and own.values.ndim == 1:
+            rising = (each.values.flat[0] < each.values.flat[-1] for each in (own, other))
+            values = values if len(set(rising)) == 1 else np.flip(values, number)
     names = [*sizes, *(name for name in arrangement.names if name not in sizes)]
     values = values.reshape([sizes.get(name, 1) for name in names])
     values = values.transpose([names.index(name) for name in arrangement.names])
