@@ -1,6 +1,6 @@
 """Learning from noisy items: SURE or recorruption at their own level, and a regression above it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import nn
 
@@ -17,6 +17,7 @@ from undiffuse.objectives.recorruption import (
     Thinning,
 )
 from undiffuse.recipes.base import Profile, Recipe
+from undiffuse.samplers import Sampler
 
 # Of the further noise, over the data's own. Both are hand-set, by trials on photographs and
 # micrographs: a weaker one makes a noisier loss, and a stronger one a smoother estimate.
@@ -63,6 +64,14 @@ class Recorrupting(Sure):
     lags: Lags = ()
     photons: Photons | None = None
     cropped: bool = False
+
+    def sampler(self, data: Profile) -> Sampler:
+        """Sampling has even, independent noise, and ends where that outweighs the data's own."""
+        sampler = super().sampler(data)
+        low, high = sampler.span
+        if data.some_clean or not (self.lags or self.photons):
+            return sampler
+        return replace(sampler, span=(2 * low, high))
 
     def objective(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module:
         own, clean = data.noise_level, clean_count(batch_size) if data.some_clean else 0

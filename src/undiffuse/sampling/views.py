@@ -32,7 +32,7 @@ class View(NamedTuple):
     def apply(self, x: Tensor) -> Tensor:
         """Frames, (B, C, *spatial), as they are seen."""
         mirror, swap = self._steps()
-        return swap(mirror(x))[..., *(slice(start, None) for start in self.shift)]
+        return swap(mirror(x))[:, :, *(slice(start, None) for start in self.shift)]
 
     def undo(self, x: Tensor) -> Tensor:
         """The inverse of `apply`, with zeros for what was left off."""

@@ -161,6 +161,10 @@ class Denoise:
         """How far SURE may fall short on these items, as a share of the noise's variance."""
         return 0.0
 
+    def inflation(self) -> float:
+        """The variance of the noise that the network expects, over that which the items have."""
+        return 1.0
+
     def _estimator(self, denoiser: Denoiser, condition: Condition) -> Estimator:
         def estimate(grids: np.ndarray) -> np.ndarray:
             clean = denoiser(self._frames.encode(grids), self._level, condition).clean
@@ -226,7 +230,7 @@ class Denoise:
         """Of each value of a large frame. The noise goes by the true brightness."""
         estimates = [self._estimator(denoiser, condition) for denoiser in self.quick_denoisers()]
         rng, lags = np.random.default_rng(key), self.noise.correlation or ()
-        return posterior_variance(estimates, y, self.noise.std(mean), lags, rng)
+        return self.inflation() * posterior_variance(estimates, y, self.noise.std(mean), lags, rng)
 
     @torch.no_grad()
     def _batch(self, rows: range, grids: np.ndarray) -> Denoised:

@@ -7,6 +7,7 @@ import numpy as np
 from undiffuse.core import Denoiser
 from undiffuse.kinds.grids.denoising import Denoise
 from undiffuse.kinds.noisy.codec import NoisyCodec, fingerprints
+from undiffuse.recipes.sure import THINNING
 from undiffuse.sampling.tiling import Window, blocks
 from undiffuse.sampling.views import View, Viewed, views
 
@@ -14,7 +15,12 @@ BLOCK = 2**19  # Values of a frame that go through a network at once, besides a 
 
 
 class NoisyDenoise(Denoise):
-    """SURE is optimistic on the items that the model was trained on."""
+    """It knows how the model was trained, and on which items."""
+
+    def inflation(self) -> float:
+        codec = self.model.codec
+        assert isinstance(codec, NoisyCodec)
+        return 1 + THINNING**2 if codec.pedestal else 1.0
 
     def optimism(self) -> float:
         """A least-squares fit of P parameters to N values takes P / N of their noise's variance."""

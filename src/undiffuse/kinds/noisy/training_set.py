@@ -32,18 +32,19 @@ from undiffuse.settings import Training
 LARGE, MANY, CROPS = 2**13, 1000, {1: 256, 2: 32, 3: 16}
 SURVEYED = {1: 4096, 2: 128, 3: 32}  # The side of the windows in which the noise is estimated.
 SURVEYED_VALUES = 2**22
-# Noise is nearly Gaussian if the darkest tenth of the values has so many photons. Thinning adds
-# independent noise, which would drown the detail that a strongly correlated one leaves.
-MANY_PHOTONS, STRONG_CORRELATION = 20, 0.3
+# Noise is far from Gaussian if the mean value has under FEW photons, or the darkest tenth under
+# DARK. Thinning adds independent noise, which would drown what a STRONG correlation leaves.
+FEW, DARK, STRONG = 8.0, 0.5, 0.3
 PEDESTAL = 16.0  # Photons, as in `NoisyCodec`.
 
 
 def _few_photons(noise: Noise, grids: np.ndarray) -> bool:
     """Whether the noise is far from Gaussian, and `Thinning` suits it."""
     firsts = [lags[0] for lags in noise.correlation or () if lags]
-    if not noise.gain or max(firsts, default=0) > STRONG_CORRELATION:
+    if not noise.gain or max(firsts, default=0) > STRONG:
         return False
-    return bool(np.quantile(noise.stabilise(grids, noisy=True) ** 2 / 4, 0.1) < MANY_PHOTONS)
+    photons = noise.stabilise(grids, noisy=True) ** 2 / 4 - 3 / 8
+    return bool(photons.mean() < FEW or np.quantile(photons, 0.1) < DARK)
 
 
 class AllSymmetries(Symmetries):

@@ -42,8 +42,9 @@ class Examination:
 
     def _missed_correlations(self, found: Survey) -> list[float]:
         """How far the correlation of neighbours is from that described, along each axis."""
-        pairs = zip_longest(found.correlation or [], self._noise.correlation or [], fillvalue=[])
-        return [abs(sum(shown[:1]) - sum(described[:1])) for shown, described in pairs]
+        both = found.correlation, self._noise.correlation
+        firsts = ([sum(along[:1]) for along in lags or []] for lags in both)
+        return [abs(shown - described) for shown, described in zip_longest(*firsts, fillvalue=0.0)]
 
     def _missed_gain(self, found: Survey) -> bool:
         return not self._noise.gain and any(map(has_gain, found.levels, self._channels))

@@ -134,7 +134,8 @@ def discover(grids: np.ndarray, distinct: int | None = None) -> Noise:
         ]
         gains, floors = np.array(fits).T
         if (gains > 0).all():
-            return Noise(*(_for_all_channels(x, used) for x in (floors, gains)), found.correlation)
+            floor, gain = _for_all_channels(floors, used), _for_all_channels(gains, used)
+            return Noise(floor, gain, found.correlation)
     floors = np.array([levels.line(0.0)[1] for levels in found.levels])
     if found.correlation and (floors > 0).all():
         return Noise(_for_all_channels(floors, used), None, found.correlation)

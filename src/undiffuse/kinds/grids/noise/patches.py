@@ -32,13 +32,13 @@ class Spectra(NamedTuple):
         brightness: Their mean value.
         flat: The mean squared DCT coefficients of the flattest, in the shape of a patch.
         rougher: The same of the next flattest. Texture raises it above `flat`; noise does not.
-        count: About how many independent patches `flat` is the mean of.
+        patches: About how many independent patches `flat` is the mean of.
     """
 
     brightness: float
     flat: np.ndarray
     rougher: np.ndarray
-    count: float
+    patches: float
 
 
 def patch_count(grids: np.ndarray) -> float:

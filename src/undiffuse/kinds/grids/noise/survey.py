@@ -145,7 +145,7 @@ class _Fit:
         """Of each power. The last term spares the fit the noise's faintest frequencies."""
         power = (0.25 * group.flat + 0.75 * group.rougher).flatten()
         scale = power + 0.02 * np.quantile(power, 0.85) + 1e-300
-        return scale * np.sqrt(2 / group.count + (3 * excess) ** 2 + 0.03**2)
+        return scale * np.sqrt(2 / group.patches + (3 * excess) ** 2 + 0.03**2)
 
     def solve(self, lags: Lags, rougher: bool = False) -> tuple[list[np.ndarray], np.ndarray]:
         """Each group's variance and amounts of texture, and all weighted residuals."""
@@ -246,7 +246,7 @@ class _Fit:
         parts = zip(self.groups, self.solve(lags)[0], self._excess, strict=True)
         for group, (variance, *amounts), excess in parts:
             texture = float(np.mean((self._textures @ amounts)[self._upper]))
-            share = np.hypot(np.sqrt(8 / (group.count * excess.size)), 0.02)
+            share = np.hypot(np.sqrt(8 / (group.patches * excess.size)), 0.02)
             error = np.hypot((variance + texture) * np.hypot(share, excess.min()), texture / 2)
             rows.append((group.brightness, variance, error + 1e-150, texture))
         return np.array(rows)
