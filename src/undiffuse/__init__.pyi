@@ -802,6 +802,7 @@ def train(
     iterations: int | None = None,
     size: int | None = None,
     crop: int | str | tuple[int, ...] | None = None,
+    condition_key: str | None = None,
     augment: bool | None = None,
     perceptual: bool | None = None,
     autoencoder: str | PathLike[str] | None = None,
@@ -861,6 +862,8 @@ def train(
             10,000,000,000.
         size: Resize each item's centre to this side. Must be from 1 to 4,194,304.
         crop: Train on random crops of this side, or with a size for each axis, as 8x64x64.
+        condition_key: Which variables of `condition` to take, such as a,b; by default those
+            of `key`.
         augment: Also learn from mirrored or reframed items, without making such; on for
             photographs and for crops of noisy data.
         perceptual: Learn with the help of a pretrained network's features; on for

@@ -117,7 +117,8 @@ def test_a_model_of_crops_takes_conditions_of_any_size(crops, rng):
     assert (crops.sample(condition=given) - 2 * given).std() < 0.25
     assert (crops.sample(condition=given[:, :8]) - 2 * given[:, :8]).std() < 0.25
     job = crops.denoising(rng.normal(clean, 1), noise_std=1, **how)
-    assert (job.result().mean - clean).std() < 0.2 and job.error() < 0.5
+    assert (job.result().mean - clean).std() < 0.2
+    assert np.isnan(job.error())  # SURE's own error, from 406 values, is five times the true one.
     assert (crops.fill(clean, np.arange(203) % 40 < 3, steps=6, **how) - clean).std() < 0.1
     assert (crops.denoise(rng.normal(clean, 1), noise_std=1) - clean).std() > 0.7
     with pytest.raises(InputError, match=r"size \(203,\), and its `condition` \(100,\)"):

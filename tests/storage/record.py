@@ -74,7 +74,7 @@ def pipeline():
     parts = VQModel(num_vq_embeddings=4, **small), UNet2DModel(4, **blocks, **small)
     LDMPipeline(*parts, DDIMScheduler(20, clip_sample=False)).save_pretrained(HOME / "checkpoint")
     model = undiffuse.calibrate(HOME / "checkpoint", 2, minutes=1e-4)
-    codec = replace(model.codec, source="checkpoint")
+    codec = replace(model.codec, source="checkpoint", digest=model.codec.family.digest)
     config = replace(model.config, codec=codec, training={"source": "checkpoint"})
     undiffuse.Model(config, model.denoiser, model.attachments).save(HOME / "pipeline")
 
@@ -101,7 +101,8 @@ def record():
     wet[:, 0], wet[::3, 4] = np.nan, np.nan
     undiffuse.train(wet, HOME / "gapped", channel_axis="none", transform="log", **TINY)
     coarse = signals[:, None, ::2]
-    undiffuse.train(signals[:, None], HOME / "downscaling", condition=coarse, crop=4, **TINY)
+    cropped = {"condition": coarse, "crop": 4, "channel_axis": "none"}
+    undiffuse.train(signals, HOME / "downscaling", **cropped, **TINY)
     latent(pictures)
     pipeline()
     stated = {"condition": given["condition"][:2], "label": 1}

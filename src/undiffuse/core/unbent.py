@@ -40,7 +40,7 @@ class Unbent(Head):
     def _measurement(self, y: Tensor, ratio: Tensor) -> tuple[Tensor, Tensor]:
         """`measured` and s."""
         low, high = self.bend(y - FAR * ratio), self.bend(y + FAR * ratio)
-        low, high = low.clamp(min=-FAR), high.minimum(low.clamp(min=0) + FAR).clamp(min=-FAR / 2)
+        low, high = low.maximum(high.clamp(max=0) - FAR), high.minimum(low.clamp(min=0) + FAR)
         nodes = torch.stack([low.lerp(high, (node + 0.5) / NODES) for node in range(NODES)])
         misfit = torch.stack([(self.unbend(node) - y) / ratio for node in nodes])
         weights = (-(nodes**2 + misfit**2) / 2).softmax(0)

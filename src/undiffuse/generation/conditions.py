@@ -1,7 +1,7 @@
 """From the label and the condition that a call states to a `Condition` for its items."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from numbers import Number
@@ -46,16 +46,21 @@ def _fits(shape: tuple[int, ...], codec: ChannelCodec, crop: Crop) -> bool:
 
 
 def read_condition(
-    source: Any, rank: int, key: str | None, reader: Callable[..., Items] = read
+    source: Any, rank: int, keys: Mapping[str, Any], reader: Callable[..., Items] = read
 ) -> Items:
-    """For items whose grid has `rank` axes. The data's `key` chooses among several variables."""
+    """For items whose grid has `rank` axes.
+
+    `keys` are a run's settings, or a model's `origin`. Without a "condition_key" among them, the
+    data's own "key" chooses, if the source has those variables.
+    """
     how = {"rank": rank or None, "name": "`condition`"}
     try:
-        return reader(source, "none", **how)
+        if keys.get("key") and not keys.get("condition_key"):
+            with suppress(InputError):
+                return reader(source, "none", key=keys["key"], **how)
+        return reader(source, "none", key=keys.get("condition_key"), **how)
     except InputError as error:
-        if key is None or "`key`" not in str(error):
-            raise
-    return reader(source, "none", key=key, **how)
+        raise InputError(str(error).replace("`key", "`condition_key")) from error
 
 
 def _read(source: Any, codec: ChannelCodec, model: ModelParts) -> Items:
@@ -67,7 +72,7 @@ def _read(source: Any, codec: ChannelCodec, model: ModelParts) -> Items:
             source = np.array(source.split(","), float)
     source = np.array([source]) if isinstance(source, Number) else source
     rank, crop = len(codec.layout.spatial), model.crop
-    items = read_condition(source, rank, model.config.origin.get("key"))
+    items = read_condition(source, rank, model.config.origin)
     gaps = bool(model.codec.incomplete and rank)
     items = items.blanked() if gaps else items
     items.refuse_marked()

@@ -35,6 +35,8 @@ def inherited(settings: Training, init: ModelParts) -> Training:
     names += (name for name in kind_of(init).inherits if earlier.get(name) != "given")
     if not (settings.size or settings.crop):
         names += ["size", "crop"]
+    if settings.condition is not None:
+        names.append("condition_key")
     if not settings.objective:
         names += ["levels", "weighting"]
     taken = {name: earlier[name] for name in names if name in earlier and not settings.stated(name)}

@@ -44,7 +44,10 @@ class Split:
         origin = {name: getattr(settings, name) for name in names}
         origin["digest"] = items.digest()["the data"]
         if items.metadata:
-            origin |= {"metadata": items.metadata.stored(), "key": settings.key}
+            origin["metadata"] = items.metadata.stored()
+        origin |= {
+            name: getattr(settings, name) for name in settings.stated("key", "condition_key")
+        }
         if items.ordered:
             origin["ordered"] = True
         if init and init.origin.get("digest") == origin["digest"] and settings.holdout is None:

@@ -72,6 +72,11 @@ class Training(Running):
         "Train on random crops of this side, or with a size for each axis, as 8x64x64.",
         particular=True,
     )
+    condition_key: str | None = setting(
+        None,
+        "Which variables of `condition` to take, such as a,b; by default those of `key`.",
+        particular=True,
+    )
     augment: bool | None = setting(
         None,
         "Also learn from mirrored or reframed items, without making such; on for photographs "
@@ -177,6 +182,8 @@ class Training(Running):
             raise InputError(
                 "`crop` and `periodic` exclude each other: a crop does not wrap around."
             )
+        if self.condition is None:
+            self.refuse(["condition_key"], "needs `condition`")
         if self.noise_offset and self.noise_gain is None:
             raise InputError("`noise_offset` needs `noise_gain`.")
 

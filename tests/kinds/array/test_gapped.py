@@ -83,3 +83,23 @@ def test_what_cannot_take_gaps_says_so(sea):
         undiffuse.train(sea, init=plain, iterations=1)
     with pytest.raises(InputError, match=r"Channel 1 .* missing in every item"):
         undiffuse.train(np.arange(40.0).reshape(20, 2) * [1, np.nan], **TINY)
+
+
+def test_land_is_found_by_its_coordinates(sea):
+    land, turned = sea.isnull().all("time"), sea[:2, ::-1]
+    model, whole = undiffuse.train(sea, crop=4, **TINY), undiffuse.train(sea, **TINY)
+    for part in turned, sea[:1, 1:, 2:], sea.assign_coords(lon=sea.lon + 100):
+        expected = (
+            land.drop_vars("lon") if part.lon[0] > 50 else land.sel(lat=part.lat, lon=part.lon)
+        )
+        assert (model.fill(part).isnull().values == expected.values).all()
+    assert (model.denoise(turned, noise_std=1).isnull() == turned.isnull()).all()
+    complete, top = sea[:1].fillna(290), (sea.lat > 4).broadcast_like(land)
+    changed = model.fill(complete, top[::-1]) != complete
+    assert (changed == top).all()
+    for call in whole.fill, whole.likelihood:
+        with pytest.raises(InputError, match="other coordinates"):
+            call(turned)
+    assert (whole.interpolate(sea[0], sea[1], 2, steps=2).isnull() == land).all()
+    through_time = undiffuse.train(sea, crop="8x4x4", **TINY)
+    assert (through_time.fill(sea[:9]).isnull() == land).all()

@@ -91,4 +91,20 @@ def test_samples_have_the_share_of_zeros_and_nothing_below(rng, command):
     assert samples.min() == 0 and (samples == 0).mean() == pytest.approx(0.6, abs=0.04)
     assert np.quantile(samples, 0.95) == pytest.approx(np.quantile(data, 0.95), rel=0.3)
     noisy = rng.normal(data[:300], 1)
-    assert np.square(model.denoise(noisy, noise_std=1) - data[:300]).mean() < 0.6
+    denoised = model.denoise(noisy, noise_std=1)
+    assert denoised.min() >= 0 and np.square(denoised - data[:300]).mean() < 0.6
+
+
+def test_denoising_keeps_both_tails(rng):
+    model, far = (
+        undiffuse.train(rng.standard_t(2, (3000, 2)), **UNTRAINED),
+        np.array([[-200.0, 200]]),
+    )
+    assert model.codec.is_bent and model.denoise(far, noise_std=0.1) == pytest.approx(far, abs=0.1)
+
+
+def test_a_floor_is_found_again_after_rounding(rng):
+    data = rng.normal(size=(3000, 1)).clip(-0.3, None)
+    model, at_floor = undiffuse.train(data, **UNTRAINED), np.array([[-0.3]])
+    exact, rounded = (model.likelihood(x).log_density for x in (at_floor, at_floor.astype("f4")))
+    assert -np.inf < exact == rounded

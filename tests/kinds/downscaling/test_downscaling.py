@@ -107,3 +107,18 @@ def test_what_does_not_fit_is_named(rng):
             model.sample(1, **settings)
     with pytest.raises(InputError, match="fields like those"):
         model.sample(condition=np.zeros((2, 3, 4, 5)))
+    with pytest.raises(InputError, match="regrid"):
+        model.sample(condition=coarse.assign_coords(lon=coarse.lon / 2))
+    with pytest.warns(UserWarning, match="same units"):
+        model.sample(1, condition=coarse - 273, steps=1)
+
+
+def test_the_condition_has_variables_and_times_of_its_own(rng):
+    fine = field(rng)
+    coarse = coarsened(fine)[::-1].to_dataset().assign(wind=lambda each: -each.tas)
+    with pytest.raises(InputError, match="`condition_key"):
+        undiffuse.train(fine, condition=coarse, **TINY)
+    with pytest.warns(UserWarning, match="times of `condition`"):
+        model = undiffuse.train(fine, condition=coarse, condition_key="tas,wind", **TINY)
+    assert len(model.codec.coarse.low) == 2
+    assert (model.sample(condition=coarse, steps=1).time.values == coarse.time.values).all()

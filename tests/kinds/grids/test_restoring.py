@@ -83,7 +83,7 @@ def test_hyvarinens_objective_learns_the_data(rng):
 
 
 def test_a_stack_of_another_size_is_denoised(command, microscope, rng):
-    clean, noisy = fields(rng, 2, 70, 61)
+    clean, noisy = fields(rng, 2, 140, 121)
     tifffile.imwrite("noisy.tif", noisy)
     line = f"denoise {microscope} noisy.tif -o out.tif --uncertainty sd.tif --json"
     result, out = json.loads(command(line)[1]), tifffile.imread("out.tif")

@@ -1,5 +1,6 @@
 """Filling by a model that was trained on gaps, and so can be told what is known."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,26 +9,31 @@ from torch import Tensor
 from undiffuse.core import Condition, Draws, Part
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.array.inflation import STEPS, inflated, mean_of_gaps
+from undiffuse.kinds.array.land import land_of, landless, require_own_grid
 from undiffuse.kinds.grids.filling import Fill
 from undiffuse.kinds.grids.posterior import solve_from_noise
-from undiffuse.kinds.grids.reading import GridModel
 from undiffuse.parts import ModelParts
 from undiffuse.settings import Filling
 
 
 class Completion(Fill):
-    """Without `draws`, a gap gets its mean, in one call. The model's void is left as it is."""
+    """Without `draws`, a gap gets its mean, in one call. Land is left as it is."""
 
     model: ModelParts[ArrayCodec]
 
-    def __init__(self, model: GridModel, data: Any, settings: Filling) -> None:
-        super().__init__(model, data, settings)
+    def __init__(self, model: ModelParts[ArrayCodec], data: Any, settings: Filling) -> None:
+        self._with_land = model
+        super().__init__(landless(model), data, settings)
         if not settings.draws:
             settings.refuse(["steps"], "is for samples, and this model gives means: add `draws`")
 
+    @cached_property
+    def _land(self) -> np.ndarray | None:
+        require_own_grid(self._with_land, self._frames.items)
+        return land_of(self._with_land, self._frames.cutter)
+
     def void(self, grids: np.ndarray) -> np.ndarray:
-        void = self.model.codec.void_in(grids.shape[1:])
-        return np.broadcast_to(False if void is None else void, grids.shape)
+        return np.broadcast_to(False if self._land is None else self._land, grids.shape)
 
     def estimate(
         self, y: Tensor, known: Tensor, void: Tensor, condition: Condition, draws: Draws

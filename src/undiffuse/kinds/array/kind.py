@@ -1,5 +1,6 @@
 """The kind of clean arrays."""
 
+from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -12,6 +13,7 @@ from undiffuse.kinds.array.choosing import SETTINGS
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.array.completion import Completion
 from undiffuse.kinds.array.export import export
+from undiffuse.kinds.array.land import landless, require_own_grid
 from undiffuse.kinds.array.linear import linear
 from undiffuse.kinds.array.scoring import score
 from undiffuse.kinds.array.training_set import ArraySet
@@ -20,6 +22,7 @@ from undiffuse.kinds.grids.denoising import Denoise, FoundNoise
 from undiffuse.kinds.grids.filling import Fill
 from undiffuse.kinds.grids.kind import GridKind
 from undiffuse.kinds.grids.noise import describe
+from undiffuse.kinds.grids.reading import read_frames
 from undiffuse.kinds.results import ScoreBatches
 from undiffuse.parts import Config, ModelParts
 from undiffuse.report.sets import Sets
@@ -69,7 +72,11 @@ class ArrayKind(GridKind):
         return FoundNoise(noise, np.sqrt(noise.floor), np.array(model.codec.scale))
 
     def denoise(self, model: ModelParts, data: Any, settings: Denoising) -> Denoise:
-        return super().denoise(linear(model), data, settings)
+        items = read_frames(model, data, settings)
+        require_own_grid(model, items)
+        return super().denoise(
+            linear(landless(model)), items, replace(settings, key=None, axes=None, missing=None)
+        )
 
     def restore(
         self, model: ModelParts, observed: Any, operator: Operator, std: float, settings: Restoring

@@ -13,8 +13,9 @@ STRATA = 256  # Of the Gaussian over which the data's scale is taken.
 
 
 def linear(model: ModelParts[ArrayCodec]) -> ModelParts[ArrayCodec]:
-    """The model under a linear codec. Where it has a curve, its denoiser is an `Unbent`."""
-    codec, plain = model.codec, replace(model.codec, transforms=[])
+    """The model under a linear codec, which keeps its limits. A curve goes into an `Unbent`."""
+    codec = model.codec
+    plain = replace(codec, transforms=[each.limits_alone() for each in codec.transforms])
     if not codec.is_bent:
         return ModelParts(replace(model.config, codec=plain), model.denoiser, model.attachments)
     quantiles = torch.special.ndtri((torch.arange(STRATA).double() + 0.5) / STRATA)

@@ -18,6 +18,7 @@ from undiffuse.errors import InputError, choose
 from undiffuse.files.geometry import channels_first
 from undiffuse.generation import Conditions
 from undiffuse.kinds.array.codec import ArrayCodec
+from undiffuse.kinds.array.land import require_own_grid
 from undiffuse.kinds.array.transform import Transform
 from undiffuse.kinds.grids.reading import read_exactly
 from undiffuse.kinds.results import ScoreBatches, Scores
@@ -51,8 +52,9 @@ class _Part:
         codec = model.codec
         self.denoiser: Denoiser = model.denoiser
         self.bins, self.has_atoms = codec.bins, any(codec.atoms())
-        x = codec.encode_measured(items)
-        y = torch.from_numpy(channels_first(items, codec.channel_axis).astype(np.float64))
+        y = torch.from_numpy(channels_first(items, codec.channel_axis).astype(np.float64, "C"))
+        y = codec.each(Transform.snapped, y)
+        x = codec.bend(y).float()
         impossible = codec.each(Transform.excludes, y) if codec.transforms else torch.tensor(False)
         slopes, widths = (
             codec.slope(y).log().masked_fill(impossible, -math.inf),
@@ -160,6 +162,7 @@ class Scorer:
 
 def score(model: ModelParts[ArrayCodec], data: Any, settings: Scoring) -> ScoreBatches:
     scorer, items = Scorer(model, settings), read_exactly(model, data, settings)
+    require_own_grid(model, items)
     scorer.conditions.match(Cutter(items, model.codec.channel_axis))
     batches = spans(len(items), scorer.batch_size)
     scores = processes.shared(lambda rows: scorer(items.take(rows), rows), batches)

@@ -12,7 +12,7 @@ import numpy as np
 from undiffuse.batches.cutter import Cutter
 from undiffuse.errors import InputError
 from undiffuse.files.geometry import channels_first
-from undiffuse.files.items import MOST_IN_A_CHUNK
+from undiffuse.files.items import MOST_IN_A_CHUNK, Items
 
 ENOUGH = 8  # Items, for a gap in all of them not to be chance.
 
@@ -38,6 +38,14 @@ class Void:
         size = math.prod(self.shape)
         packed = zlib.decompressobj().decompress(base64.b64decode(self.bits), size // 8 + 1)
         return np.unpackbits(np.frombuffer(packed, np.uint8))[:size].reshape(self.shape) > 0
+
+
+def _time_axis(items: Items) -> int | None:
+    """That of an item with its channels first, if time is an axis of the grid."""
+    if not items.metadata:
+        return None
+    how = items.metadata.arrangement
+    return next((axis for axis, name in enumerate(how.grid, 1) if how[name].role == "T"), None)
 
 
 class Survey:
@@ -83,4 +91,6 @@ class Survey:
         # Crops learn any place from others, so a few frames' common gaps are not taken for land.
         fixed = len(items) > 1 and gaps == len(items) * np.count_nonzero(always)
         sure = fixed or len(items) >= ENOUGH or not cutter.crop
+        if always.any() and (time := _time_axis(items)) and always.shape[time] >= ENOUGH:
+            always, sure = np.broadcast_to(always.all(time, keepdims=True), always.shape), True
         self.void = Void.of(always) if sure and always.any() else None

@@ -88,6 +88,17 @@ class Transform:
             y = y.masked_fill(y > self.ceiling.reach, self.ceiling.value)
         return y
 
+    def limits_alone(self) -> "Transform":
+        """No curve, and limits that stop what passes them and draw nothing in."""
+        floor, ceiling = (x and Limit(x.value, 0.0, x.value) for x in (self.floor, self.ceiling))
+        return Transform(floor=floor, ceiling=ceiling)
+
+    def snapped(self, y: Tensor) -> Tensor:
+        """y, with what differs from a limit only by the rounding of float32 at that limit."""
+        for limit in filter(None, (self.floor, self.ceiling)):
+            y = y.masked_fill((y - limit.value).abs() <= 2e-7 * abs(limit.value), limit.value)
+        return y
+
     def excludes(self, y: Tensor) -> Tensor:
         """True where y lies beyond a limit."""
         low = self.floor.value if self.floor else -math.inf

@@ -61,6 +61,18 @@ class Axis:
         cell = abs(self.ends[1] - self.ends[0]) / (length - 1)
         return _usable(coordinates) and np.allclose(coordinates[[0, -1]], self.ends, 0, cell / 100)
 
+    def require_spacing(self, coordinates: Coordinates) -> None:
+        """Refuse a coarse axis whose cells are not about as large as those of training."""
+        if self.ends is None or coordinates is None or not _usable(coordinates):
+            return
+        own = abs(self.ends[1] - self.ends[0]) / (self.coarse - 1)
+        given = float(np.median(np.abs(np.diff(coordinates.astype(float)))))
+        if not 0.8 < given / own < 1.25:
+            raise InputError(
+                f"`condition` has cells of {given:.4g} along one axis, and those of training had "
+                f"{own:.4g}: regrid it."
+            )
+
     def length(self, coarse: int) -> int:
         """Of the fine axis that goes with a coarse one of that length."""
         return self.fine if coarse == self.coarse else max(1, round(coarse / abs(self.step)))

@@ -1,6 +1,7 @@
 """Reading coarse fields, and enlarging them a window at a time."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -20,6 +21,7 @@ from undiffuse.kinds.downscaling.codec import DownscalingCodec
 from undiffuse.parts import ModelParts
 
 Model = ModelParts[DownscalingCodec]
+FAR = 8.0  # Deviations of the training fields.
 MOST_HELD = 2**25  # Values of enlarged fields.
 
 
@@ -33,7 +35,7 @@ def read_coarse(model: Model, source: Any) -> Items:
     if source is None:
         raise InputError("This model makes a coarse field finer: give that as `condition`.")
     codec, rank = model.codec.coarse, len(model.codec.axes)
-    items = read_condition(source, rank, model.config.origin.get("key")).blanked()
+    items = read_condition(source, rank, model.config.origin).blanked()
     if items.metadata is None and items.alike and len(items.shape_of(0)) == len(codec.shape) - 1:
         items = Items(np.asarray(items.arrays)[None], items.origin)
     for row, shape in items.shapes():
@@ -42,6 +44,14 @@ def read_coarse(model: Model, source: Any) -> Items:
                 f"`condition` must hold fields like those of training, of shape {codec.shape} or "
                 f"another extent, but {items.name(row)} has shape {shape}."
             )
+    for axis, places in zip(model.codec.axes, coordinates(items, rank), strict=True):
+        axis.require_spacing(places)
+    if abs(float(codec.encode_measured(items.take(range(1))).nanmean())) > FAR:
+        warnings.warn(
+            f"`condition` lies far outside {min(codec.low):g} to {max(codec.high):g}, the range of "
+            "training: is it in the same units?",
+            stacklevel=2,
+        )
     return items
 
 

@@ -57,7 +57,17 @@ def _interpolation(sets: Sets, grids: np.ndarray) -> np.ndarray | None:
 class DownscalingKind(Kind):
     name, subject, codec = "downscaling", "fields to make finer", DownscalingCodec
     accepts = frozenset(
-        {"condition", "crop", "axes", "draws", "augment", "labels", "clip", *SETTINGS}
+        {
+            "condition",
+            "condition_key",
+            "crop",
+            "axes",
+            "draws",
+            "augment",
+            "labels",
+            "clip",
+            *SETTINGS,
+        }
     )
     generation, ending = Downscaling, ".npy --condition coarse.npy"
     hints = MappingProxyType(
@@ -77,7 +87,7 @@ class DownscalingKind(Kind):
         }
         items = read(data, "none", settings.key, axis=settings.channel_axis, **how)
         fine = Cutter(items, channels_of(items, settings), settings.cropping)
-        given = read_condition(settings.condition, len(fine.sides), settings.key)
+        given = read_condition(settings.condition, len(fine.sides), vars(settings))
         coarse, size = parted(given.shape_of(0), condition_axis(given, fine))[1], fine.spatial(0)
         return len(coarse) == len(size) and coarse != size and all(np.less_equal(coarse, size))
 

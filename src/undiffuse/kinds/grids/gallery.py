@@ -51,7 +51,8 @@ def pairs(sets: Sets, samples: np.ndarray, nearest: np.ndarray) -> list[Element]
             page.Figure(first, "Samples", "items chart"),
             page.Figure(second, "Their nearest training items", "items chart"),
         ]
-    stacked = Image.fromarray(np.vstack([np.asarray(first), np.asarray(second)]))
+    mode = max(first.mode, second.mode, key=len)  # Gaps are coloured, even among grey values.
+    stacked = Image.fromarray(np.vstack([each.convert(mode) for each in (first, second)]))
     return [page.Figure(stacked, "Samples, above their nearest training items")]
 
 

@@ -41,7 +41,7 @@ class GridKind(Kind):
 
     accepts = frozenset(
         {"labels", "condition", "crop", "alpha", "clip", "periodic", "head", "noise", "augment"}
-        | {"from_", "axes", "draws"}
+        | {"from_", "axes", "draws", "condition_key"}
     )
     generation = GridGeneration
 
@@ -69,7 +69,7 @@ class GridKind(Kind):
     def encode(self, model: GridModel, items: Any, settings: Encoding) -> np.ndarray:
         denoiser, codec = model.require_score("Encoding"), model.codec
         items, conditions = (
-            array_like_items(codec, items, "The data"),
+            array_like_items(codec, items, "The data", codec.incomplete),
             Conditions(model, settings.label),
         )
         span, noises = model.config.sampler.whole_span(denoiser), []

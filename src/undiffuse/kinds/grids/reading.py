@@ -91,8 +91,8 @@ def read_exactly(model: GridModel, data: Any, reading: Reading, labels: Any = "n
     return announced(as_learned(model, items))
 
 
-def array_like_items(codec: ChannelCodec, values: Any, what: str) -> np.ndarray:
-    """`values` as one array of finite numbers that is laid out as the model's items."""
+def array_like_items(codec: ChannelCodec, values: Any, what: str, gaps: bool = False) -> np.ndarray:
+    """`values` as one array that is laid out as the model's items: finite, but for any `gaps`."""
     array = as_array(values, what.replace("The", "the"))
     if codec.channel_axis and lacks_channel(array.shape[1:], codec):
         array = np.expand_dims(array, codec.channel_axis)
@@ -100,6 +100,6 @@ def array_like_items(codec: ChannelCodec, values: Any, what: str) -> np.ndarray:
         raise InputError(
             f"{what} has shape {array.shape}, but must be items of shape {codec.shape}."
         )
-    if array.dtype.kind not in "buif" or not np.isfinite(array).all():
+    if array.dtype.kind not in "buif" or not (np.isfinite(array) | gaps & np.isnan(array)).all():
         raise InputError(f"{what} must hold only finite numbers.")
     return array

@@ -1,5 +1,6 @@
 """The vectors or grids that go with training items."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -41,12 +42,25 @@ def condition_axis(conditions: Items, data: Cutter) -> ChannelAxis:
     return min([data.axis or shorter, 1, len(shape)], key=skew)
 
 
+def _differ_in_time(first: Items, second: Items) -> bool:
+    """Whether both have a time for each item, and some pair is more than a step apart."""
+    times = [items.metadata.times() if items.metadata else None for items in (first, second)]
+    if times[0] is None or times[1] is None or len(first) < 2:
+        return False
+    return bool(np.abs(times[0] - times[1]).max() > np.abs(np.diff(times[1])).max())
+
+
 def read_for(data: Cutter, settings: Training, gaps: bool) -> Items:
     """The conditions of `data`, one for each item."""
     reader = partial(read_to_learn, missing=settings.missing, gaps=gaps)
-    items = read_condition(settings.condition, len(data.spatial(0)), settings.key, reader)
+    items = read_condition(settings.condition, len(data.spatial(0)), vars(settings), reader)
     if len(items) != len(data.items):
         raise InputError(f"`condition` has {len(items)} items, and the data {len(data.items)}.")
+    if _differ_in_time(items, data.items):
+        doubt = (
+            "The times of `condition` are not the data's: items are paired by their order alone."
+        )
+        return replace(items, notices=(*items.notices, doubt))
     return items
 
 

@@ -53,6 +53,9 @@ class LatentCodec(ArrayCodec):
     def encode(self, batch: np.ndarray) -> Tensor:
         return self.scaled(self.network.encode(batch, torch.device("cpu")))
 
+    def encode_measured(self, batch: np.ndarray) -> Tensor:
+        return self.encode(batch)
+
     def decode(self, x: Tensor) -> np.ndarray:
         return self.network.decode(x * self.spread + x.new_tensor(self.centre)[:, None, None])
 
