@@ -24,7 +24,7 @@ def rms(errors):
 def test_one_image_needs_no_other_flag(command, rng):
     clean, noisy = micrograph(rng)
     tifffile.imwrite("one.tif", noisy)
-    told = command("train one.tif -o m --noise-std auto --iterations 100")[2]
+    told = command("train one.tif -o m --noise-std auto --iterations 60")[2]
     assert "grows with brightness" in told and "correlated" not in told
     result = json.loads(command("denoise m one.tif -o out.tif --noise-std auto --json")[1])
     assert result["rms_error"] is None and "trained on these items" in result["doubt"]

@@ -190,7 +190,8 @@ class NoisySet(GridSet[NoisyCodec]):
         traits += ["grows with brightness"] * bool(noise.gain)
         traits += ["is correlated between neighbours"] * bool(noise.correlation)
         told = f"that {' and '.join(traits)}, " if traits else ""
-        return f"{super().summary()}, with noise {told}of {noise}"
+        cropped = ", cropped from larger ones" * bool(self.cutter.crop)
+        return f"{super().summary()}{cropped}, with noise {told}of {noise}"
 
     def batch(self, size: int, seed: int, number: int, held_out: bool) -> tuple[Tensor, Condition]:
         if not self._clean:

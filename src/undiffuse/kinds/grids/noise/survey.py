@@ -28,6 +28,7 @@ Lags = list[list[float]]
 FIRST_LAG, FURTHER_LAG, GAIN = 40.0, 15.0, 25.0  # What each must take off the chi-square.
 FAINTEST = 0.025  # The least correlation that is worth a model.
 GROWTH = 1.3  # The least ratio of the variances at the bright and the dark end, for a gain.
+FEW_PATCHES = 30  # In a group. With fewer, weights that follow each power would bias the fit.
 BLURS = (0.6, 0.8, 1.0, 1.25, 1.5, 1.8)  # From which the search for a blurred noise starts.
 PLAIN = 4.0  # A correlation is plain to see if it divides the chi-square by this.
 # How much more noise the rougher patches may seem to have: if it is plain, and if it is not.
@@ -140,10 +141,12 @@ class _Fit:
         logs = np.log(group.rougher + 1e-300) - np.log(group.flat + 1e-300)
         return gaussian_filter(logs, 1.5).clip(0).flatten()
 
-    @staticmethod
-    def _error(group: Spectra, excess: np.ndarray) -> np.ndarray:
+    def _error(self, group: Spectra, excess: np.ndarray) -> np.ndarray:
         """Of each power. The last term spares the fit the noise's faintest frequencies."""
-        power = (0.25 * group.flat + 0.75 * group.rougher).flatten()
+        power = 0.25 * group.flat + 0.75 * group.rougher
+        if np.mean([each.patches for each in self.groups]) < FEW_PATCHES:
+            power = np.exp(gaussian_filter(np.log(power + 1e-300), 1.0))
+        power = power.flatten()
         scale = power + 0.02 * np.quantile(power, 0.85) + 1e-300
         return scale * np.sqrt(2 / group.patches + (3 * excess) ** 2 + 0.03**2)
 
