@@ -8,7 +8,7 @@ from PIL import Image
 
 import undiffuse
 from undiffuse.cli import main
-from undiffuse.jobs import run
+from undiffuse.jobs import monitors, run
 from undiffuse.kinds.photo import features
 from undiffuse.oracles import Gaussian, Mixture
 
@@ -16,6 +16,7 @@ torch.set_num_threads(1)
 # Most runs here are a few updates of a tiny network. Measuring them twelve times would take longer
 # than the updates, and bfloat16 would slow them and tie their results to the machine.
 MEASUREMENTS, run.MEASUREMENTS = run.MEASUREMENTS, 3
+VALIDATION_BATCHES, monitors.VALIDATION_BATCHES = monitors.VALIDATION_BATCHES, 2
 HAS_BFLOAT16, torch.cpu._is_avx512_bf16_supported = torch.cpu._is_avx512_bf16_supported, bool
 # A Mac runs the tests on its CPU. Those of CI offer an MPS device that cannot hold a tensor.
 torch.mps.is_available = bool
@@ -66,6 +67,7 @@ def seeded():
 def unhurried(monkeypatch):
     """Runs are measured as often, and in the precision, that a user's are."""
     monkeypatch.setattr(run, "MEASUREMENTS", MEASUREMENTS)
+    monkeypatch.setattr(monitors, "VALIDATION_BATCHES", VALIDATION_BATCHES)
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", HAS_BFLOAT16)
 
 

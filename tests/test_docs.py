@@ -77,7 +77,7 @@ def brief(monkeypatch):
     cut(settings.Calibrating, minutes=0.01)
     cut(settings.Evaluating, n=8, steps=2)
     monkeypatch.setattr("undiffuse.pretrained.families.base.Family.steps", 2)
-    tissue = skimage.data.immunohistochemistry()[:32, :32]
+    tissue = skimage.data.immunohistochemistry()[:64, :64]
     monkeypatch.setattr(skimage.data, "immunohistochemistry", lambda: tissue)
     monkeypatch.setattr("undiffuse.kinds.grids.gallery.are_images", lambda sets: False)
 

@@ -14,7 +14,7 @@ from sklearn.svm import SVC
 @pytest.mark.usefixtures("unhurried")
 def test_digits_from_the_command_line_are_recognised(command):
     status, output, _ = command(
-        "train digits -o model --iterations 400 --learning-rate 0.006 --json"
+        "train digits -o model --iterations 400 --width 24 --learning-rate 0.006 --json"
     )
     assert (status, json.loads(output)["training"]["iterations"]) == (0, 400)
     assert command("sample model -n 100 --label 4 -o fours.npy")[0] == 0

@@ -58,7 +58,7 @@ def test_a_model_of_crops_is_diagnosed_on_crops_of_whole_frames(command, rng):
     """An untrained EDM head is the exact denoiser of white noise, whose Stein residual is 0."""
     np.save("frames.npy", rng.normal(size=(2, 100, 90)))
     np.save("colour.npy", rng.normal(size=(2, 100, 90, 3)))
-    command("train frames.npy -o model --crop 8 --width 16 --iterations 1 --learning-rate 1e-9")
+    command("train frames.npy -o model --crop 8 --width 4 --iterations 1 --learning-rate 1e-9")
     rows = json.loads(command("verify model frames.npy --json")[1])["levels"]
     assert [row["stein"] for row in rows] == pytest.approx([0] * 5, abs=0.05)
     assert "shape" in command("verify model colour.npy")[2]

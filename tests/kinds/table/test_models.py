@@ -134,9 +134,8 @@ def test_the_likelihood_of_categories_is_their_log_probability(rng):
         np.array([0.45, 0.05, 0.1, 0.4]),
     )
     table = pd.DataFrame(pairs, columns=["first", "second"])
-    model = undiffuse.train(
-        table.take(rng.choice(4, 8000, p=shares)), iterations=400, width=32, batch_size=512
-    )
+    rows = table.take(rng.choice(4, 8000, p=shares))
+    model = undiffuse.train(rows, iterations=400, width=32, batch_size=512, holdout=0)
     np.testing.assert_allclose(model.likelihood(table).log_density, np.log(shares), atol=0.2)
 
 

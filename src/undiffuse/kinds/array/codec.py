@@ -26,13 +26,11 @@ class ArrayCodec(ChannelCodec):
         transforms: One for each channel, or none.
         missing: The share of the training values that were gaps.
         void: The places that were missing in every item, and are in every sample.
-        inflation: For each channel, the factor by which draws are spread around their mean.
     """
 
     transforms: list[Transform] = field(default_factory=list, kw_only=True)
     missing: float = field(default=0.0, kw_only=True)
     void: Void | None = field(default=None, kw_only=True)
-    inflation: list[float] = field(default_factory=list, kw_only=True)
 
     @property
     def incomplete(self) -> bool:
@@ -150,9 +148,9 @@ class ArrayCodec(ChannelCodec):
 
     def describe(self) -> dict[str, Any]:
         transforms = {f"channel {c}": str(t) for c, t in enumerate(self.transforms) if str(t)}
-        extras = {"transforms": transforms, "missing": self.missing, "inflation": self.inflation}
+        extras = {"transforms": transforms, "missing": self.missing}
         return super().describe() | {name: value for name, value in extras.items() if value}
 
     def to_json(self) -> dict[str, Any]:
-        optional = "transforms", "missing", "void", "inflation"
+        optional = "transforms", "missing", "void"
         return {k: value for k, value in asdict(self).items() if value or k not in optional}

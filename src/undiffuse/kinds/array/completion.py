@@ -4,16 +4,18 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from undiffuse.core import Condition, Draws, Part
+from undiffuse.core import Condition, Draws, Level, Part
 from undiffuse.kinds.array.codec import ArrayCodec
-from undiffuse.kinds.array.inflation import STEPS, inflated, mean_of_gaps
 from undiffuse.kinds.array.land import land_of, landless, require_own_grid
 from undiffuse.kinds.grids.filling import Fill
 from undiffuse.kinds.grids.posterior import solve_from_noise
 from undiffuse.parts import ModelParts
 from undiffuse.settings import Filling
+
+STEPS = 16  # For grids.
 
 
 class Completion(Fill):
@@ -35,14 +37,13 @@ class Completion(Fill):
     def void(self, grids: np.ndarray) -> np.ndarray:
         return np.broadcast_to(False if self._land is None else self._land, grids.shape)
 
+    @torch.no_grad()
     def estimate(
         self, y: Tensor, known: Tensor, void: Tensor, condition: Condition, draws: Draws
     ) -> Tensor:
         denoiser, condition = self._frames.denoiser, condition | Condition(cells=Part(y, known))
-        mean = mean_of_gaps(denoiser, condition)
         if not self.settings.draws:
-            return mean
+            return denoiser(y, Level.of(1.0, 1.0), condition | Condition.of(gaps=~known)).clean
         condition |= Condition.of(gaps=void & ~known)
         steps = self.settings.steps or (STEPS if y.ndim > 2 else None)
-        samples = solve_from_noise(self.model, denoiser, y, condition, steps, draws)
-        return inflated(self.model.codec, mean, samples)
+        return solve_from_noise(self.model, denoiser, y, condition, steps, draws)

@@ -9,18 +9,17 @@ import torch
 from torch import Tensor, nn
 
 from undiffuse.batches.cutter import Cutter
-from undiffuse.core import Condition, Draws, Part
+from undiffuse.core import Condition, Draws
 from undiffuse.core.patterns import Patterns
 from undiffuse.errors import InputError
 from undiffuse.files.geometry import channels_first
 from undiffuse.kinds.array.choosing import choose_transforms
 from undiffuse.kinds.array.codec import ArrayCodec
-from undiffuse.kinds.array.inflation import fit_inflation, mean_of_gaps
 from undiffuse.kinds.array.survey import Survey
 from undiffuse.kinds.grids.training_set import GridSet, Picked
 from undiffuse.kinds.training_set import Judge
 from undiffuse.objectives.incomplete import holes
-from undiffuse.parts import Config, ModelParts
+from undiffuse.parts import Config
 from undiffuse.recipes import Profile, Recipe
 from undiffuse.recipes.incomplete import HEAD, Completing
 from undiffuse.report.distances import discrepancy
@@ -112,23 +111,6 @@ class ArraySet(GridSet[ArrayCodec]):
     def profile(self) -> Profile:
         bins = self.codec.bins
         return replace(super().profile, bin_width=float(bins.width.min()) if bins else None)
-
-    def unseen(self) -> tuple[Tensor, Condition]:
-        """Held-out items to fit an inflation to."""
-        layout = self.codec.layout
-        count = max(4, min(32 if layout.spatial else 256, 2**15 // layout.size))
-        return self.batch(count, self.seed, 0, held_out=True)
-
-    def final_codec(self, model: ModelParts) -> ArrayCodec:
-        """With gaps, the inflation that suits random holes. Vectors are many, and need none."""
-        if not (self.codec.incomplete and self.codec.layout.spatial and len(self.split.held_out)):
-            return self.codec
-        x, condition = self.unseen()
-        gaps, cut = x.isnan(), holes(x, Draws([self.seed], range(len(x)), len(x)))
-        condition |= Condition(cells=Part(x.nan_to_num(), ~(gaps | cut)))
-        mean, truth = mean_of_gaps(model.denoiser, condition), x.where(cut, torch.nan)
-        inflation = fit_inflation(model, truth, mean, condition, self.seed)
-        return replace(self.codec, inflation=inflation)
 
     def summary(self) -> str:
         return ", with ".join([super().summary(), *self.codec.remarks()])

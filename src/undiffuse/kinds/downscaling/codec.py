@@ -22,12 +22,14 @@ class DownscalingCodec(ArrayCodec):
         axes: How the two grids lie to each other.
         weights: A row for each channel.
         detail: Each channel's deviation of that difference.
+        inflation: For each channel, the factor by which samples are spread around their mean.
     """
 
     coarse: ArrayCodec
     axes: list[Axis]
     weights: list[list[float]]
     detail: list[float]
+    inflation: list[float]
 
     def regression(self, grid: Tensor) -> Tensor:
         """From the grid that the network is given, (B, 2 C, *spatial), to encoded fine fields."""
@@ -48,7 +50,7 @@ class DownscalingCodec(ArrayCodec):
         return [round(1 / abs(axis.step), 2) for axis in self.axes]
 
     def describe(self) -> dict[str, Any]:
-        return super().describe() | {"downscale": self.factors}
+        return super().describe() | {"downscale": self.factors, "inflation": self.inflation}
 
     def __str__(self) -> str:
         factors = " x ".join(f"{factor:g}" for factor in self.factors)

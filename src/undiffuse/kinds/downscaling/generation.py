@@ -5,27 +5,17 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from undiffuse.core import Condition, Denoiser, Level
 from undiffuse.files.geometry import channels_back, channels_first
 from undiffuse.files.metadata import Metadata
 from undiffuse.generation.generation import require_finite
-from undiffuse.kinds.array.inflation import inflated
 from undiffuse.kinds.downscaling.alignment import Axis
 from undiffuse.kinds.downscaling.coarse import Enlarged, Model, coordinates, enlarge
+from undiffuse.kinds.downscaling.inflation import mean_residual
 from undiffuse.kinds.grids.generation import GridGeneration
 from undiffuse.kinds.grids.reading import learned_metadata
 from undiffuse.parts import ChannelCodec
 from undiffuse.settings import Sampling
-
-
-@torch.no_grad()
-def mean_residual(model: Model, denoiser: Denoiser, like: Tensor, condition: Condition) -> Tensor:
-    """The estimate at the top level, where x says nothing."""
-    top = Level.of(1.0, model.config.sampler.span[1])
-    return denoiser(torch.zeros_like(like), top, condition).clean
 
 
 class Refinement(GridGeneration):
@@ -37,7 +27,7 @@ class Refinement(GridGeneration):
         codec, condition = replace(self.model.codec, void=None), self.start(rows).condition
         samples = require_finite(self.encoded(rows))
         mean = mean_residual(self.model, self.plan.denoiser, samples, condition)
-        residual = inflated(codec, mean, samples)
+        residual = mean.lerp(samples, codec.column(codec.inflation, samples))
         return codec.decode(codec.field(residual, condition.values("grid")))
 
     @property

@@ -12,12 +12,11 @@ from undiffuse.batches.cutter import Corners, Cutter
 from undiffuse.core import Condition
 from undiffuse.errors import InputError
 from undiffuse.kinds.array.codec import ArrayCodec
-from undiffuse.kinds.array.inflation import fit_inflation
 from undiffuse.kinds.array.training_set import ArraySet, fit_codec
 from undiffuse.kinds.downscaling.alignment import Axis
 from undiffuse.kinds.downscaling.coarse import Enlarged, coordinates
 from undiffuse.kinds.downscaling.codec import DownscalingCodec
-from undiffuse.kinds.downscaling.generation import mean_residual
+from undiffuse.kinds.downscaling.inflation import fit_inflation
 from undiffuse.kinds.grids.training_conditions import condition_axis, read_for
 from undiffuse.kinds.grids.training_set import GridSet, Picked
 from undiffuse.parts import ChannelCodec, Config, ModelParts
@@ -100,7 +99,9 @@ class DownscalingSet(ArraySet):
             "weights": weights,
             "detail": detail,
         }
-        self.codec = DownscalingCodec(**vars(self.codec) | parts)
+        self.codec = DownscalingCodec(
+            **vars(self.codec) | parts | {"inflation": [1.0] * len(detail)}
+        )
 
     def examples_with_gaps(self) -> Tensor:
         return self.codec.residual(*self._pairs)
@@ -112,13 +113,9 @@ class DownscalingSet(ArraySet):
     def final_codec(self, model: ModelParts) -> ArrayCodec:
         if not len(self.split.held_out):
             return self.codec
-        truth, condition = self.unseen()
-        if self.codec.incomplete:
-            condition |= Condition.of(gaps=truth.isnan())
-        mean = mean_residual(model, model.denoiser, truth, condition)
-        return replace(
-            self.codec, inflation=fit_inflation(model, truth, mean, condition, self.seed)
-        )
+        count = max(4, min(32, 2**15 // self.codec.layout.size))
+        truth, condition = self.batch(count, self.seed, 0, held_out=True)
+        return replace(self.codec, inflation=fit_inflation(model, truth, condition, self.seed))
 
     def digests(self) -> dict[str, str]:
         return super().digests() | {"the condition": self._enlarged.coarse.digest()["the data"]}

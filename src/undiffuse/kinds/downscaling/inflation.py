@@ -10,35 +10,28 @@ import torch
 from torch import Tensor
 
 from undiffuse.core import Condition, Denoiser, Draws, Level
-from undiffuse.kinds.array.codec import ArrayCodec
+from undiffuse.kinds.downscaling.coarse import Model
 from undiffuse.kinds.grids.posterior import solve_from_noise
-from undiffuse.parts import ModelParts
 
-MEMBERS, STEPS = 3, 16
+MEMBERS = 3
 TRIED = torch.arange(40, 101) / 50  # Past 0.8 and 2, the fine detail would be too wrong.
 
 
-def inflated(codec: ArrayCodec, mean: Tensor, samples: Tensor) -> Tensor:
-    """The members, for encoded samples and their mean."""
-    return mean.lerp(samples, codec.column(codec.inflation or [1.0], samples))
-
-
 @torch.no_grad()
-def mean_of_gaps(denoiser: Denoiser, condition: Condition) -> Tensor:
-    """The estimate of all values but the condition's `cells`, by a head that can hide them."""
-    cells = condition.parts["cells"]
-    return denoiser(
-        cells.values, Level.of(1.0, 1.0), condition | Condition.of(gaps=~cells.given)
-    ).clean
+def mean_residual(model: Model, denoiser: Denoiser, like: Tensor, condition: Condition) -> Tensor:
+    """The estimate at the top level, where x says nothing."""
+    top = Level.of(1.0, model.config.sampler.span[1])
+    return denoiser(torch.zeros_like(like), top, condition).clean
 
 
-def fit_inflation(
-    model: ModelParts, truth: Tensor, mean: Tensor, condition: Condition, seed: int
-) -> list[float]:
+def fit_inflation(model: Model, truth: Tensor, condition: Condition, seed: int) -> list[float]:
     """For each channel, the one whose spread is nearest to its error where `truth` is not NaN."""
-    rows, denoiser = range(len(truth)), model.denoiser
+    rows, denoiser, steps = range(len(truth)), model.denoiser, model.config.sampler.steps
+    if model.codec.incomplete:
+        condition |= Condition.of(gaps=truth.isnan())
+    mean = mean_residual(model, denoiser, truth, condition)
     draws = (Draws([seed, 8, member], rows, len(rows)) for member in range(MEMBERS))
-    samples = [solve_from_noise(model, denoiser, mean, condition, STEPS, each) for each in draws]
+    samples = [solve_from_noise(model, denoiser, mean, condition, steps, each) for each in draws]
     variance, shift = torch.var_mean(torch.stack(samples) - mean, 0)
     miss = mean - truth
     # The squared spread less the squared error is a quadratic in the inflation.
