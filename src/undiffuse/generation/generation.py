@@ -89,6 +89,10 @@ class Generation(Generic[KindsCodec]):
         settings = replace(self.settings, condition=self.conditions.items, **changes)
         return type(self)(self.model, settings, self._always_labelled)
 
+    def for_user(self) -> "Generation":
+        """What `sample` gives, if not the items that the other jobs work on."""
+        return self
+
     @property
     def layout(self) -> Layout:
         """Of an encoded sample."""

@@ -21,7 +21,7 @@ def unusual(seed: int) -> int:
 
 
 def generation(model: ModelParts, settings: Sampling) -> Generation:
-    return kind_of(model, settings).generation(model, with_guide(settings, model.device))
+    return kind_of(model, settings).generation(model, with_guide(settings, model.device)).for_user()
 
 
 def compile_for_sampling(model: ModelParts) -> None:

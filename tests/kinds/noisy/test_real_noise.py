@@ -7,6 +7,7 @@ import tifffile
 from scipy.ndimage import gaussian_filter, uniform_filter
 
 import undiffuse
+from undiffuse.kinds.grids.noise import Examination, Noise, discover
 from undiffuse.kinds.grids.noise.response import posterior_variance
 
 
@@ -57,3 +58,21 @@ def test_an_estimate_that_overshoots_still_has_an_uncertainty(rng):
     y = rng.normal(size=(1, 1, 24, 24))
     found = posterior_variance([lambda y: -0.1 * y], y, np.full(y.shape, 2.0), [], rng)
     np.testing.assert_allclose(found, 1.5 * 0.04, rtol=1e-5)
+
+
+def test_a_border_of_zeros_does_not_move_a_cameras_floor(rng):
+    ramp = np.broadcast_to(np.linspace(1, 15, 256)[:, None], (256, 256))
+    frame = 100 + 40.0 * rng.poisson(ramp)
+    frame[:, :2] = 0
+    noise = discover(frame[None, None])
+    assert -noise.floor[0] / noise.gain[0] == pytest.approx(100, abs=25)
+
+
+def test_a_masked_band_withholds_the_error_and_samples_keep_the_datas_size(rng):
+    frames = rng.normal(100, 25, (2, 96, 96))
+    model = undiffuse.train(frames, noise_std=25, iterations=1, batch_size=4, width=4)
+    assert model.sample(1, steps=1).shape == (1, 96, 96)
+    fresh = rng.normal(100, 25, (1, 1, 96, 96))
+    assert Examination(fresh, Noise([625.0])).variance_error(given=True) < 0.05
+    fresh[..., :10] = 100
+    assert Examination(fresh, Noise([625.0])).variance_error(given=True) > 0.2

@@ -19,8 +19,13 @@ def refuse_huge_picture(values: int) -> None:
         raise InputError("These are too many items to show in a picture: write .npy or a folder.")
 
 
-def _grid(tiles: np.ndarray) -> Image.Image:
-    """Lay uint8 tiles, (N, H, W, C), out in a square with a gap between them."""
+def _grid(tiles: np.ndarray, lone: bool) -> Image.Image:
+    """Lay uint8 tiles, (N, H, W, C), out in a square with a gap between them.
+
+    The result for a `lone` image has that image's size.
+    """
+    if lone and len(tiles) == 1:
+        return Image.fromarray(tiles[0, ..., 0] if tiles.shape[-1] == 1 else tiles[0])
     zoom = math.ceil(28 / max(tiles.shape[1:3]))
     tiles = tiles.repeat(zoom, 1).repeat(zoom, 2)
     columns = len(tiles) if len(tiles) <= 8 else math.ceil(math.sqrt(len(tiles)))
@@ -50,12 +55,12 @@ def _images(batch: np.ndarray, contents: Contents) -> Image.Image:
         opacity = np.nan_to_num(batch[:, -1:] / opaque(batch.dtype)).clip(0, 1)
         tiles = np.concatenate([tiles[:, :-1], (255 * opacity).round().astype(np.uint8)], 1)
     if tiles.shape[1] == 3 or contents.alpha:
-        return _grid(np.moveaxis(tiles, 1, -1))
+        return _grid(np.moveaxis(tiles, 1, -1), contents.lone)
     grey, gaps = (
         np.concatenate(list(each.swapaxes(0, 1)[:8]), -1)[..., None]
         for each in (tiles, np.isnan(batch))
     )
-    return _grid(np.where(gaps, GAP, grey) if gaps.any() else grey)
+    return _grid(np.where(gaps, GAP, grey) if gaps.any() else grey, contents.lone)
 
 
 def _plot(batch: np.ndarray) -> Image.Image:

@@ -77,6 +77,8 @@ class Denoise:
             *items.notices,
             *([] if self._incomplete else self._examination.notices(given)),
         ]
+        if self.noise.gain and settings.noise_std is not None:
+            self.notices.append("This model has its camera's noise built in, and uses that.")
         self._codec = replace(model.codec, clip=False)
         self._level = Level.of(1.0, self._ratio(found, bool(given)))
 

@@ -52,7 +52,9 @@ def pairs(sets: Sets, samples: np.ndarray, nearest: np.ndarray) -> list[Element]
             page.Figure(second, "Their nearest training items", "items chart"),
         ]
     mode = max(first.mode, second.mode, key=len)  # Gaps are coloured, even among grey values.
-    stacked = Image.fromarray(np.vstack([each.convert(mode) for each in (first, second)]))
+    stacked = Image.fromarray(
+        np.vstack([np.asarray(each.convert(mode)) for each in (first, second)])
+    )
     return [page.Figure(stacked, "Samples, above their nearest training items")]
 
 

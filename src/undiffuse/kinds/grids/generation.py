@@ -50,6 +50,11 @@ class GridGeneration(Generation[ChannelCodec]):
         void = torch.tensor(self.void, device=self.model.device)
         return condition | Condition.of(gaps=void.expand(len(rows), *void.shape))
 
+    @property
+    def usual_size(self) -> tuple[int, ...]:
+        """Of a sample, unless its condition or its original says otherwise."""
+        return self.model.codec.layout.spatial
+
     @cached_property
     def layout(self) -> Layout:
         usual = self.model.codec.layout
@@ -57,7 +62,7 @@ class GridGeneration(Generation[ChannelCodec]):
         if self._originals and self.model.crop:
             cutter = Cutter(self._originals, self.model.codec.channel_axis, self.model.crop)
             sizes = [*sizes, *map(cutter.spatial, range(len(self._originals)))]
-        first, *others = set(sizes or [usual.spatial])
+        first, *others = set(sizes or [self.usual_size])
         if others:
             raise InputError(
                 "The grids of `condition` or `from_` differ in size: sample for one size at a time."

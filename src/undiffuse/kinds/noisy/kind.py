@@ -19,6 +19,7 @@ from undiffuse.kinds.grids.noise import describe, is_stated
 from undiffuse.kinds.grids.noise.description import coloured_variances
 from undiffuse.kinds.noisy.codec import NoisyCodec
 from undiffuse.kinds.noisy.denoising import FrameDenoise, NoisyDenoise
+from undiffuse.kinds.noisy.generation import NoisyGeneration
 from undiffuse.kinds.noisy.training_set import NoisySet
 from undiffuse.kinds.training_set import TrainingSet
 from undiffuse.parts import Config, ModelParts
@@ -44,6 +45,7 @@ class NoisyKind(GridKind):
         }
     )
     advice = ("The model makes clean items, and noisy DATA is bound to differ from those.",)
+    generation = NoisyGeneration
 
     def claims(self, data: Any, settings: Training) -> bool:
         return bool(settings.stated("noise_std", "noise_gain"))

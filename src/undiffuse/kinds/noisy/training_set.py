@@ -18,6 +18,7 @@ from undiffuse.core.devices import send
 from undiffuse.errors import InputError
 from undiffuse.files.geometry import ChannelAxis, channels_first
 from undiffuse.files.items import Items
+from undiffuse.files.limits import MOST_VALUES
 from undiffuse.files.sources import read_to_learn
 from undiffuse.kinds.grids.noise import Examination, Noise, describe, discover, is_stated
 from undiffuse.kinds.grids.training_set import GridSet
@@ -104,6 +105,13 @@ class NoisySet(GridSet[NoisyCodec]):
         super().__init__(data, settings, device, init)
         seen = tuple(fingerprints(self.items, np.sort(self.split.trained)))
         self.codec = replace(self.codec, seen=seen, values_seen=self.values)
+        unasked = self.cutter.crop and not settings.crop and self.items.alike
+        if (
+            unasked
+            and (not init or "whole" in init.origin)
+            and math.prod(self.items.shape_of(0)) <= MOST_VALUES
+        ):
+            self.split.origin["whole"] = list(self.cutter.spatial(0))
         self._clean = None
         if settings.clean is not None:
             self._clean = CleanItems(self.codec, settings, self.cutter.crop)

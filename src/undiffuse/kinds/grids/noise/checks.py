@@ -5,6 +5,7 @@ from functools import cached_property
 from itertools import zip_longest
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from undiffuse.errors import InputError
 from undiffuse.kinds.grids.noise.description import has_gain
@@ -16,6 +17,7 @@ from undiffuse.kinds.grids.noise.survey import Survey, survey
 NOTICEABLE = 0.1  # A difference of correlations that is worth a warning.
 CLIPPED = 0.005  # A share of clipped values, likewise.
 ESTIMATED = 0.03  # The relative error of an estimated variance, at best.
+RUN = 16  # Equal values that no noise would leave.
 MODELLED = 'Training with `noise_std="auto"` alone models that.'
 
 
@@ -58,6 +60,20 @@ class Examination:
             at_ends |= values == values.min()
         return float(at_ends.mean() - 2 / values.size)
 
+    @cached_property
+    def _constant(self) -> float:
+        """The share of values in runs of equal ones along an axis, as padding and masks leave."""
+        values, shares = self._grids[:, self._used], [0.0]
+        for axis in range(2, values.ndim):
+            if values.shape[axis] >= RUN:
+                runs = sliding_window_view(values, RUN, axis).take(
+                    range(0, values.shape[axis] - RUN + 1, RUN), axis
+                )
+                flat = runs.min(-1) == runs.max(-1)
+                noisy = self._noise.std(runs[..., 0]) > 0.5 * np.mean(self._noise.std(values))
+                shares.append(float((flat & noisy).mean()))
+        return max(shares)
+
     def _bounds(self) -> np.ndarray:
         """For each channel, the least and the most variance that it allows, over that described."""
         noise, found = self._noise, self._survey
@@ -83,11 +99,13 @@ class Examination:
             return 1.0
         ratios = self._ratios(found)
         # Texture explains an excess, up to a point.
-        excess = np.maximum(1 - ratios, ratios - 1.15).max() if given else abs(ratios - 1).max()
+        forgiven = min(0.15, ESTIMATED + 2 * found.texture) if given else 0.0
+        excess = np.maximum(1 - ratios, ratios - 1 - forgiven).max()
         own = max(0.0, excess - ESTIMATED) if given else np.hypot(excess, ESTIMATED + found.texture)
         # A skewed or a coloured noise is described less exactly.
         shape = 0.03 * (bool(self._noise.gain) + bool(self._noise.correlation)) * (not given)
-        return float(own + shape + 2 * sum(self._missed_correlations(found)) + self._clipped)
+        noiseless = max(self._clipped, 2 * self._constant)
+        return float(own + shape + 2 * sum(self._missed_correlations(found)) + noiseless)
 
     def notices(self, given: Sequence[str] = ()) -> Iterator[str]:
         """As `examine`."""

@@ -39,8 +39,12 @@ def _line(levels: Levels, channel: np.ndarray, gain: float | None = None) -> tup
     """The gain, unless it is given, and the floor.
 
     The floor is raised if need be, so that `Noise.stabilise` keeps all but a few of the darkest.
+    A least value that stands more than two photons below the rest is padding, and does not count.
     """
     gain, floor, _ = levels.line(gain)
+    others = channel[channel > (least := channel.min())]
+    if others.size and np.quantile(others, 0.002) > least + 2 * gain and gain * least + floor < 0:
+        channel = others
     darkest = float(np.quantile(channel, 0.002))
     return gain, max(floor, -gain * darkest - 3 / 8 * gain**2)
 

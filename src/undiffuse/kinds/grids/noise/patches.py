@@ -131,7 +131,7 @@ def spectra_by_brightness(channel: np.ndarray, distinct: int) -> list[Spectra]:
     patches = _random_patches(channel, sides, count)
     values = patches.reshape(count, -1)
     # The least value is allowed, as it may be a true count of no photons.
-    usable = ((values == channel.max()).mean(1) < 0.01) & (np.ptp(values, axis=1) > 0)
+    usable = ((values == channel.max()).mean(1) < 0.01) & (values.min(1) < values.max(1))
     patches = patches[usable] if usable.sum() >= count // 8 else patches
     brightness = patches.reshape(len(patches), -1).mean(1, dtype=float)
     runs = brightness.argsort()[len(patches) % RUN :].reshape(-1, RUN)
