@@ -14,6 +14,8 @@ nav:
       - physical-values.md
       - downscaling.md
       - tables.md
+      - series.md
+      - posteriors.md
       - noisy-data.md
       - hub.md
       - your-own-network.md

@@ -39,6 +39,8 @@ def files(tmp_path_factory, save_autoencoder):
     table = pd.DataFrame({"sex": ["Female", "Male"] * 15, "age": rng.integers(20, 70, 30)})
     table.to_csv(home / "customers.csv", index=False)
     table.mask(np.eye(30, 2, dtype=bool)).to_csv(home / "incomplete.csv", index=False)
+    days = pd.date_range("2020-01-01", periods=80, name="date")
+    pd.DataFrame({"wind": rng.random(80)}, days).to_csv(home / "weather.csv")
     undiffuse.train(items, home / "model", labels=np.arange(20) % 10, iterations=2, width=16)
     blocks = {"down_block_types": ["DownBlock2D"], "up_block_types": ["UpBlock2D"]}
     unet = UNet2DModel(

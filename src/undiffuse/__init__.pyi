@@ -470,6 +470,46 @@ class Model(ModelParts[Any]):
             header: The line with a table's column names. Must be from 1 to 1,000,000.
         """
 
+    def forecast(
+        self,
+        data: str | PathLike[str] | Array,
+        *,
+        steps: int | None = None,
+        quantiles: str | float | Sequence[float | str] | None = None,
+        draws: int | None = None,
+        batch_size: int | None = None,
+        seed: int = 0,
+        key: str | None = None,
+        axes: str | None = None,
+        encoding: str | None = None,
+        delimiter: str | None = None,
+        decimal: str | None = None,
+        dates: str | None = None,
+        missing: str | float | None = None,
+        header: int | None = None,
+    ) -> Any:
+        """The next steps of series, as a DataFrame of quantiles or of paths.
+
+        Args:
+            data: The history: a DataFrame or a table's file, with the model's columns.
+            steps: Network calls for each sample. Must be from 1 to 100,000.
+            quantiles: Those to give, each in a column of that name; by default 0.1,0.5,0.9.
+            draws: Give this many joint paths instead; or with `quantiles`, theirs. Must be from
+                1 to 1,000,000.
+            batch_size: Items in one network call. Must be from 1 to 1,000,000,000.
+            seed: Decides every random draw. Must be from 0 to 9,223,372,036,854,775,807.
+            key: Which array, variable or sheet of a file. Several variables, a,b, become
+                channels.
+            axes: The data's axes, as TZCYX or as names such as time,lat,lon; by default the
+                file's own.
+            encoding: A table's encoding, such as cp1252; by default UTF-8.
+            delimiter: What parts a table's cells, such as ; or tab.
+            decimal: A table's decimal mark: . or ,
+            dates: The order in dates such as 01/02/2024: dmy or mdy.
+            missing: What marks a gap, such as -999, besides NaN or an empty cell.
+            header: The line with a table's column names. Must be from 1 to 1,000,000.
+        """
+
     def restore(
         self,
         observed: str | PathLike[str] | Array,
@@ -758,10 +798,10 @@ def evaluate(
         model: A model, its folder or a Hub id.
         data: The training data, whose held-out items are found again.
         output: The .html page to write.
-        n: The most samples to compare. Must be from 1 to 1,000,000,000.
+        n: The most samples to compare, or origins to test. Must be from 1 to 1,000,000,000.
         steps: Network calls for each sample. Must be from 1 to 100,000.
-        draws: With `condition`: the members of an ensemble, by default 8. Must be from 2 to
-            1,000.
+        draws: The samples for each `condition` or origin: by default 8 of grids, and
+            otherwise 100. Must be from 2 to 1,000.
         target: A table's column, to measure utility for.
         condition: What each item is conditioned on: a number, a vector or an aligned grid.
         batch_size: Items in one network call. Must be from 1 to 1,000,000,000.
@@ -819,6 +859,12 @@ def train(
     noise_offset: float = 0.0,
     clean: str | PathLike[str] | Array | None = None,
     types: Mapping[Any, str] | None = None,
+    time: str | int | None = None,
+    horizon: int | None = None,
+    context: int | None = None,
+    id: str | Sequence[str] | None = None,
+    known: str | Sequence[str] | None = None,
+    encoder: str | None = None,
     objective: str | None = None,
     head: str | None = None,
     schedule: str | Sequence[float] | None = None,
@@ -887,6 +933,14 @@ def train(
         clean: A few clean items, to teach what the noise hides.
         types: The kinds of a table's columns: number, integer, date, duration, category,
             identifier, or text, which is left out.
+        time: A table's column of times: its rows are a series to forecast.
+        horizon: How many steps to forecast; by default one season. Must be from 1 to 2,048.
+        context: How many steps a forecast looks back; by default the frequency decides.
+            Must be from 2 to 2,048.
+        id: The column that tells many series apart, or several as a,b.
+        known: A series' columns whose future is given, such as a,b.
+        encoder: What a vector's `condition` is: a vector, a grid (a series or an image), or
+            trials in no order. By default the data decides.
         objective: The recipe: edm (the default), ddpm, score, flow, elbo or hyvarinen. For
             a few-step generator: consistency, continuous or meanflow.
         head: What the network predicts: edm, bounded, wiener, direct, noise, clean, score,

@@ -20,6 +20,7 @@ from undiffuse.settings import (
     Encoding,
     Exporting,
     Filling,
+    Forecasting,
     PathName,
     Placing,
     Restoring,
@@ -105,6 +106,19 @@ class Model(ModelParts[Any]):
         """
         filling = Filling(mask=mask, **settings)
         job = kind_of(self, filling).fill(self, data, filling)
+        for notice in job.notices:
+            warnings.warn(notice, stacklevel=3)
+        return job.result()
+
+    @keywords(Forecasting)
+    def forecast(self, data: Data, **settings: Any) -> Any:
+        """The next steps of series, as a DataFrame of quantiles or of paths.
+
+        Args:
+            data: The history: a DataFrame or a table's file, with the model's columns.
+        """
+        forecasting = Forecasting(**settings)
+        job = kind_of(self, forecasting).forecast(self, data, forecasting)
         for notice in job.notices:
             warnings.warn(notice, stacklevel=3)
         return job.result()

@@ -34,6 +34,8 @@ MODELS = {
     "bounded": ("counts.npy", {"objective": "elbo"}),
     "noisy": ("images.npy", {"noise_std": 5, "crop": 4}),
     "table": ("table.csv", {}),
+    "series": ("series.csv", {"time": "t", "horizon": 2}),
+    "posterior": ("vectors.npy", {"condition": "images.npy"}),
     "photo": ("colour.npy", {"perceptual": True, "labels": "labels.npy"}),
     "latent": ("colour.npy", {"autoencoder": "vae"}),
     "upscaling": ("colour.npy", {"upscale": 2, "crop": 4}),
@@ -50,6 +52,8 @@ LEARNING = [
     "train vectors.npy --width 16 --noise-std 0.3 --clean vectors.npy",
     "train counts.npy --width 16 --noise-std 2 --noise-gain 0.5",
     "*train table.csv --width 16",
+    "*train series.csv --width 16 --time t --horizon 2",
+    "train vectors.npy --width 16 --condition images.npy",
     "*train colour.npy --width 16 --perceptual",
     "*train colour.npy --width 16 --autoencoder vae",
     "train colour.npy --width 16 --upscale 2 --crop 4",
@@ -70,6 +74,7 @@ MAKING = [
     "sample latent -n 1 --steps 2",
     "sample upscaling --condition tiny.npy --steps 2",
     "fill latent tiny.npy --mask corner.npy --steps 2",
+    "sample posterior --condition few.npy --steps 2",
     "sample bounded -n 2 --steps 2",
     "sample noisy -n 2 --steps 2",
     "sample student -n 2 --steps 2 --gamma 0.5",
@@ -83,6 +88,9 @@ MAKING = [
 ]
 TABULATING = [
     "*sample table -n 4 --steps 2 --given kind=a",
+    "*forecast series series.csv --steps 2 --draws 2",
+    "sample series -n 2 --steps 2",
+    "fill series series.csv --steps 2",
     "fill table holed.csv --steps 2",
     "fill table holed.csv --steps 2 --draws 2",
     "*likelihood table table.csv --steps 2",
@@ -130,6 +138,8 @@ def files(tmp_path_factory, save_autoencoder):
         for name, array in arrays.items():
             np.save(name, array)
         table.to_csv("table.csv", index=False)
+        series = pd.DataFrame({"t": range(30), "y": rng.normal(size=30)})
+        series.drop(9).to_csv("series.csv", index=False)
         table[:3].mask(np.eye(3, dtype=bool)).to_csv("holed.csv", index=False)
         DDPMPipeline(unet, DDPMScheduler()).save_pretrained("diffusers")
         save_autoencoder("vae")

@@ -103,6 +103,12 @@ def record():
     coarse = signals[:, None, ::2]
     cropped = {"condition": coarse, "crop": 4, "channel_axis": "none"}
     undiffuse.train(signals, HOME / "downscaling", **cropped, **TINY)
+    theta = rng.random((60, 2)).round(2)
+    trials = rng.normal(theta[:, None], 0.2, (60, 3, 2)).round(2)
+    undiffuse.train(theta, HOME / "posterior", condition=trials, encoder="trials", **TINY)
+    dates = pd.bdate_range("2021-01-04", periods=40).strftime("%Y-%m-%d")
+    series = pd.DataFrame({"day": dates, "a": signals[:, 3], "b": signals[:, 4]})
+    undiffuse.train(series, HOME / "series", time="day", horizon=2, context=6, **TINY)
     latent(pictures)
     pipeline()
     stated = {"condition": given["condition"][:2], "label": 1}
@@ -114,6 +120,9 @@ def record():
         call("gapped", "sample", 2),
         call("gapped", "fill", wet[:1]),
         call("downscaling", "sample", condition=coarse[:1], draws=2),
+        call("posterior", "sample", 2, condition=trials[0]),
+        call("series", "forecast", series[-8:], draws=2),
+        call("series", "fill", series[-8:].assign(a=series.a.mask(series.index == 36))),
         call("latent", "sample", 2),
         call("pipeline", "sample", 2, steps=2, solver="calibrated"),
         call("noisy", "denoise", noisy[:2]),

@@ -23,10 +23,12 @@ class Inputs:
     Attributes:
         classes: How many there are, if items have labels.
         condition: The layout of each item's vector or grid, if it has one.
+        unordered: Whether the places of that grid are trials, whose order means nothing.
     """
 
     classes: int = 0
     condition: Layout | None = None
+    unordered: bool = False
 
 
 class Backbone(ABC):
@@ -87,7 +89,7 @@ class Backbone(ABC):
 
 
 _NAMES = "unet mlp transformer unet-patches unet-fine unet-large transformer-large"
-_NAMES += " unet-frames diffusers pipeline"
+_NAMES += " unet-frames forecaster inference diffusers pipeline"
 BACKBONES: Registry[Backbone] = Registry(
     "network",
     "undiffuse.backbones",

@@ -1,16 +1,25 @@
-"""The commands that make items: `sample`, `denoise`, `fill` and `interpolate`."""
+"""The commands that make items: `sample`, `denoise`, `fill`, `forecast` and `interpolate`."""
 
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 from undiffuse.cli import console
-from undiffuse.cli.arguments import FOR_TABLES, ItemsFile, ItemsName, Json, ModelName
+from undiffuse.cli.arguments import FOR_TABLES, ItemsFile, ItemsName, Json, ModelName, output
 from undiffuse.cli.flags import command
 from undiffuse.errors import InputError
-from undiffuse.settings import Denoising, Encoding, Filling, Placing, Reading, Sampling, Writing
+from undiffuse.settings import (
+    Denoising,
+    Encoding,
+    Filling,
+    Forecasting,
+    Placing,
+    Reading,
+    Sampling,
+    Writing,
+)
 
 
 @command(without=["style"])
@@ -107,6 +116,30 @@ def fill(
     console.conclude({"output": str(output)} | counts, as_json, message)
 
 
+@command(without=["axes"])
+def forecast(
+    source: ModelName,
+    data: Annotated[str, Argument(help="The history: a table with the model's columns.")],
+    output: Annotated[Path, output(".csv, .parquet or .xlsx; or .png, for a fan chart.")],
+    settings: Forecasting,
+    placing: Placing,
+    writing: Writing,
+    as_json: Json = False,
+) -> None:
+    """Continue series, with quantiles or with whole paths."""
+    from undiffuse.files.output import refuse_existing
+    from undiffuse.jobs.loading import open_model
+    from undiffuse.kinds import kind_of
+
+    refuse_existing(output, writing.force)
+    model = open_model(source, placing.device)
+    job = kind_of(model, settings).forecast(model, data, settings)
+    job.write(output, console.Counting("Forecasting"))
+    counts = {"series": job.count, "horizon": job.horizon, "paths": job.paths}
+    message = f"Forecast {job.horizon:,} steps of {job.count:,} series, and wrote {output}."
+    console.conclude({"output": str(output)} | counts, as_json, *job.notices, message)
+
+
 @command(without=FOR_TABLES)
 def interpolate(
     source: ModelName,
@@ -138,4 +171,4 @@ def interpolate(
     )
 
 
-COMMANDS = sample, denoise, fill, interpolate
+COMMANDS = sample, denoise, fill, forecast, interpolate

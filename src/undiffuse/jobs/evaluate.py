@@ -10,7 +10,6 @@ from undiffuse.files.output import refuse_existing, staged
 from undiffuse.kinds import kind_of
 from undiffuse.parts import ModelParts
 from undiffuse.report.page import Section, render
-from undiffuse.report.verdict import advice, verdict
 from undiffuse.settings import Evaluating, PathName
 
 
@@ -29,36 +28,26 @@ class Evaluation:
     def __init__(
         self, model: ModelParts, data: Any, output: PathName | None, settings: Evaluating
     ) -> None:
-        self._model, self._kind = model, kind_of(model, settings)
+        kind = kind_of(model, settings)
         self._output = None if output is None else Path(output)
         if self._output:
             if self._output.suffix.lower() not in (".html", ".htm"):
                 raise InputError(f"The report is a web page: end {output} in .html.")
             refuse_existing(self._output, settings.force)
-        self._sets = self._kind.sets(model, data, settings)
+        self._report = kind.report(model, data, settings)
         self._sections: list[Section] = []
 
     def __iter__(self) -> Iterator[tuple[float, str]]:
-        measures = self._kind.sections(self._sets)
-        for measure in measures:
-            self._sections.append(measure(self._sets))
-            yield len(self._sections) / len(measures), self._sections[-1].title
+        for section in self._report:
+            self._sections.append(section)
+            yield len(self._sections) / len(self._report), section.title
 
     def finish(self) -> dict[str, Any]:
-        config, sets, sections = self._model.config, self._sets, self._sections
-        figures: dict[str, Any] = {
-            "items": len(sets.samples),
-            "is_training_data": sets.is_training_data,
-        }
-        figures |= {section.name: section.figures for section in sections if section.name}
+        sections = self._sections
+        figures = {section.name: section.figures for section in sections if section.name}
         faults = [section.fault for section in sections if section.fault]
-        words = verdict(figures)
-        tips = [
-            *self._kind.advice,
-            *advice(figures, config.training, faults, config.sampler.has_score),
-        ]
+        verdict, advice, head = self._report.conclude(figures, faults)
         if self._output:
             with staged(self._output) as scratch:
-                scratch.write_text(render(words, tips, sections), "utf-8")
-        copied = figures["copying"]["copied_fraction"]["samples"]
-        return _finite({"verdict": words, "advice": tips, "copied_fraction": copied} | figures)
+                scratch.write_text(render(verdict, advice, sections), "utf-8")
+        return _finite({"verdict": verdict, "advice": advice} | head | figures)

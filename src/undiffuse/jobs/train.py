@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 from undiffuse.assembly import build_denoiser, check_size
-from undiffuse.backbones import Backbone, Demand, Inputs
+from undiffuse.backbones import Backbone, Demand
 from undiffuse.backbones.custom import Custom, find_backbone
 from undiffuse.backbones.sizing import Allowance
 from undiffuse.batches.progress import Track, untracked
@@ -136,7 +136,7 @@ def _plan(
             filtered=not head.carries_noise,
         )
         design = {"kind": backbone.name} | backbone.design(demand)
-    design = backbone.conditioned(design, Inputs(len(items.classes), items.condition_layout))
+    design = backbone.conditioned(design, items.inputs)
     if items.augmentation:
         told = backbone.augmented(design, items.augmentation.size)
         if told is None and settings.augment:

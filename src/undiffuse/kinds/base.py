@@ -16,12 +16,13 @@ from undiffuse.batches.progress import Track
 from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError
 from undiffuse.generation import Generation
-from undiffuse.kinds.results import DenoisingJob, FillingJob, ScoreBatches
+from undiffuse.kinds.results import DenoisingJob, FillingJob, ForecastJob, ScoreBatches
 from undiffuse.kinds.training_set import TrainingSet
-from undiffuse.parts import Codec, Config, ModelParts
+from undiffuse.parts import ChannelCodec, Codec, Config, ModelParts
 from undiffuse.recipes import RECIPES, Recipe
 from undiffuse.recipes.heads import HEADS, HeadBuilder
 from undiffuse.registry import Registry
+from undiffuse.report.comparison import Comparison, Report
 from undiffuse.report.general import Measure, usual_sections
 from undiffuse.report.sets import Sets
 from undiffuse.sampling.operators import Operator
@@ -31,6 +32,7 @@ from undiffuse.settings import (
     Evaluating,
     Exporting,
     Filling,
+    Forecasting,
     Reading,
     Restoring,
     Scoring,
@@ -43,6 +45,7 @@ ABILITIES = {
     "score": "A likelihood",
     "denoise": "Denoising",
     "fill": "Filling",
+    "forecast": "A forecast",
     "restore": "Restoring",
     "encode": "Encoding to noise",
     "film": "A film",
@@ -64,6 +67,7 @@ class Kind(ABC):
         name: Its name in `KINDS`, which a model's folder keeps.
         subject: What a message says that such a model is of.
         codec: The class of its codec.
+        condition_codec: That of its conditions'.
         accepts: Those of the settings that not every kind has which this one takes.
         inherits: Further settings that a run takes from that of its `init`.
         hints: What to say besides, when a setting or an ability of that name is refused.
@@ -71,11 +75,13 @@ class Kind(ABC):
         heads: The heads that its models can have.
         ending: Of the usual file for its samples.
         advice: What every report on it should say first.
+        distils: Whether a report may advise that.
     """
 
     name: ClassVar[str]
     subject: ClassVar[str]
     codec: ClassVar[type[Codec]]
+    condition_codec: ClassVar[type[ChannelCodec]] = ChannelCodec
     accepts: ClassVar[frozenset[str]] = frozenset()
     inherits: ClassVar[tuple[str, ...]] = ()
     hints: ClassVar[Mapping[str, str]] = {}
@@ -83,6 +89,7 @@ class Kind(ABC):
     heads: ClassVar[Mapping[str, HeadBuilder]] = HEADS
     ending: ClassVar[str] = ".npy"
     advice: ClassVar[tuple[str, ...]] = ()
+    distils: ClassVar[bool] = True
 
     # Reading.
 
@@ -154,6 +161,11 @@ class Kind(ABC):
         """Of the report."""
         return usual_sections(sets)
 
+    def report(self, model: ModelParts, data: Any, settings: Evaluating) -> Report:
+        """What `evaluate` measures: as a rule, the `sections` of the `sets`."""
+        sets = self.sets(model, data, settings)
+        return Comparison(sets, self.sections(sets), self.advice, self.distils)
+
     # Abilities. A kind lacks those that it does not override.
 
     def score(self, model: ModelParts, data: Any, settings: Scoring) -> ScoreBatches:
@@ -164,6 +176,9 @@ class Kind(ABC):
 
     def fill(self, model: ModelParts, data: Any, settings: Filling) -> FillingJob:
         raise self._lacks("fill")
+
+    def forecast(self, model: ModelParts, data: Any, settings: Forecasting) -> ForecastJob:
+        raise self._lacks("forecast")
 
     def restore(
         self, model: ModelParts, observed: Any, operator: Operator, std: float, settings: Restoring
@@ -207,7 +222,7 @@ class Kind(ABC):
             raise self._refusal(f"`{name}`", name, lambda kind: name in kind.accepts)
 
 
-_NAMES = "array photo noisy table latent upscaling downscaling"
+_NAMES = "array photo posterior noisy table series latent upscaling downscaling"
 KINDS: Registry[Kind] = Registry(
     "kind of data",
     "undiffuse.kinds",

@@ -100,3 +100,17 @@ class FillingJob(Protocol):
         """The items without their gaps."""
 
     def write(self, path: Path, track: Track) -> None: ...
+
+
+class ForecastJob(Protocol):
+    """One forecast of `count` series, `horizon` steps ahead, from `paths` paths of each."""
+
+    notices: list[str]
+    count: int
+    horizon: int
+    paths: int
+
+    def result(self) -> Any:
+        """As a DataFrame."""
+
+    def write(self, path: Path, track: Track) -> None: ...

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from undiffuse.backbones import Inputs
 from undiffuse.batches.augmentation import Augmentation
 from undiffuse.batches.cutter import Cutter
 from undiffuse.batches.rows import batch_rows, split
@@ -115,6 +116,11 @@ class TrainingSet(Generic[KindsCodec]):
     def condition_layout(self) -> Layout | None:
         """Of the vector or the grid that the network is given."""
         return self.condition.layout if self.condition else None
+
+    @property
+    def inputs(self) -> Inputs:
+        """All that the network is given besides x and the time."""
+        return Inputs(len(self.classes), self.condition_layout)
 
     def adapted(self, recipe: Recipe) -> Recipe:
         """The recipe, with any change that these items need."""

@@ -132,6 +132,12 @@ class ChannelCodec(Codec):
     def encode(self, batch: np.ndarray) -> Tensor:
         return self.standardise(channels_first(batch, self.channel_axis))
 
+    def encode_traced(self, batch: Tensor) -> Tensor:
+        """Standardise by operations on tensors alone, which an exported graph can hold."""
+        x = batch[:, None] if self.channel_axis is None else batch.movedim(self.channel_axis, 1)
+        offset, scale = (x.new_tensor(self.per_channel(each)) for each in (self.offset, self.scale))
+        return (x - offset) / scale
+
     def encode_measured(self, batch: np.ndarray) -> Tensor:
         """As `encode`, for items that have whatever noise the training items had."""
         return self.encode(batch)

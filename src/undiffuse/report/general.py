@@ -8,6 +8,7 @@ import torch
 
 from undiffuse.core import Draws, Level, Spectrum
 from undiffuse.generation import Conditions
+from undiffuse.parts import ModelParts
 from undiffuse.report import page
 from undiffuse.report.copying import ShowPairs, copying, pairs_of_values
 from undiffuse.report.distances import detection, discrepancy, precision_and_recall, whitened
@@ -75,7 +76,11 @@ def following(sets: Sets) -> Section:
 
 
 def curves(sets: Sets) -> Section:
-    history = sets.model.config.training.get("history", [])
+    return training_curves(sets.model)
+
+
+def training_curves(model: ModelParts) -> Section:
+    history = model.config.training.get("history", [])
     measured = history[0] if history else {}
     names = [k for k, v in measured.items() if v is not None and k not in ("iteration", "seconds")]
     drawn = {name.replace("_", " "): [row[name] for row in history] for name in names}

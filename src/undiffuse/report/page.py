@@ -62,21 +62,29 @@ def beside(figures: Mapping[str, Mapping[str, float]]) -> Table:
     return Table(["", "Samples", "Real against real"], rows)
 
 
-def lines(caption: str, x: Any, curves: Mapping[str, Any], **settings: Any) -> Figure:
-    """A chart of named curves. `settings` are those of Matplotlib's axes."""
+def new_figure(width: float, height: float) -> Any:
+    """Of Matplotlib, in inches."""
     from matplotlib import figure
+
+    return figure.Figure((width, height), dpi=96, layout="constrained")
+
+
+def drawn(figure: Any) -> Image.Image:
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-    canvas = FigureCanvasAgg(figure.Figure((4.6, 3.3), dpi=96, layout="constrained"))
-    axes = canvas.figure.subplots()
+    (canvas := FigureCanvasAgg(figure)).draw()
+    return Image.frombytes("RGBA", canvas.get_width_height(), bytes(canvas.buffer_rgba()))
+
+
+def lines(caption: str, x: Any, curves: Mapping[str, Any], **settings: Any) -> Figure:
+    """A chart of named curves. `settings` are those of Matplotlib's axes."""
+    axes = new_figure(4.6, 3.3).subplots()
     for name, y in curves.items():
         axes.plot(x, y, ".-" if len(x) < 20 else "-", label=name, color=COLOURS.get(name))
     axes.set(**settings)
     axes.tick_params(axis="x", which="minor", labelbottom=False)
     axes.legend(frameon=False)
-    canvas.draw()
-    image = Image.frombytes("RGBA", canvas.get_width_height(), bytes(canvas.buffer_rgba()))
-    return Figure(image, caption, "chart")
+    return Figure(drawn(axes.figure), caption, "chart")
 
 
 def render(verdict: str, advice: list[str], sections: list[Section]) -> str:

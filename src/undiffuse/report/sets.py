@@ -93,14 +93,22 @@ class Sets:
         return first, second
 
     def sample(
-        self, count: int, steps: int | None = None, conditions: np.ndarray | None = None
+        self,
+        count: int,
+        steps: int | None = None,
+        conditions: np.ndarray | None = None,
+        draws: int | None = None,
     ) -> np.ndarray:
-        """Samples as the report's settings ask, or with other steps or conditions."""
-        return self._draw(count, steps, self._conditions if conditions is None else conditions)
+        """Samples as the report's settings ask, or with other steps, conditions or draws."""
+        conditions = self._conditions if conditions is None else conditions
+        return self._draw(count, steps, conditions, draws)
 
-    def _draw(self, count: int, steps: int | None, conditions: np.ndarray | None) -> np.ndarray:
+    def _draw(
+        self, count: int, steps: int | None, conditions: np.ndarray | None, draws: int | None = None
+    ) -> np.ndarray:
         sampling = Sampling(
             n=count,
+            draws=draws,
             steps=steps or self.settings.steps,
             condition=conditions,
             batch_size=self.settings.batch_size,

@@ -1,7 +1,15 @@
 """From a report's figures to plain words. A difference counts only if it is beyond chance."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
+
+
+class Conclusion(NamedTuple):
+    """The top of a report. `figures` are those that belong to no section."""
+
+    verdict: str
+    advice: list[str]
+    figures: dict[str, Any]
 
 
 def _copies(figures: dict[str, Any]) -> bool:

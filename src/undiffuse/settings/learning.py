@@ -140,6 +140,31 @@ class Training(Running):
         "or text, which is left out.",
         particular=True,
     )
+    time: str | int | None = setting(
+        None, "A table's column of times: its rows are a series to forecast.", particular=True
+    )
+    horizon: int | None = setting(
+        None, "How many steps to forecast; by default one season.", count(2048), particular=True
+    )
+    context: int | None = setting(
+        None,
+        "How many steps a forecast looks back; by default the frequency decides.",
+        Limits(2, 2048, whole=True),
+        particular=True,
+    )
+    id: str | Sequence[str] | None = setting(
+        None, "The column that tells many series apart, or several as a,b.", particular=True
+    )
+    known: str | Sequence[str] | None = setting(
+        None, "A series' columns whose future is given, such as a,b.", particular=True
+    )
+    encoder: str | None = setting(
+        None,
+        "What a vector's `condition` is: a vector, a grid (a series or an image), or trials in no "
+        "order. By default the data decides.",
+        choices=("vector", "grid", "trials"),
+        particular=True,
+    )
     objective: str | None = setting(
         None,
         "The recipe: edm (the default), ddpm, score, flow, elbo or hyvarinen. For a few-step "
@@ -183,7 +208,7 @@ class Training(Running):
                 "`crop` and `periodic` exclude each other: a crop does not wrap around."
             )
         if self.condition is None:
-            self.refuse(["condition_key"], "needs `condition`")
+            self.refuse(["condition_key", "encoder"], "needs `condition`")
         if self.noise_offset and self.noise_gain is None:
             raise InputError("`noise_offset` needs `noise_gain`.")
 

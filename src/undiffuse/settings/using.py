@@ -1,6 +1,6 @@
 """The settings of the jobs that use a model."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +21,7 @@ from undiffuse.settings.shared import (
 )
 from undiffuse.settings.types import Data, PerChannel
 
-ENCODING_STEPS = 100
+ENCODING_STEPS, MOST_QUANTILES = 100, 999
 STEPS, DRAWS, TOLERANCE = count(MOST_STEPS), count(10**6), positive(10**6)
 
 
@@ -150,6 +150,41 @@ class Filling(Prompting, Restoring):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Forecasting(_Stepping, Reading):
+    """The keywords of `Model.forecast`."""
+
+    quantiles: str | float | Sequence[float | str] | None = setting(
+        None, "Those to give, each in a column of that name; by default 0.1,0.5,0.9."
+    )
+    draws: int | None = setting(
+        None, "Give this many joint paths instead; or with `quantiles`, theirs.", DRAWS
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.quantiles is not None and not self.levels:
+            raise InputError("`quantiles` is empty: give some, such as 0.1,0.5,0.9.")
+
+    @property
+    def levels(self) -> dict[str, float]:
+        """The quantiles that were stated, by their names."""
+        given: Any = () if self.quantiles is None else self.quantiles
+        given = given.split(",") if isinstance(given, str) else given
+        names = [str(each).strip() for each in (given if isinstance(given, Iterable) else [given])]
+        try:
+            levels = {name: float(name) for name in names}
+        except ValueError:
+            levels = {}
+        distinct = {level for level in levels.values() if 0 < level < 1}
+        if not len(distinct) == len(names) <= MOST_QUANTILES:
+            raise InputError(
+                f"`quantiles` must be up to {MOST_QUANTILES} different numbers between 0 and 1, "
+                f"such as 0.1,0.5,0.9, and not {','.join(names[:12])}."
+            )
+        return levels
+
+
+@dataclass(frozen=True, kw_only=True)
 class Encoding(Labelled):
     """The keywords of `Model.encode`, `Model.decode` and `Model.interpolate`."""
 
@@ -167,10 +202,10 @@ class Exporting(Writing):
 class Evaluating(Conditioned, _Stepping, Placing, Writing, Reading):
     """The keywords of `undiffuse.evaluate`."""
 
-    n: int | None = setting(None, "The most samples to compare.", count(10**9))
+    n: int | None = setting(None, "The most samples to compare, or origins to test.", count(10**9))
     draws: int | None = setting(
         None,
-        "With `condition`: the members of an ensemble, by default 8.",
+        "The samples for each `condition` or origin: by default 8 of grids, and otherwise 100.",
         Limits(2, 1000, whole=True),
         particular=True,
     )

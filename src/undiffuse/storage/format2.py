@@ -102,9 +102,10 @@ def to_config(fields: dict[str, Any]) -> tuple[parts.Config, list[str]]:
     """The config that checked fields describe, and the names of its attachments."""
     folder = msgspec.convert(fields, Folder)
     sampler = SAMPLERS[fields["sampler"]["type"]](**msgspec.structs.asdict(folder.sampler))
+    kind = KINDS.find(folder.kind)
     config = parts.Config(
         kind=folder.kind,
-        codec=KINDS.find(folder.kind).codec.from_json(folder.codec),
+        codec=kind.codec.from_json(folder.codec),
         network=folder.network,
         head=folder.head,
         schedule=folder.schedule,
@@ -112,7 +113,7 @@ def to_config(fields: dict[str, Any]) -> tuple[parts.Config, list[str]]:
         sampler=sampler,
         fitted_prior=folder.fitted_prior,
         classes=folder.classes,
-        condition=parts.ChannelCodec.from_json(folder.condition) if folder.condition else None,
+        condition=kind.condition_codec.from_json(folder.condition) if folder.condition else None,
         known_cells=folder.known_cells,
         calibrations=[msgspec.structs.asdict(entry) for entry in folder.calibrations],
         origin=folder.origin,

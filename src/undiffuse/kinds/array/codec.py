@@ -81,8 +81,12 @@ class ArrayCodec(ChannelCodec):
         x = self.encode_measured(batch)
         return completed(x) if self.incomplete else x
 
+    def limited(self, y: Tensor) -> Tensor:
+        """Values in the user's units, with channels first, brought within their limits."""
+        return self.each(Transform.limited, y)
+
     def values(self, x: Tensor) -> np.ndarray:
-        return self.each(Transform.limited, self.unbend(x.cpu().double())).numpy()
+        return self.limited(self.unbend(x.cpu().double())).numpy()
 
     def decode(self, x: Tensor) -> np.ndarray:
         items, void = super().decode(x), self.void_in(x.shape[1:])

@@ -16,7 +16,6 @@ from undiffuse.files.output import refuse_existing, staged
 from undiffuse.generation import Generation
 from undiffuse.generation.conditions import as_condition
 from undiffuse.kinds.array.codec import ArrayCodec
-from undiffuse.kinds.array.transform import Transform
 from undiffuse.parts import ChannelCodec, ModelParts
 from undiffuse.sampling import Hop
 from undiffuse.settings import Exporting, Sampling
@@ -46,17 +45,12 @@ class _Generator(nn.Module):
         self.void = None if void is None else torch.tensor(void)
         self.fresh = len(self.levels) - 2 if self.gamma else 0
 
-    def _encode(self, condition: Tensor, codec: ChannelCodec) -> Condition:
-        x = _first(condition, codec)
-        standard = (x - _column(codec.offset, x)) / _column(codec.scale, x)
-        return as_condition(standard, self.codec.layout.spatial)
-
     def _decode(self, x: Tensor) -> Tensor:
         codec, kind = self.codec, np.dtype(self.codec.dtype).kind
         wide = codec.dtype in ("float64", "int32", "uint32", "int64", "uint64")
         x = x.double() if wide else x
         x, low, high = codec.unbend(x), _column(codec.low, x), _column(codec.high, x)
-        x = codec.each(Transform.limited, x)
+        x = codec.limited(x)
         x = x.clamp(low, high) if codec.clip else torch.where(low == high, low, x)
         if self.void is not None:
             x = x.masked_fill(self.void, torch.nan)
@@ -75,7 +69,9 @@ class _Generator(nn.Module):
     ) -> Tensor:
         given = Condition.read(label)
         if condition is not None and self.condition_codec:
-            given |= self._encode(condition, self.condition_codec)
+            given |= as_condition(
+                self.condition_codec.encode_traced(condition), self.codec.layout.spatial
+            )
         noise = _first(noise, self.codec)
         x, given = self.flow.prior.colour(noise, self.levels[0]), self.completed(given, noise)
         for step, (level, target) in enumerate(pairwise(self.levels)):

@@ -62,6 +62,6 @@ def land_of(model: ModelParts[ArrayCodec], cutter: Cutter) -> np.ndarray | None:
     if not (model.codec.void and cutter.items.alike):
         return None
     if (cells := cells_of(model, cutter)) is not None:
-        return model.codec.void.mask[np.ix_(range(model.codec.layout.channels), *cells)]
+        return model.codec.void.mask[np.ix_(np.arange(model.codec.layout.channels), *cells)]
     found = Survey(Cutter(cutter.items.blanked(), cutter.axis, cutter.crop), ()).void
     return found.mask if found else None

@@ -73,6 +73,7 @@ class DownscalingKind(Kind):
     hints = MappingProxyType(
         dict.fromkeys(["score", "denoise", "fill"], "for that, train without `crop`")
     )
+    distils = False
 
     def claims(self, data: Any, settings: Training) -> bool:
         """Crops, with a condition on a coarser grid."""

@@ -98,10 +98,9 @@ class DownscalingSet(ArraySet):
             "axes": axes,
             "weights": weights,
             "detail": detail,
+            "inflation": [1.0] * len(detail),
         }
-        self.codec = DownscalingCodec(
-            **vars(self.codec) | parts | {"inflation": [1.0] * len(detail)}
-        )
+        self.codec = DownscalingCodec(**vars(self.codec) | parts)
 
     def examples_with_gaps(self) -> Tensor:
         return self.codec.residual(*self._pairs)

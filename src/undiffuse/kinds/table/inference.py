@@ -40,7 +40,7 @@ def _uniqueness(cells: Cells) -> float:
     return len(counts) / counts.sum() if counts.sum() >= 20 else 0.0
 
 
-def _ordered_kind(cells: Cells) -> str | None:
+def ordered_kind(cells: Cells) -> str | None:
     """The kind, "date", "duration" or "number", as which nearly all cells parse, or None.
 
     A few strays are allowed, so that they are reported and not learned as categories.
@@ -166,7 +166,7 @@ def _named_as_identifier(cells: Cells) -> bool:
 
 def infer_kind(cells: Cells, others: list[Cells]) -> str:
     """One of `KINDS`, where "category" stands for all of `NAMED`."""
-    named, kind = _named_as_identifier(cells), _ordered_kind(cells)
+    named, kind = _named_as_identifier(cells), ordered_kind(cells)
     if kind == "number":
         parsed = NumberForm.choose(cells, others)
         values = parsed.values[parsed.valid]

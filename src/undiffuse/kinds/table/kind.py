@@ -35,6 +35,7 @@ from undiffuse.training import Budget
 
 MOST_PASSES = 600  # More would only teach a small table's rows by heart.
 USE_GIVEN = "sample with `given` cells"
+USE_TIME = "to learn a series, name its column of times with `time` in training"
 
 
 def _mixed(config: Config[TableCodec], network: nn.Module, prior: Spectrum, adapt: Adapt) -> Mixed:
@@ -44,7 +45,10 @@ def _mixed(config: Config[TableCodec], network: nn.Module, prior: Spectrum, adap
 class TableKind(Kind):
     name, subject, codec = "table", "a table", TableCodec
     accepts = frozenset({"types", "given", "style", "target"})
-    hints = MappingProxyType({"labels": USE_GIVEN, "condition": USE_GIVEN})
+    hints = MappingProxyType(
+        {"labels": USE_GIVEN, "condition": USE_GIVEN}
+        | dict.fromkeys(["horizon", "context", "id", "known", "forecast"], USE_TIME)
+    )
     generation = RowGeneration
     heads = MappingProxyType({"mixed": HeadBuilder(_mixed)})
     ending = ".csv"

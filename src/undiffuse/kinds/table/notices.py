@@ -79,6 +79,25 @@ def about_values(column: Column, values: np.ndarray, trained: np.ndarray) -> Ite
         yield f"{name} has too many values to be categories: samples may hold codes that it lacks."
 
 
+def about_order(column: Column, values: np.ndarray) -> Iterator[str]:
+    """A hint, if the column's dates make the rows a regular series, or several."""
+    if column.kind != "date":
+        return
+    times, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    if len(times) < 20:
+        return
+    apart, moves = np.diff(times), np.sign(np.diff(values))
+    regular = (abs(apart / np.median(apart) - 1) < 0.11).mean() > 0.6  # Months differ by a tenth.
+    in_order = min((moves < 0).mean(), (moves > 0).mean()) < 0.05
+    if regular and in_order and (counts == np.median(counts)).mean() > 0.8:
+        several = ", and name the column that tells its series apart with `id`"
+        yield (
+            f"The rows look like a regular series in column {column.name!r}, and are learned one "
+            f"by one, in no order. To forecast it, give `time={column.name!r}` and `horizon`"
+            f"{several * bool(np.median(counts) > 1)}."
+        )
+
+
 def about_cells(column: Column, cells: Cells, values: np.ndarray) -> Iterator[str]:
     """What a learned column's cells lose on their way back. `values` has one for each row."""
     name = f"Column {column.name!r}"

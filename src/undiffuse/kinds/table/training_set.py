@@ -63,6 +63,7 @@ class TableSet(TrainingSet[TableCodec]):
         self.notices += notices.about_schema(codec.columns, types)
         for column, values in zip(learned(codec.columns), self._values.T, strict=True):
             self.notices += notices.about_values(column, values, split.trained)
+            self.notices += notices.about_order(column, values)
 
     def encoded_examples(self) -> Tensor:
         rows = self.split.trained[: 2**23 // self.codec.layout.size]

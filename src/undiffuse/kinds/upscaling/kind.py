@@ -67,6 +67,7 @@ class UpscalingKind(Kind):
     accepts = frozenset({"upscale", "crop", "augment", "condition"})
     generation, ending = Enlargement, ".png --condition small.png"
     hints = MappingProxyType({"size": "it trains on crops of any size, whose side is `crop`"})
+    distils = False
 
     def claims(self, data: Any, settings: Training) -> bool:
         return settings.upscale is not None

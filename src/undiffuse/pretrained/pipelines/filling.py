@@ -63,7 +63,7 @@ class PipelineFill(Fill):
         if not items.alike:
             raise InputError("The pictures differ in size, so no `mask` fits: fill one at a time.")
         height, width = items.arrays[0].shape[:2]
-        shared = settings.among(Sampling) | {"draws": None}
+        shared: dict[str, Any] = settings.among(Sampling) | {"draws": None}
         sampling = Sampling(**shared, size=working_size(family, height, width))
         if family.encoders and sampling.prompt is None:  # Nothing is there to guide towards.
             plain = None if family.distilled or settings.negative_prompt else 1.0

@@ -1,0 +1,96 @@
+"""The codec of what a simulator makes, whose values may span many orders of magnitude."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from undiffuse.core.layout import Layout
+from undiffuse.kinds.posterior.form import Form
+from undiffuse.parts import ChannelCodec
+
+MOST_USED, GAIN = 2**13, 0.15  # Values of a channel; and the nats that a curve must gain.
+STRAIGHT = 30  # A width of this many deviations bends only outliers.
+
+
+def _curve(values: np.ndarray) -> tuple[float, float]:
+    """The centre and the width under which the values are likeliest Gaussian (Box and Cox 1964).
+
+    No width is below the common distance between distinct values, or ties would ask for none.
+    """
+    distinct, middle = np.unique(values), float(np.median(values))
+    straight = middle, STRAIGHT * (float(values.std()) or abs(middle) or 1.0)
+    if len(distinct) < 6:
+        return straight
+
+    def fit(curve: tuple[float, float]) -> float:
+        u = (values - curve[0]) / curve[1]
+        return -np.log(curve[1] * np.hypot(1, u)).mean() - np.log(np.arcsinh(u).std())
+
+    curves = []
+    for centre in middle, float(distinct[0]):
+        apart = abs(values - centre)
+        narrowest = np.quantile(apart[apart > 0], 0.02 if centre < middle else 0.1)
+        curves += [(centre, width) for width in np.geomspace(narrowest, straight[1], 12).tolist()]
+    best = max(curves, key=fit)
+    return best if fit(best) > fit(straight) + GAIN else straight
+
+
+@dataclass(frozen=True)
+class ObservationCodec(ChannelCodec):
+    """encoded = (asinh((value - centre) / width) - offset) / scale, by channel, and flattened.
+
+    Attributes:
+        form: How an observation is arranged, and so which encoder it gets.
+    """
+
+    form: Form
+    centre: list[float]
+    width: list[float]
+
+    @classmethod
+    def of(cls, examples: np.ndarray, form: Form) -> Self:
+        """Fitted to finite observations."""
+        grids = form.arranged(torch.from_numpy(examples.astype(np.float64))).numpy()
+        channels = grids.swapaxes(0, 1).reshape(grids.shape[1], -1)
+        used = np.random.default_rng(0).permutation(channels.shape[1])[:MOST_USED]
+        centre, width = np.array([_curve(values[used]) for values in channels]).T
+        bent = np.arcsinh((channels - centre[:, None]) / width[:, None])
+        return cls(
+            shape=examples.shape[1:],
+            dtype=examples.dtype.name,
+            channel_axis=1 if examples.ndim > 1 else None,
+            offset=bent.mean(1).tolist(),
+            scale=np.where(np.ptp(bent, 1) > 0, bent.std(1), 1).tolist(),
+            low=channels.min(1).tolist(),
+            high=channels.max(1).tolist(),
+            clip=False,
+            form=form,
+            centre=centre.tolist(),
+            width=width.tolist(),
+        )
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(math.prod(self.shape))
+
+    def encode_traced(self, batch: Tensor) -> Tensor:
+        x = self.form.arranged(batch)
+        centre, width, offset, scale = (
+            x.new_tensor(each).reshape(-1, *[1] * (x.ndim - 2))
+            for each in (self.centre, self.width, self.offset, self.scale)
+        )
+        return ((torch.asinh((x - centre) / width) - offset) / scale).flatten(1)
+
+    def encode(self, batch: np.ndarray) -> Tensor:
+        return self.encode_traced(torch.from_numpy(batch.astype(np.float64))).float()
+
+    def strangeness(self, batch: np.ndarray) -> float:
+        """How far the furthest value lies outside those of training, in encoded deviations."""
+        encoded = self.encode(batch).reshape(len(batch), len(self.low), -1).numpy()
+        ends = np.arcsinh((np.array([self.low, self.high]) - self.centre) / self.width)
+        low, high = ((ends - self.offset) / self.scale)[..., None]
+        return float(np.maximum(low - encoded, encoded - high).max())

@@ -1,0 +1,52 @@
+"""Pairs of parameters and observations, without the simulations that failed."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from undiffuse.batches.cutter import Cutter
+from undiffuse.errors import InputError
+from undiffuse.files.items import Items
+from undiffuse.files.sources import read
+from undiffuse.generation.conditions import read_condition
+
+FEWEST = 2
+
+
+def rows_of(items: Items, rows: np.ndarray) -> np.ndarray:
+    return Cutter(items).at(rows, None)
+
+
+def _kept(items: Items, rows: np.ndarray) -> Items:
+    labels = None if items.labels is None else items.labels[rows]
+    return replace(items, arrays=rows_of(items, rows), labels=labels, names=None, files=())
+
+
+def succeeded(parameters: Items, source: Any, keys: dict[str, Any]) -> tuple[Items, Items]:
+    """Both, less the rows whose observation has NaN or infinity. `keys` are a run's settings.
+
+    The posterior for an observation that did not fail is the same without them.
+    """
+    reader = partial(read, missing=keys.get("missing"))
+    observed = read_condition(source, 0, keys, reader).blanked()
+    if len(observed) != len(parameters):
+        raise InputError(f"`condition` has {len(observed)} items, and the data {len(parameters)}.")
+    if not observed.alike:
+        raise InputError("The items of `condition` differ in size: give them one shape.")
+    finite = [np.isfinite(x).reshape(len(x), -1).all(1) for _, x in observed.chunks()]
+    rows = np.flatnonzero(np.concatenate(finite))
+    if len(rows) == len(observed):
+        return parameters, observed
+    if len(rows) < FEWEST:
+        raise InputError(
+            f"All but {len(rows)} of the items of `condition` have NaN or infinity, as a failed "
+            "simulation does. If some of their values are always missing, drop those."
+        )
+    notice = (
+        f"{len(observed) - len(rows):,} of {len(observed):,} simulations failed, with NaN or "
+        "infinity in `condition`, and are left out."
+    )
+    kept = _kept(observed, rows)
+    return _kept(parameters, rows), replace(kept, notices=(*kept.notices, notice))

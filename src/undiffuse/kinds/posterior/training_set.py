@@ -1,0 +1,96 @@
+"""Simulations to train on."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from undiffuse.backbones import Inputs
+from undiffuse.batches.cutter import Cutter
+from undiffuse.core import Condition
+from undiffuse.errors import InputError
+from undiffuse.files.limits import MOST_VALUES
+from undiffuse.kinds.array.codec import ArrayCodec
+from undiffuse.kinds.array.training_set import ArraySet
+from undiffuse.kinds.grids.training_set import Picked
+from undiffuse.kinds.posterior.codec import ParameterCodec, bounds_of
+from undiffuse.kinds.posterior.form import find_form
+from undiffuse.kinds.posterior.observation import ObservationCodec
+from undiffuse.kinds.posterior.simulations import rows_of, succeeded
+from undiffuse.parts import Config
+from undiffuse.settings import Training
+
+
+class SimulationSet(ArraySet):
+    condition: ObservationCodec
+
+    def _read(self, data: Any, settings: Training, init: Config | None) -> Cutter:
+        if settings.condition is None:
+            raise InputError("The earlier model was trained with a `condition`: give one.")
+        cutter = super()._read(data, settings, init)
+        items, self._observed = succeeded(cutter.items, settings.condition, vars(settings))
+        return Cutter(items, cutter.axis)
+
+    def fit(self, cutter: Cutter, settings: Training) -> tuple[ArrayCodec, list[str]]:
+        """Limits that are stated, or that hold mass, are the array codec's."""
+        codec, notices = super().fit(cutter, settings)
+        limits = []
+        for channel, values in enumerate(self._examples.reshape(len(self._examples), -1).T):
+            low, high = bounds_of(values) if values.dtype.kind == "f" else (None, None)
+            own = codec.transforms[channel] if codec.transforms else None
+            free = (
+                settings.floor is None and not (own and own.floor and own.floor.share),
+                settings.ceiling is None and not (own and own.ceiling),
+            )
+            limits.append((low if free[0] else None, high if free[1] else None))
+        return ParameterCodec(**vars(codec), limits=limits), notices
+
+    def widened(self, codec: ArrayCodec, cutter: Cutter) -> ArrayCodec:
+        """A bound moves out to new values that pass it."""
+        codec = super().widened(codec, cutter)
+        assert isinstance(codec, ParameterCodec)
+        limits = [
+            (None if low is None else min(low, least), None if high is None else max(high, most))
+            for (low, high), least, most in zip(codec.limits, codec.low, codec.high, strict=True)
+        ]
+        return replace(codec, limits=limits)
+
+    def read_conditions(self, cutter: Cutter, settings: Training, init: Config | None) -> None:
+        """Only the usual network has encoders."""
+        shape = self._observed.shape_of(0)
+        self.notices += self._observed.notices
+        if init:
+            assert isinstance(init.condition, ObservationCodec)
+            if init.condition.shape != shape:
+                raise InputError(
+                    f"The earlier model takes a `condition` of shape {init.condition.shape}."
+                )
+            self.condition = init.condition
+            return
+        usual = settings.network in ("auto", "inference")
+        if not usual:
+            settings.refuse(["encoder"], "belongs to the usual `network`: leave one of them out")
+        rows = np.sort(self.split.trained[: max(256, MOST_VALUES // int(np.prod(shape)))])
+        parameters, examples = (
+            rows_of(self.items, rows).reshape(len(rows), -1),
+            rows_of(self._observed, rows),
+        )
+        if not np.ptp(examples.astype(np.float64), 0).any():
+            raise InputError("Every value of `condition` is constant: nothing to learn from it.")
+        form = find_form(parameters, examples, settings.encoder if usual else "vector")
+        self.condition = ObservationCodec.of(examples, form)
+
+    @property
+    def inputs(self) -> Inputs:
+        form = self.condition.form
+        return Inputs(len(self.classes), form.layout, form.encoder == "trials")
+
+    def digests(self) -> dict[str, str]:
+        return super().digests() | {"the condition": self._observed.digest()["the data"]}
+
+    def summary(self) -> str:
+        return f"{super().summary()}, each given {self.condition.form}"
+
+    def stated(self, picked: Picked) -> Condition:
+        observed = self.condition.encode(rows_of(self._observed, picked.rows))
+        return super().stated(picked) | Condition.of(vector=observed)

@@ -1,0 +1,169 @@
+"""When a series has its steps, and what the calendar says of each.
+
+A tick is a whole number of steps from an anchor. A slot is a tick at which values are expected:
+one that is in the opening hours, and on no holiday.
+"""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from undiffuse.kinds.table import clock
+from undiffuse.kinds.table.clock import DAY
+
+WEEK, YEAR = 7 * DAY, 365.2425 * DAY
+MONDAY = 4 * DAY  # The first one of 1970.
+HARMONICS, WEEKEND_HARMONICS, YEAR_HARMONICS = 8, 3, 4
+UNITS = {"week": WEEK, "day": DAY, "hour": 3600, "minute": 60, "second": 1}
+
+
+def months_of(times: np.ndarray) -> np.ndarray:
+    """Since January 1970."""
+    return (times // DAY).astype(np.int64).astype("M8[D]").astype("M8[M]").astype(np.int64)
+
+
+def week_slots(wall: np.ndarray, step: float) -> np.ndarray:
+    """Which step of the week each time is in, or which minute if steps are shorter."""
+    return ((wall - MONDAY) % WEEK // max(step, 60)).astype(np.int64)
+
+
+def day_keys(wall: np.ndarray) -> np.ndarray:
+    """Three ways in which a holiday recurs, as numbers: (3, N).
+
+    They are its date, as 1225; its month, weekday and count, as 11134 for the fourth Thursday of
+    November; and for the last such weekday of a month the same with a count of 9, or else 0.
+    """
+    days = pd.DatetimeIndex(clock.stamps(wall))
+    weekly = 10_000 + 100 * days.month + 10 * days.dayofweek
+    last = np.where(days.day + 7 > days.days_in_month, weekly + 9, 0)
+    return np.stack([100 * days.month + days.day, weekly + (days.day + 6) // 7, last])
+
+
+def _waves(phase: np.ndarray, count: int) -> list[np.ndarray]:
+    angles = [(2 * np.pi * (k * phase % 1)).astype(np.float32) for k in range(1, count + 1)]
+    return [wave(angle) for angle in angles for wave in (np.sin, np.cos)]
+
+
+@dataclass(frozen=True)
+class Calendar:
+    """A frequency.
+
+    Attributes:
+        unit: Of `step`: "second", "month", or "number" for a column that only counts.
+        universal: Whether steps are even in UTC, and not on the wall.
+        day: For months, the day of each. 31 is its last.
+        roll: For months, where a day of the weekend moves to: "forward", "backward" or "".
+        open: The `week_slots` that have values, unless all do.
+        holidays: The `day_keys` of days that have none.
+        yearly: Whether the data is long enough to learn the time of year from.
+    """
+
+    unit: str
+    step: float
+    universal: bool = False
+    day: int = 0
+    roll: str = ""
+    open: list[int] = field(default_factory=list)
+    holidays: list[int] = field(default_factory=list)
+    yearly: bool = False
+
+    def anchor(self, times: np.ndarray) -> float:
+        """A time near the last that is as well on the step as any."""
+        last = times.max()
+        if self.unit == "month":
+            return float(last)
+        turns = np.exp(2j * np.pi * (times[-1000:] - last) / self.step)
+        middle = np.angle(turns.mean())
+        offset = (middle + np.median(np.angle(turns / np.exp(1j * middle)))) * self.step / 2 / np.pi
+        anchor = last + round(offset, 6)
+        whole = np.round(anchor / self.step) * self.step
+        jitters = np.ptp(turns.imag) > 1e-6  # Then it is most likely around round times.
+        return float(whole if jitters and abs(whole - anchor) < 0.02 * self.step else anchor)
+
+    def ticks(self, times: np.ndarray, anchor: float) -> np.ndarray:
+        """With a fraction, for a time that is not on the step."""
+        if self.unit == "month":
+            return (months_of(times) - months_of(np.array(anchor))) / self.step
+        return (times - anchor) / self.step
+
+    def times(self, ticks: np.ndarray, anchor: float) -> np.ndarray:
+        """The inverse of `ticks`."""
+        if self.unit != "month":
+            return np.round(anchor + ticks * self.step, 9)
+        months = (months_of(np.array(anchor)) + ticks * int(self.step)).astype("M8[M]")
+        days = np.minimum(months.astype("M8[D]") + self.day - 1, (months + 1).astype("M8[D]") - 1)
+        if self.roll:
+            days = np.busday_offset(days, 0, self.roll)  # type: ignore[call-overload]
+        return days.astype(np.int64) * DAY + anchor % DAY
+
+    def expects(self, wall: np.ndarray) -> np.ndarray:
+        """Which of the ticks at these times are slots."""
+        expected = np.ones(len(wall), bool)
+        if self.open:
+            expected = np.isin(week_slots(wall, self.step), self.open)
+        if self.holidays:
+            days, codes = np.unique(wall // DAY, return_inverse=True)
+            expected &= ~np.isin(day_keys(days * DAY), self.holidays)[:, codes].any(0)
+        return expected
+
+    @property
+    def _open_days(self) -> int:
+        return len({slot * max(self.step, 60) // DAY for slot in self.open}) or 7
+
+    @property
+    def open_share(self) -> float:
+        return len(self.open) * max(self.step, 60) / WEEK or 1.0
+
+    @property
+    def seasons(self) -> list[int]:
+        """The slots in a day and in a week, or for longer steps in a year."""
+        if self.unit == "number":
+            return []
+        if self.unit == "month" or self.step >= WEEK:
+            counts = [(12 if self.unit == "month" else YEAR) / self.step]
+        else:
+            week = self.open_share * WEEK / self.step
+            counts = [week / self._open_days, week]
+        return [round(count) for count in counts if count >= 1.5]
+
+    def features(self, wall: np.ndarray) -> dict[str, list[np.ndarray]]:
+        """Numbers for each time, in groups that are named for what they tell."""
+        groups: dict[str, list[np.ndarray]] = {}
+        if self.unit == "second" and self.step < WEEK:
+            weekday = (wall - MONDAY) % WEEK // DAY
+            groups["day of the week"] = [weekday == day for day in range(7)]
+            if self.step < DAY:
+                waves = _waves(wall / DAY, min(HARMONICS, max(1, int(DAY / self.step / 2))))
+                weekend = [wave * (weekday > 4) for wave in waves[: 2 * WEEKEND_HARMONICS]]
+                groups["time of day"] = waves + weekend
+            elif self.step == DAY:
+                starts = [
+                    months_of(wall + k * DAY) - months_of(wall + (k - 1) * DAY) for k in (0, 1)
+                ]
+                groups["turn of the month"] = starts
+        if self.yearly and self.unit == "month":
+            groups["month"] = [months_of(wall) % 12 == month for month in range(12)]
+        elif self.yearly:
+            groups["time of year"] = _waves(wall / YEAR, YEAR_HARMONICS)
+        return groups
+
+    @property
+    def feature_count(self) -> int:
+        return sum(map(len, self.features(np.zeros(1)).values()))
+
+    def __str__(self) -> str:
+        count, unit = self.step, self.unit
+        if unit == "number":
+            return f"in steps of {count:g}"
+        if unit == "second":
+            unit = next((name for name, size in UNITS.items() if count % size == 0), unit)
+            count /= UNITS[unit]
+        words = f"every {unit}" if count == 1 else f"every {count:g} {unit}s"
+        if self.day == 31:
+            words += f", on its last {'business ' * bool(self.roll)}day"
+        if self._open_days < 7:
+            words += f", on {self._open_days} days of the week"
+        if self.step < DAY and self.open_share * 7 < self._open_days - 1e-6:
+            words += f", for {24 * 7 * self.open_share / self._open_days:.3g} hours a day"
+        return words + ", but for yearly holidays" * bool(self.holidays)

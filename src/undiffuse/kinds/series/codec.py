@@ -1,0 +1,160 @@
+"""What a model knows of its series."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from undiffuse.core.layout import Layout
+from undiffuse.kinds.series.calendar import Calendar
+from undiffuse.kinds.table.columns import Column
+from undiffuse.parts import Codec
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A column, with figures of the part that was trained on.
+
+    Attributes:
+        change: The usual mean change from one step to the next, in a window.
+        calm: The same, in a window that is calmer than nine in ten.
+        signed: Whether it was ever negative.
+    """
+
+    column: Column
+    mean: float
+    deviation: float
+    change: float = 1.0
+    calm: float = 1.0
+    signed: bool = True
+
+    @property
+    def width(self) -> int:
+        """How many numbers tell a network of its value."""
+        return len(self.column.categories) or 1
+
+    def told(self, values: np.ndarray) -> np.ndarray:
+        """Standardised, or for categories one-hot: (N, width)."""
+        if not self.column.categories:
+            return ((values[:, None] - self.mean) / self.deviation).astype(np.float32)
+        hot = values[:, None] == np.arange(self.width)
+        return np.where(np.isnan(values[:, None]), np.nan, hot).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class SeriesCodec(Codec):
+    """An item is a block of `horizon` steps of all targets: (C, horizon).
+
+    The network sees it relative to its window, for which see `framing`.
+
+    Attributes:
+        ids: The names of the columns that tell series apart.
+        context: How many steps before a block it is given.
+        season: The shortest period, in steps, or 1.
+        period: The first and the last time that were trained on.
+        shift: The seconds by which the clocks were then ahead of the calendar's times.
+        inflation: The factor by which paths are spread around the linear guess.
+    """
+
+    time: Column
+    ids: list[str]
+    targets: list[Variable]
+    known: list[Variable]
+    calendar: Calendar
+    horizon: int
+    context: int
+    season: int
+    period: tuple[float, float]
+    shift: float
+    inflation: float = 1.0
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(len(self.targets), (self.horizon,))
+
+    @property
+    def after(self) -> int:
+        """How many steps after a block it is given, when it is a gap."""
+        return min(self.context, max(2 * self.horizon, 2 * self.season, 16))
+
+    @property
+    def steps(self) -> range:
+        """Those of a window, counted from its block's first."""
+        return range(-self.context, self.horizon + self.after)
+
+    @property
+    def shortest(self) -> int:
+        """The fewest values of a history."""
+        return max(2, self.context // 4)
+
+    @property
+    def drivers(self) -> int:
+        return self.calendar.feature_count + sum(variable.width for variable in self.known)
+
+    @property
+    def names(self) -> list[Any]:
+        return [variable.column.name for variable in self.targets]
+
+    def each(self, figure: str) -> np.ndarray:
+        """That figure of each target: (C, 1)."""
+        return np.array([[getattr(variable, figure)] for variable in self.targets])
+
+    def encode(self, batch: np.ndarray) -> Tensor:
+        return torch.from_numpy((batch - self.each("mean")) / self.each("deviation")).float()
+
+    def decode(self, x: Tensor) -> np.ndarray:
+        return x.cpu().double().numpy() * self.each("deviation") + self.each("mean")
+
+    def rounded_values(self, values: np.ndarray, whole: bool) -> np.ndarray:
+        """Blocks, (..., C, T), without digits that mean nothing. With `whole`, counts are whole."""
+        digits = 4 - np.floor(np.log10(self.each("calm")))
+        if whole:
+            digits[[variable.column.kind == "integer" for variable in self.targets]] = 0
+        columns = zip(np.moveaxis(values, -2, 0), digits.ravel().astype(int), strict=True)
+        return np.stack([column.round(places) + 0.0 for column, places in columns], -2)
+
+    def table(self, values: np.ndarray) -> pd.DataFrame:
+        """Of whole rows, (N, C)."""
+        types = ["int64" if v.column.kind == "integer" else "float64" for v in self.targets]
+        return pd.DataFrame(values, columns=self.names).astype(
+            dict(zip(self.names, types, strict=True))
+        )
+
+    @property
+    def calendar_features(self) -> list[str]:
+        return list(self.calendar.features(np.zeros(1)))
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "time": self.time.name,
+            "id": self.ids,
+            "columns": self.names,
+            "known": [variable.column.name for variable in self.known],
+            "frequency": str(self.calendar),
+            "calendar_features": self.calendar_features,
+            **{name: getattr(self, name) for name in ("horizon", "context", "season", "inflation")},
+        }
+
+    def __str__(self) -> str:
+        return f"series of {len(self.targets)} column(s), {self.horizon} steps ahead"
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        def variables(name: str) -> list[Variable]:
+            stored = fields[name]
+            return [
+                Variable(**each | {"column": Column.from_json(each["column"])}) for each in stored
+            ]
+
+        types = {"horizon": int, "context": int, "season": int, "shift": float, "inflation": float}
+        others = {"ids": list[str], "calendar": Calendar, "period": tuple[float, float]}
+        return cls(
+            time=Column.from_json(fields["time"]),
+            targets=variables("targets"),
+            known=variables("known"),
+            **{name: msgspec.convert(fields[name], to) for name, to in (types | others).items()},
+        )

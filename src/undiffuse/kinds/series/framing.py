@@ -1,0 +1,194 @@
+"""A block relative to its window, which is how the network sees it.
+
+    block = level + scale (effects + guess + spread unsquash(x))
+
+`level` is the mean of the window's known values, and `scale` their mean change in a step, so that
+neither a drift nor a series' size matters (as in RevIN: Kim et al. 2022, ICLR). `effects`, `guess`
+and `spread` are the linear model's. The diffusion model samples x.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot, pad
+
+from undiffuse.core import Condition
+from undiffuse.kinds.series.codec import SeriesCodec
+from undiffuse.kinds.series.linear import ALONE, BETWEEN, FORWARD, Linear
+from undiffuse.kinds.series.panel import Windows
+
+FLOOR = 0.2  # Of a calm window's scale, which every window's has besides its own.
+SQUASH, FURTHEST = 2.0, 9.0  # Where tails start to be drawn in, and the greatest x.
+RECENT, NEXT, SPANS = 48, 8, (2, 6, 24, 96)  # Steps that the network is told of. Hand-set.
+EACH_STEP = 6
+
+
+def summary_size(codec: SeriesCodec) -> int:
+    return min(RECENT, codec.context) + min(NEXT, codec.after) + 2 * len(SPANS) + 7
+
+
+def interpolated(x: Tensor) -> Tensor:
+    """NaN replaced along the last axis: linearly, by the nearest value at an end, or else by 0."""
+    known, size = ~x.isnan(), x.shape[-1]
+    steps = torch.arange(size, device=x.device)
+    before = steps.where(known, -1).cummax(-1).values
+    after = steps.where(known, size).flip(-1).cummin(-1).values.flip(-1)
+    before, after = before.where(before >= 0, after), after.where(after < size, before)
+    low, high = (x.gather(-1, each.clamp(0, size - 1)) for each in (before, after))
+    return low.lerp(high, ((steps - before) / (after - before).clamp(1)).to(x.dtype)).nan_to_num()
+
+
+def _filled(x: Tensor) -> Tensor:
+    """As `interpolated`, which few rows need."""
+    if not (gapped := x.isnan().any(-1)).any():
+        return x
+    return x.index_put((gapped,), interpolated(x[gapped]))
+
+
+def squash(x: Tensor) -> Tensor:
+    return SQUASH * torch.asinh(x / SQUASH)
+
+
+class Scaled:
+    """Windows in units of their own, on the CPU.
+
+    Args:
+        later: Which windows are shown their values after the block: (B,).
+        earlier: Which are shown those before it.
+
+    Attributes:
+        seen: The values that are shown, with NaN for the others: (B, C, T).
+        truth: Those of the block: (B, C, horizon).
+        mode: For each column of each window, which sides have values: (B, C).
+        ratio: A usual window's scale over this one's: (B, C, 1).
+    """
+
+    def __init__(
+        self,
+        codec: SeriesCodec,
+        windows: Windows,
+        later: np.ndarray | bool = False,
+        earlier: np.ndarray | bool = True,
+    ) -> None:
+        self.codec, self.block = codec, slice(codec.context, codec.context + codec.horizon)
+        values, steps = torch.from_numpy(windows.values).contiguous(), np.asarray(codec.steps)
+        shown = np.where(steps < 0, np.reshape(earlier, (-1, 1, 1)), np.reshape(later, (-1, 1, 1)))
+        seen = values.where(
+            torch.from_numpy(shown & ((steps < 0) | (steps >= codec.horizon))), np.nan
+        )
+        mean, change, calm = (torch.from_numpy(codec.each(n)) for n in ("mean", "change", "calm"))
+        self.level = seen.nanmean(2, keepdim=True)
+        alone = self.level.isnan()
+        self.level = self.level.where(~alone, mean)
+        centred = (seen - self.level).float()
+        scale = centred.diff().abs().nanmean(2, keepdim=True)
+        self.scale = scale.where(~scale.isnan(), change) + FLOOR * calm
+        self.seen = centred / self.scale.float()
+        self.truth = ((values[..., self.block] - self.level) / self.scale).float()
+        self.negative = torch.from_numpy(codec.each("signed")) | (seen < 0).any(2, keepdim=True)
+        between = ~centred[..., self.block.stop :].isnan().all(2)
+        self.mode = torch.where(alone[..., 0], ALONE, torch.where(between, BETWEEN, FORWARD))
+        self.ratio = (change / self.scale).float().clamp(0.2, 5)
+        self.drivers = torch.from_numpy(windows.drivers).contiguous()
+        calendar = codec.calendar.feature_count
+        self.drivers[:, calendar:] = _filled(self.drivers[:, calendar:])
+
+    def without_effects(self, linear: Linear) -> tuple[Tensor, Tensor, Tensor]:
+        """The effects, and the rest without gaps before the block and after it.
+
+        The effects take in the constant that leaves the rest a mean of 0.
+        """
+        effects = linear.effects(self.drivers, self.ratio)
+        effects = effects + (self.seen - effects).nanmean(2, keepdim=True).nan_to_num()
+        rest = self.seen - effects
+        before, after = _filled(rest[..., : self.block.start]), rest[..., self.block.stop :]
+        between = self.mode == BETWEEN
+        if between.any():
+            bridged = interpolated(rest[between])
+            before = before.index_put((between,), bridged[:, : self.block.start])
+            after = after.index_put((between,), bridged[:, self.block.stop :])
+        return effects, before, after.nan_to_num()
+
+
+@dataclass
+class Frame:
+    """Scaled windows with the linear model's guess for their blocks."""
+
+    scaled: Scaled
+    linear: Linear
+
+    def __post_init__(self) -> None:
+        scaled = self.scaled
+        effects, self._before, self._after = scaled.without_effects(self.linear)
+        self._guess = self.linear.guess(self._before, self._after, scaled.mode)
+        self.centre = effects[..., scaled.block] + self._guess
+        self.spread = self.linear.spread[scaled.mode, torch.arange(scaled.mode.shape[1])]
+
+    @property
+    def true_errors(self) -> Tensor:
+        """Those of the guess, in spreads, with NaN at gaps: (B, C, horizon)."""
+        return (self.scaled.truth - self.centre) / self.spread
+
+    @property
+    def x(self) -> Tensor:
+        """The blocks as they are learned."""
+        return squash(self.true_errors).clamp(-FURTHEST, FURTHEST)
+
+    @staticmethod
+    def errors(x: Tensor) -> Tensor:
+        """The inverse of `squash`."""
+        return SQUASH * torch.sinh(x.clamp(-FURTHEST, FURTHEST) / SQUASH)
+
+    def placed(self, errors: Tensor) -> np.ndarray:
+        """The blocks with those errors, in the user's units: (..., B, C, horizon)."""
+        scaled = self.scaled
+        values = scaled.level + scaled.scale * (self.centre + self.spread * errors)
+        return values.where(scaled.negative | (values > 0), 0).numpy()
+
+    def values(self, x: Tensor, inflation: float = 1.0) -> np.ndarray:
+        """Likewise, of samples."""
+        return self.placed(inflation * self.errors(x))
+
+    def _at_phase(self, x: Tensor) -> Tensor:
+        """The context's values at the phase of each step of the block: (B, C, seasons, horizon)."""
+        season, horizon = self.scaled.codec.season, self.scaled.codec.horizon
+        count = max(1, min(14, x.shape[2] // season))
+        folded = pad(x, (season, 0))[..., -count * season :].unflatten(2, (count, season))
+        return folded[..., torch.arange(horizon) % season]
+
+    @cached_property
+    def condition(self) -> Condition:
+        """For each column a summary of its window; and for each step, features and the drivers."""
+        scaled, before, codec = self.scaled, self._before, self.scaled.codec
+        size = before.square().mean(2, keepdim=True).sqrt() + 1
+        changes = before.diff(prepend=before[..., :1]).abs()
+        unit = self.spread.mean(2, keepdim=True)
+        gaps = scaled.seen[..., : codec.context].isnan().float()
+        mean, deviation = (torch.from_numpy(codec.each(name)) for name in ("mean", "deviation"))
+        summary = [
+            squash((before[..., -RECENT:] - self._guess[..., :1]) / size) / 2,
+            squash((self._after[..., :NEXT] - self._guess[..., -1:]) / size)
+            * (scaled.mode == BETWEEN)[..., None],
+            *((changes[..., -span:].mean(2, keepdim=True) + 0.1).log() for span in SPANS),
+            *(gaps[..., -span:].mean(2, keepdim=True) for span in SPANS),
+            size.log() - 1,
+            scaled.ratio.log(),
+            squash(self._guess.mean(2, keepdim=True) / size),
+            squash((scaled.level - mean) / deviation).float().clamp(-3, 3) / 2,
+            one_hot(scaled.mode, 3),
+        ]
+        past, moves = self._at_phase(before), self._at_phase(changes)
+        above_zero = (scaled.level / scaled.scale).float() + self.centre
+        each = [
+            squash(self.centre / size),
+            squash((past[:, :, -1] - self._guess) / unit) / 2,
+            squash((past.median(2).values - self._guess) / unit) / 2,
+            (moves.mean(2) + 0.1).log(),
+            ((past - past.mean(2, keepdim=True)).abs().mean(2) / unit + 0.1).log(),
+            torch.tanh(above_zero / self.spread / 2) - 1,
+        ]
+        grid = [torch.stack(each, 2).flatten(1, 2), squash(scaled.drivers[..., scaled.block])]
+        return Condition.of(vector=torch.cat(summary, 2).flatten(1), grid=torch.cat(grid, 1))

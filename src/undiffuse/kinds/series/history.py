@@ -1,0 +1,165 @@
+"""From a table to a `Panel`."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from undiffuse.errors import InputError, choose
+from undiffuse.files.items import Items
+from undiffuse.files.tables.formats import read_sheet
+from undiffuse.files.tables.sheet import Sheet, tidy
+from undiffuse.kinds.series.calendar import Calendar
+from undiffuse.kinds.series.codec import SeriesCodec, Variable
+from undiffuse.kinds.series.panel import Panel
+from undiffuse.kinds.series.stamps import Stamps, region_of
+from undiffuse.kinds.series.timeline import Timeline, lay_out, require_step
+from undiffuse.kinds.table.cells import Cells
+from undiffuse.kinds.table.columns import NAMED, UNSEEN
+from undiffuse.kinds.table.rows import read_rows
+from undiffuse.settings import Reading
+
+SPARSEST = 20  # Slots for each row.
+
+
+def sheet_of(source: Any, time: Any, reading: Reading) -> Sheet:
+    """A DataFrame's index of times needs no name."""
+    timed = isinstance(getattr(source, "index", None), pd.DatetimeIndex | pd.PeriodIndex)
+    if timed and source.index.name is None and time not in source.columns:
+        source = source.rename_axis(time)
+    return read_sheet(source, reading)
+
+
+def places_of(sheet: Sheet, wanted: Any, setting: str) -> list[int]:
+    """Of the columns that a setting names: in a list, or parted by commas."""
+    places = {tidy(name): place for place, name in enumerate(sheet.cells.columns)}
+    if wanted is None:
+        return []
+    if isinstance(wanted, str) and tidy(wanted) not in places:
+        wanted = wanted.split(",")
+    names = wanted if isinstance(wanted, list | tuple) else [wanted]
+    return [choose(places, tidy(name), f"column of {sheet.origin} for {setting}") for name in names]
+
+
+@dataclass
+class History:
+    """A table's rows, and where each belongs.
+
+    Attributes:
+        id_places: Those of the columns that tell series apart.
+        series: The number of each row's series.
+        first_rows: One row of each series.
+    """
+
+    sheet: Sheet
+    stamps: Stamps
+    id_places: list[int]
+    series: np.ndarray
+    first_rows: np.ndarray
+    notices: list[str] = field(default_factory=list)
+
+    @staticmethod
+    def of(stamps: Stamps, id_places: list[int]) -> "History":
+        sheet = stamps.cells.sheet
+        series = np.zeros(len(sheet), np.int64)
+        for cells in (Cells(sheet, place, Reading()) for place in id_places):
+            if (lacking := np.append(cells.texts == "", True)[cells.codes]).any():
+                raise InputError(
+                    f"Column {cells.name!r} is empty on {sheet.place(int(lacking.argmax()))}, so "
+                    "that row is of no series."
+                )
+            codes = pd.factorize(cells.texts)[0][cells.codes]
+            series = pd.factorize(series * (codes.max() + 1) + codes)[0]
+        return History(sheet, stamps, id_places, series, np.unique(series, return_index=True)[1])
+
+    def ids(self, series: np.ndarray) -> pd.DataFrame:
+        """The cells that name each of those series."""
+        named = self.sheet.cells.iloc[self.first_rows[series], self.id_places]
+        return named.reset_index(drop=True)
+
+    def name(self, series: int | np.integer) -> str:
+        """What a message calls it."""
+        cells = ", ".join(map(tidy, self.ids(np.array([series])).iloc[0]))
+        return f"series {cells!r} of {self.sheet.origin}" if cells else self.sheet.origin
+
+    def place(self, calendar: Calendar, beyond: int) -> None:
+        """Give each row its place in a panel in which each series has `beyond` further slots."""
+        self.timeline: Timeline
+        self.timeline, slots = lay_out(self.stamps, self.series, calendar, beyond)
+        grouped = pd.Series(slots).groupby(self.series)
+        self._first, last = grouped.min().to_numpy(), grouped.max().to_numpy()
+        spanned = int((last - self._first + 1).sum())
+        if spanned > SPARSEST * len(slots):
+            raise InputError(
+                f"{self.sheet.origin} has {len(slots):,} rows for {spanned:,} steps, {calendar}, "
+                f"and needs one in {SPARSEST}: is a time mistyped? If not, resample it."
+            )
+        self.bounds = np.append(0, (last - self._first + 1 + beyond).cumsum())
+        self.places = self.bounds[self.series] + slots - self._first[self.series]
+        self.has_row = np.zeros(self.bounds[-1], bool)
+        self.has_row[self.places] = True
+        self.stops = self.bounds[1:] - beyond  # The place after each series' last row.
+        if twice := len(slots) - int(self.has_row.sum()):
+            self.notices.append(
+                f"{twice:,} time(s) come twice in a night when clocks go back, and count once, "
+                "with their mean."
+            )
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """A value for each row, as one for each place."""
+        known, size = ~np.isnan(values), self.bounds[-1]
+        counts = np.bincount(self.places, known, size)
+        totals = np.bincount(self.places, np.where(known, values, 0), size)
+        return np.where(counts > 0, totals / counts.clip(1), np.nan)
+
+    def panel(self, targets: Sequence[np.ndarray], told: Sequence[np.ndarray]) -> Panel:
+        """From each target's value in each row, and each known column's numbers: (rows, width)."""
+        known = np.full((self.bounds[-1], sum(each.shape[1] for each in told)), np.nan, np.float32)
+        known[self.places] = np.concatenate([known[self.places, :0], *told], 1)
+        values = np.empty((self.bounds[-1], len(targets)))
+        for place, column in enumerate(targets):
+            values[:, place] = self.spread(column)
+        return Panel(values, known, self.bounds, self._first, self.timeline)
+
+    def items(self, panel: Panel) -> Items:
+        """The panel, as what a digest is taken of."""
+        return Items(panel.values, self.sheet.origin)
+
+
+def _remarks(
+    history: History, codec: SeriesCodec, known: list[Cells], values: Any
+) -> Iterator[str]:
+    sheet = history.sheet
+    used = {tidy(variable.column.name) for variable in codec.targets + codec.known}
+    used |= {tidy(codec.time.name), *codec.ids}
+    others = [name for name in map(tidy, sheet.cells.columns) if name not in used]
+    if others:
+        yield (
+            f"{sheet.origin} has {len(others)} column(s) that the model did not learn, and that "
+            f"are left alone: {', '.join(map(repr, others[:6]))}{' and more' * (len(others) > 6)}."
+        )
+    for variable, cells, column in zip(codec.known, known, values.T, strict=True):
+        if variable.column.kind in NAMED and (new := column == UNSEEN).any():
+            distinct = np.isin(range(len(cells.distinct)), cells.codes[new])
+            yield f"{cells.describe(distinct)}, is a new category, and has no effect of its own."
+    regions = region_of(codec.time), region_of(history.stamps.column)
+    if regions[0] and regions[0] != regions[1] and codec.calendar_features:
+        yield f"The model learned the clocks of {regions[0]}: convert the times to that zone."
+
+
+def read_history(source: Any, codec: SeriesCodec, reading: Reading) -> tuple[History, Panel]:
+    """A table with a model's columns and frequency."""
+    sheet = sheet_of(source, codec.time.name, reading)
+    variables: list[Variable] = codec.targets + codec.known
+    rows = read_rows(sheet, [variable.column for variable in variables], reading)
+    (time,) = places_of(sheet, [codec.time.name], "the model's times")
+    stamps = Stamps.read(Cells(sheet, time, reading, codec.time.form), codec.time.kind)
+    history = History.of(stamps, places_of(sheet, codec.ids, "the model's series"))
+    require_step(codec.calendar, stamps, history.series)
+    history.place(codec.calendar, codec.horizon)
+    count = len(codec.targets)
+    history.notices += _remarks(history, codec, rows.cells[count:], rows.arrays[:, count:])
+    told = [v.told(x) for v, x in zip(codec.known, rows.arrays[:, count:].T, strict=True)]
+    return history, history.panel(list(rows.arrays[:, :count].T), told)

@@ -1,0 +1,156 @@
+"""Filling the gaps of series, from both sides.
+
+A block around each gap is sampled given the steps before and after it, and is then bent through
+its own known values, those of the other columns too. A long gap takes several blocks in turn.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from undiffuse.batches.progress import Track, untracked
+from undiffuse.errors import InputError
+from undiffuse.files.limits import MOST_HELD
+from undiffuse.files.sources import as_array
+from undiffuse.files.tables import formats
+from undiffuse.files.tables.sheet import Sheet
+from undiffuse.kinds.series.forecast import side_by_side
+from undiffuse.kinds.series.history import read_history
+from undiffuse.kinds.series.kriging import through
+from undiffuse.kinds.series.panel import Panel
+from undiffuse.kinds.series.paths import Paths, SeriesModel
+from undiffuse.kinds.series.stamps import written
+from undiffuse.kinds.series.timeline import at_change_of_clocks
+from undiffuse.kinds.table.patching import patched
+from undiffuse.kinds.table.rows import read_rows
+from undiffuse.settings import Filling
+
+GUESS_PATHS, ITERATIONS = 8, 300
+
+
+def rounds(gaps: np.ndarray, panel: Panel, horizon: int) -> list[np.ndarray]:
+    """The origins of blocks that cover the `gaps`, (places, C), in groups to be filled in turn.
+
+    A block waits for the last one if a gap runs through both.
+    """
+    wanting, turns = np.flatnonzero(gaps.any(1)), list[list[int]]()
+    starts, at, stop, turn = panel.starts[panel.series_of(wanting)], 0, -1, 0
+    while at < len(wanting):
+        first = wanting[at]
+        turn = turn + 1 if first == stop and (gaps[first - 1] & gaps[first]).any() else 0
+        length = gaps[first : first + horizon].any(1).cumprod().sum()
+        origin = max(starts[at], first - min(2, (horizon - length) // 2) * (turn == 0))
+        turns += [[]] * (turn == len(turns))
+        turns[turn].append(origin)
+        stop = origin + horizon
+        at = int(np.searchsorted(wanting, stop))
+    return [np.array(origins) for origins in turns]
+
+
+class SeriesImputation:
+    """A `FillingJob`. A time that has no row gets one."""
+
+    def __init__(self, model: SeriesModel, data: Any, settings: Filling) -> None:
+        self._codec, self._settings = model.codec, settings
+        self._paths = Paths(model, settings.seed, settings.steps, settings.batch_size)
+        history, panel = read_history(data, model.codec, settings)
+        self._history, self._columns = history, [v.column for v in model.codec.targets]
+        if settings.mask is not None:
+            panel.values[history.places] += np.where(self._masked(history.sheet), np.nan, 0)
+        every = np.arange(len(panel.values))
+        wanted = every < history.stops[panel.series_of(every)]
+        added = np.flatnonzero(wanted & ~history.has_row)
+        if history.has_row.sum() < len(history.places):  # Clocks that go back also skip an hour.
+            added = added[~at_change_of_clocks(panel.times_of(added), model.codec.calendar)]
+        self._panel, self._added, self._gaps = (
+            panel,
+            added,
+            np.isnan(panel.values) & wanted[:, None],
+        )
+        self._places = np.append(history.places, added)
+        self.count, self.filled = len(self._places), int(self._gaps[self._places].sum())
+        if (held := self.count * len(self._columns) * (settings.draws or 1)) > MOST_HELD // 16:
+            raise InputError(f"The result has {held:,} values: the limit is {MOST_HELD // 16:,}.")
+        self.notices = history.notices
+        if len(added):
+            self.notices.append(f"{len(added):,} time(s) had no row, and get one.")
+
+    def _masked(self, sheet: Sheet) -> np.ndarray:
+        """Of each row and target."""
+        mask, shape = (
+            as_array(self._settings.mask) != 0,
+            (len(sheet), sheet.cells.shape[1] - sheet.levels),
+        )
+        if mask.shape != shape:
+            raise InputError(f"`mask` has shape {mask.shape}, and the table {shape}.")
+        places = [cells.place for cells in read_rows(sheet, self._columns, self._settings).cells]
+        return np.pad(mask, [(0, 0), (sheet.levels, 0)])[:, places]
+
+    def _fill(self, values: np.ndarray, turns: list[np.ndarray], draw: int) -> Iterator[range]:
+        """Write into the gaps of `values`, and yield the blocks that are done."""
+        codec, paths, panel = self._codec, self._paths, self._panel.with_values(values)
+        count = 1 if self._settings.draws else GUESS_PATHS
+        for origins in turns:
+            blocks = []
+            for rows in paths.groups(len(origins), count):
+                frame = paths.frame(panel.windows(origins[rows], codec.steps), later=True)
+                x = paths.sample(frame, origins[rows] + draw * len(values), count, paired=True)
+                errors = frame.errors(x).mean(0) * codec.inflation ** (count == 1)
+                bent = through(errors, frame.true_errors, paths.linear.bridge, ITERATIONS)
+                blocks.append(codec.rounded_values(frame.placed(bent), whole=True))
+                yield rows
+            places = origins[:, None] + np.arange(codec.horizon)
+            new = np.concatenate(blocks).swapaxes(1, 2)
+            values[places] = np.where(self._gaps[places], new, values[places])
+
+    def _completed(self) -> tuple[Sheet, np.ndarray]:
+        """The table with its new rows where they belong, and the place of each row."""
+        history, sheet, added = self._history, self._history.sheet, self._added
+        if not len(added):
+            return sheet, self._places
+        style = "typed" if sheet.lines is None else "text" if sheet.dialect else "cells"
+        times, stamps = self._panel.times_of(self._places), history.stamps
+        cells = written(stamps.column, times[-len(added) :], self._codec.calendar.universal, style)
+        new = history.ids(self._panel.series_of(added))
+        new[stamps.cells.name] = cells if sheet.lines is None else cells.astype(object)
+        table = pd.concat([sheet.cells, new], ignore_index=True)
+        if sheet.lines is not None:
+            table = table.fillna("").astype(str if sheet.dialect else object)
+        steps, series = np.diff(times[: len(sheet)]), self._panel.series_of(self._places)
+        times = -times if (steps < 0).sum() > (steps > 0).sum() else times
+        interleaved = (np.diff(history.series) != 0).sum() > 2 * len(history.first_rows)
+        order = np.lexsort([series, times] if interleaved else [times, series])
+        lines = sheet.lines if sheet.lines is None else np.pad(sheet.lines, (0, len(added)))[order]
+        table = table.take(order).reset_index(drop=True)
+        return replace(sheet, cells=table, lines=lines), self._places[order]
+
+    def _table(self, style: str, track: Track) -> pd.DataFrame:
+        turns, draws = rounds(self._gaps, self._panel, self._codec.horizon), self._settings.draws
+        filled = [self._panel.values.copy() for _ in range(draws or 1)]
+        work = (
+            rows for draw, values in enumerate(filled) for rows in self._fill(values, turns, draw)
+        )
+        for _ in track(work, len(filled) * sum(map(len, turns))):
+            pass
+        sheet, places = self._completed()
+        rows = read_rows(sheet, self._columns, self._settings)
+        gaps = np.isnan(rows.arrays) | self._gaps[places]
+        tables = [
+            patched(rows, np.where(gaps, x[places], rows.arrays), gaps, style) for x in filled
+        ]
+        if not draws:
+            return tables[0]
+        table = pd.concat(tables)
+        numbered = side_by_side({"draw": np.repeat(range(draws), len(places))}, table)
+        return numbered.set_axis(table.index) if sheet.levels else numbered
+
+    def result(self) -> pd.DataFrame:
+        return self._table("typed", untracked)
+
+    def write(self, path: Path, track: Track) -> None:
+        style = formats.output_format(path, self.count * (self._settings.draws or 1)).style
+        formats.write(path, [self._table(style, track)], self._history.sheet.dialect)

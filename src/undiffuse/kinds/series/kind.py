@@ -1,0 +1,111 @@
+"""The kind of series."""
+
+from dataclasses import replace
+from types import MappingProxyType
+from typing import Any
+
+import torch
+from torch import nn
+
+from undiffuse.backbones import Backbone
+from undiffuse.backbones.forecaster import BACKBONE
+from undiffuse.backbones.sizing import Allowance
+from undiffuse.batches.cutter import Cutter
+from undiffuse.core import Spectrum, Wiener
+from undiffuse.core.layout import Layout
+from undiffuse.errors import InputError
+from undiffuse.files.tables.endings import is_table
+from undiffuse.kinds.base import Kind
+from undiffuse.kinds.series.backtest import Backtest
+from undiffuse.kinds.series.codec import SeriesCodec
+from undiffuse.kinds.series.forecast import Forecast
+from undiffuse.kinds.series.generation import WindowGeneration
+from undiffuse.kinds.series.history import read_history
+from undiffuse.kinds.series.imputation import SeriesImputation
+from undiffuse.kinds.series.linear import Linear
+from undiffuse.kinds.series.paths import SeriesModel
+from undiffuse.kinds.series.training_set import SeriesSet
+from undiffuse.kinds.training_set import TrainingSet
+from undiffuse.parts import Config
+from undiffuse.recipes import Recipe
+from undiffuse.recipes.heads import Adapt, HeadBuilder
+from undiffuse.settings import (
+    Calibrating,
+    Diagnosing,
+    Distilling,
+    Evaluating,
+    Filling,
+    Forecasting,
+    Reading,
+    Sampling,
+    Settings,
+    Training,
+)
+from undiffuse.training import Budget
+
+MOST_PASSES, FEWEST_UPDATES = 20, 300  # More passes would only teach a series by heart.
+HEAD = "linear"
+
+
+def _head(config: Config[SeriesCodec], network: nn.Module, prior: Spectrum, _: Adapt) -> Wiener:
+    return Wiener(network, config.span, prior, Linear(config.codec))
+
+
+class SeriesKind(Kind):
+    name, subject, codec = "series", "series in a table, with `time`", SeriesCodec
+    inherits = ("time", "horizon", "context", "id", "known")
+    accepts = frozenset({*inherits, "types", "style", "draws"})
+    hints = MappingProxyType({"condition": "columns whose future is given are `known`"})
+    generation, ending = WindowGeneration, ".csv"
+    heads = MappingProxyType({HEAD: HeadBuilder(_head, filters=True)})
+
+    def claims(self, data: Any, settings: Training) -> bool:
+        return settings.time is not None and is_table(data)
+
+    def check(self, settings: Settings) -> None:
+        super().check(settings)
+        if isinstance(settings, Distilling | Calibrating | Diagnosing):
+            raise InputError(
+                "A model of series is not distilled, calibrated or diagnosed. For speed, give it "
+                "fewer `steps`; to judge it, use undiffuse evaluate."
+            )
+        if isinstance(settings, Sampling) and settings.guidance not in (None, 1):
+            raise InputError("A model of series takes no `guidance`.")
+
+    def training_set(
+        self, data: Any, settings: Training, device: torch.device, init: Config | None
+    ) -> SeriesSet:
+        for name in ("horizon", "context") if init else ():
+            if init and getattr(settings, name) not in (None, getattr(init.codec, name)):
+                raise InputError(f"`init` brings its own `{name}`: leave that out.")
+        return SeriesSet(data, settings, device, init)
+
+    def read(self, model: SeriesModel, data: Any, reading: Reading, labels: Any = "none") -> Cutter:
+        history, panel = read_history(data, model.codec, reading)
+        return Cutter(history.items(panel))
+
+    def recipe(self, settings: Training) -> Recipe:
+        if settings.network != "auto" or settings.objective not in (None, "edm"):
+            raise InputError("Series have a `network` and an `objective` of their own: give none.")
+        return replace(super().recipe(settings), head=HEAD)
+
+    def backbone(self, name: str, layout: Layout) -> Backbone:
+        return BACKBONE
+
+    def batch_size(self, data: TrainingSet, allowance: Allowance) -> int:
+        layout, gpu = data.codec.layout, allowance.device.type != "cpu"
+        return max(8, min(128, 512 // layout.channels, 2**14 // layout.size)) * (4 if gpu else 1)
+
+    def limit(self, budget: Budget, data: TrainingSet, batch_size: int) -> Budget:
+        enough = max(FEWEST_UPDATES, MOST_PASSES * len(data.split.trained) // batch_size)
+        seconds = budget.seconds and 0.97 * budget.seconds  # The rest finds the inflation.
+        return replace(budget, iterations=budget.iterations or enough, seconds=seconds)
+
+    def report(self, model: SeriesModel, data: Any, settings: Evaluating) -> Backtest:
+        return Backtest(model, data, settings)
+
+    def forecast(self, model: SeriesModel, data: Any, settings: Forecasting) -> Forecast:
+        return Forecast(model, data, settings)
+
+    def fill(self, model: SeriesModel, data: Any, settings: Filling) -> SeriesImputation:
+        return SeriesImputation(model, data, settings)

@@ -1,0 +1,83 @@
+"""Series on their slots, from which windows are gathered as they are needed."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from undiffuse.kinds.series.timeline import Timeline
+
+
+class Windows(NamedTuple):
+    """Stretches of T slots, with NaN where nothing is known.
+
+    Attributes:
+        values: Of the columns to forecast, in the user's units: (B, C, T).
+        drivers: The calendar's features, and then the known columns: (B, F, T).
+    """
+
+    values: np.ndarray
+    drivers: np.ndarray
+
+
+@dataclass(frozen=True)
+class Panel:
+    """All series, one after another. A place is a row of `values`.
+
+    Attributes:
+        values: The columns to forecast: (places, C).
+        known: The known columns, as a model is told them: (places, K).
+        bounds: Each series' first place, and then the end of the last.
+        slots: Each series' first slot on the `timeline`.
+    """
+
+    values: np.ndarray
+    known: np.ndarray
+    bounds: np.ndarray
+    slots: np.ndarray
+    timeline: Timeline
+
+    @property
+    def starts(self) -> np.ndarray:
+        return self.bounds[:-1]
+
+    def series_of(self, places: np.ndarray) -> np.ndarray:
+        return np.searchsorted(self.bounds, places, "right") - 1
+
+    def slots_of(self, places: np.ndarray) -> np.ndarray:
+        series = self.series_of(places)
+        return self.slots[series] + places - self.bounds[series]
+
+    def times_of(self, places: np.ndarray) -> np.ndarray:
+        return self.timeline.times[self.slots_of(places)]
+
+    @cached_property
+    def _counts(self) -> np.ndarray:
+        return np.append(0, (~np.isnan(self.values)).any(1).cumsum())
+
+    def filled(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
+        """How many places of each stretch have a value."""
+        return self._counts[stop] - self._counts[start]
+
+    @cached_property
+    def ends(self) -> np.ndarray:
+        """The place after each series' last value."""
+        return np.searchsorted(self._counts, self._counts[self.bounds[1:]]).clip(self.starts)
+
+    def with_values(self, values: np.ndarray) -> "Panel":
+        return replace(self, values=values)
+
+    def windows(self, origins: np.ndarray, steps: range, ends: np.ndarray | None = None) -> Windows:
+        """The places `origin + step`. Values from each series' place in `ends` on are hidden."""
+        series = self.series_of(origins)
+        places = origins[:, None] + np.asarray(steps)
+        inside = (places >= self.bounds[series, None]) & (places < self.bounds[series + 1, None])
+        shown = inside if ends is None else inside & (places < ends[series, None])
+        values, known = (
+            np.where(where[..., None], array.take(places, 0, mode="clip"), np.nan)
+            for array, where in ((self.values, shown), (self.known, inside))
+        )
+        slots = self.slots_of(origins)[:, None] + np.asarray(steps)
+        drivers = np.concatenate([self.timeline.features.take(slots, 0, mode="clip"), known], 2)
+        return Windows(values.transpose(0, 2, 1), drivers.transpose(0, 2, 1))

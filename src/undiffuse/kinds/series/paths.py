@@ -1,0 +1,76 @@
+"""Sampling blocks for windows."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from undiffuse.batches.rows import spans
+from undiffuse.core import Draws
+from undiffuse.generation import Generation
+from undiffuse.generation.generation import require_finite
+from undiffuse.kinds.series.codec import SeriesCodec
+from undiffuse.kinds.series.framing import Frame, Scaled
+from undiffuse.kinds.series.linear import Linear
+from undiffuse.kinds.series.panel import Panel, Windows
+from undiffuse.parts import ModelParts
+from undiffuse.sampling import solve
+from undiffuse.settings import Sampling
+
+SeriesModel = ModelParts[SeriesCodec]
+
+
+def batch_size(model: SeriesModel) -> int:
+    """The network has tens of features for each value."""
+    return max(1, model.batch_size() // 4)
+
+
+class Paths:
+    """A path depends on the seed, on its window's key and on its number, and on nothing else."""
+
+    def __init__(
+        self, model: SeriesModel, seed: int, steps: int | None = None, size: int | None = None
+    ) -> None:
+        self._model, self._seed, self.batch_size = model, seed, size or batch_size(model)
+        self._plan = Generation(model, Sampling(steps=steps)).plan
+        self.linear = Linear(model.codec)
+        self.linear.load_state_dict(model.denoiser.get_submodule("gaussian").state_dict())
+
+    def frame(self, windows: Windows, later: bool = False) -> Frame:
+        return Frame(Scaled(self._model.codec, windows, later), self.linear)
+
+    def _noise(self, key: int, count: int, paired: bool) -> Tensor:
+        drawn = (count + 1) // 2 if paired else count
+        like = torch.empty(drawn, *self._model.codec.layout.shape)
+        noise = Draws([self._seed, 11, key], range(drawn), 16).normal(like)
+        return torch.stack([noise, -noise], 1).flatten(0, 1)[:count] if paired else noise
+
+    @torch.no_grad()
+    def sample(self, frame: Frame, keys: np.ndarray, count: int, paired: bool) -> Tensor:
+        """That many for each window, as the network sees them: (count, B, C, horizon).
+
+        Paths that are `paired` come from opposite noises, which steadies a mean or a quantile.
+        """
+        (denoiser, levels, solvers), device = self._plan, self._model.device
+        noise = torch.stack([self._noise(int(key), count, paired) for key in keys], 1)
+        ends = []
+        for rows in spans(count * len(keys), self.batch_size):
+            condition = frame.condition[torch.tensor(rows) % len(keys)].to(device)
+            x = denoiser.start(noise.flatten(0, 1)[rows.start : rows.stop].to(device), levels[0])
+            ends.append(solve(denoiser, x, levels, solvers, condition).cpu())
+        return require_finite(torch.cat(ends)).view(noise.shape)
+
+    def groups(self, windows: int, count: int) -> Iterator[range]:
+        """Of windows whose paths fill a few batches."""
+        return spans(windows, max(1, 4 * self.batch_size // count))
+
+    def forecasts(
+        self, panel: Panel, origins: np.ndarray, keys: np.ndarray, count: int, paired: bool = True
+    ) -> Iterator[np.ndarray]:
+        """Paths in the user's units, for some of the origins at a time: (B, count, C, horizon)."""
+        codec = self._model.codec
+        for rows in self.groups(len(origins), count):
+            frame = self.frame(panel.windows(origins[rows], codec.steps))
+            x = self.sample(frame, keys[rows], count, paired)
+            yield frame.values(x, codec.inflation).swapaxes(0, 1)
