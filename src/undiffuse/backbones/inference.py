@@ -4,15 +4,26 @@ from torch import nn
 
 from undiffuse.backbones.base import Arguments, Inputs
 from undiffuse.backbones.mlp import MLPBackbone
+from undiffuse.backbones.sizing import WIDTHS, Demand, widths_from
 from undiffuse.errors import InputError
 from undiffuse.nets.inference import Inference
 
 
 class InferenceBackbone(MLPBackbone):
-    """An MLP behind an encoder that suits the condition."""
+    """An MLP behind an encoder that suits the condition.
+
+    Its width is at most about the root of the count of items. On trial simulators, a wider one
+    learned them by heart before it learned the posterior.
+    """
 
     name = "inference"
-    support = 4
+    narrowest = 32
+
+    def design(self, demand: Demand) -> Arguments:
+        usual = super().design(demand)
+        supported = [width for width in WIDTHS if width <= 1.1 * demand.items**0.5]
+        least = widths_from(max(self.narrowest, 2 * demand.layout.size))[0]
+        return usual | {"width": demand.width or min(usual["width"], max([least, *supported]))}
 
     def conditioned(self, arguments: Arguments, inputs: Inputs) -> Arguments:
         if not inputs.condition:

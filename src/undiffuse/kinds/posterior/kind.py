@@ -26,7 +26,7 @@ from undiffuse.report.sets import Sets
 from undiffuse.settings import Evaluating, Training
 from undiffuse.training import Budget
 
-MOST_PASSES, FEWEST_UPDATES = 400, 500  # More passes would only teach simulations by heart.
+MOST_PASSES, FEWEST_UPDATES = 400, 1500  # More passes would only teach simulations by heart.
 
 
 class PosteriorKind(ArrayKind):
