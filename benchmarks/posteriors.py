@@ -91,8 +91,8 @@ def npe(task: str, theta: np.ndarray, x: np.ndarray, minutes: float) -> Sampler:
     deadline = time.perf_counter() + 60 * minutes
 
     class Timed(NPE):
-        def _converged(self, epoch: int, patience: int) -> bool:
-            return super()._converged(epoch, 0 if time.perf_counter() > deadline else patience)
+        def _converged(self, patience: int) -> bool:
+            return super()._converged(0 if time.perf_counter() > deadline else patience)
 
     inference = Timed(prior, "nsf", show_progress_bars=False)
     inference.append_simulations(*(torch.tensor(each).float() for each in (theta, x))).train()

@@ -31,6 +31,9 @@ class InferenceBackbone(MLPBackbone):
         observed = {"observed": list(inputs.condition.shape), "unordered": inputs.unordered}
         return arguments | observed | {"classes": inputs.classes}
 
+    def augmented(self, arguments: Arguments, size: int) -> Arguments:
+        return arguments | {"transform": size}
+
     def build(self, arguments: Arguments) -> nn.Module:
         return Inference(**arguments)
 

@@ -12,7 +12,7 @@ from undiffuse.settings import Training
 
 INPUTS = ("embed.transform.weight", "embed.vector.weight")
 FIXED = ["head", "schedule", "width", "clip", "types", "noise_std", "noise_gain", "upscale"]
-FIXED += ["transform", "floor", "ceiling"]
+FIXED += ["transform", "floor", "ceiling", "time", "horizon", "context", "id", "known", "encoder"]
 
 
 def inherited(settings: Training, init: ModelParts) -> Training:

@@ -83,6 +83,7 @@ class Inference(nn.Module):
         unordered: Whether its one axis counts trials.
         classes: The number of classes, or 0 for no label.
         aimed: Whether it takes a flow map's `gap`.
+        transform: The size of an augmentation's vector, or 0 for none.
     """
 
     def __init__(
@@ -94,6 +95,7 @@ class Inference(nn.Module):
         unordered: bool = False,
         classes: int = 0,
         aimed: bool = False,
+        transform: int = 0,
     ) -> None:
         super().__init__()
         self.observed, (channels, *spatial) = observed, observed
@@ -101,7 +103,8 @@ class Inference(nn.Module):
             (Trials(channels) if unordered else Grid(channels, spatial)) if spatial else None
         )
         self.summary = 1 + (self.encoder.size if self.encoder else channels)
-        self.mlp = MLP(size, width, blocks, classes, aimed, self.summary, size + self.summary)
+        self.transform, told = transform, self.summary + transform
+        self.mlp = MLP(size, width, blocks, classes, aimed, told, size + told)
 
     def summarise(self, vector: Tensor) -> Tensor:
         """In sampling, neighbours with one observation share its summary."""
@@ -123,8 +126,11 @@ class Inference(nn.Module):
         gap: Tensor | None = None,
         *,
         vector: Tensor | None = None,
+        transform: Tensor | None = None,
     ) -> Tensor:
         """As `MLP`. `vector` is the flattened observation and its flag."""
         label, vector, _ = by_name(label, vector, None)
         summary = x.new_zeros(len(x), self.summary) if vector is None else self.summarise(vector)
+        transform = x.new_zeros(len(x), self.transform) if transform is None else transform
+        summary = torch.cat([summary, transform], 1)
         return self.mlp(torch.cat([x, summary], 1), time, label, gap, vector=summary)

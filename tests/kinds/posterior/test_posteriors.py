@@ -10,10 +10,13 @@ from scipy.signal import lfilter
 from scipy.stats import truncnorm
 
 import undiffuse
+from undiffuse.core import Level
 from undiffuse.kinds.posterior.calibration import calibration_of
 from undiffuse.kinds.posterior.codec import bounds_of
 from undiffuse.kinds.posterior.form import find_form
+from undiffuse.kinds.posterior.widening import Widened
 from undiffuse.nets.inference import Inference
+from undiffuse.oracles import Gaussian
 
 BRIEF = {"iterations": 500, "width": 32, "batch_size": 256}
 
@@ -134,3 +137,14 @@ def test_a_series_tells_its_persistence_nearly_as_well_as_theory_allows(rng):
     model = undiffuse.train(theta[200:], condition=x[200:], **BRIEF | {"iterations": 250})
     errors = model.sample(condition=x[:200], draws=8, steps=12).mean(1) - theta[:200]
     assert errors.std() < 1.4 * np.sqrt((1 - theta**2).mean() / 64)
+
+
+def test_widening_a_gaussian_gives_the_wider_gaussians_denoiser(gaussian, covariance):
+    wider = Gaussian(torch.tensor([0.5, -1.0], dtype=torch.float64), 1.3**2 * covariance)
+    x, level = torch.randn(5, 2, dtype=torch.float64), Level.unit(0.7)
+    torch.testing.assert_close(Widened(gaussian, 1.3)(x, level), wider(x, level))
+
+
+def test_denoising_does_not_mirror_a_value_beyond_a_bound(square):
+    denoised = square[0].denoise(np.array([[1.3, 0.5]]), noise_std=0.01, condition=[0.9, 0.5])
+    assert denoised[0, 0] > 1

@@ -18,7 +18,7 @@ def hours(start, end, zone=None):
 
 
 def opening(times):
-    return times[(times.dayofweek < 6) & (times.hour >= 9) & (times.hour < 17)]
+    return times[(times.day_of_week < 6) & (times.hour >= 9) & (times.hour < 17)]
 
 
 BERLIN = hours("2021-03-01", "2021-03-28 05:00", "Europe/Berlin")
@@ -102,3 +102,17 @@ def test_a_table_that_is_a_series_brings_a_hint_and_a_shuffled_one_does_not(comm
     assert "give --time t and --horizon" in command("train series.csv -o a --iterations 1")[2]
     assert "--time" not in command("train rows.csv -o b --iterations 1")[2]
     assert "with --time in training" in command("forecast b rows.csv -o next.csv")[2]
+
+
+def test_a_history_keeps_its_own_days_and_its_fractions():
+    counts = table(pd.date_range("2010-01-01", periods=60, freq="MS")).assign(y=[0, 3, 1] * 20)
+    ends = table(pd.date_range("2010-01-31", periods=42, freq="ME")).assign(y=[0.2, 0.4] * 21)
+    forecast = undiffuse.train(counts, horizon=2, **QUICK).forecast(ends[:-2], draws=1)
+    assert forecast.t.tolist() == ends.t[-2:].tolist() and (forecast.y % 1).all()
+
+
+def test_weekly_series_keep_their_own_weekdays():
+    weeks = [table(pd.date_range("2020-01-01", periods=40, freq=day)) for day in ("W-MON", "W-TUE")]
+    both = pd.concat(weeks, keys=["a", "b"], names=["shop", None]).reset_index("shop")
+    forecast = undiffuse.train(both, horizon=1, id="shop", **QUICK).forecast(both, draws=1)
+    assert forecast.t.tolist() == [each.t.iloc[-1] + pd.Timedelta(days=7) for each in weeks]

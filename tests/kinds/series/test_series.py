@@ -173,13 +173,15 @@ def test_a_backtest_passes_a_sound_model_and_fails_a_narrowed_one(model, load, t
 def test_many_series_of_any_size_follow_a_known_column(rng):
     days = pd.date_range("2022-01-01", periods=150)
     sales = pd.merge(pd.DataFrame({"date": days}), pd.DataFrame({"shop": range(6)}), "cross")
-    sales["offer"] = rng.choice(["none", "sale"], len(sales), p=[0.7, 0.3])
+    sales["offer"] = rng.choice(["", "sale"], len(sales), p=[0.7, 0.3])
     mean = 3.0**sales.shop * (10 + 5 * (sales.offer == "sale"))
     sales["sold"] = (mean * rng.normal(1, 0.05, len(sales))).mask(sales.date >= days[-5])
     model = undiffuse.train(sales, horizon=5, id="shop", known="offer", **LINEAR)
     forecast = model.forecast(sales).merge(sales.assign(mean=mean), on=["date", "shop"])
     assert len(forecast) == 30
     np.testing.assert_allclose(forecast["0.5"], forecast["mean"], rtol=0.1)
+    paths = model.forecast(sales, draws=200).groupby(["draw", "shop"]).sold.first().unstack()
+    assert abs(paths.corr().to_numpy() - np.eye(6)).max() < 0.3
     with pytest.raises(undiffuse.InputError, match="future of its `known` columns, 'offer'"):
         model.forecast(sales.dropna())
 

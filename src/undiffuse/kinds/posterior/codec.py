@@ -10,7 +10,9 @@ from torch import Tensor
 from undiffuse.kinds.array.codec import ArrayCodec
 
 Bounds = tuple[float | None, float | None]
-ABRUPT = 2.2  # For a uniform the ratio is about 1, and for a Gaussian about 4.
+ABRUPT = (
+    2.2  # For a uniform the ratio is about 1, and for a Gaussian about 4, or less in few draws.
+)
 
 
 def _lower_bound(values: np.ndarray) -> float | None:
@@ -20,7 +22,7 @@ def _lower_bound(values: np.ndarray) -> float | None:
     """
     count = min(50, len(values) // 5)
     outer, inner = np.diff(values[[0, count, 2 * count]])
-    if count >= 8 and outer <= ABRUPT * inner:
+    if count >= 8 and outer <= min(ABRUPT, 1.5 + count / 70) * inner:
         return float(values[0])
     return 0.0 if count >= 8 and 0 <= values[0] < values.std() else None
 
@@ -45,9 +47,11 @@ class ParameterCodec(ArrayCodec):
 
     Attributes:
         limits: Each parameter's bounds, or None for no bound.
+        widening: The factor by which a diffusion model's posteriors are widened in sampling.
     """
 
     limits: list[Bounds] = field(default_factory=list, kw_only=True)
+    widening: float = field(default=1.0, kw_only=True)
 
     def limited(self, y: Tensor) -> Tensor:
         if self.limits:
@@ -63,4 +67,5 @@ class ParameterCodec(ArrayCodec):
         return super().remarks() + [f"bounds on {count} of {len(self.limits)} values"] * bool(count)
 
     def describe(self) -> dict[str, Any]:
-        return super().describe() | {"bounds": [list(limits) for limits in self.limits]}
+        bounds = [list(limits) for limits in self.limits]
+        return super().describe() | {"bounds": bounds, "widening": self.widening}

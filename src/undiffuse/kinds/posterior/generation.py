@@ -8,9 +8,11 @@ import numpy as np
 from PIL import Image
 
 from undiffuse.batches.progress import Track
+from undiffuse.core import Denoiser
 from undiffuse.files.output import staged
 from undiffuse.kinds.grids.generation import GridGeneration
 from undiffuse.kinds.posterior.observation import ObservationCodec
+from undiffuse.kinds.posterior.widening import Widened
 from undiffuse.report.page import COLOURS, drawn, new_figure
 
 MOST_PARAMETERS, MOST_OBSERVATIONS, MOST_POINTS = 10, 4, 10_000
@@ -64,12 +66,19 @@ class PosteriorGeneration(GridGeneration):
         """Each sample holds a copy of its observation."""
         return max(1, min(super().usual_batch_size, 2**21 // self._observation.layout.size))
 
+    def whole(self, denoiser: Denoiser) -> Denoiser:
+        """Stated noise keeps to the model's own flow, which `encode` inverts."""
+        factor = getattr(self.model.codec, "widening", 1)
+        own = self.settings.stated("noise", "from_") or not self.model.config.sampler.has_score
+        return (
+            denoiser
+            if own or factor == 1 or not self.conditions.items
+            else Widened(denoiser, factor)
+        )
+
     def _doubt(self) -> None:
         given = self.conditions.items
-        if (
-            given
-            and self._observation.strangeness(given.take(range(min(64, len(given))))) > STRANGE
-        ):
+        if given and any(self._observation.strangeness(x) > STRANGE for _, x in given.chunks()):
             warnings.warn(
                 "A value of `condition` lies far outside all that the model was trained on, so its "
                 "samples are not to be trusted. Are the units the same?",

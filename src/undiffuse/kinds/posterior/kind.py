@@ -12,6 +12,7 @@ from undiffuse.core.layout import Layout
 from undiffuse.files.sources import read
 from undiffuse.files.tables.endings import is_table
 from undiffuse.kinds.array.kind import ArrayKind, with_gaps_of_real
+from undiffuse.kinds.grids.denoising import Denoise
 from undiffuse.kinds.grids.training_set import channels_of
 from undiffuse.kinds.posterior.calibration import CalibrationReport, calibration
 from undiffuse.kinds.posterior.codec import ParameterCodec
@@ -23,7 +24,7 @@ from undiffuse.kinds.training_set import TrainingSet
 from undiffuse.parts import Config, ModelParts
 from undiffuse.report.comparison import Report
 from undiffuse.report.sets import Sets
-from undiffuse.settings import Evaluating, Training
+from undiffuse.settings import Denoising, Evaluating, Training
 from undiffuse.training import Budget
 
 MOST_PASSES, FEWEST_UPDATES = 400, 1500  # More passes would only teach simulations by heart.
@@ -60,7 +61,13 @@ class PosteriorKind(ArrayKind):
 
     def limit(self, budget: Budget, data: TrainingSet, batch_size: int) -> Budget:
         enough = max(FEWEST_UPDATES, MOST_PASSES * len(data.split.trained) // batch_size)
-        return replace(budget, iterations=budget.iterations or enough)
+        seconds = budget.seconds and 0.97 * budget.seconds  # The rest finds the widening.
+        return replace(budget, iterations=budget.iterations or enough, seconds=seconds)
+
+    def denoise(self, model: ModelParts, data: Any, settings: Denoising) -> Denoise:
+        """A mean is not reflected in a bound, as a sample is."""
+        config = replace(model.config, codec=replace(model.codec, limits=[]))
+        return super().denoise(ModelParts(config, model.denoiser), data, settings)
 
     def sets(self, model: ModelParts, data: Any, settings: Evaluating) -> Sets:
         cutter = self.read(model, data, settings)

@@ -13,12 +13,19 @@ from undiffuse.files.limits import MOST_VALUES
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.array.training_set import ArraySet
 from undiffuse.kinds.grids.training_set import Picked
+from undiffuse.kinds.posterior.calibration import calibration_of
 from undiffuse.kinds.posterior.codec import ParameterCodec, bounds_of
 from undiffuse.kinds.posterior.form import find_form
+from undiffuse.kinds.posterior.generation import PosteriorGeneration
+from undiffuse.kinds.posterior.jitter import FEWEST_VALUES, Jitter
 from undiffuse.kinds.posterior.observation import ObservationCodec
 from undiffuse.kinds.posterior.simulations import rows_of, succeeded
-from undiffuse.parts import Config
-from undiffuse.settings import Training
+from undiffuse.parts import Config, ModelParts
+from undiffuse.settings import Sampling, Training
+
+# For the widening: simulations, parameters, and each simulation's samples and their steps.
+FEWEST_CHECKED, MOST_CHECKED, WIDEST_CHECKED, DRAWS, STEPS = 20, 400, 64, 16, 32
+WIDEST = 1.5
 
 
 class SimulationSet(ArraySet):
@@ -43,7 +50,9 @@ class SimulationSet(ArraySet):
                 settings.ceiling is None and not (own and own.ceiling),
             )
             limits.append((low if free[0] else None, high if free[1] else None))
-        return ParameterCodec(**vars(codec), limits=limits), notices
+        return ParameterCodec(
+            **vars(codec), limits=[] if settings.clip is False else limits
+        ), notices
 
     def widened(self, codec: ArrayCodec, cutter: Cutter) -> ArrayCodec:
         """A bound moves out to new values that pass it."""
@@ -51,22 +60,28 @@ class SimulationSet(ArraySet):
         assert isinstance(codec, ParameterCodec)
         limits = [
             (None if low is None else min(low, least), None if high is None else max(high, most))
-            for (low, high), least, most in zip(codec.limits, codec.low, codec.high, strict=True)
+            for (low, high), least, most in zip(codec.limits, codec.low, codec.high, strict=False)
         ]
         return replace(codec, limits=limits)
 
     def read_conditions(self, cutter: Cutter, settings: Training, init: Config | None) -> None:
+        self.notices += self._observed.notices
+        self.condition = self._observation_codec(settings, init)
+        size, trials = self.condition.layout.size, self.condition.form.encoder == "trials"
+        wanted = "transform" in init.network if init else size >= FEWEST_VALUES and not trials
+        if wanted and settings.augment is None:
+            self.augmentation = Jitter(size, len(self.split.trained))
+
+    def _observation_codec(self, settings: Training, init: Config | None) -> ObservationCodec:
         """Only the usual network has encoders."""
         shape = self._observed.shape_of(0)
-        self.notices += self._observed.notices
         if init:
             assert isinstance(init.condition, ObservationCodec)
             if init.condition.shape != shape:
                 raise InputError(
                     f"The earlier model takes a `condition` of shape {init.condition.shape}."
                 )
-            self.condition = init.condition
-            return
+            return init.condition
         usual = settings.network in ("auto", "inference")
         if not usual:
             settings.refuse(["encoder"], "belongs to the usual `network`: leave one of them out")
@@ -78,12 +93,32 @@ class SimulationSet(ArraySet):
         if not np.ptp(examples.astype(np.float64), 0).any():
             raise InputError("Every value of `condition` is constant: nothing to learn from it.")
         form = find_form(parameters, examples, settings.encoder if usual else "vector")
-        self.condition = ObservationCodec.of(examples, form)
+        return ObservationCodec.of(examples, form)
 
     @property
     def inputs(self) -> Inputs:
         form = self.condition.form
         return Inputs(len(self.classes), form.layout, form.encoder == "trials")
+
+    def final_codec(self, model: ModelParts) -> ParameterCodec:
+        """With the widening that held-out simulations ask for, if that is beyond chance."""
+        rows, codec = self.split.held_out[:MOST_CHECKED], replace(model.codec, widening=1.0)
+        usual = model.config.head == "edm" and model.config.sampler.has_score
+        if len(rows) < FEWEST_CHECKED or not usual or codec.layout.size > WIDEST_CHECKED:
+            return codec
+        truth = rows_of(self.items, rows).reshape(len(rows), -1).astype(float)
+        sampling = Sampling(condition=rows_of(self._observed, rows), draws=DRAWS, steps=STEPS)
+
+        def excess(factor: float) -> float:
+            config = replace(model.config, codec=replace(codec, widening=factor))
+            samples = PosteriorGeneration(ModelParts(config, model.denoiser), sampling).array()
+            samples = samples.reshape(len(rows), DRAWS, -1).swapaxes(0, 1).astype(float)
+            return float(np.mean(calibration_of(samples, truth)["mean_credibility"])) - 0.5
+
+        if (first := excess(1.0)) < (12 * len(rows)) ** -0.5:
+            return codec
+        share = first / max(first - excess(WIDEST), first)
+        return replace(codec, widening=round(WIDEST**share, 2))
 
     def digests(self) -> dict[str, str]:
         return super().digests() | {"the condition": self._observed.digest()["the data"]}

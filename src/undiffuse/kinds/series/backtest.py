@@ -103,7 +103,7 @@ class Backtest:
                 origin[None], range(-codec.context, codec.horizon)
             ).values
             drawn, (context, truth) = (
-                codec.rounded_values(drawn, True),
+                self._history.codec.rounded_values(drawn, True),
                 np.split(window, [codec.context], 1),
             )
             naive = seasonal_naive(context, codec.season, codec.horizon)

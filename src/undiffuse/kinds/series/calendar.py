@@ -35,7 +35,7 @@ def day_keys(wall: np.ndarray) -> np.ndarray:
     November; and for the last such weekday of a month the same with a count of 9, or else 0.
     """
     days = pd.DatetimeIndex(clock.stamps(wall))
-    weekly = 10_000 + 100 * days.month + 10 * days.dayofweek
+    weekly = 10_000 + 100 * days.month + 10 * days.day_of_week
     last = np.where(days.day + 7 > days.days_in_month, weekly + 9, 0)
     return np.stack([100 * days.month + days.day, weekly + (days.day + 6) // 7, last])
 
@@ -90,7 +90,8 @@ class Calendar:
     def times(self, ticks: np.ndarray, anchor: float) -> np.ndarray:
         """The inverse of `ticks`."""
         if self.unit != "month":
-            return np.round(anchor + ticks * self.step, 9)
+            times = anchor + ticks * self.step
+            return times.round(9) if self.step % 1 else times
         months = (months_of(np.array(anchor)) + ticks * int(self.step)).astype("M8[M]")
         days = np.minimum(months.astype("M8[D]") + self.day - 1, (months + 1).astype("M8[D]") - 1)
         if self.roll:

@@ -38,11 +38,10 @@ class Variable:
         return len(self.column.categories) or 1
 
     def told(self, values: np.ndarray) -> np.ndarray:
-        """Standardised, or for categories one-hot: (N, width)."""
+        """Standardised, or for categories one-hot, with zeros for an empty cell: (N, width)."""
         if not self.column.categories:
             return ((values[:, None] - self.mean) / self.deviation).astype(np.float32)
-        hot = values[:, None] == np.arange(self.width)
-        return np.where(np.isnan(values[:, None]), np.nan, hot).astype(np.float32)
+        return (values[:, None] == np.arange(self.width)).astype(np.float32)
 
 
 @dataclass(frozen=True)

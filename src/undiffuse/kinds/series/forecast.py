@@ -1,5 +1,6 @@
 """Forecasts from the end of each series of a table."""
 
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -16,8 +17,10 @@ from undiffuse.kinds.series.chart import BANDS, MOST_FANS, Fan, fan_chart
 from undiffuse.kinds.series.history import read_history
 from undiffuse.kinds.series.paths import Paths, SeriesModel
 from undiffuse.kinds.series.stamps import written
+from undiffuse.kinds.table.cells import text_of
 from undiffuse.settings import Forecasting
 
+FEWEST_STEPS = 6
 QUANTILES = {"0.1": 0.1, "0.5": 0.5, "0.9": 0.9}
 PATHS, PATHS_IN_A_TAIL, MOST_PATHS = 200, 10, 4000  # Behind the quantiles.
 
@@ -38,13 +41,16 @@ class Forecast:
     """A `ForecastJob`. A series goes on after its last row that has a value to forecast."""
 
     def __init__(self, model: SeriesModel, data: Any, settings: Forecasting) -> None:
-        self._codec, self._settings = model.codec, settings
+        self._settings = settings
         self._paths = Paths(model, settings.seed, settings.steps, settings.batch_size)
         self._history, self._panel = read_history(data, model.codec, settings)
+        self._codec = self._history.codec
         self._quantiles = settings.levels or ({} if settings.draws else QUANTILES)
         tail = min([0.5, *(min(q, 1 - q) for q in self._quantiles.values())])
         self.paths = settings.draws or int(np.clip(PATHS_IN_A_TAIL / tail, PATHS, MOST_PATHS))
         self.notices, self.horizon = self._history.notices, model.codec.horizon
+        if (settings.steps or FEWEST_STEPS) < FEWEST_STEPS:
+            self.notices.append(f"With under {FEWEST_STEPS} `steps`, intervals are too narrow.")
         self._series = self._long_enough()
         self._origins, self.count = self._panel.ends[self._series], len(self._series)
         held = self.paths * model.codec.layout.size * (1 if self._quantiles else self.count)
@@ -111,8 +117,10 @@ class Forecast:
         return written(column, self._panel.times_of(places), universal, style).to_frame(column.name)
 
     def _batches(self, count: int) -> Iterator[np.ndarray]:
-        """Of the first `count` series. Each has the same noise as it would have alone."""
-        keys, paired = np.zeros(count, int), bool(self._quantiles)
+        """Of the first `count` series. Each has its own noise, as it would have alone."""
+        names = self._history.ids(self._series[:count]).map(text_of).to_numpy()
+        keys = np.array([zlib.crc32("\n".join(name).encode()) for name in names])
+        paired = bool(self._quantiles)
         for paths in self._paths.forecasts(
             self._panel, self._origins[:count], keys, self.paths, paired
         ):

@@ -32,10 +32,10 @@ def usual_step(apart: np.ndarray, dated: bool) -> float:
     error = abs(ROUND_STEPS / near.mean() - 1)
     if dated and error.min() < 0.02 and np.ptp(near):
         return float(ROUND_STEPS[error.argmin()])
-    return round(float(np.median(near)), 6) if dated else float(f"{np.median(near):.9g}")
+    return round(float(np.median(near)), 6) if dated else float(f"{near.mean():.9g}")
 
 
-def _monthly(wall: np.ndarray, series: np.ndarray) -> Calendar | None:
+def monthly_rule(wall: np.ndarray, series: np.ndarray) -> Calendar | None:
     """By the rule that explains the most dates, if they keep to one part of the month."""
     days, apart = clock.stamps(wall).dt.day, intervals(months_of(wall), series)
     usual = int(days.mode()[0])
@@ -106,7 +106,7 @@ def infer_calendar(stamps: Stamps, series: np.ndarray) -> Calendar:
     if not stamps.dated:
         return Calendar("number", step)
     yearly = bool(np.ptp(wall) + step >= 2 * YEAR and step < 0.9 * YEAR)
-    if step > 27 * DAY and (monthly := _monthly(wall, series)):
+    if step > 27 * DAY and (monthly := monthly_rule(wall, series)):
         return replace(monthly, yearly=yearly)
     calendar = Calendar("second", step, yearly=yearly)
     ticks = calendar.ticks(wall, anchor := calendar.anchor(wall))

@@ -55,7 +55,9 @@ class WindowGeneration(Generation[SeriesCodec]):
             1 / v.width if v.column.categories else 0 for v in codec.known for _ in range(v.width)
         ]
         known = np.tile(np.array(means, np.float32), (count, 1))
-        return Panel(np.array(values), known, np.array([0, count]), np.zeros(1, int), timeline)
+        return Panel(
+            np.array(values), known, np.array([0, count]), np.zeros(1, int), timeline, np.zeros(1)
+        )
 
     def _origins(self, rows: range) -> np.ndarray:
         chance = Draws([self.settings.seed, 12], rows, 256).uniform().numpy()

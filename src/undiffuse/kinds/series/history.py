@@ -1,7 +1,7 @@
 """From a table to a `Panel`."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from undiffuse.files.tables.formats import read_sheet
 from undiffuse.files.tables.sheet import Sheet, tidy
 from undiffuse.kinds.series.calendar import Calendar
 from undiffuse.kinds.series.codec import SeriesCodec, Variable
+from undiffuse.kinds.series.frequency import monthly_rule
 from undiffuse.kinds.series.panel import Panel
 from undiffuse.kinds.series.stamps import Stamps, region_of
 from undiffuse.kinds.series.timeline import Timeline, lay_out, require_step
@@ -25,7 +26,9 @@ SPARSEST = 20  # Slots for each row.
 
 
 def sheet_of(source: Any, time: Any, reading: Reading) -> Sheet:
-    """A DataFrame's index of times needs no name."""
+    """A DataFrame's index of times needs no name, and a Series is a table of one column."""
+    if isinstance(source, pd.Series):
+        source = source.to_frame("value" if source.name is None else source.name)
     timed = isinstance(getattr(source, "index", None), pd.DatetimeIndex | pd.PeriodIndex)
     if timed and source.index.name is None and time not in source.columns:
         source = source.rename_axis(time)
@@ -51,6 +54,7 @@ class History:
         id_places: Those of the columns that tell series apart.
         series: The number of each row's series.
         first_rows: One row of each series.
+        codec: The model's, with what differs in this table, if it was read for a model.
     """
 
     sheet: Sheet
@@ -59,6 +63,7 @@ class History:
     series: np.ndarray
     first_rows: np.ndarray
     notices: list[str] = field(default_factory=list)
+    codec: SeriesCodec = field(init=False)
 
     @staticmethod
     def of(stamps: Stamps, id_places: list[int]) -> "History":
@@ -90,6 +95,9 @@ class History:
         self.timeline, slots = lay_out(self.stamps, self.series, calendar, beyond)
         grouped = pd.Series(slots).groupby(self.series)
         self._first, last = grouped.min().to_numpy(), grouped.max().to_numpy()
+        times = self.stamps.universal if calendar.universal else self.stamps.wall
+        off = pd.Series(times - self.timeline.times[slots]).groupby(self.series)
+        self._offsets = off.min().where(off.min() == off.max(), 0).to_numpy()
         spanned = int((last - self._first + 1).sum())
         if spanned > SPARSEST * len(slots):
             raise InputError(
@@ -121,7 +129,7 @@ class History:
         values = np.empty((self.bounds[-1], len(targets)))
         for place, column in enumerate(targets):
             values[:, place] = self.spread(column)
-        return Panel(values, known, self.bounds, self._first, self.timeline)
+        return Panel(values, known, self.bounds, self._first, self.timeline, self._offsets)
 
     def items(self, panel: Panel) -> Items:
         """The panel, as what a digest is taken of."""
@@ -149,6 +157,14 @@ def _remarks(
         yield f"The model learned the clocks of {regions[0]}: convert the times to that zone."
 
 
+def _as_found(variable: Variable, values: np.ndarray) -> Variable:
+    """Whole numbers are no longer that, if these values are not."""
+    fractions = np.nan_to_num(values % 1).any()
+    return (
+        replace(variable, column=replace(variable.column, kind="number")) if fractions else variable
+    )
+
+
 def read_history(source: Any, codec: SeriesCodec, reading: Reading) -> tuple[History, Panel]:
     """A table with a model's columns and frequency."""
     sheet = sheet_of(source, codec.time.name, reading)
@@ -158,7 +174,12 @@ def read_history(source: Any, codec: SeriesCodec, reading: Reading) -> tuple[His
     stamps = Stamps.read(Cells(sheet, time, reading, codec.time.form), codec.time.kind)
     history = History.of(stamps, places_of(sheet, codec.ids, "the model's series"))
     require_step(codec.calendar, stamps, history.series)
-    history.place(codec.calendar, codec.horizon)
+    calendar = codec.calendar
+    if calendar.unit == "month" and (own := monthly_rule(stamps.wall, history.series)):
+        kept = len(sheet) < 12 and own.day == calendar.day  # Too few dates may meet no weekend.
+        calendar = calendar if kept else replace(calendar, day=own.day, roll=own.roll)
+    history.place(calendar, codec.horizon)
+    history.codec = replace(codec, targets=[*map(_as_found, codec.targets, rows.arrays.T)])
     count = len(codec.targets)
     history.notices += _remarks(history, codec, rows.cells[count:], rows.arrays[:, count:])
     told = [v.told(x) for v, x in zip(codec.known, rows.arrays[:, count:].T, strict=True)]

@@ -55,10 +55,11 @@ class SeriesImputation:
     """A `FillingJob`. A time that has no row gets one."""
 
     def __init__(self, model: SeriesModel, data: Any, settings: Filling) -> None:
-        self._codec, self._settings = model.codec, settings
+        self._settings = settings
         self._paths = Paths(model, settings.seed, settings.steps, settings.batch_size)
         history, panel = read_history(data, model.codec, settings)
-        self._history, self._columns = history, [v.column for v in model.codec.targets]
+        self._history, self._codec = history, history.codec
+        self._columns = [variable.column for variable in self._codec.targets]
         if settings.mask is not None:
             panel.values[history.places] += np.where(self._masked(history.sheet), np.nan, 0)
         every = np.arange(len(panel.values))

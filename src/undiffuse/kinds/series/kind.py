@@ -4,6 +4,7 @@ from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
+import pandas as pd
 import torch
 from torch import nn
 
@@ -60,14 +61,14 @@ class SeriesKind(Kind):
     heads = MappingProxyType({HEAD: HeadBuilder(_head, filters=True)})
 
     def claims(self, data: Any, settings: Training) -> bool:
-        return settings.time is not None and is_table(data)
+        return settings.time is not None and (is_table(data) or isinstance(data, pd.Series))
 
     def check(self, settings: Settings) -> None:
         super().check(settings)
         if isinstance(settings, Distilling | Calibrating | Diagnosing):
             raise InputError(
-                "A model of series is not distilled, calibrated or diagnosed. For speed, give it "
-                "fewer `steps`; to judge it, use undiffuse evaluate."
+                "A model of series is not distilled, calibrated or diagnosed. To judge it, use "
+                "undiffuse evaluate."
             )
         if isinstance(settings, Sampling) and settings.guidance not in (None, 1):
             raise InputError("A model of series takes no `guidance`.")
@@ -75,9 +76,6 @@ class SeriesKind(Kind):
     def training_set(
         self, data: Any, settings: Training, device: torch.device, init: Config | None
     ) -> SeriesSet:
-        for name in ("horizon", "context") if init else ():
-            if init and getattr(settings, name) not in (None, getattr(init.codec, name)):
-                raise InputError(f"`init` brings its own `{name}`: leave that out.")
         return SeriesSet(data, settings, device, init)
 
     def read(self, model: SeriesModel, data: Any, reading: Reading, labels: Any = "none") -> Cutter:

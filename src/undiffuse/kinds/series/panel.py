@@ -30,6 +30,7 @@ class Panel:
         known: The known columns, as a model is told them: (places, K).
         bounds: Each series' first place, and then the end of the last.
         slots: Each series' first slot on the `timeline`.
+        offsets: How far each series' times lie from their slots', as another day of the week does.
     """
 
     values: np.ndarray
@@ -37,6 +38,7 @@ class Panel:
     bounds: np.ndarray
     slots: np.ndarray
     timeline: Timeline
+    offsets: np.ndarray
 
     @property
     def starts(self) -> np.ndarray:
@@ -50,7 +52,7 @@ class Panel:
         return self.slots[series] + places - self.bounds[series]
 
     def times_of(self, places: np.ndarray) -> np.ndarray:
-        return self.timeline.times[self.slots_of(places)]
+        return self.timeline.times[self.slots_of(places)] + self.offsets[self.series_of(places)]
 
     @cached_property
     def _counts(self) -> np.ndarray:

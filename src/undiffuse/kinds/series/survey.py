@@ -86,12 +86,12 @@ def _context(settings: Training, horizon: int, seasons: list[int], length: int) 
     return settings.context or min(wanted, LONGEST_CONTEXT, affordable)
 
 
-def _require_enough(origins: np.ndarray, history: History, length: int, horizon: int) -> None:
+def _require_enough(origins: np.ndarray, history: History, length: int, window: int) -> None:
     if len(origins) < FEWEST_WINDOWS:
         raise InputError(
             f"{history.sheet.origin} is too short: a series has {length:,} steps to train on, and "
-            f"a `horizon` of {horizon} needs about {horizon + FEWEST_WINDOWS + 4}, "
-            "mostly with values. Give more rows, or less `horizon`, `context` or `holdout`."
+            f"needs about {window + FEWEST_WINDOWS}, mostly with values. Give more rows, or less "
+            "`horizon`, `context` or `holdout`."
         )
 
 
@@ -136,6 +136,12 @@ def survey(source: Any, settings: Training) -> tuple[SeriesCodec, History, Panel
                 f"Column {column.name!r} is left out, as it is read as {column.kind}. See `known`, "
                 "`id` and `types`."
             )
+    for (_, column), numbers in zip(inputs, told, strict=True):
+        if len(np.unique(numbers[trained & ~np.isnan(numbers[:, 0])])) < 2:
+            history.notices.append(
+                f"The `known` column {column.name!r} never changes in training, and so tells "
+                "nothing. If its empty cells mean 0, write that."
+            )
     for (_, column), x in zip(targets, values, strict=True):
         if np.isnan(x[trained]).all():
             raise InputError(
@@ -146,13 +152,13 @@ def survey(source: Any, settings: Training) -> tuple[SeriesCodec, History, Panel
     lengths, longest = ends - panel.starts, (ends - panel.starts).argmax()
     length = int(np.median(lengths))
     _require_enough(
-        origins_between(panel, panel.starts, ends, horizon, 2), history, length, horizon
+        origins_between(panel, panel.starts, ends, horizon, 2), history, length, horizon + 2
     )
     stretch = panel.values[max(panel.starts[longest], ends[longest] - 2**14) : ends[longest]]
     seasons = seasons or [season_of(stretch, LONGEST_CONTEXT // 2)]
     context = _context(settings, horizon, seasons, length)
     origins = origins_between(panel, panel.starts, ends, horizon, context)
-    _require_enough(origins, history, length, horizon)
+    _require_enough(origins, history, length, horizon + context // 4)
     times, stamps = panel.times_of(np.append(panel.starts, ends[lengths > 0] - 1)), history.stamps
     codec = SeriesCodec(
         time=stamps.column,

@@ -64,7 +64,7 @@ def at_change_of_clocks(wall: np.ndarray, calendar: Calendar) -> np.ndarray:
     if calendar.unit != "second" or calendar.step > 3600:
         return np.zeros(len(wall), bool)
     shown = pd.DatetimeIndex(clock.stamps(wall + 3600))
-    return (shown.dayofweek == 6) & (shown.hour <= 4) & shown.month.isin([3, 4, 9, 10, 11])
+    return (shown.day_of_week == 6) & (shown.hour <= 4) & shown.month.isin([3, 4, 9, 10, 11])
 
 
 def _refuse_duplicates(stamps: Stamps, calendar: Calendar, pairs: np.ndarray, ids: bool) -> None:

@@ -1,0 +1,44 @@
+"""Noise on observations, against learning them by heart.
+
+A network soon tells each simulation by the noise in its many values. Further noise prevents that
+(Rothfuss et al. 2019, arXiv:1907.08982). Here the network is told its deviation, which is 0 in
+sampling, so posteriors do not come out wider for it.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from torch import Tensor
+
+from undiffuse.batches.augmentation import Augmentation
+from undiffuse.core import Condition, Part
+
+FEWEST_VALUES = 8  # Fewer tell no simulation apart.
+STRONGEST = 0.8  # The deviation for 1,000 simulations or fewer. It is hand-set.
+
+
+@dataclass(frozen=True)
+class Jitter(Augmentation):
+    """A transform is a share of the greatest deviation, and then standard noise for each value."""
+
+    values: int
+    simulations: int
+
+    @property
+    def size(self) -> int:
+        return 1
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        shares = rng.random((count, 1), np.float32)
+        return np.hstack([shares, rng.standard_normal((count, self.values), np.float32)])
+
+    def apply(self, x: Tensor, transforms: Tensor) -> Tensor:
+        greatest = STRONGEST * min(1, 1000 / self.simulations) ** 0.5
+        return x + greatest * transforms[:, :1] * transforms[:, 1:]
+
+    def __call__(
+        self, clean: Tensor, condition: Condition, transforms: Tensor
+    ) -> tuple[Tensor, Condition]:
+        observed = condition.parts["vector"]
+        noisy = replace(observed, values=self.apply(observed.values, transforms))
+        return clean, condition | Condition(vector=noisy, transform=Part.whole(transforms[:, :1]))

@@ -1,0 +1,24 @@
+"""Widening posteriors that held-out simulations show to be too narrow."""
+
+from torch import Tensor
+
+from undiffuse.core import Denoiser, Level, Prediction
+from undiffuse.core.condition import Conditioning
+
+
+class Widened(Denoiser):
+    """A denoiser whose every mode is `factor` times as wide.
+
+        clean = inner's clean at (alpha, sigma / factor)
+
+    A Gaussian's estimate depends only on its deviation over sigma, so for modes that are Gaussian
+    and apart this is exact. Scaling samples around their mean would move the modes instead.
+    """
+
+    def __init__(self, inner: Denoiser, factor: float) -> None:
+        super().__init__(inner.span, inner.prior)
+        self.inner, self.factor = inner, factor
+
+    def forward(self, x: Tensor, level: Level, condition: Conditioning = None) -> Prediction:
+        told = self.inner(x, Level(level.alpha, level.sigma / self.factor), condition)
+        return Prediction(told.clean, told.noise / self.factor)
