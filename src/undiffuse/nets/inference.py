@@ -133,4 +133,6 @@ class Inference(nn.Module):
         summary = x.new_zeros(len(x), self.summary) if vector is None else self.summarise(vector)
         transform = x.new_zeros(len(x), self.transform) if transform is None else transform
         summary = torch.cat([summary, transform], 1)
-        return self.mlp(torch.cat([x, summary], 1), time, label, gap, vector=summary)
+        # A posterior may be a hundredth of its prior's width, which bfloat16 would hardly resolve.
+        with torch.autocast(x.device.type, enabled=False):
+            return self.mlp(torch.cat([x, summary], 1), time, label, gap, vector=summary)

@@ -36,6 +36,7 @@ class Profile:
         noise_level: The deviation of the noise that the items come with.
         some_clean: Whether clean items come with those.
         features: A trained network from encoded items to layers of features, for a loss in them.
+        grid: The spacing of the solver's levels.
     """
 
     spectrum: Spectrum
@@ -47,6 +48,7 @@ class Profile:
     noise_level: float = 0.0
     some_clean: bool = False
     features: nn.Module | None = None
+    grid: str = "auto"
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,7 @@ class Recipe:
         """A noise or score head's error grows with the level, so only those clip each step."""
         span = sampled_span(self.span(data), data.spectrum)
         clip = data.clipped and self.head in ("noise", "score")
-        return Solving(solver=data.solver, steps=data.steps, span=span, clip=clip)
+        return Solving(solver=data.solver, steps=data.steps, grid=data.grid, span=span, clip=clip)
 
     def level_distribution(self, span: Span, prior: Spectrum) -> Levels:
         return choose(LEVELS, self.levels, "levels")(span, build_schedule(self.schedule), prior)

@@ -1,5 +1,7 @@
 """Forecasts and filled gaps, against series whose laws are known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,8 +14,8 @@ from sklearn.linear_model import Ridge
 import undiffuse
 from undiffuse.core import Spectrum
 from undiffuse.kinds.series import regression
-from undiffuse.kinds.series.backtest import crps
 from undiffuse.kinds.series.kriging import through
+from undiffuse.kinds.series.scores import crps
 
 PHI, RHO = 0.8, 0.9
 LINEAR = {"time": "date", "iterations": 1, "width": 4, "learning_rate": 1e-9}
@@ -157,8 +159,6 @@ def test_windows_have_the_datas_cycle_and_spread(model):
 
 
 def test_a_backtest_passes_a_sound_model_and_fails_a_narrowed_one(model, load, tmp_path):
-    from dataclasses import replace
-
     report = undiffuse.evaluate(model, load, tmp_path / "report.html", draws=30)
     steps = np.arange(1, 7)
     exact = np.sqrt((1 - PHI ** (2 * steps)) / (1 - PHI**2) / np.pi).mean()

@@ -1,6 +1,7 @@
 """Simulations to train on."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,11 @@ from undiffuse.kinds.posterior.jitter import FEWEST_VALUES, Jitter
 from undiffuse.kinds.posterior.observation import ObservationCodec
 from undiffuse.kinds.posterior.simulations import rows_of, succeeded
 from undiffuse.parts import Config, ModelParts
+from undiffuse.recipes import Profile
 from undiffuse.settings import Sampling, Training
 
 # For the widening: simulations, parameters, and each simulation's samples and their steps.
-FEWEST_CHECKED, MOST_CHECKED, WIDEST_CHECKED, DRAWS, STEPS = 20, 400, 64, 16, 32
+FEWEST_CHECKED, MOST_CHECKED, WIDEST_CHECKED, DRAWS, STEPS = 20, 400, 64, 16, 24
 WIDEST = 1.5
 
 
@@ -99,6 +101,11 @@ class SimulationSet(ArraySet):
     def inputs(self) -> Inputs:
         form = self.condition.form
         return Inputs(len(self.classes), form.layout, form.encoder == "trials")
+
+    @cached_property
+    def profile(self) -> Profile:
+        """A posterior may be far narrower than its prior. The usual grid has few steps that low."""
+        return replace(super().profile, grid="log-snr", steps=40)
 
     def final_codec(self, model: ModelParts) -> ParameterCodec:
         """With the widening that held-out simulations ask for, if that is beyond chance."""

@@ -10,48 +10,18 @@ import numpy as np
 from undiffuse.errors import InputError
 from undiffuse.kinds.series.chart import Fan, fan_chart
 from undiffuse.kinds.series.history import read_history
+from undiffuse.kinds.series.origins import cuts, origins_between
 from undiffuse.kinds.series.paths import Paths, SeriesModel
-from undiffuse.kinds.series.survey import cuts, origins_between
+from undiffuse.kinds.series.scores import crps, seasonal_naive
 from undiffuse.report import page
 from undiffuse.report.general import training_curves
-from undiffuse.report.page import Figure, Section
+from undiffuse.report.page import Element, Figure, Section
 from undiffuse.report.verdict import Conclusion
 from undiffuse.settings import Evaluating
 
 PATHS, MOST_ORIGINS, MOST_VALUES = 100, 200, 2**16
 INTERVALS, TOLERATED = (50, 80, 95), 0.05
-SHOWN_COLUMNS, SHOWN_ORIGINS = 4, 2
-
-
-def crps(members: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """mean |x_i - y| - mean over i != j of |x_i - x_j| / 2, for members on the first axis.
-
-    It is the fair score of Ferro 2014, doi:10.1002/qj.2270. Members that are NaN do not count.
-    """
-    ordered, count = np.sort(members, 0), (~np.isnan(members)).sum(0)
-    ranks = np.arange(len(members)).reshape(-1, *[1] * truth.ndim)
-    apart = np.nansum(ordered * (2 * ranks - count + 1), 0) / (count * (count - 1)).clip(1)
-    missed = np.nansum(abs(members - truth), 0) / count.clip(1)
-    return np.where(np.isnan(truth) | (count == 0), np.nan, missed - apart)
-
-
-def seasonal_naive(context: np.ndarray, season: int, horizon: int) -> np.ndarray:
-    """The last season again, plus each error that this rule made within `context`, (..., L).
-
-    Returns:
-        An ensemble, with NaN for the members that it lacks: (L, ..., horizon).
-    """
-    context, size = np.moveaxis(context, -1, 0).copy(), context.shape[-1]
-    errors = np.full((size, *context.shape[1:], horizon), np.nan)
-    lags = np.minimum(
-        season * (np.arange(horizon) // season + 1), season * max(1, size // season // 2)
-    )
-    for lag in np.unique(lags[lags < size]):
-        errors[lag:, ..., lags == lag] = (context[lag:] - context[:-lag])[..., None]
-    errors[0] = np.where(np.isnan(errors).all(0), 0, np.nan)
-    for start in range(season, size):  # A gap takes the value of the season before.
-        context[start] = np.where(np.isnan(context[start]), context[start - season], context[start])
-    return np.moveaxis(context[size - season + np.arange(horizon) % season], 0, -1) + errors
+SHOWN_COLUMNS = 4
 
 
 def _mean(values: np.ndarray, axis: Any = None) -> Any:
@@ -88,59 +58,46 @@ class Backtest:
         ]
         self._fans: list[Fan] = []
 
+    def _score(self, origin: np.ndarray, paths: np.ndarray) -> dict[str, np.ndarray]:
+        """Each of shape (C, horizon), in the user's units, with NaN at gaps."""
+        codec, rng = self._codec, np.random.default_rng([self._settings.seed, origin])
+        windows = self._panel.windows(origin[None], range(-codec.context, codec.horizon))
+        context, truth = np.split(windows.values[0], [codec.context], 1)
+        naive = crps(seasonal_naive(context, codec.season, codec.horizon), truth)
+        ties = rng.random(truth.shape) * ((paths == truth).sum(0) + 1)
+        rank = ((paths < truth).sum(0) + ties) / (len(paths) + 1)
+        scores = {"crps": crps(paths, truth), "naive_crps": naive}
+        scores |= {f"{share}": abs(rank - 0.5) < share / 200 for share in INTERVALS}
+        return {name: np.where(np.isnan(naive), np.nan, score) for name, score in scores.items()}
+
     @cached_property
     def _scores(self) -> dict[str, np.ndarray]:
-        """Each of shape (origins, C, horizon), in the user's units, with NaN at gaps."""
-        codec, origins, settings = self._codec, self._origins, self._settings
-        paths = Paths(self._model, settings.seed, settings.steps, settings.batch_size)
-        batches = paths.forecasts(self._panel, origins, origins, settings.draws or PATHS, False)
-        shown = origins[np.linspace(0, len(origins) - 1, SHOWN_ORIGINS).astype(int)]
-        rng, rows = np.random.default_rng(settings.seed), []
-        for origin, drawn in zip(
-            origins, (each for batch in batches for each in batch), strict=True
-        ):
-            (window,) = self._panel.windows(
-                origin[None], range(-codec.context, codec.horizon)
-            ).values
-            drawn, (context, truth) = (
-                self._history.codec.rounded_values(drawn, True),
-                np.split(window, [codec.context], 1),
-            )
-            naive = seasonal_naive(context, codec.season, codec.horizon)
-            row = {"crps": crps(drawn, truth), "naive_crps": crps(naive, truth)}
-            ties = rng.random(truth.shape) * ((drawn == truth).sum(0) + 1)
-            rank = ((drawn < truth).sum(0) + ties) / (len(drawn) + 1)
-            gaps = 0 * row["naive_crps"]
-            row |= {f"{share}": abs(rank - 0.5) < share / 200 for share in INTERVALS}
-            rows.append({name: value + gaps for name, value in row.items()})
-            if origin in shown:
-                names = enumerate(map(str, codec.names[:SHOWN_COLUMNS]))
-                self._fans += [Fan(name, origin, c, drawn[:, c]) for c, name in names]
+        """Those of all origins, on a first axis. The paths of a few are kept for the chart."""
+        codec, origins, settings = self._history.codec, self._origins, self._settings
+        sampler = Paths(self._model, settings.seed, settings.steps, settings.batch_size)
+        batches = sampler.forecasts(self._panel, origins, origins, settings.draws or PATHS, False)
+        drawn = (codec.rounded_values(paths, whole=True) for batch in batches for paths in batch)
+        rows, names = [], [*map(str, codec.names[:SHOWN_COLUMNS])]
+        for origin, paths in zip(origins, drawn, strict=True):
+            rows.append(self._score(origin, paths))
+            if origin in (origins[0], origins[-1]):
+                self._fans += [Fan(name, origin, c, paths[:, c]) for c, name in enumerate(names)]
         return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
 
     def _skill(self) -> Section:
         codec, scores = self._codec, self._scores
-        scaled = {name: scores[name] / codec.each("deviation") for name in ("crps", "naive_crps")}
-        figures = {name: _mean(values) for name, values in scaled.items()}
-        figures["coverage"] = {f"{share}": _mean(scores[f"{share}"]) for share in INTERVALS}
-        each = zip(
-            *(_mean(scores[name], (0, 2)) for name in ("crps", "naive_crps", "80")), strict=True
-        )
-        rows = [[name, *own] for name, own in zip(codec.names, each, strict=True)]
-        keys = "crps", "naive_crps", "coverage_80"
-        figures["columns"] = {str(row[0]): dict(zip(keys, row[1:], strict=True)) for row in rows}
-        rows.append(
-            [
-                "All, in deviations",
-                figures["crps"],
-                figures["naive_crps"],
-                figures["coverage"]["80"],
-            ]
-        )
-        curves = {
-            "model": _mean(scaled["crps"], (0, 1)),
-            "seasonal naive": _mean(scaled["naive_crps"], (0, 1)),
+        ours, naive = (scores[name] / codec.each("deviation") for name in ("crps", "naive_crps"))
+        coverage = {f"{share}": _mean(scores[f"{share}"]) for share in INTERVALS}
+        keys = {"crps": "crps", "naive_crps": "naive_crps", "coverage_80": "80"}
+        columns = {
+            str(name): {key: _mean(scores[score][:, c]) for key, score in keys.items()}
+            for c, name in enumerate(codec.names)
         }
+        overall = {"crps": _mean(ours), "naive_crps": _mean(naive)}
+        figures = overall | {"coverage": coverage, "columns": columns}
+        rows = [[name, *own.values()] for name, own in columns.items()]
+        rows.append(["All, in deviations", *overall.values(), coverage["80"]])
+        curves = {"model": _mean(ours, (0, 1)), "seasonal naive": _mean(naive, (0, 1))}
         basis = "that it did not train on" if self._unseen else "that it may have trained on"
         words = (
             f"The model forecasts from {len(self._origins):,} origins, at times {basis}. CRPS "
@@ -148,21 +105,14 @@ class Backtest:
             f"seasonal naive forecast repeats the last {codec.season} step(s), with the errors "
             "that this made before."
         )
-        elements = [
+        steps = range(1, codec.horizon + 1)
+        elements: list[Element] = [
             words,
             page.Table(["Column", "CRPS", "Seasonal naive", "80% intervals cover"], rows),
-            page.Table(
-                ["Interval", "Covers"], [[f"{k}%", v] for k, v in figures["coverage"].items()]
-            ),
-            page.lines(
-                "CRPS, in deviations",
-                range(1, codec.horizon + 1),
-                curves,
-                xlabel="steps ahead",
-                ylim=(0, None),
-            ),
+            page.Table(["Interval", "Covers"], [[f"{k}%", v] for k, v in coverage.items()]),
+            page.lines("CRPS, in deviations", steps, curves, xlabel="steps ahead", ylim=(0, None)),
         ]
-        return Section("backtest", "How good are its forecasts?", figures, elements)  # type: ignore[arg-type]
+        return Section("backtest", "How good are its forecasts?", figures, elements)
 
     def __len__(self) -> int:
         return 3

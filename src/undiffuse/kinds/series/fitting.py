@@ -10,19 +10,14 @@ from undiffuse.kinds.series.codec import SeriesCodec
 from undiffuse.kinds.series.framing import Frame, Scaled, interpolated, squash
 from undiffuse.kinds.series.kriging import through
 from undiffuse.kinds.series.linear import ALONE, BETWEEN, FORWARD, Linear
+from undiffuse.kinds.series.origins import evenly
 from undiffuse.kinds.series.panel import Panel
-from undiffuse.kinds.series.regression import Fit, ridge
+from undiffuse.kinds.series.regression import ridge
 
 MOST_VALUES, MOST_WINDOWS = 2**24, 2**14  # Of the windows that are fitted to.
 MOST_STEPS = 2**16  # That the effects are fitted to.
 CHUNK = 2**20
 LEAST_GAIN = 0.01  # Of the map between columns.
-
-
-def evenly(places: np.ndarray, most: int, seed: int = 0) -> np.ndarray:
-    """At most that many, in order, and in no rhythm that a season could share."""
-    chosen = np.random.default_rng(seed).choice(len(places), min(most, len(places)), replace=False)
-    return places[np.sort(chosen)]
 
 
 def _weights(x: Tensor) -> Tensor:
@@ -151,7 +146,7 @@ class LinearFit:
         if linear.crossed and len(self._codec.targets) > 1:
             left = (blocks - before @ linear.onward[:-1] - linear.onward[-1]) * usable[..., None]
             weights = _weights(left)[:, None]
-            fit: Fit = ridge(weights * linear.recent(before), weights[..., None] * left, LEAST_GAIN)
+            fit = ridge(weights * linear.recent(before), weights[..., None] * left, LEAST_GAIN)
             linear.across = fit.weights.contiguous()
             optimism *= float(fit.optimism.median())
         linear.load_state_dict(self._fit_errors(FORWARD).state_dict(), strict=False)

@@ -3,16 +3,16 @@
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from undiffuse.errors import InputError
 from undiffuse.files.tables.sheet import tidy
 from undiffuse.kinds.series.codec import SeriesCodec, Variable
-from undiffuse.kinds.series.fitting import evenly
 from undiffuse.kinds.series.frequency import infer_calendar, season_of
 from undiffuse.kinds.series.history import History, places_of, sheet_of
+from undiffuse.kinds.series.origins import cuts, evenly, origins_between
 from undiffuse.kinds.series.panel import Panel
 from undiffuse.kinds.series.stamps import Stamps
 from undiffuse.kinds.table import notices
@@ -26,26 +26,6 @@ LONGEST_CONTEXT, MOST_CATEGORIES, FEWEST_WINDOWS = 1024, 64, 8
 MOST_IN_A_BLOCK = 2**16
 
 
-def cuts(panel: Panel, holdout: float | None, horizon: int) -> np.ndarray:
-    """Each series' first held-out place. By default a tenth is held out, or one horizon."""
-    lengths = panel.ends - panel.starts
-    if holdout is not None:
-        return panel.ends - np.ceil(holdout * lengths).astype(int)
-    return panel.ends - np.where(lengths >= 4 * horizon, np.maximum(lengths // 10, horizon), 0)
-
-
-def origins_between(
-    panel: Panel, first: np.ndarray, stop: np.ndarray, horizon: int, context: int
-) -> np.ndarray:
-    """The first places of the blocks between those of each series, with values in and before."""
-    places = np.arange(len(panel.values) - horizon + 1)
-    series = panel.series_of(places)
-    places = places[(places >= first[series]) & (places + horizon <= stop[series])]
-    earliest = np.maximum(places - context, panel.starts[panel.series_of(places)])
-    enough = panel.filled(earliest, places) >= max(2, context // 4)
-    return places[enough & (panel.filled(places, places + horizon) >= 0.4 * horizon)]
-
-
 def _variable(column: Column, values: np.ndarray) -> Variable:
     values = values[~np.isnan(values)]
     if column.kind in NAMED or not len(values):
@@ -54,7 +34,9 @@ def _variable(column: Column, values: np.ndarray) -> Variable:
     return Variable(column, float(values.mean()), deviation, signed=bool(values.min() < 0))
 
 
-def _with_changes(codec: SeriesCodec, panel: Panel, origins: np.ndarray, ends: np.ndarray) -> Any:
+def _with_changes(
+    codec: SeriesCodec, panel: Panel, origins: np.ndarray, ends: np.ndarray
+) -> Iterator[Variable]:
     count = max(16, 2**21 // codec.context // len(codec.targets))
     values = panel.windows(evenly(origins, min(count, 2000)), range(-codec.context, 0), ends).values
     with warnings.catch_warnings(action="ignore"):  # Of windows without any value.
@@ -65,18 +47,55 @@ def _with_changes(codec: SeriesCodec, panel: Panel, origins: np.ndarray, ends: n
         yield replace(variable, change=change, calm=calm)
 
 
-def _columns(
-    table: list[Cells], known: list[int], settings: Training, trained: np.ndarray
-) -> Iterator[tuple[Cells, Column]]:
-    fitted = fit_columns(table, settings.types or {}, trained) if table else []
+class _Read(NamedTuple):
+    """A column, and its value in each row."""
+
+    column: Column
+    values: np.ndarray
+
+
+def _read_columns(
+    history: History, places: list[int], known: list[int], settings: Training
+) -> tuple[list[_Read], list[_Read]]:
+    """Of the columns at `places`: those to forecast, and the known ones."""
+    sheet, targets, inputs = history.sheet, [], {}
+    table = [Cells(sheet, place, settings) for place in places]
+    fitted = fit_columns(table, settings.types or {}, np.arange(len(sheet))) if table else []
     for cells, column in zip(table, (c for c in fitted if c.zone_of is None), strict=True):
-        usable = column.kind in NUMBERS or 0 < len(column.categories) <= MOST_CATEGORIES
-        if cells.place in known and not usable:
-            raise InputError(
-                f"The `known` column {column.name!r} must hold numbers, or at most "
-                f"{MOST_CATEGORIES} categories. If it holds numbers, say so with `types`."
+        if cells.place in known:
+            if not (column.kind in NUMBERS or 0 < len(column.categories) <= MOST_CATEGORIES):
+                raise InputError(
+                    f"The `known` column {column.name!r} must hold numbers, or at most "
+                    f"{MOST_CATEGORIES} categories. If it holds numbers, say so with `types`."
+                )
+            inputs[cells.place] = _Read(column, column.read(cells, table)[0])
+        elif column.kind in NUMBERS:
+            targets.append(_Read(column, column.read(cells, table)[0]))
+        else:
+            history.notices.append(
+                f"Column {column.name!r} is left out, as it is read as {column.kind}. See `known`, "
+                "`id` and `types`."
             )
-        yield cells, column
+    if not targets:
+        raise InputError(f"{sheet.origin} has no column of numbers to forecast: see `types`.")
+    return targets, [inputs[place] for place in known]
+
+
+def _doubts(targets: list[_Read], inputs: list[_Read], trained: np.ndarray) -> Iterator[str]:
+    """About the values in the rows that are `trained` on."""
+    for column, values in targets:
+        if np.isnan(values[trained]).all():
+            raise InputError(
+                f"Column {column.name!r} has values only in the held-out end: drop it."
+            )
+        yield from notices.about_values(column, values, np.flatnonzero(trained))
+    for column, values in inputs:
+        distinct = np.unique(values[trained])  # Among categories, an empty cell is one.
+        if (len(distinct) if column.categories else np.isfinite(distinct).sum()) < 2:
+            yield (
+                f"The `known` column {column.name!r} never changes in training, and so tells "
+                "nothing. If its empty cells mean 0, write that."
+            )
 
 
 def _context(settings: Training, horizon: int, seasons: list[int], length: int) -> int:
@@ -109,45 +128,17 @@ def survey(source: Any, settings: Training) -> tuple[SeriesCodec, History, Panel
     history.place(calendar, horizon)
 
     others = [place for place in range(sheet.cells.shape[1]) if place not in (time, *ids)]
-    table = [Cells(sheet, place, settings) for place in others]
-    columns = list(_columns(table, known, settings, np.arange(len(sheet))))
-    inputs = [pair for place in known for pair in columns if pair[0].place == place]
-    targets = [pair for pair in columns if pair[1].kind in NUMBERS and pair[0].place not in known]
-    if not targets:
-        raise InputError(f"{sheet.origin} has no column of numbers to forecast: see `types`.")
+    targets, inputs = _read_columns(history, others, known, settings)
     if len(targets) * horizon > MOST_IN_A_BLOCK:
-        raise InputError(
-            f"`horizon` times the count of columns may be at most {MOST_IN_A_BLOCK:,}."
-        )
-    values, given = ([c.read(cells, table)[0] for cells, c in pairs] for pairs in (targets, inputs))
-    panel = history.panel(values, [])
+        raise InputError(f"`horizon` times the columns may be at most {MOST_IN_A_BLOCK:,}.")
+    panel = history.panel([each.values for each in targets], [])
     ends = cuts(panel, settings.holdout, horizon)
     trained = history.places < ends[history.series]
-    variables, drivers = (
-        [_variable(column, x[trained]) for (_, column), x in zip(pairs, arrays, strict=True)]
-        for pairs, arrays in ((targets, values), (inputs, given))
-    )
-    told = [variable.told(x) for variable, x in zip(drivers, given, strict=True)]
+    history.notices += _doubts(targets, inputs, trained)
+    variables = [_variable(column, values[trained]) for column, values in targets]
+    drivers = [_variable(column, values[trained]) for column, values in inputs]
+    told = [variable.told(each.values) for variable, each in zip(drivers, inputs, strict=True)]
     panel = replace(panel, known=history.panel([], told).known)
-
-    for cells, column in columns:
-        if column.kind not in NUMBERS and cells.place not in known:
-            history.notices.append(
-                f"Column {column.name!r} is left out, as it is read as {column.kind}. See `known`, "
-                "`id` and `types`."
-            )
-    for (_, column), numbers in zip(inputs, told, strict=True):
-        if len(np.unique(numbers[trained & ~np.isnan(numbers[:, 0])])) < 2:
-            history.notices.append(
-                f"The `known` column {column.name!r} never changes in training, and so tells "
-                "nothing. If its empty cells mean 0, write that."
-            )
-    for (_, column), x in zip(targets, values, strict=True):
-        if np.isnan(x[trained]).all():
-            raise InputError(
-                f"Column {column.name!r} has values only in the held-out end: drop it."
-            )
-        history.notices += notices.about_values(column, x, np.flatnonzero(trained))
 
     lengths, longest = ends - panel.starts, (ends - panel.starts).argmax()
     length = int(np.median(lengths))

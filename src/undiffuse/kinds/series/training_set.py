@@ -15,12 +15,13 @@ from undiffuse.core.devices import send
 from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError
 from undiffuse.kinds.series.codec import SeriesCodec
-from undiffuse.kinds.series.fitting import LinearFit, evenly
+from undiffuse.kinds.series.fitting import LinearFit
 from undiffuse.kinds.series.framing import EACH_STEP, Frame, Scaled, summary_size
 from undiffuse.kinds.series.history import read_history
 from undiffuse.kinds.series.kriging import through
+from undiffuse.kinds.series.origins import cuts, evenly, origins_between
 from undiffuse.kinds.series.paths import Paths, SeriesModel
-from undiffuse.kinds.series.survey import cuts, origins_between, survey
+from undiffuse.kinds.series.survey import survey
 from undiffuse.kinds.training_set import Split, TrainingSet
 from undiffuse.parts import Config
 from undiffuse.recipes import Profile

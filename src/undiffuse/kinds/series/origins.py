@@ -1,0 +1,31 @@
+"""Where blocks start, and where a series' held-out end does."""
+
+import numpy as np
+
+from undiffuse.kinds.series.panel import Panel
+
+
+def cuts(panel: Panel, holdout: float | None, horizon: int) -> np.ndarray:
+    """Each series' first held-out place. By default a tenth is held out, or one horizon."""
+    lengths = panel.ends - panel.starts
+    if holdout is not None:
+        return panel.ends - np.ceil(holdout * lengths).astype(int)
+    return panel.ends - np.where(lengths >= 4 * horizon, np.maximum(lengths // 10, horizon), 0)
+
+
+def origins_between(
+    panel: Panel, first: np.ndarray, stop: np.ndarray, horizon: int, context: int
+) -> np.ndarray:
+    """The first places of the blocks between those of each series, with values in and before."""
+    places = np.arange(len(panel.values) - horizon + 1)
+    series = panel.series_of(places)
+    places = places[(places >= first[series]) & (places + horizon <= stop[series])]
+    earliest = np.maximum(places - context, panel.starts[panel.series_of(places)])
+    enough = panel.filled(earliest, places) >= max(2, context // 4)
+    return places[enough & (panel.filled(places, places + horizon) >= 0.4 * horizon)]
+
+
+def evenly(places: np.ndarray, most: int) -> np.ndarray:
+    """At most that many, in order, and in no rhythm that a season could share."""
+    chosen = np.random.default_rng(0).choice(len(places), min(most, len(places)), replace=False)
+    return places[np.sort(chosen)]
