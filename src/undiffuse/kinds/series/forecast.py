@@ -13,6 +13,7 @@ from undiffuse.errors import InputError
 from undiffuse.files.limits import MOST_HELD
 from undiffuse.files.output import staged
 from undiffuse.files.tables import formats
+from undiffuse.files.tables.sheet import tidy
 from undiffuse.kinds.series.chart import BANDS, MOST_FANS, Fan, fan_chart
 from undiffuse.kinds.series.history import read_history
 from undiffuse.kinds.series.paths import Paths, SeriesModel
@@ -138,6 +139,7 @@ class Forecast:
         series, middle, step = np.nonzero(np.broadcast_to(self._shown[:, None], values.shape[:3]))
         times = self._times(self._places.ravel(), style).take(series * self.horizon + step)
         ids, cells = self._history.ids(self._series[series]), values[series, middle, step]
+        ids = ids.map(tidy) if self._history.sheet.dialect else ids  # A file's spaces are padding.
         if levels:
             names = pd.Series(codec.names).take(middle).to_numpy()
             quantiles = dict(zip(self._quantiles, cells.T, strict=True))
