@@ -60,7 +60,7 @@ class Backtest:
 
     def _score(self, origin: np.ndarray, paths: np.ndarray) -> dict[str, np.ndarray]:
         """Each of shape (C, horizon), in the user's units, with NaN at gaps."""
-        codec, rng = self._codec, np.random.default_rng([self._settings.seed, origin])
+        codec, rng = self._codec, np.random.default_rng([self._settings.seed, int(origin)])
         windows = self._panel.windows(origin[None], range(-codec.context, codec.horizon))
         context, truth = np.split(windows.values[0], [codec.context], 1)
         naive = crps(seasonal_naive(context, codec.season, codec.horizon), truth)
