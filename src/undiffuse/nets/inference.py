@@ -130,8 +130,10 @@ class Inference(nn.Module):
     ) -> Tensor:
         """As `MLP`. `vector` is the flattened observation and its flag."""
         label, vector, _ = by_name(label, vector, None)
-        summary = x.new_zeros(len(x), self.summary) if vector is None else self.summarise(vector)
-        transform = x.new_zeros(len(x), self.transform) if transform is None else transform
+        summary = (
+            x.new_zeros(x.shape[0], self.summary) if vector is None else self.summarise(vector)
+        )
+        transform = x.new_zeros(x.shape[0], self.transform) if transform is None else transform
         summary = torch.cat([summary, transform], 1)
         # A posterior may be a hundredth of its prior's width, which bfloat16 would hardly resolve.
         with torch.autocast(x.device.type, enabled=False):
