@@ -1,13 +1,12 @@
 """Error against network calls on google/ddpm-cifar10-32, beside diffusers' schedulers.
 
     undiffuse calibrate google/ddpm-cifar10-32 --steps 4 --jump -o benchmarks/out/cifar
-    for K in 5 8 10; do
-        undiffuse calibrate benchmarks/out/cifar --steps $K --jump -o benchmarks/out/cifar --force
-    done
-    python benchmarks/sampling.py
+    undiffuse calibrate benchmarks/out/cifar --steps 8 --jump -o benchmarks/out/cifar --force
+    python benchmarks/sampling.py errors
+    python benchmarks/sampling.py speed
 
 The error is the RMS distance, on the -1 to 1 scale, from the converged ODE solution for the same
-noise. That solution and diffusers' samples are kept in --out, and reused.
+noise. That solution and all samples but the calibrated ones are kept in --out, and reused.
 """
 
 import argparse
@@ -20,14 +19,15 @@ from pathlib import Path
 import diffusers
 import matplotlib.pyplot as plt
 import torch
-from safetensors.torch import load_file, save_file
+from torch.nn.functional import cosine_similarity, interpolate
 
 import undiffuse
 from undiffuse.jobs.sample import generation
+from undiffuse.kinds.photo import features
+from undiffuse.nets.resnet import ResNet
 from undiffuse.settings import Sampling
 
-NAME, IMAGES, REFERENCE_CALLS = "google/ddpm-cifar10-32", 16, 100
-CALIBRATED, PRECISIONS = (4, 5, 8, 10), ("float32", "bfloat16")
+NAME, IMAGES, BATCH, REFERENCE_CALLS = "google/ddpm-cifar10-32", 64, 16, 60
 KARRAS = {"use_karras_sigmas": True}
 PEERS = {
     "DDIM": partial(diffusers.DDIMScheduler, clip_sample=False),
@@ -35,6 +35,7 @@ PEERS = {
     "UniPC 2": diffusers.UniPCMultistepScheduler,
     "DEIS 3, Karras": partial(diffusers.DEISMultistepScheduler, solver_order=3, **KARRAS),
 }
+BEST_PEERS = [("UniPC 2", 10), ("DEIS 3, Karras", 10), ("DEIS 3, Karras", 20)]
 
 
 @torch.no_grad()
@@ -52,81 +53,85 @@ def ours(model: undiffuse.Model, noise: torch.Tensor, **settings: object) -> tor
     return generation(model, sampling).encoded(range(len(noise)))
 
 
+@torch.no_grad()
+def perceptual(samples: torch.Tensor, exact: torch.Tensor) -> torch.Tensor:
+    """LPIPS with even weights, in three stages of ResNet-18 at 64 pixels. No fit uses it."""
+    network = ResNet(features.weights(), 3)
+    layers = (
+        network((interpolate(x / 2 + 0.5, 64, mode="bilinear") - features.MEAN) / features.STD)
+        for x in (samples, exact)
+    )
+    return sum((1 - cosine_similarity(a, b)).mean((1, 2)) for a, b in zip(*layers, strict=True))
+
+
+def errors(samples: torch.Tensor, exact: torch.Tensor) -> dict:
+    """Each figure with its standard error over the noises."""
+    squares, seen = (samples - exact).square().flatten(1).mean(1), perceptual(samples, exact)
+    rms, root = squares.mean().sqrt(), len(squares) ** 0.5
+    row = {"rms": rms, "rms_error": squares.std() / root / (2 * rms)}
+    row |= {"median": squares.median().sqrt()}
+    row |= {"perceptual": seen.mean(), "perceptual_error": seen.std() / root}
+    return {name: round(float(value), 4) for name, value in row.items()}
+
+
 def timed(run: Callable[[], object]) -> float:
     started = time.perf_counter()
     run()
     return time.perf_counter() - started
 
 
-def fastest(run: Callable[[], object]) -> float:
-    return min(timed(run) for _ in range(2))
-
-
 def speed(model: undiffuse.Model, unet: diffusers.UNet2DModel, noise: torch.Tensor) -> dict:
-    """Seconds for the batch, through `Model.sample`."""
-
-    def sample(calls: int, precision: str = "float32") -> Callable[[], object]:
-        return lambda: model.sample(noise=noise.movedim(1, -1), steps=calls, precision=precision)
-
-    row = {f"diffusers {n}": fastest(partial(theirs, unet, "UniPC 2", n, noise)) for n in (10, 20)}
-    row |= {f"{p} {n}": fastest(sample(n, p)) for p in PRECISIONS for n in CALIBRATED}
+    """Seconds for a batch, through `Model.sample`, and the share outside the network."""
+    row = {f"diffusers {n}": timed(partial(theirs, unet, "UniPC 2", n, noise)) for n in (10, 20)}
     marks, network = [], model.denoiser.network
-    hooks = [
+    for register in (network.register_forward_pre_hook, network.register_forward_hook):
         register(lambda *_: marks.append(time.perf_counter()))
-        for register in (network.register_forward_pre_hook, network.register_forward_hook)
-    ]
-    whole = timed(sample(4))
-    row["overhead"] = 1 - (sum(marks[1::2]) - sum(marks[::2])) / whole
-    for hook in hooks:
-        hook.remove()
-    model.compile()
-    for precision in PRECISIONS:
-        first, later = timed(sample(10, precision)), fastest(sample(10, precision))
-        row |= {f"{precision} 10, compiled": later, f"{precision}, compiling": first - later}
+    for calls in (entry["steps"] for entry in model.config.calibrations):
+        marks.clear()
+        whole = timed(partial(model.sample, noise=noise.movedim(1, -1), steps=calls))
+        row[f"calibrated {calls}"] = whole
+        row[f"overhead {calls}"] = 1 - (sum(marks[1::2]) - sum(marks[::2])) / whole
     return row
 
 
-def draw(errors: dict, samples: dict, exact: torch.Tensor, path: Path) -> None:
-    _, (plot, sheet) = plt.subplots(1, 2, figsize=(11, 4.2), layout="constrained")
-    for name, row in errors.items():
-        plot.loglog(*zip(*row.items(), strict=True), "o-" if "ours" in name else ".--", label=name)
-    plot.set(xlabel="network calls", ylabel="RMS distance from the converged solution")
-    plot.set_xticks([4, 5, 8, 10, 20], ["4", "5", "8", "10", "20"])
-    plot.set_xticks([], minor=True)
-    plot.set_yticks([0.01, 0.02, 0.05, 0.1, 0.2], ["0.01", "0.02", "0.05", "0.1", "0.2"])
-    plot.set_yticks([], minor=True)
-    plot.legend(frameon=False, fontsize=8, loc="lower left")
-    shown = ["UniPC 2 at 5", "ours, calibrated at 4", "UniPC 2 at 10", "ours, calibrated at 8"]
-    rows = torch.stack([*(samples[name] for name in shown), exact])[:, :6]
-    sheet.imshow((rows.permute(0, 3, 1, 4, 2).reshape(160, 192, 3) / 2 + 0.5).clamp(0, 1))
-    sheet.set_yticks(range(16, 160, 32), [*shown, "converged"])
+def draw(samples: dict, path: Path) -> None:
+    _, sheet = plt.subplots(figsize=(9, 3.6), layout="constrained")
+    rows = torch.stack([*samples.values()])[:, :12]
+    sheet.imshow((rows.permute(0, 3, 1, 4, 2).reshape(-1, 12 * 32, 3) / 2 + 0.5).clamp(0, 1))
+    sheet.set_yticks(range(16, 32 * len(rows), 32), [*samples])
     sheet.set_xticks([])
     plt.savefig(path, dpi=90)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["errors", "speed"])
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "out")
-    out = parser.parse_args().out
-    model, unet = undiffuse.load(out / "cifar"), diffusers.UNet2DModel.from_pretrained(NAME)
+    parser.add_argument("--all-peers", action="store_true", help="And not only the best ones.")
+    given = parser.parse_args()
+    model, unet = undiffuse.load(given.out / "cifar"), diffusers.UNet2DModel.from_pretrained(NAME)
     noise = torch.randn(IMAGES, 3, 32, 32, generator=torch.Generator().manual_seed(2024))
-    if not (kept := out / "cifar-peers.safetensors").exists():
-        peers = {f"{p} at {n}": theirs(unet, p, n, noise) for p in PEERS for n in (5, 10, 20)}
-        exact = ours(model, noise, solver="unipc", grid="karras", steps=REFERENCE_CALLS)
-        save_file(peers | {"exact": exact.contiguous()}, kept)
-    samples = load_file(kept)
-    exact, errors = samples.pop("exact"), {}
-    samples |= {f"ours at {n}": ours(model, noise, steps=n, grid="auto") for n in (5, 10, 20)}
-    for name, precision in zip(("calibrated", "calibrated, bfloat16"), PRECISIONS, strict=True):
-        for n in CALIBRATED:
-            samples[f"ours, {name} at {n}"] = ours(model, noise, steps=n, precision=precision)
-    for key in sorted(samples, key=lambda key: int(key.split()[-1])):
-        name, calls = key.split(" at ")
-        errors.setdefault(name, {})[int(calls)] = float(
-            (samples[key] - exact).square().mean() ** 0.5
-        )
-    draw(errors, samples, exact, out / "sampling.png")
-    print(json.dumps({"errors": errors, "seconds": speed(model, unet, noise)}, indent=2))
+    if given.what == "speed":
+        return print(json.dumps(speed(model, unet, noise[:BATCH]), indent=2))
+
+    def kept(name: str, solve: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
+        if not (path := given.out / "cifar-samples" / f"{name}.pt").exists():
+            path.parent.mkdir(exist_ok=True)
+            torch.save(torch.cat([solve(part) for part in noise.split(BATCH)]), path)
+        return torch.load(path)
+
+    fine = {"solver": "unipc", "grid": "karras", "steps": REFERENCE_CALLS}
+    exact = kept("converged", partial(ours, model, **fine))
+    peers = [(p, n) for p in PEERS for n in (10, 20)] if given.all_peers else BEST_PEERS
+    samples = {f"{p} at {n}": kept(f"{p} at {n}", partial(theirs, unet, p, n)) for p, n in peers}
+    samples["default at 10"] = kept("default at 10", partial(ours, model, steps=10, grid="auto"))
+    for n in sorted(entry["steps"] for entry in model.config.calibrations):
+        parts = (ours(model, part, steps=n, solver="calibrated") for part in noise.split(BATCH))
+        samples[f"calibrated at {n}"] = torch.cat([*parts])
+    for name, found in samples.items():
+        print(name, json.dumps(errors(found, exact)))
+    shown = ["UniPC 2 at 10", *(name for name in samples if name.startswith("calibrated"))]
+    draw({name: samples[name] for name in shown} | {"converged": exact}, given.out / "sampling.png")
 
 
 if __name__ == "__main__":

@@ -1,10 +1,13 @@
+import copy
 import json
 
 import numpy as np
 import pytest
+import torch
 
 import undiffuse
 from undiffuse import InputError
+from undiffuse.calibration.reference import Reference
 
 
 def distance(model, noise, exact_for=None, **how):
@@ -57,3 +60,18 @@ def test_guidance_is_calibrated_apart_and_references_are_reused(command, blobs, 
     (name,) = (name for name in both.attachments if name.startswith("reference"))
     assert not levels & set(both.attachments[name]["ratios"][1:-1].tolist())
     assert [entry["steps"] for entry in both.config.calibrations] == [2, 1]
+
+
+def test_the_cache_spares_a_second_count_of_calls_the_fine_solutions(waves, monkeypatch):
+    monkeypatch.setattr("undiffuse.jobs.calibrate.UPDATES", 1)
+    monkeypatch.setattr("undiffuse.jobs.calibrate.REFERENCE_CALLS", 4)
+    first, solved, solve = undiffuse.calibrate(waves, 1, seed=7), [], Reference.solve
+    monkeypatch.setattr(Reference, "solve", lambda *given: solved.append(1) or solve(*given))
+    second = undiffuse.calibrate(waves, 2, seed=7)
+    (name,) = (name for name in first.attachments if name.startswith("reference"))
+    assert not solved
+    assert torch.equal(first.attachments[name]["states"], second.attachments[name]["states"])
+    other = copy.deepcopy(waves)
+    other.denoiser.network.leave.bias.data += 0.1
+    undiffuse.calibrate(other, 1, seed=7, minutes=0.01)
+    assert solved

@@ -42,6 +42,7 @@ class Refinement(nn.Module):
         weights = fitted weights + units (common + BAND_UNIT per_band),
         ratios = fitted ratios exp(LEVEL_UNIT shifts).
 
+    The shifts move only the levels that the denoiser is told: the states follow from the weights.
     The common change is shared by all bands, and so is learned from far more values.
 
     Args:

@@ -51,6 +51,23 @@ def _store(entry: Path, arrays: Arrays, notes: Notes) -> None:
         scratch.write_text(json.dumps({"kinds": kinds, "notes": notes}))
 
 
+def _entry(key: Any) -> Path:
+    return location() / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]}.arrays"
+
+
+def recall(key: Any) -> bytes | None:
+    """What `keep` was last given under `key`, if it is still there."""
+    with suppress(OSError, ValueError, TypeError, KeyError):
+        return _load(_entry(key))[0][0].tobytes()
+    return None
+
+
+def keep(key: Any, content: bytes) -> None:
+    """Store bytes for `recall`."""
+    with suppress(OSError):
+        _store(_entry(key), [np.frombuffer(content, np.uint8)], {})
+
+
 def cached(
     key: Any,
     make: Callable[[Notes], Iterator[np.ndarray]],
@@ -63,7 +80,7 @@ def cached(
         make: It is not called if an earlier run left its result.
         valid: Whether such a result still holds, given its notes.
     """
-    entry = location() / f"{hashlib.sha256(json.dumps(key).encode()).hexdigest()[:32]}.arrays"
+    entry = _entry(key)
     with suppress(OSError, ValueError, TypeError, KeyError):
         if valid((found := _load(entry))[1]):
             return found

@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -12,6 +12,8 @@ from typing import Any
 
 import numpy as np
 import torch
+from safetensors.torch import load, save
+from torch import Tensor
 
 from undiffuse.batches.rows import batch_rows, spans
 from undiffuse.calibration.reference import Reference
@@ -20,6 +22,7 @@ from undiffuse.calibration.regression import Fit, find_bands, regress
 from undiffuse.calibration.search import search
 from undiffuse.core import Level
 from undiffuse.errors import InputError
+from undiffuse.files import cache
 from undiffuse.files.items import Items
 from undiffuse.generation import Conditions
 from undiffuse.jobs import sample
@@ -36,6 +39,9 @@ REFERENCE_CALLS = 48
 RIVALS = ("deis", "unipc", "dpm++2m", "ddim")
 RATE = 0.15  # In the units of `Refinement`.
 TRIALS, UPDATES = 30, 400  # At most: a small model is done long before its time is.
+# Hand-set. The levels are few, so that many values choose them. In refining, many small batches
+# gained more than a few large ones.
+SEARCHED_VALUES, BATCHED_VALUES = 2**16, 2**12
 
 
 def _suffix(description: Any) -> str:
@@ -93,25 +99,40 @@ class Calibrator:
             reference[rows.start : rows.stop] for rows in spans(len(reference), self._batch_size)
         )
 
+    @torch.no_grad()
+    def _cache_key(self) -> list[Any]:
+        """One answer of the denoiser tells it from others, whatever its weights or code."""
+        noise, condition, _ = self._generation.start(range(1))
+        answer = self._denoiser(noise, Level.unit(1.0), condition).clean
+        mark = hashlib.sha256(answer.float().cpu().numpy().tobytes()).hexdigest()
+        return [self._reference_name, REFERENCE_CALLS, self.model.config.sampler.span, mark]
+
     def _solve_references(self) -> Iterator[float]:
-        """The stored trajectories, and as many more as are useful, in a third of the time."""
-        model, stored = self.model, self.model.attachments.get(self._reference_name)
+        """The trajectories in the folder or the cache, or else those of a third of the time."""
+        model, key = self.model, self._cache_key()
+        stored = model.attachments.get(self._reference_name)
+        if not stored and (content := cache.recall(key)):
+            stored = load(content)
         parts = [Reference.from_tensors(stored, model.device)] if stored else []
         done = sum(map(len, parts))
         levels = grid("karras", REFERENCE_CALLS, model.config.sampler.span, model.schedule)
         wanted = min(4096, max(16, 2**18 // self._generation.layout.size))
-        wanted = done if 2 * done >= wanted else wanted
+        wanted = done if 3 * done >= wanted else wanted
         while done < 8 or (done < wanted and self._until(1 / 3) > 0):
-            rows = range(done, min(wanted, done + max(4, min(self._batch_size, done // 4))))
+            rows = range(done, min(max(8, wanted), done + max(4, min(self._batch_size, done // 4))))
             noise, condition, _ = self._generation.start(rows)
             x, done = self._denoiser.prior.colour(noise, levels[0]), rows.stop
             parts.append(Reference.solve(self._denoiser, x, levels, DEIS(), condition))
             yield min(1, done / wanted)
         self._reference = Reference.join(parts)
+        cache.keep(
+            key, save({k: v.cpu().contiguous() for k, v in self._reference.tensors().items()})
+        )
 
     def _refine(self, start: Fit, fitted: Reference, seconds: float) -> Iterator[float]:
         objective, rows = Refinement(start, self._denoiser), np.arange(len(fitted))
-        size = max(2, min(self._batch_size // 8, len(fitted) // 8))
+        most = BATCHED_VALUES // self._generation.layout.size
+        size = max(2, min(self._batch_size // 8, len(fitted) // 8, most))
 
         def batches(number: int) -> tuple[Reference]:
             return (fitted[torch.from_numpy(batch_rows(rows, size, self.settings.seed, number))],)
@@ -137,8 +158,15 @@ class Calibrator:
         # That noise is nearer to the truth higher up.
         jump = self.settings.jump or self.model.config.fitted_prior
         plain = None if jump else self.model.schedule
+
+        def fitting(part: Reference) -> Callable[[Tensor, Tensor], Fit]:
+            return lambda ratios, told: regress(
+                self._denoiser, part, bands, ratios, self._batch_size, plain, told
+            )
+
+        searched = fitted[: max(16, SEARCHED_VALUES // self._generation.layout.size)]
         trials = search(
-            lambda ratios: regress(self._denoiser, fitted, bands, ratios, self._batch_size, plain),
+            fitting(searched),
             self.settings.steps,
             self.model.config.sampler.span,
             bands.spectrum.largest * (1 if jump else 2),
@@ -149,9 +177,12 @@ class Calibrator:
             yield overall(1, count / TRIALS), f"searching levels, error {best.error:.4f}"
             if (spent := self._clock.elapsed - before) > allowed:
                 break
-        closing = 3 * spent / count  # What the last measurements will take.
+        if len(searched) < len(fitted):
+            best = fitting(fitted)(best.ratios, best.calibration.ratios)
+        # What the last measurements will take.
+        closing = 3 * spent / count * len(fitted) / len(searched)
         self._calibration = best.calibration
-        if self._until(1) > 2 * closing:
+        if self._until(1) > 1.5 * closing:
             for share in self._refine(best, fitted, self._until(1) - closing):
                 yield overall(2, share), "refining"
 

@@ -110,9 +110,12 @@ class Calibration:
     Fitting them is the idea of Shaul et al. 2024, arXiv:2403.01329. This library adds the data's
     mean as a term, separate weights for each band of the spectrum, and the opening `Jump`.
 
+    Each state is itself such a sum, so these weights cover any solver that also weighs its past
+    states. They also decide how much noise a state holds, apart from the level that is told.
+
     Attributes:
         bands: The basis and its bands.
-        ratios: The falling values of sigma / alpha to call the denoiser at, (K,).
+        ratios: The falling values of sigma / alpha that the denoiser is told, (K,).
         weights: For the jump and then each step, from (2, bands) to (K + 2, bands).
     """
 
