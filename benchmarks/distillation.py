@@ -1,9 +1,12 @@
-"""Every method of `undiffuse distill` on Fashion-MNIST, beside its teacher's own solvers.
+"""Few-step generators beside their teacher, all with the same time.
 
-    python benchmarks/distillation.py --data FOLDER_OF_IDX_FILES
+    python benchmarks/distillation.py fashion vsd meanflow ctm consistency continuous kd progressive
+    python benchmarks/distillation.py labelled vsd
+    python benchmarks/distillation.py flowers vsd --data FOLDER_OF_PHOTOGRAPHS
+    python benchmarks/distillation.py fashion meanflow --teacherless --minutes 20
 
-The teacher and each student are kept in --out, and reused. The default method gets --minutes, and
-each other one --other-minutes.
+Models and samples are kept in --out, and reused. A ratio is to the teacher's distance, with its
+default guidance or with none, whichever is less.
 """
 
 import argparse
@@ -12,75 +15,130 @@ import time
 from pathlib import Path
 
 import corpora
+import judge
 import numpy as np
-from judge import Judge
+import torch
 from PIL import Image, ImageDraw
 
 import undiffuse
-from undiffuse.recipes import METHODS
-from undiffuse.settings import Distilling
+from undiffuse.batches.progress import untracked
+from undiffuse.files import photographs as files
+from undiffuse.report.distances import kernel, precision_and_recall
 
-COUNT, CALLS, SHOWN = 4000, 18, 10
-SOLVERS = ("unipc", "dpm++2m", "ddim")
-
-
-def measure(model: undiffuse.Model, judge: Judge, **settings: object) -> tuple[dict, np.ndarray]:
-    started = time.perf_counter()
-    samples = model.sample(COUNT, **settings)
-    speed, shares = COUNT / (time.perf_counter() - started), judge.shares(samples[..., None])
-    row = {
-        "distance": round(judge.distance(samples[..., None]), 1),
-        "class_shares": [round(float(share), 3) for share in (shares.min(), shares.max())],
-        "samples_a_second": round(speed),
-    }
-    return row, np.hstack(samples[:SHOWN])
+SHOWN, SIDE, TEACHER_MINUTES = 10, 64, 10
 
 
-def sheet(strips: dict[str, dict[int, np.ndarray]]) -> Image.Image:
+class Fashion:
+    """The Fréchet distance in a small classifier's features."""
+
+    count = 4000
+
+    def __init__(self, given: argparse.Namespace) -> None:
+        corpus = corpora.fashion(given.data)
+        self.judge, self.data = judge.Judge(corpus, given.out), corpus.train[..., 0]
+        self.labels = {"labels": corpus.labels} if given.corpus == "labelled" else {}
+        self.training, self.reference = self.labels, torch.from_numpy(self.judge.reference[:2000])
+
+    def __call__(self, samples: np.ndarray) -> tuple[float, torch.Tensor, np.ndarray]:
+        """The distance, the features for recall, and the share of each class."""
+        images = samples[..., None]
+        features = torch.from_numpy(self.judge.features(images[:2000]))
+        return self.judge.distance(images), features, self.judge.shares(images)
+
+
+class Flowers:
+    """The kernel distance in DINOv2's features. A sample's class is that of the nearest mean."""
+
+    count = 1000
+
+    def __init__(self, given: argparse.Namespace) -> None:
+        import photographs
+
+        items = files.read(given.data, files.Framing((SIDE, SIDE)), untracked)
+        order = np.random.default_rng(0).permutation(len(items))
+        self.judge = photographs.Judge(items.arrays[order], items.arrays[order])
+        self.data, self.labels, self.training = given.data, {}, {"size": SIDE}
+        self.reference = self.judge.reference
+        classes = np.array([Path(items.names[row]).parent.name for row in order[: self.count]])
+        self.means = torch.stack([self.reference[classes == c].mean(0) for c in np.unique(classes)])
+
+    def __call__(self, samples: np.ndarray) -> tuple[float, torch.Tensor, np.ndarray]:
+        features = self.judge.features(samples)
+        counts = torch.cdist(features, self.means).argmin(1).bincount(minlength=len(self.means))
+        return kernel(self.reference, features), features, (counts / len(samples)).numpy()
+
+
+def measure(task: Fashion | Flowers, folder: Path, **settings: int) -> dict:
+    """Also leaves a strip of the first samples."""
+    stem = folder.with_name("-".join([folder.name, *(f"{k}{v}" for k, v in settings.items())]))
+    if (kept := Path(f"{stem}.json")).exists():
+        return json.loads(kept.read_text())
+    model, started = undiffuse.load(folder), time.perf_counter()
+    samples = model.sample(task.count, **settings)
+    speed = task.count / (time.perf_counter() - started)
+    distance, features, shares = task(samples)
+    precision, recall = precision_and_recall(task.reference, features)
+    row = {"distance": distance, "precision": precision, "recall": recall}
+    row |= {"least_share": shares.min(), "greatest_share": shares.max(), "a_second": speed}
+    if classes := list(model.config.classes):  # How often a sample is judged as its label.
+        asked = (model.sample(40, label=c, seed=n, **settings) for n, c in enumerate(classes))
+        row["as_labelled"] = np.mean([task(each)[2][n] for n, each in enumerate(asked)])
+    row = {name: round(float(value), 3) for name, value in row.items()}
+    row["updates"] = model.config.training["iterations"]
+    Image.fromarray(np.hstack(samples[:SHOWN])).save(f"{stem}.png")
+    kept.write_text(json.dumps(row))
+    return row
+
+
+def sheet(rows: dict[str, list[Path]]) -> Image.Image:
     """A row for each model, and a block for one call and for two."""
-    page = Image.new("L", (150 + 2 * (28 * SHOWN + 8), 16 + 30 * len(strips)), 255)
+    width, height = Image.open(next(iter(rows.values()))[0]).size
+    page = Image.new("RGB", (150 + 2 * (width + 8), 16 + (height + 2) * len(rows)), "white")
     pen = ImageDraw.Draw(page)
-    for row, (name, blocks) in enumerate(strips.items()):
-        pen.text((4, 24 + 30 * row), name, 0)
-        for column, strip in enumerate(blocks.values()):
-            page.paste(Image.fromarray(strip), (150 + column * (28 * SHOWN + 8), 16 + 30 * row))
+    for row, (name, strips) in enumerate(rows.items()):
+        pen.text((4, 24 + (height + 2) * row), name, "black")
+        for column, strip in enumerate(strips):
+            page.paste(Image.open(strip), (150 + column * (width + 8), 16 + (height + 2) * row))
     for column, title in enumerate(("one call", "two calls")):
-        pen.text((150 + column * (28 * SHOWN + 8), 2), title, 0)
+        pen.text((150 + column * (width + 8), 2), title, "black")
     return page
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("corpus", choices=["fashion", "labelled", "flowers"])
+    parser.add_argument("methods", nargs="*")
     parser.add_argument("--data", type=Path, default="/usr/share/datasets/fashion-mnist")
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "out")
     parser.add_argument("--minutes", type=float, default=10)
-    parser.add_argument("--other-minutes", type=float, default=1.5)
-    parser.add_argument("--methods", nargs="*", default=list(METHODS))
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--teacherless", action="store_true", help="Train from the data alone.")
+    source.add_argument("--dataless", action="store_true", help="Distil without the data.")
     given = parser.parse_args()
-    corpus = corpora.fashion(given.data)
     given.out.mkdir(parents=True, exist_ok=True)
-    judge, images, strips = Judge(corpus, given.out), corpus.train[..., 0], {}
-    if not (given.out / "teacher").exists():
-        undiffuse.train(images, given.out / "teacher", minutes=10)
-    teacher = undiffuse.load(given.out / "teacher")
-    row, strip = measure(teacher, judge, steps=CALLS)
-    print("teacher", CALLS, json.dumps(row), flush=True)
-    strips[f"teacher, {CALLS} calls"], strips["teacher"] = {CALLS: strip}, {}
-    for steps in (1, 2):
-        tried = (
-            measure(teacher, judge, steps=steps, solver=each) for each in SOLVERS[: 2 * steps - 1]
-        )
-        row, strips["teacher"][steps] = min(tried, key=lambda pair: pair[0]["distance"])
-        print("teacher", steps, json.dumps(row), flush=True)
+    task = (Flowers if given.corpus == "flowers" else Fashion)(given)
+    if not (teacher := given.out / f"teacher-{given.corpus}").exists():
+        undiffuse.train(task.data, teacher, minutes=TEACHER_MINUTES, **task.training)
+    rows = {"teacher": measure(task, teacher), "unguided": measure(task, teacher, guidance=1)}
+    best = min(row["distance"] for row in rows.values())
+    print(json.dumps(rows), flush=True)
+    strips = {"teacher, every call": [Path(f"{teacher}.png")]}
+    how = "-teacherless" * given.teacherless + "-dataless" * given.dataless
     for method in given.methods:
-        minutes = given.minutes if method == Distilling.method else given.other_minutes
-        if not (folder := given.out / f"student-{method}-{minutes:g}").exists():
-            undiffuse.distill(teacher, images, folder, method=method, minutes=minutes)
-        student, strips[method] = undiffuse.load(folder), {}
-        for steps in student.config.student.steps or (1, 2):
-            row, strips[method][steps] = measure(student, judge, steps=steps)
-            print(method, steps, json.dumps(row | {"minutes": minutes}), flush=True)
-    sheet(strips).save(given.out / "students.png")
+        folder = given.out / f"{given.corpus}-{method}{how}-{given.minutes:g}"
+        if not folder.exists() and given.teacherless:
+            settings = {"objective": method, "minutes": given.minutes} | task.training
+            undiffuse.train(task.data, folder, **settings)
+        elif not folder.exists():
+            data, labels = (None, {}) if given.dataless else (task.data, task.labels)
+            undiffuse.distill(teacher, data, folder, method=method, minutes=given.minutes, **labels)
+        counts = undiffuse.load(folder).config.sampler.counts or (1, 2)
+        for steps in counts:
+            row = measure(task, folder, steps=steps)
+            row["ratio"] = round(row["distance"] / best, 2)
+            print(folder.name, steps, json.dumps(row), flush=True)
+        strips[method] = [Path(f"{folder}-steps{steps}.png") for steps in counts]
+    sheet(strips).save(given.out / f"students-{given.corpus}{how}.png")
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ def distill(
 
     Args:
         model: The teacher: a model, its folder or a Hub id.
-        data: The teacher's data. vsd and kd use none, and without it the others use its samples.
+        data: The teacher's data. It makes a better student. Without it, the samples stand in.
         output: The model folder to write. It gets checkpoints during the run.
     """
     return Model.of(distillation(model, data, output, Distilling(**settings)).complete())

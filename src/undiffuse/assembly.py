@@ -72,7 +72,7 @@ def limited(config: Config, stored: int, path: Path) -> Iterator[None]:
             )
 
     sampler = config.sampler
-    if size > MOST_VALUES or sampler.prior_copies * size > stored or sampler.steps > MOST_STEPS:
+    if size > MOST_VALUES or sampler.prior_numbers(size) > stored or sampler.steps > MOST_STEPS:
         raise InputError(
             f"{path} asks for too much: the limits are {MOST_VALUES:,} values in an item and "
             f"{MOST_STEPS:,} steps."

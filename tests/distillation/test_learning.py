@@ -13,6 +13,7 @@ from undiffuse.nets import MLP
 from undiffuse.objectives import Denoising, LogNormal
 from undiffuse.oracles import Mixture
 from undiffuse.recipes import METHODS, RECIPES, Profile
+from undiffuse.recipes.starting import Opening
 from undiffuse.sampling import DEIS, Hop, solve
 from undiffuse.training import Budget, fit
 from undiffuse.training.muon import optimisers
@@ -51,9 +52,9 @@ def denoiser():
 
 def learn(name, head, iterations):
     method = METHODS[name]
-    about = method.student(SPAN, head.prior, None, clusters=100)
-    if name == "vsd":
-        head.prior = Clusters.around(ORACLE.sample(8000), 100)
+    start = Opening(Clusters.around(ORACLE.sample(8000), 100)) if name == "vsd" else None
+    about = method.student(SPAN, head.prior, None, start)
+    head.prior = start.prior if start else head.prior
     objective = method.objective(FlowMap(head, about.aimed), ORACLE, about)
     steppers = method.optimisers(objective, method.default_rate(2.5), torch.float32)
     starts = head.prior.colour(torch.randn(8000, 2), ladder(1.0, SPAN))

@@ -1,4 +1,5 @@
 import json
+from unittest.mock import patch
 
 import numpy as np
 import onnxruntime
@@ -9,7 +10,8 @@ from PIL import Image
 import undiffuse
 from undiffuse.generation import Generation
 from undiffuse.jobs.distill import distillation
-from undiffuse.recipes import METHODS
+from undiffuse.recipes import METHODS, vsd
+from undiffuse.report.distances import frechet
 from undiffuse.settings import Distilling, Sampling
 
 pytestmark = pytest.mark.filterwarnings("ignore:At `steps")
@@ -19,7 +21,7 @@ QUICK = {"iterations": 4, "batch_size": 4}
 @pytest.fixture(scope="module")
 def student(blobs, tmp_path_factory):
     folder = tmp_path_factory.mktemp("student")
-    undiffuse.distill(blobs, None, folder, iterations=600, batch_size=256)
+    undiffuse.distill(blobs, None, folder, iterations=200, batch_size=256)
     return folder
 
 
@@ -35,10 +37,36 @@ def test_the_default_needs_no_data_and_keeps_labels_and_their_shares(student):
         assert (model.sample(3000, steps=steps)[:, 0] < 150).mean() == pytest.approx(0.25, abs=0.03)
         left = model.sample(1000, label="left", steps=steps)
         assert np.median(left, 0) == pytest.approx([100, -3], rel=0.06)
-        # The class's deviation is 10. So short a run leaves one step too narrow.
-        assert 3 * steps < np.subtract(*np.quantile(left[:, 0], [0.84, 0.16])) / 2 < 13
+        deviation = np.subtract(*np.quantile(left[:, 0], [0.84, 0.16])) / 2
+        assert deviation == pytest.approx(10, rel=0.3)
     assert all(row["student"] < row["teacher"] / 2 for row in model.config.training["comparison"])
     np.testing.assert_allclose(*(model.sample(9, steps=2, batch_size=n) for n in (2, 9)), rtol=1e-4)
+
+
+@pytest.mark.parametrize(("guidance", "share"), [(None, 0.6), (2, 0.25)])
+def test_the_data_sets_the_shares_unless_guidance_is_asked_for(rng, guidance, share):
+    def blobs(left):
+        return rng.normal(size=(1000, 2)) / 4 + np.outer(rng.random(1000) > left, [4, 0])
+
+    teacher = undiffuse.train(blobs(0.25), iterations=150, width=32, batch_size=256)
+    asked = {"guidance": guidance, "guide": teacher} if guidance else {}
+    fast = undiffuse.distill(
+        teacher, blobs(0.6), method="ctm", iterations=30, batch_size=512, **asked
+    )
+    assert (fast.sample(2000)[:, 0] < 2).mean() == pytest.approx(share, abs=0.08)
+
+
+def test_real_items_pull_a_student_from_its_teachers_faults(rng):
+    """The teacher has hardly learned, so its score leads away from the data."""
+    signals = np.sign(np.sin(np.arange(16) / 2 + rng.uniform(0, 7, (400, 1))))
+    teacher = undiffuse.train(signals, channel_axis="none", iterations=10, width=16)
+
+    def distance(weight):
+        with patch("undiffuse.recipes.vsd.MATCHED", weight):
+            fast = undiffuse.distill(teacher, signals, iterations=60, steps=1, learning_rate=2e-3)
+        return frechet(torch.tensor(fast.sample(400)), torch.tensor(signals))
+
+    assert distance(vsd.MATCHED) < 0.5 * distance(0)
 
 
 def test_guidance_is_distilled_in(rng):

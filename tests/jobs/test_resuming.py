@@ -127,6 +127,16 @@ def test_a_distillation_resumes_exactly(method, blobs, tmp_path):
     same(resumed, undiffuse.distill(teacher, **settings))
 
 
+def test_the_moments_of_features_resume_too(tmp_path, rng):
+    signals = rng.normal(size=(200, 8))
+    teacher = undiffuse.train(signals, channel_axis="none", iterations=2, width=16)
+    settings = BRIEF | {"iterations": 12}
+    break_off(run := distillation(teacher, signals, tmp_path, Distilling(**settings)), 7)
+    assert run.task.objective.matchings
+    resumed = undiffuse.distill(teacher, signals, tmp_path, resume=True, **settings)
+    same(resumed, undiffuse.distill(teacher, signals, **settings))
+
+
 @pytest.mark.parametrize("stop", [5, 20])
 def test_other_data_or_settings_are_refused_by_name(stop, tmp_path, rng):
     data, labels = rng.normal(size=(60, 3)), np.arange(60) % 2

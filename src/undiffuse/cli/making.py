@@ -47,10 +47,11 @@ def _carry_out(run: "Run", title: str, as_json: bool) -> None:
             raise Exit(128 + stop.signal) from None  # As a shell gives for the signal.
         model, folder = run.finish(), run.checkpointer.path
     report = model.config.training
+    reference = "the data" if report.get("compared_with_data") else "the teacher's samples"
     for row in report.get("comparison", ()):
         console.say(
-            f"Distance from the teacher's samples at --steps {row['steps']}: "
-            f"{row['student']:.3f}, against {row['teacher']:.3f} for its own solver."
+            f"Distance from {reference} at --steps {row['steps']}: "
+            f"{row['student']:.3f}, against {row['teacher']:.3f} for the teacher's solver."
         )
     message = (
         f"Saved {folder} after {report['iterations']:,} iterations in {report['seconds']:.0f} s."
@@ -83,7 +84,7 @@ def distill(
     output: ModelFolder,
     settings: Distilling,
     data: Annotated[
-        str | None, Argument(help="The teacher's data. Without it, its samples stand in.")
+        str | None, Argument(help="The teacher's data, which makes a better student.")
     ] = None,
     as_json: Json = False,
 ) -> None:

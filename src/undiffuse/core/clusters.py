@@ -11,6 +11,15 @@ from undiffuse.core.level import Level, per_item
 from undiffuse.core.spectrum import Spectrum
 
 
+def nearest_centres(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """k-means from the first `count` of the points (N, D): the centres, and each point's: (N,)."""
+    from scipy.cluster.vq import kmeans2
+
+    with warnings.catch_warnings(action="ignore"):  # An empty cluster is just never drawn.
+        found = kmeans2(points.numpy(), points[:count].numpy(), iter=20, minit="matrix")
+    return torch.from_numpy(found[0]), torch.from_numpy(found[1]).long()
+
+
 class Clusters(Spectrum):
     """A mixture of Gaussians as the prior of a one-step generator.
 
@@ -47,13 +56,9 @@ class Clusters(Spectrum):
             items: The items, on the CPU: (N, ...).
             count: The number of clusters. The first `count` items are the initial centres.
         """
-        from scipy.cluster.vq import kmeans2
-
         flat = items.flatten(1)
         clusters = Clusters(tuple(items.shape[1:]), count)
-        with warnings.catch_warnings(action="ignore"):  # An empty cluster is just never drawn.
-            found = kmeans2(flat.numpy(), flat[:count].numpy(), iter=20, minit="matrix")
-        centres, nearest = torch.from_numpy(found[0]), torch.from_numpy(found[1]).long()
+        centres, nearest = nearest_centres(flat, count)
         offsets = Spectrum.fit((flat - centres[nearest]).reshape(items.shape))
         cumulative = nearest.bincount(minlength=count).cumsum(0)[:-1] / len(items)
         edges = torch.special.ndtri(cumulative).clamp(-9, 9)  # Finite, and beyond any draw.

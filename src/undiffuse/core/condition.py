@@ -96,6 +96,11 @@ class Condition:
         """Those of a part that it must have."""
         return self.parts[name].values
 
+    def labels(self, like: Tensor) -> Tensor:
+        """The class of each item of the batch `like`, or -1 for none: (B,)."""
+        none = torch.full_like(like.flatten(1)[:, 0], -1, dtype=torch.long)
+        return self.label.values.where(self.label.given, none) if self.label else none
+
     def __bool__(self) -> bool:
         return bool(self.parts)
 

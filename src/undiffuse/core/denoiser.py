@@ -50,7 +50,7 @@ class Denoiser(nn.Module, ABC):
 
     def start(self, noise: Tensor, level: Level, condition: Conditioning = None) -> Tensor:
         """Where sampling starts: standard normal `noise`, (B, ...), as the prior at `level`."""
-        return self.prior.colour(noise, level)
+        return self.prior.start(noise, level, condition)
 
 
 class Clipped(Denoiser):

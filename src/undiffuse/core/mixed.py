@@ -156,7 +156,7 @@ class Mixed(Head):
         """
         cells, prior = Condition.read(condition).cells, self.prior
         if cells is None or not isinstance(prior, Clusters):
-            return super().start(noise, level)
+            return super().start(noise, level, condition)
         n, given = self.layout.numbers, cells.given.to(noise)
         values, means = cells.values * given, prior.centres[:, :n]
         variance = (1 - prior.shares @ means**2).clamp(min=0.05)

@@ -85,6 +85,13 @@ def largest(*values: float) -> list[float]:
     return shared.tolist()
 
 
+def total(tensor: torch.Tensor) -> torch.Tensor:
+    """The sum of every process's tensor, which is written over it."""
+    if team.size > 1:
+        torch.distributed.all_reduce(tensor)
+    return tensor
+
+
 @contextmanager
 def sharing(device: torch.device) -> Iterator[None]:
     """A context in which `shared` divides its jobs. Every process must make the same calls."""

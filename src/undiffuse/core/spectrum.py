@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from undiffuse.core.condition import Conditioning
 from undiffuse.core.level import Level
 
 # A full basis of an axis of length n takes n^2 numbers to store, and about n^3 operations to fit.
@@ -161,6 +162,10 @@ class Spectrum(nn.Module):
         """
         mean, spread = self._noised(level, noise)
         return mean + self.unrotate(spread * self.rotate(noise))
+
+    def start(self, noise: Tensor, level: Level, condition: Conditioning = None) -> Tensor:
+        """`colour`, for items that are given `condition`. One Gaussian is the same for all."""
+        return self.colour(noise, level)
 
     def whiten(self, x: Tensor, level: Level) -> Tensor:
         """The inverse of `colour`: U diag(1 / spread) U^T (x - alpha mean), for x: (B, ...)."""

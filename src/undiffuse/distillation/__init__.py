@@ -1,6 +1,7 @@
 """Objectives that train a `FlowMap`: from a teacher, or from the data alone.
 
-All but `Variational` are one loss, with different stand-ins for the ODE's exact flow:
+`Variational` matches distributions, and `Matching` helps it. The rest are one loss, with different
+stand-ins for the ODE's exact flow:
 
     d(Phi(x_t, t, s) - the flow of x_t from the level t to the level s).
 
@@ -10,6 +11,7 @@ Phi is the student's jump, and Phi- is the same with no gradient. A place is a p
 
 from undiffuse.distillation.consistency import Consistency, Trajectory
 from undiffuse.distillation.continuous import Continuous, MeanFlow
+from undiffuse.distillation.moments import Matching, Moments
 from undiffuse.distillation.regression import Knowledge, Progressive
 from undiffuse.distillation.variational import Variational
 
@@ -17,7 +19,9 @@ __all__ = [
     "Consistency",
     "Continuous",
     "Knowledge",
+    "Matching",
     "MeanFlow",
+    "Moments",
     "Progressive",
     "Trajectory",
     "Variational",

@@ -69,6 +69,9 @@ class Continuous(Following):
     the lowest `ANCHORED` of the ladder. After Lu and Song 2025, arXiv:2410.11081, with the knee in
     place of their normalised tangent, and without their learned weights.
 
+    The knee must not lie far below the tangent's usual norm, which grows as the root of an item's
+    size. If it does, a level at which the tangent grows loses weight, and the growth runs away.
+
     Args:
         student: The flow map to train.
         teacher: The denoiser to distil, or None to learn from the data alone.

@@ -1,6 +1,7 @@
-"""Variational score distillation, which needs no data."""
+"""Variational score distillation."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 from torch import Tensor, nn
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 from undiffuse.core import Denoiser, Draws, FlowMap, Level
 from undiffuse.core.condition import Conditioning
 from undiffuse.core.level import per_item
+from undiffuse.distillation.moments import Matching
 from undiffuse.objectives.levels import Levels
 
 
@@ -30,12 +32,14 @@ class Variational(nn.Module):
     Args:
         student: The generator to train.
         teacher: The denoiser to distil.
-        fakes: A denoiser to train for each of `ratios`.
+        fakes: A denoiser to train for each of `ratios`, or none to learn by `matchings` alone.
         ratios: The falling values of sigma / alpha at which the student is called.
         levels: Maps quantiles (B,) to the sigma / alpha at which the scores are compared.
         normalised: Whether to replace (alpha / sigma)^2 by one over the teacher's mean absolute
             residual, which evens out the levels (arXiv:2311.18828, eq. 8). If not, the gradient is
             the KL's.
+        matchings: A loss in features for each of `ratios`, or none. It holds the student to real
+            items, where the scores would hand it the teacher's faults.
     """
 
     def __init__(
@@ -46,15 +50,19 @@ class Variational(nn.Module):
         ratios: Sequence[float],
         levels: Levels,
         normalised: bool = True,
+        matchings: Sequence[Matching] = (),
     ) -> None:
         super().__init__()
         self.student, self.teacher, self.fakes = student, teacher, nn.ModuleList(fakes)
         self.stops, self.levels = [*map(Level.unit, ratios)], levels
         self.normalised, self.stop = normalised, 0
+        self.matchings = nn.ModuleList(matchings)
 
     def begin(self, iteration: int, progress: float) -> None:
         """Choose this iteration's stop: each in turn, and the first twice as often."""
         self.stop = iteration % (len(self.stops) + 1) % len(self.stops)
+        if self.matchings:
+            cast(Matching, self.matchings[self.stop]).advance()
 
     def _generate(self, like: Tensor, condition: Conditioning, draws: Draws) -> Tensor:
         last = self.stop
@@ -79,8 +87,13 @@ class Variational(nn.Module):
             The losses, (B,).
         """
         sample = self._generate(like, condition, draws)
-        clean, level = sample.detach(), Level.unit(self.levels(draws.stratified().to(like)))
-        x = level.mix(clean, draws.normal(like))
+        terms = [self._scores(sample, condition, draws)] if self.fakes else []
+        terms += [self.matchings[self.stop](sample, condition)] if self.matchings else []
+        return torch.stack(terms).sum(0)
+
+    def _scores(self, sample: Tensor, condition: Conditioning, draws: Draws) -> Tensor:
+        clean, level = sample.detach(), Level.unit(self.levels(draws.stratified().to(sample)))
+        x = level.mix(clean, draws.normal(clean))
         fake = self.fakes[self.stop](x, level, condition).clean
         loss = ((fake - clean) / per_item(level.sigma, x)).square().flatten(1).mean(1)
         with torch.no_grad():

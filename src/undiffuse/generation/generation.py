@@ -1,7 +1,7 @@
 """One way of sampling one model."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Generic, NamedTuple, Self
@@ -182,12 +182,15 @@ class Generation(Generic[KindsCodec]):
 
     @property
     def follows_data(self) -> bool:
-        """Whether the user's items, once encoded, can stand in for samples and their conditions.
+        """Whether the user's items, once encoded, can stand in for samples.
 
         Noisy ones, and those with gaps, do not lie where the model's flow does.
         """
-        codec = self.model.codec
-        return not (codec.noise_level or codec.incomplete or self.draws_own)
+        return not (self.model.codec.noise_level or self.model.codec.incomplete)
+
+    def perception(self) -> Callable[[Tensor], list[Tensor]] | None:
+        """The layers of features that the model was trained in, if it was trained in any."""
+        return None
 
     def cells_to_teach(self, items: Tensor, rng: np.random.Generator) -> Condition:
         """Some of the values of encoded `items`, if a student is to learn to be told such."""

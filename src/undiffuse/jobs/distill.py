@@ -2,12 +2,14 @@
 
 import copy
 import os
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from undiffuse.assembly import build_denoiser
@@ -15,7 +17,7 @@ from undiffuse.backbones.custom import custom_module, find_backbone
 from undiffuse.backbones.sizing import Allowance
 from undiffuse.batches.cutter import Cutter
 from undiffuse.batches.labels import class_indices
-from undiffuse.core import Condition, Draws, FlowMap, Level, Spectrum
+from undiffuse.core import Condition, FlowMap, Level, Spectrum
 from undiffuse.core.devices import pick_precision, send
 from undiffuse.errors import InputError
 from undiffuse.files.items import Items
@@ -29,10 +31,13 @@ from undiffuse.jobs.task import Task
 from undiffuse.kinds import kind_of
 from undiffuse.parts import ModelParts
 from undiffuse.recipes import METHODS, Method
-from undiffuse.recipes.teacher import Pool, Source, Teacher
+from undiffuse.recipes.starting import items_to_fit
+from undiffuse.recipes.teacher import Pool, Teacher
 from undiffuse.samplers import Student
 from undiffuse.settings import Distilling, ModelSource, PathName, Sampling
 from undiffuse.settings.shared import Guiding
+
+FEWEST_REAL = 200  # Hand-set. Fewer items say less of the data than the teacher's samples do.
 
 
 def distillation(
@@ -49,6 +54,7 @@ def distillation(
     kind_of(model).check_trainable()
     precision = pick_precision(settings.precision, model.device)
     checkpointer = Checkpointer(output, settings, model.device)
+    asked_for_guidance = settings.guidance not in (None, 1, model.config.sampler.usual_guidance)
     if settings.guidance is None:
         settings = replace(settings, guidance=model.config.sampler.usual_guidance)
     checkpointer.same_settings(settings)
@@ -63,6 +69,11 @@ def distillation(
     allowance = Allowance(settings, model.device, precision)
     teacher = _teacher(model, data, settings, guidance, allowance, checkpointer)
 
+    # A run that release 0.1.0 began goes on as it was.
+    teacher.mixes = checkpointer.planned("mixture", lambda: not checkpointer.resuming)
+    if asked_for_guidance or not teacher.mixes:  # Guided samples are meant to differ from the data.
+        teacher.real = None
+
     init = checkpointer.initial_model(settings.init, copy.deepcopy(custom))
     earlier = checkpointer.saved_config() or (init or model).config
     teacher.teaches_cells = earlier.known_cells
@@ -76,12 +87,11 @@ def distillation(
     head = head.to(model.device).requires_grad_().at_precision(precision)
     flow = FlowMap(head, student.aimed)
     # Without dropout, so that the student and its target are one function.
-    objective = method.objective(flow, teacher.generation.guided, student).eval()
+    objective = method.taught(flow, teacher, student).eval()
     if init:  # Only now, so that any copies in the objective have started as the teacher.
         head.load_state_dict(init.denoiser.state_dict())
 
-    reference = model.codec.rounded(teacher.reference)
-    monitor = SampleDistance(reference, settings.seed, teacher.generation.conditions.items)
+    monitor = _monitor(teacher, settings.seed)
 
     def report(trained: ModelParts, kept: Metrics, last: Metrics) -> dict[str, Any]:
         rows = [
@@ -92,7 +102,7 @@ def distillation(
             }
             for k in student.headline_counts
         ]
-        return {"comparison": rows}
+        return {"comparison": rows, "compared_with_data": teacher.real is not None}
 
     rate = settings.learning_rate or method.default_rate(backbone.rate_factor)
     task = Task(
@@ -108,6 +118,21 @@ def distillation(
         opening=f"Student of {model.parameters:,} parameters, by {method.name} on {model.device}.",
     )
     return Run(task, settings, budget, checkpointer)
+
+
+def _monitor(teacher: Teacher, seed: int) -> SampleDistance:
+    """In the features that the teacher was trained in, if any: random ones miss what they see."""
+    model, perceive = teacher.generation.model, teacher.perception
+    given = model.codec.rounded(teacher.reference), seed, teacher.generation.conditions.items
+    if perceive is None:
+        return SampleDistance(*given)
+
+    @torch.no_grad()
+    def describe(items: Tensor) -> Tensor:
+        parts = (perceive(part.to(model.device))[-1] for part in items.split(32))
+        return torch.cat([part.float().flatten(2).mean(2) for part in parts]).cpu()
+
+    return SampleDistance(*given, describe)
 
 
 def _refuse_teachers_folder(output: PathName | None, *teachers: ModelSource | None) -> None:
@@ -165,14 +190,21 @@ def _teacher(
     )
     generation = kind.generation(model, sampling, always_labelled=True)
     conditions = Conditions(model, None, stated.of_one_size(seed))
-    teacher = Teacher(generation, conditions, calls, batch_size, seed)
+    wanted = items_to_fit(allowance.seconds, model.codec.layout.size)
+    teacher = Teacher(generation, conditions, calls, batch_size, seed, wanted)
     # Items of unknown classes do not lie where the teacher's flow does.
     if (
         cutter
         and generation.follows_data
         and (cutter.items.labels is not None or not model.config.classes)
     ):
-        teacher.data = _data_source(model, cutter, stated, teacher, seed)
+        read = _reader(model, cutter, stated, seed)
+        if not generation.draws_own:
+            count = len(cutter.items)
+            teacher.data = lambda number, draws: read(teacher.rows(count, number), number)
+        rng = np.random.default_rng([seed, 6])
+        rows = cutter.up_to(rng.permutation(len(cutter.items)), wanted)
+        teacher.real = read(rows, 0) if len(rows) >= FEWEST_REAL else None
     return teacher
 
 
@@ -180,16 +212,15 @@ def _has_larger(cutter: Cutter) -> bool:
     return any(cutter.spatial(row) != cutter.sides for row, _ in cutter.items.shapes())
 
 
-def _data_source(
-    model: ModelParts, cutter: Cutter, conditions: Conditions, teacher: Teacher, seed: int
-) -> Source:
-    """Batches of the user's items, with their own labels and conditions."""
+def _reader(
+    model: ModelParts, cutter: Cutter, conditions: Conditions, seed: int
+) -> Callable[[np.ndarray, int], Pool]:
+    """From rows, and a number for their crops, to the user's items with their own conditions."""
     labels = cutter.items.labels
     own = model.config.origin.get("digest") == cutter.items.digest()["the data"]
     indices = None if labels is None else class_indices(labels, list(model.config.classes), own)
 
-    def source(number: int, draws: Draws) -> Pool:
-        rows = teacher.rows(len(cutter.items), number)
+    def read(rows: np.ndarray, number: int) -> Pool:
         corners = cutter.corners(rows, np.random.default_rng([seed, number]))
         values = conditions.cut(rows, corners)
         stated = None if values is None else Items(values, "`condition`")
@@ -198,7 +229,7 @@ def _data_source(
             condition |= Condition.of(label=send(torch.from_numpy(indices[rows]), model.device))
         return Pool(send(model.codec.encode(cutter.at(rows, corners)), model.device), condition)
 
-    return source
+    return read
 
 
 def _new(method: Method, teacher: Teacher, settings: Distilling) -> tuple[Student, Spectrum]:
@@ -206,10 +237,11 @@ def _new(method: Method, teacher: Teacher, settings: Distilling) -> tuple[Studen
     model = teacher.generation.model
     fitted = model.config.fitted_prior
     spectrum = model.denoiser.prior if fitted else Spectrum.fit(teacher.reference.cpu())
-    clusters = method.clusters(teacher)
-    count = len(clusters.centres) if clusters else 0
-    student = method.student(model.config.sampler.span, spectrum, settings.steps, count)
-    return replace(student, guidance=teacher.generation.guidance), clusters or spectrum
+    start = method.opening(teacher)
+    student = method.student(model.config.sampler.span, spectrum, settings.steps, start)
+    return replace(
+        student, guidance=teacher.generation.guidance
+    ), start.prior if start else spectrum
 
 
 def _extended(init: ModelParts, teacher: Teacher, settings: Distilling) -> tuple[Student, Spectrum]:

@@ -68,13 +68,20 @@ class Losses:
 class SampleDistance:
     """The distance from `reference`, encoded items, to as many samples for `conditions`.
 
-    It is for few-step generators, whose losses say little.
+    It is for few-step generators, whose losses say little. `describe` gives the items' vectors.
     """
 
     decisive, slack = "distance", 0.1
 
-    def __init__(self, reference: Tensor, seed: int, conditions: Items | None = None) -> None:
-        self._reference, self._seed, self._conditions = features(reference), seed, conditions
+    def __init__(
+        self,
+        reference: Tensor,
+        seed: int,
+        conditions: Items | None = None,
+        describe: Callable[[Tensor], Tensor] = features,
+    ) -> None:
+        self._reference, self._seed, self._conditions = describe(reference), seed, conditions
+        self._describe = describe
 
     def at(self, model: ModelParts, steps: int, guidance: Mapping[str, Any]) -> float:
         count = len(self._reference)
@@ -86,7 +93,7 @@ class SampleDistance:
             samples = generation.rounded()
         except InputError:  # They are not finite.
             return math.inf
-        return discrepancy(self._reference, features(samples))
+        return discrepancy(self._reference, self._describe(samples))
 
     def __call__(self, model: ModelParts) -> Metrics:
         counts = model.config.sampler.headline_counts

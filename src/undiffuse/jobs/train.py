@@ -24,6 +24,7 @@ from undiffuse.kinds import Kind, TrainingSet, kind_for
 from undiffuse.parts import Config, ModelParts
 from undiffuse.recipes import Recipe
 from undiffuse.recipes.heads import HeadBuilder
+from undiffuse.recipes.starting import items_to_fit
 from undiffuse.settings import PathName, Sampling, Training
 from undiffuse.training.state import Tensors
 
@@ -87,13 +88,21 @@ def training(
     )
     if "transform" not in plan["design"]:
         items.augmentation = None
+    # A run that release 0.1.0 began goes on as it was, and so does a checkpoint from elsewhere.
+    mixes = checkpointer.planned("mixture", lambda: not checkpointer.resuming)
+    if mixes and items.plain and (init is None or init.config.fitted_prior):
+        wanted = items_to_fit(allowance.seconds, items.codec.layout.size)
+        examples = items.batches(
+            len(items.cutter.up_to(items.split.trained, wanted)), settings.seed
+        )
+        recipe = recipe.fitted(lambda: examples(0), len(items.classes), items.profile)
     config = _config(kind, recipe, items, plan["design"], init)
     if not init and not custom:
         check_size(config)
 
     denoiser = build_denoiser(config, custom, settings.seed).train()
     if config.fitted_prior:
-        denoiser.prior.load_state_dict(items.profile.spectrum.state_dict())
+        denoiser.prior.load_state_dict(recipe.prior(items.profile).state_dict())
     if init:
         tuning.adopt(denoiser, init, list(items.classes), items.outdated)
     if head.filters:  # Also after `init`, whose filter would take new data for noise.

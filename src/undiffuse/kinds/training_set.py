@@ -122,6 +122,14 @@ class TrainingSet(Generic[KindsCodec]):
         """All that the network is given besides x and the time."""
         return Inputs(len(self.classes), self.condition_layout)
 
+    @property
+    def plain(self) -> bool:
+        """Whether the items are clean and whole, and are given nothing but a label."""
+        codec = self.codec
+        return not (
+            self.condition_layout or self.known_cells or codec.noise_level or codec.incomplete
+        )
+
     def adapted(self, recipe: Recipe) -> Recipe:
         """The recipe, with any change that these items need."""
         return recipe

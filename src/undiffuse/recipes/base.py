@@ -1,5 +1,6 @@
 """What a recipe for learning from data is, and the table of their names."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
@@ -19,6 +20,7 @@ from undiffuse.recipes.levels import LEVELS, sampled_span
 from undiffuse.registry import Registry
 from undiffuse.samplers import Sampler, Solving
 from undiffuse.settings import Training
+from undiffuse.training.loop import Batch
 from undiffuse.training.muon import optimisers
 
 
@@ -90,6 +92,14 @@ class Recipe:
         elif schedule is not None:
             chosen["schedule"] = as_array(schedule).astype(float).tolist()
         return replace(self, **chosen)
+
+    def fitted(self, examples: Callable[[], Batch], classes: int, data: Profile) -> Self:
+        """With anything that it learns beforehand from items that are given at most a label."""
+        return self
+
+    def prior(self, data: Profile) -> Spectrum:
+        """What sampling starts from."""
+        return data.spectrum
 
     def default_head(self, data: Profile, widens: bool, narrow: bool) -> str:
         """The head, unless the user chose one. `widens` and `narrow` are the backbone's."""

@@ -4,5 +4,5 @@ from undiffuse.distillation import Continuous
 from undiffuse.recipes.distilling import Method
 from undiffuse.recipes.teacherless import Teacherless
 
-METHOD = Method("continuous", Continuous, knee=1.0)
+METHOD = Method("continuous", Continuous, knee=0.7)
 RECIPE = Teacherless.of(METHOD)

@@ -1,5 +1,6 @@
 """What a recipe for learning from a teacher is, and the table of their names."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -7,17 +8,15 @@ import torch
 from torch import nn
 
 from undiffuse.core import Denoiser, FlowMap, Spectrum
-from undiffuse.core.clusters import Clusters
 from undiffuse.core.denoiser import Span
 from undiffuse.errors import InputError
 from undiffuse.recipes.levels import sampled_span
+from undiffuse.recipes.starting import Opening, opening
 from undiffuse.recipes.teacher import Teacher
 from undiffuse.registry import Registry
 from undiffuse.samplers import Student
 from undiffuse.training.loop import Batch
 from undiffuse.training.muon import optimisers
-
-SAMPLED_SHARE = 0.15  # Of the budget, for the teacher's samples that stand in for data.
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,9 @@ class Method:
         steps: The student's count of calls, if training fixes it.
         rate: Adam's.
         momentum: A target that moves with the student swings under much of it.
-        knee: Where the loss turns from the square of an error to its norm.
+        knee: Where the loss turns from the square of an error to its norm, as the root mean square
+            of that error.
+        resolved: The `share` of `opening`, which decides how low the student starts.
     """
 
     name: str
@@ -42,7 +43,8 @@ class Method:
     steps: int | None = None
     rate: float = 1e-3
     momentum: float = 0.5
-    knee: float = 0.3
+    knee: float = 0.2
+    resolved: float = 0.4
 
     def check(self, steps: int | None) -> None:
         """Refuse a count of steps that it cannot train for."""
@@ -50,26 +52,46 @@ class Method:
             how = "takes one step" if self.steps else "takes any count when it samples"
             raise InputError(f"A student of {self.name} {how}: leave `steps` out.")
 
-    def clusters(self, teacher: Teacher) -> Clusters | None:
-        """A prior for the student that is better than the teacher's own."""
-        return None
+    def opening(self, teacher: Teacher) -> Opening | None:
+        """A prior for the student that is better than the teacher's own.
+
+        A mixture knows only labels. From any other condition it would start the flow astray.
+        """
+        told = teacher.generation.model.config.condition or teacher.generation.draws_own
+        return None if told or teacher.teaches_cells else self._mixture(teacher)
+
+    def _mixture(self, teacher: Teacher) -> Opening | None:
+        if not teacher.mixes:
+            return None
+        config = teacher.generation.model.config
+        return opening(*teacher.examples, len(config.classes), config.sampler.span, self.resolved)
 
     def student(
-        self, span: Span, spectrum: Spectrum, steps: int | None, clusters: int = 0
+        self, span: Span, spectrum: Spectrum, steps: int | None, start: Opening | None = None
     ) -> Student:
         """The sampler of a student of a teacher that samples over `span`."""
-        return Student(
+        low, high = sampled_span(span, spectrum)
+        student = Student(
             method=self.name,
             steps=1,
-            span=sampled_span(span, spectrum),
+            span=(low, min(high, start.ratio) if start and start.ratio else high),
             aimed=self.aimed,
             gamma=self.gamma,
             counts=[self.steps] if self.steps else None,
         )
+        return student.starting_from(start.prior) if start else student
+
+    def knee_of(self, flow: FlowMap) -> float:
+        """As a norm."""
+        return self.knee * math.sqrt(flow.prior.mean.numel())
 
     def objective(self, flow: FlowMap, teacher: Denoiser, student: Student) -> nn.Module:
         """A module with `flow` as its `student`."""
-        return self.loss(flow, teacher, student.span, self.knee)
+        return self.loss(flow, teacher, student.span, self.knee_of(flow))
+
+    def taught(self, flow: FlowMap, teacher: Teacher, student: Student) -> nn.Module:
+        """`objective`, with any help that a whole model and its data can give."""
+        return self.objective(flow, teacher.generation.guided, student)
 
     def default_rate(self, rate_factor: float) -> float:
         """`rate_factor` is the backbone's."""
@@ -82,7 +104,7 @@ class Method:
 
     def batches(self, teacher: Teacher, flow: FlowMap, student: Student) -> Callable[[int], Batch]:
         """The user's items, or else the teacher's samples."""
-        return teacher.batches(teacher.data or teacher.pooled(teacher.samples(SAMPLED_SHARE)))
+        return teacher.batches(teacher.data or teacher.pooled(teacher.stand_ins))
 
 
 _NAMES = "vsd kd progressive consistency continuous ctm meanflow"

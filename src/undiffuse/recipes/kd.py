@@ -28,7 +28,7 @@ class Pairs(Method):
             noise, condition, draws = teacher.generation.start(rows)
             examples = teacher.reference[(np.asarray(rows) % len(teacher.reference)).tolist()]
             condition = teacher.shown(Pool(examples, condition), number, draws)
-            start = flow.prior.colour(noise, levels[0])
+            start = flow.start(noise, levels[0], condition)
             end = solve(teacher.generation.guided, start, levels, DEIS(), condition)
             parts.append(Pool(torch.stack([start, end], 1), condition))
         return teacher.batches(teacher.pooled(Pool.join(parts)), as_given=True)

@@ -8,6 +8,7 @@ from undiffuse.core import Denoiser, FlowMap, Spectrum
 from undiffuse.core.denoiser import Span
 from undiffuse.distillation import Progressive
 from undiffuse.recipes.distilling import Method
+from undiffuse.recipes.starting import Opening
 from undiffuse.samplers import Student
 
 
@@ -16,13 +17,13 @@ class Halving(Method):
         """It can stop halving at any count."""
 
     def student(
-        self, span: Span, spectrum: Spectrum, steps: int | None, clusters: int = 0
+        self, span: Span, spectrum: Spectrum, steps: int | None, start: Opening | None = None
     ) -> Student:
         steps = steps or 1
-        return replace(super().student(span, spectrum, steps), steps=steps, counts=[steps])
+        return replace(super().student(span, spectrum, steps, start), steps=steps, counts=[steps])
 
     def objective(self, flow: FlowMap, teacher: Denoiser, student: Student) -> nn.Module:
-        return self.loss(flow, teacher, student.span, self.knee, student.steps)
+        return self.loss(flow, teacher, student.span, self.knee_of(flow), student.steps)
 
 
 METHOD = Halving("progressive", Progressive, gamma=0.0, momentum=0.9)

@@ -1,6 +1,8 @@
 """What a student can learn from: its teacher's samples, or the user's items."""
 
 from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -11,11 +13,14 @@ from undiffuse.batches.dropout import drop_out
 from undiffuse.batches.rows import batch_rows, spans
 from undiffuse.core import Condition, Draws
 from undiffuse.core.devices import send
+from undiffuse.errors import InputError
 from undiffuse.generation import Conditions, Generation
 from undiffuse.training.loop import Batch
 
 FEWEST_POOLED, MOST_POOLED_ITEMS, MOST_POOLED_VALUES = 8, 2**17, 2**26
+MOST_MEASURED = 2**21  # Values in the samples of each measurement.
 ROUGH_CALLS = 10  # For samples that are only learned from.
+SAMPLED_SHARE = 0.15  # Of the budget, for the teacher's samples that stand in for data.
 
 
 class Pool(NamedTuple):
@@ -23,6 +28,9 @@ class Pool(NamedTuple):
 
     items: Tensor
     condition: Condition
+
+    def head(self, count: int) -> "Pool":
+        return Pool(self.items[:count], self.condition[:count])
 
     @staticmethod
     def join(parts: list["Pool"]) -> "Pool":
@@ -42,10 +50,12 @@ class Teacher:
         calls: On how many items the whole budget could call it.
         batch_size: Of the student's batches.
         seed: Of the run.
+        wanted: How many items the run can afford to fit a prior to.
 
     Attributes:
-        reference: Finely solved samples, against which the student is measured.
-        data: The user's items, if they are of use.
+        data: Batches of the user's items, if those come with all that the teacher is given.
+        real: A sample of the user's items, if the student is to be like them.
+        mixes: Whether the student may have a mixture prior and a loss in features.
         teaches_cells: Whether the student learns to be told some of an item's values.
     """
 
@@ -56,13 +66,27 @@ class Teacher:
         calls: float,
         batch_size: int,
         seed: int,
+        wanted: int,
     ) -> None:
         self.generation, self._conditions, self._calls = generation, conditions, calls
         self.batch_size, self._seed = batch_size, seed
         self.data: Source | None = None
-        self.teaches_cells = False
-        most = 512 if generation.layout.spatial else 2000
-        self.reference = self._pool(generation, 0.04, most).items
+        self.real: Pool | None = None
+        self.teaches_cells, self.mixes, self.wanted = False, True, wanted
+
+    @cached_property
+    def reference(self) -> Tensor:
+        """What the student is measured against: real items, or else finely solved samples."""
+        layout = self.generation.layout
+        most = max(128, min(512, MOST_MEASURED // layout.size)) if layout.spatial else 2000
+        return (self.real or self._pool(self.generation, 0.04, most)).items[:most]
+
+    @cached_property
+    def perception(self) -> Callable[[Tensor], list[Tensor]] | None:
+        """The features that it was trained in, if it was and they can still be had."""
+        with suppress(InputError):
+            return self.generation.perception() if self.mixes else None
+        return None
 
     def afforded(self, share: float, calls: int, most: int = MOST_POOLED_ITEMS) -> list[range]:
         """Batches of as many samples, of `calls` each, as that share of the budget pays for."""
@@ -81,6 +105,16 @@ class Teacher:
         steps = ROUGH_CALLS if self.generation.layout.spatial else None
         seed = self.generation.settings.seed ^ 3 << 61
         return self._pool(self.generation.varied(steps=steps, seed=seed), share, most)
+
+    @cached_property
+    def stand_ins(self) -> Pool:
+        """As many rough samples as stand in for data."""
+        return self.samples(SAMPLED_SHARE)
+
+    @property
+    def examples(self) -> Pool:
+        """What the student's samples are to be like: `real`, or else the teacher's samples."""
+        return self.real or self.stand_ins.head(self.wanted)
 
     def rows(self, count: int, number: int) -> np.ndarray:
         """Which of `count` items the batch `number` holds."""

@@ -1,15 +1,19 @@
 """A method of distillation, with the data itself in its teacher's place."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 from torch import nn
 
-from undiffuse.core import FlowMap
+from undiffuse.core import FlowMap, Spectrum
 from undiffuse.core.heads import Head
 from undiffuse.recipes.base import Profile, Recipe
 from undiffuse.recipes.distilling import Method
+from undiffuse.recipes.starting import Opening, opening
 from undiffuse.samplers import Student
+from undiffuse.training.loop import Batch
 
 KNEE = 15.0  # Without a teacher errors are mostly noise, and a low knee drops small modes.
 RATE = 1.5e-3
@@ -20,6 +24,7 @@ class Teacherless(Recipe):
     """Trains a few-step generator from scratch, by `method`."""
 
     method: Method
+    start: Opening | None = None
 
     compilable = False
     judged_by_loss = False
@@ -29,13 +34,23 @@ class Teacherless(Recipe):
     def of(method: Method) -> "Teacherless":
         return Teacherless("edm", "ve", "ladder", "v", method)
 
+    def fitted(self, examples: Callable[[], Batch], classes: int, data: Profile) -> Self:
+        clean, condition, _ = examples()
+        start = opening(clean, condition, classes, self.span(data), self.method.resolved)
+        return replace(self, start=start)
+
+    def prior(self, data: Profile) -> Spectrum:
+        return self.start.prior if self.start else data.spectrum
+
     def sampler(self, data: Profile) -> Student:
-        return self.method.student(self.span(data), data.spectrum, None)
+        return self.method.student(self.span(data), data.spectrum, None, self.start)
 
     def objective(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module:
         """Without dropout, so that the student and its target are one function."""
         flow = FlowMap(denoiser.eval(), self.method.aimed)
-        return self.method.loss(flow, None, self.sampler(data).span, KNEE)
+        return self.method.loss(
+            flow, None, self.sampler(data).span, max(KNEE, self.method.knee_of(flow))
+        )
 
     def optimisers(
         self, objective: nn.Module, rate: float | None, precision: torch.dtype

@@ -74,7 +74,6 @@ class Sampler(ABC):
         """What sampling starts from, ready to be fitted or loaded."""
         return Spectrum(shape)
 
-    @property
-    def prior_copies(self) -> int:
-        """How many items' worth of numbers that prior holds besides a Gaussian's."""
+    def prior_numbers(self, size: int) -> int:
+        """How many that prior holds besides a Gaussian's, for items of `size` values."""
         return 0

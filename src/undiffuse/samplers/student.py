@@ -1,10 +1,11 @@
 """Sampling a few-step generator, which jumps from level to level."""
 
-from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
 
 from undiffuse.core import CLEAN, Denoiser, FlowMap, Level, Schedule, Spectrum
 from undiffuse.core.clusters import Clusters
+from undiffuse.core.components import Components
 from undiffuse.core.flowmap import ladder
 from undiffuse.errors import InputError
 from undiffuse.samplers.base import Plan, Sampler
@@ -24,6 +25,8 @@ class Student(Sampler):
         counts: The counts of calls that it can stop after, if not any.
         guidance: What was distilled in.
         clusters: Those of its prior, if it has any.
+        rank: The directions in which each of those has a covariance of its own.
+        classes: The labels that choose among them.
     """
 
     method: str
@@ -32,6 +35,8 @@ class Student(Sampler):
     counts: list[int] | None = None
     guidance: dict[str, Any] = field(default_factory=dict)
     clusters: int = 0
+    rank: int = 0
+    classes: int = 0
 
     title: ClassVar[str] = "few-step generator"
     has_score: ClassVar[bool] = False
@@ -84,8 +89,17 @@ class Student(Sampler):
         return hopping.describe() | {"student": student}
 
     def untrained_prior(self, shape: tuple[int, ...]) -> Spectrum:
+        if self.rank:
+            return Components(shape, self.clusters, self.rank, self.classes)
         return Clusters(shape, self.clusters) if self.clusters else Spectrum(shape)
 
-    @property
-    def prior_copies(self) -> int:
-        return self.clusters
+    def starting_from(self, prior: Clusters) -> Self:
+        """This student, with the sizes of its prior."""
+        student = replace(self, clusters=len(prior.centres))
+        if not isinstance(prior, Components):
+            return student
+        return replace(student, rank=prior.directions.shape[1], classes=len(prior.labels) - 1)
+
+    def prior_numbers(self, size: int) -> int:
+        clusters, rank, classes = map(abs, (self.clusters, self.rank, self.classes))
+        return (clusters + rank) * size + clusters * (rank**2 + classes)

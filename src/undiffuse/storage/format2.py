@@ -41,6 +41,8 @@ class Student(Sampler, frozen=True, tag="student"):
     counts: list[int] | None
     guidance: dict[str, Any]
     clusters: int
+    rank: int = 0
+    classes: int = 0
 
 
 class Calibration(Schema, frozen=True):

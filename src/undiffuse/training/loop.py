@@ -111,10 +111,7 @@ def _gradients(objective: nn.Module, batch: tuple[Any, ...], progress: float, pa
             loss = objective(*_part(share, index, parts), progress).sum() / count
             (team.size * loss).backward()  # The processes' gradients are averaged, not summed.
         losses.append(loss.detach())
-    total = torch.stack(losses).sum()
-    if team.size > 1:
-        torch.distributed.all_reduce(total)
-    return total
+    return processes.total(torch.stack(losses).sum())
 
 
 def _guard(weights: list[Tensor], loss: Tensor) -> Tensor:

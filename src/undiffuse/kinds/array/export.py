@@ -73,7 +73,7 @@ class _Generator(nn.Module):
                 self.condition_codec.encode_traced(condition), self.codec.layout.spatial
             )
         noise = _first(noise, self.codec)
-        x, given = self.flow.prior.colour(noise, self.levels[0]), self.completed(given, noise)
+        x, given = self.flow.start(noise, self.levels[0], given), self.completed(given, noise)
         for step, (level, target) in enumerate(pairwise(self.levels)):
             aim = Level(target.alpha, (1 - self.gamma**2) ** 0.5 * target.sigma)
             x = self.flow.jump(x, level, aim, given)

@@ -52,6 +52,9 @@ class LatentGeneration(PhotoGeneration):
     def shaped_codec(self) -> ChannelCodec:
         return self.model.codec
 
+    def perception(self) -> None:
+        """Latents are no pictures."""
+
     def read_noise(self, noise: Any) -> np.ndarray:
         return latent_noise(noise, self.layout)
 

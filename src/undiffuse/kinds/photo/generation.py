@@ -1,14 +1,17 @@
 """Samples of photographs, each with a representation that is drawn for it."""
 
+from collections.abc import Callable
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
 from undiffuse.core import Condition, Draws
+from undiffuse.core.devices import pick_precision
 from undiffuse.generation.generation import Start
 from undiffuse.kinds.grids.generation import GridGeneration
 from undiffuse.kinds.photo import representations
+from undiffuse.kinds.photo.features import Comparing
 from undiffuse.parts.model import Attachments
 
 CANDIDATES = (
@@ -35,6 +38,12 @@ class PhotoGeneration(GridGeneration):
     @property
     def needed(self) -> Attachments:
         return {k: v for k, v in self.model.attachments.items() if k == representations.NAME}
+
+    def perception(self) -> Callable[[Tensor], list[Tensor]] | None:
+        if not self.draws_own:
+            return None
+        precision = pick_precision(self.settings.precision or "auto", self.model.device)
+        return Comparing(self.model.codec, precision).to(self.model.device)
 
     def completed(self, condition: Condition, noise: Tensor) -> Condition:
         return self._mixture.draw(condition, noise) if self._mixture else condition

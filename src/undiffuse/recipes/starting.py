@@ -1,0 +1,64 @@
+"""Where a few-step generator starts: from a mixture that is fitted to items, at a low level."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from undiffuse.core import Condition
+from undiffuse.core.clusters import Clusters
+from undiffuse.core.components import Components
+from undiffuse.core.denoiser import Span
+
+# All are hand-set. More directions gained more than more components did.
+MOST_DIRECTIONS, MOST_COMPONENTS, SMALLEST_COMPONENT = 128, 512, 20
+MOST_STORED = 2**22  # Numbers in the directions, and in the centres.
+MOST_ITEMS, MOST_VALUES = 2**15, 2**26  # To fit to, in a run of ten minutes or more.
+STRIDE = 2**0.25  # Between the levels that are tried.
+
+
+class Opening(NamedTuple):
+    """A generator's prior, and the sigma / alpha of its first call if the prior decides that."""
+
+    prior: Clusters
+    ratio: float | None = None
+
+
+def items_to_fit(seconds: float, size: int) -> int:
+    """How many items of `size` values a run can afford. The work grows with their square."""
+    return max(16, min(int(MOST_ITEMS * min(1, seconds / 600) ** 0.5), MOST_VALUES // size))
+
+
+def _resolved(prior: Components, items: Tensor, labels: Tensor, ratio: float) -> float:
+    """How many dimensions of the items show through the noise: |clean - estimate|^2 / ratio^2."""
+    noise = torch.randn(items.shape, generator=torch.Generator().manual_seed(0))
+    error = prior.estimate(items + ratio * noise, ratio, labels) - items
+    return float(error.square().sum()) / len(items) / ratio**2
+
+
+def opening(items: Tensor, condition: Condition, classes: int, span: Span, share: float) -> Opening:
+    """Fit a mixture, and find the lowest level at which it can stand in for the data.
+
+    That is where unseen items show no more dimensions than `share` of the mixture's directions.
+    Where items have few dimensions in all, the count of components sets the limit.
+
+    Args:
+        items: Encoded items, in random order.
+        condition: Their labels, if they have any.
+        classes: The number of classes.
+        span: The range of sigma / alpha to choose from.
+        share: More suits a method that can mend the prior's faults.
+    """
+    labels = (condition.values("label") if classes else condition.labels(items)).cpu()
+    items, held = items.float().cpu(), min(128, max(1, len(items) // 10))
+    fitted = slice(held if len(items) > held else 0, None)
+    count, size = len(items[fitted]), math.prod(items.shape[1:])
+    rank = max(1, min(MOST_DIRECTIONS, size, count // 8, MOST_STORED // size))
+    components = count // max(SMALLEST_COMPONENT, 7 * rank // 2)
+    components = max(1, min(components, MOST_COMPONENTS, MOST_STORED // size))
+    prior = Components.of(items[fitted], components, rank, labels[fitted], classes)
+    ratio = max(2.5 * components**-0.25, 5 * span[0])
+    while ratio < span[1] and _resolved(prior, items[:held], labels[:held], ratio) > share * rank:
+        ratio *= STRIDE
+    return Opening(prior, min(ratio, span[1]))
