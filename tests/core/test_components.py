@@ -61,3 +61,17 @@ def test_a_student_starts_where_the_mixture_covers_what_shows():
     """Of D dimensions of variance 1, D / (1 + r^2) show. That is a quarter of 128 at r = 4."""
     start = opening(torch.randn(1400, 544), Condition(), 0, (0.002, 80), 0.25)
     assert start.prior.directions.shape[1] == 128 and 4 <= start.ratio < 4 * 1.3
+
+
+@pytest.mark.parametrize(
+    ("labels", "mixes"),
+    [
+        (torch.arange(2000) % 4 - 1, True),
+        (torch.arange(2000) % 60, False),
+        (torch.arange(2000).clamp(max=1), False),
+    ],
+    ids=["some unknown", "many", "one rare"],
+)
+def test_a_mixture_is_used_only_if_each_class_can_have_a_component(labels, mixes):
+    given, classes = Condition.of(label=labels), int(labels.max()) + 1
+    assert bool(opening(torch.randn(2000, 16), given, classes, (0.002, 80), 0.5)) == mixes

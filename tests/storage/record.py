@@ -109,6 +109,8 @@ def record():
     dates = pd.bdate_range("2021-01-04", periods=40).strftime("%Y-%m-%d")
     series = pd.DataFrame({"day": dates, "a": signals[:, 3], "b": signals[:, 4]})
     undiffuse.train(series, HOME / "series", time="day", horizon=2, context=6, **TINY)
+    labelled = {"objective": "meanflow", "labels": np.arange(120) % 2}
+    undiffuse.train(np.tile(theta, (2, 1)), HOME / "mixture", **labelled, **TINY)
     latent(pictures)
     pipeline()
     stated = {"condition": given["condition"][:2], "label": 1}
@@ -128,6 +130,7 @@ def record():
         call("noisy", "denoise", noisy[:2]),
         call("table", "sample", 4, **EXACT),
         call("table", "likelihood", table[:4], steps=4),
+        call("mixture", "sample", 4, label=1, steps=2),
         call("student", "sample", 4, given={"kind": "b"}, **EXACT),
     ]
     return {"calls": calls, "resumed": [unfinished("unfinished", table)]}

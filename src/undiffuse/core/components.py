@@ -71,7 +71,7 @@ class Components(Clusters):
             items: The items, in random order and on the CPU: (N, ...).
             count: K. Components that no item falls to are never drawn.
             rank: R, which is at most N and D.
-            labels: Each item's class: (N,).
+            labels: Each item's class, or -1 for none: (N,).
             classes: The number of classes.
         """
         prior, flat = Components(tuple(items.shape[1:]), count, rank, classes), items.flatten(1)
@@ -80,9 +80,8 @@ class Components(Clusters):
             torch.default_generator.manual_seed(0)
             directions = torch.svd_lowrank(centred, min(rank + 8, *flat.shape))[2][:, :rank]
         points = centred @ directions
-        hot = (
-            one_hot(labels, classes).to(points) if classes and labels is not None else points[:, :0]
-        )
+        labels = torch.full((len(items),), -1) if labels is None else labels
+        hot = one_hot(labels + 1, classes + 1)[:, 1:].to(points)
         apart = torch.cat([points, hot * points.square().sum(1).mean().sqrt()], 1)
         weights = one_hot(nearest_centres(apart, count)[1], count).to(points)
         for number in range(ROUNDS + 1):
@@ -93,8 +92,8 @@ class Components(Clusters):
             prior.labels[1:] = ((hot.T @ weights + 1e-3) / (counts + 1e-3 * classes)).log()
             if number < ROUNDS:
                 odds = prior._log_densities(points, means, 0.0) + hot @ prior.labels[1:]
-                kept = counts >= counts.max().clamp(max=FEWEST)
-                weights = (odds + (counts * kept).log()).softmax(1)
+                members = (odds := odds + counts.log()).softmax(1).sum(0)
+                weights = (odds + (members >= members.max().clamp(max=FEWEST)).log()).softmax(1)
                 weights = weights * (weights > 1e-3)
         centres = weights.T @ flat / counts[:, None]
         rest = flat - weights @ centres / weights.sum(1, keepdim=True)

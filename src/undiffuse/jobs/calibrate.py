@@ -117,7 +117,7 @@ class Calibrator:
         done = sum(map(len, parts))
         levels = grid("karras", REFERENCE_CALLS, model.config.sampler.span, model.schedule)
         wanted = min(4096, max(16, 2**18 // self._generation.layout.size))
-        wanted = done if 3 * done >= wanted else wanted
+        wanted = done if done >= max(16, wanted // 3) else wanted
         while done < 8 or (done < wanted and self._until(1 / 3) > 0):
             rows = range(done, min(max(8, wanted), done + max(4, min(self._batch_size, done // 4))))
             noise, condition, _ = self._generation.start(rows)

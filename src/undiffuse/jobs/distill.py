@@ -69,10 +69,13 @@ def distillation(
     allowance = Allowance(settings, model.device, precision)
     teacher = _teacher(model, data, settings, guidance, allowance, checkpointer)
 
-    # A run that release 0.1.0 began goes on as it was.
+    # A run that release 0.1.0 began keeps its prior, and matches no features.
     teacher.mixes = checkpointer.planned("mixture", lambda: not checkpointer.resuming)
     if asked_for_guidance or not teacher.mixes:  # Guided samples are meant to differ from the data.
         teacher.real = None
+    hindrance = checkpointer.planned("hindrance", lambda: _hindrance(teacher))
+    if teacher.mixes and not hindrance:
+        teacher.perception = teacher.generation.perception()
 
     init = checkpointer.initial_model(settings.init, copy.deepcopy(custom))
     earlier = checkpointer.saved_config() or (init or model).config
@@ -115,9 +118,19 @@ def distillation(
         monitor=monitor,
         report=report,
         attachments=teacher.generation.needed,
+        notices=[f"{hindrance} Without it, samples will be grainier."] if hindrance else [],
         opening=f"Student of {model.parameters:,} parameters, by {method.name} on {model.device}.",
     )
     return Run(task, settings, budget, checkpointer)
+
+
+def _hindrance(teacher: Teacher) -> str:
+    """Why the features that it was trained in cannot be had, if they cannot."""
+    try:
+        teacher.generation.perception()
+    except InputError as error:
+        return str(error)
+    return ""
 
 
 def _monitor(teacher: Teacher, seed: int) -> SampleDistance:

@@ -88,7 +88,7 @@ def training(
     )
     if "transform" not in plan["design"]:
         items.augmentation = None
-    # A run that release 0.1.0 began goes on as it was, and so does a checkpoint from elsewhere.
+    # A run that release 0.1.0 began keeps its prior, and so does a checkpoint from elsewhere.
     mixes = checkpointer.planned("mixture", lambda: not checkpointer.resuming)
     if mixes and items.plain and (init is None or init.config.fitted_prior):
         wanted = items_to_fit(allowance.seconds, items.codec.layout.size)

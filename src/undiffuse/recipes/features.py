@@ -31,13 +31,13 @@ def perceived(network: Callable[[Tensor], list[Tensor]]) -> Features:
     """Each place in each of a network's layers is a vector, and so is the last layer's mean.
 
     A classifier is blind to much, and there a generator would drift. So the pictures, (B, C, H, W),
-    count too: a thumbnail of the whole, each patch, and apart from that its finest detail, in which
-    the network's strides would leave a lattice.
+    count too: a thumbnail of the whole, each patch, and apart from that its finest detail. The
+    network does not see that detail, or a lattice in step with its strides could pass for texture.
     """
 
     def features(x: Tensor, condition: Condition) -> list[Tensor]:
-        detail = x - avg_pool2d(x, 3, 1, 1)
-        layers = fold(x, PATCH), fold(detail, PATCH), *network(x)
+        smooth = avg_pool2d(avg_pool2d(x, 2, 1, 1, count_include_pad=False), 2, 1)
+        layers = fold(x, PATCH), fold(x - smooth, PATCH), *network(smooth)
         places = [layer.flatten(2).mT for layer in layers]
         cell = [math.ceil(side / THUMBNAIL) for side in x.shape[2:]]
         thumbnail = avg_pool2d(x, cell, ceil_mode=True).flatten(1)

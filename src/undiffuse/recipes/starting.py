@@ -37,7 +37,9 @@ def _resolved(prior: Components, items: Tensor, labels: Tensor, ratio: float) ->
     return float(error.square().sum()) / len(items) / ratio**2
 
 
-def opening(items: Tensor, condition: Condition, classes: int, span: Span, share: float) -> Opening:
+def opening(
+    items: Tensor, condition: Condition, classes: int, span: Span, share: float
+) -> Opening | None:
     """Fit a mixture, and find the lowest level at which it can stand in for the data.
 
     That is where unseen items show no more dimensions than `share` of the mixture's directions.
@@ -49,6 +51,9 @@ def opening(items: Tensor, condition: Condition, classes: int, span: Span, share
         classes: The number of classes.
         span: The range of sigma / alpha to choose from.
         share: More suits a method that can mend the prior's faults.
+
+    Returns:
+        None if a class cannot have a component of its own, as its items would start among others'.
     """
     labels = (condition.values("label") if classes else condition.labels(items)).cpu()
     items, held = items.float().cpu(), min(128, max(1, len(items) // 10))
@@ -57,6 +62,9 @@ def opening(items: Tensor, condition: Condition, classes: int, span: Span, share
     rank = max(1, min(MOST_DIRECTIONS, size, count // 8, MOST_STORED // size))
     components = count // max(SMALLEST_COMPONENT, 7 * rank // 2)
     components = max(1, min(components, MOST_COMPONENTS, MOST_STORED // size))
+    sizes = (labels + 1).bincount(minlength=classes + 1)[1:]
+    if components < classes or (sizes < SMALLEST_COMPONENT).any():
+        return None
     prior = Components.of(items[fitted], components, rank, labels[fitted], classes)
     ratio = max(2.5 * components**-0.25, 5 * span[0])
     while ratio < span[1] and _resolved(prior, items[:held], labels[:held], ratio) > share * rank:

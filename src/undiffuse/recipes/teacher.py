@@ -1,7 +1,6 @@
 """What a student can learn from: its teacher's samples, or the user's items."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple
 
@@ -13,7 +12,6 @@ from undiffuse.batches.dropout import drop_out
 from undiffuse.batches.rows import batch_rows, spans
 from undiffuse.core import Condition, Draws
 from undiffuse.core.devices import send
-from undiffuse.errors import InputError
 from undiffuse.generation import Conditions, Generation
 from undiffuse.training.loop import Batch
 
@@ -55,6 +53,7 @@ class Teacher:
     Attributes:
         data: Batches of the user's items, if those come with all that the teacher is given.
         real: A sample of the user's items, if the student is to be like them.
+        perception: The features that it was trained in, if the student is to use them.
         mixes: Whether the student may have a mixture prior and a loss in features.
         teaches_cells: Whether the student learns to be told some of an item's values.
     """
@@ -72,6 +71,7 @@ class Teacher:
         self.batch_size, self._seed = batch_size, seed
         self.data: Source | None = None
         self.real: Pool | None = None
+        self.perception: Callable[[Tensor], list[Tensor]] | None = None
         self.teaches_cells, self.mixes, self.wanted = False, True, wanted
 
     @cached_property
@@ -80,13 +80,6 @@ class Teacher:
         layout = self.generation.layout
         most = max(128, min(512, MOST_MEASURED // layout.size)) if layout.spatial else 2000
         return (self.real or self._pool(self.generation, 0.04, most)).items[:most]
-
-    @cached_property
-    def perception(self) -> Callable[[Tensor], list[Tensor]] | None:
-        """The features that it was trained in, if it was and they can still be had."""
-        with suppress(InputError):
-            return self.generation.perception() if self.mixes else None
-        return None
 
     def afforded(self, share: float, calls: int, most: int = MOST_POOLED_ITEMS) -> list[range]:
         """Batches of as many samples, of `calls` each, as that share of the budget pays for."""

@@ -13,12 +13,13 @@ from undiffuse.backbones import BACKBONES, Demand
 from undiffuse.backbones.sizing import Allowance
 from undiffuse.core import Condition, Spectrum
 from undiffuse.core.layout import Layout
+from undiffuse.jobs.distill import distillation
 from undiffuse.jobs.train import training
 from undiffuse.kinds.photo import features
 from undiffuse.kinds.photo.reading import affordable_side
 from undiffuse.kinds.photo.representations import SIZE, Mixture, project
 from undiffuse.recipes.photographs import RECIPE
-from undiffuse.settings import Training
+from undiffuse.settings import Distilling, Training
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 SMALL = {"size": 16, "width": 16, "batch_size": 8, "perceptual": True}
@@ -95,6 +96,20 @@ def test_a_student_draws_its_representation_as_its_exported_graph_does(model, al
     assert (
         np.abs(exported.astype(int) - student.sample(noise=noise, label="red", steps=1)).max() < 2
     )
+
+
+def test_a_student_learns_in_features_alone_or_says_that_it_cannot(model, monkeypatch):
+    def missing():
+        raise undiffuse.InputError("No weights.")
+
+    settings = Distilling(iterations=2, batch_size=4)
+    run = distillation(model, None, None, settings)
+    assert len(run.task.objective.matchings) == 2 and not run.task.objective.fakes
+    assert not run.notices
+    monkeypatch.setattr("undiffuse.kinds.photo.features.weights", missing)
+    run = distillation(model, None, None, settings)
+    assert len(run.task.objective.fakes) == 2 and not run.task.objective.matchings
+    assert run.notices == ["No weights. Without it, samples will be grainier."]
 
 
 def test_a_resumed_run_is_the_unbroken_one(album, tmp_path):
