@@ -1,6 +1,7 @@
 """Few-step generators beside their teacher, all with the same time.
 
-    python benchmarks/distillation.py fashion vsd meanflow ctm consistency continuous kd progressive
+    python benchmarks/distillation.py fashion vsd
+    python benchmarks/distillation.py fashion vsd continuous meanflow ctm consistency --minutes 3
     python benchmarks/distillation.py labelled vsd
     python benchmarks/distillation.py flowers vsd --data FOLDER_OF_PHOTOGRAPHS
     python benchmarks/distillation.py fashion meanflow --teacherless --minutes 20

@@ -1,7 +1,9 @@
 """Error against network calls on google/ddpm-cifar10-32, beside diffusers' schedulers.
 
     undiffuse calibrate google/ddpm-cifar10-32 --steps 4 --jump -o benchmarks/out/cifar
-    undiffuse calibrate benchmarks/out/cifar --steps 8 --jump -o benchmarks/out/cifar --force
+    for K in 5 8; do
+        undiffuse calibrate benchmarks/out/cifar --steps $K --jump -o benchmarks/out/cifar --force
+    done
     python benchmarks/sampling.py errors
     python benchmarks/sampling.py speed
 
@@ -84,13 +86,24 @@ def speed(model: undiffuse.Model, unet: diffusers.UNet2DModel, noise: torch.Tens
     """Seconds for a batch, through `Model.sample`, and the share outside the network."""
     row = {f"diffusers {n}": timed(partial(theirs, unet, "UniPC 2", n, noise)) for n in (10, 20)}
     marks, network = [], model.denoiser.network
-    for register in (network.register_forward_pre_hook, network.register_forward_hook):
+    hooks = [
         register(lambda *_: marks.append(time.perf_counter()))
+        for register in (network.register_forward_pre_hook, network.register_forward_hook)
+    ]
     for calls in (entry["steps"] for entry in model.config.calibrations):
         marks.clear()
         whole = timed(partial(model.sample, noise=noise.movedim(1, -1), steps=calls))
         row[f"calibrated {calls}"] = whole
         row[f"overhead {calls}"] = 1 - (sum(marks[1::2]) - sum(marks[::2])) / whole
+    for hook in hooks:
+        hook.remove()
+    given = {"noise": noise.movedim(1, -1), "steps": 10}
+    runs = {p: partial(model.sample, precision=p, **given) for p in ("float32", "bfloat16")}
+    row |= {f"{precision} 10": timed(run) for precision, run in runs.items()}
+    model.compile()
+    for precision, run in runs.items():
+        first, later = timed(run), timed(run)
+        row |= {f"{precision} 10, compiled": later, f"{precision}, compiling": first - later}
     return row
 
 

@@ -80,14 +80,19 @@ class Continuous(Following):
     """
 
     schedule: ClassVar[Schedule] = Cosine()
+    damping: ClassVar[float] = 0.25
 
     def warmth(self, progress: float) -> float:
         """Give the tangent's share w at `progress` from 0 to 1.
 
         It rises over the first tenth of the run with a teacher, and from 30% to 55% without one.
         Those times are set by hand: the tangent means little until the student can denoise.
+
+        Following the tangent only carries errors up the ladder, so each update's overshoot adds up.
+        A share `damping` of denoising wears them down, and fades as the learning rate does.
         """
-        return min(1.0, 10 * progress if self.teacher else max(0.0, 4 * (progress - 0.3)))
+        risen = min(1.0, 10 * progress if self.teacher else max(0.0, 4 * (progress - 0.3)))
+        return risen * (1 - self.damping * (1 - progress))
 
     def forward(
         self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float = 1.0
@@ -150,6 +155,7 @@ class MeanFlow(Continuous):
     """
 
     schedule: ClassVar[Schedule] = Linear()
+    damping: ClassVar[float] = 0.0  # Its items with s = t are enough.
 
     def target(self, place: Tensor, draws: Draws) -> Level:
         """Draw a target for each of the places (B,).

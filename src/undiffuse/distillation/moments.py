@@ -122,8 +122,8 @@ class Matching(nn.Module):
         """Give a term (B,) of value 0 that carries the gradient to `sample`: (B, ...)."""
         condition, x = Condition.read(condition), sample.detach().requires_grad_()
         pairs = zip(self.layers, self.features(x, condition), strict=True)
-        total = sum(layer(found.to(x.dtype), condition.labels(x)).sum() for layer, found in pairs)
-        (gradient,) = torch.autograd.grad(total, x)
+        terms = [layer(found.to(x.dtype), condition.labels(x)).sum() for layer, found in pairs]
+        (gradient,) = torch.autograd.grad(terms, x)
         gradient = gradient.flatten(1)
         gradient = gradient / (gradient.square().mean(1, keepdim=True).sqrt() + 1e-20)
         return self.weight * ((sample - x.detach()).flatten(1) * gradient).mean(1)
