@@ -730,7 +730,7 @@ def distill(
 
     Args:
         model: The teacher: a model, its folder or a Hub id.
-        data: The teacher's data. vsd and kd use none, and without it the others use its samples.
+        data: The teacher's data. It makes a better student. Without it, the samples stand in.
         output: The model folder to write. It gets checkpoints during the run.
         minutes: Wall-clock time; 2 without `iterations`. Must be above 0 and at most
             10,000,000.

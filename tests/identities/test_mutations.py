@@ -37,7 +37,7 @@ MUTATIONS = {
         (FlowMap, "jump"): FLOW_MAP[FlowMap, "jump"],
     },
     "vsd_gradient": {
-        (Variational, "forward"): [
+        (Variational, "_scores"): [
             ("fake - real", "real - fake"),
             ("level.ratio**-2", "level.ratio**2"),
         ],

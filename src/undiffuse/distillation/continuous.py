@@ -90,9 +90,11 @@ class Continuous(Following):
 
         Following the tangent only carries errors up the ladder, so each update's overshoot adds up.
         A share `damping` of denoising wears them down, and fades as the learning rate does.
+        Without a teacher there is none, as it would drop small modes.
         """
-        risen = min(1.0, 10 * progress if self.teacher else max(0.0, 4 * (progress - 0.3)))
-        return risen * (1 - self.damping * (1 - progress))
+        if not self.teacher:
+            return min(1.0, max(0.0, 4 * (progress - 0.3)))
+        return min(1.0, 10 * progress) * (1 - self.damping * (1 - progress))
 
     def forward(
         self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float = 1.0

@@ -318,6 +318,6 @@ def continuous_limit() -> Errors:
 
         return torch.stack([error(nearer.mix(*pair)), error(x)])
 
-    cases = (mixture(), 1.0, 1.0), (mixture(), 0.05, 0.5), (None, 1.0, 1.0), (None, 0.425, 0.5)
+    cases = (mixture(), 1.0, 1.0), (mixture(), 0.05, 0.38125), (None, 1.0, 1.0), (None, 0.425, 0.5)
     right, wrong = torch.cat([errors(*case) for case in cases], 1)
     return right, wrong

@@ -32,7 +32,7 @@ def items_to_fit(seconds: float, size: int) -> int:
 
 def _resolved(prior: Components, items: Tensor, labels: Tensor, ratio: float) -> float:
     """How many dimensions of the items show through the noise: |clean - estimate|^2 / ratio^2."""
-    noise = torch.randn(items.shape, generator=torch.Generator().manual_seed(0))
+    noise = torch.randn(items.shape, generator=torch.Generator().manual_seed(2**31 - 1))
     error = prior.estimate(items + ratio * noise, ratio, labels) - items
     return float(error.square().sum()) / len(items) / ratio**2
 

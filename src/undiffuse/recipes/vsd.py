@@ -34,12 +34,14 @@ class ScoreDistillation(Method):
     def opening(self, teacher: Teacher) -> Opening | None:
         """It learns to suit a start to the condition that a model draws for itself.
 
-        Known cells choose among plain clusters, which are many and small.
+        Known cells choose among plain clusters, which are many and small. So does the noise of a
+        teacher of grids that has no data, as it affords too few samples for covariances.
         """
         config = teacher.generation.model.config
         if config.condition:
             return None
-        if teacher.mixes and not teacher.teaches_cells:
+        scarce = teacher.generation.layout.spatial and teacher.real is None and not config.classes
+        if teacher.mixes and not teacher.teaches_cells and not scarce:
             return self._mixture(teacher)
         if config.classes:
             return None
