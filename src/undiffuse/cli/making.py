@@ -92,7 +92,7 @@ def distill(
     started = time.monotonic()
     from undiffuse.jobs.distill import distillation
 
-    console.say("Sampling the teacher, to measure the student against it.")
+    console.say("Preparing what the student starts from, and is measured against.")
     _carry_out(distillation(source, data, output, settings, started), "Distilling", as_json)
 
 
