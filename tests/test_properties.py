@@ -20,8 +20,11 @@ from undiffuse.files.geometry import channel_axis
 from undiffuse.files.items import Items
 from undiffuse.files.sources import read
 from undiffuse.kinds.array.codec import ArrayCodec
-from undiffuse.kinds.table.codec import TableCodec
+from undiffuse.kinds.table.cascade.codec import CascadeCodec
+from undiffuse.kinds.table.codec import learned
+from undiffuse.kinds.table.onehot.codec import OneHotCodec
 from undiffuse.kinds.table.rows import frame, learn_rows
+from undiffuse.kinds.table.rules.ruleset import RuleSet
 from undiffuse.oracles import Gaussian
 from undiffuse.settings import Reading
 
@@ -75,12 +78,13 @@ def test_the_codec_keeps_reals_in_any_units(offset, scale, seed):
         unique_by=lambda row: row[1],
     ),
     st.sampled_from(",;\t"),
+    st.sampled_from([CascadeCodec, OneHotCodec]),
 )
-def test_a_table_comes_back_cell_for_cell(tmp_path, rows, delimiter):
+def test_a_table_comes_back_cell_for_cell(tmp_path, rows, delimiter, form):
     with (tmp_path / "t.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, delimiter=delimiter).writerows([("price", "day", "word"), *rows])
     items, columns = learn_rows(tmp_path / "t.csv", Reading(), {})
-    codec = TableCodec.fit(columns, items.arrays, "t")
+    codec = form.fit(columns, RuleSet(learned(columns), []), items.arrays, "t")
     cells = frame(codec, codec.decode(codec.encode(items.arrays)), 0, "text").to_numpy().tolist()
     assert cells == [[price or "", str(day), word] for price, day, word in rows]
 

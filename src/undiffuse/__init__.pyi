@@ -29,7 +29,7 @@ class Model(ModelParts[Any]):
         noise: str | PathLike[str] | Array | None = None,
         from_: str | PathLike[str] | Array | None = None,
         strength: float | None = None,
-        given: Mapping[Any, Any] | None = None,
+        given: list[str] | Mapping[Any, Any] | str | PathLike[str] | Array | None = None,
         solver: str | None = None,
         grid: str | Sequence[float] | None = None,
         eta: float | None = None,
@@ -62,7 +62,8 @@ class Model(ModelParts[Any]):
             from_: A picture or item to edit, or several, in place of pure noise.
             strength: With `from_`: the share of the steps to redo, by default 0.6. Must be from
                 0 to 1.
-            given: For a table: the cells that are fixed.
+            given: For a table: conditions such as sex=Female, age>=65 or state=CA|NY; or a
+                table of them, with a row for each sample.
             solver: Deterministic: deis, unipc, dpm++2m, dpm++3m, heun, ddim, euler, adaptive,
                 calibrated. Stochastic: dpm++2m-sde, ancestral, euler-maruyama, churn, langevin.
             grid: The levels: auto, karras, log-snr, time, a pipeline's own as checkpoint, or
@@ -99,7 +100,7 @@ class Model(ModelParts[Any]):
         noise: str | PathLike[str] | Array | None = None,
         from_: str | PathLike[str] | Array | None = None,
         strength: float | None = None,
-        given: Mapping[Any, Any] | None = None,
+        given: list[str] | Mapping[Any, Any] | str | PathLike[str] | Array | None = None,
         solver: str | None = None,
         grid: str | Sequence[float] | None = None,
         eta: float | None = None,
@@ -132,7 +133,8 @@ class Model(ModelParts[Any]):
             from_: A picture or item to edit, or several, in place of pure noise.
             strength: With `from_`: the share of the steps to redo, by default 0.6. Must be from
                 0 to 1.
-            given: For a table: the cells that are fixed.
+            given: For a table: conditions such as sex=Female, age>=65 or state=CA|NY; or a
+                table of them, with a row for each sample.
             solver: Deterministic: deis, unipc, dpm++2m, dpm++3m, heun, ddim, euler, adaptive,
                 calibrated. Stochastic: dpm++2m-sde, ancestral, euler-maruyama, churn, langevin.
             grid: The levels: auto, karras, log-snr, time, a pipeline's own as checkpoint, or
@@ -169,7 +171,7 @@ class Model(ModelParts[Any]):
         noise: str | PathLike[str] | Array | None = None,
         from_: str | PathLike[str] | Array | None = None,
         strength: float | None = None,
-        given: Mapping[Any, Any] | None = None,
+        given: list[str] | Mapping[Any, Any] | str | PathLike[str] | Array | None = None,
         solver: str | None = None,
         grid: str | Sequence[float] | None = None,
         eta: float | None = None,
@@ -202,7 +204,8 @@ class Model(ModelParts[Any]):
             from_: A picture or item to edit, or several, in place of pure noise.
             strength: With `from_`: the share of the steps to redo, by default 0.6. Must be from
                 0 to 1.
-            given: For a table: the cells that are fixed.
+            given: For a table: conditions such as sex=Female, age>=65 or state=CA|NY; or a
+                table of them, with a row for each sample.
             solver: Deterministic: deis, unipc, dpm++2m, dpm++3m, heun, ddim, euler, adaptive,
                 calibrated. Stochastic: dpm++2m-sde, ancestral, euler-maruyama, churn, langevin.
             grid: The levels: auto, karras, log-snr, time, a pipeline's own as checkpoint, or
@@ -859,6 +862,9 @@ def train(
     noise_offset: float = 0.0,
     clean: str | PathLike[str] | Array | None = None,
     types: Mapping[Any, str] | None = None,
+    rule: list[str] | str | None = None,
+    rules: bool | None = None,
+    pool: int | None = None,
     time: str | int | None = None,
     horizon: int | None = None,
     context: int | None = None,
@@ -933,6 +939,10 @@ def train(
         clean: A few clean items, to teach what the noise hides.
         types: The kinds of a table's columns: number, integer, date, duration, category,
             identifier, or text, which is left out.
+        rule: A rule that every row of a table keeps, such as "end >= start".
+        rules: Find the rules that a table's rows keep; on by default.
+        pool: Pool a table's categories that have fewer rows than this, as (other). Must be
+            from 2 to 1,000,000,000.
         time: A table's column of times: its rows are a series to forecast.
         horizon: How many steps to forecast; by default one season. Must be from 1 to 2,048.
         context: How many steps a forecast looks back; by default the frequency decides.

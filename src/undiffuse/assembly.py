@@ -31,16 +31,15 @@ def _network(config: Config, custom: nn.Module | None) -> nn.Module:
 
 def build_denoiser(config: Config, custom: nn.Module | None = None, seed: int = 0) -> Head:
     """An untrained denoiser. A config never names code, so a custom network must be handed in."""
-    with torch.random.fork_rng([]):
-        torch.default_generator.manual_seed(seed)
-        network = _network(config, custom)
     head, backbone = (
         KINDS.find(config.kind).heads[config.head],
         find_backbone(config.network, custom),
     )
     shape = config.codec.layout.shape
     prior = config.sampler.untrained_prior(shape) if config.fitted_prior else Spectrum()
-    return head.build(config, network, prior, backbone.predicting)
+    with torch.random.fork_rng([]):
+        torch.default_generator.manual_seed(seed)
+        return head.build(config, _network(config, custom), prior, backbone.predicting)
 
 
 def check_size(config: Config) -> None:

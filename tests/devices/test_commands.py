@@ -91,6 +91,7 @@ TABULATING = [
     "*forecast series series.csv --steps 2 --draws 2",
     "sample series -n 2 --steps 2",
     "fill series series.csv --steps 2",
+    "sample table -n 4 --steps 2 --given holed.csv",
     "fill table holed.csv --steps 2",
     "fill table holed.csv --steps 2 --draws 2",
     "*likelihood table table.csv --steps 2",

@@ -79,6 +79,19 @@ def pipeline():
     undiffuse.Model(config, model.denoiser, model.attachments).save(HOME / "pipeline")
 
 
+def with_rules(rng):
+    """A table with one rule of each class."""
+    city, start, (net, tax) = (
+        rng.integers(4, size=80),
+        rng.integers(900, size=80),
+        rng.integers(500, size=(2, 80)),
+    )
+    columns = {"city": [*map("abcd".__getitem__, city)], "land": np.where(city < 2, "x", "y")}
+    columns |= {"start": start, "end": start + rng.integers(1, 9, 80), "net": net, "tax": tax}
+    columns |= {"gross": net + tax, "fee": np.where(city == 0, np.nan, rng.integers(9, size=80))}
+    return pd.DataFrame(columns)
+
+
 def record():
     rng = np.random.default_rng(0)
     signals = rng.normal(size=(40, 8)).cumsum(1).round(2)
@@ -94,6 +107,9 @@ def record():
     undiffuse.train(noisy, HOME / "noisy", **camera, **TINY)
     teacher = undiffuse.train(table, HOME / "table", **TINY)
     undiffuse.distill(teacher, None, HOME / "student", **RUN)
+    undiffuse.train(table, HOME / "one-hot", objective="meanflow", **TINY)
+    ruled = with_rules(np.random.default_rng(1))
+    undiffuse.train(ruled, HOME / "rules", rule="city != land", pool=3, **TINY)
     pictures = rng.integers(0, 256, (12, 8, 8, 3), np.uint8)
     undiffuse.train(pictures, HOME / "photo", perceptual=True, labels=np.arange(12) % 2, **TINY)
     undiffuse.train(pictures, HOME / "upscaling", upscale=2, crop=4, **TINY)
@@ -130,6 +146,9 @@ def record():
         call("noisy", "denoise", noisy[:2]),
         call("table", "sample", 4, **EXACT),
         call("table", "likelihood", table[:4], steps=4),
+        call("one-hot", "sample", 4, **EXACT),
+        call("rules", "sample", 6, **EXACT),
+        call("rules", "likelihood", ruled[:4], steps=4),
         call("mixture", "sample", 4, label=1, steps=2),
         call("student", "sample", 4, given={"kind": "b"}, **EXACT),
     ]

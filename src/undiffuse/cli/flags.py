@@ -44,6 +44,8 @@ def _respelt(match: re.Match[str]) -> str:
         value = text
     if isinstance(value, dict):
         value = " ".join(f"{name}={entry}" for name, entry in value.items())
+    if value is False:
+        return f"--no-{flag(keyword)[2:]}"
     return flag(keyword) if value is True else f"{flag(keyword)} {value}"
 
 
@@ -63,15 +65,17 @@ def _is_mapping(field: Field[Any]) -> bool:
 
 
 def _parameter(field: Field[Any]) -> Parameter:
-    """A setting of several types takes text, and a mapping COLUMN=VALUE for each entry."""
+    """A setting of several types takes text. A list or a mapping takes a flag for each entry."""
     first, *others = _types(field)
-    given_as: Any = list[str] if _is_mapping(field) else str if others else first
+    repeated = get_origin(first) is list
+    given_as: Any = list[str] if repeated or _is_mapping(field) else str if others else first
     names = flag(field.name)
     if given_as is bool and field.default is None:
         names += f"/--no-{names[2:]}"
     meaning = as_flags(explain(field)) + (
         " Give COLUMN=VALUE once for each." if _is_mapping(field) else ""
     )
+    meaning += " Give it once for each." * repeated
     annotation = Annotated[given_as | None, Option(names, help=meaning)]
     return Parameter(
         field.name, Parameter.KEYWORD_ONLY, default=default_of(field), annotation=annotation

@@ -13,16 +13,18 @@ class Layout:
         channels: The number of channels. For a vector or a table's row, its length.
         spatial: The size of each axis of a grid. A vector has none.
         slices: The sizes of the one-hot slices that a table's row ends in.
+        states: The counts of states of the variables whose indices it ends in instead.
     """
 
     channels: int
     spatial: tuple[int, ...] = ()
     slices: tuple[int, ...] = ()
+    states: tuple[int, ...] = ()
 
     @property
     def numbers(self) -> int:
-        """How many channels come before the slices."""
-        return self.channels - sum(self.slices)
+        """How many channels come before the slices or the states."""
+        return self.channels - sum(self.slices) - len(self.states)
 
     @property
     def starts(self) -> list[int]:

@@ -122,7 +122,8 @@ class Generation(Generic[KindsCodec]):
         """The stored solver for this ODE and these steps, unless another way is asked for."""
         settings, model = self.settings, self.model
         named = settings.solver == "calibrated"
-        if not named and (settings.stated(*STANDARD_OPTIONS) or settings.clip or settings.given):
+        steered = settings.clip or settings.given is not None
+        if not named and (settings.stated(*STANDARD_OPTIONS) or steered):
             return None
         conditioned = self.conditions.items is not None
         entries = [

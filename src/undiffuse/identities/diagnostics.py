@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from undiffuse.core import VE, Denoiser, Draws, Level
+from undiffuse.core import VE, Condition, Denoiser, Draws, Level, Prediction
+from undiffuse.core.condition import Conditioning
 from undiffuse.core.devices import without_tf32
 from undiffuse.core.divergence import divergence, probes
 from undiffuse.sampling import Multistep, grid, solve
@@ -78,10 +79,27 @@ def _measure(denoiser: Denoiser, clean: Tensor, r: float, lowest: float, draws: 
     return torch.stack(measures).detach()
 
 
+class _Told(Denoiser):
+    """A denoiser with its condition, for one batch."""
+
+    def __init__(self, inner: Denoiser, condition: Condition) -> None:
+        super().__init__(inner.span, inner.prior)
+        self.inner, self.condition = inner, condition
+
+    def forward(self, x: Tensor, level: Level, condition: Conditioning = None) -> Prediction:
+        return self.inner(x, level, self.condition)
+
+
 @torch.no_grad()
 @without_tf32()
 def diagnose(
-    denoiser: Denoiser, clean: Tensor, ratio: float, lowest: float, batch: int, seed: int = 0
+    denoiser: Denoiser,
+    clean: Tensor,
+    ratio: float,
+    lowest: float,
+    batch: int,
+    seed: int = 0,
+    condition: Condition | None = None,
 ) -> dict[str, float]:
     """Measure how far a denoiser is from four identities that an exact one satisfies.
 
@@ -102,6 +120,7 @@ def diagnose(
         lowest: The sigma / alpha at which the round trip starts.
         batch: How many items go into one call.
         seed: Seeds the noise and the probes.
+        condition: What the denoiser is given for each item, if anything.
 
     Returns:
         Each relative residual by its name, and `ratio` as "level".
@@ -111,7 +130,8 @@ def diagnose(
         for start in range(0, len(clean), batch):
             items = clean[start : start + batch]
             draws = Draws([seed, 4], range(start, start + len(items)), block=1)
-            parts.append(_measure(denoiser, items, ratio, lowest, draws))
+            told = _Told(denoiser, condition[start : start + batch]) if condition else denoiser
+            parts.append(_measure(told, items, ratio, lowest, draws))
     sums = torch.cat(parts, 2).cpu().double().sum(2)
     stein, *squares = (sums[:, 0] / sums[:, 1]).tolist()
     names = "fokker_planck", "asymmetry", "round_trip"

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from undiffuse.core import Denoiser, Level, Prediction
+from undiffuse.core import Condition, Denoiser, Level, Prediction
 from undiffuse.core.condition import Conditioning
 from undiffuse.generation import Conditions
 from undiffuse.identities import diagnose
@@ -26,7 +26,7 @@ class _Unconditional(Denoiser):
         self.inner, self.absent = model.require_score("A diagnosis"), Conditions(model)
 
     def forward(self, x: Tensor, level: Level, condition: Conditioning = None) -> Prediction:
-        return self.inner(x, level, self.absent(range(len(x))))
+        return self.inner(x, level, self.absent(range(len(x))) | Condition.read(condition))
 
 
 def diagnostics(model: ModelParts, data: Any, settings: Diagnosing) -> Iterator[dict[str, float]]:
@@ -40,4 +40,6 @@ def diagnostics(model: ModelParts, data: Any, settings: Diagnosing) -> Iterator[
     low, high = model.config.sampler.span
     batch = max(1, model.batch_size(backward=True) // 4)
     for ratio in np.geomspace(min(max(0.05, 2 * low), high / 4), high / 2, LEVELS):
-        yield diagnose(denoiser, clean, float(ratio), low, batch, settings.seed)
+        yield diagnose(
+            denoiser, clean, float(ratio), low, batch, settings.seed, model.codec.settled(clean)
+        )

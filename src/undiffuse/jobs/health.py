@@ -34,15 +34,11 @@ def against_gaussian(
     head, spectrum = model.denoiser, copy.deepcopy(data.profile.spectrum)
     gaussian = Wiener(_Nothing(), head.span, head.prior, spectrum).to(data.device)
     held_out = bool(len(data.split.held_out))
-    own, fitted = (
-        fixed_loss(
-            recipe.yardstick(one, data.profile, batch_size).to(data.device),
-            data,
-            batch_size,
-            held_out,
-        )
-        for one in (head, gaussian)
-    )
+    yardsticks = (recipe.yardstick(one, data.profile, batch_size) for one in (head, gaussian))
+    losses = [fixed_loss(y.to(data.device), data, batch_size, held_out) for y in yardsticks if y]
+    if not losses:
+        return None
+    own, fitted = losses
     return 1 + (own - fitted) / max(abs(fitted), 1e-12)
 
 

@@ -234,6 +234,6 @@ def _task(
         final_codec=items.final_codec,
         attachments=items.attachments(),
         smallest_batch=recipe.smallest_batch,
-        opening=f"{items.summary()}; {network} on {items.device}.",
+        opening="\n".join([f"{items.summary()}; {network} on {items.device}.", *items.remarks()]),
         notices=items.notices,
     )

@@ -13,6 +13,7 @@ from undiffuse.settings import Training
 INPUTS = ("embed.transform.weight", "embed.vector.weight")
 FIXED = ["head", "schedule", "width", "clip", "types", "noise_std", "noise_gain", "upscale"]
 FIXED += ["transform", "floor", "ceiling", "time", "horizon", "context", "id", "known", "encoder"]
+FIXED += ["rule", "rules", "pool"]
 
 
 def inherited(settings: Training, init: ModelParts) -> Training:

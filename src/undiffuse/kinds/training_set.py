@@ -164,6 +164,10 @@ class TrainingSet(Generic[KindsCodec]):
         """What was read, for the start of a run."""
         return f"{len(self.items):,} {self.codec}"
 
+    def remarks(self) -> list[str]:
+        """Further lines for the start of a run, which warn of nothing."""
+        return []
+
     def rows(self, held_out: bool) -> np.ndarray:
         return self.split.held_out if held_out else self.split.trained
 

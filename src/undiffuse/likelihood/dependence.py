@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from undiffuse.core import Condition, Draws, Level, Part
+from undiffuse.core.cascade import Cascade
 from undiffuse.core.devices import without_tf32
 from undiffuse.core.mixed import HOT, Mixed
 from undiffuse.likelihood.elbo import stratified_mean
@@ -49,7 +50,7 @@ def of_categories(head: Mixed, row: Part, order: list[int]) -> Tensor:
 @torch.no_grad()
 @without_tf32()
 def of_numbers(
-    head: Mixed, cells: Part, encode: Callable[[], Tensor], strata: int, draws: Draws
+    head: Mixed | Cascade, cells: Part, encode: Callable[[], Tensor], strata: int, draws: Draws
 ) -> tuple[Tensor, Tensor]:
     """Score the dependence of a row's numbers on one another and on its categories.
 

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 from torch import Tensor
 
+from undiffuse.core import Condition
 from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError
 
@@ -39,6 +40,10 @@ class Codec(ABC):
     def encode_for_comparison(self, batch: np.ndarray) -> Tensor:
         """As `encode`, but such that equal items have equal codes."""
         return self.encode(batch)
+
+    def settled(self, x: Tensor) -> Condition:
+        """The part of clean encoded items that is drawn before the diffusion, and given to it."""
+        return Condition()
 
     def bounds(self) -> tuple[Tensor, Tensor]:
         """The least and greatest encoded values, to broadcast against a batch."""

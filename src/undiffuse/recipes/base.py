@@ -39,6 +39,7 @@ class Profile:
         some_clean: Whether clean items come with those.
         features: A trained network from encoded items to layers of features, for a loss in them.
         grid: The spacing of the solver's levels.
+        items: How many there are to train on, for a prior on the weights.
     """
 
     spectrum: Spectrum
@@ -51,6 +52,7 @@ class Profile:
     some_clean: bool = False
     features: nn.Module | None = None
     grid: str = "auto"
+    items: int = 1
 
 
 @dataclass(frozen=True)
@@ -130,8 +132,8 @@ class Recipe:
         levels = self.level_distribution(denoiser.span, denoiser.prior)
         return objectives.Denoising(denoiser, build_schedule(self.schedule), levels, self.weighting)
 
-    def yardstick(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module:
-        """An objective that takes any head, by which a model is compared with a Gaussian."""
+    def yardstick(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module | None:
+        """An objective that takes any head, to compare a model with a Gaussian by, or None."""
         return self.objective(denoiser, data, batch_size)
 
     def optimisers(

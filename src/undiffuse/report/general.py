@@ -101,6 +101,7 @@ def levels(sets: Sets) -> Section:
     rows = range(len(clean))
     noise = Draws([sets.settings.seed, 9], rows, 8).normal(clean)
     condition = Conditions(model, None, sets.reference_conditions)(rows)
+    condition |= model.codec.settled(clean)
     ratios = np.geomspace(max(sampler.span[0], 0.03), sampler.span[1], LEVELS).tolist()
     errors: dict[str, list[float]] = {"model": [], "gaussian": []}
     for level in map(Level.unit, ratios):

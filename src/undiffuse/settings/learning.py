@@ -140,6 +140,18 @@ class Training(Running):
         "or text, which is left out.",
         particular=True,
     )
+    rule: list[str] | str | None = setting(
+        None, 'A rule that every row of a table keeps, such as "end >= start".', particular=True
+    )
+    rules: bool | None = setting(
+        None, "Find the rules that a table's rows keep; on by default.", particular=True
+    )
+    pool: int | None = setting(
+        None,
+        "Pool a table's categories that have fewer rows than this, as (other).",
+        Limits(2, 10**9, whole=True),
+        particular=True,
+    )
     time: str | int | None = setting(
         None, "A table's column of times: its rows are a series to forecast.", particular=True
     )
@@ -199,6 +211,11 @@ class Training(Running):
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "crop", self.cropping)
+        if self.rule is not None:
+            rules = [*self.rule] if isinstance(self.rule, list | tuple) else [self.rule]
+            if not all(isinstance(rule, str) for rule in rules):
+                raise InputError('`rule` must be text, such as "end >= start", or a list of such.')
+            object.__setattr__(self, "rule", rules or None)
         if self.holdout == 1:
             raise InputError("`holdout` must be below 1, or no item is left to train on.")
         if self.size and self.crop:

@@ -51,8 +51,11 @@ class Sampling(Prompting, Sizing, Guiding, Conditioned, Labelled, _Stepping):
     strength: float | None = setting(
         None, "With `from_`: the share of the steps to redo, by default 0.6.", Limits(0, 1)
     )
-    given: Mapping[Any, Any] | None = setting(
-        None, "For a table: the cells that are fixed.", particular=True
+    given: list[str] | Mapping[Any, Any] | Data | None = setting(
+        None,
+        "For a table: conditions such as sex=Female, age>=65 or state=CA|NY; or a table of them, "
+        "with a row for each sample.",
+        particular=True,
     )
     solver: str | None = setting(
         None,
@@ -85,7 +88,9 @@ class Sampling(Prompting, Sizing, Guiding, Conditioned, Labelled, _Stepping):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.condition is None:
+        if isinstance(self.given, Mapping | list | tuple) and not self.given:
+            object.__setattr__(self, "given", None)
+        if self.condition is None and self.given is None:
             self.refuse(["draws"], "counts the samples for each `condition`: without one, give `n`")
         if self.draws:
             self.refuse(["noise", "from_"], "decides each sample by itself: leave `draws` out")

@@ -24,10 +24,14 @@ class Fitted:
         return frame(self.codec, self.codec.decode(self.codec.encode(self.values)), 0, style)
 
     def drawn(self, style="typed", count=2000):
-        rng, layout = np.random.default_rng(0), self.codec.layout
-        digits = [np.eye(len(p))[rng.choice(len(p), count, p=p)] for p in self.codec.shares]
-        x = np.hstack([rng.normal(size=(count, layout.numbers)), *digits])
-        return frame(self.codec, self.codec.decode(torch.from_numpy(x)), 0, style)
+        rng, codec = np.random.default_rng(0), self.codec
+        columns = []
+        for each in codec.partitions[: codec.ruleset.shown]:
+            atoms = rng.choice(
+                len(each.indices), count, p=each.atoms.share / each.atoms.share.sum()
+            )
+            columns.append(each.decode(each.indices[atoms], rng.random(count)))
+        return frame(codec, np.stack(columns, 1), 0, style)
 
 
 @pytest.fixture(scope="session")
@@ -45,3 +49,63 @@ def from_csv(tmp_path):
         return Fitted(tmp_path / "t.csv", **settings)
 
     return fit
+
+
+CITIES = {"Paris": "FR", "Lyon": "FR", "Nice": "FR", "Bonn": "DE", "Kiel": "DE", "Rome": "IT"}
+
+
+def _orders(count, seed=0):
+    """A table with every sort of rule."""
+    rng = np.random.default_rng(seed)
+    city, code = rng.choice(list(CITIES), count), rng.integers(101, 107, count)
+    quantity, price = rng.integers(1, 9, count), rng.lognormal(3, 0.6, count).round(2)
+    shipping = np.where(rng.random(count) < 0.5, 0, rng.integers(300, 1200, count) / 100)
+    ordered = pd.Timestamp(2022, 1, 1) + pd.to_timedelta(rng.integers(0, 900, count), "D")
+    status = rng.choice(["done", "cancelled", "returned"], count, p=[0.7, 0.2, 0.1])
+    delivered = ordered + pd.to_timedelta(rng.integers(1, 10, count), "D")
+    age = np.where(status == "returned", rng.integers(55, 90, count), rng.integers(18, 75, count))
+    return pd.DataFrame(
+        {
+            "city": city,
+            "country": [CITIES[name] for name in city],
+            "code": code,
+            "product": [chr(number - 36) for number in code],
+            "quantity": quantity,
+            "price": price,
+            "net": (quantity * price).round(2),
+            "shipping": shipping,
+            "total": (quantity * price + shipping).round(2),
+            "ordered": ordered,
+            "weekday": ordered.day_name(),
+            "delivered": delivered.where(status != "cancelled"),
+            "status": status,
+            "age": age,
+            "band": np.where(age < 30, "young", np.where(age < 65, "adult", "old")),
+        }
+    )
+
+
+def _faults(rows):
+    """The names of the rules of `_orders` that some row breaks, checked without the library."""
+    kept = {
+        "country": rows.city.map(CITIES) == rows.country,
+        "product": rows.code.map(lambda code: chr(int(code) - 36)) == rows["product"],
+        "net": (rows.quantity * rows.price - rows.net).abs() < 0.0051,
+        "total": (rows.net + rows.shipping - rows.total).abs() < 0.0051,
+        "weekday": rows.ordered.dt.day_name() == rows.weekday,
+        "order": ~(rows.delivered <= rows.ordered),
+        "gap": rows.delivered.isna() == (rows.status == "cancelled"),
+        "band": pd.cut(rows.age, [0, 29, 64, 200], labels=["young", "adult", "old"]).astype(str)
+        == rows.band,
+    }
+    return [name for name, each in kept.items() if not each.all()]
+
+
+@pytest.fixture(scope="session")
+def orders():
+    return _orders
+
+
+@pytest.fixture(scope="session")
+def faults():
+    return _faults

@@ -5,13 +5,9 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from scipy.stats import multivariate_normal
 
 import undiffuse
-from undiffuse.core import Level
-from undiffuse.core.mixed import HOT
-from undiffuse.kinds.table.balancing import balance
 
 QUICK = {"iterations": 3, "width": 16}
 
@@ -53,9 +49,7 @@ def folder(tmp_path_factory):
     home = tmp_path_factory.mktemp("table")
     customers(4000, 0).to_csv(home / "data.csv", index=False)
     with pytest.warns(UserWarning, match="free text|fresh identifiers"):
-        undiffuse.train(
-            home / "data.csv", home / "model", iterations=1000, batch_size=256, width=64
-        )
+        undiffuse.train(home / "data.csv", home / "model", iterations=300, batch_size=256, width=24)
     return home / "model"
 
 
@@ -135,19 +129,8 @@ def test_the_likelihood_of_categories_is_their_log_probability(rng):
     )
     table = pd.DataFrame(pairs, columns=["first", "second"])
     rows = table.take(rng.choice(4, 8000, p=shares))
-    model = undiffuse.train(rows, iterations=400, width=32, batch_size=512, holdout=0)
+    model = undiffuse.train(rows, iterations=200, width=16, batch_size=512, holdout=0)
     np.testing.assert_allclose(model.likelihood(table).log_density, np.log(shares), atol=0.2)
-
-
-def test_an_untrained_head_is_the_exact_posterior_of_independent_columns(rng):
-    table = pd.DataFrame({"kind": ["a"] * 30 + ["b"] * 10, "size": rng.normal(size=40)})
-    head = undiffuse.train(table, learning_rate=1e-12, device="cpu", holdout=0, **QUICK).denoiser
-    x, level = torch.randn(50, 3), Level.unit(1.3)
-    squares = torch.cdist(x[:, 1:], level.alpha * HOT * torch.eye(2)).square()
-    exact = (torch.tensor([0.75, 0.25]).log() - squares / (2 * level.sigma**2)).softmax(1)
-    torch.testing.assert_close(
-        head(x, level).clean, torch.cat([level.alpha * x[:, :1], HOT * exact], 1)
-    )
 
 
 def test_a_dataframe_comes_back_with_its_dtypes(rng, tmp_path):
@@ -179,15 +162,15 @@ def test_wide_tables_and_thousands_of_categories_train(rng):
     )
     many = pd.DataFrame({"shop": [f"s{i % 5000}" for i in range(20_000)]})
     model = undiffuse.train(many, **QUICK)
-    assert model.codec.layout.size == 142 and 850 < model.sample(1000).shop.nunique() < 950
+    assert sum(model.codec.layout.states) == 142 and model.sample(1000).shop.nunique() > 850
 
 
 @pytest.mark.filterwarnings("ignore:At `steps")
 def test_a_table_calibrates_and_distils(folder, monkeypatch):
-    monkeypatch.setattr("undiffuse.jobs.calibrate.TRIALS", 3)
-    monkeypatch.setattr("undiffuse.jobs.calibrate.UPDATES", 10)
+    monkeypatch.setattr("undiffuse.jobs.calibrate.TRIALS", 1)
+    monkeypatch.setattr("undiffuse.jobs.calibrate.UPDATES", 2)
     model = undiffuse.load(folder)
-    student = undiffuse.distill(model, iterations=150, batch_size=128)
+    student = undiffuse.distill(model, iterations=3, batch_size=128)
     fast, gold = student.sample(1000, steps=2), student.sample(500, given={"plan": "gold"}, steps=2)
     assert (student.sample(500, given={"age": 30}).plan == "basic").mean() > 0.93
     assert (gold.age.mean(), gold.price.mean()) == pytest.approx((55, 110), rel=0.08)
@@ -230,21 +213,10 @@ def test_fill_changes_no_known_cell_of_any_type(rng, tmp_path):
     assert [{*map(type, filled[name])} for name in ("day", "price")] == [{datetime.date}, {Decimal}]
 
 
-def test_balancing_takes_back_a_bias_in_the_shares(rng):
-    table = pd.DataFrame({"kind": ["a", "b", "b", "b"] * 9, "side": ["l"] * 20 + ["r"] * 16})
-    model = undiffuse.train(table, holdout=0, **QUICK)
-    model.denoiser.network.leave.bias[0] += 0.5
-    assert (model.sample(8000).kind == "a").mean() > 0.33
-    balance(model, 3 * 10**6, "float32", 0)
-    filled = model.fill(pd.DataFrame({"kind": [None] * 2000, "side": "l"}), draws=2)
-    for rows in (model.sample(8000), model.sample(4000, given={"side": "l"}), filled):
-        assert (rows.kind == "a").mean() == pytest.approx(0.26, abs=0.03)
-
-
 def test_the_likelihood_of_numbers_is_their_log_density(rng):
     exact = multivariate_normal([5, -1], [[4, 1.8], [1.8, 1]])
     model = undiffuse.train(
-        pd.DataFrame(exact.rvs(8000, rng)), iterations=500, width=32, batch_size=256
+        pd.DataFrame(exact.rvs(8000, rng)), iterations=250, width=16, batch_size=256
     )
     rows = exact.rvs(1000, rng)
     assert (

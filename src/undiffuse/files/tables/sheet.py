@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from typing import Any
@@ -53,6 +54,12 @@ class Sheet:
         """What a message calls a row."""
         where = f"row {row}" if self.lines is None else f"line {self.lines[row]}"
         return f"{where} of {self.origin}"
+
+    def places(self, rows: Sequence[int]) -> str:
+        """What a message calls several."""
+        numbers = ", ".join(str(row if self.lines is None else self.lines[row]) for row in rows)
+        word = "row" if self.lines is None else "line"
+        return f"{word}{'s' * (len(rows) > 1)} {numbers} of {self.origin}"
 
 
 def check_header(names: list[str], origin: str, remedy: str = "") -> None:

@@ -1,24 +1,24 @@
-"""The codec of a table. An item is a row of values, one for each column that is learned."""
+"""What the codecs of tables share. An item is a row of values, one for each learned column."""
 
-from dataclasses import dataclass
+from abc import abstractmethod
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar
 
 import msgspec
 import numpy as np
-import torch
 from torch import Tensor
 
-from undiffuse.core import Part
-from undiffuse.core.layout import Layout
-from undiffuse.core.mixed import HOT
+from undiffuse.core import Condition
 from undiffuse.errors import InputError
-from undiffuse.kinds.table import marginals
-from undiffuse.kinds.table.columns import Column
-from undiffuse.kinds.table.marginals import Discrete, Ordered, Peaks
+from undiffuse.kinds.table.columns import ORDERED, Column
+from undiffuse.kinds.table.marginals import FEW_VALUES, Discrete, Ordered, Peaks
+from undiffuse.kinds.table.rules.base import Rule
+from undiffuse.kinds.table.rules.ruleset import RuleSet, StoredRule
 from undiffuse.parts import Codec
 
 MOST_WIDTH = 4096
+CONDITIONED = 0.3  # The share of training rows that come with known cells.
 
 
 def learned(columns: list[Column]) -> list[Column]:
@@ -26,19 +26,38 @@ def learned(columns: list[Column]) -> list[Column]:
     return [column for column in columns if column.kind not in ("identifier", "text")]
 
 
-@dataclass(frozen=True)
-class TableCodec(Codec):
-    """An encoded row holds the normals of the ordered columns, and then the one-hot digits.
+def gap_shares(columns: list[Column], values: np.ndarray) -> list[float]:
+    """Each column's share of missing values. Those of a time zone belong to its dates."""
+    is_zone = [column.zone_of is not None for column in columns]
+    return np.where(is_zone, 0, np.isnan(values).mean(0)).tolist()
 
-    A column with peaks has a further digit for those, and one with gaps a digit that says
-    "missing". Where either digit settles the cell, the rest of its code is random.
+
+def check_width(width: int, origin: str) -> None:
+    """Refuse a row that encodes to no number, or to too many."""
+    if not width:
+        raise InputError(
+            f"{origin} has nothing to learn: its columns are constants, identifiers or free "
+            'text. If some are categories, say so with `types={"NAME": "category"}`.'
+        )
+    if width > MOST_WIDTH:
+        raise InputError(
+            f"A row of {origin} encodes to {width:,} numbers, and the limit is {MOST_WIDTH:,}: "
+            'leave out columns of many categories, with `types={"NAME": "text"}`.'
+        )
+
+
+@dataclass(frozen=True, kw_only=True)
+class TableCodec(Codec):
+    """Each column's distribution, and the rules between columns. A subclass encodes for one head.
 
     Attributes:
-        columns: All of the table's. The other lists run over those that are `learned`.
+        columns: All of the table's. The other lists run over those of a wide row: see `RuleSet`.
         marginals: Each column's distribution.
         peaks: The values that crowd each column.
         gaps: Each column's share of missing values.
         rows: How many the codec was fitted to.
+        rules: Those that every row keeps.
+        accepted: The share of the model's rows that keep them without being drawn again.
     """
 
     columns: list[Column]
@@ -46,73 +65,57 @@ class TableCodec(Codec):
     peaks: list[Peaks]
     gaps: list[float]
     rows: int
+    rules: list[Rule] = field(default_factory=list)
+    accepted: float = 1.0
 
-    @staticmethod
-    def fit(columns: list[Column], values: np.ndarray, origin: str) -> "TableCodec":
-        """To `values`: (N, learned columns)."""
-        pairs = zip(learned(columns), values.T, strict=True)
-        distributions, peaks = zip(*(marginals.fit(x, column) for column, x in pairs), strict=True)
-        is_zone = [column.zone_of is not None for column in learned(columns)]
-        gaps = np.where(is_zone, 0, np.isnan(values).mean(0)).tolist()  # Its dates have those.
-        codec = TableCodec(columns, list(distributions), list(peaks), gaps, len(values))
-        if not codec.layout.size:
-            raise InputError(
-                f"{origin} has nothing to learn: its columns are constants, identifiers or free "
-                'text. If some are categories, say so with `types={"NAME": "category"}`.'
-            )
-        if codec.layout.size > MOST_WIDTH:
-            raise InputError(
-                f"A row of {origin} encodes to {codec.layout.size:,} numbers, and the limit is "
-                f"{MOST_WIDTH:,}: leave out columns of many categories, with "
-                '`types={"NAME": "text"}`.'
-            )
-        return codec
+    head: ClassVar[str]
 
     @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> Self:
-        def marginal(stored: dict[str, Any]) -> Ordered | Discrete:
-            if "step" in stored:
-                return msgspec.convert(stored, Ordered)
-            return msgspec.convert(stored, Discrete)
+    @abstractmethod
+    def fit(
+        cls, columns: list[Column], rules: RuleSet, values: np.ndarray, origin: str
+    ) -> "TableCodec":
+        """To wide rows."""
 
-        return cls(
-            columns=[Column.from_json(column) for column in fields["columns"]],
-            marginals=[marginal(stored) for stored in fields["marginals"]],
-            peaks=msgspec.convert(fields["peaks"], list[Peaks]),
-            gaps=msgspec.convert(fields["gaps"], list[float]),
-            rows=msgspec.convert(fields["rows"], int),
-        )
+    def to_json(self) -> dict[str, Any]:
+        return {"head": self.head} | asdict(self) | {"rules": msgspec.to_builtins(self.rules)}
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Any:
+        """As the subclass that the fields name. Format 1 names none."""
+        heads = {each.head: each for each in TableCodec.__subclasses__()}
+        codec = heads[fields.get("head", "mixed")]
+        return codec(**codec.checked(fields))
+
+    @classmethod
+    def checked(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        """The arguments that stored fields stand for."""
+        return {
+            "columns": [Column.from_json(column) for column in fields["columns"]],
+            "marginals": [
+                msgspec.convert(stored, Ordered if "step" in stored else Discrete)
+                for stored in fields["marginals"]
+            ],
+            "peaks": msgspec.convert(fields["peaks"], list[Peaks]),
+            "gaps": msgspec.convert(fields["gaps"], list[float]),
+            "rows": msgspec.convert(fields["rows"], int),
+            "rules": msgspec.convert(fields.get("rules", []), list[StoredRule]),
+            "accepted": msgspec.convert(fields.get("accepted", 1.0), float),
+        }
 
     def describe(self) -> dict[str, Any]:
         shown = (column for column in self.columns if column.zone_of is None)
-        return {"columns": {str(column.name): column.kind for column in shown}}
+        return {
+            "columns": {str(column.name): column.kind for column in shown},
+            "rules": [*dict.fromkeys(rule.text for rule in self.rules)],
+        }
 
     def __str__(self) -> str:
-        return f"rows of {len(self.marginals)} columns"
+        return f"rows of {self.ruleset.shown} columns"
 
     @cached_property
-    def _ordered(self) -> dict[int, Ordered]:
-        return {
-            i: marginal
-            for i, marginal in enumerate(self.marginals)
-            if isinstance(marginal, Ordered)
-        }
-
-    @cached_property
-    def _discrete(self) -> dict[int, Discrete]:
-        return {
-            i: marginal
-            for i, marginal in enumerate(self.marginals)
-            if isinstance(marginal, Discrete)
-        }
-
-    @cached_property
-    def _gapped(self) -> list[int]:
-        return [place for place, share in enumerate(self.gaps) if 0 < share < 1]
-
-    @cached_property
-    def _peaked(self) -> list[int]:
-        return [place for place, peak in enumerate(self.peaks) if peak.values]
+    def ruleset(self) -> RuleSet:
+        return RuleSet(learned(self.columns), self.rules)
 
     @cached_property
     def extremes(self) -> np.ndarray:
@@ -121,110 +124,36 @@ class TableCodec(Codec):
         seen = [marginal.values + peak.values for marginal, peak in pairs]
         return np.array([[*map(min, seen)], [*map(max, seen)]])
 
-    @cached_property
-    def shares(self) -> list[np.ndarray]:
-        """Each digit's distribution."""
-        digits = [s for marginal in self._discrete.values() for s in marginal.digit_shares()]
-        digits += [self.peaks[i].states for i in self._peaked]
-        return digits + [np.array([1 - self.gaps[i], self.gaps[i]]) for i in self._gapped]
-
-    @cached_property
-    def layout(self) -> Layout:
-        slices = tuple(map(len, self.shares))
-        return Layout(len(self._ordered) + sum(slices), slices=slices)
-
-    @cached_property
-    def _owners(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each encoded number: its column, and whether it belongs to a "missing" digit."""
-        of_values = list(self._ordered)
-        of_values += [
-            i for i, marginal in self._discrete.items() for _ in range(sum(marginal.bases))
-        ]
-        of_values += [i for i in self._peaked for _ in self.peaks[i].states]
-        columns = np.array(of_values + [i for i in self._gapped for _ in range(2)])
-        return columns, np.arange(len(columns)) >= len(of_values)
-
-    def encode(self, batch: np.ndarray) -> Tensor:
-        return self.spread(batch, np.random.default_rng(0).random(batch.shape))
-
-    def encode_for_comparison(self, batch: np.ndarray) -> Tensor:
-        """Ties go to the middle of their interval."""
-        return self.spread(batch, np.full(batch.shape, 0.5))
-
-    def spread(self, batch: np.ndarray, uniform: np.ndarray) -> Tensor:
-        """Encode, with `uniform` to place each value within its interval."""
-        x = np.zeros((len(batch), self.layout.size), np.float32)
-        off_peak, peak_digits = batch.copy(), []
-        for i in self._peaked:  # The low bits of `uniform` are a second, independent draw.
-            peak_digits.append(self.peaks[i].encode(batch[:, i], uniform[:, i] * 2**10 % 1))
-            off_peak[peak_digits[-1] < len(self.peaks[i].values), i] = np.nan
-        for place, (i, ordered) in enumerate(self._ordered.items()):
-            x[:, place] = ordered.encode(off_peak[:, i], uniform[:, i])
-        digits = []
-        for i, discrete in self._discrete.items():
-            digits += discrete.encode(batch[:, i], uniform[:, i])
-        digits += peak_digits + [np.isnan(batch[:, i]) for i in self._gapped]
-        for start, digit in zip(self.layout.starts, digits, strict=True):
-            x[np.arange(len(batch)), start + digit] = HOT
-        return torch.from_numpy(x)
-
-    def decode(self, x: Tensor, whole: bool = False) -> np.ndarray:
-        """If `whole`, without gaps."""
-        code, values = x.cpu().numpy(), np.empty((len(x), len(self.marginals)))
-        slices = zip(self.layout.starts, self.layout.slices, strict=True)
-        digits = (code[:, start : start + size].argmax(1) for start, size in slices)
-        for place, (i, ordered) in enumerate(self._ordered.items()):
-            values[:, i] = ordered.decode(code[:, place].astype(float))
-        for i, discrete in self._discrete.items():
-            values[:, i] = discrete.decode([next(digits) for _ in discrete.bases], len(x))
-        for i in self._peaked:
-            values[:, i] = self.peaks[i].decode(next(digits), values[:, i])
-        for i in () if whole else self._gapped:
-            values[next(digits) == 1, i] = np.nan
-        values[:, np.equal(self.gaps, 1)] = np.nan
-        return values
-
-    @property
-    def order(self) -> list[int]:
-        """Of the digits, as they can be given: first whether cells are missing, then the rest."""
-        return np.roll(range(len(self.shares)), len(self._gapped)).tolist()
-
-    @cached_property
-    def _second_digits(self) -> np.ndarray:
-        """Which encoded numbers belong to the second digit of a value that has two."""
-        second = [digit > 0 for d in self._discrete.values() for digit in range(len(d.bases))]
-        second += [False] * (len(self.shares) - len(second))
-        digits = np.repeat(second, self.layout.slices).astype(bool)
-        return np.append(np.zeros(self.layout.numbers, bool), digits)
+    def listed(self, place: int) -> Discrete | None:
+        """A column's values, if no other can stand in it: a number near many counts as those do."""
+        marginal = self.marginals[place]
+        many = self.ruleset.columns[place].kind in ORDERED and len(marginal.values) > FEW_VALUES
+        return marginal if isinstance(marginal, Discrete) and not many else None
 
     def usable(self, batch: np.ndarray) -> np.ndarray:
         """The cells that have a code: neither missing nor of a value that was never seen."""
         usable = ~np.isnan(batch)
-        for i, discrete in self._discrete.items():
-            usable[:, i] = discrete.places(batch[:, i]) >= 0
+        for place in range(batch.shape[1]):
+            if listed := self.listed(place):
+                usable[:, place] = listed.places(batch[:, place]) >= 0
         return usable
 
-    def cells(self, x: Tensor, known: np.ndarray, flagged: np.ndarray, halved: Any = False) -> Part:
-        """Some of the encoded rows x, as a condition's known cells.
+    def encode(self, batch: np.ndarray) -> Tensor:
+        wide = self.ruleset.widened(batch)
+        return self.spread(wide, np.random.default_rng(0).random(wide.shape))
 
-        Args:
-            known: The cells whose value is given: (B, columns).
-            flagged: The cells of which it is given whether they are missing: (B, columns).
-            halved: The rows that give only the first digit of a value that has two: (B, 1).
-        """
-        columns, is_flag = self._owners
-        given = np.where(is_flag, flagged[:, columns], known[:, columns])
-        given &= ~(self._second_digits & halved)
-        return Part(x, torch.from_numpy(given).to(x.device))
+    def decode(self, x: Tensor) -> np.ndarray:
+        """As the network has them, before any rule mends them."""
+        return self.drawn(x)[:, : self.ruleset.shown]
 
-    def log_independent(self, batch: np.ndarray) -> np.ndarray:
-        """log p of each row if its cells were independent. An unseen gap costs nothing."""
-        total = np.zeros(len(batch))
-        columns = zip(batch.T, self.marginals, self.peaks, self.gaps, strict=True)
-        for values, marginal, peak, share in columns:
-            missing, present = np.log(share or 1), np.log(1 - share or 1 / self.rows)
-            off_peak = marginal.log_probability(np.nan_to_num(values), self.rows)
-            digit = peak.digit(values)
-            value = np.log(peak.states[digit]) + off_peak * (digit == len(peak.values))
-            total += np.where(np.isnan(values), missing, present + value)
-        return total
+    @abstractmethod
+    def spread(self, batch: np.ndarray, uniform: np.ndarray) -> Tensor:
+        """Encode wide rows, with `uniform` to place each value within its interval."""
+
+    @abstractmethod
+    def drawn(self, x: Tensor) -> np.ndarray:
+        """Decode to wide rows."""
+
+    @abstractmethod
+    def random_cells(self, x: Tensor, values: np.ndarray, rng: np.random.Generator) -> Condition:
+        """What training tells the network of the rows x, whose wide `values` those are."""

@@ -48,6 +48,7 @@ class Column:
         index: Whether the column is a level of a DataFrame's index.
         zone_of: The name of the column of dates whose time zones this one holds. It is learned as
             a column, but read and written as a part of that one.
+        pooled: The index of the category that stands for all that are not listed, or UNSEEN.
     """
 
     name: str | int
@@ -65,6 +66,7 @@ class Column:
     level_dtype: str = ""
     index: bool = False
     zone_of: str | None = None
+    pooled: float = UNSEEN
 
     @staticmethod
     def from_json(fields: dict[str, Any]) -> Column:
@@ -91,7 +93,8 @@ class Column:
                 by_text = aliases.get(cells.texts[index].lower(), UNSEEN)
                 places[index] = aliases.get(cell_numbers[index], by_text)
         declared = (cells.texts == self.marker).to_numpy(bool) | cells.declared
-        return np.where((cells.markers & (places < 0)) | declared, np.nan, places)
+        gaps = (cells.markers & (places < 0)) | declared
+        return np.where(gaps, np.nan, np.where(places < 0, self.pooled, places))
 
     def read(self, cells: Cells, others: Iterable[Cells] = ()) -> tuple[np.ndarray, Column]:
         """Each row's value, and this column with the date format or decimal mark of `cells`.

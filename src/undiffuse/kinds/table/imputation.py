@@ -1,40 +1,28 @@
-"""Filling a table's gaps. The network was trained with known cells, so it is simply told them."""
+"""Filling a table's gaps, with values that keep its rules."""
 
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
-from scipy.stats import mode
-from torch import Tensor
 
 from undiffuse.batches.progress import Track, untracked
 from undiffuse.batches.rows import spans
-from undiffuse.core import Condition, Draws
+from undiffuse.core import Draws
 from undiffuse.errors import InputError
 from undiffuse.files.sources import as_array
 from undiffuse.files.tables import formats
+from undiffuse.kinds.table.choices import Request
 from undiffuse.kinds.table.codec import learned
-from undiffuse.kinds.table.columns import ORDERED
-from undiffuse.kinds.table.generation import RowGeneration, TableModel
-from undiffuse.kinds.table.known_cells import uniform
-from undiffuse.kinds.table.marginals import Discrete, Ordered, Peaks
+from undiffuse.kinds.table.generation import DRAWERS, RowGeneration, TableModel
 from undiffuse.kinds.table.patching import patched
 from undiffuse.kinds.table.rows import read_rows
-from undiffuse.sampling import solve
+from undiffuse.kinds.table.rules.learning import breach
 from undiffuse.settings import Filling, Sampling
 
-GUESS_SAMPLES, GUESS_STEPS = 24, 8  # The samples behind a best guess, and the calls for each.
-FIRST_CALLS = 4  # Of those, the ones whose first call says which category is likeliest.
-
-
-def _mean(samples: np.ndarray, marginal: Ordered | Discrete, peaks: Peaks) -> np.ndarray:
-    """Of (samples, rows). A far-off value is the guess if most samples have it, or is left out."""
-    far = np.isin(samples, peaks.far)
-    mean = np.where(far, 0, samples).sum(0) / (~far).sum(0).clip(1)
-    return np.where(far.mean(0) > 0.5, mode(samples).mode, marginal.rounded(mean))
+MOST_ATTEMPTS = 256  # For one row.
 
 
 class Imputation:
@@ -46,7 +34,8 @@ class Imputation:
         sampling = Sampling(
             label=settings.label,
             batch_size=settings.batch_size,
-            steps=settings.steps or (None if settings.draws else GUESS_STEPS),
+            steps=settings.steps
+            or (None if settings.draws else DRAWERS[model.codec.head].guess_steps),
             solver=None if settings.draws else "dpm++2m",
         )
         self._generation = RowGeneration(model, sampling)
@@ -59,10 +48,11 @@ class Imputation:
                 raise InputError(f"`mask` has shape {mask.shape}, and the table {shape}.")
             mask = np.pad(mask, [(0, 0), (sheet.levels, 0)])  # An index has no place in a mask.
             self._values[mask[:, [cells.place for cells in self._rows.cells]]] = np.nan
-        self._gaps = np.isnan(self._values) & np.less(model.codec.gaps, 1)
+        self._gaps = np.isnan(self._values) & np.less(model.codec.gaps[: self._values.shape[1]], 1)
         self._unseen = ~np.isnan(self._values) & ~model.codec.usable(self._values)
-        shown = [column.zone_of is None for column in self._rows.spelt]
-        self.count, self.filled = len(self._rows), int(self._gaps[:, shown].sum())
+        self._shown = [column.zone_of is None for column in self._rows.spelt]
+        self.count, self.filled = len(self._rows), int(self._gaps[:, self._shown].sum())
+        self._unmet: dict[int, str] = {}
         self.notices = list(self._remarks())
 
     def _remarks(self) -> Iterator[str]:
@@ -77,54 +67,31 @@ class Imputation:
             like_gaps = kept & cells.markers
             if like_gaps.any() and not gaps.any():
                 yield f"{cells.describe(like_gaps)}, is a category, unless `missing` names it."
+        for rule in self.model.codec.rules:
+            broken = rule.broken(self._values) & ~self._gaps[:, rule.places].any(1)
+            if broken.any():
+                yield f"The rule {breach(rule, broken, self._rows.sheet.places)}. Known cells stay."
 
-    def _start(self, batch: np.ndarray, draws: Draws, sign: int) -> tuple[Tensor, Condition]:
-        """Noise at the top level, and the known cells. No cell is to be missing."""
-        codec, plan, unknown = self.model.codec, self._generation.plan, np.isnan(batch)
-        present = np.where(unknown, codec.extremes[0], batch)
-        x = codec.spread(present, uniform(draws, batch)).to(self.model.device)
-        condition = Condition(cells=codec.cells(x, ~unknown, np.ones_like(unknown)))
-        return plan.denoiser.prior.colour(sign * draws.normal(x), plan.levels[0]), condition
+    def _completed(self, numbers: np.ndarray, rows: range, draw: int | None) -> np.ndarray:
+        """A draw, or for None a guess. A row that can keep no rule otherwise keeps its gaps."""
+        rules, drawer, seed = self.model.codec.ruleset, self._generation.drawer, self.settings.seed
+        values, known = self._values[numbers], ~self._gaps[numbers]
+        request = Request.of(rules.widened(values), rules.widened_mask(known), whole=True)
+        if draw is None:
+            first = drawer.guess(request, seed, rows)
+        else:
+            first = drawer.attempt(request, drawer.start(request, Draws([seed, 7, draw], rows, 64)))
+        key = [seed, 8, draw or 0]
+        result = drawer.redrawn(request, first, key, rows, MOST_ATTEMPTS, hasty=False)
+        for row in np.flatnonzero(~result.good):
+            self._unmet.setdefault(int(numbers[row]), drawer.fault(result.faults[:, row]))
+        return np.where(result.good[:, None], result.values[:, : rules.shown], values)
 
-    def _solve(self, x: Tensor, condition: Condition, draws: Draws) -> np.ndarray:
-        denoiser, levels, solvers = self._generation.plan
-        end = solve(denoiser, x, levels, solvers, condition, draws)
-        return self.model.codec.decode(end, whole=True)
-
-    def _draw(self, batch: np.ndarray, rows: range, draw: int) -> np.ndarray:
-        draws = Draws([self.settings.seed, 7, draw], rows, 64)
-        return self._solve(*self._start(batch, draws, 1), draws)
-
-    def _guess(self, batch: np.ndarray, rows: range) -> np.ndarray:
-        """The likeliest category, and the mean number, from pairs of opposite noises."""
-        codec, plan, first_calls, solved = self.model.codec, self._generation.plan, [], []
-        for number in range(GUESS_SAMPLES):
-            draws = Draws([self.settings.seed, 7, number // 2], rows, 64)
-            x, condition = self._start(batch, draws, (-1) ** number)
-            if number < FIRST_CALLS:  # At the top level, the estimate sees only the known cells.
-                first_calls.append(plan.denoiser(x, plan.levels[0], condition).clean)
-            solved.append(self._solve(x, condition, draws))
-        samples, guess = (
-            np.stack(solved),
-            codec.decode(torch.stack(first_calls).mean(0), whole=True),
-        )
-        for place, marginal in enumerate(codec.marginals):
-            if self._rows.spelt[place].kind in ORDERED:
-                guess[:, place] = _mean(samples[..., place], marginal, codec.peaks[place])
-            elif isinstance(marginal, Discrete) and len(marginal.bases) > 1:
-                # The likeliest digits may not go together.
-                guess[:, place] = mode(samples[..., place]).mode
-        return guess
-
-    @torch.no_grad()
     def __iter__(self) -> Iterator[np.ndarray]:
-        wanting = np.flatnonzero(self._gaps.any(1))
+        wanting, draws = np.flatnonzero(self._gaps.any(1)), self.settings.draws
         for rows in spans(len(wanting), self._generation.batch_size):
-            batch = np.where(self._unseen[wanting[rows]], np.nan, self._values[wanting[rows]])
-            if draws := self.settings.draws:
-                yield np.stack([self._draw(batch, rows, draw) for draw in range(draws)], 1)
-            else:
-                yield self._guess(batch, rows)[:, None]
+            each = range(draws) if draws else [None]
+            yield np.stack([self._completed(wanting[rows], rows, draw) for draw in each], 1)
 
     def _table(self, style: str, track: Track) -> pd.DataFrame:
         values, wanting = (
@@ -134,6 +101,14 @@ class Imputation:
         if wanting.any():
             sampled = np.concatenate(list(track(self, int(wanting.sum()))))
             values[wanting] = np.where(self._gaps[wanting, None], sampled, values[wanting])
+        self.filled = int((self._gaps & ~np.isnan(values).all(1))[:, self._shown].sum())
+        if rows := sorted(self._unmet):
+            warnings.warn(
+                f"{len(rows):,} row(s) keep their gaps, as {MOST_ATTEMPTS} attempts found no "
+                f"values for them. The first is {self._rows.sheet.place(rows[0])}, where none kept "
+                f"to {self._unmet[rows[0]]}.",
+                stacklevel=2,
+            )
         return patched(self._rows, values.reshape(-1, values.shape[2]), self._gaps, style)
 
     def result(self) -> pd.DataFrame:

@@ -9,6 +9,7 @@ from undiffuse.kinds.table.cells import Cells
 from undiffuse.kinds.table.columns import FORMS
 from undiffuse.kinds.table.forms import SEVERAL, Parsed
 from undiffuse.kinds.table.numerals import NumberForm
+from undiffuse.kinds.table.personal import is_personal
 
 MOST_CATEGORIES = 10_000  # In one column.
 _THINGS = "user|customer|cust|client|patient|order|invoice|serial|account|member|employee|ticket"
@@ -151,9 +152,10 @@ def _string_kind(cells: Cells, named: bool) -> str:
     if named or contact:
         return "identifier"
     # Mostly unique phrases are free text, and nearly unique single words are identifiers.
-    if word_counts.mean() > 1.5:
-        return "text" if uniqueness > 0.6 else "category"
-    return "identifier" if uniqueness > 0.8 else "category"
+    phrases = word_counts.mean() > 1.5
+    if uniqueness > (0.6 if phrases else 0.8):
+        return "text" if phrases else "identifier"
+    return "identifier" if is_personal(cells) else "category"
 
 
 def _named_as_identifier(cells: Cells) -> bool:

@@ -8,7 +8,8 @@ import torch
 from torch import nn
 
 from undiffuse.backbones import Backbone
-from undiffuse.backbones.rows import BACKBONE
+from undiffuse.backbones.cascade import BACKBONE as CASCADE_MLP
+from undiffuse.backbones.rows import BACKBONE as ONE_HOT_MLP
 from undiffuse.backbones.sizing import Allowance
 from undiffuse.batches.cutter import Cutter
 from undiffuse.core import Spectrum
@@ -18,19 +19,22 @@ from undiffuse.errors import InputError
 from undiffuse.files.tables.endings import is_table
 from undiffuse.kinds.base import Kind
 from undiffuse.kinds.results import ScoreBatches
-from undiffuse.kinds.table import balancing, scoring, sections
+from undiffuse.kinds.table import audit, scoring, sections
+from undiffuse.kinds.table.cascade import balancing, head
 from undiffuse.kinds.table.codec import TableCodec, learned
 from undiffuse.kinds.table.generation import RowGeneration, TableModel
 from undiffuse.kinds.table.imputation import Imputation
+from undiffuse.kinds.table.onehot import balancing as one_hot
+from undiffuse.kinds.table.onehot.codec import OneHotCodec
 from undiffuse.kinds.table.rows import read_rows
 from undiffuse.kinds.table.training_set import TableSet
 from undiffuse.kinds.training_set import TrainingSet
-from undiffuse.parts import Config
-from undiffuse.recipes import Recipe, rows
+from undiffuse.parts import Config, ModelParts
+from undiffuse.recipes import Recipe, cascade
 from undiffuse.recipes.heads import Adapt, HeadBuilder
 from undiffuse.report.general import Measure, usual_sections
 from undiffuse.report.sets import Sets
-from undiffuse.settings import Filling, Reading, Scoring, Training
+from undiffuse.settings import Evaluating, Filling, Reading, Sampling, Scoring, Training
 from undiffuse.training import Budget
 
 MOST_PASSES = 600  # More would only teach a small table's rows by heart.
@@ -38,19 +42,21 @@ USE_GIVEN = "sample with `given` cells"
 USE_TIME = "to learn a series, name its column of times with `time` in training"
 
 
-def _mixed(config: Config[TableCodec], network: nn.Module, prior: Spectrum, adapt: Adapt) -> Mixed:
+def _mixed(config: Config[OneHotCodec], network: nn.Module, prior: Spectrum, adapt: Adapt) -> Mixed:
     return Mixed(network, config.span, prior, config.codec.layout, config.codec.shares)
 
 
 class TableKind(Kind):
     name, subject, codec = "table", "a table", TableCodec
-    accepts = frozenset({"types", "given", "style", "target"})
+    accepts = frozenset({"types", "given", "draws", "style", "target", "rule", "rules", "pool"})
     hints = MappingProxyType(
         {"labels": USE_GIVEN, "condition": USE_GIVEN}
         | dict.fromkeys(["horizon", "context", "id", "known", "forecast"], USE_TIME)
     )
     generation = RowGeneration
-    heads = MappingProxyType({"mixed": HeadBuilder(_mixed)})
+    heads = MappingProxyType(
+        {"cascade": HeadBuilder(head.build, filters=True), "mixed": HeadBuilder(_mixed)}
+    )
     ending = ".csv"
 
     def claims(self, data: Any, settings: Training) -> bool:
@@ -68,31 +74,46 @@ class TableKind(Kind):
         if settings.network not in ("auto", "mlp"):
             raise InputError("A table has a network of its own: leave `network` out.")
         if settings.objective in (None, "edm"):
-            return rows.RECIPE
+            return cascade.RECIPE
         recipe = super().recipe(settings)
         if not recipe.any_head:
             raise InputError("A table has a head and a loss of its own: leave `objective` out.")
         return replace(recipe, head="mixed")
 
     def backbone(self, name: str, layout: Layout) -> Backbone:
-        return BACKBONE
+        return CASCADE_MLP if layout.states else ONE_HOT_MLP
 
     def batch_size(self, data: TrainingSet, allowance: Allowance) -> int:
-        return min(1024, max(128, len(data.split.trained) // 4), 2**19 // data.codec.layout.size)
+        layout = data.codec.layout
+        most = 512 if layout.states and allowance.device.type == "cpu" else 1024
+        return min(most, max(128, len(data.split.trained) // 4), 2**19 // layout.size)
 
     def limit(self, budget: Budget, data: TrainingSet, batch_size: int) -> Budget:
         enough = max(300, MOST_PASSES * len(data.split.trained) // batch_size)
-        seconds = budget.seconds and budget.seconds * (1 - 1.3 * balancing.SHARE)
+        share = balancing.SHARE if data.codec.layout.states else one_hot.SHARE
+        seconds = budget.seconds and budget.seconds * (1 - 1.3 * share)
         return replace(budget, iterations=budget.iterations or enough, seconds=seconds)
 
-    def polish(self, model: TableModel, seen: int, settings: Training) -> None:
-        balancing.balance(model, seen, settings.precision, settings.seed)
+    def polish(self, model: ModelParts, seen: int, settings: Training) -> None:
+        def sampling(number: int, count: int | None = None) -> RowGeneration:
+            seed = settings.seed ^ number << 56
+            return RowGeneration(model, Sampling(n=count, seed=seed, precision=settings.precision))
+
+        if model.codec.layout.states:
+            balancing.balance(model, seen, lambda *round_: sampling(*round_).accepted())
+        else:
+            one_hot.balance(model, seen, sampling)
+
+    def sets(self, model: TableModel, data: Any, settings: Evaluating) -> Sets:
+        settings.refuse(["draws"], "counts the samples for each `condition`, and a table has none")
+        return super().sets(model, data, settings)
 
     def sections(self, sets: Sets) -> list[Measure]:
-        first: list[Measure] = [sections.columns]
+        first: list[Measure] = [sections.columns, audit.rules]
         if sets.settings.target:
             first.append(sections.utility)
-        return [*first, *usual_sections(sets, sections.pairs)]
+        quality, copying, *rest = usual_sections(sets, sections.pairs)
+        return [*first, quality, copying, audit.membership, *rest]
 
     def score(self, model: TableModel, data: Any, settings: Scoring) -> ScoreBatches:
         return scoring.score(model, data, settings)

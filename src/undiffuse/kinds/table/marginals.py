@@ -17,6 +17,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 from scipy.special import ndtr, ndtri
@@ -54,13 +55,18 @@ def apart(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return far
 
 
-def _is_spike(counts: np.ndarray, monthly: bool) -> np.ndarray:
+def is_complete(counts: np.ndarray) -> bool:
+    """Whether the values seen are taken as all that there are.
+
+    The share of rows whose value occurs once estimates the chance of a new value (Good-Turing).
+    """
+    return bool((counts == 1).sum() < 0.02 * counts.sum() and len(counts) <= SPIKES)
+
+
+def _is_spike(counts: np.ndarray, every: bool) -> np.ndarray:
     """A mask of the distinct values that become point masses."""
     total = counts.sum()
-    # The share of rows whose value occurs once estimates the chance of a new value (Good-Turing).
-    # Under 2%, the values seen are taken as all that there are.
-    complete = (counts == 1).sum() < 0.02 * total and len(counts) <= SPIKES
-    if complete or monthly:
+    if every or is_complete(counts):
         return np.ones(len(counts), bool)
     # Otherwise a spike has 5 rows, one row in 5,000, and a place among the commonest values.
     least_count = max(5, total / 5000)
@@ -84,8 +90,11 @@ class Ordered:
     phase: float = 0.0
 
     @staticmethod
-    def fit(values: np.ndarray, counts: np.ndarray, column: Column) -> Ordered:
-        """Fit F to sorted distinct `values` and their `counts`, both (K,)."""
+    def fit(values: np.ndarray, counts: np.ndarray, column: Column, only: bool = False) -> Ordered:
+        """Fit F to sorted distinct `values` and their `counts`, both (K,).
+
+        With `only`, no other value has any probability.
+        """
         form = column.form
         monthly = isinstance(form, DateForm) and clock.monthly(values + form.offset)
         # The empirical F at the top, bottom and middle of each value's jump.
@@ -103,7 +112,7 @@ class Ordered:
         is_knot = np.zeros(len(values), bool)
         is_knot[top.searchsorted(np.append(tail_quantiles, even_quantiles))] = True
         # The extremes are knots too, and so are the neighbours of each spike.
-        is_spike = _is_spike(counts, monthly)
+        is_spike = _is_spike(counts, monthly or only)
         is_knot[[0, -1]] = True
         is_knot[1:] |= is_spike[:-1]
         is_knot[:-1] |= is_spike[1:]
@@ -117,7 +126,7 @@ class Ordered:
             points[order].tolist(), rising_shares.tolist(), column.step, monthly, column.phase
         )
 
-    @property
+    @cached_property
     def width(self) -> float:
         """The width of a value's bin: the step, or a negligible one for continuous values."""
         if self.step:
@@ -126,9 +135,13 @@ class Ordered:
         magnitude = max(map(abs, self.values))
         return 1e-10 * max(span, 1e-3 * magnitude)  # The second keeps it above rounding errors.
 
+    @cached_property
+    def _knots(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.array(self.values), np.array(self.shares)
+
     def interval(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """F at the lower and upper edge of each value's bin."""
-        points, shares = np.array(self.values), np.array(self.shares)
+        points, shares = self._knots
         half_width = 0.5 * self.width
         low = np.interp(values - half_width, points, shares)
         high = np.interp(values + half_width, points, shares)
@@ -149,9 +162,13 @@ class Ordered:
         multiples = np.round((values - self.phase) / self.step) * self.step + self.phase
         return multiples.round(8) + 0.0  # Removes the product's error, and turns -0.0 into 0.0.
 
+    def quantile(self, shares: np.ndarray) -> np.ndarray:
+        """F^-1, rounded."""
+        return self.rounded(np.interp(shares, *self._knots[::-1]))
+
     def decode(self, normal: np.ndarray) -> np.ndarray:
         """x = F^-1(Phi(z)), rounded."""
-        return self.rounded(np.interp(ndtr(normal), self.shares, self.values))
+        return self.quantile(ndtr(normal))
 
     def log_probability(self, values: np.ndarray, rows: int) -> np.ndarray:
         """The log-probability of each value's bin, or the log-density if continuous.

@@ -18,6 +18,7 @@ from undiffuse.kinds.table.inference import CODE_NAME, MOST_CATEGORIES
 from undiffuse.kinds.table.numerals import NumberForm
 
 UNLEARNED = {"text": "is free text, and is left out", "identifier": "gets fresh identifiers"}
+RARE, NAMED_RARE = 5, 5  # A category of fewer rows is rare; and how many of a column's are named.
 KEPT_CELLS = {"", "bool", "int", "float", *dtypes.FROM_TEXT}
 
 
@@ -77,6 +78,25 @@ def about_values(column: Column, values: np.ndarray, trained: np.ndarray) -> Ite
             )
     if len(distinct) > MOST_CATEGORIES and CODE_NAME.search(str(column.name)):
         yield f"{name} has too many values to be categories: samples may hold codes that it lacks."
+
+
+def about_rare(columns: list[Column], trained: np.ndarray) -> Iterator[str]:
+    """Categories of so few rows that a sample which has one points at those rows."""
+    found = []
+    for column, values in zip(columns, trained.T, strict=True):
+        if column.kind != "category" or column.zone_of is not None or column.pooled != UNSEEN:
+            continue
+        counts = np.bincount(values[values >= 0].astype(int), minlength=len(column.categories))
+        rare = [column.categories[i] for i in np.flatnonzero((counts > 0) & (counts < RARE))]
+        if rare:
+            more = f" and {len(rare) - NAMED_RARE:,} more" * (len(rare) > NAMED_RARE)
+            found.append(f"{', '.join(map(repr, rare[:NAMED_RARE]))}{more} in {column.name!r}")
+    if found:
+        more = f"; and some in {len(found) - 10:,} more columns" * (len(found) > 10)
+        yield (
+            f"These categories have fewer than {RARE} rows, and samples can reveal them: "
+            f"{'; '.join(found[:10])}{more}. `pool={RARE}` merges such into one."
+        )
 
 
 def about_order(column: Column, values: np.ndarray) -> Iterator[str]:

@@ -30,6 +30,8 @@ def _cast_like(new: pd.Series, old: pd.Series) -> pd.Series:
             return new.infer_objects()
         if old.dtype.kind != "f" and (new.dropna().astype(float) % 1).any():
             return new.infer_objects()  # Fractions, in a column of integers.
+    if old.dtype.kind in "iub" and isinstance(old.dtype, np.dtype):
+        return dtypes.cast(new, str(old.dtype), bool(new.isna().any()))
     return new.astype(old.dtype)
 
 
@@ -63,11 +65,14 @@ def patched(rows: Rows, values: np.ndarray, filled: np.ndarray, style: str) -> p
     for place, column, zones in with_zones(rows.spelt, values):
         cells, column_values = rows.cells[place], values[:, place]
         old, gaps = result.iloc[:, cells.place], filled[:, place].repeat(copies)
+        empty = gaps & np.isnan(column_values)  # As a rule may demand.
+        erased, gaps = empty & ~np.isnan(rows.arrays[:, place]).repeat(copies), gaps & ~empty
         if retyped and column.kind not in NAMED and not column.form.annotated:
             result.isetitem(cells.place, column.objects(column_values))
-        elif gaps.any() or retyped:
+        elif gaps.any() or erased.any() or retyped:
             new = (old.map(tidy) if retyped else old).astype(object)
             its_zones = None if zones is None else zones[gaps]
             new[gaps] = _new_cells(cells, column, column_values[gaps], its_zones)
+            new[erased] = column.marker if from_text_file else None
             result.isetitem(cells.place, _cast_like(new, old))
     return with_index(result.set_axis(repeated.index), sheet.levels)

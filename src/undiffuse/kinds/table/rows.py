@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,6 +18,7 @@ from undiffuse.kinds.table import identifiers, notices
 from undiffuse.kinds.table.cells import Cells
 from undiffuse.kinds.table.codec import TableCodec, learned
 from undiffuse.kinds.table.columns import NAMED, Column
+from undiffuse.kinds.table.pooling import pooled
 from undiffuse.kinds.table.schema import fit_columns, zone_cells
 from undiffuse.kinds.table.summaries import refuse_summaries
 from undiffuse.settings import Reading
@@ -27,12 +28,13 @@ from undiffuse.settings import Reading
 class Rows(Items):
     """The values of the learned columns, (N, columns), and the cells that they were read from.
 
-    `spelt` are those columns as this table writes them.
+    `spelt` are those columns as this table writes them, and `places` names rows in a message.
     """
 
     arrays: np.ndarray
     cells: list[Cells] = field(default_factory=list)
     spelt: list[Column] = field(default_factory=list)
+    places: Callable[[Sequence[int]], str] = str
 
     @property
     def sheet(self) -> Sheet:
@@ -57,7 +59,10 @@ def _match(columns: list[Column], table: list[Cells]) -> Rows:
     for place, (column, its_cells) in enumerate(pairs):
         values[:, place], as_written = column.read(its_cells, ordered)
         spelt.append(as_written)
-    return Rows(values, sheet.origin, notices=sheet.notices, cells=cells, spelt=spelt)
+    places = replace(sheet, cells=sheet.cells.iloc[:1]).places
+    return Rows(
+        values, sheet.origin, notices=sheet.notices, cells=cells, spelt=spelt, places=places
+    )
 
 
 def read_rows(source: Any, columns: list[Column], reading: Reading) -> Rows:
@@ -83,15 +88,19 @@ def learn_rows(
     reading: Reading,
     types: Mapping[Any, str],
     trained: Callable[[int], np.ndarray] = np.arange,
+    pool: int = 0,
 ) -> tuple[Rows, list[Column]]:
     """All of a table's values, and what its columns are. The cells are let go.
 
-    `trained` gives the rows to learn the columns from, for a table of that many.
+    `trained` gives the rows to learn the columns from, for a table of that many. Categories in
+    fewer than `pool` of those become one.
     """
     sheet = read_sheet(source, reading)
     table = [Cells(sheet, place, reading) for place in range(sheet.cells.shape[1])]
     doubts = refuse_summaries(table) if table else []
     columns = fit_columns(table, types, trained(len(sheet))) if table else []
+    if pool:
+        columns = [pooled(column, table, trained(len(sheet)), pool) for column in columns]
     if not learned(columns):
         raise InputError(
             f"{sheet.origin} has only identifiers and free text, which are never learned. If some "

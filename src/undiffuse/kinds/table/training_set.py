@@ -1,5 +1,6 @@
 """A table to train on: batches of encoded rows, some with cells that are given."""
 
+import warnings
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -11,19 +12,28 @@ from torch import Tensor
 from undiffuse.batches.cutter import Cutter
 from undiffuse.batches.rows import batch_rows
 from undiffuse.batches.rows import split as split_rows
-from undiffuse.core import Condition
+from undiffuse.core import Condition, Spectrum
+from undiffuse.core.copula import Copula
 from undiffuse.core.devices import send
 from undiffuse.errors import InputError
 from undiffuse.files.tables.sheet import tidy
 from undiffuse.kinds.table import notices
+from undiffuse.kinds.table.cascade.codec import CascadeCodec
 from undiffuse.kinds.table.codec import TableCodec, learned
 from undiffuse.kinds.table.columns import NAMED, UNSEEN
-from undiffuse.kinds.table.known_cells import random_cells
+from undiffuse.kinds.table.generation import RowGeneration, TableModel
+from undiffuse.kinds.table.onehot.codec import OneHotCodec
 from undiffuse.kinds.table.rows import Rows, learn_rows, read_rows
+from undiffuse.kinds.table.rules.base import Rule
+from undiffuse.kinds.table.rules.learning import breach, learn_rules
 from undiffuse.kinds.training_set import Split, TrainingSet
 from undiffuse.parts import Config
-from undiffuse.recipes import Profile
-from undiffuse.settings import Training
+from undiffuse.recipes import Profile, Recipe
+from undiffuse.recipes.rows import RECIPE as ONE_HOT
+from undiffuse.settings import Sampling, Training
+
+ACCEPTANCE_ROWS, FEW_ACCEPTED = 4096, 0.2
+MOST_SHOWN = 30  # Rules, at the start of a run.
 
 
 def _refuse_new_categories(rows: Rows, trained: np.ndarray) -> None:
@@ -36,6 +46,15 @@ def _refuse_new_categories(rows: Rows, trained: np.ndarray) -> None:
             )
 
 
+def _refuse_broken_rules(rows: Rows, rules: list[Rule]) -> None:
+    """An earlier model's samples would go on keeping them."""
+    for rule in rules:
+        if (broken := rule.broken(rows.arrays)).any():
+            raise InputError(
+                f"The earlier model's rule {breach(rule, broken, rows.places)}: train a new model."
+            )
+
+
 class TableSet(TrainingSet[TableCodec]):
     """The codec knows only the rows that are trained on. Held-out cells may have no code."""
 
@@ -43,27 +62,43 @@ class TableSet(TrainingSet[TableCodec]):
         self, data: Any, settings: Training, device: torch.device, init: Config[TableCodec] | None
     ) -> None:
         types = {tidy(name): kind for name, kind in (settings.types or {}).items()}
+        diffusing = settings.objective in (None, "edm")
         if init:
             codec = init.codec
             read = read_rows(data, learned(codec.columns), settings)
             items, split = read.without_cells(), Split.of(read, settings, init)
             if split.origin["digest"] != init.origin.get("digest"):
                 _refuse_new_categories(read, split.trained)
+                _refuse_broken_rules(read, codec.rules)
         else:
 
             def trained(count: int) -> np.ndarray:
                 return split_rows(count, settings.holdout, settings.seed)[0]
 
-            items, columns = learn_rows(data, settings, types, trained)
+            items, columns = learn_rows(data, settings, types, trained, settings.pool or 0)
             split = Split.of(items, settings, None)
-            codec = TableCodec.fit(columns, items.arrays[split.trained], items.origin)
+            stated, find = list(settings.rule or ()), settings.rules is not False
+            rules = learn_rules(
+                learned(columns), items.arrays, split.trained, stated, find, items.places
+            )
+            # A few-step objective trains one network for the whole row.
+            form = CascadeCodec if diffusing else OneHotCodec
+            codec = form.fit(
+                columns, rules, rules.widened(items.arrays[split.trained]), items.origin
+            )
         super().__init__(Cutter(items), split, codec, settings.seed, device)
         self._values = items.arrays
+        if isinstance(codec, CascadeCodec) and not diffusing:
+            self.notices.append(
+                "This `objective` trains only how numbers are placed. Categories and bins are "
+                "drawn as the earlier model learned them."
+            )
         self.known_cells = init.known_cells if init else True
         self.notices += notices.about_schema(codec.columns, types)
         for column, values in zip(learned(codec.columns), self._values.T, strict=True):
             self.notices += notices.about_values(column, values, split.trained)
             self.notices += notices.about_order(column, values)
+        self.notices += notices.about_rare(learned(codec.columns), self._values[split.trained])
 
     def encoded_examples(self) -> Tensor:
         rows = self.split.trained[: 2**23 // self.codec.layout.size]
@@ -72,7 +107,41 @@ class TableSet(TrainingSet[TableCodec]):
     @cached_property
     def profile(self) -> Profile:
         """No fresh noise: with few calls, that shifts the shares of categories."""
-        return replace(super().profile, solver="unipc", steps=16, finest=0.01)
+        if isinstance(self.codec, OneHotCodec):
+            return replace(super().profile, solver="unipc", steps=16, finest=0.01)
+        normal, items = Spectrum(self.codec.layout.shape), len(self.split.trained)
+        return Profile(normal, "deis", 10, finest=0.01, items=items)
+
+    def for_head(self) -> Copula:
+        assert isinstance(self.codec, CascadeCodec)
+        rows = self.split.trained[: 2**22 // len(self.codec.partitions)]
+        return self.codec.copula(self.codec.ruleset.widened(self._values[rows]))
+
+    def adapted(self, recipe: Recipe) -> Recipe:
+        """A model of format 1 goes on as it began."""
+        if isinstance(self.codec, OneHotCodec) and recipe.head != self.codec.head:
+            return replace(ONE_HOT, levels=recipe.levels)
+        return recipe
+
+    def final_codec(self, model: TableModel) -> TableCodec:
+        """With the share of rows that keep the rules, which a likelihood divides by."""
+        if not model.codec.rules:
+            return model.codec
+        rows = RowGeneration(model, Sampling(n=ACCEPTANCE_ROWS, seed=self.seed)).accepted()
+        if len(rows) < FEW_ACCEPTED * ACCEPTANCE_ROWS:
+            warnings.warn(
+                f"Only {len(rows) / ACCEPTANCE_ROWS:.1%} of the model's rows keep its rules, and "
+                "the rest are drawn again. Sampling will be slow, and less faithful: train for "
+                "longer, or give `rules=False` and state the rules that matter.",
+                stacklevel=2,
+            )
+        return replace(model.codec, accepted=max(1, len(rows)) / ACCEPTANCE_ROWS)
+
+    def remarks(self) -> list[str]:
+        rules = self.codec.describe()["rules"]
+        more = [f"... and {len(rules) - MOST_SHOWN} more, which info lists."]
+        lines = [*rules[:MOST_SHOWN], *more * (len(rules) > MOST_SHOWN)]
+        return ["Every row keeps these rules:", *(f"  {line}" for line in lines)] if rules else []
 
     def summary(self) -> str:
         kinds = self.codec.describe()["columns"]
@@ -81,7 +150,8 @@ class TableSet(TrainingSet[TableCodec]):
 
     def batch(self, size: int, seed: int, number: int, held_out: bool) -> tuple[Tensor, Condition]:
         values = self._values[batch_rows(self.rows(held_out), size, seed, number)]
+        values = self.codec.ruleset.widened(values)
         rng = np.random.default_rng([seed, number])
         x = self.codec.spread(values, rng.random(values.shape))
-        cells = random_cells(self.codec, x, values, rng) if self.known_cells else Condition()
+        cells = self.codec.random_cells(x, values, rng) if self.known_cells else Condition()
         return send(x, self.device), cells.to(self.device)

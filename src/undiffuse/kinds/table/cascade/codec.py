@@ -1,0 +1,230 @@
+"""The codec of rows as positions within bins, and the indices of states."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import Any, ClassVar, NamedTuple
+
+import msgspec
+import numpy as np
+import torch
+from scipy.special import ndtr, ndtri
+from torch import Tensor
+
+from undiffuse.core import Condition, Part
+from undiffuse.core.copula import Copula
+from undiffuse.core.layout import Layout
+from undiffuse.kinds.table.cascade import partition
+from undiffuse.kinds.table.cascade.partition import Partition
+from undiffuse.kinds.table.codec import CONDITIONED, TableCodec, check_width, gap_shares
+from undiffuse.kinds.table.columns import NAMED, Column
+from undiffuse.kinds.table.marginals import ONE_DIGIT
+from undiffuse.kinds.table.rules.combinations import RADIX, Pairs
+from undiffuse.kinds.table.rules.lookup import Lookup
+from undiffuse.kinds.table.rules.ruleset import RuleSet
+
+STATES, LARGEST_VARIABLE = 2048, 512  # About the most in a row, and the most in one variable.
+
+
+class Located(NamedTuple):
+    """Wide rows as `Partition.locate` has each column: (B, columns)."""
+
+    atom: np.ndarray
+    start: np.ndarray
+    stop: np.ndarray
+
+
+def _lookups(rules: RuleSet) -> list[Lookup]:
+    return [rule for rule in rules.rules if isinstance(rule, Lookup) and rule.pairwise]
+
+
+def _groups(place: int, categories: list[float], shares: list[float], rules: RuleSet) -> list[int]:
+    """Groups of about the root of the count, which keep apart the parents in any hierarchy."""
+    rows = np.full((len(categories), len(rules.columns)), np.nan)
+    rows[:, place], size = categories, math.isqrt(len(categories) - 1) + 1
+    parents = [rule.derived(rows) for rule in _lookups(rules) if rule.places[1] == place]
+    for rule in rules.rules:
+        if isinstance(rule, Pairs) and rule.only and rule.places[0] == place:
+            parent = dict(divmod(code, RADIX) for code in rule.codes)
+            parents.append(np.array([parent.get(int(each), -1) for each in categories]))
+    family = np.zeros(len(categories), int)
+    for answers in sorted(parents, key=lambda answers: len(np.unique(answers))):
+        finer = np.unique(
+            np.stack([family, np.nan_to_num(answers)], 1), axis=0, return_inverse=True
+        )
+        family = finer[1].ravel() if len(finer[0]) <= LARGEST_VARIABLE - 2 * size else family
+    order = np.lexsort([np.negative(shares), family])
+    place_in_family = np.arange(len(order)) - np.searchsorted(family[order], family[order])
+    groups = np.empty(len(order), int)
+    groups[order] = np.cumsum(place_in_family % size == 0) - 1
+    return groups.tolist()
+
+
+@dataclass(frozen=True, kw_only=True)
+class CascadeCodec(TableCodec):
+    """An encoded row holds a normal for each column with bins, and then each variable's state.
+
+    A normal is Phi^-1 of the value's position in its bin, and is random where a state settles the
+    cell. A table without bins has one that means nothing. The variables are in the order of the
+    columns, but those that a rule computes come last, where nothing depends on what is drawn.
+
+    Attributes:
+        cuts: For each column, as in `Partition`.
+        groups: Likewise.
+    """
+
+    cuts: list[list[float]]
+    groups: list[list[int]]
+
+    head: ClassVar[str] = "cascade"
+
+    @classmethod
+    def fit(
+        cls, columns: list[Column], rules: RuleSet, values: np.ndarray, origin: str
+    ) -> "CascadeCodec":
+        room = max(8, STATES // len(rules.columns))
+        codes = {rule.places[1] for rule in _lookups(rules)}
+        each = enumerate(zip(rules.columns, values.T, strict=True))
+        fits = [partition.fit(x, column, room, place in codes) for place, (column, x) in each]
+        marginals, peaks, cuts = (list(parts) for parts in zip(*fits, strict=True))
+        counts = [len(c.categories) for c in rules.columns if c.kind in NAMED]
+        roomy = sum(count for count in counts if count <= LARGEST_VARIABLE) <= STATES
+        groups = [
+            _groups(place, marginal.values, marginal.shares, rules)
+            if column.kind in NAMED
+            and len(marginal.values) > (LARGEST_VARIABLE if roomy else ONE_DIGIT)
+            else []
+            for place, (column, marginal) in enumerate(zip(rules.columns, marginals, strict=True))
+        ]
+        codec = cls(
+            columns=columns,
+            marginals=marginals,
+            peaks=peaks,
+            gaps=gap_shares(rules.columns, values),
+            rows=len(values),
+            rules=rules.rules,
+            cuts=cuts,
+            groups=groups,
+        )
+        varied = [p for p in codec.partitions if (p.binned or len(p.indices) > 1) and p.gap < 1]
+        widths = (sum(map(len, p.shares)) if p.column.kind in NAMED else 1 for p in varied)
+        check_width(sum(widths), origin)
+        return codec
+
+    @classmethod
+    def checked(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return super().checked(fields) | {
+            "cuts": msgspec.convert(fields["cuts"], list[list[float]]),
+            "groups": msgspec.convert(fields["groups"], list[list[int]]),
+        }
+
+    @cached_property
+    def partitions(self) -> list[Partition]:
+        lists = self.ruleset.columns, self.marginals, self.peaks, self.gaps, self.cuts, self.groups
+        return [Partition(*parts) for parts in zip(*lists, strict=True)]
+
+    @cached_property
+    def computed(self) -> list[int]:
+        """The derived columns, in their order, but for those that the chain can draw rightly."""
+        computed: list[int] = []
+        for target, rule in self.ruleset.derivers.items():
+            both = [self.partitions[place] for place in rule.places]
+            by_factor = rule.pairwise and not (both[0].groups or any(p.binned for p in both))
+            if not by_factor or rule.places[1] in computed:
+                computed.append(target)
+        return computed
+
+    @cached_property
+    def variables(self) -> dict[int, slice]:
+        """Those of each column, in the order in which they are drawn."""
+        order = [place for place in range(len(self.partitions)) if place not in self.computed]
+        order += self.computed
+        counts = [len(self.partitions[place].shares) for place in order]
+        starts = accumulate(counts, initial=0)
+        return {p: slice(i, i + count) for p, i, count in zip(order, starts, counts, strict=False)}
+
+    @cached_property
+    def owners(self) -> list[int]:
+        """The column of each variable."""
+        return [place for place in self.variables for _ in self.partitions[place].shares]
+
+    @cached_property
+    def binned(self) -> list[int]:
+        """The column of each normal."""
+        return [place for place, each in enumerate(self.partitions) if each.binned] or [0]
+
+    @cached_property
+    def layout(self) -> Layout:
+        states = tuple(len(s) for place in self.variables for s in self.partitions[place].shares)
+        return Layout(len(self.binned) + len(states), states=states)
+
+    def locate(self, batch: np.ndarray) -> Located:
+        each = (p.locate(values) for p, values in zip(self.partitions, batch.T, strict=True))
+        return Located(*(np.stack(parts, 1) for parts in zip(*each, strict=True)))
+
+    def states(self, atom: np.ndarray) -> np.ndarray:
+        """From each column's atoms to each variable's states."""
+        return np.hstack([self.partitions[p].indices[atom[:, p]] for p in self.variables])
+
+    def has_state(self, batch: np.ndarray) -> np.ndarray:
+        """The cells that are `usable`, or are gaps in a column that has such."""
+        return self.usable(batch) | (np.isnan(batch) & np.greater(self.gaps, 0))
+
+    def spread(self, batch: np.ndarray, uniform: np.ndarray) -> Tensor:
+        atom, start, stop = self.locate(batch)
+        normals = ndtri((start + (stop - start) * uniform)[:, self.binned].clip(1e-7, 1 - 1e-7))
+        channels = ((self.states(atom) + 0.5) / self.layout.states - 0.5) * math.sqrt(12)
+        return torch.from_numpy(np.hstack([normals, channels]).astype(np.float32))
+
+    def drawn(self, x: Tensor) -> np.ndarray:
+        code, sizes = x.cpu().numpy().astype(float), np.array(self.layout.states)
+        positions = np.full((len(code), len(self.partitions)), 0.5)
+        positions[:, self.binned] = ndtr(code[:, : len(self.binned)])
+        states = (code[:, len(self.binned) :] / math.sqrt(12) + 0.5) * sizes
+        states = states.clip(0, sizes - 1).astype(int)
+        each = enumerate(self.partitions)
+        return np.stack(
+            [p.decode(states[:, self.variables[i]], positions[:, i]) for i, p in each], 1
+        )
+
+    def cells(self, x: Tensor, placed: np.ndarray, stated: np.ndarray) -> Condition:
+        """Of the rows x: the normals of the `placed` cells, and the states of the `stated` ones."""
+        given = np.hstack([placed[:, self.binned], stated[:, self.owners]])
+        return Condition(cells=Part(x, torch.from_numpy(given).to(x.device)))
+
+    def settled(self, x: Tensor) -> Condition:
+        stated = np.ones((len(x), len(self.partitions)), bool)
+        return self.cells(x, ~stated, stated)
+
+    def random_cells(self, x: Tensor, values: np.ndarray, rng: np.random.Generator) -> Condition:
+        """All states, and for some of the rows a random share of their numbers."""
+        chance, share = rng.random((2, len(x), 1))
+        placed = rng.random(values.shape) < share * (chance < CONDITIONED)
+        return self.cells(x, placed, self.has_state(values))
+
+    def copula(self, batch: np.ndarray) -> Copula:
+        """Fitted to wide rows, for the numbers in bins. Computed columns have no part in it."""
+        atom, start, stop = self.locate(batch)
+        middle, scores = (start + stop) / 2, np.zeros((len(batch), len(self.owners)))
+        for place in self.variables.keys() - self.computed:
+            own = self.partitions[place].scores(atom[:, place], middle[:, place])
+            scores[:, self.variables[place].start] = own
+        targets = torch.tensor([self.variables[place].start for place in self.binned])
+        return Copula.fit(torch.from_numpy(scores), targets)
+
+    def encode_for_comparison(self, batch: np.ndarray) -> Tensor:
+        """A number is its normal score and a flag for a gap, and a category is one-hot, times 2."""
+        wide, parts = self.ruleset.widened(batch), []
+        (atom, start, stop), usable = self.locate(wide), self.has_state(wide)
+        for place, each in enumerate(self.partitions[: self.ruleset.shown]):
+            states = each.indices[atom[:, place]].T
+            if each.column.kind in NAMED:
+                hots = (
+                    s[:, None] == range(len(k)) for s, k in zip(states, each.shares, strict=True)
+                )
+                parts += [2.0 * (hot & usable[:, place, None]) for hot in hots]
+                continue
+            score = each.scores(atom[:, place], (start + stop)[:, place] / 2)
+            parts += [score, *[2.0 * np.isnan(wide[:, place])] * (each.gap > 0)]
+        return torch.from_numpy(np.column_stack(parts).astype(np.float32))

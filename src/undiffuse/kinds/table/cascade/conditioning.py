@@ -1,0 +1,73 @@
+"""Drawing a cascade's states under conditions, by importance sampling.
+
+A range or a set is first made one value, by the column's own distribution within it. The chain is
+told those values and the fixed cells, and proposes the rest. It has learned that from part of its
+training only, so each proposal is weighed by the model that is told nothing:
+
+    weight = p(states) / (q(states | told) prod share(state picked from a choice))
+
+Picking one of several by weight is sampling-importance-resampling (Rubin 1988).
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from undiffuse.core.devices import send
+from undiffuse.kinds.table.cascade.codec import CascadeCodec
+from undiffuse.kinds.table.choices import FREE, Request
+from undiffuse.nets.made import MADE, Drawn
+
+UNWISHED = -200.0  # The log-factor on a gap in `fill`. It gives way to that of a rule.
+
+
+class Proposal(NamedTuple):
+    """Rows' states, with the `values` that the chain was told in the `known` cells."""
+
+    values: np.ndarray
+    known: np.ndarray
+    drawn: Drawn
+    log_weight: Tensor
+
+
+def _picked(codec: CascadeCodec, request: Request, levels: np.ndarray) -> np.ndarray:
+    """The request's values, with one from each choice at the quantile `levels`."""
+    values = request.values.copy()
+    for place, choice, rows in request.each_choice():
+        each = codec.partitions[place]
+        if len((pieces := each.within(choice)).share):
+            tops = np.append(0, pieces.share.cumsum())
+            targets = levels[rows, place] * tops[-1]
+            chosen = np.searchsorted(tops[1:-1], targets, "right")
+            position = (targets - tops[chosen]) / pieces.share[chosen]
+            values[rows, place] = each.values_at(pieces, chosen, position)
+    return values
+
+
+def _against_gaps(codec: CascadeCodec, chain: MADE) -> dict[int, Tensor]:
+    tilts = {}
+    for place, variables in codec.variables.items():
+        if 0 < codec.gaps[place] < 1:
+            tilts[variables.start] = chain.bias.new_zeros(chain.sizes[variables.start])
+            tilts[variables.start][-1] = UNWISHED
+    return tilts
+
+
+def propose(
+    codec: CascadeCodec, chain: MADE, request: Request, points: np.ndarray, levels: np.ndarray
+) -> Proposal:
+    """`points`, (B, variables), decide the states, and `levels`, (B, columns), the choices."""
+
+    def there(array: np.ndarray) -> Tensor:
+        return send(torch.from_numpy(array), chain.bias.device)
+
+    values, limited = _picked(codec, request, levels), request.chosen != FREE
+    known = (request.fixed | limited) & codec.has_state(values)
+    states, told = there(codec.states(codec.locate(values).atom)), there(known[:, codec.owners])
+    uniform = there(points.astype(np.float32))
+    drawn = chain.draw(states, told, uniform, _against_gaps(codec, chain) if request.whole else {})
+    shares = chain.shares[drawn.states + chain.starts].log() * there(limited[:, codec.owners])
+    proposed = (drawn.log_probability * ~told + shares).sum(1)
+    return Proposal(values, known, drawn, chain.log_probability(drawn.states).sum(1) - proposed)

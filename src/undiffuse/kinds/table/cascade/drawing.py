@@ -1,0 +1,129 @@
+"""Rows from a `Cascade`: the chain draws their states, and the solver places their numbers."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from scipy.special import softmax
+from torch import Tensor
+
+from undiffuse.batches.rows import spans
+from undiffuse.core import Condition, Draws
+from undiffuse.core.cascade import Cascade, normal_score
+from undiffuse.core.devices import send
+from undiffuse.generation.generation import Start
+from undiffuse.kinds.table import attempts
+from undiffuse.kinds.table.attempts import Attempts, uniform
+from undiffuse.kinds.table.cascade.codec import CascadeCodec
+from undiffuse.kinds.table.cascade.conditioning import propose
+from undiffuse.kinds.table.cascade.scoring import score
+from undiffuse.kinds.table.choices import Request
+from undiffuse.kinds.table.columns import ORDERED
+from undiffuse.kinds.table.drawing import Checked, Drawer, Scored, commonest
+from undiffuse.nets.made import MADE
+
+# All are hand-set. Weights below the power 1 vary less, which is worth their bias in a guess.
+PROPOSALS, GUESS_SAMPLES, TEMPER = 12, 32, 0.5
+
+
+class CascadeDrawer(Drawer[CascadeCodec]):
+    guess_steps = 4
+
+    @cached_property
+    def head(self) -> Cascade:
+        assert isinstance(self.model.denoiser, Cascade)
+        return self.model.denoiser
+
+    @cached_property
+    def chain(self) -> MADE:
+        assert isinstance(self.head.chain, MADE)
+        return self.head.chain
+
+    @property
+    def batch_size(self) -> int:
+        """The chain does many small operations, which large batches pay for."""
+        values = 2**20 if self.model.device.type == "cpu" else 2**23
+        return max(256, min(2**15, values // len(self.chain.degree)))
+
+    def _start(
+        self, values: np.ndarray, known: np.ndarray, states: Tensor, leftover: Tensor, draws: Draws
+    ) -> Start:
+        """What is left of the uniforms that chose the states is the noise of the numbers."""
+        codec, channels = self.codec, self.head.channels_of(states)
+        normals = normal_score(leftover[:, self.head.variable])
+        told = torch.zeros_like(normals)
+        if known.any():
+            x = codec.spread(values, uniform(draws, values.shape))
+            told = send(x[:, : codec.layout.numbers], self.model.device)
+        condition = codec.cells(torch.cat([told, channels], 1), known, np.ones_like(known))
+        return Start(torch.cat([normals, 0 * channels], 1), condition, draws)
+
+    def _resampled(self, request: Request, draws: Draws) -> Start:
+        """Of several proposals for each row, the one that Gumbel's trick picks by weight."""
+        count, rows, parts = len(self.codec.owners), np.arange(len(request)), []
+        numbers = uniform(draws, (len(rows), PROPOSALS, count + request.values.shape[1] + 1))
+        gumbel = -np.log(-np.log(numbers[..., -1].clip(1e-12, 1 - 1e-12)))
+        for part in spans(len(rows), max(1, self.batch_size // PROPOSALS)):
+            own = numbers[part].reshape(len(part) * PROPOSALS, -1)
+            many = request[rows[part].repeat(PROPOSALS)]
+            values, known, drawn, weight = propose(
+                self.codec, self.chain, many, *np.split(own, [count], 1)
+            )
+            best = (weight.cpu().numpy().reshape(-1, PROPOSALS) + gumbel[part]).argmax(1)
+            best += PROPOSALS * np.arange(len(part))
+            there = send(torch.from_numpy(best), self.model.device)
+            parts.append((values[best], known[best], drawn.states[there], drawn.leftover[there]))
+        told, cells, states, leftover = zip(*parts, strict=True)
+        return self._start(
+            np.vstack(told), np.vstack(cells), torch.cat(states), torch.cat(leftover), draws
+        )
+
+    def start(
+        self, request: Request, draws: Draws, evenly: tuple[int, range] | None = None
+    ) -> Start:
+        if request.asks:
+            return self._resampled(request, draws)
+        count = len(self.codec.owners)
+        points = attempts.even(*evenly, count) if evenly else uniform(draws, (len(request), count))
+        levels = send(torch.from_numpy(points.astype(np.float32)), self.model.device)
+        drawn = self.chain.draw(levels.long(), levels < 0, levels, {})
+        return self._start(request.values, request.fixed, drawn.states, drawn.leftover, draws)
+
+    def values(self, end: Tensor, condition: Condition, request: Request) -> np.ndarray:
+        cells = condition.cells
+        assert cells is not None
+        return self.codec.drawn(cells.values.where(cells.given, end))
+
+    def guess(self, request: Request, seed: int, rows: range) -> Checked:
+        """From weighted samples: the commonest category, and the mean number.
+
+        Where those do not keep the rules together, it is the weightiest sample that does.
+        """
+        codec, count = self.codec, len(self.codec.owners)
+        shift = Attempts([seed, 7], np.asarray(rows), 0).uniforms(count)
+        attempted, logs = [], []
+        for number, point in enumerate(attempts.even(seed, range(GUESS_SAMPLES), count), 1):
+            draws = Attempts([seed, 7], np.asarray(rows), number)
+            values, known, drawn, log = propose(
+                codec, self.chain, request, (shift + point) % 1, shift
+            )
+            start = self._start(values, known, drawn.states, drawn.leftover, draws)
+            attempted.append(self.attempt(request, start))
+            logs.append(TEMPER * log.cpu().numpy().astype(float))
+        samples, faults = (np.stack(parts) for parts in zip(*attempted, strict=True))
+        weights = softmax(np.stack(logs) - 1e5 * faults.any(1), 0)
+        guess = np.empty(samples.shape[1:])
+        for place, column in enumerate(codec.ruleset.columns):
+            own = samples[..., place]
+            if column.kind in ORDERED:
+                guess[:, place] = self.mean(own, place, weights)
+            else:
+                guess[:, place] = commonest(own, weights)
+        best, first = self.check(request, guess), (weights.argmax(0), np.arange(len(guess)))
+        return Checked(
+            np.where(best.good[:, None], best.values, samples[first]),
+            faults.transpose(0, 2, 1)[first].T & ~best.good,
+        )
+
+    def score(self, values: np.ndarray, strata: int, draws: Draws) -> Scored:
+        return score(self.codec, self.head, values, strata, draws)

@@ -1,0 +1,229 @@
+"""A column's values, divided into the states that a chain draws.
+
+A state is one category, one frequent number, a bin of other numbers, or the gap. The states of an
+ordered column lie in the order of their values. Very many categories are drawn as two variables:
+a group, and a place in it.
+
+In the methods, `values` and each variable's states have one entry for each row: (N,).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri
+
+from undiffuse.kinds.table.choices import Choice
+from undiffuse.kinds.table.columns import ORDERED, Column
+from undiffuse.kinds.table.marginals import (
+    FEW_VALUES,
+    Discrete,
+    Ordered,
+    Peaks,
+    apart,
+    is_complete,
+)
+
+# All are hand-set.
+MOST_BINS, MOST_PEAKS = 96, 128
+BINS = 1.5  # Times the cube root of the count of rows, as for a histogram.
+FEWEST_IN_PEAK = 10
+TAPER = 0.7  # Bins narrow towards the ends of a column, whose values lie far apart.
+TINY = 1e-12  # The share of a state that never occurs.
+
+
+def fit(
+    values: np.ndarray, column: Column, room: int, listed: bool
+) -> tuple[Ordered | Discrete, Peaks, list[float]]:
+    """A column's distribution without its peaks, its peaks, and the quantiles between its bins.
+
+    It has about `room` peaks at most, and as many bins. A `listed` one keeps to its own values.
+    """
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    if not len(distinct):
+        return Discrete([0.0], [1.0]), Peaks([], []), []
+    total, most, complete = counts.sum(), min(MOST_PEAKS, room), is_complete(counts)
+    few = len(distinct) <= (most if complete else max(2, min(FEW_VALUES, total / 10)))
+    if column.kind not in ORDERED or few or listed:
+        return Discrete(distinct.tolist(), (counts / total).tolist()), Peaks([], []), []
+
+    far = apart(distinct, counts)
+    least = max(FEWEST_IN_PEAK, 3 * np.median(counts))
+    ranked = np.lexsort([-counts, ~far])[: min(most, len(counts) - 2)]  # F needs two values left.
+    peaks = np.sort(ranked[far[ranked] | (counts[ranked] >= least)])
+    rest = Ordered.fit(np.delete(distinct, peaks), np.delete(counts, peaks), column, complete)
+    remaining = 1 - counts[peaks].sum() / total
+    even = np.linspace(
+        0, 1, 1 + int(min(MOST_BINS, room, BINS * total ** (1 / 3) * remaining**0.5))
+    )
+    wanted = ((1 - TAPER) * even + TAPER * (1 - np.cos(np.pi * even)) / 2)[1:-1]
+    cuts = np.unique(rest.interval(rest.quantile(wanted))[1])
+    shares = (counts[peaks] / total).tolist()
+    inner = cuts[(cuts > 1e-9) & (cuts < 1 - 1e-9)].tolist()
+    return rest, Peaks(distinct[peaks].tolist(), shares, distinct[far].tolist()), inner
+
+
+class Pieces(NamedTuple):
+    """Parts of a column's distribution: single values, or stretches of quantiles within one bin.
+
+    Attributes:
+        value: Of a single one. It is NaN for a stretch, and for the gap.
+        low: The quantile at which a stretch starts.
+        mass: Its width in quantiles, or 0 for any other piece.
+        share: Of the rows.
+        state: That of the column's first variable.
+    """
+
+    value: np.ndarray
+    low: np.ndarray
+    mass: np.ndarray
+    share: np.ndarray
+    state: np.ndarray
+
+
+@dataclass(frozen=True)
+class Partition:
+    """The states of one column.
+
+    Attributes:
+        gap: Its share of missing values.
+        cuts: The quantiles of `marginal` between its bins.
+        groups: The group of each category, if it is drawn as two variables.
+    """
+
+    column: Column
+    marginal: Ordered | Discrete
+    peaks: Peaks
+    gap: float
+    cuts: list[float]
+    groups: list[int]
+
+    @cached_property
+    def _points(self) -> tuple[np.ndarray, np.ndarray]:
+        """The sorted values that stand alone, and their shares."""
+        own = self.marginal if isinstance(self.marginal, Discrete) else self.peaks
+        return np.array(own.values, float), np.array(own.shares, float)
+
+    @cached_property
+    def _edges(self) -> np.ndarray:
+        return np.array([0, *self.cuts, 1] if self.binned else [0.0])
+
+    @property
+    def binned(self) -> bool:
+        return isinstance(self.marginal, Ordered)
+
+    def _quantile(self, shares: np.ndarray) -> np.ndarray:
+        return self.marginal.quantile(shares) if isinstance(self.marginal, Ordered) else shares
+
+    @cached_property
+    def atoms(self) -> Pieces:
+        """The single values, then the bins, and then the gap if there is one."""
+        (points, shares), low, mass = self._points, self._edges[:-1], np.diff(self._edges)
+        middles = np.append(points, self._quantile(low + mass / 2))
+        state = np.array(self.groups) if self.groups else middles.argsort(kind="stable").argsort()
+        present = np.append(shares, mass * (1 - shares.sum())) * (1 - self.gap)
+        gap = int(self.gap > 0)
+        return Pieces(
+            np.pad(points, (0, len(low) + gap), constant_values=np.nan),
+            np.pad(low, (len(points), gap)),
+            np.pad(mass, (len(points), gap)),
+            np.append(present, [self.gap] * gap).clip(TINY),
+            np.append(state, np.full(gap, state.max() + 1)),
+        )
+
+    @cached_property
+    def indices(self) -> np.ndarray:
+        """Each atom's state in each variable: (atoms, 1 or 2)."""
+        state = self.atoms.state
+        if not self.groups:
+            return state[:, None]
+        order, place = state.argsort(kind="stable"), np.empty_like(state)
+        place[order] = np.arange(len(state)) - np.searchsorted(state[order], state[order])
+        return np.stack([state, place], 1)
+
+    @cached_property
+    def shares(self) -> list[np.ndarray]:
+        """Each variable's distribution."""
+        return [np.bincount(states, self.atoms.share) for states in self.indices.T]
+
+    @cached_property
+    def _atom_at(self) -> np.ndarray:
+        """The inverse of `indices`. A place that its group lacks counts as the group's first."""
+        atoms = np.full([len(shares) for shares in self.shares], -1)
+        atoms[tuple(self.indices.T)] = np.arange(len(self.indices))
+        return np.where(atoms < 0, atoms[:, :1], atoms) if self.groups else atoms
+
+    @cached_property
+    def ends(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each atom's least and greatest value."""
+        atoms = self.atoms
+        ends = (self._quantile(atoms.low + share * atoms.mass) for share in (1e-9, 1 - 1e-9))
+        low, high = (np.where(atoms.mass > 0, end, atoms.value) for end in ends)
+        return low, high
+
+    @cached_property
+    def ranks(self) -> tuple[np.ndarray, np.ndarray]:
+        """The quantile of the whole column at which each atom starts, and the atom's share of it.
+
+        A category and the gap lie at the median, and have no share.
+        """
+        present = ~np.isnan(self.ends[0]) & (self.column.kind in ORDERED)
+        shares = self.atoms.share * present / (self.atoms.share @ present or 1)
+        below = np.append(0, np.bincount(self.atoms.state, shares).cumsum())[self.atoms.state]
+        return np.where(present, below, 0.5), shares
+
+    def scores(self, atom: np.ndarray | slice, position: np.ndarray | float = 0.5) -> np.ndarray:
+        """The normal scores at those positions, from 0 to 1, in those atoms."""
+        below, shares = self.ranks
+        return ndtri((below[atom] + shares[atom] * position).clip(1e-6, 1 - 1e-6))
+
+    def locate(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each value's atom, or the nearest; and its interval, as shares of a bin's width."""
+        points, missing = self._points[0], np.isnan(values)
+        atom = np.searchsorted((points[1:] + points[:-1]) / 2, values)
+        start, stop = np.zeros(len(values)), np.ones(len(values))
+        if isinstance(self.marginal, Ordered):
+            inside = ~(missing | (points[atom] == values if len(points) else False))
+            low, high = self.marginal.interval(values[inside])
+            bins = np.searchsorted(self._edges[1:-1], (low + high) / 2)
+            edge, mass = self._edges[bins], np.diff(self._edges)[bins]
+            atom[inside] = len(points) + bins
+            start[inside], stop[inside] = (((x - edge) / mass).clip(0, 1) for x in (low, high))
+        return np.where(missing, len(self.indices) - 1, atom), start, stop
+
+    def values_at(self, pieces: Pieces, chosen: np.ndarray, position: np.ndarray) -> np.ndarray:
+        """The values at those positions, from 0 to 1, in the `chosen` pieces."""
+        mass = pieces.mass[chosen]
+        inside = self._quantile(pieces.low[chosen] + mass * position.clip(1e-9, 1 - 1e-9))
+        return np.where(mass > 0, inside, pieces.value[chosen])
+
+    def decode(self, states: np.ndarray, position: np.ndarray) -> np.ndarray:
+        """From each variable's states, (N, 1 or 2), and the positions in any bins."""
+        return self.values_at(self.atoms, self._atom_at[tuple(states.T)], position)
+
+    def within(self, choice: Choice) -> Pieces:
+        """The pieces that a choice admits."""
+        atoms = self.atoms
+        admitted = choice.admits(atoms.value) & (atoms.mass == 0)
+        parts = [Pieces(*(field[admitted] for field in atoms))]
+        for ends in choice.on_steps(self.column) if isinstance(self.marginal, Ordered) else ():
+            assert isinstance(self.marginal, Ordered)
+            starts, stops = self.marginal.interval(np.array(ends))
+            low = np.maximum(atoms.low, starts[0])
+            mass = np.minimum(atoms.low + atoms.mass, stops[1]) - low
+            met = mass > 0
+            share = atoms.share[met] * mass[met] / atoms.mass[met]
+            parts.append(Pieces(atoms.value[met], low[met], mass[met], share, atoms.state[met]))
+        return Pieces(*(np.concatenate(field) for field in zip(*parts, strict=True)))
+
+    def log_within(self, values: np.ndarray, atom: np.ndarray, rows: int) -> np.ndarray:
+        """log p of each value given its atom. One that has none counts as a hundredth of a row."""
+        mass, share = self.atoms.mass[atom], self.atoms.share[atom]
+        if isinstance(self.marginal, Ordered):
+            own = self.marginal.log_probability(np.nan_to_num(values), rows)
+            return np.where(mass > 0, own - np.log(np.where(mass > 0, mass, 1)), 0)
+        unseen = ~np.isnan(values) & (self.atoms.value[atom] != values)
+        return np.where(unseen, -np.log(100 * rows * share), 0)

@@ -1,0 +1,69 @@
+"""The log-probability of rows under a cascade and its rules.
+
+    log p = sum log p(state | earlier states) + sum log p(value | its bin) + gain - log accepted
+
+The first sum is exact. `gain` is a lower bound on what the diffusion adds to values that are
+uniform in their bins. A cell that a rule computes costs only the chance that it is not empty.
+`accepted` is the share of rows that are not drawn again, whose probabilities then add up to one.
+"""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from undiffuse.core import Draws, Part
+from undiffuse.core.cascade import Cascade
+from undiffuse.kinds.table.attempts import uniform
+from undiffuse.kinds.table.cascade.codec import CascadeCodec
+from undiffuse.kinds.table.drawing import Scored
+from undiffuse.likelihood import dependence
+from undiffuse.nets.made import FORBIDDEN, MADE
+
+
+@torch.no_grad()
+def _of_states(head: Cascade, cells: Part) -> tuple[np.ndarray, np.ndarray]:
+    """For each variable, log p of its state, and of its last state: (B, V)."""
+    chain, states = head.chain, head.states_of(cells.values)
+    assert isinstance(chain, MADE)
+    seen = cells.given[:, head.layout.numbers :]
+    scores = chain(states, seen, torch.zeros_like(seen))
+    own, last = scores.gather(1, states + chain.starts), scores[:, chain.starts + head.sizes - 1]
+    return own.cpu().numpy().astype(float), last.cpu().numpy().astype(float)
+
+
+def score(
+    codec: CascadeCodec, head: Cascade, values: np.ndarray, strata: int, draws: Draws
+) -> Scored:
+    """Of wide rows. Each rule that a row breaks counts as a hundredth of one training row."""
+
+    def encode() -> Tensor:
+        return codec.spread(values, uniform(draws, values.shape)).to(head.low.device)
+
+    rules, stated, atom = codec.ruleset, codec.has_state(values), codec.locate(values).atom
+    cells = codec.cells(encode(), stated, stated).cells
+    assert cells is not None
+    own, last = _of_states(head, cells)
+    broken = rules.unwanted(values, np.zeros(values.shape, bool))
+    kept = ~broken.any(0)
+    total = -math.log(100 * codec.rows) * broken.sum(0) - math.log(codec.accepted) * kept
+    total += kept * sum(rule.log_share(values) for rule in rules.rules)
+    independent = np.zeros(len(values))
+    for place, each in enumerate(codec.partitions):
+        cell, variables = values[:, place], codec.variables[place]
+        counted = stated[:, place] | ~np.isnan(cell)  # A gap that was never seen costs nothing.
+        share = np.log(each.atoms.share[atom[:, place]])
+        within = each.log_within(cell, atom[:, place], codec.rows)
+        chained = own[:, variables].sum(1)
+        chained = np.where(stated[:, place] & (chained > FORBIDDEN / 2), chained, share) + within
+        if place in codec.computed:
+            computed = kept & ~np.isnan(cell + rules.derivers[place].derived(values))
+            empty = np.exp(last[:, variables.start]) * (each.gap > 0)
+            chained = np.where(computed, np.log1p(-empty.clip(max=1 - 1e-9)), chained)
+        total += counted * chained
+        independent += counted * (share + within) * (place < rules.shown)
+    strata *= any(each.binned for each in codec.partitions)
+    of_numbers = dependence.of_numbers(head, cells, encode, strata, draws)
+    gain, error = torch.stack(of_numbers).cpu().numpy()
+    return Scored(independent, total + gain - independent, error)

@@ -1,0 +1,177 @@
+"""The codec of rows as normal numbers and one-hot digits."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from undiffuse.core import Condition, Part
+from undiffuse.core.layout import Layout
+from undiffuse.core.mixed import HOT
+from undiffuse.kinds.table import marginals
+from undiffuse.kinds.table.codec import CONDITIONED, TableCodec, check_width, gap_shares
+from undiffuse.kinds.table.columns import Column
+from undiffuse.kinds.table.marginals import Discrete, Ordered
+from undiffuse.kinds.table.rules.ruleset import RuleSet
+
+
+@dataclass(frozen=True, kw_only=True)
+class OneHotCodec(TableCodec):
+    """An encoded row holds the normals of the ordered columns, and then the one-hot digits.
+
+    A column with peaks has a further digit for those, and one with gaps a digit that says
+    "missing". Where either digit settles the cell, the rest of its code is random.
+    """
+
+    head: ClassVar[str] = "mixed"
+
+    @classmethod
+    def fit(
+        cls, columns: list[Column], rules: RuleSet, values: np.ndarray, origin: str
+    ) -> "OneHotCodec":
+        pairs = zip(rules.columns, values.T, strict=True)
+        distributions, peaks = zip(*(marginals.fit(x, column) for column, x in pairs), strict=True)
+        codec = cls(
+            columns=columns,
+            marginals=list(distributions),
+            peaks=list(peaks),
+            gaps=gap_shares(rules.columns, values),
+            rows=len(values),
+            rules=rules.rules,
+        )
+        check_width(codec.layout.size, origin)
+        return codec
+
+    @cached_property
+    def _ordered(self) -> dict[int, Ordered]:
+        return {
+            i: marginal
+            for i, marginal in enumerate(self.marginals)
+            if isinstance(marginal, Ordered)
+        }
+
+    @cached_property
+    def _discrete(self) -> dict[int, Discrete]:
+        return {
+            i: marginal
+            for i, marginal in enumerate(self.marginals)
+            if isinstance(marginal, Discrete)
+        }
+
+    @cached_property
+    def _gapped(self) -> list[int]:
+        return [place for place, share in enumerate(self.gaps) if 0 < share < 1]
+
+    @cached_property
+    def _peaked(self) -> list[int]:
+        return [place for place, peak in enumerate(self.peaks) if peak.values]
+
+    @cached_property
+    def shares(self) -> list[np.ndarray]:
+        """Each digit's distribution."""
+        digits = [s for marginal in self._discrete.values() for s in marginal.digit_shares()]
+        digits += [self.peaks[i].states for i in self._peaked]
+        return digits + [np.array([1 - self.gaps[i], self.gaps[i]]) for i in self._gapped]
+
+    @cached_property
+    def layout(self) -> Layout:
+        slices = tuple(map(len, self.shares))
+        return Layout(len(self._ordered) + sum(slices), slices=slices)
+
+    @cached_property
+    def _owners(self) -> tuple[np.ndarray, np.ndarray]:
+        """For each encoded number: its column, and whether it belongs to a "missing" digit."""
+        of_values = list(self._ordered)
+        of_values += [
+            i for i, marginal in self._discrete.items() for _ in range(sum(marginal.bases))
+        ]
+        of_values += [i for i in self._peaked for _ in self.peaks[i].states]
+        columns = np.array(of_values + [i for i in self._gapped for _ in range(2)])
+        return columns, np.arange(len(columns)) >= len(of_values)
+
+    def encode_for_comparison(self, batch: np.ndarray) -> Tensor:
+        """Ties go to the middle of their interval."""
+        wide = self.ruleset.widened(batch)
+        return self.spread(wide, np.full(wide.shape, 0.5))
+
+    def spread(self, batch: np.ndarray, uniform: np.ndarray) -> Tensor:
+        x = np.zeros((len(batch), self.layout.size), np.float32)
+        off_peak, peak_digits = batch.copy(), []
+        for i in self._peaked:  # The low bits of `uniform` are a second, independent draw.
+            peak_digits.append(self.peaks[i].encode(batch[:, i], uniform[:, i] * 2**10 % 1))
+            off_peak[peak_digits[-1] < len(self.peaks[i].values), i] = np.nan
+        for place, (i, ordered) in enumerate(self._ordered.items()):
+            x[:, place] = ordered.encode(off_peak[:, i], uniform[:, i])
+        digits = []
+        for i, discrete in self._discrete.items():
+            digits += discrete.encode(batch[:, i], uniform[:, i])
+        digits += peak_digits + [np.isnan(batch[:, i]) for i in self._gapped]
+        for start, digit in zip(self.layout.starts, digits, strict=True):
+            x[np.arange(len(batch)), start + digit] = HOT
+        return torch.from_numpy(x)
+
+    def drawn(self, x: Tensor, whole: bool = False) -> np.ndarray:
+        """If `whole`, without gaps."""
+        code, values = x.cpu().numpy(), np.empty((len(x), len(self.marginals)))
+        slices = zip(self.layout.starts, self.layout.slices, strict=True)
+        digits = (code[:, start : start + size].argmax(1) for start, size in slices)
+        for place, (i, ordered) in enumerate(self._ordered.items()):
+            values[:, i] = ordered.decode(code[:, place].astype(float))
+        for i, discrete in self._discrete.items():
+            values[:, i] = discrete.decode([next(digits) for _ in discrete.bases], len(x))
+        for i in self._peaked:
+            values[:, i] = self.peaks[i].decode(next(digits), values[:, i])
+        for i in () if whole else self._gapped:
+            values[next(digits) == 1, i] = np.nan
+        values[:, np.equal(self.gaps, 1)] = np.nan
+        return values
+
+    @property
+    def order(self) -> list[int]:
+        """Of the digits, as they can be given: first whether cells are missing, then the rest."""
+        return np.roll(range(len(self.shares)), len(self._gapped)).tolist()
+
+    @cached_property
+    def _second_digits(self) -> np.ndarray:
+        """Which encoded numbers belong to the second digit of a value that has two."""
+        second = [digit > 0 for d in self._discrete.values() for digit in range(len(d.bases))]
+        second += [False] * (len(self.shares) - len(second))
+        digits = np.repeat(second, self.layout.slices).astype(bool)
+        return np.append(np.zeros(self.layout.numbers, bool), digits)
+
+    def cells(self, x: Tensor, known: np.ndarray, flagged: np.ndarray, halved: Any = False) -> Part:
+        """Some of the encoded rows x, as a condition's known cells.
+
+        Args:
+            known: The cells whose value is given: (B, columns).
+            flagged: The cells of which it is given whether they are missing: (B, columns).
+            halved: The rows that give only the first digit of a value that has two: (B, 1).
+        """
+        columns, is_flag = self._owners
+        given = np.where(is_flag, flagged[:, columns], known[:, columns])
+        given &= ~(self._second_digits & halved)
+        return Part(x, torch.from_numpy(given).to(x.device))
+
+    def random_cells(self, x: Tensor, values: np.ndarray, rng: np.random.Generator) -> Condition:
+        """For some of the rows, a random share of their cells."""
+        chance, share, coin = rng.random((3, len(x), 1))
+        chosen = chance < CONDITIONED
+        known = rng.random(values.shape) < share * chosen
+        # `fill` also says of the cells that it asks for that they are not to be missing.
+        flagged = known | (chosen & (coin < 0.5))
+        return Condition(cells=self.cells(x, known & self.usable(values), flagged, coin > 0.8))
+
+    def log_independent(self, batch: np.ndarray) -> np.ndarray:
+        """log p of each row if its cells were independent. An unseen gap costs nothing."""
+        total = np.zeros(len(batch))
+        columns = zip(batch.T, self.marginals, self.peaks, self.gaps, strict=True)
+        for values, marginal, peak, share in columns:
+            missing, present = np.log(share or 1), np.log(1 - share or 1 / self.rows)
+            off_peak = marginal.log_probability(np.nan_to_num(values), self.rows)
+            digit = peak.digit(values)
+            value = np.log(peak.states[digit]) + off_peak * (digit == len(peak.values))
+            total += np.where(np.isnan(values), missing, present + value)
+        return total

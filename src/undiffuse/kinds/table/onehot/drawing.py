@@ -1,0 +1,89 @@
+"""Rows from a `Mixed` head, which was trained with known cells, and is simply told them."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from undiffuse.core import Condition, Draws
+from undiffuse.core.mixed import Mixed
+from undiffuse.generation.generation import Start
+from undiffuse.kinds.table.attempts import uniform
+from undiffuse.kinds.table.choices import Request
+from undiffuse.kinds.table.columns import ORDERED
+from undiffuse.kinds.table.drawing import Checked, Drawer, Scored, commonest
+from undiffuse.kinds.table.marginals import Discrete
+from undiffuse.kinds.table.onehot.codec import OneHotCodec
+from undiffuse.likelihood import dependence
+
+GUESS_SAMPLES = 24
+FIRST_CALLS = 4  # Of those, the ones whose first call says which category is likeliest.
+
+
+class OneHotDrawer(Drawer[OneHotCodec]):
+    """A range or a set is met only by drawing again."""
+
+    guess_steps = 8
+
+    @property
+    def batch_size(self) -> int:
+        """The head does many small operations, which larger batches pay for."""
+        return max(2 * self.model.batch_size(), 256)
+
+    def _told(self, request: Request, draws: Draws) -> Condition:
+        codec, values = self.codec, request.values
+        known = request.fixed & codec.usable(values)
+        if request.whole:
+            values = np.where(known, values, codec.extremes[0])
+        x = codec.spread(values, uniform(draws, values.shape)).to(self.model.device)
+        return Condition(cells=codec.cells(x, known, request.fixed | request.whole))
+
+    def start(
+        self, request: Request, draws: Draws, evenly: tuple[int, range] | None = None
+    ) -> Start:
+        """The order of the draws is that of format 1."""
+        like = torch.empty(len(request), self.codec.layout.size, device=self.model.device)
+        if request.whole:
+            condition = self._told(request, draws)
+            return Start(draws.normal(like), condition, draws)
+        noise = draws.normal(like)
+        if not request.fixed.any():
+            draws.uniform()
+            return Start(noise, Condition(), draws)
+        return Start(noise, self._told(request, draws), draws)
+
+    def values(self, end: Tensor, condition: Condition, request: Request) -> np.ndarray:
+        return self.codec.drawn(end, request.whole)
+
+    @torch.no_grad()
+    def guess(self, request: Request, seed: int, rows: range) -> Checked:
+        """From pairs of opposite noises."""
+        (denoiser, levels, _), codec, first_calls, solved = self.plan, self.codec, [], []
+        for number in range(GUESS_SAMPLES):
+            start = self.start(request, Draws([seed, 7, number // 2], rows, 64))
+            start = start._replace(noise=(-1) ** number * start.noise)
+            if number < FIRST_CALLS:  # At the top level, the estimate sees only the known cells.
+                x = denoiser.prior.colour(start.noise, levels[0])
+                first_calls.append(denoiser(x, levels[0], start.condition).clean)
+            solved.append(self.attempt(request, start).values)
+        samples, guess = np.stack(solved), codec.drawn(torch.stack(first_calls).mean(0), True)
+        equal = np.ones(samples.shape[:2])
+        for place, marginal in enumerate(codec.marginals):
+            if codec.ruleset.columns[place].kind in ORDERED:
+                guess[:, place] = self.mean(samples[..., place], place, equal)
+            elif isinstance(marginal, Discrete) and len(marginal.bases) > 1:
+                # The likeliest digits may not go together.
+                guess[:, place] = commonest(samples[..., place], equal)
+        return self.check(request, guess)
+
+    def score(self, values: np.ndarray, strata: int, draws: Draws) -> Scored:
+        head, codec = self.model.denoiser, self.codec
+        assert isinstance(head, Mixed)
+
+        def encode() -> Tensor:
+            return codec.spread(values, uniform(draws, values.shape)).to(self.model.device)
+
+        cells = codec.cells(encode(), codec.usable(values), np.ones(values.shape, bool))
+        of_numbers = dependence.of_numbers(head, cells, encode, strata, draws)
+        gain, error = torch.stack(of_numbers).cpu().numpy()
+        gain += dependence.of_categories(head, cells, codec.order).cpu().numpy()
+        return Scored(codec.log_independent(values), gain, error)

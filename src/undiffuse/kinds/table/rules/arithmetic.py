@@ -1,0 +1,96 @@
+"""Rules between numbers, dates and durations: equations, and order."""
+
+import numpy as np
+from msgspec import field
+from msgspec.structs import replace
+
+from undiffuse.kinds.table.rules.base import Rule
+from undiffuse.kinds.table.rules.expressions import Term
+
+
+class Equation(Rule, frozen=True, kw_only=True, tag="equation"):
+    """`left` equals `right`, to its rounding. If it `derives`, `left` is a column.
+
+    Attributes:
+        step: That of `left`, as it counts in an expression.
+        loose: Whether the two sides were rounded apart, so that they may differ by a little more.
+        blank_is_zero: Whether an empty cell of `right` counts as 0, as in a spreadsheet's sums.
+        by_zero: What `left` is where `right` divides by zero: nothing, one value, or with two any.
+    """
+
+    left: Term
+    right: Term
+    step: float = 0.0
+    loose: bool = False
+    blank_is_zero: bool = False
+    by_zero: list[float] = field(default_factory=list)
+
+    def _right(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self.blank_is_zero:
+            values = np.nan_to_num(values)
+        return self.right.bounded(values, self.loose)
+
+    def tolerance(self, values: np.ndarray) -> np.ndarray:
+        """How far the sides may differ in each row, or NaN where one has no value."""
+        errors = self.left.bounded(values, self.loose)[1] + self._right(values)[1]
+        return errors + self.step * (0.999 if self.loose else 0.5) * (1 + 1e-6)
+
+    def broken(self, values: np.ndarray) -> np.ndarray:
+        difference = self.left.bounded(values)[0] - self._right(values)[0]
+        return np.abs(difference) > self.tolerance(values)
+
+    def undefined(self, values: np.ndarray) -> np.ndarray:
+        """Which rows have all of its cells, and divide by zero."""
+        return ~np.isnan(values[:, self.places]).any(1) & np.isnan(self.tolerance(values))
+
+    def unwanted(self, values: np.ndarray, fixed: np.ndarray) -> np.ndarray:
+        """Also rows that divide by zero, if none of the data's does."""
+        wrong = self.broken(values) | (self.undefined(values) & (not self.by_zero))
+        return wrong & ~fixed[:, self.places].all(1)
+
+    def derived(self, values: np.ndarray) -> np.ndarray:
+        result = self._right(values)[0]
+        if len(self.by_zero) == 1:
+            result = np.where(self.undefined(values), self.by_zero[0], result)
+        return result * self.left.number
+
+    def log_share(self, values: np.ndarray) -> np.ndarray | float:
+        """A loose one shares the derived cell's probability among the values that it allows."""
+        if not (self.loose and self.step and self.derives):
+            return 0.0
+        return np.nan_to_num(-np.log(np.floor(2 * self.tolerance(values) / self.step) + 1))
+
+
+class Order(Rule, frozen=True, kw_only=True, tag="order"):
+    """`high` is at least `low`, or with `strict` more; with `unequal`, it only differs from it.
+
+    Attributes:
+        spaced: Whether the model learns `high` as its distance from `low`. Both are then columns.
+    """
+
+    high: Term
+    low: Term
+    strict: bool = False
+    unequal: bool = False
+    spaced: bool = False
+
+    @property
+    def plain(self) -> bool:
+        """Whether it puts two columns in order."""
+        return self.high.kind == self.low.kind == "column" and not self.unequal
+
+    @property
+    def pairwise(self) -> bool:
+        return self.plain and not self.spaced
+
+    def moved(self) -> Rule:
+        high, low = replace(self.high, place=0), replace(self.low, place=1)
+        return replace(self, places=[0, 1], high=high, low=low)
+
+    def broken(self, values: np.ndarray) -> np.ndarray:
+        difference, error = self.high.join("-", self.low).bounded(values)
+        if self.plain:
+            error = 0 * error
+        if self.unequal:
+            return np.abs(difference) <= error
+        return difference <= error if self.strict else difference < -error

@@ -1,0 +1,84 @@
+"""From an equation that may hold to the rule that keeps it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from msgspec.structs import replace
+
+from undiffuse.kinds.table.rules.arithmetic import Equation
+from undiffuse.kinds.table.rules.evidence import Evidence
+from undiffuse.kinds.table.rules.expressions import Term
+
+TIGHT = 0.02  # The most that rounding may blur a found rule, in its result's deviations. Hand-set.
+
+
+def forms(evidence: Evidence, text: str, left: Term, right: Term) -> Iterator[Equation]:
+    """The ways to keep `left = right`, the best first: exact, and deriving its most varied column.
+
+    The small parts of a sum are then learned, with their spikes. The last ways only check.
+    """
+    leaves, columns = left.leaves + right.leaves, evidence.columns
+    places = [leaf.place for leaf in leaves]
+    steps = {leaf.place: columns[leaf.place].step / leaf.number for leaf in leaves}
+    spread = {t.place: np.nanstd(evidence.sample[:, t.place]) / t.number for t in leaves}
+    ranked = sorted(leaves, key=lambda leaf: -spread[leaf.place] * (1.25 if leaf is left else 1))
+    for loose in (False, True):
+        for leaf in ranked:
+            place, sources = leaf.place, [*dict.fromkeys(p for p in places if p != leaf.place)]
+            formula = left.isolated(place, right) or right.isolated(place, left)
+            alone = leaf is left or leaf is right
+            exact = steps[place] <= min(steps.values()) and all(
+                left.isolated(p, right) or right.isolated(p, left) for p in sources
+            )
+            usable = formula and places.count(place) == 1 and (alone or exact)
+            if usable and formula and evidence.rules.can_derive(place, sources):
+                yield Equation(
+                    text=text,
+                    places=[place, *sources],
+                    derives=True,
+                    left=leaf,
+                    right=formula,
+                    step=steps[place],
+                    loose=loose,
+                )
+    for loose in (False, True):
+        step = steps[left.place] if left.kind == "column" else 0.0
+        yield Equation(text=text, places=[*steps], left=left, right=right, step=step, loose=loose)
+
+
+def completed(evidence: Evidence, rule: Equation) -> Equation:
+    """The rule, with what the data has for a division by zero, and for a sum with empty cells."""
+    values = evidence.values
+    results = rule.left.bounded(values[rule.undefined(values)])[0]
+    rule = replace(rule, by_zero=np.unique(results[~np.isnan(results)])[:2].tolist())
+    wider = replace(rule, blank_is_zero=True)
+    more = np.isnan(rule.tolerance(values)) & ~np.isnan(wider.tolerance(values))
+    return wider if more.sum() >= 10 and evidence.holds(wider) else rule
+
+
+def claim(
+    evidence: Evidence, text: str, left: Term, right: Term, fitted: int = 0, loosely: bool = True
+) -> bool:
+    """Add the first form that holds, if it is sharp and beyond chance. Say whether one holds."""
+    for rule in forms(evidence, text, left, right):
+        if rule.loose and not loosely:
+            continue
+        sample = evidence.sample[~np.isnan(evidence.sample[:, rule.places]).any(1)]
+        sample = sample[~rule.undefined(sample)]
+        tolerance = rule.tolerance(sample)
+        if len(sample) < 3 or not evidence.holds(rule):
+            continue
+        # Free factors, or room for rounding, could make a coarse result fit by accident.
+        blur = np.median(tolerance) / (rule.left.bounded(sample)[0].std() or 1e-300)
+        if blur > (TIGHT if rule.loose else 2.5 * TIGHT if fitted > 1 else np.inf):
+            continue
+        # One that can derive no column would be kept by drawing again, which seldom hits it.
+        rule = completed(evidence, rule)
+        keepable = (rule.derives or evidence.breakable(rule) < 0.9) and len(rule.by_zero) < 2
+        new = keepable and not evidence.relates(set(rule.places))
+        if new and evidence.beyond_chance(
+            rule, len(evidence.ordered) ** max(3, len(rule.places)), fitted
+        ):
+            evidence.add(rule)
+        return True
+    return False

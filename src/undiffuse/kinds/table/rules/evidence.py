@@ -1,0 +1,88 @@
+"""The rules of a table so far, and whether chance could explain one more.
+
+The null hypothesis is that the columns are independent, but for the rules so far. A candidate that
+shuffled rows break with probability v survives n rows by chance with probability (1 - v)^n. It is
+claimed if that, times the count of candidates of its sort, is below `RISK` (Bonferroni).
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from undiffuse.kinds.table.columns import NAMED, ORDERED, Column
+from undiffuse.kinds.table.rules.arithmetic import Equation
+from undiffuse.kinds.table.rules.base import Rule
+from undiffuse.kinds.table.rules.expressions import Term
+from undiffuse.kinds.table.rules.ruleset import RuleSet
+
+RISK = 1e-3
+SAMPLE = 4096  # Of rows, in which candidates are sought. All rows then check them.
+MOST_SEARCHED = 100  # Columns of numbers and dates, and columns of categories.
+MOST_RULES = 200
+
+
+class Evidence:
+    """A table's `values`. Any row can refute a rule, and only `trained` ones supply its values.
+
+    Attributes:
+        sample: Some of the rows, in random order.
+        distinct: Each column's count of different values.
+        ordered: The columns of numbers, dates and durations that are searched.
+        named: Those of categories.
+    """
+
+    def __init__(self, columns: Sequence[Column], values: np.ndarray, trained: np.ndarray) -> None:
+        self.columns, self.values, self.trained = columns, values, trained
+        rng = np.random.default_rng(0)
+        self.sample = values[rng.permutation(len(values))[:SAMPLE]]
+        self.distinct = [len(np.unique(cells[~np.isnan(cells)])) for cells in values.T]
+        varied = [i for i, c in enumerate(columns) if self.distinct[i] > 1 and c.zone_of is None]
+        self.ordered = [i for i in varied if columns[i].kind in ORDERED][:MOST_SEARCHED]
+        self.named = [i for i in varied if columns[i].kind in NAMED][:MOST_SEARCHED]
+        self.rules, self._terms = RuleSet(columns, []), dict[int, Term]()
+        picks = rng.integers(len(self.sample), size=(SAMPLE, len(columns)))
+        self._shuffled = self._null = np.take_along_axis(self.sample, picks, 0)
+
+    def name(self, place: int) -> str:
+        """A column's, as a rule spells it: in quotes if it could pass for anything else."""
+        name = str(self.columns[place].name)
+        return name if name[:1].isalpha() else f'"{name}"'
+
+    def term(self, place: int) -> Term:
+        if place not in self._terms:
+            self._terms[place] = Term.of(self.columns[place], place, self.sample[:, place])
+        return self._terms[place]
+
+    def add(self, rule: Rule) -> None:
+        if len(self.rules.rules) >= MOST_RULES:
+            return
+        self.rules = RuleSet(self.columns, [*self.rules.rules, rule])
+        if rule.derives or getattr(rule, "moves", False):
+            wide = self.rules.widened(self._shuffled)
+            null = self.rules.mended(wide, np.zeros(wide.shape, bool), np.ones(wide.shape[1]))
+            null, derived = null[:, : len(self.columns)], list(self.rules.derivers)
+            low, high = (f(self.values[:, derived], 0) for f in (np.nanmin, np.nanmax))
+            inside = ~((null[:, derived] < low) | (null[:, derived] > high)).any(1)
+            deriving = RuleSet(self.columns, (each for each in self.rules.rules if each.derives))
+            inside &= ~deriving.unwanted(null, np.zeros(null.shape, bool)).any(0)
+            self._null = null[inside] if inside.sum() >= 100 else null
+
+    def relates(self, places: set[int]) -> bool:
+        """Whether an equation ties just these columns already."""
+        return any(isinstance(r, Equation) and set(r.places) == places for r in self.rules.rules)
+
+    def holds(self, rule: Rule) -> bool:
+        return not (rule.broken(self.sample).any() or rule.broken(self.values).any())
+
+    def breakable(self, rule: Rule) -> float:
+        """The v above. It is 0 for a rule that follows from the others."""
+        return float(rule.broken(self._null).sum() / (len(self._null) + 1))
+
+    def convincing(self, log_chance: float, candidates: float) -> bool:
+        return log_chance + math.log(max(1, candidates)) < math.log(RISK)
+
+    def beyond_chance(self, rule: Rule, candidates: float, fitted: int = 0) -> bool:
+        """`fitted` counts the numbers that were chosen to make it hold. Each uses up a row."""
+        log_chance = (len(self.values) - fitted) * math.log1p(-self.breakable(rule))
+        return self.convincing(log_chance, candidates)

@@ -1,0 +1,83 @@
+"""Arithmetic on a row's cells, as a tree. Dates and durations count in days."""
+
+from __future__ import annotations
+
+import msgspec
+import numpy as np
+
+from undiffuse.kinds.table.clock import DAY
+from undiffuse.kinds.table.columns import Column
+
+EXACT, SINGLE = 1e-13, 1e-6  # The relative errors of float64 and of float32, with some room.
+
+
+class Term(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A "number", a "column", or one of + - * / on two `parts`.
+
+    Attributes:
+        number: Its value; for a column, what its values are divided by.
+        place: The column's.
+        rounding: How far a cell may lie from the amount that it was rounded from.
+        precision: The same as a share of the cell.
+    """
+
+    kind: str
+    parts: list[Term] = []
+    number: float = 0.0
+    place: int = -1
+    rounding: float = 0.0
+    precision: float = 0.0
+
+    @staticmethod
+    def of(column: Column, place: int, values: np.ndarray) -> Term:
+        """Of a column with those values. Counts and times are exact, and amounts are rounded."""
+        timed = column.kind in ("date", "duration")
+        large = bool(np.nanmedian(np.abs(np.append(values, 0))) >= 1000)
+        rounded = column.kind == "number" or (column.kind == "integer" and large)
+        fine = column.kind == "number" and (column.step < 1e-4 or "32" in (column.dtype or ""))
+        return Term(
+            "column", [], DAY if timed else 1, place, rounded * column.step / 2, fine * SINGLE
+        )
+
+    @staticmethod
+    def constant(number: float) -> Term:
+        return Term("number", number=number)
+
+    def join(self, operator: str, other: Term) -> Term:
+        return Term(operator, [self, other])
+
+    @property
+    def leaves(self) -> list[Term]:
+        """Its columns, as often as they occur."""
+        own = [self] * (self.kind == "column")
+        return own + [leaf for part in self.parts for leaf in part.leaves]
+
+    def bounded(self, values: np.ndarray, loose: bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's result, and a bound on its error: if `loose`, with that of rounded cells."""
+        if self.kind == "number":
+            return np.full(len(values), self.number), np.zeros(len(values))
+        if self.kind == "column":
+            cells = values[:, self.place]
+            error = np.abs(cells) * (EXACT + loose * self.precision) + loose * self.rounding
+            return cells / self.number, error / self.number
+        (a, a_error), (b, b_error) = (part.bounded(values, loose) for part in self.parts)
+        with np.errstate(all="ignore"):
+            if self.kind == "*":
+                return a * b, np.abs(a) * b_error + np.abs(b) * a_error
+            if self.kind == "/":
+                b = np.where(b == 0, np.nan, b)
+                return a / b, (a_error + np.abs(a / b) * b_error) / np.abs(b)
+            return (a + b if self.kind == "+" else a - b), a_error + b_error
+
+    def isolated(self, place: int, other: Term) -> Term | None:
+        """From `self = other`, what that column equals, if it is only added or subtracted."""
+        if self.kind == "column":
+            return other if self.place == place else None
+        if self.kind not in ("+", "-"):
+            return None
+        first, second = self.parts
+        if self.kind == "+":
+            rests = other.join("-", second), other.join("-", first)
+        else:
+            rests = other.join("+", second), first.join("-", other)
+        return first.isolated(place, rests[0]) or second.isolated(place, rests[1])

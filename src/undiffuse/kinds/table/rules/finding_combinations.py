@@ -1,0 +1,59 @@
+"""Finding the categories that never go together."""
+
+import math
+from itertools import combinations
+
+import numpy as np
+
+from undiffuse.kinds.table.rules.combinations import RADIX, Pairs, pair_codes
+from undiffuse.kinds.table.rules.evidence import RISK, Evidence
+from undiffuse.kinds.table.rules.finding_functions import log_chance_of_agreeing
+
+# Both are hand-set.
+NESTED = 0.75  # In a hierarchy, this share of the finer categories has one parent.
+TELLING = 0.1  # Elsewhere, the pairs that never occur would hold this share of independent rows.
+MOST_CELLS = 10**6  # Combinations of two columns.
+
+
+def _pairs(evidence: Evidence, places: list[int], candidates: int) -> Pairs | None:
+    """In a hierarchy every unseen pair is ruled out. Elsewhere each needs its own evidence."""
+    codes = pair_codes(evidence.values, places)
+    seen, counts = np.unique(codes[~np.isnan(codes)].astype(int), return_counts=True)
+    if not len(seen):
+        return None
+    fine, coarse = np.divmod(seen, RADIX)
+    table = np.zeros((fine.max() + 1, coarse.max() + 1))
+    table[fine, coarse] = counts
+    names = " and ".join(map(evidence.name, places))
+    parents, repeated = (table > 0).sum(1), table.sum(1) >= 3
+    # A pair that occurs once, of a category that occurs more, tells of pairs yet to be seen.
+    strays = (table[table.sum(1) > 1] == 1).sum()
+    shares = table.sum(0) / table.sum()
+    if repeated.sum() > 3 and (parents[repeated] == 1).mean() >= NESTED and shares.max() < NESTED:
+        single = np.isin(codes // RADIX, np.flatnonzero(parents == 1)) & ~np.isnan(codes)
+        chance = log_chance_of_agreeing(*np.divmod(codes[single], RADIX))
+        if strays <= 0.01 * table.sum() and evidence.convincing(chance, candidates * len(table)):
+            text = f"{names} occur only in their {len(seen):,} known combinations"
+            return Pairs(text=text, places=places, codes=seen.tolist(), only=True)
+    expected = np.outer(table.sum(1), shares)
+    # Columns that go together have thin cells, so chance is given twice the room.
+    absent = np.argwhere((table == 0) & (expected > 2 * math.log(candidates * table.size / RISK)))
+    if expected[tuple(absent.T)].sum() < TELLING * table.sum():
+        return None
+    first, second = (
+        evidence.columns[p].categories[i] for p, i in zip(places, absent[0], strict=True)
+    )
+    more = f", nor in {len(absent) - 1:,} more combinations" * (len(absent) > 1)
+    text = f"{names} never occur as {first} and {second}{more}"
+    return Pairs(text=text, places=places, codes=(absent @ [RADIX, 1]).tolist())
+
+
+def find_pairs(evidence: Evidence) -> None:
+    named = sorted(evidence.named, key=lambda place: -evidence.distinct[place])
+    pairs = [[a, b] for a, b in combinations(named, 2)]
+    for places in pairs:
+        if math.prod(evidence.distinct[place] for place in places) > MOST_CELLS:
+            continue
+        rule = _pairs(evidence, places, len(pairs))
+        if rule and evidence.breakable(rule):
+            evidence.add(rule)

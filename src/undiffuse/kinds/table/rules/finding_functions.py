@@ -1,0 +1,175 @@
+"""Finding the columns that are functions of others."""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+from msgspec.structs import replace
+from scipy.special import logsumexp
+from scipy.stats import binom
+
+from undiffuse.kinds.table.columns import UNSEEN
+from undiffuse.kinds.table.dates import DateForm
+from undiffuse.kinds.table.marginals import SPIKES
+from undiffuse.kinds.table.rules.evidence import Evidence
+from undiffuse.kinds.table.rules.lookup import PARTS, PERIODIC, Lookup
+
+# All are hand-set.
+PROBED = 1000  # The rows in which every pair of columns is tried.
+MOST_LEVELS = 100  # Of a column that is one part of a key.
+DENSE = 0.25  # The least share of the parts' combinations that a key must use.
+
+
+def _present(*columns: np.ndarray) -> list[np.ndarray]:
+    rows = ~np.isnan(columns).any(0)
+    return [column[rows] for column in columns]
+
+
+def log_chance_of_agreeing(keys: np.ndarray, answers: np.ndarray) -> float:
+    """That all rows of each key have one answer, if answers are drawn by their shares p.
+
+    log chance = sum over keys of log sum_a p_a^(the key's rows)
+    """
+    sizes, groups = np.unique(np.unique(keys, return_counts=True)[1], return_counts=True)
+    counts, times = np.unique(np.unique(answers, return_counts=True)[1], return_counts=True)
+    logs = np.log(counts / len(answers))
+    return float(groups @ logsumexp(sizes[:, None] * logs, 1, times)) if len(keys) else 0.0
+
+
+def tabulated(evidence: Evidence, rule: Lookup, stepped: bool = False) -> Lookup | None:
+    """The rule with the first answer that training has for each key, or for each run of keys."""
+    values = evidence.values[evidence.trained]
+    keys, answers = _present(rule.keys(values), values[:, rule.places[0]])
+    if not len(keys):
+        return None
+    keys, first = np.unique(keys, return_index=True)
+    answers = answers[first]
+    starts = np.flatnonzero(np.append(True, (np.diff(answers) != 0) | (not stepped)))
+    lows, highs = keys[starts], keys[np.append(starts[1:], 0) - 1]
+    derives = not rule.moves and evidence.rules.can_derive(rule.places[0], rule.places[1:])
+    tables = {"lows": lows.tolist(), "highs": highs.tolist(), "answers": answers[starts].tolist()}
+    return replace(rule, derives=derives, stepped=stepped, **tables)
+
+
+def _agreeing(evidence: Evidence, keys: np.ndarray, source: int) -> list[int]:
+    """The columns that never differ between some pairs of sampled rows with one key."""
+    order = np.argsort(keys, kind="stable")
+    twins = np.flatnonzero(np.diff(keys[order]) == 0)
+    twins = twins[:: len(twins) // PROBED + 1]
+    places = [place for place in evidence.named + evidence.ordered if place != source]
+    first, second = (evidence.sample[order[twins + k]][:, places] for k in (0, 1))
+    return np.array(places, int)[~(np.abs(first - second) > 0).any(0)].tolist()
+
+
+def _convincing(evidence: Evidence, draft: Lookup) -> Lookup | None:
+    """The rule, if it holds, is beyond chance, and does not follow from the others."""
+    rule, sample = tabulated(evidence, draft), evidence.sample
+    if not (rule and evidence.holds(rule) and evidence.breakable(rule)):
+        return None
+    keys, answers, _ = _present(rule.keys(sample), sample[:, rule.places[0]], rule.derived(sample))
+    chance = log_chance_of_agreeing(keys, answers)
+    return rule if evidence.convincing(chance, len(evidence.columns) ** 2) else None
+
+
+def _plain(evidence: Evidence, source: int) -> Iterator[Lookup]:
+    keys = evidence.sample[:, source]
+    keys = np.where((keys == UNSEEN) & (source in evidence.named), np.nan, keys)
+    for target in _agreeing(evidence, keys, source):
+        text = f"{evidence.name(source)} determines {evidence.name(target)}"
+        if rule := _convincing(evidence, Lookup(text=text, places=[target, source])):
+            yield rule
+
+
+def _lone_share(evidence: Evidence, place: int) -> float:
+    """The share of rows whose value occurs once, which is the chance of a new one (Good-Turing)."""
+    counts = np.unique(_present(evidence.values[:, place])[0], return_counts=True)[1]
+    return float((counts == 1).sum() / counts.sum())
+
+
+def _is_code(evidence: Evidence, place: int) -> bool:
+    """Whether a column's values are a list, which a model loses nothing by keeping to."""
+    if place in evidence.named:
+        return True
+    distinct = evidence.distinct[place]
+    return distinct <= min(SPIKES, len(evidence.values) / 3) and _lone_share(evidence, place) < 0.1
+
+
+def _calendar(evidence: Evidence, source: int) -> None:
+    form = evidence.columns[source].form
+    assert isinstance(form, DateForm)
+    zone = {"offset": form.offset, "region": "" if form.local or form.zone else form.region}
+    # A few dates that repeat are each a state of the model, which leaves nothing to move within.
+    binned = not _is_code(evidence, source) or evidence.distinct[source] > MOST_LEVELS
+    for part in sorted(PARTS, key=lambda part: part not in PERIODIC):
+        draft = Lookup(text="", places=[source, source], part=part)
+        draft = replace(draft, **zone)
+        targets = _agreeing(evidence, draft.keys(evidence.sample), source)
+        for target in sorted(targets, key=lambda place: -evidence.distinct[place]):
+            text = f"the {part} of {evidence.name(source)} determines {evidence.name(target)}"
+            if rule := _convincing(evidence, replace(draft, text=text, places=[target, source])):
+                free = binned and rule.derives and source not in evidence.rules.derivers
+                moves = free and part in PERIODIC and len(set(rule.answers)) == len(rule.answers)
+                evidence.add(replace(rule, moves=True, derives=False) if moves else rule)
+
+
+def _steps(evidence: Evidence, source: int) -> None:
+    """Columns of which each value goes with one range of the source, as an age group does."""
+    sample = evidence.sample[:PROBED]
+    sample = sample[np.argsort(sample[:, source])[: (~np.isnan(sample[:, source])).sum()]]
+    for target in evidence.named + evidence.ordered:
+        if target == source or evidence.distinct[target] > min(SPIKES, len(evidence.values) / 5):
+            continue
+        (answers,) = _present(sample[:, target])
+        changes = np.count_nonzero(np.diff(answers))
+        if not 0 < changes < evidence.distinct[target]:
+            continue
+        shares = np.unique(answers, return_counts=True)[1] / len(answers)
+        chance = binom.logcdf(changes, len(answers) - 1, 1 - shares @ shares)
+        text = f"{evidence.name(source)} determines {evidence.name(target)}"
+        rule = tabulated(evidence, Lookup(text=text, places=[target, source]), stepped=True)
+        if (
+            rule
+            and len(rule.answers) == len(set(rule.answers))
+            and evidence.convincing(chance, 10 * len(evidence.columns) ** 2)
+            and evidence.holds(rule)
+            and evidence.breakable(rule)
+        ):
+            evidence.add(rule)
+
+
+def _keyed(evidence: Evidence, target: int) -> None:
+    """A column of many values that its few-valued functions spell out, as a time has its parts."""
+    parts = [rule.places[0] for rule in _plain(evidence, target)]
+    parts = [place for place in parts if evidence.distinct[place] <= MOST_LEVELS]
+
+    def keyed_by(places: list[int]) -> Lookup | None:
+        trained = evidence.values[:, places][evidence.trained]
+        levels = [np.unique(_present(cells)[0]).tolist() for cells in trained.T]
+        text = f"{', '.join(map(evidence.name, places))} determine {evidence.name(target)}"
+        rule = tabulated(evidence, Lookup(text=text, places=[target, *places], levels=levels))
+        return rule if rule and evidence.holds(rule) else None
+
+    if not 1 < len(parts) <= 7 or not keyed_by(parts):
+        return
+    for place in list(parts):
+        if len(parts) > 2 and keyed_by(fewer := [each for each in parts if each != place]):
+            parts = fewer
+    rule = keyed_by(parts)
+    if rule and rule.derives and len(rule.lows) >= DENSE * math.prod(map(len, rule.levels)):
+        evidence.add(rule)
+
+
+def find_functions(evidence: Evidence) -> None:
+    """Coarse sources come first, so that a city's country follows from its region's."""
+    for source in evidence.ordered:
+        if evidence.columns[source].kind == "date":
+            _calendar(evidence, source)
+    sources = sorted(evidence.named + evidence.ordered, key=evidence.distinct.__getitem__)
+    for source in sources:
+        if source in evidence.ordered and not _is_code(evidence, source):
+            if _lone_share(evidence, source) < 0.25:
+                _keyed(evidence, source)
+            _steps(evidence, source)
+            continue
+        for rule in _plain(evidence, source):
+            evidence.add(rule)

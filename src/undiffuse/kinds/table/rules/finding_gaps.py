@@ -1,0 +1,116 @@
+"""Finding the cells that others leave empty."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+from msgspec.structs import replace
+from scipy.special import betaln
+
+from undiffuse.kinds.table.columns import NAMED, UNSEEN
+from undiffuse.kinds.table.rules.combinations import Gap
+from undiffuse.kinds.table.rules.evidence import RISK, Evidence
+from undiffuse.kinds.table.rules.finding_functions import log_chance_of_agreeing
+
+MOST_LISTED, SHOWN = 100, 6  # The values behind a gap, and how many of those a rule's text names.
+PROBED = 200  # The rows in which every pair of columns is tried.
+
+
+def _text(evidence: Evidence, rule: Gap) -> str:
+    target, source = map(evidence.name, rule.places)
+    texts = evidence.columns[rule.places[1]].texts(np.array(rule.values[:SHOWN]))
+    listed = "|".join(texts) + "|..." * (len(rule.values) > SHOWN)
+    signs = ("<=", ">") if rule.bound else ("=", "!=")
+    condition = f"{source} {signs[rule.unless]} {listed}" + " or is empty" * bool(rule.if_empty)
+    if not rule.values:
+        condition = f"{source} is {'not ' * rule.unless}empty"
+    return f"{target} is empty {'exactly ' * rule.exact}when {condition}"
+
+
+def _exact(draft: Gap, empty: np.ndarray, cells: np.ndarray) -> tuple[Gap, float] | None:
+    """The rule, and its log chance, if the source's values in the empty rows occur in no others."""
+    present = ~np.isnan(cells)
+    sets = [np.unique(cells[rows & present]) for rows in (empty, ~empty)]
+    if np.isin(sets[0], sets[1]).any():
+        return None
+    beside = set(empty[~present].tolist())
+    rule = replace(draft, if_empty=beside.pop() if len(beside) == 1 else None)
+    unless = len(sets[1]) < len(sets[0])
+    listed = sets[unless]
+    if not draft.named and len(listed) > 1:
+        above = bool(sets[0][0] > sets[1][-1])
+        if above or sets[0][-1] < sets[1][0]:
+            counts = (empty & present).sum(), (~empty & present).sum()
+            chance = math.log(2 * (sum(counts) + 1)) + betaln(counts[0] + 1, counts[1] + 1)
+            return replace(rule, values=[float(sets[above][-1])], bound=True, unless=above), chance
+    if len(listed) > (MOST_LISTED if draft.named else SHOWN):
+        return None
+    if not (draft.named or all((cells == value).sum() >= 5 for value in listed)):
+        return None
+    # Of a number, only single frequent values say anything: all the others are one key.
+    keys = np.where(present, np.where(np.isin(cells, listed) | draft.named, cells, np.inf), -np.inf)
+    counted = present | (rule.if_empty is not None)
+    chance = log_chance_of_agreeing(keys[counted], empty[counted])
+    return replace(rule, values=listed.tolist(), unless=unless), chance
+
+
+def _one_way(evidence: Evidence, draft: Gap, empty: np.ndarray, cells: np.ndarray) -> Gap | None:
+    """With those of the source's values whose rows are all empty, each beyond chance by itself."""
+    keys, counts = np.unique(cells[empty], return_counts=True)
+    candidates = len(evidence.columns) ** 2 * len(keys)
+    fewest = math.log(RISK / max(1, candidates)) / math.log(empty.mean().clip(1e-9, 1 - 1e-9))
+    keys = keys[(counts > fewest) & ~np.isin(keys, cells[~empty])]
+    beside = bool(np.isnan(keys).any() and not np.isnan(cells[~empty]).any())
+    listed = keys[~np.isnan(keys)].tolist()
+    if not (listed or beside) or len(listed) > (MOST_LISTED if draft.named else SHOWN):
+        return None
+    return replace(draft, values=listed, exact=False, if_empty=beside or None)
+
+
+def _gaps(evidence: Evidence, target: int, sources: list[int]) -> Iterator[Gap]:
+    probe = evidence.sample[:PROBED]
+    probed = np.isnan(probe[:, target])
+    for source in sources:
+        # Some value of the source, or its gap, must occur only beside the target's gap.
+        keys = np.nan_to_num(probe[:, source], nan=np.inf)
+        if probed.sum() > PROBED / 10 and np.isin(keys[probed], keys[~probed]).all():
+            continue
+        named = evidence.columns[source].kind in NAMED
+        draft = Gap(text="", places=[target, source], values=[], named=named)
+        empty, cells = np.isnan(evidence.values[:, target]), evidence.values[:, source]
+        empty, cells = (each[~(named & (cells == UNSEEN))] for each in (empty, cells))
+        exact = _exact(draft, empty, cells)
+        if exact and evidence.convincing(exact[1], len(evidence.columns) ** 2):
+            yield exact[0]
+        elif rule := _one_way(evidence, draft, empty, cells):
+            yield rule
+
+
+def _weakness(evidence: Evidence, rule: Gap) -> tuple[bool, int, bool, int]:
+    """An exact rule is best, then one that explains the most gaps, and then a short one."""
+    filled = evidence.sample[:, rule.places]
+    filled[:, 0] = 0
+    return (
+        not rule.exact,
+        -int(rule.moved().broken(filled).sum()),
+        not rule.values,
+        len(rule.values),
+    )
+
+
+def find_gaps(evidence: Evidence) -> None:
+    """One rule for each column at most, and none that only repeats another the other way round."""
+    shares = enumerate(np.isnan(evidence.values).mean(0))
+    gapped = [i for i, share in shares if 0 < share < 1 and evidence.columns[i].zone_of is None]
+    sources = sorted({*evidence.named, *evidence.ordered, *gapped})
+    leads = {r.places[0]: r.places[1] for r in evidence.rules.rules if isinstance(r, Gap)}
+
+    def follows(place: int, leader: int) -> bool:
+        return place == leader or (place in leads and follows(leads[place], leader))
+
+    for target in reversed([place for place in gapped if place not in leads][:MOST_LISTED]):
+        found = _gaps(evidence, target, [each for each in sources if not follows(each, target)])
+        if rule := min(found, key=partial(_weakness, evidence), default=None):
+            evidence.add(replace(rule, text=_text(evidence, rule)))
+            leads[target] = rule.places[1]

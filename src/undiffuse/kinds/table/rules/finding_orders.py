@@ -1,0 +1,98 @@
+"""Finding order among a table's numbers and dates, and choosing where to learn a distance."""
+
+import math
+from collections.abc import Iterator
+from itertools import permutations
+
+import numpy as np
+from msgspec.structs import replace
+from scipy.special import ndtr
+
+from undiffuse.kinds.table import clock
+from undiffuse.kinds.table.marginals import CROWDED, apart
+from undiffuse.kinds.table.rules.arithmetic import Order
+from undiffuse.kinds.table.rules.evidence import Evidence
+from undiffuse.kinds.table.rules.ruleset import RuleSet
+
+# Both are hand-set.
+CLOSE = 0.4  # A distance is learned if it varies less than this share of what its ends do.
+FEW_ROWS = 40
+
+
+def _orders(evidence: Evidence) -> Iterator[Order]:
+    """Those that hold between two numbers, two dates or two durations."""
+    sample, columns = evidence.sample, evidence.columns
+    for high, low in permutations(evidence.ordered, 2):
+        sorts = {columns[place].kind.replace("integer", "number") for place in (high, low)}
+        if len(sorts) > 1 or (sample[:, high] < sample[:, low]).any():
+            continue
+        distance, step = evidence.values[:, high] - evidence.values[:, low], columns[high].step
+        strict = not (distance == 0).any() and (distance <= 2.5 * step).sum() >= 10
+        rule = Order(
+            text=f"{evidence.name(high)} {'>' if strict else '>='} {evidence.name(low)}",
+            places=[high, low],
+            high=evidence.term(high),
+            low=evidence.term(low),
+            strict=bool(strict),
+        )
+        if (distance > 0).any() and not (distance < 0).any():
+            yield rule
+
+
+def _is_order(evidence: Evidence, rule: Order) -> bool:
+    """Numbers may be in order just by their units, or in a small table by going together."""
+    candidates = len(evidence.ordered) ** 2
+    if evidence.columns[rule.places[0]].kind in ("date", "duration"):
+        return evidence.beyond_chance(rule, candidates)
+    distance = np.subtract(*evidence.sample[:, rule.places].T)
+    distance = distance[~np.isnan(distance)]
+    if len(distance) < FEW_ROWS:
+        normal = ndtr(distance.mean() / (distance.std() + 1e-300)) if len(distance) else 1.0
+        if len(distance) * math.log(normal) > math.log(0.25):
+            return False
+    return evidence.breakable(rule) > 0.05 and evidence.beyond_chance(rule, candidates)
+
+
+def _closeness(evidence: Evidence, rule: Order) -> float:
+    """The spread of the distance over that of its ends, or 1 if `high` has values of its own."""
+    high, low = evidence.sample[~np.isnan(evidence.sample[:, rule.places]).any(1)][:, rule.places].T
+    values, counts = np.unique(high, return_counts=True)
+    if len(values) <= 10 or counts.max() > CROWDED * len(high) or apart(values, counts).any():
+        return 1.0
+    if evidence.columns[rule.places[0]].kind == "date" and clock.monthly(values):
+        return 1.0
+    spreads = [np.ptp(np.quantile(x, [0.1, 0.9])) for x in (high - low, high, low)]
+    return spreads[0] / (min(spreads[1:]) or 1e-300)
+
+
+def find_orders(evidence: Evidence) -> None:
+    """Those that do not follow from two others. One that follows from an equation may be spaced."""
+    stated = [set(r.places) for r in evidence.rules.rules if isinstance(r, Order) and r.plain]
+    holding = [rule for rule in _orders(evidence) if set(rule.places) not in stated]
+    found = {
+        tuple(rule.places): rule
+        for rule in holding
+        if _is_order(evidence, rule) or _worth_spacing(evidence, rule)
+    }
+    whole = [place for place in evidence.ordered if not np.isnan(evidence.values[:, place]).any()]
+    for (high, low), rule in found.items():
+        if not any((high, middle) in found and (middle, low) in found for middle in whole):
+            evidence.add(rule)
+
+
+def _worth_spacing(evidence: Evidence, rule: Order) -> bool:
+    """Whether a column is derived from two close ends, as a count of nights is from two dates."""
+    both = any(set(rule.places) <= set(r.places[1:]) for r in evidence.rules.derivers.values())
+    return both and _closeness(evidence, rule) < CLOSE
+
+
+def space(evidence: Evidence) -> RuleSet:
+    """The rules, with the closest orders kept by learning a distance."""
+    rules = list(evidence.rules.rules)
+    plain = {i: r for i, r in enumerate(rules) if isinstance(r, Order) and r.plain}
+    closeness = {number: _closeness(evidence, rule) for number, rule in plain.items()}
+    for number in sorted(plain, key=closeness.__getitem__):
+        high, low = plain[number].high.place, plain[number].low.place
+        if closeness[number] < CLOSE and RuleSet(evidence.columns, rules).can_derive(high, [low]):
+            rules[number] = replace(plain[number], spaced=True)
+    return RuleSet(evidence.columns, rules)

@@ -1,0 +1,128 @@
+"""Finding short formulas, such as products and ratios, by trying them all in a few rows."""
+
+from collections.abc import Iterator
+from functools import reduce
+from itertools import product
+
+import numpy as np
+
+from undiffuse.kinds.table.rules.equations import claim
+from undiffuse.kinds.table.rules.evidence import Evidence
+from undiffuse.kinds.table.rules.expressions import Term
+from undiffuse.kinds.table.rules.finding_sums import find_sums
+
+# All are hand-set.
+PROBED = 32  # The rows in which every triple of columns is tried.
+MOST_TRIED = 5  # Of the formulas that pass there, for each result and form.
+MOST_COMPOUNDED = 24  # Columns, among which formulas of three are tried.
+
+Triple = tuple[list[int], str, float]
+
+
+def _likely_triples(evidence: Evidence) -> Iterator[Triple]:
+    """The columns c, a and b, and the operator and factor, that come near in a few rows."""
+    places = evidence.ordered
+    bounded = [evidence.term(place).bounded(evidence.sample, loose=True) for place in places]
+    data, errors = (np.array(each).T for each in zip(*bounded, strict=True))
+    for c, place in enumerate(places):
+        zeros = np.flatnonzero(data[:, c] == 0)[: PROBED // 2]
+        rows = np.append(np.flatnonzero(np.abs(data[:, c]) > 0)[:PROBED], zeros)
+        x, error = data[rows], errors[rows]
+        a, b, a_error, b_error = x[:, :, None], x[:, None], error[:, :, None], error[:, None]
+        step = evidence.columns[place].step / evidence.term(place).number
+        own = error[:, c, None, None] + 0.999 * step
+        with np.errstate(all="ignore"):
+            product_error = np.abs(a) * b_error + np.abs(b) * a_error
+            results = [("+", 1.0, a + b, a_error + b_error)]
+            results += [("*", k, k * a * b, k * product_error) for k in (1.0, 0.01)]
+            results += [("/", k, k * a / b, k * product_error / b**2) for k in (1.0, 100.0)]
+        for operator, factor, result, allowed in results:
+            miss = np.where(np.isinf(result), np.nan, np.abs(result - x[:, c, None, None]))
+            passed = ~(miss > allowed + own).any(0) & ((miss <= allowed + own).sum(0) >= 3)
+            passed[c], passed[:, c] = False, False
+            np.fill_diagonal(passed, False)
+            if operator == "/":  # Dividing by a flag would only say where a rule holds.
+                passed[:, [evidence.distinct[each] <= 2 for each in places]] = False
+            for i, j in np.argwhere(passed if operator == "/" else np.triu(passed))[:MOST_TRIED]:
+                yield [place, places[i], places[j]], operator, factor
+
+
+def _triples(evidence: Evidence, triples: list[Triple], looseness: tuple[bool, ...]) -> None:
+    """Try c = a + b, which gaps may have hidden, and c = a b or a / b, also in per cent.
+
+    Of a product and its ratios, the one whose result has the most digits says the most. A count
+    that is a rounded ratio comes last.
+    """
+    turns = []
+    for loose, (places, operator, factor) in product(looseness, triples):
+        counted = operator == "/" and evidence.columns[places[0]].kind == "integer"
+        cells = np.abs(evidence.sample[:, places[0]])
+        coarseness = evidence.columns[places[0]].step / np.median(cells[cells > 0])
+        turns.append(((counted, loose, coarseness), places, operator, factor))
+    for (_, loose, _), places, operator, factor in sorted(turns):
+        if evidence.relates(set(places)):
+            continue
+        (result, first, second), names = map(evidence.term, places), [*map(evidence.name, places)]
+        text, right = f"{names[0]} = {names[1]} {operator} {names[2]}", first.join(operator, second)
+        if factor != 1:
+            text += " / 100" if factor < 1 else " * 100"
+            right = right.join("*", Term.constant(factor))
+        claim(evidence, text, result, right, loosely=loose)
+
+
+def _amendments(name: str, term: Term) -> Iterator[tuple[str, str, Term]]:
+    """The ways in which one more column amends an amount: each as its text, operator and term."""
+    yield from ((name, operator, term) for operator in "+-*")
+    for sign in "+-":
+        yield f"(1 {sign} {name})", "*", Term.constant(1).join(sign, term)
+        share = term.join("/", Term.constant(100))
+        yield f"(1 {sign} {name} / 100)", "*", Term.constant(1).join(sign, share)
+
+
+def _compounds(evidence: Evidence) -> None:
+    """Try a product with a fee or a discount, as in a b (1 - d), and a column with a discount."""
+    places = [p for p in evidence.ordered if evidence.columns[p].kind in ("number", "integer")]
+    places = places[:MOST_COMPOUNDED]
+    for target, third in product(places, repeat=2):
+        others = [place for place in places if place not in (target, third)]
+        rows = evidence.sample[(np.abs(evidence.sample[:, [target, third]]) > 0).all(1)][:12]
+        if target == third or target in evidence.rules.derivers or len(rows) < 6:
+            continue
+        x = np.column_stack([rows[:, others], np.ones(len(rows))])
+        amounts, result = x[:, :, None] * x[:, None], rows[:, target, None, None]
+        allowed = 0.999 * evidence.columns[target].step + 1e-6 * np.abs(result)
+        for text, operator, amendment in _amendments(evidence.name(third), evidence.term(third)):
+            by = amendment.bounded(rows)[0][:, None, None]
+            amended = (
+                amounts * by if operator == "*" else amounts + (by if operator == "+" else -by)
+            )
+            miss = np.abs(amended - result)
+            passed = np.triu(~(miss > allowed).any(0) & ((miss <= allowed).sum(0) >= 3), 1)
+            for pair in np.argwhere(passed)[:MOST_TRIED]:
+                factors = [others[k] for k in pair if k < len(others)]
+                if len(factors) == 1 and amendment.kind == "column":
+                    continue  # That is a triple.
+                amount = reduce(lambda a, b: a.join("*", b), map(evidence.term, factors))
+                words = " * ".join(map(evidence.name, factors))
+                words = f"{evidence.name(target)} = {words} {operator} {text}"
+                claim(
+                    evidence,
+                    words,
+                    evidence.term(target),
+                    amount.join(operator, amendment),
+                    1,
+                    False,
+                )
+
+
+def find_equations(evidence: Evidence) -> None:
+    """Products come first, as each has one column that it can derive, and a sum has any."""
+    if len(evidence.ordered) < 2:
+        return
+    triples = list(_likely_triples(evidence))
+    sums = [triple for triple in triples if triple[1] == "+"]
+    _triples(evidence, [triple for triple in triples if triple[1] != "+"], (False, True))
+    _triples(evidence, sums, (False,))
+    find_sums(evidence)
+    _triples(evidence, sums, (True,))
+    _compounds(evidence)

@@ -1,0 +1,104 @@
+"""Finding the columns that are sums of others, with any simple factors, by regression."""
+
+import numpy as np
+
+from undiffuse.kinds.table.rules.equations import TIGHT, claim
+from undiffuse.kinds.table.rules.evidence import Evidence
+from undiffuse.kinds.table.rules.expressions import Term
+
+
+def _simplest(number: float, error: float) -> tuple[str, float] | None:
+    """The factor, or else the divisor, of the fewest digits within `error` of a positive number."""
+    for digits in range(1, 7):
+        factor, divisor = (float(f"{x:.{digits}g}") for x in (number, 1 / number))
+        if abs(factor - number) <= error:
+            return "*", factor
+        if abs(1 / divisor - number) <= error:
+            return "/", divisor
+    return None
+
+
+def _regression(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """For centred data: the slopes, five standard errors of each, and the residual's deviation."""
+    scale = x.std(0)
+    inverse = np.linalg.pinv(x / scale)
+    slopes = inverse @ y / scale
+    left = np.sqrt(np.square(y - x @ slopes).sum() / (len(y) - x.shape[1] - 1))
+    return slopes, (5 * left * np.linalg.norm(inverse, axis=1) + 1e-9 * y.std()) / scale, left
+
+
+def _claim_linear(
+    evidence: Evidence, target: int, sources: list[int], data: np.ndarray, within: float
+) -> bool:
+    """`data` holds complete rows, as they count in expressions. `within` bounds the residual."""
+    centred = data - data.mean(0)
+    slopes, errors, left = _regression(centred[:, sources], centred[:, target])
+    sources = sorted(np.array(sources)[np.abs(slopes) > errors].tolist())
+    if left > within * data[:, target].std() or not sources:
+        return False
+    slopes = _regression(centred[:, sources], centred[:, target])[0]
+    added = [place for place, slope in zip(sources, slopes, strict=True) if slope > 0]
+    places = [target, *sources]
+    if len(added) == 1 < len(sources) and np.allclose(np.abs(slopes), 1, atol=0.01):
+        places.sort(
+            key=lambda place: place not in added
+        )  # A difference is a sum, and reads better.
+    # Any of the columns may be the one that was computed and rounded, as a tax is.
+    return any(
+        _claim_form(evidence, result, sorted(set(places) - {result}), data, loosely)
+        for loosely, result in [*((False, place) for place in places), (True, places[0])]
+    )
+
+
+def _claim_form(
+    evidence: Evidence, target: int, sources: list[int], data: np.ndarray, loosely: bool
+) -> bool:
+    centred = data - data.mean(0)
+    slopes, errors, _ = _regression(centred[:, sources], centred[:, target])
+    formula, text, rest, fitted = None, "", data[:, target].copy(), 1
+    for place, slope, error in sorted(zip(sources, slopes, errors, strict=True), key=_added_first):
+        if not (simple := _simplest(abs(slope), error)):
+            return False
+        (operator, number), term, words = simple, evidence.term(place), evidence.name(place)
+        if number != 1:
+            term, fitted = term.join(operator, Term.constant(number)), fitted + 1
+            words = f"{number:g} * {words}" if operator == "*" else f"{words} / {number:g}"
+        sign = "+" if slope > 0 else "-"
+        formula, text = (formula or Term.constant(0)).join(sign, term), f"{text} {sign} {words}"
+        rest -= np.sign(slope) * data[:, place] * (number if operator == "*" else 1 / number)
+    assert formula
+    loosely &= len(sources) == 1 or fitted == 1  # With both, too much could be made to fit.
+    text, middle = f"{evidence.name(target)} = {text.removeprefix(' +').strip()}", np.median(rest)
+    for constant in dict.fromkeys([0.0, *(float(f"{middle:.{n}g}") for n in range(1, 9))]):
+        ending = f" {'+' if constant > 0 else '-'} {abs(constant):.8g}" if constant else ""
+        right = formula.join("+", Term.constant(constant))
+        if claim(evidence, text + ending, evidence.term(target), right, fitted, loosely):
+            return True
+    return False
+
+
+def _added_first(term: tuple[int, float, float]) -> bool:
+    return term[1] < 0
+
+
+def find_sums(evidence: Evidence) -> None:
+    """Regress each column on the independent ones that vary less, in rows that have them all."""
+    sample, chosen = evidence.sample, list[int]()
+    complete = np.ones(len(sample), bool)
+    for place in sorted(evidence.ordered, key=lambda place: np.isnan(sample[:, place]).sum()):
+        narrowed = complete & ~np.isnan(sample[:, place])
+        if narrowed.sum() >= len(chosen) + 8:
+            complete, chosen = narrowed, [*chosen, place]
+    data = np.nan_to_num(sample[complete][:1000])
+    for place in chosen:
+        data[:, place] /= evidence.term(place).number
+    # Columns that follow from others up to rounding count as new, where a sum of them is exact.
+    basis, finer = list[int](), list[int]()
+    for place in sorted(chosen, key=lambda place: data[:, place].std()):
+        if not np.ptp(data[:, place]) or (
+            finer and _claim_linear(evidence, place, finer, data, 1e-7)
+        ):
+            continue
+        finer.append(place)
+        if not (basis and _claim_linear(evidence, place, basis, data, TIGHT)):
+            basis.append(place)

@@ -1,0 +1,52 @@
+"""A new model's rules: those that the user states, and then those that are found."""
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from undiffuse.errors import InputError
+from undiffuse.kinds.table.columns import Column
+from undiffuse.kinds.table.rules.base import Rule
+from undiffuse.kinds.table.rules.evidence import MOST_RULES, Evidence
+from undiffuse.kinds.table.rules.finding_combinations import find_pairs
+from undiffuse.kinds.table.rules.finding_functions import find_functions
+from undiffuse.kinds.table.rules.finding_gaps import find_gaps
+from undiffuse.kinds.table.rules.finding_orders import find_orders, space
+from undiffuse.kinds.table.rules.finding_products import find_equations
+from undiffuse.kinds.table.rules.parsing import Parser
+from undiffuse.kinds.table.rules.ruleset import RuleSet
+
+FINDERS = (find_equations, find_functions, find_pairs, find_gaps, find_orders)
+NAMED_ROWS = 5
+Places = Callable[[Sequence[int]], str]  # What a message calls some rows.
+
+
+def breach(rule: Rule, broken: np.ndarray, places: Places) -> str:
+    """For a message: which rows break a rule."""
+    rows = np.flatnonzero(broken).tolist()
+    more = f", and {len(rows) - NAMED_ROWS:,} more" * (len(rows) > NAMED_ROWS)
+    return f"{rule.text!r} is broken by {places(rows[:NAMED_ROWS])}{more}"
+
+
+def learn_rules(
+    columns: Sequence[Column],
+    values: np.ndarray,
+    trained: np.ndarray,
+    stated: Sequence[str],
+    find: bool,
+    places: Places,
+) -> RuleSet:
+    """For rows of those learned columns. A stated rule that any of them breaks is refused."""
+    if not (stated or find):
+        return RuleSet(columns, [])
+    evidence = Evidence(columns, values, trained)
+    for text in stated:
+        for rule in Parser(text, evidence).rules():
+            if len(evidence.rules.rules) >= MOST_RULES:
+                raise InputError(f"`rule` is given too often: the limit is {MOST_RULES} rules.")
+            if (broken := rule.broken(values)).any():
+                raise InputError(f"`rule` {breach(rule, broken, places)}: mend those, or the rule.")
+            evidence.add(rule)
+    for finder in FINDERS if find else ():
+        finder(evidence)
+    return space(evidence)

@@ -1,0 +1,108 @@
+"""A column that is a function of others, as a name is of its code."""
+
+import numpy as np
+from msgspec import field
+
+from undiffuse.kinds.table.clock import DAY, local
+from undiffuse.kinds.table.rules.base import Rule
+
+HOUR = DAY / 24
+PARTS = ("year", "month", "day", "weekday", "hour")
+PERIODIC = ("weekday", "hour")
+
+
+def part_of(seconds: np.ndarray, part: str) -> np.ndarray:
+    """One of `PARTS` of each date, counted from 0, or NaN for none."""
+    days = np.floor(np.nan_to_num(seconds) / DAY).astype(np.int64)
+    months = days.astype("M8[D]").astype("M8[M]")
+    parts = {
+        "year": months.astype(np.int64) // 12,
+        "month": months.astype(np.int64) % 12,
+        "day": days - months.astype("M8[D]").astype(np.int64),
+        "weekday": (days + 3) % 7,
+        "hour": np.nan_to_num(seconds) % DAY // HOUR,
+    }
+    return np.where(np.isnan(seconds), np.nan, parts[part])
+
+
+class Lookup(Rule, frozen=True, kw_only=True, tag="lookup"):
+    """The first column holds `answers[i]` where the key of the others is `lows[i]` to `highs[i]`.
+
+    The data vouches for no other key, so a model gives none of its own accord.
+
+    Attributes:
+        stepped: Whether the keys are ranges of a number, so that the nearest one answers for any.
+        levels: With several sources, the values of each. The key counts through their combinations.
+        part: If the source is a date, the one of `PARTS` that is the key, after `offset` is added.
+        region: The time zone in which that is read, if the date is in UTC.
+        moves: Whether the date is moved to suit the first column, which the model then draws. A
+            weekday or an hour says much that a bin of dates does not.
+    """
+
+    lows: list[float] = field(default_factory=list)
+    highs: list[float] = field(default_factory=list)
+    answers: list[float] = field(default_factory=list)
+    levels: list[list[float]] = field(default_factory=list)
+    stepped: bool = False
+    part: str = ""
+    region: str = ""
+    offset: float = 0.0
+    moves: bool = False
+
+    @property
+    def pairwise(self) -> bool:
+        return not (self.part or self.levels or self.stepped)
+
+    def keys(self, values: np.ndarray) -> np.ndarray:
+        """Each row's, or NaN if a source is empty."""
+        sources = values[:, self.places[1:]]
+        if self.part:
+            shown = (
+                local(sources[:, 0], self.region) if self.region else sources[:, 0] + self.offset
+            )
+            return part_of(shown, self.part)
+        if not self.levels:
+            return sources[:, 0]
+        keys = np.zeros(len(values))
+        for cells, levels in zip(sources.T, self.levels, strict=True):
+            index = np.where(np.isin(cells, levels), np.searchsorted(levels, cells), len(levels))
+            keys = keys * (len(levels) + 1) + np.where(np.isnan(cells), np.nan, index)
+        return keys
+
+    def _nearest(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each row's nearest answer, and whether its key is one that the data vouches for."""
+        keys, lows, highs = self.keys(values), np.array(self.lows), np.array(self.highs)
+        runs = np.searchsorted((highs[:-1] + lows[1:]) / 2, keys)
+        answers = np.where(np.isnan(keys), np.nan, np.array(self.answers)[runs])
+        return answers, (lows[runs] <= keys) & (keys <= highs[runs])
+
+    def derived(self, values: np.ndarray) -> np.ndarray:
+        answers, seen = self._nearest(values)
+        return np.where(seen | self.stepped, answers, np.nan)
+
+    def broken(self, values: np.ndarray) -> np.ndarray:
+        answers, seen = self._nearest(values)
+        return seen & (np.abs(answers - values[:, self.places[0]]) > 0)
+
+    def doubtful(self, values: np.ndarray, fixed: np.ndarray) -> np.ndarray:
+        unseen = ~self._nearest(values)[1] & ~np.isnan(values[:, self.places]).any(1)
+        return unseen & ~fixed[:, self.places[1:]].all(1)
+
+    def unwanted(self, values: np.ndarray, fixed: np.ndarray) -> np.ndarray:
+        return super().unwanted(values, fixed) | (self.doubtful(values, fixed) & (not self.stepped))
+
+    def prepare(self, values: np.ndarray, fixed: np.ndarray) -> None:
+        """To the nearest day of that weekday, or to that hour of the same day."""
+        if not self.moves:
+            return
+        target, date = self.places
+        matches = values[:, target, None] == self.answers
+        change = np.array(self.lows)[matches.argmax(1)] - self.keys(values)
+        seconds = ((change + 3) % 7 - 3) * DAY if self.part == "weekday" else change * HOUR
+        values[:, date] += np.where(matches.any(1) & ~fixed[:, date], seconds, 0)
+
+    def log_share(self, values: np.ndarray) -> np.ndarray | float:
+        """A date that is moved to gathers the probability of one date for each of the keys."""
+        if not self.moves:
+            return 0.0
+        return np.log(len(self.lows)) * ~np.isnan(values[:, self.places]).any(1)

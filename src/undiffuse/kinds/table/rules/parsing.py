@@ -1,0 +1,203 @@
+"""Reading a rule that the user states. It becomes a tree of terms, and is never run as code.
+
+rule    = sum (comparison sum)+ | NAME determines NAME | NAME is empty [exactly] when condition
+sum     = product (("+" | "-") product)*
+product = factor (("*" | "/") factor)*
+factor  = NUMBER | NAME | "-" factor | "(" sum ")" | 2024-01-31 | a date or duration in quotes
+"""
+
+import re
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+from msgspec.structs import replace
+
+from undiffuse.errors import InputError, closest
+from undiffuse.files.tables.sheet import tidy
+from undiffuse.kinds.table.clock import DAY
+from undiffuse.kinds.table.columns import NAMED, ORDERED
+from undiffuse.kinds.table.literals import read_literals
+from undiffuse.kinds.table.rules.arithmetic import Order
+from undiffuse.kinds.table.rules.base import Rule
+from undiffuse.kinds.table.rules.combinations import RADIX, Gap, Pairs
+from undiffuse.kinds.table.rules.equations import completed, forms
+from undiffuse.kinds.table.rules.evidence import Evidence
+from undiffuse.kinds.table.rules.expressions import Term
+from undiffuse.kinds.table.rules.finding_functions import tabulated
+from undiffuse.kinds.table.rules.lookup import Lookup
+
+LONGEST, MOST_TOKENS = 2000, 200
+COMPARISONS = (">=", "<=", "==", "!=", "=", ">", "<")
+SIGNS = str.maketrans(
+    {"\u2265": ">=", "\u2264": "<=", "\u2260": "!=", "\u00d7": "*", "\u2212": "-"}
+)
+NUMBER = r"(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d{1,2})?(?![\w.])"
+DATE = r"\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d)?)?|\d\d?[/.]\d\d?[/.]\d{4}"
+QUOTED = r"\"[^\"]*\"|'[^']*'|`[^`]*`"
+
+
+class Parser:
+    """One rule's `text`, about the columns of `evidence`."""
+
+    def __init__(self, text: str, evidence: Evidence) -> None:
+        self.text, self.evidence, self.columns = tidy(text), evidence, evidence.columns
+        if len(self.text) > LONGEST:
+            raise InputError(
+                f"A `rule` has {len(text):,} characters, and the limit is {LONGEST:,}."
+            )
+        shown = enumerate(self.columns)
+        self.places = {tidy(column.name): i for i, column in shown if column.zone_of is None}
+        self.tokens: list[str] = []
+
+    def error(self, reason: str) -> InputError:
+        return InputError(f"`rule` {self.text!r} {reason}.")
+
+    def _place(self, token: str) -> int | None:
+        return self.places.get(token[1:-1] if re.fullmatch(QUOTED, token) else token)
+
+    def _column(self, token: str) -> int:
+        if (place := self._place(token.strip())) is None:
+            meant = closest(token, self.places)
+            hint = "a rule has no functions, and cannot use identifiers or free text"
+            hint = f"did you mean {meant!r}" if meant else hint
+            reason = f"has {token.strip()!r}, which is no learned column: {hint}"
+            raise InputError(f"`rule` {self.text!r} {reason}{'?' if meant else '.'}")
+        return place
+
+    def _split(self) -> list[str]:
+        """The longest name wins, so one may hold spaces and signs. A bare number is a number."""
+        names = (name for name in self.places if name and not re.fullmatch(NUMBER, name))
+        named = [re.escape(name) + r"(?!\w)" for name in sorted(names, key=len, reverse=True)]
+        others = [
+            QUOTED,
+            DATE,
+            NUMBER,
+            *COMPARISONS,
+            r"[^\s()<>=!*/+\-\u2212\u2264\u2265\u2260\u00d7]+",
+            r"\S",
+        ]
+        tokens = re.findall("|".join(named + others), self.text)
+        if len(tokens) > MOST_TOKENS:
+            raise self.error(f"is too long: the limit is {MOST_TOKENS} names, numbers and signs")
+        return [token if token in self.places else token.translate(SIGNS) for token in tokens]
+
+    def _take(self, *wanted: str) -> str:
+        return self.tokens.pop(0) if self.tokens and self.tokens[0] in wanted else ""
+
+    def _sum(self) -> Term:
+        term = self._product()
+        while operator := self._take("+", "-"):
+            term = term.join(operator, self._product())
+        return term
+
+    def _product(self) -> Term:
+        term = self._factor()
+        while operator := self._take("*", "/"):
+            term = term.join(operator, self._factor())
+        return term
+
+    def _factor(self) -> Term:
+        if self._take("-"):
+            return Term.constant(0).join("-", self._factor())
+        if self._take("("):
+            term = self._sum()
+            if not self._take(")"):
+                raise self.error("lacks a closing bracket")
+            return term
+        if not self.tokens or self.tokens[0] in (*COMPARISONS, *"+*/)"):
+            raise self.error("lacks a column or a number beside a sign")
+        token = self.tokens.pop(0)
+        if re.fullmatch(NUMBER, token):
+            return Term.constant(float(token))
+        if self._place(token) is None and re.fullmatch(f"{QUOTED}|{DATE}", token) and self._timed:
+            origin = f"`rule` {self.text!r}"
+            (seconds,) = read_literals(self._timed[0], [token.strip("\"'`")], origin)
+            if np.isnan(seconds):
+                raise self.error(f"has {token}, which is no date or duration")
+            return Term.constant(float(seconds) / DAY)
+        place = self._column(token)
+        if self.columns[place].kind not in ORDERED:
+            raise self.error(f"calculates with {token}, which holds no numbers, dates or durations")
+        return self.evidence.term(place)
+
+    def _categories(self, first: int, sign: str, second: int) -> Rule:
+        """Two columns of categories are equal, or differ, by their text."""
+        others = {tidy(each): i for i, each in enumerate(self.columns[second].categories)}
+        own = enumerate(map(tidy, self.columns[first].categories))
+        codes = [i * RADIX + others[text] for i, text in own if text in others]
+        return Pairs(text=self.text, places=[first, second], codes=codes, only=sign != "!=")
+
+    def _compared(self, left: Term, sign: str, right: Term) -> Rule:
+        if not left.leaves + right.leaves:
+            raise self.error("compares no column")
+        if np.isnan(left.join("-", right).bounded(self.evidence.values)[0]).all():
+            raise self.error("can be worked out in no row: each lacks a cell, or divides by zero")
+        if sign in ("=", "=="):
+            ways = list(forms(self.evidence, self.text, left, right))
+            best = min(ways, key=lambda way: way.broken(self.evidence.values).sum())
+            return completed(self.evidence, best)
+        high, low = (right, left) if "<" in sign else (left, right)
+        places = [*dict.fromkeys(leaf.place for leaf in high.leaves + low.leaves)]
+        if len(places) == 1 and high == low:
+            raise self.error("compares a column with itself")
+        how = {"strict": sign in "<>", "unequal": sign == "!="}
+        return Order(text=self.text, places=places, high=high, low=low, **how)
+
+    def _comparisons(self) -> Iterator[Rule]:
+        self.tokens = self._split()
+        places = [place for place in map(self._place, self.tokens) if place is not None]
+        self._timed = [c for p in places if (c := self.columns[p]).kind in ("date", "duration")]
+        named = [place for place in places if self.columns[place].kind in NAMED]
+        if len(named) == 2 and len(self.tokens) == 3 and self.tokens[1] in ("=", "==", "!="):
+            yield self._categories(named[0], self.tokens[1], named[1])
+            return
+        sides, signs = [self._sum()], list[str]()
+        while sign := self._take(*COMPARISONS):
+            signs, sides = [*signs, sign], [*sides, self._sum()]
+        if self.tokens:
+            raise self.error(f"has {self.tokens[0]!r} where a sign should be")
+        if not signs:
+            raise self.error("compares nothing: it needs one of = != < <= > >=")
+        for sign, (left, right) in zip(signs, pairwise(sides), strict=True):
+            yield self._compared(left, sign, right)
+
+    def _function(self, source: int, target: int) -> Rule:
+        """Ranges of a number stand for the values between those that were seen."""
+        draft = Lookup(text=self.text, places=[target, source])
+        rule = tabulated(self.evidence, draft, stepped=self.columns[source].kind in ORDERED)
+        if rule is None or source == target:
+            raise self.error("needs two columns that have values in the same rows")
+        return rule
+
+    def _gap(self, target: int, condition: str) -> Gap:
+        if match := re.fullmatch(r"([^<>=]+?) is (not )?empty", condition):
+            places, unless = [target, self._column(match[1])], bool(match[2])
+            return Gap(text=self.text, places=places, values=[], unless=unless, if_empty=not unless)
+        if not (match := re.fullmatch(r"(.+?)([!<>=]=|[<>=])(.+?)( or is empty)?", condition)):
+            raise self.error("must end in a condition such as status = open|lost, or age < 18")
+        column, sign = self.columns[source := self._column(match[1])], match[2]
+        values = read_literals(column, match[3].split("|"), f"`rule` {self.text!r}")
+        bound = sign[0] in "<>"
+        if bound and (column.kind in NAMED or len(values) > 1 or np.isnan(values).any()):
+            raise self.error(f"must have one number, date or duration after {sign}")
+        if sign in ("<", ">="):
+            values = np.nextafter(values, -np.inf)
+        return Gap(
+            text=self.text,
+            places=[target, source],
+            values=values[~np.isnan(values)].tolist(),
+            bound=bound,
+            unless=sign[0] in "!>",
+            if_empty=True if match[4] or np.isnan(values).any() else None,
+            named=column.kind in NAMED,
+        )
+
+    def rules(self) -> Iterator[Rule]:
+        """One for each comparison."""
+        if match := re.fullmatch(r"(.+?) is empty (exactly )?when (.+)", self.text):
+            yield replace(self._gap(self._column(match[1]), match[3]), exact=bool(match[2]))
+        elif match := re.fullmatch(r"(.+?)(?: determines |->)(.+)", self.text):
+            yield self._function(self._column(match[1]), self._column(match[2]))
+        else:
+            yield from self._comparisons()

@@ -1,0 +1,162 @@
+"""A table's rules together: the columns that they add, and the mending of rows to keep them."""
+
+from collections.abc import Iterable, Sequence
+from graphlib import TopologicalSorter
+
+import numpy as np
+
+from undiffuse.kinds.table.columns import NAMED, Column
+from undiffuse.kinds.table.rules.arithmetic import Equation, Order
+from undiffuse.kinds.table.rules.base import Rule
+from undiffuse.kinds.table.rules.combinations import Gap, Pairs
+from undiffuse.kinds.table.rules.expressions import Term
+from undiffuse.kinds.table.rules.lookup import Lookup
+
+StoredRule = Equation | Order | Lookup | Pairs | Gap
+SECANT_STEPS = 6  # One solves an equation that is linear in the unknown, and the rest a ratio.
+
+
+def _distance(high: Column, low: Column) -> Column:
+    step = min(high.step, low.step)
+    phase = (high.phase - low.phase) % step if step else 0.0
+    return Column(f"{high.name} - {low.name}", "number", step=step, phase=phase)
+
+
+def _raw(place: int) -> Term:
+    return Term("column", number=1, place=place)
+
+
+class RuleSet:
+    """Rules on rows of those learned `columns`.
+
+    A model works on wide rows, which end in one more value for each `Order` that is spaced: the
+    distance between its two columns.
+
+    Attributes:
+        columns: Those of a wide row.
+        derivers: The rule that computes each derived column, in an order in which they can run.
+    """
+
+    def __init__(self, columns: Sequence[Column], rules: Iterable[Rule]) -> None:
+        self.rules, self.shown = list(rules), len(columns)
+        orders = (rule for rule in self.rules if isinstance(rule, Order) and rule.spaced)
+        self._spaced = [(rule.high.place, rule.low.place) for rule in orders]
+        self.columns = [*columns, *(_distance(columns[a], columns[b]) for a, b in self._spaced)]
+        derivers = {rule.places[0]: rule for rule in self.rules if rule.derives}
+        for place, (high, low) in enumerate(self._spaced, self.shown):
+            left, right = _raw(high), _raw(low).join("+", _raw(place))
+            derivers[high] = Equation(
+                text="", places=[high, low, place], derives=True, left=left, right=right
+            )
+        graph = {target: rule.places[1:] for target, rule in derivers.items()}
+        order = TopologicalSorter(graph).static_order()
+        self.derivers = {place: derivers[place] for place in order if place in derivers}
+
+    def ancestors(self, place: int) -> set[int]:
+        """The columns from which one is derived, at any remove."""
+        parents = self.derivers[place].places[1:] if place in self.derivers else []
+        return set(parents).union(*map(self.ancestors, parents))
+
+    def can_derive(self, target: int, sources: Iterable[int]) -> bool:
+        """Whether a further rule could, with no column derived twice or from itself."""
+        moved = (rule.places for rule in self.rules if isinstance(rule, Lookup) and rule.moves)
+        taken = target in self.derivers or any(target in places for places in moved)
+        return not taken and all(target not in {each, *self.ancestors(each)} for each in sources)
+
+    def widened(self, values: np.ndarray) -> np.ndarray:
+        """Rows with their distances."""
+        distances = [(values[:, a] - values[:, b]) for a, b in self._spaced]
+        rounded = (self.rounded(x, place) for place, x in enumerate(distances, self.shown))
+        return np.column_stack([values[:, : self.shown], *rounded])
+
+    def widened_mask(self, known: np.ndarray) -> np.ndarray:
+        """A distance is known where both of its ends are."""
+        return np.column_stack([known, *(known[:, a] & known[:, b] for a, b in self._spaced)])
+
+    def lacks_distance(self, values: np.ndarray) -> np.ndarray:
+        """Which wide rows have both ends of a distance, and not that."""
+        return (np.isnan(values) & ~np.isnan(self.widened(values))).any(1)
+
+    def rounded(self, values: np.ndarray, place: int) -> np.ndarray:
+        """To a column's step."""
+        step, phase = self.columns[place].step, self.columns[place].phase
+        return (np.round((values - phase) / step) * step + phase).round(8) + 0.0 if step else values
+
+    def unwanted(self, values: np.ndarray, fixed: np.ndarray) -> np.ndarray:
+        """For each rule, the rows that a model must not give: (rules, N)."""
+        found = [rule.unwanted(values, fixed) for rule in self.rules]
+        return np.array(found, bool).reshape(len(found), len(values))
+
+    def _derive(self, values: np.ndarray, settled: np.ndarray, rounding: bool = True) -> None:
+        """Compute the derived cells that are neither settled nor empty."""
+        for place, rule in self.derivers.items():
+            new = rule.derived(values)
+            if rounding and isinstance(rule, Equation):
+                new = self.rounded(new, place)
+            chosen = ~settled[:, place] & ~np.isnan(values[:, place]) & np.isfinite(new)
+            values[chosen, place] = new[chosen]
+
+    def _solved(
+        self, rule: Rule, place: int, values: np.ndarray, settled: np.ndarray
+    ) -> np.ndarray:
+        """The rows, with one cell changed by the secant method until a settled result is met."""
+        trial, held, drawn = values.copy(), settled.copy(), values[:, place].copy()
+        held[:, place] = True
+
+        def miss(x: np.ndarray) -> np.ndarray:
+            trial[:, place] = x
+            self._derive(trial, held, rounding=False)
+            return rule.derived(trial) - values[:, rule.places[0]]
+
+        last, x = drawn, drawn + np.maximum(1e-3 * np.abs(drawn), self.columns[place].step or 1e-3)
+        last_miss = miss(last)
+        for _ in range(SECANT_STEPS):
+            with np.errstate(all="ignore"):
+                change = (now := miss(x)) * (x - last) / (now - last_miss)
+            last, last_miss, x = x, now, x - np.where(np.isfinite(change), change, 0)
+        # A cell that has no say, as beside a factor of 0, stays as it was drawn.
+        trial[:, place] = np.where(miss(x) == miss(drawn), drawn, self.rounded(x, place))
+        self._derive(trial, held)
+        return trial
+
+    def _settle_last_unknowns(self, values: np.ndarray, settled: np.ndarray) -> bool:
+        """Where a rule has one cell left that is not settled, compute it. Say whether any had."""
+        before = settled.sum()
+        for target, rule in self.derivers.items():
+            unknown = ~settled[:, rule.places] & ~np.isnan(values[:, rule.places])
+            ready = (unknown.sum(1) == 1) & ~np.isnan(rule.derived(values) + values[:, target])
+            solvable = rule.places if isinstance(rule, Equation) else [target]
+            for place, wanted in zip(solvable, unknown.T & ready, strict=False):
+                if place == target and wanted.any():
+                    self._derive(values, settled)
+                elif wanted.any():
+                    values[wanted] = self._solved(rule, place, values[wanted], settled[wanted])
+                settled[wanted, place] = True
+        return bool(settled.sum() > before)
+
+    def mended(self, values: np.ndarray, fixed: np.ndarray, spans: np.ndarray) -> np.ndarray:
+        """Wide rows with their derived cells computed, and none of the `fixed` ones changed.
+
+        Where a derived cell is fixed, one that it is derived from gives way: that of the most
+        steps, by the width of each column's range in `spans`. Rows may still break rules.
+        """
+        values, settled = values.copy(), fixed.copy()
+        for rule in self.rules:
+            rule.prepare(values, fixed)
+        while fixed.any() and self._settle_last_unknowns(values, settled):
+            pass
+        steps = spans / [column.step or 1e-9 for column in self.columns]
+        for target, rule in self.derivers.items():
+            if not (isinstance(rule, Equation) and settled[:, target].any()):
+                continue
+            ancestors = sorted(self.ancestors(target), key=lambda place: -steps[place])
+            waiting = settled[:, target] & ~np.isnan(values[:, target] + rule.derived(values))
+            for place in ancestors:
+                if place in self.derivers or self.columns[place].kind in NAMED:
+                    continue
+                rows = waiting & ~settled[:, place] & ~np.isnan(values[:, place])
+                if rows.any():
+                    values[rows] = self._solved(rule, place, values[rows], settled[rows])
+                    settled[np.ix_(rows, ancestors)] = True
+        self._derive(values, settled)
+        return values
