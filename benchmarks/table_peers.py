@@ -1,48 +1,65 @@
-"""SDMetrics and CTGAN, which need an environment of their own. `tables.py` runs this.
+"""SDMetrics and mostlyai-engine, which each need an environment. `tables.py` runs this.
 
-python table_peers.py score REAL.csv SYNTHETIC.csv
-python table_peers.py ctgan REAL.csv SYNTHETIC.csv MINUTES
+python table_peers.py score REAL.csv SYNTHETIC.csv ...
+python table_peers.py argn REAL.csv SYNTHETIC.csv MINUTES
 """
 
 import json
 import sys
+import tempfile
 import time
 
 import pandas as pd
 
 
+def read(path: str) -> pd.DataFrame:
+    rows = pd.read_csv(path)
+    words = rows.select_dtypes(exclude="number")
+    dated = [c for c in words if words[c].astype(str).str.match(r"\d{4}-\d\d-\d\d").all()]
+    return rows.assign(**{name: pd.to_datetime(rows[name]) for name in dated})
+
+
 def score(real: pd.DataFrame, synthetic: pd.DataFrame) -> dict:
+    """A gap among categories counts as one more."""
     from sdmetrics.reports.single_table import QualityReport
 
-    kinds = {c: "categorical" if real[c].dtype == object else "numerical" for c in real}
+    sorts = {"O": "categorical", "M": "datetime"}
+    kinds = {name: sorts.get(real[name].dtype.kind, "numerical") for name in real}
+    gaps = {name: "?" for name, kind in kinds.items() if kind == "categorical"}
     report = QualityReport()
     # Every pair counts, however weakly its columns are related.
     report.real_correlation_threshold = report.real_association_threshold = 0
-    report.generate(
-        real, synthetic, {"columns": {c: {"sdtype": k} for c, k in kinds.items()}}, verbose=False
-    )
+    about = {"columns": {name: {"sdtype": kind} for name, kind in kinds.items()}}
+    report.generate(real.fillna(gaps), synthetic.fillna(gaps), about, verbose=False)
     shape, trend = 100 * (1 - report.get_properties()["Score"])
-    return {"shape_error": round(shape, 2), "trend_error": round(trend, 2)}
+    return {"shape_error": shape, "trend_error": trend}
 
 
-def ctgan(real: pd.DataFrame, minutes: float) -> tuple[pd.DataFrame, float]:
-    """Stopped at the end of the first epoch that is past the time."""
-    from ctgan import CTGAN
-    from ctgan.synthesizers import ctgan as module
+def argn(real: pd.DataFrame, minutes: float) -> tuple[pd.DataFrame, dict]:
+    """TabularARGN. Its protection of rare and extreme values is off, as that costs fidelity."""
+    from mostlyai.engine import TabularARGN
 
-    deadline = time.monotonic() + 60 * minutes
-    module.tqdm = lambda epochs, **_: (e for e in epochs if time.monotonic() < deadline)
-    model = CTGAN(epochs=10**6)
-    model.fit(real, [c for c in real if real[c].dtype == object])
-    started = time.monotonic()
-    return model.sample(len(real)), len(real) / (time.monotonic() - started)
+    with tempfile.TemporaryDirectory() as folder:
+        model = TabularARGN(
+            max_training_time=minutes,
+            max_epochs=10_000,
+            value_protection=False,
+            workspace_dir=folder,
+            random_state=0,
+            verbose=0,
+        )
+        started = time.monotonic()
+        model.fit(real)
+        fitted = time.monotonic()
+        rows = model.sample(n_samples=len(real))
+    return rows, {"seconds": fitted - started, "speed": len(real) / (time.monotonic() - fitted)}
 
 
 if __name__ == "__main__":
-    job, source, other, *rest = sys.argv[1:]
+    job, source, *rest = sys.argv[1:]
     if job == "score":
-        print(json.dumps(score(pd.read_csv(source), pd.read_csv(other))))
+        print(json.dumps([score(read(source), read(path)) for path in rest]))
     else:
-        rows, speed = ctgan(pd.read_csv(source), float(rest[0]))
-        rows.to_csv(other, index=False)
-        print(json.dumps({"rows_a_second": round(speed)}))
+        rows, figures = argn(read(source), float(rest[1]))
+        rows.to_csv(rest[0], index=False)
+        print(json.dumps(figures))
