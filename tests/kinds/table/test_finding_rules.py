@@ -202,7 +202,7 @@ def test_a_stated_rule_is_kept_as_written(fitted, orders, rule):
         ("delivered is empty exactly when age < 30", "is broken by rows"),
         ("1 < 2", "compares no column"),
         ('ordered > "soon"', "cannot be read"),
-        ("__import__('os').getcwd() > 0", "no learned column"),
+        ("__import__('os').getcwd() > 0", "the functions are"),
         ("(" * 300 + "net", "the limit is"),
     ],
 )

@@ -6,8 +6,8 @@ from email.utils import parsedate_tz
 import numpy as np
 import pandas as pd
 
-DAY = 86400
-STEPS = (DAY, 3600, 60, 1, 1e-3, 1e-6)  # Resolutions in seconds, from a day to a microsecond.
+DAY, HOUR = 86400, 3600
+STEPS = (DAY, HOUR, 60, 1, 1e-3, 1e-6)  # Resolutions in seconds, from a day to a microsecond.
 REGULAR = 8  # With this many values, a common step such as a week is no accident.
 ODD_ROWS, ODD_VALUES = 0.01, 0.05  # The shares that may be off a step which the rest keep.
 _LAST = np.datetime64("9999-12-31T23:59:59.999999").astype(np.int64)
@@ -78,6 +78,20 @@ def monthly(values: np.ndarray) -> bool:
     return bool(same_day and resolution(values - values[0]) == DAY)
 
 
+def part_of(seconds: np.ndarray, part: str) -> np.ndarray:
+    """Each date's year, month, day, weekday or hour, counted from 0, or NaN for none."""
+    days = np.floor(np.nan_to_num(seconds) / DAY).astype(np.int64)
+    months = days.astype("M8[D]").astype("M8[M]")
+    parts = {
+        "year": months.astype(np.int64) // 12,
+        "month": months.astype(np.int64) % 12,
+        "day": days - months.astype("M8[D]").astype(np.int64),
+        "weekday": (days + 3) % 7,
+        "hour": np.nan_to_num(seconds) % DAY // HOUR,
+    }
+    return np.where(np.isnan(seconds), np.nan, parts[part])
+
+
 def offset(zone: str) -> float:
     """The seconds by which +01:00 or EST is ahead of UTC. 0 for a name that RFC 2822 lacks."""
     if match := _OFFSET.search(zone):
@@ -90,6 +104,11 @@ def offset(zone: str) -> float:
 def local(values: np.ndarray, region: str) -> np.ndarray:
     """What the clocks of a region, such as Europe/Berlin, show at these times in UTC."""
     return seconds(stamps(values).dt.tz_localize("UTC").dt.tz_convert(region).dt.tz_localize(None))
+
+
+def shown(values: np.ndarray, ahead: float, region: str) -> np.ndarray:
+    """What a region's clocks show, or without one, clocks that are `ahead` by so many seconds."""
+    return local(values, region) if region else values + ahead
 
 
 def universal(values: np.ndarray, region: str) -> np.ndarray:

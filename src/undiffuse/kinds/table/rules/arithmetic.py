@@ -15,7 +15,8 @@ class Equation(Rule, frozen=True, kw_only=True, tag="equation"):
         step: That of `left`, as it counts in an expression.
         loose: Whether the two sides were rounded apart, so that they may differ by a little more.
         blank_is_zero: Whether an empty cell of `right` counts as 0, as in a spreadsheet's sums.
-        by_zero: What `left` is where `right` divides by zero: nothing, one value, or with two any.
+        by_zero: What `left` is where `right` has no value, as where it divides by zero: nothing,
+            one value, or with two any.
     """
 
     left: Term
@@ -40,11 +41,11 @@ class Equation(Rule, frozen=True, kw_only=True, tag="equation"):
         return np.abs(difference) > self.tolerance(values)
 
     def undefined(self, values: np.ndarray) -> np.ndarray:
-        """Which rows have all of its cells, and divide by zero."""
+        """Which rows have all of its cells, and yet give it no value."""
         return ~np.isnan(values[:, self.places]).any(1) & np.isnan(self.tolerance(values))
 
     def unwanted(self, values: np.ndarray, fixed: np.ndarray) -> np.ndarray:
-        """Also rows that divide by zero, if none of the data's does."""
+        """Also rows in which it is `undefined`, if it is so in none of the data's."""
         wrong = self.broken(values) | (self.undefined(values) & (not self.by_zero))
         return wrong & ~fixed[:, self.places].all(1)
 
@@ -53,6 +54,10 @@ class Equation(Rule, frozen=True, kw_only=True, tag="equation"):
         if len(self.by_zero) == 1:
             result = np.where(self.undefined(values), self.by_zero[0], result)
         return result * self.left.number
+
+    def trend(self, values: np.ndarray) -> np.ndarray:
+        values = np.nan_to_num(values) if self.blank_is_zero else values
+        return self.right.trend(values) * self.left.number
 
     def log_share(self, values: np.ndarray) -> np.ndarray | float:
         """A loose one shares the derived cell's probability among the values that it allows."""

@@ -48,6 +48,10 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True, tag_field="type"):
         """What the first column is to hold, or NaN where the rule does not say."""
         raise NotImplementedError
 
+    def trend(self, values: np.ndarray) -> np.ndarray:
+        """A smooth function that `derived` keeps near, but for a constant."""
+        return self.derived(values)
+
     def prepare(self, values: np.ndarray, fixed: np.ndarray) -> None:
         """Change cells that are not `fixed`, before any column is derived."""
 

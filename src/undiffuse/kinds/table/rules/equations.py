@@ -10,6 +10,7 @@ from undiffuse.kinds.table.rules.evidence import Evidence
 from undiffuse.kinds.table.rules.expressions import Term
 
 TIGHT = 0.02  # The most that rounding may blur a found rule, in its result's deviations. Hand-set.
+FEWEST_CUT = 5  # The values of a result that is rounded down or up. A flag would fit too much.
 
 
 def forms(evidence: Evidence, text: str, left: Term, right: Term) -> Iterator[Equation]:
@@ -56,12 +57,32 @@ def completed(evidence: Evidence, rule: Equation) -> Equation:
     return wider if more.sum() >= 10 and evidence.holds(wider) else rule
 
 
+def _readings(evidence: Evidence, target: int, words: str, right: Term) -> Iterator[Equation]:
+    """The exact `forms`, then those whose result is rounded down or up, and then loose ones."""
+    left, name, step = evidence.term(target), evidence.name(target), evidence.columns[target].step
+    plain = list(forms(evidence, f"{name} = {words}", left, right))
+    yield from (rule for rule in plain if not rule.loose)
+    if left.number == 1 and 1e-4 <= step <= 1 and evidence.distinct[target] >= FEWEST_CUT:
+        scale = Term.constant(round(1 / step, 6))
+        for way in ("floor", "ceil"):
+            cut = Term(way, [right.join("*", scale)]).join("/", scale)
+            text = f"{way}({scale.number:g} * ({words})) / {scale.number:g}"
+            text = f"{name} = {way}({words})" if step == 1 else f"{name} = {text}"
+            yield next(forms(evidence, text, left, cut))
+    yield from (rule for rule in plain if rule.loose)
+
+
 def claim(
-    evidence: Evidence, text: str, left: Term, right: Term, fitted: int = 0, loosely: bool = True
+    evidence: Evidence, target: int, words: str, right: Term, fitted: int = 0, loosely: bool = True
 ) -> bool:
-    """Add the first form that holds, if it is sharp and beyond chance. Say whether one holds."""
-    for rule in forms(evidence, text, left, right):
+    """That a column equals `right`, which reads as `words`. Say whether it does in some form.
+
+    The first such form is added, if it is sharp and beyond chance.
+    """
+    for rule in _readings(evidence, target, words, right):
         if rule.loose and not loosely:
+            continue
+        if rule.broken(evidence.sample[:64]).any():
             continue
         sample = evidence.sample[~np.isnan(evidence.sample[:, rule.places]).any(1)]
         sample = sample[~rule.undefined(sample)]

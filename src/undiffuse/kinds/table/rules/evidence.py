@@ -9,8 +9,10 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from undiffuse.kinds.table.columns import NAMED, ORDERED, Column
+from undiffuse.kinds.table.dates import DateForm
 from undiffuse.kinds.table.rules.arithmetic import Equation
 from undiffuse.kinds.table.rules.base import Rule
 from undiffuse.kinds.table.rules.expressions import Term
@@ -53,6 +55,13 @@ class Evidence:
         if place not in self._terms:
             self._terms[place] = Term.of(self.columns[place], place, self.sample[:, place])
         return self._terms[place]
+
+    def local(self, place: int) -> Term:
+        """A column of dates, as its own clocks show them."""
+        form = self.columns[place].form
+        assert isinstance(form, DateForm)
+        region = "" if form.local or form.zone else form.region
+        return replace(self.term(place), offset=form.offset, region=region)
 
     def add(self, rule: Rule) -> None:
         if len(self.rules.rules) >= MOST_RULES:

@@ -5,20 +5,23 @@ from __future__ import annotations
 import msgspec
 import numpy as np
 
-from undiffuse.kinds.table.clock import DAY
+from undiffuse.kinds.table.clock import DAY, shown
 from undiffuse.kinds.table.columns import Column
+from undiffuse.kinds.table.rules.functions import FUNCTIONS
 
 EXACT, SINGLE = 1e-13, 1e-6  # The relative errors of float64 and of float32, with some room.
 
 
 class Term(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A "number", a "column", or one of + - * / on two `parts`.
+    """A "number", a "column", one of + - * / on two `parts`, or one of `FUNCTIONS` of its parts.
 
     Attributes:
         number: Its value; for a column, what its values are divided by.
         place: The column's.
         rounding: How far a cell may lie from the amount that it was rounded from.
         precision: The same as a share of the cell.
+        offset: For dates, the seconds by which their clocks are ahead.
+        region: The time zone of their clocks, instead.
     """
 
     kind: str
@@ -27,6 +30,8 @@ class Term(msgspec.Struct, frozen=True, omit_defaults=True):
     place: int = -1
     rounding: float = 0.0
     precision: float = 0.0
+    offset: float = 0.0
+    region: str = ""
 
     @staticmethod
     def of(column: Column, place: int, values: np.ndarray) -> Term:
@@ -57,17 +62,33 @@ class Term(msgspec.Struct, frozen=True, omit_defaults=True):
         if self.kind == "number":
             return np.full(len(values), self.number), np.zeros(len(values))
         if self.kind == "column":
-            cells = values[:, self.place]
+            cells = shown(values[:, self.place], self.offset, self.region)
             error = np.abs(cells) * (EXACT + loose * self.precision) + loose * self.rounding
             return cells / self.number, error / self.number
-        (a, a_error), (b, b_error) = (part.bounded(values, loose) for part in self.parts)
+        function = FUNCTIONS.get(self.kind)
+        loose = loose and not (function and function.trend)  # A step has no error to pass on.
+        results, errors = zip(*(part.bounded(values, loose) for part in self.parts), strict=True)
         with np.errstate(all="ignore"):
+            if function:
+                result, error = function.bounded(np.array(results), np.array(errors))
+                return result, error + EXACT * np.abs(result)
+            (a, b), (a_error, b_error) = results, errors
             if self.kind == "*":
                 return a * b, np.abs(a) * b_error + np.abs(b) * a_error
             if self.kind == "/":
                 b = np.where(b == 0, np.nan, b)
                 return a / b, (a_error + np.abs(a / b) * b_error) / np.abs(b)
             return (a + b if self.kind == "+" else a - b), a_error + b_error
+
+    def trend(self, values: np.ndarray) -> np.ndarray:
+        """Each row's result without the steps of whole numbers, so that it has a slope."""
+        if not self.parts:
+            return self.bounded(values)[0]
+        parts = np.column_stack([part.trend(values) for part in self.parts])
+        if (function := FUNCTIONS.get(self.kind)) and function.trend:
+            return function.trend(*parts.T)
+        columns = [Term("column", number=1, place=place) for place in range(len(self.parts))]
+        return Term(self.kind, columns).bounded(parts)[0]
 
     def isolated(self, place: int, other: Term) -> Term | None:
         """From `self = other`, what that column equals, if it is only added or subtracted."""

@@ -5,11 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 from msgspec.structs import replace
-from scipy.special import logsumexp
-from scipy.stats import binom
+from scipy.special import bdtr, logsumexp
 
 from undiffuse.kinds.table.columns import UNSEEN
-from undiffuse.kinds.table.dates import DateForm
 from undiffuse.kinds.table.marginals import SPIKES
 from undiffuse.kinds.table.rules.evidence import Evidence
 from undiffuse.kinds.table.rules.lookup import PARTS, PERIODIC, Lookup
@@ -95,14 +93,13 @@ def _is_code(evidence: Evidence, place: int) -> bool:
 
 
 def _calendar(evidence: Evidence, source: int) -> None:
-    form = evidence.columns[source].form
-    assert isinstance(form, DateForm)
-    zone = {"offset": form.offset, "region": "" if form.local or form.zone else form.region}
+    term = evidence.local(source)
     # A few dates that repeat are each a state of the model, which leaves nothing to move within.
     binned = not _is_code(evidence, source) or evidence.distinct[source] > MOST_LEVELS
     for part in sorted(PARTS, key=lambda part: part not in PERIODIC):
-        draft = Lookup(text="", places=[source, source], part=part)
-        draft = replace(draft, **zone)
+        draft = Lookup(
+            text="", places=[source, source], part=part, offset=term.offset, region=term.region
+        )
         targets = _agreeing(evidence, draft.keys(evidence.sample), source)
         for target in sorted(targets, key=lambda place: -evidence.distinct[place]):
             text = f"the {part} of {evidence.name(source)} determines {evidence.name(target)}"
@@ -124,7 +121,7 @@ def _steps(evidence: Evidence, source: int) -> None:
         if not 0 < changes < evidence.distinct[target]:
             continue
         shares = np.unique(answers, return_counts=True)[1] / len(answers)
-        chance = binom.logcdf(changes, len(answers) - 1, 1 - shares @ shares)
+        chance = math.log(bdtr(changes, len(answers) - 1, 1 - shares @ shares) or 1e-300)
         text = f"{evidence.name(source)} determines {evidence.name(target)}"
         rule = tabulated(evidence, Lookup(text=text, places=[target, source]), stepped=True)
         if (

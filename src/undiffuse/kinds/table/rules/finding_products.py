@@ -62,12 +62,12 @@ def _triples(evidence: Evidence, triples: list[Triple], looseness: tuple[bool, .
     for (_, loose, _), places, operator, factor in sorted(turns):
         if evidence.relates(set(places)):
             continue
-        (result, first, second), names = map(evidence.term, places), [*map(evidence.name, places)]
-        text, right = f"{names[0]} = {names[1]} {operator} {names[2]}", first.join(operator, second)
+        text = f" {operator} ".join(map(evidence.name, places[1:]))
+        right = evidence.term(places[1]).join(operator, evidence.term(places[2]))
         if factor != 1:
             text += " / 100" if factor < 1 else " * 100"
             right = right.join("*", Term.constant(factor))
-        claim(evidence, text, result, right, loosely=loose)
+        claim(evidence, places[0], text, right, loosely=loose)
 
 
 def _amendments(name: str, term: Term) -> Iterator[tuple[str, str, Term]]:
@@ -103,16 +103,8 @@ def _compounds(evidence: Evidence) -> None:
                 if len(factors) == 1 and amendment.kind == "column":
                     continue  # That is a triple.
                 amount = reduce(lambda a, b: a.join("*", b), map(evidence.term, factors))
-                words = " * ".join(map(evidence.name, factors))
-                words = f"{evidence.name(target)} = {words} {operator} {text}"
-                claim(
-                    evidence,
-                    words,
-                    evidence.term(target),
-                    amount.join(operator, amendment),
-                    1,
-                    False,
-                )
+                words = f"{' * '.join(map(evidence.name, factors))} {operator} {text}"
+                claim(evidence, target, words, amount.join(operator, amendment), 1, loosely=False)
 
 
 def find_equations(evidence: Evidence) -> None:

@@ -7,10 +7,14 @@ from undiffuse.kinds.table.rules.evidence import Evidence
 from undiffuse.kinds.table.rules.expressions import Term
 
 
+def roundings(number: float) -> list[float]:
+    """To 1, 2, ... 8 significant digits."""
+    return [float(f"{number:.{digits}g}") for digits in range(1, 9)]
+
+
 def _simplest(number: float, error: float) -> tuple[str, float] | None:
     """The factor, or else the divisor, of the fewest digits within `error` of a positive number."""
-    for digits in range(1, 7):
-        factor, divisor = (float(f"{x:.{digits}g}") for x in (number, 1 / number))
+    for factor, divisor in zip(roundings(number)[:6], roundings(1 / number), strict=False):
         if abs(factor - number) <= error:
             return "*", factor
         if abs(1 / divisor - number) <= error:
@@ -18,7 +22,7 @@ def _simplest(number: float, error: float) -> tuple[str, float] | None:
     return None
 
 
-def _regression(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+def regression(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """For centred data: the slopes, five standard errors of each, and the residual's deviation."""
     scale = x.std(0)
     inverse = np.linalg.pinv(x / scale)
@@ -32,11 +36,11 @@ def _claim_linear(
 ) -> bool:
     """`data` holds complete rows, as they count in expressions. `within` bounds the residual."""
     centred = data - data.mean(0)
-    slopes, errors, left = _regression(centred[:, sources], centred[:, target])
+    slopes, errors, left = regression(centred[:, sources], centred[:, target])
     sources = sorted(np.array(sources)[np.abs(slopes) > errors].tolist())
     if left > within * data[:, target].std() or not sources:
         return False
-    slopes = _regression(centred[:, sources], centred[:, target])[0]
+    slopes = regression(centred[:, sources], centred[:, target])[0]
     added = [place for place, slope in zip(sources, slopes, strict=True) if slope > 0]
     places = [target, *sources]
     if len(added) == 1 < len(sources) and np.allclose(np.abs(slopes), 1, atol=0.01):
@@ -54,7 +58,7 @@ def _claim_form(
     evidence: Evidence, target: int, sources: list[int], data: np.ndarray, loosely: bool
 ) -> bool:
     centred = data - data.mean(0)
-    slopes, errors, _ = _regression(centred[:, sources], centred[:, target])
+    slopes, errors, _ = regression(centred[:, sources], centred[:, target])
     formula, text, rest, fitted = None, "", data[:, target].copy(), 1
     for place, slope, error in sorted(zip(sources, slopes, errors, strict=True), key=_added_first):
         if not (simple := _simplest(abs(slope), error)):
@@ -67,12 +71,16 @@ def _claim_form(
         formula, text = (formula or Term.constant(0)).join(sign, term), f"{text} {sign} {words}"
         rest -= np.sign(slope) * data[:, place] * (number if operator == "*" else 1 / number)
     assert formula
+    result = evidence.term(target)
+    errors = result.join("-", formula).bounded(evidence.sample, loose=True)[1]
+    if np.ptp(rest) > 2 * (np.nanmax(errors) + evidence.columns[target].step / result.number):
+        return False  # No constant would do.
     loosely &= len(sources) == 1 or fitted == 1  # With both, too much could be made to fit.
-    text, middle = f"{evidence.name(target)} = {text.removeprefix(' +').strip()}", np.median(rest)
-    for constant in dict.fromkeys([0.0, *(float(f"{middle:.{n}g}") for n in range(1, 9))]):
+    text = text.removeprefix(" +").strip()
+    for constant in dict.fromkeys([0.0, *roundings(np.median(rest))]):
         ending = f" {'+' if constant > 0 else '-'} {abs(constant):.8g}" if constant else ""
         right = formula.join("+", Term.constant(constant))
-        if claim(evidence, text + ending, evidence.term(target), right, fitted, loosely):
+        if claim(evidence, target, text + ending, right, fitted, loosely):
             return True
     return False
 
@@ -81,15 +89,19 @@ def _added_first(term: tuple[int, float, float]) -> bool:
     return term[1] < 0
 
 
-def find_sums(evidence: Evidence) -> None:
-    """Regress each column on the independent ones that vary less, in rows that have them all."""
-    sample, chosen = evidence.sample, list[int]()
-    complete = np.ones(len(sample), bool)
-    for place in sorted(evidence.ordered, key=lambda place: np.isnan(sample[:, place]).sum()):
+def complete_rows(sample: np.ndarray, places: list[int]) -> tuple[np.ndarray, list[int]]:
+    """Rows without gaps in as many of those columns as leave enough, and the columns."""
+    complete, chosen = np.ones(len(sample), bool), list[int]()
+    for place in sorted(places, key=lambda place: np.isnan(sample[:, place]).sum()):
         narrowed = complete & ~np.isnan(sample[:, place])
         if narrowed.sum() >= len(chosen) + 8:
             complete, chosen = narrowed, [*chosen, place]
-    data = np.nan_to_num(sample[complete][:1000])
+    return np.nan_to_num(sample[complete][:1000]), chosen
+
+
+def find_sums(evidence: Evidence) -> None:
+    """Regress each column on the independent ones that vary less, in rows that have them all."""
+    data, chosen = complete_rows(evidence.sample, evidence.ordered)
     for place in chosen:
         data[:, place] /= evidence.term(place).number
     # Columns that follow from others up to rounding count as new, where a sum of them is exact.

@@ -9,14 +9,24 @@ from undiffuse.kinds.table.columns import Column
 from undiffuse.kinds.table.rules.base import Rule
 from undiffuse.kinds.table.rules.evidence import MOST_RULES, Evidence
 from undiffuse.kinds.table.rules.finding_combinations import find_pairs
+from undiffuse.kinds.table.rules.finding_curves import find_curves
 from undiffuse.kinds.table.rules.finding_functions import find_functions
 from undiffuse.kinds.table.rules.finding_gaps import find_gaps
 from undiffuse.kinds.table.rules.finding_orders import find_orders, space
 from undiffuse.kinds.table.rules.finding_products import find_equations
+from undiffuse.kinds.table.rules.finding_spans import find_spans
 from undiffuse.kinds.table.rules.parsing import Parser
 from undiffuse.kinds.table.rules.ruleset import RuleSet
 
-FINDERS = (find_equations, find_functions, find_pairs, find_gaps, find_orders)
+FINDERS = (
+    find_spans,
+    find_equations,
+    find_curves,
+    find_functions,
+    find_pairs,
+    find_gaps,
+    find_orders,
+)
 NAMED_ROWS = 5
 Places = Callable[[Sequence[int]], str]  # What a message calls some rows.
 

@@ -3,26 +3,11 @@
 import numpy as np
 from msgspec import field
 
-from undiffuse.kinds.table.clock import DAY, local
+from undiffuse.kinds.table.clock import DAY, HOUR, part_of, shown
 from undiffuse.kinds.table.rules.base import Rule
 
-HOUR = DAY / 24
 PARTS = ("year", "month", "day", "weekday", "hour")
 PERIODIC = ("weekday", "hour")
-
-
-def part_of(seconds: np.ndarray, part: str) -> np.ndarray:
-    """One of `PARTS` of each date, counted from 0, or NaN for none."""
-    days = np.floor(np.nan_to_num(seconds) / DAY).astype(np.int64)
-    months = days.astype("M8[D]").astype("M8[M]")
-    parts = {
-        "year": months.astype(np.int64) // 12,
-        "month": months.astype(np.int64) % 12,
-        "day": days - months.astype("M8[D]").astype(np.int64),
-        "weekday": (days + 3) % 7,
-        "hour": np.nan_to_num(seconds) % DAY // HOUR,
-    }
-    return np.where(np.isnan(seconds), np.nan, parts[part])
 
 
 class Lookup(Rule, frozen=True, kw_only=True, tag="lookup"):
@@ -57,10 +42,7 @@ class Lookup(Rule, frozen=True, kw_only=True, tag="lookup"):
         """Each row's, or NaN if a source is empty."""
         sources = values[:, self.places[1:]]
         if self.part:
-            shown = (
-                local(sources[:, 0], self.region) if self.region else sources[:, 0] + self.offset
-            )
-            return part_of(shown, self.part)
+            return part_of(shown(sources[:, 0], self.offset, self.region), self.part)
         if not self.levels:
             return sources[:, 0]
         keys = np.zeros(len(values))

@@ -3,7 +3,8 @@
 rule    = sum (comparison sum)+ | NAME determines NAME | NAME is empty [exactly] when condition
 sum     = product (("+" | "-") product)*
 product = factor (("*" | "/") factor)*
-factor  = NUMBER | NAME | "-" factor | "(" sum ")" | 2024-01-31 | a date or duration in quotes
+factor  = "-" factor | atom ["^" factor]
+atom    = NUMBER | NAME | [FUNCTION] "(" sum ("," sum)* ")" | 2024-01-31 | a quoted date or duration
 """
 
 import re
@@ -25,6 +26,7 @@ from undiffuse.kinds.table.rules.equations import completed, forms
 from undiffuse.kinds.table.rules.evidence import Evidence
 from undiffuse.kinds.table.rules.expressions import Term
 from undiffuse.kinds.table.rules.finding_functions import tabulated
+from undiffuse.kinds.table.rules.functions import FUNCTIONS
 from undiffuse.kinds.table.rules.lookup import Lookup
 
 LONGEST, MOST_TOKENS = 2000, 200
@@ -59,7 +61,7 @@ class Parser:
     def _column(self, token: str) -> int:
         if (place := self._place(token.strip())) is None:
             meant = closest(token, self.places)
-            hint = "a rule has no functions, and cannot use identifiers or free text"
+            hint = "a rule cannot use identifiers or free text"
             hint = f"did you mean {meant!r}" if meant else hint
             reason = f"has {token.strip()!r}, which is no learned column: {hint}"
             raise InputError(f"`rule` {self.text!r} {reason}{'?' if meant else '.'}")
@@ -74,7 +76,8 @@ class Parser:
             DATE,
             NUMBER,
             *COMPARISONS,
-            r"[^\s()<>=!*/+\-\u2212\u2264\u2265\u2260\u00d7]+",
+            r"\*\*",
+            r"[^\s(),^<>=!*/+\-\u2212\u2264\u2265\u2260\u00d7]+",
             r"\S",
         ]
         tokens = re.findall("|".join(named + others), self.text)
@@ -100,14 +103,38 @@ class Parser:
     def _factor(self) -> Term:
         if self._take("-"):
             return Term.constant(0).join("-", self._factor())
+        term = self._atom()
+        return term.join("pow", self._factor()) if self._take("^", "**") else term
+
+    def _bracketed(self, count: int) -> list[Term]:
+        """So many sums, after an opening bracket."""
+        terms = [self._sum()]
+        while self._take(","):
+            terms.append(self._sum())
+        if not self._take(")"):
+            raise self.error("lacks a closing bracket")
+        if len(terms) != count:
+            raise self.error(f"has {len(terms)} value(s) in brackets where it needs {count}")
+        return terms
+
+    def _call(self, name: str) -> Term:
+        if not (function := FUNCTIONS.get(name.lower())):
+            raise self.error(f"calls {name!r}, and the functions are {', '.join(FUNCTIONS)}")
+        parts = self._bracketed(function.arguments)
+        for number, part in enumerate(parts if function.dated else ()):
+            if any(self.columns[leaf.place].kind != "date" for leaf in part.leaves):
+                raise self.error(f"needs dates in {name}()")
+            parts[number] = self.evidence.local(part.place) if part.kind == "column" else part
+        return Term(name.lower(), parts)
+
+    def _atom(self) -> Term:
         if self._take("("):
-            term = self._sum()
-            if not self._take(")"):
-                raise self.error("lacks a closing bracket")
-            return term
-        if not self.tokens or self.tokens[0] in (*COMPARISONS, *"+*/)"):
+            return self._bracketed(1)[0]
+        if not self.tokens or self.tokens[0] in (*COMPARISONS, "**", *"+*/^,)"):
             raise self.error("lacks a column or a number beside a sign")
         token = self.tokens.pop(0)
+        if token.isidentifier() and self._take("("):
+            return self._call(token)
         if re.fullmatch(NUMBER, token):
             return Term.constant(float(token))
         if self._place(token) is None and re.fullmatch(f"{QUOTED}|{DATE}", token) and self._timed:
@@ -132,7 +159,7 @@ class Parser:
         if not left.leaves + right.leaves:
             raise self.error("compares no column")
         if np.isnan(left.join("-", right).bounded(self.evidence.values)[0]).all():
-            raise self.error("can be worked out in no row: each lacks a cell, or divides by zero")
+            raise self.error("can be worked out in no row: each lacks a cell, or gives no number")
         if sign in ("=", "=="):
             ways = list(forms(self.evidence, self.text, left, right))
             best = min(ways, key=lambda way: way.broken(self.evidence.values).sum())
@@ -144,11 +171,15 @@ class Parser:
         how = {"strict": sign in "<>", "unequal": sign == "!="}
         return Order(text=self.text, places=places, high=high, low=low, **how)
 
-    def _comparisons(self) -> Iterator[Rule]:
+    def _begin(self) -> list[int]:
+        """Make the tokens, and give the columns that they name."""
         self.tokens = self._split()
         places = [place for place in map(self._place, self.tokens) if place is not None]
         self._timed = [c for p in places if (c := self.columns[p]).kind in ("date", "duration")]
-        named = [place for place in places if self.columns[place].kind in NAMED]
+        return places
+
+    def _comparisons(self) -> Iterator[Rule]:
+        named = [place for place in self._begin() if self.columns[place].kind in NAMED]
         if len(named) == 2 and len(self.tokens) == 3 and self.tokens[1] in ("=", "==", "!="):
             yield self._categories(named[0], self.tokens[1], named[1])
             return
@@ -192,6 +223,15 @@ class Parser:
             if_empty=True if match[4] or np.isnan(values).any() else None,
             named=column.kind in NAMED,
         )
+
+    @classmethod
+    def formula(cls, template: str, evidence: Evidence, *places: int) -> tuple[str, Term]:
+        """The words and the term of an expression in which {0}, {1} ... stand for those columns."""
+        names = {f"x{number}": place for number, place in enumerate(places)}
+        parser = cls(template.format(*names), evidence)
+        parser.places = names
+        parser._begin()
+        return template.format(*map(evidence.name, places)), parser._sum()
 
     def rules(self) -> Iterator[Rule]:
         """One for each comparison."""

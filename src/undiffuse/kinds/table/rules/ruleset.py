@@ -13,7 +13,7 @@ from undiffuse.kinds.table.rules.expressions import Term
 from undiffuse.kinds.table.rules.lookup import Lookup
 
 StoredRule = Equation | Order | Lookup | Pairs | Gap
-SECANT_STEPS = 6  # One solves an equation that is linear in the unknown, and the rest a ratio.
+SECANT_STEPS = 6  # One solves an equation that is linear in the unknown, and the rest a curve.
 
 
 def _distance(high: Column, low: Column) -> Column:
@@ -99,14 +99,22 @@ class RuleSet:
     def _solved(
         self, rule: Rule, place: int, values: np.ndarray, settled: np.ndarray
     ) -> np.ndarray:
-        """The rows, with one cell changed by the secant method until a settled result is met."""
+        """The rows, with one cell changed by the secant method until a settled result is met.
+
+        It follows the rule's trend, so a count of whole years moves a date and not its birthday.
+        """
         trial, held, drawn = values.copy(), settled.copy(), values[:, place].copy()
         held[:, place] = True
 
-        def miss(x: np.ndarray) -> np.ndarray:
+        def trend(x: np.ndarray) -> np.ndarray:
             trial[:, place] = x
             self._derive(trial, held, rounding=False)
-            return rule.derived(trial) - values[:, rule.places[0]]
+            return rule.trend(trial)
+
+        aim = values[:, rule.places[0]] + np.nan_to_num(trend(drawn) - rule.derived(trial))
+
+        def miss(x: np.ndarray) -> np.ndarray:
+            return trend(x) - aim
 
         last, x = drawn, drawn + np.maximum(1e-3 * np.abs(drawn), self.columns[place].step or 1e-3)
         last_miss = miss(last)

@@ -1,0 +1,136 @@
+"""Rules with functions in them: logarithms, powers, rounding down, and the calendar."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import undiffuse
+
+
+def equations(fitted, table, **settings):
+    return [rule for rule in fitted(table, **settings).codec.describe()["rules"] if " = " in rule]
+
+
+def age(born, seen):
+    early = seen.dt.strftime("%m%d") < born.dt.strftime("%m%d")
+    return seen.dt.year - born.dt.year - early
+
+
+def visits(count, seed=0):
+    rng = np.random.default_rng(seed)
+    born = pd.Timestamp(1935, 1, 1) + pd.to_timedelta(rng.integers(0, 25000, count), "D")
+    came = pd.Timestamp(2021, 1, 1) + pd.to_timedelta(rng.integers(0, 10**6, count), "min")
+    left = came + pd.to_timedelta(rng.integers(600, 10**6, count), "s")
+    height, weight = rng.normal(170, 9, count).round(), rng.lognormal(4.3, 0.2, count).round(1)
+    return pd.DataFrame({"born": born, "came": came, "left": left, "cm": height, "kg": weight})
+
+
+@pytest.mark.parametrize(
+    ("rule", "formula"),
+    [
+        ("log(a)", lambda t: np.log(t.a)),
+        ("log(a)", lambda t: np.log(t.a).astype("float32")),
+        ("log10(a)", lambda t: np.log10(t.a).round(3)),
+        ("log(1 + c)", lambda t: np.log1p(t.c).round(6)),
+        ("log(c)", lambda t: np.log(t.c.where(t.c > 0, 1)).round(4)),
+        ("b^2", lambda t: t.b**2),
+        ("b^2 / 100", lambda t: t.b**2 / 100),
+        ("sqrt(a)", lambda t: np.sqrt(t.a).round(3)),
+        ("60 * a / b", lambda t: (60 * t.a / t.b).round(1)),
+        ("703 * a / b^2", lambda t: (703 * t.a / t.b**2).round(1)),
+        ("floor(a / 10)", lambda t: t.a // 10),
+        ("ceil(a * b / 100)", lambda t: np.ceil((t.a * t.b / 100).round(6))),
+    ],
+)
+def test_a_curve_is_found_to_its_rounding(fitted, rng, rule, formula):
+    a = rng.uniform(20, 900, 300).round(2)
+    table = pd.DataFrame({"a": a, "b": rng.integers(9, 60, 300), "c": rng.integers(0, 40, 300)})
+    (found,) = equations(fitted, table.assign(y=formula(table)))
+    assert found in (f"y = {rule}", "y = 0.01 * b^2", "y = floor(0.1 * a)")
+
+
+def test_a_curve_with_noise_or_one_odd_row_is_no_rule(fitted, rng):
+    a = rng.uniform(20, 900, 300).round(2)
+    noisy = {"near": np.log(a) + rng.normal(0, 0.002, 300), "odd": a**2 + 99 * (a == a.max())}
+    assert equations(fitted, pd.DataFrame({"a": a} | noisy).round(4)) == []
+
+
+@pytest.mark.parametrize(
+    ("rule", "formula"),
+    [
+        ("years(born, came)", lambda t: age(t.born, t.came)),
+        ("floor((came - born) / 365)", lambda t: (t.came - t.born).dt.days // 365),
+        ("year(came) - year(born)", lambda t: t.came.dt.year - t.born.dt.year),
+        ("days(came, left)", lambda t: (t.left.dt.floor("D") - t.came.dt.floor("D")).dt.days),
+        ("floor(left - came)", lambda t: (t.left - t.came).dt.days),
+        ("ceil((left - came) * 24)", lambda t: -((t.came - t.left) // pd.Timedelta("1h"))),
+    ],
+)
+def test_a_count_of_time_is_found_as_it_was_made(fitted, rule, formula):
+    table = visits(300)
+    assert equations(fitted, table.assign(y=formula(table))) == [f"y = {rule}"]
+
+
+def test_nights_are_counted_by_the_local_calendar(fitted):
+    table = visits(300)[["came", "left"]]
+    table = table.apply(lambda at: at.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"))
+    nights = (table.left.dt.normalize() - table.came.dt.normalize()).dt.days
+    assert equations(fitted, table.assign(y=nights)) == ["y = days(came, left)"]
+
+
+def test_a_name_that_looks_like_a_formula_misleads_no_search(fitted):
+    table = visits(200).rename(columns={"born": '"x1', "came": "{0} (", "kg": 7})
+    table = table.assign(log=np.log(table[7]), years=age(table['"x1'], table["{0} ("]))
+    assert len(equations(fitted, table)) == 2
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "years(born, came) >= 16",
+        "12 * years(born, came) <= months(born, came) <= 12 * years(born, came) + 11",
+        "year(came) + month(came) / 100 >= 2021.01",
+        "years(born, 2020-01-01) >= 16",
+        "-cm^2 < 0",
+        "2 ** -1 * kg = kg / 2",
+        "min(cm, kg) + MAX(cm, kg) = cm + kg",
+        "abs(kg - 500) = 500 - kg",
+    ],
+)
+def test_a_stated_rule_may_call_functions(fitted, rule):
+    assert fitted(visits(80), rule=rule, rules=False).codec.describe()["rules"] == [rule]
+
+
+@pytest.mark.parametrize(
+    ("rule", "words"),
+    [
+        ("open(kg) > 0", "calls 'open', and the functions are abs, "),
+        ("min(kg) > 0", "1 value.* needs 2"),
+        ("years(born, kg) > 0", "needs dates"),
+        ("log(-kg) > 0", "in no row"),
+        ("kg^9e99 > 0", "in no row"),
+        ("years(born, came) >= 40", "is broken by rows"),
+    ],
+)
+def test_a_bad_call_is_refused_with_its_cause(fitted, rule, words):
+    with pytest.raises(undiffuse.InputError, match=words):
+        fitted(visits(60), rule=rule)
+
+
+def derived(rows):
+    nights = (rows.left.dt.floor("D") - rows.came.dt.floor("D")).dt.days
+    index = (1e4 * rows.kg / rows.cm**2).round(1)
+    return rows.assign(age=age(rows.born, rows.came), nights=nights, bmi=index)
+
+
+def test_samples_conditions_and_filled_cells_keep_such_rules(rng):
+    model = undiffuse.train(derived(visits(400)), iterations=10, width=8)
+    rows = model.sample(300, given={"age": 40, "nights": 3})
+    pd.testing.assert_frame_equal(rows, derived(rows), check_dtype=False, atol=0.051, rtol=0)
+    # A date that is solved for keeps the time of day, and the birthday, that were drawn.
+    assert rows.born.dt.month.nunique() == 12
+    assert ((rows.left - rows.came).dt.seconds // 3600).nunique() == 24
+    whole = derived(visits(60, 1))
+    filled = model.fill(whole.assign(born=pd.NaT, left=pd.NaT, kg=np.nan))
+    pd.testing.assert_frame_equal(filled, derived(filled), check_dtype=False, atol=0.051, rtol=0)
+    assert (filled.kg - whole.kg).abs().max() < 0.3
