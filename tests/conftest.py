@@ -1,3 +1,4 @@
+import gc
 import os
 import shlex
 
@@ -8,15 +9,20 @@ from PIL import Image
 
 import undiffuse
 from undiffuse.cli import main
+from undiffuse.core.devices import keep_freed_memory
 from undiffuse.jobs import monitors, run
 from undiffuse.kinds.photo import features
 from undiffuse.oracles import Gaussian, Mixture
+from undiffuse.recipes import teacher
 
 torch.set_num_threads(1)
+keep_freed_memory()
+gc.set_threshold(50_000)  # Each full collection walks all of PyTorch's and diffusers' objects.
 # Most runs here are a few updates of a tiny network. Measuring them twelve times would take longer
 # than the updates, and bfloat16 would slow them and tie their results to the machine.
 MEASUREMENTS, run.MEASUREMENTS = run.MEASUREMENTS, 3
 VALIDATION_BATCHES, monitors.VALIDATION_BATCHES = monitors.VALIDATION_BATCHES, 2
+MEASURED_VECTORS, teacher.MEASURED_VECTORS = teacher.MEASURED_VECTORS, 600
 HAS_BFLOAT16, torch.cpu._is_avx512_bf16_supported = torch.cpu._is_avx512_bf16_supported, bool
 # A Mac runs the tests on its CPU. Those of CI offer an MPS device that cannot hold a tensor.
 torch.mps.is_available = bool
@@ -68,7 +74,14 @@ def unhurried(monkeypatch):
     """Runs are measured as often, and in the precision, that a user's are."""
     monkeypatch.setattr(run, "MEASUREMENTS", MEASUREMENTS)
     monkeypatch.setattr(monitors, "VALIDATION_BATCHES", VALIDATION_BATCHES)
+    monkeypatch.setattr(teacher, "MEASURED_VECTORS", MEASURED_VECTORS)
     monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", HAS_BFLOAT16)
+
+
+@pytest.fixture
+def unpainted(monkeypatch):
+    """Charts are made, and left blank: painting them takes most of a small report's time."""
+    monkeypatch.setattr("matplotlib.figure.Figure.draw", lambda figure, renderer: None)
 
 
 @pytest.fixture

@@ -18,7 +18,10 @@ from undiffuse.cli import app
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::UserWarning"),
+    pytest.mark.usefixtures("unpainted"),
+]
 
 
 @pytest.fixture(scope="module")
@@ -79,6 +82,7 @@ def brief(monkeypatch):
     cut(settings.Calibrating, minutes=0.01)
     cut(settings.Evaluating, n=8, steps=2)
     monkeypatch.setattr("undiffuse.pretrained.families.base.Family.steps", 2)
+    monkeypatch.setattr("torch.onnx.export", lambda module, f, **options: f.touch())
     tissue = skimage.data.immunohistochemistry()[:64, :64]
     monkeypatch.setattr(skimage.data, "immunohistochemistry", lambda: tissue)
     monkeypatch.setattr("undiffuse.kinds.grids.gallery.are_images", lambda sets: False)

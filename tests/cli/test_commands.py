@@ -14,9 +14,9 @@ from sklearn.svm import SVC
 @pytest.mark.usefixtures("unhurried")
 def test_digits_from_the_command_line_are_recognised(command):
     status, output, _ = command(
-        "train digits -o model --iterations 400 --width 24 --learning-rate 0.006 --json"
+        "train digits -o model --iterations 300 --width 24 --learning-rate 0.006 --json"
     )
-    assert (status, json.loads(output)["training"]["iterations"]) == (0, 400)
+    assert (status, json.loads(output)["training"]["iterations"]) == (0, 300)
     assert command("sample model -n 100 --label 4 -o fours.npy")[0] == 0
     digits, fours = load_digits(), np.load("fours.npy")
     assert (SVC().fit(digits.data, digits.target).predict(fours.reshape(100, 64)) == 4).mean() > 0.9

@@ -8,7 +8,10 @@ import pytest
 
 import undiffuse
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::UserWarning"),
+    pytest.mark.usefixtures("unpainted"),
+]
 QUICK = {"iterations": 2, "width": 16, "batch_size": 4}
 COMMANDS = {
     "sample": "{model} -n 2 -o out.{ending}",

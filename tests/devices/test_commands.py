@@ -24,7 +24,10 @@ from undiffuse.settings import Training
 
 from .simulator import simulated
 
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore::UserWarning"),
+    pytest.mark.usefixtures("unpainted"),
+]
 everywhere = pytest.mark.parametrize("hardware", ["mac", "t4"])
 QUICK = {"iterations": 2, "width": 16, "batch_size": 4}
 MODELS = {

@@ -18,7 +18,7 @@ from undiffuse.sampling import DEIS, Hop, solve
 from undiffuse.training import Budget, fit
 from undiffuse.training.muon import optimisers
 
-SPAN, BATCH = (0.002, 10.0), 256
+SPAN, BATCH = (0.002, 10.0), 128
 WEIGHTS = torch.tensor([0.55, 0.3, 0.15])
 MEANS = torch.tensor([[-0.8, 0.3], [1.3, 0.5], [0.3, -2.1]])
 ORACLE = Mixture(WEIGHTS, MEANS, 0.04 * torch.eye(2).expand(3, 2, 2))

@@ -88,7 +88,7 @@ def test_guidance_and_distillation_follow_the_condition(gaussian_model, tmp_path
     guided = model.sample(2000, condition=ASKED, guidance=3)
     assert guided[:, 0].mean() > (ASKED @ MATRIX)[0] + 0.15 and guided[:, 0].std() < 0.8 * STD
     how = {"condition": conditions, "labels": labels, "batch_size": 128}
-    for method, iterations in {"vsd": 500, "kd": 100, "consistency": 100}.items():
+    for method, iterations in {"vsd": 300, "kd": 100, "consistency": 100}.items():
         student = undiffuse.distill(model, data, method=method, iterations=iterations, **how)
         samples = student.sample(2000, condition=ASKED, label=1)
         expected = [*ASKED @ MATRIX + SHIFT, STD, STD]

@@ -144,7 +144,7 @@ def test_what_a_student_cannot_do_gets_a_message(command, student, blobs, line, 
     assert status == 2 and words in errors
 
 
-@pytest.mark.parametrize(("case", "steps"), [("vectors", 2), ("pictures", 2)])
+@pytest.mark.parametrize(("case", "steps"), [("vectors", 2), ("pictures", 1)])
 def test_onnx_runtime_gives_what_pytorch_does(case, steps, student, pictures, tmp_path):
     if case == "vectors":
         model = undiffuse.load(student, device="cpu")

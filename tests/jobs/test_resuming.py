@@ -2,10 +2,9 @@
 
 import errno
 import json
+import multiprocessing
 import os
 import signal
-import subprocess
-import sys
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -28,17 +27,19 @@ LINE = (
     "train moons --iterations 70 --batch-size 32 --width 16 --checkpoint-seconds 0.001 "
     "--device cpu --resume -o"
 )
-# The process kills itself at its nth flush to disk, with half of that file's bytes written.
-DYING = """
-import itertools, os, sys
+# With a `fatal` count, the process kills itself at that flush to disk, with the file half written.
+PROCESS = """
+import itertools, os, torch
 from undiffuse.cli import main
 count = itertools.count(1)
 def fsync(file):
-    if next(count) == int(sys.argv[1]):
+    if next(count) == fatal:
         os.ftruncate(file, os.fstat(file).st_size // 2)
         os.kill(os.getpid(), 9)
 os.fsync = fsync
-main(sys.argv[2:])
+os.dup2(os.open("errors.txt", os.O_WRONLY | os.O_CREAT | os.O_TRUNC), 2)
+torch.set_num_threads(1)
+main(line.split())
 """
 posix = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 
@@ -49,11 +50,13 @@ def same(first, second):
     )
 
 
-def start(*arguments):
-    environment = os.environ | {"OMP_NUM_THREADS": "1"}
-    return subprocess.Popen(
-        [sys.executable, *arguments], stderr=subprocess.PIPE, text=True, env=environment
-    )
+def start(line, fatal=0):
+    """The command in a process of its own. All are forked from one that has done the imports."""
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["undiffuse.jobs.train", "sklearn.datasets", "torch._dynamo"])
+    process = context.Process(target=exec, args=(PROCESS, {"line": line, "fatal": fatal}))
+    process.start()
+    return process
 
 
 def iterations(folder):
@@ -72,19 +75,21 @@ def break_off(run, after):
 def test_kills_and_signals_lose_nothing_and_end_as_an_unbroken_run(command):
     """Each process resumes the last, and dies in another write or of another signal."""
     for flush in (3, 7):
-        assert start("-c", DYING, str(flush), *LINE.split(), "broken").wait() == -9
+        (process := start(f"{LINE} broken", flush)).join()
+        assert process.exitcode == -9
     assert np.isfinite(undiffuse.load("broken").sample(2)).all()
     for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT):
-        before, process = iterations("broken"), start("-m", "undiffuse", *LINE.split(), "broken")
-        while iterations("broken") < before + 8 and process.poll() is None:
+        before, process = iterations("broken"), start(f"{LINE} broken")
+        while iterations("broken") < before + 8 and process.is_alive():
             time.sleep(0.01)
         if number == signal.SIGKILL:
-            process.send_signal(signal.SIGSTOP)
+            os.kill(process.pid, signal.SIGSTOP)
             assert "Another run is writing" in command(f"{LINE} broken")[2]
-        process.send_signal(number)
-        errors = process.communicate()[1]
+        os.kill(process.pid, number)
+        process.join()
+        errors = Path("errors.txt").read_text()
         if number != signal.SIGKILL:
-            assert process.returncode == 128 + number
+            assert process.exitcode == 128 + number
             assert f"Stopped after iteration {iterations('broken')}." in errors
         assert np.isfinite(undiffuse.load("broken").sample(2)).all()
     assert "pass --resume" in command(f"{LINE} broken".replace("--resume", ""))[2]

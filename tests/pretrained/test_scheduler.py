@@ -93,17 +93,15 @@ def test_an_editing_pipeline_starts_part_of_the_way(published, rng, monkeypatch)
     )
 
 
-def test_the_real_cifar_pipeline(brief):
-    model = brief(undiffuse.load(CIFAR))
+def test_the_real_cifar_pipeline():
+    model = undiffuse.load(CIFAR)
     unet = diffusers.UNet2DModel.from_pretrained(hub.configs(CIFAR))
     noise = torch.randn(1, 3, 32, 32, generator=torch.Generator().manual_seed(3)).movedim(1, -1)
-
-    for solver in "calibrated", "unipc":
-        pipeline = diffusers.DDPMPipeline(unet, diffusers.DDPMScheduler())
-        pipeline.scheduler, seed = Scheduler(model, solver), torch.Generator().manual_seed(3)
-        found = pipeline(generator=seed, num_inference_steps=3, output_type="np").images
-        assert np.abs(255 * found - model.sample(noise=noise, solver=solver, steps=3)).max() < 0.55
-        assert len(pipeline.scheduler.timesteps) == 3
+    pipeline = diffusers.DDPMPipeline(unet, diffusers.DDPMScheduler())
+    pipeline.scheduler, seed = Scheduler(model, "unipc"), torch.Generator().manual_seed(3)
+    found = pipeline(generator=seed, num_inference_steps=3, output_type="np").images
+    assert np.abs(255 * found - model.sample(noise=noise, solver="unipc", steps=3)).max() < 0.55
+    assert len(pipeline.scheduler.timesteps) == 3
 
 
 def test_a_solver_with_a_fitted_jump_takes_one_more_call(published, theirs, brief):

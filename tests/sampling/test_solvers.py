@@ -37,15 +37,17 @@ def counted(oracle):
 
 
 @pytest.mark.parametrize("schedule", [VP(), VE(), Cosine(), Linear()], ids=str)
-@pytest.mark.parametrize("name", ORDERS)
-def test_order_of_convergence(mixture, name, schedule):
+def test_order_of_convergence(mixture, schedule):
     """The grids open with a few tiny steps, so that a multistep solver's start does not count."""
     coarse, fine = (grid("log-snr", n, SPAN, schedule)[:-1] for n in (201, 401))
     opening = [schedule.at(SPAN[1] * factor) for factor in (1.002, 1.001)]
     x = opening[0].mix(mixture.sample(16), torch.randn(16, 2).double())
-    exact, solver = exact_flow(mixture, x, opening[0], fine[-1]), named(name, schedule)
-    errors = [(solve(mixture, x, opening + each, solver) - exact).norm() for each in (coarse, fine)]
-    assert math.log2(errors[0] / errors[1]) == pytest.approx(ORDERS[name], abs=0.2)
+    exact, orders = exact_flow(mixture, x, opening[0], fine[-1]), {}
+    for name in ORDERS:
+        ends = (solve(mixture, x, opening + each, named(name, schedule)) for each in (coarse, fine))
+        first, second = ((end - exact).norm() for end in ends)
+        orders[name] = math.log2(first / second)
+    assert orders == pytest.approx(ORDERS, abs=0.2)
 
 
 def test_adaptive_steps_meet_the_tolerance_for_each_item(mixture):

@@ -22,7 +22,7 @@ from undiffuse.jobs.run import Run, budget_of
 from undiffuse.jobs.task import Task
 from undiffuse.kinds import Kind, TrainingSet, kind_for
 from undiffuse.parts import Config, ModelParts
-from undiffuse.recipes import Recipe
+from undiffuse.recipes import Recipe, teacher
 from undiffuse.recipes.heads import HeadBuilder
 from undiffuse.recipes.starting import items_to_fit
 from undiffuse.settings import PathName, Sampling, Training
@@ -215,7 +215,8 @@ def _task(
 
     monitor: Monitor = Losses(objective_of, items, batch_size, denoiser.precision)
     if not recipe.judged_by_loss:
-        count = max(8, min(len(items.split.trained), 512 if config.codec.layout.spatial else 2000))
+        most = 512 if config.codec.layout.spatial else teacher.MEASURED_VECTORS
+        count = max(8, min(len(items.split.trained), most))
         monitor = SampleDistance(items.batches(count, settings.seed)(0).clean, settings.seed)
     objective = items.helped(objective_of(denoiser), denoiser.bare)
     weights = sum(weight.numel() for weight in denoiser.parameters())

@@ -17,6 +17,7 @@ from undiffuse.training.loop import Batch
 
 FEWEST_POOLED, MOST_POOLED_ITEMS, MOST_POOLED_VALUES = 8, 2**17, 2**26
 MOST_MEASURED = 2**21  # Values in the samples of each measurement.
+MEASURED_VECTORS = 2000  # The items that a generator is measured on, unless they are grids.
 ROUGH_CALLS = 10  # For samples that are only learned from.
 SAMPLED_SHARE = 0.15  # Of the budget, for the teacher's samples that stand in for data.
 
@@ -78,7 +79,8 @@ class Teacher:
     def reference(self) -> Tensor:
         """What the student is measured against: real items, or else finely solved samples."""
         layout = self.generation.layout
-        most = max(128, min(512, MOST_MEASURED // layout.size)) if layout.spatial else 2000
+        grids = max(128, min(512, MOST_MEASURED // layout.size))
+        most = grids if layout.spatial else MEASURED_VECTORS
         return (self.real or self._pool(self.generation, 0.04, most)).items[:most]
 
     def afforded(self, share: float, calls: int, most: int = MOST_POOLED_ITEMS) -> list[range]:
