@@ -123,6 +123,11 @@ def derived(rows):
     return rows.assign(age=age(rows.born, rows.came), nights=nights, bmi=index)
 
 
+def test_a_count_of_nights_is_in_no_order_with_a_weight(fitted):
+    rules = fitted(derived(visits(1500))).codec.describe()["rules"]
+    assert [rule for rule in rules if ">" in rule] == ["left >= came"]
+
+
 def test_samples_conditions_and_filled_cells_keep_such_rules(rng):
     model = undiffuse.train(derived(visits(400)), iterations=10, width=8)
     rows = model.sample(300, given={"age": 40, "nights": 3})
@@ -134,3 +139,6 @@ def test_samples_conditions_and_filled_cells_keep_such_rules(rng):
     filled = model.fill(whole.assign(born=pd.NaT, left=pd.NaT, kg=np.nan))
     pd.testing.assert_frame_equal(filled, derived(filled), check_dtype=False, atol=0.051, rtol=0)
     assert (filled.kg - whole.kg).abs().max() < 0.3
+    # Both the age and the nights speak of this date, and only the nights settle its day.
+    filled = model.fill(whole.assign(came=pd.NaT), draws=1)
+    assert (filled.came.dt.date == whole.came.dt.date).all()

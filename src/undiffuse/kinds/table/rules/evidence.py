@@ -85,8 +85,12 @@ class Evidence:
         return not (rule.broken(self.sample).any() or rule.broken(self.values).any())
 
     def breakable(self, rule: Rule) -> float:
-        """The v above. It is 0 for a rule that follows from the others."""
-        return float(rule.broken(self._null).sum() / (len(self._null) + 1))
+        """The v above. It is 0 for a rule that follows from the others, or from the ranges.
+
+        Derived columns may leave their ranges in shuffled rows, so it is also taken without them.
+        """
+        nulls = self._null, self._shuffled
+        return min(float(rule.broken(rows).sum() / (len(rows) + 1)) for rows in nulls)
 
     def convincing(self, log_chance: float, candidates: float) -> bool:
         return log_chance + math.log(max(1, candidates)) < math.log(RISK)

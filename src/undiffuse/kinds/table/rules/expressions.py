@@ -57,6 +57,12 @@ class Term(msgspec.Struct, frozen=True, omit_defaults=True):
         own = [self] * (self.kind == "column")
         return own + [leaf for part in self.parts for leaf in part.leaves]
 
+    @property
+    def stepped(self) -> bool:
+        """Whether it counts whole units anywhere, and so has one result for a range of cells."""
+        function = FUNCTIONS.get(self.kind)
+        return bool(function and function.trend) or any(part.stepped for part in self.parts)
+
     def bounded(self, values: np.ndarray, loose: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """Each row's result, and a bound on its error: if `loose`, with that of rounded cells."""
         if self.kind == "number":

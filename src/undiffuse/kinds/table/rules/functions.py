@@ -53,6 +53,7 @@ def _between(exact: Callable[..., np.ndarray], unit: float) -> Function:
     return Function(exact, 2, lambda start, end: (end - start) / unit, dated=True)
 
 
+# A folder stores these names, so each keeps its meaning.
 FUNCTIONS = {
     "abs": Function(np.abs),
     "exp": Function(np.exp),

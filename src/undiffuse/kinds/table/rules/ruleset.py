@@ -128,18 +128,23 @@ class RuleSet:
         return trial
 
     def _settle_last_unknowns(self, values: np.ndarray, settled: np.ndarray) -> bool:
-        """Where a rule has one cell left that is not settled, compute it. Say whether any had."""
-        before = settled.sum()
+        """Where a rule has one cell left that is not settled, compute it. Say whether any had.
+
+        A rule with steps only narrows a cell down, so the other rules still get their turn at it.
+        """
+        before, narrowed = settled.sum(), np.zeros_like(settled)
         for target, rule in self.derivers.items():
             unknown = ~settled[:, rule.places] & ~np.isnan(values[:, rule.places])
             ready = (unknown.sum(1) == 1) & ~np.isnan(rule.derived(values) + values[:, target])
+            stepped = isinstance(rule, Equation) and rule.right.stepped
             solvable = rule.places if isinstance(rule, Equation) else [target]
             for place, wanted in zip(solvable, unknown.T & ready, strict=False):
                 if place == target and wanted.any():
                     self._derive(values, settled)
                 elif wanted.any():
                     values[wanted] = self._solved(rule, place, values[wanted], settled[wanted])
-                settled[wanted, place] = True
+                (narrowed if stepped and place != target else settled)[wanted, place] = True
+        settled |= narrowed
         return bool(settled.sum() > before)
 
     def mended(self, values: np.ndarray, fixed: np.ndarray, spans: np.ndarray) -> np.ndarray:
