@@ -33,6 +33,8 @@ def visits(count, seed=0):
         ("log10(a)", lambda t: np.log10(t.a).round(3)),
         ("log(1 + c)", lambda t: np.log1p(t.c).round(6)),
         ("log(c)", lambda t: np.log(t.c.where(t.c > 0, 1)).round(4)),
+        ("exp(a)", lambda t: np.exp(t.a).round(4)),
+        ("3.1415927 * a^2", lambda t: np.pi * t.a**2),
         ("b^2", lambda t: t.b**2),
         ("b^2 / 100", lambda t: t.b**2 / 100),
         ("sqrt(a)", lambda t: np.sqrt(t.a).round(3)),
@@ -43,10 +45,26 @@ def visits(count, seed=0):
     ],
 )
 def test_a_curve_is_found_to_its_rounding(fitted, rng, rule, formula):
-    a = rng.uniform(20, 900, 300).round(2)
+    a = (rng.uniform(-5, 0, 300) if "exp" in rule else rng.uniform(20, 900, 300)).round(2)
     table = pd.DataFrame({"a": a, "b": rng.integers(9, 60, 300), "c": rng.integers(0, 40, 300)})
     (found,) = equations(fitted, table.assign(y=formula(table)))
     assert found in (f"y = {rule}", "y = 0.01 * b^2", "y = floor(0.1 * a)")
+
+
+@pytest.mark.parametrize(
+    "formula", [lambda t: t.cm / 2.54, lambda t: t.kg * 2.20462, lambda t: (t.cm * t.kg) ** 0.5 / 6]
+)
+def test_a_rounded_relative_hides_no_power_law(fitted, formula):
+    table = derived(visits(400))[["cm", "kg", "bmi"]]
+    found = equations(fitted, table.assign(other=formula(table).round(1)))
+    assert len(found) == 2 and "bmi = 10000 * kg / cm^2" in found
+
+
+def test_a_logarithm_is_solved_from_far_away(fitted, rng):
+    x = rng.lognormal(9, 3, 300).round(2) + 1
+    rules = fitted(pd.DataFrame({"x": x, "y": np.log(x)})).codec.ruleset
+    values, fixed = np.array([[400, np.log(2)], [3, np.log(900)]]), np.array([[False, True]] * 2)
+    assert rules.mended(values, fixed, np.ones(2))[:, 0] == pytest.approx([2, 900])
 
 
 def test_a_curve_with_noise_or_one_odd_row_is_no_rule(fitted, rng):
@@ -62,6 +80,11 @@ def test_a_curve_with_noise_or_one_odd_row_is_no_rule(fitted, rng):
         ("floor((came - born) / 365)", lambda t: (t.came - t.born).dt.days // 365),
         ("year(came) - year(born)", lambda t: t.came.dt.year - t.born.dt.year),
         ("days(came, left)", lambda t: (t.left.dt.floor("D") - t.came.dt.floor("D")).dt.days),
+        (
+            "(came - born) / 365.25",
+            lambda t: ((t.came - t.born) / pd.Timedelta("365.25D")).round(1),
+        ),
+        ("days(left, came)", lambda t: (t.came.dt.floor("D") - t.left.dt.floor("D")).dt.days),
         ("floor(left - came)", lambda t: (t.left - t.came).dt.days),
         ("ceil((left - came) * 24)", lambda t: -((t.came - t.left) // pd.Timedelta("1h"))),
     ],
@@ -76,6 +99,19 @@ def test_nights_are_counted_by_the_local_calendar(fitted):
     table = table.apply(lambda at: at.dt.tz_localize("UTC").dt.tz_convert("Asia/Tokyo"))
     nights = (table.left.dt.normalize() - table.came.dt.normalize()).dt.days
     assert equations(fitted, table.assign(y=nights)) == ["y = days(came, left)"]
+    assert equations(fitted, table.assign(y=nights), rule="y = days(came + 1, left) + 1")
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_given_nights_move_the_stay_and_not_the_arrival(fitted):
+    table = derived(visits(300))[["came", "left", "nights"]]
+    made = fitted(table)
+    rules, (low, high) = made.codec.ruleset, made.codec.extremes
+    values = rules.widened(made.values)
+    values[:, 2] = 5
+    mended = rules.mended(values, np.tile(np.arange(4) == 2, (300, 1)), high - low)
+    assert (mended[:, 0] == values[:, 0]).all()
+    assert (mended[:, 1] // 86400 - mended[:, 0] // 86400 == 5).all()
 
 
 def test_a_name_that_looks_like_a_formula_misleads_no_search(fitted):

@@ -1,7 +1,7 @@
 """Finding logarithms, and products of powers such as a square, a volume or a body mass index."""
 
 from collections.abc import Iterator
-from itertools import compress, product
+from itertools import combinations, compress, product
 from typing import NamedTuple
 
 import numpy as np
@@ -9,14 +9,15 @@ import numpy as np
 from undiffuse.kinds.table.rules.equations import claim
 from undiffuse.kinds.table.rules.evidence import Evidence
 from undiffuse.kinds.table.rules.expressions import Term
-from undiffuse.kinds.table.rules.finding_sums import complete_rows, regression, roundings
+from undiffuse.kinds.table.rules.finding_sums import complete_rows, roundings
 from undiffuse.kinds.table.rules.parsing import Parser
 
 # All are hand-set.
 PROBED = 32  # The rows in which every pair of columns is tried.
 FEWEST_VALUES = 12  # A function of fewer is left to `find_functions`, which lists it.
-CLOSE = 0.1  # The most that a power law may leave of its logarithm's deviation.
-MOST_FACTORS, HIGHEST_POWER = 4, 4
+CLOSE = 0.01  # The least eigenvalue of the logarithms' correlations, below which a law is tried.
+SEARCHED = {2: 100, 3: 100, 4: 24, 5: 16}  # For a law of so many columns, the first so many.
+MOST_LAWS, HIGHEST_POWER = 300, 4
 LOGARITHMS = ("log({})", "log(1 + {})", "log10({})", "log10(1 + {})", "log2({})", "exp({})")
 
 
@@ -50,7 +51,7 @@ def _logarithms(evidence: Evidence, places: list[int]) -> None:
     steps, likely = np.array([evidence.columns[place].step for place in varied]), []
     for source, formula in product(varied, LOGARITHMS):
         words, right = Parser.formula(formula, evidence, source)
-        rows = evidence.sample[evidence.sample[:, source] > 0][:PROBED]
+        rows = evidence.sample[np.abs(right.bounded(evidence.sample)[0]) > 0][:PROBED]
         result, error = right.bounded(rows, loose=True)
         misses = np.abs(rows[:, varied] - result[:, None])
         allowed = steps + (error + 1e-6 * np.abs(result))[:, None]
@@ -69,19 +70,27 @@ def _monomial(powers: list[float]) -> str:
 
 
 def _laws(evidence: Evidence, target: int, powers: dict[int, float]) -> Iterator[tuple[str, int]]:
-    """With a factor or a divisor of ever more digits. Each comes with its count of free numbers."""
-    words = _monomial([*powers.values()])
+    """With each factor or divisor that fits, the shortest first, and its count of free numbers."""
+    words, step = _monomial([*powers.values()]), evidence.columns[target].step
     bare = words.removeprefix(" * ") if words.startswith(" *") else f"1{words}"
-    amounts = Parser.formula(bare, evidence, *powers)[1].bounded(evidence.sample)[0]
-    results = evidence.sample[:, target]
-    usable = np.abs(amounts * results) > 0
-    yield bare, 1
-    # The large results have lost the least by rounding.
-    if total := (results * np.sign(amounts))[usable].sum():
-        factor = total / np.abs(amounts[usable]).sum()
-        for number, divisor in zip(roundings(factor), roundings(1 / factor), strict=True):
-            yield f"{number:.8g}{words}", 2
-            yield f"{bare} / {divisor:.8g}", 2
+    amounts, errors = Parser.formula(bare, evidence, *powers)[1].bounded(evidence.sample, True)
+    usable = np.abs(amounts * evidence.sample[:, target]) > 0
+    amounts, errors, results = amounts[usable], errors[usable], evidence.sample[usable, target]
+    if not (total := results @ np.sign(amounts)):
+        return
+    factor = total / np.abs(amounts).sum()  # The large results have lost the least by rounding.
+    misses = results - factor * amounts
+    error = (5 * misses.std() / len(misses) ** 0.5 + step) / np.abs(amounts).mean()
+    error += 1e-7 * abs(factor)
+    if (np.abs(misses) > 2 * (step + abs(factor) * errors + error * np.abs(amounts))).any():
+        return
+    spellings = [(1.0, bare, 1)]
+    for digits, (number, divisor) in enumerate(
+        zip(roundings(factor), roundings(1 / factor), strict=True)
+    ):
+        spellings.append((number, f"{number:.8g}{words}", 2))
+        spellings += [(1 / divisor, f"{bare} / {divisor:.8g}", 2)] * (digits < 6)
+    yield from (way[1:] for way in spellings if abs(way[0] - factor) <= error)
 
 
 def _ways_round(evidence: Evidence, powers: dict[int, float]) -> Iterator[Candidate]:
@@ -90,31 +99,37 @@ def _ways_round(evidence: Evidence, powers: dict[int, float]) -> Iterator[Candid
         places = sorted(set(powers) - {target})
         found = np.array([-powers[place] / own for place in places])
         halves = (2 * found).round() / 2
-        if (
-            np.allclose(found, halves, atol=0.05)
-            and 0 < min(abs(halves)) <= max(abs(halves)) <= HIGHEST_POWER
-        ):
+        simple = np.allclose(found, halves, atol=0.1) and max(abs(halves)) <= HIGHEST_POWER
+        varied = len(places) > 1 or evidence.distinct[places[0]] >= FEWEST_VALUES
+        if simple and varied and halves.all() and evidence.rules.can_derive(target, places):
             laws = _laws(evidence, target, dict(zip(places, halves.tolist(), strict=True)))
             for formula, fitted in dict(laws).items():
                 yield Candidate(target, *Parser.formula(formula, evidence, *places), fitted)
 
 
 def _power_laws(evidence: Evidence, places: list[int]) -> None:
-    """Regress each column's logarithm on those of the independent columns before it."""
+    """Among the least sets of columns whose logarithms are nearly linearly dependent."""
     with np.errstate(divide="ignore"):
         logs = np.log(np.abs(evidence.sample))
     data, chosen = complete_rows(np.where(np.isinf(logs), np.nan, logs), places)
-    data, basis = data - data.mean(0), list[int]()
-    spreads = {place: data[:, place].std() for place in chosen if np.ptp(data[:, place]) > 1e-9}
-    for place in sorted(spreads, key=lambda p: (p in evidence.rules.derivers, spreads[p])):
-        slopes, _, left = regression(data[:, basis], data[:, place]) if basis else ([], [], np.inf)
-        if left > CLOSE * spreads[place]:
-            basis.append(place)
-            continue
-        powers = {each: -float(s) for each, s in zip(basis, slopes, strict=True) if abs(s) > 0.2}
-        varied = max((evidence.distinct[each] for each in powers), default=0) >= FEWEST_VALUES
-        if 0 < len(powers) <= MOST_FACTORS and (varied or len(powers) > 1):
-            _claim_best(evidence, list(_ways_round(evidence, powers | {place: 1.0})))
+    chosen = sorted(place for place in chosen if np.ptp(data[:, place]) > 1e-9)
+    if len(chosen) < 2:
+        return
+    correlations, spreads = np.corrcoef(data[:, chosen].T), data[:, chosen].std(0)
+    dependent, laws = set[tuple[int, ...]](), list[tuple[float, dict[int, float]]]()
+    for size, most in SEARCHED.items():
+        sets = np.array([*combinations(range(min(most, len(chosen))), size)], int).reshape(-1, size)
+        values, vectors = np.linalg.eigh(correlations[sets[:, :, None], sets[:, None]])
+        near = values[:, 0] < CLOSE
+        for own, value, vector in zip(
+            sets[near], values[near, 0], vectors[near, :, 0], strict=True
+        ):
+            if vector.all() and dependent.isdisjoint(combinations(own.tolist(), size - 1)):
+                powers = zip(own, vector / spreads[own], strict=True)
+                laws.append((value, {chosen[k]: power for k, power in powers}))
+        dependent = {*map(tuple, sets[near].tolist())}
+    sharpest = sorted(laws, key=lambda law: law[0])[:MOST_LAWS]
+    _claim_best(evidence, [way for _, powers in sharpest for way in _ways_round(evidence, powers)])
 
 
 def find_curves(evidence: Evidence) -> None:

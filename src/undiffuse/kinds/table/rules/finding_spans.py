@@ -10,6 +10,7 @@ from undiffuse.kinds.table.rules.parsing import Parser
 
 MOST_DATES, PROBED = 12, 32  # The columns that are searched, and the rows that try each formula.
 UNITS = (" * 24", " * 1440", " / 7", " / 30", " / 365", " / 365.25", " / 365.2425")
+AMOUNTS = ("{1} - {0}", *(f"({{1}} - {{0}}){unit}" for unit in UNITS))
 FORMULAS = (
     "days({0}, {1})",
     "days({0}, {1}) + 1",
@@ -17,9 +18,8 @@ FORMULAS = (
     "months({0}, {1})",
     "year({1}) - year({0})",
     "12 * (year({1}) - year({0})) + month({1}) - month({0})",
-    "floor({1} - {0})",
-    "ceil({1} - {0})",
-    *(f"{way}(({{1}} - {{0}}){unit})" for way in ("floor", "ceil") for unit in UNITS),
+    *(f"{way}({amount})" for way in ("floor", "ceil") for amount in AMOUNTS),
+    *AMOUNTS,
 )
 
 
@@ -28,14 +28,14 @@ def find_spans(evidence: Evidence) -> None:
     kinds = {place: evidence.columns[place].kind for place in evidence.ordered}
     dates = [place for place, kind in kinds.items() if kind == "date"][:MOST_DATES]
     counts = np.array([place for place, kind in kinds.items() if kind in ("integer", "number")])
+    steps = np.array([evidence.columns[place].step for place in counts])
     for start, end in permutations(dates, 2) if len(counts) else ():
         rows = evidence.sample[~np.isnan(evidence.sample[:, [start, end]]).any(1)][:PROBED]
         plain = evidence.term(end).join("-", evidence.term(start)).bounded(rows)[0]
+        offsets = rows[:, counts] - plain[:, None]
+        rounded = (np.abs(offsets[:, None] - offsets) > 1e-6).any((0, 1))
         for formula in FORMULAS:
             words, right = Parser.formula(formula, evidence, start, end)
-            result = right.bounded(rows)[0]
-            if len(rows) < 3 or not np.ptp(result - plain) or result.mean() < 0:
-                continue
-            misses = np.abs(rows[:, counts] - result[:, None])
-            for target in counts[~(misses > 0).any(0) & (misses == 0).any(0)].tolist():
+            misses = np.abs(rows[:, counts] - right.bounded(rows)[0][:, None])
+            for target in counts[rounded & ~(misses > steps / 2 + 1e-4).any(0)].tolist():
                 claim(evidence, target, words, right, 1, loosely=False)

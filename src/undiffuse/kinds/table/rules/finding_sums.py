@@ -22,7 +22,7 @@ def _simplest(number: float, error: float) -> tuple[str, float] | None:
     return None
 
 
-def regression(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+def _regression(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """For centred data: the slopes, five standard errors of each, and the residual's deviation."""
     scale = x.std(0)
     inverse = np.linalg.pinv(x / scale)
@@ -36,11 +36,11 @@ def _claim_linear(
 ) -> bool:
     """`data` holds complete rows, as they count in expressions. `within` bounds the residual."""
     centred = data - data.mean(0)
-    slopes, errors, left = regression(centred[:, sources], centred[:, target])
+    slopes, errors, left = _regression(centred[:, sources], centred[:, target])
     sources = sorted(np.array(sources)[np.abs(slopes) > errors].tolist())
     if left > within * data[:, target].std() or not sources:
         return False
-    slopes = regression(centred[:, sources], centred[:, target])[0]
+    slopes = _regression(centred[:, sources], centred[:, target])[0]
     added = [place for place, slope in zip(sources, slopes, strict=True) if slope > 0]
     places = [target, *sources]
     if len(added) == 1 < len(sources) and np.allclose(np.abs(slopes), 1, atol=0.01):
@@ -58,7 +58,7 @@ def _claim_form(
     evidence: Evidence, target: int, sources: list[int], data: np.ndarray, loosely: bool
 ) -> bool:
     centred = data - data.mean(0)
-    slopes, errors, _ = regression(centred[:, sources], centred[:, target])
+    slopes, errors, _ = _regression(centred[:, sources], centred[:, target])
     formula, text, rest, fitted = None, "", data[:, target].copy(), 1
     for place, slope, error in sorted(zip(sources, slopes, errors, strict=True), key=_added_first):
         if not (simple := _simplest(abs(slope), error)):

@@ -51,6 +51,7 @@ class Parser:
         shown = enumerate(self.columns)
         self.places = {tidy(column.name): i for i, column in shown if column.zone_of is None}
         self.tokens: list[str] = []
+        self._calendars = 0  # The open calls that read dates by their own clocks.
 
     def error(self, reason: str) -> InputError:
         return InputError(f"`rule` {self.text!r} {reason}.")
@@ -120,11 +121,12 @@ class Parser:
     def _call(self, name: str) -> Term:
         if not (function := FUNCTIONS.get(name.lower())):
             raise self.error(f"calls {name!r}, and the functions are {', '.join(FUNCTIONS)}")
+        self._calendars += function.dated
         parts = self._bracketed(function.arguments)
-        for number, part in enumerate(parts if function.dated else ()):
-            if any(self.columns[leaf.place].kind != "date" for leaf in part.leaves):
+        self._calendars -= function.dated
+        for part in parts if function.dated else ():
+            if {self.columns[leaf.place].kind for leaf in part.leaves} & {"number", "integer"}:
                 raise self.error(f"needs dates in {name}()")
-            parts[number] = self.evidence.local(part.place) if part.kind == "column" else part
         return Term(name.lower(), parts)
 
     def _atom(self) -> Term:
@@ -146,7 +148,8 @@ class Parser:
         place = self._column(token)
         if self.columns[place].kind not in ORDERED:
             raise self.error(f"calculates with {token}, which holds no numbers, dates or durations")
-        return self.evidence.term(place)
+        local = self._calendars and self.columns[place].kind == "date"
+        return self.evidence.local(place) if local else self.evidence.term(place)
 
     def _categories(self, first: int, sign: str, second: int) -> Rule:
         """Two columns of categories are equal, or differ, by their text."""

@@ -13,7 +13,8 @@ from undiffuse.kinds.table.rules.expressions import Term
 from undiffuse.kinds.table.rules.lookup import Lookup
 
 StoredRule = Equation | Order | Lookup | Pairs | Gap
-SECANT_STEPS = 6  # One solves an equation that is linear in the unknown, and the rest a curve.
+FURTHEST = 1e7  # A step that is so many times the first follows only rounding errors.
+SECANT_STEPS = 12  # One solves an equation that is linear in the unknown, and the rest a curve.
 
 
 def _distance(high: Column, low: Column) -> Column:
@@ -117,13 +118,20 @@ class RuleSet:
             return trend(x) - aim
 
         last, x = drawn, drawn + np.maximum(1e-3 * np.abs(drawn), self.columns[place].step or 1e-3)
-        last_miss = miss(last)
-        for _ in range(SECANT_STEPS):
-            with np.errstate(all="ignore"):
+        first_miss = last_miss = miss(last)
+        reach = FURTHEST * (x - drawn)
+        with np.errstate(all="ignore"):
+            for _ in range(SECANT_STEPS):
                 change = (now := miss(x)) * (x - last) / (now - last_miss)
-            last, last_miss, x = x, now, x - np.where(np.isfinite(change), change, 0)
-        # A cell that has no say, as beside a factor of 0, stays as it was drawn.
-        trial[:, place] = np.where(miss(x) == miss(drawn), drawn, self.rounded(x, place))
+                moved = x - np.where(np.abs(change) < reach, change, 0)
+                # A step past zero may leave the domain of a logarithm or a root.
+                lost = np.isnan(now) & ~np.isnan(last_miss)
+                last, last_miss = np.where(lost, last, x), np.where(lost, last_miss, now)
+                if ((x := np.where(lost, last / 4, moved)) == last).all():
+                    break
+            # A cell that has no say, as beside a factor of 0, stays as it was drawn.
+            helps = np.abs(miss(x)) < np.abs(first_miss) / 2
+        trial[:, place] = np.where(helps, self.rounded(np.where(helps, x, drawn), place), drawn)
         self._derive(trial, held)
         return trial
 
@@ -169,7 +177,9 @@ class RuleSet:
                     continue
                 rows = waiting & ~settled[:, place] & ~np.isnan(values[:, place])
                 if rows.any():
+                    drawn = values[:, place].copy()
                     values[rows] = self._solved(rule, place, values[rows], settled[rows])
+                    rows &= (values[:, place] != drawn) | ~rule.broken(values)
                     settled[np.ix_(rows, ancestors)] = True
         self._derive(values, settled)
         return values
