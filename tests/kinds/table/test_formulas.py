@@ -60,6 +60,17 @@ def test_a_rounded_relative_hides_no_power_law(fitted, formula):
     assert len(found) == 2 and "bmi = 10000 * kg / cm^2" in found
 
 
+def test_no_list_of_values_clashes_with_a_formula_for_them(fitted, rng):
+    """The logarithms went through float32, so the formula gives other last digits."""
+    size = rng.integers(1, 30, 400)
+    made = fitted(
+        pd.DataFrame({"size": size, "y": np.log(size).astype("f4").astype(float).round(8)})
+    )
+    rules, free = made.codec.ruleset, np.zeros((400, 2), bool)
+    assert made.codec.describe()["rules"] == ["y = log(size)"]
+    assert not rules.unwanted(rules.mended(made.values, free, np.ones(2)), free).any()
+
+
 def test_a_logarithm_is_solved_from_far_away(fitted, rng):
     x = rng.lognormal(9, 3, 300).round(2) + 1
     rules = fitted(pd.DataFrame({"x": x, "y": np.log(x)})).codec.ruleset

@@ -22,6 +22,9 @@ RISK = 1e-3
 SAMPLE = 4096  # Of rows, in which candidates are sought. All rows then check them.
 MOST_SEARCHED = 100  # Columns of numbers and dates, and columns of categories.
 MOST_RULES = 200
+CLASHING = (
+    0.1  # The share of real rows that may break a rule once their derived cells are computed.
+)
 
 
 class Evidence:
@@ -45,6 +48,7 @@ class Evidence:
         self.rules, self._terms = RuleSet(columns, []), dict[int, Term]()
         picks = rng.integers(len(self.sample), size=(SAMPLE, len(columns)))
         self._shuffled = self._null = np.take_along_axis(self.sample, picks, 0)
+        self._computed = self.sample
 
     def name(self, place: int) -> str:
         """A column's, as a rule spells it: in quotes if it could pass for anything else."""
@@ -63,14 +67,18 @@ class Evidence:
         region = "" if form.local or form.zone else form.region
         return replace(self.term(place), offset=form.offset, region=region)
 
+    def _mended(self, rows: np.ndarray) -> np.ndarray:
+        wide = self.rules.widened(rows)
+        wide = self.rules.mended(wide, np.zeros(wide.shape, bool), np.ones(wide.shape[1]))
+        return wide[:, : len(self.columns)]
+
     def add(self, rule: Rule) -> None:
         if len(self.rules.rules) >= MOST_RULES:
             return
         self.rules = RuleSet(self.columns, [*self.rules.rules, rule])
         if rule.derives or getattr(rule, "moves", False):
-            wide = self.rules.widened(self._shuffled)
-            null = self.rules.mended(wide, np.zeros(wide.shape, bool), np.ones(wide.shape[1]))
-            null, derived = null[:, : len(self.columns)], list(self.rules.derivers)
+            self._computed = self._mended(self.sample)
+            null, derived = self._mended(self._shuffled), list(self.rules.derivers)
             low, high = (f(self.values[:, derived], 0) for f in (np.nanmin, np.nanmax))
             inside = ~((null[:, derived] < low) | (null[:, derived] > high)).any(1)
             deriving = RuleSet(self.columns, (each for each in self.rules.rules if each.derives))
@@ -82,7 +90,14 @@ class Evidence:
         return any(isinstance(r, Equation) and set(r.places) == places for r in self.rules.rules)
 
     def holds(self, rule: Rule) -> bool:
-        return not (rule.broken(self.sample).any() or rule.broken(self.values).any())
+        """In all rows, and in samples, where a loose rule gives other last digits than in data."""
+        if rule.broken(self.sample).any() or rule.broken(self.values).any():
+            return False
+        free = np.zeros(self.sample.shape, bool)
+        clashes = rule.doubtful(self._computed, free) & ~rule.doubtful(self.sample, free)
+        if not rule.derives:
+            clashes |= rule.broken(self._computed)
+        return bool(clashes.mean() <= CLASHING)
 
     def breakable(self, rule: Rule) -> float:
         """The v above. It is 0 for a rule that follows from the others, or from the ranges.
