@@ -60,15 +60,16 @@ def test_a_rounded_relative_hides_no_power_law(fitted, formula):
     assert len(found) == 2 and "bmi = 10000 * kg / cm^2" in found
 
 
-def test_no_list_of_values_clashes_with_a_formula_for_them(fitted, rng):
+@pytest.mark.parametrize("values", [15, 70])
+def test_a_loose_formula_keeps_frequent_values_and_clashes_with_no_list(fitted, rng, values):
     """The logarithms went through float32, so the formula gives other last digits."""
-    size = rng.integers(1, 30, 400)
-    made = fitted(
-        pd.DataFrame({"size": size, "y": np.log(size).astype("f4").astype(float).round(8)})
-    )
+    size = 1 + rng.integers(values, size=400)
+    made = fitted(pd.DataFrame({"n": size, "y": np.log(size).astype("f4").astype(float).round(8)}))
     rules, free = made.codec.ruleset, np.zeros((400, 2), bool)
-    assert made.codec.describe()["rules"] == ["y = log(size)"]
-    assert not rules.unwanted(rules.mended(made.values, free, np.ones(2)), free).any()
+    assert "y = log(n)" in made.codec.describe()["rules"]
+    mended = rules.mended(made.values * [1, 0], free, np.ones(2))
+    assert not rules.unwanted(mended, free).any()
+    assert (mended == made.values)[np.bincount(size)[size] >= 10].all()
 
 
 def test_a_logarithm_is_solved_from_far_away(fitted, rng):

@@ -17,6 +17,8 @@ class Equation(Rule, frozen=True, kw_only=True, tag="equation"):
         blank_is_zero: Whether an empty cell of `right` counts as 0, as in a spreadsheet's sums.
         by_zero: What `left` is where `right` has no value, as where it divides by zero: nothing,
             one value, or with two any.
+        spikes: For a loose function of one column, its frequent values and then the data's results
+            for them. Those are kept to the last digit, which the formula may not give.
     """
 
     left: Term
@@ -25,6 +27,7 @@ class Equation(Rule, frozen=True, kw_only=True, tag="equation"):
     loose: bool = False
     blank_is_zero: bool = False
     by_zero: list[float] = field(default_factory=list)
+    spikes: list[list[float]] = field(default_factory=list)
 
     def _right(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self.blank_is_zero:
@@ -53,7 +56,12 @@ class Equation(Rule, frozen=True, kw_only=True, tag="equation"):
         result = self._right(values)[0]
         if len(self.by_zero) == 1:
             result = np.where(self.undefined(values), self.by_zero[0], result)
-        return result * self.left.number
+        result = result * self.left.number
+        if self.spikes:
+            (keys, answers), cells = np.array(self.spikes), values[:, self.places[1]]
+            nearest = np.searchsorted(keys[:-1], cells)
+            result = np.where(keys[nearest] == cells, answers[nearest], result)
+        return result
 
     def trend(self, values: np.ndarray) -> np.ndarray:
         values = np.nan_to_num(values) if self.blank_is_zero else values

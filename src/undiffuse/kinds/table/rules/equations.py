@@ -10,6 +10,7 @@ from undiffuse.kinds.table.rules.evidence import Evidence
 from undiffuse.kinds.table.rules.expressions import Term
 
 TIGHT = 0.02  # The most that rounding may blur a found rule, in its result's deviations. Hand-set.
+MOST_SPIKES, FEWEST_IN_SPIKE = 128, 10  # As for the peaks of a column.
 FEWEST_CUT = 5  # The values of a result that is rounded down or up. A flag would fit too much.
 
 
@@ -47,9 +48,20 @@ def forms(evidence: Evidence, text: str, left: Term, right: Term) -> Iterator[Eq
         yield Equation(text=text, places=[*steps], left=left, right=right, step=step, loose=loose)
 
 
+def _spikes(evidence: Evidence, rule: Equation) -> list[list[float]]:
+    """The source's commonest values, each with the result that most of its rows have."""
+    rows = evidence.values[:, rule.places[::-1]][evidence.trained]
+    pairs, counts = np.unique(rows[~np.isnan(rows).any(1)], axis=0, return_counts=True)
+    ranked = np.argsort(-counts, kind="stable")[:MOST_SPIKES]
+    pairs = pairs[ranked[counts[ranked] >= FEWEST_IN_SPIKE]]
+    return pairs[np.unique(pairs[:, 0], return_index=True)[1]].T.tolist() if len(pairs) else []
+
+
 def completed(evidence: Evidence, rule: Equation) -> Equation:
-    """The rule, with what the data has for a division by zero, and for a sum with empty cells."""
+    """The rule, with what the data has for a division by zero, a spike, and empty parts."""
     values = evidence.values
+    if rule.loose and rule.derives and len(rule.places) == 2:
+        rule = replace(rule, spikes=_spikes(evidence, rule))
     results = rule.left.bounded(values[rule.undefined(values)])[0]
     rule = replace(rule, by_zero=np.unique(results[~np.isnan(results)])[:2].tolist())
     wider = replace(rule, blank_is_zero=True)

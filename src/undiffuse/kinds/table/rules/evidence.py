@@ -22,9 +22,7 @@ RISK = 1e-3
 SAMPLE = 4096  # Of rows, in which candidates are sought. All rows then check them.
 MOST_SEARCHED = 100  # Columns of numbers and dates, and columns of categories.
 MOST_RULES = 200
-CLASHING = (
-    0.1  # The share of real rows that may break a rule once their derived cells are computed.
-)
+CLASHING = 0.1  # The share of real rows that may break a rule once derived cells are computed.
 
 
 class Evidence:
