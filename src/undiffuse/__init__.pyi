@@ -64,10 +64,11 @@ class Model(ModelParts[Any]):
                 0 to 1.
             given: For a table: conditions such as sex=Female, age>=65 or state=CA|NY; or a
                 table of them, with a row for each sample.
-            solver: Deterministic: deis, unipc, dpm++2m, dpm++3m, heun, ddim, euler, adaptive,
-                calibrated. Stochastic: dpm++2m-sde, ancestral, euler-maruyama, churn, langevin.
-            grid: The levels: auto, karras, log-snr, time, a pipeline's own as checkpoint, or
-                falling values such as 15,5,1,0.2.
+            solver: Deterministic: deis, unipc, dpm++2m, dpm++3m, heun, ddim, euler, angular,
+                adaptive, calibrated. Stochastic: dpm++2m-sde, ancestral, euler-maruyama, churn,
+                langevin.
+            grid: The levels: auto, karras, log-snr, time, angle, a pipeline's own as
+                checkpoint, or falling values such as 15,5,1,0.2.
             eta: How much fresh noise the solver adds. Must be from 0 to 1,000,000.
             gamma: For a ctm or meanflow student: the share of fresh noise. Must be from 0 to 1.
             variance: For ancestral: posterior or beta.
@@ -135,10 +136,11 @@ class Model(ModelParts[Any]):
                 0 to 1.
             given: For a table: conditions such as sex=Female, age>=65 or state=CA|NY; or a
                 table of them, with a row for each sample.
-            solver: Deterministic: deis, unipc, dpm++2m, dpm++3m, heun, ddim, euler, adaptive,
-                calibrated. Stochastic: dpm++2m-sde, ancestral, euler-maruyama, churn, langevin.
-            grid: The levels: auto, karras, log-snr, time, a pipeline's own as checkpoint, or
-                falling values such as 15,5,1,0.2.
+            solver: Deterministic: deis, unipc, dpm++2m, dpm++3m, heun, ddim, euler, angular,
+                adaptive, calibrated. Stochastic: dpm++2m-sde, ancestral, euler-maruyama, churn,
+                langevin.
+            grid: The levels: auto, karras, log-snr, time, angle, a pipeline's own as
+                checkpoint, or falling values such as 15,5,1,0.2.
             eta: How much fresh noise the solver adds. Must be from 0 to 1,000,000.
             gamma: For a ctm or meanflow student: the share of fresh noise. Must be from 0 to 1.
             variance: For ancestral: posterior or beta.
@@ -206,10 +208,11 @@ class Model(ModelParts[Any]):
                 0 to 1.
             given: For a table: conditions such as sex=Female, age>=65 or state=CA|NY; or a
                 table of them, with a row for each sample.
-            solver: Deterministic: deis, unipc, dpm++2m, dpm++3m, heun, ddim, euler, adaptive,
-                calibrated. Stochastic: dpm++2m-sde, ancestral, euler-maruyama, churn, langevin.
-            grid: The levels: auto, karras, log-snr, time, a pipeline's own as checkpoint, or
-                falling values such as 15,5,1,0.2.
+            solver: Deterministic: deis, unipc, dpm++2m, dpm++3m, heun, ddim, euler, angular,
+                adaptive, calibrated. Stochastic: dpm++2m-sde, ancestral, euler-maruyama, churn,
+                langevin.
+            grid: The levels: auto, karras, log-snr, time, angle, a pipeline's own as
+                checkpoint, or falling values such as 15,5,1,0.2.
             eta: How much fresh noise the solver adds. Must be from 0 to 1,000,000.
             gamma: For a ctm or meanflow student: the share of fresh noise. Must be from 0 to 1.
             variance: For ancestral: posterior or beta.

@@ -15,7 +15,8 @@ from undiffuse.sampling.grids import SPACINGS
 from undiffuse.sampling.solvers import SOLVERS, named, spend
 
 SPAN = (0.05, 30.0)
-ORDERS = {"ddim": 1, "euler": 1, "heun": 2, "dpm++2m": 2, "dpm++3m": 3, "unipc": 3, "deis": 3}
+ORDERS = {"ddim": 1, "euler": 1, "heun": 2, "dpm++2m": 2, "dpm++3m": 3}
+ORDERS |= {"unipc": 3, "deis": 3, "angular": 3}
 STOCHASTIC = sorted(SOLVERS.keys() - {*ORDERS, "adaptive"})
 
 
@@ -48,6 +49,18 @@ def test_order_of_convergence(mixture, schedule):
         first, second = ((end - exact).norm() for end in ends)
         orders[name] = math.log2(first / second)
     assert orders == pytest.approx(ORDERS, abs=0.2)
+
+
+@pytest.mark.parametrize("schedule", [VP(), VE(), Linear()], ids=str)
+def test_four_angular_calls_keep_deviations_near_one_and_known_values(schedule):
+    deviations = torch.tensor([1e-6, 1, 0.05, 0.2, 0.5, 0.8, 1.3]).double()
+    means = torch.tensor([2.0, 0, 0, 0.3, 0.3, 0.3, 0.3]).double()
+    levels = grid("angle", 4, (0.01, 10.0), schedule)
+    alpha, sigma, noise = levels[0].alpha, levels[0].sigma, torch.tensor([[1.0], [-2.0]])
+    x = alpha * means + (alpha**2 * deviations**2 + sigma**2).sqrt() * noise
+    end = solve(Gaussian(means, deviations.square().diag()), x, levels, named("angular"))
+    errors = (end - means - deviations * noise).abs() / noise.abs()
+    assert errors[:, :2].max() < 1e-5 and errors.max() < 0.04
 
 
 def test_adaptive_steps_meet_the_tolerance_for_each_item(mixture):

@@ -36,7 +36,7 @@ from undiffuse.settings.shared import texts
 from undiffuse.training import Budget, fit
 
 REFERENCE_CALLS = 48
-RIVALS = ("deis", "unipc", "dpm++2m", "ddim")
+RIVALS = ("deis", "unipc", "dpm++2m", "ddim", "angular")
 RATE = 0.15  # In the units of `Refinement`.
 TRIALS, UPDATES = 30, 400  # At most: a small model is done long before its time is.
 # Hand-set. The levels are few, so that many values choose them. In refining, many small batches

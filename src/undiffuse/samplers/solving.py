@@ -8,8 +8,10 @@ from undiffuse.core import Denoiser, Schedule
 from undiffuse.errors import InputError
 from undiffuse.samplers.base import Plan, Sampler
 from undiffuse.sampling import given, grid
-from undiffuse.sampling.solvers import default, named, spend
+from undiffuse.sampling.solvers import SOLVERS, default, named, spend
 from undiffuse.settings import Sampling
+
+SHORT_STEPS = 16  # For any other solver, on a model whose own takes long steps.
 
 
 def spacing_or_ratios(wanted: str | Sequence[float]) -> str | Sequence[float]:
@@ -39,11 +41,17 @@ class Solving(Sampler):
     def check(self, settings: Sampling) -> None:
         settings.refuse(["gamma"], "is for a student of ctm or meanflow: here, use `eta`")
 
+    @property
+    def _long_steps(self) -> bool:
+        return self.solver in SOLVERS and SOLVERS[self.solver].long_steps
+
     def _usual_solver(self, steps: int, settings: Sampling) -> str:
         """Noise that the caller brings is to decide the sample, so its solver is deterministic.
 
         Pictures whose default is `ancestral` keep it for few steps, which only makes them smoother.
         """
+        if self._long_steps:
+            return self.solver
         if settings.noise is not None:
             return default(steps, "deis")
         if self.solver != "ancestral":
@@ -51,7 +59,8 @@ class Solving(Sampler):
         return "dpm++2m-sde" if settings.stated("eta") else self.solver
 
     def plan(self, denoiser: Denoiser, schedule: Schedule, settings: Sampling) -> Plan:
-        steps = settings.steps or self.steps
+        replaced = self._long_steps and settings.solver not in (None, self.solver)
+        steps = settings.steps or (SHORT_STEPS if replaced else self.steps)
         name = settings.solver or self._usual_solver(steps, settings)
         variance = settings.variance or (self.variance if name == "ancestral" else None)
         options = {"variance": variance, "eta": settings.eta, "tolerance": settings.tolerance}
@@ -59,7 +68,8 @@ class Solving(Sampler):
         wanted = spacing_or_ratios(self.grid if settings.grid is None else settings.grid)
         if isinstance(wanted, str):
             solvers = spend(solver, steps)
-            spacing = wanted if solver.calls else "log-snr"
+            spacing = solver.spacing if wanted == "auto" else wanted
+            spacing = spacing if solver.calls else "log-snr"
             span = self.span if settings.grid is None else self.whole_span(denoiser)
             return Plan(denoiser, grid(spacing, len(solvers), span, schedule), solvers)
         low, high = denoiser.span

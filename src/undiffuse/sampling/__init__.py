@@ -8,6 +8,7 @@ where `clean` and `noise` are the denoiser's estimates at x_t. A batch has shape
 """
 
 from undiffuse.sampling.adaptive import Adaptive
+from undiffuse.sampling.angular import Angular
 from undiffuse.sampling.correcting import DEIS, UniPC
 from undiffuse.sampling.dynamics import annealed_langevin, langevin, reverse_drift, simulate
 from undiffuse.sampling.first_order import DDIM, Ancestral, Euler
@@ -25,6 +26,7 @@ __all__ = [
     "DEIS",
     "Adaptive",
     "Ancestral",
+    "Angular",
     "Autoguided",
     "ClassifierFree",
     "Corrected",

@@ -16,7 +16,9 @@ from undiffuse.sampling.loop import Solver, Visit, Walk
 from undiffuse.sampling.multistep import log_ratios, mean_pair, polynomial_mean
 
 
-class _Correcting(Solver):
+class Correcting(Solver):
+    """A subclass says in which quantity the polynomials are."""
+
     memory: ClassVar[int] = 3
 
     @abstractmethod
@@ -33,7 +35,7 @@ class _Correcting(Solver):
 
 
 @dataclass(frozen=True)
-class UniPC(_Correcting):
+class UniPC(Correcting):
     """Predictor and corrector on a polynomial, in log r, through the clean estimates. Order 3.
 
         x_s = alpha_s c + (sigma_s / sigma_t) (x_t - alpha_t c),
@@ -47,7 +49,7 @@ class UniPC(_Correcting):
 
 
 @dataclass(frozen=True)
-class DEIS(_Correcting):
+class DEIS(Correcting):
     """Predictor and corrector on a polynomial, in log r, through the noise estimates. Order 3.
 
     The ODE is d(x / alpha) = noise dr, so

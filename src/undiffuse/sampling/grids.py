@@ -52,7 +52,17 @@ def _auto(share: Tensor, low: float, high: float, schedule: Schedule) -> Tensor:
     return _power(share, max(low, min(bottom, top / 2)), top, rho)
 
 
+def _angle(share: Tensor, low: float, high: float, schedule: Schedule) -> Tensor:
+    """Even in a root of atan(r), with the last step, to `low`, counted as one of them.
+
+    The power is hand-set: at four calls, it best keeps Gaussians' deviations from 0.02 to 1.4.
+    """
+    left = 1 - share * (1 - 1 / len(share))
+    return (math.atan(low) + (math.atan(high) - math.atan(low)) * left**1.8).tan()
+
+
 SPACINGS: dict[str, Callable[[Tensor, float, float, Schedule], Tensor]] = {
+    "angle": _angle,
     "auto": _auto,
     "karras": _karras,
     "log-snr": _log_snr,
@@ -85,6 +95,7 @@ def grid(spacing: str, count: int, span: Span, schedule: Schedule) -> list[Level
         karras     even in r^(1/7)
         log-snr    even in log r
         time       even in the schedule's time
+        angle      even in (atan(r) - atan(low))^(1/1.8), and one step short of low
         auto       karras, down to r = 7 / count^1.8; but below 10 levels,
                    even in r^(-1/7), from r = 12 count down to 10 / count^1.8
 

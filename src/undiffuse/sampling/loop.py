@@ -76,10 +76,14 @@ class Solver(ABC):
     Attributes:
         calls: How many calls of the denoiser a step makes, or 0 if that varies.
         memory: How many of the latest calls `step` reads from `walk.past`.
+        spacing: The name of the grid that suits it.
+        long_steps: Whether it is made for only a few calls.
     """
 
     calls: ClassVar[int] = 1
     memory: ClassVar[int] = 1
+    spacing: ClassVar[str] = "auto"
+    long_steps: ClassVar[bool] = False
 
     @abstractmethod
     def step(self, walk: Walk, x: Tensor, level: Level, target: Level) -> Tensor:

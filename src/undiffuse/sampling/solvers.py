@@ -6,6 +6,7 @@ from typing import Any
 from undiffuse.core import VP, Schedule
 from undiffuse.errors import InputError, choose
 from undiffuse.sampling.adaptive import Adaptive
+from undiffuse.sampling.angular import Angular
 from undiffuse.sampling.correcting import DEIS, UniPC
 from undiffuse.sampling.first_order import DDIM, Ancestral, Euler
 from undiffuse.sampling.grids import FEW
@@ -21,6 +22,7 @@ SOLVERS: dict[str, Any] = {
     "dpm++3m": Multistep(3),
     "unipc": UniPC(),
     "deis": DEIS(),
+    "angular": Angular(),
     "adaptive": Adaptive(),
     "ancestral": Ancestral(),
     "euler-maruyama": Euler(eta=1.0),

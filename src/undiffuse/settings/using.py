@@ -59,13 +59,13 @@ class Sampling(Prompting, Sizing, Guiding, Conditioned, Labelled, _Stepping):
     )
     solver: str | None = setting(
         None,
-        "Deterministic: deis, unipc, dpm++2m, dpm++3m, heun, ddim, euler, adaptive, calibrated. "
-        "Stochastic: dpm++2m-sde, ancestral, euler-maruyama, churn, langevin.",
+        "Deterministic: deis, unipc, dpm++2m, dpm++3m, heun, ddim, euler, angular, adaptive, "
+        "calibrated. Stochastic: dpm++2m-sde, ancestral, euler-maruyama, churn, langevin.",
     )
     grid: str | Sequence[float] | None = setting(
         None,
-        "The levels: auto, karras, log-snr, time, a pipeline's own as checkpoint, or falling "
-        "values such as 15,5,1,0.2.",
+        "The levels: auto, karras, log-snr, time, angle, a pipeline's own as checkpoint, or "
+        "falling values such as 15,5,1,0.2.",
     )
     eta: float | None = setting(None, "How much fresh noise the solver adds.", Limits(0, 10**6))
     gamma: float | None = setting(

@@ -48,10 +48,10 @@ class Drawer(ABC, Generic[HeadsCodec]):
     """The rows of one model, by one plan. A subclass knows one head.
 
     Attributes:
-        guess_steps: The network calls for each of the samples behind a best guess.
+        guessing: The solver and its calls, for each of the samples behind a best guess.
     """
 
-    guess_steps: ClassVar[int]
+    guessing: ClassVar[tuple[str, int]]
 
     def __init__(self, model: ModelParts[HeadsCodec], plan: Plan) -> None:
         self.model, self.codec, self.plan = model, model.codec, plan

@@ -31,12 +31,12 @@ class Imputation:
     def __init__(self, model: TableModel, data: Any, settings: Filling) -> None:
         model.require_score("Filling")
         self.model, self.settings = model, settings
+        solver, steps = (None, None) if settings.draws else DRAWERS[model.codec.head].guessing
         sampling = Sampling(
             label=settings.label,
             batch_size=settings.batch_size,
-            steps=settings.steps
-            or (None if settings.draws else DRAWERS[model.codec.head].guess_steps),
-            solver=None if settings.draws else "dpm++2m",
+            steps=settings.steps or steps,
+            solver=solver,
         )
         self._generation = RowGeneration(model, sampling)
         self._rows = read_rows(data, learned(model.codec.columns), settings)

@@ -110,7 +110,7 @@ class TableSet(TrainingSet[TableCodec]):
         if isinstance(self.codec, OneHotCodec):
             return replace(super().profile, solver="unipc", steps=16, finest=0.01)
         normal, items = Spectrum(self.codec.layout.shape), len(self.split.trained)
-        return Profile(normal, "deis", 10, finest=0.01, items=items)
+        return Profile(normal, "angular", 4, finest=0.01, items=items)
 
     def for_head(self) -> Copula:
         assert isinstance(self.codec, CascadeCodec)

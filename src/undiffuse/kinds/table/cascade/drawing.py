@@ -27,7 +27,7 @@ PROPOSALS, GUESS_SAMPLES, TEMPER = 12, 32, 0.5
 
 
 class CascadeDrawer(Drawer[CascadeCodec]):
-    guess_steps = 4
+    guessing = "angular", 3
 
     @cached_property
     def head(self) -> Cascade:
@@ -42,7 +42,7 @@ class CascadeDrawer(Drawer[CascadeCodec]):
     @property
     def batch_size(self) -> int:
         """The chain does many small operations, which large batches pay for."""
-        values = 2**20 if self.model.device.type == "cpu" else 2**23
+        values = 2**21 if self.model.device.type == "cpu" else 2**23
         return max(256, min(2**15, values // len(self.chain.degree)))
 
     def _start(

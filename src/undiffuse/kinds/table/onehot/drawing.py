@@ -22,7 +22,7 @@ FIRST_CALLS = 4  # Of those, the ones whose first call says which category is li
 class OneHotDrawer(Drawer[OneHotCodec]):
     """A range or a set is met only by drawing again."""
 
-    guess_steps = 8
+    guessing = "dpm++2m", 8
 
     @property
     def batch_size(self) -> int:
