@@ -70,11 +70,13 @@ def test_indian_groups_and_an_accountants_zero(from_csv):
         ("x", np.tile(RNG.integers(20, 199, 60) * 500, 4), "integer"),
         ("NO", np.resize(RNG.permutation(300)[:120], 500), "integer"),
         ("index", RNG.integers(0, 120, 500), "integer"),
+        ("day_of_year", range(1, 366), "integer"),
+        ("page", range(1, 366), "identifier"),
         ("No.", RNG.permutation(900)[:100], "identifier"),
         ("order_no", np.resize(RNG.permutation(300)[:120], 500), "identifier"),
         ("date_key", TIMES.strftime("%Y%m%d"), "date"),
     ],
-    ids=range(17),
+    ids=range(19),
 )
 def test_values_decide_the_kind(from_csv, name, cells, kind):
     assert from_csv(cells, name).kinds[0] == kind

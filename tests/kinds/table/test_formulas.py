@@ -79,6 +79,22 @@ def test_a_logarithm_is_solved_from_far_away(fitted, rng):
     assert rules.mended(values, fixed, np.ones(2))[:, 0] == pytest.approx([2, 900])
 
 
+def test_a_flag_is_no_rounded_ratio(fitted, rng):
+    term, grade = rng.integers(1, 3, 300), rng.uniform(2.1, 3.9, 300).round(2)
+    hours = np.where(term == 2, rng.integers(9, 19, 300), np.nan)
+    first = (term == 1) & (rng.random(300) < 0.3)
+    table = pd.DataFrame({"term": term, "grade": grade, "hours": hours, "first": 1 * first})
+    kind = rng.integers(3, size=300)
+    table = table.assign(spring=term - 1, kind=kind, a=1 * (kind == 0), c=1 * (kind == 2))
+    assert not [rule for rule in equations(fitted, table) if "/" in rule]
+
+
+def test_a_remainder_starts_with_its_constant(fitted, rng):
+    awake = rng.uniform(4, 20, 60).round(1)
+    found = equations(fitted, pd.DataFrame({"awake": awake, "asleep": (24 - awake).round(1)}))
+    assert found in (["asleep = 24 - awake"], ["awake = 24 - asleep"])
+
+
 def test_a_curve_with_noise_or_one_odd_row_is_no_rule(fitted, rng):
     a = rng.uniform(20, 900, 300).round(2)
     noisy = {"near": np.log(a) + rng.normal(0, 0.002, 300), "odd": a**2 + 99 * (a == a.max())}

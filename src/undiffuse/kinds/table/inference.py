@@ -24,6 +24,8 @@ ID_NAME = re.compile(
 VAGUE_ID_NAME = re.compile(r"(^|[\W_])(key|nr|no)\.?$|^$|^index$|^unnamed", re.I)
 # Column names that suggest phone, account or identity numbers.
 CONTACT = re.compile(r"phone|\btel\b|mobile|ssn|iban|passport|(account|card)([\W_]?(num|$))", re.I)
+# Column names of a count of time, which is data even where it runs 1, 2, 3.
+TIMED = re.compile(r"(?<![a-z])(year|month|week|day|hour|age)s?(?![a-z])", re.I)
 CODE_NAME = re.compile(r"(^|[\W_])(zip\d?|plz|cep|fips|postal)($|[\W_])|code$|postleitzahl", re.I)
 _AMOUNTS = "income|salary|salaries|wage|earning|price|amount|cost|revenue|sale|balance|population"
 # Column names that say "quantity": net_income and SalePrice, but not sewage or cost_centre.
@@ -118,9 +120,9 @@ def _integer_kind(cells: Cells, parsed: Parsed, named: bool) -> str:
         # Nearly unique codes, of which several are not numbers: 1001, 1002, A1003.
         mixed_codes = uniqueness > 0.8 and parsed.strays.sum() > 2 and not unit
         return "identifier" if mixed_codes else "integer"
-    # A counter is unique and nearly consecutive, and does not start at a plausible year.
+    # A counter is unique and nearly consecutive, and is neither a plausible year nor named for time.
     consecutive = uniqueness == 1 and np.ptp(values) < 1.2 * len(values)
-    counter = consecutive and not 1700 < values.min() < 2100
+    counter = consecutive and not (1700 < values.min() < 2100 or TIMED.search(str(cells.name)))
     # Phone and account numbers have seven digits or more.
     contact = values.min() > 1e6 and CONTACT.search(str(cells.name))
     if (counter or contact) and not unit:

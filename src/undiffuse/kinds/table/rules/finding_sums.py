@@ -79,8 +79,10 @@ def _claim_form(
     text = text.removeprefix(" +").strip()
     for constant in dict.fromkeys([0.0, *roundings(np.median(rest))]):
         ending = f" {'+' if constant > 0 else '-'} {abs(constant):.8g}" if constant else ""
-        right = formula.join("+", Term.constant(constant))
-        if claim(evidence, target, text + ending, right, fitted, loosely):
+        words = f"{constant:.8g} {text}" if constant > 0 and text[0] == "-" else text + ending
+        if claim(
+            evidence, target, words, formula.join("+", Term.constant(constant)), fitted, loosely
+        ):
             return True
     return False
 
