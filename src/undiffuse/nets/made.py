@@ -1,12 +1,12 @@
 """A masked network that gives each of a row's discrete states given those before it."""
 
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, pairwise
+from itertools import accumulate, compress, pairwise
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, pad, silu
+from torch.nn.functional import linear, silu
 
 from undiffuse.core.cascade import summed
 from undiffuse.nets.layers import zeroed
@@ -97,7 +97,6 @@ class MADE(nn.Module):
     shares: Tensor
     freedom: Tensor
     features: Tensor
-    slot: Tensor
 
     def __init__(
         self, variables: Sequence[Variable], factors: Sequence[Factor], width: int
@@ -111,21 +110,15 @@ class MADE(nn.Module):
         degree = torch.cat([torch.zeros(plain, dtype=torch.long), spread.clamp(max=count - 1)])
         self.ends = [int((degree <= place).sum()) for place in range(count)]
 
-        # The features are padded to one block, whose last row is zero and serves all other states.
-        featured = {i: v.features for i, v in enumerate(variables) if v.features is not None}
-        blocks = list(featured.values()) or [torch.zeros(0, 1)]
-        longest = max(map(len, blocks)) + 1
-        slot = torch.full((bounds[-1],), longest - 1)
-        for number, place in enumerate(featured):
-            slot[self.spans[place]] = number * longest + torch.arange(self.sizes[place])
+        self.featured = [variable.features is not None for variable in variables]
+        blocks = [v.features for v in variables if v.features is not None] or [torch.zeros(0, 1)]
         constants = {
             "owner": torch.arange(count).repeat_interleave(torch.tensor(self.sizes)),
             "starts": torch.tensor(bounds[:-1]),
             "degree": degree,
             "shares": torch.cat([variable.shares for variable in variables]),
             "freedom": torch.cat([variable.freedom for variable in variables]),
-            "features": torch.stack([pad(f, (0, 0, 0, longest - len(f))) for f in blocks]),
-            "slot": slot,
+            "features": torch.cat(blocks),
         }
         self.pairs = [(factor.first, factor.second) for factor in factors]
         constants |= {f"factor_{i}": factor.table for i, factor in enumerate(factors)}
@@ -134,7 +127,7 @@ class MADE(nn.Module):
 
         # Each holds the weights of a state that came before, of one that is told, and of a logit.
         self.own = nn.Parameter(torch.empty(bounds[-1], 3 * width))
-        self.shared = nn.Parameter(torch.empty(*self.features.shape[::2], 3 * width))
+        self.shared = nn.Parameter(torch.empty(len(blocks), self.features.shape[1], 3 * width))
         for weights, scale in (self.own, 0.4), (self.shared, 0.3):
             nn.init.normal_(weights, std=scale / count**0.5)
             nn.init.zeros_(weights[..., 2 * width :])
@@ -144,7 +137,14 @@ class MADE(nn.Module):
 
     def _tables(self) -> tuple[Tensor, Tensor, Tensor]:
         """For each state: its weights as an earlier one, as a told one, and of its logit."""
-        smooth = (self.features @ self.shared).flatten(0, 1).index_select(0, self.slot)
+        blocks = self.features.split([*compress(self.sizes, self.featured)])
+        mapped = map(torch.mm, blocks, self.shared.unbind())
+        smooth = torch.cat(
+            [
+                next(mapped) if featured else self.own.new_zeros(size, self.own.shape[1])
+                for size, featured in zip(self.sizes, self.featured, strict=True)
+            ]
+        )
         before, told, leave = smooth.addcmul(self.own, self.freedom[:, None]).chunk(3, 1)
         later = self.degree > self.owner[:, None]
         return before * later, told.contiguous(), leave * ~later * (4 / len(self.degree) ** 0.5)

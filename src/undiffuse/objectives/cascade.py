@@ -3,6 +3,7 @@
 from statistics import NormalDist
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -17,6 +18,7 @@ from undiffuse.objectives.levels import Levels
 TOLD = 0.35  # The share of rows of which the chain is told some states.
 UNSEEN, DROPPED = 0.03, 0.15  # The shares of earlier states, and of units, that training hides.
 LASSO, SMALL_LASSO, RIDGE = 0.2, 10.0, 0.04
+FREE, PRUNED, PRUNING = 0.15, 0.35, 16.0  # Shares of the run, and a factor on the blocks' lasso.
 PLACING = 0.1  # The weight of the numbers' squared error, beside nats.
 
 
@@ -28,6 +30,10 @@ class CascadeLoss(nn.Module):
 
     A table has few rows for what a network can learn, and this elastic net (Zou and Hastie 2005)
     keeps it from learning them by heart. The prior and the dropout apply only in training mode.
+
+    The chain's blocks hold the effects that depend on two states at once. They multiply weights, so
+    under any lasso zero is a minimum that they never leave, and once they have left it the usual
+    lasso is too weak for them. So theirs is 0 until FREE, and PRUNING times the usual from PRUNED.
 
     Args:
         denoiser: The head to train, with a `MADE` for its chain.
@@ -54,10 +60,14 @@ class CascadeLoss(nn.Module):
         scores = chain(states, seen, told, kept).gather(1, states + chain.starts)
         return -(scores.clamp(min=-30) * (usable & ~told)).sum(1)
 
-    def _prior(self) -> Tensor:
-        matrices = [weights for weights in self.denoiser.parameters() if weights.ndim > 1]
-        root = self.items**0.5
-        return ElasticNet.apply(LASSO + SMALL_LASSO / root, RIDGE * root, *matrices)
+    def _prior(self, progress: float) -> Tensor:
+        named = [(name, w) for name, w in self.denoiser.named_parameters() if w.ndim > 1]
+        blocks = [w for name, w in named if name.startswith("chain.blocks.")]
+        others = [w for name, w in named if not name.startswith("chain.blocks.")]
+        root, factor = self.items**0.5, float(np.interp(progress, (FREE, PRUNED), (0, PRUNING)))
+        lasso, ridge = LASSO + SMALL_LASSO / root, RIDGE * root
+        pruning = ElasticNet.apply(factor * lasso, ridge, *blocks)
+        return ElasticNet.apply(lasso, ridge, *others) + pruning
 
     def forward(
         self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float = 0.0
@@ -70,7 +80,7 @@ class CascadeLoss(nn.Module):
         loss = PLACING * (error.square() * head.open(condition)).sum(1)
         loss = loss + self._cross_entropy(clean, condition, draws)
         if head.training:
-            loss = loss + self._prior() / self.items
+            loss = loss + self._prior(progress) / self.items
         return loss / len(head.layout.states)
 
 
@@ -89,5 +99,5 @@ class ElasticNet(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
         lasso, ridge = context.strengths
-        slopes = (w.sign().add_(w, alpha=ridge / lasso) for w in context.saved_tensors)
-        return None, None, *(slope.mul_(lasso * scale) for slope in slopes)
+        slopes = (w.add(w.sign(), alpha=lasso / ridge) for w in context.saved_tensors)
+        return None, None, *(slope.mul_(ridge * scale) for slope in slopes)

@@ -46,6 +46,15 @@ def test_a_model_and_its_student_keep_numbers_closer_than_their_bins(rng):
         assert np.median(np.abs(rows.a - rows.b)) < 0.04  # Anywhere in their bins gives 0.09.
 
 
+def test_a_small_table_keeps_an_effect_that_depends_on_a_group(rng):
+    """Neither the dose nor the group says anything of the response alone."""
+    group, dose = rng.choice([-1, 1], 400), rng.normal(size=400)
+    table = pd.DataFrame({"group": group, "dose": dose})
+    table["response"] = group * dose + 0.5 * rng.normal(size=400)
+    rows = undiffuse.train(table, iterations=400, width=16).sample(2000)
+    assert rows.response.corr(rows.group * rows.dose) > 0.7  # It is 0.89 in the data.
+
+
 def test_balancing_takes_back_a_bias_in_the_shares():
     table = pd.DataFrame({"kind": ["a", "b", "b", "b"] * 9, "side": ["l"] * 20 + ["r"] * 16})
     model = undiffuse.train(table, **UNTRAINED)

@@ -37,7 +37,7 @@ from undiffuse.report.sets import Sets
 from undiffuse.settings import Evaluating, Filling, Reading, Sampling, Scoring, Training
 from undiffuse.training import Budget
 
-MOST_PASSES = 600  # More would only teach a small table's rows by heart.
+CASCADE_PASSES, ONE_HOT_PASSES = 300, 600  # More would only teach a small table's rows by heart.
 USE_GIVEN = "sample with `given` cells"
 USE_TIME = "to learn a series, name its column of times with `time` in training"
 
@@ -89,8 +89,10 @@ class TableKind(Kind):
         return min(most, max(128, len(data.split.trained) // 4), 2**19 // layout.size)
 
     def limit(self, budget: Budget, data: TrainingSet, batch_size: int) -> Budget:
-        enough = max(300, MOST_PASSES * len(data.split.trained) // batch_size)
-        share = balancing.SHARE if data.codec.layout.states else one_hot.SHARE
+        cascading = bool(data.codec.layout.states)
+        passes = CASCADE_PASSES if cascading else ONE_HOT_PASSES
+        enough = max(300, passes * len(data.split.trained) // batch_size)
+        share = balancing.SHARE if cascading else one_hot.SHARE
         seconds = budget.seconds and budget.seconds * (1 - 1.3 * share)
         return replace(budget, iterations=budget.iterations or enough, seconds=seconds)
 
