@@ -14,11 +14,11 @@ from undiffuse.core.level import per_item
 from undiffuse.nets.made import BLOCKS, MADE
 from undiffuse.objectives.levels import Levels
 
-# All are hand-set, by the held-out likelihood of seven public tables of 200 to 30,000 rows.
+# All are hand-set, by the held-out likelihood of public tables of 200 to 30,000 rows.
 TOLD = 0.35  # The share of rows of which the chain is told some states.
 UNSEEN, DROPPED = 0.03, 0.15  # The shares of earlier states, and of units, that training hides.
-LASSO, SMALL_LASSO, RIDGE = 0.2, 10.0, 0.04
-FREE, PRUNED, PRUNING = 0.15, 0.35, 16.0  # Shares of the run, and a factor on the blocks' lasso.
+LASSO, SMALL_LASSO, RIDGE = 0.009, 10.0, 0.04
+FREE, PRUNED, PRUNING = 0.15, 0.35, 10.0  # Two shares of the run, and the blocks' lasso.
 PLACING = 0.1  # The weight of the numbers' squared error, beside nats.
 
 
@@ -26,14 +26,14 @@ class CascadeLoss(nn.Module):
     """The negative log-posterior of the weights w, for each of a row's V variables.
 
         V loss = -log p(states | some told) + |error|^2 (alpha^2 + sigma^2) / sigma^2 + prior / N
-        prior = (LASSO + SMALL_LASSO / sqrt(N)) |w|_1 + RIDGE sqrt(N) |w|^2 / 2
+        prior = (LASSO sqrt(N) + SMALL_LASSO / sqrt(N)) |w|_1 + RIDGE sqrt(N) |w|^2 / 2
 
     A table has few rows for what a network can learn, and this elastic net (Zou and Hastie 2005)
     keeps it from learning them by heart. The prior and the dropout apply only in training mode.
 
     The chain's blocks hold the effects that depend on two states at once. They multiply weights, so
     under any lasso zero is a minimum that they never leave, and once they have left it the usual
-    lasso is too weak for them. So theirs is 0 until FREE, and PRUNING times the usual from PRUNED.
+    lasso is too weak for them. So theirs is 0 until FREE, and rises to PRUNING at PRUNED.
 
     Args:
         denoiser: The head to train, with a `MADE` for its chain.
@@ -64,10 +64,9 @@ class CascadeLoss(nn.Module):
         named = [(name, w) for name, w in self.denoiser.named_parameters() if w.ndim > 1]
         blocks = [w for name, w in named if name.startswith("chain.blocks.")]
         others = [w for name, w in named if not name.startswith("chain.blocks.")]
-        root, factor = self.items**0.5, float(np.interp(progress, (FREE, PRUNED), (0, PRUNING)))
-        lasso, ridge = LASSO + SMALL_LASSO / root, RIDGE * root
-        pruning = ElasticNet.apply(factor * lasso, ridge, *blocks)
-        return ElasticNet.apply(lasso, ridge, *others) + pruning
+        root, pruning = self.items**0.5, float(np.interp(progress, (FREE, PRUNED), (0, PRUNING)))
+        usual = ElasticNet.apply(LASSO * root + SMALL_LASSO / root, RIDGE * root, *others)
+        return usual + ElasticNet.apply(pruning, RIDGE * root, *blocks)
 
     def forward(
         self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float = 0.0
