@@ -1,7 +1,7 @@
 """SDMetrics and mostlyai-engine, which each need an environment. `tables.py` runs this.
 
 python table_peers.py score REAL.csv SYNTHETIC.csv ...
-python table_peers.py argn REAL.csv SYNTHETIC.csv MINUTES
+python table_peers.py argn REAL.csv SYNTHETIC.csv MINUTES ROWS
 """
 
 import json
@@ -35,7 +35,7 @@ def score(real: pd.DataFrame, synthetic: pd.DataFrame) -> dict:
     return {"shape_error": shape, "trend_error": trend}
 
 
-def argn(real: pd.DataFrame, minutes: float) -> tuple[pd.DataFrame, dict]:
+def argn(real: pd.DataFrame, minutes: float, count: int) -> tuple[pd.DataFrame, dict]:
     """TabularARGN. Its protection of rare and extreme values is off, as that costs fidelity."""
     from mostlyai.engine import TabularARGN
 
@@ -51,8 +51,8 @@ def argn(real: pd.DataFrame, minutes: float) -> tuple[pd.DataFrame, dict]:
         started = time.monotonic()
         model.fit(real)
         fitted = time.monotonic()
-        rows = model.sample(n_samples=len(real))
-    return rows, {"seconds": fitted - started, "speed": len(real) / (time.monotonic() - fitted)}
+        rows = model.sample(n_samples=count)
+    return rows, {"seconds": fitted - started, "speed": count / (time.monotonic() - fitted)}
 
 
 if __name__ == "__main__":
@@ -60,6 +60,6 @@ if __name__ == "__main__":
     if job == "score":
         print(json.dumps([score(read(source), read(path)) for path in rest]))
     else:
-        rows, figures = argn(read(source), float(rest[1]))
+        rows, figures = argn(read(source), float(rest[1]), int(rest[2]))
         rows.to_csv(rest[0], index=False)
         print(json.dumps(figures))
