@@ -71,12 +71,13 @@ def test_indian_groups_and_an_accountants_zero(from_csv):
         ("NO", np.resize(RNG.permutation(300)[:120], 500), "integer"),
         ("index", RNG.integers(0, 120, 500), "integer"),
         ("day_of_year", range(1, 366), "integer"),
+        ("x", [f"10.0.{i % 30}.{7 + i % 30}" for i in range(500)], "identifier"),
         ("page", range(1, 366), "identifier"),
         ("No.", RNG.permutation(900)[:100], "identifier"),
         ("order_no", np.resize(RNG.permutation(300)[:120], 500), "identifier"),
         ("date_key", TIMES.strftime("%Y%m%d"), "date"),
     ],
-    ids=range(19),
+    ids=range(20),
 )
 def test_values_decide_the_kind(from_csv, name, cells, kind):
     assert from_csv(cells, name).kinds[0] == kind

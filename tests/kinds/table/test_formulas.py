@@ -89,6 +89,11 @@ def test_a_flag_is_no_rounded_ratio(fitted, rng):
     assert not [rule for rule in equations(fitted, table) if "/" in rule]
 
 
+def test_a_coarsely_rounded_sum_is_found(fitted, rng):
+    table = pd.DataFrame(rng.normal(4.2, 0.45, (800, 2)).round(2), columns=["a", "b"])
+    assert equations(fitted, table.assign(t=(table.a + table.b).round())) == ["t = a + b"]
+
+
 def test_a_remainder_starts_with_its_constant(fitted, rng):
     awake = rng.uniform(4, 20, 60).round(1)
     found = equations(fitted, pd.DataFrame({"awake": awake, "asleep": (24 - awake).round(1)}))
@@ -179,6 +184,14 @@ def test_a_stated_rule_may_call_functions(fitted, rule):
 def test_a_bad_call_is_refused_with_its_cause(fitted, rule, words):
     with pytest.raises(undiffuse.InputError, match=words):
         fitted(visits(60), rule=rule)
+
+
+def test_a_rule_that_can_mean_nothing_is_refused(fitted):
+    table = visits(80).assign(stay=lambda t: t.left - t.came, ward=["a", "b"] * 40)
+    with pytest.raises(undiffuse.InputError, match="needs dates in year"):
+        fitted(table, rule="year(stay) >= 0")
+    with pytest.raises(undiffuse.InputError, match="'zz', which 'ward' has in no row"):
+        fitted(table, rule="kg is empty when ward = zz")
 
 
 def derived(rows):

@@ -233,6 +233,24 @@ def test_a_value_between_two_bands_gets_the_nearer_one(rng):
     assert set(model.sample(20, given={"income": 4900}).band) == {"high"}
 
 
+@pytest.mark.parametrize("rule", [None, "lag is empty exactly when t < 13"])
+def test_a_threshold_within_a_bin_keeps_its_share_of_rows(rng, rule):
+    table = pd.DataFrame({"t": 10 + np.arange(600) / 2, "w": rng.normal(size=600).round(2)})
+    table["lag"] = pd.Series(rng.normal(size=600).round(2)).shift(6)
+    model = undiffuse.train(table, iterations=1, width=8, holdout=0, rule=rule)
+    rows = model.sample(6000)
+    assert rows.lag.isna().equals(rows.t < 13) and 50 <= rows.lag.isna().sum() <= 70
+    assert model.codec.accepted == 1 and model.sample(3, given="t=10.5").lag.isna().all()
+
+
+def test_filling_leaves_a_gap_that_a_computed_column_demands(rng):
+    table = pd.DataFrame(rng.uniform(1, 90, (400, 4)).round(2), columns=["a", "b", "w", "tax"])
+    table["total"] = (table.a + table.b).round(2)
+    table["tax"] = table.tax.mask(table.total < 60)
+    filled = undiffuse.train(table, iterations=1, width=8).fill(table[:40].assign(w=np.nan))
+    assert filled.w.notna().all() and filled.tax.equals(table.tax[:40])
+
+
 def test_thousands_of_towns_keep_their_state(rng):
     town = rng.integers(0, 1500, 9000)
     table = pd.DataFrame({"state": [f"s{k % 12}" for k in town], "town": [f"t{k}" for k in town]})

@@ -33,7 +33,7 @@ AMOUNT_NAME = re.compile(
     rf"((?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))(?i:({_AMOUNTS})s?)(?![a-z])"
     r"(?![\W_]?(?i:cent(er|re)|class|grade|group|id|type))"
 )
-ADDRESS = r"[^@\s]+@[^@\s]+\.\w+|https?://\S+"  # An e-mail address or a URL.
+ADDRESS = r"[^@\s]+@[^@\s]+\.\w+|https?://\S+|\d{1,3}(\.\d{1,3}){3}"  # E-mail, a URL or an IP.
 MANY = 50  # Distinct values under an identifier's name. Fewer may be shops or regions.
 
 
@@ -120,7 +120,7 @@ def _integer_kind(cells: Cells, parsed: Parsed, named: bool) -> str:
         # Nearly unique codes, of which several are not numbers: 1001, 1002, A1003.
         mixed_codes = uniqueness > 0.8 and parsed.strays.sum() > 2 and not unit
         return "identifier" if mixed_codes else "integer"
-    # A counter is unique and nearly consecutive, and is neither a plausible year nor named for time.
+    # A counter is unique and nearly consecutive, and is no plausible year or other count of time.
     consecutive = uniqueness == 1 and np.ptp(values) < 1.2 * len(values)
     counter = consecutive and not (1700 < values.min() < 2100 or TIMED.search(str(cells.name)))
     # Phone and account numbers have seven digits or more.

@@ -17,10 +17,11 @@ from undiffuse.core.copula import Copula
 from undiffuse.core.layout import Layout
 from undiffuse.kinds.table.cascade import partition
 from undiffuse.kinds.table.cascade.partition import Partition
+from undiffuse.kinds.table.choices import Choice
 from undiffuse.kinds.table.codec import CONDITIONED, TableCodec, check_width, gap_shares
 from undiffuse.kinds.table.columns import NAMED, Column
-from undiffuse.kinds.table.marginals import ONE_DIGIT
-from undiffuse.kinds.table.rules.combinations import RADIX, Pairs
+from undiffuse.kinds.table.marginals import ONE_DIGIT, Ordered
+from undiffuse.kinds.table.rules.combinations import RADIX, Gap, Pairs
 from undiffuse.kinds.table.rules.lookup import Lookup
 from undiffuse.kinds.table.rules.ruleset import RuleSet
 
@@ -61,6 +62,21 @@ def _groups(place: int, categories: list[float], shares: list[float], rules: Rul
     return groups.tolist()
 
 
+def _with_thresholds(
+    cuts: list[float], place: int, marginal: Ordered, rules: RuleSet
+) -> list[float]:
+    """Bins also end where another cell starts to be empty, so that the chain can keep that rule."""
+    edges = list(cuts)
+    for rule in rules.rules:
+        if isinstance(rule, Gap) and rule.places[1] == place:
+            due = tuple((-np.inf if rule.bound else value, value) for value in rule.values)
+            for ends in Choice("", due).on_steps(rules.columns[place]):
+                starts, stops = marginal.interval(np.array(ends))
+                edges += [starts[0], stops[1]]
+    ordered = np.sort(edges)
+    return ordered[(np.diff(ordered, prepend=0) > 1e-9) & (ordered < 1 - 1e-9)].tolist()
+
+
 @dataclass(frozen=True, kw_only=True)
 class CascadeCodec(TableCodec):
     """An encoded row holds a normal for each column with bins, and then each variable's state.
@@ -88,6 +104,9 @@ class CascadeCodec(TableCodec):
         each = enumerate(zip(rules.columns, values.T, strict=True))
         fits = [partition.fit(x, column, room, place in codes) for place, (column, x) in each]
         marginals, peaks, cuts = (list(parts) for parts in zip(*fits, strict=True))
+        for place, marginal in enumerate(marginals):
+            if isinstance(marginal, Ordered):
+                cuts[place] = _with_thresholds(cuts[place], place, marginal, rules)
         counts = [len(c.categories) for c in rules.columns if c.kind in NAMED]
         roomy = sum(count for count in counts if count <= LARGEST_VARIABLE) <= STATES
         groups = [

@@ -18,6 +18,7 @@ from torch import Tensor
 from undiffuse.core.devices import send
 from undiffuse.kinds.table.cascade.codec import CascadeCodec
 from undiffuse.kinds.table.choices import FREE, Request
+from undiffuse.kinds.table.rules.combinations import Gap
 from undiffuse.nets.made import MADE, Drawn
 
 UNWISHED = -200.0  # The log-factor on a gap in `fill`. It gives way to that of a rule.
@@ -55,6 +56,16 @@ def _against_gaps(codec: CascadeCodec, chain: MADE) -> dict[int, Tensor]:
     return tilts
 
 
+def _due_gaps(codec: CascadeCodec, request: Request) -> np.ndarray:
+    """The open cells that a fixed one leaves empty. No factor says so of a computed column."""
+    due = np.zeros_like(request.fixed)
+    for rule in (rule for rule in codec.rules if isinstance(rule, Gap)):
+        (target, source), filled = rule.places, request.values.copy()
+        filled[:, target] = 0
+        due[:, target] |= request.fixed[:, source] & rule.broken(filled)
+    return due & ~request.fixed & (request.chosen == FREE)
+
+
 def propose(
     codec: CascadeCodec, chain: MADE, request: Request, points: np.ndarray, levels: np.ndarray
 ) -> Proposal:
@@ -64,7 +75,8 @@ def propose(
         return send(torch.from_numpy(array), chain.bias.device)
 
     values, limited = _picked(codec, request, levels), request.chosen != FREE
-    known = (request.fixed | limited) & codec.has_state(values)
+    values[due := _due_gaps(codec, request)] = np.nan
+    known = (request.fixed | limited | due) & codec.has_state(values)
     states, told = there(codec.states(codec.locate(values).atom)), there(known[:, codec.owners])
     uniform = there(points.astype(np.float32))
     drawn = chain.draw(states, told, uniform, _against_gaps(codec, chain) if request.whole else {})

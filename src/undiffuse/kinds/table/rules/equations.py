@@ -10,7 +10,6 @@ from undiffuse.kinds.table.rules.evidence import Evidence
 from undiffuse.kinds.table.rules.expressions import Term
 
 TIGHT = 0.02  # The most that rounding may blur a found rule, in its result's deviations. Hand-set.
-COARSE = 0.5  # The most that rounding may move a result, likewise. A flag must need none.
 MOST_SPIKES, FEWEST_IN_SPIKE = 128, 10  # As for the peaks of a column.
 FEWEST_CUT = 5  # The values of a result that is rounded down or up. A flag would fit too much.
 
@@ -107,7 +106,9 @@ def claim(
         blur = np.median(tolerance) / (results.std() or 1e-300)
         if blur > (TIGHT if rule.loose else 2.5 * TIGHT if fitted > 1 else np.inf):
             continue
-        if np.abs(results - rule.right.bounded(sample)[0]).max() >= COARSE * results.std():
+        # Much rounds to a flag, and anything small enough to a constant.
+        exact = np.allclose(results, rule.right.bounded(sample)[0])
+        if len(np.unique(results)) < (2 if exact else 3):
             continue
         # One that can derive no column would be kept by drawing again, which seldom hits it.
         rule = completed(evidence, rule)

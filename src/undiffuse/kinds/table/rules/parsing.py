@@ -17,7 +17,7 @@ from msgspec.structs import replace
 from undiffuse.errors import InputError, closest
 from undiffuse.files.tables.sheet import tidy
 from undiffuse.kinds.table.clock import DAY
-from undiffuse.kinds.table.columns import NAMED, ORDERED
+from undiffuse.kinds.table.columns import NAMED, ORDERED, UNSEEN
 from undiffuse.kinds.table.literals import read_literals
 from undiffuse.kinds.table.rules.arithmetic import Order
 from undiffuse.kinds.table.rules.base import Rule
@@ -125,7 +125,8 @@ class Parser:
         parts = self._bracketed(function.arguments)
         self._calendars -= function.dated
         for part in parts if function.dated else ():
-            if {self.columns[leaf.place].kind for leaf in part.leaves} & {"number", "integer"}:
+            kinds = {self.columns[leaf.place].kind for leaf in part.leaves}
+            if kinds & {"number", "integer"} or kinds == {"duration"}:
                 raise self.error(f"needs dates in {name}()")
         return Term(name.lower(), parts)
 
@@ -212,6 +213,11 @@ class Parser:
             raise self.error("must end in a condition such as status = open|lost, or age < 18")
         column, sign = self.columns[source := self._column(match[1])], match[2]
         values = read_literals(column, match[3].split("|"), f"`rule` {self.text!r}")
+        if column.kind in NAMED and (values == UNSEEN).any():
+            unknown = match[3].split("|")[(values == UNSEEN).argmax()].strip()
+            raise self.error(
+                f"has {unknown!r}, which {column.name!r} has in no row that is trained on"
+            )
         bound = sign[0] in "<>"
         if bound and (column.kind in NAMED or len(values) > 1 or np.isnan(values).any()):
             raise self.error(f"must have one number, date or duration after {sign}")
