@@ -80,7 +80,7 @@ def pipeline():
 
 
 def with_rules(rng):
-    """A table with one rule of each class."""
+    """A table with one rule of each class, and one with a function."""
     city, start, (net, tax) = (
         rng.integers(4, size=80),
         rng.integers(900, size=80),
@@ -89,7 +89,7 @@ def with_rules(rng):
     columns = {"city": [*map("abcd".__getitem__, city)], "land": np.where(city < 2, "x", "y")}
     columns |= {"start": start, "end": start + rng.integers(1, 9, 80), "net": net, "tax": tax}
     columns |= {"gross": net + tax, "fee": np.where(city == 0, np.nan, rng.integers(9, size=80))}
-    return pd.DataFrame(columns)
+    return pd.DataFrame(columns | {"log": np.log1p(net).round(5)})
 
 
 def record():
