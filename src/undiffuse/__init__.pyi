@@ -784,6 +784,7 @@ def evaluate(
     steps: int | None = None,
     draws: int | None = None,
     target: str | None = None,
+    show_real: bool = False,
     condition: str | PathLike[str] | Array | float | None = None,
     batch_size: int | None = None,
     seed: int = 0,
@@ -809,6 +810,8 @@ def evaluate(
         draws: The samples for each `condition` or origin: by default 8 of grids, and
             otherwise 100. Must be from 2 to 1,000.
         target: A table's column, to measure utility for.
+        show_real: Put real rows, keys and the names of pictures in the report, which is
+            then private.
         condition: What each item is conditioned on: a number, a vector or an aligned grid.
         batch_size: Items in one network call. Must be from 1 to 1,000,000,000.
         seed: Decides every random draw. Must be from 0 to 9,223,372,036,854,775,807.
@@ -867,12 +870,14 @@ def train(
     types: Mapping[Any, str] | None = None,
     rule: list[str] | str | None = None,
     rules: bool | None = None,
+    person: str | int | None = None,
     pool: int | None = None,
     time: str | int | None = None,
     horizon: int | None = None,
     context: int | None = None,
     id: str | Sequence[str] | None = None,
     known: str | Sequence[str] | None = None,
+    absent: str | None = None,
     encoder: str | None = None,
     objective: str | None = None,
     head: str | None = None,
@@ -944,14 +949,17 @@ def train(
             identifier, or text, which is left out.
         rule: A rule that every row of a table keeps, such as "end >= start".
         rules: Find the rules that a table's rows keep; on by default.
-        pool: Pool a table's categories that have fewer rows than this, as (other). Must be
-            from 2 to 1,000,000,000.
+        person: The column that says whose a table's row is, or none. By default the values
+            decide.
+        pool: The fewest people who must share a table's value for it to be kept; 5 by
+            default. Rarer categories become (other). Must be from 1 to 1,000,000,000.
         time: A table's column of times: its rows are a series to forecast.
         horizon: How many steps to forecast; by default one season. Must be from 1 to 2,048.
         context: How many steps a forecast looks back; by default the frequency decides.
             Must be from 2 to 2,048.
         id: The column that tells many series apart, or several as a,b.
         known: A series' columns whose future is given, such as a,b.
+        absent: What a time without a row means in a series of counts: zero or gap.
         encoder: What a vector's `condition` is: a vector, a grid (a series or an image), or
             trials in no order. By default the data decides.
         objective: The recipe: edm (the default), ddpm, score, flow, elbo or hyvarinen. For

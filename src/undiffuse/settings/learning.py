@@ -146,10 +146,16 @@ class Training(Running):
     rules: bool | None = setting(
         None, "Find the rules that a table's rows keep; on by default.", particular=True
     )
+    person: str | int | None = setting(
+        None,
+        "The column that says whose a table's row is, or none. By default the values decide.",
+        particular=True,
+    )
     pool: int | None = setting(
         None,
-        "Pool a table's categories that have fewer rows than this, as (other).",
-        Limits(2, 10**9, whole=True),
+        "The fewest people who must share a table's value for it to be kept; 5 by default. Rarer "
+        "categories become (other).",
+        count(10**9),
         particular=True,
     )
     time: str | int | None = setting(
@@ -169,6 +175,12 @@ class Training(Running):
     )
     known: str | Sequence[str] | None = setting(
         None, "A series' columns whose future is given, such as a,b.", particular=True
+    )
+    absent: str | None = setting(
+        None,
+        "What a time without a row means in a series of counts: zero or gap.",
+        choices=("zero", "gap"),
+        particular=True,
     )
     encoder: str | None = setting(
         None,

@@ -215,6 +215,9 @@ class Evaluating(Conditioned, _Stepping, Placing, Writing, Reading):
         particular=True,
     )
     target: str | None = setting(None, "A table's column, to measure utility for.", particular=True)
+    show_real: bool = setting(
+        False, "Put real rows, keys and the names of pictures in the report, which is then private."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
