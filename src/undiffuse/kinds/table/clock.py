@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 DAY, HOUR = 86400, 3600
+WEEK, MONDAY = 7 * DAY, 4 * DAY  # The second is the first Monday of 1970.
+RANGE = (-6.2e10, 2.5e11)  # The seconds since 1970 that every time zone can show.
 STEPS = (DAY, HOUR, 60, 1, 1e-3, 1e-6)  # Resolutions in seconds, from a day to a microsecond.
 REGULAR = 8  # With this many values, a common step such as a week is no accident.
 ODD_ROWS, ODD_VALUES = 0.01, 0.05  # The shares that may be off a step which the rest keep.

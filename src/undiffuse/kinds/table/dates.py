@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+import msgspec
 import numpy as np
 import pandas as pd
 
@@ -14,6 +15,7 @@ from undiffuse.kinds.table import clock, date_patterns
 from undiffuse.kinds.table.cells import Cells
 from undiffuse.kinds.table.date_patterns import ORDERS, is_digits
 from undiffuse.kinds.table.forms import SEVERAL, Form, Parsed, commonest
+from undiffuse.kinds.table.week import Week
 
 _BARE_FIELDS = ("", "dm", "d", "HI", "dmHI", "dHI")
 
@@ -73,6 +75,7 @@ class DateForm(Form):
         local: Whether values are what the clocks show, and not UTC. Without a region, each row has
             a zone of its own.
         integers: Whether the dates are held as integers, such as 20240131.
+        week: The weekdays and hours that the dates keep.
     """
 
     what = "a date"
@@ -85,6 +88,11 @@ class DateForm(Form):
     region: str = ""
     local: bool = False
     integers: bool = False
+    week: Week = field(default_factory=Week)
+
+    def __post_init__(self) -> None:
+        if isinstance(self.week, dict):  # As a model's folder has it.
+            object.__setattr__(self, "week", msgspec.convert(self.week, Week))
 
     @classmethod
     def parse(cls, cells: Cells) -> list[Parsed]:
@@ -158,6 +166,11 @@ class DateForm(Form):
         regular = regular and np.array_equal(clock.universal(local, region), values)
         return cls("%Y-%m-%d %H:%M:%S" + ".%f" * (step < 1) + "%z", region=region, local=regular)
 
+    def with_week(self, values: np.ndarray, counts: np.ndarray, step: float) -> Self:
+        """Learn the weekdays and hours of sorted distinct dates, which keep that step."""
+        region = "" if self.local or self.zone else self.region
+        return replace(self, week=Week.fit(values, counts, step, self.offset, region))
+
     @property
     def zone_varies(self) -> bool:
         return self.local and not self.region
@@ -192,7 +205,7 @@ class DateForm(Form):
         form = self.fit(cells, parsed, parsed.valid)
         if self.local or (self.region and not self.zone) or not form.annotated:
             form = replace(form, zone=self.zone, region=self.region)
-        return self.values(parsed), replace(form, local=self.local)
+        return self.values(parsed), replace(form, local=self.local, week=self.week)
 
     def grid(self, values: np.ndarray) -> tuple[float, float]:
         return clock.grid(values)

@@ -79,6 +79,7 @@ class Order(Rule, frozen=True, kw_only=True, tag="order"):
 
     Attributes:
         spaced: Whether the model learns `high` as its distance from `low`. Both are then columns.
+        by_day: Whether only the days of two dates count, so that a time may lie on its due day.
     """
 
     high: Term
@@ -86,6 +87,7 @@ class Order(Rule, frozen=True, kw_only=True, tag="order"):
     strict: bool = False
     unequal: bool = False
     spaced: bool = False
+    by_day: bool = False
 
     @property
     def plain(self) -> bool:
@@ -101,7 +103,8 @@ class Order(Rule, frozen=True, kw_only=True, tag="order"):
         return replace(self, places=[0, 1], high=high, low=low)
 
     def broken(self, values: np.ndarray) -> np.ndarray:
-        difference, error = self.high.join("-", self.low).bounded(values)
+        high, low = (Term("floor", [end]) if self.by_day else end for end in (self.high, self.low))
+        difference, error = high.join("-", low).bounded(values)
         if self.plain:
             error = 0 * error
         if self.unequal:

@@ -39,6 +39,25 @@ def _orders(evidence: Evidence) -> Iterator[Order]:
             yield rule
 
 
+def _orders_by_day(evidence: Evidence) -> Iterator[Order]:
+    """Find the times that are never after a date's day, although some are after its midnight."""
+    dates = [place for place in evidence.ordered if evidence.columns[place].kind == "date"]
+    for high, low in permutations(dates, 2):
+        if evidence.columns[high].step < clock.DAY or evidence.columns[low].step >= clock.DAY:
+            continue
+        rule = Order(
+            text=f"days({evidence.name(low)}, {evidence.name(high)}) >= 0",
+            places=[high, low],
+            high=evidence.local(high),
+            low=evidence.local(low),
+            by_day=True,
+        )
+        midnights = not np.nan_to_num(rule.high.bounded(evidence.sample)[0] % 1).any()
+        later = (evidence.values[:, low] > evidence.values[:, high]).any()
+        if midnights and later and not rule.broken(evidence.values).any():
+            yield rule
+
+
 def _is_order(evidence: Evidence, rule: Order) -> bool:
     """Numbers may be in order just by their units, or in a small table by going together."""
     candidates = len(evidence.ordered) ** 2
@@ -68,7 +87,8 @@ def _closeness(evidence: Evidence, rule: Order) -> float:
 def find_orders(evidence: Evidence) -> None:
     """Those that do not follow from two others. One that follows from an equation may be spaced."""
     stated = [set(r.places) for r in evidence.rules.rules if isinstance(r, Order) and r.plain]
-    holding = [rule for rule in _orders(evidence) if set(rule.places) not in stated]
+    candidates = *_orders(evidence), *_orders_by_day(evidence)
+    holding = [rule for rule in candidates if set(rule.places) not in stated]
     found = {
         tuple(rule.places): rule
         for rule in holding
@@ -76,7 +96,8 @@ def find_orders(evidence: Evidence) -> None:
     }
     whole = [place for place in evidence.ordered if not np.isnan(evidence.values[:, place]).any()]
     for (high, low), rule in found.items():
-        if not any((high, middle) in found and (middle, low) in found for middle in whole):
+        paths = ([found.get((high, middle)), found.get((middle, low))] for middle in whole)
+        if not any(all(step and step.by_day <= rule.by_day for step in path) for path in paths):
             evidence.add(rule)
 
 
