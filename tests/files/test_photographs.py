@@ -118,3 +118,31 @@ def test_a_fault_that_has_passed_is_not_remembered(folder, monkeypatch):
         patch.setattr(photographs.images, "_decode", locked)
         assert len(read(folder)) == 23
     assert len(read(folder)) == 24
+
+
+@pytest.mark.parametrize("ending", ["arrays", "json"])
+def test_an_entry_that_is_half_zeros_is_made_again(folder, ending):
+    first = np.array(read(folder).arrays)
+    cache.keep("key", b"reference")
+    for entry in cache.location().glob(f"*.{ending}"):
+        with entry.open("r+b") as file:
+            file.write(bytes(entry.stat().st_size - file.seek(entry.stat().st_size // 2)))
+    np.testing.assert_array_equal(read(folder).arrays, first)
+    assert cache.recall("key") is None
+
+
+@pytest.mark.parametrize("shapes", [[(2, 3), (2, 3)], [(2, 3), (4,)]])
+def test_a_mended_entry_is_used_again(shapes):
+    made = []
+
+    def make(notes):
+        made.append(notes.update(size=(1, 2)))
+        return (np.ones(shape, np.float16).T for shape in shapes)
+
+    cache.cached("key", make)
+    (entry,) = cache.location().glob("*.arrays")
+    with entry.open("r+b") as file:
+        file.write(bytes(2))
+    for _ in range(2):
+        assert all((array == 1).all() for array in cache.cached("key", make)[0])
+    assert len(made) == 2

@@ -1,13 +1,15 @@
 """Arrays that are slow to make, kept on disk between runs.
 
 An entry is two files under one name: the arrays' bytes, and then their description. The cache only
-saves time, so an entry that cannot be read is made anew, and one that cannot be written is dropped.
+saves time, so an entry that cannot be read or fails its checksum is made anew, and one that cannot
+be written is dropped.
 """
 
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -28,10 +30,20 @@ def location() -> Path:
     return Path(os.environ.get("UNDIFFUSE_CACHE") or usual)
 
 
+def _checksum(about: dict[str, Any], arrays: Iterable[np.ndarray]) -> int:
+    """A CRC of an entry's description and bytes. A crash can leave zeros in a file of full size."""
+    total = zlib.crc32(json.dumps(about).encode())
+    for array in arrays:
+        total = zlib.crc32(np.ascontiguousarray(array).data, total)
+    return total
+
+
 def _load(entry: Path) -> tuple[Arrays, Notes]:
-    about = json.loads(entry.with_suffix(".json").read_bytes())
-    kinds = [(tuple(shape), np.dtype(dtype)) for shape, dtype in about["kinds"]]
-    arrays = unpack(np.memmap(entry, mode="r"), kinds)
+    checksum, about = json.loads(entry.with_suffix(".json").read_bytes())
+    content = np.memmap(entry, mode="r")
+    if checksum != _checksum(about, [content]):
+        raise ValueError(f"{entry} is damaged.")
+    arrays = unpack(content, [(tuple(shape), np.dtype(dtype)) for shape, dtype in about["kinds"]])
     entry.touch()
     return arrays, about["notes"]
 
@@ -46,9 +58,9 @@ def _store(entry: Path, arrays: Arrays, notes: Notes) -> None:
             other.with_suffix(".json").unlink(missing_ok=True)
     with staged(entry) as scratch, scratch.open("wb") as file:
         file.writelines(array.tobytes() for array in arrays)
-    kinds = [(array.shape, array.dtype.str) for array in arrays]
+    about = {"kinds": [(array.shape, array.dtype.str) for array in arrays], "notes": notes}
     with staged(entry.with_suffix(".json")) as scratch:
-        scratch.write_text(json.dumps({"kinds": kinds, "notes": notes}))
+        scratch.write_text(json.dumps([_checksum(about, arrays), about]))
 
 
 def _entry(key: Any) -> Path:
