@@ -5,7 +5,7 @@ import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from pathlib import Path
@@ -13,21 +13,24 @@ from statistics import median_low
 from typing import Any, NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image
 
 from undiffuse.errors import InputError
-from undiffuse.files.arrays import folder, formats, images, tiff
+from undiffuse.files.arrays import folder, formats, images, pillow, tiff
 from undiffuse.files.cache import Notes, cached
 from undiffuse.files.items import Items
-from undiffuse.files.sources import BUILT_IN, as_array
+from undiffuse.files.sources import BUILT_IN
+from undiffuse.files.walk import some_of
+from undiffuse.files.whole_pictures import Picture
+from undiffuse.files.whole_pictures import is_picture_source as is_picture_source
+from undiffuse.files.whole_pictures import read_whole as read_whole
 
 # All three are hand-set. Smaller pictures are icons, or a benchmark's thumbnails.
 SURVEYED, SMALLEST = 200, 48
 MOST_DAMAGED = 0.2  # The share of the files. More than that is no accident.
-NAMED = 10  # Damaged files that a notice names.
+MOST_STRAY = 0.1  # The share of the files that may be skipped so that the rest have classes.
 EIGHT_BITS = ("L", "LA", "P", "RGB", "RGBA", "CMYK")
 ENLARGED = "Too few pixels were there for the size, and were interpolated, in {}."
-CONVERTED = "The depth or the colours were converted to match the others in {}."
 
 Track = Callable[[Iterable[Any], int], Iterable[Any]]
 
@@ -38,14 +41,14 @@ class _Header(NamedTuple):
 
 
 def _header(path: str) -> _Header | None:
-    """Of a picture of 8 bits. A TIFF is taken to be a measurement."""
+    """Read the header of a picture of 8 bits, or give None. A TIFF is taken to be a measurement."""
     if path.lower().endswith(tiff.SUFFIXES):
         return None
     try:
-        with Image.open(path) as file:
+        with pillow.opened(path) as file:
             if file.mode not in EIGHT_BITS or ";16" in str(file.tile[:1]):
                 return None
-            turned = file.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+            turned = pillow.orientation(file) in (5, 6, 7, 8)
             width, height = file.size
             return _Header((width, height) if turned else (height, width), file.mode[0] == "L")
     except Exception:  # Reading it will name the fault.
@@ -78,7 +81,7 @@ def survey(source: Any) -> Survey | None:
         return None
     if formats.is_file(Path(source)):
         return None
-    paths = folder.listing(Path(source)).paths
+    paths = folder.scan(Path(source)).paths
     some = paths[:: math.ceil(len(paths) / SURVEYED)]
     headers = [header for path in some if (header := _header(path))]
     if 2 * len(headers) <= len(some):
@@ -122,16 +125,9 @@ class Framing:
 
 def eight_bits(path: str, grey: bool, side: int | None = None) -> tuple[Image.Image, list[str]]:
     """A picture as grey or RGB, and what that changed. `side` is as for `read_image`."""
-    decoded = images.settle_alpha(images.read_image(Path(path), side), keep=False)
-    values, changes = decoded.values, list(decoded.changes)
-    if values.dtype.kind not in "bu" or values.shape[2:] not in ((), (3,)):
-        raise InputError(f"{path} is no photograph: it is {values.dtype}, of shape {values.shape}.")
-    if values.dtype != np.uint8 or (values.ndim == 2) != grey:
-        changes.append(CONVERTED)
-    if values.dtype != np.uint8:
-        white = 1 if values.dtype == bool else np.iinfo(values.dtype).max
-        values = (values * (255 / white)).round().astype(np.uint8)
-    return Image.fromarray(values).convert("L" if grey else "RGB"), changes
+    decoded = replace(images.read_image(Path(path), side), bands=False)  # A TIFF's alpha goes too.
+    picture = Picture.of(images.settle_alpha(decoded, keep=False), path).converted(grey)
+    return Image.fromarray(picture.colours), list(picture.changes)
 
 
 def _attempt(path: str, framing: Framing) -> tuple[np.ndarray, list[str]] | InputError:
@@ -162,13 +158,20 @@ def _decode(paths: list[str], framing: Framing, track: Track, notes: Notes) -> I
             yield result[0]
 
 
-def read(source: Path, framing: Framing, track: Track) -> Items:
+def read(source: Path, framing: Framing, track: Track, classes: bool = True) -> Items:
     """The photographs under `source`, as 8 bits, labelled as by `folder.read`.
 
     They are decoded again only when a file's name, length or time has changed.
+
+    Args:
+        classes: Whether a few files that lie beside the subfolders are skipped, such as a cover,
+            so that the others have classes.
     """
-    listing = folder.listing(source)
-    paths = listing.paths
+    listing = found = folder.scan(source)
+    if classes:
+        few = len(found.strays) <= max(1, MOST_STRAY * len(found.paths))
+        listing = found.without_strays() if few else found.explained()
+    paths = listing.announced().paths
 
     def stamp(path: str) -> tuple[str, int, int]:
         status = os.stat(path) if os.path.exists(path) else os.lstat(path)  # A link may dangle.
@@ -182,43 +185,13 @@ def read(source: Path, framing: Framing, track: Track) -> Items:
     arrays, notes = cached(key, partial(_decode, paths, framing, track), still_damaged)
     notices = [*folder.changes_made(notes["changes"], paths)]
     if damaged := [paths[row] for row in notes["damaged"]]:
-        names = ", ".join(damaged[:NAMED]) + (" and others" if damaged[NAMED:] else "")
-        notices.append(f"Skipped {len(damaged):,} image(s) that cannot be read: {names}.")
+        notices.append(
+            f"Skipped {len(damaged):,} image(s) that cannot be read: {some_of(damaged)}."
+        )
     kept = np.delete(np.arange(len(paths)), notes["damaged"])
     labels = None if listing.labels is None else listing.labels[kept]
     names_kept = [paths[row] for row in kept]
     about = labels, names_kept, listing.skipped, tuple(notices)
-    return Items(arrays, str(source), *about, damaged=tuple(notes["damaged"]))
-
-
-def is_picture_source(source: Any) -> bool:
-    """Whether `source` names a picture's file, or a folder."""
-    named = isinstance(source, str | os.PathLike)
-    return named and (os.path.isdir(source) or str(source).lower().endswith(images.SUFFIXES))
-
-
-def read_whole(source: Any, grey: bool, name: str) -> Items:
-    """Pictures of 8 bits at their own sizes: a file, a folder, an array, or a list of those.
-
-    `name` is what a message calls `source`.
-    """
-    if isinstance(source, Items):
-        return source
-    if isinstance(source, Image.Image):
-        source = np.asarray(source.convert("L" if grey else "RGB"))
-    if is_picture_source(source):
-        place, many = Path(source), os.path.isdir(source)
-        paths = folder.listing(place).paths if many else [str(source)]
-        pictures = [np.asarray(eight_bits(path, grey)[0]) for path in paths]
-        return Items(pictures, str(place if many else place.parent), names=paths)
-    if isinstance(source, list) and source and not isinstance(source[0], list):
-        pictures = [each for part in source for each in read_whole(part, grey, name).arrays]
-        return Items(pictures, name)
-    array, colours = as_array(source, name), () if grey else (3,)
-    array = array[None] if array.ndim == 2 + len(colours) else array
-    if array.dtype != np.uint8 or array.ndim < 3 or array.shape[3:] != colours or not array.size:
-        raise InputError(
-            f"{name} must hold pictures of 8 bits, as H x W{'' if grey else ' x 3'}, but is "
-            f"{array.dtype}, of shape {array.shape}."
-        )
-    return Items(array, name)
+    used = set(names_kept)
+    left_out = tuple(row for row, path in enumerate(found.paths) if path not in used)
+    return Items(arrays, str(source), *about, damaged=left_out)

@@ -28,6 +28,14 @@ def with_alpha(images: np.ndarray) -> np.ndarray:
     return np.concatenate([images, np.full_like(images[..., :1], opaque(images.dtype))], -1)
 
 
+def nearest_known(unknown: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The row and the column of the nearest pixel that is not `unknown`, for each of H x W."""
+    from scipy.ndimage import distance_transform_edt
+
+    rows, columns = distance_transform_edt(unknown, return_distances=False, return_indices=True)
+    return rows, columns
+
+
 def resample(images: np.ndarray, resize: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     """Resize with each pixel's colour weighted by its alpha, so that hidden colours stay hidden."""
     weighted = images.astype(np.float64)

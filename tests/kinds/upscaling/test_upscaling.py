@@ -2,10 +2,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageCms
 
 import undiffuse
 from undiffuse import InputError
+from undiffuse.files.whole_pictures import read_whole
 from undiffuse.kinds.upscaling import generation
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -72,3 +73,58 @@ def test_a_folder_of_mixed_sizes_makes_its_own_pairs_also_for_a_report(album, mo
 def test_what_does_not_go_with_upscaling_is_refused(album, settings, message):
     with pytest.raises(InputError, match=message):
         undiffuse.train(album, upscale=4, iterations=1, **settings)
+
+
+def swapping_profile():
+    """An ICC profile under which the first channel is blue, and the third red."""
+    srgb = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    return srgb.replace(b"rXYZ", b"tXYZ").replace(b"bXYZ", b"rXYZ").replace(b"tXYZ", b"bXYZ")
+
+
+def test_pictures_that_share_a_stem_keep_their_names(folder, command):
+    Path("small").mkdir()
+    for name, width in {"a.jpg": 4, "a.png": 5, "b.jpg": 6}.items():
+        Image.new("RGB", (width, 4)).save(f"small/{name}")
+    assert command(f"sample {folder} --condition small -o large")[0] == 0
+    widths = {path.name: Image.open(path).width for path in Path("large").iterdir()}
+    assert widths == {"a.jpg.png": 8, "a.png": 10, "b.png": 12}
+
+
+def test_transparency_is_kept_and_hidden_colours_stay_hidden(folder, command):
+    Path("small").mkdir()
+    sprite = np.full((4, 8, 4), [190, 190, 190, 255], np.uint8)
+    Image.fromarray(sprite).save("small/opaque.png")
+    sprite[:, 4:] = 0, 255, 0, 0
+    for ending in "png", "tif":
+        Image.fromarray(sprite).save(f"small/sprite-{ending}.{ending}")
+    assert command(f"sample {folder} --condition small -o large")[0] == 0
+    assert Image.open("large/opaque.png").mode == "RGB"
+    model = undiffuse.load(folder)
+    results = [np.asarray(Image.open(f"large/sprite-{end}.png")) for end in ("png", "tif")]
+    results += [model.sample(condition=each)[0] for each in (sprite, Image.fromarray(sprite))]
+    for result in results:
+        assert (result[:, :5, 3] == 255).all() and (result[:, 11:, 3] == 0).all()
+        assert np.ptp(result[..., :3].mean((0, 1))) < 10
+    assert model.sample(condition="small")[:, 0, -1, 3].tolist() == [255, 0, 0]
+    for output in "all.png", "all.tif", "all.npy":
+        assert command(f"sample {folder} --condition small -o {output}")[0] == 0
+    assert Image.open("all.png").mode == "RGBA" and np.load("all.npy").shape == (3, 8, 16, 4)
+
+
+def test_a_png_keeps_the_colour_profile_and_an_array_is_converted(folder, command):
+    Path("small").mkdir()
+    profile, picture = swapping_profile(), Image.new("RGB", (4, 4), (190, 125, 60))
+    picture.save("small/plain.png")
+    picture.save("small/tagged.jpg", icc_profile=profile)
+    assert command(f"sample {folder} --condition small -o large")[0] == 0
+    assert command(f"sample {folder} --condition small/tagged.jpg -o one.png")[0] == 0
+    assert "icc_profile" not in Image.open("large/plain.png").info
+    for name in "large/tagged.png", "one.png":
+        assert Image.open(name).info["icc_profile"] == profile
+    plain, tagged = undiffuse.load(folder).sample(condition="small")
+    np.testing.assert_array_equal(plain, Image.open("large/plain.png"))
+    np.testing.assert_allclose(
+        tagged, np.asarray(Image.open("large/tagged.png"))[..., ::-1], atol=1
+    )
+    (seen,) = read_whole("small/tagged.jpg", False, "`from_`").arrays
+    np.testing.assert_allclose(seen[0, 0], [60, 125, 190], atol=3)

@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
@@ -12,25 +13,19 @@ from typing import NamedTuple
 import numpy as np
 
 from undiffuse.errors import InputError
-from undiffuse.files.arrays import images, tiff
+from undiffuse.files.arrays import images, pillow, tiff
 from undiffuse.files.arrays.base import Contents, Decoded
 from undiffuse.files.gaps import Marked
 from undiffuse.files.items import Items
 from undiffuse.files.output import naming_damage
 from undiffuse.files.spool import spool
+from undiffuse.files.walk import some_of, walk
 
 BLOCK = 4096  # The least room that a file takes on most disks.
 STACKS = (".nc", ".nc4", ".nii", ".nii.gz")  # The endings of files that are no pictures.
 MADE_COLOUR = "Grey was made colour in {}, as other images are in colour."
 
 Prepare = Callable[[Decoded, str], Decoded]  # Of a batch of one item, and its file's name.
-
-
-def _files(folder: Path) -> list[str]:
-    """As text: a Path for each of a million files would take a gigabyte."""
-    walk = os.walk(folder, followlinks=True)
-    files = [os.path.join(parent, name) for parent, _, names in walk for name in names]
-    return sorted(files, key=lambda name: name.replace(os.sep, "\0"))
 
 
 def _read_file(path: Path) -> Decoded:
@@ -102,43 +97,104 @@ def changes_made(changes: Mapping[str, list[int]], paths: list[str]) -> Iterator
 
 
 class Listing(NamedTuple):
-    """The files of a folder's items, their classes if they have any, and a count of the rest."""
+    """The files of a folder's items, and what else the folder holds.
+
+    Attributes:
+        subfolders: The name of the top subfolder that each file lies in, or "" if it lies in none.
+        skipped: How many files and folders were left out.
+        notices: Sentences that name what was left out, and why.
+    """
 
     paths: list[str]
-    labels: np.ndarray | None
+    subfolders: np.ndarray
     skipped: int
+    notices: tuple[str, ...]
+
+    @property
+    def _has_classes(self) -> bool:
+        return len(set(self.subfolders) - {""}) > 1
+
+    @property
+    def strays(self) -> list[str]:
+        """The files that lie beside two or more subfolders, and so have no class."""
+        rows = np.flatnonzero(self.subfolders == "")
+        return [self.paths[row] for row in rows] if self._has_classes else []
+
+    @property
+    def labels(self) -> np.ndarray | None:
+        """Each file's subfolder, if there are two or more and no file lies beside them."""
+        return self.subfolders if self._has_classes and not self.strays else None
+
+    def without_strays(self) -> "Listing":
+        """Skip the files that have no class, so that the others keep theirs."""
+        strays, kept = self.strays, np.flatnonzero(self.subfolders != "")
+        if not strays:
+            return self
+        notice = f"Skipped, as they lie outside the classes' subfolders: {some_of(strays)}."
+        paths, skipped = [self.paths[row] for row in kept], self.skipped + len(strays)
+        return Listing(paths, self.subfolders[kept], skipped, (*self.notices, notice))
+
+    def explained(self) -> "Listing":
+        """Add a notice that names any files because of which there are no classes."""
+        if not (strays := self.strays):
+            return self
+        notice = f"The subfolders are not classes, as these lie beside them: {some_of(strays)}."
+        return self._replace(notices=(*self.notices, notice))
+
+    def announced(self) -> "Listing":
+        """Raise the notices as warnings, so that they are heard before any work is done."""
+        for notice in self.notices:
+            warnings.warn(notice, stacklevel=2)
+        return self
+
+
+def _by_ending(names: list[str]) -> list[str]:
+    """Describe files by their endings, the commonest first, so that no kind hides another."""
+    groups = defaultdict(list)
+    for name in names:
+        groups[os.path.splitext(name)[1].lower()].append(name)
+    return [
+        ", ".join(group) if len(group) <= 3 else f"{len(group):,} files like {group[0]}"
+        for group in sorted(groups.values(), key=len, reverse=True)
+    ]
+
+
+def scan(folder: Path) -> Listing:
+    """List every image under `folder`; or if they are no fewer, its stacks; or else every .npy."""
+    (files, skipped), prefix = walk(folder), len(os.path.join(folder, ""))
+
+    def ending_in(endings: tuple[str, ...]) -> list[str]:
+        return [name for name in files if name.lower().endswith(endings)]
+
+    paths = max(ending_in(STACKS), ending_in(images.SUFFIXES), key=len) or ending_in((".npy",))
+    pillow.require_plugin(paths)
+    others = sorted(set(files).difference(paths))
+    named = {why: [path[prefix:] or "." for path in each] for why, each in skipped.items()}
+    named["files of other types"] = _by_ending([path[prefix:] for path in others])
+    notices = [f"Skipped in {folder}, as {why}: {some_of(n)}." for why, n in named.items() if n]
+    if not paths:
+        wanted = f"pictures that Pillow reads, {', '.join(STACKS)} and .npy"
+        raise InputError(" ".join([f"{folder} holds no images: looked for {wanted}.", *notices]))
+    parts = (path[prefix:].partition(os.sep) for path in paths)
+    subfolders = np.array([first if separator else "" for first, separator, _ in parts])
+    return Listing(paths, subfolders, len(others) + sum(map(len, skipped.values())), (*notices,))
 
 
 def listing(folder: Path) -> Listing:
-    """Every image under `folder`; or if they are no fewer, its other stacks; or else every .npy.
-
-    If all lie in subfolders, two or more, those are the labels.
-    """
-    files, prefix = _files(folder), len(os.path.join(folder, ""))
-    visible = [name for name in files if os.sep + "." not in name[prefix - 1 :]]
-    paths = [name for name in visible if name.lower().endswith(images.SUFFIXES)]
-    stacks = [name for name in visible if name.lower().endswith(STACKS)]
-    paths = stacks if len(stacks) >= len(paths) else paths
-    paths = paths or [name for name in visible if name.lower().endswith(".npy")]
-    if not paths:
-        endings = ", ".join(images.SUFFIXES + STACKS)
-        raise InputError(f"{folder} holds no images: looked for {endings} and .npy.")
-    relative = (name[prefix:] for name in paths)
-    classes = np.array([name.partition(os.sep)[0] for name in relative if os.sep in name])
-    labelled = len(classes) == len(paths) and (classes != classes[0]).any()
-    return Listing(paths, classes if labelled else None, len(files) - len(paths))
+    """List a folder as `scan` does, and warn of what is skipped or keeps it from having classes."""
+    return scan(folder).explained().announced()
 
 
 def read(folder: Path, found: Listing, prepare: Prepare, keep_alpha: bool) -> Items:
     """An item for each file. `prepare` sees each as it is decoded, so large ones never pile up."""
-    paths, labels, skipped = found
+    paths = found.paths
     reader = _Reader(paths, prepare, keep_alpha)
     return Items(
         reader.arrays,
         str(folder),
-        labels,
+        found.labels,
         paths,
-        skipped,
+        found.skipped,
         tuple(changes_made(reader.changes, paths)),
         gaps=tuple(replace(marker, rows=rows) for marker, rows in reader.markers.items()),
     )
@@ -152,16 +208,13 @@ def size(contents: Contents) -> int:
 
 def write(folder: Path, contents: Contents) -> None:
     """A file for each item: a TIFF for a TIFF, a PNG where that loses nothing, or else a .npy."""
-
-    def save_tiff(path: Path, item: np.ndarray) -> None:
-        tiff.write(
-            path, replace(contents, batches=[item[None]], count=1, shape=item.shape, lone=True)
-        )
-
-    ending, save = (".png", images.write_png) if images.fits_png(contents) else (".npy", np.save)
-    if contents.ending in tiff.SUFFIXES:
-        ending, save = contents.ending, save_tiff
     stems = contents.stems or (f"{number:06}" for number in range(contents.count))
-    for stem, item in zip(stems, chain.from_iterable(contents), strict=True):
+    for row, (stem, item) in enumerate(zip(stems, chain.from_iterable(contents), strict=True)):
         (folder / stem).parent.mkdir(parents=True, exist_ok=True)
-        save(folder / f"{stem}{ending}", item)
+        if contents.ending in tiff.SUFFIXES:
+            one = replace(contents, batches=[item[None]], count=1, shape=item.shape, lone=True)
+            tiff.write(folder / f"{stem}{contents.ending}", one)
+        elif images.fits_png(contents):
+            images.write_png(folder / f"{stem}.png", item, images.profile_of(contents, row))
+        else:
+            np.save(folder / f"{stem}.npy", item)

@@ -1,16 +1,19 @@
 """PNG, JPEG and the other files that hold one picture."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import replace
+import zlib
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image, PngImagePlugin
 
 from undiffuse.errors import InputError
-from undiffuse.files.arrays import tiff
+from undiffuse.files import profiles
+from undiffuse.files.arrays import pillow, tiff
 from undiffuse.files.arrays.base import Arrays, Contents, Decoded, Format
 from undiffuse.files.arrays.pictures import picture, refuse_huge_picture
 from undiffuse.files.geometry import upright
@@ -19,6 +22,15 @@ from undiffuse.files.transparency import opaque, over_white, with_alpha
 GREY_MODES, COLOUR_MODES = ("1", "L", "LA"), ("P", "PA", "RGB", "RGBA")
 OVER_WHITE = "Transparency was laid over white in {}: train with `alpha=True` to keep it."
 FIRST_FRAME = "Only the first frame was read of {}: save the others as images of their own."
+PNG_HEADER = 33  # The bytes of the signature and the IHDR chunk, which come first.
+STILL = ("MPO", "PSD")  # The other frames of these formats are previews or layers.
+
+
+@dataclass(frozen=True)
+class ProfiledContents(Contents):
+    """Pictures, each with the ICC profile that its PNG is to hold, or None."""
+
+    profiles: Sequence[bytes | None] = ()
 
 
 def _netpbm(path: Path, file: Any) -> np.ndarray:
@@ -31,35 +43,46 @@ def _netpbm(path: Path, file: Any) -> np.ndarray:
     return np.ndarray(shape, dtype.newbyteorder(">"), body).astype(dtype)
 
 
-def _pixels(path: Path, file: Any) -> np.ndarray:
-    """Grey or RGB, with alpha if the file has any, at the file's own depth."""
+def _deep_values(path: Path, file: Any) -> np.ndarray | None:
+    """The values of a file that Pillow would not read at its own depth, or else None."""
     if file.format == "PNG" and ";16" in str(file.tile[0].args):
         import imagecodecs  # Pillow would drop the low 8 bits of colour and of alpha.
 
         return imagecodecs.png_decode(path.read_bytes())
     if file.format == "PPM" and file.mode != "1" and file.tile[0].codec_name != "raw":
         return _netpbm(path, file)
-    if file.mode[0] in "IF":
-        values = np.asarray(file)
-        return values.astype(np.uint16) if (file.format, file.mode) == ("PPM", "I") else values
-    mode = "L" if file.mode in GREY_MODES else "RGB"
-    return np.asarray(file.convert(mode + "A" if file.has_transparency_data else mode))
+    return None
+
+
+def _pixels(image: Image.Image) -> np.ndarray:
+    """Grey or RGB, with alpha if the image has any."""
+    if image.mode[0] in "IF":
+        values = np.asarray(image)
+        return values.astype(np.uint16) if (image.format, image.mode) == ("PPM", "I") else values
+    if image.mode == "CMYK":  # Inks have no usual colours, so only their profile can tell.
+        return np.asarray(profiles.in_srgb(image, image.info.get("icc_profile")))
+    mode = "L" if image.mode in GREY_MODES else "RGB"
+    return np.asarray(image.convert(mode + "A" if image.has_transparency_data else mode))
+
+
+def decode_opened(image: Image.Image, values: np.ndarray | None = None) -> Decoded:
+    """Turn one of Pillow's images into an upright array. `values` replace its pixels, if given."""
+    values, changes = _pixels(image) if values is None else values, []
+    values = upright(values, pillow.orientation(image))
+    if image.mode not in GREY_MODES + COLOUR_MODES and image.mode[0] not in "IF":
+        changes.append(f"{image.mode} colours were converted to RGB in {{}}.")
+    if getattr(image, "is_animated", False) and image.format not in STILL:
+        changes.append(FIRST_FRAME)
+    return Decoded(values, (), tuple(changes), picture=True, alpha=values.shape[2:] in ((2,), (4,)))
 
 
 def _decode(path: Path, side: int | None) -> Decoded:
     if path.suffix.lower() in tiff.SUFFIXES and (item := tiff.read_item(path)):
         return item
-    # Given a path, Pillow maps a TIFF, and scrambles one that is to be turned on its side.
-    with path.open("rb") as stream, Image.open(stream) as file:
+    with pillow.opened(path) as file:
         if side:
             file.draft(None, (side, side))
-        values, changes = _pixels(path, file), []
-        values = upright(values, file.getexif().get(ExifTags.Base.Orientation))
-        if file.mode not in GREY_MODES + COLOUR_MODES and file.mode[0] not in "IF":
-            changes.append(f"{file.mode} colours were converted to RGB in {{}}.")
-        if getattr(file, "is_animated", False) and file.format != "MPO":  # A photo's own preview.
-            changes.append(FIRST_FRAME)
-    return Decoded(values, (), tuple(changes), picture=True, alpha=values.shape[2:] in ((2,), (4,)))
+        return decode_opened(file, _deep_values(path, file))
 
 
 def read_image(path: Path, side: int | None = None) -> Decoded:
@@ -67,10 +90,18 @@ def read_image(path: Path, side: int | None = None) -> Decoded:
 
     With `side`, a JPEG may be decoded at a fraction of its size that keeps so many pixels a side.
     """
+    pillow.require_plugin([path.name])
     try:
         return _decode(path, side)
     except Exception as error:  # Decoders fail in many ways on a damaged file.
         raise InputError(f"Cannot read the image {path} ({error}): mend or remove it.") from error
+
+
+def read_profile(path: str) -> bytes | None:
+    """The ICC profile of a picture's file, if it has one."""
+    with suppress(OSError), pillow.opened(path) as file:  # Pillow cannot open every TIFF.
+        return file.info.get("icc_profile")
+    return None
 
 
 def settle_alpha(images: Decoded, keep: bool) -> Decoded:
@@ -90,10 +121,21 @@ def fits_png(contents: Contents) -> bool:
     return contents.dtype in ("uint8", "uint16") and (grey or contents.is_colour or contents.alpha)
 
 
-def write_png(path: Path, item: np.ndarray) -> None:
+def write_png(path: Path, item: np.ndarray, profile: bytes | None = None) -> None:
+    """Write one image exactly, with its ICC `profile` if that is for such colours."""
     import imagecodecs
 
-    path.write_bytes(imagecodecs.png_encode(np.ascontiguousarray(item)))
+    encoded = imagecodecs.png_encode(np.ascontiguousarray(item))
+    with path.open("wb") as file:
+        file.write(encoded[:PNG_HEADER])
+        if profile and profiles.describes(profile, "RGB" if item.shape[2:] > (2,) else "L"):
+            PngImagePlugin.putchunk(file, b"iCCP", b"ICC profile\0\0", zlib.compress(profile))
+        file.write(encoded[PNG_HEADER:])
+
+
+def profile_of(contents: Contents, row: int) -> bytes | None:
+    """The ICC profile that an item is to be written with, if any."""
+    return contents.profiles[row] if isinstance(contents, ProfiledContents) else None
 
 
 def read(path: Path) -> Iterator[Arrays]:
@@ -105,7 +147,7 @@ def write(path: Path, contents: Contents) -> None:
     """A picture of all items. A single item that has a name is written exactly."""
     batch = np.concatenate(list(contents))
     if contents.stems and contents.count == 1 and fits_png(contents):
-        write_png(path, batch[0])
+        write_png(path, batch[0], profile_of(contents, 0))
     else:
         picture(batch, contents).save(path)
 
@@ -116,5 +158,5 @@ def check(contents: Contents) -> None:
 
 
 PNG = Format((".png",), read, write, check)
-OTHERS = Format((".jpg", ".jpeg", ".bmp", ".gif", ".webp", ".pgm", ".ppm"), read)
-SUFFIXES = (*PNG.endings, *OTHERS.endings, *tiff.SUFFIXES)
+OTHERS = Format(tuple(e for e in pillow.ENDINGS if e not in PNG.endings + tiff.SUFFIXES), read)
+SUFFIXES = pillow.ENDINGS

@@ -2,11 +2,11 @@
 
 import numpy as np
 import torch
-from scipy.ndimage import distance_transform_edt
 from torch.nn.functional import max_pool2d
 
 from undiffuse.core import Draws
 from undiffuse.files.geometry import channels_back
+from undiffuse.files.transparency import nearest_known
 from undiffuse.kinds.grids.filling import Fill
 from undiffuse.kinds.grids.posterior import iterations, solve_from_noise
 from undiffuse.sampling import Posterior, masking
@@ -14,10 +14,10 @@ from undiffuse.sampling import Posterior, masking
 
 def continued(picture: np.ndarray, gaps: np.ndarray) -> np.ndarray:
     """(C, H, W), with the nearest known pixel in each gap, so that the encoder sees no edge."""
-    unknown = gaps.any(0)
+    unknown = np.asarray(gaps.any(0))
     if unknown.all():
         return np.where(gaps, 128, picture)
-    rows, columns = distance_transform_edt(unknown, return_distances=False, return_indices=True)
+    rows, columns = nearest_known(unknown)
     return picture[:, rows, columns]
 
 

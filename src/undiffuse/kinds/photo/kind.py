@@ -84,4 +84,5 @@ class PhotoKind(ArrayKind):
         return job
 
     def score(self, model: ModelParts, data: Any, settings: Scoring) -> ScoreBatches:
-        return super().score(model, read_folder(data, framing_of(model.codec)), settings)
+        every = read_folder(data, framing_of(model.codec), classes=False)
+        return super().score(model, every, settings)

@@ -37,11 +37,17 @@ def is_folder(data: Any) -> bool:
     return isinstance(data, str | os.PathLike) and os.path.isdir(data)
 
 
-def read_folder(data: Any, framing: Framing, track: Track = untracked) -> Any:
-    """The photographs, if `data` is a folder of pictures. Anything else is left as it is."""
+def read_folder(data: Any, framing: Framing, track: Track = untracked, classes: bool = True) -> Any:
+    """The photographs, if `data` is a folder of pictures. Anything else is left as it is.
+
+    Args:
+        classes: As for `photographs.read`.
+    """
     if 3 * framing.size[0] * framing.size[1] > MOST_VALUES and not framing.whole:
         raise InputError(f"That `size` is too large: an item's limit is {MOST_VALUES:,} values.")
-    return photographs.read(Path(data), framing, track) if photographs.survey(data) else data
+    return (
+        photographs.read(Path(data), framing, track, classes) if photographs.survey(data) else data
+    )
 
 
 def read_to_train(

@@ -59,7 +59,8 @@ def _crop(settings: Training, earlier: Config | None) -> int:
 
 
 def _whole(data: Any, crop: int, grey: bool, track: Track = untracked) -> Any:
-    return read_folder(data, Framing((crop, max(crop, LARGEST)), grey, whole=True), track)
+    framing = Framing((crop, max(crop, LARGEST)), grey, whole=True)
+    return read_folder(data, framing, track, classes=False)
 
 
 class UpscalingKind(Kind):

@@ -1,0 +1,27 @@
+"""ICC colour profiles, which say what colours a picture's values stand for."""
+
+from contextlib import suppress
+from io import BytesIO
+
+import numpy as np
+from PIL import Image, ImageChops, ImageCms
+
+SPACES = {"L": b"GRAY", "RGB": b"RGB ", "CMYK": b"CMYK"}  # By Pillow's mode.
+
+
+def describes(profile: bytes | None, mode: str) -> bool:
+    """Whether `profile` is for pictures of that mode, as its header says (ICC.1, section 7.2.6)."""
+    return profile is not None and profile[16:20] == SPACES.get(mode)
+
+
+def in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
+    """Convert to sRGB. A profile that is broken, or for another mode, is ignored as by viewers."""
+    plain = image.convert("RGB")
+    if profile and describes(profile, image.mode):
+        with suppress(ImageCms.PyCMSError):
+            srgb = ImageCms.createProfile("sRGB")
+            converted = ImageCms.profileToProfile(image, BytesIO(profile), srgb, outputMode="RGB")
+            # Most profiles are copies of sRGB, and would only add an error of rounding.
+            if converted and np.max(np.asarray(ImageChops.difference(converted, plain))) > 1:
+                return converted
+    return plain
