@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -116,9 +117,15 @@ class Items:
         return self.names[index] if self.names else f"item {index} of {self.origin}"
 
     def stems(self) -> list[str]:
-        """A file name for each item: its own within its folder if that is unique, or its number."""
+        """Return a file name for each item, without an ending: its own, or else its number.
+
+        Files that differ only in their endings, such as a.jpg and a.png, keep those in their stems.
+        """
+        paths = [Path(name).relative_to(self.origin) for name in self.names or ()]
+        uses = Counter(str(path.with_suffix("")).casefold() for path in paths)
         stems = [
-            str(Path(name).relative_to(self.origin).with_suffix("")) for name in self.names or ()
+            str(path if uses[str(path.with_suffix("")).casefold()] > 1 else path.with_suffix(""))
+            for path in paths
         ]
         return stems if len(set(stems)) == len(self) else [f"{i:06}" for i in range(len(self))]
 

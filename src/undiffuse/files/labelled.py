@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from undiffuse.errors import InputError, optional
+from undiffuse.files import cf
 from undiffuse.files.arrangement import Arrangement, Index
-from undiffuse.files.axes import Axis, role_of
-from undiffuse.files.gaps import declared
+from undiffuse.files.axes import Axis, anonymous, role_of
 from undiffuse.files.metadata import VARIABLE, Metadata
 from undiffuse.files.stacks import Stack
 from undiffuse.files.variables import PACKING, Coordinate, Variable, bounds_of, mappings_of
@@ -47,7 +47,9 @@ class _Channels:
         return np.stack(parts, self._names.index(VARIABLE), dtype=self.dtype)
 
 
-class _Plain:
+class Plain:
+    """An xarray Variable as a plain array, which is read when NumPy asks for it."""
+
     def __init__(self, variable: Any) -> None:
         self._variable, self.ndim = variable, variable.ndim
 
@@ -105,7 +107,7 @@ def arrays(dataset: Any) -> dict[str, Any]:
     """Its variables as plain arrays that are read on demand, without bounds and grid mappings."""
     helpers = _helpers(dataset)
     names = [name for name in dataset.data_vars if name not in helpers]
-    return {str(name): _Plain(dataset.variables[name]) for name in names}
+    return {str(name): Plain(cf.decoded(dataset.variables[name]).variable) for name in names}
 
 
 def _coordinate(variable: Any, listed: bool, from_file: bool) -> Coordinate | None:
@@ -169,7 +171,8 @@ def _axis(name: str, size: int, dims: Sequence[str], coords: Mapping[str, Coordi
     return Axis(name, size, role, abs(float(steps.mean())), unit or None)
 
 
-def _variable(name: Any, variable: Any) -> Variable:
+def _variable(name: Any, field: cf.Field) -> Variable:
+    variable = field.variable
     encoding = {
         key: variable.encoding[key]
         for key in PACKING + COMPRESSION
@@ -181,15 +184,17 @@ def _variable(name: Any, variable: Any) -> Variable:
         if str(variable.encoding.get("_Unsigned")).lower() == "true":  # NetCDF-3's way to say so.
             stored = np.dtype(f"u{signed.itemsize}")
             for part in encoding, attributes:
-                for key in set(part) & {"_FillValue", "missing_value", "valid_range"}:
+                for key in set(part) & {*cf.FILLS, *cf.VALID}:
                     part[key] = np.asarray(part[key]).astype(signed).view(stored)[()]
         encoding["dtype"] = stored.name
-    return Variable(None if name is None else str(name), attributes, encoding)
+    return Variable(None if name is None else str(name), attributes, encoding, field.valid)
 
 
 def _stack(dataset: Any, key: str | None, origin: str, ending: str, from_file: bool) -> Stack:
     names, notices = ([None], ()) if None in dataset.data_vars else _chosen(dataset, key, origin)
-    variables = [dataset.variables[name] for name in names]
+    mixed = len({dataset.variables[name].dtype for name in names}) > 1
+    fields = [cf.decoded(dataset.variables[name], floats=mixed) for name in names]
+    variables = [field.variable for field in fields]
     widest = max(variables, key=lambda variable: variable.ndim)
     dims = [str(dim) for dim in widest.dims]
     for name, variable in zip(names, variables, strict=True):
@@ -208,15 +213,10 @@ def _stack(dataset: Any, key: str | None, origin: str, ending: str, from_file: b
         axes.insert(at, Axis(VARIABLE, len(names), "C"))
         chunks = chunks and [*chunks[:at], 1, *chunks[at:]]
         values = _Channels(variables, axes)
-    records = tuple(map(_variable, names, variables))
+    records = tuple(map(_variable, names, fields))
     container = "Dataset" if names[1:] else "DataArray"
     metadata = Metadata(ending, Arrangement(tuple(axes)), records, coords, dataset.attrs, container)
-    markers = [  # Those that xarray was told not to decode.
-        marker
-        for variable in variables
-        for name in ("_FillValue", "missing_value")
-        for marker in declared(variable.attrs.get(name), f"the attribute {name}")
-    ]
+    markers = dict.fromkeys(marker for field in fields for marker in field.markers)
     compressed = any(v.encoding.get(name) for v in variables for name in COMPRESSORS)
     stored = tuple(chunks) if chunks else None
     return Stack(values, metadata, origin, tuple(markers), notices, stored, compressed)
@@ -225,6 +225,30 @@ def _stack(dataset: Any, key: str | None, origin: str, ending: str, from_file: b
 def of_file(dataset: Any, key: str | None, origin: str, ending: str) -> Stack:
     """From a Dataset that was opened with `OPENING`."""
     return _stack(dataset, key, origin, ending, from_file=True)
+
+
+def of_array(
+    array: Any,
+    attributes: Mapping[str, Any],
+    unwritten: Any,
+    dims: list[str] | None,
+    origin: str,
+    ending: str,
+) -> Stack:
+    """Decode an HDF5 or Zarr array that is no part of a Dataset.
+
+    Args:
+        unwritten: The format's own fill value, if that marks gaps.
+        dims: The names of its axes, if it has any.
+    """
+    variable = cf.stored(array, dims or [a.name for a in anonymous(array.shape)], attributes)
+    own = variable.attrs
+    if unwritten is not None and own.setdefault("_FillValue", unwritten) != unwritten:
+        own["missing_value"] = np.append(own.get("missing_value", []), unwritten)
+    dataset = optional("xarray", "netcdf").Dataset({None: variable})
+    stack = _stack(dataset, None, origin, ending, from_file=True)
+    metadata = replace(stack.metadata, container="ndarray")
+    return replace(stack, metadata=metadata, compressed=array.chunks is not None)
 
 
 def of_object(source: Any, key: str | None, origin: str) -> Stack:

@@ -257,10 +257,19 @@ class Metadata:
             return [values]
         return list(np.moveaxis(values, self.arrangement.names.index(VARIABLE), 0))
 
+    def limited(self, batch: np.ndarray) -> np.ndarray:
+        """Clip items to their variables' valid ranges, beyond which readers would see gaps."""
+        if batch.dtype.kind != "f" or not any(variable.valid for variable in self.variables):
+            return batch
+        ends = np.array([each.valid or (-np.inf, np.inf) for each in self.variables], batch.dtype)
+        item = self.arrangement.item
+        later = item[item.index(VARIABLE) + 1 :] if len(self.variables) > 1 else ()
+        return batch.clip(*ends.T.reshape(2, -1, *[1] * len(later)))
+
     def wrap(self, array: np.ndarray, draws: int | None = None) -> Any:
         """Items, (N, ...) or (N, draws, ...), as what the source was, in its order of axes."""
         whole = self.with_draws(draws)
-        values = whole.arrangement.to_source(np.asarray(array))
+        values = whole.arrangement.to_source(self.limited(np.asarray(array)))
         if self.container == "ndarray":
             return values
         dataset = datasets.as_decoded(whole.coords, whole.attributes)

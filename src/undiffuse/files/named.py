@@ -64,7 +64,8 @@ def _plain_file(path: str) -> Stack:
 def of_folder(path: Path, listing: folder.Listing, key: str | None, wanted: Wanted) -> Items | None:
     """None if each file is one plain item."""
     if all(name.lower().endswith(folder.STACKS + tiff.SUFFIXES) for name in listing.paths):
-        opened = (_keyed(partial(open_stack, Path(name)), key, wanted) for name in listing.paths)
+        openers = (partial(open_stack, Path(name), in_folder=True) for name in listing.paths)
+        opened = (_keyed(opener, key, wanted) for opener in openers)
         stacks = filter(None, opened)
         first = list(islice(stacks, stack_folder.ASKED))
         if stack_folder.is_data_set(first, wanted):

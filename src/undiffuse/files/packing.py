@@ -27,8 +27,6 @@ class Packing:
         dtype = np.dtype({"bool": "uint8", "float16": "float32"}.get(np.dtype(dtype).name, dtype))
         names = ("scale_factor", "add_offset", "_FillValue", "missing_value")
         own = {name: variable.encoding[name] for name in names if name in variable.encoding}
-        if "_FillValue" in variable.attributes:  # The source was never decoded.
-            own["_FillValue"] = variable.attributes["_FillValue"]
         stored = np.dtype(variable.encoding.get("dtype", dtype))
         if dtype.kind != "f" or not own or stored.kind not in "iuf":
             stored, own = dtype, {name: own[name] for name in names[2:] if name in own}

@@ -15,7 +15,14 @@ from undiffuse.files import labelled, named
 from undiffuse.files.arrangement import Crop
 from undiffuse.files.arrays import folder
 from undiffuse.files.arrays.base import Decoded
-from undiffuse.files.arrays.formats import is_file, open_arrays, open_stack, pick, read_array
+from undiffuse.files.arrays.formats import (
+    input_format,
+    is_file,
+    open_arrays,
+    open_stack,
+    pick,
+    read_array,
+)
 from undiffuse.files.arrays.images import settle_alpha
 from undiffuse.files.extremes import Extremes
 from undiffuse.files.gaps import Masked, as_number, declared
@@ -147,7 +154,8 @@ def _file(
 ) -> tuple[Items, Any]:
     """The items, and `labels` or the array of the file that they name."""
     items = None if alpha else named.of_file(path, key, wanted)
-    if items and items.metadata and items.metadata.container == "ndarray":  # It has no other array.
+    lone = items and items.metadata and items.metadata.container == "ndarray"
+    if items and lone and not input_format(path).has_labels:
         return items, labels
     with open_arrays(path) as arrays:
         items = items or _items(settle_alpha(pick(arrays, key, path), alpha), str(path))

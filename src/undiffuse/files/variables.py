@@ -1,6 +1,6 @@
 """What NetCDF's data model says about values: their attributes, and their coordinates."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,11 +16,13 @@ class Variable:
 
     Attributes:
         encoding: How a file stores it, under xarray's keys: `PACKING`, and compression.
+        valid: The least and the greatest value that are no gaps, in its units, if it declares any.
     """
 
     name: str | None = None
     attributes: Mapping[str, Any] = field(default_factory=dict)
     encoding: Mapping[str, Any] = field(default_factory=dict)
+    valid: Sequence[float] | None = None
 
     def deviation(self) -> "Variable":
         """Its standard error, which neither its packing nor its valid range would suit."""

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from undiffuse.errors import InputError
 from undiffuse.files.arrangement import Index
 from undiffuse.files.gaps import Marked
 from undiffuse.files.geometry import ChannelAxis
@@ -15,6 +16,18 @@ from undiffuse.files.metadata import Metadata
 from undiffuse.files.stacks import Stack
 
 Arrays = Mapping[str, Any]  # By name, each read on demand. A file of just one calls it "".
+
+
+def chosen_name(arrays: Arrays, key: str | None, path: Path) -> str:
+    """Return `key`; without one, the name of the only array, or the only one with several axes."""
+    if key is None:
+        names = [name for name in arrays if len(arrays) == 1 or arrays[name].ndim > 1]
+        key = names[0] if len(names) == 1 else None
+    if key is None or key not in arrays:
+        if "" in arrays:
+            raise InputError(f"{path} holds a single array: leave `key` out.")
+        raise InputError(f"Choose an array of {path} with `key`: it has {list(arrays)}.")
+    return key
 
 
 @dataclass(frozen=True)
@@ -79,7 +92,9 @@ class Contents:
     lone: bool = False
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        return (batch.astype(self.dtype, copy=False) for batch in self.batches)
+        for batch in self.batches:
+            batch = batch.astype(self.dtype, copy=False)
+            yield self.metadata.limited(batch) if self.metadata else batch
 
     def described(self) -> Metadata:
         """The metadata of all that is written, draws included. Plain items get plain axes."""
@@ -126,6 +141,9 @@ class Format:
         size: About how many bytes the file takes.
         stack: Opens the array that a key names, with its axes, in a format that can name them.
         holds: For a format whose files are directories, whether a directory is one.
+        member: As `stack`, for a file of a folder, in a format whose files may describe each
+            other's images. It gives None for a file that only continues another's.
+        has_labels: Whether a file may hold its items' labels as a further array.
     """
 
     endings: tuple[str, ...]
@@ -135,3 +153,5 @@ class Format:
     size: Callable[[Contents], int] = lambda contents: contents.nbytes
     stack: Callable[[Path, str | None], Stack | None] | None = None
     holds: Callable[[Path], bool] | None = None
+    member: Callable[[Path, str | None], Stack | None] | None = None
+    has_labels: bool = False

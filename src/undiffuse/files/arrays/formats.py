@@ -23,7 +23,7 @@ from undiffuse.files.arrays import (
     vectors,
     zarr,
 )
-from undiffuse.files.arrays.base import Arrays, Contents, Decoded, Format
+from undiffuse.files.arrays.base import Arrays, Contents, Decoded, Format, chosen_name
 from undiffuse.files.output import is_output, naming_damage, staged, staged_whole
 from undiffuse.files.room import refuse_without_room
 from undiffuse.files.spool import spool_slices
@@ -82,23 +82,20 @@ def open_arrays(path: Path) -> Iterator[Arrays]:
         yield arrays
 
 
-def open_stack(path: Path, key: str | None) -> Stack | None:
-    """The array `key` with its axes, if the file's format can name any."""
-    opener = input_format(path).stack
+def open_stack(path: Path, key: str | None, in_folder: bool = False) -> Stack | None:
+    """Open the array `key` with its axes, if the file's format can name any.
+
+    With `in_folder`, images that belong to the folder's other files are left to those.
+    """
+    found = input_format(path)
+    opener = (found.member if in_folder else None) or found.stack
     with naming_damage(path):
         return opener(path, key) if opener else None
 
 
 def pick(arrays: Arrays, key: str | None, path: Path) -> Decoded:
     """The array named `key`; without one, the only array, or the only one with several axes."""
-    if key is None:
-        names = [name for name in arrays if len(arrays) == 1 or arrays[name].ndim > 1]
-        key = names[0] if len(names) == 1 else None
-    if key is None or key not in arrays:
-        if "" in arrays:
-            raise InputError(f"{path} holds a single array: leave `key` out.")
-        raise InputError(f"Choose an array of {path} with `key`: it has {list(arrays)}.")
-    found = arrays[key]
+    found = arrays[chosen_name(arrays, key, path)]
     decoded = found if isinstance(found, Decoded) else Decoded(found)
     array = decoded.values
     must_copy = hasattr(array, "chunks") or (isinstance(array, np.memmap) and is_output(path))

@@ -1,42 +1,60 @@
-"""HDF5 files."""
+"""HDF5 files. A dataset with units, packing or a valid range is decoded as NetCDF's would be."""
 
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from undiffuse.errors import optional
-from undiffuse.files.arrays.base import Arrays, Decoded, Format
+from undiffuse.files import cf, labelled
+from undiffuse.files.arrays.base import Arrays, Decoded, Format, chosen_name
 from undiffuse.files.gaps import Marked, declared
 from undiffuse.files.limits import refuse_unpacking
+from undiffuse.files.stacks import Stack
+
+
+def _fill_value(dataset: Any) -> Any:
+    """Return HDF5's own fill value, if the writer chose one.
+
+    A fill value of 0 is only what unwritten parts start as, so it takes an attribute to mark 0.
+    """
+    chosen = optional("h5py", "hdf5").h5d.FILL_VALUE_USER_DEFINED
+    defined = dataset.id.get_create_plist().fill_value_defined() == chosen
+    return dataset.fillvalue if defined and dataset.fillvalue != 0 else None
+
+
+def _markers(dataset: Any) -> Iterator[Marked]:
+    if dataset.dtype.kind in "buif":
+        for name in cf.FILLS:
+            yield from declared(dataset.attrs.get(name), f"the file's {name}")
+        yield from declared(_fill_value(dataset), "the file's fillvalue")
+
+
+def _quantity(dataset: Any, path: Path) -> Stack | None:
+    """Return a dataset in physical units, or None if it declares no more than its fill values."""
+    if dataset.dtype.kind not in "iuf" or not dataset.ndim:
+        return None
+    if not {"units", *cf.SCALING, *cf.VALID} & set(dataset.attrs):
+        return None
+    return labelled.of_array(dataset, dataset.attrs, _fill_value(dataset), None, str(path), ".h5")
 
 
 class _Datasets(Mapping[str, Decoded]):
     """Each dataset is listed once, and is found by any path or link to it within the file."""
 
-    def __init__(self, file: Any) -> None:
-        self._file, self._h5py = file, optional("h5py", "hdf5")
+    def __init__(self, file: Any, path: Path) -> None:
+        self._file, self._path, self._h5py = file, path, optional("h5py", "hdf5")
         names: list[str] = []
         file.visit(names.append)
         self._names = [name for name in names if isinstance(file[name], self._h5py.Dataset)]
+        refuse_unpacking(max((file[name].nbytes for name in self._names), default=0), path)
 
     def __getitem__(self, name: str) -> Decoded:
         dataset = self._file.get(name) if name else None
         if not isinstance(dataset, self._h5py.Dataset) or dataset.file != self._file:
             raise KeyError(name)
-        return Decoded(dataset, tuple(self._markers(dataset)))
-
-    def _markers(self, dataset: Any) -> Iterator[Marked]:
-        """The CF conventions' attributes, and HDF5's own fill value if the writer chose one.
-
-        A fill value of 0 is only what unwritten parts start as, so it takes an attribute to mark 0.
-        """
-        if dataset.dtype.kind not in "buif":
-            return
-        for name in ("_FillValue", "missing_value"):
-            yield from declared(dataset.attrs.get(name), f"the file's {name}")
-        chosen = self._h5py.h5d.FILL_VALUE_USER_DEFINED
-        if dataset.id.get_create_plist().fill_value_defined() == chosen and dataset.fillvalue != 0:
-            yield from declared(dataset.fillvalue, "the file's fillvalue")
+        if quantity := _quantity(dataset, self._path):
+            return Decoded(labelled.Plain(quantity.values))
+        return Decoded(dataset, tuple(_markers(dataset)))
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._names)
@@ -47,9 +65,14 @@ class _Datasets(Mapping[str, Decoded]):
 
 def read(path: Path) -> Iterator[Arrays]:
     with optional("h5py", "hdf5").File(path, "r") as file:
-        arrays = _Datasets(file)
-        refuse_unpacking(max((file[name].nbytes for name in arrays), default=0), path)
-        yield arrays
+        yield _Datasets(file, path)
 
 
-FORMAT = Format((".h5", ".hdf5", ".hdf"), read)
+def stack(path: Path, key: str | None) -> Stack | None:
+    """Open the dataset `key` if it is a physical quantity. The file closes with the stack."""
+    with optional("h5py", "hdf5").File(path, "r") as file:
+        name = chosen_name(_Datasets(file, path), key, path)
+    return _quantity(optional("h5py", "hdf5").File(path, "r")[name], path)
+
+
+FORMAT = Format((".h5", ".hdf5", ".hdf"), read, stack=stack, has_labels=True)

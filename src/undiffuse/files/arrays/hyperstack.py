@@ -4,6 +4,7 @@ import math
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -46,23 +47,31 @@ class _Pages:
             for at in np.unique(pages // each):
                 own = (pages[pages // each == at] % each).tolist()
                 series = file.series[self._numbers[at]]
-                parts.append(series.asarray(key=None if len(own) == each else own).ravel())
+                # Without a key, tifffile would seek another file's planes in this one.
+                whole = len(own) == each and _begins_in(series, file)
+                parts.append(series.asarray(key=None if whole else own).ravel())
         values = np.concatenate(parts) if parts[1:] else parts[0]
         values = values.reshape(pages.shape + self.shape[self._leading :])
         return values[(slice(None),) * self._leading + index[self._leading :]]
 
 
-def _numbers(file: Any, key: str | None, path: Path) -> list[int]:
-    """The series that `key` names, or all that are like the first."""
+def _begins_in(series: Any, file: Any) -> bool:
+    """Whether a series has its first plane in this file, and not in one that the file links to."""
+    first = next((page for page in series.pages if page is not None), None)
+    return first is not None and first.parent.filehandle.path == file.filehandle.path
+
+
+def _numbers(file: Any, key: str | None, path: Path, offered: list[int]) -> list[int]:
+    """Return the series that `key` names, or all that are like the first, of those `offered`."""
     kinds = [(series.shape, series.axes, series.dtype) for series in file.series]
     if key is None:
-        return [number for number, kind in enumerate(kinds) if kind == kinds[0]]
+        return [number for number in offered if kinds[number] == kinds[offered[0]]]
     if len(kinds) == 1:
         raise InputError(f"{path} holds a single array: leave `key` out.")
     if key not in map(str, range(len(kinds))):
         offer = ", ".join(f"{number} {kind[0]}" for number, kind in enumerate(kinds))
         raise InputError(f"Choose an image of {path} by its number with `key`: it has {offer}.")
-    return [int(key)]
+    return [number for number in offered if number == int(key)]
 
 
 def _axes(letters: str, shape: tuple[int, ...], steps: Any) -> Iterator[Axis]:
@@ -79,9 +88,12 @@ def _axes(letters: str, shape: tuple[int, ...], steps: Any) -> Iterator[Axis]:
             yield Axis(SERIES if letter == "*" else f"{letter.lower()}{at}", size, "N")
 
 
-def stack(path: Path, key: str | None) -> Stack:
+def stack(path: Path, key: str | None, linked: bool = True) -> Stack | None:
+    """Open a file's images. With `linked`, those that begin in other files count too."""
     with tiff.opened(path) as file:
-        numbers = _numbers(file, key, path)
+        own = [n for n, series in enumerate(file.series) if linked or _begins_in(series, file)]
+        if not (numbers := _numbers(file, key, path, own)):
+            return None
         series = file.series[numbers[0]]
         if series.kind == "generic" and file.is_imagej:
             raise ValueError("it is cut short, or has other pages than its description says")
@@ -92,9 +104,10 @@ def stack(path: Path, key: str | None) -> Stack:
         letters = ("" if not numbers[1:] else "*" if dialect is ome.DIALECT else "I") + series.axes
         offset, dtype = series.dataoffset, series.dtype.newbyteorder(file.byteorder)
         whole = offset is not None and not numbers[1:] and not series.is_multifile
+        whole = whole and _begins_in(series, file)
         if whole and offset + series.nbytes > path.stat().st_size:
             raise ValueError("it is cut short")
-        left_out = key is None and len(numbers) < len(file.series)
+        left_out = key is None and len(numbers) < len(own)
         markers = tiff.markers(file)
     axes = tuple(_axes(letters, values.shape, said.steps))
     coords = {
@@ -225,5 +238,6 @@ def _in_colour(metadata: Metadata) -> Metadata:
     )
 
 
-OME = Format((".ome.tif", ".ome.tiff"), tiff.read, write_ome, check_ome, stack=stack)
-FORMAT = Format(tiff.SUFFIXES, tiff.read, write, check, stack=stack)
+_own = partial(stack, linked=False)
+OME = Format((".ome.tif", ".ome.tiff"), tiff.read, write_ome, check_ome, stack=stack, member=_own)
+FORMAT = Format(tiff.SUFFIXES, tiff.read, write, check, stack=stack, member=_own)

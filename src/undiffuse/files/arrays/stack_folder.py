@@ -32,7 +32,9 @@ def read(path: Path, listing: folder.Listing, stacks: list[Stack], wanted: Wante
     items = to_items(stacks, wanted, str(path))
     if listing.labels is None:
         return replace(items, skipped=listing.skipped)
-    labels = listing.labels.repeat([metadata.arrangement.count for _, metadata in items.files])
+    classes = dict(zip(map(Path, listing.paths), listing.labels, strict=True))
+    counts = [metadata.arrangement.count for _, metadata in items.files]
+    labels = np.repeat([classes[Path(name)] for name, _ in items.files], counts)
     return replace(items, labels=labels, skipped=listing.skipped, ordered=False)
 
 

@@ -36,7 +36,9 @@ def opened(path: Path) -> Iterator[Any]:
     tifffile.logger().addFilter(strict)
     try:
         with tifffile.TiffFile(path) as file:
-            refuse_unpacking(sum(series.nbytes for series in file.series), path)
+            linked = file.series if file.is_ome else ()  # The planes may lie in many files.
+            files = {page.parent.filehandle.path for s in linked for page in s.pages if page}
+            refuse_unpacking(sum(s.nbytes for s in file.series) // (len(files) or 1), path)
             yield file
     finally:
         tifffile.logger().removeFilter(strict)

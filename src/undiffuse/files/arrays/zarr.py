@@ -1,20 +1,19 @@
-"""Zarr stores, which are directories: a group that xarray reads, or bare arrays."""
+"""Zarr stores, which are directories: groups that xarray reads, OME-Zarr, or bare arrays."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
+from posixpath import dirname, join
 from typing import Any
 
 import numpy as np
 
 from undiffuse.errors import InputError, optional
 from undiffuse.files import labelled
-from undiffuse.files.arrangement import Arrangement
-from undiffuse.files.arrays import conventions
-from undiffuse.files.arrays.base import Arrays, Contents, Format
-from undiffuse.files.axes import Axis, anonymous, role_of
-from undiffuse.files.metadata import Metadata
+from undiffuse.files.arrays import conventions, ome_zarr
+from undiffuse.files.arrays.base import Arrays, Contents, Format, chosen_name
+from undiffuse.files.gaps import as_number
 from undiffuse.files.stacks import Stack
 
 VERSION = 2  # Of a store that is not made from another. Every reader knows it.
@@ -30,57 +29,115 @@ def _node(path: Path) -> Any:
     return optional("zarr", "zarr").open(path, mode="r")
 
 
-def _dataset(path: Path) -> Any:
-    xarray = optional("xarray", "zarr")
-    return xarray.open_dataset(
-        path.resolve(), engine="zarr", consolidated=False, **labelled.OPENING
+def _dataset(path: Path, group: str = "") -> Any:
+    return optional("xarray", "zarr").open_dataset(
+        path.resolve(), engine="zarr", group=group or None, consolidated=False, **labelled.OPENING
     )
 
 
 def _names(array: Any) -> list[str] | None:
-    """Of an array's dimensions, if it has them all."""
+    """Return the names of an array's dimensions, if it has them all."""
     names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS")
     return list(names) if names and all(names) else None
 
 
-def _bare_arrays(node: Any) -> dict[str, Any]:
-    """The arrays of a store that xarray would not open: a single one, or any without names."""
-    if hasattr(node, "shape"):
-        return {"": node}
-    with warnings.catch_warnings(action="ignore"):  # Of other files in the directory.
-        arrays = {name: a for name, a in node.members(max_depth=None) if hasattr(a, "shape")}
-    own = [array for name, array in arrays.items() if "/" not in name]
-    return {} if own and all(_names(array) or not array.ndim for array in own) else arrays
+class _Store:
+    """The arrays and the OME-Zarr images of a store, each by its path. The root's path is ""."""
 
+    def __init__(self, path: Path) -> None:
+        self.path, self.root = path, _node(path)
+        nodes = {"": self.root}
+        if not hasattr(self.root, "shape"):
+            with warnings.catch_warnings(action="ignore"):  # Of other files in the directory.
+                nodes |= dict(sorted(self.root.members(max_depth=None)))
+        self.arrays = {name: node for name, node in nodes.items() if hasattr(node, "shape")}
+        self._images = {
+            name: node
+            for name, node in nodes.items()
+            if name not in self.arrays and ome_zarr.description(node)
+        }
 
-def _bare(arrays: dict[str, Any], key: str | None, path: Path) -> Stack:
-    if key is not None and "" in arrays:
-        raise InputError(f"{path} holds a single array: leave `key` out.")
-    if key not in arrays and (key is not None or len(arrays) > 1):
-        raise InputError(f"Choose an array of {path} with `key`: it has {sorted(arrays)}.")
-    array = next(iter(arrays.values())) if key is None else arrays[key]
-    axes = anonymous(array.shape)
-    if names := _names(array):
-        axes = tuple(map(Axis, names, array.shape, (role_of(name, {}, names) for name in names)))
-    return Stack(array, Metadata(".zarr", Arrangement(axes)), str(path), chunks=array.chunks)
+    def is_dataset(self, group: str) -> bool:
+        """Whether a group has arrays that all name their dimensions, so that xarray opens it."""
+        own = [array for name, array in self.arrays.items() if name and dirname(name) == group]
+        named = all(_names(array) or not array.ndim for array in own)
+        return bool(own) and named and group not in self._images
+
+    def _image(self, key: str | None) -> Stack | None:
+        """Open the image or the level that `key` names, or else the only image at its finest."""
+        if key is None and self._images:
+            outer = [name for name in self._images if "labels" not in name.split("/")]
+            if len(outer) != 1:
+                offer = list(self._images)
+                raise InputError(f"Choose an image of {self.path} with `key`: it has {offer}.")
+            key = outer[0]
+        for name, group in self._images.items():
+            levels = [join(name, level) for level in ome_zarr.levels(group)]
+            if key in (name, *levels):
+                level = levels.index(key) if key in levels else 0
+                return ome_zarr.stack(group, level, str(self.path))
+        return None
+
+    def _bare(self, array: Any) -> Stack:
+        """A fill value of 0 is only what unwritten chunks start as: it takes an attribute too."""
+        attributes, fill = dict(array.attrs), array.fill_value
+        if isinstance(mark := attributes.get("_FillValue"), str) and as_number(mark) is None:
+            coder = optional("xarray.backends.zarr", "zarr").FillValueCoder
+            attributes["_FillValue"] = coder.decode(mark, array.dtype)
+        unwritten = fill if array.dtype.kind in "iuf" and fill and np.isfinite(fill) else None
+        origin = str(self.path)
+        return labelled.of_array(array, attributes, unwritten, _names(array), origin, ".zarr")
+
+    def stack(self, key: str | None) -> Stack:
+        """`key` may be a path into a group, as in "forecast/rain" or "forecast/u,v"."""
+        if image := self._image(key):
+            return image
+        groups = {dirname(name) for name in self.arrays}
+        group = dirname((key or "").partition(",")[0])
+        if not group and len(groups) == 1 and self.is_dataset(*groups):
+            (group,) = groups
+        if self.is_dataset(group):
+            key = key and key.replace(f"{group}/", "")
+            return labelled.of_file(_dataset(self.path, group), key, str(self.path), ".zarr")
+        return self._bare(self.arrays[chosen_name(self.arrays, key, self.path)])
 
 
 def stack(path: Path, key: str | None) -> Stack:
-    node = _node(path)
-    if arrays := _bare_arrays(node):
-        found = _bare(arrays, key, path)
-    else:
-        found = labelled.of_file(_dataset(path), key, str(path), ".zarr")
-    header = {"zarr": node.metadata.zarr_format}
+    store = _Store(path)
+    found = store.stack(key and key.strip("/"))
+    header = {**found.metadata.header, "zarr": store.root.metadata.zarr_format}
     return replace(found, metadata=replace(found.metadata, header=header), compressed=True)
 
 
+class _Arrays(Mapping[str, Any]):
+    """The arrays of a store that is no Dataset at its root, each decoded when it is asked for."""
+
+    def __init__(self, store: _Store) -> None:
+        self._store = store
+
+    def __getitem__(self, name: str) -> Any:
+        array = self._store.arrays[name]
+        if array.dtype.kind not in "iuf" or not array.ndim:
+            return array
+        values = self._store.stack(name).values
+        return labelled.Plain(values) if hasattr(values, "dims") else values
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._store.arrays)
+
+    def __len__(self) -> int:
+        return len(self._store.arrays)
+
+
 def read(path: Path) -> Iterator[Arrays]:
-    yield _bare_arrays(_node(path)) or labelled.arrays(_dataset(path))
+    store = _Store(path)
+    yield labelled.arrays(_dataset(path)) if store.is_dataset("") else _Arrays(store)
 
 
 def write(path: Path, contents: Contents) -> None:
     """xarray makes each variable with one value, in its own way. Then that grows, and is filled."""
+    if ome_zarr.fits(contents):
+        return ome_zarr.write(path, contents)
     xarray, zarr = optional("xarray", "zarr"), optional("zarr", "zarr")
     plan, seeds = conventions.Plan(contents), {}
     for field in plan.fields:

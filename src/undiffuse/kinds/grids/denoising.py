@@ -297,7 +297,10 @@ class Denoise:
             if parts[0] is None:
                 return None
             draws = self.settings.draws if name == "samples" else None
-            return self._frames.items.wrap(np.concatenate(parts), draws)
+            items = self._frames.items
+            if name == "uncertainty" and items.metadata:
+                items = replace(items, metadata=items.metadata.of_deviations())
+            return items.wrap(np.concatenate(parts), draws)
 
         return Denoised(joined("mean"), joined("samples"), joined("uncertainty"))
 
