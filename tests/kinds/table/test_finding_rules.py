@@ -204,6 +204,8 @@ def test_a_stated_rule_is_kept_as_written(fitted, orders, rule):
         ('ordered > "soon"', "cannot be read"),
         ("__import__('os').getcwd() > 0", "the functions are"),
         ("(" * 300 + "net", "the limit is"),
+        ("(" * 199, "nests too deeply"),
+        ("-" * 190 + "net > 0", "nests too deeply"),
     ],
 )
 def test_a_bad_rule_is_refused_with_its_cause(fitted, orders, rule, words):

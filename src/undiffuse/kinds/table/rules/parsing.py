@@ -29,7 +29,11 @@ from undiffuse.kinds.table.rules.finding_functions import tabulated
 from undiffuse.kinds.table.rules.functions import FUNCTIONS
 from undiffuse.kinds.table.rules.lookup import Lookup
 
-LONGEST, MOST_TOKENS = 2000, 200
+LONGEST, MOST_TOKENS, DEEPEST = (
+    2000,
+    200,
+    32,
+)  # Characters; tokens; brackets and signs in one another.
 COMPARISONS = (">=", "<=", "==", "!=", "=", ">", "<")
 SIGNS = str.maketrans(
     {"\u2265": ">=", "\u2264": "<=", "\u2260": "!=", "\u00d7": "*", "\u2212": "-"}
@@ -52,6 +56,7 @@ class Parser:
         self.places = {tidy(column.name): i for i, column in shown if column.zone_of is None}
         self.tokens: list[str] = []
         self._calendars = 0  # The open calls that read dates by their own clocks.
+        self._depth = 0  # The factors that are being read, one inside another.
 
     def error(self, reason: str) -> InputError:
         return InputError(f"`rule` {self.text!r} {reason}.")
@@ -102,10 +107,16 @@ class Parser:
         return term
 
     def _factor(self) -> Term:
+        self._depth += 1
+        if self._depth > DEEPEST:
+            raise self.error(f"nests too deeply: the limit is {DEEPEST} brackets, signs or powers")
         if self._take("-"):
-            return Term.constant(0).join("-", self._factor())
-        term = self._atom()
-        return term.join("pow", self._factor()) if self._take("^", "**") else term
+            term = Term.constant(0).join("-", self._factor())
+        else:
+            term = self._atom()
+            term = term.join("pow", self._factor()) if self._take("^", "**") else term
+        self._depth -= 1
+        return term
 
     def _bracketed(self, count: int) -> list[Term]:
         """So many sums, after an opening bracket."""
