@@ -6,11 +6,20 @@ line respells those as flags.
 
 import difflib
 import importlib
-from collections.abc import Iterable, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from types import ModuleType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 T = TypeVar("T")
+# PyTorch raises a RuntimeError when memory runs out, and NumPy a ValueError for an absurd size.
+EXHAUSTED = re.compile(
+    r"out of memory|can't allocate memory|not enough memory|bad_alloc|Invalid buffer size"
+    r"|_ALLOC_FAILED|array is too big|Storage size calculation overflowed",
+    re.IGNORECASE,
+)
+SIZES = ("batch_size", "draws", "n", "size", "crop", "width", "horizon", "context")  # Settings.
 
 
 class InputError(ValueError):
@@ -19,6 +28,14 @@ class InputError(ValueError):
 
 class UnknownKeyword(InputError, TypeError):
     """A keyword that a function does not have."""
+
+
+class DiskFull(InputError, OSError):
+    """A disk has no room for what is being written. The message names the place."""
+
+
+class OutOfMemory(InputError, RuntimeError):
+    """The memory of the machine or of its GPU ran out. The message names the settings to lower."""
 
 
 class Interrupted(KeyboardInterrupt):
@@ -30,6 +47,28 @@ class Interrupted(KeyboardInterrupt):
             "command with `resume=True` goes on."
         )
         self.signal = signal
+
+
+@contextmanager
+def naming_sizes(settings: Mapping[str, Any]) -> Iterator[None]:
+    """Turn running out of memory into a message that names which of a job's `settings` to lower."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (MemoryError, RuntimeError, ValueError) as error:
+        if not isinstance(error, MemoryError) and not EXHAUSTED.search(str(error)):
+            raise
+        given = [f"`{name}={settings[name]!r}`" for name in SIZES if settings.get(name)]
+        remedies = [f"lower {' or '.join(given)}"] if given else []
+        if "batch_size" in settings and not settings["batch_size"]:
+            remedies.append("give a small `batch_size`")
+        if "accumulate" in settings:
+            remedies.append("split each batch with `accumulate`")
+        device = re.search("CUDA|CUBLAS|CUDNN|HIP|MPS|XPU", str(error))
+        place = f"The GPU ({device[0]} out of memory)" if device else "This machine"
+        remedy = ", or ".join(remedies) or "use less data, or a smaller model"
+        raise OutOfMemory(f"{place} has too little memory for this: {remedy}.") from error
 
 
 def closest(name: str, names: Iterable[str]) -> str | None:

@@ -14,7 +14,7 @@ from typing import Annotated, Any, get_args, get_origin
 from typer import Option
 
 from undiffuse import settings
-from undiffuse.errors import InputError
+from undiffuse.errors import InputError, naming_sizes
 from undiffuse.files.output import writing_to
 from undiffuse.settings import Settings
 from undiffuse.settings.declaring import explain
@@ -115,8 +115,9 @@ def command(without: Collection[str] = ()) -> Callable[[Command], Command]:
 
         @functools.wraps(function)
         def run(**given: Any) -> None:
-            chosen = {name: gathered(group, given) for name, group in groups.items()}
-            with writing_to(value for value in given.values() if isinstance(value, Path)):
+            outputs = [value for value in given.values() if isinstance(value, Path)]
+            with naming_sizes(dict(given)), writing_to(outputs):
+                chosen = {name: gathered(group, given) for name, group in groups.items()}
                 function(**given, **chosen)
 
         run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]

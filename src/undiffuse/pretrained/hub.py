@@ -1,17 +1,44 @@
 """Downloads from the Hugging Face Hub."""
 
+import time
+from concurrent.futures import Future
 from fnmatch import fnmatchcase
 from pathlib import Path
+from threading import Thread
 
 from undiffuse.errors import InputError
+from undiffuse.files.room import naming_full_disk
+
+RESPITE = 60  # Seconds for which a Hub that did not answer is not asked again about that model.
+_silent_until: dict[str, float] = {}
+
+
+def _ask(name: str) -> list[str]:
+    """List the model's files, or raise TimeoutError. The library's call could wait for ever."""
+    import huggingface_hub as hub
+
+    answer: Future[list[str]] = Future()
+
+    def call() -> None:
+        try:
+            answer.set_result(hub.list_repo_files(name))
+        except Exception as error:
+            answer.set_exception(error)
+
+    if time.monotonic() < _silent_until.get(name, 0):
+        raise TimeoutError
+    Thread(target=call, daemon=True).start()
+    try:
+        return answer.result(hub.constants.HF_HUB_ETAG_TIMEOUT)
+    except TimeoutError:
+        _silent_until[name] = time.monotonic() + RESPITE
+        raise
 
 
 def listing(name: str) -> list[str] | None:
     """The files of the model `name`, if the Hub answers."""
-    import huggingface_hub as hub
-
     try:
-        return hub.list_repo_files(name)
+        return _ask(name)
     except Exception:  # Downloading will name the fault, unless the cache holds the files.
         return None
 
@@ -21,7 +48,10 @@ def _download(name: str, patterns: tuple[str, ...]) -> Path:
     import huggingface_hub as hub
 
     if (files := listing(name)) is None:
-        return Path(hub.snapshot_download(name, allow_patterns=list(patterns)))
+        silent = time.monotonic() < _silent_until.get(name, 0)
+        return Path(
+            hub.snapshot_download(name, allow_patterns=list(patterns), local_files_only=silent)
+        )
     wanted = [file for file in files if any(fnmatchcase(file, each) for each in patterns)]
     if not wanted:
         raise InputError(f"{name} is not a model that can be loaded: it has no {patterns[0]}.")
@@ -31,10 +61,12 @@ def _download(name: str, patterns: tuple[str, ...]) -> Path:
 
 def fetch(name: str, *patterns: str) -> Path:
     """The cache's folder of the model `name`, with at least the files that match `patterns`."""
+    from huggingface_hub import constants
     from huggingface_hub.errors import GatedRepoError
 
     try:
-        return _download(name, patterns)
+        with naming_full_disk(Path(constants.HF_HUB_CACHE), "set HF_HOME to another disk"):
+            return _download(name, patterns)
     except InputError:
         raise
     except GatedRepoError as error:
