@@ -77,8 +77,11 @@ def test_packing_neither_wraps_nor_swallows(tmp_path, weather, copy_to):
 
 def test_a_store_is_replaced_whole_and_no_other_folder_is(tmp_path, weather, copy_to):
     out = saved(weather, tmp_path, "two.zarr")
-    copy_to(read(out, key="heat"), out)
-    assert not (out / "rain").exists() and "rain" not in opened(out)
+    with pytest.raises(InputError, match="the variable 'rain'"):
+        copy_to(read(out, key="heat"), out)
+    for key in "rain", "heat":
+        copy_to(read(out, key=key), one := tmp_path / "one.zarr")
+    assert not (one / "rain").exists() and "rain" not in opened(one)
     (tmp_path / "notes.zarr").mkdir()
     (tmp_path / "notes.zarr/mine.txt").touch()
     with pytest.raises(InputError, match="is not replaced"):

@@ -57,3 +57,30 @@ def test_a_save_that_dies_between_the_weights_and_the_config_leaves_the_new_mode
         patch.setattr(Path, "replace", dying)
         new.save(folder, force=True)
     assert undiffuse.load(folder).digest() == new.digest()
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("config.json", '{"format": 2, "theme": "dark"}'),
+        ("config.json", "// Not even JSON."),
+        ("weights.safetensors", "theirs"),
+        ("state.safetensors", "theirs"),
+        ("metrics.jsonl", '{"accuracy": 0.9}'),
+    ],
+)
+def test_another_program_s_files_are_not_overwritten(blobs, tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(InputError, match=f"another program's {name}"):
+        undiffuse.load(blobs).save(tmp_path, force=True)
+    with pytest.raises(InputError, match=f"another program's {name}"):
+        undiffuse.train("moons", tmp_path, iterations=1, force=True)
+    assert (tmp_path / name).read_text() == content
+
+
+@pytest.mark.parametrize("name", ["config.json", "weights.safetensors"])
+def test_a_damaged_model_is_overwritten(blobs, tmp_path, name):
+    folder, model = shutil.copytree(blobs, tmp_path / "model"), undiffuse.load(blobs)
+    (folder / name).write_text("{")
+    model.save(folder, force=True)
+    assert undiffuse.load(folder).digest() == model.digest()

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -20,6 +20,20 @@ from undiffuse.settings import (
     Sampling,
     Writing,
 )
+
+if TYPE_CHECKING:
+    from undiffuse.parts import ModelParts
+
+
+def _refuse_unread(model: "ModelParts", data: str, key: str | None) -> None:
+    """A model reads the variables that `key` names, or else those that it was trained on."""
+    from undiffuse.files.metadata import Metadata
+    from undiffuse.files.output import refuse_unread
+
+    stored = model.config.origin.get("metadata")
+    learned = Metadata.from_stored(stored).variables if stored else ()
+    names = key.split(",") if key else [each.name for each in learned if each.name]
+    refuse_unread(Path(data), map(str.strip, names))
 
 
 @command(without=["style"])
@@ -78,7 +92,9 @@ def denoise(
         refuse_existing(path, writing.force)
     draws = (settings.draws or 1) if samples else None
     settings = replace(settings, draws=draws, uncertainty=bool(uncertainty))
-    job = load(source, device=placing.device).denoising(data, **vars(settings))
+    model = load(source, device=placing.device)
+    job = model.denoising(data, **vars(settings))
+    _refuse_unread(model, data, settings.key)
     console.say(*job.notices)
     job.write(paths, console.Counting("Denoising"))
     doubt = job.doubt()
@@ -109,6 +125,7 @@ def fill(
     refuse_existing(output, writing.force)
     model = open_model(source, placing.device)
     job = kind_of(model, settings).fill(model, data, settings)
+    _refuse_unread(model, data, settings.key)
     console.say(*job.notices)
     job.write(output, console.Counting("Filling"))
     counts = {"items": job.count, "draws": settings.draws or 1, "filled": job.filled}

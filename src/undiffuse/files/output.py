@@ -1,25 +1,29 @@
-"""Outputs that are whole or absent, and that replace nothing unasked."""
+"""Outputs that are whole or absent, and the one place that decides what they may replace."""
 
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from undiffuse.errors import InputError
+from undiffuse.files.inventory import VARIABLE, Inventory, inventory, is_zarr
+from undiffuse.files.room import naming_full_disk
 
 LOCK = ".lock"  # In a model folder.
 PAUSES = (0.05, 0.2, 0.5, 1.0)  # Seconds between tries to replace a file. They are hand-set.
+MOST_NAMED = 8  # Parts of a file, in a message.
 _outputs: ContextVar[tuple[Path, ...]] = ContextVar("outputs", default=())
 
 
 @contextmanager
 def writing_to(paths: Iterable[Path]) -> Iterator[None]:
-    """Declare a job's outputs before it reads its inputs, for `is_output`."""
+    """Declare a job's outputs before it reads its inputs, for `is_output` and for a full disk."""
     token = _outputs.set(tuple(path.resolve() for path in paths))
     try:
-        yield
+        with naming_full_disk(next(iter(_outputs.get()), None)):
+            yield
     finally:
         _outputs.reset(token)
 
@@ -40,57 +44,117 @@ def move(source: Path, target: Path) -> None:
     source.replace(target)
 
 
+def refuse_losing(path: Path, parts: Iterable[str]) -> None:
+    """Refuse to replace `path` if it has `parts` that the result would lack, whatever `force` is.
+
+    A reader that skips a part of a file for which `is_output` holds calls this too.
+    """
+    if names := sorted(parts):
+        rest = f" and {len(names) - MOST_NAMED:,} more" if names[MOST_NAMED:] else ""
+        raise InputError(
+            f"{path} is not replaced, as it holds more than the result would: "
+            f"{', '.join(names[:MOST_NAMED])}{rest}. Write to another name."
+        )
+
+
+def _parts(path: Path) -> Inventory:
+    try:
+        return inventory(path)
+    except InputError:
+        raise
+    except Exception as error:  # Each library has its own errors.
+        raise InputError(
+            f"{path} is not replaced, as what it holds cannot be listed ({error}): close what has "
+            "it open, delete it, or write to another name."
+        ) from error
+
+
+def refuse_loss(path: Path, result: Inventory | None = None) -> None:
+    """Refuse to replace `path` if that would lose more than the one thing that its name stands for.
+
+    Args:
+        result: What is to take its place. Until that is known, only foreign parts are refused.
+    """
+    old = _parts(path)
+    lost = old.foreign
+    if result is not None and len(old.data) > 1:
+        lost |= old.data - result.data - result.subordinate
+    refuse_losing(path, lost)
+
+
+def refuse_unread(path: Path, variables: Iterable[str]) -> None:
+    """Refuse early an input that is to be replaced by a result of only some of its `variables`."""
+    if (read := {*map(VARIABLE.format, variables)}) and is_output(path):
+        refuse_loss(path, Inventory(read))
+
+
 def refuse_existing(path: Path, force: bool) -> None:
-    """Refuse a path that holds anything. An empty folder holds nothing to lose."""
-    if force or not path.exists():
-        return
-    if not path.is_dir() or any(entry.name != LOCK for entry in path.iterdir()):
+    """Refuse an output before any work is spent on it. An empty folder holds nothing to lose."""
+    if force:
+        refuse_loss(path)
+    elif path.exists() and (not path.is_dir() or any(e.name != LOCK for e in path.iterdir())):
         raise InputError(f"{path} already exists: choose another name, or pass `force=True`.")
 
 
+def _replacements(scratch: Path, path: Path) -> Iterator[tuple[Path, Path]]:
+    """Pair each new file or store with its place. Folders are merged, and stores are not."""
+    if scratch.is_dir() and path.is_dir() and not is_zarr(scratch):
+        for entry in scratch.iterdir():
+            yield from _replacements(entry, path / entry.name)
+    else:
+        yield scratch, path
+
+
+def _swap(source: Path, target: Path, aside: Path) -> None:
+    """Replace a directory, which no system does in one step. The old one goes to `aside`."""
+    move(target, aside)
+    try:
+        move(source, target)
+    except BaseException:
+        move(aside, target)
+        raise
+
+
 @contextmanager
-def staged(path: Path) -> Iterator[Path]:
-    """A scratch path that takes the place of `path` only once it is complete.
+def _staging(path: Path, nearby: Path) -> Iterator[Path]:
+    with naming_full_disk(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        temporary = TemporaryDirectory(prefix=".partial-", dir=nearby)
+    with temporary, naming_full_disk(path):  # In this order, the disk is seen while it is full.
+        scratch = Path(temporary.name, path.name or "folder")
+        yield scratch
+        pairs = list(_replacements(scratch, path))
+        for new, old in (pair for pair in pairs if pair[1].exists()):
+            if old.is_dir() and not (is_zarr(old) and is_zarr(new)):
+                refuse_losing(old, (entry.name for entry in old.iterdir()))
+            refuse_loss(old, _parts(new))
+        for number, (new, old) in enumerate(pairs):
+            if old.is_dir() or (new.is_dir() and old.exists()):
+                _swap(new, old, Path(temporary.name, f".old-{number}"))
+            else:
+                move(new, old)
+
+
+def staged(path: Path) -> AbstractContextManager[Path]:
+    """Give a scratch path that takes the place of `path` once complete, if that loses nothing.
 
     A folder's files are moved in one by one, so other files that `path` holds stay.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
-    nearby = path if path.is_dir() else path.parent
-    with TemporaryDirectory(prefix=".partial-", dir=nearby) as temporary:
-        scratch = Path(temporary) / (path.name or "folder")
-        yield scratch
-        if scratch.is_dir() and path.is_dir():
-            for file in [entry for entry in scratch.rglob("*") if entry.is_file()]:
-                target = path / file.relative_to(scratch)
-                target.parent.mkdir(parents=True, exist_ok=True)
-                move(file, target)
-        else:
-            move(scratch, path)
+    return _staging(path, path if path.is_dir() and not is_zarr(path) else path.parent)
 
 
-@contextmanager
-def staged_whole(path: Path) -> Iterator[Path]:
-    """As `staged`, for a directory that is one file in all but name: nothing of the old stays."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".partial-", dir=path.parent) as temporary:
-        scratch, old = Path(temporary, path.name), Path(temporary, "old")
-        yield scratch
-        if path.exists():
-            move(path, old)
-        try:
-            move(scratch, path)
-        except BaseException:
-            if old.exists():
-                move(old, path)
-            raise
+def staged_whole(path: Path) -> AbstractContextManager[Path]:
+    """As `staged`, for a Zarr store, which is replaced as one file."""
+    return _staging(path, path.parent)
 
 
 @contextmanager
 def naming_damage(path: Path | str) -> Iterator[None]:
     """Each library has its own errors for a damaged file. Within this, they name the file."""
     try:
-        yield
-    except InputError:
+        with naming_full_disk(None):  # Reading unpacks large files.
+            yield
+    except (InputError, MemoryError):
         raise
     except Exception as error:
         raise InputError(f"Cannot read {path}: {str(error).rstrip('.')}.") from error

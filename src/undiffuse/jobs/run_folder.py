@@ -9,9 +9,15 @@ from torch import Tensor
 from undiffuse.errors import InputError
 from undiffuse.files.output import LOCK
 from undiffuse.storage import atomic
-from undiffuse.storage.folder import STATE, check_destination, read_checkpoint, read_report
+from undiffuse.storage.folder import (
+    METRICS,
+    STATE,
+    check_destination,
+    read_checkpoint,
+    read_report,
+)
 
-BEFORE_A_CHECKPOINT = (LOCK, "metrics.jsonl", "previews", "tensorboard", ".partial-")
+BEFORE_A_CHECKPOINT = (LOCK, METRICS, "previews", "tensorboard", ".partial-")
 
 
 class Checkpoint(NamedTuple):

@@ -11,11 +11,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from undiffuse.assembly import build_denoiser, limited
 from undiffuse.errors import InputError
-from undiffuse.files.output import move, refuse_existing
+from undiffuse.files.output import move, refuse_existing, refuse_losing
 from undiffuse.parts import Config, ModelParts
 from undiffuse.storage import atomic, format1, format2
 from undiffuse.storage.card import write_card
@@ -23,6 +24,7 @@ from undiffuse.storage.card import write_card
 FORMAT = 2
 CONFIG, NEXT, WEIGHTS = "config.json", "config.next.json", "weights.safetensors"
 STATE = "state.safetensors"  # An unfinished run's checkpoint.
+METRICS = "metrics.jsonl"  # A run's log.
 DAMAGE = (
     OSError,
     ValueError,
@@ -34,10 +36,40 @@ DAMAGE = (
 )
 
 
+def _is_our_config(fields: dict[str, Any]) -> bool:
+    return fields.keys() >= {"format", "codec", "network"}
+
+
+def _wrote_tensors(path: Path) -> bool:
+    try:
+        with safe_open(path, "pt") as file:
+            return "about" in (file.metadata() or {})
+    except (OSError, SafetensorError):
+        return False
+
+
+def _foreign_files(folder: Path) -> Iterator[str]:
+    """Name the files that a model would overwrite, and that another program wrote."""
+    fields = _fields_or_nothing(folder)
+    if _is_our_config(fields):
+        return
+    tensors = [name for name in (WEIGHTS, STATE) if (folder / name).exists()]
+    foreign = [name for name in tensors if not _wrote_tensors(folder / name)]
+    yield from foreign
+    damaged = not fields and len(foreign) < len(tensors)  # Our tensors vouch for it.
+    if (folder / CONFIG).exists() and not damaged:
+        yield CONFIG
+    if (folder / METRICS).is_file():
+        with (folder / METRICS).open("rb") as file:
+            if (line := file.readline()) and b'"iteration": ' not in line:
+                yield METRICS
+
+
 def check_destination(folder: Path, force: bool) -> None:
     """Refuse a place where a model cannot go, before any work is spent on it."""
     if folder.is_file():
         raise InputError(f"{folder} is a file, and a model is a folder: choose another name.")
+    refuse_losing(folder, (f"another program's {name}" for name in _foreign_files(folder)))
     refuse_existing(folder, force)
 
 
