@@ -1,32 +1,36 @@
-"""A CSV of plain vectors under a header."""
+"""CSV files of plain vectors: a row for each item, under an optional header."""
 
 import math
 from collections.abc import Iterator
-from contextlib import suppress
-from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from undiffuse.errors import InputError
 from undiffuse.files.arrays.base import Arrays, Contents, Format
+from undiffuse.files.tables.endings import COMPRESSIONS, ending_of
+
+UNNAMED = "x{}"  # The columns of a file that is written here.
 
 
 def read(path: Path) -> Iterator[Arrays]:
-    """As float64, unless all are integers and some too long for that."""
-    load = partial(np.loadtxt, path, delimiter=",", skiprows=1, ndmin=2, encoding="utf-8")
-    values = load()
-    if (np.abs(values) >= 2**53).any():
-        with suppress(ValueError, OverflowError):  # NumPy 2.0 would load 1.5 as the integer 1.
-            values = load(dtype=str).astype(np.int64 if values.min() < 0 else np.uint64)
-    yield {"": values}
+    """Read the values. Columns that are named as `write` names them are put in that order."""
+    from undiffuse.files.tables.numeric import read_numbers
+
+    names, values = read_numbers(path)
+    own = [UNNAMED.format(column) for column in range(len(names))]
+    yield {"": values[:, [*map(names.index, own)]] if own and {*own} == {*names} else values}
 
 
 def write(path: Path, contents: Contents) -> None:
-    with path.open("w") as file:
-        print(*(f"x{column}" for column in range(math.prod(contents.shape))), sep=",", file=file)
+    from undiffuse.files.tables.delimited import opened
+
+    delimiter = "\t" if ending_of(path) == ".tsv" else ","
+    with opened(path, "w", "utf-8") as file:
+        print(*map(UNNAMED.format, range(math.prod(contents.shape))), sep=delimiter, file=file)
         for batch in contents:
-            np.savetxt(file, batch + 0 if batch.dtype == bool else batch, fmt="%s", delimiter=",")
+            values = batch + 0 if batch.dtype == bool else batch
+            np.savetxt(file, values, fmt="%s", delimiter=delimiter)
 
 
 def check(contents: Contents) -> None:
@@ -40,4 +44,4 @@ def size(contents: Contents) -> int:
     return contents.values * (np.finfo(contents.dtype).precision + 3 if is_float else 2)
 
 
-FORMAT = Format((".csv",), read, write, check, size)
+FORMAT = Format((".csv", ".tsv", *(f".csv{end}" for end in COMPRESSIONS)), read, write, check, size)

@@ -5,13 +5,18 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
+from typing import IO
 
 import pandas as pd
+from pandas.io.common import get_handle
 
 from undiffuse.errors import InputError
+from undiffuse.files.limits import FREE_BYTES, refuse_unpacking
+from undiffuse.files.tables.endings import ending_of
 from undiffuse.settings import Reading
 
 DELIMITERS = ",;\t|"
@@ -37,11 +42,21 @@ def _encoding(reading: Reading) -> str:
     return "utf-8-sig" if name == "utf-8" else name
 
 
+@contextmanager
+def opened(path: Path, mode: str, encoding: str) -> Iterator[IO[str]]:
+    """Open a text file, compressed as its ending says. Line ends are left as they are."""
+    with get_handle(path.absolute(), mode, encoding=encoding, compression="infer") as handles:
+        yield handles.handle
+
+
 def _lines(path: Path, reading: Reading) -> Iterator[str]:
     remedy = 'name its encoding, as in `encoding="cp1252"` or `encoding="utf-16"`'
     try:
-        with path.open(encoding=_encoding(reading), newline="") as file:
-            for line in file:
+        with opened(path, "r", _encoding(reading)) as file:
+            size = 0
+            while line := file.readline(FREE_BYTES):
+                if (size := size + len(line)) >= FREE_BYTES:
+                    refuse_unpacking(size + 1, path)
                 if "\0" in line:
                     raise InputError(f"{path} holds zero bytes, which text does not: {remedy}.")
                 yield line
@@ -114,8 +129,8 @@ def read_rows(path: Path, reading: Reading) -> tuple[Rows, Dialect]:
         if pending and pending[1] != ["end"]:
             raise InputError(f"Line {pending[0]} of {path} opens a quote that never closes.")
 
-    with path.open("rb") as file:
-        has_bom = file.read(3) == codecs.BOM_UTF8
+    with opened(path, "r", "latin-1") as file:
+        has_bom = file.read(3).encode("latin-1") == codecs.BOM_UTF8
     encoding = "utf-8-sig" if has_bom else reading.encoding or "utf-8"
     newline = "\r\n" if any(line.endswith("\r\n") for line in head[:2]) else "\n"
     return rows(), Dialect(delimiter, encoding, newline)
@@ -123,10 +138,10 @@ def read_rows(path: Path, reading: Reading) -> tuple[Rows, Dialect]:
 
 def write(path: Path, frames: Iterable[pd.DataFrame], dialect: Dialect) -> None:
     """Write batches of rows under one header."""
-    delimiter = "\t" if path.suffix.lower() == ".tsv" else dialect.delimiter
+    delimiter = "\t" if ending_of(path) == ".tsv" else dialect.delimiter
     options = {"sep": delimiter, "index": False, "lineterminator": dialect.newline}
     try:
-        with path.open("w", encoding=dialect.encoding, newline="") as file:
+        with opened(path, "w", dialect.encoding) as file:
             for number, frame in enumerate(frames):
                 text = frame.to_csv(header=number == 0, **options)
                 if "\r" in text.replace("\r\n", ""):  # csv would leave it bare, to end the row.

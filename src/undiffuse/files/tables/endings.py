@@ -1,14 +1,45 @@
 """Telling a table from other data, without importing pandas."""
 
 import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-ENDINGS = (".csv", ".tsv", ".txt", ".parquet", ".xlsx")
+TEXTS = (".csv", ".tsv", ".txt")
+ENDINGS = (*TEXTS, ".parquet", ".xlsx")
+COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".zip")  # Endings that may follow those of TEXTS.
+
+
+def _files(folder: Path) -> Iterator[Path]:
+    """Yield a folder's files lazily, less the hidden ones and markers such as _SUCCESS."""
+    for place, folders, names in os.walk(folder):
+        folders[:] = [name for name in folders if not name.startswith((".", "_"))]
+        yield from (Path(place, name) for name in names if not name.startswith((".", "_")))
+
+
+def _is_parquet(path: Path) -> bool:
+    """Go by the first bytes, as Hive gives the parts of a data set no ending."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.read(4) == b"PAR1"
+
+
+def ending_of(path: Path) -> str:
+    """The ending that names a table's format, in lower case: ".csv" for a.CSV.gz.
+
+    A folder of nothing but Parquet files is one partitioned table. Any other folder gives "".
+    """
+    ending, inner = path.suffix.lower(), Path(path.stem).suffix.lower()
+    if path.is_dir():
+        signs = map(_is_parquet, _files(path))
+        parted = ending == ".parquet" or (next(signs, False) and all(signs))
+        return ".parquet" if parted else ""
+    return inner if ending in COMPRESSIONS and inner in TEXTS else ending
 
 
 def is_table(source: Any) -> bool:
-    """Whether `source` is a DataFrame, or names a file of a table."""
+    """Whether `source` is a DataFrame, or names a table's file or folder."""
     if isinstance(source, str | os.PathLike):
-        return Path(source).suffix.lower() in ENDINGS and not Path(source).is_dir()
+        return ending_of(Path(source)) in ENDINGS
     return hasattr(source, "columns") and hasattr(source, "iloc")

@@ -9,10 +9,10 @@ from typing import Any
 import pandas as pd
 
 from undiffuse.errors import InputError
-from undiffuse.files.output import naming_damage, staged
+from undiffuse.files.output import is_output, naming_damage, refuse_losing, staged
 from undiffuse.files.tables import delimited, parquet, workbook
 from undiffuse.files.tables.delimited import Dialect
-from undiffuse.files.tables.endings import ENDINGS, is_table
+from undiffuse.files.tables.endings import ENDINGS, ending_of, is_table
 from undiffuse.files.tables.indexes import sheet_of_frame, without_index
 from undiffuse.files.tables.sheet import Sheet, sheet_of_rows
 from undiffuse.settings import Reading
@@ -22,12 +22,13 @@ from undiffuse.settings import Reading
 class Format:
     """`style` is what its cells hold: "text", a workbook's "cells", or "typed" columns.
 
-    Only a format of typed columns holds an index.
+    Only a format of typed columns holds an index. `write` is given a scratch path, the rows, their
+    dialect, and the path that the result will have.
     """
 
     style: str
     read: Callable[[Path, Reading], Sheet]
-    write: Callable[[Path, Iterable[pd.DataFrame], Dialect], None]
+    write: Callable[[Path, Iterable[pd.DataFrame], Dialect, Path], None]
     most_rows: int | None = None
 
 
@@ -40,7 +41,9 @@ def _read_workbook(path: Path, reading: Reading) -> Sheet:
     return sheet_of_rows(workbook.read_rows(path, reading.key), str(path), reading.header, None)
 
 
-_TEXT = Format("text", _read_text, delimited.write)
+_TEXT = Format(
+    "text", _read_text, lambda path, frames, dialect, _: delimited.write(path, frames, dialect)
+)
 FORMATS = {
     ".csv": _TEXT,
     ".tsv": _TEXT,
@@ -48,12 +51,12 @@ FORMATS = {
     ".parquet": Format(
         "typed",
         lambda path, reading: parquet.read(path),
-        lambda path, frames, dialect: parquet.write(path, frames),
+        lambda path, frames, dialect, _: parquet.write(path, frames),
     ),
     ".xlsx": Format(
         "cells",
         _read_workbook,
-        lambda path, frames, dialect: workbook.write(path, frames),
+        lambda path, frames, _, target: workbook.write(path, frames, target),
         workbook.MOST_ROWS,
     ),
 }
@@ -70,15 +73,20 @@ def read_sheet(source: Any, reading: Reading) -> Sheet:
     if not isinstance(source, str | os.PathLike) or not is_table(source):
         raise InputError(f"A table is needed here: a DataFrame, or a file in {', '.join(ENDINGS)}.")
     path = Path(source)
-    if not path.is_file():
+    if not path.exists():
         raise InputError(f"There is no file {path}.")
     with naming_damage(path):
-        return FORMATS[path.suffix.lower()].read(path, reading)
+        sheet = FORMATS[ending_of(path)].read(path, reading)
+    if is_output(path):
+        refuse_losing(path, (f"the title {title[:60]!r}" for title in sheet.titles))
+    return sheet
 
 
 def output_format(path: Path, rows: int = 0) -> Format:
     """The format that the path's ending names, if it can hold that many rows."""
-    chosen = FORMATS.get(path.suffix.lower())
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, and a table is written as one file: name another.")
+    chosen = FORMATS.get(ending_of(path))
     if chosen is None:
         raise InputError(f"This model writes tables: end {path} in {', '.join(FORMATS)}.")
     if chosen.most_rows and rows > chosen.most_rows:
@@ -101,4 +109,4 @@ def write(path: Path, frames: Iterable[pd.DataFrame], dialect: Dialect | None = 
     if chosen.style != "typed":
         frames = map(_untyped, frames)
     with staged(path) as scratch:
-        chosen.write(scratch, frames, dialect or Dialect())
+        chosen.write(scratch, frames, dialect or Dialect(), path)

@@ -1,4 +1,4 @@
-"""Parquet files."""
+"""Parquet files, and folders of them that hold one partitioned table."""
 
 import warnings
 from collections.abc import Iterable
@@ -13,9 +13,13 @@ from undiffuse.files.tables.sheet import Sheet, check_header
 
 
 def read(path: Path) -> Sheet:
-    schema = optional("pyarrow.parquet", "tables").read_schema(path)
+    library = optional("pyarrow.parquet", "tables")
+    schema = library.ParquetDataset(path).schema if path.is_dir() else library.read_schema(path)
     check_header(schema.names, str(path))
     table = pd.read_parquet(path)
+    for name in table.select_dtypes("category") if path.is_dir() else ():
+        if table[name].cat.categories.dtype.kind == "i":  # A partition, as year=2024 is.
+            table[name] = table[name].to_numpy()
     for name in table.select_dtypes("float64"):
         # Beside a null, pandas reads integers as floats, which long ones do not fit in.
         stored = str(schema.field(name).type) if name in schema.names else ""

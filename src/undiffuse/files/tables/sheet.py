@@ -18,6 +18,9 @@ from undiffuse.files.tables.delimited import LINES_SEEN, Dialect, Rows
 
 MOST_COLUMNS = 500
 CHUNK = 2**19  # Cells that are Python objects at one time.
+# Common spellings of a missing value, in lower case.
+MARKERS = {"", "?", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>", "\\n"}
+MARKERS |= {"-", "--", ".", "\u2013", "\u2014"}
 
 
 def tidy(cell: Any) -> str:
@@ -33,6 +36,7 @@ class Sheet:
         lines: The rows' places in a file of text or a workbook. Other tables have dtypes.
         levels: How many of the first columns are a DataFrame's index.
         notices: What reading left out.
+        titles: The text of the rows above the header.
     """
 
     cells: pd.DataFrame
@@ -41,6 +45,7 @@ class Sheet:
     dialect: Dialect | None = None
     levels: int = 0
     notices: tuple[str, ...] = ()
+    titles: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         check_header([*map(tidy, self.cells.columns)], self.origin)
@@ -69,6 +74,30 @@ def check_header(names: list[str], origin: str, remedy: str = "") -> None:
     for name, count in Counter(names).most_common(1):
         if count > 1:
             raise InputError(f"{origin} has {count} columns named {name!r}: rename them{remedy}.")
+
+
+def places_of(wanted: Sequence[str], names: list[str], origin: str) -> list[int]:
+    """Find each of a model's columns among a table's `names`: exactly, or else in any case."""
+    places = []
+    for name in wanted:
+        found = [i for i, each in enumerate(names) if each == name] or [
+            i for i, each in enumerate(names) if each.lower() == name.lower() and each not in wanted
+        ]
+        if found[1:]:
+            raise InputError(f"{origin} has {len(found)} columns named {name!r}: rename them.")
+        if not found:
+            raise InputError(
+                f"{origin} lacks the column {name!r}, which the model needs: it has "
+                f"{', '.join(map(repr, names[:12]))}{' and more' * (len(names) > 12)}."
+            )
+        places += found
+    return places
+
+
+def refuse_dashes(row: list, where: str) -> None:
+    """Refuse a first row of nothing but dashes, which underlines the header or gives no units."""
+    if all(re.fullmatch("[-=]+", tidy(cell)) for cell in row):
+        raise InputError(f"{where} holds only dashes, and may not be data: remove that line.")
 
 
 def _filled(row: list) -> list[int]:
@@ -127,6 +156,8 @@ def sheet_of_rows(rows: Rows, origin: str, line: int | None, dialect: Dialect | 
     remedy = ", or if that line is not the header, name the one that is with `header`"
     check_header([name for name in map(tidy, header) if name], origin, remedy)
     body = ((number, row) for number, row in chain(head[place + 1 :], rows) if row != header)
+    for number, row in head[place + 1 : place + 2] if width > 1 else ():
+        refuse_dashes(row, f"Line {number} of {origin}")
     frames, lines = [], []
     while chunk := list(islice(body, CHUNK // width)):
         for number, row in (each for each in chunk if len(each[1]) != width):
@@ -143,4 +174,5 @@ def sheet_of_rows(rows: Rows, origin: str, line: int | None, dialect: Dialect | 
     cells, names = pd.concat(frames, ignore_index=True), [*map(tidy, header[:width])]
     used = [i for i, name in enumerate(names) if name or _filled([*cells[i].unique()])]
     cells = cells[used].set_axis([names[i] for i in used], axis=1)
-    return Sheet(cells, origin, np.concatenate(lines), dialect)
+    titles = tuple(tidy(row[_filled(row)[0]]) for _, row in head[:place])
+    return Sheet(cells, origin, np.concatenate(lines), dialect, titles=titles)

@@ -3,7 +3,8 @@
 import math
 import re
 import warnings
-from collections.abc import Iterable
+import zipfile
+from collections.abc import Iterable, Iterator
 from datetime import date, time, timedelta
 from decimal import Decimal
 from pathlib import Path
@@ -14,13 +15,25 @@ import pandas as pd
 from pandas.api.types import is_scalar
 
 from undiffuse.errors import InputError, optional
+from undiffuse.files.inventory import used_sheets
 from undiffuse.files.limits import refuse_archive
+from undiffuse.files.output import is_output, refuse_losing
 from undiffuse.files.tables.delimited import Rows
 
 MOST_ROWS = 2**20 - 1
 MOST_CHARACTERS, MOST_DIGITS = 2**15 - 1, 15  # In one cell.
 ILLEGAL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")  # In XML.
 NUMPY_NUMBER = np.bool_ | np.integer | np.floating
+# What a workbook may hold besides values, by the start of the names of its archive's members.
+EXTRAS = {
+    "xl/comments": "comments",
+    "xl/threadedComments": "comments",
+    "xl/charts": "charts",
+    "xl/media": "pictures",
+    "xl/drawings/drawing": "drawings",
+    "xl/pivotTables": "pivot tables",
+    "xl/embeddings": "embedded files",
+}
 
 
 def _value(cell: Any) -> Any:
@@ -36,10 +49,22 @@ def _spans(sheet: Any, columns: int) -> bool:
     return sum(len(row) - row.count(None) >= columns for row in rows) > 1
 
 
+def _besides_values(path: Path) -> Iterator[str]:
+    """Name what a workbook holds that a copy of its values would lack, other than styles."""
+    with zipfile.ZipFile(path) as archive:
+        for name in archive.namelist():
+            yield from (what for start, what in EXTRAS.items() if name.startswith(start))
+            if re.fullmatch(r"xl/worksheets/[^/]+\.xml", name):
+                tags = set(re.findall(rb"<(?:\w+:)?(f|hyperlink)[ >]", archive.read(name)))
+                yield from ("formulas" if tag == b"f" else "links" for tag in tags)
+
+
 def read_rows(path: Path, name: str | None) -> Rows:
     """Of the sheet `name`, or of the only one with a table. A formula gives its saved value."""
     openpyxl = optional("openpyxl", "tables")
     refuse_archive(path)
+    if is_output(path):
+        refuse_losing(path, set(_besides_values(path)))
     with path.open("rb") as first, path.open("rb") as second:
         values = openpyxl.load_workbook(first, read_only=True, data_only=True)
         formulas = openpyxl.load_workbook(second, read_only=True)
@@ -83,11 +108,19 @@ def _storable(value: Any) -> tuple[Any, str]:
     return _storable(str(value))
 
 
-def write(path: Path, frames: Iterable[pd.DataFrame]) -> None:
-    """Long integers, time zones and dates before 1900, which Excel lacks, are kept as text."""
+def _sheet_name(replaced: Path) -> str:
+    """The name of the sheet with values in a workbook that is about to be replaced, if any."""
+    return next(iter(used_sheets(replaced)), "Sheet1") if zipfile.is_zipfile(replaced) else "Sheet1"
+
+
+def write(path: Path, frames: Iterable[pd.DataFrame], replaced: Path) -> None:
+    """Write one sheet, which keeps its name in the workbook that is to be `replaced`.
+
+    Long integers, time zones and dates before 1900, which Excel lacks, are kept as text.
+    """
     openpyxl = optional("openpyxl", "tables")
     book = openpyxl.Workbook(write_only=True)
-    sheet = book.create_sheet("Sheet1")
+    sheet = book.create_sheet(_sheet_name(replaced))
     changes: dict[tuple[Any, str], None] = {}
 
     def cell(name: Any, value: Any) -> Any:

@@ -10,12 +10,8 @@ import numpy as np
 import pandas as pd
 
 from undiffuse.errors import InputError
-from undiffuse.files.tables.sheet import Sheet, tidy
+from undiffuse.files.tables.sheet import MARKERS, Sheet, tidy
 from undiffuse.settings import Reading
-
-# Common spellings of a missing value, in lower case.
-MARKERS = {"", "?", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>", "\\n"}
-MARKERS |= {"-", "--", ".", "\u2013", "\u2014"}
 
 
 def text_of(cell: Any) -> str:
