@@ -10,6 +10,7 @@ from undiffuse.kinds import kind_of
 from undiffuse.parts import ModelParts
 from undiffuse.settings import Training
 
+CLASSES = "embed.classes.weight"
 INPUTS = ("embed.transform.weight", "embed.vector.weight")
 FIXED = ["head", "schedule", "width", "clip", "types", "noise_std", "noise_gain", "upscale"]
 FIXED += ["transform", "floor", "ceiling", "time", "horizon", "context", "id", "known", "encoder"]
@@ -40,10 +41,37 @@ def inherited(settings: Training, init: ModelParts) -> Training:
         names.append("condition_key")
     if not settings.objective:
         names += ["levels", "weighting"]
+    if columns := config.origin.get("condition_columns"):
+        from undiffuse.files.tables.numeric import by_name
+
+        settings = replace(settings, condition=by_name(settings.condition, columns, "`condition`"))
     taken = {name: earlier[name] for name in names if name in earlier and not settings.stated(name)}
     return replace(
         settings, **taken, objective=objective, learning_rate=settings.learning_rate or rate
     )
+
+
+def _require_same_names(weights: dict[str, torch.Tensor], fresh: dict[str, torch.Tensor]) -> None:
+    """Refuse to leave a weight random, or to drop a trained one other than an input's."""
+    faults = {
+        "has no weight named": [key for key in fresh if key not in weights],
+        "has a weight that the network lacks,": [
+            key for key in weights if key not in fresh and not key.endswith((*INPUTS, CLASSES))
+        ],
+        "has another shape for": [
+            key for key in fresh if key in weights and weights[key].shape != fresh[key].shape
+        ],
+    }
+    said = [
+        f"{fault} {keys[0]!r}" + (f" (and {len(keys) - 1:,} more)" if keys[1:] else "")
+        for fault, keys in faults.items()
+        if keys
+    ]
+    if said:
+        raise InputError(
+            f"`init` does not fit the network: it {', and '.join(said)}. Give the `network` that "
+            "it was trained with. To add an adapter, load the weights first, and leave `init` out."
+        )
 
 
 def adopt(head: Head, init: ModelParts, classes: list[str], outdated: tuple[str, ...] = ()) -> None:
@@ -53,11 +81,12 @@ def adopt(head: Head, init: ModelParts, classes: list[str], outdated: tuple[str,
     """
     weights, fresh = init.denoiser.learned(), head.learned()
     rows = {name: place + 1 for place, name in enumerate(init.config.classes)}
-    for key in (key for key in fresh if key.endswith("embed.classes.weight")):
+    for key in (key for key in fresh if key.endswith(CLASSES)):
         old = weights.get(key, torch.zeros_like(fresh[key]))
         weights[key] = old[[0, *(rows.get(name, 0) for name in classes)]]
     for key in (key for key in fresh if key.endswith(INPUTS)):
         if key not in weights or weights[key].shape != fresh[key].shape or key.endswith(outdated):
             weights[key] = torch.zeros_like(fresh[key])
+    _require_same_names(weights, fresh)
     head.load_state_dict(weights, strict=False)
     head.requires_grad_()
