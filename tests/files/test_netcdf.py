@@ -85,7 +85,7 @@ def test_a_store_is_replaced_whole_and_no_other_folder_is(tmp_path, weather, cop
     (tmp_path / "notes.zarr").mkdir()
     (tmp_path / "notes.zarr/mine.txt").touch()
     with pytest.raises(InputError, match="is not replaced"):
-        copy_to(read(out), tmp_path / "notes.zarr")
+        copy_to(read(one), tmp_path / "notes.zarr")
     with pytest.raises(InputError, match="no Zarr store"):
         read(tmp_path / "notes.zarr")
 

@@ -91,9 +91,11 @@ def test_a_lone_sheet_is_filled_in_place_under_its_name(fill):
     assert filled[:-1].to_numpy().tolist() == ROWS[1:-1] and filled.notna().all(axis=None)
 
 
-def test_a_title_is_not_dropped_in_place(fill, tmp_path):
-    table = pd.DataFrame(ROWS[1:], columns=ROWS[0]).to_csv(index=False)
-    (tmp_path / "t.csv").write_text(f"Orders of May\n\n{table}")
+def test_a_title_or_an_index_is_not_dropped_in_place(fill, tmp_path):
+    table = pd.DataFrame(ROWS[1:], columns=ROWS[0])
+    table[::2].to_parquet("t.parquet")
+    assert "an index" in fill("table", "t.parquet")
+    (tmp_path / "t.csv").write_text(f"Orders of May\n\n{table.to_csv(index=False)}")
     assert "the title 'Orders of May'" in fill("table", "t.csv")
 
 

@@ -75,7 +75,7 @@ def test_another_program_s_files_are_not_overwritten(blobs, tmp_path, name, cont
         undiffuse.load(blobs).save(tmp_path, force=True)
     with pytest.raises(InputError, match=f"another program's {name}"):
         undiffuse.train("moons", tmp_path, iterations=1, force=True)
-    assert (tmp_path / name).read_text() == content
+    assert [path.read_text() for path in tmp_path.iterdir()] == [content]
 
 
 @pytest.mark.parametrize("name", ["config.json", "weights.safetensors"])

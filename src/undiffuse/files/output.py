@@ -84,7 +84,8 @@ def refuse_loss(path: Path, result: Inventory | None = None) -> None:
 
 def refuse_unread(path: Path, variables: Iterable[str]) -> None:
     """Refuse early an input that is to be replaced by a result of only some of its `variables`."""
-    if (read := {*map(VARIABLE.format, variables)}) and is_output(path):
+    read = {*map(VARIABLE.format, variables)}
+    if read and is_output(path) and read <= _parts(path).data:
         refuse_loss(path, Inventory(read))
 
 

@@ -34,7 +34,7 @@ class RunFolder:
 
     def open(self) -> Checkpoint | None:
         """Refuse a folder that is taken, and give what it holds of the run to resume."""
-        if not self.path.is_dir():
+        if not (self.path / LOCK).exists():  # No run holds it, and a refusal leaves no lock.
             return self._checkpoint()
         held = atomic.lock(self.path)
         try:

@@ -45,7 +45,11 @@ def _encoding(reading: Reading) -> str:
 @contextmanager
 def opened(path: Path, mode: str, encoding: str) -> Iterator[IO[str]]:
     """Open a text file, compressed as its ending says. Line ends are left as they are."""
-    with get_handle(path.absolute(), mode, encoding=encoding, compression="infer") as handles:
+    try:
+        handles = get_handle(path.absolute(), mode, encoding=encoding, compression="infer")
+    except ImportError as error:
+        raise InputError(f"{path.name} needs another package: pip install zstandard.") from error
+    with handles:
         yield handles.handle
 
 

@@ -19,7 +19,7 @@ def _files(folder: Path) -> Iterator[Path]:
 
 def _is_parquet(path: Path) -> bool:
     """Go by the first bytes, as Hive gives the parts of a data set no ending."""
-    if not path.is_file():
+    if not (path.is_file() and os.access(path, os.R_OK)):
         return False
     with path.open("rb") as file:
         return file.read(4) == b"PAR1"
@@ -31,7 +31,7 @@ def ending_of(path: Path) -> str:
     A folder of nothing but Parquet files is one partitioned table. Any other folder gives "".
     """
     ending, inner = path.suffix.lower(), Path(path.stem).suffix.lower()
-    if path.is_dir():
+    if os.path.isdir(path):
         signs = map(_is_parquet, _files(path))
         parted = ending == ".parquet" or (next(signs, False) and all(signs))
         return ".parquet" if parted else ""

@@ -40,7 +40,9 @@ def _rows(path: Path, delimiter: str | None = None) -> tuple[Rows, str]:
     try:
         rows, dialect = delimited.read_rows(path, Reading(delimiter=delimiter))
     except InputError as error:  # Its remedies are settings of tables.
-        cause = str(error).rpartition(": ")[0]
+        cause, _, remedy = str(error).rpartition(": ")
+        if "`" not in remedy:
+            raise
         raise InputError(f"{cause}: save it as UTF-8 text with commas.") from error
     head = list(islice(rows, LINES_SEEN))
     last = next((row for _, row in reversed(head) if _width(row)), None)
