@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from undiffuse.batches.progress import Track
 from undiffuse.core import Spectrum
 from undiffuse.kinds.series.codec import SeriesCodec
 from undiffuse.kinds.series.framing import Frame, Scaled, interpolated, squash
@@ -17,6 +18,8 @@ from undiffuse.kinds.series.regression import ridge
 MOST_VALUES, MOST_WINDOWS = 2**24, 2**14  # Of the windows that are fitted to.
 MOST_STEPS = 2**16  # That the effects are fitted to.
 CHUNK = 2**20
+MOST_INPUTS, NEAREST, COMPONENTS = 400, 64, 192  # See `_directions`.
+VALUES_A_SECOND = 2**18  # For each second of a run, so that fitting takes about a quarter of it.
 LEAST_GAIN = 0.01  # Of the map between columns.
 
 
@@ -60,6 +63,22 @@ def _simple_maps(codec: SeriesCodec, inputs: int) -> Tensor:
     return maps
 
 
+def _directions(x: Tensor, far: Tensor) -> Tensor:
+    """Choose an orthonormal basis, (D, inputs), for a ridge on rows x, whose cost is cubic in that.
+
+    Of many inputs the nearest steps stay, and the others give their principal components, by one
+    power iteration (Halko et al. 2011, arXiv:0909.4061). A ridge would shrink the rest away.
+    """
+    basis = torch.eye(x.shape[1])
+    if x.shape[1] <= MOST_INPUTS:
+        return basis
+    near = far.argsort(stable=True)[:NEAREST]
+    rest = x.index_fill(1, near, 0)
+    noise = torch.randn(COMPONENTS, len(x), generator=torch.Generator().manual_seed(0))
+    sketch = rest.T @ (rest @ torch.linalg.qr((noise @ rest).T).Q)
+    return torch.linalg.qr(torch.cat([basis[:, near], sketch], 1)).Q
+
+
 def _shared_map(codec: SeriesCodec, x: Tensor, y: Tensor) -> tuple[Tensor, float]:
     """From rows, (N, D), to their blocks; and its optimism.
 
@@ -70,12 +89,14 @@ def _shared_map(codec: SeriesCodec, x: Tensor, y: Tensor) -> tuple[Tensor, float
     if len(x) < 5:
         return maps[-1], 1.0
     far = torch.cat([torch.arange(codec.context).flip(0), torch.arange(x.shape[1] - codec.context)])
+    far[-1] = 0  # The constant.
     sizes = (1 + far / 2) ** -0.5
-    sizes[-1] = 1
     weights = _weights(torch.cat([x[:, : codec.context][:, -codec.horizon :], y], 1))[:, None]
-    fit = ridge(weights * x * sizes, (weights * (y - x @ maps)).transpose(0, 1))
+    basis = sizes[:, None] * _directions(weights * x * sizes, far)
+    guesses = torch.stack([(each.T.to_sparse() @ x.T).T for each in maps], 1)
+    fit = ridge(weights * x @ basis, weights[..., None] * (y[:, None] - guesses))
     best = fit.error.argmin()
-    return maps[best] + sizes[:, None] * fit.weights[best], float(fit.optimism[best])
+    return maps[best] + basis @ fit.weights[best], float(fit.optimism[best])
 
 
 def _gaussian(x: Tensor) -> Spectrum:
@@ -95,27 +116,32 @@ def _gaussian(x: Tensor) -> Spectrum:
 class LinearFit:
     """`origins` are the first places of the blocks to fit to. Values from `ends` on are hidden.
 
+    A run of few `seconds` fits to fewer windows. `track` is shown the stages.
+
     Attributes:
         linear: The model.
         optimism: How much larger its errors are on windows that it has not seen.
+        share: The part of the usual work that the run's time allows, up to 1.
     """
 
     def __init__(
-        self, codec: SeriesCodec, panel: Panel, origins: np.ndarray, ends: np.ndarray
+        self,
+        codec: SeriesCodec,
+        panel: Panel,
+        origins: np.ndarray,
+        ends: np.ndarray,
+        seconds: float | None,
+        track: Track,
     ) -> None:
         self._codec, self._panel, self._ends = codec, panel, ends
         self.linear, columns = Linear(codec), len(codec.targets)
-        origins = origins[np.argsort(panel.slots_of(origins), kind="stable")]
-        self._origins = evenly(
-            origins, max(64, min(MOST_WINDOWS, MOST_VALUES // columns // len(codec.steps)))
-        )
-        if codec.drivers:
-            count = max(8, min(MOST_STEPS, 2**20 // columns) // codec.context)
-            scaled = self._scaled(evenly(origins, count), FORWARD)
-            self.linear.driving = torch.stack([_effects(scaled, c) for c in range(columns)], 1)
-        self.optimism = self._fit_forward()
-        self._fit_between()
-        self._fit_errors(ALONE)
+        self._every = origins[np.argsort(panel.slots_of(origins), kind="stable")]
+        self.share = min(1, VALUES_A_SECOND * (seconds or np.inf) / MOST_VALUES)
+        windows = min(MOST_WINDOWS, int(self.share * MOST_VALUES) // columns // len(codec.steps))
+        self._origins = evenly(self._every, max(64, windows))
+        stages = [self._fit_effects], [self._fit_forward], [self._fit_between], [self._fit_alone]
+        for (stage,) in track(stages, len(stages)):
+            stage()
 
     def _scaled(self, origins: np.ndarray, mode: int) -> Scaled:
         windows = self._panel.windows(origins, self._codec.steps, self._ends)
@@ -140,7 +166,14 @@ class LinearFit:
         sides, blocks, usable = map(torch.cat, zip(*parts, strict=True))
         return sides, blocks, usable
 
-    def _fit_forward(self) -> float:
+    def _fit_effects(self) -> None:
+        codec, columns = self._codec, len(self._codec.targets)
+        if codec.drivers:
+            steps = min(MOST_STEPS, int(self.share * 2**20) // columns)
+            scaled = self._scaled(evenly(self._every, max(8, steps // codec.context)), FORWARD)
+            self.linear.driving = torch.stack([_effects(scaled, c) for c in range(columns)], 1)
+
+    def _fit_forward(self) -> None:
         linear, (before, blocks, usable) = self.linear, self._rows(FORWARD)
         linear.onward, optimism = _shared_map(self._codec, before[usable], blocks[usable])
         if linear.crossed and len(self._codec.targets) > 1:
@@ -150,12 +183,15 @@ class LinearFit:
             linear.across = fit.weights.contiguous()
             optimism *= float(fit.optimism.median())
         linear.load_state_dict(self._fit_errors(FORWARD).state_dict(), strict=False)
-        return min(max(optimism, 1), 4) ** 0.5
+        self.optimism = min(max(optimism, 1), 4) ** 0.5
 
     def _fit_between(self) -> None:
         sides, blocks, usable = self._rows(BETWEEN)
         self.linear.inward = _shared_map(self._codec, sides[usable], blocks[usable])[0]
         self.linear.bridge = self._fit_errors(BETWEEN)
+
+    def _fit_alone(self) -> None:
+        self._fit_errors(ALONE)
 
     def _fit_errors(self, mode: int) -> Spectrum:
         """Set the spread so that x has about unit variance, and give the Gaussian of x."""

@@ -12,6 +12,7 @@ from undiffuse.backbones import Backbone
 from undiffuse.backbones.forecaster import BACKBONE
 from undiffuse.backbones.sizing import Allowance
 from undiffuse.batches.cutter import Cutter
+from undiffuse.batches.progress import Track
 from undiffuse.core import Spectrum, Wiener
 from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError
@@ -73,10 +74,22 @@ class SeriesKind(Kind):
         if isinstance(settings, Sampling) and settings.guidance not in (None, 1):
             raise InputError("A model of series takes no `guidance`.")
 
+    def prepare(
+        self,
+        data: Any,
+        settings: Training,
+        allowance: Allowance,
+        earlier: Config | None,
+        track: Track,
+    ) -> tuple[Any, Track]:
+        """Pass `track` on to the linear fit, which counts towards the run's time."""
+        return data, track
+
     def training_set(
         self, data: Any, settings: Training, device: torch.device, init: Config | None
     ) -> SeriesSet:
-        return SeriesSet(data, settings, device, init)
+        source, track = data
+        return SeriesSet(source, settings, device, init, track)
 
     def read(self, model: SeriesModel, data: Any, reading: Reading, labels: Any = "none") -> Cutter:
         history, panel = read_history(data, model.codec, reading)

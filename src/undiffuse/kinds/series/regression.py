@@ -23,6 +23,23 @@ class Fit(NamedTuple):
     optimism: Tensor
 
 
+def _saved(
+    fitted: tuple[Tensor, Tensor], tested: tuple[Tensor, Tensor], penalties: Tensor, size: int
+) -> Tensor:
+    """Find the squared error that each penalty saves in each group of outputs: (penalties, G).
+
+    `fitted` and `tested` are (x^T x, x^T y) of two sets of rows. In the first one's eigenbasis the
+    weights are diag(s) R, so the error is a quadratic form in the shrinkage s.
+    """
+    values, basis = torch.linalg.eigh(fitted[0])
+    shrinkage = 1 / (values.clamp(0) + penalties[:, None])
+    rotated, gram = basis.T @ fitted[1], basis.T @ tested[0] @ basis
+    linear = (rotated * (basis.T @ tested[1])).unflatten(1, (-1, size)).sum(2)
+    forms = (gram * (group @ group.T) for group in rotated.split(size, 1))
+    squares = [(shrinkage @ form * shrinkage).sum(1) for form in forms]
+    return 2 * shrinkage @ linear - torch.stack(squares, 1)
+
+
 def ridge(x: Tensor, y: Tensor, gain: float = 0.0) -> Fit:
     """weights = (x^T x + penalty I)^-1 x^T y, with the best penalty for each group.
 
@@ -40,22 +57,15 @@ def ridge(x: Tensor, y: Tensor, gain: float = 0.0) -> Fit:
     gram, moment = torch.stack(grams).sum(0), torch.stack(moments).sum(0)
     penalties = torch.tensor(PENALTIES).double() * gram.diag().mean().clamp(1e-12)
     squares = y.square().sum((0, 2)).double()
-
-    def error(weights: Tensor, gram: Tensor, moment: Tensor) -> Tensor:
-        return (weights * (gram @ weights - 2 * moment)).sum(0).view(groups, size).sum(1)
-
     errors = squares.repeat(len(penalties), 1)
-    for own_gram, own_moment in zip(grams, moments, strict=True):
-        values, basis = torch.linalg.eigh(gram - own_gram)
-        rotated, tested = basis.T @ (moment - own_moment), basis.T @ own_gram @ basis
-        for place, penalty in enumerate(penalties):
-            weights = rotated / (values.clamp(0) + penalty)[:, None]
-            errors[place] += error(weights, tested, basis.T @ own_moment)
+    for own in zip(grams, moments, strict=True):
+        errors -= _saved((gram - own[0], moment - own[1]), own, penalties, size)
     errors[:-1] *= 1 + gain
     best = errors.argmin(0)
     values, basis = torch.linalg.eigh(gram)
     shrunk = values.clamp(0)[:, None] + penalties[best].repeat_interleave(size)
     weights = basis @ (basis.T @ moment / shrunk)
     left_out = errors.amin(0)
-    optimism = left_out / (squares + error(weights, gram, moment)).clamp(1e-12)
+    change = (weights * (gram @ weights - 2 * moment)).sum(0).view(groups, size).sum(1)
+    optimism = left_out / (squares + change).clamp(1e-12)
     return Fit(weights.view(-1, groups, size).transpose(0, 1).float(), left_out, optimism)

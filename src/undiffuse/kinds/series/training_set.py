@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from undiffuse.batches.cutter import Cutter
+from undiffuse.batches.progress import Track, untracked
 from undiffuse.batches.rows import batch_rows
 from undiffuse.core import Condition, Spectrum
 from undiffuse.core.devices import send
@@ -37,7 +38,12 @@ class SeriesSet(TrainingSet[SeriesCodec]):
     """An item is the first place of a block. No window that is trained on sees a held-out value."""
 
     def __init__(
-        self, data: Any, settings: Training, device: torch.device, init: Config[SeriesCodec] | None
+        self,
+        data: Any,
+        settings: Training,
+        device: torch.device,
+        init: Config[SeriesCodec] | None,
+        track: Track = untracked,
     ) -> None:
         if init:
             codec, (history, panel) = init.codec, read_history(data, init.codec, settings)
@@ -59,7 +65,8 @@ class SeriesSet(TrainingSet[SeriesCodec]):
         split = Split(trained, held_out, origin)
         super().__init__(Cutter(items), split, codec, settings.seed, device)
         self.notices += history.notices
-        self._rows, self._fit = len(history.sheet), LinearFit(codec, panel, trained, self._cuts)
+        self._rows = len(history.sheet)
+        self._fit = LinearFit(codec, panel, trained, self._cuts, settings.seconds, track)
 
     @property
     def values(self) -> int:
@@ -119,7 +126,8 @@ class SeriesSet(TrainingSet[SeriesCodec]):
         codec, inflation, origins = self.codec, self._fit.optimism, self.split.held_out
         if len(origins):
             blocks = (1 + len(origins) / codec.horizon) * len(codec.targets) ** 0.5
-            origins = evenly(origins, min(256, max(8, MOST_CHECKED // codec.layout.size)))
+            wanted = self._fit.share * max(8, MOST_CHECKED // codec.layout.size)
+            origins = evenly(origins, min(256, max(2, round(wanted))))
             paths = Paths(model, self.seed)
             frame = paths.frame(self._panel.windows(origins, codec.steps))
             x = paths.sample(frame, origins, PATHS, paired=True)
