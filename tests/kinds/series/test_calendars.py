@@ -4,10 +4,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from pandas.tseries.holiday import USFederalHolidayCalendar
-from pandas.tseries.offsets import CustomBusinessDay
+from pandas.tseries.offsets import BDay, CustomBusinessDay
 
 import undiffuse
-from undiffuse.kinds.series.frequency import season_of
+from undiffuse.files.tables.sheet import Sheet
+from undiffuse.kinds.series.frequency import infer_calendar, season_of
+from undiffuse.kinds.series.stamps import Stamps, written
+from undiffuse.kinds.series.timeline import lay_out, require_step
+from undiffuse.kinds.table.cells import Cells
+from undiffuse.settings import Reading
 
 QUICK = {"time": "t", "iterations": 1, "width": 4, "batch_size": 4, "holdout": 0}
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -116,3 +121,98 @@ def test_weekly_series_keep_their_own_weekdays():
     both = pd.concat(weeks, keys=["a", "b"], names=["shop", None]).reset_index("shop")
     forecast = undiffuse.train(both, horizon=1, id="shop", **QUICK).forecast(both, draws=1)
     assert forecast.t.tolist() == [each.t.iloc[-1] + pd.Timedelta(days=7) for each in weeks]
+
+
+def on(keep, start="2019-01-01", end="2022-12-31", step="D"):
+    times = pd.date_range(start, end, freq=step)
+    return times[keep(times)]
+
+
+def continued(cells, count):
+    """The calendar of those cells, and the cells that would follow them."""
+    stamps = Stamps.read(Cells(Sheet(pd.DataFrame({"t": cells}), "t"), 0, Reading()))
+    series = np.zeros(len(cells), int)
+    calendar = infer_calendar(stamps, series)
+    require_step(calendar, stamps, series)
+    timeline, slots = lay_out(stamps, series, calendar, count)
+    times = timeline.times[slots.max() + 1 :][:count]
+    return calendar, written(stamps.column, times, calendar.universal, "typed").tolist()
+
+
+PATTERNS = {
+    "Mondays and Thursdays": (on(lambda t: t.day_of_week.isin([0, 3])), [2]),
+    "six weeks of three days": (on(lambda t: t.day_of_week % 2 == 1, end="2019-03-01"), [3]),
+    "the 1st and the 15th": (on(lambda t: t.day.isin([1, 15])), [2, 24]),
+    "the 15th and the last": (on(lambda t: (t.day == 15) | t.is_month_end), [2, 24]),
+    "thirds of months": (on(lambda t: t.day.isin([1, 11, 21])), [3, 36]),
+    "third Fridays": (pd.date_range("2018", periods=60, freq="WOM-3FRI"), [12]),
+    "last Mondays": (pd.date_range("2018", periods=60, freq="LWOM-MON"), [12]),
+    "second business days": (pd.date_range("2018", periods=60, freq="BMS") + BDay(), [12]),
+    "16 days from each new year": (on(lambda t: t.day_of_year % 16 == 1), [23]),
+    "8 days from each new year": (on(lambda t: t.day_of_year % 8 == 1), [46]),
+    "summer days": (on(lambda t: t.month.isin([6, 7, 8, 9]), end="2022-09-27"), [7]),
+    "school months": (on(lambda t: ~t.month.isin([7, 8]), step="MS"), [10]),
+    "meals": (on(lambda t: t.hour.isin([8, 12, 19]), end="2019-02-01", step="h"), [3, 21]),
+}
+
+
+@pytest.mark.parametrize("name", PATTERNS)
+def test_a_pattern_within_a_week_a_month_or_a_year_goes_on(name):
+    times, seasons = PATTERNS[name]
+    calendar, following = continued(times[:-7].delete(9), 7)
+    assert following == times[-7:].tolist() and calendar.seasons == seasons
+
+
+def test_a_model_forecasts_and_samples_its_pattern_and_refuses_another():
+    whole = table(PATTERNS["Mondays and Thursdays"][0])
+    model = undiffuse.train(whole[:-3], horizon=3, **QUICK)
+    assert model.forecast(whole[:-3], draws=1, steps=1).t.tolist() == whole.t[-3:].tolist()
+    assert model.sample(3, steps=1).t.isin(whole.t).all()
+    with pytest.raises(undiffuse.InputError, match=r"on 2 days of the week.*at other times"):
+        model.forecast(whole.assign(t=whole.t + pd.Timedelta(days=1)))
+
+
+@pytest.mark.parametrize("kept", [0.9, 0.6, 0.15])
+def test_rows_that_are_absent_by_chance_make_no_pattern(rng, kept):
+    calendar, _ = continued(on(lambda t: rng.random(len(t)) < kept), 1)
+    assert str(calendar) == "every day"
+
+
+QUARTERS = pd.period_range("2001Q1", "2010Q2", freq="Q")
+WEEKS = pd.date_range("2019-01-07", "2021-01-11", freq="7D")  # 2020 has a week 53.
+MONTHS = pd.date_range("2005-05-01", "2008-02-01", freq="MS")
+NIGHT = 1_700_000_000 + 600 * np.arange(40)
+SPELLINGS = [
+    *(QUARTERS.strftime(each) for each in ("%Y Q%q", "%YQ%q", "Q%q-%Y", "%qQ%Y", "Q%q '%y")),
+    *(WEEKS.strftime(each) for each in ("%G-W%V", "%G W%V", "%G-W%V-%u", "%d %b, %y")),
+    *(MONTHS.strftime(each) for each in ("%Y %b", "%B %Y", "%YM%m", "%Y/%m", "%b-%y")),
+    MONTHS.strftime("%d%b%Y").str.upper(),
+    QUARTERS.strftime("%Y%q").astype(int),
+    WEEKS.strftime("%G%V").astype(int),
+    on(lambda t: t.day_of_year % 16 == 1, end="2022-01-20").strftime("%Y%j").astype(int),
+    *(pd.Index(NIGHT * 10**digits) for digits in (0, 3, 6, 9)),
+]
+
+
+@pytest.mark.parametrize("cells", SPELLINGS, ids=lambda cells: str(cells[0]))
+def test_periods_go_on_in_their_own_spelling(cells):
+    calendar, following = continued(cells[:-4], 4)
+    assert following == cells[-4:].tolist() and calendar.unit != "number"
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        [year + quarter / 10 for year in range(2001, 2009) for quarter in (1, 2, 3, 4)],
+        [100 * year + period for year in range(2001, 2005) for period in range(1, 14)],
+        [100 * year + week for year in range(2017, 2020) for week in range(1, 54)],
+    ],
+)
+def test_other_counts_within_years_are_refused(cells):
+    with pytest.raises(undiffuse.InputError, match="count periods within years"):
+        continued(cells, 1)
+
+
+def test_a_week_that_its_year_lacks_is_refused():
+    with pytest.raises(undiffuse.InputError, match=r"'2019-W53'.* is not a date"):
+        continued([f"2019-W{week:02}" for week in range(1, 54)], 1)

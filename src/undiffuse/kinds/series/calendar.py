@@ -1,7 +1,7 @@
 """When a series has its steps, and what the calendar says of each.
 
 A tick is a whole number of steps from an anchor. A slot is a tick at which values are expected:
-one that is in the opening hours, and on no holiday.
+one that is in the pattern which repeats each day, week, month or year, and on no holiday.
 """
 
 from dataclasses import dataclass, field
@@ -9,11 +9,10 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
+from undiffuse.kinds.series.cycles import CYCLES, MONTH, YEAR, places, slots_in_a_day
 from undiffuse.kinds.table import clock
-from undiffuse.kinds.table.clock import DAY
+from undiffuse.kinds.table.clock import DAY, MONDAY, WEEK
 
-WEEK, YEAR = 7 * DAY, 365.2425 * DAY
-MONDAY = 4 * DAY  # The first one of 1970.
 HARMONICS, WEEKEND_HARMONICS, YEAR_HARMONICS = 8, 3, 4
 UNITS = {"week": WEEK, "day": DAY, "hour": 3600, "minute": 60, "second": 1}
 
@@ -21,11 +20,6 @@ UNITS = {"week": WEEK, "day": DAY, "hour": 3600, "minute": 60, "second": 1}
 def months_of(times: np.ndarray) -> np.ndarray:
     """Since January 1970."""
     return (times // DAY).astype(np.int64).astype("M8[D]").astype("M8[M]").astype(np.int64)
-
-
-def week_slots(wall: np.ndarray, step: float) -> np.ndarray:
-    """Which step of the week each time is in, or which minute if steps are shorter."""
-    return ((wall - MONDAY) % WEEK // max(step, 60)).astype(np.int64)
 
 
 def day_keys(wall: np.ndarray) -> np.ndarray:
@@ -54,9 +48,10 @@ class Calendar:
         universal: Whether steps are even in UTC, and not on the wall.
         day: For months, the day of each. 31 is its last.
         roll: For months, where a day of the weekend moves to: "forward", "backward" or "".
-        open: The `week_slots` that have values, unless all do.
+        open: The `places` in the cycle that have values, unless all do.
         holidays: The `day_keys` of days that have none.
         yearly: Whether the data is long enough to learn the time of year from.
+        cycle: The name, among `CYCLES`, of that within which the pattern repeats.
     """
 
     unit: str
@@ -67,6 +62,17 @@ class Calendar:
     open: list[int] = field(default_factory=list)
     holidays: list[int] = field(default_factory=list)
     yearly: bool = False
+    cycle: str = "week"
+
+    @property
+    def seconds(self) -> float:
+        """The mean length of a step."""
+        return self.step * (MONTH if self.unit == "month" else 1)
+
+    @property
+    def length(self) -> float:
+        """The seconds after which the pattern repeats, or 0 without one."""
+        return CYCLES[self.cycle].length if self.open else 0.0
 
     def anchor(self, times: np.ndarray) -> float:
         """A time near the last that is as well on the step as any."""
@@ -102,7 +108,7 @@ class Calendar:
         """Which of the ticks at these times are slots."""
         expected = np.ones(len(wall), bool)
         if self.open:
-            expected = np.isin(week_slots(wall, self.step), self.open)
+            expected = np.isin(places(self.cycle, wall, self.seconds), self.open)
         if self.holidays:
             days, codes = np.unique(wall // DAY, return_inverse=True)
             expected &= ~np.isin(day_keys(days * DAY), self.holidays)[:, codes].any(0)
@@ -110,28 +116,44 @@ class Calendar:
 
     @property
     def _open_days(self) -> int:
-        return len({slot * max(self.step, 60) // DAY for slot in self.open}) or 7
+        """The days, or the months, of a cycle that have slots."""
+        return len({place // slots_in_a_day(self.seconds) for place in self.open})
 
     @property
     def open_share(self) -> float:
-        return len(self.open) * max(self.step, 60) / WEEK or 1.0
+        """The share of the ticks that are in the pattern."""
+        if not self.open:
+            return 1.0
+        if self.cycle == "months" and self.unit != "month":
+            return self._open_days / 12
+        return min(1.0, len(self.open) * max(self.seconds, 60) / self.length)
+
+    @property
+    def sparse(self) -> bool:
+        """Whether the pattern has so few days of a month or a year that weekdays do not matter."""
+        return self.length > WEEK and self.open_share < 0.25
 
     @property
     def seasons(self) -> list[int]:
-        """The slots in a day and in a week, or for longer steps in a year."""
+        """The slots in a day and in a week, or for longer steps in a month and in a year."""
         if self.unit == "number":
             return []
-        if self.unit == "month" or self.step >= WEEK:
-            counts = [(12 if self.unit == "month" else YEAR) / self.step]
+        year = self.open_share * YEAR / self.seconds
+        if self.sparse or self.seconds >= WEEK:
+            counts = [year / 12, year] if self.length == MONTH else [year]
         else:
-            week = self.open_share * WEEK / self.step
-            counts = [week / self._open_days, week]
+            day = (
+                len(self.open) / self._open_days * max(1, 60 / self.step)
+                if self.open
+                else DAY / self.step
+            )
+            counts = [day, (self.open_share if self.length <= WEEK else 1) * WEEK / self.step]
         return [round(count) for count in counts if count >= 1.5]
 
     def features(self, wall: np.ndarray) -> dict[str, list[np.ndarray]]:
         """Numbers for each time, in groups that are named for what they tell."""
         groups: dict[str, list[np.ndarray]] = {}
-        if self.unit == "second" and self.step < WEEK:
+        if self.unit == "second" and self.step < WEEK and not self.sparse:
             weekday = (wall - MONDAY) % WEEK // DAY
             groups["day of the week"] = [weekday == day for day in range(7)]
             if self.step < DAY:
@@ -163,8 +185,8 @@ class Calendar:
         words = f"every {unit}" if count == 1 else f"every {count:g} {unit}s"
         if self.day == 31:
             words += f", on its last {'business ' * bool(self.roll)}day"
-        if self._open_days < 7:
-            words += f", on {self._open_days} days of the week"
-        if self.step < DAY and self.open_share * 7 < self._open_days - 1e-6:
-            words += f", for {24 * 7 * self.open_share / self._open_days:.3g} hours a day"
+        if self.length > WEEK or (self.length == WEEK and self._open_days < 7):
+            words += f", on {self._open_days} {CYCLES[self.cycle].words}"
+        if 0 < len(self.open) < self._open_days * (slots := slots_in_a_day(self.seconds)):
+            words += f", for {24 * len(self.open) / self._open_days / slots:.3g} hours a day"
         return words + ", but for yearly holidays" * bool(self.holidays)

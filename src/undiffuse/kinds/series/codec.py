@@ -1,7 +1,7 @@
 """What a model knows of its series."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import msgspec
 import numpy as np
@@ -57,6 +57,7 @@ class SeriesCodec(Codec):
         period: The first and the last time that were trained on.
         shift: The seconds by which the clocks were then ahead of the calendar's times.
         inflation: The factor by which paths are spread around the linear guess.
+        absent: What a time without a row means: "zero" or "gap".
     """
 
     time: Column
@@ -70,6 +71,7 @@ class SeriesCodec(Codec):
     period: tuple[float, float]
     shift: float
     inflation: float = 1.0
+    absent: str = "gap"
 
     @property
     def layout(self) -> Layout:
@@ -134,6 +136,7 @@ class SeriesCodec(Codec):
             "columns": self.names,
             "known": [variable.column.name for variable in self.known],
             "frequency": str(self.calendar),
+            "absent": self.absent,
             "calendar_features": self.calendar_features,
             **{name: getattr(self, name) for name in ("horizon", "context", "season", "inflation")},
         }
@@ -155,5 +158,6 @@ class SeriesCodec(Codec):
             time=Column.from_json(fields["time"]),
             targets=variables("targets"),
             known=variables("known"),
+            absent=msgspec.convert(fields.get("absent", "gap"), Literal["zero", "gap"]),
             **{name: msgspec.convert(fields[name], to) for name, to in (types | others).items()},
         )

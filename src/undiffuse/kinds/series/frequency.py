@@ -3,19 +3,22 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import bdtr
+from scipy.special import entr
 
 from undiffuse.errors import InputError
-from undiffuse.kinds.series.calendar import WEEK, YEAR, Calendar, day_keys, months_of, week_slots
+from undiffuse.kinds.series.calendar import Calendar, day_keys, months_of
+from undiffuse.kinds.series.cycles import CYCLES, YEAR, places
 from undiffuse.kinds.series.stamps import Stamps
 from undiffuse.kinds.table import clock
-from undiffuse.kinds.table.clock import DAY
+from undiffuse.kinds.table.clock import DAY, WEEK
 
 ROUND_STEPS = np.array(
     [size * count for size in (1, 60) for count in (1, 2, 5, 10, 15, 20, 30)]
     + [3600 * count for count in (1, 2, 3, 4, 6, 8, 12, 24, 168)]
 )
 MOST_TICKS = 2**24
+EVIDENCE = 3.0  # The nats that a pattern must save, beyond the cost of describing it.
+FEWEST_CLOSED = 0.04  # The share of ticks that a pattern must close. Fewer may be holidays.
 
 
 def intervals(times: np.ndarray, series: np.ndarray) -> np.ndarray:
@@ -35,21 +38,24 @@ def usual_step(apart: np.ndarray, dated: bool) -> float:
     return round(float(np.median(near)), 6) if dated else float(f"{near.mean():.9g}")
 
 
+def _explained(calendar: Calendar, wall: np.ndarray) -> float:
+    """The share of the times that lie on a day which the calendar has."""
+    ticks = calendar.ticks(wall, anchor := calendar.anchor(wall)).round().astype(np.int64)
+    return float(
+        ((calendar.times(ticks, anchor) // DAY == wall // DAY) & calendar.expects(wall)).mean()
+    )
+
+
 def monthly_rule(wall: np.ndarray, series: np.ndarray) -> Calendar | None:
     """By the rule that explains the most dates, if they keep to one part of the month."""
     days, apart = clock.stamps(wall).dt.day, intervals(months_of(wall), series)
     usual = int(days.mode()[0])
     if not len(apart) or (abs(days - usual) <= 4).mean() < 0.9:
         return None
-    step, anchor = float(np.quantile(apart, 0.25, method="lower")), wall.max()
+    step = float(np.quantile(apart, 0.25, method="lower"))
     rules = [(31, ""), (usual, ""), (31, "backward"), (usual, "forward"), (usual, "backward")]
     options = [Calendar("month", step, day=day, roll=roll) for day, roll in rules]
-
-    def explained(option: Calendar) -> int:
-        ticks = option.ticks(wall, anchor).round().astype(np.int64)
-        return int((option.times(ticks, anchor) // DAY == wall // DAY).sum())
-
-    return max(options, key=explained)
+    return max(options, key=lambda option: _explained(option, wall))
 
 
 def all_ticks(first: float, last: float, calendar: Calendar, origin: str) -> np.ndarray:
@@ -61,23 +67,77 @@ def all_ticks(first: float, last: float, calendar: Calendar, origin: str) -> np.
     return np.arange(round(first), round(last) + 1)
 
 
-def _opening_hours(wall: np.ndarray, present: np.ndarray, step: float) -> list[int]:
-    """The slots of the week that are mostly there, if too many others are not for it to be chance.
+def _nats(flags: np.ndarray) -> float:
+    """The length of a code for independent flags."""
+    share = flags.sum() / max(1, len(flags))
+    return len(flags) * float(entr(share) + entr(1 - share))
 
-    Under two weeks of data give every day the same hours.
+
+def _ticks(calendar: Calendar, wall: np.ndarray, origin: str) -> tuple[np.ndarray, np.ndarray]:
+    """The times of all ticks from the first row to the last, and whether each has a row."""
+    ticks = calendar.ticks(wall, anchor := calendar.anchor(wall))
+    every = all_ticks(ticks.min(), ticks.max(), calendar, origin)
+    return calendar.times(every, anchor), np.isin(every, ticks.round())
+
+
+def _with_pattern(calendar: Calendar, wall: np.ndarray, origin: str, zeros: bool) -> Calendar:
+    """Add the repeating pattern that describes most briefly which ticks have rows, if one pays.
+
+    A place of a cycle is open if it mostly has rows; or, where absent rows are `zeros`, if it ever
+    has one. The choice among cycles is by minimum description length (Rissanen 1978).
     """
-    size = max(step, 60)
-    if WEEK % size or DAY % size or np.ptp(wall) < 2 * DAY:
-        return []
-    period = int((WEEK if np.ptp(wall) >= 11 * DAY else DAY) // size)
-    slots = week_slots(wall, step) % period
-    chances = np.bincount(slots, minlength=period)
-    share = np.bincount(slots, present, period) / chances.clip(1)
-    is_open = share > (least := 0.3 * np.quantile(share[share > 0], 0.75))
-    by_chance = bdtr(np.floor(least * chances), chances, share[is_open].mean()).mean()
-    if 1 - is_open.mean() < max(0.04, 3 * by_chance):
-        return []
-    return np.flatnonzero(np.tile(is_open, int(WEEK // size) // period)).tolist()
+    step, monthly = calendar.seconds, calendar.unit == "month"
+    if not monthly and DAY % max(step, 60):
+        return calendar
+    times, present = _ticks(calendar, wall, origin)
+    best, shortest = calendar, _nats(present) - EVIDENCE
+    for name, cycle in CYCLES.items():
+        suits = name == "months" if monthly else step == DAY or cycle.length <= WEEK
+        repeats = np.ptp(wall) >= (11 * DAY if name == "week" else 1.9 * cycle.length)
+        if not (suits and repeats) or present.all():
+            continue
+        own, codes = np.unique(places(name, times, step), return_inverse=True)
+        share = np.bincount(codes, present) / np.bincount(codes)
+        is_open = share > (0 if zeros else 0.3 * np.quantile(share[share > 0], 0.75))
+        expected = is_open[codes]
+        runs = np.count_nonzero(np.diff(is_open)) * np.log(len(own))
+        nats = _nats(present[expected]) + _nats(present[~expected]) + min(_nats(is_open), runs)
+        if nats < shortest - 1e-6 and 1 - expected.mean() >= FEWEST_CLOSED:
+            best, shortest = replace(calendar, cycle=name, open=own[is_open].tolist()), nats
+    return best
+
+
+def _finer(stamps: Stamps, series: np.ndarray, step: float) -> float | None:
+    """The resolution of times of which many are off their usual step, as Mondays and Thursdays."""
+    first = np.unique(series, return_index=True)[1][series]
+    clocks = (clock.microseconds(x - x[first]) for x in (stamps.wall, stamps.universal))
+    wall, universal = clocks
+    if step < 60 or min((x % round(step * 1e6) > 0).mean() for x in (wall, universal)) < 0.1:
+        return None
+    resolution = np.gcd(np.gcd.reduce(wall), DAY * 10**6) / 1e6
+    return (
+        float(resolution)
+        if resolution >= 60 and np.ptp(stamps.wall) < MOST_TICKS * resolution
+        else None
+    )
+
+
+def _grid(stamps: Stamps, series: np.ndarray, apart: np.ndarray, zeros: bool) -> Calendar:
+    """Choose the step, and the pattern on it."""
+    wall, origin, step = stamps.wall, stamps.cells.sheet.origin, usual_step(apart, True)
+    monthly = monthly_rule(wall, series) if step > 27 * DAY else None
+    if monthly:
+        monthly = _with_pattern(monthly, wall, origin, zeros)
+        if _explained(monthly, wall) > 0.9:
+            return monthly
+    if resolution := _finer(stamps, series, step):
+        fine = _with_pattern(Calendar("second", resolution), wall, origin, zeros)
+        times, present = _ticks(fine, wall, origin)
+        if fine.open and _explained(fine, wall) > 0.9 and present[fine.expects(times)].mean() > 0.7:
+            return fine
+        if (apart == resolution).mean() > 0.02:  # Most rows are absent, and by no pattern.
+            return fine
+    return monthly or _with_pattern(Calendar("second", step), wall, origin, zeros)
 
 
 def _holidays(wall: np.ndarray, present: np.ndarray) -> list[int]:
@@ -97,23 +157,21 @@ def _misfit(calendar: Calendar, times: np.ndarray) -> float:
     return round(float(abs(ticks - ticks.round()).mean()), 4)
 
 
-def infer_calendar(stamps: Stamps, series: np.ndarray) -> Calendar:
-    """`series` numbers each row's series."""
+def infer_calendar(stamps: Stamps, series: np.ndarray, zeros: bool = False) -> Calendar:
+    """`series` numbers each row's series, and `zeros` says that a time without a row has a zero."""
     wall, origin = stamps.wall, stamps.cells.sheet.origin
     if not len(apart := intervals(stamps.universal, series)):
         raise InputError(f"No series of {origin} has two different times: check `time` and `id`.")
-    step = usual_step(apart, stamps.dated)
     if not stamps.dated:
-        return Calendar("number", step)
-    yearly = bool(np.ptp(wall) + step >= 2 * YEAR and step < 0.9 * YEAR)
-    if step > 27 * DAY and (monthly := monthly_rule(wall, series)):
-        return replace(monthly, yearly=yearly)
-    calendar = Calendar("second", step, yearly=yearly)
-    ticks = calendar.ticks(wall, anchor := calendar.anchor(wall))
-    every = all_ticks(ticks.min(), ticks.max(), calendar, origin)
-    times, present = calendar.times(every, anchor), np.isin(every, ticks.round())
-    calendar = replace(calendar, open=_opening_hours(times, present, step))
-    if step <= DAY and np.ptp(wall) > YEAR:
+        return Calendar("number", usual_step(apart, False))
+    calendar = _grid(stamps, series, apart, zeros)
+    step = calendar.seconds
+    span = np.ptp(wall) + step / calendar.open_share
+    calendar = replace(calendar, yearly=bool(span >= 2 * YEAR - DAY and step < 0.9 * YEAR))
+    if calendar.unit == "month":
+        return calendar
+    if step <= DAY and np.ptp(wall) > YEAR and not (zeros or calendar.sparse):
+        times, present = _ticks(calendar, wall, origin)
         expected = calendar.expects(times)
         calendar = replace(calendar, holidays=_holidays(times[expected], present[expected]))
     universal, local = _misfit(calendar, stamps.universal), _misfit(calendar, wall)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,14 +12,16 @@ from undiffuse.errors import InputError, choose
 from undiffuse.files.items import Items
 from undiffuse.files.tables.formats import read_sheet
 from undiffuse.files.tables.sheet import Sheet, tidy
+from undiffuse.kinds.series import strays
 from undiffuse.kinds.series.calendar import Calendar
 from undiffuse.kinds.series.codec import SeriesCodec, Variable
+from undiffuse.kinds.series.cycles import YEAR
 from undiffuse.kinds.series.frequency import monthly_rule
 from undiffuse.kinds.series.panel import Panel
 from undiffuse.kinds.series.stamps import Stamps, region_of
 from undiffuse.kinds.series.timeline import Timeline, lay_out, require_step
 from undiffuse.kinds.table.cells import Cells
-from undiffuse.kinds.table.columns import NAMED, UNSEEN
+from undiffuse.kinds.table.columns import NAMED, UNSEEN, Column
 from undiffuse.kinds.table.rows import read_rows
 from undiffuse.settings import Reading
 
@@ -89,12 +92,19 @@ class History:
         cells = ", ".join(map(tidy, self.ids(np.array([series])).iloc[0]))
         return f"series {cells!r} of {self.sheet.origin}" if cells else self.sheet.origin
 
-    def place(self, calendar: Calendar, beyond: int) -> None:
-        """Give each row its place in a panel in which each series has `beyond` further slots."""
+    def place(self, calendar: Calendar, beyond: int, absent: str | None) -> None:
+        """Give each row its place in a panel in which each series has `beyond` further slots.
+
+        If `absent` rows are zeros, every series lasts until the table's last time.
+        """
+        self._zeros, self._seasons = absent == "zero", calendar.seasons
+        if self.stamps.dated:
+            self._seasons.append(round(calendar.open_share * YEAR / calendar.seconds))
         self.timeline: Timeline
         self.timeline, slots = lay_out(self.stamps, self.series, calendar, beyond)
         grouped = pd.Series(slots).groupby(self.series)
         self._first, last = grouped.min().to_numpy(), grouped.max().to_numpy()
+        last = np.full_like(last, last.max()) if self._zeros else last
         times = self.stamps.universal if calendar.universal else self.stamps.wall
         off = pd.Series(times - self.timeline.times[slots]).groupby(self.series)
         self._offsets = off.min().where(off.min() == off.max(), 0).to_numpy()
@@ -129,7 +139,35 @@ class History:
         values = np.empty((self.bounds[-1], len(targets)))
         for place, column in enumerate(targets):
             values[:, place] = self.spread(column)
-        return Panel(values, known, self.bounds, self._first, self.timeline, self._offsets)
+        panel = Panel(values, known, self.bounds, self._first, self.timeline, self._offsets)
+        if self._zeros and not np.isnan(values).all():
+            slots = panel.slots_of(np.arange(len(values)))
+            values[~self.has_row & (slots <= slots[~np.isnan(values).all(1)].max())] = 0
+        return panel
+
+    def _name_strays(self, column: Column, values: np.ndarray, found: np.ndarray) -> None:
+        """Add a notice of the rows in the mask `found`, the latest first."""
+        rows = np.flatnonzero(found)
+        rows = rows[np.argsort(-self.stamps.universal[rows], kind="stable")]
+        places = [self.sheet.place(int(row)) for row in rows[: strays.NAMED]]
+        self.notices += strays.notices(str(column.name), values[rows], places)
+
+    def without_strays(self, panel: Panel, columns: Sequence[Column]) -> Panel:
+        """Hide the markers and spikes of those columns from the panel's windows, and name them."""
+        found = np.zeros(panel.values.shape, bool)
+        for place, column in enumerate(columns):
+            values = panel.values[:, place]
+            for start, stop in pairwise(self.bounds):
+                found[start:stop, place] = strays.strays(values[start:stop], self._seasons)
+            found[:, place] &= self.has_row
+            self._name_strays(column, values[self.places], found[self.places, place])
+        return replace(panel, strays=found) if found.any() else panel
+
+    def without_markers(self, column: Column, values: np.ndarray) -> np.ndarray:
+        """Turn the markers among a known column's values into gaps, and name them."""
+        found = strays.markers(values) & (column.kind not in NAMED)
+        self._name_strays(column, values, found)
+        return np.where(found, np.nan, values)
 
     def items(self, panel: Panel) -> Items:
         """The panel, as what a digest is taken of."""
@@ -178,9 +216,11 @@ def read_history(source: Any, codec: SeriesCodec, reading: Reading) -> tuple[His
     if calendar.unit == "month" and (own := monthly_rule(stamps.wall, history.series)):
         kept = len(sheet) < 12 and own.day == calendar.day  # Too few dates may meet no weekend.
         calendar = calendar if kept else replace(calendar, day=own.day, roll=own.roll)
-    history.place(calendar, codec.horizon)
+    history.place(calendar, codec.horizon, codec.absent)
     history.codec = replace(codec, targets=[*map(_as_found, codec.targets, rows.arrays.T)])
     count = len(codec.targets)
     history.notices += _remarks(history, codec, rows.cells[count:], rows.arrays[:, count:])
-    told = [v.told(x) for v, x in zip(codec.known, rows.arrays[:, count:].T, strict=True)]
-    return history, history.panel(list(rows.arrays[:, :count].T), told)
+    inputs = zip(codec.known, rows.arrays[:, count:].T, strict=True)
+    told = [v.told(history.without_markers(v.column, x)) for v, x in inputs]
+    panel = history.panel(list(rows.arrays[:, :count].T), told)
+    return history, history.without_strays(panel, [v.column for v in codec.targets])

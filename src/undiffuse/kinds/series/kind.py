@@ -55,7 +55,7 @@ def _head(config: Config[SeriesCodec], network: nn.Module, prior: Spectrum, _: A
 
 class SeriesKind(Kind):
     name, subject, codec = "series", "series in a table, with `time`", SeriesCodec
-    inherits = ("time", "horizon", "context", "id", "known")
+    inherits = ("time", "horizon", "context", "id", "known", "absent")
     accepts = frozenset({*inherits, "types", "style", "draws"})
     hints = MappingProxyType({"condition": "columns whose future is given are `known`"})
     generation, ending = WindowGeneration, ".csv"

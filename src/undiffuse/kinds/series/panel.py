@@ -31,6 +31,7 @@ class Panel:
         bounds: Each series' first place, and then the end of the last.
         slots: Each series' first slot on the `timeline`.
         offsets: How far each series' times lie from their slots', as another day of the week does.
+        strays: A mask of the values that are taken for errors, and are gaps in windows.
     """
 
     values: np.ndarray
@@ -39,6 +40,7 @@ class Panel:
     slots: np.ndarray
     timeline: Timeline
     offsets: np.ndarray
+    strays: np.ndarray | None = None
 
     @property
     def starts(self) -> np.ndarray:
@@ -80,6 +82,8 @@ class Panel:
             np.where(where[..., None], array.take(places, 0, mode="clip"), np.nan)
             for array, where in ((self.values, shown), (self.known, inside))
         )
+        if self.strays is not None:
+            values[self.strays.take(places, 0, mode="clip")] = np.nan
         slots = self.slots_of(origins)[:, None] + np.asarray(steps)
         drivers = np.concatenate([self.timeline.features.take(slots, 0, mode="clip"), known], 2)
         return Windows(values.transpose(0, 2, 1), drivers.transpose(0, 2, 1))

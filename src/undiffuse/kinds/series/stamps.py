@@ -6,12 +6,45 @@ import numpy as np
 import pandas as pd
 
 from undiffuse.errors import InputError
-from undiffuse.kinds.table import clock, dtypes
+from undiffuse.kinds.table import clock, date_patterns, dtypes, periods
 from undiffuse.kinds.table.cells import Cells
 from undiffuse.kinds.table.columns import Column
 from undiffuse.kinds.table.dates import DateForm
 from undiffuse.kinds.table.inference import ordered_kind
 from undiffuse.kinds.table.numerals import NumberForm
+
+# The patterns of a year and a period in it, by their digits, and the fewest periods of a year.
+NUMBERED = {5: ("%Y%q", 4), 6: ("%G%V", 52), 7: ("%Y%j", 100)}
+EPOCH_SECONDS = (3e8, 4.1e9)  # From 1979 to 2099.
+
+
+def _digit_pattern(cells: Cells) -> str | None:
+    """Find the pattern of whole numbers that are times, as 20194 or a count since 1970 are."""
+    texts = cells.texts[~cells.markers]
+    if texts.empty or not texts.str.fullmatch("[0-9]+").all():
+        return None
+    pattern, fewest = NUMBERED.get(texts.str.len().max(), (periods.EPOCH, 0))
+    seconds = periods.seconds(texts, pattern)
+    if not fewest:
+        return pattern if pd.Series(seconds).between(*EPOCH_SECONDS).all() else None
+    whole = texts.str[:4].nunique() == 1 or texts.str[4:].astype(float).max() >= fewest
+    alike = texts.str.len().nunique() == 1
+    return pattern if alike and whole and date_patterns.plausible(seconds).all() else None
+
+
+def _refuse_restarts(cells: Cells, numbers: np.ndarray) -> None:
+    """Refuse numbers that are a year and then a count which starts again, as 2019.4 or 201913."""
+    distinct = np.unique(numbers)
+    if len(distinct) < 3 or distinct[0] < 1700:
+        return
+    years = distinct // 10 ** (np.floor(np.log10(distinct[0])) - 3)
+    apart, new = np.diff(distinct), np.diff(years) > 0
+    if years[-1] < 2200 and 0 < new.mean() <= 0.5 and apart[new].min() > 1.5 * apart[~new].max():
+        raise InputError(
+            f"Column {cells.name!r} seems to count periods within years, as it jumps from "
+            f"{distinct[:-1][new][0]:.12g} to {distinct[1:][new][0]:.12g}: write them as dates, or "
+            "as in 2019Q4, 2019-W52 or 2019-12."
+        )
 
 
 @dataclass(frozen=True)
@@ -32,13 +65,20 @@ class Stamps:
     @staticmethod
     def read(cells: Cells, kind: str | None = None) -> "Stamps":
         """`kind` is that of the column, if it is known."""
-        if (kind or ordered_kind(cells)) in ("number", "integer"):
+        if (
+            kind is None
+            and (kind := ordered_kind(cells)) != "date"
+            and (digits := _digit_pattern(cells))
+        ):
+            kind, cells = "date", Cells(cells.sheet, cells.place, cells.reading, DateForm(digits))
+        if kind in ("number", "integer"):
             parsed = NumberForm.choose(cells, [])
             _require_all(cells, parsed.strays, parsed.valid, "a number")
             kind = "number" if (parsed.values % 1).any() else "integer"
             form = NumberForm.fit(cells, parsed, parsed.valid)
             column = Column(dtypes.plain(cells.name), kind, form=form, **_dtype(cells))
             numbers = cells.spread(parsed.values)
+            _refuse_restarts(cells, numbers)
             return Stamps(cells, numbers, numbers, column)
         parsed = DateForm.choose(cells, [])
         _require_all(cells, parsed.strays, parsed.valid, "a date or a time")

@@ -15,7 +15,6 @@ from undiffuse.kinds.series.history import History, places_of, sheet_of
 from undiffuse.kinds.series.origins import cuts, evenly, origins_between
 from undiffuse.kinds.series.panel import Panel
 from undiffuse.kinds.series.stamps import Stamps
-from undiffuse.kinds.table import notices
 from undiffuse.kinds.table.cells import Cells
 from undiffuse.kinds.table.columns import NAMED, Column
 from undiffuse.kinds.table.schema import fit_columns
@@ -24,6 +23,7 @@ from undiffuse.settings import Training
 NUMBERS = ("number", "integer")
 LONGEST_CONTEXT, MOST_CATEGORIES, FEWEST_WINDOWS = 1024, 64, 8
 MOST_IN_A_BLOCK = 2**16
+RARELY_ABSENT, OFTEN_ABSENT = 0.002, 0.05  # Shares of the times: see `_ask_about_absent`.
 
 
 def _variable(column: Column, values: np.ndarray) -> Variable:
@@ -68,7 +68,8 @@ def _read_columns(
                     f"The `known` column {column.name!r} must hold numbers, or at most "
                     f"{MOST_CATEGORIES} categories. If it holds numbers, say so with `types`."
                 )
-            inputs[cells.place] = _Read(column, column.read(cells, table)[0])
+            values = history.without_markers(column, column.read(cells, table)[0])
+            inputs[cells.place] = _Read(column, values)
         elif column.kind in NUMBERS:
             targets.append(_Read(column, column.read(cells, table)[0]))
         else:
@@ -88,7 +89,6 @@ def _doubts(targets: list[_Read], inputs: list[_Read], trained: np.ndarray) -> I
             raise InputError(
                 f"Column {column.name!r} has values only in the held-out end: drop it."
             )
-        yield from notices.about_values(column, values, np.flatnonzero(trained))
     for column, values in inputs:
         distinct = np.unique(values[trained])  # Among categories, an empty cell is one.
         if (len(distinct) if column.categories else np.isfinite(distinct).sum()) < 2:
@@ -96,6 +96,33 @@ def _doubts(targets: list[_Read], inputs: list[_Read], trained: np.ndarray) -> I
                 f"The `known` column {column.name!r} never changes in training, and so tells "
                 "nothing. If its empty cells mean 0, write that."
             )
+
+
+def _ask_about_absent(history: History, panel: Panel, targets: list[_Read]) -> None:
+    """Refuse counts that have gaps and no zero, as those from GROUP BY have.
+
+    Counts far above zero that lack only a few rows get a notice.
+    """
+    spanned = int((history.stops - panel.starts).sum())
+    absent = spanned - int(history.has_row.sum())
+    counts = [
+        each for each in targets if each.column.kind == "integer" and np.nanmin(each.values) > 0
+    ]
+    ones = [each for each in counts if np.nanmin(each.values) == 1]
+    if not absent or not (ones or len(counts) == len(targets)):
+        return
+    column, values = (ones or counts)[0]
+    facts = (
+        f"Column {column.name!r} holds whole numbers and no zero, and {absent:,} of {spanned:,} "
+        "times have no row"
+    )
+    near_zero = np.nanmin(values) < np.nanmedian(values) / 4 or bool(ones)
+    if absent > spanned * (RARELY_ABSENT if near_zero else OFTEN_ABSENT):
+        raise InputError(
+            f"{facts}. Do those mean zero, as after GROUP BY, or that the value is unknown? Give "
+            '`absent="zero"` or `absent="gap"`.'
+        )
+    history.notices.append(f'{facts}. They count as gaps: if they are zeros, give `absent="zero"`.')
 
 
 def _context(settings: Training, horizon: int, seasons: list[int], length: int) -> int:
@@ -122,20 +149,26 @@ def survey(source: Any, settings: Training) -> tuple[SeriesCodec, History, Panel
     if len({time, *ids, *known}) < 1 + len(ids) + len(known):
         raise InputError("`time`, `id` and `known` must each name columns of their own.")
     history = History.of(Stamps.read(Cells(sheet, time, settings)), ids)
-    calendar = infer_calendar(history.stamps, history.series)
+    calendar = infer_calendar(history.stamps, history.series, settings.absent == "zero")
     seasons = [season for season in calendar.seasons if season <= LONGEST_CONTEXT // 2]
     horizon = settings.horizon or min([*seasons, 48] if seasons else [10])
-    history.place(calendar, horizon)
+    history.place(calendar, horizon, settings.absent)
 
     others = [place for place in range(sheet.cells.shape[1]) if place not in (time, *ids)]
     targets, inputs = _read_columns(history, others, known, settings)
     if len(targets) * horizon > MOST_IN_A_BLOCK:
         raise InputError(f"`horizon` times the columns may be at most {MOST_IN_A_BLOCK:,}.")
     panel = history.panel([each.values for each in targets], [])
+    panel = history.without_strays(panel, [each.column for each in targets])
+    if settings.absent is None:
+        _ask_about_absent(history, panel, targets)
     ends = cuts(panel, settings.holdout, horizon)
     trained = history.places < ends[history.series]
     history.notices += _doubts(targets, inputs, trained)
-    variables = [_variable(column, values[trained]) for column, values in targets]
+    every = np.arange(len(panel.values))
+    sound = panel.values if panel.strays is None else np.where(panel.strays, np.nan, panel.values)
+    sound = sound[every < ends[panel.series_of(every)]]
+    variables = [_variable(each.column, x) for each, x in zip(targets, sound.T, strict=True)]
     drivers = [_variable(column, values[trained]) for column, values in inputs]
     told = [variable.told(each.values) for variable, each in zip(drivers, inputs, strict=True)]
     panel = replace(panel, known=history.panel([], told).known)
@@ -162,5 +195,6 @@ def survey(source: Any, settings: Training) -> tuple[SeriesCodec, History, Panel
         season=seasons[0] if seasons[0] <= context else 1,
         period=(float(times.min()), float(times[len(lengths) :].max())),
         shift=float((stamps.wall - stamps.universal)[stamps.wall.argmax()]) * calendar.universal,
+        absent=settings.absent or "gap",
     )
     return replace(codec, targets=[*_with_changes(codec, panel, origins, ends)]), history, panel

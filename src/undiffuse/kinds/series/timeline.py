@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from undiffuse.errors import InputError
-from undiffuse.kinds.series.calendar import WEEK, Calendar
+from undiffuse.kinds.series.calendar import Calendar
 from undiffuse.kinds.series.frequency import all_ticks, intervals, usual_step
 from undiffuse.kinds.series.stamps import Stamps
 from undiffuse.kinds.table import clock
-from undiffuse.kinds.table.clock import DAY
+from undiffuse.kinds.table.clock import DAY, WEEK
 
 MOST_JITTER = 0.3  # Of a step.
 RESAMPLE = "Resample it to one frequency first"
@@ -40,22 +40,28 @@ class Timeline:
 
 def ticks_for(calendar: Calendar, slots: int) -> int:
     """Enough to hold that many slots, with any weekends and holidays."""
-    closed = 3 * WEEK / calendar.step if calendar.open or calendar.holidays else 0
+    closed = max(3 * WEEK, calendar.length) / calendar.seconds
+    closed *= bool(calendar.open or calendar.holidays)
     return int(1.2 * slots / calendar.open_share + closed) + 1
 
 
 def require_step(calendar: Calendar, stamps: Stamps, series: np.ndarray) -> None:
     """Refuse times of another frequency than a model's."""
     apart = intervals(stamps.universal, series)
-    step = calendar.step * (30.44 * DAY if calendar.unit == "month" else 1)
     if len(apart) < 3:
         return
+    origin, step = stamps.cells.sheet.origin, calendar.seconds
+    if calendar.open:
+        times = calendar.times(np.arange(ticks_for(calendar, 50)), calendar.anchor(stamps.wall))
+        step = usual_step(np.diff(times[calendar.expects(times)]), True)
     found = usual_step(apart, stamps.dated)
     if found < 0.7 * step or apart.min() > 1.4 * step:
         own = Calendar("second" if stamps.dated else "number", found)
+        raise InputError(f"{origin} has a row {own}, and the model one {calendar}. {RESAMPLE}.")
+    if (share := calendar.expects(stamps.wall).mean()) <= 0.5:
         raise InputError(
-            f"{stamps.cells.sheet.origin} has a row {own}, and the model one {calendar}. "
-            f"{RESAMPLE}."
+            f"The model has a row {calendar}, and {1 - share:.0%} of those of {origin} come at "
+            "other times: train a model on these."
         )
 
 

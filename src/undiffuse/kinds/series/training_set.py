@@ -46,7 +46,8 @@ class SeriesSet(TrainingSet[SeriesCodec]):
         track: Track = untracked,
     ) -> None:
         if init:
-            codec, (history, panel) = init.codec, read_history(data, init.codec, settings)
+            codec = replace(init.codec, absent=settings.absent or init.codec.absent)
+            history, panel = read_history(data, codec, settings)
         else:
             codec, history, panel = survey(data, settings)
         items, holdout = history.items(panel), settings.holdout

@@ -1,5 +1,6 @@
 """Finding the strptime patterns of a column of dates. pandas then parses them."""
 
+import calendar
 import re
 import warnings
 from contextlib import suppress
@@ -9,21 +10,36 @@ import numpy as np
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
 
-from undiffuse.kinds.table import clock
+from undiffuse.kinds.table import clock, periods
 
 ORDERS = {"dmy": ("%d", "%m"), "mdy": ("%m", "%d")}
-# Patterns with the month's name.
-_NAMED = (
-    *("%d %b %Y", "%d-%b-%Y", "%d-%b-%y", "%d %b %y", "%b %d, %Y", "%b %d %Y", "%b %Y", "%b-%y"),
-    *("%a, %d %b %Y", "%a %d %b %Y", "%A, %b %d, %Y", "%d%b%Y", "%d/%b/%Y"),
-)
+# The field that each name of a month or a weekday fills.
+_NAMES = {
+    name.lower(): field
+    for field, names in {
+        "%B": calendar.month_name[1:],
+        "%b": calendar.month_abbr[1:],
+        "%A": calendar.day_name[:],
+        "%a": calendar.day_abbr[:],
+    }.items()
+    for name in names
+}
 # Numeric patterns that are read in only one way.
-_PLAIN = ("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%Y-%m", "%m/%Y", "%Y年%m月%d日")
-_UNORDERED = (*_PLAIN, *_NAMED, *(pattern.replace("%b", "%B") for pattern in _NAMED))
+_PLAIN = (
+    "%Y-%m-%d",
+    "%Y/%m/%d",
+    "%Y.%m.%d",
+    "%Y%m%d",
+    "%Y-%m",
+    "%Y/%m",
+    "%m/%Y",
+    "%m-%Y",
+    "%Y年%m月%d日",
+)
 # For each order, the patterns to try on the date part of a text, first to last.
 _DAYS = {
     order: (
-        *_UNORDERED,
+        *_PLAIN,
         *(separator.join([*fields, year]) for separator in "/-." for year in ("%Y", "%y")),
     )
     for order, fields in ORDERS.items()
@@ -63,7 +79,7 @@ MOST_SPELLINGS = 4  # How many patterns one column may mix.
 
 
 def is_digits(pattern: str) -> bool:
-    return bool(re.fullmatch("(%[YymdHMS])+", pattern))
+    return bool(re.fullmatch("(%[YymdHMSGVqjs])+", pattern))
 
 
 def split_zones(texts: pd.Series) -> tuple[pd.Series, np.ndarray]:
@@ -103,6 +119,24 @@ def _guess(text: str) -> str | None:
     return None
 
 
+def _named(text: str) -> str | None:
+    """Find the pattern of a date with its month's name, whatever stands between the fields.
+
+    Short numbers are the day and then the year. One alone is a year only as in Apr-07.
+    """
+    short = iter(["%y"] if re.fullmatch(r"[A-Za-z]+(-| ?')\d\d", text) else ["%d", "%y"])
+
+    def field(match: re.Match[str]) -> str:
+        if match[0].isalpha():
+            return _NAMES.get(match[0].lower(), "?")
+        return "%Y" if len(match[0]) == 4 else next(short, "?") if len(match[0]) < 3 else "?"
+
+    pattern = re.sub(r"[A-Za-z]+|\d+", field, text)
+    letters = "".join(re.findall("%(.)", pattern)).lower()
+    whole = re.fullmatch("a?(d?by|bdy|ybd?)", letters)
+    return pattern if whole and re.fullmatch("(%[A-Za-z][-/ ,.']{0,2})+", pattern) else None
+
+
 def _pattern(text: str, days: tuple[str, ...]) -> str | None:
     """The strptime pattern of a date, a time or both, or None if the text is neither."""
     time = _CLOCK.search(text)
@@ -112,7 +146,9 @@ def _pattern(text: str, days: tuple[str, ...]) -> str | None:
         return time_pattern or None
     if _NO_DATE.fullmatch(day) or not re.search(r"\d\d", day):  # A year has two digits in a row.
         return None
-    for day_pattern in days:
+    if period := periods.pattern_of(text):
+        return period
+    for day_pattern in filter(None, (*days, _named(day))):
         with suppress(ValueError):
             datetime.strptime(day, day_pattern)
             return day_pattern + time_pattern
@@ -121,6 +157,8 @@ def _pattern(text: str, days: tuple[str, ...]) -> str | None:
 
 def _seconds(texts: pd.Series, pattern: str) -> np.ndarray:
     """Each text's seconds since 1970, or NaN if the pattern does not fit it."""
+    if periods.is_period(pattern):
+        return _in_century(periods.seconds(texts, pattern), pattern)
     if is_digits(pattern):  # As integers, they lose their leading zeros.
         length = len(pattern) + 2 * ("%Y" in pattern)
         shortest = 1 if pattern.startswith("%H") else length - (not pattern.startswith("%Y"))
@@ -131,6 +169,11 @@ def _seconds(texts: pd.Series, pattern: str) -> np.ndarray:
         with suppress(ValueError):
             far = datetime.strptime(texts.iloc[index], pattern)
             values[index] = far.replace(tzinfo=UTC).timestamp()
+    return _in_century(values, pattern)
+
+
+def _in_century(values: np.ndarray, pattern: str) -> np.ndarray:
+    """Move the late dates of a pattern with a two-digit year back by a century."""
     if "%y" in pattern and (late := values >= FIRST_LATE_YEAR).any():
         values[late] = clock.seconds(clock.stamps(values[late]) - pd.DateOffset(years=100))
     return values
@@ -164,6 +207,7 @@ def parse(texts: pd.Series, order: str, expected: str = "") -> tuple[np.ndarray,
     """
     values, patterns = np.full(len(texts), np.nan), np.full(len(texts), "", object)
     days = _DAYS[order]
+    texts = texts.str.replace(r"\b([Ss][Ee][Pp])[Tt]\b", r"\1", regex=True)
     if order == "mdy" and not texts.str.match(_DOTTED_MONTH_FIRST).any():
         days = (_DOTTED, *days)
     tried: list[str] = []

@@ -11,13 +11,13 @@ import msgspec
 import numpy as np
 import pandas as pd
 
-from undiffuse.kinds.table import clock, date_patterns
+from undiffuse.kinds.table import clock, date_patterns, periods
 from undiffuse.kinds.table.cells import Cells
 from undiffuse.kinds.table.date_patterns import ORDERS, is_digits
 from undiffuse.kinds.table.forms import SEVERAL, Form, Parsed, commonest
 from undiffuse.kinds.table.week import Week
 
-_BARE_FIELDS = ("", "dm", "d", "HI", "dmHI", "dHI")
+_BARE_FIELDS = ("", "dm", "d", "HI", "dmHI", "dHI", "V")
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ def _evident(parsed: ParsedDates) -> bool:
     """Digits alone are dates only if all are, in likely years. And 09:00-17:00 has no zone."""
     pattern, values = commonest(parsed.patterns[parsed.valid][:300]), parsed.values[parsed.valid]
     if not is_digits(pattern):
-        return "%y" in pattern.lower() or len({*parsed.zones} - {""}) < 2
+        return bool(re.search("%[YyG]", pattern)) or len({*parsed.zones} - {""}) < 2
     enough = len(values) > SEVERAL or pattern in ("%Y%m%d", "%Y%m%d%H%M", "%Y%m%d%H%M%S")
     dated = "%Y" in pattern and "%m" in pattern
     likely = date_patterns.plausible(values).mean() > 0.9
@@ -69,7 +69,8 @@ class DateForm(Form):
     Attributes:
         pattern: For strftime.
         bare: The letters of its fields that take no leading zero, such as "dm".
-        decimals: The number of digits in %f.
+        decimals: The number of digits in %f, or of those in %s that are fractions of a second.
+        case: "upper" or "lower", if the names of months and weekdays are written so.
         zone: The text of %z. Without it, that is the region's offset at each time.
         region: The time zone of timestamps, such as Europe/Berlin.
         local: Whether values are what the clocks show, and not UTC. Without a region, each row has
@@ -88,6 +89,7 @@ class DateForm(Form):
     region: str = ""
     local: bool = False
     integers: bool = False
+    case: str = ""
     week: Week = field(default_factory=Week)
 
     def __post_init__(self) -> None:
@@ -132,6 +134,10 @@ class DateForm(Form):
         texts = date_patterns.split_zones(cells.texts.iloc[examples])[0].tolist()
         fraction = re.search(r":\d\d\.(\d+)", texts[0])
         form = cls(pattern, decimals=len(fraction[1]) if fraction else 6)
+        if pattern == periods.EPOCH:
+            form = replace(form, decimals=periods.epoch_decimals(texts[0]))
+        if re.search("%[bB]", pattern) and (name := re.search("[A-Za-z]{3,}", texts[0])):
+            form = replace(form, case="upper" * name[0].isupper() + "lower" * name[0].islower())
 
         def matches(bare: str) -> int:
             written = replace(form, bare=bare).render(parsed.values[examples])
@@ -216,11 +222,12 @@ class DateForm(Form):
     def objects(self, values: np.ndarray) -> pd.Series | None:
         present = ~np.isnan(values)
         if self.integers:
-            numbers = values.copy()
-            numbers[present] = np.array(self.render(values[present]), float)
-            return pd.Series(numbers).astype("int64" if present.all() else "Int64")
+            numbers = np.zeros(len(values), np.int64)
+            numbers[present] = [*map(int, self.render(values[present]))]
+            return pd.Series(numbers, dtype="int64" if present.all() else "Int64").mask(~present)
         unknown_zone = not self.region and re.fullmatch("(?!UT|GMT|Z$)[A-Z]+", self.zone)
-        if "%y" not in self.pattern.lower() or self.zone_varies or unknown_zone:
+        dated = "%y" in self.pattern.lower() and not periods.is_period(self.pattern)
+        if not dated or self.zone_varies or unknown_zone:
             return None
         stamps = clock.stamps(self._universal(values))
         if self.annotated:
@@ -243,8 +250,18 @@ class DateForm(Form):
                 written = times.year.astype(str).str.zfill(4)
             elif part == "%f":
                 written = times.strftime(part).str.ljust(9, "0").str[: self.decimals]
+            elif part == "%q":
+                written = times.quarter.astype(str)
+            elif part == periods.EPOCH:
+                units = clock.microseconds(shown) * 1000 // 10 ** (9 - self.decimals)
+                written = pd.Series(units).astype(str)
             elif part[0] == "%":
                 written = times.strftime(part)
+                written = (
+                    getattr(written.str, self.case)()
+                    if self.case and part[1] in "aAbB"
+                    else written
+                )
                 written = written.str.removeprefix("0") if part[1] in self.bare else written
             texts += written
         return texts.tolist()
