@@ -5,7 +5,8 @@ import pytest
 import xarray as xr
 
 from undiffuse import InputError
-from undiffuse.files.sources import as_mask, read, read_to_learn
+from undiffuse.files.masks import as_mask
+from undiffuse.files.sources import read, read_to_learn
 
 SIZES = {"time": 3, "member": 2, "level": 5, "band": 4, "y": 6, "x": 7, "a": 3, "b": 6, "foo": 2}
 

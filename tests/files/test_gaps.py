@@ -8,7 +8,8 @@ import torch
 
 import undiffuse
 from undiffuse import InputError
-from undiffuse.files.sources import as_array, as_mask, read, read_to_learn
+from undiffuse.files.masks import as_mask
+from undiffuse.files.sources import as_array, read, read_to_learn
 
 WHOLE = np.random.default_rng(0).normal(150, 10, (24, 6, 8)).round()
 HOLES = np.zeros(WHOLE.shape, bool)

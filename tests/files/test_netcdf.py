@@ -8,7 +8,8 @@ from PIL import Image
 
 from undiffuse import InputError
 from undiffuse.files.arrays.pictures import GAP
-from undiffuse.files.sources import as_mask, read
+from undiffuse.files.masks import as_mask
+from undiffuse.files.sources import read
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*(onsolidated|ndarray size changed)")
 

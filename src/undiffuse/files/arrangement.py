@@ -24,12 +24,14 @@ class Arrangement:
         counting: The names of those that are flattened to count items, the slowest first.
         item: The names of an item's axes, in its order.
         channel_axis: As the setting of that name.
+        backwards: The names of the axes along which the items run against the source.
     """
 
     axes: tuple[Axis, ...]
     counting: tuple[str, ...] = ()
     item: tuple[str, ...] = ()
     channel_axis: int | str = "auto"
+    backwards: tuple[str, ...] = ()
 
     def __getitem__(self, name: str) -> Axis:
         return self.axes[self.names.index(name)]
@@ -80,19 +82,28 @@ class Arrangement:
             count = min(rows.stop - row, sizes[-1] - first)
             spans = [*(slice(at, at + 1) for at in outer), slice(first, first + count)]
             box = within | dict(zip(self.counting, spans, strict=False))
-            whole = slice(None)
-            yield count, tuple(slice(*box.get(a.name, whole).indices(a.size)) for a in self.axes)
+            yield count, tuple(self._in_source(a, box.get(a.name, slice(None))) for a in self.axes)
             row += count
+
+    def _in_source(self, axis: Axis, span: slice) -> slice:
+        start, stop, step = span.indices(axis.size)
+        if axis.name in self.backwards:
+            start, stop = axis.size - stop, axis.size - start
+        return slice(start, stop, step)
+
+    def _mirrored(self, box: np.ndarray) -> np.ndarray:
+        return np.flip(box, tuple(map(self.names.index, self.backwards)))
 
     def to_items(self, box: np.ndarray) -> np.ndarray:
         """The source, or a box of it, as a batch of items."""
-        moved, counted = box.transpose(self.order), len(self.counting)
+        moved, counted = self._mirrored(box).transpose(self.order), len(self.counting)
         return moved.reshape(math.prod(moved.shape[:counted]), *moved.shape[counted:])
 
     def to_source(self, batch: np.ndarray, index: Index | None = None) -> np.ndarray:
         """The inverse of `to_items`, for all items or for those in the box `index`."""
         shape = self.shape if index is None else [span.stop - span.start for span in index]
-        return batch.reshape([shape[at] for at in self.order]).transpose(np.argsort(self.order))
+        box = batch.reshape([shape[at] for at in self.order]).transpose(np.argsort(self.order))
+        return self._mirrored(box)
 
     def with_draws(self, draws: int | None) -> "Arrangement":
         """With so many results for each item, along an axis `member` after the first.
@@ -169,7 +180,7 @@ def as_learned(axes: tuple[Axis, ...], learned: Arrangement) -> Arrangement | No
     counting = sorted((a for a in axes if a.name not in learned.item), key=lambda a: a.role != "T")
     if not counting and any(axis.anonymous for axis in axes):
         return None
-    return replace(learned, axes=axes, counting=tuple(axis.name for axis in counting))
+    return Arrangement(axes, tuple(a.name for a in counting), learned.item, learned.channel_axis)
 
 
 def grid_rank(sources: Sequence[tuple[Axis, ...]], crop: Crop) -> int:

@@ -29,17 +29,6 @@ _UNITS = {
     r"degrees?_?e(ast)?": "X",
     r"h?pa|mbar|millibars?|dbar": "Z",
 }
-_SPELLINGS = {
-    "µm": r"um μm \u00b5m micron microns micrometer micrometre",
-    "m": "meter meters metre metres",
-    "s": "sec second seconds",
-    "ms": "msec milliseconds",
-    "µs": "usec us microseconds",
-    "min": "minute minutes",
-    "h": "hr hour hours",
-    "d": "day days",
-}
-_SYMBOLS = {word: symbol for symbol, words in _SPELLINGS.items() for word in words.split()}
 
 
 @dataclass(frozen=True)
@@ -70,11 +59,6 @@ class Axis:
         if self.role in ("", role) or {self.role, role} <= set("ZYX"):
             return replace(self, role=role)
         return Axis(self.name, self.size, role)
-
-
-def unit_of(text: str) -> str:
-    """A unit of length or time as its symbol, such as µm for ImageJ's "micron"."""
-    return _SYMBOLS.get(text.lower(), text)
 
 
 def listed(axes: Sequence[Axis]) -> str:

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 import math
 import zlib
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +18,7 @@ from undiffuse.files.geometry import channel_axis
 from undiffuse.files.lazy import Lazy
 from undiffuse.files.metadata import Metadata
 from undiffuse.files.spool import spool
+from undiffuse.files.stems import result_stems
 
 CHUNK = 2**21  # Values in a batch of a pass over all items.
 MOST_IN_A_CHUNK = 2**25  # A larger item that is still in its file comes in slabs.
@@ -117,16 +116,11 @@ class Items:
         return self.names[index] if self.names else f"item {index} of {self.origin}"
 
     def stems(self) -> list[str]:
-        """Return a file name for each item, without an ending: its own, or else its number.
-
-        Files that differ only in their endings, such as a.jpg and a.png, keep those in their stems.
-        """
-        paths = [Path(name).relative_to(self.origin) for name in self.names or ()]
-        uses = Counter(str(path.with_suffix("")).casefold() for path in paths)
-        stems = [
-            str(path if uses[str(path.with_suffix("")).casefold()] > 1 else path.with_suffix(""))
-            for path in paths
-        ]
+        """Return a file name for each item, without an ending: its own, or else its number."""
+        stems = result_stems(self.names or [name for name, _ in self.files], self.origin)
+        if self.files:
+            counts = (metadata.arrangement.count for _, metadata in self.files)
+            stems = [f"{s}-{i:06}" for s, n in zip(stems, counts, strict=True) for i in range(n)]
         return stems if len(set(stems)) == len(self) else [f"{i:06}" for i in range(len(self))]
 
     @property

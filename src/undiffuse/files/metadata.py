@@ -17,6 +17,7 @@ from undiffuse.files.jsonable import from_json, to_json
 from undiffuse.files.variables import Coordinate, Variable, bounds_of, mappings_of
 
 SAMPLE, VARIABLE = "sample", "variable"  # The axes of new items, and of several variables.
+UNNAMED = "data"  # The name under which a variable without one is written.
 VOXEL_AXES = ("x", "y", "z")  # Those whose indices an affine maps.
 MOST_STORED = 2**18  # Values of one coordinate, in a model's config.
 
@@ -83,8 +84,9 @@ class Metadata:
             fields = from_json(dict(stored))
             how = fields["arrangement"]
             axes = tuple(Axis(**axis) for axis in how["axes"])
+            backwards = tuple(how.get("backwards", ()))
             fields["arrangement"] = Arrangement(
-                axes, tuple(how["counting"]), tuple(how["item"]), how["channel_axis"]
+                axes, tuple(how["counting"]), tuple(how["item"]), how["channel_axis"], backwards
             )
             if sorted(fields["arrangement"].order) != list(range(len(axes))):
                 raise ValueError("its axes do not add up")
@@ -108,15 +110,17 @@ class Metadata:
             if not set(each.dims) & set(dims) and (set(each.dims) & axes or not each.dated)
         }
 
+    def along(self, name: str) -> np.ndarray | None:
+        """Return an axis's coordinates in the order in which the items have them, if it has any."""
+        each = self.coords.get(name)
+        if each is None or each.values.ndim != 1:
+            return None
+        return each.values[::-1] if name in self.arrangement.backwards else each.values
+
     def coordinates(self) -> list[np.ndarray | None]:
         """The places along each axis of the grid, where the source gives them as plain numbers."""
-        found = [self.coords.get(name) for name in self.arrangement.grid]
-        return [
-            each.values
-            if each and each.values.ndim == 1 and each.numeric and not each.dated
-            else None
-            for each in found
-        ]
+        plain = {name for name, each in self.coords.items() if each.numeric and not each.dated}
+        return [self.along(name) if name in plain else None for name in self.arrangement.grid]
 
     def times(self) -> np.ndarray | None:
         """Each item's, in seconds since 1970 of its calendar, if one axis of dates counts them."""
@@ -127,7 +131,7 @@ class Metadata:
         calendar = each.attributes.get("calendar", "standard")
         with suppress(InputError, ValueError, OverflowError):  # Such as months since a date.
             cftime = optional("cftime", "netcdf")
-            dates = cftime.num2date(each.values, each.attributes["units"], calendar)
+            dates = cftime.num2date(self.along(name or ""), each.attributes["units"], calendar)
             return cftime.date2num(dates, "seconds since 1970-01-01", calendar)
         return None
 
@@ -157,6 +161,8 @@ class Metadata:
         affine, bounds = self.affine, bounds_of(self.coords)
         for name, places in zip(self.arrangement.grid, map(np.asarray, positions), strict=True):
             axis = axes[name]
+            if name in self.arrangement.backwards:
+                places = axis.size - 1 - places[::-1]
             if np.array_equal(places, np.arange(axis.size)):
                 continue
             step = float(places[-1] - places[0]) / (len(places) - 1) if len(places) > 1 else 1.0
@@ -210,6 +216,7 @@ class Metadata:
         """With the coordinates, spacing and affine of another grid of the same size."""
         ours, theirs = self.arrangement, other.arrangement
         names = dict(zip(theirs.grid, ours.grid, strict=True))
+        backwards = tuple(names[name] for name in theirs.backwards if name in names)
         found = {
             names.get(name, name): replace(c, dims=tuple(names.get(dim, dim) for dim in c.dims))
             for name, c in other._apart_from(set(theirs.names) - set(names)).items()
@@ -227,7 +234,14 @@ class Metadata:
             else a
             for a in ours.axes
         )
-        affine = self.affine if other.affine is None else other.affine
+        affine = self.affine
+        if other.affine is not None:  # Its voxel axes may lie in another order.
+            sources = {own: its for its, own in names.items() if {own, its} <= set(VOXEL_AXES)}
+            rest = iter([name for name in VOXEL_AXES if name not in sources.values()])
+            columns = [VOXEL_AXES.index(sources.get(name) or next(rest)) for name in VOXEL_AXES]
+            affine = other.affine[:, [*columns, 3]]
+        if placed or other.affine is not None:
+            ours = replace(ours, backwards=backwards)
         return replace(self, arrangement=replace(ours, axes=axes), coords=coords, affine=affine)
 
     def with_draws(self, draws: int | None) -> "Metadata":
@@ -306,11 +320,17 @@ def joined(parts: Sequence[Metadata]) -> Metadata:
     first, count = parts[0], sum(part.arrangement.count for part in parts)
     counting = first.arrangement.counting
     result = first.of_samples(count, first.arrangement.item_shape)
+
+    def in_items(part: Metadata, name: str) -> np.ndarray:
+        each, backwards = part.coords[name], part.arrangement.backwards
+        return np.flip(each.values, tuple(at for at, d in enumerate(each.dims) if d in backwards))
+
     shared = {
         name: each
         for name, each in result.coords.items()
         if all(
-            name in p.coords and np.array_equal(p.coords[name].values, each.values) for p in parts
+            name in p.coords and np.array_equal(in_items(p, name), in_items(first, name))
+            for p in parts
         )
     }
     result = replace(result, coords=shared)
@@ -319,11 +339,15 @@ def joined(parts: Sequence[Metadata]) -> Metadata:
     (dim,) = counting
     along = {}
     for name, each in first.coords.items():
-        pieces = [part.coords[name] for part in parts if name in part.coords]
+        pieces = [
+            replace(p.coords[name], values=in_items(p, name)) for p in parts if name in p.coords
+        ]
         kinds = {(c.dims, math.prod(c.values.shape[1:]), str(c.attributes)) for c in pieces}
         if each.dims[:1] == counting and len(pieces) == len(parts) and len(kinds) == 1:
             along[name] = replace(each, values=np.concatenate([c.values for c in pieces]))
     if dim not in along:
         return result
     axes = tuple(replace(a, size=count) if a.name == dim else a for a in first.arrangement.axes)
-    return replace(result, arrangement=replace(first.arrangement, axes=axes), coords=shared | along)
+    backwards = tuple(name for name in first.arrangement.backwards if name != dim)
+    arrangement = replace(first.arrangement, axes=axes, backwards=backwards)
+    return replace(result, arrangement=arrangement, coords=shared | along)

@@ -1,5 +1,6 @@
 """Finding the sources whose axes have names, by their own word or by the user's."""
 
+import os
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
@@ -13,7 +14,7 @@ import numpy as np
 from undiffuse.errors import InputError
 from undiffuse.files import labelled
 from undiffuse.files.arrays import folder, stack_folder, tiff
-from undiffuse.files.arrays.formats import open_stack, read_array
+from undiffuse.files.arrays.formats import input_format, open_stack, read_array
 from undiffuse.files.axes import PAGE
 from undiffuse.files.gaps import Marked
 from undiffuse.files.items import Items
@@ -23,12 +24,21 @@ from undiffuse.files.stacks import Stack, Wanted, to_items
 T = TypeVar("T")
 
 
+def may_have_names(source: Any) -> bool:
+    """Whether a source is xarray's, a folder, or a file of a format that can name its axes."""
+    if isinstance(source, str | os.PathLike) and os.path.exists(source):
+        return os.path.isdir(source) or input_format(Path(source)).stack is not None
+    return labelled.is_labelled(source)
+
+
 def _keyed(opener: Callable[[str | None], T], key: str | None, wanted: Wanted) -> T:
-    """Without a key, a model reads the variables that it was trained on, if they are there."""
+    """A model reads its own variables, in their order of training, unless `key` names others."""
     names = [each.name for each in wanted.learned.variables if each.name] if wanted.learned else []
-    if key is None and names:
+    group, slash, _ = (key or "").partition(",")[0].rpartition("/")
+    stated = {name.strip().rpartition("/")[2] for name in (key or "").split(",")}
+    if names and (key is None or stated == set(names)):
         with suppress(InputError):
-            return opener(",".join(names))
+            return opener(group + slash + ",".join(names))
     return opener(key)
 
 

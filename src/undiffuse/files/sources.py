@@ -1,7 +1,7 @@
 """From whatever the user brings to `Items`."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from undiffuse.errors import InputError
-from undiffuse.files import labelled, named
+from undiffuse.files import agreement, labelled, named, orientation, pairing
 from undiffuse.files.arrangement import Crop
 from undiffuse.files.arrays import folder
 from undiffuse.files.arrays.base import Decoded
@@ -19,7 +19,6 @@ from undiffuse.files.arrays.formats import (
     input_format,
     is_file,
     open_arrays,
-    open_stack,
     pick,
     read_array,
 )
@@ -28,9 +27,10 @@ from undiffuse.files.extremes import Extremes
 from undiffuse.files.gaps import Masked, as_number, declared
 from undiffuse.files.geometry import channel_axis, channels_first, resize
 from undiffuse.files.items import Items
+from undiffuse.files.lazy import Lazy
 from undiffuse.files.metadata import Metadata
 from undiffuse.files.spool import spool
-from undiffuse.files.stacks import Stack, Wanted, as_items_of
+from undiffuse.files.stacks import Wanted
 from undiffuse.files.transparency import resample
 
 
@@ -70,7 +70,8 @@ def _holds_masked(values: list[Any] | tuple[Any, ...]) -> bool:
     return bool(kinds & {list, tuple}) and any(map(_holds_masked, nested))
 
 
-def _decoded(values: Any) -> Decoded:
+def decoded_array(values: Any) -> Decoded:
+    """Read a path, a tensor or anything that NumPy takes, with what marks its gaps."""
     if isinstance(values, str | os.PathLike):
         return settle_alpha(read_array(Path(values)), keep=False)
     return Decoded(_maybe_masked(values))
@@ -100,24 +101,7 @@ def as_array(values: Any, name: str = "the data") -> np.ndarray:
     """
     if labelled.is_labelled(values) and hasattr(values, "data_vars"):
         raise InputError(f"Give {name} as an array or a DataArray here, and not as a Dataset.")
-    return _without_gaps(_decoded(values), name)
-
-
-def as_mask(values: Any, like: Items | None = None) -> np.ndarray:
-    """True where an array is nonzero or masked. A file's fill value, often 0, counts as itself.
-
-    One that has the axes of the source of `like`, or some of them, is laid out as its items.
-    """
-    if like is not None and like.metadata and not like.files:
-        stack = None
-        if labelled.is_labelled(values):
-            stack = labelled.of_object(values, None, "`mask`")
-        elif isinstance(values, str | os.PathLike):
-            stack = open_stack(Path(values), None)
-        stack = stack or Stack.plain(as_mask(values), "`mask`")
-        if (mask := as_items_of(stack, like.metadata)) is not None:
-            return mask != 0
-    return np.ma.filled(_decoded(values).values != 0, True)
+    return _without_gaps(decoded_array(values), name)
 
 
 def _collection(source: Any, origin: str) -> Items:
@@ -131,7 +115,7 @@ def _collection(source: Any, origin: str) -> Items:
     def item(row: Any) -> np.ndarray:
         first, *rest = row if isinstance(row, tuple) else (row,)
         labels.extend(label.tolist() if torch.is_tensor(label) else label for label in rest[:1])
-        if (array := _with_mask(_decoded(first))).dtype.kind not in "buif":
+        if (array := _with_mask(decoded_array(first))).dtype.kind not in "buif":
             raise InputError(f"The data holds {array.dtype} values, but real numbers are needed.")
         masks.append(np.ma.getmask(array))
         return np.asarray(array)
@@ -165,15 +149,29 @@ def _file(
     return items, labels
 
 
+def _has_names(labels: Any) -> bool:
+    """Whether labels are a mapping, or a pandas Series whose index holds text."""
+    index = getattr(labels, "index", None)
+    is_series = getattr(labels, "ndim", 0) == 1 and getattr(index, "inferred_type", "") == "string"
+    return is_series or (isinstance(labels, Mapping) and not labelled.is_labelled(labels))
+
+
 def _labelled(items: Items, labels: Any) -> Items:
     if isinstance(labels, str) and labels == "none":
         return replace(items, labels=None)
     if isinstance(labels, str) and items.metadata and labels in items.metadata.coords:
         labels = items.metadata.coords[labels].values
+    if pairing.files_of(items) and _has_names(labels):
+        labels = pairing.labels_by_name(labels, items)
+    if items.metadata and labelled.is_labelled(labels):
+        own = labelled.of_object(labels, None, "`labels`").metadata
+        orientation.require_same_order(own, items.metadata, "`labels`")
     labels = items.labels if labels is None else labels
     if labels is None:
         return items
-    values = _without_gaps(labels if isinstance(labels, Decoded) else _decoded(labels), "`labels`")
+    values = _without_gaps(
+        labels if isinstance(labels, Decoded) else decoded_array(labels), "`labels`"
+    )
     if items.files and values.shape[:1] == (len(items.files),):
         values = values.repeat([metadata.arrangement.count for _, metadata in items.files], 0)
     if items.damaged and values.shape[:1] == (len(items) + len(items.damaged),):
@@ -220,6 +218,7 @@ def read(
     rank: int | None = None,
     channels: int | None = None,
     learned: Metadata | None = None,
+    like: Items | None = None,
     missing: str | float | None = None,
     alpha: bool = False,
     name: str = "the data",
@@ -237,7 +236,10 @@ def read(
         crop: What training will cut, which decides how many named axes the grid has.
         rank: That number, for a model that exists.
         channels: How many that model has.
-        learned: The metadata of its training data. Axes and variables are taken as they were then.
+        learned: The metadata of its training data. Axes and variables are taken as they were then,
+            and other units are refused.
+        like: The data that these items go with, one by one. A folder's files are paired with its
+            files by name, and grids are turned to lie as its grids do.
         missing: A number that marks a gap, or its text.
         alpha: Whether pictures get an alpha channel. Otherwise they are laid over white.
         name: What a message calls a source that is no file.
@@ -246,7 +248,7 @@ def read(
     """
     stated, wanted = (
         declared(missing, "`missing`"),
-        Wanted(axes, crop, rank, axis, channels, learned),
+        Wanted(axes, crop, rank, axis, channels, learned, like),
     )
 
     def axis_of(items: Items) -> int | str:
@@ -282,6 +284,8 @@ def read(
 
     if isinstance(source, Items):
         items = source
+    elif isinstance(source, Lazy):
+        items = Items(source, name)
     elif isinstance(source, list | tuple | torch.utils.data.Dataset):
         items = _collection(source, name)
     elif labelled.is_labelled(source):
@@ -290,13 +294,17 @@ def read(
         if isinstance(its_name, str) and its_name in getattr(source, "data_vars", ()):
             labels = source[its_name].values
     elif not isinstance(source, str | os.PathLike):
-        items = _items(_decoded(source), name)
+        items = _items(decoded_array(source), name)
     elif source in BUILT_IN:
         items = BUILT_IN[str(source)]()
     elif not (path := Path(source)).is_dir() or is_file(path):
         items, labels = _file(path, key, labels, wanted, alpha)
     else:
         listing = folder.listing(path)
+        if like and pairing.files_of(like) and listing.paths[1:]:
+            rows = pairing.partners(listing.paths, path, like, name)
+            paths = [listing.paths[row] for row in rows]
+            listing = listing._replace(paths=paths, subfolders=listing.subfolders[rows])
         if not alpha and (stacked := named.of_folder(path, listing, key, wanted)):
             items = stacked
         else:
@@ -306,6 +314,8 @@ def read(
     items = checked(
         _labelled(items if isinstance(source, Items) else named.of_plain(items, wanted), labels)
     )
+    if like:
+        pairing.require_paired(items, like, name)
     if size is not None:
         arrays = spool(resized(items))
         metadata = items.metadata and _resized_metadata(items.metadata, size)
@@ -323,6 +333,7 @@ def read_to_learn(source: Any, labels: Any = None, *, gaps: bool = False, **how:
     """
     extremes = Extremes()
     items = read(source, labels, watch=extremes.add, **how)
+    agreement.require_one_spacing(items)
     if not gaps:
         items.refuse_marked()
     return replace(items, notices=(*items.notices, *extremes.notices(items.origin)))

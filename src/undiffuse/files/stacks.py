@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from undiffuse.errors import InputError
+from undiffuse.files import agreement, pairing
 from undiffuse.files import axes as naming
 from undiffuse.files.arrangement import (
     Arrangement,
@@ -24,6 +25,7 @@ from undiffuse.files.items import Items
 from undiffuse.files.lazy import Lazy, Part
 from undiffuse.files.mapped import Scratch
 from undiffuse.files.metadata import VARIABLE, Metadata, joined
+from undiffuse.files.orientation import is_placed, oriented
 from undiffuse.files.output import naming_damage
 from undiffuse.files.unpacked import Unpacked
 
@@ -73,6 +75,7 @@ class Wanted:
     axis: int | str = "auto"
     channels: int | None = None
     learned: Metadata | None = None
+    like: Items | None = None
 
     @property
     def stated_rank(self) -> int | None:
@@ -197,18 +200,35 @@ def _arrays(stacks: Sequence[Stack], found: Sequence[Arrangement], dtype: np.dty
     return np.concatenate(batches) if batches[1:] else batches[0]
 
 
-def _refuse_mixture(stacks: Sequence[Stack], found: Sequence[Arrangement]) -> None:
-    def kind(stack: Stack, each: Arrangement) -> tuple[Any, ...]:
-        units = [str(variable.attributes.get("units")) for variable in stack.metadata.variables]
-        return len(each.item), each.channel and each[each.channel].size, each.channel_axis, units
+def _refuse_mixture(stacks: Sequence[Stack], records: Sequence[Metadata]) -> None:
+    """Refuse files that differ from the first in their axes, variables or units."""
 
-    for stack, each in zip(stacks, found, strict=True):
-        if (own := kind(stack, each)) != (first := kind(stacks[0], found[0])):
-            one, other = (each, found[0]) if own[:-1] != first[:-1] else (own[-1], first[-1])
+    def kind(each: Arrangement) -> tuple[Any, ...]:
+        return len(each.item), each.channel and each[each.channel].size, each.channel_axis
+
+    first, other = records[0], stacks[0].origin
+    for stack, own in zip(stacks[1:], records[1:], strict=True):
+        if kind(own.arrangement) != kind(first.arrangement):
             raise InputError(
-                f"{stack.origin} and {stacks[0].origin} differ in their axes, channels or units: "
-                f"one has {one}, and the other {other}."
+                f"{stack.origin} and {other} differ in their axes or channels: one has "
+                f"{own.arrangement}, and the other {first.arrangement}."
             )
+        agreement.require_same_variable(own, first, stack.origin, other)
+        agreement.require_same_quantities(own, first, stack.origin, other)
+
+
+def _aligned(records: Sequence[Metadata], wanted: Wanted) -> list[Metadata]:
+    """Turn each source to lie as the data that it goes with, a model's data, or the first."""
+    if wanted.like and wanted.like.metadata:
+        likes = pairing.counterparts_of(len(records), wanted.like)
+    else:
+        learned = wanted.learned if is_placed(wanted.learned) else None
+        likes = [learned or records[0]] * len(records)
+    paired = bool(wanted.like and wanted.like.metadata)
+    return [
+        replace(own, arrangement=oriented(own, like or own, paired))
+        for own, like in zip(records, likes, strict=True)
+    ]
 
 
 def _is_a_choice(stack: Stack, found: Arrangement) -> bool:
@@ -228,8 +248,14 @@ def to_items(stacks: Sequence[Stack], wanted: Wanted, folder: str | None = None)
     dtype, roles = _dtype(stacks), [_roles(stack, wanted) for stack in stacks]
     rank = wanted.stated_rank or grid_rank(roles, wanted.crop)
     found = [_arranged(s, axes, rank, wanted) for s, axes in zip(stacks, roles, strict=True)]
-    _refuse_mixture(stacks, found)
-    records = [s.metadata.arranged(a) for s, a in zip(stacks, found, strict=True)]
+    records = _aligned([s.metadata.arranged(a) for s, a in zip(stacks, found, strict=True)], wanted)
+    found = [each.arrangement for each in records]
+    _refuse_mixture(stacks, records)
+    if wanted.learned:
+        for stack, own in zip(stacks, records, strict=True):
+            agreement.require_same_quantities(
+                own, wanted.learned, stack.origin, "the training data"
+            )
     first, start, gaps = found[0], 0, []
     for stack, each in zip(stacks, found, strict=True):
         rows = frozenset(range(start, start + each.count)) if folder and stack.markers else None
@@ -251,32 +277,3 @@ def to_items(stacks: Sequence[Stack], wanted: Wanted, folder: str | None = None)
         metadata=joined(records) if folder else records[0],
         files=tuple(files) if folder else (),
     )
-
-
-def as_items_of(stack: Stack, like: Metadata) -> np.ndarray | None:
-    """The stack laid out as another source's items, if its axes are some of that source's.
-
-    They match by name, or else by the whole shape. Along a missing axis of an item it has size 1.
-    An axis whose coordinates run the other way is turned.
-    """
-    arrangement = like.arrangement
-    sizes = {axis.name: axis.size for axis in stack.axes if axis.size > 1}
-    if not (stack.declared and sizes.items() <= {a.name: a.size for a in arrangement.axes}.items()):
-        theirs = {axis.name: axis.size for axis in arrangement.axes if axis.size > 1}
-        if list(sizes.values()) != list(theirs.values()):
-            return None
-        sizes = theirs
-    with naming_damage(stack.origin):
-        values = np.asarray(stack.values[tuple(slice(0, axis.size) for axis in stack.axes)])
-    for number, axis in enumerate(stack.axes):
-        own, other = (each.coords.get(axis.name) for each in (stack.metadata, like))
-        if own and other and own.numeric and other.numeric and own.values.ndim == 1:
-            rising = (each.values.flat[0] < each.values.flat[-1] for each in (own, other))
-            values = values if len(set(rising)) == 1 else np.flip(values, number)
-    names = [*sizes, *(name for name in arrangement.names if name not in sizes)]
-    values = values.reshape([sizes.get(name, 1) for name in names])
-    values = values.transpose([names.index(name) for name in arrangement.names])
-    if sizes.keys() & set(arrangement.counting):
-        counted = (a.size if a.name in arrangement.counting else 1 for a in arrangement.axes)
-        values = np.broadcast_to(values, np.broadcast_shapes(values.shape, tuple(counted)))
-    return arrangement.to_items(values)

@@ -54,12 +54,15 @@ class Coordinate:
     def numeric(self) -> bool:
         return self.values.dtype.kind in "iuf"
 
+    @property
+    def is_longitude(self) -> bool:
+        units, name = (str(self.attributes.get(key)) for key in ("units", "standard_name"))
+        return "east" in units or name == "longitude"
+
     def at(self, dim: str, positions: np.ndarray) -> "Coordinate":
         """Linearly interpolated along `dim`, and extrapolated, at fractional indices."""
         axis, values = self.dims.index(dim), self.values.astype(np.float64)
-        circular = "east" in str(self.attributes.get("units", "")) or (
-            self.attributes.get("standard_name") == "longitude"
-        )
+        circular = self.is_longitude
         line = np.unwrap(values, period=360, axis=axis) if circular else values
         below = np.floor(positions).astype(int).clip(0, max(0, values.shape[axis] - 2))
         low, high = line.take(below, axis), line.take(below + 1, axis, mode="clip")

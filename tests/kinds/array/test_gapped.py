@@ -99,7 +99,8 @@ def test_land_is_found_by_its_coordinates(sea):
     assert (changed == top).all()
     for call in whole.fill, whole.likelihood:
         with pytest.raises(InputError, match="other coordinates"):
-            call(turned)
+            call(sea.assign_coords(lon=sea.lon + 100))
+    xr.testing.assert_equal(whole.fill(turned)[:, ::-1], whole.fill(sea[:2]))
     assert (whole.interpolate(sea[0], sea[1], 2, steps=2).isnull() == land).all()
     through_time = undiffuse.train(sea, crop="8x4x4", **TINY)
     assert (through_time.fill(sea[:9]).isnull() == land).all()

@@ -115,7 +115,8 @@ def test_what_does_not_fit_is_named(rng):
 
 def test_the_condition_has_variables_and_times_of_its_own(rng):
     fine = field(rng)
-    coarse = coarsened(fine)[::-1].to_dataset().assign(wind=lambda each: -each.tas)
+    coarse = coarsened(fine).to_dataset().assign(wind=lambda each: -each.tas)
+    coarse["time"] = fine.time + (fine.time[-1] - fine.time[0]).values
     with pytest.raises(InputError, match="`condition_key"):
         undiffuse.train(fine, condition=coarse, **TINY)
     with pytest.warns(UserWarning, match="times of `condition`"):

@@ -158,7 +158,7 @@ def test_a_coarse_image_is_restored(microscope, rng):
     [
         ("fill {} x.npy -o o.npy --mask small.npy", "--mask has shape (1, 9, 9)"),
         ("fill {} x.npy -o o.npy", "nothing to fill"),
-        ("denoise {} small.npy -o o.npy", "(16, 16) or larger"),
+        ("denoise {} tiny.npy -o o.npy", "(16, 16) or larger"),
         ("denoise {} x.npy -o o.npy --noise-std 900", "more than the data can have"),
         ("denoise {} x.npy -o o.npy --noise-std 20", "outside what this model knows"),
         ("denoise {} x.npy -o x.npy", "--force"),
@@ -172,6 +172,7 @@ def test_a_coarse_image_is_restored(microscope, rng):
 def test_mistakes_are_named(command, microscope, rng, line, message):
     np.save("x.npy", fields(rng, 2, 40, 40)[1])
     np.save("small.npy", np.ones((1, 9, 9)))
+    np.save("tiny.npy", np.ones((1, 5, 9)))
     status, _, errors = command(line.format(microscope))
     assert (status, message in errors) == (2, True), errors
 

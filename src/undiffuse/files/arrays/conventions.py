@@ -10,11 +10,10 @@ import numpy as np
 from undiffuse.files import datasets
 from undiffuse.files.arrays.base import Contents
 from undiffuse.files.axes import PAGE
-from undiffuse.files.metadata import Metadata
+from undiffuse.files.metadata import UNNAMED, Metadata
 from undiffuse.files.packing import Packing
 from undiffuse.files.variables import Coordinate, Variable, bounds_of, mappings_of
 
-UNNAMED = "data"
 FEWEST, MOST = 2**14, 2**21  # Values in a chunk.
 
 

@@ -13,11 +13,12 @@ from undiffuse.errors import InputError, optional
 from undiffuse.files.arrangement import Arrangement, Index
 from undiffuse.files.arrays.base import Arrays, Contents, Format
 from undiffuse.files.arrays.reordered import Reordered
-from undiffuse.files.axes import Axis, unit_of
+from undiffuse.files.axes import Axis
 from undiffuse.files.limits import refuse_unpacking
 from undiffuse.files.metadata import VOXEL_AXES, Metadata
 from undiffuse.files.packing import Packing
 from undiffuse.files.stacks import Stack
+from undiffuse.files.units import unit_of
 from undiffuse.files.unpacked import BLOCK
 from undiffuse.files.variables import Variable
 
@@ -87,12 +88,13 @@ def stack(path: Path, key: str | None) -> Stack:
     voxels = _Voxels(proxy)
     packing = {"dtype": proxy.dtype.name, "scale_factor": proxy.slope, "add_offset": proxy.inter}
     extensions = [(each.get_code(), each.content) for each in header.extensions]
+    placed = bool(header["sform_code"] or header["qform_code"])  # Otherwise the affine is a guess.
     metadata = Metadata(
         ".nii.gz" if packed else ".nii",
         Arrangement(_axes(header)),
         (Variable(encoding=packing if voxels.scaled else {}),),
         affine=image.affine,
-        header={"nifti": np.frombuffer(header.binaryblock, np.uint8)},
+        header={"nifti": np.frombuffer(header.binaryblock, np.uint8), "placed": placed},
         particulars={"nifti": extensions},
     )
     return Stack(voxels, metadata, str(path), chunks=chunks, compressed=packed)

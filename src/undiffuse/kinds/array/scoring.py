@@ -1,6 +1,7 @@
 """From likelihood settings to a score for each item, in the data's own units."""
 
 import math
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
@@ -20,6 +21,7 @@ from undiffuse.generation import Conditions
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.array.land import require_own_grid
 from undiffuse.kinds.array.transform import Transform
+from undiffuse.kinds.grids.conditions import matched
 from undiffuse.kinds.grids.reading import read_exactly
 from undiffuse.kinds.results import ScoreBatches, Scores
 from undiffuse.likelihood import Continuum, Steps, elbo, log_density
@@ -161,7 +163,8 @@ class Scorer:
 
 
 def score(model: ModelParts[ArrayCodec], data: Any, settings: Scoring) -> ScoreBatches:
-    scorer, items = Scorer(model, settings), read_exactly(model, data, settings)
+    items = read_exactly(model, data, settings)
+    scorer = Scorer(model, replace(settings, condition=matched(model, settings.condition, items)))
     require_own_grid(model, items)
     scorer.conditions.match(Cutter(items, model.codec.channel_axis))
     batches = spans(len(items), scorer.batch_size)

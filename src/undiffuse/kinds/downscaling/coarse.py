@@ -14,10 +14,10 @@ from undiffuse.core.spreading import completed
 from undiffuse.errors import InputError
 from undiffuse.files.items import Items
 from undiffuse.files.spool import spool
-from undiffuse.generation.conditions import read_condition
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.downscaling.alignment import Axis, Coordinates, enlarged
 from undiffuse.kinds.downscaling.codec import DownscalingCodec
+from undiffuse.kinds.grids.conditions import read_as_learned
 from undiffuse.parts import ModelParts
 
 Model = ModelParts[DownscalingCodec]
@@ -30,12 +30,13 @@ def coordinates(items: Items, axes: int) -> list[Coordinates]:
     return items.metadata.coordinates() if items.metadata else [None] * axes
 
 
-def read_coarse(model: Model, source: Any) -> Items:
+def read_coarse(model: Model, source: Any, fine: Items | None = None) -> Items:
     """Coarse fields of any size, with NaN at their gaps. One alone needs no first axis."""
     if source is None:
         raise InputError("This model makes a coarse field finer: give that as `condition`.")
     codec, rank = model.codec.coarse, len(model.codec.axes)
-    items = read_condition(source, rank, model.config.origin).blanked()
+    mirrored = any(axis.step < 0 for axis in model.codec.axes)  # Then the model turns it itself.
+    items = read_as_learned(model, source, rank, None if mirrored else fine)
     if items.metadata is None and items.alike and len(items.shape_of(0)) == len(codec.shape) - 1:
         items = Items(np.asarray(items.arrays)[None], items.origin)
     for row, shape in items.shapes():
@@ -116,9 +117,9 @@ class Enlarged(Items):
         return np.stack([self[row] for row in rows])
 
 
-def enlarge(model: Model, source: Any) -> Enlarged:
-    """The user's coarse fields, as the model's network is given them."""
+def enlarge(model: Model, source: Any, fine: Items | None = None) -> Enlarged:
+    """Read coarse fields as the model's network is given them, paired with any `fine` ones."""
     if isinstance(source, Enlarged):
         return source
-    codec = model.codec
-    return Enlarged.of(read_coarse(model, source), codec.coarse, codec.axes, codec.layout.spatial)
+    codec, coarse = model.codec, read_coarse(model, source, fine)
+    return Enlarged.of(coarse, codec.coarse, codec.axes, codec.layout.spatial)

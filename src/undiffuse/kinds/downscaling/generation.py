@@ -7,13 +7,13 @@ from pathlib import Path
 import numpy as np
 
 from undiffuse.files.geometry import channels_back, channels_first
+from undiffuse.files.items import Items
 from undiffuse.files.metadata import Metadata
 from undiffuse.generation.generation import require_finite
 from undiffuse.kinds.downscaling.alignment import Axis
 from undiffuse.kinds.downscaling.coarse import Enlarged, Model, coordinates, enlarge
 from undiffuse.kinds.downscaling.inflation import mean_residual
 from undiffuse.kinds.grids.generation import GridGeneration
-from undiffuse.kinds.grids.reading import learned_metadata
 from undiffuse.parts import ChannelCodec
 from undiffuse.settings import Sampling
 
@@ -90,13 +90,14 @@ class Downscaling(Refinement):
             grids[:, self.void] = np.nan
         return channels_back(grids[:, :, *map(slice, self.enlarged.size_of(0))], axis)
 
-    def metadata(self) -> Metadata | None:
-        """With the places and the times of the coarse fields."""
-        if not (learned := learned_metadata(self.model.config)):
-            return None
+    @property
+    def inputs(self) -> Items | None:
+        return self.enlarged.coarse
+
+    def described(self, learned: Metadata, given: Metadata | None, count: int) -> Metadata:
+        """The samples take their places from the coarse fields too."""
         positions = None if self._is_own_grid else self.enlarged.positions(0)
-        given, shape = self.enlarged.coarse.metadata, self.shaped_codec.shape
-        return learned.for_condition(given, self.shape[0], shape, positions)
+        return learned.for_condition(given, count, self.shaped_codec.shape, positions)
 
     def preview(self, path: Path, batch_size: int) -> None:
         """There is no coarse field to show one for."""

@@ -123,7 +123,8 @@ class DownscalingKind(Kind):
         return ARRAY.read(model, data, reading, labels)
 
     def sets(self, model: Model, data: Any, settings: Evaluating) -> Sets:
-        cutter, enlarged = self.read(model, data, settings), enlarge(model, settings.condition)
+        cutter = self.read(model, data, settings)
+        enlarged = enlarge(model, settings.condition, cutter.items)
         require_pairs(cutter, enlarged)
         settings = replace(settings, condition=enlarged, n=settings.n or 128)
         return with_gaps_of_real(Sets(model, Refinement, cutter, settings))

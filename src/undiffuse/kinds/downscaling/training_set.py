@@ -60,7 +60,7 @@ class DownscalingSet(ArraySet):
     def read_conditions(self, cutter: Cutter, settings: Training, init: Config | None) -> None:
         if settings.condition is None:
             raise InputError("The earlier model makes coarse fields finer: give a `condition`.")
-        items = read_for(cutter, settings, gaps=True).blanked()
+        items = read_for(cutter, self.split, settings, init, gaps=True).blanked()
         coarse, sides = Cutter(items, condition_axis(items, cutter), 1), cutter.sides
         places = (coordinates(each, len(sides)) for each in (items, cutter.items))
         axes = [*map(Axis.of, coarse.spatial(0), cutter.spatial(0), *places)]

@@ -21,6 +21,7 @@ from undiffuse.core.divergence import FEW_DIMENSIONS, probes
 from undiffuse.errors import InputError
 from undiffuse.files.geometry import channels_back, channels_first
 from undiffuse.generation import Conditions
+from undiffuse.kinds.grids.conditions import matched
 from undiffuse.kinds.grids.frames import Frames
 from undiffuse.kinds.grids.noise import Examination, Noise, is_stated
 from undiffuse.kinds.grids.noise.response import Estimator, posterior_variance, response
@@ -29,7 +30,7 @@ from undiffuse.kinds.grids.reading import GridModel, as_learned, read_frames
 from undiffuse.kinds.results import Denoised
 from undiffuse.sampling import Multistep, grid, solve
 from undiffuse.sampling.posterior import moments, scatter
-from undiffuse.sampling.tiling import OVERLAP, Tiled, Window
+from undiffuse.sampling.tiling import OVERLAP, Window
 from undiffuse.settings import Denoising
 
 EXAMINED = 2**20  # Values from which the noise and the error are estimated.
@@ -62,7 +63,9 @@ class Denoise:
         self.model, self.settings = model, settings
         items = as_learned(model, read_frames(model, data, settings))
         self._frames = Frames(model, items, settings.batch_size)
-        self._conditions = Conditions(model, settings.label, settings.condition)
+        self._conditions = Conditions(
+            model, settings.label, matched(model, settings.condition, items)
+        )
         self._conditions.match(self._frames.cutter)
         self._choose_examples()
         found = find_noise(self._examples)
@@ -153,7 +156,7 @@ class Denoise:
         """Some that are like `denoiser` and cost less, to be probed many times."""
         frames = self._frames
         stride = [side - side // 8 for side in frames.sides]
-        return [Tiled(self.model.denoiser, frames.sides, frames.batch_size, stride)]
+        return [frames.in_tiles(stride)]
 
     def pieces(self, grids: np.ndarray, drawing: bool) -> Iterator[tuple[Window, Window, Window]]:
         """As `blocks`. Draws keep a graph, so theirs are smaller."""

@@ -12,10 +12,17 @@ from PIL import Image
 
 from undiffuse.core import CLEAN
 from undiffuse.files.items import Items
+from undiffuse.files.named import may_have_names
 from undiffuse.files.photographs import Framing, is_picture_source, read_whole
 from undiffuse.files.sources import as_array
 from undiffuse.kinds.grids.frames import Frames
-from undiffuse.kinds.grids.reading import GridModel, has_alpha, read_frames, with_channel
+from undiffuse.kinds.grids.reading import (
+    GridModel,
+    has_alpha,
+    learned_metadata,
+    read_frames,
+    with_channel,
+)
 from undiffuse.samplers import Plan
 from undiffuse.settings import Reading
 
@@ -46,12 +53,13 @@ def _framed(picture: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 
 def read_originals(model: GridModel, source: Any) -> Items:
     """One item or several. Pictures are cut and scaled to the model's size."""
-    codec = model.codec
+    codec, described = model.codec, learned_metadata(model.config) and may_have_names(source)
     if _takes_pictures(model) and (isinstance(source, Items) or is_picture_source(source)):
         items = read_whole(source, len(codec.shape) == 2, "`from_`")
         size = codec.shape[0], codec.shape[1]
-        return Items(np.stack([_framed(picture, size) for picture in items.arrays]), items.origin)
-    if not (isinstance(source, Items) or is_picture_source(source)):
+        framed = np.stack([_framed(picture, size) for picture in items.arrays])
+        return Items(framed, items.origin, names=items.names)
+    if not (isinstance(source, Items) or is_picture_source(source) or described):
         array = as_array(source, "`from_`")
         source = array[None] if array.ndim == len(codec.shape) else array
     items = Frames(model, with_channel(read_frames(model, source, Reading()), codec)).items

@@ -13,8 +13,9 @@ from undiffuse.batches.progress import Track
 from undiffuse.core import Condition, Draws
 from undiffuse.errors import InputError
 from undiffuse.files.geometry import channels_back, channels_first
-from undiffuse.files.sources import as_mask
+from undiffuse.files.masks import as_mask
 from undiffuse.generation import Conditions
+from undiffuse.kinds.grids.conditions import matched
 from undiffuse.kinds.grids.frames import Frames
 from undiffuse.kinds.grids.outputs import write_results
 from undiffuse.kinds.grids.posterior import iterations, solve_from_noise
@@ -30,7 +31,8 @@ class Fill:
         model.require_score("Filling")
         self.model, self.settings = model, settings
         self._frames = Frames(model, read_frames(model, data, settings), settings.batch_size)
-        self._conditions = Conditions(model, settings.label, settings.condition)
+        condition = matched(model, settings.condition, self._frames.items)
+        self._conditions = Conditions(model, settings.label, condition)
         self._conditions.match(self._frames.cutter)
         self._mask = (
             None if settings.mask is None else as_mask(settings.mask, like=self._frames.items)

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from undiffuse.batches.cutter import Cutter, parted
+from undiffuse.batches.cutter import Cutter, parted, spelt
 from undiffuse.batches.rows import spans
 from undiffuse.core import Denoiser
 from undiffuse.errors import InputError
 from undiffuse.files.geometry import channels_back, channels_first
 from undiffuse.files.items import Items
+from undiffuse.kinds.grids.padding import MOST_PADDED, Padded
 from undiffuse.kinds.grids.reading import GridModel, lacks_channel
 from undiffuse.parts import ChannelCodec
 from undiffuse.sampling.tiling import Tiled, Window, blocks
@@ -22,13 +23,13 @@ MOST_IN_A_FRAME = 2**28  # 8,192 x 8,192 in four channels.
 
 
 class Frames:
-    """Items of the model's shape, or of any larger one if it was trained on crops.
+    """Items of the model's shape, or of other sizes too if it was trained on crops.
 
     Attributes:
         axis: Of the items' channels. Grey ones may have none, though the model's items have.
         sides: Of the model's crops, if it has any.
-        tiled: Whether any item is larger than the model's.
-        cutter: Gathers the items, or random crops of them, at the model's own shape.
+        tiled: Whether any item differs in size from the model's.
+        cutter: Gathers the items, or random crops of them, at the model's own shape or less.
     """
 
     def __init__(self, model: GridModel, items: Items, batch_size: int | None = None) -> None:
@@ -41,16 +42,20 @@ class Frames:
         for row, shape in items.shapes():
             self._check(shape, items.name(row))
         self.tiled = any(shape != self._shape for _, shape in items.shapes())
-        self.cutter = Cutter(items, self.axis, model.crop)
+        sizes = [parted(shape, self.axis)[1] for _, shape in items.shapes()]
+        fitting = tuple(np.min([self.sides, *sizes], 0).tolist()) if self.sides else ()
+        self._thin = fitting != self.sides
+        self.cutter = Cutter(items, self.axis, fitting if self._thin else model.crop)
 
     def _check(self, shape: tuple[int, ...], name: str) -> None:
         codec, size = self.model.codec, math.prod(shape)
-        fits = shape == self._shape
+        fits, least = shape == self._shape, [math.ceil(side / MOST_PADDED) for side in self.sides]
         if self.sides and len(shape) == len(self._shape):
             channels, spatial = parted(shape, self.axis)
-            fits = channels == codec.layout.channels and not np.less(spatial, self.sides).any()
+            fits = channels == codec.layout.channels and not np.less(spatial, least).any()
         if not fits:
-            others = " or larger" if self.sides else " only, as it was trained without `crop`"
+            others = f" or larger, or down to {spelt(tuple(least))}"
+            others = others if self.sides else " only, as it was trained without `crop`"
             raise InputError(
                 f"The model takes items of shape {codec.shape}{others}, but {name} has shape "
                 f"{shape}."
@@ -61,8 +66,12 @@ class Frames:
     @property
     def denoiser(self) -> Denoiser:
         """Of whole frames."""
-        denoiser = self.model.denoiser
-        return Tiled(denoiser, self.sides, self.batch_size) if self.tiled else denoiser
+        return self.in_tiles() if self.tiled else self.model.denoiser
+
+    def in_tiles(self, stride: list[int] | None = None) -> Denoiser:
+        """Return a denoiser of whole frames that calls the model on tiles of its own size."""
+        tiled = Tiled(self.model.denoiser, self.sides, self.batch_size, stride)
+        return Padded(tiled, self.sides) if self._thin else tiled
 
     def batches(self) -> Iterator[tuple[range, np.ndarray]]:
         """The items' numbers, and the items with their channels first."""

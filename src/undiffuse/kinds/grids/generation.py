@@ -1,5 +1,6 @@
 """Samples of arrays: from stated noise or items, of whole frames, as pictures and as films."""
 
+import os
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -16,18 +17,22 @@ from undiffuse.core import Condition, Denoiser, Draws
 from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError
 from undiffuse.files.arrays import formats
+from undiffuse.files.arrays.base import Contents
 from undiffuse.files.arrays.gif import write_film
 from undiffuse.files.arrays.pictures import picture, refuse_huge_picture
 from undiffuse.files.geometry import channels_back, channels_first
 from undiffuse.files.items import Items
 from undiffuse.files.metadata import Metadata
+from undiffuse.files.pairing import ENDING, files_of
 from undiffuse.generation.generation import Generation, Start
+from undiffuse.kinds.grids.conditions import matched
 from undiffuse.kinds.grids.editing import read_originals, shortened
-from undiffuse.kinds.grids.outputs import contents_of
+from undiffuse.kinds.grids.outputs import contents_of, stems_of
 from undiffuse.kinds.grids.reading import array_like_items, learned_metadata
-from undiffuse.parts import ChannelCodec
+from undiffuse.parts import ChannelCodec, ModelParts
 from undiffuse.samplers import Plan
 from undiffuse.sampling.tiling import Tiled
+from undiffuse.settings import Sampling
 
 MOST_FILM_FRAMES = 50
 MOST_IN_A_SAMPLE = 2**24  # A frame is sampled whole, and each value lies in about eight tiles.
@@ -37,6 +42,12 @@ class GridGeneration(Generation[ChannelCodec]):
     """A model of crops samples frames of the size of its condition's grids."""
 
     most_previewed = 64
+
+    def __init__(
+        self, model: ModelParts[ChannelCodec], settings: Sampling, always_labelled: bool = False
+    ) -> None:
+        settings = replace(settings, condition=matched(model, settings.condition))
+        super().__init__(model, settings, always_labelled)
 
     @property
     def void(self) -> np.ndarray | None:
@@ -163,13 +174,34 @@ class GridGeneration(Generation[ChannelCodec]):
         counts = (self.count // draws, draws) if draws else (self.count,)
         return *counts, *self.shaped_codec.shape
 
+    @property
+    def inputs(self) -> Items | None:
+        """The conditions, as the user gave them."""
+        return self.conditions.items
+
+    def described(self, learned: Metadata, given: Metadata | None, count: int) -> Metadata:
+        """Describe the samples for a source of `count` conditions, whose times they take."""
+        return learned.for_condition(given, count, self.shaped_codec.shape)
+
     def metadata(self) -> Metadata | None:
         """The training data's, with the times of any conditions that the samples go with."""
-        learned, given = learned_metadata(self.model.config), self.conditions.items
-        count, shape = self.shape[0], self.shaped_codec.shape
-        if learned and given and len(given) == count:
-            return learned.for_condition(given.metadata, count, shape)
-        return learned.of_samples(count, shape) if learned else None
+        learned, given, count = learned_metadata(self.model.config), self.inputs, self.shape[0]
+        return learned and self.described(learned, given.metadata if given else None, count)
+
+    def _named(self, contents: Contents) -> Contents:
+        """Name the samples after the files of their conditions or originals, if there are any."""
+        given = next((x for x in (self.inputs, self._originals) if x and files_of(x)), None)
+        if given is None or len(given) != self.shape[0]:
+            return contents
+        learned = learned_metadata(self.model.config)
+        if not (given.files and learned):
+            return replace(contents, stems=stems_of(given, self.settings.draws or 1))
+        files = []
+        for name, own in given.files:
+            name = os.path.relpath(name, given.origin)
+            name = name if own.ending == learned.ending else ENDING.sub(learned.ending, name)
+            files.append((name, self.described(learned, own, own.arrangement.count)))
+        return replace(contents, files=tuple(files))
 
     def samples(self) -> Any:
         samples, metadata = super().samples().reshape(self.shape), self.metadata()
@@ -186,7 +218,7 @@ class GridGeneration(Generation[ChannelCodec]):
         else:
             batches, draws = track(self.batches(), self.count), self.settings.draws
             contents = replace(contents, metadata=self.metadata(), draws=draws, draw_axis=True)
-            formats.write(path, replace(contents, batches=batches))
+            formats.write(path, replace(self._named(contents), batches=batches))
 
     def assist(self, path: Path) -> None:
         if path.suffix.lower() != ".gif":  # The first process makes a film alone.

@@ -1,6 +1,7 @@
 """The abilities and the report that clean and noisy arrays share."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -10,9 +11,11 @@ import torch
 from undiffuse.batches.cutter import Cutter
 from undiffuse.batches.rows import spans
 from undiffuse.files.geometry import channels_back
+from undiffuse.files.named import may_have_names
 from undiffuse.generation import Conditions, Generation
 from undiffuse.kinds.base import Kind
 from undiffuse.kinds.grids import gallery, posterior
+from undiffuse.kinds.grids.conditions import matched
 from undiffuse.kinds.grids.denoising import Denoise, FoundNoise
 from undiffuse.kinds.grids.fields import fields
 from undiffuse.kinds.grids.filling import Fill
@@ -33,7 +36,15 @@ from undiffuse.report.general import Measure, usual_sections
 from undiffuse.report.sets import Sets
 from undiffuse.sampling.encoding import encode
 from undiffuse.sampling.operators import Operator
-from undiffuse.settings import Denoising, Encoding, Filling, PerChannel, Reading, Restoring
+from undiffuse.settings import (
+    Denoising,
+    Encoding,
+    Evaluating,
+    Filling,
+    PerChannel,
+    Reading,
+    Restoring,
+)
 
 
 class GridKind(Kind):
@@ -49,7 +60,13 @@ class GridKind(Kind):
         if not model.crop:
             return Cutter(read_exactly(model, data, reading, labels), model.codec.channel_axis)
         items = announced(read_frames(model, data, reading, labels))
-        return Frames(model, as_learned(model, with_channel(items, model.codec))).cutter
+        frames = Frames(model, as_learned(model, with_channel(items, model.codec)))
+        return Cutter(frames.items, frames.axis, model.crop)
+
+    def sets(self, model: ModelParts, data: Any, settings: Evaluating) -> Sets:
+        cutter = self.read(model, data, settings)
+        settings = replace(settings, condition=matched(model, settings.condition, cutter.items))
+        return Sets(model, self.generation, cutter, settings)
 
     @abstractmethod
     def find_noise(self, model: ModelParts, stated: PerChannel, grids: np.ndarray) -> FoundNoise:
@@ -68,6 +85,8 @@ class GridKind(Kind):
 
     def encode(self, model: GridModel, items: Any, settings: Encoding) -> np.ndarray:
         denoiser, codec = model.require_score("Encoding"), model.codec
+        if may_have_names(items):
+            items = read_exactly(model, items, Reading()).arrays
         items, conditions = (
             array_like_items(codec, items, "The data", codec.incomplete),
             Conditions(model, settings.label),

@@ -22,6 +22,11 @@ def contents_of(model: GridModel, codec: ChannelCodec, count: int) -> Contents:
     return replace(codec.contents([], count), alpha=has_alpha(model))
 
 
+def stems_of(items: Items, draws: int) -> list[str]:
+    """Return a file name for each draw for each item, without an ending."""
+    return [stem + f"-{draw}" * (draws > 1) for stem in items.stems() for draw in range(draws)]
+
+
 def _like(items: Items, codec: ChannelCodec, draws: int) -> Contents:
     """Describes `draws` results for each of `items`, each like the first of those."""
     shape, several = items.shape_of(0), draws if draws > 1 else None
@@ -53,9 +58,7 @@ def _deliver(
 ) -> None:
     """`parts` are batches, (B, draws, ...)."""
     first = next(parts)
-    stems, draws = items.stems(), first.shape[1]
-    if draws > 1:
-        stems = [f"{stem}-{draw}" for stem in stems for draw in range(draws)]
+    stems, draws = stems_of(items, first.shape[1]), first.shape[1]
     contents = replace(_like(items, codec, draws), dtype=first.dtype.name, stems=stems)
     if name == "uncertainty":
         contents = _as_uncertainty(contents, float(np.nan_to_num(np.fmax.reduce(first, None))))

@@ -10,12 +10,15 @@ from undiffuse.batches.cutter import Cutter
 from undiffuse.batches.rows import spans
 from undiffuse.core import Clipped, Condition, Denoiser, Draws
 from undiffuse.errors import InputError
+from undiffuse.files import labelled
+from undiffuse.files.agreement import require_same_quantities
 from undiffuse.files.geometry import channels_first
 from undiffuse.files.items import Items
 from undiffuse.files.sources import as_array
 from undiffuse.generation import Conditions
 from undiffuse.generation.generation import require_finite
-from undiffuse.kinds.grids.reading import GridModel
+from undiffuse.kinds.grids.conditions import matched
+from undiffuse.kinds.grids.reading import GridModel, learned_metadata
 from undiffuse.sampling import grid, solve
 from undiffuse.sampling.operators import Operator
 from undiffuse.sampling.posterior import Posterior, stirred
@@ -53,6 +56,9 @@ def restore(
     The codec must be linear: x = offset + scale * encoded.
     """
     denoiser, codec = model.require_score("Restoring"), model.codec
+    if labelled.is_labelled(observed) and (learned := learned_metadata(model.config)):
+        own = labelled.of_object(observed, None, "`observed`").metadata
+        require_same_quantities(own, learned, "the observations", "the training data")
     observed = torch.as_tensor(as_array(observed).astype(np.float32))
     zero = torch.zeros(1, *codec.layout.shape)
     offset, one = (
@@ -67,7 +73,7 @@ def restore(
             f"The operator gives items of shape {tuple(baseline.shape[1:])}: the observations, "
             f"of shape {tuple(observed.shape)}, must be finite ones, and `noise_std` 0 to 1e15."
         )
-    conditions = Conditions(model, settings.label, settings.condition)
+    conditions = Conditions(model, settings.label, matched(model, settings.condition))
     wanted = np.broadcast_to(0.0, (len(observed), *codec.shape))
     conditions.match(Cutter(Items(wanted, "the result"), codec.channel_axis))
     unit, parts = float(scale.mean()), []

@@ -7,13 +7,16 @@ from typing import Any
 import numpy as np
 
 from undiffuse.errors import InputError
+from undiffuse.files.agreement import require_same_variable
 from undiffuse.files.items import Items
+from undiffuse.files.labelled import is_labelled
 from undiffuse.files.metadata import Metadata
 from undiffuse.files.sources import as_array, read
 from undiffuse.parts import ChannelCodec, Config, ModelParts
 from undiffuse.settings import Reading
 
 GridModel = ModelParts[ChannelCodec]
+CONDITION_METADATA = "condition_metadata"  # In a config's `origin`.
 
 
 def has_alpha(model: GridModel) -> bool:
@@ -21,9 +24,9 @@ def has_alpha(model: GridModel) -> bool:
     return model.config.origin.get("alpha", False)
 
 
-def learned_metadata(config: Config) -> Metadata | None:
-    """What the model's training file said of its axes and units, if anything."""
-    stored = config.origin.get("metadata")
+def learned_metadata(config: Config, of: str = "metadata") -> Metadata | None:
+    """Return what a model's training file, or its conditions' file, said of its axes and units."""
+    stored = config.origin.get(of)
     return Metadata.from_stored(stored) if stored else None
 
 
@@ -49,6 +52,13 @@ def as_in_training(config: Config[ChannelCodec]) -> dict[str, Any]:
     return {"rank": len(spatial), "channels": channels, "learned": learned_metadata(config)}
 
 
+def require_own_variable(config: Config, data: Any, items: Items, key: str | None) -> None:
+    """Refuse another variable than the model's, unless `key` names it or it came as a DataArray."""
+    chosen = key or isinstance(data, Items) or (is_labelled(data) and hasattr(data, "variable"))
+    if not chosen and items.metadata and (learned := learned_metadata(config)):
+        require_same_variable(items.metadata, learned, items.origin, "the training data")
+
+
 def _how(model: GridModel, reading: Reading) -> dict[str, Any]:
     stated = {"axes": reading.axes, "missing": reading.missing, "alpha": has_alpha(model)}
     return as_in_training(model.config) | stated
@@ -67,7 +77,9 @@ def as_learned(model: GridModel, items: Items) -> Items:
 
 def read_frames(model: GridModel, data: Any, reading: Reading, labels: Any = "none") -> Items:
     """Items at their own size, with any gaps."""
-    return read(data, labels, reading.key, **_how(model, reading))
+    items = read(data, labels, reading.key, **_how(model, reading))
+    require_own_variable(model.config, data, items, reading.key)
+    return items
 
 
 def announced(items: Items) -> Items:
@@ -81,6 +93,7 @@ def read_exactly(model: GridModel, data: Any, reading: Reading, labels: Any = "n
     """Items of the model's shape. One trained with `size` resizes them as it did its own."""
     size, axis = model.config.origin.get("size"), model.config.origin.get("channel_axis", "auto")
     items = read(data, labels, reading.key, size, axis, **_how(model, reading))
+    require_own_variable(model.config, data, items, reading.key)
     items = with_channel(items, model.codec)
     for row, shape in items.shapes():
         if shape != model.codec.shape:

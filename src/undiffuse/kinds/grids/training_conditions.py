@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -12,10 +13,12 @@ from undiffuse.errors import InputError
 from undiffuse.files.geometry import ChannelAxis, channel_axis
 from undiffuse.files.items import Items
 from undiffuse.files.limits import MOST_VALUES
+from undiffuse.files.pairing import require_same_area
 from undiffuse.files.sources import read_to_learn
 from undiffuse.generation.conditions import as_condition, read_condition
+from undiffuse.kinds.grids.reading import CONDITION_METADATA, learned_metadata
 from undiffuse.kinds.training_set import Split
-from undiffuse.parts import ChannelCodec
+from undiffuse.parts import ChannelCodec, Config
 from undiffuse.settings import Training
 
 
@@ -50,12 +53,23 @@ def _differ_in_time(first: Items, second: Items) -> bool:
     return bool(np.abs(times[0] - times[1]).max() > np.abs(np.diff(times[1])).max())
 
 
-def read_for(data: Cutter, settings: Training, gaps: bool) -> Items:
-    """The conditions of `data`, one for each item."""
-    reader = partial(read_to_learn, missing=settings.missing, gaps=gaps)
+def read_for(
+    data: Cutter, split: Split, settings: Training, init: Config | None, gaps: bool
+) -> Items:
+    """Read a condition for each item of `data`, and note their units and axes in `split.origin`."""
+    learned = learned_metadata(init, CONDITION_METADATA) if init else None
+    how: dict[str, Any] = {
+        "missing": settings.missing,
+        "gaps": gaps,
+        "learned": learned,
+        "like": data.items,
+    }
+    reader = partial(read_to_learn, **how)
     items = read_condition(settings.condition, len(data.spatial(0)), vars(settings), reader)
     if len(items) != len(data.items):
         raise InputError(f"`condition` has {len(items)} items, and the data {len(data.items)}.")
+    if items.metadata:
+        split.origin[CONDITION_METADATA] = items.metadata.stored()
     if _differ_in_time(items, data.items):
         doubt = (
             "The times of `condition` are not the data's: items are paired by their order alone."
@@ -65,7 +79,7 @@ def read_for(data: Cutter, settings: Training, gaps: bool) -> Items:
 
 
 class TrainingConditions:
-    """One for each item of `data`, whose crops have size `spatial`. A `known` codec is kept.
+    """One for each item of `data`, whose crops have size `spatial`. The codec of `init` is kept.
 
     Where the items have `gaps`, their grids may too, and those are interpolated.
     """
@@ -76,10 +90,12 @@ class TrainingConditions:
         split: Split,
         spatial: tuple[int, ...],
         settings: Training,
-        known: ChannelCodec | None,
+        init: Config | None,
         gaps: bool,
     ) -> None:
-        self.items, self._spatial = read_for(data, settings, gaps), spatial
+        self.items, self._spatial = read_for(data, split, settings, init, gaps), spatial
+        require_same_area(self.items, data.items)
+        known = init.condition if init else None
         axis = condition_axis(self.items, data)
         is_grid = bool(parted(self.items.shape_of(0), axis)[1])
         if gaps and is_grid:

@@ -24,7 +24,7 @@ from undiffuse.files.geometry import ChannelAxis, channel_axis
 from undiffuse.files.items import Items
 from undiffuse.files.limits import MOST_VALUES
 from undiffuse.files.sources import read_to_learn
-from undiffuse.kinds.grids.reading import as_in_training, with_channel
+from undiffuse.kinds.grids.reading import as_in_training, require_own_variable, with_channel
 from undiffuse.kinds.grids.training_conditions import TrainingConditions
 from undiffuse.kinds.training_set import Split, TrainingSet, examples
 from undiffuse.parts import ChannelCodec, Config
@@ -103,7 +103,9 @@ class GridSet(TrainingSet[GridCodec], ABC):
         items = read_to_learn(
             data, axis=settings.channel_axis, gaps=self.takes_gaps, **how
         ).blanked()
-        items = with_channel(items, known) if known else items
+        if init:
+            require_own_variable(init, data, items, settings.key)
+            items = with_channel(items, init.codec)
         if known and len(known.shape) == len(items.shape_of(0)):
             axis = known.channel_axis
         else:
@@ -131,9 +133,9 @@ class GridSet(TrainingSet[GridCodec], ABC):
                 "Give a `condition` if the earlier model was trained with one, and only then."
             )
         if settings.condition is not None:
-            known, spatial = init.condition if init else None, self.codec.layout.spatial
+            spatial = self.codec.layout.spatial
             self._conditions = TrainingConditions(
-                cutter, self.split, spatial, settings, known, self.codec.incomplete
+                cutter, self.split, spatial, settings, init, self.codec.incomplete
             )
             self.condition = self._conditions.codec
             self.notices += self._conditions.items.notices

@@ -58,13 +58,14 @@ class AllSymmetries(Symmetries):
 class CleanItems:
     """The few clean items that go with noisy ones."""
 
-    def __init__(self, codec: NoisyCodec, settings: Training, crop: Crop) -> None:
-        self._codec = codec
+    def __init__(self, codec: NoisyCodec, settings: Training, noisy: Cutter) -> None:
+        self._codec, crop = codec, noisy.crop
         keyed = str(settings.clean).endswith((".npz", ".h5", ".hdf5", ".hdf"))
         key, missing, alpha = settings.key if keyed else None, settings.missing, settings.alpha
-        items = read_to_learn(
-            settings.clean, "none", key=key, missing=missing, alpha=alpha, name="`clean`"
-        )
+        how: dict[str, Any] = {"key": key, "missing": missing, "alpha": alpha}
+        if learned := noisy.items.metadata:
+            how |= {"learned": learned, "rank": len(codec.layout.spatial)}
+        items = read_to_learn(settings.clean, "none", name="`clean`", **how)
         self.items = items
         holdout = 0 if settings.holdout == 0 else None
         self._trained, self._held_out = split(len(items), holdout, settings.seed)
@@ -114,7 +115,7 @@ class NoisySet(GridSet[NoisyCodec]):
             self.split.origin["whole"] = list(self.cutter.spatial(0))
         self._clean = None
         if settings.clean is not None:
-            self._clean = CleanItems(self.codec, settings, self.cutter.crop)
+            self._clean = CleanItems(self.codec, settings, self.cutter)
             self.notices += self._clean.notices()
 
     def default_crop(self, items: Items, axis: ChannelAxis, init: Config | None) -> Crop:

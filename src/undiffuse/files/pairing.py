@@ -1,0 +1,120 @@
+"""Pairing what goes with the data, such as conditions, masks and labels, with its items."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from undiffuse.errors import InputError
+from undiffuse.files import orientation
+from undiffuse.files.items import Items
+from undiffuse.files.metadata import Metadata
+
+ENDING = re.compile(r"(\.ome)?\.\w+(\.gz)?$", re.IGNORECASE)
+
+
+def files_of(items: Items) -> list[str]:
+    """Return the paths of the files in the folder that the items came from, if they did."""
+    return items.names or [name for name, _ in items.files]
+
+
+def _shared(words: list[list[str]]) -> int:
+    """Count the first words that all of the lists have in common."""
+    return len([*takewhile(lambda each: len(set(each)) == 1, zip(*words, strict=False))])
+
+
+def _without_shared_words(stems: Sequence[str]) -> list[str]:
+    """Drop the words and numbers with which all names begin or end, such as "noisy_" or "x4"."""
+    words = [re.findall(r"\d+|[^\W\d_]+", stem) for stem in stems]
+    start = _shared(words)
+    end = _shared([each[start:][::-1] for each in words])
+    return [" ".join(each[start : len(each) - end]) for each in words]
+
+
+def _namings(paths: Sequence[str], folder: str | Path) -> Iterator[list[str]]:
+    """Yield the files' names, then those without endings, then what tells them apart."""
+    names = [Path(os.path.relpath(path, folder)).as_posix() for path in paths]
+    yield names
+    yield (stems := [ENDING.sub("", name) for name in names])
+    yield _without_shared_words(stems)
+
+
+def partners(paths: Sequence[str], folder: Path, data: Items, what: str) -> list[int]:
+    """Return the place in `paths` of the file that is named as each of the data's files is."""
+    own, unpaired = files_of(data), []
+    for offered, wanted in zip(_namings(paths, folder), _namings(own, data.origin), strict=True):
+        places = {name: place for place, name in enumerate(offered)}
+        if len(places) == len(offered) and len(set(wanted)) == len(wanted):
+            unpaired.append([p for p, name in zip(own, wanted, strict=True) if name not in places])
+            if not unpaired[-1]:
+                return [places[name] for name in wanted]
+    first, *others = min(unpaired, key=len)
+    more = f", nor for {len(others):,} more of the data's files" if others else ""
+    raise InputError(
+        f"{folder} has no file for {first}{more}. The files of {what} are paired with the data's "
+        "by name: give each pair one name."
+    )
+
+
+def labels_by_name(labels: Mapping[Any, Any], data: Items) -> np.ndarray:
+    """Look up each file's label by its path, its name within the folder, or that without ending."""
+    paths, given = files_of(data), {str(name): label for name, label in labels.items()}
+    names, stems, _ = _namings(paths, data.origin)
+    found = []
+    for keys in zip(paths, names, stems, strict=True):
+        if not (known := [key for key in keys if key in given]):
+            raise InputError(f"`labels` has names, and none for {keys[1]}.")
+        found.append(given[known[0]])
+    return np.array(found)
+
+
+def counterparts_of(count: int, data: Items) -> list[Metadata | None]:
+    """Return the data's metadata for each of `count` sources that are paired with it."""
+    each: list[Metadata | None] = [metadata for _, metadata in data.files]
+    return each if len(each) == count else [data.metadata] * count
+
+
+def _described(given: Items, data: Items) -> Iterator[tuple[str, Metadata, Metadata]]:
+    """Yield each source of `given` that has metadata: its name, that, and the data's."""
+    sources = given.files or ([(given.origin, given.metadata)] if given.metadata else [])
+    for (name, own), like in zip(sources, counterparts_of(len(sources), data), strict=True):
+        if like:
+            yield name, own, like
+
+
+def is_turned(items: Items) -> bool:
+    """Whether any of the items are mirrored or transposed from their sources."""
+    sources = [metadata for _, metadata in items.files] or [items.metadata]
+    return any(each and orientation.is_turned(each) for each in sources)
+
+
+def refuse_unplaced(data: Items, what: str) -> None:
+    """Refuse a grid that does not say which way it lies, if the data was turned."""
+    if is_turned(data):
+        raise InputError(
+            f"{data.origin} is turned to one orientation as it is read, and {what} has no "
+            "coordinates or affine to follow that by. Save it with the data's."
+        )
+
+
+def require_paired(given: Items, data: Items, what: str) -> None:
+    """Refuse items that cannot go with the data's one by one, by what their sources say."""
+    first = given.files[0][1] if given.files else given.metadata
+    if len(given.shape_of(0)) > 1 and not orientation.is_placed(first):
+        refuse_unplaced(data, what)
+    for name, own, like in _described(given, data):
+        counts = own.arrangement.count, like.arrangement.count
+        if len(given.files) == len(data.files) > 1 and counts[0] != counts[1]:
+            raise InputError(f"{name} has {counts[0]} items, and its file of the data {counts[1]}.")
+        orientation.require_same_order(own, like, name)
+        orientation.require_same_volume(own, like, name, cells=1)
+
+
+def require_same_area(given: Items, data: Items) -> None:
+    """Refuse grids whose coordinates do not span the data's, to within a cell."""
+    for name, own, like in _described(given, data):
+        orientation.require_same_area(own, like, name, cells=1)
