@@ -60,6 +60,13 @@ def partners(paths: Sequence[str], folder: Path, data: Items, what: str) -> list
     )
 
 
+def has_names(labels: Any) -> bool:
+    """Whether labels are a dict, or a pandas Series whose index holds text."""
+    index = getattr(labels, "index", None)
+    is_series = getattr(labels, "ndim", 0) == 1 and getattr(index, "inferred_type", "") == "string"
+    return is_series or isinstance(labels, dict)
+
+
 def labels_by_name(labels: Mapping[Any, Any], data: Items) -> np.ndarray:
     """Look up each file's label by its path, its name within the folder, or that without ending."""
     paths, given = files_of(data), {str(name): label for name, label in labels.items()}
@@ -74,13 +81,15 @@ def labels_by_name(labels: Mapping[Any, Any], data: Items) -> np.ndarray:
 
 def counterparts_of(count: int, data: Items) -> list[Metadata | None]:
     """Return the data's metadata for each of `count` sources that are paired with it."""
-    each: list[Metadata | None] = [metadata for _, metadata in data.files]
-    return each if len(each) == count else [data.metadata] * count
+    paired = len(data.files) == count
+    return [data.files[row][1] if paired else data.metadata for row in range(count)]
 
 
 def _described(given: Items, data: Items) -> Iterator[tuple[str, Metadata, Metadata]]:
     """Yield each source of `given` that has metadata: its name, that, and the data's."""
-    sources = given.files or ([(given.origin, given.metadata)] if given.metadata else [])
+    sources = [*given.files]
+    if given.metadata and not sources:
+        sources = [(given.origin, given.metadata)]
     for (name, own), like in zip(sources, counterparts_of(len(sources), data), strict=True):
         if like:
             yield name, own, like
@@ -88,7 +97,7 @@ def _described(given: Items, data: Items) -> Iterator[tuple[str, Metadata, Metad
 
 def is_turned(items: Items) -> bool:
     """Whether any of the items are mirrored or transposed from their sources."""
-    sources = [metadata for _, metadata in items.files] or [items.metadata]
+    sources = [items.metadata, *(metadata for _, metadata in items.files)]
     return any(each and orientation.is_turned(each) for each in sources)
 
 

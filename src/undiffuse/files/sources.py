@@ -1,7 +1,7 @@
 """From whatever the user brings to `Items`."""
 
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -25,13 +25,13 @@ from undiffuse.files.arrays.formats import (
 from undiffuse.files.arrays.images import settle_alpha
 from undiffuse.files.extremes import Extremes
 from undiffuse.files.gaps import Masked, as_number, declared
-from undiffuse.files.geometry import channel_axis, channels_first, resize
+from undiffuse.files.geometry import channel_axis
 from undiffuse.files.items import Items
 from undiffuse.files.lazy import Lazy
 from undiffuse.files.metadata import Metadata
+from undiffuse.files.resizing import resized_batch, resized_metadata
 from undiffuse.files.spool import spool
 from undiffuse.files.stacks import Wanted
-from undiffuse.files.transparency import resample
 
 
 def _digits() -> Items:
@@ -149,19 +149,12 @@ def _file(
     return items, labels
 
 
-def _has_names(labels: Any) -> bool:
-    """Whether labels are a mapping, or a pandas Series whose index holds text."""
-    index = getattr(labels, "index", None)
-    is_series = getattr(labels, "ndim", 0) == 1 and getattr(index, "inferred_type", "") == "string"
-    return is_series or (isinstance(labels, Mapping) and not labelled.is_labelled(labels))
-
-
 def _labelled(items: Items, labels: Any) -> Items:
     if isinstance(labels, str) and labels == "none":
         return replace(items, labels=None)
     if isinstance(labels, str) and items.metadata and labels in items.metadata.coords:
         labels = items.metadata.coords[labels].values
-    if pairing.files_of(items) and _has_names(labels):
+    if pairing.files_of(items) and pairing.has_names(labels):
         labels = pairing.labels_by_name(labels, items)
     if items.metadata and labelled.is_labelled(labels):
         own = labelled.of_object(labels, None, "`labels`").metadata
@@ -177,24 +170,6 @@ def _labelled(items: Items, labels: Any) -> Items:
     if items.damaged and values.shape[:1] == (len(items) + len(items.damaged),):
         values = np.delete(values, items.damaged, 0)
     return replace(items, labels=values[:, 0] if values.shape[1:] == (1,) else values)
-
-
-def _resized(batch: np.ndarray, size: int, axis: int | str, alpha: bool) -> np.ndarray:
-    before = channel_axis(batch.shape[1:], axis)
-    if set(channels_first(batch, before).shape[2:]) == {size}:
-        return batch
-    plain = partial(resize, axis=before, size=size)
-    result = resample(batch, plain) if alpha else plain(batch)
-    if channel_axis(result.shape[1:], axis) != before:
-        raise InputError(f"`size={size}` leaves the channels ambiguous: give `channel_axis`.")
-    return result
-
-
-def _resized_metadata(metadata: Metadata, size: int) -> Metadata:
-    """Of the central square of each item, at `size`."""
-    lengths = [metadata.arrangement[name].size for name in metadata.arrangement.grid]
-    centres = (np.arange(size) + 0.5) * min(lengths) / size - 0.5
-    return metadata.resampled([centres + (length - min(lengths)) // 2 for length in lengths])
 
 
 def _require_alpha(items: Items, axis: int | str) -> None:
@@ -273,7 +248,7 @@ def read(
             if chunk.shape[1:] != items.shape_of(start):
                 raise InputError(f"{items.name(start)} is too large to resize: use `crop`.")
             show(items, start, chunk)
-            yield from _resized(chunk, size or 0, axis_of(items), alpha)
+            yield from resized_batch(chunk, size or 0, axis_of(items), alpha)
 
     def prepared(batch: Decoded, path: str) -> Decoded:
         batch = settle_alpha(batch, alpha)
@@ -318,8 +293,8 @@ def read(
         pairing.require_paired(items, like, name)
     if size is not None:
         arrays = spool(resized(items))
-        metadata = items.metadata and _resized_metadata(items.metadata, size)
-        files = tuple((file, _resized_metadata(own, size)) for file, own in items.files)
+        metadata = items.metadata and resized_metadata(items.metadata, size)
+        files = tuple((file, resized_metadata(own, size)) for file, own in items.files)
         return replace(items, arrays=arrays, gaps=(), metadata=metadata, files=files)
     if watch:
         items.show(partial(show, items))

@@ -22,9 +22,10 @@ from undiffuse.files.axes import Axis, listed
 from undiffuse.files.gaps import Marked
 from undiffuse.files.geometry import channel_axis
 from undiffuse.files.items import Items
+from undiffuse.files.joining import joined
 from undiffuse.files.lazy import Lazy, Part
 from undiffuse.files.mapped import Scratch
-from undiffuse.files.metadata import VARIABLE, Metadata, joined
+from undiffuse.files.metadata import VARIABLE, Metadata
 from undiffuse.files.orientation import is_placed, oriented
 from undiffuse.files.output import naming_damage
 from undiffuse.files.unpacked import Unpacked
