@@ -26,7 +26,7 @@ from undiffuse.kinds.table.onehot.codec import OneHotCodec
 from undiffuse.kinds.table.rows import frame, learn_rows
 from undiffuse.kinds.table.rules.ruleset import RuleSet
 from undiffuse.oracles import Gaussian
-from undiffuse.settings import Reading
+from undiffuse.settings import Training
 
 seeded = settings(
     derandomize=True,
@@ -83,8 +83,8 @@ def test_the_codec_keeps_reals_in_any_units(offset, scale, seed):
 def test_a_table_comes_back_cell_for_cell(tmp_path, rows, delimiter, form):
     with (tmp_path / "t.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, delimiter=delimiter).writerows([("price", "day", "word"), *rows])
-    items, columns = learn_rows(tmp_path / "t.csv", Reading(), {})
-    codec = form.fit(columns, RuleSet(learned(columns), []), items.arrays, "t")
+    items, columns, _, people = learn_rows(tmp_path / "t.csv", Training(pool=1, holdout=0))
+    codec = form.fit(columns, RuleSet(learned(columns), []), items.arrays, people, "t")
     cells = frame(codec, codec.decode(codec.encode(items.arrays)), 0, "text").to_numpy().tolist()
     assert cells == [[price or "", str(day), word] for price, day, word in rows]
 

@@ -65,7 +65,7 @@ def calibrate(model: ModelSource, steps: int, **settings: Any) -> Model:
 def evaluate(
     model: ModelSource, data: Data, output: PathName | None = None, **settings: Any
 ) -> dict[str, Any]:
-    """Say whether a model is any good, whether it copies, and what to try next.
+    """Say whether a model may be shared, whether it is any good, and what to try next.
 
     Args:
         model: A model, its folder or a Hub id.

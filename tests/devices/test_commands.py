@@ -1,21 +1,25 @@
-"""Every command, on a simulated Mac and a simulated T4.
+"""Every command, on a simulated Mac, a simulated T4 and the machine's own CUDA card, if it has one.
 
-A Mac refuses more, so it gets every line. A T4 gets those that start with `*`: one or more for each
+The Mac and the card get every line. A T4 gets those that start with `*`: one or more for each
 command, and those that reach the code that is for CUDA alone.
 """
 
 import json
 import shutil
+from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from diffusers import DDPMPipeline, DDPMScheduler, UNet2DModel
 from safetensors.torch import load_file
 
 import undiffuse
 from undiffuse.cli import app
+from undiffuse.core.devices import without_tf32
 from undiffuse.jobs import calibrate, run
 from undiffuse.jobs.train import training
 from undiffuse.sampling.operators import blur
@@ -28,7 +32,9 @@ pytestmark = [
     pytest.mark.filterwarnings("ignore::UserWarning"),
     pytest.mark.usefixtures("unpainted"),
 ]
-everywhere = pytest.mark.parametrize("hardware", ["mac", "t4"])
+everywhere = pytest.mark.parametrize(
+    "hardware", ["mac", "t4", pytest.param("card", marks=pytest.mark.gpu)]
+)
 QUICK = {"iterations": 2, "width": 16, "batch_size": 4}
 MODELS = {
     "plain": ("vectors.npy", {}),
@@ -114,7 +120,25 @@ JUDGING = [
 def cases(lines):
     on_a_t4 = [("t4", line[1:]) for line in lines if line.startswith("*")]
     on_a_mac = [("mac", line.lstrip("*")) for line in lines]
-    return pytest.mark.parametrize(("hardware", "line"), on_a_mac + on_a_t4)
+    on_the_card = [pytest.param("card", line, marks=pytest.mark.gpu) for _, line in on_a_mac]
+    return pytest.mark.parametrize(("hardware", "line"), on_a_mac + on_a_t4 + on_the_card)
+
+
+@contextmanager
+def real_card():
+    """The machine's own GPU, at the CPU's precision. Its `calls` are its allocations."""
+
+    def allocations():
+        return torch.cuda.memory_stats().get("allocation.all.allocated", 0)
+
+    machine, before = SimpleNamespace(device=torch.device("cuda", 0)), allocations()
+    with without_tf32():
+        yield machine
+    machine.calls = allocations() - before
+
+
+def using(hardware):
+    return real_card() if hardware == "card" else simulated(hardware)
 
 
 @pytest.fixture(scope="module")
@@ -178,7 +202,7 @@ def on(command):
         if hardware == "cpu":
             status, output, errors = command(f"{line} --json --device cpu")
         else:
-            with simulated(hardware) as machine:
+            with using(hardware) as machine:
                 status, output, errors = command(f"{line} --json")
             assert machine.calls > 10, errors
         assert status == 0, errors
@@ -233,7 +257,7 @@ def test_a_solver_is_calibrated_as_on_the_cpu(on, hardware):
 def test_a_resumed_run_is_an_unbroken_one(hardware, monkeypatch):
     monkeypatch.setattr("undiffuse.jobs.journal.Journal.preview", lambda *arguments: None)
     settings = QUICK | {"iterations": 3, "checkpoint_seconds": 1e-9}
-    with simulated(hardware):
+    with using(hardware):
         whole = undiffuse.train("vectors.npy", **settings)
         steps = iter(training("vectors.npy", "broken", Training(**settings)))
         next(steps)
@@ -253,7 +277,7 @@ def test_a_student_on_the_device_is_exported_from_the_cpu(hardware, monkeypatch)
 
     monkeypatch.setattr("torch.onnx.export", trace)
     undiffuse.load("student", device="cpu").export("cpu.onnx")
-    with simulated(hardware) as machine:
+    with using(hardware) as machine:
         model = undiffuse.load("student")
         model.export("device.onnx")
         assert model.device == machine.device
@@ -263,7 +287,7 @@ def test_a_student_on_the_device_is_exported_from_the_cpu(hardware, monkeypatch)
 @everywhere
 def test_info_and_export_need_no_device(hardware, command, monkeypatch):
     monkeypatch.setattr("torch.onnx.export", lambda module, f, **options: f.touch())
-    with simulated(hardware) as machine:
+    with using(hardware) as machine:
         assert command("info student")[0] == command("export student -o x.onnx")[0] == 0
     assert machine.calls == 0
 
@@ -289,7 +313,7 @@ def test_pythons_own_calls_give_what_they_do_on_the_cpu(hardware):
         return restored, model.frames(1, steps=2), model.info()["parameters"]
 
     here = results(undiffuse.load("noisy", device="cpu"))
-    with simulated(hardware):
+    with using(hardware):
         there = results(undiffuse.load("noisy"))
     for pair in zip(there, here, strict=True):
         np.testing.assert_allclose(*pair, atol=1)

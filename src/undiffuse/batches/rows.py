@@ -1,12 +1,15 @@
 """The numbers of items: in order, split for validation, and shuffled into batches."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 
 import numpy as np
 
 from undiffuse.errors import InputError
+
+# From the share to hold out and a seed, to the rows to train on and the rows held out.
+Divide = Callable[[float | None, int], tuple[np.ndarray, np.ndarray]]
 
 
 def spans(count: int, size: int) -> Iterator[range]:

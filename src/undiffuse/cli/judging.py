@@ -48,7 +48,7 @@ def evaluate(
     output: Annotated[Path | None, output("The .html page to write.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Say whether a model is any good, whether it copies, and what to try next."""
+    """Say whether a model may be shared, whether it is any good, and what to try next."""
     from undiffuse.jobs.evaluate import Evaluation
     from undiffuse.model import load
 
@@ -56,7 +56,8 @@ def evaluate(
     console.follow("Evaluating", evaluation)
     result = evaluation.finish()
     written = [f"Wrote {output}."] if output else []
-    console.conclude(result, as_json, result["verdict"], *result["advice"], *written)
+    verdict = [] if result["leaks"] else [result["verdict"]]
+    console.conclude(result, as_json, result["sharing"], *verdict, *result["advice"], *written)
 
 
 def _verify_theory(as_json: bool) -> None:

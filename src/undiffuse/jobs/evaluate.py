@@ -9,7 +9,8 @@ from undiffuse.errors import InputError
 from undiffuse.files.output import refuse_existing, staged
 from undiffuse.kinds import kind_of
 from undiffuse.parts import ModelParts
-from undiffuse.report.page import Section, render
+from undiffuse.report.page import Figure, Section, render
+from undiffuse.report.verdict import AFTER_A_LEAK, leaks, sharing
 from undiffuse.settings import Evaluating, PathName
 
 
@@ -36,6 +37,7 @@ class Evaluation:
             refuse_existing(self._output, settings.force)
         self._report = kind.report(model, data, settings)
         self._sections: list[Section] = []
+        self._show_real = settings.show_real
 
     def __iter__(self) -> Iterator[tuple[float, str]]:
         for section in self._report:
@@ -47,7 +49,20 @@ class Evaluation:
         figures = {section.name: section.figures for section in sections if section.name}
         faults = [section.fault for section in sections if section.fault]
         verdict, advice, head = self._report.conclude(figures, faults)
+        reasons = leaks(head | figures, sections)
+        if reasons:  # Samples that give real items away look real, which is no merit.
+            verdict, advice = reasons[0], [AFTER_A_LEAK, *faults]
+        answer = sharing(head | figures, reasons)
         if self._output:
+            lines = [*[verdict] * (not reasons), *advice, *self._real_content()]
             with staged(self._output) as scratch:
-                scratch.write_text(render(verdict, advice, sections), "utf-8")
-        return _finite({"verdict": verdict, "advice": advice} | head | figures)
+                scratch.write_text(render(answer, lines, sections), "utf-8")
+        top = {"sharing": answer, "leaks": reasons, "verdict": verdict, "advice": advice}
+        return _finite(top | head | figures)
+
+    def _real_content(self) -> list[str]:
+        """Say so if the page itself shows real data."""
+        elements = (element for section in self._sections for element in section.elements)
+        if any(isinstance(element, Figure) and element.real for element in elements):
+            return ["This page shows training images or charts of real data: keep it as private."]
+        return ["This page shows real rows: keep it as private as the data."] * self._show_real

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Generic
 
 import numpy as np
@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from undiffuse.backbones import Inputs
 from undiffuse.batches.augmentation import Augmentation
 from undiffuse.batches.cutter import Cutter
-from undiffuse.batches.rows import batch_rows, split
+from undiffuse.batches.rows import Divide, batch_rows, split
 from undiffuse.core import Condition, Draws, Spectrum
 from undiffuse.core.devices import send
 from undiffuse.core.layout import Layout
@@ -39,8 +39,13 @@ class Split:
     origin: dict[str, Any]
 
     @staticmethod
-    def of(items: Items, settings: Training, init: Config | None) -> "Split":
-        """A model that goes on with its own data keeps its held-out items unseen."""
+    def of(
+        items: Items, settings: Training, init: Config | None, divide: Divide | None = None
+    ) -> "Split":
+        """Split the items at random, or by `divide` if some of them belong together.
+
+        A model that goes on with its own data keeps its held-out items unseen.
+        """
         names = "holdout", "seed", "size", "crop", "channel_axis", "alpha"
         origin = {name: getattr(settings, name) for name in names}
         origin["digest"] = items.digest()["the data"]
@@ -53,7 +58,8 @@ class Split:
             origin["ordered"] = True
         if init and init.origin.get("digest") == origin["digest"] and settings.holdout is None:
             origin |= {"holdout": init.origin["holdout"], "seed": init.origin["seed"]}
-        return Split(*split(len(items), origin["holdout"], origin["seed"], items.ordered), origin)
+        divide = divide or partial(split, len(items), ordered=items.ordered)
+        return Split(*divide(origin["holdout"], origin["seed"]), origin)
 
 
 def examples(cutter: Cutter, split: Split, seed: int) -> np.ndarray:

@@ -1,8 +1,8 @@
 """Whether samples are copies of training items.
 
-A near-copy is three times nearer to one training item than to any other (Yoon et al. 2023,
-"Diffusion probabilistic models generalize when they fail to memorize"). In few dimensions that
-happens by chance, so it must also be nearer than 99 in 100 real items are.
+A near-copy is three times nearer to one training item than to any of another source (Yoon et al.
+2023, "Diffusion probabilistic models generalize when they fail to memorize"). In few dimensions
+that happens by chance, so it must also be nearer than 99 in 100 real items are.
 """
 
 from collections.abc import Callable
@@ -34,17 +34,23 @@ class Nearest(NamedTuple):
         return (3 * self.first < self.second) & (self.first < near)
 
 
-def nearest(sets: Sets, items: np.ndarray, trained: bool = False) -> Nearest:
-    """Items that were `trained` on do not count themselves."""
+def nearest(sets: Sets, items: np.ndarray, owners: np.ndarray | None = None) -> Nearest:
+    """Search the training items, of which each source counts once, by its nearest.
+
+    Training items come with their `owners`, and are compared only with those of others.
+    """
     queries, found = sets.encode(items).flatten(1).double(), items.copy()
     best = torch.full((len(items), KEPT), torch.inf, dtype=torch.float64)
-    for batch in sets.training_items():
+    for batch, sources in sets.training_items():
         distances = torch.cdist(queries, sets.encode(batch).flatten(1).double())
+        if owners is not None:
+            distances[torch.from_numpy(owners[:, None] == sources)] = torch.inf
         least, where = distances.min(1)
         better = (least < best[:, 0]).numpy()
         found[better] = batch[where.numpy()[better]]
+        starts = np.flatnonzero(np.diff(sources, prepend=np.nan))
+        distances = torch.from_numpy(np.minimum.reduceat(distances.numpy(), starts, 1))
         best = torch.cat([best, distances], 1).topk(KEPT, largest=False).values
-    best = best[:, int(trained) :]
     return Nearest(
         found, best[:, 0], best.masked_fill(best < best[:, :1] + 1e-4, torch.inf).amin(1)
     )
@@ -65,7 +71,8 @@ def copying(sets: Sets, show: ShowPairs) -> Section:
     """`show` sets samples beside their nearest items."""
     rng, count = np.random.default_rng(sets.settings.seed), len(sets.unprompted)
     samples = nearest(sets, sets.unprompted)
-    real = nearest(sets, sets.cutter(sets.trained[:count], rng), trained=True)
+    rows = sets.trained[:count]
+    real = nearest(sets, sets.cutter(rows, rng), sets.owner_of(rows))
     near = real.first.where(real.first > 1e-4, real.second).nan_to_num(posinf=1.0).quantile(0.01)
     held_out = len(sets.held_out) >= FEWEST_HELD_OUT
     if held_out:
@@ -80,16 +87,14 @@ def copying(sets: Sets, show: ShowPairs) -> Section:
     baseline = "Held-out items" if held_out else "Training items, each without itself,"
     words = (
         f"The distance is to the nearest training item. {baseline} show what happens without "
-        "copying. The pairs are the closest ones."
+        "copying."
     )
     if not sets.is_training_data:
         words += " DATA is not the training data, so copies of that would be missed."
     if sets.cutter.crop:
         words += " Only random crops were searched, so copies can be missed."
     closest = samples.first.argsort()[:SHOWN].numpy()
-    elements = [
-        words,
-        page.beside(figures),
-        *show(sets, sets.unprompted[closest], samples.items[closest]),
-    ]
-    return Section("copying", "Does it copy?", figures, elements)
+    pairs = show(sets, sets.unprompted[closest], samples.items[closest])
+    if not sets.settings.show_real and any(isinstance(each, page.Table) for each in pairs):
+        pairs = ["With --show-real, the closest samples stand here beside their real items."]
+    return Section("copying", "Does it copy?", figures, [words, page.beside(figures), *pairs])

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +17,7 @@ from undiffuse.report.features import features
 from undiffuse.report.page import Section
 from undiffuse.report.sets import COMPARED, Sets
 
-Measure = Callable[[Sets], Section]
+Measure = Callable[[Any], Section]  # It is given the `Sets` that its kind makes.
 LEVELS, FEW_ITEMS = 7, 256
 
 
@@ -97,7 +98,7 @@ def levels(sets: Sets) -> Section:
     if not sampler.has_score:
         return Section("levels", title, {}, [f"A {sampler.title} is no denoiser, and has none."])
     clean = encode(sets.reference[: max(8, min(FEW_ITEMS, model.batch_size()))]).to(model.device)
-    gaussian = Spectrum.fit(encode(next(sets.training_items()))).to(model.device)
+    gaussian = Spectrum.fit(encode(next(sets.training_items())[0])).to(model.device)
     rows = range(len(clean))
     noise = Draws([sets.settings.seed, 9], rows, 8).normal(clean)
     condition = Conditions(model, None, sets.reference_conditions)(rows)

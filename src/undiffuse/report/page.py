@@ -27,11 +27,17 @@ class Table:
 
 @dataclass(frozen=True)
 class Figure:
-    """`style` names CSS classes: "items" shows each pixel, and "chart" scales smoothly."""
+    """A picture on the page.
+
+    Attributes:
+        style: Its CSS classes: "items" shows each pixel, and "chart" scales smoothly.
+        real: Whether it may show real items, which the top of the page then says.
+    """
 
     image: Image.Image
     caption: str
     style: str = "items"
+    real: bool = True
 
     @property
     def base64(self) -> str:
@@ -46,7 +52,7 @@ Element = str | Table | Figure  # Text is a paragraph.
 class Section:
     """`figures` go into the report's dictionary under `name`, and `elements` onto the page.
 
-    A `fault` that it has found joins the advice.
+    A `fault` that it has found joins the advice, and a `leak` is a reason not to share the model.
     """
 
     name: str
@@ -54,6 +60,7 @@ class Section:
     figures: dict[str, Any]
     elements: Sequence[Element]
     fault: str | None = None
+    leak: str | None = None
 
 
 def beside(figures: Mapping[str, Mapping[str, float]]) -> Table:
@@ -63,7 +70,7 @@ def beside(figures: Mapping[str, Mapping[str, float]]) -> Table:
 
 
 def new_figure(width: float, height: float) -> Any:
-    """Of Matplotlib, in inches."""
+    """Create a Matplotlib figure. Sizes are in inches."""
     from matplotlib import figure
 
     return figure.Figure((width, height), dpi=96, layout="constrained")
@@ -84,12 +91,13 @@ def lines(caption: str, x: Any, curves: Mapping[str, Any], **settings: Any) -> F
     axes.set(**settings)
     axes.tick_params(axis="x", which="minor", labelbottom=False)
     axes.legend(frameon=False)
-    return Figure(drawn(axes.figure), caption, "chart")
+    return Figure(drawn(axes.figure), caption, "chart", real=False)
 
 
-def render(verdict: str, advice: list[str], sections: list[Section]) -> str:
+def render(headline: str, lines: list[str], sections: list[Section]) -> str:
+    """Make the page. The `lines` stand in a list under its headline."""
     import jinja2
 
     loader = jinja2.PackageLoader("undiffuse.report", ".")
     template = jinja2.Environment(loader=loader, autoescape=True).get_template("page.html")
-    return template.render(verdict=verdict, advice=advice, sections=sections, colours=COLOURS)
+    return template.render(headline=headline, lines=lines, sections=sections, colours=COLOURS)

@@ -72,20 +72,34 @@ class Sets:
             stated = None if unseen is None else conditions.cut(unseen, cutter.corners(unseen, rng))
             self.unprompted = self._draw(size, None, stated)
 
+    def owner_of(self, rows: np.ndarray) -> np.ndarray:
+        """Number the source of each item. Items of one source, such as a person, are alike."""
+        return rows
+
+    def independent(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Keep at most one of the `rows` of each source."""
+        return rows
+
+    def split_as_in_training(self) -> tuple[np.ndarray, np.ndarray]:
+        """The items that were trained on, and the items that were held out."""
+        origin, count = self.model.config.origin, len(self.cutter.items)
+        return split(count, origin["holdout"], origin["seed"], origin.get("ordered", False))
+
     def _two_parts(self, most: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """The rows for `reference`, and those for `real`."""
-        count, origin = len(self.cutter.items), self.model.config.origin
+        count = len(self.cutter.items)
         if self.is_training_data:
-            self.trained, self.held_out = split(
-                count, origin["holdout"], origin["seed"], origin.get("ordered", False)
-            )
+            self.trained, self.held_out = self.split_as_in_training()
             self.basis = "held-out items, beside training items"
         else:
-            self.held_out, self.trained = np.split(rng.permutation(count), [min(most, count // 2)])
+            order = rng.permutation(count)
+            apart = self.independent(order, rng)
+            held = np.isin(self.owner_of(order), self.owner_of(apart[: min(most, len(apart) // 2)]))
+            self.held_out, self.trained = order[held], order[~held]
             self.basis = "one part of the given data, beside another"
-        first, second = self.held_out, self.trained
+        first, second = (self.independent(rows, rng) for rows in (self.held_out, self.trained))
         if self.is_training_data and len(first) < ENOUGH_HELD_OUT:
-            first, second = np.array_split(rng.permutation(count), 2)
+            first, second = np.array_split(self.independent(rng.permutation(count), rng), 2)
             self.basis = "one half of the data, beside the other, as too few items were held out"
         if self.cutter.crop and len(first) < ENOUGH_HELD_OUT:
             first = second = np.arange(count)  # A few frames differ more than their crops do.
@@ -124,11 +138,13 @@ class Sets:
     def encode(self, items: np.ndarray) -> Tensor:
         return self.model.codec.encode_for_comparison(items)
 
-    def training_items(self) -> Iterator[np.ndarray]:
-        """In batches. For a model of crops, these are random ones."""
+    def training_items(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Batches of training items, each with its items' sources. A random crop is its own."""
         size = max(self.model.codec.layout.size, self.cutter.size)
         rng = np.random.default_rng(self.settings.seed)
         most = min(2**14, 2**24 // size) if self.cutter.crop else MOST_SEARCHED // size
-        rows = np.sort(self.cutter.up_to(self.trained, most))
+        rows = self.cutter.up_to(self.trained, most)
+        rows = rows[self.owner_of(rows).argsort(kind="stable")]
+        owners = -1 - np.arange(len(rows)) if self.cutter.crop else self.owner_of(rows)
         batches = spans(len(rows), max(8, min(8192, 2**22 // size)))
-        return (self.cutter(rows[batch], rng) for batch in batches)
+        return ((self.cutter(rows[batch], rng), owners[batch]) for batch in batches)

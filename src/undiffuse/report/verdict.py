@@ -1,7 +1,14 @@
 """From a report's figures to plain words. A difference counts only if it is beyond chance."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
+
+from undiffuse.report.page import Section
+
+AFTER_A_LEAK = (
+    "Do not share the samples or the folder yet. Add data, or train for less time with some items "
+    "held out. Train a table again with the default --pool, and name its people with --person."
+)
 
 
 class Conclusion(NamedTuple):
@@ -27,10 +34,30 @@ def _margin(figures: dict[str, Any]) -> float:
     return auc["samples"] - min(0.6, max(0.5, auc["real"])) - figures["items"] ** -0.5
 
 
-def verdict(figures: dict[str, Any]) -> str:
-    if _copies(figures):
+def leaks(figures: dict[str, Any], sections: Sequence[Section]) -> list[str]:
+    """The reasons not to share a model: what its sections found, and any copying."""
+    found = [section.leak for section in sections if section.leak]
+    if "copying" in figures and _copies(figures):
         share = figures["copying"]["copied_fraction"]["samples"]
-        return f"The model copies its training data: {share:.0%} of samples are near-copies."
+        found.insert(
+            0, f"The model copies its training data: {share:.0%} of samples are near-copies."
+        )
+    return found
+
+
+def sharing(figures: dict[str, Any], reasons: Sequence[str]) -> str:
+    """Answer plainly whether a model may be shared, given the `reasons` against it."""
+    if reasons:
+        return f"May I share this? No. {' '.join(reasons)}"
+    if "copying" not in figures:
+        return "May I share this? Not tested: take the model to be as private as its data."
+    if not figures["is_training_data"]:
+        return "May I share this? Not tested: that needs the data that the model was trained on."
+    return "May I share this? Yes, as far as these tests can tell: they found no leak."
+
+
+def verdict(figures: dict[str, Any]) -> str:
+    """Say how like real items the samples are."""
     if (margin := _margin(figures)) <= 0.02:
         few = (
             f", though {figures['items']} are too few to be sure" if figures["items"] < 100 else ""
@@ -45,9 +72,6 @@ def advice(
     figures: dict[str, Any], training: dict[str, Any], faults: list[str], distillable: bool
 ) -> Iterator[str]:
     """What to try next. `training` is the run's report, and `faults` are what sections found."""
-    if _copies(figures):
-        yield "Add data, or train for less time with some items held out. Do not share samples yet."
-        return
     yield from faults
     if _margin(figures) <= 0.02:
         faster = " For faster sampling, try undiffuse distill." if distillable else ""

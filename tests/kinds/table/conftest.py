@@ -11,10 +11,14 @@ from undiffuse.settings import Training
 
 
 class Fitted:
-    """A table's codec without a network: it gives the rows back, or independent columns."""
+    """A table's codec without a network: it gives the rows back, or independent columns.
+
+    It keeps every value, unless it is given `pool=None`.
+    """
 
     def __init__(self, source, **settings):
-        data = TableSet(source, Training(**{"holdout": 0} | settings), torch.device("cpu"), None)
+        training = Training(**{"holdout": 0, "pool": 1} | settings)
+        data = TableSet(source, training, torch.device("cpu"), None)
         self.values, self.notices, self.split = data.items.arrays, data.notices, data.split
         stored = json.dumps(data.codec.to_json(), allow_nan=False)
         self.codec = type(data.codec).from_json(json.loads(stored))
@@ -46,7 +50,7 @@ def from_csv(tmp_path):
     def fit(cells, name="x", **settings):
         table = pd.DataFrame({name: list(cells), "other": np.resize(["a", "b"], len(cells))})
         table.to_csv(tmp_path / "t.csv", index=False)
-        return Fitted(tmp_path / "t.csv", **settings)
+        return Fitted(tmp_path / "t.csv", person="none", **settings)
 
     return fit
 

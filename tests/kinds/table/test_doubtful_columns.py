@@ -96,4 +96,4 @@ def test_the_name_settles_five_digits_that_repeat(fitted, name, kind):
 def test_codes_under_a_neutral_name_bring_a_notice(rng):
     table = pd.DataFrame({"x": np.repeat(rng.integers(20000, 99000, 150), 3)})
     with pytest.warns(UserWarning, match="read as codes.*'x': 'integer'"):
-        undiffuse.train(table, iterations=1, width=8)
+        undiffuse.train(table, iterations=1, width=8, pool=1)

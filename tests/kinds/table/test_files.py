@@ -10,8 +10,9 @@ import pytest
 from undiffuse import InputError
 from undiffuse.files.tables import formats
 from undiffuse.kinds.table.rows import learn_rows
-from undiffuse.settings import Reading
+from undiffuse.settings import Training
 
+WHOLE = {"pool": 1, "holdout": 0, "person": "none"}
 CLEAN = "town,price,day\nKöln,1234.5,2024-01-31\nŁódź,2.25,2024-02-01\nKöln,,2024-12-05\n"
 VALUES = [[0, 1234.5, 1706659200], [1, 2.25, 1706745600], [0, np.nan, 1733356800]]
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
@@ -28,7 +29,7 @@ def days(*spelt):
 def read(tmp_path):
     def run(content, name="t.csv", types=None, **reading):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        items, columns = learn_rows(tmp_path / name, Reading(**reading), types or {})
+        items, columns, *_ = learn_rows(tmp_path / name, Training(types=types, **WHOLE, **reading))
         return items.arrays, columns
 
     return run
@@ -131,11 +132,13 @@ def test_a_workbook_and_a_parquet_file_read_as_the_csv(tmp_path):
     (tmp_path / "t.csv").write_text(CLEAN, "utf-8")
     pd.read_csv(tmp_path / "t.csv", parse_dates=["day"]).to_parquet(tmp_path / "t.parquet")
     for name in ("t.xlsx", "t.parquet"):
-        np.testing.assert_array_equal(learn_rows(tmp_path / name, Reading(), {})[0].arrays, VALUES)
+        np.testing.assert_array_equal(
+            learn_rows(tmp_path / name, Training(**WHOLE))[0].arrays, VALUES
+        )
     book.active["B4"] = "=1+1"
     book.save(tmp_path / "t.xlsx")
     with pytest.raises(InputError, match=r"B4 .* no saved value"):
-        learn_rows(tmp_path / "t.xlsx", Reading(), {})
+        learn_rows(tmp_path / "t.xlsx", Training(**WHOLE))
 
 
 def test_text_stays_text_in_a_workbook(tmp_path):

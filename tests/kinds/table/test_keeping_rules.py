@@ -239,8 +239,8 @@ def test_a_threshold_within_a_bin_keeps_its_share_of_rows(rng, rule):
     table["lag"] = pd.Series(rng.normal(size=600).round(2)).shift(6)
     model = undiffuse.train(table, iterations=1, width=8, holdout=0, rule=rule)
     rows = model.sample(6000)
-    assert rows.lag.isna().equals(rows.t < 13) and 50 <= rows.lag.isna().sum() <= 70
-    assert model.codec.accepted == 1 and model.sample(3, given="t=10.5").lag.isna().all()
+    assert rows.lag.isna().equals(rows.t < 13) and 30 <= rows.lag.isna().sum() <= 70
+    assert model.codec.accepted == 1 and model.sample(3, given="t=12").lag.isna().all()
 
 
 def test_filling_leaves_a_gap_that_a_computed_column_demands(rng):
@@ -255,7 +255,7 @@ def test_thousands_of_towns_keep_their_state(rng):
     town = rng.integers(0, 1500, 9000)
     table = pd.DataFrame({"state": [f"s{k % 12}" for k in town], "town": [f"t{k}" for k in town]})
     with pytest.warns(UserWarning):
-        model = undiffuse.train(table, iterations=1, width=8)
+        model = undiffuse.train(table, iterations=1, width=8, person="none", pool=1)
     rows = pd.concat([model.sample(3000), model.sample(50, given={"state": "s3"})])
     assert (rows.town.str[1:].astype(int) % 12 == rows.state.str[1:].astype(int)).all()
     assert rows.town.nunique() > 1100 and model.codec.accepted == 1

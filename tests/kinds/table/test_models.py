@@ -161,7 +161,7 @@ def test_wide_tables_and_thousands_of_categories_train(rng):
         0.8, abs=0.04
     )
     many = pd.DataFrame({"shop": [f"s{i % 5000}" for i in range(20_000)]})
-    model = undiffuse.train(many, **QUICK)
+    model = undiffuse.train(many, pool=1, **QUICK)
     assert sum(model.codec.layout.states) == 142 and model.sample(1000).shop.nunique() > 850
 
 
@@ -191,7 +191,9 @@ def test_a_table_calibrates_and_distils(folder, monkeypatch):
         ("likelihood {} t.csv", "lacks the column 'plan'"),
         ("train t.csv -o m --crop 4", "--crop is for models of images"),
         ("train t.csv -o m --types c=text", "Unknown column in --types"),
-        ("train t.csv -o m --types b=integer", "'x' in column 'b', on line 2"),
+        ("train t.csv -o m --types b=integer --pool 1", "'x' in column 'b', on line 2"),
+        ("train t.csv -o m", "has 3 rows to train on, and a model keeps only what 5 people share"),
+        ("train t.csv -o m --person c", "Unknown --person 'c'"),
     ],
 )
 def test_mistakes_name_their_cause(command, folder, line, words):

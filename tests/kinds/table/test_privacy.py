@@ -56,12 +56,12 @@ def test_things_stay_categories(fitted, name, values):
 
 
 @pytest.mark.parametrize("dtype", ["str", "object", "category"])
-def test_rare_categories_are_named_and_can_be_pooled(tmp_path, dtype):
+def test_rare_categories_are_pooled(tmp_path, dtype):
     jobs = ["nurse"] * 50 + ["clerk"] * 40 + ["astronaut"] * 3 + ["bishop"] * 4
     table = pd.DataFrame({"job": pd.Series(jobs, dtype=dtype), "pay": np.arange(97) % 9})
-    with pytest.warns(UserWarning, match="'astronaut', 'bishop' in 'job'. `pool=5`"):
-        undiffuse.train(table, holdout=0, **QUICK)
-    model = undiffuse.train(table, tmp_path, pool=5, holdout=0, **QUICK)
+    assert "bishop" in {*undiffuse.train(table, pool=1, holdout=0, **QUICK).sample(500).job}
+    with pytest.warns(UserWarning, match=r"as \(other\), in 'job' \(7.2% of rows"):
+        model = undiffuse.train(table, tmp_path, holdout=0, **QUICK)
     rows = model.sample(2000)
     assert rows.job.value_counts(normalize=True).to_dict() == pytest.approx(
         {"nurse": 50 / 97, "clerk": 40 / 97, "(other)": 7 / 97}, abs=0.02

@@ -114,7 +114,7 @@ def test_every_dtype_is_sampled_filled_and_written(rng, tmp_path):
     table = pd.DataFrame(
         {k: make(rng.integers(0, 999, 19)) for k, make in (WHOLE | GAPPED).items()}
     )
-    undiffuse.train(table, tmp_path / "m", holdout=0, **QUICK)
+    undiffuse.train(table, tmp_path / "m", holdout=0, pool=1, person="none", **QUICK)
     model, holed = undiffuse.load(tmp_path / "m"), table.copy()
     holed.loc[0, list(GAPPED)] = None
     filled = model.fill(holed, steps=1)
@@ -177,7 +177,8 @@ def test_an_index_and_long_identifiers_survive_every_format(command, rng):
         command(f"sample m -n 30 -o s.{ending}")
     rows = pd.read_parquet("s.parquet")
     assert set(rows.index) == {"a", "b"} and rows.index.name == "species"
-    assert rows.id.tolist() == [*range(LONG + 274, LONG + 304)] == pd.read_csv("s.csv").id.tolist()
+    assert rows.id.tolist() == pd.read_csv("s.csv").id.tolist()
+    assert rows.id.tolist() == [*range(start := (LONG + 373) // 100 * 100, start + 30)]
     assert list(pd.read_csv("s.csv")) == ["species", "id", "size"]
 
     holed = {"species": ["a", "b"], "id": [LONG, None], "size": [None, 0.5]}

@@ -1,5 +1,6 @@
 """What the codecs of tables share. An item is a row of values, one for each learned column."""
 
+import warnings
 from abc import abstractmethod
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
@@ -13,12 +14,15 @@ from undiffuse.core import Condition
 from undiffuse.errors import InputError
 from undiffuse.kinds.table.columns import ORDERED, Column
 from undiffuse.kinds.table.marginals import FEW_VALUES, Discrete, Ordered, Peaks
+from undiffuse.kinds.table.people import Owners, People
 from undiffuse.kinds.table.rules.base import Rule
+from undiffuse.kinds.table.rules.lookup import Lookup
 from undiffuse.kinds.table.rules.ruleset import RuleSet, StoredRule
 from undiffuse.parts import Codec
 
 MOST_WIDTH = 4096
 CONDITIONED = 0.3  # The share of training rows that come with known cells.
+FEWEST_KEYS, KEY_ROWS = 20, 20  # A key has at least so many values, with fewer rows for each.
 
 
 def learned(columns: list[Column]) -> list[Column]:
@@ -37,7 +41,8 @@ def check_width(width: int, origin: str) -> None:
     if not width:
         raise InputError(
             f"{origin} has nothing to learn: its columns are constants, identifiers or free "
-            'text. If some are categories, say so with `types={"NAME": "category"}`.'
+            'text. If some are categories, say so with `types={"NAME": "category"}`. If they are '
+            "all too rare to be kept, and are not about people, give `pool=1`."
         )
     if width > MOST_WIDTH:
         raise InputError(
@@ -55,9 +60,12 @@ class TableCodec(Codec):
         marginals: Each column's distribution.
         peaks: The values that crowd each column.
         gaps: Each column's share of missing values.
-        rows: How many the codec was fitted to.
+        rows: The number of people that the codec was fitted to.
         rules: Those that every row keeps.
         accepted: The share of the model's rows that keep them without being drawn again.
+        person: The columns that show whose a row is.
+        fewest: The number of people who share each value that is stored. It is 0 before format 3,
+            which did not count them.
     """
 
     columns: list[Column]
@@ -67,15 +75,17 @@ class TableCodec(Codec):
     rows: int
     rules: list[Rule] = field(default_factory=list)
     accepted: float = 1.0
+    person: Owners = field(default_factory=Owners)
+    fewest: int = 0
 
     head: ClassVar[str]
 
     @classmethod
     @abstractmethod
     def fit(
-        cls, columns: list[Column], rules: RuleSet, values: np.ndarray, origin: str
+        cls, columns: list[Column], rules: RuleSet, values: np.ndarray, people: People, origin: str
     ) -> "TableCodec":
-        """To wide rows."""
+        """Fit a codec to wide rows, storing nothing that too few of their `people` share."""
 
     def to_json(self) -> dict[str, Any]:
         return {"head": self.head} | asdict(self) | {"rules": msgspec.to_builtins(self.rules)}
@@ -85,7 +95,20 @@ class TableCodec(Codec):
         """As the subclass that the fields name. Format 1 names none."""
         heads = {each.head: each for each in TableCodec.__subclasses__()}
         codec = heads[fields.get("head", "mixed")]
-        return codec(**codec.checked(fields))
+        opened = codec(**codec.checked(fields))
+        if not opened.fewest and (rule := next(filter(opened.lists_people, opened.rules), None)):
+            warnings.warn(
+                f"This model holds a table of real values for the rule {rule.text!r}, which may "
+                "list people. Train it again before you share the folder or its samples.",
+                stacklevel=2,
+            )
+        return opened
+
+    def lists_people(self, rule: Rule) -> bool:
+        """Whether a rule looks up a key: it has many entries, of few rows or their own answers."""
+        if not isinstance(rule, Lookup) or rule.part or len(rule.lows) < FEWEST_KEYS:
+            return False
+        return 2 * len(set(rule.answers)) > len(rule.lows) or self.rows < KEY_ROWS * len(rule.lows)
 
     @classmethod
     def checked(cls, fields: dict[str, Any]) -> dict[str, Any]:
@@ -101,12 +124,15 @@ class TableCodec(Codec):
             "rows": msgspec.convert(fields["rows"], int),
             "rules": msgspec.convert(fields.get("rules", []), list[StoredRule]),
             "accepted": msgspec.convert(fields.get("accepted", 1.0), float),
+            "person": msgspec.convert(fields.get("person", {}), Owners),
+            "fewest": msgspec.convert(fields.get("fewest", 0), int),
         }
 
     def describe(self) -> dict[str, Any]:
         shown = (column for column in self.columns if column.zone_of is None)
         return {
             "columns": {str(column.name): column.kind for column in shown},
+            "person": [" and ".join(key) for key in self.person.keys],
             "rules": [*dict.fromkeys(rule.text for rule in self.rules)],
         }
 
@@ -121,7 +147,9 @@ class TableCodec(Codec):
     def extremes(self) -> np.ndarray:
         """Each column's least and greatest value: (2, columns)."""
         pairs = zip(self.marginals, self.peaks, strict=True)
-        seen = [marginal.values + peak.values for marginal, peak in pairs]
+        seen = [
+            [*each.rounded(np.array(each.values)[[0, -1]]), *peak.values] for each, peak in pairs
+        ]
         return np.array([[*map(min, seen)], [*map(max, seen)]])
 
     def listed(self, place: int) -> Discrete | None:

@@ -80,15 +80,17 @@ class Column:
         places = known.get_indexer(cells.texts).astype(float)
         unmatched = (places < 0) & ~cells.markers
         if unmatched.any():
-            # Match again, more loosely: numbers by value (1.0 is 1), and yes/no in any case.
+            # Match again, more loosely: numbers by value (1.0 is 1), and text in any case.
             known_numbers = pd.to_numeric(known, errors="coerce")
             cell_numbers = pd.to_numeric(cells.texts, errors="coerce")
             aliases = {
                 number: place for place, number in enumerate(known_numbers) if abs(number) < 2**53
             }
             aliases |= {text_of(each): place for place, each in enumerate(self.categories)}
-            if self.kind == "yes/no":
-                aliases |= {text.lower(): place for place, text in enumerate(known)}
+            lower_case = known.str.lower()
+            aliases |= {
+                lower_case[i]: i for i in np.flatnonzero(~lower_case.duplicated(keep=False))
+            }
             for index in np.flatnonzero(unmatched):
                 by_text = aliases.get(cells.texts[index].lower(), UNSEEN)
                 places[index] = aliases.get(cell_numbers[index], by_text)

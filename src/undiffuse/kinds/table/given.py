@@ -109,6 +109,9 @@ class Given:
     def _require_seen(self, place: int, values: np.ndarray, cells: Any, rows: Any) -> None:
         codec, column = self._codec, self._columns[place]
         low, high = codec.extremes[:, place]
+        if codec.fewest > 1 and not codec.listed(place):  # The rarest values lie past the ends.
+            known = np.unique(codec.marginals[place].values)
+            low, high = low - np.ptp(known[:2]), high + np.ptp(known[-2:])
         steps = (values - column.phase) / (column.step or np.inf)
         on_step = (np.abs(steps - steps.round()) < 1e-3) | np.isin(
             values, codec.peaks[place].values
@@ -121,9 +124,10 @@ class Given:
             step = f" in steps of {column.step:g}" * (
                 not on_step[first] and cells[first] is not None
             )
+            rare = f" What fewer than {codec.fewest} people share is not kept." * (codec.fewest > 1)
             raise InputError(
                 f"`given` {column.name}={cells[first]}{self.where(rows[first])} is not in the "
-                f"training data, which has {self._has(place)}{step}."
+                f"training data, which has {self._has(place)}{step}.{rare}"
             )
 
     def _fix(self, place: int, sheet: Sheet, rows: np.ndarray) -> None:

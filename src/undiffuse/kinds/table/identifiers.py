@@ -15,11 +15,20 @@ ROOM = 10**10  # For new identifiers, below the last.
 
 
 def _start(taken: list[int]) -> int:
-    """After the highest. If that leaves no room, where the longest free stretch begins."""
-    if max(taken, default=0) < LAST - ROOM:
-        return max([0, *taken]) + 1
+    """Choose the first new identifier: past the highest, or else in the longest free stretch.
+
+    It follows the last of a counter, which is no secret. Among scattered keys it is a round
+    number, which does not give away the key before it.
+    """
+    low, high = min(taken, default=0), max([0, *taken])
+    spacing = (high - low) // max(1, len(taken))
+    unit = 10 ** (len(str(spacing)) + 1) if spacing > 1 else 1
+    if high + unit < LAST - ROOM:
+        return (high // unit + 1) * unit
     ends = np.unique([0, *(number for number in taken if 0 < number < LAST), LAST])
-    return int(ends[np.diff(ends).argmax()]) + 1
+    low, high = map(int, ends[np.diff(ends).argmax() :][:2])
+    unit = 10 ** max(0, len(str(high - low)) - 2)
+    return (low // unit + 1) * unit
 
 
 def fit(cells: Cells, column: Column) -> Column:

@@ -19,7 +19,7 @@ from undiffuse.errors import InputError
 from undiffuse.files.tables.endings import is_table
 from undiffuse.kinds.base import Kind
 from undiffuse.kinds.results import ScoreBatches
-from undiffuse.kinds.table import audit, scoring, sections
+from undiffuse.kinds.table import audit, disclosure, scoring, sections
 from undiffuse.kinds.table.cascade import balancing, head
 from undiffuse.kinds.table.codec import TableCodec, learned
 from undiffuse.kinds.table.generation import RowGeneration, TableModel
@@ -27,6 +27,7 @@ from undiffuse.kinds.table.imputation import Imputation
 from undiffuse.kinds.table.onehot import balancing as one_hot
 from undiffuse.kinds.table.onehot.codec import OneHotCodec
 from undiffuse.kinds.table.rows import read_rows
+from undiffuse.kinds.table.sets import RowSets
 from undiffuse.kinds.table.training_set import TableSet
 from undiffuse.kinds.training_set import TrainingSet
 from undiffuse.parts import Config, ModelParts
@@ -48,7 +49,10 @@ def _mixed(config: Config[OneHotCodec], network: nn.Module, prior: Spectrum, ada
 
 class TableKind(Kind):
     name, subject, codec = "table", "a table", TableCodec
-    accepts = frozenset({"types", "given", "draws", "style", "target", "rule", "rules", "pool"})
+    accepts = frozenset(
+        {"types", "given", "draws", "style", "target", "rule", "rules", "pool", "person"}
+    )
+    inherits = ("person",)
     hints = MappingProxyType(
         {"labels": USE_GIVEN, "condition": USE_GIVEN}
         | dict.fromkeys(["horizon", "context", "id", "known", "forecast"], USE_TIME)
@@ -108,14 +112,13 @@ class TableKind(Kind):
 
     def sets(self, model: TableModel, data: Any, settings: Evaluating) -> Sets:
         settings.refuse(["draws"], "counts the samples for each `condition`, and a table has none")
-        return super().sets(model, data, settings)
+        return RowSets(model, data, settings)
 
     def sections(self, sets: Sets) -> list[Measure]:
-        first: list[Measure] = [sections.columns, audit.rules]
-        if sets.settings.target:
-            first.append(sections.utility)
         quality, copying, *rest = usual_sections(sets, sections.pairs)
-        return [*first, quality, copying, audit.membership, *rest]
+        privacy = [disclosure.matches, disclosure.membership, disclosure.folder, copying]
+        utility = [sections.utility] if sets.settings.target else []
+        return [*privacy, sections.columns, audit.rules, *utility, quality, *rest]
 
     def score(self, model: TableModel, data: Any, settings: Scoring) -> ScoreBatches:
         return scoring.score(model, data, settings)

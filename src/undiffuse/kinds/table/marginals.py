@@ -20,12 +20,14 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from undiffuse.files.markers import lone_values
 from undiffuse.kinds.table import clock
-from undiffuse.kinds.table.columns import ORDERED, Column
+from undiffuse.kinds.table.columns import ORDERED
 from undiffuse.kinds.table.dates import DateForm
+from undiffuse.kinds.table.tally import Tally
 
 FEW_VALUES = 20  # An ordered column with at most this many values, seen often, is discrete.
 ONE_DIGIT = 100  # More categories take two digits, so that a row's width grows as their root.
@@ -33,6 +35,8 @@ CROWDED = 0.25  # A column has peaks if one value holds more than this share of 
 MOST_PEAKS = 19  # With the state for "no peak", their digit has at most 20 states.
 KNOTS = 256  # The most evenly spaced quantiles in a distribution function.
 SPIKES = 512  # About the most point masses in one.
+SNAPPED = 0.05  # The greatest share of a list's rows that may move to a nearby, shared value.
+TAIL, TAIL_GROWTH = 7, 2.5  # The people in the outermost bin, and the factor from bin to bin.
 MOST_APART = 3  # At each end of a column's range.
 
 
@@ -55,24 +59,86 @@ def apart(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return far
 
 
-def is_complete(counts: np.ndarray) -> bool:
-    """Whether the values seen are taken as all that there are.
+def is_complete(tally: Tally) -> bool:
+    """Whether the values that were seen are taken as all that there are."""
+    return tally.lone_share < 0.02 and len(tally) <= SPIKES
 
-    The share of rows whose value occurs once estimates the chance of a new value (Good-Turing).
+
+def is_list(tally: Tally, most: int) -> bool:
+    """Whether a column of numbers or dates is learned as a list of at most `most` values."""
+    few = len(tally) <= max(2, min(FEW_VALUES, tally.people.sum() / 10))
+    short = few or (is_complete(tally) and len(tally) <= most)
+    return (short and tally.rare_share <= SNAPPED) or _is_flag(tally)
+
+
+def _is_flag(tally: Tally) -> bool:
+    """Whether the values are 0 and 1, which say nothing of anyone by being stored."""
+    return bool(np.isin(tally.values, (0, 1)).all())
+
+
+def without_rare_outliers(tally: Tally) -> Tally:
+    """Drop the far-off values of a few people, which even a rounded range would give away."""
+    return tally.without(apart(tally.values, tally.people) & ~tally.shared)
+
+
+def can_be_smoothed(tally: Tally) -> bool:
+    """Whether enough people have these values for a density to be fitted to them."""
+    return len(tally) > 1 and tally.people_in() >= tally.fewest
+
+
+def _spikes(tally: Tally) -> np.ndarray:
+    """Mark the values that become point masses."""
+    least = 1 if is_complete(tally) else max(5, tally.people.sum() / 5000)
+    if len(tally) > SPIKES:
+        least = max(least, np.sort(tally.people)[-SPIKES])
+    return tally.shared & (tally.people >= least) & tally.heaped()
+
+
+def _histogram(tally: Tally) -> tuple[np.ndarray, np.ndarray]:
+    """The edges of bins that each hold enough people, and the rows below each edge.
+
+    Edges lie near even quantiles, and ever closer in the tails. More than sqrt(N) / 2 would follow
+    the sampling noise. No edge is anyone's rare value.
     """
-    return bool((counts == 1).sum() < 0.02 * counts.sum() and len(counts) <= SPIKES)
+    total, below = tally.people.sum(), np.append(0, tally.rows.cumsum())
+    count, least = int(np.clip(total**0.5 / 2, 4, KNOTS)), max(TAIL, tally.fewest) / total
+    tail = least * TAIL_GROWTH ** np.arange(math.log(0.7 / count / least, TAIL_GROWTH))
+    wanted = np.concatenate([np.linspace(0, 1, count + 1), tail, 1 - tail])
+    chosen = np.unique(np.searchsorted(below[1:], wanted * below[-1]).clip(max=len(tally) - 1))
+    places, edges, starts = tally.values[chosen], list[float](), [0]
+    rooms = np.minimum(np.diff(places)[:-1], np.diff(places)[1:])
+    for place, room in zip(places[1:-1], rooms, strict=True):
+        edge = tally.between(place, room / 32)
+        stop = int(np.searchsorted(tally.values, edge))
+        if stop > starts[-1] and tally.people_in(starts[-1], stop) >= tally.fewest:
+            edges, starts = [*edges, edge], [*starts, stop]
+    while edges and tally.people_in(starts[-1]) < tally.fewest:
+        edges, starts = edges[:-1], starts[:-1]
+    middle = float(np.median(tally.values))
+    inner = (edges[0], edges[-1]) if edges else (middle, middle)
+    low, high = tally.end(-1, inner[0]), tally.end(1, inner[1])
+    # A tail whose values all lie beside its inner edge is left to the next bin.
+    kept = [i for i, edge in enumerate(edges) if low < edge < high]
+    if low >= high:
+        low, high = (tally.between(x, tally.values[-1] - tally.values[0]) for x in (low, high))
+        low, high = min(low, high), max(low, high) + tally.grid(np.ptp(tally.values))
+    points = np.array([low, *(edges[i] for i in kept), high])
+    return points, below[[0, *(starts[i + 1] for i in kept), len(tally)]].astype(float)
 
 
-def _is_spike(counts: np.ndarray, every: bool) -> np.ndarray:
-    """A mask of the distinct values that become point masses."""
-    total = counts.sum()
-    if every or is_complete(counts):
-        return np.ones(len(counts), bool)
-    # Otherwise a spike has 5 rows, one row in 5,000, and a place among the commonest values.
-    least_count = max(5, total / 5000)
-    if len(counts) > SPIKES:
-        least_count = max(least_count, np.sort(counts)[-SPIKES])
-    return counts >= least_count
+def _months(tally: Tally) -> tuple[np.ndarray, np.ndarray]:
+    """Every month of a range of monthly dates, and the rows that a histogram gives each."""
+    offset = tally.column.form.offset if isinstance(tally.column.form, DateForm) else 0
+    days = clock.stamps(tally.values + offset)
+    every = np.gcd.reduce(np.diff(12 * days.dt.year + days.dt.month))
+    jump = pd.offsets.MonthEnd(every) if days.dt.is_month_end.all() else pd.DateOffset(months=every)
+    since = pd.date_range(days.iloc[0], days.iloc[-1], freq=jump) - days.iloc[0]
+    points, below = _histogram(tally)
+    months = tally.values[0] + since.total_seconds().to_numpy()
+    inside = (points[0] <= months) & (months <= points[-1])
+    months = months[inside] if inside.sum() > 1 else months
+    parted = np.interp((months[1:] + months[:-1]) / 2, points, below)
+    return months, np.diff([0, *parted, below[-1]])
 
 
 @dataclass(frozen=True)
@@ -90,41 +156,28 @@ class Ordered:
     phase: float = 0.0
 
     @staticmethod
-    def fit(values: np.ndarray, counts: np.ndarray, column: Column, only: bool = False) -> Ordered:
-        """Fit F to sorted distinct `values` and their `counts`, both (K,).
-
-        With `only`, no other value has any probability.
-        """
-        form = column.form
-        monthly = isinstance(form, DateForm) and clock.monthly(values + form.offset)
-        # The empirical F at the top, bottom and middle of each value's jump.
-        total = counts.sum()
-        top = counts.cumsum() / total
-        bottom = top - counts / total
-        middle = top - counts / total / 2
-        middle[0], middle[-1] = 0, 1
-
-        # Knots lie at even quantiles, and for the tails at even z. More than sqrt(N) / 2 would
-        # follow the sampling noise.
-        knot_count = int(np.clip(total**0.5 / 2, 8, KNOTS))
-        tail_quantiles = ndtr(np.linspace(-4.5, 4.5, knot_count // 2))
-        even_quantiles = np.linspace(0, 1, knot_count)[:-1]
-        is_knot = np.zeros(len(values), bool)
-        is_knot[top.searchsorted(np.append(tail_quantiles, even_quantiles))] = True
-        # The extremes are knots too, and so are the neighbours of each spike.
-        is_spike = _is_spike(counts, monthly or only)
-        is_knot[[0, -1]] = True
-        is_knot[1:] |= is_spike[:-1]
-        is_knot[:-1] |= is_spike[1:]
-        is_knot &= ~is_spike
-
-        points = np.concatenate([values[is_spike], values[is_spike], values[is_knot]])
-        shares = np.concatenate([bottom[is_spike], top[is_spike], middle[is_knot]])
-        order = np.lexsort([shares, points])
-        rising_shares = np.maximum.accumulate(shares[order])  # In spite of rounding errors.
-        return Ordered(
-            points[order].tolist(), rising_shares.tolist(), column.step, monthly, column.phase
-        )
+    def fit(tally: Tally) -> Ordered:
+        """Fit F as point masses at the heaped values, and a histogram of the others."""
+        column, form = tally.column, tally.column.form
+        monthly = isinstance(form, DateForm) and clock.monthly(tally.values + form.offset)
+        is_spike, edges, below = _spikes(tally), np.zeros(0), np.zeros(0)
+        rest = tally.without(is_spike)
+        if monthly and (tally.rare_share > SNAPPED or tally.shared.sum() < 2):
+            spikes, rows = _months(tally)
+        elif (monthly or not can_be_smoothed(rest)) and tally.shared.sum() > 1:
+            spikes, rows = tally.snapped()
+        elif can_be_smoothed(rest):
+            spikes, rows = tally.values[is_spike], tally.rows[is_spike]
+            edges, below = _histogram(rest)
+        else:
+            spikes, rows, (edges, below) = np.zeros(0), np.zeros(0), _histogram(tally)
+        points = np.concatenate([spikes, spikes, edges])
+        stacked = np.append(0, rows.cumsum())
+        heights = np.concatenate([stacked[:-1], stacked[1:], stacked[spikes.searchsorted(edges)]])
+        heights = heights + (np.interp(points, edges, below) if len(edges) else 0)
+        order = np.lexsort([heights, points])
+        shares = np.maximum.accumulate(heights[order]) / heights.max()
+        return Ordered(points[order].tolist(), shares.tolist(), column.step, monthly, column.phase)
 
     @cached_property
     def width(self) -> float:
@@ -198,6 +251,15 @@ class Discrete:
 
     values: list[float]
     shares: list[float]
+
+    @staticmethod
+    def fit(tally: Tally) -> Discrete:
+        """List a column's categories, or its shared numbers with the rare ones at the nearest."""
+        whole = tally.column.kind not in ORDERED or _is_flag(tally)
+        if not (len(tally) if whole else tally.shared.any()):
+            return Discrete([0.0], [1.0])
+        values, rows = (tally.values, tally.rows) if whole else tally.snapped()
+        return Discrete(values.tolist(), (rows / rows.sum()).tolist())
 
     @property
     def bases(self) -> list[int]:
@@ -290,30 +352,30 @@ class Peaks:
         return np.where(digit < len(self.values), peaks, others)
 
 
-def fit(values: np.ndarray, column: Column) -> tuple[Ordered | Discrete, Peaks]:
-    """Fit a column's values, (N,): the distribution without its peaks, and the peaks, if any.
+def with_peaks(tally: Tally, ranked: np.ndarray, most: int) -> tuple[Ordered, Peaks]:
+    """Fit a column whose far-off values, and then those of the indices `ranked`, become peaks."""
+    far = np.flatnonzero(apart(tally.values, tally.people) & tally.shared)
+    ranked = ranked[tally.shared[ranked] & ~np.isin(ranked, far)]
+    peaks = np.append(far, ranked)[: min(most, len(tally) - 2)]
+    while not can_be_smoothed(rest := tally.without(peaks)):
+        peaks = peaks[:-1]
+    peaks = np.sort(peaks)
+    values, shares = tally.values[peaks].tolist(), tally.rows[peaks] / tally.rows.sum()
+    return Ordered.fit(rest), Peaks(values, shares.tolist(), tally.values[far].tolist())
+
+
+def fit(tally: Tally) -> tuple[Ordered | Discrete, Peaks]:
+    """Fit a column's distribution without its peaks, and the peaks, if any.
 
     Left in, peaks would squeeze all other values into slivers of the normal. They also tend to have
     a special meaning, such as 0 for "none", which is learned much sooner as a category.
     """
-    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    if not len(distinct):
-        return Discrete([0.0], [1.0]), Peaks([], [])
-    total = counts.sum()
-    shares = counts / total
-    # Two values are always discrete. More need 10 rows each, on average.
-    few_values = len(distinct) <= max(2, min(FEW_VALUES, total / 10))
-    if column.kind not in ORDERED or few_values:
-        return Discrete(distinct.tolist(), shares.tolist()), Peaks([], [])
-
-    peaks = np.array([], int)
-    if shares.max() > CROWDED:
-        most_peaks = min(MOST_PEAKS, len(counts) - 2)  # F needs two values left.
-        commonest = np.argsort(-counts, kind="stable")[:most_peaks]
-        # A peak has 10 rows, and 1% of the rows that lack the commonest value.
-        least_count = max(10, (total - counts.max()) / 100)
-        peaks = commonest[counts[commonest] >= least_count]
-    far = np.flatnonzero(apart(distinct, counts))
-    peaks = np.append(far, peaks[~np.isin(peaks, far)])[: min(MOST_PEAKS, len(counts) - 2)]
-    rest = Ordered.fit(np.delete(distinct, peaks), np.delete(counts, peaks), column)
-    return rest, Peaks(distinct[peaks].tolist(), shares[peaks].tolist(), distinct[far].tolist())
+    if tally.column.kind not in ORDERED or is_list(tally, 0):
+        return Discrete.fit(tally), Peaks([], [])
+    if not can_be_smoothed(tally := without_rare_outliers(tally)):
+        return Discrete.fit(tally), Peaks([], [])
+    total, commonest = tally.people.sum(), np.argsort(-tally.people, kind="stable")
+    # A peak has 10 people, and 1% of those who lack the commonest value.
+    least = max(10, (total - tally.people.max()) / 100)
+    crowded = tally.rows.max() > CROWDED * tally.rows.sum()
+    return with_peaks(tally, commonest[crowded & (tally.people[commonest] >= least)], MOST_PEAKS)

@@ -16,9 +16,9 @@ from undiffuse.kinds.table.columns import NAMED, ORDERED, UNSEEN, Column
 from undiffuse.kinds.table.forms import SEVERAL
 from undiffuse.kinds.table.inference import CODE_NAME, MOST_CATEGORIES
 from undiffuse.kinds.table.numerals import NumberForm
+from undiffuse.kinds.table.people import Owners, People, listing
 
 UNLEARNED = {"text": "is free text, and is left out", "identifier": "gets fresh identifiers"}
-RARE, NAMED_RARE = 5, 5  # A category of fewer rows is rare; and how many of a column's are named.
 KEPT_CELLS = {"", "bool", "int", "float", *dtypes.FROM_TEXT}
 
 
@@ -73,29 +73,40 @@ def about_values(column: Column, values: np.ndarray, trained: np.ndarray) -> Ite
         else:
             text = column.texts(np.array([value]))[0]
             yield (
-                f"The value {text} stands far outside all others in column {column.name!r}, and "
-                f'comes back as it is. If it marks a gap, give `missing="{text}"`.'
+                f"The value {text} stands far outside all others in column {column.name!r}. "
+                f'If it marks a gap, give `missing="{text}"`.'
             )
     if len(distinct) > MOST_CATEGORIES and CODE_NAME.search(str(column.name)):
         yield f"{name} has too many values to be categories: samples may hold codes that it lacks."
 
 
-def about_rare(columns: list[Column], trained: np.ndarray) -> Iterator[str]:
-    """Categories of so few rows that a sample which has one points at those rows."""
-    found = []
-    for column, values in zip(columns, trained.T, strict=True):
-        if column.kind != "category" or column.zone_of is not None or column.pooled != UNSEEN:
-            continue
-        counts = np.bincount(values[values >= 0].astype(int), minlength=len(column.categories))
-        rare = [column.categories[i] for i in np.flatnonzero((counts > 0) & (counts < RARE))]
-        if rare:
-            more = f" and {len(rare) - NAMED_RARE:,} more" * (len(rare) > NAMED_RARE)
-            found.append(f"{', '.join(map(repr, rare[:NAMED_RARE]))}{more} in {column.name!r}")
+def about_people(owners: Owners, people: People) -> Iterator[str]:
+    """Say whose the rows are taken to be, if they repeat, and how to correct that."""
+    if not owners.keys:
+        return
+    kept = f" Nothing that fewer than {people.fewest} people share is kept." * (people.fewest > 1)
+    found = (
+        f"{len(np.unique(ids)):,} by {listing([*map(repr, key)])}"
+        for key, ids in zip(owners.keys, people.ids, strict=True)
+    )
+    traits = f", each with one {listing(owners.traits)}" if owners.traits else ""
+    yield (
+        f"The rows belong to people: {', and '.join(found)}{traits}.{kept} If that is wrong, name "
+        'the column with `person`, or give `person="none"`.'
+    )
+
+
+def about_pooled(columns: list[Column], values: np.ndarray, fewest: int) -> Iterator[str]:
+    """Name the columns whose rare categories were merged, and the share of rows that had one."""
+    found = [
+        f"{column.name!r} ({(cells == column.pooled).mean():.1%} of rows)"
+        for column, cells in zip(columns, values.T, strict=True)
+        if column.pooled != UNSEEN and column.zone_of is None
+    ]
     if found:
-        more = f"; and some in {len(found) - 10:,} more columns" * (len(found) > 10)
         yield (
-            f"These categories have fewer than {RARE} rows, and samples can reveal them: "
-            f"{'; '.join(found[:10])}{more}. `pool={RARE}` merges such into one."
+            f"Categories that fewer than {fewest} people share come back as (other), in "
+            f"{listing(found, 10)}. If the data is not about people, `pool=1` keeps them."
         )
 
 

@@ -223,8 +223,8 @@ GIVEN_NAMES = frozenset(
 )
 
 
-def _plain(text: str) -> str:
-    """In lower case, without accents, and with spaces between words."""
+def plain_words(text: str) -> str:
+    """Put text in lower case, without accents, and with spaces between its words."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", unicodedata.normalize("NFC", text))
     letters = unicodedata.normalize("NFKD", spaced.casefold())
     return "".join(c for c in letters if not unicodedata.combining(c)).strip()
@@ -238,7 +238,7 @@ def _like_full_names(texts: pd.Series) -> bool:
 
 
 def _has_given_name(text: str) -> bool:
-    words = _plain(text.rpartition(",")[2]).split()
+    words = plain_words(text.rpartition(",")[2]).split()
     words = words[1:] if words and words[0] in ("mr", "mrs", "ms", "miss", "dr", "prof") else words
     return 0 < len(words) <= 4 and words[0] in GIVEN_NAMES
 
@@ -246,7 +246,7 @@ def _has_given_name(text: str) -> bool:
 def is_personal(cells: Cells) -> bool:
     """For a column of strings that would otherwise be categories."""
     texts, counts = cells.texts[~cells.markers][:1000], cells.counts[~cells.markers]
-    name, words = _plain(str(cells.name)), [_plain(text).split() for text in texts]
+    name, words = plain_words(str(cells.name)), [plain_words(text).split() for text in texts]
     if len(texts) < 3:
         return False
     varied, person = len(counts) > MANY_VALUES, MAYBE_PERSON.search(name)

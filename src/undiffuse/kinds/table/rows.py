@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,15 +13,17 @@ from undiffuse.errors import InputError
 from undiffuse.files.items import Items
 from undiffuse.files.tables.formats import read_sheet
 from undiffuse.files.tables.indexes import with_index
-from undiffuse.files.tables.sheet import Sheet, tidy
+from undiffuse.files.tables.sheet import Sheet, places_of, tidy
 from undiffuse.kinds.table import identifiers, notices
 from undiffuse.kinds.table.cells import Cells
 from undiffuse.kinds.table.codec import TableCodec, learned
 from undiffuse.kinds.table.columns import NAMED, Column
-from undiffuse.kinds.table.pooling import pooled
-from undiffuse.kinds.table.schema import fit_columns, zone_cells
+from undiffuse.kinds.table.finding_people import codes_of, find_people
+from undiffuse.kinds.table.people import FEWEST, Owners, People
+from undiffuse.kinds.table.pooling import pooled, refuse_too_few, too_sparse
+from undiffuse.kinds.table.schema import fit_columns, kinds_of, zone_cells
 from undiffuse.kinds.table.summaries import refuse_summaries
-from undiffuse.settings import Reading
+from undiffuse.settings import Reading, Training
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,8 @@ class Rows(Items):
         return replace(self, cells=[])
 
 
-def _match(columns: list[Column], table: list[Cells]) -> Rows:
-    sheet, named = table[0].sheet, {tidy(cells.name): cells for cells in table}
+def _match(columns: list[Column], named: dict[str, Cells]) -> Rows:
+    sheet = next(iter(named.values())).sheet
     cells = [
         named[tidy(column.name)]
         if column.zone_of is None
@@ -65,51 +67,94 @@ def _match(columns: list[Column], table: list[Cells]) -> Rows:
     )
 
 
+def _places(sheet: Sheet) -> dict[str, int]:
+    return {tidy(name): place for place, name in enumerate(sheet.cells.columns)}
+
+
 def read_rows(source: Any, columns: list[Column], reading: Reading) -> Rows:
     """Rows with these columns, in any order and among any others."""
     sheet = read_sheet(source, reading)
-    places = {tidy(name): place for place, name in enumerate(sheet.cells.columns)}
-    table = []
-    for column in (column for column in columns if column.zone_of is None):
-        if tidy(column.name) not in places:
-            raise InputError(
-                f"{sheet.origin} lacks the column {column.name!r}, which the model needs: it has "
-                f"{', '.join(map(repr, [*places][:12]))}{' and more' * (len(places) > 12)}."
-            )
+    shown = [column for column in columns if column.zone_of is None]
+    places = places_of([tidy(column.name) for column in shown], [*_places(sheet)], sheet.origin)
+    table = {}
+    for column, place in zip(shown, places, strict=True):
         settings = reading.among(Reading)
         if reading.missing is None:
             settings["missing"] = column.missing
-        table.append(Cells(sheet, places[tidy(column.name)], Reading(**settings), column.form))
+        table[tidy(column.name)] = Cells(sheet, place, Reading(**settings), column.form)
+    if sheet.lines is not None:  # Only a file has a line of totals.
+        read = {cells.place: cells for cells in table.values()}
+        refuse_summaries([read.get(i) or Cells(sheet, i, reading) for i in _places(sheet).values()])
     return _match(columns, table)
 
 
-def learn_rows(
-    source: Any,
-    reading: Reading,
-    types: Mapping[Any, str],
-    trained: Callable[[int], np.ndarray] = np.arange,
-    pool: int = 0,
-) -> tuple[Rows, list[Column]]:
-    """All of a table's values, and what its columns are. The cells are let go.
+def _numbered(owners: Owners, sheet: Sheet, reading: Reading, fewest: int) -> People:
+    places = _places(sheet)
+    codes = {name: codes_of(Cells(sheet, places[name], reading)) for name in owners.columns}
+    return People.of(owners, codes, len(sheet), fewest)
 
-    `trained` gives the rows to learn the columns from, for a table of that many. Categories in
-    fewer than `pool` of those become one.
+
+def people_in(
+    rows: Rows, codec: TableCodec, again: bool, person: str | int | None = None
+) -> tuple[Owners, People]:
+    """Say whose the rows of a table for an existing model are.
+
+    The model's own keys count, unless the table lacks them or they are to be looked for `again`.
     """
-    sheet = read_sheet(source, reading)
-    table = [Cells(sheet, place, reading) for place in range(sheet.cells.shape[1])]
-    doubts = refuse_summaries(table) if table else []
-    columns = fit_columns(table, types, trained(len(sheet))) if table else []
-    if pool:
-        columns = [pooled(column, table, trained(len(sheet)), pool) for column in columns]
+    sheet, reading, owners = rows.sheet, rows.cells[0].reading, codec.person
+    if again or not _places(sheet).keys() >= {*owners.columns}:
+        known = {tidy(column.name): column.kind for column in codec.columns}
+        table = [
+            Cells(sheet, place, reading)
+            for name, place in _places(sheet).items()
+            if name in known or name == tidy(person)
+        ]
+        kinds = [known.get(tidy(cells.name), "identifier") for cells in table]
+        owners = find_people(table, kinds, person)[0]
+    return owners, _numbered(owners, sheet, reading, codec.fewest or FEWEST)
+
+
+class Learned(NamedTuple):
+    """A table as a new model reads it. The rows have let their cells go."""
+
+    rows: Rows
+    columns: list[Column]
+    owners: Owners
+    people: People
+
+
+def learn_rows(source: Any, settings: Training) -> Learned:
+    """Read a table, find its people, and fit its columns to the rows that are to be trained on."""
+    sheet, fewest = read_sheet(source, settings), settings.pool or FEWEST
+    table = [Cells(sheet, place, settings) for place in range(sheet.cells.shape[1])]
+    if not table:
+        raise InputError(f"{sheet.origin} has no columns.")
+    doubts, stated = refuse_summaries(table), settings.types or {}
+    kinds = kinds_of(table, stated)
+    owners, keys = find_people(table, kinds, settings.person)
+    types = {tidy(cells.name): kind for cells, kind in zip(table, kinds, strict=True)}
+    types |= {tidy(table[place].name): "identifier" for place in keys if kinds[place] != "text"}
+    types |= {tidy(name): kind for name, kind in stated.items()}
+    people = _numbered(owners, sheet, settings, fewest)
+    trained = people.split(settings.holdout, settings.seed)[0]
+    taught = people[trained]
+    columns = pooled(
+        fit_columns(table, types | too_sparse(table, types, trained, taught), trained),
+        table,
+        trained,
+        taught,
+    )
+    refuse_too_few(taught, owners, sheet.origin)
     if not learned(columns):
         raise InputError(
             f"{sheet.origin} has only identifiers and free text, which are never learned. If some "
             'columns are categories, say so with `types={"NAME": "category"}`.'
         )
-    rows = _match(learned(columns), table)
+    rows = _match(learned(columns), {tidy(cells.name): cells for cells in table})
     each = zip(learned(columns), rows.cells, rows.arrays.T, strict=True)
     changes = [notice for parts in each for notice in notices.about_cells(*parts)]
-    return replace(rows.without_cells(), notices=(*rows.notices, *doubts, *changes)), columns
+    rows = replace(rows.without_cells(), notices=(*rows.notices, *doubts, *changes))
+    return Learned(rows, columns, owners, people)
 
 
 def with_zones(

@@ -110,19 +110,23 @@ def _gap_words(table: list[Cells], columns: list[Column]) -> set[str]:
     return words
 
 
-def fit_columns(table: list[Cells], types: Mapping[Any, str], trained: np.ndarray) -> list[Column]:
-    """The schema of each column. `types` maps names to kinds, and overrides."""
+def kinds_of(table: list[Cells], types: Mapping[Any, str]) -> list[str]:
+    """Infer each column's kind, unless `types` has one under its name."""
     types = {tidy(name): kind for name, kind in types.items()}
     for given_name, given_kind in types.items():
         choose({tidy(cells.name): cells for cells in table}, given_name, "column in `types`")
         choose(dict.fromkeys(KINDS), given_kind, "kind in `types`")
+    return [types.get(tidy(cells.name)) or infer_kind(cells, table) for cells in table]
 
+
+def fit_columns(table: list[Cells], types: Mapping[Any, str], trained: np.ndarray) -> list[Column]:
+    """The schema of each column. `types` maps names to kinds, and overrides."""
     columns, counts = [], [cells.counts_in(trained) for cells in table]
-    for cells, taught in zip(table, counts, strict=True):
+    for cells, kind, taught in zip(table, kinds_of(table, types), counts, strict=True):
         missing = cells.reading.missing
         column = Column(
             dtypes.plain(cells.name),
-            types.get(tidy(cells.name)) or infer_kind(cells, table),
+            kind,
             missing=None if missing is None else str(missing),
             index=cells.place < cells.sheet.levels,
             **dtypes.describe(cells, taught > 0),

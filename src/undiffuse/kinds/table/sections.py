@@ -1,5 +1,6 @@
 """A report on a table's columns: each alone, in pairs, and as a predictor's training data."""
 
+from dataclasses import replace
 from itertools import combinations
 from typing import Any
 
@@ -7,7 +8,10 @@ import numpy as np
 
 from undiffuse.errors import InputError, choose
 from undiffuse.kinds.table.codec import learned
-from undiffuse.kinds.table.columns import NAMED, Column
+from undiffuse.kinds.table.columns import NAMED
+from undiffuse.kinds.table.people import FEWEST
+from undiffuse.kinds.table.sets import RowSets
+from undiffuse.kinds.table.tally import Tally
 from undiffuse.report import page
 from undiffuse.report.page import Element, Section
 from undiffuse.report.sets import COMPARED, Sets
@@ -16,20 +20,26 @@ BINS, COMMONEST, PAIRED, WORST = 8, 12, 40, 10
 BySet = dict[str, np.ndarray]
 
 
-def _binned(column: Column, values: BySet) -> tuple[list[str], BySet]:
-    """The bins' names, and each set's bins: quantiles or the commonest categories, then gaps."""
-    known = values["reference"][~np.isnan(values["reference"])]
-    if column.kind in NAMED or not len(known):
-        distinct, counts = np.unique(known[known >= 0], return_counts=True)
-        common = distinct[np.argsort(-counts, kind="stable")[:COMMONEST]]
+def _binned(tally: Tally, values: BySet) -> tuple[list[str], BySet]:
+    """Name a column's bins, and put each set into them.
+
+    The bins are the commonest categories or lie between quantiles, and the last holds the gaps.
+    No name is a value that only a few people in `tally` have.
+    """
+    column = tally.column
+    if column.kind in NAMED or len(tally) < 2:
+        shown = tally.shared & ((tally.values >= 0) | (column.kind not in NAMED))
+        common = tally.values[shown][np.argsort(-tally.rows[shown], kind="stable")[:COMMONEST]]
         names = [*column.texts(common), "(others)"]
 
         def bins(x: np.ndarray) -> np.ndarray:
             return np.append(x[:, None] == common, np.ones((len(x), 1), bool), 1).argmax(1)
     else:
-        edges = np.unique(np.quantile(known, np.linspace(0, 1, BINS + 1)[1:-1], method="lower"))
-        texts = column.texts(edges)
-        names = [*(f"up to {text}" for text in texts), f"above {texts.iloc[-1]}"]
+        wanted = np.linspace(0, tally.rows.sum(), BINS + 1)[1:-1]
+        edges = np.unique([*map(tally.harmless, tally.rows.cumsum().searchsorted(wanted))])
+        edges = edges[~np.isnan(edges)]
+        texts = column.texts(edges).tolist()
+        names = [*(f"up to {text}" for text in texts), f"above {texts[-1]}" if texts else "all"]
 
         def bins(x: np.ndarray) -> np.ndarray:
             return edges.searchsorted(x)
@@ -55,10 +65,13 @@ def _associations(binned: dict[str, BySet]) -> list[dict[str, Any]]:
     return sorted(found, key=lambda pair: -abs(pair["samples"] - pair["reference"]))
 
 
-def columns(sets: Sets) -> Section:
+def columns(sets: RowSets) -> Section:
+    """Compare each column's distribution, and each pair's association, with the real ones."""
     charts, figures, binned = [], {}, {}
+    people = replace(sets.people, fewest=1 if sets.settings.show_real else FEWEST)
     for place, column in enumerate(learned(sets.model.codec.columns)):
-        bin_names, bins = _binned(column, {name: x[:, place] for name, x in sets.all.items()})
+        tally = Tally(sets.values[:, place], people, column)
+        bin_names, bins = _binned(tally, {name: x[:, place] for name, x in sets.all.items()})
         shares = {k: np.bincount(x, minlength=len(bin_names)) / len(x) for k, x in bins.items()}
         binned[str(column.name)] = bins
         figures[str(column.name)] = {

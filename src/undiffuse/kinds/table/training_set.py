@@ -11,7 +11,6 @@ from torch import Tensor
 
 from undiffuse.batches.cutter import Cutter
 from undiffuse.batches.rows import batch_rows
-from undiffuse.batches.rows import split as split_rows
 from undiffuse.core import Condition, Spectrum
 from undiffuse.core.copula import Copula
 from undiffuse.core.devices import send
@@ -23,7 +22,7 @@ from undiffuse.kinds.table.codec import TableCodec, learned
 from undiffuse.kinds.table.columns import NAMED, UNSEEN
 from undiffuse.kinds.table.generation import RowGeneration, TableModel
 from undiffuse.kinds.table.onehot.codec import OneHotCodec
-from undiffuse.kinds.table.rows import Rows, learn_rows, read_rows
+from undiffuse.kinds.table.rows import Rows, learn_rows, people_in, read_rows
 from undiffuse.kinds.table.rules.base import Rule
 from undiffuse.kinds.table.rules.learning import breach, learn_rules
 from undiffuse.kinds.training_set import Split, TrainingSet
@@ -66,26 +65,24 @@ class TableSet(TrainingSet[TableCodec]):
         if init:
             codec = init.codec
             read = read_rows(data, learned(codec.columns), settings)
-            items, split = read.without_cells(), Split.of(read, settings, init)
-            if split.origin["digest"] != init.origin.get("digest"):
+            new = read.digest()["the data"] != init.origin.get("digest")
+            owners, people = people_in(read, codec, new, settings.person)
+            items, split = read.without_cells(), Split.of(read, settings, init, people.split)
+            if new:
                 _refuse_new_categories(read, split.trained)
                 _refuse_broken_rules(read, codec.rules)
         else:
-
-            def trained(count: int) -> np.ndarray:
-                return split_rows(count, settings.holdout, settings.seed)[0]
-
-            items, columns = learn_rows(data, settings, types, trained, settings.pool or 0)
-            split = Split.of(items, settings, None)
+            items, columns, owners, people = learn_rows(data, settings)
+            split = Split.of(items, settings, None, people.split)
             stated, find = list(settings.rule or ()), settings.rules is not False
             rules = learn_rules(
-                learned(columns), items.arrays, split.trained, stated, find, items.places
+                learned(columns), items.arrays, split.trained, people, stated, find, items.places
             )
             # A few-step objective trains one network for the whole row.
             form = CascadeCodec if diffusing else OneHotCodec
-            codec = form.fit(
-                columns, rules, rules.widened(items.arrays[split.trained]), items.origin
-            )
+            wide = rules.widened(items.arrays[split.trained])
+            codec = form.fit(columns, rules, wide, people[split.trained], items.origin)
+        codec, self._people = replace(codec, person=owners), people
         super().__init__(Cutter(items), split, codec, settings.seed, device)
         self._values = items.arrays
         if isinstance(codec, CascadeCodec) and not diffusing:
@@ -94,11 +91,12 @@ class TableSet(TrainingSet[TableCodec]):
                 "drawn as the earlier model learned them."
             )
         self.known_cells = init.known_cells if init else True
+        self.notices += notices.about_people(owners, people)
         self.notices += notices.about_schema(codec.columns, types)
         for column, values in zip(learned(codec.columns), self._values.T, strict=True):
             self.notices += notices.about_values(column, values, split.trained)
             self.notices += notices.about_order(column, values)
-        self.notices += notices.about_rare(learned(codec.columns), self._values[split.trained])
+        self.notices += notices.about_pooled(learned(codec.columns), self._values, people.fewest)
 
     def encoded_examples(self) -> Tensor:
         rows = self.split.trained[: 2**23 // self.codec.layout.size]
@@ -109,8 +107,9 @@ class TableSet(TrainingSet[TableCodec]):
         """No fresh noise: with few calls, that shifts the shares of categories."""
         if isinstance(self.codec, OneHotCodec):
             return replace(super().profile, solver="unipc", steps=16, finest=0.01)
-        normal, items = Spectrum(self.codec.layout.shape), len(self.split.trained)
-        return Profile(normal, "angular", 4, finest=0.01, items=items)
+        rows = self.split.trained
+        items = self._people[rows].independent_rows(self._values[rows])
+        return Profile(Spectrum(self.codec.layout.shape), "angular", 4, finest=0.01, items=items)
 
     def for_head(self) -> Copula:
         assert isinstance(self.codec, CascadeCodec)
@@ -141,7 +140,9 @@ class TableSet(TrainingSet[TableCodec]):
         rules = self.codec.describe()["rules"]
         more = [f"... and {len(rules) - MOST_SHOWN} more, which info lists."]
         lines = [*rules[:MOST_SHOWN], *more * (len(rules) > MOST_SHOWN)]
-        return ["Every row keeps these rules:", *(f"  {line}" for line in lines)] if rules else []
+        kept = ["Every row keeps these rules:", *(f"  {line}" for line in lines)] if rules else []
+        alone = "No column repeats as a person's key does, so each row counts as one person."
+        return [*[alone] * (not self.codec.person.keys), *kept]
 
     def summary(self) -> str:
         kinds = self.codec.describe()["columns"]

@@ -21,9 +21,11 @@ from undiffuse.kinds.table.choices import Choice
 from undiffuse.kinds.table.codec import CONDITIONED, TableCodec, check_width, gap_shares
 from undiffuse.kinds.table.columns import NAMED, Column
 from undiffuse.kinds.table.marginals import ONE_DIGIT, Ordered
+from undiffuse.kinds.table.people import People
 from undiffuse.kinds.table.rules.combinations import RADIX, Gap, Pairs
 from undiffuse.kinds.table.rules.lookup import Lookup
 from undiffuse.kinds.table.rules.ruleset import RuleSet
+from undiffuse.kinds.table.tally import Tally
 
 STATES, LARGEST_VARIABLE = 2048, 512  # About the most in a row, and the most in one variable.
 
@@ -97,12 +99,12 @@ class CascadeCodec(TableCodec):
 
     @classmethod
     def fit(
-        cls, columns: list[Column], rules: RuleSet, values: np.ndarray, origin: str
+        cls, columns: list[Column], rules: RuleSet, values: np.ndarray, people: People, origin: str
     ) -> "CascadeCodec":
         room = max(8, STATES // len(rules.columns))
         codes = {rule.places[1] for rule in _lookups(rules)}
         each = enumerate(zip(rules.columns, values.T, strict=True))
-        fits = [partition.fit(x, column, room, place in codes) for place, (column, x) in each]
+        fits = [partition.fit(Tally(x, people, c), room, place in codes) for place, (c, x) in each]
         marginals, peaks, cuts = (list(parts) for parts in zip(*fits, strict=True))
         for place, marginal in enumerate(marginals):
             if isinstance(marginal, Ordered):
@@ -121,7 +123,8 @@ class CascadeCodec(TableCodec):
             marginals=marginals,
             peaks=peaks,
             gaps=gap_shares(rules.columns, values),
-            rows=len(values),
+            rows=people.count,
+            fewest=people.fewest,
             rules=rules.rules,
             cuts=cuts,
             groups=groups,

@@ -19,13 +19,15 @@ from scipy.special import ndtri
 from undiffuse.kinds.table.choices import Choice
 from undiffuse.kinds.table.columns import ORDERED, Column
 from undiffuse.kinds.table.marginals import (
-    FEW_VALUES,
     Discrete,
     Ordered,
     Peaks,
-    apart,
-    is_complete,
+    can_be_smoothed,
+    is_list,
+    with_peaks,
+    without_rare_outliers,
 )
+from undiffuse.kinds.table.tally import Tally
 
 # All are hand-set.
 MOST_BINS, MOST_PEAKS = 96, 128
@@ -35,35 +37,24 @@ TAPER = 0.7  # Bins narrow towards the ends of a column, whose values lie far ap
 TINY = 1e-12  # The share of a state that never occurs.
 
 
-def fit(
-    values: np.ndarray, column: Column, room: int, listed: bool
-) -> tuple[Ordered | Discrete, Peaks, list[float]]:
-    """A column's distribution without its peaks, its peaks, and the quantiles between its bins.
+def fit(tally: Tally, room: int, listed: bool) -> tuple[Ordered | Discrete, Peaks, list[float]]:
+    """Fit a column's distribution without its peaks, its peaks, and the quantiles between its bins.
 
     It has about `room` peaks at most, and as many bins. A `listed` one keeps to its own values.
     """
-    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
-    if not len(distinct):
-        return Discrete([0.0], [1.0]), Peaks([], []), []
-    total, most, complete = counts.sum(), min(MOST_PEAKS, room), is_complete(counts)
-    few = len(distinct) <= (most if complete else max(2, min(FEW_VALUES, total / 10)))
-    if column.kind not in ORDERED or few or listed:
-        return Discrete(distinct.tolist(), (counts / total).tolist()), Peaks([], []), []
-
-    far = apart(distinct, counts)
-    least = max(FEWEST_IN_PEAK, 3 * np.median(counts))
-    ranked = np.lexsort([-counts, ~far])[: min(most, len(counts) - 2)]  # F needs two values left.
-    peaks = np.sort(ranked[far[ranked] | (counts[ranked] >= least)])
-    rest = Ordered.fit(np.delete(distinct, peaks), np.delete(counts, peaks), column, complete)
-    remaining = 1 - counts[peaks].sum() / total
-    even = np.linspace(
-        0, 1, 1 + int(min(MOST_BINS, room, BINS * total ** (1 / 3) * remaining**0.5))
-    )
+    most = min(MOST_PEAKS, room)
+    if tally.column.kind not in ORDERED or is_list(tally, most) or listed:
+        return Discrete.fit(tally), Peaks([], []), []
+    if not can_be_smoothed(tally := without_rare_outliers(tally)):
+        return Discrete.fit(tally), Peaks([], []), []
+    least = max(FEWEST_IN_PEAK, 3 * np.median(tally.people))
+    ranked = np.argsort(-tally.people, kind="stable")
+    rest, peaks = with_peaks(tally, ranked[tally.people[ranked] >= least], most)
+    count = BINS * tally.people.sum() ** (1 / 3) * (1 - sum(peaks.shares)) ** 0.5
+    even = np.linspace(0, 1, 1 + int(min(MOST_BINS, room, count)))
     wanted = ((1 - TAPER) * even + TAPER * (1 - np.cos(np.pi * even)) / 2)[1:-1]
     cuts = np.unique(rest.interval(rest.quantile(wanted))[1])
-    shares = (counts[peaks] / total).tolist()
-    inner = cuts[(cuts > 1e-9) & (cuts < 1 - 1e-9)].tolist()
-    return rest, Peaks(distinct[peaks].tolist(), shares, distinct[far].tolist()), inner
+    return rest, peaks, cuts[(cuts > 1e-9) & (cuts < 1 - 1e-9)].tolist()
 
 
 class Pieces(NamedTuple):
@@ -191,6 +182,8 @@ class Partition:
             bins = np.searchsorted(self._edges[1:-1], (low + high) / 2)
             edge, mass = self._edges[bins], np.diff(self._edges)[bins]
             atom[inside] = len(points) + bins
+            # A value that has no probability, as past the rounded range, is anywhere in its bin.
+            low, high = np.where(low < high, (low, high), (edge, edge + mass))
             start[inside], stop[inside] = (((x - edge) / mass).clip(0, 1) for x in (low, high))
         return np.where(missing, len(self.indices) - 1, atom), start, stop
 

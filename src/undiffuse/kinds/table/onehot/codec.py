@@ -15,7 +15,9 @@ from undiffuse.kinds.table import marginals
 from undiffuse.kinds.table.codec import CONDITIONED, TableCodec, check_width, gap_shares
 from undiffuse.kinds.table.columns import Column
 from undiffuse.kinds.table.marginals import Discrete, Ordered
+from undiffuse.kinds.table.people import People
 from undiffuse.kinds.table.rules.ruleset import RuleSet
+from undiffuse.kinds.table.tally import Tally
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,16 +32,18 @@ class OneHotCodec(TableCodec):
 
     @classmethod
     def fit(
-        cls, columns: list[Column], rules: RuleSet, values: np.ndarray, origin: str
+        cls, columns: list[Column], rules: RuleSet, values: np.ndarray, people: People, origin: str
     ) -> "OneHotCodec":
         pairs = zip(rules.columns, values.T, strict=True)
-        distributions, peaks = zip(*(marginals.fit(x, column) for column, x in pairs), strict=True)
+        fits = (marginals.fit(Tally(x, people, column)) for column, x in pairs)
+        distributions, peaks = zip(*fits, strict=True)
         codec = cls(
             columns=columns,
             marginals=list(distributions),
             peaks=list(peaks),
             gaps=gap_shares(rules.columns, values),
-            rows=len(values),
+            rows=people.count,
+            fewest=people.fewest,
             rules=rules.rules,
         )
         check_width(codec.layout.size, origin)

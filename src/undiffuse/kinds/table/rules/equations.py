@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from undiffuse.kinds.table.rules.arithmetic import Equation
 from undiffuse.kinds.table.rules.evidence import Evidence
 from undiffuse.kinds.table.rules.expressions import Term
+from undiffuse.kinds.table.tally import Tally
 
 TIGHT = 0.02  # The most that rounding may blur a found rule, in its result's deviations. Hand-set.
 MOST_SPIKES, FEWEST_IN_SPIKE = 128, 10  # As for the peaks of a column.
@@ -51,9 +52,10 @@ def forms(evidence: Evidence, text: str, left: Term, right: Term) -> Iterator[Eq
 def _spikes(evidence: Evidence, rule: Equation) -> list[list[float]]:
     """The source's commonest values, each with the result that most of its rows have."""
     rows = evidence.values[:, rule.places[::-1]][evidence.trained]
+    rows = rows[evidence.people[evidence.trained].once_each(*rows.T)]
     pairs, counts = np.unique(rows[~np.isnan(rows).any(1)], axis=0, return_counts=True)
     ranked = np.argsort(-counts, kind="stable")[:MOST_SPIKES]
-    pairs = pairs[ranked[counts[ranked] >= FEWEST_IN_SPIKE]]
+    pairs = pairs[ranked[counts[ranked] >= max(FEWEST_IN_SPIKE, evidence.people.fewest)]]
     return pairs[np.unique(pairs[:, 0], return_index=True)[1]].T.tolist() if len(pairs) else []
 
 
@@ -62,8 +64,10 @@ def completed(evidence: Evidence, rule: Equation) -> Equation:
     values = evidence.values
     if rule.loose and rule.derives and len(rule.places) == 2:
         rule = replace(rule, spikes=_spikes(evidence, rule))
-    results = rule.left.bounded(values[rule.undefined(values)])[0]
-    rule = replace(rule, by_zero=np.unique(results[~np.isnan(results)])[:2].tolist())
+    results = np.where(rule.undefined(values), rule.left.bounded(values)[0], np.nan)
+    found = Tally(results, evidence.people, evidence.columns[rule.places[0]])
+    usual = len(found) < 2 and (found.shared | (found.values == 0)).all()
+    rule = replace(rule, by_zero=found.values.tolist() if usual else [0.0, 1.0])
     wider = replace(rule, blank_is_zero=True)
     more = np.isnan(rule.tolerance(values)) & ~np.isnan(wider.tolerance(values))
     return wider if more.sum() >= 10 and evidence.holds(wider) else rule

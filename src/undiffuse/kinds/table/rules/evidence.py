@@ -1,8 +1,8 @@
 """The rules of a table so far, and whether chance could explain one more.
 
 The null hypothesis is that the columns are independent, but for the rules so far. A candidate that
-shuffled rows break with probability v survives n rows by chance with probability (1 - v)^n. It is
-claimed if that, times the count of candidates of its sort, is below `RISK` (Bonferroni).
+shuffled rows break with probability v survives n people by chance with probability (1 - v)^n. It
+is claimed if that, times the count of candidates of its sort, is below `RISK` (Bonferroni).
 """
 
 import math
@@ -13,10 +13,12 @@ from msgspec.structs import replace
 
 from undiffuse.kinds.table.columns import NAMED, ORDERED, Column
 from undiffuse.kinds.table.dates import DateForm
+from undiffuse.kinds.table.people import People
 from undiffuse.kinds.table.rules.arithmetic import Equation
 from undiffuse.kinds.table.rules.base import Rule
 from undiffuse.kinds.table.rules.expressions import Term
 from undiffuse.kinds.table.rules.ruleset import RuleSet
+from undiffuse.kinds.table.tally import Tally
 
 RISK = 1e-3
 SAMPLE = 4096  # Of rows, in which candidates are sought. All rows then check them.
@@ -29,16 +31,21 @@ class Evidence:
     """A table's `values`. Any row can refute a rule, and only `trained` ones supply its values.
 
     Attributes:
+        people: The person behind each row.
         sample: Some of the rows, in random order.
+        sampled: The person behind each of those.
         distinct: Each column's count of different values.
         ordered: The columns of numbers, dates and durations that are searched.
         named: Those of categories.
     """
 
-    def __init__(self, columns: Sequence[Column], values: np.ndarray, trained: np.ndarray) -> None:
-        self.columns, self.values, self.trained = columns, values, trained
+    def __init__(
+        self, columns: Sequence[Column], values: np.ndarray, trained: np.ndarray, people: People
+    ) -> None:
+        self.columns, self.values, self.trained, self.people = columns, values, trained, people
         rng = np.random.default_rng(0)
-        self.sample = values[rng.permutation(len(values))[:SAMPLE]]
+        rows = rng.permutation(len(values))[:SAMPLE]
+        self.sample, self.sampled = values[rows], people[rows]
         self.distinct = [len(np.unique(cells[~np.isnan(cells)])) for cells in values.T]
         varied = [i for i, c in enumerate(columns) if self.distinct[i] > 1 and c.zone_of is None]
         self.ordered = [i for i in varied if columns[i].kind in ORDERED][:MOST_SEARCHED]
@@ -52,6 +59,11 @@ class Evidence:
         """A column's, as a rule spells it: in quotes if it could pass for anything else."""
         name = str(self.columns[place].name)
         return name if name[:1].isalpha() else f'"{name}"'
+
+    def tally(self, place: int, cells: np.ndarray | None = None) -> Tally:
+        """Count a column's values in the trained rows. `cells`, for all rows, may replace them."""
+        cells = self.values[:, place] if cells is None else cells
+        return Tally(cells[self.trained], self.people[self.trained], self.columns[place])
 
     def term(self, place: int) -> Term:
         if place not in self._terms:
@@ -109,6 +121,6 @@ class Evidence:
         return log_chance + math.log(max(1, candidates)) < math.log(RISK)
 
     def beyond_chance(self, rule: Rule, candidates: float, fitted: int = 0) -> bool:
-        """`fitted` counts the numbers that were chosen to make it hold. Each uses up a row."""
-        log_chance = (len(self.values) - fitted) * math.log1p(-self.breakable(rule))
+        """`fitted` counts the numbers that were chosen to make it hold. Each uses up a person."""
+        log_chance = (self.people.count - fitted) * math.log1p(-self.breakable(rule))
         return self.convincing(log_chance, candidates)

@@ -5,6 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
+from undiffuse.kinds.table.columns import UNSEEN
 from undiffuse.kinds.table.rules.combinations import RADIX, Pairs, pair_codes
 from undiffuse.kinds.table.rules.evidence import RISK, Evidence
 from undiffuse.kinds.table.rules.finding_functions import log_chance_of_agreeing
@@ -16,8 +17,15 @@ MOST_CELLS = 10**6  # Combinations of two columns.
 
 
 def _pairs(evidence: Evidence, places: list[int], candidates: int) -> Pairs | None:
-    """In a hierarchy every unseen pair is ruled out. Elsewhere each needs its own evidence."""
+    """In a hierarchy every unseen pair is ruled out. Elsewhere each needs its own evidence.
+
+    A hierarchy lists its pairs, so it is claimed only if enough people share each of them.
+    """
     codes = pair_codes(evidence.values, places)
+    pooled = [evidence.columns[place].pooled for place in places]
+    codes[evidence.values[:, places[0]] == pooled[0]] = np.nan  # It may go with anything.
+    shared = evidence.tally(places[0], codes).shared.all()
+    codes = codes[evidence.people.once_each(codes)]
     seen, counts = np.unique(codes[~np.isnan(codes)].astype(int), return_counts=True)
     if not len(seen):
         return None
@@ -32,9 +40,12 @@ def _pairs(evidence: Evidence, places: list[int], candidates: int) -> Pairs | No
     if repeated.sum() > 3 and (parents[repeated] == 1).mean() >= NESTED and shares.max() < NESTED:
         single = np.isin(codes // RADIX, np.flatnonzero(parents == 1)) & ~np.isnan(codes)
         chance = log_chance_of_agreeing(*np.divmod(codes[single], RADIX))
-        if strays <= 0.01 * table.sum() and evidence.convincing(chance, candidates * len(table)):
+        complete = shared and strays <= 0.01 * table.sum()
+        if complete and evidence.convincing(chance, candidates * len(table)):
             text = f"{names} occur only in their {len(seen):,} known combinations"
-            return Pairs(text=text, places=places, codes=seen.tolist(), only=True)
+            count = len(evidence.columns[places[1]].categories) * (pooled[0] != UNSEEN)
+            allowed = [*seen.tolist(), *(int(pooled[0]) * RADIX + each for each in range(count))]
+            return Pairs(text=text, places=places, codes=allowed, only=True)
     expected = np.outer(table.sum(1), shares)
     # Columns that go together have thin cells, so chance is given twice the room.
     absent = np.argwhere((table == 0) & (expected > 2 * math.log(candidates * table.size / RISK)))

@@ -2,20 +2,22 @@
 
 import math
 from collections.abc import Iterator
+from itertools import pairwise
 
 import numpy as np
 from msgspec.structs import replace
 from scipy.special import bdtr, logsumexp
 
-from undiffuse.kinds.table.columns import UNSEEN
+from undiffuse.kinds.table.columns import NAMED, UNSEEN
 from undiffuse.kinds.table.marginals import SPIKES
-from undiffuse.kinds.table.rules.evidence import Evidence
+from undiffuse.kinds.table.rules.evidence import SAMPLE, Evidence
 from undiffuse.kinds.table.rules.lookup import PARTS, PERIODIC, Lookup
 
 # All are hand-set.
 PROBED = 1000  # The rows in which every pair of columns is tried.
 MOST_LEVELS = 100  # Of a column that is one part of a key.
 DENSE = 0.25  # The least share of the parts' combinations that a key must use.
+UNLISTED = 0.1  # The greatest share of rows whose key may be too rare to be listed.
 
 
 def _present(*columns: np.ndarray) -> list[np.ndarray]:
@@ -34,19 +36,62 @@ def log_chance_of_agreeing(keys: np.ndarray, answers: np.ndarray) -> float:
     return float(groups @ logsumexp(sizes[:, None] * logs, 1, times)) if len(keys) else 0.0
 
 
+def _runs(evidence: Evidence, source: int, keys: np.ndarray, answers: np.ndarray) -> np.ndarray:
+    """The low end, the high end and the answer of each run of keys that enough people share."""
+    tally, trained = evidence.tally(source, keys), evidence.trained
+    first = np.unique(keys[trained], return_index=True)[1][: len(tally)]
+    answers = answers[trained][first]
+    edges, runs = [0, *np.flatnonzero(np.diff(answers)) + 1, len(tally)], []
+    for start, stop in pairwise(edges):
+        if tally.people_in(start, stop) >= tally.fewest:
+            low, high = tally.only(slice(start, stop)).span()
+            runs += [(low, high, answers[start])] * bool(low <= high)
+    return np.reshape(runs, (-1, 3)).T
+
+
+def _entries(evidence: Evidence, rule: Lookup, keys: np.ndarray, answers: np.ndarray) -> np.ndarray:
+    """Each key that enough people share, twice, and its answer.
+
+    A column that only repeats a part of a date tells nothing of anyone, and is listed whole.
+    """
+    tally, trained = evidence.tally(rule.places[1], keys), evidence.trained
+    first = np.unique(keys[trained], return_index=True)[1][: len(tally)]
+    keys, answers = tally.values, answers[trained][first]
+    if rule.part and len(keys) > 1 and not np.ptp(answers - keys):
+        every = np.arange(keys[0], keys[-1] + 1)
+        return np.array([every, every, every + answers[0] - keys[0]])
+    return np.array([keys, keys, answers])[:, tally.shared]
+
+
 def tabulated(evidence: Evidence, rule: Lookup, stepped: bool = False) -> Lookup | None:
-    """The rule with the first answer that training has for each key, or for each run of keys."""
-    values = evidence.values[evidence.trained]
-    keys, answers = _present(rule.keys(values), values[:, rule.places[0]])
-    if not len(keys):
+    """Fill in the answer that training has for each key, or for each run of keys.
+
+    It lists only what enough people share. Other categories, and pooled ones, are left free.
+    """
+    (target, source, *_), values = rule.places, evidence.values
+    column, answers = evidence.columns[source], values[:, target]
+    plain = column.kind in NAMED and not rule.levels
+    pooled = plain & (values[:, source] == column.pooled)
+    keys = np.where(np.isnan(answers) | pooled, np.nan, rule.keys(values))
+    if np.isnan(keys[evidence.trained]).all():
         return None
-    keys, first = np.unique(keys, return_index=True)
-    answers = answers[first]
-    starts = np.flatnonzero(np.append(True, (np.diff(answers) != 0) | (not stepped)))
-    lows, highs = keys[starts], keys[np.append(starts[1:], 0) - 1]
-    derives = not rule.moves and evidence.rules.can_derive(rule.places[0], rule.places[1:])
-    tables = {"lows": lows.tolist(), "highs": highs.tolist(), "answers": answers[starts].tolist()}
-    return replace(rule, derives=derives, stepped=stepped, **tables)
+    if stepped:
+        lows, highs, answers = _runs(evidence, source, keys, answers)
+    else:
+        lows, highs, answers = _entries(evidence, rule, keys, answers)
+    if not len(lows):
+        return None
+    known = np.unique(values[plain & ~np.isnan(values[:, rule.places]).any(1), source])
+    free = np.setdiff1d(known[known != UNSEEN], lows).tolist()
+    derives = not rule.moves and evidence.rules.can_derive(target, rule.places[1:])
+    tables = {"lows": lows.tolist(), "highs": highs.tolist(), "answers": answers.tolist()}
+    return replace(rule, derives=derives, stepped=stepped, free=free, **tables)
+
+
+def _covers(evidence: Evidence, rule: Lookup) -> bool:
+    """Whether it lists the keys of nearly all rows, as a model gives no others."""
+    rows = evidence.values[evidence.trained[:SAMPLE]]
+    return bool(rule.doubtful(rows, np.zeros(rows.shape, bool)).mean() <= UNLISTED)
 
 
 def _agreeing(evidence: Evidence, keys: np.ndarray, source: int) -> list[int]:
@@ -62,8 +107,9 @@ def _agreeing(evidence: Evidence, keys: np.ndarray, source: int) -> list[int]:
 def _convincing(evidence: Evidence, draft: Lookup) -> Lookup | None:
     """The rule, if it holds, is beyond chance, and does not follow from the others."""
     rule, sample = tabulated(evidence, draft), evidence.sample
-    if not (rule and evidence.holds(rule) and evidence.breakable(rule)):
+    if not (rule and evidence.holds(rule) and evidence.breakable(rule) and _covers(evidence, rule)):
         return None
+    sample = sample[evidence.sampled.once_each(rule.keys(sample))]
     keys, answers, _ = _present(rule.keys(sample), sample[:, rule.places[0]], rule.derived(sample))
     chance = log_chance_of_agreeing(keys, answers)
     return rule if evidence.convincing(chance, len(evidence.columns) ** 2) else None
@@ -71,25 +117,20 @@ def _convincing(evidence: Evidence, draft: Lookup) -> Lookup | None:
 
 def _plain(evidence: Evidence, source: int) -> Iterator[Lookup]:
     keys = evidence.sample[:, source]
-    keys = np.where((keys == UNSEEN) & (source in evidence.named), np.nan, keys)
+    vague = np.isin(keys, (UNSEEN, evidence.columns[source].pooled))
+    keys = np.where(vague & (source in evidence.named), np.nan, keys)
     for target in _agreeing(evidence, keys, source):
         text = f"{evidence.name(source)} determines {evidence.name(target)}"
         if rule := _convincing(evidence, Lookup(text=text, places=[target, source])):
             yield rule
 
 
-def _lone_share(evidence: Evidence, place: int) -> float:
-    """The share of rows whose value occurs once, which is the chance of a new one (Good-Turing)."""
-    counts = np.unique(_present(evidence.values[:, place])[0], return_counts=True)[1]
-    return float((counts == 1).sum() / counts.sum())
-
-
 def _is_code(evidence: Evidence, place: int) -> bool:
     """Whether a column's values are a list, which a model loses nothing by keeping to."""
     if place in evidence.named:
         return True
-    distinct = evidence.distinct[place]
-    return distinct <= min(SPIKES, len(evidence.values) / 3) and _lone_share(evidence, place) < 0.1
+    few = evidence.distinct[place] <= min(SPIKES, len(evidence.values) / 3)
+    return few and evidence.tally(place).rare_share <= UNLISTED
 
 
 def _calendar(evidence: Evidence, source: int) -> None:
@@ -111,7 +152,7 @@ def _calendar(evidence: Evidence, source: int) -> None:
 
 def _steps(evidence: Evidence, source: int) -> None:
     """Columns of which each value goes with one range of the source, as an age group does."""
-    sample = evidence.sample[:PROBED]
+    sample = evidence.sample[evidence.sampled.once_each(evidence.sample[:, source])[:PROBED]]
     sample = sample[np.argsort(sample[:, source])[: (~np.isnan(sample[:, source])).sum()]]
     for target in evidence.named + evidence.ordered:
         if target == source or evidence.distinct[target] > min(SPIKES, len(evidence.values) / 5):
@@ -130,6 +171,7 @@ def _steps(evidence: Evidence, source: int) -> None:
             and evidence.convincing(chance, 10 * len(evidence.columns) ** 2)
             and evidence.holds(rule)
             and evidence.breakable(rule)
+            and len(rule.answers) == evidence.tally(target).shared.sum()
         ):
             evidence.add(rule)
 
@@ -140,11 +182,10 @@ def _keyed(evidence: Evidence, target: int) -> None:
     parts = [place for place in parts if evidence.distinct[place] <= MOST_LEVELS]
 
     def keyed_by(places: list[int]) -> Lookup | None:
-        trained = evidence.values[:, places][evidence.trained]
-        levels = [np.unique(_present(cells)[0]).tolist() for cells in trained.T]
+        levels = [each.values[each.shared].tolist() for each in map(evidence.tally, places)]
         text = f"{', '.join(map(evidence.name, places))} determine {evidence.name(target)}"
         rule = tabulated(evidence, Lookup(text=text, places=[target, *places], levels=levels))
-        return rule if rule and evidence.holds(rule) else None
+        return rule if rule and evidence.holds(rule) and _covers(evidence, rule) else None
 
     if not 1 < len(parts) <= 7 or not keyed_by(parts):
         return
@@ -164,7 +205,7 @@ def find_functions(evidence: Evidence) -> None:
     sources = sorted(evidence.named + evidence.ordered, key=evidence.distinct.__getitem__)
     for source in sources:
         if source in evidence.ordered and not _is_code(evidence, source):
-            if _lone_share(evidence, source) < 0.25:
+            if evidence.tally(source).rare_share <= UNLISTED:
                 _keyed(evidence, source)
             _steps(evidence, source)
             continue

@@ -68,6 +68,20 @@ def _one_way(evidence: Evidence, draft: Gap, empty: np.ndarray, cells: np.ndarra
     return replace(draft, values=listed, exact=False, if_empty=beside or None)
 
 
+def _without_rare_values(evidence: Evidence, rule: Gap) -> Gap | None:
+    """Round a threshold that is someone's own value, and drop a rule that lists such a value."""
+    if rule.named or not rule.values:
+        return rule
+    tally, cells = evidence.tally(rule.places[1]), evidence.values[:, rule.places[1]]
+    if np.isin(rule.values, tally.values[tally.shared]).all():
+        return rule
+    parting = int(np.searchsorted(tally.values, rule.values[0], "right"))
+    if not rule.bound or min(tally.people_in(0, parting), tally.people_in(parting)) < tally.fewest:
+        return None
+    threshold = tally.roundest(rule.values[0], cells[cells > rule.values[0]].min())
+    return replace(rule, values=[threshold])
+
+
 def _gaps(evidence: Evidence, target: int, sources: list[int]) -> Iterator[Gap]:
     probe = evidence.sample[:PROBED]
     probed = np.isnan(probe[:, target])
@@ -79,11 +93,14 @@ def _gaps(evidence: Evidence, target: int, sources: list[int]) -> Iterator[Gap]:
         named = evidence.columns[source].kind in NAMED
         draft = Gap(text="", places=[target, source], values=[], named=named)
         empty, cells = np.isnan(evidence.values[:, target]), evidence.values[:, source]
-        empty, cells = (each[~(named & (cells == UNSEEN))] for each in (empty, cells))
+        rows = evidence.people.once_each(empty, cells)
+        empty, cells = (each[rows[~(named & (cells[rows] == UNSEEN))]] for each in (empty, cells))
         exact = _exact(draft, empty, cells)
         if exact and evidence.convincing(exact[1], len(evidence.columns) ** 2):
-            yield exact[0]
-        elif rule := _one_way(evidence, draft, empty, cells):
+            rule: Gap | None = exact[0]
+        else:
+            rule = _one_way(evidence, draft, empty, cells)
+        if rule and (rule := _without_rare_values(evidence, rule)):
             yield rule
 
 

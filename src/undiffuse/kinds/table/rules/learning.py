@@ -6,6 +6,7 @@ import numpy as np
 
 from undiffuse.errors import InputError
 from undiffuse.kinds.table.columns import Column
+from undiffuse.kinds.table.people import People
 from undiffuse.kinds.table.rules.base import Rule
 from undiffuse.kinds.table.rules.evidence import MOST_RULES, Evidence
 from undiffuse.kinds.table.rules.finding_combinations import find_pairs
@@ -42,6 +43,7 @@ def learn_rules(
     columns: Sequence[Column],
     values: np.ndarray,
     trained: np.ndarray,
+    people: People,
     stated: Sequence[str],
     find: bool,
     places: Places,
@@ -49,7 +51,7 @@ def learn_rules(
     """For rows of those learned columns. A stated rule that any of them breaks is refused."""
     if not (stated or find):
         return RuleSet(columns, [])
-    evidence = Evidence(columns, values, trained)
+    evidence = Evidence(columns, values, trained, people)
     for text in stated:
         for rule in Parser(text, evidence).rules():
             if len(evidence.rules.rules) >= MOST_RULES:

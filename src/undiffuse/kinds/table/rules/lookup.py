@@ -16,6 +16,7 @@ class Lookup(Rule, frozen=True, kw_only=True, tag="lookup"):
     The data vouches for no other key, so a model gives none of its own accord.
 
     Attributes:
+        free: The keys that say nothing of the first column, such as that of pooled categories.
         stepped: Whether the keys are ranges of a number, so that the nearest one answers for any.
         levels: With several sources, the values of each. The key counts through their combinations.
         part: If the source is a date, the one of `PARTS` that is the key, after `offset` is added.
@@ -28,6 +29,7 @@ class Lookup(Rule, frozen=True, kw_only=True, tag="lookup"):
     highs: list[float] = field(default_factory=list)
     answers: list[float] = field(default_factory=list)
     levels: list[list[float]] = field(default_factory=list)
+    free: list[float] = field(default_factory=list)
     stepped: bool = False
     part: str = ""
     region: str = ""
@@ -54,6 +56,7 @@ class Lookup(Rule, frozen=True, kw_only=True, tag="lookup"):
     def _nearest(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each row's nearest answer, and whether its key is one that the data vouches for."""
         keys, lows, highs = self.keys(values), np.array(self.lows), np.array(self.highs)
+        keys = np.where(np.isin(keys, self.free), np.nan, keys)
         runs = np.searchsorted((highs[:-1] + lows[1:]) / 2, keys)
         answers = np.where(np.isnan(keys), np.nan, np.array(self.answers)[runs])
         return answers, (lows[runs] <= keys) & (keys <= highs[runs])
@@ -68,6 +71,7 @@ class Lookup(Rule, frozen=True, kw_only=True, tag="lookup"):
 
     def doubtful(self, values: np.ndarray, fixed: np.ndarray) -> np.ndarray:
         unseen = ~self._nearest(values)[1] & ~np.isnan(values[:, self.places]).any(1)
+        unseen &= ~np.isin(values[:, self.places[1]], self.free)
         return unseen & ~fixed[:, self.places[1:]].all(1)
 
     def unwanted(self, values: np.ndarray, fixed: np.ndarray) -> np.ndarray:
