@@ -51,8 +51,13 @@ def read_condition(
     """For items whose grid has `rank` axes.
 
     `keys` are a run's settings, or a model's `origin`. Without a "condition_key" among them, the
-    data's own "key" chooses, if the source has those variables.
+    data's own "key" chooses, if the source has those variables. A table's columns are taken by
+    the names in "condition_columns", if there are any.
     """
+    if columns := keys.get("condition_columns"):
+        from undiffuse.files.tables.numeric import by_name  # It waits for pandas.
+
+        source = by_name(source, columns, "`condition`")
     how = {"rank": rank or None, "name": "`condition`"}
     try:
         if keys.get("key") and not keys.get("condition_key"):

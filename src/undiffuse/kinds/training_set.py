@@ -19,6 +19,7 @@ from undiffuse.core.devices import send
 from undiffuse.core.layout import Layout
 from undiffuse.files.items import Items
 from undiffuse.files.limits import MOST_VALUES
+from undiffuse.files.tables.endings import is_table
 from undiffuse.parts import ChannelCodec, Codec, Config, ModelParts
 from undiffuse.parts.config import KindsCodec
 from undiffuse.parts.model import Attachments
@@ -54,6 +55,12 @@ class Split:
         origin |= {
             name: getattr(settings, name) for name in settings.stated("key", "condition_key")
         }
+        if is_table(settings.condition):
+            from undiffuse.files.tables.numeric import column_names  # It waits for pandas.
+
+            origin["condition_columns"] = column_names(settings.condition)
+        if init and init.origin.get("condition_columns"):
+            origin["condition_columns"] = init.origin["condition_columns"]
         if items.ordered:
             origin["ordered"] = True
         if init and init.origin.get("digest") == origin["digest"] and settings.holdout is None:
