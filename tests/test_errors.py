@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import torch
 
+import undiffuse
 from undiffuse import InputError
 from undiffuse.errors import naming_sizes
 from undiffuse.jobs import sample
@@ -33,3 +34,9 @@ def test_a_command_on_a_full_gpu_names_its_flag(command, blobs, monkeypatch):
     monkeypatch.setattr(sample, "generation", exhausted)
     status, _, errors = command(f"sample {blobs} --batch-size 4096 -o x.npy")
     assert status == 2 and "The GPU" in errors and "lower --batch-size 4096." in errors
+
+
+def test_a_call_in_python_names_its_keyword(blobs, monkeypatch):
+    monkeypatch.setattr(sample, "generation", lambda *arguments: torch.empty(2**58))
+    with pytest.raises(InputError, match="lower `batch_size=4096`"):
+        undiffuse.load(blobs).sample(batch_size=4096)

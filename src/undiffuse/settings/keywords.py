@@ -9,7 +9,7 @@ from dataclasses import MISSING, Field, fields
 from inspect import Parameter
 from typing import Any, TypeVar, cast
 
-from undiffuse.errors import UnknownKeyword, closest
+from undiffuse.errors import UnknownKeyword, closest, naming_sizes
 from undiffuse.settings.declaring import Settings, explain
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -62,7 +62,8 @@ def keywords(settings: type[Settings]) -> Callable[[Function], Function]:
                         f"did you mean `{meant}`?" if meant else "help() lists those that it has."
                     )
                     raise UnknownKeyword(f"{function.__name__}() has no keyword {name!r}: {hint}")
-            return function(*arguments, **given)
+            with naming_sizes(dict.fromkeys(parameters) | given):
+                return function(*arguments, **given)
 
         checked.__doc__ = "\n".join(lines)
         full = signature.replace(parameters=list(parameters.values()))
