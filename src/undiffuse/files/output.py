@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -117,7 +117,13 @@ def _swap(source: Path, target: Path, aside: Path) -> None:
 
 
 @contextmanager
-def _staging(path: Path, nearby: Path) -> Iterator[Path]:
+def staged(path: Path) -> Iterator[Path]:
+    """Give a scratch path that takes the place of `path` once complete, if that loses nothing.
+
+    A folder's files are moved in one by one, so other files that `path` holds stay.
+    """
+    is_store = is_zarr(path) or path.suffix.lower() == ".zarr"
+    nearby = path if path.is_dir() and not is_store else path.parent
     with naming_full_disk(path):
         path.parent.mkdir(parents=True, exist_ok=True)
         temporary = TemporaryDirectory(prefix=".partial-", dir=nearby)
@@ -134,19 +140,6 @@ def _staging(path: Path, nearby: Path) -> Iterator[Path]:
                 _swap(new, old, Path(temporary.name, f".old-{number}"))
             else:
                 move(new, old)
-
-
-def staged(path: Path) -> AbstractContextManager[Path]:
-    """Give a scratch path that takes the place of `path` once complete, if that loses nothing.
-
-    A folder's files are moved in one by one, so other files that `path` holds stay.
-    """
-    return _staging(path, path if path.is_dir() and not is_zarr(path) else path.parent)
-
-
-def staged_whole(path: Path) -> AbstractContextManager[Path]:
-    """As `staged`, for a Zarr store, which is replaced as one file."""
-    return _staging(path, path.parent)
 
 
 @contextmanager

@@ -10,13 +10,14 @@ from undiffuse.jobs.health import doubts
 from undiffuse.kinds import kind_of
 from undiffuse.parts import ModelParts
 from undiffuse.settings import Sampling
+from undiffuse.storage.folder import METRICS
 
 
 class Journal:
     """`history` is what a resumed run had measured by its checkpoint."""
 
     def __init__(self, folder: Path, history: list[dict[str, Any]], tensorboard: bool) -> None:
-        self._metrics, self._previews = folder / "metrics.jsonl", folder / "previews"
+        self._metrics, self._previews = folder / METRICS, folder / "previews"
         self._previews.mkdir(parents=True, exist_ok=True)
         self._metrics.write_text("".join(json.dumps(row) + "\n" for row in history))
         last, self._board = history[-1]["iteration"] if history else 0, None

@@ -24,7 +24,7 @@ from undiffuse.files.arrays import (
     zarr,
 )
 from undiffuse.files.arrays.base import Arrays, Contents, Decoded, Format, chosen_name
-from undiffuse.files.output import is_output, naming_damage, staged, staged_whole
+from undiffuse.files.output import is_output, naming_damage, staged
 from undiffuse.files.room import refuse_without_room
 from undiffuse.files.spool import spool_slices
 from undiffuse.files.stacks import Stack
@@ -144,5 +144,5 @@ def write(path: Path, contents: Contents) -> None:
     """Write a file or a folder, which takes the place of `path` once it is complete."""
     check(path, contents)
     chosen = output_format(path)
-    with (staged_whole if chosen and chosen.holds else staged)(path) as scratch:
+    with staged(path) as scratch:
         (chosen.write if chosen and chosen.write else _write_folder)(scratch, contents)

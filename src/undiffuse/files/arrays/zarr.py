@@ -14,17 +14,14 @@ from undiffuse.files import labelled
 from undiffuse.files.arrays import conventions, ome_zarr
 from undiffuse.files.arrays.base import Arrays, Contents, Format, chosen_name
 from undiffuse.files.gaps import as_number
+from undiffuse.files.inventory import is_zarr
 from undiffuse.files.stacks import Stack
 
 VERSION = 2  # Of a store that is not made from another. Every reader knows it.
 
 
-def holds(path: Path) -> bool:
-    return any((path / name).is_file() for name in ("zarr.json", ".zgroup", ".zarray"))
-
-
 def _node(path: Path) -> Any:
-    if not holds(path):
+    if not is_zarr(path):
         raise ValueError("it is no Zarr store, as it has no zarr.json, .zgroup or .zarray")
     return optional("zarr", "zarr").open(path, mode="r")
 
@@ -166,4 +163,4 @@ def check(contents: Contents) -> None:
         optional(module, "zarr")
 
 
-FORMAT = Format((".zarr",), read, write, check, conventions.size, stack, holds)
+FORMAT = Format((".zarr",), read, write, check, conventions.size, stack, is_zarr)
