@@ -144,6 +144,7 @@ PATTERNS = {
     "six weeks of three days": (on(lambda t: t.day_of_week % 2 == 1, end="2019-03-01"), [3]),
     "the 1st and the 15th": (on(lambda t: t.day.isin([1, 15])), [2, 24]),
     "the 15th and the last": (on(lambda t: (t.day == 15) | t.is_month_end), [2, 24]),
+    "four months of those": (on(lambda t: t.day.isin([1, 15]), end="2019-08-10"), [2, 24]),
     "thirds of months": (on(lambda t: t.day.isin([1, 11, 21])), [3, 36]),
     "third Fridays": (pd.date_range("2018", periods=60, freq="WOM-3FRI"), [12]),
     "last Mondays": (pd.date_range("2018", periods=60, freq="LWOM-MON"), [12]),
@@ -159,7 +160,7 @@ PATTERNS = {
 @pytest.mark.parametrize("name", PATTERNS)
 def test_a_pattern_within_a_week_a_month_or_a_year_goes_on(name):
     times, seasons = PATTERNS[name]
-    calendar, following = continued(times[:-7].delete(9), 7)
+    calendar, following = continued(times[:-7].delete(range(9, len(times) - 8, 99)), 7)
     assert following == times[-7:].tolist() and calendar.seasons == seasons
 
 
@@ -170,6 +171,12 @@ def test_a_model_forecasts_and_samples_its_pattern_and_refuses_another():
     assert model.sample(3, steps=1).t.isin(whole.t).all()
     with pytest.raises(undiffuse.InputError, match=r"on 2 days of the week.*at other times"):
         model.forecast(whole.assign(t=whole.t + pd.Timedelta(days=1)))
+
+
+def test_rows_at_any_hour_keep_their_weekdays(rng):
+    days = PATTERNS["Mondays and Thursdays"][0]
+    times = days + pd.to_timedelta(rng.integers(8 * 3600, 11 * 3600, len(days)), "s")
+    assert [time.normalize() for time in continued(times[:-4], 4)[1]] == days[-4:].tolist()
 
 
 @pytest.mark.parametrize("kept", [0.9, 0.6, 0.15])
@@ -190,6 +197,8 @@ SPELLINGS = [
     QUARTERS.strftime("%Y%q").astype(int),
     WEEKS.strftime("%G%V").astype(int),
     on(lambda t: t.day_of_year % 16 == 1, end="2022-01-20").strftime("%Y%j").astype(int),
+    (pd.bdate_range("2021-01-04", periods=42) - pd.Timestamp("1899-12-30")).days,
+    pd.Index(44256 + np.arange(80) / 8),
     *(pd.Index(NIGHT * 10**digits) for digits in (0, 3, 6, 9)),
 ]
 

@@ -186,7 +186,8 @@ class Calendar:
         if self.day == 31:
             words += f", on its last {'business ' * bool(self.roll)}day"
         if self.length > WEEK or (self.length == WEEK and self._open_days < 7):
-            words += f", on {self._open_days} {CYCLES[self.cycle].words}"
+            days = CYCLES[self.cycle].words.format("s" * (self._open_days > 1))
+            words += f", on {self._open_days} {days}"
         if 0 < len(self.open) < self._open_days * (slots := slots_in_a_day(self.seconds)):
             words += f", for {24 * len(self.open) / self._open_days / slots:.3g} hours a day"
         return words + ", but for yearly holidays" * bool(self.holidays)

@@ -18,7 +18,7 @@ class Cycle(NamedTuple):
 
     Attributes:
         length: The seconds after which they repeat.
-        words: What a message calls the places, as in "on 2 days of the month".
+        words: What a message calls the places, with {} for the ending of a plural.
         place: The function from days to their numbers.
     """
 
@@ -41,26 +41,26 @@ def _weekday_and_count(days: pd.DatetimeIndex, count: pd.Index) -> pd.Index:
 # A folder stores these names, so each keeps its meaning. Of two that fit alike, the first wins.
 CYCLES = {
     "day": Cycle(DAY, "", lambda days: 0 * days.day),
-    "week": Cycle(WEEK, "days of the week", lambda days: days.day_of_week),
-    "month": Cycle(MONTH, "days of the month", lambda days: days.day),
+    "week": Cycle(WEEK, "day{} of the week", lambda days: days.day_of_week),
+    "month": Cycle(MONTH, "day{} of the month", lambda days: days.day),
     "month with its end": Cycle(
-        MONTH, "days of the month", lambda days: np.where(days.is_month_end, 31, days.day)
+        MONTH, "day{} of the month", lambda days: np.where(days.is_month_end, 31, days.day)
     ),
     "weekday of the month": Cycle(
-        MONTH, "weekdays of the month", lambda days: _weekday_and_count(days, (days.day - 1) // 7)
+        MONTH, "weekday{} of the month", lambda days: _weekday_and_count(days, (days.day - 1) // 7)
     ),
     "weekday from the month's end": Cycle(
         MONTH,
-        "weekdays of the month",
+        "weekday{} of the month",
         lambda days: _weekday_and_count(days, (days.days_in_month - days.day) // 7),
     ),
-    "business day": Cycle(MONTH, "business days of the month", lambda d: _business_days(d, 0)),
+    "business day": Cycle(MONTH, "business day{} of the month", lambda d: _business_days(d, 0)),
     "business day from the month's end": Cycle(
-        MONTH, "business days of the month", lambda days: _business_days(days, 1)
+        MONTH, "business day{} of the month", lambda days: _business_days(days, 1)
     ),
-    "months": Cycle(YEAR, "months of the year", lambda days: days.month),
-    "date": Cycle(YEAR, "days of the year", lambda days: 100 * days.month + days.day),
-    "year": Cycle(YEAR, "days of the year", lambda days: days.day_of_year),
+    "months": Cycle(YEAR, "month{} of the year", lambda days: days.month),
+    "date": Cycle(YEAR, "day{} of the year", lambda days: 100 * days.month + days.day),
+    "year": Cycle(YEAR, "day{} of the year", lambda days: days.day_of_year),
 }
 
 

@@ -17,7 +17,7 @@ ROUND_STEPS = np.array(
     + [3600 * count for count in (1, 2, 3, 4, 6, 8, 12, 24, 168)]
 )
 MOST_TICKS = 2**24
-EVIDENCE = 3.0  # The nats that a pattern must save, beyond the cost of describing it.
+EVIDENCE = 2.0  # The nats that a pattern must save, beyond the cost of describing it.
 FEWEST_CLOSED = 0.04  # The share of ticks that a pattern must close. Fewer may be holidays.
 
 
@@ -80,20 +80,23 @@ def _ticks(calendar: Calendar, wall: np.ndarray, origin: str) -> tuple[np.ndarra
     return calendar.times(every, anchor), np.isin(every, ticks.round())
 
 
-def _with_pattern(calendar: Calendar, wall: np.ndarray, origin: str, zeros: bool) -> Calendar:
+def _with_pattern(
+    calendar: Calendar, wall: np.ndarray, origin: str, zeros: bool, cycles: float = 1.9
+) -> Calendar:
     """Add the repeating pattern that describes most briefly which ticks have rows, if one pays.
 
     A place of a cycle is open if it mostly has rows; or, where absent rows are `zeros`, if it ever
     has one. The choice among cycles is by minimum description length (Rissanen 1978).
+    The rows must span so many `cycles`.
     """
     step, monthly = calendar.seconds, calendar.unit == "month"
     if not monthly and DAY % max(step, 60):
         return calendar
     times, present = _ticks(calendar, wall, origin)
     best, shortest = calendar, _nats(present) - EVIDENCE
-    for name, cycle in CYCLES.items():
+    for rank, (name, cycle) in enumerate(CYCLES.items()):
         suits = name == "months" if monthly else step == DAY or cycle.length <= WEEK
-        repeats = np.ptp(wall) >= (11 * DAY if name == "week" else 1.9 * cycle.length)
+        repeats = np.ptp(wall) >= (11 * DAY if name == "week" else cycles * cycle.length)
         if not (suits and repeats) or present.all():
             continue
         own, codes = np.unique(places(name, times, step), return_inverse=True)
@@ -102,24 +105,24 @@ def _with_pattern(calendar: Calendar, wall: np.ndarray, origin: str, zeros: bool
         expected = is_open[codes]
         runs = np.count_nonzero(np.diff(is_open)) * np.log(len(own))
         nats = _nats(present[expected]) + _nats(present[~expected]) + min(_nats(is_open), runs)
-        if nats < shortest - 1e-6 and 1 - expected.mean() >= FEWEST_CLOSED:
+        nats += rank * (not monthly)  # The plainer cycles are the likelier.
+        if nats < shortest and 1 - expected.mean() >= FEWEST_CLOSED:
             best, shortest = replace(calendar, cycle=name, open=own[is_open].tolist()), nats
     return best
 
 
-def _finer(stamps: Stamps, series: np.ndarray, step: float) -> float | None:
-    """The resolution of times of which many are off their usual step, as Mondays and Thursdays."""
+def _finer(stamps: Stamps, series: np.ndarray, step: float) -> list[float]:
+    """List the finer steps to try, if many times are off the usual one, as Mondays and Thursdays.
+
+    They are the times' resolution, and whole days for rows that come at any hour.
+    """
     first = np.unique(series, return_index=True)[1][series]
-    clocks = (clock.microseconds(x - x[first]) for x in (stamps.wall, stamps.universal))
-    wall, universal = clocks
+    wall, universal = (clock.microseconds(x - x[first]) for x in (stamps.wall, stamps.universal))
     if step < 60 or min((x % round(step * 1e6) > 0).mean() for x in (wall, universal)) < 0.1:
-        return None
-    resolution = np.gcd(np.gcd.reduce(wall), DAY * 10**6) / 1e6
-    return (
-        float(resolution)
-        if resolution >= 60 and np.ptp(stamps.wall) < MOST_TICKS * resolution
-        else None
-    )
+        return []
+    resolution = float(np.gcd(np.gcd.reduce(wall), DAY * 10**6) / 1e6)
+    shortest = max(60, np.ptp(stamps.wall) / MOST_TICKS)
+    return [each for each in sorted({resolution, DAY}) if shortest <= each < step]
 
 
 def _grid(stamps: Stamps, series: np.ndarray, apart: np.ndarray, zeros: bool) -> Calendar:
@@ -130,12 +133,13 @@ def _grid(stamps: Stamps, series: np.ndarray, apart: np.ndarray, zeros: bool) ->
         monthly = _with_pattern(monthly, wall, origin, zeros)
         if _explained(monthly, wall) > 0.9:
             return monthly
-    if resolution := _finer(stamps, series, step):
-        fine = _with_pattern(Calendar("second", resolution), wall, origin, zeros)
+    for finer in _finer(stamps, series, step):
+        fine = _with_pattern(Calendar("second", float(finer)), wall, origin, zeros, cycles=1.2)
         times, present = _ticks(fine, wall, origin)
-        if fine.open and _explained(fine, wall) > 0.9 and present[fine.expects(times)].mean() > 0.7:
+        uneven = len(fine.open) > 1 or fine.length > WEEK
+        if uneven and _explained(fine, wall) > 0.9 and present[fine.expects(times)].mean() > 0.55:
             return fine
-        if (apart == resolution).mean() > 0.02:  # Most rows are absent, and by no pattern.
+        if (apart == finer).mean() > 0.02:  # Most rows are absent, and by no pattern.
             return fine
     return monthly or _with_pattern(Calendar("second", step), wall, origin, zeros)
 

@@ -15,21 +15,24 @@ from undiffuse.kinds.table.numerals import NumberForm
 
 # The patterns of a year and a period in it, by their digits, and the fewest periods of a year.
 NUMBERED = {5: ("%Y%q", 4), 6: ("%G%V", 52), 7: ("%Y%j", 100)}
-EPOCH_SECONDS = (3e8, 4.1e9)  # From 1979 to 2099.
+COUNTED_SECONDS = (3e8, 4.1e9)  # A count of seconds or days is a time if it lies in 1979 to 2099.
 
 
 def _digit_pattern(cells: Cells) -> str | None:
-    """Find the pattern of whole numbers that are times, as 20194 or a count since 1970 are."""
+    """Find the pattern of numbers that are times, as 20194 or a count of seconds since 1970 are."""
     texts = cells.texts[~cells.markers]
-    if texts.empty or not texts.str.fullmatch("[0-9]+").all():
+    if texts.empty or not texts.str.fullmatch("[0-9.,]+").all():
         return None
-    pattern, fewest = NUMBERED.get(texts.str.len().max(), (periods.EPOCH, 0))
-    seconds = periods.seconds(texts, pattern)
-    if not fewest:
-        return pattern if pd.Series(seconds).between(*EPOCH_SECONDS).all() else None
-    whole = texts.str[:4].nunique() == 1 or texts.str[4:].astype(float).max() >= fewest
-    alike = texts.str.len().nunique() == 1
-    return pattern if alike and whole and date_patterns.plausible(seconds).all() else None
+    for pattern in periods.EPOCH, periods.SERIAL:
+        if pd.Series(periods.seconds(texts, pattern)).between(*COUNTED_SECONDS).all():
+            return pattern
+    pattern, fewest = NUMBERED.get(texts.str.len().max(), ("", 0))
+    if not pattern or texts.str.len().nunique() > 1:
+        return None
+    if not date_patterns.plausible(periods.seconds(texts, pattern)).all():
+        return None
+    whole = texts.str[:4].nunique() == 1 or texts.str[4:].astype(int).max() >= fewest
+    return pattern if whole else None
 
 
 def _refuse_restarts(cells: Cells, numbers: np.ndarray) -> None:

@@ -79,7 +79,7 @@ MOST_SPELLINGS = 4  # How many patterns one column may mix.
 
 
 def is_digits(pattern: str) -> bool:
-    return bool(re.fullmatch("(%[YymdHMSGVqjs])+", pattern))
+    return bool(re.fullmatch("(%[YymdHMSGVqjsK])+", pattern))
 
 
 def split_zones(texts: pd.Series) -> tuple[pd.Series, np.ndarray]:

@@ -37,8 +37,10 @@ class ParsedDates(Parsed):
 def _evident(parsed: ParsedDates) -> bool:
     """Digits alone are dates only if all are, in likely years. And 09:00-17:00 has no zone."""
     pattern, values = commonest(parsed.patterns[parsed.valid][:300]), parsed.values[parsed.valid]
+    if not is_digits(pattern) and re.search("%[qV]|[Mm]%m", pattern):  # 4821M3 is a code.
+        return bool(date_patterns.plausible(values).mean() > 0.9)
     if not is_digits(pattern):
-        return bool(re.search("%[YyG]", pattern)) or len({*parsed.zones} - {""}) < 2
+        return "%y" in pattern.lower() or len({*parsed.zones} - {""}) < 2
     enough = len(values) > SEVERAL or pattern in ("%Y%m%d", "%Y%m%d%H%M", "%Y%m%d%H%M%S")
     dated = "%Y" in pattern and "%m" in pattern
     likely = date_patterns.plausible(values).mean() > 0.9
@@ -69,7 +71,7 @@ class DateForm(Form):
     Attributes:
         pattern: For strftime.
         bare: The letters of its fields that take no leading zero, such as "dm".
-        decimals: The number of digits in %f, or of those in %s that are fractions of a second.
+        decimals: The number of digits in %f, or in the fraction of a count of seconds or days.
         case: "upper" or "lower", if the names of months and weekdays are written so.
         zone: The text of %z. Without it, that is the region's offset at each time.
         region: The time zone of timestamps, such as Europe/Berlin.
@@ -136,6 +138,8 @@ class DateForm(Form):
         form = cls(pattern, decimals=len(fraction[1]) if fraction else 6)
         if pattern == periods.EPOCH:
             form = replace(form, decimals=periods.epoch_decimals(texts[0]))
+        if pattern == periods.SERIAL:
+            form = replace(form, decimals=6 * bool((parsed.values[chosen] % clock.DAY).any()))
         if re.search("%[bB]", pattern) and (name := re.search("[A-Za-z]{3,}", texts[0])):
             form = replace(form, case="upper" * name[0].isupper() + "lower" * name[0].islower())
 
@@ -221,6 +225,8 @@ class DateForm(Form):
 
     def objects(self, values: np.ndarray) -> pd.Series | None:
         present = ~np.isnan(values)
+        if self.pattern == periods.SERIAL and self.decimals:
+            return pd.Series(values / clock.DAY + periods.SERIAL_OF_1970)
         if self.integers:
             numbers = np.zeros(len(values), np.int64)
             numbers[present] = [*map(int, self.render(values[present]))]
@@ -252,6 +258,9 @@ class DateForm(Form):
                 written = times.strftime(part).str.ljust(9, "0").str[: self.decimals]
             elif part == "%q":
                 written = times.quarter.astype(str)
+            elif part == periods.SERIAL:
+                days = pd.Series(shown / clock.DAY + periods.SERIAL_OF_1970)
+                written = days.map(f"{{:.{self.decimals}f}}".format)
             elif part == periods.EPOCH:
                 units = clock.microseconds(shown) * 1000 // 10 ** (9 - self.decimals)
                 written = pd.Series(units).astype(str)

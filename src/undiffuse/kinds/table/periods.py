@@ -1,4 +1,4 @@
-"""Fields of a date's pattern that strptime lacks: %q for a quarter, and %s for a time since 1970.
+"""Fields of a date's pattern that strptime lacks: %q for a quarter, `EPOCH` and `SERIAL`.
 
 A period's value is its first moment. An ISO week, %G and %V, starts on its Monday.
 """
@@ -11,6 +11,7 @@ import pandas as pd
 from undiffuse.kinds.table import clock
 
 EPOCH = "%s"  # Seconds since 1970, or with 3, 6 or 9 more digits their fractions.
+SERIAL, SERIAL_OF_1970 = "%K", 25569  # The days that spreadsheets count, with a fraction.
 _DIGITS = {"%Y": r"\d{4}", "%G": r"\d{4}", "%q": "[1-4]", "%V": r"\d\d?", "%u": "[1-7]"}
 _DIGITS |= {"%y": r"\d\d", "%j": r"\d{3}"}
 _PART = r"[-/ :._]{0,2}"
@@ -29,7 +30,7 @@ _SPELLINGS = {
 
 def is_period(pattern: str) -> bool:
     """Whether a pattern is one that `seconds` reads."""
-    return bool(re.search("%[qVjs]", pattern))
+    return bool(re.search("%[qVjsK]", pattern))
 
 
 def pattern_of(text: str) -> str | None:
@@ -49,6 +50,9 @@ def seconds(texts: pd.Series, pattern: str) -> np.ndarray:
         whole = texts.str.fullmatch("[0-9]{9,19}")
         pairs = zip(texts, whole, strict=True)
         return np.array([int(t) / 10 ** epoch_decimals(t) if ok else np.nan for t, ok in pairs])
+    if pattern == SERIAL:
+        days = texts.where(texts.str.fullmatch(r"[0-9]{5}([.,][0-9]+)?")).str.replace(",", ".")
+        return ((days.to_numpy(float, na_value=np.nan) - SERIAL_OF_1970) * clock.DAY).round()
     spelling = re.sub("%(.)", lambda m: f"(?P<{m[1]}>{_DIGITS[m[0]]})", re.escape(pattern))
     fields = texts.str.extract(f"(?i)^{spelling}$")
     if "V" in fields:

@@ -1,0 +1,20 @@
+"""Quarters, weeks and dates with a month's name are dates in a table, and codes are not."""
+
+import pandas as pd
+import pytest
+
+DAYS = pd.date_range("2012-01-02", periods=200, freq="7D")
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [DAYS.strftime("%d %b, %y"), DAYS.strftime("%G-W%V"), DAYS.to_period("Q").strftime("%Y Q%q")],
+    ids=lambda cells: cells[0],
+)
+def test_a_spelling_comes_back_as_it_was(from_csv, cells):
+    table = from_csv(cells)
+    assert table.kinds[0] == "date" and set(table.drawn("text").x) <= set(cells)
+
+
+def test_codes_that_look_like_periods_are_no_dates(from_csv):
+    assert from_csv([f"{1000 + 61 * n}M{1 + n % 9}" for n in range(99)]).kinds[0] != "date"
