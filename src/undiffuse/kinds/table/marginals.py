@@ -28,6 +28,7 @@ from undiffuse.kinds.table import clock
 from undiffuse.kinds.table.columns import ORDERED
 from undiffuse.kinds.table.dates import DateForm
 from undiffuse.kinds.table.tally import Tally
+from undiffuse.kinds.table.week import Week
 
 FEW_VALUES = 20  # An ordered column with at most this many values, seen often, is discrete.
 ONE_DIGIT = 100  # More categories take two digits, so that a row's width grows as their root.
@@ -154,6 +155,7 @@ class Ordered:
     step: float
     monthly: bool = False  # Dates at the turn of a month: only those that were seen come back.
     phase: float = 0.0
+    week: Week = field(default_factory=Week)  # F is linear on the clock of these open times.
 
     @staticmethod
     def fit(tally: Tally) -> Ordered:
@@ -174,10 +176,13 @@ class Ordered:
         points = np.concatenate([spikes, spikes, edges])
         stacked = np.append(0, rows.cumsum())
         heights = np.concatenate([stacked[:-1], stacked[1:], stacked[spikes.searchsorted(edges)]])
-        heights = heights + (np.interp(points, edges, below) if len(edges) else 0)
+        week = form.week if isinstance(form, DateForm) else Week()
+        if len(edges):
+            heights = heights + np.interp(week.elapsed(points), week.elapsed(edges), below)
         order = np.lexsort([heights, points])
         shares = np.maximum.accumulate(heights[order]) / heights.max()
-        return Ordered(points[order].tolist(), shares.tolist(), column.step, monthly, column.phase)
+        values = points[order].tolist()
+        return Ordered(values, shares.tolist(), column.step, monthly, column.phase, week)
 
     @cached_property
     def width(self) -> float:
@@ -190,14 +195,14 @@ class Ordered:
 
     @cached_property
     def _knots(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.array(self.values), np.array(self.shares)
+        return self.week.elapsed(np.array(self.values)), np.array(self.shares)
 
     def interval(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """F at the lower and upper edge of each value's bin."""
         points, shares = self._knots
         half_width = 0.5 * self.width
-        low = np.interp(values - half_width, points, shares)
-        high = np.interp(values + half_width, points, shares)
+        low = np.interp(self.week.elapsed(values - half_width), points, shares)
+        high = np.interp(self.week.elapsed(values + half_width), points, shares)
         return low, high
 
     def encode(self, values: np.ndarray, uniform: np.ndarray) -> np.ndarray:
@@ -213,11 +218,12 @@ class Ordered:
         if not self.step:
             return values
         multiples = np.round((values - self.phase) / self.step) * self.step + self.phase
-        return multiples.round(8) + 0.0  # Removes the product's error, and turns -0.0 into 0.0.
+        # Rounding removes the product's error, and adding 0.0 turns -0.0 into 0.0.
+        return self.week.opened(multiples.round(8) + 0.0)
 
     def quantile(self, shares: np.ndarray) -> np.ndarray:
         """F^-1, rounded."""
-        return self.rounded(np.interp(shares, *self._knots[::-1]))
+        return self.rounded(self.week.dates(np.interp(shares, *self._knots[::-1])))
 
     def decode(self, normal: np.ndarray) -> np.ndarray:
         """x = F^-1(Phi(z)), rounded."""

@@ -79,6 +79,8 @@ def _ordered(cells: Cells, column: Column, others: list[Cells], taught: np.ndarr
     if not isinstance(form, NumberForm):
         usual[usual] = clock.on_step(values[usual], counts[usual])
     step, phase = form.grid(values[usual])
+    if isinstance(form, DateForm):
+        form = form.with_week(values[usual], counts[usual], step)
     marker = _commonest_marker(cells, ~parsed.valid, taught)
     return replace(column, form=form, step=step, phase=phase, marker=marker)
 

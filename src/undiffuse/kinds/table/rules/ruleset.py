@@ -6,25 +6,16 @@ from graphlib import TopologicalSorter
 import numpy as np
 
 from undiffuse.kinds.table.columns import NAMED, Column
+from undiffuse.kinds.table.dates import DateForm
 from undiffuse.kinds.table.rules.arithmetic import Equation, Order
 from undiffuse.kinds.table.rules.base import Rule
 from undiffuse.kinds.table.rules.combinations import Gap, Pairs
-from undiffuse.kinds.table.rules.expressions import Term
 from undiffuse.kinds.table.rules.lookup import Lookup
+from undiffuse.kinds.table.rules.spacing import Spacing
 
 StoredRule = Equation | Order | Lookup | Pairs | Gap
 FURTHEST = 1e7  # A step that is so many times the first follows only rounding errors.
 SECANT_STEPS = 12  # One solves an equation that is linear in the unknown, and the rest a curve.
-
-
-def _distance(high: Column, low: Column) -> Column:
-    step = min(high.step, low.step)
-    phase = (high.phase - low.phase) % step if step else 0.0
-    return Column(f"{high.name} - {low.name}", "number", step=step, phase=phase)
-
-
-def _raw(place: int) -> Term:
-    return Term("column", number=1, place=place)
 
 
 class RuleSet:
@@ -41,14 +32,9 @@ class RuleSet:
     def __init__(self, columns: Sequence[Column], rules: Iterable[Rule]) -> None:
         self.rules, self.shown = list(rules), len(columns)
         orders = (rule for rule in self.rules if isinstance(rule, Order) and rule.spaced)
-        self._spaced = [(rule.high.place, rule.low.place) for rule in orders]
-        self.columns = [*columns, *(_distance(columns[a], columns[b]) for a, b in self._spaced)]
-        derivers = {rule.places[0]: rule for rule in self.rules if rule.derives}
-        for place, (high, low) in enumerate(self._spaced, self.shown):
-            left, right = _raw(high), _raw(low).join("+", _raw(place))
-            derivers[high] = Equation(
-                text="", places=[high, low, place], derives=True, left=left, right=right
-            )
+        self._spaced = [Spacing.of(rule, columns, i) for i, rule in enumerate(orders, self.shown)]
+        self.columns = [*columns, *(spacing.column(columns) for spacing in self._spaced)]
+        derivers = {rule.places[0]: rule for rule in [*self.rules, *self._spaced] if rule.derives}
         graph = {target: rule.places[1:] for target, rule in derivers.items()}
         order = TopologicalSorter(graph).static_order()
         self.derivers = {place: derivers[place] for place in order if place in derivers}
@@ -66,22 +52,25 @@ class RuleSet:
 
     def widened(self, values: np.ndarray) -> np.ndarray:
         """Rows with their distances."""
-        distances = [(values[:, a] - values[:, b]) for a, b in self._spaced]
+        distances = [spacing.distance(values) for spacing in self._spaced]
         rounded = (self.rounded(x, place) for place, x in enumerate(distances, self.shown))
         return np.column_stack([values[:, : self.shown], *rounded])
 
     def widened_mask(self, known: np.ndarray) -> np.ndarray:
         """A distance is known where both of its ends are."""
-        return np.column_stack([known, *(known[:, a] & known[:, b] for a, b in self._spaced)])
+        return np.column_stack([known, *(known[:, s.places[:2]].all(1) for s in self._spaced)])
 
     def lacks_distance(self, values: np.ndarray) -> np.ndarray:
         """Which wide rows have both ends of a distance, and not that."""
         return (np.isnan(values) & ~np.isnan(self.widened(values))).any(1)
 
     def rounded(self, values: np.ndarray, place: int) -> np.ndarray:
-        """To a column's step."""
+        """Round to a column's step, and move dates to its open times."""
         step, phase = self.columns[place].step, self.columns[place].phase
-        return (np.round((values - phase) / step) * step + phase).round(8) + 0.0 if step else values
+        if step:
+            values = (np.round((values - phase) / step) * step + phase).round(8) + 0.0
+        form = self.columns[place].form
+        return form.week.opened(values) if isinstance(form, DateForm) else values
 
     def unwanted(self, values: np.ndarray, fixed: np.ndarray) -> np.ndarray:
         """For each rule, the rows that a model must not give: (rules, N)."""
@@ -106,6 +95,10 @@ class RuleSet:
         """
         trial, held, drawn = values.copy(), settled.copy(), values[:, place].copy()
         held[:, place] = True
+        if isinstance(rule, Spacing) and place == rule.places[1]:
+            trial[:, place] = self.rounded(rule.earlier(values), place)
+            self._derive(trial, held)
+            return trial
 
         def trend(x: np.ndarray) -> np.ndarray:
             trial[:, place] = x
