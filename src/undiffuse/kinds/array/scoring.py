@@ -18,10 +18,10 @@ from undiffuse.core.incomplete import Incomplete, Marginal
 from undiffuse.errors import InputError, choose
 from undiffuse.files.geometry import channels_first
 from undiffuse.generation import Conditions
+from undiffuse.generation.matching import matched
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.array.land import require_own_grid
 from undiffuse.kinds.array.transform import Transform
-from undiffuse.kinds.grids.conditions import matched
 from undiffuse.kinds.grids.reading import read_exactly
 from undiffuse.kinds.results import ScoreBatches, Scores
 from undiffuse.likelihood import Continuum, Steps, elbo, log_density

@@ -14,10 +14,10 @@ from undiffuse.core.spreading import completed
 from undiffuse.errors import InputError
 from undiffuse.files.items import Items
 from undiffuse.files.spool import spool
+from undiffuse.generation.matching import read_as_learned
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.downscaling.alignment import Axis, Coordinates, enlarged
 from undiffuse.kinds.downscaling.codec import DownscalingCodec
-from undiffuse.kinds.grids.conditions import read_as_learned
 from undiffuse.parts import ModelParts
 
 Model = ModelParts[DownscalingCodec]

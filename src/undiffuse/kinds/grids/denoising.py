@@ -21,7 +21,7 @@ from undiffuse.core.divergence import FEW_DIMENSIONS, probes
 from undiffuse.errors import InputError
 from undiffuse.files.geometry import channels_back, channels_first
 from undiffuse.generation import Conditions
-from undiffuse.kinds.grids.conditions import matched
+from undiffuse.generation.matching import matched
 from undiffuse.kinds.grids.frames import Frames
 from undiffuse.kinds.grids.noise import Examination, Noise, is_stated
 from undiffuse.kinds.grids.noise.response import Estimator, posterior_variance, response

@@ -15,7 +15,7 @@ from undiffuse.errors import InputError
 from undiffuse.files.geometry import channels_back, channels_first
 from undiffuse.files.masks import as_mask
 from undiffuse.generation import Conditions
-from undiffuse.kinds.grids.conditions import matched
+from undiffuse.generation.matching import matched
 from undiffuse.kinds.grids.frames import Frames
 from undiffuse.kinds.grids.outputs import write_results
 from undiffuse.kinds.grids.posterior import iterations, solve_from_noise

@@ -25,7 +25,7 @@ from undiffuse.files.items import Items
 from undiffuse.files.metadata import Metadata
 from undiffuse.files.pairing import ENDING, files_of
 from undiffuse.generation.generation import Generation, Start
-from undiffuse.kinds.grids.conditions import matched
+from undiffuse.generation.matching import matched
 from undiffuse.kinds.grids.editing import read_originals, shortened
 from undiffuse.kinds.grids.outputs import contents_of, stems_of
 from undiffuse.kinds.grids.reading import array_like_items, learned_metadata

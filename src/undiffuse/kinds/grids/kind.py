@@ -13,9 +13,9 @@ from undiffuse.batches.rows import spans
 from undiffuse.files.geometry import channels_back
 from undiffuse.files.named import may_have_names
 from undiffuse.generation import Conditions, Generation
+from undiffuse.generation.matching import matched
 from undiffuse.kinds.base import Kind
 from undiffuse.kinds.grids import gallery, posterior
-from undiffuse.kinds.grids.conditions import matched
 from undiffuse.kinds.grids.denoising import Denoise, FoundNoise
 from undiffuse.kinds.grids.fields import fields
 from undiffuse.kinds.grids.filling import Fill

@@ -17,7 +17,7 @@ from undiffuse.files.items import Items
 from undiffuse.files.sources import as_array
 from undiffuse.generation import Conditions
 from undiffuse.generation.generation import require_finite
-from undiffuse.kinds.grids.conditions import matched
+from undiffuse.generation.matching import matched
 from undiffuse.kinds.grids.reading import GridModel, learned_metadata
 from undiffuse.sampling import grid, solve
 from undiffuse.sampling.operators import Operator

@@ -16,7 +16,6 @@ from undiffuse.parts import ChannelCodec, Config, ModelParts
 from undiffuse.settings import Reading
 
 GridModel = ModelParts[ChannelCodec]
-CONDITION_METADATA = "condition_metadata"  # In a config's `origin`.
 
 
 def has_alpha(model: GridModel) -> bool:
@@ -24,9 +23,9 @@ def has_alpha(model: GridModel) -> bool:
     return model.config.origin.get("alpha", False)
 
 
-def learned_metadata(config: Config, of: str = "metadata") -> Metadata | None:
-    """Return what a model's training file, or its conditions' file, said of its axes and units."""
-    stored = config.origin.get(of)
+def learned_metadata(config: Config) -> Metadata | None:
+    """What the model's training file said of its axes and units, if anything."""
+    stored = config.origin.get("metadata")
     return Metadata.from_stored(stored) if stored else None
 
 

@@ -16,7 +16,7 @@ from undiffuse.files.limits import MOST_VALUES
 from undiffuse.files.pairing import require_same_area
 from undiffuse.files.sources import read_to_learn
 from undiffuse.generation.conditions import as_condition, read_condition
-from undiffuse.kinds.grids.reading import CONDITION_METADATA, learned_metadata
+from undiffuse.generation.matching import CONDITION_METADATA, learned_condition
 from undiffuse.kinds.training_set import Split
 from undiffuse.parts import ChannelCodec, Config
 from undiffuse.settings import Training
@@ -57,7 +57,7 @@ def read_for(
     data: Cutter, split: Split, settings: Training, init: Config | None, gaps: bool
 ) -> Items:
     """Read a condition for each item of `data`, and note their units and axes in `split.origin`."""
-    learned = learned_metadata(init, CONDITION_METADATA) if init else None
+    learned = learned_condition(init) if init else None
     how: dict[str, Any] = {
         "missing": settings.missing,
         "gaps": gaps,

@@ -6,15 +6,23 @@ from typing import Any
 
 from undiffuse.files import named, pairing
 from undiffuse.files.items import Items
+from undiffuse.files.metadata import Metadata
 from undiffuse.files.sources import read
 from undiffuse.generation.conditions import Conditions, read_condition
-from undiffuse.kinds.grids.reading import CONDITION_METADATA, learned_metadata
-from undiffuse.parts import ModelParts
+from undiffuse.parts import Config, ModelParts
+
+CONDITION_METADATA = "condition_metadata"  # In a config's `origin`.
+
+
+def learned_condition(config: Config) -> Metadata | None:
+    """Return what the conditions of a model's training said of their axes and units."""
+    stored = config.origin.get(CONDITION_METADATA)
+    return Metadata.from_stored(stored) if stored else None
 
 
 def read_as_learned(model: ModelParts, source: Any, rank: int, data: Items | None) -> Items:
     """Read conditions in the units, variables and orientation of training, with NaN for gaps."""
-    reader = partial(read, learned=learned_metadata(model.config, CONDITION_METADATA), like=data)
+    reader = partial(read, learned=learned_condition(model.config), like=data)
     return read_condition(source, rank, model.config.origin, reader).blanked()
 
 
