@@ -25,6 +25,7 @@ from undiffuse.errors import InputError
 from undiffuse.files import cache
 from undiffuse.files.items import Items
 from undiffuse.generation import Conditions
+from undiffuse.generation.matching import matched
 from undiffuse.jobs import sample
 from undiffuse.kinds import kind_of
 from undiffuse.parts import ModelParts
@@ -73,7 +74,8 @@ class Calibrator:
         model.require_score("Calibration")
         self.model, self.settings = model, settings
         self._clock = Budget(seconds=60 * settings.minutes, started=started or time.monotonic())
-        conditions = Conditions(model, None, settings.condition).shuffled(settings.seed)
+        condition = matched(model, settings.condition)
+        conditions = Conditions(model, None, condition).shuffled(settings.seed)
         sampling = Sampling(**settings.among(Sampling), clip=False, precision=precision)
         prompts, seed = _shuffled_prompts(settings), sample.unusual(settings.seed)
         sampling = replace(sampling, condition=conditions, prompt=prompts, seed=seed)

@@ -22,6 +22,7 @@ from undiffuse.core.devices import pick_precision, send
 from undiffuse.errors import InputError
 from undiffuse.files.items import Items
 from undiffuse.generation import Conditions
+from undiffuse.generation.matching import matched
 from undiffuse.jobs import sample
 from undiffuse.jobs.checkpoints import Checkpointer
 from undiffuse.jobs.loading import open_model, with_guide
@@ -176,15 +177,14 @@ def _teacher(
     kind, seed = kind_of(model, settings), settings.seed
     if model.config.condition and settings.condition is None:
         raise InputError("The teacher has a `condition`: give those that the student is for.")
-    stated = Conditions(model, None, settings.condition)
+    labels = settings.labels if model.config.classes else "none"
+    cutter = None if data is None else kind.read(model, data, settings, labels)
+    condition = matched(model, settings.condition, cutter.items if cutter else None)
+    stated = Conditions(model, None, condition)
     digests = {"the teacher": model.digest(), "the data": "", "the labels": ""}
     if stated.items:
         digests["the condition"] = stated.items.digest()["the data"]
-    cutter = None
-    if data is not None:
-        cutter = kind.read(
-            model, data, settings, settings.labels if model.config.classes else "none"
-        )
+    if cutter:
         digests |= cutter.items.digest()
         if set(stated.frame_sizes or ()) == {model.codec.layout.spatial} and _has_larger(cutter):
             cutter = None  # Conditions of a crop's size do not say where in a frame they lie.

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 
 from undiffuse.errors import InputError
+from undiffuse.files.labelled import is_labelled
 from undiffuse.files.sources import as_array
 from undiffuse.kinds import kind_of
 from undiffuse.parts import ModelParts
@@ -24,7 +25,9 @@ def between(model: ModelParts, first: Any, second: Any, n: int, settings: Encodi
     """The sampling of `n` items from `first` to `second`, through their noises."""
     if not 2 <= n <= MOST_BETWEEN:
         raise InputError(f"`n` counts both ends, and must be from 2 to {MOST_BETWEEN:,}, not {n}.")
-    ends = torch.tensor(kind_of(model).encode(model, [as_array(first), as_array(second)], settings))
+    described = "metadata" in model.config.origin
+    items = (x if described and is_labelled(x) else [as_array(x)] for x in (first, second))
+    ends = [torch.tensor(kind_of(model).encode(model, each, settings)[0]) for each in items]
     return decoding(great_circle(ends[0], ends[1], n), settings)
 
 

@@ -51,6 +51,7 @@ def test_a_renamed_file_is_refused_and_results_keep_their_names(tmp_path, comman
         lambda: model.denoise(after, condition=before, noise_std=3),
         lambda: model.fill(after, condition=before, mask=np.eye(8)),
         lambda: model.fill(after, mask=before),
+        lambda: undiffuse.distill(model, after, condition=before, iterations=1),
         lambda: model.likelihood(after, condition=before),
         lambda: undiffuse.evaluate(model, after, condition=before),
     ):
@@ -80,6 +81,7 @@ CALLS = {
     "denoise": lambda model, data: model.denoise(data, noise_std=1),
     "likelihood": lambda model, data: model.likelihood(data),
     "encode": lambda model, data: model.encode(data),
+    "interpolate": lambda model, data: model.interpolate(data[0], data[1]),
     "edit": lambda model, data: model.sample(from_=data),
     "restore": lambda model, data: model.restore(data, lambda x: x, 1.0),
     "evaluate": lambda model, data: undiffuse.evaluate(model, data),
@@ -121,6 +123,18 @@ def test_variables_and_channels_are_matched_by_name(model):
     with pytest.raises(InputError, match=r"holds dew, but the training data heat.*`key='dew'`"):
         model.denoise(other, noise_std=1)
     assert list(model.denoise(other, noise_std=1, key="dew")) == ["dew"]
+
+
+def test_conditions_in_other_units_are_refused_wherever_they_are_taken(model):
+    posterior = undiffuse.train(VALUES[:, 0], condition=field("hPa"), **BRIEFLY)
+    for call in (
+        lambda other: undiffuse.distill(model, condition=other, iterations=1),
+        lambda other: undiffuse.calibrate(model, 4, condition=other),
+        lambda other: posterior.sample(condition=other),
+        lambda other: undiffuse.evaluate(posterior, VALUES[:, 0], condition=other),
+    ):
+        with pytest.raises(InputError, match=r"are Pa, but .* are hPa"):
+            call(field("Pa"))
 
 
 def test_downscaling_turns_the_coarse_field():

@@ -9,8 +9,10 @@ import numpy as np
 from undiffuse.batches.cutter import Cutter
 from undiffuse.errors import InputError
 from undiffuse.files.items import Items
+from undiffuse.files.metadata import Metadata
 from undiffuse.files.sources import read_to_learn
 from undiffuse.generation.conditions import read_condition
+from undiffuse.generation.matching import CONDITION_METADATA
 
 FEWEST = 2
 
@@ -29,7 +31,9 @@ def succeeded(parameters: Items, source: Any, keys: dict[str, Any]) -> tuple[Ite
 
     The posterior for an observation that did not fail is the same without them.
     """
-    reader = partial(read_to_learn, gaps=True, missing=keys.get("missing"))
+    stored = keys.get(CONDITION_METADATA)
+    how: dict[str, Any] = {"learned": stored and Metadata.from_stored(stored), "like": parameters}
+    reader = partial(read_to_learn, gaps=True, missing=keys.get("missing"), **how)
     observed = read_condition(source, 0, keys, reader).blanked()
     if len(observed) != len(parameters):
         raise InputError(f"`condition` has {len(observed)} items, and the data {len(parameters)}.")

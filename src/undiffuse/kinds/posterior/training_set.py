@@ -11,6 +11,7 @@ from undiffuse.batches.cutter import Cutter
 from undiffuse.core import Condition
 from undiffuse.errors import InputError
 from undiffuse.files.limits import MOST_VALUES
+from undiffuse.generation.matching import CONDITION_METADATA
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.array.training_set import ArraySet
 from undiffuse.kinds.grids.training_set import Picked
@@ -37,7 +38,8 @@ class SimulationSet(ArraySet):
         if settings.condition is None:
             raise InputError("The earlier model was trained with a `condition`: give one.")
         cutter = super()._read(data, settings, init)
-        items, self._observed = succeeded(cutter.items, settings.condition, vars(settings))
+        keys = vars(settings) | {CONDITION_METADATA: init and init.origin.get(CONDITION_METADATA)}
+        items, self._observed = succeeded(cutter.items, settings.condition, keys)
         return Cutter(items, cutter.axis)
 
     def fit(self, cutter: Cutter, settings: Training) -> tuple[ArrayCodec, list[str]]:
@@ -68,6 +70,8 @@ class SimulationSet(ArraySet):
 
     def read_conditions(self, cutter: Cutter, settings: Training, init: Config | None) -> None:
         self.notices += self._observed.notices
+        if self._observed.metadata:
+            self.split.origin[CONDITION_METADATA] = self._observed.metadata.stored()
         self.condition = self._observation_codec(settings, init)
         size, trials = self.condition.layout.size, self.condition.form.encoder == "trials"
         wanted = "transform" in init.network if init else size >= FEWEST_VALUES and not trials
