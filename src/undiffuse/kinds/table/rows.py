@@ -138,12 +138,8 @@ def learn_rows(source: Any, settings: Training) -> Learned:
     people = _numbered(owners, sheet, settings, fewest)
     trained = people.split(settings.holdout, settings.seed)[0]
     taught = people[trained]
-    columns = pooled(
-        fit_columns(table, types | too_sparse(table, types, trained, taught), trained),
-        table,
-        trained,
-        taught,
-    )
+    types |= too_sparse(table, types, trained, taught)
+    columns = pooled(fit_columns(table, types, trained, taught), table, trained, taught)
     refuse_too_few(taught, owners, sheet.origin)
     if not learned(columns):
         raise InputError(

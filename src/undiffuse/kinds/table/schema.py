@@ -20,6 +20,7 @@ from undiffuse.kinds.table.dates import DateForm
 from undiffuse.kinds.table.inference import MOST_CATEGORIES, infer_kind
 from undiffuse.kinds.table.marginals import apart
 from undiffuse.kinds.table.numerals import NumberForm
+from undiffuse.kinds.table.people import People
 
 YES_NO = ("yes no", "true false", "y n", "t f", "ja nein", "oui non", "sí no", "on off")
 
@@ -60,10 +61,25 @@ def _categorical(cells: Cells, column: Column, gaps: np.ndarray, taught: np.ndar
     return replace(column, kind=kind, categories=categories, marker=marker)
 
 
-def _ordered(cells: Cells, column: Column, others: list[Cells], taught: np.ndarray) -> Column:
+def _time_weights(dates: np.ndarray, codes: np.ndarray, people: People) -> np.ndarray:
+    """Weigh distinct `dates`, so that at a weekday or hour of few people each counts only once."""
+    weights = np.ones(len(dates))
+    for part in ("weekday", "hour"):
+        own = np.nan_to_num(clock.part_of(dates, part), nan=-1).astype(int)
+        by_row = np.append(own, -1)[codes]
+        sharing, rows = people.sharing(by_row, 24), np.bincount(by_row[by_row >= 0], minlength=24)
+        weights = weights.clip(
+            max=np.where(sharing < people.fewest, sharing / rows.clip(1), 1)[own]
+        )
+    return weights
+
+
+def _ordered(
+    cells: Cells, column: Column, others: list[Cells], trained: np.ndarray, people: People | None
+) -> Column:
     """Set the form, step and missing-value marker of numbers, dates or durations."""
     form_class = FORMS[column.kind]
-    parsed = form_class.choose(cells, others)
+    parsed, taught = form_class.choose(cells, others), cells.counts_in(trained)
     form_class.refuse_strays(cells, parsed.strays)
     if column.kind == "integer" and (fractions := parsed.valid & (parsed.values % 1 != 0)).any():
         raise InputError(f"{cells.describe(fractions)}, is no integer, as `types` says it is.")
@@ -79,7 +95,10 @@ def _ordered(cells: Cells, column: Column, others: list[Cells], taught: np.ndarr
     if not isinstance(form, NumberForm):
         usual[usual] = clock.on_step(values[usual], counts[usual])
     step, phase = form.grid(values[usual])
-    if isinstance(form, DateForm):
+    if isinstance(form, DateForm) and people:
+        dates = np.where(parsed.valid, form.values(parsed) + form.offset, np.nan)
+        weights = _time_weights(dates, cells.codes[trained], people)
+        counts = np.bincount(codes, (taught * weights)[chosen])
         form = form.with_week(values[usual], counts[usual], step)
     marker = _commonest_marker(cells, ~parsed.valid, taught)
     return replace(column, form=form, step=step, phase=phase, marker=marker)
@@ -121,8 +140,13 @@ def kinds_of(table: list[Cells], types: Mapping[Any, str]) -> list[str]:
     return [types.get(tidy(cells.name)) or infer_kind(cells, table) for cells in table]
 
 
-def fit_columns(table: list[Cells], types: Mapping[Any, str], trained: np.ndarray) -> list[Column]:
-    """The schema of each column. `types` maps names to kinds, and overrides."""
+def fit_columns(
+    table: list[Cells], types: Mapping[Any, str], trained: np.ndarray, people: People | None = None
+) -> list[Column]:
+    """Fit each column's schema. `types` maps names to kinds, and overrides.
+
+    Given the `people` of the `trained` rows, dates also learn their weekdays and hours.
+    """
     columns, counts = [], [cells.counts_in(trained) for cells in table]
     for cells, kind, taught in zip(table, kinds_of(table, types), counts, strict=True):
         missing = cells.reading.missing
@@ -138,7 +162,7 @@ def fit_columns(table: list[Cells], types: Mapping[Any, str], trained: np.ndarra
         elif column.kind == "text":
             column = replace(column, levels=[])
         elif column.kind in ORDERED:
-            column = _ordered(cells, column, table, taught)
+            column = _ordered(cells, column, table, trained, people)
         columns.append(column)
 
     fitted, words = [], _gap_words(table, columns)
