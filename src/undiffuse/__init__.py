@@ -5,7 +5,7 @@ from typing import Any
 
 from undiffuse.errors import InputError
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["InputError", "Model", "calibrate", "distill", "evaluate", "load", "train"]
 
 # Imported on first use, so that the command's help does not wait for PyTorch.

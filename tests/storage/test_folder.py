@@ -31,7 +31,7 @@ def test_saving_overwrites_only_with_force_and_only_its_own_files(blobs, tmp_pat
     [
         ("weights.safetensors", lambda content: content[:-9], "weights.safetensors is damaged"),
         ("config.json", lambda content: content[:-9], "config.json is missing or damaged"),
-        ("config.json", lambda c: c.replace(b'"format": 2', b'"format": 3'), "format 3"),
+        ("config.json", lambda c: c.replace(b'"format": 3', b'"format": 4'), "format 4"),
         ("config.json", lambda c: c.replace(b'"blocks": 3', b'"blocks": 2'), "does not fit"),
     ],
 )

@@ -33,6 +33,7 @@ def outcome(tmp_path_factory):
     )
     loopback = "lo0" if sys.platform == "darwin" else "lo"
     environment = os.environ | {"GLOO_SOCKET_IFNAME": loopback, "CUDA_VISIBLE_DEVICES": ""}
+    environment["PYTHONWARNINGS"] = "error::FutureWarning"
     subprocess.run(
         [sys.executable, *line.split(), SCRIPT],
         cwd=folder,

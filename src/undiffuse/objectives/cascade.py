@@ -38,10 +38,10 @@ class CascadeLoss(nn.Module):
     Args:
         denoiser: The head to train, with a `MADE` for its chain.
         levels: The quantile function of sigma / alpha.
-        items: The count of training rows, N.
+        items: The number of independent rows, N.
     """
 
-    def __init__(self, denoiser: Cascade, levels: Levels, items: int) -> None:
+    def __init__(self, denoiser: Cascade, levels: Levels, items: float) -> None:
         super().__init__()
         self.denoiser, self.levels, self.items = denoiser, levels, items
 

@@ -39,7 +39,7 @@ class Profile:
         some_clean: Whether clean items come with those.
         features: A trained network from encoded items to layers of features, for a loss in them.
         grid: The spacing of the solver's levels.
-        items: How many there are to train on, for a prior on the weights.
+        items: The number of independent items, which sets the strength of a prior on the weights.
     """
 
     spectrum: Spectrum
@@ -52,7 +52,7 @@ class Profile:
     some_clean: bool = False
     features: nn.Module | None = None
     grid: str = "auto"
-    items: int = 1
+    items: float = 1
 
 
 @dataclass(frozen=True)

@@ -18,10 +18,10 @@ from undiffuse.assembly import build_denoiser, limited
 from undiffuse.errors import InputError
 from undiffuse.files.output import move, refuse_existing, refuse_losing
 from undiffuse.parts import Config, ModelParts
-from undiffuse.storage import atomic, format1, format2
+from undiffuse.storage import atomic, format1, format2, format3
 from undiffuse.storage.card import write_card
 
-FORMAT = 2
+FORMAT = 3
 CONFIG, NEXT, WEIGHTS = "config.json", "config.next.json", "weights.safetensors"
 STATE = "state.safetensors"  # An unfinished run's checkpoint.
 METRICS = "metrics.jsonl"  # A run's log.
@@ -92,7 +92,7 @@ def _config_of(folder: Path, digest: str | None) -> Path:
 
 def write_folder(folder: Path, model: ModelParts) -> None:
     """The caller holds the folder's lock."""
-    fields = format2.to_fields(model.config, list(model.attachments))
+    fields = format3.to_fields(model.config, list(model.attachments))
     if (folder / NEXT).exists() and (folder / WEIGHTS).exists():
         move(_config_of(folder, atomic.read_tensors(folder / WEIGHTS)[1]), folder / CONFIG)
     for name, tensors in model.attachments.items():
@@ -134,7 +134,9 @@ def read_report(folder: Path) -> dict[str, Any]:
 
 def _to_config(fields: dict[str, Any], folder: Path) -> tuple[Config, list[str]]:
     _check_format(fields["format"], folder)
-    return format2.to_config(format1.migrate(fields) if fields["format"] == 1 else fields)
+    for migrate in (format1.migrate, format2.migrate)[fields["format"] - 1 :]:
+        fields = migrate(fields)
+    return format3.to_config(fields)
 
 
 @contextmanager

@@ -1,17 +1,12 @@
-"""Format 2 of `config.json`, which is the one that is written.
+"""Format 2 of `config.json`, which release 0.2.0 wrote, and its migration to format 3.
 
-These classes are the format. They change only with its number, whatever becomes of `Config`, whose
+These classes are the format. They never change, whatever becomes of `Config`, whose
 docstring explains their fields. "codec" and "network" belong to the kind and the backbone.
 """
 
-from dataclasses import asdict
 from typing import Any, Literal
 
 import msgspec
-
-from undiffuse import parts, samplers
-from undiffuse.errors import InputError
-from undiffuse.kinds import KINDS
 
 Span = tuple[float, float]
 
@@ -59,8 +54,7 @@ class Calibration(Schema, frozen=True):
     seconds: float
 
 
-class Folder(Schema, frozen=True):
-    format: Literal[2]
+class Fields(Schema, frozen=True):
     kind: str
     codec: dict[str, Any]
     network: dict[str, Any]
@@ -78,47 +72,11 @@ class Folder(Schema, frozen=True):
     attachments: list[str]
 
 
-SAMPLERS: dict[str, type[samplers.Sampler]] = {
-    "solving": samplers.Solving,
-    "student": samplers.Student,
-}
+class Folder(Fields, frozen=True):
+    format: Literal[2]
 
 
-def to_fields(config: parts.Config, attachments: list[str]) -> dict[str, Any]:
-    """What `config.json` is to hold."""
-    tags = {sampler: tag for tag, sampler in SAMPLERS.items()}
-    if (tag := tags.get(type(config.sampler))) is None:
-        raise InputError("A folder holds only the samplers Solving and Student, and no subclass.")
-    converted = {
-        "format": 2,
-        "codec": config.codec.to_json(),
-        "sampler": {"type": tag} | asdict(config.sampler),
-        "condition": config.condition.to_json() if config.condition else None,
-        "attachments": attachments,
-    }
-    fields = vars(config) | converted
-    return {name: fields[name] for name in Folder.__struct_fields__}
-
-
-def to_config(fields: dict[str, Any]) -> tuple[parts.Config, list[str]]:
-    """The config that checked fields describe, and the names of its attachments."""
-    folder = msgspec.convert(fields, Folder)
-    sampler = SAMPLERS[fields["sampler"]["type"]](**msgspec.structs.asdict(folder.sampler))
-    kind = KINDS.find(folder.kind)
-    config = parts.Config(
-        kind=folder.kind,
-        codec=kind.codec.from_json(folder.codec),
-        network=folder.network,
-        head=folder.head,
-        schedule=folder.schedule,
-        span=folder.span,
-        sampler=sampler,
-        fitted_prior=folder.fitted_prior,
-        classes=folder.classes,
-        condition=kind.condition_codec.from_json(folder.condition) if folder.condition else None,
-        known_cells=folder.known_cells,
-        calibrations=[msgspec.structs.asdict(entry) for entry in folder.calibrations],
-        origin=folder.origin,
-        training=folder.training,
-    )
-    return config, folder.attachments
+def migrate(fields: dict[str, Any]) -> dict[str, Any]:
+    """Check the fields of a `config.json` of format 2, and give those of format 3."""
+    msgspec.convert(fields, Folder)
+    return fields | {"format": 3}

@@ -190,10 +190,9 @@ def fit(
     built_in = any(hasattr(part, "hidden_matrices") for part in objective.modules())
     if team.size > 1:  # Around the objective: a JVP cannot pass through it.
         objective = DistributedDataParallel(
-            objective,
-            broadcast_buffers=False,
-            find_unused_parameters=bool(begin) or not built_in,
+            objective, find_unused_parameters=bool(begin) or not built_in
         )
+        objective.broadcast_buffers = False  # As an argument, its name depends on the version.
     skipped, in_a_row = torch.tensor([step.skipped, 0.0], device=device)
     for iteration in itertools.count(step.iteration + 1):
         for optimiser in optimisers:
