@@ -25,10 +25,13 @@ from undiffuse.kinds.table.repeats import Grouping, Repeats
 
 # All are hand-set. The first three are the fewest groups, for ever weaker evidence.
 SURE, KEYED, IDENTIFIED = 8, 20, 40
-TELLING = 0.7  # Constants identify the groups if they have this many combinations for each.
-EXPLAINED = 0.8  # The R^2 of ranks above which a number is taken to follow from others.
+TELLING = 0.5  # Constants identify the groups if they have this many combinations for each.
+ALIKE = 0.7  # A grouping with this share of another's groups is taken for the same.
+EXPLAINED, SAME = 0.8, 0.98  # The R^2 of a number that follows from others, or only restates one.
 MOST_KEYS, MOST_JOINT_KEYS = 100, 12  # The columns that are tried alone, and with others.
-POSTCODE = re.compile(r"\b(zip\d?|zipcode|plz|cep|fips|postal|postcode|post code|postleitzahl)\b")
+PLACE_OR_TIME = re.compile(
+    r"\b(zip\d?|zipcode|plz|cep|fips|postal|post ?code|postleitzahl|time|period|quarter|wave)\b"
+)
 UNLEARNED = ("identifier", "text")
 
 
@@ -64,7 +67,7 @@ class _Search:
 
     def _is_named_as_value(self, place: int) -> bool:
         name = self._name(place)
-        return bool(POSTCODE.search(name) or TIMED.search(name) or AMOUNT_NAME.search(name))
+        return bool(PLACE_OR_TIME.search(name) or TIMED.search(name) or AMOUNT_NAME.search(name))
 
     def looks_like_key(self, place: int) -> bool:
         """Whether a column holds serial numbers, long codes, or text of one shape with digits.
@@ -95,15 +98,15 @@ class _Search:
         steps = np.diff(np.unique(self.numbers(place)[self.by(place).firsts]))
         return bool(len(steps) > KEYED and np.nanmedian(steps) < 1.2 * np.nanmin(steps))
 
-    def _follows(self, place: int, others: Sequence[int], groups: Grouping) -> bool:
-        """Whether a number is nearly a monotone function of others, as a total is of its parts."""
+    def _explained(self, place: int, others: Sequence[int], groups: Grouping) -> float:
+        """The R^2 of a number's ranks on others. It is near 1 for a total and its parts."""
         columns = [place, *(each for each in others if self.kinds[each] in ORDERED)]
         if self.kinds[place] not in ORDERED or len(columns) < 2:
-            return False
+            return 0.0
         values = np.array([self.numbers(each)[groups.firsts] for each in columns])
         own, *rest = rankdata(np.nan_to_num(values), axis=1) - (len(groups) + 1) / 2
         misses = own - np.linalg.lstsq(np.transpose(rest), own)[0] @ rest
-        return bool(misses @ misses < (1 - EXPLAINED) * (own @ own))
+        return float(1 - misses @ misses / (own @ own or 1))
 
     def _is_banded(self, place: int, groups: Grouping) -> bool:
         """Whether each value of a constant goes with one range of the key, as an age group does."""
@@ -114,16 +117,20 @@ class _Search:
     def _identify(self, groups: Grouping, places: Sequence[int]) -> bool:
         """Whether those columns tell apart enough groups, and are more than the key in other terms.
 
-        A second word for each group, such as a state's abbreviation, is no evidence.
+        A second word for each group, such as a state's abbreviation, is no evidence. Nor is the
+        logarithm of a number.
         """
         first, distinct = groups.key[0], self.repeats.distinct
         own = [p for p in places if self.kinds[p] not in NAMED or distinct[p] != distinct[first]]
+        own = [place for place in own if self._explained(first, [place], groups) < SAME]
         small = len(groups) ** 2 > groups.sizes.sum() / 4
         return (
             groups.evenness >= IDENTIFIED
             and small
             and self.repeats.combinations(groups, own) >= TELLING * len(groups)
-            and not any(self._follows(p, [*{first, *places} - {p}], groups) for p in groups.key)
+            and all(
+                self._explained(p, [*{first, *own} - {p}], groups) < EXPLAINED for p in groups.key
+            )
         )
 
     def is_person(self, groups: Grouping) -> bool:
@@ -159,7 +166,9 @@ class _Search:
             found = [each for each in groups.constants(0.97) if each not in known]
             if found and groups.sizes[groups.sizes > 1].sum() > 0.3 * groups.sizes.sum():
                 dated = self.kinds[place] == "date" and groups.evenness >= IDENTIFIED
-                if dated or self._identify(groups, [*groups.key[1:], *found]):
+                # Columns of which one nearly fixes another describe a thing, as a model its seats.
+                apart = all(self.by(each).kappa[[*groups.key]].max() < 0.6 for each in groups.key)
+                if dated or (apart and self._identify(groups, [*groups.key[1:], *found])):
                     return groups
         return None
 
@@ -185,7 +194,7 @@ def _different(search: _Search, found: list[Grouping]) -> Iterator[Grouping]:
     kept: list[Grouping] = []
     for groups in sorted(found, key=lambda each: not search.is_surely_key(each)):
         alike = (each for each in kept if groups.key[0] in each.constants())
-        if not any(len(groups) > TELLING * len(each) for each in alike):
+        if not any(len(groups) > ALIKE * len(each) for each in alike):
             kept.append(groups)
     # The split goes by the first, which is to hold whole groups of the others where it can.
     first = max(kept, key=len)

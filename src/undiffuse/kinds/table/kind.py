@@ -12,6 +12,7 @@ from undiffuse.backbones.cascade import BACKBONE as CASCADE_MLP
 from undiffuse.backbones.rows import BACKBONE as ONE_HOT_MLP
 from undiffuse.backbones.sizing import Allowance
 from undiffuse.batches.cutter import Cutter
+from undiffuse.batches.progress import Track
 from undiffuse.core import Spectrum
 from undiffuse.core.layout import Layout
 from undiffuse.core.mixed import Mixed
@@ -66,10 +67,22 @@ class TableKind(Kind):
     def claims(self, data: Any, settings: Training) -> bool:
         return is_table(data)
 
+    def prepare(
+        self,
+        data: Any,
+        settings: Training,
+        allowance: Allowance,
+        earlier: Config | None,
+        track: Track,
+    ) -> tuple[Any, Track]:
+        """Pass `track` on to the reading of columns, which counts towards the run's time."""
+        return data, track
+
     def training_set(
         self, data: Any, settings: Training, device: torch.device, init: Config | None
     ) -> TableSet:
-        return TableSet(data, settings, device, init)
+        source, track = data
+        return TableSet(source, settings, device, init, track)
 
     def read(self, model: TableModel, data: Any, reading: Reading, labels: Any = "none") -> Cutter:
         return Cutter(read_rows(data, learned(model.codec.columns), reading))

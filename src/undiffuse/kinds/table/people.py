@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 from scipy.stats import rankdata
 
 from undiffuse.batches.rows import split
@@ -73,11 +74,17 @@ class People:
     @cached_property
     def count(self) -> int:
         """The number of different people."""
-        return min(len(np.unique(ids)) for ids in self.ids)
+        return min(len(pd.unique(ids)) for ids in self.ids)
+
+    @property
+    def _one_row_each(self) -> bool:
+        return self.count == self.ids.shape[1]
 
     def sharing(self, codes: np.ndarray, size: int) -> np.ndarray:
         """Count the people who have each code from 0 to `size - 1`. Negative codes are ignored."""
         present, counts = codes >= 0, []
+        if self._one_row_each:
+            return np.bincount(codes[present], minlength=size)
         for ids in self.ids:
             pairs = np.unique(ids[present] * max(1, size) + codes[present].astype(np.int64))
             counts.append(np.bincount(pairs % max(1, size), minlength=size))
@@ -85,6 +92,8 @@ class People:
 
     def once_each(self, *columns: np.ndarray) -> np.ndarray:
         """Choose one row for each person and each combination of values that the person has."""
+        if self._one_row_each:
+            return np.arange(self.count)
         codes = [np.unique(cells, return_inverse=True)[1] for cells in columns]
         firsts = (np.unique(joined(ids, *codes), return_index=True)[1] for ids in self.ids)
         return np.sort(min(firsts, key=len))

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from undiffuse.batches.progress import Track, untracked
 from undiffuse.errors import InputError
 from undiffuse.files.items import Items
 from undiffuse.files.tables.formats import read_sheet
@@ -123,14 +124,14 @@ class Learned(NamedTuple):
     people: People
 
 
-def learn_rows(source: Any, settings: Training) -> Learned:
+def learn_rows(source: Any, settings: Training, track: Track = untracked) -> Learned:
     """Read a table, find its people, and fit its columns to the rows that are to be trained on."""
     sheet, fewest = read_sheet(source, settings), settings.pool or FEWEST
     table = [Cells(sheet, place, settings) for place in range(sheet.cells.shape[1])]
     if not table:
         raise InputError(f"{sheet.origin} has no columns.")
-    doubts, stated = refuse_summaries(table), settings.types or {}
-    kinds = kinds_of(table, stated)
+    stated = settings.types or {}
+    kinds, doubts = kinds_of(table, stated, track), refuse_summaries(table)
     owners, keys = find_people(table, kinds, settings.person)
     types = {tidy(cells.name): kind for cells, kind in zip(table, kinds, strict=True)}
     types |= {tidy(table[place].name): "identifier" for place in keys if kinds[place] != "text"}

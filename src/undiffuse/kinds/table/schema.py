@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from undiffuse.batches.progress import Track, untracked
 from undiffuse.errors import InputError, choose
 from undiffuse.files.tables.sheet import tidy
 from undiffuse.kinds.table import clock, dtypes, identifiers
@@ -131,13 +132,14 @@ def _gap_words(table: list[Cells], columns: list[Column]) -> set[str]:
     return words
 
 
-def kinds_of(table: list[Cells], types: Mapping[Any, str]) -> list[str]:
+def kinds_of(table: list[Cells], types: Mapping[Any, str], track: Track = untracked) -> list[str]:
     """Infer each column's kind, unless `types` has one under its name."""
     types = {tidy(name): kind for name, kind in types.items()}
     for given_name, given_kind in types.items():
         choose({tidy(cells.name): cells for cells in table}, given_name, "column in `types`")
         choose(dict.fromkeys(KINDS), given_kind, "kind in `types`")
-    return [types.get(tidy(cells.name)) or infer_kind(cells, table) for cells in table]
+    each = track([[cells] for cells in table], len(table))
+    return [types.get(tidy(cells.name)) or infer_kind(cells, table) for (cells,) in each]
 
 
 def fit_columns(

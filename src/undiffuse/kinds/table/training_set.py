@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from undiffuse.batches.cutter import Cutter
+from undiffuse.batches.progress import Track, untracked
 from undiffuse.batches.rows import batch_rows
 from undiffuse.core import Condition, Spectrum
 from undiffuse.core.copula import Copula
@@ -58,7 +59,12 @@ class TableSet(TrainingSet[TableCodec]):
     """The codec knows only the rows that are trained on. Held-out cells may have no code."""
 
     def __init__(
-        self, data: Any, settings: Training, device: torch.device, init: Config[TableCodec] | None
+        self,
+        data: Any,
+        settings: Training,
+        device: torch.device,
+        init: Config[TableCodec] | None,
+        track: Track = untracked,
     ) -> None:
         types = {tidy(name): kind for name, kind in (settings.types or {}).items()}
         diffusing = settings.objective in (None, "edm")
@@ -72,11 +78,18 @@ class TableSet(TrainingSet[TableCodec]):
                 _refuse_new_categories(read, split.trained)
                 _refuse_broken_rules(read, codec.rules)
         else:
-            items, columns, owners, people = learn_rows(data, settings)
+            items, columns, owners, people = learn_rows(data, settings, track)
             split = Split.of(items, settings, None, people.split)
             stated, find = list(settings.rule or ()), settings.rules is not False
             rules = learn_rules(
-                learned(columns), items.arrays, split.trained, people, stated, find, items.places
+                learned(columns),
+                items.arrays,
+                split.trained,
+                people,
+                stated,
+                find,
+                items.places,
+                track,
             )
             # A few-step objective trains one network for the whole row.
             form = CascadeCodec if diffusing else OneHotCodec

@@ -19,13 +19,12 @@ MOST_CELLS = 10**6  # Combinations of two columns.
 def _pairs(evidence: Evidence, places: list[int], candidates: int) -> Pairs | None:
     """In a hierarchy every unseen pair is ruled out. Elsewhere each needs its own evidence.
 
-    A hierarchy lists its pairs, so it is claimed only if enough people share each of them.
+    A hierarchy lists no rare pair: a category that has one, or is pooled, may go with any other.
     """
     codes = pair_codes(evidence.values, places)
-    pooled = [evidence.columns[place].pooled for place in places]
-    codes[evidence.values[:, places[0]] == pooled[0]] = np.nan  # It may go with anything.
-    shared = evidence.tally(places[0], codes).shared.all()
-    codes = codes[evidence.people.once_each(codes)]
+    pooled = evidence.columns[places[0]].pooled
+    codes[evidence.values[:, places[0]] == pooled] = np.nan
+    every, codes = codes, codes[evidence.people.once_each(codes)]
     seen, counts = np.unique(codes[~np.isnan(codes)].astype(int), return_counts=True)
     if not len(seen):
         return None
@@ -40,11 +39,13 @@ def _pairs(evidence: Evidence, places: list[int], candidates: int) -> Pairs | No
     if repeated.sum() > 3 and (parents[repeated] == 1).mean() >= NESTED and shares.max() < NESTED:
         single = np.isin(codes // RADIX, np.flatnonzero(parents == 1)) & ~np.isnan(codes)
         chance = log_chance_of_agreeing(*np.divmod(codes[single], RADIX))
-        complete = shared and strays <= 0.01 * table.sum()
-        if complete and evidence.convincing(chance, candidates * len(table)):
+        if strays <= 0.01 * table.sum() and evidence.convincing(chance, candidates * len(table)):
+            tally = evidence.tally(places[0], every)
+            rare = np.setdiff1d(seen, tally.values[tally.shared]) // RADIX
+            free = np.union1d(rare, [pooled] * (pooled != UNSEEN)).astype(int)
+            anything = np.arange(len(evidence.columns[places[1]].categories))
+            allowed = np.union1d(seen, RADIX * free[:, None] + anything).tolist()
             text = f"{names} occur only in their {len(seen):,} known combinations"
-            count = len(evidence.columns[places[1]].categories) * (pooled[0] != UNSEEN)
-            allowed = [*seen.tolist(), *(int(pooled[0]) * RADIX + each for each in range(count))]
             return Pairs(text=text, places=places, codes=allowed, only=True)
     expected = np.outer(table.sum(1), shares)
     # Columns that go together have thin cells, so chance is given twice the room.

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from undiffuse.batches.progress import Track, untracked
 from undiffuse.errors import InputError
 from undiffuse.kinds.table.columns import Column
 from undiffuse.kinds.table.people import People
@@ -47,6 +48,7 @@ def learn_rules(
     stated: Sequence[str],
     find: bool,
     places: Places,
+    track: Track = untracked,
 ) -> RuleSet:
     """For rows of those learned columns. A stated rule that any of them breaks is refused."""
     if not (stated or find):
@@ -59,6 +61,6 @@ def learn_rules(
             if (broken := rule.broken(values)).any():
                 raise InputError(f"`rule` {breach(rule, broken, places)}: mend those, or the rule.")
             evidence.add(rule)
-    for finder in FINDERS if find else ():
+    for (finder,) in track([[finder] for finder in FINDERS], len(FINDERS)) if find else ():
         finder(evidence)
     return space(evidence)
