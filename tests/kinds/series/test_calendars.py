@@ -192,6 +192,8 @@ NIGHT = 1_700_000_000 + 600 * np.arange(40)
 SPELLINGS = [
     *(QUARTERS.strftime(each) for each in ("%Y Q%q", "%YQ%q", "Q%q-%Y", "%qQ%Y", "Q%q '%y")),
     *(WEEKS.strftime(each) for each in ("%G-W%V", "%G W%V", "%G-W%V-%u", "%d %b, %y")),
+    *(WEEKS.strftime(each) for each in ("%G wk %V", "Week %V, %G")),
+    QUARTERS.strftime("%Y Qtr%q"),
     *(MONTHS.strftime(each) for each in ("%Y %b", "%B %Y", "%YM%m", "%Y/%m", "%b-%y")),
     MONTHS.strftime("%d%b%Y").str.upper(),
     QUARTERS.strftime("%Y%q").astype(int),
@@ -215,6 +217,8 @@ def test_periods_go_on_in_their_own_spelling(cells):
         [year + quarter / 10 for year in range(2001, 2009) for quarter in (1, 2, 3, 4)],
         [100 * year + period for year in range(2001, 2005) for period in range(1, 14)],
         [100 * year + week for year in range(2017, 2020) for week in range(1, 54)],
+        [100 * year + week for year in range(17, 20) for week in range(1, 53)],
+        [10 * year + quarter for year in range(10, 20) for quarter in (1, 2, 3, 4)],
     ],
 )
 def test_other_counts_within_years_are_refused(cells):
@@ -225,3 +229,29 @@ def test_other_counts_within_years_are_refused(cells):
 def test_a_week_that_its_year_lacks_is_refused():
     with pytest.raises(undiffuse.InputError, match=r"'2019-W53'.* is not a date"):
         continued([f"2019-W{week:02}" for week in range(1, 54)], 1)
+
+
+def test_months_that_are_counted_in_milliseconds_may_start_before_1970():
+    months = pd.date_range("1965", "2001", freq="MS")
+    cells = (months - pd.Timestamp("1970")) // pd.Timedelta("1ms")
+    calendar, following = continued(cells[:-3], 3)
+    assert str(calendar) == "every month" and following == cells[-3:].tolist()
+
+
+def test_days_keep_their_ordinal_endings():
+    cells = [f"March {day}" for day in ("1st", "2nd", "3rd", *(f"{n}th" for n in range(4, 20)))]
+    stamps = Stamps.read(Cells(Sheet(table([f"{c}, 2021" for c in cells]), "t"), 0, Reading()))
+    later = written(stamps.column, stamps.wall[-1] + 86400 * np.arange(1, 4), False, "text")
+    assert later.tolist() == ["March 20th, 2021", "March 21st, 2021", "March 22nd, 2021"]
+
+
+def test_a_short_year_that_comes_first_is_not_taken_for_the_day():
+    days = pd.date_range("2019", "2022")
+    with pytest.raises(undiffuse.InputError, match="may have its year first"):
+        continued(days.strftime("%y/%m/%d"), 1)
+    assert str(continued(days.strftime("%d/%m/%y"), 1)[0]) == "every day"
+
+
+def test_saturdays_that_end_make_no_monthly_pattern():
+    days = on(lambda t: t.day_of_week < 5 + (t.year < 2010), "2000", "2020")
+    assert continued(days, 1)[0].cycle == "week"

@@ -13,6 +13,7 @@ from undiffuse.errors import InputError
 from undiffuse.files.limits import MOST_HELD
 from undiffuse.files.output import staged
 from undiffuse.files.tables import formats
+from undiffuse.files.tables.endings import ending_of
 from undiffuse.files.tables.sheet import tidy
 from undiffuse.kinds.series.chart import BANDS, MOST_FANS, Fan, fan_chart
 from undiffuse.kinds.series.history import read_history
@@ -27,7 +28,7 @@ PATHS, PATHS_IN_A_TAIL, MOST_PATHS = 200, 10, 4000  # Behind the quantiles.
 
 
 def side_by_side(*parts: pd.DataFrame | dict[Any, Any]) -> pd.DataFrame:
-    """A column of ours, in a dictionary, gives way to a user's of the same name."""
+    """Join columns. One from a dictionary gains a _ if a DataFrame has one of its name."""
     taken = {name for part in parts if isinstance(part, pd.DataFrame) for name in part.columns}
     frames = [
         part
@@ -118,7 +119,7 @@ class Forecast:
         return written(column, self._panel.times_of(places), universal, style).to_frame(column.name)
 
     def _batches(self, count: int) -> Iterator[np.ndarray]:
-        """Of the first `count` series. Each has its own noise, as it would have alone."""
+        """Yield paths of the first `count` series. Each has the noise that it would have alone."""
         names = self._history.ids(self._series[:count]).map(text_of).to_numpy()
         keys = np.array([zlib.crc32("\n".join(name).encode()) for name in names])
         paired = bool(self._quantiles)
@@ -168,7 +169,7 @@ class Forecast:
     def write(self, path: Path, track: Track) -> None:
         if path.suffix.lower() == ".png":
             return self._chart(path)
-        if path.suffix.lower() not in formats.FORMATS:
+        if ending_of(path) not in formats.FORMATS:
             raise InputError(f"End {path} in {', '.join(formats.FORMATS)}, or for a chart in .png.")
         each = len(self._codec.targets) if self._quantiles else self.paths
         style = formats.output_format(path, each * self._places.size).style

@@ -7,7 +7,7 @@ from scipy.special import entr
 
 from undiffuse.errors import InputError
 from undiffuse.kinds.series.calendar import Calendar, day_keys, months_of
-from undiffuse.kinds.series.cycles import CYCLES, YEAR, places
+from undiffuse.kinds.series.cycles import CYCLES, MONTH, YEAR, places
 from undiffuse.kinds.series.stamps import Stamps
 from undiffuse.kinds.table import clock
 from undiffuse.kinds.table.clock import DAY, WEEK
@@ -19,10 +19,11 @@ ROUND_STEPS = np.array(
 MOST_TICKS = 2**24
 EVIDENCE = 2.0  # The nats that a pattern must save, beyond the cost of describing it.
 FEWEST_CLOSED = 0.04  # The share of ticks that a pattern must close. Fewer may be holidays.
+FEWEST_CLOSED_MONTHLY = 0.4  # With fewer, a monthly pattern would only restate the weekends.
 
 
 def intervals(times: np.ndarray, series: np.ndarray) -> np.ndarray:
-    """The positive ones between the neighbours in each series."""
+    """List the positive intervals between neighbouring times of each series."""
     order = np.lexsort([times, series])
     apart = np.diff(times[order])[np.diff(series[order]) == 0]
     return apart[apart > 0]
@@ -35,7 +36,7 @@ def usual_step(apart: np.ndarray, dated: bool) -> float:
     error = abs(ROUND_STEPS / near.mean() - 1)
     if dated and error.min() < 0.02 and np.ptp(near):
         return float(ROUND_STEPS[error.argmin()])
-    return round(float(np.median(near)), 6) if dated else float(f"{near.mean():.9g}")
+    return round(float(np.median(near)), 6) if dated else float(f"{near.mean():.12g}")
 
 
 def _explained(calendar: Calendar, wall: np.ndarray) -> float:
@@ -47,7 +48,7 @@ def _explained(calendar: Calendar, wall: np.ndarray) -> float:
 
 
 def monthly_rule(wall: np.ndarray, series: np.ndarray) -> Calendar | None:
-    """By the rule that explains the most dates, if they keep to one part of the month."""
+    """Find the monthly calendar that explains the most dates, if they keep to about one day."""
     days, apart = clock.stamps(wall).dt.day, intervals(months_of(wall), series)
     usual = int(days.mode()[0])
     if not len(apart) or (abs(days - usual) <= 4).mean() < 0.9:
@@ -106,7 +107,8 @@ def _with_pattern(
         runs = np.count_nonzero(np.diff(is_open)) * np.log(len(own))
         nats = _nats(present[expected]) + _nats(present[~expected]) + min(_nats(is_open), runs)
         nats += rank * (not monthly)  # The plainer cycles are the likelier.
-        if nats < shortest and 1 - expected.mean() >= FEWEST_CLOSED:
+        fewest = FEWEST_CLOSED_MONTHLY if cycle.length == MONTH else FEWEST_CLOSED
+        if nats < shortest and 1 - expected.mean() >= fewest:
             best, shortest = replace(calendar, cycle=name, open=own[is_open].tolist()), nats
     return best
 
@@ -162,7 +164,7 @@ def _misfit(calendar: Calendar, times: np.ndarray) -> float:
 
 
 def infer_calendar(stamps: Stamps, series: np.ndarray, zeros: bool = False) -> Calendar:
-    """`series` numbers each row's series, and `zeros` says that a time without a row has a zero."""
+    """Find the steps of rows whose `series` are numbered. With `zeros`, an absent row is a 0."""
     wall, origin = stamps.wall, stamps.cells.sheet.origin
     if not len(apart := intervals(stamps.universal, series)):
         raise InputError(f"No series of {origin} has two different times: check `time` and `id`.")

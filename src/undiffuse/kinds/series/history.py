@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from undiffuse.errors import InputError, choose
+from undiffuse.errors import InputError
 from undiffuse.files.items import Items
 from undiffuse.files.tables.formats import read_sheet
-from undiffuse.files.tables.sheet import Sheet, tidy
+from undiffuse.files.tables.sheet import Sheet, places_of, tidy
 from undiffuse.kinds.series import strays
 from undiffuse.kinds.series.calendar import Calendar
 from undiffuse.kinds.series.codec import SeriesCodec, Variable
@@ -22,14 +22,14 @@ from undiffuse.kinds.series.stamps import Stamps, region_of
 from undiffuse.kinds.series.timeline import Timeline, lay_out, require_step
 from undiffuse.kinds.table.cells import Cells
 from undiffuse.kinds.table.columns import NAMED, UNSEEN, Column
-from undiffuse.kinds.table.rows import read_rows
+from undiffuse.kinds.table.rows import Rows, read_rows
 from undiffuse.settings import Reading
 
 SPARSEST = 20  # Slots for each row.
 
 
 def sheet_of(source: Any, time: Any, reading: Reading) -> Sheet:
-    """A DataFrame's index of times needs no name, and a Series is a table of one column."""
+    """Read a table of series. An index of times needs no name, and a Series is one column."""
     if isinstance(source, pd.Series):
         source = source.to_frame("value" if source.name is None else source.name)
     timed = isinstance(getattr(source, "index", None), pd.DatetimeIndex | pd.PeriodIndex)
@@ -38,15 +38,15 @@ def sheet_of(source: Any, time: Any, reading: Reading) -> Sheet:
     return read_sheet(source, reading)
 
 
-def places_of(sheet: Sheet, wanted: Any, setting: str) -> list[int]:
-    """Of the columns that a setting names: in a list, or parted by commas."""
-    places = {tidy(name): place for place, name in enumerate(sheet.cells.columns)}
+def named_places(sheet: Sheet, wanted: Any) -> list[int]:
+    """Find the columns that a setting names, in a list or parted by commas, in any letter case."""
+    names = [*map(tidy, sheet.cells.columns)]
     if wanted is None:
         return []
-    if isinstance(wanted, str) and tidy(wanted) not in places:
+    if isinstance(wanted, str) and tidy(wanted).lower() not in map(str.lower, names):
         wanted = wanted.split(",")
-    names = wanted if isinstance(wanted, list | tuple) else [wanted]
-    return [choose(places, tidy(name), f"column of {sheet.origin} for {setting}") for name in names]
+    listed = wanted if isinstance(wanted, list | tuple) else [wanted]
+    return places_of([*map(tidy, listed)], names, sheet.origin)
 
 
 @dataclass
@@ -54,7 +54,7 @@ class History:
     """A table's rows, and where each belongs.
 
     Attributes:
-        id_places: Those of the columns that tell series apart.
+        id_places: The places of the columns that tell series apart.
         series: The number of each row's series.
         first_rows: One row of each series.
         codec: The model's, with what differs in this table, if it was read for a model.
@@ -83,12 +83,12 @@ class History:
         return History(sheet, stamps, id_places, series, np.unique(series, return_index=True)[1])
 
     def ids(self, series: np.ndarray) -> pd.DataFrame:
-        """The cells that name each of those series."""
+        """Give the cells that name each of the numbered `series`."""
         named = self.sheet.cells.iloc[self.first_rows[series], self.id_places]
         return named.reset_index(drop=True)
 
     def name(self, series: int | np.integer) -> str:
-        """What a message calls it."""
+        """Describe a series for a message."""
         cells = ", ".join(map(tidy, self.ids(np.array([series])).iloc[0]))
         return f"series {cells!r} of {self.sheet.origin}" if cells else self.sheet.origin
 
@@ -126,14 +126,14 @@ class History:
             )
 
     def spread(self, values: np.ndarray) -> np.ndarray:
-        """A value for each row, as one for each place."""
+        """Turn a value for each row into one for each place of the panel."""
         known, size = ~np.isnan(values), self.bounds[-1]
         counts = np.bincount(self.places, known, size)
         totals = np.bincount(self.places, np.where(known, values, 0), size)
         return np.where(counts > 0, totals / counts.clip(1), np.nan)
 
     def panel(self, targets: Sequence[np.ndarray], told: Sequence[np.ndarray]) -> Panel:
-        """From each target's value in each row, and each known column's numbers: (rows, width)."""
+        """Lay out each target's values, (rows,), and each known column's, (rows, width)."""
         known = np.full((self.bounds[-1], sum(each.shape[1] for each in told)), np.nan, np.float32)
         known[self.places] = np.concatenate([known[self.places, :0], *told], 1)
         values = np.empty((self.bounds[-1], len(targets)))
@@ -145,23 +145,26 @@ class History:
             values[~self.has_row & (slots <= slots[~np.isnan(values).all(1)].max())] = 0
         return panel
 
-    def _name_strays(self, column: Column, values: np.ndarray, found: np.ndarray) -> None:
+    def _name_strays(
+        self, column: Column, values: np.ndarray, found: np.ndarray, real: bool = False
+    ) -> None:
         """Add a notice of the rows in the mask `found`, the latest first."""
         rows = np.flatnonzero(found)
         rows = rows[np.argsort(-self.stamps.universal[rows], kind="stable")]
         places = [self.sheet.place(int(row)) for row in rows[: strays.NAMED]]
-        self.notices += strays.notices(str(column.name), values[rows], places)
+        self.notices += strays.notices(str(column.name), values[rows], places, real)
 
     def without_strays(self, panel: Panel, columns: Sequence[Column]) -> Panel:
         """Hide the markers and spikes of those columns from the panel's windows, and name them."""
-        found = np.zeros(panel.values.shape, bool)
+        found = np.zeros((2, *panel.values.shape), bool)
         for place, column in enumerate(columns):
             values = panel.values[:, place]
             for start, stop in pairwise(self.bounds):
-                found[start:stop, place] = strays.strays(values[start:stop], self._seasons)
-            found[:, place] &= self.has_row
-            self._name_strays(column, values[self.places], found[self.places, place])
-        return replace(panel, strays=found) if found.any() else panel
+                own = strays.strays(values[start:stop], self._seasons, panel.known[start:stop])
+                found[:, start:stop, place] = own & self.has_row[start:stop]
+            for real, mask in zip((False, True), found[:, self.places, place], strict=True):
+                self._name_strays(column, values[self.places], mask, real)
+        return replace(panel, strays=strays.Strays(*found)) if found.any() else panel
 
     def without_markers(self, column: Column, values: np.ndarray) -> np.ndarray:
         """Turn the markers among a known column's values into gaps, and name them."""
@@ -170,33 +173,33 @@ class History:
         return np.where(found, np.nan, values)
 
     def items(self, panel: Panel) -> Items:
-        """The panel, as what a digest is taken of."""
+        """Wrap the panel's values, so that a digest can be taken of them."""
         return Items(panel.values, self.sheet.origin)
 
 
-def _remarks(
-    history: History, codec: SeriesCodec, known: list[Cells], values: Any
-) -> Iterator[str]:
-    sheet = history.sheet
-    used = {tidy(variable.column.name) for variable in codec.targets + codec.known}
-    used |= {tidy(codec.time.name), *codec.ids}
-    others = [name for name in map(tidy, sheet.cells.columns) if name not in used]
+def _remarks(history: History, codec: SeriesCodec, rows: Rows) -> Iterator[str]:
+    """Say how a table differs from the model's. A report shows these, so they quote no cell."""
+    sheet, count = history.sheet, len(codec.targets)
+    used = {history.stamps.cells.place, *history.id_places, *(cells.place for cells in rows.cells)}
+    others = [tidy(name) for place, name in enumerate(sheet.cells.columns) if place not in used]
     if others:
         yield (
             f"{sheet.origin} has {len(others)} column(s) that the model did not learn, and that "
             f"are left alone: {', '.join(map(repr, others[:6]))}{' and more' * (len(others) > 6)}."
         )
-    for variable, cells, column in zip(codec.known, known, values.T, strict=True):
-        if variable.column.kind in NAMED and (new := column == UNSEEN).any():
-            distinct = np.isin(range(len(cells.distinct)), cells.codes[new])
-            yield f"{cells.describe(distinct)}, is a new category, and has no effect of its own."
+    for variable, values in zip(codec.known, rows.arrays.T[count:], strict=True):
+        if variable.column.kind in NAMED and (new := values == UNSEEN).any():
+            yield (
+                f"Column {variable.column.name!r} has a new category on "
+                f"{sheet.place(int(new.argmax()))}, which has no effect of its own."
+            )
     regions = region_of(codec.time), region_of(history.stamps.column)
     if regions[0] and regions[0] != regions[1] and codec.calendar_features:
         yield f"The model learned the clocks of {regions[0]}: convert the times to that zone."
 
 
 def _as_found(variable: Variable, values: np.ndarray) -> Variable:
-    """Whole numbers are no longer that, if these values are not."""
+    """Stop treating a column as whole numbers if these values have fractions."""
     fractions = np.nan_to_num(values % 1).any()
     return (
         replace(variable, column=replace(variable.column, kind="number")) if fractions else variable
@@ -204,13 +207,13 @@ def _as_found(variable: Variable, values: np.ndarray) -> Variable:
 
 
 def read_history(source: Any, codec: SeriesCodec, reading: Reading) -> tuple[History, Panel]:
-    """A table with a model's columns and frequency."""
+    """Read a table that has a model's columns and frequency."""
     sheet = sheet_of(source, codec.time.name, reading)
     variables: list[Variable] = codec.targets + codec.known
     rows = read_rows(sheet, [variable.column for variable in variables], reading)
-    (time,) = places_of(sheet, [codec.time.name], "the model's times")
+    (time,) = named_places(sheet, [codec.time.name])
     stamps = Stamps.read(Cells(sheet, time, reading, codec.time.form), codec.time.kind)
-    history = History.of(stamps, places_of(sheet, codec.ids, "the model's series"))
+    history = History.of(stamps, named_places(sheet, codec.ids))
     require_step(codec.calendar, stamps, history.series)
     calendar = codec.calendar
     if calendar.unit == "month" and (own := monthly_rule(stamps.wall, history.series)):
@@ -219,7 +222,7 @@ def read_history(source: Any, codec: SeriesCodec, reading: Reading) -> tuple[His
     history.place(calendar, codec.horizon, codec.absent)
     history.codec = replace(codec, targets=[*map(_as_found, codec.targets, rows.arrays.T)])
     count = len(codec.targets)
-    history.notices += _remarks(history, codec, rows.cells[count:], rows.arrays[:, count:])
+    history.notices += _remarks(history, codec, rows)
     inputs = zip(codec.known, rows.arrays[:, count:].T, strict=True)
     told = [v.told(history.without_markers(v.column, x)) for v, x in inputs]
     panel = history.panel(list(rows.arrays[:, :count].T), told)

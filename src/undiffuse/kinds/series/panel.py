@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from undiffuse.kinds.series.strays import Strays
 from undiffuse.kinds.series.timeline import Timeline
 
 
@@ -31,7 +32,7 @@ class Panel:
         bounds: Each series' first place, and then the end of the last.
         slots: Each series' first slot on the `timeline`.
         offsets: How far each series' times lie from their slots', as another day of the week does.
-        strays: A mask of the values that are taken for errors, and are gaps in windows.
+        strays: Masks of the values that windows hide: errors always, and peaks before the origin.
     """
 
     values: np.ndarray
@@ -40,7 +41,7 @@ class Panel:
     slots: np.ndarray
     timeline: Timeline
     offsets: np.ndarray
-    strays: np.ndarray | None = None
+    strays: Strays | None = None
 
     @property
     def starts(self) -> np.ndarray:
@@ -83,7 +84,8 @@ class Panel:
             for array, where in ((self.values, shown), (self.known, inside))
         )
         if self.strays is not None:
-            values[self.strays.take(places, 0, mode="clip")] = np.nan
+            errors, peaks = (mask.take(places, 0, mode="clip") for mask in self.strays)
+            values[errors | (peaks & (np.asarray(steps) < 0)[:, None])] = np.nan
         slots = self.slots_of(origins)[:, None] + np.asarray(steps)
         drivers = np.concatenate([self.timeline.features.take(slots, 0, mode="clip"), known], 2)
         return Windows(values.transpose(0, 2, 1), drivers.transpose(0, 2, 1))

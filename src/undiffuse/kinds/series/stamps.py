@@ -1,5 +1,6 @@
 """A table's column of times: reading it, and writing further times as it does."""
 
+import re
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,16 +16,19 @@ from undiffuse.kinds.table.numerals import NumberForm
 
 # The patterns of a year and a period in it, by their digits, and the fewest periods of a year.
 NUMBERED = {5: ("%Y%q", 4), 6: ("%G%V", 52), 7: ("%Y%j", 100)}
-COUNTED_SECONDS = (3e8, 4.1e9)  # A count of seconds or days is a time if it lies in 1979 to 2099.
+# A count of seconds or days is a time if it lies in 1979 to 2099. Round ones may start earlier.
+COUNTED_SECONDS = (3e8, 4.1e9)
 
 
 def _digit_pattern(cells: Cells) -> str | None:
     """Find the pattern of numbers that are times, as 20194 or a count of seconds since 1970 are."""
     texts = cells.texts[~cells.markers]
-    if texts.empty or not texts.str.fullmatch("[0-9.,]+").all():
+    if texts.empty or not texts.str.fullmatch("-?[0-9.,]+").all():
         return None
     for pattern in periods.EPOCH, periods.SERIAL:
-        if pd.Series(periods.seconds(texts, pattern)).between(*COUNTED_SECONDS).all():
+        times = pd.Series(periods.seconds(texts, pattern))
+        recent = times.between(*COUNTED_SECONDS)
+        if recent.all() or (pattern == periods.EPOCH and recent.any() and (times % 900 == 0).all()):
             return pattern
     pattern, fewest = NUMBERED.get(texts.str.len().max(), ("", 0))
     if not pattern or texts.str.len().nunique() > 1:
@@ -36,17 +40,34 @@ def _digit_pattern(cells: Cells) -> str | None:
 
 
 def _refuse_restarts(cells: Cells, numbers: np.ndarray) -> None:
-    """Refuse numbers that are a year and then a count which starts again, as 2019.4 or 201913."""
+    """Refuse numbers whose last digits count periods and then start again, as 2019.4 or 1952 do.
+
+    One such jump is enough after what looks like a year, and otherwise it takes two.
+    """
     distinct = np.unique(numbers)
-    if len(distinct) < 3 or distinct[0] < 1700:
+    apart = np.diff(distinct)
+    for unit in 10 ** np.arange(5):
+        years = distinct // unit
+        new, needed = np.diff(years) > 0, 1 if 1700 <= years[0] <= years[-1] < 2200 else 2
+        if needed <= new.sum() <= len(new) / 2 and apart[new].min() > 1.5 * apart[~new].max():
+            raise InputError(
+                f"Column {cells.name!r} seems to count periods within years or days, as it jumps "
+                f"from {distinct[:-1][new][0]:.12g} to {distinct[1:][new][0]:.12g}: write them as "
+                "dates, or as in 2019Q4, 2019-W52 or 2019-12."
+            )
+
+
+def _refuse_year_first(cells: Cells, pattern: str, times: np.ndarray) -> None:
+    """Refuse dates such as 23/12/05 if they are in order and closer with the year read first."""
+    if cells.reading.dates or not (found := re.match("%d(.)%m.%y", pattern)):
         return
-    years = distinct // 10 ** (np.floor(np.log10(distinct[0])) - 3)
-    apart, new = np.diff(distinct), np.diff(years) > 0
-    if years[-1] < 2200 and 0 < new.mean() <= 0.5 and apart[new].min() > 1.5 * apart[~new].max():
+    swapped = found[1].join(["%y", "%m", "%d"]) + pattern[found.end() :]
+    others = clock.seconds(pd.to_datetime(cells.texts, format=swapped, errors="coerce"))
+    falls = [min((np.diff(x) < 0).sum(), (np.diff(x) > 0).sum()) for x in (others, times)]
+    if falls[0] < falls[1] and np.ptp(others) < np.ptp(times):
         raise InputError(
-            f"Column {cells.name!r} seems to count periods within years, as it jumps from "
-            f"{distinct[:-1][new][0]:.12g} to {distinct[1:][new][0]:.12g}: write them as dates, or "
-            "as in 2019Q4, 2019-W52 or 2019-12."
+            f"{cells.text(0)!r} in column {cells.name!r} may have its year first: write the years "
+            'with four digits, or if the day is first, give `dates="dmy"`.'
         )
 
 
@@ -67,7 +88,7 @@ class Stamps:
 
     @staticmethod
     def read(cells: Cells, kind: str | None = None) -> "Stamps":
-        """`kind` is that of the column, if it is known."""
+        """Read a column of times or counts. `kind` says which it holds, if that is known."""
         if (
             kind is None
             and (kind := ordered_kind(cells)) != "date"
@@ -86,6 +107,7 @@ class Stamps:
         parsed = DateForm.choose(cells, [])
         _require_all(cells, parsed.strays, parsed.valid, "a date or a time")
         dates = DateForm.fit(cells, parsed, parsed.valid)
+        _refuse_year_first(cells, dates.pattern, parsed.values)
         wall, universal = cells.spread(parsed.values), cells.spread(parsed.universal)
         if cells.native and dates.region:
             wall = clock.local(universal, dates.region)
@@ -99,7 +121,7 @@ class Stamps:
         return self.column.kind == "date"
 
     def on_wall(self, universal: np.ndarray) -> np.ndarray:
-        """Other times as the clocks show them: by the region, or by the last row before each."""
+        """Convert times from UTC to the clocks: by the region, or by the last row before each."""
         if region := region_of(self.column):
             return clock.local(universal, region)
         order = self.universal.argsort()

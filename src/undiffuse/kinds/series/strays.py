@@ -1,20 +1,37 @@
-"""Finding the values that must not rule a forecast: markers such as -999, and lone spikes.
+"""Finding the values that must not rule a forecast: markers such as -999, and spikes.
 
 A spike is found by Hampel's filter, as a value far from the median of its neighbours. A median
-follows a step, so a new level is no spike. The thresholds are hand-set.
+follows a step, so a new level is no spike. Nor are the largest values of a heavy tail, or peaks
+that a season or a known column explains. The thresholds are hand-set.
 """
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import median_filter
+from scipy.ndimage import maximum_filter1d, median_filter
 
 from undiffuse.files.markers import USUAL_MARKER, lone_values
 
 NEIGHBOURS = 4  # On each side. A burst of up to so many values counts as spikes.
 NEW_LEVEL = 3  # So many odd values at a series' very end are followed as a new level.
 RARE, FAR = 0.01, 5.0  # A spike is this many times further out than all but that share of values.
+SHORT = 24  # A series of this length says less of what is usual, so a spike must be twice as far.
+ALIKE = 3.0  # Peaks whose heights are within this factor are of one sort.
+RECURRING, ABSURD = 3, 20.0  # So many bursts are real, unless they pass a spike's limit so far.
 NAMED = 3
+
+
+class Strays(NamedTuple):
+    """Two masks of values that no forecast continues from.
+
+    Attributes:
+        errors: Markers and lone spikes, which count as gaps.
+        peaks: Spikes that come again and again, which are learned as things that can happen.
+    """
+
+    errors: np.ndarray
+    peaks: np.ndarray
 
 
 def markers(values: np.ndarray) -> np.ndarray:
@@ -26,42 +43,94 @@ def markers(values: np.ndarray) -> np.ndarray:
     return np.isin(values, [value for value in apart if USUAL_MARKER.fullmatch(repr(value))])
 
 
-def _recurring(places: np.ndarray, seasons: Sequence[int]) -> np.ndarray:
-    """Mask the places that have another one a season away, as a yearly peak has."""
-    lags = [
-        s + slack for s in seasons if s > NEIGHBOURS for slack in ((-1, 0, 1) if s > 50 else (0,))
-    ]
-    return np.isin(places, places[:, None] + np.array([*lags, *np.negative(lags)], int))
-
-
-def strays(values: np.ndarray, seasons: Sequence[int]) -> np.ndarray:
-    """Mask the markers and spikes in one column of one series, (T,), which has NaN at gaps."""
-    found = markers(values)
-    places = np.flatnonzero(~np.isnan(values) & ~found)
-    if len(places) < 3 * NEIGHBOURS:
-        return found
-    x, spared = values[places], max(NEIGHBOURS, int(RARE * len(places)))
+def _heights(x: np.ndarray) -> np.ndarray:
+    """Measure each value from the median of its neighbours."""
     usual = median_filter(x, 2 * NEIGHBOURS + 1)
     usual[:NEIGHBOURS], usual[-NEIGHBOURS:] = usual[NEIGHBOURS], usual[-NEIGHBOURS - 1]
-    away, changes = abs(x - usual), abs(np.diff(x, prepend=x[0]))
-    if (away > 0).sum() <= 3 * spared and not np.median(x):  # Rare events among zeros.
-        return found
+    return x - usual
+
+
+def _excess(x: np.ndarray, away: np.ndarray) -> np.ndarray:
+    """Give each spike's distance `away` as a multiple of a spike's limit, and 0 to other values."""
+    moving = np.count_nonzero(away)
+    if moving <= 3 * NEIGHBOURS and not np.median(x):  # Rare events among zeros.
+        return np.zeros(len(x))
+    spared, changes = max(NEIGHBOURS, int(RARE * moving)), abs(np.diff(x, prepend=x[0]))
+    largest = np.sort(away)[::-1][: spared + 1]
     # A smooth trend lies on its medians, and a series that grows changes ever more.
-    overall = max(np.sort(away)[-spared - 1], np.sort(changes)[-2 * spared - 1])
+    overall = max(largest[-1], np.sort(changes)[-2 * spared - 1])
     nearby = 2 * median_filter(changes, 4 * NEIGHBOURS + 1)
-    odd = away > FAR * nearby.clip(overall or abs(np.median(x)))
+    excess = away / (FAR * (1 + SHORT / len(x)) * nearby.clip(overall or abs(np.median(x))))
+    # A heavy tail thins out by degrees, so only the values above a break in it are spikes.
+    above = largest[:-1][largest[:-1] > ALIKE * largest[1:]]
+    odd = (excess > 1) & (away >= above.min(initial=np.inf))
     ending = int(odd[::-1].cumprod().sum())
     odd[len(x) - ending :] = ending < NEW_LEVEL
-    found[places[odd]] = ~_recurring(places[odd], seasons)
+    return np.where(odd, excess, 0)
+
+
+def _seasonal(heights: np.ndarray, spikes: np.ndarray, seasons: Sequence[int]) -> np.ndarray:
+    """Mask the `spikes`, which are places, that have a peak of their sort a season away."""
+    found = np.zeros(len(spikes), bool)
+    for season in (each for each in seasons if NEIGHBOURS < each < 1.1 * len(heights)):
+        slack = season // 12 if season > 50 else 0  # Easter moves by up to a month.
+        for sign in 1, -1:
+            padded = np.pad(sign * heights, season)
+            highest = maximum_filter1d(padded, 2 * slack + 1)
+            other = np.maximum(highest[spikes], highest[spikes + 2 * season])
+            own = sign * heights[spikes]
+            found |= (own > 0) & (ALIKE * other > own)
     return found
 
 
-def notices(name: str, values: np.ndarray, places: Sequence[str]) -> Iterator[str]:
-    """Name a column's stray `values`, of which `places` locate the first few."""
-    if len(values):
-        named = ", ".join(f"{x:.15g} on {place}" for x, place in zip(values, places, strict=False))
-        more = f", and {len(values) - len(places):,} more" * (len(values) > len(places))
-        yield (
-            f"Column {name!r} has values far from all around them, which are taken for errors and "
-            f"count as gaps: {named}{more}. If a number marks a gap, give it as `missing`."
-        )
+def _announced(raised: np.ndarray, spikes: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Mask the `spikes` at which a column of `known`, (T, K), has a value that comes with peaks.
+
+    That is so if the value is unusual, and most places with one as extreme are `raised`.
+    """
+    found = np.zeros(len(spikes), bool)
+    for column in *known.T, *-known.T:
+        order = column.argsort()
+        count = np.searchsorted(column[order], column[spikes], "right")
+        unusual = column[spikes] < column.mean() - 2 * column.std()
+        found |= unusual & (2 * raised[order].cumsum()[count - 1] > count)
+    return found
+
+
+def strays(values: np.ndarray, seasons: Sequence[int], known: np.ndarray | None = None) -> Strays:
+    """Find them in one column of one series, (T,), which has NaN at gaps. `known` is (T, K)."""
+    found = Strays(markers(values), np.zeros(len(values), bool))
+    present = ~np.isnan(values) & ~found.errors
+    if present.sum() < 3 * NEIGHBOURS:
+        return found
+    heights, excess = np.zeros((2, len(values)))
+    heights[present] = _heights(values[present])
+    excess[present] = _excess(values[present], abs(heights[present]))
+    if not len(spikes := np.flatnonzero(excess)):
+        return found
+    explained = _seasonal(heights, spikes, seasons)
+    if known is not None:
+        raised = ALIKE * abs(heights) > abs(heights[spikes]).min()
+        among = np.searchsorted(np.flatnonzero(present), spikes)
+        explained |= _announced(raised[present], among, np.nan_to_num(known[present]))
+    spikes = spikes[~explained]
+    likely = spikes[excess[spikes] < ABSURD]
+    found.peaks[likely] = 1 + (np.diff(likely) > NEIGHBOURS).sum() >= RECURRING
+    found.errors[spikes] = ~found.peaks[spikes]
+    return found
+
+
+def notices(name: str, values: np.ndarray, places: Sequence[str], real: bool) -> Iterator[str]:
+    """Name a column's errors or `real` peaks. `places` locate the first few of these `values`."""
+    if not len(values):
+        return
+    named = ", ".join(f"{x:.15g} on {place}" for x, place in zip(values, places, strict=False))
+    named += f", and {len(values) - len(places):,} more" * (len(values) > len(places))
+    yield (
+        f"Column {name!r} has rare peaks, which are learned, but which no forecast continues "
+        f"from: {named}. If a column announces them, give it as `known`."
+        if real
+        else f"Column {name!r} has values far from all around them, which are taken for errors "
+        f"and count as gaps: {named}. If a number marks a gap, give it as `missing`, and if a "
+        "column announces such peaks, give it as `known`."
+    )

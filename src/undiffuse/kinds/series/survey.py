@@ -11,19 +11,20 @@ from undiffuse.errors import InputError
 from undiffuse.files.tables.sheet import tidy
 from undiffuse.kinds.series.codec import SeriesCodec, Variable
 from undiffuse.kinds.series.frequency import infer_calendar, season_of
-from undiffuse.kinds.series.history import History, places_of, sheet_of
+from undiffuse.kinds.series.history import History, named_places, sheet_of
 from undiffuse.kinds.series.origins import cuts, evenly, origins_between
 from undiffuse.kinds.series.panel import Panel
 from undiffuse.kinds.series.stamps import Stamps
 from undiffuse.kinds.table.cells import Cells
 from undiffuse.kinds.table.columns import NAMED, Column
 from undiffuse.kinds.table.schema import fit_columns
+from undiffuse.kinds.table.summaries import refuse_summaries
 from undiffuse.settings import Training
 
 NUMBERS = ("number", "integer")
 LONGEST_CONTEXT, MOST_CATEGORIES, FEWEST_WINDOWS = 1024, 64, 8
 MOST_IN_A_BLOCK = 2**16
-RARELY_ABSENT, OFTEN_ABSENT = 0.002, 0.05  # Shares of the times: see `_ask_about_absent`.
+RARELY_ABSENT, OFTEN_ABSENT = 0.002, 0.2  # Shares of the times: see `_ask_about_absent`.
 
 
 def _variable(column: Column, values: np.ndarray) -> Variable:
@@ -55,11 +56,10 @@ class _Read(NamedTuple):
 
 
 def _read_columns(
-    history: History, places: list[int], known: list[int], settings: Training
+    history: History, table: list[Cells], known: list[int], settings: Training
 ) -> tuple[list[_Read], list[_Read]]:
-    """Of the columns at `places`: those to forecast, and the known ones."""
+    """Read the columns to forecast, and the `known` ones."""
     sheet, targets, inputs = history.sheet, [], {}
-    table = [Cells(sheet, place, settings) for place in places]
     fitted = fit_columns(table, settings.types or {}, np.arange(len(sheet))) if table else []
     for cells, column in zip(table, (c for c in fitted if c.zone_of is None), strict=True):
         if cells.place in known:
@@ -83,7 +83,7 @@ def _read_columns(
 
 
 def _doubts(targets: list[_Read], inputs: list[_Read], trained: np.ndarray) -> Iterator[str]:
-    """About the values in the rows that are `trained` on."""
+    """Check that each column has something to teach in the rows that are `trained` on."""
     for column, values in targets:
         if np.isnan(values[trained]).all():
             raise InputError(
@@ -98,31 +98,35 @@ def _doubts(targets: list[_Read], inputs: list[_Read], trained: np.ndarray) -> I
             )
 
 
-def _ask_about_absent(history: History, panel: Panel, targets: list[_Read]) -> None:
-    """Refuse counts that have gaps and no zero, as those from GROUP BY have.
+def _reaches_zero(counts: np.ndarray, absent: int) -> bool:
+    """Say whether so many `absent` rows could be the lowest bar in the histogram of `counts`."""
+    least = np.nanmin(counts)
+    common = np.count_nonzero(counts == least) >= max(3, absent / 10)
+    return bool(least == 1 or (common and 2 * least <= np.nanmedian(counts)))
 
-    Counts far above zero that lack only a few rows get a notice.
+
+def _ask_about_absent(history: History, panel: Panel, targets: list[_Read]) -> None:
+    """Ask what an absent row means among counts that have no zero, as those from GROUP BY.
+
+    The question is an error if the counts reach down to zero or many rows are absent. Otherwise, as
+    for a market's volumes on holidays, it is a notice, and the rows are gaps.
     """
     spanned = int((history.stops - panel.starts).sum())
     absent = spanned - int(history.has_row.sum())
     counts = [
         each for each in targets if each.column.kind == "integer" and np.nanmin(each.values) > 0
     ]
-    ones = [each for each in counts if np.nanmin(each.values) == 1]
-    if not absent or not (ones or len(counts) == len(targets)):
+    low = [each for each in counts if _reaches_zero(each.values, absent)]
+    if not absent or not (low or len(counts) == len(targets)):
         return
-    column, values = (ones or counts)[0]
-    facts = (
-        f"Column {column.name!r} holds whole numbers and no zero, and {absent:,} of {spanned:,} "
-        "times have no row"
+    question = (
+        f"Column {(low or counts)[0].column.name!r} holds whole numbers and no zero, and "
+        f"{absent:,} of {spanned:,} times have no row. Do those mean zero, as after GROUP BY, or "
+        'that the value is unknown? Give `absent="zero"` or `absent="gap"`.'
     )
-    near_zero = np.nanmin(values) < np.nanmedian(values) / 4 or bool(ones)
-    if absent > spanned * (RARELY_ABSENT if near_zero else OFTEN_ABSENT):
-        raise InputError(
-            f"{facts}. Do those mean zero, as after GROUP BY, or that the value is unknown? Give "
-            '`absent="zero"` or `absent="gap"`.'
-        )
-    history.notices.append(f'{facts}. They count as gaps: if they are zeros, give `absent="zero"`.')
+    if absent > spanned * (RARELY_ABSENT if low else OFTEN_ABSENT):
+        raise InputError(question)
+    history.notices.append(f"{question} For now, they count as gaps.")
 
 
 def _context(settings: Training, horizon: int, seasons: list[int], length: int) -> int:
@@ -142,43 +146,47 @@ def _require_enough(origins: np.ndarray, history: History, length: int, window: 
 
 
 def survey(source: Any, settings: Training) -> tuple[SeriesCodec, History, Panel]:
-    """A codec that has learned from no held-out value, and the data."""
+    """Read a new table of series, and fit a codec that learns from no held-out value."""
     sheet = sheet_of(source, settings.time, settings)
-    (time,) = places_of(sheet, [settings.time], "`time`")
-    ids, known = (places_of(sheet, getattr(settings, n), f"`{n}`") for n in ("id", "known"))
+    (time,) = named_places(sheet, [settings.time])
+    ids, known = named_places(sheet, settings.id), named_places(sheet, settings.known)
     if len({time, *ids, *known}) < 1 + len(ids) + len(known):
         raise InputError("`time`, `id` and `known` must each name columns of their own.")
-    history = History.of(Stamps.read(Cells(sheet, time, settings)), ids)
+    table = [Cells(sheet, place, settings) for place in range(sheet.cells.shape[1])]
+    doubts = refuse_summaries(table)
+    history = History.of(Stamps.read(table[time]), ids)
+    history.notices += doubts
     calendar = infer_calendar(history.stamps, history.series, settings.absent == "zero")
     seasons = [season for season in calendar.seasons if season <= LONGEST_CONTEXT // 2]
     horizon = settings.horizon or min([*seasons, 48] if seasons else [10])
     history.place(calendar, horizon, settings.absent)
 
-    others = [place for place in range(sheet.cells.shape[1]) if place not in (time, *ids)]
+    others = [cells for cells in table if cells.place not in (time, *ids)]
     targets, inputs = _read_columns(history, others, known, settings)
     if len(targets) * horizon > MOST_IN_A_BLOCK:
         raise InputError(f"`horizon` times the columns may be at most {MOST_IN_A_BLOCK:,}.")
     panel = history.panel([each.values for each in targets], [])
-    panel = history.without_strays(panel, [each.column for each in targets])
     if settings.absent is None:
         _ask_about_absent(history, panel, targets)
     ends = cuts(panel, settings.holdout, horizon)
     trained = history.places < ends[history.series]
     history.notices += _doubts(targets, inputs, trained)
-    every = np.arange(len(panel.values))
-    sound = panel.values if panel.strays is None else np.where(panel.strays, np.nan, panel.values)
-    sound = sound[every < ends[panel.series_of(every)]]
-    variables = [_variable(each.column, x) for each, x in zip(targets, sound.T, strict=True)]
     drivers = [_variable(column, values[trained]) for column, values in inputs]
     told = [variable.told(each.values) for variable, each in zip(drivers, inputs, strict=True)]
     panel = replace(panel, known=history.panel([], told).known)
+    panel = history.without_strays(panel, [each.column for each in targets])
+    every = np.arange(len(panel.values))
+    sound = np.where(panel.strays.errors, np.nan, panel.values) if panel.strays else panel.values
+    sound = sound[every < ends[panel.series_of(every)]]
+    variables = [_variable(each.column, x) for each, x in zip(targets, sound.T, strict=True)]
 
     lengths, longest = ends - panel.starts, (ends - panel.starts).argmax()
     length = int(np.median(lengths))
     _require_enough(
         origins_between(panel, panel.starts, ends, horizon, 2), history, length, horizon + 2
     )
-    stretch = panel.values[max(panel.starts[longest], ends[longest] - 2**14) : ends[longest]]
+    stop = lengths[: longest + 1].sum()
+    stretch = sound[stop - min(lengths[longest], 2**14) : stop]
     seasons = seasons or [season_of(stretch, LONGEST_CONTEXT // 2)]
     context = _context(settings, horizon, seasons, length)
     origins = origins_between(panel, panel.starts, ends, horizon, context)

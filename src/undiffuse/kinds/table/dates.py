@@ -18,6 +18,7 @@ from undiffuse.kinds.table.forms import SEVERAL, Form, Parsed, commonest
 from undiffuse.kinds.table.week import Week
 
 _BARE_FIELDS = ("", "dm", "d", "HI", "dmHI", "dHI", "V")
+_ORDINALS = {1: "st", 2: "nd", 3: "rd", 21: "st", 22: "nd", 23: "rd", 31: "st"}
 
 
 @dataclass(frozen=True)
@@ -137,7 +138,7 @@ class DateForm(Form):
         fraction = re.search(r":\d\d\.(\d+)", texts[0])
         form = cls(pattern, decimals=len(fraction[1]) if fraction else 6)
         if pattern == periods.EPOCH:
-            form = replace(form, decimals=periods.epoch_decimals(texts[0]))
+            form = replace(form, decimals=periods.epoch_decimals(cells.texts[chosen]))
         if pattern == periods.SERIAL:
             form = replace(form, decimals=6 * bool((parsed.values[chosen] % clock.DAY).any()))
         if re.search("%[bB]", pattern) and (name := re.search("[A-Za-z]{3,}", texts[0])):
@@ -248,7 +249,7 @@ class DateForm(Form):
             zones = pd.Series(shown - universal).map(_offset_text).astype(str)
         times, texts = clock.stamps(shown).dt, pd.Series("", range(len(values)))
         # Split the pattern into fields, such as %d, and the literal text between them.
-        for part in filter(None, re.split("(%.)", self.pattern)):
+        for part in filter(None, re.split("(%.|(?<=%d)(?:st|nd|rd|th))", self.pattern)):
             written: Any = part
             if part == "%z":
                 written = zones
@@ -256,6 +257,8 @@ class DateForm(Form):
                 written = times.year.astype(str).str.zfill(4)
             elif part == "%f":
                 written = times.strftime(part).str.ljust(9, "0").str[: self.decimals]
+            elif part in ("st", "nd", "rd", "th"):
+                written = times.day.map(_ORDINALS).fillna("th").astype(str)
             elif part == "%q":
                 written = times.quarter.astype(str)
             elif part == periods.SERIAL:

@@ -14,16 +14,18 @@ EPOCH = "%s"  # Seconds since 1970, or with 3, 6 or 9 more digits their fraction
 SERIAL, SERIAL_OF_1970 = "%K", 25569  # The days that spreadsheets count, with a fraction.
 _DIGITS = {"%Y": r"\d{4}", "%G": r"\d{4}", "%q": "[1-4]", "%V": r"\d\d?", "%u": "[1-7]"}
 _DIGITS |= {"%y": r"\d\d", "%j": r"\d{3}"}
+_COUNT = r"^(-?[0-9]{1,19})(?:\.0+)?$"
+_QUARTER, _WEEK = "(?i:q|(?:qtr|quarter) ?)", "(?i:w|(?:wk|week) ?)"
 _PART = r"[-/ :._]{0,2}"
 # How periods are spelt. Each group of a match is literal text, in the order of the pattern.
 _SPELLINGS = {
-    rf"\d{{4}}({_PART}[Qq])[1-4]": "%Y{}%q",
-    rf"([Qq])[1-4]({_PART})\d{{4}}": "{}%q{}%Y",
+    rf"\d{{4}}({_PART}{_QUARTER})[1-4]": "%Y{}%q",
+    rf"({_QUARTER})[1-4]({_PART})\d{{4}}": "{}%q{}%Y",
     rf"[1-4]([Qq]{_PART})\d{{4}}": "%q{}%Y",
     r"([Qq])[1-4]([-/ ']{1,2})\d\d": "{}%q{}%y",
-    rf"\d{{4}}({_PART}[Ww])\d\d?": "%G{}%V",
+    rf"\d{{4}}({_PART}{_WEEK})\d\d?": "%G{}%V",
     r"\d{4}(-W)\d\d(-)[1-7]": "%G{}%V{}%u",
-    r"([Ww])\d\d?([-/ ])\d{4}": "{}%V{}%G",
+    rf"({_WEEK})\d\d?([-/ ]|, )\d{{4}}": "{}%V{}%G",
     rf"\d{{4}}({_PART}[Mm])\d\d?": "%Y{}%m",
 }
 
@@ -39,17 +41,17 @@ def pattern_of(text: str) -> str | None:
     return next((pattern.format(*match.groups()) for match, pattern in matches if match), None)
 
 
-def epoch_decimals(text: str) -> int:
-    """Count the digits of a time since 1970 that are fractions of a second."""
-    return (len(text) - 8) // 3 * 3
+def epoch_decimals(texts: pd.Series) -> int:
+    """Count the digits of times since 1970 that are fractions of a second, by the longest."""
+    digits = max(map(len, texts.str.extract("([0-9]+)")[0].dropna()), default=0)
+    return int(np.clip((digits - 8) // 3 * 3, 0, 9))
 
 
 def seconds(texts: pd.Series, pattern: str) -> np.ndarray:
     """Read each text as seconds since 1970, or as NaN if it names no period in that pattern."""
     if pattern == EPOCH:
-        whole = texts.str.fullmatch("[0-9]{9,19}")
-        pairs = zip(texts, whole, strict=True)
-        return np.array([int(t) / 10 ** epoch_decimals(t) if ok else np.nan for t, ok in pairs])
+        counts, unit = texts.str.extract(_COUNT)[0].fillna(""), 10 ** epoch_decimals(texts)
+        return np.array([int(count) / unit if count else np.nan for count in counts])
     if pattern == SERIAL:
         days = texts.where(texts.str.fullmatch(r"[0-9]{5}([.,][0-9]+)?")).str.replace(",", ".")
         return ((days.to_numpy(float, na_value=np.nan) - SERIAL_OF_1970) * clock.DAY).round()

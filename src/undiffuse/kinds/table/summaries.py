@@ -9,6 +9,7 @@ import numpy as np
 
 from undiffuse.errors import InputError
 from undiffuse.kinds.table.cells import Cells
+from undiffuse.kinds.table.dates import DateForm
 from undiffuse.kinds.table.numerals import NumberForm
 
 LAST_ROWS = 8  # How many may be summaries.
@@ -74,6 +75,14 @@ def _is_statistic(label: str, pairs: Pairs) -> bool:
     return any(_chance(pairs, statistic) < BY_CHANCE for statistic in EXACT)
 
 
+def _is_date(cells: Cells, row: int) -> bool:
+    """Whether a row's cell is a date, which labels data and is neither a note nor a statistic."""
+    if cells.native:
+        return cells.native == "date"
+    parsed = DateForm.suggested(cells)
+    return bool(parsed and parsed.valid[cells.codes[row]])
+
+
 def _is_remark(table: list[Cells], row: int) -> bool:
     """Whether a line of a file calls itself a total, or is a last one that holds only a note."""
     texts = _texts(table, row)
@@ -84,7 +93,8 @@ def _is_remark(table: list[Cells], row: int) -> bool:
     if cells.sheet.lines is None or cells.counts[cells.codes[row]] > 1:
         return False
     note = first == 0 and not any(texts[1:]) and len(texts) > 2 and label.count(" ") > 1
-    return bool(TOTAL.fullmatch(label)) or (note and row == len(cells.codes) - 1)
+    last = row == len(cells.codes) - 1
+    return bool(TOTAL.fullmatch(label)) or (note and last and not _is_date(cells, row))
 
 
 def _judge(
@@ -101,7 +111,7 @@ def _judge(
     pairs = [(float(x[row]), x[data][~np.isnan(x[data])]) for x in held.values()]
     pairs = [(value, others) for value, others in pairs if len(others) > 1]
     if alone and row > 0 and _is_statistic(label, pairs):
-        return "summary"
+        return "data" if first is not None and _is_date(table[first], row) else "summary"
     # One column may match by chance, above all in the first row of a sorted table.
     blank, total = "" in texts, _starts(label, TOTAL.pattern)
     named = [statistic for words, statistic in STATISTICS.items() if _starts(label, words)]
