@@ -57,3 +57,10 @@ def test_a_line_of_totals_is_refused_and_a_last_date_without_values_is_not(rng, 
     for read in lambda: survey(path, settings), lambda: read_history(path, codec, Reading()):
         with pytest.raises(undiffuse.InputError, match=r"line 61 .* looks like a total"):
             read()
+
+
+def test_ids_in_another_letter_case_are_one_series_unless_they_share_times(shops):
+    settings = Training(time="Day", id="Shop")
+    slip = shops.assign(Shop=shops.Shop.mask(shops.index == 59, "qx71"))
+    assert survey(slip, settings)[1].series.tolist() == [0] * 60 + [1] * 60
+    assert survey(shops.replace("QX72", "qx71"), settings)[1].series.max() == 1

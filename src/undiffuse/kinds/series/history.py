@@ -49,6 +49,15 @@ def named_places(sheet: Sheet, wanted: Any) -> list[int]:
     return places_of([*map(tidy, listed)], names, sheet.origin)
 
 
+def _numbered(table: list[Cells], rows: int, caseless: bool) -> np.ndarray:
+    """Number the distinct rows of these columns, in the order in which they first come."""
+    numbers = np.zeros(rows, np.int64)
+    for cells in table:
+        codes = pd.factorize(cells.texts.str.casefold() if caseless else cells.texts)[0]
+        numbers = pd.factorize(numbers * (codes.max() + 1) + codes[cells.codes])[0]
+    return numbers
+
+
 @dataclass
 class History:
     """A table's rows, and where each belongs.
@@ -70,17 +79,24 @@ class History:
 
     @staticmethod
     def of(stamps: Stamps, id_places: list[int]) -> "History":
-        sheet = stamps.cells.sheet
-        series = np.zeros(len(sheet), np.int64)
-        for cells in (Cells(sheet, place, Reading()) for place in id_places):
+        """Tell the series apart. Ids that differ in letter case alone and share no time are one."""
+        sheet, notices = stamps.cells.sheet, []
+        table = [Cells(sheet, place, Reading()) for place in id_places]
+        for cells in table:
             if (lacking := np.append(cells.texts == "", True)[cells.codes]).any():
                 raise InputError(
                     f"Column {cells.name!r} is empty on {sheet.place(int(lacking.argmax()))}, so "
                     "that row is of no series."
                 )
-            codes = pd.factorize(cells.texts)[0][cells.codes]
-            series = pd.factorize(series * (codes.max() + 1) + codes)[0]
-        return History(sheet, stamps, id_places, series, np.unique(series, return_index=True)[1])
+        series, merged = (_numbered(table, len(sheet), caseless) for caseless in (False, True))
+        fewer = series.max() - merged.max()
+        if fewer and not pd.MultiIndex.from_arrays([merged, stamps.universal]).has_duplicates:
+            series = merged
+            notices.append(
+                f"{fewer:,} id(s) differ from another in letter case alone, and join it."
+            )
+        first_rows = np.unique(series, return_index=True)[1]
+        return History(sheet, stamps, id_places, series, first_rows, notices)
 
     def ids(self, series: np.ndarray) -> pd.DataFrame:
         """Give the cells that name each of the numbered `series`."""

@@ -13,6 +13,7 @@ from undiffuse.kinds.table.dates import DateForm
 from undiffuse.kinds.table.numerals import NumberForm
 
 LAST_ROWS = 8  # How many may be summaries.
+FEWEST_UNDER_HEADER = 30  # Among fewer rows, words that come once are no surprise.
 TOTAL = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt|totale|totaal|合计|合計):?", re.I)
 # These may be data too, such as a rating, so the row's numbers have to bear them out.
 STATISTICS: dict[str, Callable[[np.ndarray], Any]] = {
@@ -135,12 +136,29 @@ def _subtotal(cells: Cells) -> int | None:
     return int(np.argmax(cells.codes == found.argmax())) if found.any() else None
 
 
+def _is_second_header(table: list[Cells]) -> bool:
+    """Whether a file's first row holds only words or dashes that no other row has, as units do.
+
+    In two columns or more, it must be the only row of that sort.
+    """
+    sheet, alone = table[0].sheet, 0
+    if sheet.lines is None or len(sheet) < FEWEST_UNDER_HEADER:
+        return False
+    filled = [(cells, text) for cells, text in zip(table, _texts(table, 0), strict=True) if text]
+    if any(re.search(r"\d", text) or cells.counts[cells.codes[0]] > 1 for cells, text in filled):
+        return False
+    for cells, text in filled:
+        words = (cells.counts == 1) & ~cells.texts.str.contains(r"\d|^$").to_numpy(bool)
+        alone += words.sum() == 1 and (text == "-" or not cells.markers[cells.codes[0]])
+    return alone > 1
+
+
 def _named(table: list[Cells], row: int) -> str:
     return f"{next(filter(None, _texts(table, row)))[:60]!r} on {table[0].sheet.place(row)}"
 
 
 def refuse_summaries(table: list[Cells]) -> list[str]:
-    """Refuse a total, an average or a note among the last rows, or a total in the first.
+    """Refuse a total, an average or a note among the last rows, and a total or units in the first.
 
     Returns:
         A notice for each row that may be either a summary or data.
@@ -148,6 +166,11 @@ def refuse_summaries(table: list[Cells]) -> list[str]:
     sheet, count = table[0].sheet, len(table[0].sheet)
     if count < 3:
         return []
+    if _is_second_header(table):
+        raise InputError(
+            f"{_named(table, 0)} looks like part of a second header, and not like data: remove "
+            "that line, or if it names the columns, give it as `header`."
+        )
     numbers = dict(_numbers(table))
     candidates = [(row, slice(row)) for row in range(max(2, count - LAST_ROWS), count)]
     candidates.append((0, slice(1, None)))
