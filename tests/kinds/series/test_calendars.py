@@ -185,6 +185,14 @@ def test_rows_that_are_absent_by_chance_make_no_pattern(rng, kept):
     assert str(calendar) == "every day"
 
 
+@pytest.mark.parametrize(
+    ("step", "words"), [("W", "every week"), ("MS", "every month"), (None, "in steps of 1")]
+)
+def test_rare_rows_keep_the_step_of_their_grid(rng, step, words):
+    times = pd.date_range("1990", periods=400, freq=step) if step else pd.Index(range(400))
+    assert str(continued(times[rng.random(400) < 0.12], 1)[0]) == words
+
+
 QUARTERS = pd.period_range("2001Q1", "2010Q2", freq="Q")
 WEEKS = pd.date_range("2019-01-07", "2021-01-11", freq="7D")  # 2020 has a week 53.
 MONTHS = pd.date_range("2005-05-01", "2008-02-01", freq="MS")

@@ -1,7 +1,11 @@
 """Quarters, weeks and dates with a month's name are dates in a table, and codes are not."""
 
+import numpy as np
 import pandas as pd
 import pytest
+
+from undiffuse.kinds.table.rows import learn_rows
+from undiffuse.settings import Training
 
 DAYS = pd.date_range("2012-01-02", periods=200, freq="7D")
 
@@ -18,3 +22,10 @@ def test_a_spelling_comes_back_as_it_was(from_csv, cells):
 
 def test_codes_that_look_like_periods_are_no_dates(from_csv):
     assert from_csv([f"{1000 + 61 * n}M{1 + n % 9}" for n in range(99)]).kinds[0] != "date"
+
+
+@pytest.mark.parametrize("digits", [0, 3, 6])
+def test_counts_since_1970_are_dates_if_types_says_so(digits):
+    seconds = 1_700_000_000 + 3600 * np.arange(40)
+    rows = learn_rows(pd.DataFrame({"t": seconds * 10**digits}), Training(types={"t": "date"})).rows
+    assert rows.arrays[:, 0].tolist() == seconds.tolist()

@@ -17,6 +17,8 @@ ROUND_STEPS = np.array(
     + [3600 * count for count in (1, 2, 3, 4, 6, 8, 12, 24, 168)]
 )
 MOST_TICKS = 2**24
+OFF_STEP = 0.1  # With this share of the times off a step, a finer one is tried.
+FEWEST_ADJACENT = 0.02  # The share of intervals that must be a finer step, if it has no pattern.
 EVIDENCE = 2.0  # The nats that a pattern must save, beyond the cost of describing it.
 FEWEST_CLOSED = 0.04  # The share of ticks that a pattern must close. Fewer may be holidays.
 FEWEST_CLOSED_MONTHLY = 0.4  # With fewer, a monthly pattern would only restate the weekends.
@@ -29,9 +31,16 @@ def intervals(times: np.ndarray, series: np.ndarray) -> np.ndarray:
     return apart[apart > 0]
 
 
+def _short(apart: np.ndarray) -> float:
+    """Pick the lower quartile of intervals, or the least if most rows are absent from its grid."""
+    least, quartile = np.quantile(apart, [0, 0.25], method="lower")
+    on_grid = not (apart % least).any() and (apart == least).mean() > FEWEST_ADJACENT
+    return float(least if on_grid and (apart % quartile > 0).mean() > OFF_STEP else quartile)
+
+
 def usual_step(apart: np.ndarray, dated: bool) -> float:
-    """The shortest interval that is common, whatever the gaps and the jitter."""
-    short = np.quantile(apart, 0.25, method="lower")
+    """Find the shortest interval that is common, whatever the gaps and the jitter."""
+    short = _short(apart)
     near = apart[abs(apart / short - 1) < 0.4]
     error = abs(ROUND_STEPS / near.mean() - 1)
     if dated and error.min() < 0.02 and np.ptp(near):
@@ -53,7 +62,7 @@ def monthly_rule(wall: np.ndarray, series: np.ndarray) -> Calendar | None:
     usual = int(days.mode()[0])
     if not len(apart) or (abs(days - usual) <= 4).mean() < 0.9:
         return None
-    step = float(np.quantile(apart, 0.25, method="lower"))
+    step = _short(apart)
     rules = [(31, ""), (usual, ""), (31, "backward"), (usual, "forward"), (usual, "backward")]
     options = [Calendar("month", step, day=day, roll=roll) for day, roll in rules]
     return max(options, key=lambda option: _explained(option, wall))
@@ -120,7 +129,7 @@ def _finer(stamps: Stamps, series: np.ndarray, step: float) -> list[float]:
     """
     first = np.unique(series, return_index=True)[1][series]
     wall, universal = (clock.microseconds(x - x[first]) for x in (stamps.wall, stamps.universal))
-    if step < 60 or min((x % round(step * 1e6) > 0).mean() for x in (wall, universal)) < 0.1:
+    if step < 60 or min((x % round(step * 1e6) > 0).mean() for x in (wall, universal)) < OFF_STEP:
         return []
     resolution = float(np.gcd(np.gcd.reduce(wall), DAY * 10**6) / 1e6)
     shortest = max(60, np.ptp(stamps.wall) / MOST_TICKS)
@@ -141,7 +150,7 @@ def _grid(stamps: Stamps, series: np.ndarray, apart: np.ndarray, zeros: bool) ->
         uneven = len(fine.open) > 1 or fine.length > WEEK
         if uneven and _explained(fine, wall) > 0.9 and present[fine.expects(times)].mean() > 0.55:
             return fine
-        if (apart == finer).mean() > 0.02:  # Most rows are absent, and by no pattern.
+        if (apart == finer).mean() > FEWEST_ADJACENT:  # Most rows are absent, and by no pattern.
             return fine
     return monthly or _with_pattern(Calendar("second", step), wall, origin, zeros)
 

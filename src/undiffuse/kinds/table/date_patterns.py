@@ -194,6 +194,8 @@ def _digit_pattern(texts: pd.Series, order: str) -> str | None:
     length = 2 * int(np.ceil(digits.str.len().quantile(0.9, "higher") / 2))
     patterns = [pattern.format("".join(ORDERS[order])) for pattern in _DIGITS.get(length, ())]
     fits = {pattern: plausible(_seconds(digits, pattern)).sum() for pattern in patterns}
+    if length >= 10 and 2 * max(fits.values(), default=0) < len(digits):
+        return periods.EPOCH
     return max(fits, key=fits.__getitem__) if any(fits.values()) else None
 
 
