@@ -59,7 +59,7 @@ class Backtest:
         self._fans: list[Fan] = []
 
     def _score(self, origin: np.ndarray, paths: np.ndarray) -> dict[str, np.ndarray]:
-        """Each of shape (C, horizon), in the user's units, with NaN at gaps."""
+        """Score one origin. Each score is (C, horizon), in the user's units, with NaN at gaps."""
         codec, rng = self._codec, np.random.default_rng([self._settings.seed, int(origin)])
         windows = self._panel.windows(origin[None], range(-codec.context, codec.horizon))
         context, truth = np.split(windows.values[0], [codec.context], 1)
@@ -72,7 +72,7 @@ class Backtest:
 
     @cached_property
     def _scores(self) -> dict[str, np.ndarray]:
-        """Those of all origins, on a first axis. The paths of a few are kept for the chart."""
+        """Score all origins, on a first axis, and keep the paths of a few for the chart."""
         codec, origins, settings = self._history.codec, self._origins, self._settings
         sampler = Paths(self._model, settings.seed, settings.steps, settings.batch_size)
         batches = sampler.forecasts(self._panel, origins, origins, settings.draws or PATHS, False)

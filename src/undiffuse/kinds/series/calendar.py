@@ -88,7 +88,7 @@ class Calendar:
         return float(whole if jitters and abs(whole - anchor) < 0.02 * self.step else anchor)
 
     def ticks(self, times: np.ndarray, anchor: float) -> np.ndarray:
-        """With a fraction, for a time that is not on the step."""
+        """Count the steps from the anchor to each time. One off the step gets a fraction."""
         if self.unit == "month":
             return (months_of(times) - months_of(np.array(anchor))) / self.step
         return (times - anchor) / self.step

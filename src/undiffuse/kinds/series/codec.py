@@ -84,7 +84,7 @@ class SeriesCodec(Codec):
 
     @property
     def steps(self) -> range:
-        """Those of a window, counted from its block's first."""
+        """The steps of a window, counted from its block's first."""
         return range(-self.context, self.horizon + self.after)
 
     @property
@@ -101,7 +101,7 @@ class SeriesCodec(Codec):
         return [variable.column.name for variable in self.targets]
 
     def each(self, figure: str) -> np.ndarray:
-        """That figure of each target: (C, 1)."""
+        """Collect one field of `Variable` from each target: (C, 1)."""
         return np.array([[getattr(variable, figure)] for variable in self.targets])
 
     def encode(self, batch: np.ndarray) -> Tensor:
@@ -119,7 +119,7 @@ class SeriesCodec(Codec):
         return np.stack([column.round(places) + 0.0 for column, places in columns], -2)
 
     def table(self, values: np.ndarray) -> pd.DataFrame:
-        """Of whole rows, (N, C)."""
+        """Make a DataFrame of the targets from rows without gaps, (N, C)."""
         types = ["int64" if v.column.kind == "integer" else "float64" for v in self.targets]
         return pd.DataFrame(values, columns=self.names).astype(
             dict(zip(self.names, types, strict=True))

@@ -24,13 +24,13 @@ LEAST_GAIN = 0.01  # Of the map between columns.
 
 
 def _weights(x: Tensor) -> Tensor:
-    """For rows, (N, ...): 1, or less for those that would rule a sum of squares."""
+    """Weigh rows, (N, ...), by 1, or by less if they would rule a sum of squares."""
     size = x.flatten(1).square().mean(1).sqrt()
     return (4 * size[size > 0].median() / size).nan_to_num(1).clamp(max=1)
 
 
 def _effects(scaled: Scaled, column: int) -> Tensor:
-    """By the regression of Cochrane and Orcutt 1949, which allows for errors that persist."""
+    """Regress a column on the drivers, allowing for errors that persist (Cochrane, Orcutt 1949)."""
     context, ratio = scaled.codec.context, scaled.ratio[:, column, None]
     y, drivers = scaled.seen[:, column, :context], scaled.drivers[..., :context]
     known = ~y.isnan()
@@ -80,7 +80,7 @@ def _directions(x: Tensor, far: Tensor) -> Tensor:
 
 
 def _shared_map(codec: SeriesCodec, x: Tensor, y: Tensor) -> tuple[Tensor, float]:
-    """From rows, (N, D), to their blocks; and its optimism.
+    """Fit the linear map from rows, (N, D), to their blocks. Return it with its optimism.
 
     Far steps are shrunk more than near ones, as in Litterman 1986, doi:10.2307/1391384.
     """
@@ -100,7 +100,7 @@ def _shared_map(codec: SeriesCodec, x: Tensor, y: Tensor) -> tuple[Tensor, float
 
 
 def _gaussian(x: Tensor) -> Spectrum:
-    """For blocks with gaps, by a few rounds of stochastic expectation-maximisation."""
+    """Fit a Gaussian to blocks: if most have gaps, by stochastic expectation-maximisation."""
     complete = ~x.isnan().flatten(1).any(1)
     if complete.float().mean() > 0.5:
         return Spectrum.fit(x[complete], cross=True)

@@ -129,7 +129,7 @@ class Forecast:
             yield self._codec.rounded_values(paths, whole=True)
 
     def _table(self, style: str, track: Track) -> pd.DataFrame:
-        """For quantiles a row for each column and time; for paths, one for each draw and time."""
+        """Make a row of quantiles for each column and time, or one for each draw and time."""
         codec, levels = self._codec, list(self._quantiles.values())
         batches = track(self._batches(self.count), self.count)
         if levels:

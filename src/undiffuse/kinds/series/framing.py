@@ -42,7 +42,7 @@ def interpolated(x: Tensor) -> Tensor:
 
 
 def _filled(x: Tensor) -> Tensor:
-    """As `interpolated`, which few rows need."""
+    """Apply `interpolated` to only the rows that have gaps, which is faster."""
     if not (gapped := x.isnan().any(-1)).any():
         return x
     return x.index_put((gapped,), interpolated(x[gapped]))
@@ -129,7 +129,7 @@ class Frame:
 
     @property
     def true_errors(self) -> Tensor:
-        """Those of the guess, in spreads, with NaN at gaps: (B, C, horizon)."""
+        """The errors of the guess, in spreads, with NaN at gaps: (B, C, horizon)."""
         return (self.scaled.truth - self.centre) / self.spread
 
     @property
@@ -149,7 +149,7 @@ class Frame:
         return values.where(scaled.negative | (values > 0), 0).numpy()
 
     def values(self, x: Tensor, inflation: float = 1.0) -> np.ndarray:
-        """Likewise, of samples."""
+        """Turn samples x into blocks in the user's units: (..., B, C, horizon)."""
         return self.placed(inflation * self.errors(x))
 
     def _at_phase(self, x: Tensor) -> Tensor:
@@ -161,7 +161,7 @@ class Frame:
 
     @cached_property
     def condition(self) -> Condition:
-        """For each column a summary of its window; and for each step, features and the drivers."""
+        """The network is told a summary of each column, and each step's features and drivers."""
         scaled, before, codec = self.scaled, self._before, self.scaled.codec
         size = before.square().mean(2, keepdim=True).sqrt() + 1
         changes = before.diff(prepend=before[..., :1]).abs()

@@ -1,4 +1,4 @@
-"""From a table to a `Panel`."""
+"""Reading a table of series into a `Panel`."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace

@@ -81,7 +81,7 @@ class SeriesImputation:
             self.notices.append(f"{len(added):,} time(s) had no row, and get one.")
 
     def _masked(self, sheet: Sheet) -> np.ndarray:
-        """Of each row and target."""
+        """Read the user's mask as a flag for each row and target."""
         mask, shape = (
             as_array(self._settings.mask) != 0,
             (len(sheet), sheet.cells.shape[1] - sheet.levels),

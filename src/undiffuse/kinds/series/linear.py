@@ -15,7 +15,7 @@ MOST_CROSSED, MOST_WEIGHTS = 384, 2**22  # Inputs and weights of the map between
 
 
 class Linear(Spectrum):
-    """As a `Spectrum`, it is the Gaussian of a forecast's errors, over columns and steps.
+    """The linear forecaster, whose `Spectrum` is the Gaussian of its errors.
 
     Attributes:
         driving: The drivers' effects, in a window's units and in the user's: (2, C, F).
@@ -45,7 +45,7 @@ class Linear(Spectrum):
         self.bridge = Spectrum(codec.layout.shape)
 
     def effects(self, drivers: Tensor, ratio: Tensor) -> Tensor:
-        """Of drivers, (B, F, T), on each column: (B, C, T). `ratio` is a `Scaled`'s."""
+        """Give the effects of drivers, (B, F, T), on each column: (B, C, T). See `Scaled.ratio`."""
         relative, absolute = (self.driving.flatten(0, 1) @ drivers).chunk(2, 1)
         return relative + ratio * absolute
 

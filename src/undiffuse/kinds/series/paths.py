@@ -48,7 +48,7 @@ class Paths:
 
     @torch.no_grad()
     def sample(self, frame: Frame, keys: np.ndarray, count: int, paired: bool) -> Tensor:
-        """That many for each window, as the network sees them: (count, B, C, horizon).
+        """Draw paths for each window, as the network sees them: (count, B, C, horizon).
 
         Paths that are `paired` come from opposite noises, which steadies a mean or a quantile.
         """
@@ -62,7 +62,7 @@ class Paths:
         return require_finite(torch.cat(ends)).view(noise.shape)
 
     def groups(self, windows: int, count: int) -> Iterator[range]:
-        """Of windows whose paths fill a few batches."""
+        """Split the windows into groups whose paths fill a few batches."""
         return spans(windows, max(1, 4 * self.batch_size // count))
 
     def forecasts(

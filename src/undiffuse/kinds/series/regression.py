@@ -10,7 +10,7 @@ PENALTIES = (*(10 ** (k / 2) for k in range(-10, 5)), 1e9)  # Over the inputs' m
 
 
 class Fit(NamedTuple):
-    """For each of G groups of outputs.
+    """A ridge regression's result for each of G groups of outputs.
 
     Attributes:
         weights: (G, D, H).

@@ -74,7 +74,7 @@ def at_change_of_clocks(wall: np.ndarray, calendar: Calendar) -> np.ndarray:
 
 
 def _refuse_duplicates(stamps: Stamps, calendar: Calendar, pairs: np.ndarray, ids: bool) -> None:
-    """Of `pairs` of rows with one slot, (2, N), only an hour that the clocks repeat may stay."""
+    """Refuse `pairs` of rows with one slot, (2, N), except in an hour that the clocks repeat."""
     wall = stamps.wall[pairs[0]]
     nights = pd.Series(wall).groupby((wall + 3600) // DAY)
     one_hour = (nights.transform("max") - nights.transform("min")).to_numpy() < 3600

@@ -120,7 +120,7 @@ class SeriesSet(TrainingSet[SeriesCodec]):
         return send(x, self.device), frame.condition.to(self.device)
 
     def final_codec(self, model: SeriesModel) -> SeriesCodec:
-        """With the inflation at which intervals cover held-out blocks as they claim.
+        """Set the inflation at which intervals cover held-out blocks as they claim.
 
         The fewer those are, the nearer it stays to what cross-validation found of the linear model.
         """

@@ -129,7 +129,7 @@ class Cells:
         return text_of(self.distinct.iloc[[index]].tolist()[0])
 
     def describe(self, chosen: np.ndarray) -> str:
-        """For a message: the text, column and row of the first distinct cell in the mask."""
+        """Name the text, column and row of the first distinct cell in the mask, for a message."""
         index = int(np.argmax(chosen))
         row = int(np.argmax(self.codes == index))
         return f"{self.text(index)[:60]!r} in column {self.name!r}, on {self.sheet.place(row)}"

@@ -38,7 +38,7 @@ def _pattern(mark: str) -> str:
 
 
 def _split(texts: pd.Series, mark: str) -> tuple[pd.Series, pd.Series]:
-    """Of the texts that hold one number: its digits, and the text with a # in their place."""
+    """Split each text that holds one number into its digits, and the text with a # for them."""
     plain = texts.str.fullmatch(_digits(mark)).to_numpy(bool)
     rest, pattern = texts[~plain].str.replace(_DASH, r"\1 0\2", regex=True), _pattern(mark)
     rest = rest[rest.str.fullmatch(pattern).to_numpy(bool)]

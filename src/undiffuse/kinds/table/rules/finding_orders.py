@@ -20,7 +20,7 @@ FEW_ROWS = 40
 
 
 def _orders(evidence: Evidence) -> Iterator[Order]:
-    """Those that hold between two numbers, two dates or two durations."""
+    """Find the orders that hold between two numbers, two dates or two durations."""
     sample, columns = evidence.sample, evidence.columns
     for high, low in permutations(evidence.ordered, 2):
         sorts = {columns[place].kind.replace("integer", "number") for place in (high, low)}
@@ -85,7 +85,7 @@ def _closeness(evidence: Evidence, rule: Order) -> float:
 
 
 def find_orders(evidence: Evidence) -> None:
-    """Those that do not follow from two others. One that follows from an equation may be spaced."""
+    """Add the orders that do not follow from two others, even if an equation implies them."""
     stated = [set(r.places) for r in evidence.rules.rules if isinstance(r, Order) and r.plain]
     candidates = *_orders(evidence), *_orders_by_day(evidence)
     holding = [rule for rule in candidates if set(rule.places) not in stated]
