@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import os
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
@@ -44,6 +45,7 @@ class Items:
         metadata: What a source with named axes says besides its values.
         files: For a folder of stacks, each file's name and its own metadata.
         lone: Whether the source is a single image, with no axis that counts items.
+        profiles: The ICC colour profile of each item that has one, by the item's number.
     """
 
     arrays: np.ndarray | list[np.ndarray] | Lazy
@@ -60,6 +62,7 @@ class Items:
     metadata: Metadata | None = field(default=None, kw_only=True)
     files: tuple[tuple[str, Metadata], ...] = field(default=(), kw_only=True)
     lone: bool = field(default=False, kw_only=True)
+    profiles: Mapping[int, bytes | None] = field(default_factory=dict, kw_only=True)
 
     def __post_init__(self) -> None:
         if (isinstance(self.arrays, np.ndarray) and self.arrays.ndim == 0) or not len(self):
@@ -117,7 +120,10 @@ class Items:
 
     def stems(self) -> list[str]:
         """Return a file name for each item, without an ending: its own, or else its number."""
-        stems = result_stems(self.names or [name for name, _ in self.files], self.origin)
+        paths, folder = self.names or [name for name, _ in self.files], self.origin
+        if self.lone:
+            paths, folder = [self.origin], os.path.dirname(self.origin) or os.curdir
+        stems = result_stems(paths, folder)
         if self.files:
             counts = (metadata.arrangement.count for _, metadata in self.files)
             stems = [f"{s}-{i:06}" for s, n in zip(stems, counts, strict=True) for i in range(n)]

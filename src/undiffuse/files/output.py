@@ -15,17 +15,20 @@ LOCK = ".lock"  # In a model folder.
 PAUSES = (0.05, 0.2, 0.5, 1.0)  # Seconds between tries to replace a file. They are hand-set.
 MOST_NAMED = 8  # Parts of a file, in a message.
 _outputs: ContextVar[tuple[Path, ...]] = ContextVar("outputs", default=())
+_unread: ContextVar[dict[Path, set[str]]] = ContextVar("unread")  # Parts of the job's inputs.
 
 
 @contextmanager
 def writing_to(paths: Iterable[Path]) -> Iterator[None]:
     """Declare a job's outputs before it reads its inputs, for `is_output` and for a full disk."""
     token = _outputs.set(tuple(path.resolve() for path in paths))
+    unread = _unread.set({})
     try:
         with naming_full_disk(next(iter(_outputs.get()), None)):
             yield
     finally:
         _outputs.reset(token)
+        _unread.reset(unread)
 
 
 def is_output(path: Path) -> bool:
@@ -45,16 +48,32 @@ def move(source: Path, target: Path) -> None:
 
 
 def refuse_losing(path: Path, parts: Iterable[str]) -> None:
-    """Refuse to replace `path` if it has `parts` that the result would lack, whatever `force` is.
-
-    A reader that skips a part of a file for which `is_output` holds calls this too.
-    """
+    """Refuse to replace `path` if it has `parts` that the result would lack, even with `force`."""
     if names := sorted(parts):
         rest = f" and {len(names) - MOST_NAMED:,} more" if names[MOST_NAMED:] else ""
         raise InputError(
             f"{path} is not replaced, as it holds more than the result would: "
             f"{', '.join(names[:MOST_NAMED])}{rest}. Write to another name."
         )
+
+
+def note_unread(path: Path, parts: Iterable[str]) -> None:
+    """Keep an input from being replaced by the job, as reading it skipped these `parts`.
+
+    One of the job's own outputs is refused at once. A file in an output folder is refused only if
+    a result turns out to have its name.
+    """
+    if path.resolve() in _outputs.get():
+        refuse_losing(path, set(parts))
+    elif is_output(path):
+        _unread.get().setdefault(path.resolve(), set()).update(parts)
+
+
+def refuse_noted(paths: Iterable[Path]) -> None:
+    """Refuse to replace any of the files that `note_unread` was told of."""
+    if unread := _unread.get({}):
+        for path in paths:
+            refuse_losing(path, unread.get(path.resolve(), ()))
 
 
 def _parts(path: Path) -> Inventory:
@@ -131,6 +150,7 @@ def staged(path: Path) -> Iterator[Path]:
         scratch = Path(temporary.name, path.name or "folder")
         yield scratch
         pairs = list(_replacements(scratch, path))
+        refuse_noted(old for _, old in pairs)
         for new, old in (pair for pair in pairs if pair[1].exists()):
             if old.is_dir() and not (is_zarr(old) and is_zarr(new)):
                 refuse_losing(old, (entry.name for entry in old.iterdir()))

@@ -18,19 +18,17 @@ from PIL import Image
 from undiffuse.errors import InputError
 from undiffuse.files.arrays import folder, formats, images, pillow, tiff
 from undiffuse.files.cache import Notes, cached
+from undiffuse.files.changes import ENLARGED, reported
 from undiffuse.files.items import Items
 from undiffuse.files.sources import BUILT_IN
 from undiffuse.files.walk import some_of
 from undiffuse.files.whole_pictures import Picture
-from undiffuse.files.whole_pictures import is_picture_source as is_picture_source
-from undiffuse.files.whole_pictures import read_whole as read_whole
 
 # All three are hand-set. Smaller pictures are icons, or a benchmark's thumbnails.
 SURVEYED, SMALLEST = 200, 48
 MOST_DAMAGED = 0.2  # The share of the files. More than that is no accident.
 MOST_STRAY = 0.1  # The share of the files that may be skipped so that the rest have classes.
 EIGHT_BITS = ("L", "LA", "P", "RGB", "RGBA", "CMYK")
-ENLARGED = "Too few pixels were there for the size, and were interpolated, in {}."
 
 Track = Callable[[Iterable[Any], int], Iterable[Any]]
 
@@ -76,7 +74,7 @@ class Survey:
 
 
 def survey(source: Any) -> Survey | None:
-    """Of a folder that holds mostly pictures of 8 bits. Of anything else there is none."""
+    """Survey a folder that holds mostly pictures of 8 bits. Any other source gives None."""
     if not (isinstance(source, str | os.PathLike) and os.path.isdir(source)) or source in BUILT_IN:
         return None
     if formats.is_file(Path(source)):
@@ -183,7 +181,7 @@ def read(source: Path, framing: Framing, track: Track, classes: bool = True) -> 
 
     key = "photographs", repr(framing), [*map(stamp, paths)]
     arrays, notes = cached(key, partial(_decode, paths, framing, track), still_damaged)
-    notices = [*folder.changes_made(notes["changes"], paths)]
+    notices = [*reported(notes["changes"], paths)]
     if damaged := [paths[row] for row in notes["damaged"]]:
         notices.append(
             f"Skipped {len(damaged):,} image(s) that cannot be read: {some_of(damaged)}."

@@ -14,6 +14,11 @@ def describes(profile: bytes | None, mode: str) -> bool:
     return profile is not None and profile[16:20] == SPACES.get(mode)
 
 
+def for_shape(profile: bytes | None, shape: tuple[int, ...]) -> bytes | None:
+    """Return `profile` if it is for the colours of a picture of this shape, with channels last."""
+    return profile if describes(profile, "RGB" if shape[2:] > (2,) else "L") else None
+
+
 def in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
     """Convert to sRGB. A profile that is broken, or for another mode, is ignored as by viewers."""
     plain = image.convert("RGB")

@@ -23,6 +23,7 @@ from undiffuse.files.arrays.formats import (
     read_array,
 )
 from undiffuse.files.arrays.images import settle_alpha
+from undiffuse.files.changes import reported
 from undiffuse.files.extremes import Extremes
 from undiffuse.files.gaps import Masked, as_number, declared
 from undiffuse.files.geometry import channel_axis
@@ -129,8 +130,14 @@ def _collection(source: Any, origin: str) -> Items:
 def _items(decoded: Decoded, origin: str) -> Items:
     mask = np.ma.getmask(decoded.values)
     gaps = decoded.markers if mask is np.ma.nomask else (Masked(np.asarray(mask)),)
-    notices = tuple(change.format(origin) for change in decoded.changes)
-    return Items(np.asarray(decoded.values), origin, notices=notices, gaps=gaps, lone=decoded.lone)
+    return Items(
+        np.asarray(decoded.values),
+        origin,
+        notices=reported({change: [0] for change in decoded.changes}, [origin]),
+        gaps=gaps,
+        lone=decoded.lone,
+        profiles={0: decoded.profile} if decoded.lone else {},
+    )
 
 
 def _file(

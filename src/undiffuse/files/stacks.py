@@ -262,7 +262,7 @@ def to_items(stacks: Sequence[Stack], wanted: Wanted, folder: str | None = None)
         rows = frozenset(range(start, start + each.count)) if folder and stack.markers else None
         gaps += [replace(marker, rows=rows) for marker in stack.markers]
         start += each.count
-    notices = list(stacks[0].notices)
+    notices = [*next((stack.notices for stack in stacks if stack.notices), ())]
     if not (wanted.axes or wanted.learned) and _is_a_choice(stacks[0], first):
         others = f" The other files of {folder} are taken likewise." if stacks[1:] else ""
         notices.append(f"Taking {stacks[0].origin} as {first}.{others} `axes` changes that.")

@@ -14,12 +14,10 @@ from undiffuse.errors import InputError
 from undiffuse.files import profiles
 from undiffuse.files.arrays import folder, images
 from undiffuse.files.arrays.base import Decoded
+from undiffuse.files.changes import CONVERTED, FLATTENED, reported
 from undiffuse.files.items import Items
 from undiffuse.files.sources import as_array
 from undiffuse.files.transparency import over_white
-
-CONVERTED = "The depth or the colours were converted, to 8 bits of the model's colours, in {}."
-FLATTENED = "Transparency was laid over white in {}."
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class Picture:
     changes: tuple[str, ...] = ()
 
     @classmethod
-    def of(cls, decoded: Decoded, name: str, profile: bytes | None = None) -> "Picture":
+    def of(cls, decoded: Decoded, name: str) -> "Picture":
         """Bring a decoded image to 8 bits. `name` is what a message calls it."""
         values, changes, alpha = decoded.values, decoded.changes, None
         if values.dtype.kind not in "bu" or not (decoded.alpha or values.shape[2:] in ((), (3,))):
@@ -53,7 +51,7 @@ class Picture:
         if decoded.alpha:
             alpha = values[..., -1] if values[..., -1].min() < 255 else None
             values = values[..., 0] if values.shape[2] == 2 else values[..., :3]
-        return cls(values, alpha, profile, changes)
+        return cls(values, alpha, decoded.profile, changes)
 
     @property
     def mode(self) -> str:
@@ -111,7 +109,7 @@ class Album:
         for row, picture in enumerate(self.pictures):
             for change in picture.changes:
                 rows[change].append(row)
-        for notice in folder.changes_made(rows, self.paths or [self.origin] * len(self.pictures)):
+        for notice in reported(rows, self.paths or [self.origin] * len(self.pictures)):
             warnings.warn(notice, stacklevel=2)
 
     def items(self) -> Items:
@@ -145,12 +143,12 @@ def read_album(source: Any, grey: bool, name: str) -> Album:
         name: What a message calls `source`.
     """
     if isinstance(source, Image.Image):
-        picture = Picture.of(images.decode_opened(source), name, source.info.get("icc_profile"))
+        picture = Picture.of(images.decode_opened(source), name)
         return Album([picture.converted(grey)], name)
     if is_picture_source(source):
         place, many = Path(source), os.path.isdir(source)
         paths = folder.scan(place).announced().paths if many else [str(source)]
-        each = (Picture.of(images.read_image(Path(p)), p, images.read_profile(p)) for p in paths)
+        each = (Picture.of(images.read_image(Path(p)), p) for p in paths)
         pictures = [picture.converted(grey) for picture in each]
         return Album(pictures, str(place if many else place.parent), paths)
     if isinstance(source, list) and source and not isinstance(source[0], list):

@@ -225,6 +225,7 @@ class Generation(Generic[KindsCodec]):
 
     def batches(self) -> Iterator[np.ndarray]:
         """All samples as the codec decodes them. Processes that are sharing deal them out."""
+        self.model.require_memory(min(self.count, self.batch_size))
         return processes.shared(self.decoded, spans(self.count, self.batch_size))
 
     def array(self) -> np.ndarray:

@@ -46,8 +46,6 @@ class Journal:
 def closing_notices(report: dict[str, Any]) -> Iterator[str]:
     """What the user should hear about a finished run."""
     yield from doubts(report)
-    if report.get("skipped_files"):
-        yield f"Skipped {report['skipped_files']} file(s) that are hidden or are not images."
     if report["skipped_batches"]:
         yield f"Skipped {report['skipped_batches']} batch(es) whose loss was not finite."
     if report.get("overfitted"):

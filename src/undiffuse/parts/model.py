@@ -5,6 +5,7 @@ from typing import Generic
 import torch
 from torch import Tensor
 
+from undiffuse.batches import memory
 from undiffuse.batches.cutter import Crop
 from undiffuse.core.devices import keep_freed_memory
 from undiffuse.core.heads import Head
@@ -12,6 +13,7 @@ from undiffuse.errors import InputError
 from undiffuse.parts.config import Config, KindsCodec, build_schedule
 
 Attachments = dict[str, dict[str, Tensor]]  # Further files of tensors, by name.
+UNCHECKED = 16  # So many of a model's usual batches fit in any machine's memory.
 
 
 class ModelParts(Generic[KindsCodec]):
@@ -51,6 +53,13 @@ class ModelParts(Generic[KindsCodec]):
         """Enough items to keep the device busy, and on a CPU few enough to stay in its cache."""
         values = (2**16 if self.device.type == "cpu" else 2**21) // (2 if backward else 1)
         return min(4096, max(1, values // self.codec.layout.size))
+
+    def require_memory(self, count: int, backward: bool = False) -> None:
+        """Refuse a batch of `count` items that a CPU's memory cannot hold. A GPU says so itself."""
+        large = count > UNCHECKED * self.batch_size()
+        if large and self.device.type == "cpu" and self.parameters:
+            item = torch.zeros(1, *self.codec.layout.shape)
+            memory.require_for_batch(self.denoiser, item, count, backward)
 
     def require_score(self, purpose: str) -> Head:
         """The denoiser, for a `purpose` that needs it to be one."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -41,6 +41,7 @@ class Decoded:
         alpha: Whether the last channel is opacity.
         bands: Whether that channel may as well be a measurement, and is kept unasked.
         lone: Whether the file is a single image, and the first axis was added to count it.
+        profile: The picture's ICC colour profile, if it has one.
     """
 
     values: Any
@@ -50,6 +51,7 @@ class Decoded:
     alpha: bool = False
     bands: bool = False
     lone: bool = False
+    profile: bytes | None = None
 
     @property
     def ndim(self) -> int:
@@ -73,6 +75,7 @@ class Contents:
         files: For a folder of stacks, each file's name in it and its own metadata.
         ending: Of the files in a folder of single images, if the items came from TIFFs.
         lone: Whether a single image is written without an axis that counts it, where it can be.
+        profiles: The ICC colour profile of each item that has one, by the item's number.
     """
 
     batches: Iterable[np.ndarray]
@@ -90,6 +93,7 @@ class Contents:
     files: tuple[tuple[str, Metadata], ...] = ()
     ending: str | None = None
     lone: bool = False
+    profiles: Mapping[int, bytes | None] = field(default_factory=dict)
 
     def __iter__(self) -> Iterator[np.ndarray]:
         for batch in self.batches:

@@ -4,7 +4,7 @@ import math
 import os
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -15,6 +15,7 @@ import numpy as np
 from undiffuse.errors import InputError
 from undiffuse.files.arrays import images, pillow, tiff
 from undiffuse.files.arrays.base import Contents, Decoded
+from undiffuse.files.changes import MADE_COLOUR, reported
 from undiffuse.files.gaps import Marked
 from undiffuse.files.items import Items
 from undiffuse.files.output import naming_damage
@@ -23,7 +24,6 @@ from undiffuse.files.walk import some_of, walk
 
 BLOCK = 4096  # The least room that a file takes on most disks.
 STACKS = (".nc", ".nc4", ".nii", ".nii.gz")  # The endings of files that are no pictures.
-MADE_COLOUR = "Grey was made colour in {}, as other images are in colour."
 
 Prepare = Callable[[Decoded, str], Decoded]  # Of a batch of one item, and its file's name.
 
@@ -44,6 +44,7 @@ class _Reader:
         self._with_alpha: set[int] = set()
         self.changes: defaultdict[str, list[int]] = defaultdict(list)
         self.markers: defaultdict[Marked, set[int]] = defaultdict(set)
+        self.profiles: dict[int, bytes] = {}
         self.arrays = spool(self._decoded(prepare))
         if isinstance(self.arrays, list):
             self._refuse_mixed_depths()
@@ -57,8 +58,11 @@ class _Reader:
         return batch.values[0]
 
     def _decoded(self, prepare: Prepare) -> Iterator[np.ndarray]:
+        distinct: dict[bytes, bytes] = {}  # A camera gives each of its files the same profile.
         for row, path in enumerate(self._paths):
             item = _read_file(Path(path))
+            if item.profile:
+                self.profiles[row] = distinct.setdefault(item.profile, item.profile)
             batch = prepare(replace(item, values=item.values[None]), path)
             if batch.picture:
                 (self._with_alpha if batch.alpha else self._pictures).add(row)
@@ -87,13 +91,6 @@ class _Reader:
             return image
         self.changes[MADE_COLOUR].append(row)
         return np.atleast_3d(image)[..., [0, 0, 0, 1] if self._keep_alpha else [0, 0, 0]]
-
-
-def changes_made(changes: Mapping[str, list[int]], paths: list[str]) -> Iterator[str]:
-    """A notice for each change, given the rows of `paths` that it was made to."""
-    for change, rows in changes.items():
-        first = paths[rows[0]]
-        yield change.format(f"{len(rows):,} images, such as {first}" if rows[1:] else first)
 
 
 class Listing(NamedTuple):
@@ -195,8 +192,9 @@ def read(folder: Path, found: Listing, prepare: Prepare, keep_alpha: bool) -> It
         found.labels,
         paths,
         found.skipped,
-        tuple(changes_made(reader.changes, paths)),
+        reported(reader.changes, paths),
         gaps=tuple(replace(marker, rows=rows) for marker, rows in reader.markers.items()),
+        profiles=reader.profiles,
     )
 
 
@@ -206,15 +204,30 @@ def size(contents: Contents) -> int:
     return max(packed, contents.count * BLOCK)
 
 
-def write(folder: Path, contents: Contents) -> None:
-    """A file for each item: a TIFF for a TIFF, a PNG where that loses nothing, or else a .npy."""
+def _ending(contents: Contents) -> str:
+    """Choose a TIFF for a TIFF, a PNG where that loses nothing, or else a .npy."""
+    if contents.ending in tiff.SUFFIXES:
+        return contents.ending
+    return ".png" if images.fits_png(contents) else ".npy"
+
+
+def file_names(contents: Contents) -> Iterator[str]:
+    """Yield the name of each item's file within the folder."""
     stems = contents.stems or (f"{number:06}" for number in range(contents.count))
-    for row, (stem, item) in enumerate(zip(stems, chain.from_iterable(contents), strict=True)):
-        (folder / stem).parent.mkdir(parents=True, exist_ok=True)
-        if contents.ending in tiff.SUFFIXES:
+    ending = _ending(contents)
+    return (stem + ending for stem in stems)
+
+
+def write(folder: Path, contents: Contents) -> None:
+    """Write a file for each item."""
+    items = chain.from_iterable(contents)
+    for row, (name, item) in enumerate(zip(file_names(contents), items, strict=True)):
+        path, profile = folder / name, contents.profiles.get(row)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if path.suffix in tiff.SUFFIXES:
             one = replace(contents, batches=[item[None]], count=1, shape=item.shape, lone=True)
-            tiff.write(folder / f"{stem}{contents.ending}", one)
-        elif images.fits_png(contents):
-            images.write_png(folder / f"{stem}.png", item, images.profile_of(contents, row))
+            tiff.write(path, replace(one, profiles={0: profile}))
+        elif path.suffix == ".png":
+            images.write_png(path, item, profile)
         else:
-            np.save(folder / f"{stem}.npy", item)
+            np.save(path, item)

@@ -24,7 +24,7 @@ from undiffuse.files.arrays import (
     zarr,
 )
 from undiffuse.files.arrays.base import Arrays, Contents, Decoded, Format, chosen_name
-from undiffuse.files.output import is_output, naming_damage, staged
+from undiffuse.files.output import is_output, naming_damage, refuse_noted, staged
 from undiffuse.files.room import refuse_without_room
 from undiffuse.files.spool import spool_slices
 from undiffuse.files.stacks import Stack
@@ -67,9 +67,10 @@ def input_format(path: Path) -> Format:
         raise InputError(f"There is no file {path}.")
     found = _of_directory(path) if path.is_dir() else _named(path)
     if found is None:
+        usual = ", ".join(each.endings[0] for each in _FORMATS if each is not images.OTHERS)
         raise InputError(
-            f"Cannot tell what {path} holds: its name must end in {', '.join(FORMATS)}, or for a "
-            "model of a table in .tsv, .parquet or .xlsx."
+            f"Cannot tell what {path} holds: its name must end in {usual}, or as any picture that "
+            "Pillow reads; or for a model of a table in .tsv, .parquet or .xlsx."
         )
     return found
 
@@ -124,6 +125,7 @@ def check(path: Path, contents: Contents) -> None:
     """Refuse a format that cannot hold these items, and a disk that cannot."""
     if not (chosen := output_format(path)):
         refuse_without_room(path, (stack_folder if contents.files else folder).size(contents))
+        refuse_noted(path / name for name in folder.file_names(contents))
         return
     chosen.check(contents)
     if chosen.holds and path.is_dir() and any(path.iterdir()) and not chosen.holds(path):

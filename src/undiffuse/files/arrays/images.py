@@ -2,9 +2,8 @@
 
 import re
 import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,21 +15,13 @@ from undiffuse.files import profiles
 from undiffuse.files.arrays import pillow, tiff
 from undiffuse.files.arrays.base import Arrays, Contents, Decoded, Format
 from undiffuse.files.arrays.pictures import picture, refuse_huge_picture
+from undiffuse.files.changes import FIRST_FRAME, OVER_WHITE
 from undiffuse.files.geometry import upright
 from undiffuse.files.transparency import opaque, over_white, with_alpha
 
 GREY_MODES, COLOUR_MODES = ("1", "L", "LA"), ("P", "PA", "RGB", "RGBA")
-OVER_WHITE = "Transparency was laid over white in {}: train with `alpha=True` to keep it."
-FIRST_FRAME = "Only the first frame was read of {}: save the others as images of their own."
 PNG_HEADER = 33  # The bytes of the signature and the IHDR chunk, which come first.
 STILL = ("MPO", "PSD")  # The other frames of these formats are previews or layers.
-
-
-@dataclass(frozen=True)
-class ProfiledContents(Contents):
-    """Pictures, each with the ICC profile that its PNG is to hold, or None."""
-
-    profiles: Sequence[bytes | None] = ()
 
 
 def _netpbm(path: Path, file: Any) -> np.ndarray:
@@ -73,7 +64,8 @@ def decode_opened(image: Image.Image, values: np.ndarray | None = None) -> Decod
         changes.append(f"{image.mode} colours were converted to RGB in {{}}.")
     if getattr(image, "is_animated", False) and image.format not in STILL:
         changes.append(FIRST_FRAME)
-    return Decoded(values, (), tuple(changes), picture=True, alpha=values.shape[2:] in ((2,), (4,)))
+    alpha, profile = values.shape[2:] in ((2,), (4,)), image.info.get("icc_profile")
+    return Decoded(values, (), tuple(changes), picture=True, alpha=alpha, profile=profile)
 
 
 def _decode(path: Path, side: int | None) -> Decoded:
@@ -95,13 +87,6 @@ def read_image(path: Path, side: int | None = None) -> Decoded:
         return _decode(path, side)
     except Exception as error:  # Decoders fail in many ways on a damaged file.
         raise InputError(f"Cannot read the image {path} ({error}): mend or remove it.") from error
-
-
-def read_profile(path: str) -> bytes | None:
-    """The ICC profile of a picture's file, if it has one."""
-    with suppress(OSError), pillow.opened(path) as file:  # Pillow cannot open every TIFF.
-        return file.info.get("icc_profile")
-    return None
 
 
 def settle_alpha(images: Decoded, keep: bool) -> Decoded:
@@ -128,14 +113,9 @@ def write_png(path: Path, item: np.ndarray, profile: bytes | None = None) -> Non
     encoded = imagecodecs.png_encode(np.ascontiguousarray(item))
     with path.open("wb") as file:
         file.write(encoded[:PNG_HEADER])
-        if profile and profiles.describes(profile, "RGB" if item.shape[2:] > (2,) else "L"):
+        if profile := profiles.for_shape(profile, item.shape):
             PngImagePlugin.putchunk(file, b"iCCP", b"ICC profile\0\0", zlib.compress(profile))
         file.write(encoded[PNG_HEADER:])
-
-
-def profile_of(contents: Contents, row: int) -> bytes | None:
-    """The ICC profile that an item is to be written with, if any."""
-    return contents.profiles[row] if isinstance(contents, ProfiledContents) else None
 
 
 def read(path: Path) -> Iterator[Arrays]:
@@ -147,7 +127,7 @@ def write(path: Path, contents: Contents) -> None:
     """A picture of all items. A single item that has a name is written exactly."""
     batch = np.concatenate(list(contents))
     if contents.stems and contents.count == 1 and fits_png(contents):
-        write_png(path, batch[0], profile_of(contents, 0))
+        write_png(path, batch[0], contents.profiles.get(0))
     else:
         picture(batch, contents).save(path)
 

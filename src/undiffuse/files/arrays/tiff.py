@@ -11,15 +11,15 @@ from typing import Any
 import numpy as np
 
 from undiffuse.errors import InputError
+from undiffuse.files import profiles
 from undiffuse.files.arrays.base import Arrays, Contents, Decoded
+from undiffuse.files.changes import INDICES, OTHER_SIZES
 from undiffuse.files.gaps import Marked, declared
 from undiffuse.files.geometry import upright
 from undiffuse.files.limits import refuse_unpacking
 
 SUFFIXES = (".tif", ".tiff")
 IMAGES = ("YX", "YXS", "SYX")  # tifffile's axes for a single image, of one band or several.
-OTHER_SIZES = "Pages of another size than the first were left out of {}."
-INDICES = "The palette of {} was left out: its indices are read as the values."
 
 
 @contextmanager
@@ -61,7 +61,8 @@ def _described(values: np.ndarray, file: Any) -> Decoded:
     alpha = len(page.extrasamples) == 1 and page.extrasamples[0].name != "UNSPECIFIED"
     colours = {"MINISBLACK": 1, "RGB": 3}.get(page.photometric.name)
     picture = file.series[0].axes in IMAGES and page.samplesperpixel - alpha == colours
-    return Decoded(values, markers(file), (), picture, picture and alpha, bands=True)
+    alpha, profile = picture and alpha, page.iccprofile if picture else None
+    return Decoded(values, markers(file), (), picture, alpha, bands=True, profile=profile)
 
 
 def read_item(path: Path) -> Decoded | None:
@@ -110,6 +111,7 @@ def write(path: Path, contents: Contents) -> None:
         photometric="rgb" if pixels and page[-1] > 2 else "minisblack",
         planarconfig=None if pixels and grey else "contig",
         extrasamples=extras,
+        iccprofile=profiles.for_shape(contents.profiles.get(0), page) if lone else None,
         bigtiff=contents.nbytes > 2**31,
     )
 

@@ -9,7 +9,7 @@ from typing import Any
 import pandas as pd
 
 from undiffuse.errors import InputError
-from undiffuse.files.output import is_output, naming_damage, refuse_losing, staged
+from undiffuse.files.output import naming_damage, note_unread, staged
 from undiffuse.files.tables import delimited, parquet, workbook
 from undiffuse.files.tables.delimited import Dialect
 from undiffuse.files.tables.endings import ENDINGS, ending_of, is_table
@@ -77,8 +77,7 @@ def read_sheet(source: Any, reading: Reading) -> Sheet:
         raise InputError(f"There is no file {path}.")
     with naming_damage(path):
         sheet = FORMATS[ending_of(path)].read(path, reading)
-    if is_output(path):
-        refuse_losing(path, (f"the title {title[:60]!r}" for title in sheet.titles))
+    note_unread(path, (f"the title {title[:60]!r}" for title in sheet.titles))
     return sheet
 
 

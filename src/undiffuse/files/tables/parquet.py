@@ -8,7 +8,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from undiffuse.errors import optional
-from undiffuse.files.output import is_output, refuse_losing
+from undiffuse.files.output import note_unread
 from undiffuse.files.tables.indexes import only_counts, sheet_of_frame, with_index
 from undiffuse.files.tables.sheet import Sheet, check_header
 
@@ -27,8 +27,8 @@ def read(path: Path) -> Sheet:
         if stored.endswith("int64") and table[name].abs().max() >= 2**53:
             exact = pd.read_parquet(path, columns=[name], dtype_backend="numpy_nullable")
             table[name] = exact[name].array
-    if is_output(path) and only_counts(table.index) and any(table.index != range(len(table))):
-        refuse_losing(path, ["an index without a name"])
+    if only_counts(table.index) and any(table.index != range(len(table))):
+        note_unread(path, ["an index without a name"])
     return sheet_of_frame(table, str(path))
 
 

@@ -17,7 +17,7 @@ from pandas.api.types import is_scalar
 from undiffuse.errors import InputError, optional
 from undiffuse.files.inventory import used_sheets
 from undiffuse.files.limits import refuse_archive
-from undiffuse.files.output import is_output, refuse_losing
+from undiffuse.files.output import note_unread
 from undiffuse.files.tables.delimited import Rows
 
 MOST_ROWS = 2**20 - 1
@@ -63,8 +63,7 @@ def read_rows(path: Path, name: str | None) -> Rows:
     """Of the sheet `name`, or of the only one with a table. A formula gives its saved value."""
     openpyxl = optional("openpyxl", "tables")
     refuse_archive(path)
-    if is_output(path):
-        refuse_losing(path, set(_besides_values(path)))
+    note_unread(path, _besides_values(path))
     with path.open("rb") as first, path.open("rb") as second:
         values = openpyxl.load_workbook(first, read_only=True, data_only=True)
         formulas = openpyxl.load_workbook(second, read_only=True)

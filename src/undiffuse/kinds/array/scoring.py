@@ -167,6 +167,7 @@ def score(model: ModelParts[ArrayCodec], data: Any, settings: Scoring) -> ScoreB
     scorer = Scorer(model, replace(settings, condition=matched(model, settings.condition, items)))
     require_own_grid(model, items)
     scorer.conditions.match(Cutter(items, model.codec.channel_axis))
+    model.require_memory(min(len(items), scorer.batch_size), backward=scorer.method == "ode")
     batches = spans(len(items), scorer.batch_size)
     scores = processes.shared(lambda rows: scorer(items.take(rows), rows), batches)
     return ScoreBatches(scores, len(items))

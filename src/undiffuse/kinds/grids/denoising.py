@@ -63,6 +63,7 @@ class Denoise:
         self.model, self.settings = model, settings
         items = as_learned(model, read_frames(model, data, settings))
         self._frames = Frames(model, items, settings.batch_size)
+        self._frames.require_memory(settings.draws, backward=False)
         self._conditions = Conditions(
             model, settings.label, matched(model, settings.condition, items)
         )
@@ -291,6 +292,7 @@ class Denoise:
 
     def result(self) -> Denoised:
         self._frames.require_one_shape()
+        self._frames.require_memory(self.settings.draws, backward=False, whole=True)
         for notice in self.notices:
             warnings.warn(notice, stacklevel=2)
         batches = list(self)

@@ -13,8 +13,9 @@ from PIL import Image
 from undiffuse.core import CLEAN
 from undiffuse.files.items import Items
 from undiffuse.files.named import may_have_names
-from undiffuse.files.photographs import Framing, is_picture_source, read_whole
+from undiffuse.files.photographs import Framing
 from undiffuse.files.sources import as_array
+from undiffuse.files.whole_pictures import is_picture_source, read_whole
 from undiffuse.kinds.grids.frames import Frames
 from undiffuse.kinds.grids.reading import (
     GridModel,

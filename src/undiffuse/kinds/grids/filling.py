@@ -31,6 +31,7 @@ class Fill:
         model.require_score("Filling")
         self.model, self.settings = model, settings
         self._frames = Frames(model, read_frames(model, data, settings), settings.batch_size)
+        self._frames.require_memory(settings.draws, backward=True)
         condition = matched(model, settings.condition, self._frames.items)
         self._conditions = Conditions(model, settings.label, condition)
         self._conditions.match(self._frames.cutter)
@@ -125,8 +126,9 @@ class Fill:
 
     def result(self) -> Any:
         self._frames.require_one_shape()
-        filled = np.concatenate(list(self))
         draws = self.settings.draws
+        self._frames.require_memory(draws, backward=True, whole=True)
+        filled = np.concatenate(list(self))
         return self._frames.items.wrap(filled if draws else filled[:, 0], draws)
 
     def write(self, path: Path, track: Track) -> None:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from undiffuse.batches import memory
 from undiffuse.batches.cutter import Cutter, parted, spelt
 from undiffuse.batches.rows import spans
 from undiffuse.core import Denoiser
@@ -46,6 +47,18 @@ class Frames:
         fitting = tuple(np.min([self.sides, *sizes], 0).tolist()) if self.sides else ()
         self._thin = fitting != self.sides
         self.cutter = Cutter(items, self.axis, fitting if self._thin else model.crop)
+
+    def require_memory(self, draws: int | None, backward: bool, whole: bool = False) -> None:
+        """Refuse a batch or a number of draws that is too large.
+
+        Args:
+            whole: Whether the draws for all items are held at once, rather than those of a batch.
+        """
+        items = self.items
+        batch = 1 if self.tiled else min(len(items), self.batch_size)
+        largest = max(math.prod(shape) for _, shape in items.shapes()) * items.dtype.itemsize
+        memory.require_for_draws(draws, (len(items) if whole else batch) * largest)
+        self.model.require_memory(batch, backward)
 
     def _check(self, shape: tuple[int, ...], name: str) -> None:
         codec, size = self.model.codec, math.prod(shape)

@@ -42,15 +42,19 @@ def _like(items: Items, codec: ChannelCodec, draws: int) -> Contents:
         files=tuple((os.path.relpath(name, items.origin), own) for name, own in items.files),
         ending=endings.pop() if len(endings) == 1 else None,
         lone=items.lone,
+        profiles={
+            row * draws + draw: profile
+            for row, profile in items.profiles.items()
+            for draw in range(draws)
+        },
     )
 
 
 def _as_uncertainty(contents: Contents, greatest: float) -> Contents:
     metadata = contents.metadata and contents.metadata.of_deviations()
     files = tuple((name, own.of_deviations()) for name, own in contents.files)
-    return replace(
-        contents, black=[0.0], white=[greatest], alpha=False, metadata=metadata, files=files
-    )
+    plain = replace(contents, black=[0.0], white=[greatest], alpha=False, profiles={})
+    return replace(plain, metadata=metadata, files=files)
 
 
 def _deliver(

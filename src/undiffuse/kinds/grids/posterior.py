@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from undiffuse.batches import memory
 from undiffuse.batches.cutter import Cutter
 from undiffuse.batches.rows import spans
 from undiffuse.core import Clipped, Condition, Denoiser, Draws
@@ -78,6 +79,8 @@ def restore(
     conditions.match(Cutter(Items(wanted, "the result"), codec.channel_axis))
     unit, parts = float(scale.mean()), []
     size = settings.batch_size or model.batch_size(backward=True)
+    memory.require_for_draws(settings.draws, wanted.size * np.dtype(codec.dtype).itemsize)
+    model.require_memory(min(size, len(observed)), backward=True)
     # An operator with a mask for each item takes all of them at once.
     for rows in spans(len(observed), size if len(baseline) == 1 else len(baseline)):
         y = (observed[rows].to(baseline) - baseline) / unit

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from undiffuse.batches import memory
 from undiffuse.batches.progress import Track, untracked
 from undiffuse.batches.rows import spans
 from undiffuse.core import Draws
@@ -23,6 +24,7 @@ from undiffuse.kinds.table.rules.learning import breach
 from undiffuse.settings import Filling, Sampling
 
 MOST_ATTEMPTS = 256  # For one row.
+COPIES = 3  # The result is held as numbers, as cells and as a table.
 
 
 class Imputation:
@@ -41,6 +43,7 @@ class Imputation:
         self._generation = RowGeneration(model, sampling)
         self._rows = read_rows(data, learned(model.codec.columns), settings)
         self._values = self._rows.arrays.copy()
+        memory.require_for_draws(settings.draws, COPIES * self._values.nbytes)
         if settings.mask is not None:
             sheet, mask = self._rows.sheet, as_array(settings.mask) != 0
             shape = (len(sheet), sheet.cells.shape[1] - sheet.levels)
@@ -49,6 +52,7 @@ class Imputation:
             mask = np.pad(mask, [(0, 0), (sheet.levels, 0)])  # An index has no place in a mask.
             self._values[mask[:, [cells.place for cells in self._rows.cells]]] = np.nan
         self._gaps = np.isnan(self._values) & np.less(model.codec.gaps[: self._values.shape[1]], 1)
+        model.require_memory(min(int(self._gaps.any(1).sum()), self._generation.batch_size))
         self._unseen = ~np.isnan(self._values) & ~model.codec.usable(self._values)
         self._shown = [column.zone_of is None for column in self._rows.spelt]
         self.count, self.filled = len(self._rows), int(self._gaps[:, self._shown].sum())

@@ -14,7 +14,6 @@ from undiffuse.core import Denoiser
 from undiffuse.errors import InputError
 from undiffuse.files.arrays import formats, images
 from undiffuse.files.items import Items
-from undiffuse.files.stems import result_stems
 from undiffuse.files.transparency import nearest_known
 from undiffuse.files.whole_pictures import Album, Picture, read_album
 from undiffuse.generation.generation import Generation, require_finite
@@ -155,8 +154,7 @@ class Enlargement(Generation[UpscalingCodec]):
 
     def _stems(self) -> list[str]:
         """Each result has its small picture's name, with a number if the pictures cycle."""
-        paths, origin = self.small.paths, self.small.origin
-        names = result_stems(paths, origin) if paths else self.small.items().stems()
+        names = self.small.items().stems()
         if self.count <= len(names):
             return names[: self.count]
         return [f"{names[row % len(names)]}-{row // len(names)}" for row in range(self.count)]
@@ -170,7 +168,7 @@ class Enlargement(Generation[UpscalingCodec]):
         if self._transparent:
             contents = replace(contents, alpha=True, channel_axis=3)
         if not chosen or (chosen is images.PNG and self.count == 1):
-            profiles = [self._picture(row).profile for row in range(self.count)]
-            contents = images.ProfiledContents(**vars(contents), profiles=profiles)
+            profiles = {row: self._picture(row).profile for row in range(self.count)}
+            contents = replace(contents, profiles=profiles)
             batches = (result.values[None] for result in self._results())
         formats.write(path, replace(contents, shape=shape, batches=track(batches, self.count)))

@@ -15,7 +15,7 @@ from undiffuse.core import Draws
 from undiffuse.errors import InputError
 from undiffuse.files.arrays.images import read_image
 from undiffuse.files.geometry import channels_back
-from undiffuse.files.photographs import is_picture_source, read_whole
+from undiffuse.files.whole_pictures import is_picture_source, read_whole
 from undiffuse.generation.generation import require_finite
 from undiffuse.kinds.grids.filling import Fill
 from undiffuse.kinds.latent.filling import continued

@@ -13,7 +13,7 @@ from undiffuse.core.heads import Head
 from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError, closest
 from undiffuse.files.items import Items
-from undiffuse.files.photographs import read_whole
+from undiffuse.files.whole_pictures import read_whole
 from undiffuse.generation.guidance import guided
 from undiffuse.kinds.grids.generation import GridGeneration
 from undiffuse.kinds.latent.noise import latent_noise

@@ -1,0 +1,87 @@
+"""Refusing work that memory cannot hold, before any is taken.
+
+Linux grants more memory than it has, and then kills the process that uses it. So sizes that the
+user chooses are checked first. They raise the `MemoryError` that an allocation would, and
+`errors.naming_sizes` says which setting to lower.
+"""
+
+import math
+import os
+import sys
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from undiffuse.core import Level
+from undiffuse.core.heads import Head
+from undiffuse.errors import InputError
+
+CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+MOST_DRAWS = 10_000  # Hand-set. At a second for each, that is three hours.
+HELD_AT_ONCE = 3  # Without gradients: a layer's input, its output and a skip connection.
+
+
+def capacity() -> float:
+    """Return the most bytes that this process can use: the machine's, or any lower limit."""
+    if sys.platform == "win32":  # It grants no more than it has.
+        return math.inf
+    import resource
+
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
+    limits.append(resource.getrlimit(resource.RLIMIT_AS)[0])
+    for name in CONTAINER_LIMITS:
+        with suppress(OSError, ValueError):
+            limits.append(int(Path(name).read_text()))
+    return min(limit for limit in limits if limit > 0)
+
+
+def _require(size: int) -> None:
+    if size > capacity():
+        raise MemoryError(f"About {size / 2**30:,.1f} GiB would be needed.")
+
+
+def require_for_draws(draws: int | None, size: int) -> None:
+    """Refuse too many `draws` that are made one after another, and kept at `size` bytes each."""
+    if draws and draws > MOST_DRAWS:
+        raise InputError(
+            f"Each draw is a whole run of the sampler, so `draws={draws}` would take too long: "
+            f"lower it to {MOST_DRAWS:,} or fewer."
+        )
+    _require(2 * (draws or 0) * size)  # Joining them makes a copy.
+
+
+def _measured(denoiser: Head, item: Tensor) -> list[int]:
+    """Return the bytes of each layer's output for one item, without a condition."""
+    sizes = [item.nbytes]
+
+    def measure(layer: nn.Module, inputs: Any, output: Any) -> None:
+        if torch.is_tensor(output) and output.shape[:1] == (1,):
+            sizes.append(output.nbytes)
+
+    layers = (layer for layer in denoiser.modules() if not list(layer.children()))
+    hooks = [layer.register_forward_hook(measure) for layer in layers]
+    with torch.no_grad(), suppress(Exception):  # Some networks cannot do without their condition.
+        denoiser(item, Level.of(1.0, min(max(1.0, denoiser.span[0]), denoiser.span[1])))
+    for hook in hooks:
+        hook.remove()
+    return sizes
+
+
+def require_for_batch(denoiser: Head, item: Tensor, count: int, backward: bool) -> None:
+    """Refuse a batch of `count` items whose activations cannot fit.
+
+    The estimate is a low one. A matrix of weights gives at least one value for each of its rows,
+    and what a convolution gives is measured.
+
+    Args:
+        item: An encoded item, (1, ...).
+        backward: Whether every layer's output is kept for a backward pass.
+    """
+    tables = {layer.weight for layer in denoiser.modules() if isinstance(layer, nn.Embedding)}
+    matrices = (w for w in denoiser.parameters() if w.ndim == 2 and w not in tables)
+    dense = [len(matrix) * item.itemsize for matrix in matrices]
+    for sizes in [item.nbytes, *dense], _measured(denoiser, item):
+        _require(count * (sum(sizes) if backward else HELD_AT_ONCE * max(sizes)))
