@@ -6,7 +6,9 @@ import pytest
 
 from undiffuse import InputError
 from undiffuse.files.sources import read
+from undiffuse.files.tables.formats import read_sheet
 from undiffuse.files.tables.numeric import by_name, column_names
+from undiffuse.settings import Reading
 
 VALUES = np.array([[1.5, -2, 30], [4.25, 5, np.nan], [7, 8.5, 9]])
 FRAME = pd.DataFrame(VALUES, columns=["p", "q", "r"])
@@ -92,3 +94,29 @@ def test_a_row_of_a_data_frame_is_matched_by_name_and_an_array_by_position():
         [1.5, -2, 30]
     ]
     assert by_name(VALUES, ["r", "q", "p"], "it") is VALUES
+
+
+@pytest.mark.parametrize(
+    "how", [{}, {"delimiter": ","}, {"delimiter": ";", "fmt": "%g"}, {"delimiter": "\t"}]
+)
+@pytest.mark.parametrize("columns", [1, 3])
+def test_a_table_of_numbers_without_a_header_keeps_its_first_row(tmp_path, how, columns):
+    np.savetxt(tmp_path / "v.csv", VALUES[:, :columns], **how)
+    sheet = read_sheet(tmp_path / "v.csv", Reading())
+    np.testing.assert_array_equal(sheet.cells.astype(float), VALUES[:, :columns])
+    assert list(sheet.cells) == ["x0", "x1", "x2"][:columns] and list(sheet.lines) == [1, 2, 3]
+    assert "no header" in sheet.notices[0]
+
+
+@pytest.mark.parametrize("reader", [read, lambda path: read_sheet(path, Reading())])
+def test_wavelengths_above_spectra_are_not_taken_for_a_spectrum(tmp_path, rng, reader):
+    rows = np.vstack([np.linspace(400.5, 700.5, 9), rng.normal(size=(5, 9))])
+    np.savetxt(tmp_path / "v.csv", rows, delimiter=",")
+    with pytest.raises(InputError, match="may be a header or the first item"):
+        reader(tmp_path / "v.csv")
+
+
+def test_a_number_with_an_exponent_is_not_taken_for_a_name(tmp_path):
+    (tmp_path / "v.csv").write_text("1.5e+00,red\n2.5e+00,blue\n3.5e+00,blue\n")
+    with pytest.raises(InputError, match="may not be a header"):
+        read_sheet(tmp_path / "v.csv", Reading())

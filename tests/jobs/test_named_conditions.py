@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import xarray as xr
 
 import undiffuse
 from undiffuse import InputError
@@ -29,6 +30,11 @@ def test_columns_in_another_order_give_the_same_and_others_are_refused(tmp_path,
         assert (call(observed[["q", "p", "r"]].to_numpy()) != expected).any()
         np.testing.assert_array_equal(call(path), expected)
         np.testing.assert_array_equal(call(observed[["r", "q", "p"]]), expected)
+    shuffled, expected = observed[["r", "q", "p"]], calls[0](observed)
+    shuffled.to_parquet(tmp_path / "x.parquet")
+    for given in tmp_path / "x.parquet", xr.DataArray(shuffled):
+        np.testing.assert_array_equal(calls[0](given), expected)
+    np.testing.assert_array_equal(calls[0](dict(shuffled.iloc[0])), calls[0](observed[:1]))
     foreign = observed.set_axis(["foo", "bar", "baz"], axis=1)
     with pytest.raises(InputError, match="lacks the column 'p'"):
         model.likelihood(items[:2], condition=foreign)

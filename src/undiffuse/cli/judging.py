@@ -26,9 +26,11 @@ def likelihood(
     as_json: Json = False,
 ) -> None:
     """Score each item by its log-density, in nats in the data's units and in bits/dim."""
+    from undiffuse.files.output import note_unread
     from undiffuse.jobs.likelihood import write_scores
     from undiffuse.model import load
 
+    note_unread(Path(data), ["the data that is scored"])
     model = load(source, device=placing.device)
     means = write_scores(model, data, settings, output, writing.force, console.Counting("Scoring"))
     error = math.nan if means["std_error"] is None else means["std_error"]

@@ -144,10 +144,11 @@ def forecast(
     as_json: Json = False,
 ) -> None:
     """Continue series, with quantiles or with whole paths."""
-    from undiffuse.files.output import refuse_existing
+    from undiffuse.files.output import note_unread, refuse_existing
     from undiffuse.jobs.loading import open_model
     from undiffuse.kinds import kind_of
 
+    note_unread(Path(data), ["the history"])
     refuse_existing(output, writing.force)
     model = open_model(source, placing.device)
     job = kind_of(model, settings).forecast(model, data, settings)

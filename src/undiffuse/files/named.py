@@ -20,12 +20,15 @@ from undiffuse.files.gaps import Marked
 from undiffuse.files.items import Items
 from undiffuse.files.mapped import Mapped
 from undiffuse.files.stacks import Stack, Wanted, to_items
+from undiffuse.files.tables.endings import is_table
 
 T = TypeVar("T")
 
 
 def may_have_names(source: Any) -> bool:
     """Whether a source is xarray's, a folder, or a file of a format that can name its axes."""
+    if is_table(source):
+        return False
     if isinstance(source, str | os.PathLike) and os.path.exists(source):
         return os.path.isdir(source) or input_format(Path(source)).stack is not None
     return labelled.is_labelled(source)
@@ -43,14 +46,17 @@ def _keyed(opener: Callable[[str | None], T], key: str | None, wanted: Wanted) -
 
 
 def of_object(source: Any, key: str | None, wanted: Wanted, origin: str) -> Items:
-    """A DataArray or a Dataset."""
+    """Read the items of a DataArray or a Dataset."""
     return to_items(
         [_keyed(partial(labelled.of_object, source, origin=origin), key, wanted)], wanted
     )
 
 
 def of_file(path: Path, key: str | None, wanted: Wanted) -> Items | None:
-    """None for a plain array. Unnamed pages are a volume only where three axes are asked for."""
+    """Read a file whose axes have names, or return None for a plain array.
+
+    A TIFF's unnamed pages are a volume only where three axes are asked for.
+    """
     if (stack := _keyed(partial(open_stack, path), key, wanted)) is None:
         return None
     volume = wanted.stated_rank == 3 and stack.metadata.arrangement.names[:1] == (PAGE,)
@@ -58,7 +64,7 @@ def of_file(path: Path, key: str | None, wanted: Wanted) -> Items | None:
 
 
 def _plain_file(path: str) -> Stack:
-    """A mapped file would stay open, and a folder may have more files than can be."""
+    """Open an array without holding its file open, as a process may hold only so many."""
     decoded = read_array(Path(path))
     values: Any = decoded.values[0] if decoded.lone else decoded.values
     if isinstance(source := values.base, np.memmap):
@@ -72,7 +78,7 @@ def _plain_file(path: str) -> Stack:
 
 
 def of_folder(path: Path, listing: folder.Listing, key: str | None, wanted: Wanted) -> Items | None:
-    """None if each file is one plain item."""
+    """Read a folder of stacks, or return None if each file is one plain item."""
     if all(name.lower().endswith(folder.STACKS + tiff.SUFFIXES) for name in listing.paths):
         openers = (partial(open_stack, Path(name), in_folder=True) for name in listing.paths)
         opened = (_keyed(opener, key, wanted) for opener in openers)

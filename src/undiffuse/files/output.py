@@ -58,7 +58,7 @@ def refuse_losing(path: Path, parts: Iterable[str]) -> None:
 
 
 def note_unread(path: Path, parts: Iterable[str]) -> None:
-    """Keep an input from being replaced by the job, as reading it skipped these `parts`.
+    """Keep an input from being replaced by the job, as the result would lack these `parts` of it.
 
     One of the job's own outputs is refused at once. A file in an output folder is refused only if
     a result turns out to have its name.

@@ -28,8 +28,12 @@ def _shared(words: list[list[str]]) -> int:
 
 
 def _without_shared_words(stems: Sequence[str]) -> list[str]:
-    """Drop the words and numbers with which all names begin or end, such as "noisy_" or "x4"."""
-    words = [re.findall(r"\d+|[^\W\d_]+", stem) for stem in stems]
+    """Drop the words and numbers with which all names begin or end, such as "noisy_" or "x4".
+
+    Letter case and leading zeros go too.
+    """
+    plain = (re.sub(r"(?<!\d)0+(?=\d)", "", stem.casefold()) for stem in stems)
+    words = [re.findall(r"\d+|[^\W\d_]+", stem) for stem in plain]
     start = _shared(words)
     end = _shared([each[start:][::-1] for each in words])
     return [" ".join(each[start : len(each) - end]) for each in words]

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from undiffuse.files.output import LOCK, is_output
+
 # Operating systems, archivers and network drives keep thumbnails and deleted files in these.
 SYSTEM_FOLDERS = frozenset(
     {"@eadir", "@recycle", "@recently-snapshot", "@__thumb", "#recycle", "#snapshot", "__macosx"}
@@ -13,6 +15,7 @@ SYSTEM_FOLDERS = frozenset(
 )
 HIDDEN = "hidden, or made by the system"
 REPEATED = "links to a folder that is read already, or to one above it"
+RESULTS = "folders of models or of this command's results"
 LOCKED = "folders that cannot be opened"
 MOST_NAMED = 10
 
@@ -27,6 +30,11 @@ class Walk(NamedTuple):
 
     files: list[str]
     skipped: dict[str, list[str]]
+
+
+def _holds_results(folder: Path, top: Path, names: set[str]) -> bool:
+    """Whether a subfolder is a model's, with its previews, or is about to be written by the job."""
+    return names >= {LOCK, "previews"} or (is_output(folder) and not is_output(top))
 
 
 def walk(folder: Path) -> Walk:
@@ -51,6 +59,9 @@ def walk(folder: Path) -> Walk:
             entries = sorted(os.scandir(parent), key=lambda entry: entry.name)
         except OSError:
             skipped[LOCKED].append(parent)
+            continue
+        if real != top and _holds_results(real, top, {entry.name for entry in entries}):
+            skipped[RESULTS].append(parent)
             continue
         for entry in entries:
             if entry.name.startswith(".") or entry.name.lower() in SYSTEM_FOLDERS:

@@ -8,6 +8,7 @@ from undiffuse.files import named, pairing
 from undiffuse.files.items import Items
 from undiffuse.files.metadata import Metadata
 from undiffuse.files.sources import read
+from undiffuse.files.whole_pictures import is_picture_source
 from undiffuse.generation.conditions import Conditions, read_condition
 from undiffuse.parts import Config, ModelParts
 
@@ -31,7 +32,7 @@ def matched(model: ModelParts, source: Any, data: Items | None = None) -> Any:
     codec = model.config.condition
     if source is None or codec is None or isinstance(source, Items):
         return source
-    if not named.may_have_names(source):
+    if not (named.may_have_names(source) or is_picture_source(source)):
         if data and codec.layout.spatial:
             pairing.refuse_unplaced(data, "`condition`")
         return source

@@ -8,9 +8,7 @@ import numpy as np
 
 from undiffuse.errors import InputError
 from undiffuse.files.arrays.base import Arrays, Contents, Format
-from undiffuse.files.tables.endings import COMPRESSIONS, ending_of
-
-UNNAMED = "x{}"  # The columns of a file that is written here.
+from undiffuse.files.tables.endings import COMPRESSIONS, UNNAMED, ending_of
 
 
 def read(path: Path) -> Iterator[Arrays]:

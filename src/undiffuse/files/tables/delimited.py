@@ -21,6 +21,8 @@ from undiffuse.settings import Reading
 
 DELIMITERS = ",;\t|"
 LINES_SEEN = 200  # How many lines are examined to find the delimiter and the header.
+# A row as np.savetxt writes it by default.
+SPACED_FLOATS = re.compile(r"(-?(\d\.\d+e[-+]\d+|nan|inf)( |\r?\n|$)){2,}")
 Rows = Iterator[tuple[int, list]]  # Each row's line number, from 1, and its cells.
 
 
@@ -86,6 +88,8 @@ def _delimiter(lines: list[str], path: Path, candidates: str) -> str:
     share, _ = scores[best]
     if share and scores[best] == scores[second]:
         raise InputError(f"{path} splits at {best!r} as well as at {second!r}: give `delimiter`.")
+    if not share and lines and all(map(SPACED_FLOATS.fullmatch, lines)):
+        return " "
     if not share and lines:
         return max(candidates, key=lines[0].count)
     return best
@@ -137,7 +141,9 @@ def read_rows(path: Path, reading: Reading) -> tuple[Rows, Dialect]:
         has_bom = file.read(3).encode("latin-1") == codecs.BOM_UTF8
     encoding = "utf-8-sig" if has_bom else reading.encoding or "utf-8"
     newline = "\r\n" if any(line.endswith("\r\n") for line in head[:2]) else "\n"
-    return rows(), Dialect(delimiter, encoding, newline)
+    # Results have a header and may have gaps, so spaces that nobody asked for become commas.
+    written = "," if delimiter == " " != reading.delimiter else delimiter
+    return rows(), Dialect(written, encoding, newline)
 
 
 def write(path: Path, frames: Iterable[pd.DataFrame], dialect: Dialect) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 
 TEXTS = (".csv", ".tsv", ".txt")
 ENDINGS = (*TEXTS, ".parquet", ".xlsx")
+UNNAMED = "x{}"  # The names of columns that have none of their own.
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".zip")  # Endings that may follow those of TEXTS.
 
 

@@ -19,11 +19,18 @@ from undiffuse.files.tables import delimited
 from undiffuse.files.tables.delimited import LINES_SEEN, Rows
 from undiffuse.files.tables.endings import TEXTS, ending_of, is_table
 from undiffuse.files.tables.formats import read_sheet
-from undiffuse.files.tables.sheet import CHUNK, MARKERS, places_of, refuse_dashes, tidy
+from undiffuse.files.tables.sheet import (
+    CHUNK,
+    MARKERS,
+    NUMBER,
+    WHOLE,
+    places_of,
+    refuse_axis,
+    refuse_dashes,
+    tidy,
+)
 from undiffuse.settings import Reading
 
-NUMBER = re.compile(r"[-+\u2212]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|inf|infinity)", re.I)
-WHOLE = re.compile(r"[-+]?\d+")
 GROUPED = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")  # It may be a thousand times as much.
 Row = tuple[int, list[str]]
 
@@ -70,7 +77,10 @@ def _numbers_its_columns(head: list[Row], path: Path) -> bool:
     """Whether a first row of numbers is a header, as pandas writes 0,1,2. Doubt is refused."""
     line, first = head[0][0], [*map(tidy, head[0][1][: _width(head[0][1])])]
     labels = first[1:] if first[1:] and not first[0] else first  # An index has no name.
-    if not head[1:] or not all(map(WHOLE.fullmatch, labels)):
+    if not head[1:]:
+        return False
+    if not all(map(WHOLE.fullmatch, labels)):
+        refuse_axis(labels, head[1][1], f"Line {line} of {path}")
         return False
     counts = [*map(int, labels)] == [*range(len(labels))]
     rising = len(labels) > 2 and (np.diff([*map(float, labels)]) > 0).all()
@@ -185,7 +195,15 @@ def read_numbers(path: Path) -> Numbers:
 
 
 def _named(source: Any) -> Numbers | None:
-    """Read a table or a pandas Series of one row. Any other source gives None."""
+    """Read a table, or one row as a pandas Series or a dict. Any other source gives None.
+
+    A DataArray counts as a table if text labels its last axis.
+    """
+    if isinstance(source, dict):
+        source = pd.Series(source)
+    elif hasattr(source, "to_pandas") and getattr(source, "ndim", 0) in (1, 2):
+        labels = source.get_index(source.dims[-1])
+        source = source.to_pandas() if labels.inferred_type == "string" else source
     if isinstance(source, pd.Series) and source.index.inferred_type == "string":
         source = source.to_frame().T.infer_objects()
     if not is_table(source):

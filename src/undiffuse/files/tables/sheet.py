@@ -15,12 +15,17 @@ import pandas as pd
 
 from undiffuse.errors import InputError
 from undiffuse.files.tables.delimited import LINES_SEEN, Dialect, Rows
+from undiffuse.files.tables.endings import UNNAMED
 
 MOST_COLUMNS = 500
 CHUNK = 2**19  # Cells that are Python objects at one time.
 # Common spellings of a missing value, in lower case.
 MARKERS = {"", "?", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>", "\\n"}
 MARKERS |= {"-", "--", ".", "\u2013", "\u2014"}
+NUMBER = re.compile(r"[-+\u2212]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|inf|infinity)", re.I)
+WHOLE = re.compile(r"[-+]?\d+")
+VALUE = re.compile(r"[-+]?[\d.,]*\d([eE][-+]\d+)?|\d+[-/.]\d+[-/.]\d+")  # A number or a date.
+FEWEST_IN_AN_AXIS = 7  # So many random numbers rise by chance once in 5,040 times.
 
 
 def tidy(cell: Any) -> str:
@@ -100,6 +105,36 @@ def refuse_dashes(row: list, where: str) -> None:
         raise InputError(f"{where} holds only dashes, and may not be data: remove that line.")
 
 
+def _rises(row: list) -> bool:
+    cells = [tidy(cell).replace(",", ".").replace("\u2212", "-") for cell in row]
+    return all(map(NUMBER.fullmatch, cells)) and bool((np.diff([*map(float, cells)]) > 0).all())
+
+
+def refuse_axis(first: list, second: list, where: str) -> None:
+    """Refuse a first row of numbers that alone rises, as a header of wavelengths or times does."""
+    if len(first) >= FEWEST_IN_AN_AXIS and _rises(first) and not _rises(second):
+        raise InputError(
+            f"{where} may be a header or the first item: begin the file with a line of column "
+            "names that are no numbers."
+        )
+
+
+def _lacks_header(head: list[tuple[int, list]], origin: str) -> bool:
+    """Whether a table is only numbers from its first row on, as np.savetxt writes it.
+
+    A first row of whole numbers may number the columns, so it is left in doubt.
+    """
+    cells = (tidy(cell) for _, row in head for cell in row)
+    if not all(NUMBER.fullmatch(cell) or cell.lower() in MARKERS for cell in cells):
+        return False
+    line, first = head[0]
+    if all(WHOLE.fullmatch(text) or not NUMBER.fullmatch(text) for text in map(tidy, first)):
+        return False
+    for _, second in head[1:2]:
+        refuse_axis(first, second, f"Line {line} of {origin}")
+    return True
+
+
 def _filled(row: list) -> list[int]:
     return [place for place, cell in enumerate(row) if cell != "" and tidy(cell)]
 
@@ -125,7 +160,7 @@ def _header(head: list[tuple[int, list]], origin: str, line: int | None) -> int:
     ):
         place = 1  # Over a single column, only an empty line sets a title apart.
     number, names = head[place][0], [*map(tidy, head[place][1])]
-    numbers = [name for name in names if re.fullmatch(r"[-+]?[\d.,]*\d|\d+[-/.]\d+[-/.]\d+", name)]
+    numbers = [name for name in names if VALUE.fullmatch(name)]
     counted = (
         numbers == sorted(set(numbers), key=lambda name: (len(name), name)) and len(numbers) > 1
     )
@@ -150,6 +185,11 @@ def sheet_of_rows(rows: Rows, origin: str, line: int | None, dialect: Dialect | 
     rows = ((number, row) for number, row in rows if _filled(row[:1]) or _filled(row))
     if not (head := list(islice(rows, LINES_SEEN + (line or 0)))):
         raise InputError(f"{origin} is empty.")
+    notices: tuple[str, ...] = ()
+    if not line and _lacks_header(head, origin):
+        width = max(len(row) for _, row in head)
+        head.insert(0, (head[0][0], [*map(UNNAMED.format, range(width))]))
+        notices = (f"{origin} has no header, so its columns are called x0, x1 and so on.",)
     place = _header(head, origin, line)
     header = head[place][1]
     width = _filled(header)[-1] + 1
@@ -175,4 +215,4 @@ def sheet_of_rows(rows: Rows, origin: str, line: int | None, dialect: Dialect | 
     used = [i for i, name in enumerate(names) if name or _filled([*cells[i].unique()])]
     cells = cells[used].set_axis([names[i] for i in used], axis=1)
     titles = tuple(tidy(row[_filled(row)[0]]) for _, row in head[:place])
-    return Sheet(cells, origin, np.concatenate(lines), dialect, titles=titles)
+    return Sheet(cells, origin, np.concatenate(lines), dialect, notices=notices, titles=titles)

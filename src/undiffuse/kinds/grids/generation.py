@@ -190,7 +190,8 @@ class GridGeneration(Generation[ChannelCodec]):
 
     def _named(self, contents: Contents) -> Contents:
         """Name the samples after the files of their conditions or originals, if there are any."""
-        given = next((x for x in (self.inputs, self._originals) if x and files_of(x)), None)
+        sources = filter(None, (self.inputs, self._originals))
+        given = next((items for items in sources if items.lone or files_of(items)), None)
         if given is None or len(given) != self.shape[0]:
             return contents
         learned = learned_metadata(self.model.config)
