@@ -97,7 +97,7 @@ def test_a_row_of_a_data_frame_is_matched_by_name_and_an_array_by_position():
 
 
 @pytest.mark.parametrize(
-    "how", [{}, {"delimiter": ","}, {"delimiter": ";", "fmt": "%g"}, {"delimiter": "\t"}]
+    "how", [{}, {"delimiter": ","}, {"delimiter": ";", "fmt": "%.2f"}, {"delimiter": "\t"}]
 )
 @pytest.mark.parametrize("columns", [1, 3])
 def test_a_table_of_numbers_without_a_header_keeps_its_first_row(tmp_path, how, columns):

@@ -23,12 +23,17 @@ def _nearest(path: Path) -> Path:
     return next(each for each in (path, *path.absolute().parents) if each.exists())
 
 
-def refuse_without_room(path: Path, size: int) -> None:
-    """Refuse `size` bytes at `path`, which need not exist yet, if its disk cannot hold them."""
+def refuse_without_room(path: Path, size: int, draws: int | None = None) -> None:
+    """Refuse `size` bytes at `path`, which need not exist yet, if its disk cannot hold them.
+
+    Args:
+        draws: The results for each item, if there are several, for the message to name.
+    """
     if size > (free := shutil.disk_usage(_nearest(path)).free):
+        remedy = f"lower `draws={draws}`" if draws else "ask for fewer items"
         raise InputError(
             f"{path} would take about {_in_units(size)}, but its disk has room for "
-            f"{_in_units(free)}: ask for fewer items, or write to another disk."
+            f"{_in_units(free)}: {remedy}, or write to another disk."
         )
 
 

@@ -77,6 +77,7 @@ def test_the_verdict_on_gaussians_of_the_wrong_shape(width, correlation, verdict
         assert figures["coverage_90"] == pytest.approx(1 - 0.1 ** (width**2), abs=0.05)
 
 
+@pytest.mark.filterwarnings("default:A value of")  # The command prints only what is not ignored.
 def test_a_corner_plot_and_messages_about_the_observation(square, command):
     square[0].save("model")
     assert command("sample model --condition 0.5,0.5 -n 500 -o corner.png")[0] == 0

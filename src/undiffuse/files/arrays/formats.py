@@ -124,13 +124,14 @@ def output_format(path: Path) -> Format | None:
 def check(path: Path, contents: Contents) -> None:
     """Refuse a format that cannot hold these items, and a disk that cannot."""
     if not (chosen := output_format(path)):
-        refuse_without_room(path, (stack_folder if contents.files else folder).size(contents))
+        size = (stack_folder if contents.files else folder).size(contents)
+        refuse_without_room(path, size, contents.draws)
         refuse_noted(path / name for name in folder.file_names(contents))
         return
     chosen.check(contents)
     if chosen.holds and path.is_dir() and any(path.iterdir()) and not chosen.holds(path):
         raise InputError(f"{path} is a folder of other files, and is not replaced: rename it.")
-    refuse_without_room(path, chosen.size(contents))
+    refuse_without_room(path, chosen.size(contents), contents.draws)
 
 
 def _write_folder(path: Path, contents: Contents) -> None:

@@ -27,7 +27,7 @@ def read(path: Path) -> Sheet:
         if stored.endswith("int64") and table[name].abs().max() >= 2**53:
             exact = pd.read_parquet(path, columns=[name], dtype_backend="numpy_nullable")
             table[name] = exact[name].array
-    if only_counts(table.index) and any(table.index != range(len(table))):
+    if only_counts(table.index) and not table.index.equals(pd.RangeIndex(len(table))):
         note_unread(path, ["an index without a name"])
     return sheet_of_frame(table, str(path))
 

@@ -122,13 +122,14 @@ def refuse_axis(first: list, second: list, where: str) -> None:
 def _lacks_header(head: list[tuple[int, list]], origin: str) -> bool:
     """Whether a table is only numbers from its first row on, as np.savetxt writes it.
 
-    A first row of whole numbers may number the columns, so it is left in doubt.
+    A first row with a whole number may number the columns, so it is left in doubt.
     """
     cells = (tidy(cell) for _, row in head for cell in row)
     if not all(NUMBER.fullmatch(cell) or cell.lower() in MARKERS for cell in cells):
         return False
     line, first = head[0]
-    if all(WHOLE.fullmatch(text) or not NUMBER.fullmatch(text) for text in map(tidy, first)):
+    numbers = [*filter(NUMBER.fullmatch, map(tidy, first))]
+    if not numbers or any(map(WHOLE.fullmatch, numbers)):
         return False
     for _, second in head[1:2]:
         refuse_axis(first, second, f"Line {line} of {origin}")

@@ -63,7 +63,6 @@ class Denoise:
         self.model, self.settings = model, settings
         items = as_learned(model, read_frames(model, data, settings))
         self._frames = Frames(model, items, settings.batch_size)
-        self._frames.require_memory(settings.draws, backward=False)
         self._conditions = Conditions(
             model, settings.label, matched(model, settings.condition, items)
         )
@@ -288,7 +287,9 @@ class Denoise:
         )
 
     def __iter__(self) -> Iterator[Denoised]:
-        return (self._batch(*batch) for batch in self._frames.batches())
+        self._frames.require_memory(self.settings.draws, backward=False)
+        for batch in self._frames.batches():
+            yield self._batch(*batch)
 
     def result(self) -> Denoised:
         self._frames.require_one_shape()

@@ -31,7 +31,6 @@ class Fill:
         model.require_score("Filling")
         self.model, self.settings = model, settings
         self._frames = Frames(model, read_frames(model, data, settings), settings.batch_size)
-        self._frames.require_memory(settings.draws, backward=True)
         condition = matched(model, settings.condition, self._frames.items)
         self._conditions = Conditions(model, settings.label, condition)
         self._conditions.match(self._frames.cutter)
@@ -120,6 +119,7 @@ class Fill:
         return channels_back(result, frames.axis)
 
     def __iter__(self) -> Iterator[np.ndarray]:
+        self._frames.require_memory(self.settings.draws, backward=True)
         for rows, grids in self._frames.batches():
             draws = range(self.settings.draws or 1)
             yield np.stack([self._draw(rows, grids, draw) for draw in draws], 1)
