@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image, ImageCms
 
 import undiffuse
@@ -66,6 +67,19 @@ def test_a_picture_is_not_replaced_by_less(command, model, picture, job, source,
     status, _, errors = command(f"{job} {model} {source} -o {source} --force")
     assert status == 2 and f"would: {part}." in errors
     assert Path("in/a.png").read_bytes() == before
+
+
+def test_a_geotiff_is_not_replaced_by_a_plain_one(command, model):
+    tifffile.imwrite("map.tif", PIXELS[0], extratags=[(34735, "H", 4, (1, 1, 0, 0))])
+    assert "georeferencing" in command(f"{JOBS[0]} {model} map.tif -o map.tif --force")[2]
+
+
+def test_a_tiff_of_two_sizes_names_the_key_that_chooses(command, model):
+    with tifffile.TiffWriter("two.tif") as file:
+        file.write(PIXELS), file.write(PIXELS[0, :4])
+    assert "with --key" in command(f"{JOBS[0]} {model} two.tif -o out.npy")[2]
+    assert command(f"{JOBS[0]} {model} two.tif --key 0 -o out.npy")[0] == 0
+    assert np.load("out.npy").shape == PIXELS.shape
 
 
 def test_results_may_lie_beside_a_picture_that_holds_more(command, model, picture):

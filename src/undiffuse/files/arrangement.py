@@ -42,7 +42,7 @@ class Arrangement:
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
-        """Of the source."""
+        """The shape of the source, with its axes in their own order."""
         return tuple(axis.size for axis in self.axes)
 
     @cached_property
@@ -106,7 +106,7 @@ class Arrangement:
         return self._mirrored(box)
 
     def with_draws(self, draws: int | None) -> "Arrangement":
-        """With so many results for each item, along an axis `member` after the first.
+        """Add an axis `member`, of `draws` results for each item, after the first axis.
 
         It comes first of all where the first axis is one of the grid in space.
         """
@@ -141,7 +141,7 @@ class Arrangement:
 
 
 def by_position(axes: tuple[Axis, ...], channel_axis: int | str) -> Arrangement:
-    """As a plain array is read: the first axis counts items."""
+    """Arrange axes as those of a plain array, whose first axis counts items."""
     names, roles = [axis.name for axis in axes], [axis.role for axis in axes]
     if channel_axis == "auto" and roles[1:].count("C") == 1:
         channel_axis = roles.index("C", 1)
@@ -171,7 +171,7 @@ def by_role(axes: tuple[Axis, ...], rank: int, origin: str) -> Arrangement:
 
 
 def as_learned(axes: tuple[Axis, ...], learned: Arrangement) -> Arrangement | None:
-    """With the items of a model's training data, if they have its axes by name."""
+    """Arrange axes as a model's training data was, or return None if their names differ."""
     others = [axis for axis in axes if axis.name not in learned.item]
     counts = all(axis.name in learned.counting or axis.role in tuple("TZN") for axis in others)
     if not counts or len(others) + len(learned.item) != len(axes):

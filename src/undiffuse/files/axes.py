@@ -55,7 +55,7 @@ class Axis:
         return bool(re.fullmatch(r"(phony_)?dim_\d+", self.name))
 
     def taken_as(self, role: str) -> "Axis":
-        """With another role. A length is no interval, so the spacing may have to go."""
+        """Give the axis another role. It loses its spacing if that would change meaning."""
         if self.role in ("", role) or {self.role, role} <= set("ZYX"):
             return replace(self, role=role)
         return Axis(self.name, self.size, role)
@@ -94,7 +94,7 @@ def _one_of_each(axes: Sequence[Axis]) -> list[Axis]:
 
 
 def completed(axes: Sequence[Axis]) -> tuple[Axis, ...]:
-    """With the roles that follow from the others': unknown last axes are Y and X, for one."""
+    """Infer the roles that are missing. For example, unknown last axes are Y and X."""
     axes = _one_of_each(axes)
     roles = [axis.role for axis in axes]
     places = [at for at, role in enumerate(roles) if role != "C"]

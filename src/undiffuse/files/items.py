@@ -85,7 +85,7 @@ class Items:
 
     @property
     def dtype(self) -> np.dtype:
-        """That of the first item."""
+        """The type of the first item's values."""
         return self.arrays.dtype if isinstance(self.arrays, Lazy) else np.asarray(self[0]).dtype
 
     def shape_of(self, row: int) -> tuple[int, ...]:
@@ -154,7 +154,7 @@ class Items:
         return result
 
     def blanked(self) -> Items:
-        """The same items with NaN for `gaps`. Integers become floats only if a gap occurs."""
+        """Return the items with NaN for `gaps`. Integers become floats only if a gap occurs."""
         if not self.gaps:
             return self
         arrays, dtype = self.arrays, np.result_type(self.dtype, np.float32)
@@ -172,7 +172,7 @@ class Items:
             self.refuse_gaps_in(start, chunk)
 
     def refuse_gaps_in(self, start: int, chunk: np.ndarray) -> None:
-        """The same, for one of `chunks`."""
+        """Refuse NaN, infinity, masked values and markers in one of `chunks`."""
         for gap in self.gaps:
             self.refuse(gap.find(start, chunk), start, gap)
         if chunk.dtype.kind == "f":

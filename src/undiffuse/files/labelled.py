@@ -58,7 +58,7 @@ class Plain:
 
 
 def _attributes(variable: Any) -> dict[str, Any]:
-    """With those that `decode_coords="all"` moves to the encoding."""
+    """Return the attributes, and those that `decode_coords="all"` moves to the encoding."""
     moved = {key: variable.encoding.get(key) for key in ("bounds", "grid_mapping")}
     return {key: name for key, name in moved.items() if name} | dict(variable.attrs)
 
@@ -139,7 +139,7 @@ def _coordinate(variable: Any, listed: bool, from_file: bool) -> Coordinate | No
 
 
 def _coordinates(dataset: Any, names: Sequence[Any], from_file: bool) -> dict[str, Coordinate]:
-    """Those of the variables `names`, with their bounds and grid mappings."""
+    """Return the coordinates of the variables `names`, with their bounds and grid mappings."""
     wanted = [coordinate for name in names for coordinate in dataset[name].coords]
     for name in [*wanted, *names]:
         attributes = _attributes(dataset.variables[name])
@@ -223,7 +223,7 @@ def _stack(dataset: Any, key: str | None, origin: str, ending: str, from_file: b
 
 
 def of_file(dataset: Any, key: str | None, origin: str, ending: str) -> Stack:
-    """From a Dataset that was opened with `OPENING`."""
+    """Read the variables `key` of a Dataset that was opened with `OPENING`."""
     return _stack(dataset, key, origin, ending, from_file=True)
 
 
@@ -252,7 +252,7 @@ def of_array(
 
 
 def of_object(source: Any, key: str | None, origin: str) -> Stack:
-    """From a Python caller's DataArray or Dataset."""
+    """Read a Python caller's DataArray or Dataset."""
     container = "Dataset" if hasattr(source, "data_vars") else "DataArray"
     if container == "DataArray":  # Its name may be a coordinate's too, or none.
         dataset = source.coords.to_dataset().assign({None: source.variable})

@@ -48,7 +48,7 @@ class Metadata:
 
     @classmethod
     def plain(cls, count: int, shape: Sequence[int], channel_axis: ChannelAxis) -> "Metadata":
-        """Of items about which nothing is known."""
+        """Describe items about which nothing is known but their shape."""
         roles = list("ZYX"[3 - len(shape) + (channel_axis is not None) :])
         if channel_axis is not None:
             roles.insert(channel_axis - 1, "C")
@@ -57,7 +57,7 @@ class Metadata:
         return cls(".npy", Arrangement(axes, (SAMPLE,), item, channel_axis or "none"))
 
     def arranged(self, arrangement: Arrangement) -> "Metadata":
-        """With the same axes as items. One that has another name now loses its coordinates."""
+        """Divide the axes into items anew. An axis that is renamed loses its coordinates."""
         pairs = zip(self.arrangement.names, arrangement.names, strict=True)
         gone = {old for old, new in pairs if old != new}
         coords = {name: each for name, each in self.coords.items() if not gone & set(each.dims)}
@@ -65,7 +65,7 @@ class Metadata:
         return replace(self, arrangement=arrangement, coords=coords, particulars=particulars)
 
     def stored(self) -> dict[str, Any]:
-        """As JSON, without what describes single items."""
+        """Return the metadata as JSON, without what describes single items."""
         coords = self._apart_from(self.arrangement.counting)
         small = {name: vars(c) for name, c in coords.items() if c.values.size <= MOST_STORED}
         parts = {
@@ -142,7 +142,7 @@ class Metadata:
         return next(([str(name) for name in each.values] for each in along if each), None)
 
     def of_samples(self, count: int, shape: Sequence[int]) -> "Metadata":
-        """Of `count` new items of `shape`. An axis keeps its coordinates if it keeps its size."""
+        """Describe `count` new items of `shape`. An axis of unchanged size keeps coordinates."""
         old = self.arrangement
         if len(shape) == len(old.item) + 1 and 1 in shape:  # A lone channel, which had no axis.
             shape = np.delete(shape, list(shape).index(1)).tolist()
@@ -186,7 +186,7 @@ class Metadata:
         shape: Sequence[int],
         positions: Sequence[np.ndarray] | None = None,
     ) -> "Metadata":
-        """Of samples of `shape` that are made one for each of a condition's `count` items.
+        """Describe samples of `shape`, one for each of a condition's `count` items.
 
         They take their times from the condition. With `positions`, which are fractional indices
         into the condition's grid, they take their places from it too.
@@ -212,7 +212,7 @@ class Metadata:
         return replace(result, arrangement=arrangement, coords={**result.coords, **times})
 
     def _placed_as(self, other: "Metadata") -> "Metadata":
-        """With the coordinates, spacing and affine of another grid of the same size."""
+        """Take the coordinates, spacing and affine of another grid of the same size."""
         ours, theirs = self.arrangement, other.arrangement
         names = dict(zip(theirs.grid, ours.grid, strict=True))
         backwards = tuple(names[name] for name in theirs.backwards if name in names)
@@ -244,7 +244,7 @@ class Metadata:
         return replace(self, arrangement=replace(ours, axes=axes), coords=coords, affine=affine)
 
     def with_draws(self, draws: int | None) -> "Metadata":
-        """Of so many results for each item."""
+        """Describe `draws` results for each item."""
         if draws is None:
             return self
         arrangement = self.arrangement.with_draws(draws)
@@ -254,13 +254,13 @@ class Metadata:
         return replace(self, arrangement=arrangement, coords=coords, particulars={})
 
     def of_deviations(self) -> "Metadata":
-        """Of a map of uncertainty, which is not packed as the values are."""
+        """Describe a map of uncertainty, which is not packed as the values are."""
         variables = tuple(variable.deviation() for variable in self.variables)
         return replace(self, variables=variables, particulars={})
 
     @property
     def dims(self) -> tuple[str, ...]:
-        """Those of each variable."""
+        """The names of each variable's dimensions."""
         several = len(self.variables) > 1
         return tuple(name for name in self.arrangement.names if not (several and name == VARIABLE))
 

@@ -23,7 +23,7 @@ class Packing:
 
     @classmethod
     def of(cls, variable: Variable, dtype: Any) -> "Packing":
-        """For values of `dtype`. They are stored as they are, unless their source was packed."""
+        """Choose how to store values of `dtype`: as they are, unless their source was packed."""
         dtype = np.dtype({"bool": "uint8", "float16": "float32"}.get(np.dtype(dtype).name, dtype))
         names = ("scale_factor", "add_offset", "_FillValue", "missing_value")
         own = {name: variable.encoding[name] for name in names if name in variable.encoding}

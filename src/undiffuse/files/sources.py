@@ -309,7 +309,7 @@ def read(
 
 
 def read_to_learn(source: Any, labels: Any = None, *, gaps: bool = False, **how: Any) -> Items:
-    """As `read`. A value that looks like a gap brings a notice.
+    """Read training data as `read` does, with a notice for a value that looks like a gap.
 
     Declared gaps are refused, unless training can learn around `gaps`.
     """

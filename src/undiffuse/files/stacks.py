@@ -57,7 +57,7 @@ class Stack:
 
     @classmethod
     def plain(cls, values: Any, origin: str, markers: tuple[Marked, ...] = ()) -> "Stack":
-        """Of an array that waits for the user to name its axes."""
+        """Wrap an array whose axes have no names yet."""
         metadata = Metadata(".npy", Arrangement(naming.anonymous(values.shape)))
         return cls(values, metadata, origin, markers, declared=False)
 

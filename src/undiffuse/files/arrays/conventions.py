@@ -135,7 +135,7 @@ def _with_spacing(metadata: Metadata) -> tuple[dict[str, Coordinate], dict[str, 
 
 
 def size(contents: Contents) -> int:
-    """As the values are packed, and taking no compression for granted."""
+    """Return the bytes that the packed values take without compression."""
     variables = contents.metadata.variables if contents.metadata else (Variable(),)
     sizes = [Packing.of(variable, contents.dtype).dtype.itemsize for variable in variables]
     return contents.values * sum(sizes) // len(sizes)

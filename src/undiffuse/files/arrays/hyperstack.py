@@ -230,7 +230,7 @@ def write_ome(path: Path, contents: Contents) -> None:
 
 
 def _in_colour(metadata: Metadata) -> Metadata:
-    """With its last axis marked as red, green and blue."""
+    """Mark the last axis as red, green and blue."""
     old = metadata.arrangement
     axes = (*old.axes[:-1], replace(old.axes[-1], name=LETTERS["S"]))
     return replace(

@@ -36,7 +36,7 @@ def said(file: Any, series: int) -> Said:
 
 
 def _unit(axis: Axis, own: Any) -> str:
-    """As the source spelt it. The description is ASCII."""
+    """Return an axis's unit as its source spelt it, or else in ASCII, as ImageJ needs."""
     unit = unit_of(axis.unit or "")
     if own and unit_of(str(own)) == unit:
         return str(own)

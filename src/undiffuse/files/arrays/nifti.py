@@ -101,7 +101,7 @@ def stack(path: Path, key: str | None) -> Stack:
 
 
 def read(path: Path) -> Iterator[Arrays]:
-    """With the axes reversed, as items have them, and without a last one of size 1."""
+    """Read the array with its axes reversed, as items have them, less a last one of size 1."""
     values = stack(path, None).values[()]
     yield {"": values.squeeze(tuple(at for at in range(3, values.ndim) if values.shape[at] == 1)).T}
 

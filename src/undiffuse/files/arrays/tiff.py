@@ -17,6 +17,7 @@ from undiffuse.files.changes import INDICES, OTHER_SIZES
 from undiffuse.files.gaps import Marked, declared
 from undiffuse.files.geometry import upright
 from undiffuse.files.limits import refuse_unpacking
+from undiffuse.files.output import note_unread
 
 SUFFIXES = (".tif", ".tiff")
 IMAGES = ("YX", "YXS", "SYX")  # tifffile's axes for a single image, of one band or several.
@@ -39,6 +40,7 @@ def opened(path: Path) -> Iterator[Any]:
             linked = file.series if file.is_ome else ()  # The planes may lie in many files.
             files = {page.parent.filehandle.path for s in linked for page in s.pages if page}
             refuse_unpacking(sum(s.nbytes for s in file.series) // (len(files) or 1), path)
+            note_unread(path, ["georeferencing"] * file.is_geotiff)
             yield file
     finally:
         tifffile.logger().removeFilter(strict)
@@ -87,6 +89,11 @@ def read(path: Path) -> Iterator[Arrays]:
     with opened(path) as file:
         out = "memmap" if len(file.series) == 1 else None
         parts = [_image(s)[None] if s.axes in IMAGES else s.asarray(out=out) for s in file.series]
+        if len(shapes := dict.fromkeys(part.shape[1:] for part in parts)) > 1:
+            raise InputError(
+                f"{path} holds images of the shapes {', '.join(map(str, shapes))}: choose one by "
+                "its number with `key`, from 0."
+            )
         stack = _described(parts[0] if len(parts) == 1 else np.concatenate(parts), file)
         indexed = file.pages[0].photometric.name == "PALETTE"
         lone = len(file.series) == 1 and file.series[0].axes in IMAGES

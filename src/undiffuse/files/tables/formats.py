@@ -63,7 +63,7 @@ FORMATS = {
 
 
 def read_sheet(source: Any, reading: Reading) -> Sheet:
-    """From a DataFrame or a file, without its titles and empty rows."""
+    """Read a DataFrame or a file, without its titles and empty rows."""
     if isinstance(source, Sheet):
         return source
     if isinstance(source, pd.DataFrame):

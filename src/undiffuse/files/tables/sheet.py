@@ -181,7 +181,7 @@ def _frame(rows: list[list], dtype: type) -> pd.DataFrame:
 
 
 def sheet_of_rows(rows: Rows, origin: str, line: int | None, dialect: Dialect | None) -> Sheet:
-    """From a file's rows, without its titles and empty rows. `line` is the header's, if known."""
+    """Make a sheet of a file's rows, less titles and empty rows. `line` may name the header."""
     # The first cell settles it for nearly every row, and costs far less than all of them.
     rows = ((number, row) for number, row in rows if _filled(row[:1]) or _filled(row))
     if not (head := list(islice(rows, LINES_SEEN + (line or 0)))):

@@ -60,7 +60,7 @@ def _besides_values(path: Path) -> Iterator[str]:
 
 
 def read_rows(path: Path, name: str | None) -> Rows:
-    """Of the sheet `name`, or of the only one with a table. A formula gives its saved value."""
+    """Read the sheet `name`, or the only one with a table. A formula gives its saved value."""
     openpyxl = optional("openpyxl", "tables")
     refuse_archive(path)
     note_unread(path, _besides_values(path))
