@@ -83,7 +83,7 @@ def test_things_that_repeat_are_no_people(fitted, rng, orders):
 def test_a_household_holds_its_people_and_a_stated_column_wins(fitted, rng):
     table = visits(rng, 240, "serial")
     table["home"] = ((table.who - 1) // 3).map("H{:03}".format)
-    table["rent"] = table.home.map(dict(zip(table.home.unique(), rng.normal(900, 99, 80).round(2))))
+    table["rent"] = table.home.map(pd.Series(rng.normal(900, 99, 80).round(2), table.home.unique()))
     result = fitted(table, pool=None, holdout=0.2)
     assert result.codec.person.keys[0] == ["home"]
     assert not {*table.home[result.split.trained]} & {*table.home[result.split.held_out]}

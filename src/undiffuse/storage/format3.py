@@ -1,0 +1,65 @@
+"""Format 3 of `config.json`, which is the one that is written.
+
+Its own fields are those of format 2. The kinds' codecs and the origin have gained optional ones,
+such as a table's people and a series' calendar, without which an older release would misread them.
+"""
+
+from dataclasses import asdict
+from typing import Any, Literal
+
+import msgspec
+
+from undiffuse import parts, samplers
+from undiffuse.errors import InputError
+from undiffuse.kinds import KINDS
+from undiffuse.storage.format2 import Fields
+
+
+class Folder(Fields, frozen=True):
+    format: Literal[3]
+
+
+SAMPLERS: dict[str, type[samplers.Sampler]] = {
+    "solving": samplers.Solving,
+    "student": samplers.Student,
+}
+
+
+def to_fields(config: parts.Config, attachments: list[str]) -> dict[str, Any]:
+    """What `config.json` is to hold."""
+    tags = {sampler: tag for tag, sampler in SAMPLERS.items()}
+    if (tag := tags.get(type(config.sampler))) is None:
+        raise InputError("A folder holds only the samplers Solving and Student, and no subclass.")
+    converted = {
+        "format": 3,
+        "codec": config.codec.to_json(),
+        "sampler": {"type": tag} | asdict(config.sampler),
+        "condition": config.condition.to_json() if config.condition else None,
+        "attachments": attachments,
+    }
+    fields = vars(config) | converted
+    return {name: fields[name] for name in ("format", *Fields.__struct_fields__)}
+
+
+def to_config(fields: dict[str, Any]) -> tuple[parts.Config, list[str]]:
+    """The config that checked fields describe, and the names of its attachments."""
+    folder = msgspec.convert(fields, Folder)
+    sampler = SAMPLERS[fields["sampler"]["type"]](**msgspec.structs.asdict(folder.sampler))
+    kind = KINDS.find(folder.kind)
+    config = parts.Config(
+        kind=folder.kind,
+        codec=kind.codec.from_json(folder.codec),
+        network=folder.network,
+        head=folder.head,
+        schedule=folder.schedule,
+        span=folder.span,
+        sampler=sampler,
+        fitted_prior=folder.fitted_prior,
+        classes=folder.classes,
+        condition=kind.condition_codec.from_json(folder.condition) if folder.condition else None,
+        known_cells=folder.known_cells,
+        calibrations=[msgspec.structs.asdict(entry) for entry in folder.calibrations],
+        origin=folder.origin,
+        training=folder.training,
+    )
+    return config, folder.attachments
