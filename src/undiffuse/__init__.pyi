@@ -358,7 +358,7 @@ class Model(ModelParts[Any]):
                 model's.
             uncertainty: Also find each value's posterior deviation.
             draws: Posterior samples for each item: on a second axis, or in a file one after
-                another. Must be from 1 to 1,000,000.
+                another. Must be from 1 to 10,000.
             condition: What each item is conditioned on: a number, a vector or an aligned grid.
             label: The class that the items belong to.
             batch_size: Items in one network call. Must be from 1 to 1,000,000,000.
@@ -403,7 +403,7 @@ class Model(ModelParts[Any]):
                 model's.
             uncertainty: Also find each value's posterior deviation.
             draws: Posterior samples for each item: on a second axis, or in a file one after
-                another. Must be from 1 to 1,000,000.
+                another. Must be from 1 to 10,000.
             condition: What each item is conditioned on: a number, a vector or an aligned grid.
             label: The class that the items belong to.
             batch_size: Items in one network call. Must be from 1 to 1,000,000,000.
@@ -459,7 +459,7 @@ class Model(ModelParts[Any]):
             prompt: For a model of text: what to show. In Python, also a list.
             negative_prompt: For a model of text: what guidance pushes away from.
             draws: Posterior samples for each item: on a second axis, or in a file one after
-                another. Must be from 1 to 1,000,000.
+                another. Must be from 1 to 10,000.
             condition: What each item is conditioned on: a number, a vector or an aligned grid.
             label: The class that the items belong to.
             batch_size: Items in one network call. Must be from 1 to 1,000,000,000.
@@ -545,7 +545,7 @@ class Model(ModelParts[Any]):
             noise_std: The deviation of the noise in `observed`.
             steps: Network calls, each with backward passes. Must be from 1 to 100,000.
             draws: Posterior samples for each item: on a second axis, or in a file one after
-                another. Must be from 1 to 1,000,000.
+                another. Must be from 1 to 10,000.
             condition: What each item is conditioned on: a number, a vector or an aligned grid.
             label: The class that the items belong to.
             batch_size: Items in one network call. Must be from 1 to 1,000,000,000.
@@ -799,7 +799,7 @@ def evaluate(
     missing: str | float | None = None,
     header: int | None = None,
 ) -> dict[str, Any]:
-    """Say whether a model is any good, whether it copies, and what to try next.
+    """Say whether a model may be shared, whether it is any good, and what to try next.
 
     Args:
         model: A model, its folder or a Hub id.

@@ -44,8 +44,7 @@ def test_commands_name_the_flag_to_lower(command, blobs, small_machine):
     np.save("gaps.npy", np.tile([[100, np.nan]], (2000, 1)))
     np.save("points.npy", np.random.default_rng(0).normal(size=(50, 2)))
     for line, words in [
-        (f"fill {blobs} gaps.npy --draws 1000000", "--draws 1000000"),
-        (f"fill {blobs} gaps.npy --draws 20000", "would take too long: lower it to 10,000"),
+        (f"fill {blobs} gaps.npy --draws 1000000", "--draws must be from 1 to 10,000"),
         (f"fill {blobs} gaps.npy --draws 5000", "lower --draws 5000"),
         (f"sample {blobs} -n 500000 --batch-size 500000", "lower --batch-size 500000"),
         ("train points.npy --iterations 1 --batch-size 500000", "lower --batch-size 500000"),

@@ -90,10 +90,10 @@ def test_commands_refuse_such_an_output_before_any_work(command, monkeypatch, rn
     vectors = rng.normal(size=(32, 256)).astype("f4")
     undiffuse.train(vectors, "model", iterations=1, batch_size=4, width=8)
     np.save("x.npy", np.where(np.eye(32, 256), np.nan, vectors))
-    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=2**30))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=2**27))
     for line, size in {
         f"sample model -n {2**33} -o o.npy": "8.0 TiB",
-        f"fill model x.npy --draws {2**19} -o o.npy": "16.0 GiB",
+        f"fill model x.npy --draws {2**13} -o o.npy": "256.0 MiB",
     }.items():
         status, _, errors = command(line)
-        assert status == 2 and f"about {size}, but its disk has room for 1.0 GiB" in errors
+        assert status == 2 and f"about {size}, but its disk has room for 128.0 MiB" in errors

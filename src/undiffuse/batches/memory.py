@@ -17,10 +17,8 @@ from torch import Tensor, nn
 
 from undiffuse.core import Level
 from undiffuse.core.heads import Head
-from undiffuse.errors import InputError
 
 CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
-MOST_DRAWS = 10_000  # Hand-set. At a second for each, that is three hours.
 HELD_AT_ONCE = 3  # Without gradients: a layer's input, its output and a skip connection.
 
 
@@ -45,11 +43,6 @@ def _require(size: int) -> None:
 
 def require_for_draws(draws: int | None, size: int) -> None:
     """Refuse too many `draws` that are made one after another, and kept at `size` bytes each."""
-    if draws and draws > MOST_DRAWS:
-        raise InputError(
-            f"Each draw is a whole run of the sampler, so `draws={draws}` would take too long: "
-            f"lower it to {MOST_DRAWS:,} or fewer."
-        )
     _require(2 * (draws or 0) * size)  # Joining them makes a copy.
 
 

@@ -41,7 +41,6 @@ class Checkpointer:
         if settings.tensorboard:
             optional("tensorboard", "tensorboard")
         processes.join(device)
-        self._accumulate = settings.accumulate
         self.path, self._device = None if output is None else Path(output), device
         self._folder = RunFolder(self.path, settings.force, settings.resume) if self.path else None
         self._saved = processes.first(self._folder.open) if self._folder else None
@@ -102,12 +101,7 @@ class Checkpointer:
         return open_model(self._saved_model() or init, self._device, network)
 
     def begin(self, state: RunState) -> None:
-        """Bring `state` to where the run had come, and lock the folder.
-
-        A run that memory cannot hold is refused first, so an earlier model in the folder stays.
-        """
-        passes = self._accumulate * processes.team.size
-        state.model.require_memory(state.task.batch_size // passes, backward=True)
+        """Bring `state` to where the run had come, and lock the folder."""
         if self.resuming:
             self._restore(state)
         if folder := self._folder:

@@ -52,7 +52,8 @@ class Evaluation:
         reasons = leaks(head | figures, sections)
         if reasons:  # Samples that give real items away look real, which is no merit.
             verdict, advice = reasons[0], [AFTER_A_LEAK, *faults]
-        answer = sharing(head | figures, reasons)
+        provisos = [section.proviso for section in sections if section.proviso]
+        answer = sharing(head | figures, reasons, provisos)
         if self._output:
             lines = [*[verdict] * (not reasons), *advice, *self._real_content()]
             with staged(self._output) as scratch:

@@ -54,6 +54,8 @@ class Run:
         self._journal = None
         if checkpointer.complete:
             return
+        # This comes before the folder is touched, so that an earlier model there stays.
+        self.state.model.require_memory(task.batch_size // passes, backward=True)
         checkpointer.begin(self.state)
         if checkpointer.resuming:
             self.notices.append(f"Resuming after iteration {self.state.step.iteration:,}.")

@@ -14,7 +14,7 @@ CLASSES = "embed.classes.weight"
 INPUTS = ("embed.transform.weight", "embed.vector.weight")
 FIXED = ["head", "schedule", "width", "clip", "types", "noise_std", "noise_gain", "upscale"]
 FIXED += ["transform", "floor", "ceiling", "time", "horizon", "context", "id", "known", "encoder"]
-FIXED += ["rule", "rules", "pool"]
+FIXED += ["rule", "rules", "pool", "person"]
 
 
 def inherited(settings: Training, init: ModelParts) -> Training:

@@ -53,6 +53,7 @@ class Section:
     """`figures` go into the report's dictionary under `name`, and `elements` onto the page.
 
     A `fault` that it has found joins the advice, and a `leak` is a reason not to share the model.
+    A `proviso` is a sentence that limits the answer where no leak is found.
     """
 
     name: str
@@ -61,6 +62,7 @@ class Section:
     elements: Sequence[Element]
     fault: str | None = None
     leak: str | None = None
+    proviso: str | None = None
 
 
 def beside(figures: Mapping[str, Mapping[str, float]]) -> Table:

@@ -93,8 +93,9 @@ class Sets:
             self.basis = "held-out items, beside training items"
         else:
             order = rng.permutation(count)
-            apart = self.independent(order, rng)
-            held = np.isin(self.owner_of(order), self.owner_of(apart[: min(most, len(apart) // 2)]))
+            owners = self.owner_of(order)
+            apart = owners[np.sort(np.unique(owners, return_index=True)[1])]
+            held = np.isin(owners, apart[: min(most, len(apart) // 2)])
             self.held_out, self.trained = order[held], order[~held]
             self.basis = "one part of the given data, beside another"
         first, second = (self.independent(rows, rng) for rows in (self.held_out, self.trained))

@@ -45,7 +45,7 @@ def leaks(figures: dict[str, Any], sections: Sequence[Section]) -> list[str]:
     return found
 
 
-def sharing(figures: dict[str, Any], reasons: Sequence[str]) -> str:
+def sharing(figures: dict[str, Any], reasons: Sequence[str], provisos: Sequence[str]) -> str:
     """Answer plainly whether a model may be shared, given the `reasons` against it."""
     if reasons:
         return f"May I share this? No. {' '.join(reasons)}"
@@ -53,7 +53,8 @@ def sharing(figures: dict[str, Any], reasons: Sequence[str]) -> str:
         return "May I share this? Not tested: take the model to be as private as its data."
     if not figures["is_training_data"]:
         return "May I share this? Not tested: that needs the data that the model was trained on."
-    return "May I share this? Yes, as far as these tests can tell: they found no leak."
+    answer = "May I share this? Yes, as far as these tests can tell: they found no leak."
+    return " ".join([answer, *provisos])
 
 
 def verdict(figures: dict[str, Any]) -> str:

@@ -23,6 +23,7 @@ from undiffuse.settings.types import Data, PerChannel
 
 ENCODING_STEPS, MOST_QUANTILES = 100, 999
 STEPS, DRAWS, TOLERANCE = count(MOST_STEPS), count(10**6), positive(10**6)
+RUNS = count(10**4)  # Draws of which each is a whole run of the sampler.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -118,7 +119,7 @@ class _Posterior(Conditioned, Labelled, Batching, Reading):
     draws: int | None = setting(
         None,
         "Posterior samples for each item: on a second axis, or in a file one after another.",
-        DRAWS,
+        RUNS,
     )
 
 

@@ -17,6 +17,7 @@ pytestmark = [
 ]
 QUICK = {"iterations": 2, "width": 8}
 CITIES = {"Paris": "FR", "Lyon": "FR", "Bonn": "DE", "Kiel": "DE", "Rome": "IT", "Bari": "IT"}
+LETTERS = str.maketrans("0123456789", "aeiouklmnr")
 KEYS = {
     "serial": lambda rng, count: np.arange(count) + 1,
     "number": lambda rng, count: rng.choice(9_000_000, count, replace=False) + 1_000_000,
@@ -78,6 +79,48 @@ def test_things_that_repeat_are_no_people(fitted, rng, orders):
     table = pd.DataFrame({"a": names[town], "b": names[town % 7], "time": hours})
     table = table.assign(day=hours.day, hour=hours.hour, c=celsius, f=(1.8 * celsius + 32).round(2))
     assert keys_found(fitted, table) == keys_found(fitted, orders(1500)) == []
+    places = table.rename(columns={"a": "city"}).assign(lat=rng.normal(50, 5, 80).round(3)[town])
+    assert keys_found(fitted, places) == []
+
+
+@pytest.mark.parametrize(
+    ("count", "columns", "found"),
+    [
+        (200, ["born", "sex"], "born"),
+        (200, ["salary", "sex", "city"], "salary"),
+        (200, ["who"], "who"),
+        (12, ["who", "sex"], "who"),
+        (7, ["who", "born"], "who"),
+        (200, ["handle", "sex", "job"], "handle"),
+        (14, ["handle", "sex", "salary"], "handle"),
+    ],
+)
+def test_people_are_found_by_few_columns_and_beside_a_heavy_one(fitted, rng, count, columns, found):
+    table = visits(rng, count, most=20)
+    table["handle"] = table.who.map(lambda number: str(number).translate(LETTERS))
+    heavy = table[table.who == table.who[0]].sample(len(table) // 2, replace=True, random_state=0)
+    table = pd.concat([table, heavy], ignore_index=True)[columns]
+    assert keys_found(fitted, table.assign(x=rng.normal(size=len(table)))) == [[found]]
+
+
+def test_one_person_of_many_rows_is_found_among_people_of_one(fitted, rng):
+    table = visits(rng, 1000, most=1)[["born", "salary", "sex"]]
+    table = pd.concat([table, table.loc[[0] * 30]], ignore_index=True)
+    rows = fitted(table, pool=None).drawn()
+    assert (rows.born == table.born[0]).mean() < 0.005 > (rows.salary == table.salary[0]).mean()
+
+
+def test_a_lone_amount_or_time_zone_is_not_stored(fitted, rng):
+    times = ["2020-01-01T10:00:00+05:45", *["2020-01-02T10:00:00+01:00"] * 99]
+    table = pd.DataFrame({"at": times, "fine": [731.25, *[0] * 99], "x": rng.normal(size=100)})
+    stored = json.dumps(fitted(table, pool=None).codec.to_json())
+    assert "731.25" not in stored and "05:45" not in stored
+
+
+def test_chance_matches_on_a_key_that_is_learned_are_no_leak(rng):
+    table = visits(rng, 2000, most=4)[["born", "sex", "pulse"]]
+    result = undiffuse.evaluate(undiffuse.train(table, **QUICK), table, steps=2)
+    assert result["matches"]["person"] == ["born"] and result["leaks"] == []
 
 
 def test_a_household_holds_its_people_and_a_stated_column_wins(fitted, rng):

@@ -67,6 +67,11 @@ def _matches(sets: RowSets, drawn: np.ndarray) -> Iterator[Match]:
         own = joined(people.ids[0], real)
         others = sharing[real] - (knows & np.isin(own, own[trained]))
         ours, control = (((n > 0) & (n < FEWEST)).mean() for n in (sharing[samples], others))
+        if strangers := people[~knows].count:  # A key that is learned never matches another's.
+            unknown = people[~knows].sharing(real[~knows], len(sharing)) * (sharing < FEWEST)
+            control = max(
+                control, (unknown[samples] > 0).mean() * people[trained].count / strangers
+            )
         error = (
             ours * (1 - ours) / len(drawn) + (control + 1 / people.count) / people.count
         ) ** 0.5
@@ -84,7 +89,8 @@ def matches(sets: RowSets) -> Section:
     words = (
         f"A row matches if it has the values of 1 to {FEWEST - 1} people who were trained on, in "
         "some columns together. The control is how often that happens to people whom the model "
-        "does not know: the held-out people, and each of the others set against the rest."
+        "does not know: how often samples match the held-out people, for as many of those, or if "
+        "that is more, how often a real person matches another."
     )
     rows = [[", ".join(each.columns)[:80], each.samples, each.control] for each in found[:SHOWN]]
     table = page.Table(["Columns", "Samples that match", "Control"], rows, "The worst cases")
@@ -110,12 +116,18 @@ def folder(sets: RowSets) -> Section:
     elif sets.owners.keys and not codec.person.keys:
         leak = (
             f"The rows seem to belong to people, by {listing(sets.owners.keys[0])}, and training "
-            "counted each row as one, so the folder may hold one person's values."
+            "counted each row as one, so the folder may hold one person's values. If they are "
+            "things, such as products, no one is exposed."
         )
+    alone = None if sets.owners.keys else "They took each row for a different person."
+    if alone and (rule := next(filter(codec.lists_people, codec.rules), None)):
+        alone += f" Check that the rule {rule.text!r}, whose table is stored, lists no people."
     words = (
         leak or f"Each category and exact value in it is shared by {codec.fewest} people or more."
     )
-    return Section("folder", "What the folder holds", {"pool": codec.fewest}, [words], leak=leak)
+    return Section(
+        "folder", "What the folder holds", {"pool": codec.fewest}, [words], None, leak, alone
+    )
 
 
 def _auc(members: np.ndarray, others: np.ndarray) -> float:
@@ -142,7 +154,8 @@ def membership(sets: RowSets) -> Section:
     members, others = (len(np.unique(sets.owner_of(rows))) for rows in sides)
     if not sets.is_training_data or min(members, others) < FEWEST_HELD_OUT:
         words = f"This test needs the training data, with {FEWEST_HELD_OUT} people held out."
-        return Section("membership", title, {}, [words])
+        proviso = "Too few people were held out to test who was trained on."
+        return Section("membership", title, {}, [words], proviso=proviso)
     rows, drawn = sets.values[np.concatenate(sides)], _drawn(sets)
     queries, parts = sets.encode(rows).double(), np.array_split(drawn, len(drawn) // 2000 + 1)
     nearest = [torch.cdist(queries, sets.encode(part).double()).amin(1) for part in parts]

@@ -27,7 +27,7 @@ from undiffuse.files.markers import lone_values
 from undiffuse.kinds.table import clock
 from undiffuse.kinds.table.columns import ORDERED
 from undiffuse.kinds.table.dates import DateForm
-from undiffuse.kinds.table.tally import Tally
+from undiffuse.kinds.table.tally import EDGE, Tally
 from undiffuse.kinds.table.week import Week
 
 FEW_VALUES = 20  # An ordered column with at most this many values, seen often, is discrete.
@@ -120,9 +120,10 @@ def _histogram(tally: Tally) -> tuple[np.ndarray, np.ndarray]:
     low, high = tally.end(-1, inner[0]), tally.end(1, inner[1])
     # A tail whose values all lie beside its inner edge is left to the next bin.
     kept = [i for i, edge in enumerate(edges) if low < edge < high]
-    if low >= high:
-        low, high = (tally.between(x, tally.values[-1] - tally.values[0]) for x in (low, high))
-        low, high = min(low, high), max(low, high) + tally.grid(np.ptp(tally.values))
+    if low >= high:  # The values are too few to leave a range inside them.
+        centre = tally.roundest(tally.values[0], tally.values[-1])
+        reach = EDGE * (tally.column.step or 1e-3 * np.ptp(tally.values))
+        low, high = centre - reach, centre + reach
     points = np.array([low, *(edges[i] for i in kept), high])
     return points, below[[0, *(starts[i + 1] for i in kept), len(tally)]].astype(float)
 

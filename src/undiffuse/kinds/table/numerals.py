@@ -20,6 +20,7 @@ _SPACES = " \u00a0\u202f'\u2019"  # The spaces and apostrophes that may separate
 _OTHER_MARK = {".": ",", ",": "."}
 _INDIAN = "[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"  # 14,16,920
 _DASH = "^([^-0-9]*)[-\u2013\u2014]([^-0-9]*)$"  # An accountant's zero: $ -
+EXAMINED = 200  # About the most cells from which a column's notation is learned.
 
 
 def _digits(mark: str) -> str:
@@ -178,7 +179,10 @@ class NumberForm(Form):
         if cells.native:
             return cls(decimals)
         mark, texts = parsed.convention, cells.texts[chosen]
-        texts = texts.iloc[:: 1 + len(texts) // 2000]  # Examine at most 2,000.
+        # An even sample shows what is usual, and the extremes show signs, padding and marks.
+        order = parsed.values[chosen].argsort()
+        picks = np.concatenate([order[:: 1 + len(order) // EXAMINED], order[:20], order[-20:]])
+        texts = texts.iloc[np.unique(picks)]
         digits, shapes = _split(texts[texts.str.contains("[0-9]")], mark)
         affixes = [each for each in map(Affixes.of, shapes) if each]
         prefix, suffix = commonest((each[:2] for each in affixes), ("", ""))

@@ -86,7 +86,7 @@ class People:
         if self._one_row_each:
             return np.bincount(codes[present], minlength=size)
         for ids in self.ids:
-            pairs = np.unique(ids[present] * max(1, size) + codes[present].astype(np.int64))
+            pairs = pd.unique(ids[present] * max(1, size) + codes[present].astype(np.int64))
             counts.append(np.bincount(pairs % max(1, size), minlength=size))
         return np.min(counts, 0)
 

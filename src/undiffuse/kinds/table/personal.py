@@ -12,7 +12,7 @@ import pandas as pd
 from undiffuse.kinds.table.cells import Cells
 
 FEW_ROWS, MANY_VALUES = 5, 15
-_PEOPLE = (
+PEOPLE = (
     "customer|cust|client|patient|employee|student|member|user|person|contact|owner|author|buyer|"
     "passenger|guest|driver|doctor|physician|nurse|manager|agent|rep|salesperson|recipient|sender|"
     "applicant|tenant|donor|player|teacher|holder|cardholder|host|spouse|mother|father|kunde|cliente|"
@@ -21,14 +21,14 @@ _PEOPLE = (
 )
 # All match a column's name in lower case, with spaces between its words.
 PERSON_NAME = re.compile(
-    rf"\b(({_PEOPLE}|first|last|full|given|family|middle|maiden|nick|sur|fore|vor|nach|f|l) ?name"
+    rf"\b(({PEOPLE}|first|last|full|given|family|middle|maiden|nick|sur|fore|vor|nach|f|l) ?name"
     r"|prenom|apellidos?|cognome|\u0444\u0438\u043e)s?\b|\u59d3\u540d|\u6c0f\u540d"
 )
 ADDRESS_NAME = re.compile(
     r"\b(address|addr|adresse|anschrift|direccion|indirizzo|street|strasse|e ?mail)( line)? ?\d?$"
     r"|\u5730\u5740|\u4f4f\u6240"
 )
-MAYBE_PERSON = re.compile(rf"^(name|nom|nombre|nome)$|\b({_PEOPLE})$|\bby$")
+MAYBE_PERSON = re.compile(rf"^(name|nom|nombre|nome)$|\b({PEOPLE})$|\bby$")
 THING = re.compile(
     r"product|item|article|model|brand|categor|type|class|city|town|county|state|region|countr|"
     r"district|neighbo|station|airport|store|shop|department|dept|title|job|occupation|species|"

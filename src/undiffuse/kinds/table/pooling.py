@@ -10,7 +10,8 @@ from undiffuse.errors import InputError
 from undiffuse.files.tables.sheet import tidy
 from undiffuse.kinds.table import dtypes
 from undiffuse.kinds.table.cells import Cells, text_of
-from undiffuse.kinds.table.columns import ORDERED, Column
+from undiffuse.kinds.table.columns import ORDERED, UNSEEN, Column
+from undiffuse.kinds.table.dates import DateForm
 from undiffuse.kinds.table.finding_people import codes_of
 from undiffuse.kinds.table.people import Owners, People
 from undiffuse.kinds.table.schema import zone_cells
@@ -42,7 +43,7 @@ def pooled(
     columns: list[Column], table: list[Cells], trained: np.ndarray, people: People
 ) -> list[Column]:
     """Merge each column's categories that too few of the `people` in the `trained` rows share."""
-    named, result = {tidy(cells.name): cells for cells in table}, []
+    named, result = {tidy(cells.name): cells for cells in table}, list[Column]()
     for column in columns:
         words = column.kind in ("category", "constant") and not _is_impersonal(column)
         if words and people.fewest > 1:
@@ -52,6 +53,11 @@ def pooled(
             counts = people.sharing(codes, len(column.categories))
             merge = _with_other if column.zone_of is None else _with_usual_zone
             column = merge(column, counts, people.fewest)
+        if column.zone_of is not None and column.pooled != UNSEEN:
+            dates = result.pop()  # They come just before, and name a zone too.
+            assert isinstance(dates.form, DateForm)
+            form = replace(dates.form, zone=column.categories[int(column.pooled)])
+            result.append(replace(dates, form=form))
         result.append(column)
     return result
 

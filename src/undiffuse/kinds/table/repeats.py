@@ -11,6 +11,7 @@ from undiffuse.kinds.table.people import joined
 # All are hand-set.
 MOST_ROWS, MOST_PAIRS = 200_000, 3000
 PAIRS_IN_GROUP = 3  # More would let one large group, such as that of guests, decide.
+FEW_PAIRS = 2  # Pairs of unlike rows that are added to those seen, for tables of few groups.
 CONSTANT = 0.9  # The least kappa of a constant column. It leaves room for typing errors.
 RISK = 1e-3  # The chance that any column is found constant by accident.
 
@@ -34,14 +35,14 @@ class Grouping:
     def __len__(self) -> int:
         return len(self.sizes)
 
+    @property
+    def mostly_repeat(self) -> bool:
+        """Whether a group has two rows or more on average."""
+        return bool(self.sizes.sum() >= 2 * len(self))
+
     def constants(self, least: float = CONSTANT) -> list[int]:
         """The other columns that do not vary within a group."""
         return np.flatnonzero(self.kappa >= least).tolist()
-
-    @property
-    def evenness(self) -> float:
-        """The number of equal groups in which two rows would meet as often as in these."""
-        return float(self.sizes.sum() ** 2 / max(1, self.sizes @ self.sizes))
 
 
 class Repeats:
@@ -60,20 +61,26 @@ class Repeats:
         self.distinct = np.array([np.count_nonzero(own) for own in counts])
         self._chance = np.array([own @ own / max(1, own.sum()) ** 2 for own in counts])
 
-    def by(self, *key: int) -> Grouping:
-        """Group the rows that have all of those columns by their values."""
+    def by(self, *key: int, fewest: int = 2) -> Grouping:
+        """Group the rows by those columns. Groups of `fewest` rows or more give the evidence."""
         rows = np.flatnonzero((self.codes[[*key]] >= 0).all(0))
         ids = joined(*self.codes[[*key]][:, rows])
         rows, sizes = rows[ids.argsort(kind="stable")], np.bincount(ids)
         starts = sizes.cumsum() - sizes
         place = np.arange(len(rows)) - starts.repeat(sizes)
-        later = np.flatnonzero((place > 0) & (place <= PAIRS_IN_GROUP))
+        large = (sizes >= fewest).repeat(sizes)
+        later = np.flatnonzero((place > 0) & (place <= PAIRS_IN_GROUP) & large)
         later = later[:: len(later) // MOST_PAIRS + 1]
         first, second = self.codes[:, rows[later - 1]], self.codes[:, rows[later]]
         both = (first >= 0) & (second >= 0)
         pairs, agreeing = both.sum(1), (both & (first == second)).sum(1)
-        kappa = (agreeing / pairs.clip(1) - self._chance) / (1 - self._chance).clip(1e-9)
-        accident = bdtrc(agreeing - 1, pairs, self._chance)
+        # These rows may be alike whatever their group, as large amounts are all above zero.
+        groups, half = np.arange(len(sizes)).repeat(sizes)[later], len(later) // 2
+        apart = both & np.roll(both, half, 1) & (groups != np.roll(groups, half))
+        across = (apart & (first == np.roll(second, half, 1))).sum(1) / (apart.sum(1) + FEW_PAIRS)
+        chance = np.maximum(self._chance, across)
+        kappa = (agreeing / pairs.clip(1) - chance) / (1 - chance).clip(1e-9)
+        accident = bdtrc(agreeing - 1, pairs, chance)
         kappa[(agreeing < 2) | ~(accident < RISK / len(kappa) ** 2)] = 0
         kappa[[*key]] = 0
         return Grouping(key, sizes, rows[starts], kappa)

@@ -96,6 +96,8 @@ def _ordered(
     if not isinstance(form, NumberForm):
         usual[usual] = clock.on_step(values[usual], counts[usual])
     step, phase = form.grid(values[usual])
+    if isinstance(form, NumberForm) and people and np.count_nonzero(values) < people.fewest:
+        step = min(step, 10.0 ** -(form.decimals or 0))  # The step of one amount is that amount.
     if isinstance(form, DateForm) and people:
         dates = np.where(parsed.valid, form.values(parsed) + form.offset, np.nan)
         weights = _time_weights(dates, cells.codes[trained], people)

@@ -10,6 +10,8 @@ from undiffuse.kinds.table.rows import people_in, read_rows
 from undiffuse.report.sets import Sets
 from undiffuse.settings import Evaluating
 
+FEWEST_APART = 64  # With fewer people, one row of each would be too few to compare.
+
 
 class RowSets(Sets):
     """Sets of a table's rows. A classifier could learn a person by heart, so none has two in them.
@@ -37,4 +39,6 @@ class RowSets(Sets):
         return self._as_trained.split(origin["holdout"], origin["seed"])
 
     def independent(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if self.people.count < FEWEST_APART:
+            return rows
         return rows[People(self.people.ids[:1, rows]).sampled(rng)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from functools import cached_property
 
@@ -42,9 +43,14 @@ class Tally:
 
     def without(self, dropped: np.ndarray) -> Tally:
         """The tally of the other values. `dropped` is a mask, or the indices, of `values`."""
-        values = self.values.copy()
-        values[dropped] = np.nan
-        return Tally(values[self._codes], self._owners, self.column)
+        rest, kept = copy.copy(self), np.ones(len(self), bool)
+        kept[dropped] = False
+        vars(rest).pop("_by_value", None)
+        rest.values, rest.rows = self.values[kept], self.rows[kept]
+        rest.people, rest.shared = self.people[kept], self.shared[kept]
+        rows = kept[self._codes]
+        rest._owners, rest._codes = self._owners[rows], (kept.cumsum() - 1)[self._codes[rows]]
+        return rest
 
     def only(self, kept: slice) -> Tally:
         """The tally of a run of `values`."""
@@ -107,9 +113,9 @@ class Tally:
             value = (math.floor(low / unit + 1e-9) + 1) * unit
             value = self._round_down(value, 0) if self.column.step else value
             if low + step / 2 < value < high - step / 2:
-                return round(value, 9)
+                return float(round(value, 9))
             unit /= 10
-        return low if high - low < 1.5 * step else round(low + step, 9)
+        return float(low if high - low < 1.5 * step else round(low + step, 9))
 
     def harmless(self, index: int) -> float:
         """A value near `values[index]` that is shared or is no one's, or NaN if there is none."""
