@@ -19,6 +19,8 @@ TOLD = 0.35  # The share of rows of which the chain is told some states.
 UNSEEN, DROPPED = 0.03, 0.15  # The shares of earlier states, and of units, that training hides.
 LASSO, SMALL_LASSO, RIDGE = 0.009, 10.0, 0.04
 FREE, PRUNED, PRUNING = 0.15, 0.35, 10.0  # Two shares of the run, and the blocks' lasso.
+ACTIVE = 0.05  # A smaller weight is zero but for the optimiser's jitter.
+BUDGET, STRONGEST = 0.35, 10.0  # The degrees of freedom for each row, and the lasso's top factor.
 PLACING = 0.1  # The weight of the numbers' squared error, beside nats.
 
 
@@ -35,15 +37,29 @@ class CascadeLoss(nn.Module):
     under any lasso zero is a minimum that they never leave, and once they have left it the usual
     lasso is too weak for them. So theirs is 0 until FREE, and rises to PRUNING at PRUNED.
 
+    A model favours its training rows by about its degrees of freedom for each row, in nats (Akaike
+    1974), and that is what gives them away. A lasso's degrees of freedom are its nonzero weights
+    (Zou, Hastie and Tibshirani 2007, arXiv:0712.0881), to which the stored states add. So a
+    `private` loss raises the chain's lasso, from PRUNED on, by the factor
+
+        clip((d / BUDGET)^4, 1, STRONGEST),    d = (active weights + 2 states) / N,
+
+    and the blocks' by its root. In evaluation mode it adds max(0, d - BUDGET) to V loss, so that
+    early stopping does not go back to the weights from before.
+
     Args:
         denoiser: The head to train, with a `MADE` for its chain.
         levels: The quantile function of sigma / alpha.
         items: The number of independent rows, N.
+        private: Whether the degrees of freedom are held near their budget.
     """
 
-    def __init__(self, denoiser: Cascade, levels: Levels, items: float) -> None:
+    def __init__(
+        self, denoiser: Cascade, levels: Levels, items: int, private: bool = False
+    ) -> None:
         super().__init__()
         self.denoiser, self.levels, self.items = denoiser, levels, items
+        self.private = private
 
     def _cross_entropy(self, clean: Tensor, condition: Conditioning, draws: Draws) -> Tensor:
         head, chain = self.denoiser, self.denoiser.chain
@@ -60,13 +76,26 @@ class CascadeLoss(nn.Module):
         scores = chain(states, seen, told, kept).gather(1, states + chain.starts)
         return -(scores.clamp(min=-30) * (usable & ~told)).sum(1)
 
+    @torch.no_grad()
+    def freedom(self) -> Tensor:
+        """The chain's degrees of freedom for each row, d."""
+        weights = (w for w in self.denoiser.chain.parameters() if w.ndim > 1)
+        active = torch.stack([(w.abs() > ACTIVE).sum() for w in weights]).sum()
+        return (active + 2 * sum(self.denoiser.layout.states)) / self.items
+
     def _prior(self, progress: float) -> Tensor:
-        named = [(name, w) for name, w in self.denoiser.named_parameters() if w.ndim > 1]
-        blocks = [w for name, w in named if name.startswith("chain.blocks.")]
-        others = [w for name, w in named if not name.startswith("chain.blocks.")]
-        root, pruning = self.items**0.5, float(np.interp(progress, (FREE, PRUNED), (0, PRUNING)))
-        usual = ElasticNet.apply(LASSO * root + SMALL_LASSO / root, RIDGE * root, *others)
-        return usual + ElasticNet.apply(pruning, RIDGE * root, *blocks)
+        parts: dict[str, list[Tensor]] = {"chain.blocks.": [], "chain.": [], "": []}
+        for name, weight in self.denoiser.named_parameters():
+            if weight.ndim > 1:
+                parts[next(filter(name.startswith, parts))].append(weight)
+        root, ramp = self.items**0.5, float(np.interp(progress, (FREE, PRUNED), (0, 1)))
+        factor: Tensor | float = 1.0
+        if self.private:
+            factor = 1 + ramp * (((self.freedom() / BUDGET) ** 4).clamp(1, STRONGEST) - 1)
+        usual = LASSO * root + SMALL_LASSO / root
+        lassos = ramp * PRUNING * factor**0.5, usual * factor, usual
+        terms = zip(lassos, parts.values(), strict=True)
+        return sum(ElasticNet.apply(lasso, RIDGE * root, *weights) for lasso, weights in terms)
 
     def forward(
         self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float = 0.0
@@ -80,6 +109,8 @@ class CascadeLoss(nn.Module):
         loss = loss + self._cross_entropy(clean, condition, draws)
         if head.training:
             loss = loss + self._prior(progress) / self.items
+        elif self.private:
+            loss = loss + (self.freedom() - BUDGET).clamp(min=0)
         return loss / len(head.layout.states)
 
 
@@ -90,7 +121,7 @@ class ElasticNet(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(context: Any, lasso: float, ridge: float, *weights: Tensor) -> Tensor:
+    def forward(context: Any, lasso: Tensor | float, ridge: float, *weights: Tensor) -> Tensor:
         context.save_for_backward(*weights)
         context.strengths = lasso, ridge
         return weights[0].new_zeros(())
@@ -98,5 +129,5 @@ class ElasticNet(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, scale: Tensor) -> tuple[Tensor | None, ...]:
         lasso, ridge = context.strengths
-        slopes = (w.add(w.sign(), alpha=lasso / ridge) for w in context.saved_tensors)
-        return None, None, *(slope.mul_(ridge * scale) for slope in slopes)
+        lasso, ridge = lasso * scale, ridge * scale
+        return None, None, *(w.sign().mul_(lasso).addcmul_(w, ridge) for w in context.saved_tensors)

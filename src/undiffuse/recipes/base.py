@@ -40,6 +40,7 @@ class Profile:
         features: A trained network from encoded items to layers of features, for a loss in them.
         grid: The spacing of the solver's levels.
         items: The number of independent items, which sets the strength of a prior on the weights.
+        private: Whether the items are people's, whom that prior is to hide.
     """
 
     spectrum: Spectrum
@@ -52,7 +53,8 @@ class Profile:
     some_clean: bool = False
     features: nn.Module | None = None
     grid: str = "auto"
-    items: float = 1
+    items: int = 1
+    private: bool = False
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ class Cascading(Recipe):
         assert isinstance(denoiser, Cascade)
         denoiser.chain.requires_grad_(denoiser.training)
         levels = self.level_distribution(denoiser.span, denoiser.prior)
-        return CascadeLoss(denoiser, levels, data.items)
+        return CascadeLoss(denoiser, levels, data.items, data.private)
 
     def yardstick(self, denoiser: Head, data: Profile, batch_size: int) -> None:
         """A Gaussian says nothing of states."""

@@ -40,7 +40,7 @@ def test_an_untrained_model_has_each_columns_distribution(rng):
 def test_a_model_and_its_student_keep_numbers_closer_than_their_bins(rng):
     first = rng.normal(size=400)
     table = pd.DataFrame({"a": first, "b": first + 0.02 * rng.normal(size=400)})
-    model = undiffuse.train(table, iterations=150, width=16, rules=False)
+    model = undiffuse.train(table, iterations=150, width=16, rules=False, pool=1)
     student = undiffuse.distill(model, iterations=40, batch_size=128)
     for rows in model.sample(2000), student.sample(2000, steps=2):
         assert np.median(np.abs(rows.a - rows.b)) < 0.04  # Anywhere in their bins gives 0.09.

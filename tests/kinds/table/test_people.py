@@ -248,3 +248,14 @@ def test_a_folder_of_format_2_that_looks_up_a_key_opens_with_a_warning(rng):
 def test_one_that_looks_up_a_country_opens_without():
     model = undiffuse.load(Path(__file__).parents[2] / "storage/format-2/rules")
     assert "city determines land" in model.info()["rules"]
+
+
+def test_a_private_model_has_fewer_weights_to_favour_its_rows_with(rng):
+    """The columns are independent, so whatever the chain gains on its own rows is memory."""
+    known, unknown = (pd.DataFrame(rng.choice([*"abcdef"], (rows, 12))) for rows in (150, 2000))
+    gaps = []
+    for pool in (None, 1):
+        model = undiffuse.train(known, iterations=150, width=16, holdout=0, pool=pool)
+        gaps.append(np.subtract(*(model.likelihood(x).log_density.mean() for x in (known, unknown))))
+    shares_alone = 12 * 5 / 150  # Akaike's estimate, for the columns' own shares.
+    assert gaps[0] == pytest.approx(shares_alone, abs=0.2) and gaps[1] > 2 * shares_alone

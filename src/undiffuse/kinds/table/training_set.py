@@ -121,10 +121,12 @@ class TableSet(TrainingSet[TableCodec]):
         if isinstance(self.codec, OneHotCodec):
             return replace(super().profile, solver="unipc", steps=16, finest=0.01)
         rows = self.split.trained
-        # The prior counts as one item as many people as must share a value. It then keeps from the
-        # weights, too, what only a few people would teach.
-        items = self._people[rows].independent_rows(self._values[rows]) / max(1, self.codec.fewest)
-        return Profile(Spectrum(self.codec.layout.shape), "angular", 4, finest=0.01, items=items)
+        items, private = (
+            self._people[rows].independent_rows(self._values[rows]),
+            self.codec.fewest > 1,
+        )
+        normal = Spectrum(self.codec.layout.shape)
+        return Profile(normal, "angular", 4, finest=0.01, items=items, private=private)
 
     def for_head(self) -> Copula:
         assert isinstance(self.codec, CascadeCodec)
