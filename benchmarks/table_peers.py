@@ -20,7 +20,22 @@ def read(path: str) -> pd.DataFrame:
 
 
 def score(real: pd.DataFrame, synthetic: pd.DataFrame) -> dict:
-    """A gap among categories counts as one more."""
+    """SDMetrics' errors, and the trend error again with both tables in the same bins.
+
+    SDMetrics bins each table over its own range, so other extremes alone look like other trends.
+    """
+    pinned = synthetic.copy()
+    for name in real.select_dtypes(["number", "datetime"]):
+        if pinned[name].nunique() > 1:
+            low, high = real[name].min(), real[name].max()
+            ends = [pinned[name].idxmin(), pinned[name].idxmax()]
+            pinned[name] = pinned[name].astype(real[name].dtype, errors="ignore").clip(low, high)
+            pinned.loc[ends, name] = [low, high]
+    return errors(real, synthetic) | {"same_bins": errors(real, pinned)["trend_error"]}
+
+
+def errors(real: pd.DataFrame, synthetic: pd.DataFrame) -> dict:
+    """Score the columns and their pairs. A gap among categories counts as one more."""
     from sdmetrics.reports.single_table import QualityReport
 
     sorts = {"O": "categorical", "M": "datetime"}

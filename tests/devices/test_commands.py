@@ -9,6 +9,7 @@ import shutil
 from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -126,13 +127,13 @@ def cases(lines):
 
 @contextmanager
 def real_card():
-    """The machine's own GPU, at the CPU's precision. Its `calls` are its allocations."""
+    """The machine's own GPU, in float32 as on a T4. Its `calls` are its allocations."""
 
     def allocations():
         return torch.cuda.memory_stats().get("allocation.all.allocated", 0)
 
     machine, before = SimpleNamespace(device=torch.device("cuda", 0)), allocations()
-    with without_tf32():
+    with without_tf32(), mock.patch("torch.cuda.get_device_capability", return_value=(7, 5)):
         yield machine
     machine.calls = allocations() - before
 

@@ -1,4 +1,4 @@
-"""Every name, argument and flag of release 0.1.0 still takes what it took."""
+"""Every name, argument and flag of release 0.2.0 still takes what it took."""
 
 import json
 import runpy
@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 HERE = Path(__file__).parent
-RELEASED = json.loads((HERE / "interface-0.1.0.json").read_text())
+RELEASED = json.loads((HERE / "interface-0.2.0.json").read_text())
 current = runpy.run_path(str(HERE / "interface.py"))
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 
@@ -27,8 +27,6 @@ def test_each_public_callable_takes_its_released_arguments():
 @pytest.mark.parametrize("name", RELEASED["settings"])
 def test_each_setting_keeps_its_default(name):
     now = current["defaults"]()[name]
-    if now.get("guidance", 1) is None:  # The model's own, which is 1 in every released folder.
-        now["guidance"] = 1.0
     assert RELEASED["settings"][name].items() <= now.items()
 
 

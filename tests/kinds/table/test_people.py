@@ -250,12 +250,21 @@ def test_one_that_looks_up_a_country_opens_without():
     assert "city determines land" in model.info()["rules"]
 
 
-def test_a_private_model_has_fewer_weights_to_favour_its_rows_with(rng):
-    """The columns are independent, so whatever the chain gains on its own rows is memory."""
-    known, unknown = (pd.DataFrame(rng.choice([*"abcdef"], (rows, 12))) for rows in (150, 2000))
-    gaps = []
+def test_a_private_model_favours_its_own_rows_less(rng):
+    """A survey of weakly related answers, which a small table's model could learn by heart."""
+    answers = rng.normal(size=(2200, 3)) @ rng.normal(size=(3, 12)) + rng.normal(size=(2200, 12))
+    known, unknown = np.vsplit(np.digitize(answers, [-2, -1, 0, 1, 2]), [200])
+    known, unknown, gaps = pd.DataFrame(known), pd.DataFrame(unknown), []
     for pool in (None, 1):
         model = undiffuse.train(known, iterations=150, width=16, holdout=0, pool=pool)
-        gaps.append(np.subtract(*(model.likelihood(x).log_density.mean() for x in (known, unknown))))
-    shares_alone = 12 * 5 / 150  # Akaike's estimate, for the columns' own shares.
-    assert gaps[0] == pytest.approx(shares_alone, abs=0.2) and gaps[1] > 2 * shares_alone
+        own, others = (model.likelihood(rows).log_density.mean() for rows in (known, unknown))
+        assert others > -12 * np.log(6) + 2  # It has learned what the answers share.
+        gaps.append(own - others)
+    assert gaps[0] < 0.7 * gaps[1]
+
+
+def test_a_formula_is_not_also_looked_up_where_few_people_have_its_values(rng):
+    size = np.append(rng.integers(1, 13, 900), [13] * 7 + [14] * 7)
+    table = pd.DataFrame({"size": size, "log": [float(f"{x:.7g}") for x in np.log(size)]})
+    model = undiffuse.train(table, holdout=0, **QUICK)
+    assert model.info()["rules"] == ["log = log(size)"] and model.codec.accepted > 0.99

@@ -122,7 +122,7 @@ class _Search:
         return bool(banded or self._explained(key, [place], groups) > SAME)
 
     def _traits(self, groups: Grouping, places: Sequence[int]) -> list[int]:
-        """Those constants that say something new. There are none if the key follows from them."""
+        """Keep the constants that say something new, or none if the key follows from them."""
         own = [place for place in places if not self._restates(place, groups)]
         both = {groups.key[0], *own}
         follows = any(self._explained(p, [*both - {p}], groups) > EXPLAINED for p in groups.key)

@@ -20,24 +20,22 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
-import pandas as pd
 from scipy.special import ndtr, ndtri
 
 from undiffuse.files.markers import lone_values
 from undiffuse.kinds.table import clock
 from undiffuse.kinds.table.columns import ORDERED
 from undiffuse.kinds.table.dates import DateForm
-from undiffuse.kinds.table.tally import EDGE, Tally
+from undiffuse.kinds.table.histogram import histogram, monthly_histogram
+from undiffuse.kinds.table.tally import Tally
 from undiffuse.kinds.table.week import Week
 
 FEW_VALUES = 20  # An ordered column with at most this many values, seen often, is discrete.
 ONE_DIGIT = 100  # More categories take two digits, so that a row's width grows as their root.
 CROWDED = 0.25  # A column has peaks if one value holds more than this share of its rows.
 MOST_PEAKS = 19  # With the state for "no peak", their digit has at most 20 states.
-KNOTS = 256  # The most evenly spaced quantiles in a distribution function.
-SPIKES = 512  # About the most point masses in one.
+SPIKES = 512  # About the most point masses in a distribution function.
 SNAPPED = 0.05  # The greatest share of a list's rows that may move to a nearby, shared value.
-TAIL, TAIL_GROWTH = 7, 2.5  # The people in the outermost bin, and the factor from bin to bin.
 MOST_APART = 3  # At each end of a column's range.
 
 
@@ -95,54 +93,6 @@ def _spikes(tally: Tally) -> np.ndarray:
     return tally.shared & (tally.people >= least) & tally.heaped()
 
 
-def _histogram(tally: Tally) -> tuple[np.ndarray, np.ndarray]:
-    """The edges of bins that each hold enough people, and the rows below each edge.
-
-    Edges lie near even quantiles, and ever closer in the tails. More than sqrt(N) / 2 would follow
-    the sampling noise. No edge is anyone's rare value.
-    """
-    total, below = tally.people.sum(), np.append(0, tally.rows.cumsum())
-    count, least = int(np.clip(total**0.5 / 2, 4, KNOTS)), max(TAIL, tally.fewest) / total
-    tail = least * TAIL_GROWTH ** np.arange(math.log(0.7 / count / least, TAIL_GROWTH))
-    wanted = np.concatenate([np.linspace(0, 1, count + 1), tail, 1 - tail])
-    chosen = np.unique(np.searchsorted(below[1:], wanted * below[-1]).clip(max=len(tally) - 1))
-    places, edges, starts = tally.values[chosen], list[float](), [0]
-    rooms = np.minimum(np.diff(places)[:-1], np.diff(places)[1:])
-    for place, room in zip(places[1:-1], rooms, strict=True):
-        edge = tally.between(place, room / 32)
-        stop = int(np.searchsorted(tally.values, edge))
-        if stop > starts[-1] and tally.people_in(starts[-1], stop) >= tally.fewest:
-            edges, starts = [*edges, edge], [*starts, stop]
-    while edges and tally.people_in(starts[-1]) < tally.fewest:
-        edges, starts = edges[:-1], starts[:-1]
-    middle = float(np.median(tally.values))
-    inner = (edges[0], edges[-1]) if edges else (middle, middle)
-    low, high = tally.end(-1, inner[0]), tally.end(1, inner[1])
-    # A tail whose values all lie beside its inner edge is left to the next bin.
-    kept = [i for i, edge in enumerate(edges) if low < edge < high]
-    if low >= high:  # The values are too few to leave a range inside them.
-        centre = tally.roundest(tally.values[0], tally.values[-1])
-        reach = EDGE * (tally.column.step or 1e-3 * np.ptp(tally.values))
-        low, high = centre - reach, centre + reach
-    points = np.array([low, *(edges[i] for i in kept), high])
-    return points, below[[0, *(starts[i + 1] for i in kept), len(tally)]].astype(float)
-
-
-def _months(tally: Tally) -> tuple[np.ndarray, np.ndarray]:
-    """Every month of a range of monthly dates, and the rows that a histogram gives each."""
-    offset = tally.column.form.offset if isinstance(tally.column.form, DateForm) else 0
-    days = clock.stamps(tally.values + offset)
-    every = np.gcd.reduce(np.diff(12 * days.dt.year + days.dt.month))
-    jump = pd.offsets.MonthEnd(every) if days.dt.is_month_end.all() else pd.DateOffset(months=every)
-    since = pd.date_range(days.iloc[0], days.iloc[-1], freq=jump) - days.iloc[0]
-    points, below = _histogram(tally)
-    months = tally.values[0] + since.total_seconds().to_numpy()
-    inside = (points[0] <= months) & (months <= points[-1])
-    months = months[inside] if inside.sum() > 1 else months
-    parted = np.interp((months[1:] + months[:-1]) / 2, points, below)
-    return months, np.diff([0, *parted, below[-1]])
-
-
 @dataclass(frozen=True)
 class Ordered:
     """The distribution of numbers or dates: a piecewise linear F with F(`values`) = `shares`.
@@ -166,14 +116,14 @@ class Ordered:
         is_spike, edges, below = _spikes(tally), np.zeros(0), np.zeros(0)
         rest = tally.without(is_spike)
         if monthly and (tally.rare_share > SNAPPED or tally.shared.sum() < 2):
-            spikes, rows = _months(tally)
+            spikes, rows = monthly_histogram(tally)
         elif (monthly or not can_be_smoothed(rest)) and tally.shared.sum() > 1:
             spikes, rows = tally.snapped()
         elif can_be_smoothed(rest):
             spikes, rows = tally.values[is_spike], tally.rows[is_spike]
-            edges, below = _histogram(rest)
+            edges, below = histogram(rest)
         else:
-            spikes, rows, (edges, below) = np.zeros(0), np.zeros(0), _histogram(tally)
+            spikes, rows, (edges, below) = np.zeros(0), np.zeros(0), histogram(tally)
         points = np.concatenate([spikes, spikes, edges])
         stacked = np.append(0, rows.cumsum())
         heights = np.concatenate([stacked[:-1], stacked[1:], stacked[spikes.searchsorted(edges)]])

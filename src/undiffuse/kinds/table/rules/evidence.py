@@ -99,6 +99,11 @@ class Evidence:
         """Whether an equation ties just these columns already."""
         return any(isinstance(r, Equation) and set(r.places) == places for r in self.rules.rules)
 
+    def computes(self, first: int, second: int) -> bool:
+        """Whether equations already compute one of two columns from the other."""
+        equations = RuleSet(self.columns, (r for r in self.rules.rules if isinstance(r, Equation)))
+        return first in equations.ancestors(second) or second in equations.ancestors(first)
+
     def holds(self, rule: Rule) -> bool:
         """In all rows, and in samples, where a loose rule gives other last digits than in data."""
         if rule.broken(self.sample).any() or rule.broken(self.values).any():

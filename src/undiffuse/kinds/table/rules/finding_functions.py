@@ -120,6 +120,8 @@ def _plain(evidence: Evidence, source: int) -> Iterator[Lookup]:
     vague = np.isin(keys, (UNSEEN, evidence.columns[source].pooled))
     keys = np.where(vague & (source in evidence.named), np.nan, keys)
     for target in _agreeing(evidence, keys, source):
+        if evidence.computes(source, target):  # A table would only quarrel over the last digits.
+            continue
         text = f"{evidence.name(source)} determines {evidence.name(target)}"
         if rule := _convincing(evidence, Lookup(text=text, places=[target, source])):
             yield rule
