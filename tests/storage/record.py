@@ -92,6 +92,15 @@ def with_rules(rng):
     return pd.DataFrame(columns | {"log": np.log1p(net).round(5)})
 
 
+def visits(rng):
+    """People of three rows each, with a key, a rare town, and dates on business days."""
+    who, towns = np.arange(60).repeat(3), np.array([*"abc" * 19, *"xyz"])
+    days = pd.bdate_range("2021-01-04", periods=300).strftime("%Y-%m-%d")
+    table = pd.DataFrame({"who": [f"P{k:04}" for k in who], "town": towns[who]})
+    table["land"] = np.where(table.town < "c", "north", "south")
+    return table.assign(day=days[rng.integers(300, size=180)], dose=rng.normal(size=180).round(1))
+
+
 def record():
     rng = np.random.default_rng(0)
     signals = rng.normal(size=(40, 8)).cumsum(1).round(2)
@@ -127,6 +136,14 @@ def record():
     undiffuse.train(series, HOME / "series", time="day", horizon=2, context=6, **TINY)
     labelled = {"objective": "meanflow", "labels": np.arange(120) % 2}
     undiffuse.train(np.tile(theta, (2, 1)), HOME / "mixture", **labelled, **TINY)
+    clinic = visits(np.random.default_rng(2))
+    undiffuse.train(clinic, HOME / "people", **TINY)
+    twice = pd.date_range("2021-01-04", periods=140)
+    twice = twice[twice.day_of_week.isin([0, 3])].strftime("%Y-%m-%d")
+    counts = pd.DataFrame({"day": twice, "n": 1 + np.arange(40) % 3}).drop([7, 20, 31])
+    undiffuse.train(
+        counts, HOME / "counts", time="day", horizon=2, context=6, absent="zero", **TINY
+    )
     latent(pictures)
     pipeline()
     stated = {"condition": given["condition"][:2], "label": 1}
@@ -149,6 +166,9 @@ def record():
         call("one-hot", "sample", 4, **EXACT),
         call("rules", "sample", 6, **EXACT),
         call("rules", "likelihood", ruled[:4], steps=4),
+        call("people", "sample", 6, **EXACT),
+        call("people", "likelihood", clinic[:4], steps=4),
+        call("counts", "forecast", counts[-12:], draws=2),
         call("mixture", "sample", 4, label=1, steps=2),
         call("student", "sample", 4, given={"kind": "b"}, **EXACT),
     ]

@@ -102,7 +102,9 @@ class TableKind(Kind):
 
     def batch_size(self, data: TrainingSet, allowance: Allowance) -> int:
         layout = data.codec.layout
-        most = 512 if layout.states and allowance.device.type == "cpu" else 1024
+        most = 1024
+        if layout.states and allowance.device.type == "cpu":  # A wide row is much work by itself.
+            most = min(512, max(64, 2**16 // layout.size))
         return min(most, max(128, len(data.split.trained) // 4), 2**19 // layout.size)
 
     def limit(self, budget: Budget, data: TrainingSet, batch_size: int) -> Budget:

@@ -41,6 +41,8 @@ def _pattern(mark: str) -> str:
 def _split(texts: pd.Series, mark: str) -> tuple[pd.Series, pd.Series]:
     """Split each text that holds one number into its digits, and the text with a # for them."""
     plain = texts.str.fullmatch(_digits(mark)).to_numpy(bool)
+    if plain.all():
+        return texts, pd.Series("#", texts.index, dtype=str)
     rest, pattern = texts[~plain].str.replace(_DASH, r"\1 0\2", regex=True), _pattern(mark)
     rest = rest[rest.str.fullmatch(pattern).to_numpy(bool)]
     digits = pd.concat([texts[plain], rest.str.replace(pattern, r"\2", regex=True)])
