@@ -19,6 +19,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from undiffuse.core import Level
 from undiffuse.jobs.run import Run
 from undiffuse.jobs.train import training
+from undiffuse.model import Model
 from undiffuse.settings import Training
 
 CALLS = 18
@@ -44,13 +45,12 @@ def ours(network: str, given: argparse.Namespace) -> tuple[Run, dict]:
         run.state.model.denoiser(torch.zeros(1, 3, 32, 32, device=device), Level.unit(1.0))
     tflops = 3 * counter.get_total_flops() * given.batch_size / update / 1e12
     asked = {"steps": CALLS, "precision": "auto", "batch_size": given.batch_size}
+    model = Model.of(run.state.model)
     return run, {
-        "parameters": run.state.model.info()["parameters"],
+        "parameters": model.parameters,
         "images_a_second": given.batch_size / update,
         "utilisation": tflops / given.peak_tflops,
-        "sampling_seconds": seconds(
-            lambda: run.state.model.sample(given.batch_size, **asked), 1, device
-        ),
+        "sampling_seconds": seconds(lambda: model.sample(given.batch_size, **asked), 1, device),
     }
 
 

@@ -50,6 +50,7 @@ def test_augmentation_does_not_leak_into_samples(rng):
     model = undiffuse.train(signals, augment=True, **settings)
     samples = model.sample(200, steps=10)
     assert (samples[:, -1] > samples[:, 0]).mean() > 0.97
+    model.denoiser.cpu()
     told = Condition.of(transform=torch.ones(200, 1))
     level = undiffuse.core.Level.of(1.0, 10.0)
     mirrored = model.denoiser(10 * torch.randn(200, 1, 8), level, told).clean

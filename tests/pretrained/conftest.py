@@ -8,6 +8,9 @@ import pytest
 import torch
 import transformers as t
 
+from undiffuse.core.devices import without_tf32
+from undiffuse.pretrained.families.base import Family
+
 BETAS = {"beta_start": 0.00085, "beta_end": 0.012, "beta_schedule": "scaled_linear"}
 STABLE = BETAS | {"steps_offset": 1}
 DDIM = STABLE | {"clip_sample": False, "set_alpha_to_one": False}
@@ -187,3 +190,13 @@ def theirs():
         return pipeline(prompts, **options).images
 
     return run
+
+
+@pytest.fixture(autouse=True)
+def exact(monkeypatch):
+    """The peers run in float32 on the CPU, so on a GPU that is the default here too."""
+    usual = Family.dtype.fget
+    exact = property(lambda family: usual(family) if family.precision else torch.float32)
+    monkeypatch.setattr(Family, "dtype", exact)
+    with without_tf32():
+        yield

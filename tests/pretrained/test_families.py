@@ -26,7 +26,8 @@ def noise_for(model, height=8, width=8):
 def ours(model, **settings):
     """Before they are rounded to 8 bits."""
     samples = generation(model, Sampling(**settings))
-    return (samples.family.decode(samples.encoded(range(2))).movedim(1, -1).numpy() + 1) / 2
+    pictures = samples.family.decode(samples.encoded(range(2))).cpu()
+    return (pictures.movedim(1, -1).numpy() + 1) / 2
 
 
 @pytest.mark.parametrize("name", TEXT)
