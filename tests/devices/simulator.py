@@ -82,7 +82,7 @@ def _tensors(values):
 def _storage(tensor):
     while _functorch.is_functorch_wrapped_tensor(tensor):
         tensor = _functorch.get_unwrapped(tensor)
-    return tensor.untyped_storage()
+    return (tensor._values() if tensor.is_sparse else tensor).untyped_storage()
 
 
 def _placed(tensor):

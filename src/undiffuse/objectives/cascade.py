@@ -95,7 +95,7 @@ class CascadeLoss(nn.Module):
         usual = LASSO * root + SMALL_LASSO / root
         lassos = ramp * PRUNING * factor**0.5, usual * factor, usual
         terms = zip(lassos, parts.values(), strict=True)
-        return sum(ElasticNet.apply(lasso, RIDGE * root, *weights) for lasso, weights in terms)
+        return torch.stack([ElasticNet.apply(k, RIDGE * root, *own) for k, own in terms]).sum()
 
     def forward(
         self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float = 0.0

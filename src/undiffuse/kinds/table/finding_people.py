@@ -118,7 +118,7 @@ class _Search:
         changes = (
             np.count_nonzero(np.diff(own[x.argsort(kind="stable")])) for x in [values, *parts]
         )
-        banded = min(changes) <= max(2, by_chance / 2)
+        banded = min(map(int, changes)) <= max(2.0, float(by_chance) / 2)
         return bool(banded or self._explained(key, [place], groups) > SAME)
 
     def _traits(self, groups: Grouping, places: Sequence[int]) -> list[int]:
