@@ -268,3 +268,18 @@ def test_a_formula_is_not_also_looked_up_where_few_people_have_its_values(rng):
     table = pd.DataFrame({"size": size, "log": [float(f"{x:.7g}") for x in np.log(size)]})
     model = undiffuse.train(table, holdout=0, **QUICK)
     assert model.info()["rules"] == ["log = log(size)"] and model.codec.accepted > 0.99
+
+
+def test_bins_at_peoples_own_values_are_rounded_and_still_read(tmp_path, rng):
+    pay = np.append(rng.lognormal(10, 0.4, 199).round(2), 472615.17)
+    ages = pd.cut(rng.integers(1, 90, 200), [0, 17.5, 65, 1995])
+    table = pd.DataFrame({"band": pd.qcut(pay, 4), "ages": ages, "x": rng.normal(size=200)})
+    undiffuse.train(table, tmp_path, holdout=0, **QUICK)
+    model = undiffuse.load(tmp_path)
+    rows = model.sample(400)
+    assert "472615" not in (tmp_path / "config.json").read_text()
+    assert rows.band.cat.categories[-1].right == 473000 and rows.ages.dtype == table.ages.dtype
+    assert rows.band.value_counts(normalize=True).tolist() == pytest.approx([0.25] * 4, abs=0.03)
+    filled = model.fill(table.assign(band=table.band.mask(table.index < 5)))
+    assert filled.band.dtype == table.band.dtype and filled.band.notna().all()
+    assert filled.band[5:].equals(table.band[5:])

@@ -19,6 +19,7 @@ from undiffuse.kinds.table.cells import Cells, text_of
 from undiffuse.kinds.table.dates import DateForm
 from undiffuse.kinds.table.durations import DurationForm
 from undiffuse.kinds.table.forms import Form
+from undiffuse.kinds.table.intervals import rounded_edges
 from undiffuse.kinds.table.numerals import NumberForm
 
 FORMS: dict[str, type[Form]] = {
@@ -98,13 +99,29 @@ class Column:
         gaps = (cells.markers & (places < 0)) | declared
         return np.where(gaps, np.nan, np.where(places < 0, self.pooled, places))
 
+    def with_edges(self, levels: list[Any]) -> Column:
+        """Give a column of bins other edges, for the same bins in the same order."""
+        old, new = (dtypes.level_index(each, self.level_dtype) for each in (self.levels, levels))
+        texts = {text_of(before): text_of(after) for before, after in zip(old, new, strict=True)}
+        return replace(self, levels=levels, categories=[texts[each] for each in self.categories])
+
+    def _with_edges_of(self, cells: Cells) -> Column:
+        """Take the exact edges of the cells' bins, if this column has them rounded."""
+        if not (self.dtype in dtypes.CATEGORICAL and self.level_dtype.startswith("interval")):
+            return self
+        found = dtypes.describe(cells, np.ones(len(cells.distinct), bool))
+        same = found.get("level_dtype") == self.level_dtype
+        rounded = same and rounded_edges(found["levels"]) == self.levels
+        return self.with_edges(found["levels"]) if rounded else self
+
     def read(self, cells: Cells, others: Iterable[Cells] = ()) -> tuple[np.ndarray, Column]:
         """Each row's value, and this column with the date format or decimal mark of `cells`.
 
         `others` are the table's columns that may settle an ambiguous format.
         """
         if self.kind in NAMED:
-            return cells.spread(self._places(cells)), self
+            column = self._with_edges_of(cells)
+            return cells.spread(column._places(cells)), column
         values, form = self.form.read(cells, others)
         if self.marker and self.missing is None:
             values = np.where(cells.texts == self.marker, np.nan, values)

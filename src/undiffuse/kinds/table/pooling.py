@@ -10,9 +10,10 @@ from undiffuse.errors import InputError
 from undiffuse.files.tables.sheet import tidy
 from undiffuse.kinds.table import dtypes
 from undiffuse.kinds.table.cells import Cells, text_of
-from undiffuse.kinds.table.columns import ORDERED, UNSEEN, Column
+from undiffuse.kinds.table.columns import NAMED, ORDERED, UNSEEN, Column
 from undiffuse.kinds.table.dates import DateForm
 from undiffuse.kinds.table.finding_people import codes_of
+from undiffuse.kinds.table.intervals import rounded_edges
 from undiffuse.kinds.table.people import Owners, People
 from undiffuse.kinds.table.schema import zone_cells
 
@@ -53,6 +54,9 @@ def pooled(
             counts = people.sharing(codes, len(column.categories))
             merge = _with_other if column.zone_of is None else _with_usual_zone
             column = merge(column, counts, people.fewest)
+        binned = column.dtype in dtypes.CATEGORICAL and column.level_dtype.startswith("interval")
+        if binned and column.kind in NAMED and people.fewest > 1:
+            column = column.with_edges(rounded_edges(column.levels))
         if column.zone_of is not None and column.pooled != UNSEEN:
             dates = result.pop()  # They come just before, and name a zone too.
             assert isinstance(dates.form, DateForm)
@@ -63,7 +67,7 @@ def pooled(
 
 
 def _is_impersonal(column: Column) -> bool:
-    """Whether a column holds the bins of `pd.cut` or flags, which are no one's own values."""
+    """Whether a column holds the bins or flags, which are not pooled."""
     flags = all(isinstance(each, bool) for each in column.categories)
     return flags or column.level_dtype.startswith("interval")
 
