@@ -1,10 +1,9 @@
-"""Fields with gaps, downscaling and rain.
+"""Fields with gaps, and downscaling.
 
     python benchmarks/fields.py sea ostia_monthly.nc
     python benchmarks/fields.py downscaling A1B_north_america.nc
-    python benchmarks/fields.py rain rain.nc
 
-Each takes a NetCDF file with one variable over time and two axes of space. The first two files are
+Each takes a NetCDF file with one variable over time and two axes of space. Both files are
 in PyPI's iris-sample-data.
 """
 
@@ -99,25 +98,8 @@ def downscaling(field: xr.DataArray, settings: dict) -> dict:
     }
 
 
-def rain(field: xr.DataArray, settings: dict) -> dict:
-    """The real figures are of the frames that were trained on."""
-    model = undiffuse.train(field, crop=32, **settings)
-    real = field.values[: model.info()["training"]["items"]]
-
-    def figures(values: np.ndarray) -> dict:
-        quantiles = np.quantile(values, [0, 0.9, 0.99, 0.999]).round(2).tolist()
-        return {"zeros": float((values == 0).mean()), "least and quantiles": quantiles}
-
-    return {
-        "updates": model.info()["training"]["iterations"],
-        "transforms": model.info().get("transforms"),
-        "real": figures(real),
-        "samples": figures(model.sample(1000).values),
-    }
-
-
 def main() -> None:
-    parts = {"sea": sea, "downscaling": downscaling, "rain": rain}
+    parts = {"sea": sea, "downscaling": downscaling}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=parts)
     parser.add_argument("file", type=Path)
