@@ -79,3 +79,19 @@ def test_the_inflation_is_the_errors_deviation_over_the_members(rng, deviation):
 def test_few_cases_move_the_inflation_little_and_none_not_at_all(rng):
     assert 1.3 < fit_inflation(hits_of(rng, 3, 30), 0.9, prior=1.3, doubt=0.1) < 1.4
     assert fit_inflation(lambda factor: np.full((3, 2), np.nan), 0.9, prior=1.3) == 1.3
+
+
+def test_crops_of_one_field_are_one_case(rng):
+    hits = (rng.random((30, 1)) < 0.8) * np.ones((30, 5))
+    whole, cut = Coverage.of(hits, 0.8), Coverage.of(hits.ravel(), 0.8, owners=np.arange(150) // 5)
+    assert cut == whole and cut.margin > 2 * Coverage.of(hits.ravel(), 0.8).margin
+
+
+def test_the_worst_of_many_right_coverages_is_seldom_a_fault_and_a_wrong_one_is_found(rng):
+    def verdict(shares):
+        return Coverage.worst(
+            [Coverage.of(1.0 * (rng.random(60) < s), 0.8) for s in shares]
+        ).verdict
+
+    assert np.mean([verdict([0.8] * 20).endswith("confident") for _ in range(200)]) < 0.07
+    assert verdict([0.8] * 19 + [0.4]) == "overconfident"

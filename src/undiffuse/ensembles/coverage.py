@@ -1,7 +1,8 @@
 """How often intervals held the truth, how sure that figure is, and the verdict that follows."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from scipy.special import stdtrit
 
 TOLERATED = 0.05  # The distance from the stated level within which intervals count as calibrated.
 WIDEST_MARGIN = 0.1  # A coverage that is less sure than this cannot show calibration.
+
+VERDICTS = "overconfident", "underconfident", "untested", "undecided", "calibrated"  # Worst first.
 
 
 @dataclass(frozen=True)
@@ -24,6 +27,7 @@ class Coverage:
         standard_error: The standard error of `share`.
         cases: How many cases had a known value.
         unseen: Whether neither the weights nor any tuning saw these cases.
+        comparisons: How many coverages this is the worst of. The margin allows for that.
     """
 
     level: float
@@ -31,12 +35,21 @@ class Coverage:
     standard_error: float
     cases: int
     unseen: bool
+    comparisons: int = 1
 
     @classmethod
-    def of(cls, hits: np.ndarray, level: float, unseen: bool = True) -> "Coverage":
-        """Summarise `hits`, (cases, ...), as `covered` gives them. Some must not be NaN."""
+    def of(
+        cls, hits: np.ndarray, level: float, unseen: bool = True, owners: np.ndarray | None = None
+    ) -> "Coverage":
+        """Summarise `hits`, (N, ...), as `covered` gives them. Some must not be NaN.
+
+        Each row is a case. Rows that have the same number in `owners`, such as crops of one field,
+        are one case.
+        """
         hits = hits.reshape(len(hits), -1)
         counts, sums = (~np.isnan(hits)).sum(1), np.nansum(hits, 1)
+        if owners is not None:
+            counts, sums = np.bincount(owners, counts), np.bincount(owners, sums)
         cases, values = int(np.count_nonzero(counts)), int(counts.sum())
         share = float(sums.sum() / values)
         if cases < 2:  # For all that one case can tell, its values are all in or all out.
@@ -45,10 +58,17 @@ class Coverage:
         if_independent = level * (1 - level) / values
         return cls(level, share, math.sqrt(max(between, if_independent)), cases, unseen)
 
+    @staticmethod
+    def worst(coverages: Sequence["Coverage"]) -> "Coverage":
+        """Return the one with the worst verdict, by Bonferroni's margins; of equals, the first."""
+        several = (replace(each, comparisons=len(coverages)) for each in coverages)
+        return min(several, key=lambda each: VERDICTS.index(each.verdict))
+
     @property
     def margin(self) -> float:
         """Half the width of a 95% confidence interval for `share`, by Student's t."""
-        return float(stdtrit(max(1, self.cases - 1), 0.975)) * self.standard_error
+        quantile = stdtrit(max(1, self.cases - 1), 1 - 0.025 / self.comparisons)
+        return float(quantile) * self.standard_error
 
     @property
     def verdict(self) -> str:

@@ -57,7 +57,7 @@ def fit_inflation(
     if np.isnan(hits(start)).all():
         return prior
     end = math.log(limits[1] if excess(start) < 0 else limits[0])
-    found = end if excess(start) * excess(end) > 0 else brentq(excess, start, end, xtol=0.01)
+    found = end if excess(start) * excess(end) > 0 else brentq(excess, start, end, xtol=0.02)
     reach = NormalDist().inv_cdf((1 + level) / 2)
     error = Coverage.of(hits(found), level).standard_error / (2 * reach * NormalDist().pdf(reach))
     weight = doubt**2 / (doubt**2 + error**2)

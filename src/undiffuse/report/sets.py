@@ -72,6 +72,13 @@ class Sets:
             stated = None if unseen is None else conditions.cut(unseen, cutter.corners(unseen, rng))
             self.unprompted = self._draw(size, None, stated)
 
+    @property
+    def untrained(self) -> np.ndarray:
+        """The rows that the weights never saw; or all, if training held none out."""
+        if self.is_training_data and len(self.held_out):
+            return self.held_out
+        return np.append(self.held_out, self.trained)
+
     def owner_of(self, rows: np.ndarray) -> np.ndarray:
         """Number the source of each item. Items of one source, such as a person, are alike."""
         return rows

@@ -3,12 +3,10 @@ import json
 import numpy as np
 import pytest
 import xarray as xr
-from scipy import stats
 
 import undiffuse
 from undiffuse.errors import InputError
 from undiffuse.kinds.downscaling.alignment import Axis, enlarged
-from undiffuse.kinds.grids.skill import scores
 
 TINY = {"iterations": 2, "width": 8, "batch_size": 4, "crop": 8}
 
@@ -37,21 +35,6 @@ def test_enlarging_is_exact_for_a_quadratic_wherever_the_coordinates_say(order):
     assert enlarged(at_coarse[None] ** 2, [axis], (1,), (slice(5, 9),))[0] == pytest.approx(
         smooth[5:9]
     )
-
-
-def test_the_scores_of_gaussian_ensembles(rng):
-    truth, members = rng.normal(size=50_000), rng.normal(size=(4, 50_000))
-    exact = scores(members, truth)
-    assert exact["crps"] == pytest.approx(np.pi**-0.5, rel=0.01)
-    assert exact["spread_over_error"] == pytest.approx(1, abs=0.01)
-    assert exact["rank_histogram"] == pytest.approx([0.2] * 5, abs=0.01)
-    narrow = scores(members / 3, truth)
-    assert narrow["crps"] == pytest.approx(
-        stats.halfnorm.mean() * (10**0.5 - 0.5**0.5) / 3, rel=0.01
-    )
-    assert narrow["spread_over_error"] < 0.4 and narrow["rank_histogram"][0] > 0.3
-    dry = scores(0 * members, 0 * truth)
-    assert dry["crps"] == 0 and dry["rank_histogram"] == pytest.approx([0.2] * 5, abs=0.01)
 
 
 def test_from_files_to_an_ensemble_on_any_domain(rng, command):

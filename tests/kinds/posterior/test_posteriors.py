@@ -52,11 +52,18 @@ def test_a_few_huge_counts_do_not_hide_the_small_ones(rng):
 def test_a_sound_model_is_calibrated_and_fails_on_a_noisier_simulator(square, command, rng):
     model, theta, x = square
     model.save("model")
-    np.save("theta.npy", theta), np.save("x.npy", x)
-    np.save("noisier.npy", rng.normal(theta, 0.3))
-    line = "evaluate model theta.npy -n 200 --draws 30 --steps 12 --json --condition"
-    assert "posteriors are calibrated" in json.loads(command(f"{line} x.npy")[1])["verdict"]
-    assert "are overconfident" in json.loads(command(f"{line} noisier.npy")[1])["verdict"]
+    new = rng.random((300, 2))
+    arrays = {"theta": theta, "x": x, "new": new, "like": rng.normal(new, 0.2)}
+    for name, array in (arrays | {"noisier": rng.normal(new, 0.3)}).items():
+        np.save(name, array)
+
+    def verdict(parameters, observed):
+        line = f"evaluate model {parameters}.npy --condition {observed}.npy -n 300 --draws 30"
+        return json.loads(command(f"{line} --steps 20 --json")[1])["verdict"]
+
+    assert "so they are calibrated" in verdict("new", "like")
+    assert "so they are overconfident" in verdict("new", "noisier")
+    assert "tuned on those, so they are no test" in verdict("theta", "x")
 
 
 @pytest.mark.parametrize(

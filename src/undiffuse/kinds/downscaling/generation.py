@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from undiffuse.ensembles import inflated
 from undiffuse.files.geometry import channels_back, channels_first
 from undiffuse.files.items import Items
 from undiffuse.files.metadata import Metadata
@@ -27,7 +28,7 @@ class Refinement(GridGeneration):
         codec, condition = replace(self.model.codec, void=None), self.start(rows).condition
         samples = require_finite(self.encoded(rows))
         mean = mean_residual(self.model, self.plan.denoiser, samples, condition)
-        residual = mean.lerp(samples, codec.column(codec.inflation, samples))
+        residual = inflated(samples, mean, codec.column(codec.inflation, samples))
         return codec.decode(codec.field(residual, condition.values("grid")))
 
     @property

@@ -16,7 +16,7 @@ from undiffuse.kinds.array.training_set import ArraySet, fit_codec
 from undiffuse.kinds.downscaling.alignment import Axis
 from undiffuse.kinds.downscaling.coarse import Enlarged, coordinates
 from undiffuse.kinds.downscaling.codec import DownscalingCodec
-from undiffuse.kinds.downscaling.inflation import fit_inflation
+from undiffuse.kinds.downscaling.inflation import inflations
 from undiffuse.kinds.grids.training_conditions import condition_axis, read_for
 from undiffuse.kinds.grids.training_set import GridSet, Picked
 from undiffuse.parts import ChannelCodec, Config, ModelParts
@@ -112,9 +112,9 @@ class DownscalingSet(ArraySet):
     def final_codec(self, model: ModelParts) -> ArrayCodec:
         if not len(self.split.held_out):
             return self.codec
-        count = max(4, min(32, 2**15 // self.codec.layout.size))
+        count = max(4, min(32, 2**14 // self.codec.layout.size))
         truth, condition = self.batch(count, self.seed, 0, held_out=True)
-        return replace(self.codec, inflation=fit_inflation(model, truth, condition, self.seed))
+        return replace(self.codec, inflation=inflations(model, truth, condition, self.seed))
 
     def digests(self) -> dict[str, str]:
         return super().digests() | {"the condition": self._enlarged.coarse.digest()["the data"]}

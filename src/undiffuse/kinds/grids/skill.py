@@ -1,23 +1,15 @@
-"""How good an ensemble for each condition is, by the measures of weather forecasting.
-
-For members x_1 ... x_K and the truth y, each averaged over all values:
-
-    CRPS   = mean |x_i - y| - mean over i != j of |x_i - x_j| / 2
-    spread = sqrt((1 + 1 / K) variance of the members),    error = RMS of (their mean - y)
-
-The first is the fair score of Ferro 2014, doi:10.1002/qj.2270; for a single guess it is the
-absolute error. If y is as one more member, spread equals error (Fortin et al. 2014,
-doi:10.1175/JHM-D-14-0008.1), and its rank among them is uniform.
-"""
+"""How good an ensemble is, channel by channel, by the measures of weather forecasting."""
 
 from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch.nn.functional import interpolate
 
 from undiffuse.batches.completing import interpolated
+from undiffuse.ensembles import Coverage, covered, crps, rank_histogram, spread_and_error
 from undiffuse.files.geometry import channels_first
 from undiffuse.generation import Conditions
 from undiffuse.generation.conditions import SMOOTH
@@ -26,26 +18,38 @@ from undiffuse.report import page
 from undiffuse.report.page import Element, Section
 from undiffuse.report.sets import Sets
 
-MEMBERS, MOST_ITEMS, MOST_VECTORS = 8, 48, 500
-TOLERATED = 1.25  # The factor between spread and error.
+MEMBERS, MOST_ITEMS, MOST_VECTORS, LEVEL = 8, 48, 500, 0.9
 Baseline = Callable[[Sets, np.ndarray], np.ndarray | None]  # From conditions to (N, C, ...).
+COLUMNS = {
+    "crps": "CRPS",
+    "interpolation_error": "Interpolation's absolute error",
+    "spread": "Spread",
+    "error": "Error",
+    "spread_over_error": "Spread over error",
+    "coverage_90": "90% intervals cover",
+}
+ADVICE = {
+    "overconfident": "Ensembles are too narrow: train again, with data like this among the rest.",
+    "underconfident": "Ensembles are too wide, which is the safe side: train longer.",
+}
 
 
-def scores(members: np.ndarray, truth: np.ndarray) -> dict[str, Any]:
-    """Of members, (K, values), against the truth, (values,). Ties are ranked at random."""
-    count = len(members)
-    weights = (2 * np.arange(count) - count + 1) / (count * (count - 1))
-    spread = float(np.sqrt((1 + 1 / count) * members.var(0, ddof=1).mean()))
-    error = float(np.sqrt(np.square(members.mean(0) - truth).mean()))
-    below, tied = (members < truth).sum(0), (members == truth).sum(0)
-    ranks = below + np.random.default_rng(0).integers(tied + 1)
-    return {
-        "crps": float(np.abs(members - truth).mean() - (weights @ np.sort(members, 0)).mean()),
-        "spread": spread,
-        "error": error,
-        "spread_over_error": spread / error if error else float("nan"),
-        "rank_histogram": (np.bincount(ranks, minlength=count + 1) / len(truth)).tolist(),
-    }
+class Trial(NamedTuple):
+    """Ensembles for N items or crops, in the data's units, with their channels first.
+
+    Attributes:
+        members: (K, N, C, ...).
+        truth: (N, C, ...), with NaN where nothing is tested.
+        plain: A simple interpolation to compare with, shaped as `truth`, if there is one.
+        rows: The number of the item that each is cut from: (N,).
+        unseen: Whether neither the weights nor any tuning saw the tested values.
+    """
+
+    members: np.ndarray
+    truth: np.ndarray
+    plain: np.ndarray | None
+    rows: np.ndarray
+    unseen: bool
 
 
 def resampled(sets: Sets, conditions: np.ndarray) -> np.ndarray | None:
@@ -61,51 +65,84 @@ def resampled(sets: Sets, conditions: np.ndarray) -> np.ndarray | None:
     return interpolate(grids, codec.layout.spatial, mode=mode).numpy()
 
 
-def _channel(
-    name: str, members: np.ndarray, truth: np.ndarray, plain: np.ndarray | None
-) -> tuple[dict[str, Any], list[Element]]:
-    """`members` is (K, N, ...), and the others are (N, ...)."""
-    known = np.isfinite(truth) & np.isfinite(members).all(0)
-    if not known.any():
-        return {}, []
-    figures, fields = (
-        scores(members[:, known], truth[known]),
-        {"real": truth, "samples": members[0]},
-    )
-    if plain is not None:
-        figures["interpolation_error"] = float(np.abs(plain - truth)[known].mean())
-        fields["interpolation"] = plain
-    ranks = figures["rank_histogram"]
-    shares = {"samples": ranks, "real": [1 / len(ranks)] * len(ranks)}
-    caption = f"{name}: rank of the truth"
-    charts: list[Element] = [page.lines(caption, range(len(ranks)), shares, ylim=(0, None))]
-    if max(truth.shape[1:], default=0) > 3:
-        whole = {k: interpolated(np.where(known, x, np.nan), None) for k, x in fields.items()}
+def _channel(trial: Trial, channel: int) -> tuple[dict[str, Any], Coverage]:
+    members, truth = trial.members[:, :, channel], trial.truth[:, channel]
+    coverage = Coverage.of(covered(members, truth, LEVEL), LEVEL, trial.unseen, trial.rows)
+    spread, error = spread_and_error(members, truth)
+    figures = {
+        "crps": float(np.nanmean(crps(members, truth))),
+        "spread": spread,
+        "error": error,
+        "spread_over_error": spread / error if error else float("nan"),
+        "coverage_90": coverage.share,
+        "coverage_margin": coverage.margin,
+        "rank_histogram": rank_histogram(members, truth, len(members) + 1),
+    }
+    if trial.plain is not None:
+        figures["interpolation_error"] = float(np.nanmean(abs(trial.plain[:, channel] - truth)))
+    return figures, coverage
+
+
+def judged(trial: Trial, name: str, title: str, words: str) -> Section:
+    """Report on ensembles. The first channel's figures stand at the top, and all under "channels".
+
+    `words` say how the trial was made.
+    """
+    tested = np.isfinite(trial.truth + trial.members[0]).swapaxes(0, 1)[:CHANNELS]
+    found = {c: _channel(trial, c) for c, known in enumerate(tested) if known.any()}
+    if not found:
+        return Section(name, title, {}, ["No value could be tested."])
+    channels = [found[c][0] if c in found else {} for c in range(len(tested))]
+    first, worst = channels[min(found)], Coverage.worst([each for _, each in found.values()])
+    shown = [key for key in COLUMNS if key in first]
+    table = [[c, *(channels[c][key] for key in shown)] for c in found]
+    statement = worst.sentence("items")
+    elements: list[Element] = [
+        f"{words} {statement} CRPS is in the data's units, and for a single guess it is the "
+        "absolute error. Right ensembles spread as far as their mean is from the truth, whose "
+        "rank among the members is then flat: a U means too narrow, and a slope a bias.",
+        page.Table(["Channel", *map(COLUMNS.get, shown)], table),
+    ]
+    for c in found:
+        ranks = channels[c]["rank_histogram"]
+        shares = {"samples": ranks, "real": [1 / len(ranks)] * len(ranks)}
+        caption = f"Channel {c}: rank of the truth"
+        elements.append(page.lines(caption, range(len(ranks)), shares, ylim=(0, None)))
+    figures = first | {"channels": channels, "verdict": worst.verdict, "statement": statement}
+    advice = ADVICE.get(worst.verdict)
+    return Section(name, title, figures, elements, advice and f"{statement} {advice}")
+
+
+def _with_spectra(section: Section, trial: Trial) -> Section:
+    """Add each channel's power spectrum: of the truth, of one member and of the interpolation."""
+    sets = {"real": trial.truth, "samples": trial.members[0], "interpolation": trial.plain}
+    elements = list(section.elements)
+    for c, figures in enumerate(section.figures.get("channels", ())):
+        if not figures or max(trial.truth.shape[2:], default=0) <= 3:
+            continue
+        known = np.isfinite(trial.truth[:, c] + trial.members[0, :, c])
+        whole = {
+            name: interpolated(np.where(known, x[:, c], np.nan), None)
+            for name, x in sets.items()
+            if x is not None
+        }
         frequencies = spectrum(whole["real"])[0]
-        power = {k: spectrum(x, tapered=True)[1].tolist() for k, x in whole.items()}
+        power = {name: spectrum(x, tapered=True)[1].tolist() for name, x in whole.items()}
         figures["spectrum"] = {"frequency": frequencies.tolist()} | power
-        axes = {"xscale": "log", "yscale": "log", "xlabel": "cycles a cell"}
-        if np.ptp(truth[known]):
-            charts.append(page.lines(f"{name}: power spectrum", frequencies, power, **axes))
-    return figures, charts
-
-
-def _fault(ratio: float) -> str | None:
-    if not (ratio < 1 / TOLERATED or ratio > TOLERATED):
-        return None
-    sort, mend = (
-        ("narrow", "Add data, or use more --steps") if ratio < 1 else ("wide", "Train longer")
-    )
-    return f"Ensembles are too {sort}: their spread is {ratio:.2f} of their error. {mend}."
+        section.figures.setdefault("spectrum", figures["spectrum"])
+        if np.ptp(trial.truth[:, c][known]):
+            axes = {"xscale": "log", "yscale": "log", "xlabel": "cycles a cell"}
+            caption = f"Channel {c}: power spectrum"
+            elements.append(page.lines(caption, frequencies, power, **axes))
+    return replace(section, elements=elements)
 
 
 def skill(sets: Sets, baseline: Baseline = resampled) -> Section:
-    """The first channel's figures stand at the top, and those of each under "channels"."""
+    """Judge an ensemble for each of some items' conditions against those items."""
     codec, cutter, settings = sets.model.codec, sets.cutter, sets.settings
     rng, count = np.random.default_rng(settings.seed), settings.draws or MEMBERS
     most = min(len(sets.samples), MOST_ITEMS if codec.layout.spatial else MOST_VECTORS)
-    unseen = len(sets.held_out) > 0
-    rows = cutter.up_to(rng.permutation(sets.held_out if unseen else sets.trained), most)
+    rows = cutter.up_to(rng.permutation(sets.untrained), most)
     corners = cutter.corners(rows, rng)
     conditions = Conditions(sets.model, None, settings.condition).cut(rows, corners)
     assert conditions is not None
@@ -114,23 +151,7 @@ def skill(sets: Sets, baseline: Baseline = resampled) -> Section:
         for items in (cutter.at(rows, corners), sets.sample(count * len(rows), None, conditions))
     )
     members, plain = drawn.reshape(count, *truth.shape), baseline(sets, conditions)
-    channels, charts = [], []
-    for c in range(min(truth.shape[1], CHANNELS)):
-        its_plain = None if plain is None else plain[:, c]
-        figures, drawings = _channel(f"Channel {c}", members[:, :, c], truth[:, c], its_plain)
-        channels.append(figures)
-        charts += drawings
-    names = {"crps": "CRPS", "interpolation_error": "Interpolation's absolute error"}
-    names |= {"spread": "Spread", "error": "Error", "spread_over_error": "Spread over error"}
-    shown = [name for name in names if name in channels[0]]
-    table = [[c, *(figures.get(name, "") for name in shown)] for c, figures in enumerate(channels)]
-    words = (
-        f"{len(rows)} {'held-out' if unseen else 'training'} {'crops' if cutter.crop else 'items'} "
-        f"get {count} samples each. CRPS is in the data's units, and for a single guess it is the "
-        "absolute error. Calibrated samples spread as far as their mean is from the truth, whose "
-        "rank among them is then flat: a U means too narrow, and a slope a bias."
-    )
-    elements = [words, page.Table(["Channel", *map(names.get, shown)], table), *charts]
-    fault = _fault(channels[0].get("spread_over_error", 1.0))
+    trial = Trial(members, truth, plain, rows, not sets.is_training_data)
+    words = f"{len(rows)} {'crops' if cutter.crop else 'items'} get {count} samples each."
     title = "How good is an ensemble for each condition?"
-    return Section("skill", title, channels[0] | {"channels": channels}, elements, fault)
+    return _with_spectra(judged(trial, "skill", title, words), trial)

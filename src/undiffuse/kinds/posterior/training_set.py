@@ -9,13 +9,14 @@ import numpy as np
 from undiffuse.backbones import Inputs
 from undiffuse.batches.cutter import Cutter
 from undiffuse.core import Condition
+from undiffuse.ensembles import fit_inflation
 from undiffuse.errors import InputError
 from undiffuse.files.limits import MOST_VALUES
 from undiffuse.generation.matching import CONDITION_METADATA
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.array.training_set import ArraySet
 from undiffuse.kinds.grids.training_set import Picked
-from undiffuse.kinds.posterior.calibration import calibration_of
+from undiffuse.kinds.posterior.calibration import LEVEL, Regions
 from undiffuse.kinds.posterior.codec import ParameterCodec, bounds_of
 from undiffuse.kinds.posterior.form import find_form
 from undiffuse.kinds.posterior.generation import PosteriorGeneration
@@ -28,7 +29,7 @@ from undiffuse.settings import Sampling, Training
 
 # For the widening: simulations, parameters, and each simulation's samples and their steps.
 FEWEST_CHECKED, MOST_CHECKED, WIDEST_CHECKED, DRAWS, STEPS = 20, 400, 64, 16, 24
-WIDEST = 1.5
+LIMITS, DOUBT = (1.0, 1.5), 0.15  # A posterior is never made narrower: too wide is the safe side.
 
 
 class SimulationSet(ArraySet):
@@ -112,7 +113,7 @@ class SimulationSet(ArraySet):
         return replace(super().profile, grid="log-snr", steps=40)
 
     def final_codec(self, model: ModelParts) -> ParameterCodec:
-        """With the widening that held-out simulations ask for, if that is beyond chance."""
+        """Return the codec with the widening that the held-out simulations ask for."""
         rows, codec = self.split.held_out[:MOST_CHECKED], replace(model.codec, widening=1.0)
         usual = model.config.head == "edm" and model.config.sampler.has_score
         if len(rows) < FEWEST_CHECKED or not usual or codec.layout.size > WIDEST_CHECKED:
@@ -120,16 +121,13 @@ class SimulationSet(ArraySet):
         truth = rows_of(self.items, rows).reshape(len(rows), -1).astype(float)
         sampling = Sampling(condition=rows_of(self._observed, rows), draws=DRAWS, steps=STEPS)
 
-        def excess(factor: float) -> float:
+        def hits_at(factor: float) -> np.ndarray:
             config = replace(model.config, codec=replace(codec, widening=factor))
             samples = PosteriorGeneration(ModelParts(config, model.denoiser), sampling).array()
             samples = samples.reshape(len(rows), DRAWS, -1).swapaxes(0, 1).astype(float)
-            return float(np.mean(calibration_of(samples, truth)["mean_credibility"])) - 0.5
+            return Regions(samples, truth).hits(LEVEL)
 
-        if (first := excess(1.0)) < (12 * len(rows)) ** -0.5:
-            return codec
-        share = first / max(first - excess(WIDEST), first)
-        return replace(codec, widening=round(WIDEST**share, 2))
+        return replace(codec, widening=round(fit_inflation(hits_at, LEVEL, LIMITS, doubt=DOUBT), 2))
 
     def digests(self) -> dict[str, str]:
         return super().digests() | {"the condition": self._observed.digest()["the data"]}
