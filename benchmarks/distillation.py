@@ -13,11 +13,13 @@ default guidance or with none, whichever is less.
 import argparse
 import json
 import time
+from functools import cached_property
 from pathlib import Path
 
 import corpora
 import judge
 import numpy as np
+import photographs
 import torch
 from PIL import Image, ImageDraw
 
@@ -29,14 +31,20 @@ from undiffuse.report.distances import kernel, precision_and_recall
 SHOWN, SIDE, TEACHER_MINUTES = 10, 64, 10
 
 
+def coloured(images: np.ndarray) -> np.ndarray:
+    """As many grey images as DINOv2 judges, with three channels."""
+    return images[: photographs.COUNT, ..., None].repeat(3, -1)
+
+
 class Fashion:
-    """The Fréchet distance in a small classifier's features."""
+    """The Fréchet distance in a small classifier's features, with DINOv2 as a second judge."""
 
     count = 4000
 
     def __init__(self, given: argparse.Namespace) -> None:
         corpus = corpora.fashion(given.data)
         self.judge, self.data = judge.Judge(corpus, given.out), corpus.train[..., 0]
+        self.test = corpus.test[..., 0]
         self.labels = {"labels": corpus.labels} if given.corpus == "labelled" else {}
         self.training, self.reference = self.labels, torch.from_numpy(self.judge.reference[:2000])
 
@@ -46,6 +54,16 @@ class Fashion:
         features = torch.from_numpy(self.judge.features(images[:2000]))
         return self.judge.distance(images), features, self.judge.shares(images)
 
+    @cached_property
+    def dino(self) -> photographs.Judge:
+        return photographs.Judge(coloured(self.test), coloured(self.test))
+
+    def second_opinion(self, samples: np.ndarray) -> dict:
+        """The kernel distance in DINOv2's features, and the recall there."""
+        features = self.dino.features(coloured(samples))
+        recall = precision_and_recall(self.dino.reference, features)[1]
+        return {"dino_distance": kernel(self.dino.reference, features), "dino_recall": recall}
+
 
 class Flowers:
     """The kernel distance in DINOv2's features. A sample's class is that of the nearest mean."""
@@ -53,8 +71,6 @@ class Flowers:
     count = 1000
 
     def __init__(self, given: argparse.Namespace) -> None:
-        import photographs
-
         items = files.read(given.data, files.Framing((SIDE, SIDE)), untracked)
         order = np.random.default_rng(0).permutation(len(items))
         self.judge = photographs.Judge(items.arrays[order], items.arrays[order])
@@ -81,6 +97,8 @@ def measure(task: Fashion | Flowers, folder: Path, **settings: int) -> dict:
     precision, recall = precision_and_recall(task.reference, features)
     row = {"distance": distance, "precision": precision, "recall": recall}
     row |= {"least_share": shares.min(), "greatest_share": shares.max(), "a_second": speed}
+    if isinstance(task, Fashion):
+        row |= task.second_opinion(samples)
     if classes := list(model.config.classes):  # How often a sample is judged as its label.
         asked = (model.sample(40, label=c, seed=n, **settings) for n, c in enumerate(classes))
         row["as_labelled"] = np.mean([task(each)[2][n] for n, each in enumerate(asked)])

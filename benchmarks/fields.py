@@ -1,14 +1,9 @@
-"""Fields with gaps, and downscaling.
+"""Figures for `calibration.py`: filling gaps in fields, and downscaling them.
 
-    python benchmarks/fields.py sea ostia_monthly.nc
-    python benchmarks/fields.py downscaling A1B_north_america.nc
-
-Each takes a NetCDF file with one variable over time and two axes of space. Both files are
-in PyPI's iris-sample-data.
+`--data` is a NetCDF file with one variable over time and two axes of space.
 """
 
 import argparse
-import json
 import time
 from pathlib import Path
 
@@ -19,12 +14,45 @@ from scipy.ndimage import gaussian_filter
 from torch.nn.functional import interpolate
 
 import undiffuse
+from undiffuse.ensembles import Coverage, covered, crps, spread_and_error
 
 FACTOR, MEMBERS = 4, 16
 
 
 def rms(error: np.ndarray) -> float:
     return float(np.sqrt(np.mean(np.square(error))))
+
+
+def read(path: Path) -> xr.DataArray:
+    variables = (each.squeeze() for each in xr.load_dataset(path).data_vars.values())
+    (field,) = (each for each in variables if each.ndim == 3)
+    return field
+
+
+def trained(given: argparse.Namespace, field: xr.DataArray, **settings: object) -> undiffuse.Model:
+    length = (
+        {"iterations": given.iterations} if given.iterations else {"minutes": given.minutes or 2}
+    )
+    return undiffuse.train(field, given.out, force=True, **length, **settings)
+
+
+def ensemble_figures(members: np.ndarray, truth: np.ndarray) -> dict:
+    """Score members, (K, N, ...), against N fields that have NaN where nothing is tested."""
+    spread, error = spread_and_error(members, truth)
+    coverage = Coverage.of(covered(members, truth, 0.9), 0.9)
+    return {
+        "crps": float(np.nanmean(crps(members, truth))),
+        "spread": spread,
+        "error": error,
+        "spread over error": spread / error,
+        "90% intervals cover": coverage.share,
+        "give or take": coverage.margin,
+    }
+
+
+def roughness(fields: np.ndarray, where: np.ndarray) -> float:
+    """The RMS difference between neighbours along the last axis, where both count."""
+    return rms(np.diff(fields)[..., where[..., 1:] & where[..., :-1]])
 
 
 def clouds(sea: np.ndarray, width: float) -> np.ndarray:
@@ -55,66 +83,40 @@ def dineof(values: np.ndarray, hidden: np.ndarray, truth: np.ndarray) -> dict[in
     return errors
 
 
-def sea(field: xr.DataArray, settings: dict) -> dict:
-    truth = field.values
-    hidden = clouds(np.isfinite(truth), settings.pop("blobs"))
-    cloudy = field.where(~hidden)
-    model = undiffuse.train(cloudy, **settings)
-    filled, draws = model.fill(cloudy).values, model.fill(cloudy[-6:], draws=8).values
-    errors, last = dineof(cloudy.values, hidden, truth), hidden[-6:]
-    rank = min(errors, key=errors.get)
+def fill(given: argparse.Namespace) -> dict:
+    """Hide blobs in every frame, from training too, and fill them."""
+    field = read(given.data)
+    hidden = clouds(field.notnull().values, given.blobs)
+    cloudy, truth = field.where(~hidden), field.values
+    model = trained(given, cloudy)
+    filled, members = model.fill(cloudy).values, model.fill(cloudy, draws=8).values.swapaxes(0, 1)
+    errors, usual = dineof(cloudy.values, hidden, truth), np.nanmean(filled, 0)
     return {
         "updates": model.info()["training"]["iterations"],
-        "fill": rms((filled - truth)[hidden]),
-        "dineof": errors[rank],
-        "its rank": rank,
-        "last six, fill": rms((filled - truth)[-6:][last]),
-        "last six, mean of 8 draws": rms((draws.mean(1) - truth[-6:])[last]),
-        "last six, spread": rms(draws.std(1, ddof=1)[last]) * (1 + 1 / 8) ** 0.5,
-        "land stays missing": bool((np.isnan(model.sample(2)) == np.isnan(truth[:2])).all()),
+        "the mean's error": rms((filled - truth)[hidden]),
+        "DINEOF's error": min(errors.values()),
+        **ensemble_figures(members, np.where(hidden, truth, np.nan)),
+        "roughness over the truth's": roughness(members - usual, hidden)
+        / roughness(truth - usual, hidden),
     }
 
 
-def downscaling(field: xr.DataArray, settings: dict) -> dict:
+def downscaling(given: argparse.Namespace) -> dict:
     """The coarse field is the mean over blocks. The last tenth of the times is for testing."""
+    field = read(given.data)
     blocks = dict.fromkeys(field.dims[1:], FACTOR)
     field = field[:, *(slice(side - side % FACTOR) for side in field.shape[1:])]
     coarse, tested = field.coarsen(blocks).mean(), len(field) // 10
-    model = undiffuse.train(field[:-tested], condition=coarse[:-tested], crop=32, **settings)
+    model = trained(given, field[:-tested], condition=coarse[:-tested], crop=32)
     started = time.perf_counter()
     members = model.sample(condition=coarse[-tested:], draws=MEMBERS).values.swapaxes(0, 1)
     seconds, truth = time.perf_counter() - started, field.values[-tested:]
     small = torch.from_numpy(coarse.values[-tested:, None])
     bicubic = interpolate(small, scale_factor=FACTOR, mode="bicubic")[:, 0].numpy()
-    apart = sum(np.abs(members - member).mean() for member in members) / (MEMBERS - 1)
     return {
         "updates": model.info()["training"]["iterations"],
-        "crps": float(np.abs(members - truth).mean() - apart / 2),
+        **ensemble_figures(members, truth),
         "bicubic's absolute error": float(np.abs(bicubic - truth).mean()),
-        "spread": rms(members.std(0, ddof=1)) * (1 + 1 / MEMBERS) ** 0.5,
-        "error": rms(members.mean(0) - truth),
         "inflation": model.info()["inflation"],
         "sampling seconds": seconds,
     }
-
-
-def main() -> None:
-    parts = {"sea": sea, "downscaling": downscaling}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=parts)
-    parser.add_argument("file", type=Path)
-    parser.add_argument("--minutes", type=float, default=2)
-    parser.add_argument("--iterations", type=int, help="In place of --minutes.")
-    parser.add_argument("--blobs", type=float, default=4, help="For sea: their width in cells.")
-    parser.add_argument("--out", type=Path, help="A folder to keep the model in.")
-    given = parser.parse_args()
-    (field,) = (each for each in xr.load_dataset(given.file).data_vars.values() if each.ndim == 3)
-    settings = {"iterations": given.iterations} if given.iterations else {"minutes": given.minutes}
-    settings |= {"output": given.out, "force": True}
-    if given.part == "sea":
-        settings["blobs"] = given.blobs
-    print(json.dumps(parts[given.part](field, settings), indent=2))
-
-
-if __name__ == "__main__":
-    main()

@@ -118,6 +118,20 @@ def read(package: Path, task: str, number: int) -> Pairs:
     return observed, reference
 
 
+def posteriors(given: argparse.Namespace) -> dict:
+    """For `calibration.py`: the report's verdict on new simulations, after 2,000 to learn from."""
+    length = (
+        {"iterations": given.iterations} if given.iterations else {"minutes": given.minutes or 0.5}
+    )
+    rows, shown = {}, ("verdict", "coverage_90", "coverage_margin", "parameter_coverage_90")
+    for name in "two_moons", "slcp", "sir":
+        theta, x = TASKS[name](np.random.default_rng(0), 2500)
+        model = undiffuse.train(theta[:2000], condition=x[:2000], **length)
+        report = undiffuse.evaluate(model, theta[2000:], condition=x[2000:], n=500)["calibration"]
+        rows[name] = {key: report[key] for key in shown}
+    return rows
+
+
 def main() -> None:
     methods = {"ours": ours, "npe": npe}
     parser = argparse.ArgumentParser(description=__doc__)

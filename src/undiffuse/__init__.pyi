@@ -426,6 +426,7 @@ class Model(ModelParts[Any]):
         mask: str | PathLike[str] | Array | None = None,
         *,
         steps: int | None = None,
+        uncertainty: bool = False,
         guidance: float | None = None,
         precision: str | None = None,
         prompt: str | Sequence[str] | None = None,
@@ -446,13 +447,15 @@ class Model(ModelParts[Any]):
     ) -> Any:
         """The items with a sample in each gap.
 
-        Without `draws`, a model of a table or of data with gaps gives best guesses.
+        Without `draws`, a model of a table or of data with gaps gives best guesses. With
+        `uncertainty`, the result is a `Filled`, which has those `values` and their `uncertainty`.
 
         Args:
             data: Items or rows like the model's, with NaN or empty cells where nothing is known.
             steps: Network calls, each with backward passes. Must be from 1 to 100,000.
             mask: Nonzero where to fill, for all items or for each. Gaps, such as NaN, are
                 filled too.
+            uncertainty: Also find each value's posterior deviation.
             guidance: For a published latent pipeline: as for sample. Must be from 0 to
                 1,000,000.
             precision: For a published latent pipeline: as for sample.

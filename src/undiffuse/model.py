@@ -99,7 +99,8 @@ class Model(ModelParts[Any]):
     def fill(self, data: Data, mask: Data | None = None, **settings: Any) -> Any:
         """The items with a sample in each gap.
 
-        Without `draws`, a model of a table or of data with gaps gives best guesses.
+        Without `draws`, a model of a table or of data with gaps gives best guesses. With
+        `uncertainty`, the result is a `Filled`, which has those `values` and their `uncertainty`.
 
         Args:
             data: Items or rows like the model's, with NaN or empty cells where nothing is known.

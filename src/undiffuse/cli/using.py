@@ -24,6 +24,10 @@ from undiffuse.settings import (
 if TYPE_CHECKING:
     from undiffuse.parts import ModelParts
 
+Uncertainty = Annotated[
+    Path | None, Option(help="Also write each value's posterior deviation here.")
+]
+
 
 def _refuse_unread(model: "ModelParts", data: str, key: str | None) -> None:
     """A model reads the variables that `key` names, or else those that it was trained on."""
@@ -34,6 +38,18 @@ def _refuse_unread(model: "ModelParts", data: str, key: str | None) -> None:
     learned = Metadata.from_stored(stored).variables if stored else ()
     names = key.split(",") if key else [each.name for each in learned if each.name]
     refuse_unread(Path(data), map(str.strip, names))
+
+
+def _outputs(writing: Writing, **wanted: Path | None) -> dict[str, Path]:
+    """Return the outputs that were asked for, by name, if each may be written."""
+    from undiffuse.files.output import refuse_existing
+
+    paths = {name: path for name, path in wanted.items() if path}
+    if len({path.resolve() for path in paths.values()}) < len(paths):
+        raise InputError("Each output needs a name of its own.")
+    for path in paths.values():
+        refuse_existing(path, writing.force)
+    return paths
 
 
 @command(without=["style"])
@@ -73,23 +89,15 @@ def denoise(
     placing: Placing,
     writing: Writing,
     samples: Annotated[Path | None, Option(help="Also write posterior samples here.")] = None,
-    uncertainty: Annotated[
-        Path | None, Option(help="Also write each value's posterior deviation here.")
-    ] = None,
+    uncertainty: Uncertainty = None,
     as_json: Json = False,
 ) -> None:
     """Remove noise: write the posterior mean, and estimate the error that is left."""
     if settings.draws not in (None, 1) and not samples:
         raise InputError("--draws counts the samples that --samples writes: give both.")
-    from undiffuse.files.output import refuse_existing
     from undiffuse.model import load
 
-    wanted = {"mean": output, "samples": samples, "uncertainty": uncertainty}
-    paths = {name: path for name, path in wanted.items() if path}
-    if len({path.resolve() for path in paths.values()}) < len(paths):
-        raise InputError("Each output needs a name of its own.")
-    for path in paths.values():
-        refuse_existing(path, writing.force)
+    paths = _outputs(writing, mean=output, samples=samples, uncertainty=uncertainty)
     draws = (settings.draws or 1) if samples else None
     settings = replace(settings, draws=draws, uncertainty=bool(uncertainty))
     model = load(source, device=placing.device)
@@ -107,7 +115,7 @@ def denoise(
     console.conclude(result | {"warnings": job.notices}, as_json, message)
 
 
-@command()
+@command(without=["uncertainty"])
 def fill(
     source: ModelName,
     data: ItemsName,
@@ -115,19 +123,20 @@ def fill(
     settings: Filling,
     placing: Placing,
     writing: Writing,
+    uncertainty: Uncertainty = None,
     as_json: Json = False,
 ) -> None:
     """Fill masked, NaN or empty values from the rest. Without --draws, a table gets guesses."""
-    from undiffuse.files.output import refuse_existing
     from undiffuse.jobs.loading import open_model
     from undiffuse.kinds import kind_of
 
-    refuse_existing(output, writing.force)
+    paths = _outputs(writing, values=output, uncertainty=uncertainty)
+    settings = replace(settings, uncertainty=bool(uncertainty))
     model = open_model(source, placing.device)
     job = kind_of(model, settings).fill(model, data, settings)
     _refuse_unread(model, data, settings.key)
     console.say(*job.notices)
-    job.write(output, console.Counting("Filling"))
+    job.write(paths, console.Counting("Filling"))
     counts = {"items": job.count, "draws": settings.draws or 1, "filled": job.filled}
     message = f"Filled {job.filled:,} values, and wrote {output}."
     console.conclude({"output": str(output)} | counts, as_json, message)

@@ -110,6 +110,10 @@ class Items:
         """A result for each item, (N, ...) or (N, draws, ...), in the form that they came in."""
         return self.metadata.wrap(array, draws) if self.metadata else array
 
+    def wrap_deviations(self, array: np.ndarray) -> Any:
+        """As `wrap`, for the standard deviation of each value."""
+        return self.metadata.of_deviations().wrap(array, None) if self.metadata else array
+
     def name(self, index: int) -> str:
         """What a message calls an item."""
         for file, metadata in self.files:

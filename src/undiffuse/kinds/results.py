@@ -65,6 +65,23 @@ class Denoised:
         return len(self.mean)
 
 
+@dataclass(frozen=True)
+class Filled:
+    """The result of filling, with its uncertainty.
+
+    Attributes:
+        values: The items without their gaps; with `draws`, (N, draws, ...).
+        uncertainty: Each value's posterior deviation, shaped as the items. It is 0 where a value
+            was known, and NaN where a gap stays.
+    """
+
+    values: np.ndarray
+    uncertainty: np.ndarray | None
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+
 class DenoisingJob(Protocol):
     """One denoising of some items. Iterating gives the results, a batch at a time."""
 
@@ -97,9 +114,10 @@ class FillingJob(Protocol):
     count: int
 
     def result(self) -> Any:
-        """The items without their gaps."""
+        """Return the items without their gaps, in a `Filled` if `uncertainty` is asked for."""
 
-    def write(self, path: Path, track: Track) -> None: ...
+    def write(self, paths: dict[str, Path], track: Track) -> None:
+        """Write each field of `Filled` that `paths` names."""
 
 
 class ForecastJob(Protocol):

@@ -147,6 +147,9 @@ class Filling(Prompting, Restoring):
     mask: Data | None = setting(
         None, "Nonzero where to fill, for all items or for each. Gaps, such as NaN, are filled too."
     )
+    uncertainty: bool = setting(
+        False, "Also find each value's posterior deviation.", particular=True
+    )
     guidance: float | None = setting(
         None, "For a published latent pipeline: as for sample.", Limits(0, 10**6), particular=True
     )

@@ -29,6 +29,9 @@ def test_it_learns_though_no_item_is_complete(rng):
     assert model.fill(asked)[0, 2] == pytest.approx(mean, abs=0.15)
     draws = model.fill(np.tile(asked, (500, 1)), draws=1, steps=20)[:, 0, 2]
     assert (draws.mean(), draws.std()) == pytest.approx((mean, std), abs=0.15)
+    found = model.fill(np.tile(asked, (40, 1)), uncertainty=True, steps=20)
+    assert found.values[:, 2] == pytest.approx(np.full(40, mean), abs=0.15)
+    assert found.uncertainty.mean(0) == pytest.approx([0, 0, std, 0, 0, 0], abs=0.1)
 
 
 @pytest.mark.parametrize("crop", [None, 4])
@@ -42,6 +45,18 @@ def test_land_stays_missing_and_clouds_are_filled(sea, crop):
     assert samples.notnull().all() if crop else (samples.isnull() == land).all()
     with pytest.raises(InputError, match="nothing to fill"):
         model.fill(filled)
+
+
+def test_the_uncertainty_is_the_deviation_of_the_draws_in_a_file_like_the_input(sea, command):
+    sea.to_netcdf("sea.nc")
+    undiffuse.train(sea, "model", **TINY)
+    line = "fill model sea.nc --steps 2 --uncertainty"
+    assert command(f"{line} spread.nc -o members.nc --draws 20")[0] == 0
+    spread, members = xr.load_dataarray("spread.nc"), xr.load_dataarray("members.nc")
+    xr.testing.assert_allclose(spread, members.std("member", ddof=1), atol=1e-3)
+    assert (spread.where(sea.notnull()).fillna(0) == 0).all() and spread.units == "K"
+    assert (spread.isnull() == sea.isnull().all("time")).all()
+    assert "a name of its own" in command(f"{line} same.nc -o same.nc")[2]
 
 
 def test_a_marker_a_mask_and_nan_give_one_model(sea):

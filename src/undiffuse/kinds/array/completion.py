@@ -26,7 +26,7 @@ class Completion(Fill):
     def __init__(self, model: ModelParts[ArrayCodec], data: Any, settings: Filling) -> None:
         self._with_land = model
         super().__init__(landless(model), data, settings)
-        if not settings.draws:
+        if not (settings.draws or settings.uncertainty):
             settings.refuse(["steps"], "is for samples, and this model gives means: add `draws`")
 
     @cached_property
@@ -37,13 +37,19 @@ class Completion(Fill):
     def void(self, grids: np.ndarray) -> np.ndarray:
         return np.broadcast_to(False if self._land is None else self._land, grids.shape)
 
+    def _guess(self, rows: range, grids: np.ndarray) -> np.ndarray:
+        return self._filled(rows, grids, 0, self._mean)
+
     @torch.no_grad()
-    def estimate(
+    def _mean(
         self, y: Tensor, known: Tensor, void: Tensor, condition: Condition, draws: Draws
     ) -> Tensor:
-        denoiser, condition = self._frames.denoiser, condition | Condition(cells=Part(y, known))
-        if not self.settings.draws:
-            return denoiser(y, Level.of(1.0, 1.0), condition | Condition.of(gaps=~known)).clean
-        condition |= Condition.of(gaps=void & ~known)
+        condition |= Condition(cells=Part(y, known)) | Condition.of(gaps=~known)
+        return self._frames.denoiser(y, Level.of(1.0, 1.0), condition).clean
+
+    def sample(
+        self, y: Tensor, known: Tensor, void: Tensor, condition: Condition, draws: Draws
+    ) -> Tensor:
+        condition |= Condition(cells=Part(y, known)) | Condition.of(gaps=void & ~known)
         steps = self.settings.steps or (STEPS if y.ndim > 2 else None)
-        return solve_from_noise(self.model, denoiser, y, condition, steps, draws)
+        return solve_from_noise(self.model, self._frames.denoiser, y, condition, steps, draws)

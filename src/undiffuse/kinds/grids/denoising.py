@@ -304,8 +304,8 @@ class Denoise:
                 return None
             draws = self.settings.draws if name == "samples" else None
             items = self._frames.items
-            if name == "uncertainty" and items.metadata:
-                items = replace(items, metadata=items.metadata.of_deviations())
+            if name == "uncertainty":
+                return items.wrap_deviations(np.concatenate(parts))
             return items.wrap(np.concatenate(parts), draws)
 
         return Denoised(joined("mean"), joined("samples"), joined("uncertainty"))

@@ -1,7 +1,7 @@
 """Sampling the gaps in items, given the rest."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +20,16 @@ from undiffuse.kinds.grids.frames import Frames
 from undiffuse.kinds.grids.outputs import write_results
 from undiffuse.kinds.grids.posterior import iterations, solve_from_noise
 from undiffuse.kinds.grids.reading import GridModel, read_frames
+from undiffuse.kinds.results import Filled
 from undiffuse.sampling import Posterior, masking
 from undiffuse.settings import Filling
 
+UNCERTAINTY_DRAWS = 16
+Estimate = Callable[[Tensor, Tensor, Tensor, Condition, Draws], Tensor]  # As `Fill.sample`.
+
 
 class Fill:
-    """A `FillingJob`. Iterating gives batches of shape (B, draws, ...)."""
+    """A `FillingJob`. Iterating gives batches, whose values have the shape (B, draws, ...)."""
 
     def __init__(self, model: GridModel, data: Any, settings: Filling) -> None:
         model.require_score("Filling")
@@ -76,10 +80,10 @@ class Fill:
         """True where a gap in `grids` is to stay one."""
         return np.broadcast_to(False, grids.shape)
 
-    def estimate(
+    def sample(
         self, y: Tensor, known: Tensor, void: Tensor, condition: Condition, draws: Draws
     ) -> Tensor:
-        """Encoded items that agree with `y` where that is `known`."""
+        """Draw encoded items that agree with `y` where that is `known`."""
         model, operator = self.model, masking(known)
         std, denoiser = model.codec.noise_level, self._frames.denoiser
         posterior = Posterior(denoiser, operator, operator(y), std, iterations(model))
@@ -102,6 +106,10 @@ class Fill:
         )
 
     def _draw(self, rows: range, grids: np.ndarray, draw: int) -> np.ndarray:
+        """Return the items with the sample of that number in their gaps."""
+        return self._filled(rows, grids, draw, self.sample)
+
+    def _filled(self, rows: range, grids: np.ndarray, draw: int, estimate: Estimate) -> np.ndarray:
         """A large frame is filled block by block, each given those before it."""
         frames, model, settings = self._frames, self.model, self.settings
         result, gaps, void = grids.copy(), self._gaps(rows, grids), self.void(grids)
@@ -112,26 +120,53 @@ class Fill:
             known, its_void = (torch.tensor(mask[outer], device=y.device) for mask in (~gaps, void))
             condition = self._conditions(rows, y.shape[2:], outer)
             draws = Draws([settings.seed, 7, draw, number], rows, max(1, 1024 // y[0].numel()))
-            end = self.estimate(y, known, its_void, condition, draws)[inner]
+            end = estimate(y, known, its_void, condition, draws)[inner]
             sampled = frames.decode(model.codec, end, grids.dtype)
             np.copyto(result[place], sampled, where=wanted)
             gaps[place] &= ~wanted
         return channels_back(result, frames.axis)
 
-    def __iter__(self) -> Iterator[np.ndarray]:
+    def _guess(self, rows: range, grids: np.ndarray) -> np.ndarray | None:
+        """Return the filling to give without `draws`, if there is a better one than a sample."""
+        return None
+
+    def _batch(self, rows: range, grids: np.ndarray) -> Filled:
+        settings = self.settings
+        guess = None if settings.draws else self._guess(rows, grids)
+        kept = [] if guess is None else [guess]
+        wanted = settings.draws or 1
+        count = max(wanted - len(kept), UNCERTAINTY_DRAWS * settings.uncertainty)
+        mean = squares = np.zeros(())
+        for draw in range(count):
+            member = self._draw(rows, grids, draw)
+            kept += [member] * (len(kept) < wanted)
+            if settings.uncertainty:  # Welford's recurrence, which holds one member at a time.
+                offset = member - mean
+                mean = mean + offset / (draw + 1)
+                squares = squares + offset * (member - mean)
+        deviation = np.sqrt(squares / (count - 1), dtype=np.float32) if squares.ndim else None
+        return Filled(np.stack(kept, 1), deviation)
+
+    def __iter__(self) -> Iterator[Filled]:
         self._frames.require_memory(self.settings.draws, backward=True)
-        for rows, grids in self._frames.batches():
-            draws = range(self.settings.draws or 1)
-            yield np.stack([self._draw(rows, grids, draw) for draw in draws], 1)
+        for batch in self._frames.batches():
+            yield self._batch(*batch)
 
     def result(self) -> Any:
         self._frames.require_one_shape()
-        draws = self.settings.draws
+        draws, items = self.settings.draws, self._frames.items
         self._frames.require_memory(draws, backward=True, whole=True)
-        filled = np.concatenate(list(self))
-        return self._frames.items.wrap(filled if draws else filled[:, 0], draws)
+        batches = list(self)
+        filled = np.concatenate([batch.values for batch in batches])
+        values = items.wrap(filled if draws else filled[:, 0], draws)
+        if not self.settings.uncertainty:
+            return values
+        deviations = np.concatenate([b.uncertainty for b in batches if b.uncertainty is not None])
+        return Filled(values, items.wrap_deviations(deviations))
 
-    def write(self, path: Path, track: Track) -> None:
-        batches = ({"samples": batch} for batch in track(self, self.count))
-        items, draws = self._frames.items, self.settings.draws or 1
-        write_results({"samples": path}, batches, items, self.model.codec, draws)
+    def write(self, paths: dict[str, Path], track: Track) -> None:
+        batches = ({"samples": b.values} | vars(b) for b in track(self, self.count))
+        named = {"samples" if name == "values" else name: path for name, path in paths.items()}
+        write_results(
+            named, batches, self._frames.items, self.model.codec, self.settings.draws or 1
+        )

@@ -52,7 +52,7 @@ class GridKind(Kind):
 
     accepts = frozenset(
         {"labels", "condition", "crop", "alpha", "clip", "periodic", "head", "noise", "augment"}
-        | {"from_", "axes", "draws", "condition_key"}
+        | {"from_", "axes", "draws", "condition_key", "uncertainty"}
     )
     generation = GridGeneration
 

@@ -67,7 +67,7 @@ class LatentKind(Kind):
     name, subject, codec = "latent", "an autoencoder's latents", LatentCodec
     accepts = frozenset(
         {"autoencoder", "size", "labels", "augment", "perceptual", "noise", "from_"}
-        | {"head", "schedule", "weighting"}
+        | {"head", "schedule", "weighting", "uncertainty"}
     )
     inherits = PHOTO.inherits
     generation, ending = LatentGeneration, ".png"

@@ -152,6 +152,7 @@ class SeriesImputation:
     def result(self) -> pd.DataFrame:
         return self._table("typed", untracked)
 
-    def write(self, path: Path, track: Track) -> None:
+    def write(self, paths: dict[str, Path], track: Track) -> None:
+        path = paths["values"]
         style = formats.output_format(path, self.count * (self._settings.draws or 1)).style
         formats.write(path, [self._table(style, track)], self._history.sheet.dialect)

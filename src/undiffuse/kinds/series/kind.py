@@ -57,7 +57,9 @@ class SeriesKind(Kind):
     name, subject, codec = "series", "series in a table, with `time`", SeriesCodec
     inherits = ("time", "horizon", "context", "id", "known", "absent")
     accepts = frozenset({*inherits, "types", "style", "draws"})
-    hints = MappingProxyType({"condition": "columns whose future is given are `known`"})
+    hints = MappingProxyType(
+        {"condition": "columns whose future is given are `known`", "uncertainty": "use `draws`"}
+    )
     generation, ending = WindowGeneration, ".csv"
     heads = MappingProxyType({HEAD: HeadBuilder(_head, filters=True)})
 

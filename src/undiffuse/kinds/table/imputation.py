@@ -118,6 +118,7 @@ class Imputation:
     def result(self) -> pd.DataFrame:
         return self._table("typed", untracked)
 
-    def write(self, path: Path, track: Track) -> None:
+    def write(self, paths: dict[str, Path], track: Track) -> None:
+        path = paths["values"]
         style = formats.output_format(path, self.count * (self.settings.draws or 1)).style
         formats.write(path, [self._table(style, track)], self._rows.sheet.dialect)

@@ -55,7 +55,7 @@ class TableKind(Kind):
     )
     inherits = ("person",)
     hints = MappingProxyType(
-        {"labels": USE_GIVEN, "condition": USE_GIVEN}
+        {"labels": USE_GIVEN, "condition": USE_GIVEN, "uncertainty": "use `draws`"}
         | dict.fromkeys(["horizon", "context", "id", "known", "forecast"], USE_TIME)
     )
     generation = RowGeneration

@@ -32,7 +32,8 @@ def _head(config: Config, network: nn.Module, prior: Spectrum, adapt: Adapt) -> 
 class PipelineKind(Kind):
     name, subject, codec = "pipeline", "a published latent pipeline", PipelineCodec
     accepts = frozenset(
-        {"prompt", "negative_prompt", "prompts", "noise", "from_"} | {"guidance", "precision"}
+        {"prompt", "negative_prompt", "prompts", "noise", "from_"}
+        | {"guidance", "precision", "uncertainty"}
     )
     generation, ending, hints = PipelineGeneration, ".png", LATENT.hints
     heads = MappingProxyType(dict.fromkeys([*HEADS.values(), "velocity"], HeadBuilder(_head)))
