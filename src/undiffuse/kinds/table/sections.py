@@ -9,6 +9,7 @@ import numpy as np
 from undiffuse.errors import InputError, choose
 from undiffuse.kinds.table.codec import learned
 from undiffuse.kinds.table.columns import NAMED
+from undiffuse.kinds.table.marginals import is_list
 from undiffuse.kinds.table.people import FEWEST
 from undiffuse.kinds.table.sets import RowSets
 from undiffuse.kinds.table.tally import Tally
@@ -23,13 +24,15 @@ BySet = dict[str, np.ndarray]
 def _binned(tally: Tally, values: BySet) -> tuple[list[str], BySet]:
     """Name a column's bins, and put each set into them.
 
-    The bins are the commonest categories or lie between quantiles, and the last holds the gaps.
+    The bins are the commonest categories, each of a few numbers, or lie between quantiles. The last
+    holds the gaps.
     No name is a value that only a few people in `tally` have.
     """
     column = tally.column
-    if column.kind in NAMED or len(tally) < 2:
+    if column.kind in NAMED or len(tally) < 2 or (is_list(tally, 0) and len(tally) <= COMMONEST):
         shown = tally.shared & ((tally.values >= 0) | (column.kind not in NAMED))
         common = tally.values[shown][np.argsort(-tally.rows[shown], kind="stable")[:COMMONEST]]
+        common = common if column.kind in NAMED else np.sort(common)
         names = [*column.texts(common), "(others)"]
 
         def bins(x: np.ndarray) -> np.ndarray:
@@ -106,10 +109,13 @@ def columns(sets: RowSets) -> Section:
 
 def utility(sets: Sets) -> Section:
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+    from sklearn.metrics import roc_auc_score
 
     table, target = learned(sets.model.codec.columns), str(sets.settings.target)
     place = choose({str(column.name): i for i, column in enumerate(table)}, target, "`target`")
-    classifying = table[place].kind in NAMED
+    real = sets.cutter.items.arrays[:, place]
+    binary = len(np.unique(real[~np.isnan(real)])) == 2
+    classifying = binary or table[place].kind in NAMED
 
     def features_and_answers(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rows = rows[~np.isnan(rows[:, place])]
@@ -117,15 +123,18 @@ def utility(sets: Sets) -> Section:
             raise InputError(f"`target={target!r}` has too few values to be predicted.")
         features = np.nan_to_num(rows, nan=-1e18)
         features[:, place] = 0
-        return features, rows[:, place]
+        return features, rows[:, place] == np.nanmax(real) if binary else rows[:, place]
 
-    def score(rows: np.ndarray) -> float:
+    def score(rows: np.ndarray) -> dict[str, float]:
         learner = HistGradientBoostingClassifier if classifying else HistGradientBoostingRegressor
         trees = learner(max_iter=50, early_stopping=False, random_state=0)
         trees.fit(*features_and_answers(rows))
-        return float(trees.score(*features_and_answers(sets.reference)))
+        features, answers = features_and_answers(sets.reference)
+        found = {"auc": roc_auc_score(answers, trees.decision_function(features))} if binary else {}
+        return found | {"accuracy" if classifying else "r2": trees.score(features, answers)}
 
-    figures = {"accuracy" if classifying else "r2": {k: score(sets.all[k]) for k in COMPARED}}
+    scores = {name: score(sets.all[name]) for name in COMPARED}
+    figures = {key: {k: float(scores[k][key]) for k in COMPARED} for key in scores["samples"]}
     words = f"Boosted trees learn {target} from each set, and are tested on real rows."
     return Section("utility", "Utility", figures, [words, page.beside(figures)])
 
