@@ -875,6 +875,7 @@ def train(
     rules: bool | None = None,
     person: str | int | None = None,
     pool: int | None = None,
+    keep_outliers: bool | None = None,
     time: str | int | None = None,
     horizon: int | None = None,
     context: int | None = None,
@@ -956,6 +957,7 @@ def train(
             decide.
         pool: The fewest people who must share a table's value for it to be kept; 5 by
             default. Rarer categories become (other). Must be from 1 to 1,000,000,000.
+        keep_outliers: Learn from a table's rows that look like errors, too.
         time: A table's column of times: its rows are a series to forecast.
         horizon: How many steps to forecast; by default one season. Must be from 1 to 2,048.
         context: How many steps a forecast looks back; by default the frequency decides.

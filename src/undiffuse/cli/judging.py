@@ -22,7 +22,9 @@ def likelihood(
     settings: Scoring,
     placing: Placing,
     writing: Writing,
-    output: Annotated[Path | None, output("A .csv with a row for each item.")] = None,
+    output: Annotated[
+        Path | None, output("A .csv, .xlsx or .parquet with a row for each item.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Score each item by its log-density, in nats in the data's units and in bits/dim."""

@@ -40,10 +40,12 @@ def lone_values(distinct: np.ndarray) -> list[float]:
     return lone
 
 
-def lone_value_notice(value: float, where: str) -> str:
-    """`where` names the array or the column."""
+def lone_value_notice(
+    value: float, where: str, otherwise: str = "it is learned as a number"
+) -> str:
+    """`where` names the array or the column, and `otherwise` says what becomes of the value."""
     shown = f"{value:.7g}" if abs(value) >= 1e16 else f"{value:.15g}"
     return (
         f"The value {shown} stands far outside all others in {where}. If it marks a gap, give "
-        f"`missing={shown}`; otherwise it is learned as a number."
+        f"`missing={shown}`; otherwise {otherwise}."
     )

@@ -1,33 +1,38 @@
 """Scoring items."""
 
-import csv
 import math
+import warnings
 from pathlib import Path
 from typing import Any
 
 from undiffuse.batches.progress import Track
 from undiffuse.core import processes
 from undiffuse.errors import InputError
-from undiffuse.files.output import refuse_existing, staged
+from undiffuse.files.output import refuse_existing
+from undiffuse.files.tables.endings import is_table
 from undiffuse.kinds import Scores, kind_of
 from undiffuse.parts import ModelParts
 from undiffuse.settings import Scoring
 
 
 def _write(path: Path, scores: Scores) -> None:
-    with staged(path) as scratch, scratch.open("w", newline="") as file:
-        table = csv.writer(file)
-        table.writerow(["item", "log_density", "bits_per_dim", "std_error"])
-        columns = scores.log_density, scores.bits_per_dim, scores.std_error
-        table.writerows(zip(range(len(scores)), *columns, strict=True))
+    from undiffuse.files.tables import formats  # It waits for pandas.
+
+    table, style = scores.to_frame(), formats.output_format(path, len(scores)).style
+    texts = [table.columns, *(cells for _, cells in table.select_dtypes(exclude="number").items())]
+    if style == "text" and any(each.astype(str).str.startswith("=").any() for each in texts):
+        warnings.warn(
+            f"{path} has text that starts with =. For a spreadsheet, write .xlsx.", stacklevel=2
+        )
+    formats.write(path, [table])
 
 
 def write_scores(
     model: ModelParts, data: Any, settings: Scoring, output: Path | None, force: bool, track: Track
 ) -> dict[str, Any]:
     """Write each item's score to `output`, if any, and give the means. Processes share the work."""
-    if output and output.suffix.lower() != ".csv":
-        raise InputError(f"Scores are written as a table: end {output} in .csv.")
+    if output and not is_table(output):
+        raise InputError(f"Scores are written as a table: end {output} in .csv, .xlsx or .parquet.")
     with processes.sharing(model.device):
         if output:
             processes.first(lambda: refuse_existing(output, force))

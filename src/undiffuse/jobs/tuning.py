@@ -14,7 +14,7 @@ CLASSES = "embed.classes.weight"
 INPUTS = ("embed.transform.weight", "embed.vector.weight")
 FIXED = ["head", "schedule", "width", "clip", "types", "noise_std", "noise_gain", "upscale"]
 FIXED += ["transform", "floor", "ceiling", "time", "horizon", "context", "id", "known", "encoder"]
-FIXED += ["rule", "rules", "pool", "person"]
+FIXED += ["rule", "rules", "pool", "person", "keep_outliers"]
 
 
 def inherited(settings: Training, init: ModelParts) -> Training:

@@ -3,11 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
 from undiffuse.batches.progress import Track
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -20,6 +23,8 @@ class Scores:
         bits_per_dim: The same, negated, in bits for each value: (N,).
         std_error: Of `log_density`: (N,).
         terms: The parts of a bound, in bits/dim: each (N,).
+        surprising_column: For a table, the name of each row's most surprising column: (N,).
+        keys: For a table, its index and the columns that identify its rows, if it has any.
     """
 
     method: str
@@ -27,9 +32,32 @@ class Scores:
     bits_per_dim: np.ndarray
     std_error: np.ndarray
     terms: dict[str, np.ndarray]
+    surprising_column: np.ndarray | None = None
+    keys: "pd.DataFrame | None" = None
 
     def __len__(self) -> int:
         return len(self.log_density)
+
+    @property
+    def rank(self) -> np.ndarray:
+        """Each item's place among these, from 1 for the lowest `log_density`: (N,)."""
+        return self.log_density.argsort(kind="stable").argsort() + 1
+
+    def to_frame(self) -> "pd.DataFrame":
+        """Make the table that the command writes, with a row for each item.
+
+        A key that has the name of one of the other columns gets the prefix `input_`.
+        """
+        import pandas as pd  # Only tables wait for it.
+
+        names = ["log_density", "bits_per_dim", "std_error"]
+        names += [] if self.keys is None else ["rank", "surprising_column"]
+        table = pd.DataFrame({"item": range(len(self))} | {n: getattr(self, n) for n in names})
+        for name, cells in () if self.keys is None else self.keys.items():
+            while name in table:
+                name = f"input_{name}"
+            table[name] = cells.array
+        return table
 
     @staticmethod
     def join(parts: Sequence["Scores"]) -> "Scores":
@@ -37,7 +65,13 @@ class Scores:
         columns = zip(*((p.log_density, p.bits_per_dim, p.std_error) for p in parts), strict=True)
         density, bits, error = map(np.concatenate, columns)
         terms = {name: np.concatenate([p.terms[name] for p in parts]) for name in parts[0].terms}
-        return Scores(parts[0].method, density, bits, error, terms)
+        if parts[0].keys is None:
+            return Scores(parts[0].method, density, bits, error, terms)
+        import pandas as pd
+
+        names = np.concatenate([p.surprising_column for p in parts])
+        keys = pd.concat([p.keys for p in parts])
+        return Scores(parts[0].method, density, bits, error, terms, names, keys)
 
 
 class ScoreBatches(NamedTuple):

@@ -189,6 +189,30 @@ class MADE(nn.Module):
             1,
         )
 
+    @torch.no_grad()
+    def given_the_rest(
+        self, states: Tensor, told: Tensor, groups: Sequence[slice]
+    ) -> Iterator[Tensor]:
+        """Each variable's log-probabilities, (B, K), given the other states that are told.
+
+        Args:
+            states: Each variable's index: (B, V).
+            told: Which of them are known: (B, V).
+            groups: For each variable, those that belong with it. Its later ones are not told.
+        """
+        before, aside, leave = self._tables()
+        rows, mask = states + self.starts, self.degree[:, None] >= self.degree
+        whole = summed(before, rows, told) + summed(aside, rows, told) + self.rest
+        bias = self.bias + self.shares.log()
+        for place, (span, group) in enumerate(zip(self.spans, groups, strict=True)):
+            own, others = slice(place, group.stop), told.clone()
+            hidden = whole - summed(aside, rows[:, own], told[:, own])
+            others[:, own] = False
+            for block in self.blocks:
+                hidden = block(hidden, mask, 1.0)
+            logits = linear(hidden, leave[span], bias[span])
+            yield sum(self._factors(place, states, others, others), logits).log_softmax(1)
+
     def _logits(self, states: Tensor, told: Tensor) -> Iterator[Tensor]:
         """Each variable's, (K, B). It reads a variable's state only after yielding its logits."""
         before, aside, leave = self._tables()

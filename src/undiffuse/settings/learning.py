@@ -158,6 +158,9 @@ class Training(Running):
         count(10**9),
         particular=True,
     )
+    keep_outliers: bool | None = setting(
+        None, "Learn from a table's rows that look like errors, too.", particular=True
+    )
     time: str | int | None = setting(
         None, "A table's column of times: its rows are a series to forecast.", particular=True
     )

@@ -119,11 +119,11 @@ def test_chance_is_no_rule(fitted, count):
     assert claimed == []
 
 
-def test_one_row_refutes_a_rule_even_if_it_is_held_out(fitted, orders):
+def test_one_row_refutes_a_rule_if_outliers_are_kept_even_if_it_is_held_out(fitted, orders):
     table = orders(500)
     row = fitted(table, holdout=0.1).split.held_out[0]
     table.loc[row, "total"] += 0.05
-    assert "total = net + shipping" not in found(fitted, table, holdout=0.1)
+    assert "total = net + shipping" not in found(fitted, table, holdout=0.1, keep_outliers=True)
 
 
 def test_a_hierarchy_with_a_shared_name_and_gaps_that_go_together(fitted, rng):

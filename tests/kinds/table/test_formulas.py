@@ -100,9 +100,9 @@ def test_a_remainder_starts_with_its_constant(fitted, rng):
     assert found in (["asleep = 24 - awake"], ["awake = 24 - asleep"])
 
 
-def test_a_curve_with_noise_or_one_odd_row_is_no_rule(fitted, rng):
+def test_a_curve_with_noise_or_many_odd_rows_is_no_rule(fitted, rng):
     a = rng.uniform(20, 900, 300).round(2)
-    noisy = {"near": np.log(a) + rng.normal(0, 0.002, 300), "odd": a**2 + 99 * (a == a.max())}
+    noisy = {"near": np.log(a) + rng.normal(0, 0.002, 300), "odd": a**2 + 99 * (a > 800)}
     assert equations(fitted, pd.DataFrame({"a": a} | noisy).round(4)) == []
 
 

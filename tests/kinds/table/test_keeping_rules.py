@@ -162,9 +162,9 @@ def test_evaluate_counts_the_rows_that_break_a_rule(model, orders):
     assert any("7 of the given rows break" in line for line in report["advice"])
 
 
-def test_more_training_refuses_rows_that_break_a_rule(model, orders):
-    rows = orders(1500).assign(total=lambda rows: rows.total + (rows.index == 4))
-    with pytest.raises(undiffuse.InputError, match="broken by row 4 of"):
+def test_more_training_refuses_many_rows_that_break_a_rule(model, orders):
+    rows = orders(1500).assign(total=lambda rows: rows.total + (rows.index % 20 == 4))
+    with pytest.raises(undiffuse.InputError, match="broken by rows 4, 24, "):
         undiffuse.train(rows, init=model, iterations=1)
 
 

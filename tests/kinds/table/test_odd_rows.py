@@ -65,7 +65,7 @@ def test_a_marker_among_ratings_is_noticed(from_csv):
 
 
 def test_two_markers_are_noticed_and_nothing_is_drawn_beside_them(from_csv):
-    table = from_csv([*(15 + SHOPS.price / 20).round(2), -999, -998])
+    table = from_csv([*(15 + SHOPS.price / 20).round(2), -999, -998], keep_outliers=True)
     assert "`missing=-999`" in table.notices[0] and "`missing=-998`" in table.notices[1]
     assert table.codec.peaks[0].far == [-999, -998]
 

@@ -18,6 +18,7 @@ from undiffuse.kinds.table.people import Owners, People
 from undiffuse.kinds.table.rules.base import Rule
 from undiffuse.kinds.table.rules.lookup import Lookup
 from undiffuse.kinds.table.rules.ruleset import RuleSet, StoredRule
+from undiffuse.kinds.table.trends import Trend
 from undiffuse.parts import Codec
 
 MOST_WIDTH = 4096
@@ -66,6 +67,7 @@ class TableCodec(Codec):
         person: The columns that show whose a row is.
         fewest: The number of people who share each value that is stored. It is 0 before format 3,
             which did not count them.
+        trends: The regressions that find gross errors, or None if training left no rows out.
     """
 
     columns: list[Column]
@@ -77,6 +79,7 @@ class TableCodec(Codec):
     accepted: float = 1.0
     person: Owners = field(default_factory=Owners)
     fewest: int = 0
+    trends: list[Trend] | None = None
 
     head: ClassVar[str]
 
@@ -88,7 +91,8 @@ class TableCodec(Codec):
         """Fit a codec to wide rows, storing nothing that too few of their `people` share."""
 
     def to_json(self) -> dict[str, Any]:
-        return {"head": self.head} | asdict(self) | {"rules": msgspec.to_builtins(self.rules)}
+        structs = {"rules": self.rules, "trends": self.trends}
+        return {"head": self.head} | asdict(self) | msgspec.to_builtins(structs)
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Any:
@@ -126,6 +130,7 @@ class TableCodec(Codec):
             "accepted": msgspec.convert(fields.get("accepted", 1.0), float),
             "person": msgspec.convert(fields.get("person", {}), Owners),
             "fewest": msgspec.convert(fields.get("fewest", 0), int),
+            "trends": msgspec.convert(fields.get("trends"), list[Trend] | None),
         }
 
     def describe(self) -> dict[str, Any]:

@@ -76,6 +76,14 @@ class Drawer(ABC, Generic[HeadsCodec]):
         """Of wide rows, with `strata` levels for their numbers."""
 
     @abstractmethod
+    def surprises(self, values: np.ndarray, suspect: np.ndarray) -> np.ndarray:
+        """Rate each cell of wide rows, in nats, given the others that are not `suspect`."""
+
+    def chances_of_gaps(self, values: np.ndarray, known: np.ndarray) -> np.ndarray:
+        """The chance that each cell of wide rows is empty, given the `known` ones."""
+        return np.broadcast_to(self.codec.gaps, values.shape)
+
+    @abstractmethod
     def values(self, end: Tensor, condition: Condition, request: Request) -> np.ndarray:
         """The wide rows that a solve ends in."""
 

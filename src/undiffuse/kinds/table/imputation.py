@@ -20,9 +20,12 @@ from undiffuse.kinds.table.codec import learned
 from undiffuse.kinds.table.generation import DRAWERS, RowGeneration, TableModel
 from undiffuse.kinds.table.patching import patched
 from undiffuse.kinds.table.rows import read_rows
+from undiffuse.kinds.table.rules.combinations import Gap
 from undiffuse.kinds.table.rules.learning import breach
 from undiffuse.settings import Filling, Sampling
 
+# A cell is expected to be empty if it is filled so seldom, and so much less than its column is.
+SELDOM, LESS = 0.1, 0.25
 MOST_ATTEMPTS = 256  # For one row.
 COPIES = 3  # The result is held as numbers, as cells and as a table.
 
@@ -44,22 +47,47 @@ class Imputation:
         self._rows = read_rows(data, learned(model.codec.columns), settings)
         self._values = self._rows.arrays.copy()
         memory.require_for_draws(settings.draws, COPIES * self._values.nbytes)
+        asked = np.zeros(self._values.shape, bool)
         if settings.mask is not None:
             sheet, mask = self._rows.sheet, as_array(settings.mask) != 0
             shape = (len(sheet), sheet.cells.shape[1] - sheet.levels)
             if mask.shape != shape:
                 raise InputError(f"`mask` has shape {mask.shape}, and the table {shape}.")
             mask = np.pad(mask, [(0, 0), (sheet.levels, 0)])  # An index has no place in a mask.
-            self._values[mask[:, [cells.place for cells in self._rows.cells]]] = np.nan
+            asked = mask[:, [cells.place for cells in self._rows.cells]]
+            self._values[asked] = np.nan
         self._gaps = np.isnan(self._values) & np.less(model.codec.gaps[: self._values.shape[1]], 1)
         model.require_memory(min(int(self._gaps.any(1).sum()), self._generation.batch_size))
+        self._expected = self._expected_gaps() & ~asked
+        self._gaps &= ~self._expected
         self._unseen = ~np.isnan(self._values) & ~model.codec.usable(self._values)
         self._shown = [column.zone_of is None for column in self._rows.spelt]
         self.count, self.filled = len(self._rows), int(self._gaps[:, self._shown].sum())
         self._unmet: dict[int, str] = {}
         self.notices = list(self._remarks())
 
+    def _expected_gaps(self) -> np.ndarray:
+        """Mark the gaps that the rest of their row accounts for, as for a cause of death."""
+        codec, expected = self.model.codec, np.zeros_like(self._gaps)
+        usual = 1 - np.array(codec.gaps[: expected.shape[1]])
+        wanting = np.flatnonzero((self._gaps & (usual < 1)).any(1))
+        for rows in (wanting[part] for part in spans(len(wanting), self._generation.batch_size)):
+            wide = codec.ruleset.widened(self._values[rows])
+            filled = 1 - self._generation.drawer.chances_of_gaps(wide, ~np.isnan(wide))
+            expected[rows] = filled[:, : len(usual)] < np.minimum(SELDOM, LESS * usual)
+        for rule in (rule for rule in codec.rules if isinstance(rule, Gap)):
+            (target, source), broken = rule.places, rule.broken(self._values)
+            expected[:, target] &= ~broken | self._gaps[:, source]
+        return expected & self._gaps
+
     def _remarks(self) -> Iterator[str]:
+        ruled = {rule.places[0] for rule in self.model.codec.rules if isinstance(rule, Gap)}
+        for place, count in enumerate(self._expected.sum(0)):
+            if count and place not in ruled:
+                yield (
+                    f"{count:,} cell(s) of column {self._rows.cells[place].name!r} stay empty, as "
+                    "they do in nearly all such rows. To fill them, mark them in `mask`."
+                )
         for cells, unseen, gaps in zip(self._rows.cells, self._unseen.T, self._gaps.T, strict=True):
             distinct = range(len(cells.distinct))
             new, kept = (

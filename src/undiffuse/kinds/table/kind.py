@@ -51,7 +51,8 @@ def _mixed(config: Config[OneHotCodec], network: nn.Module, prior: Spectrum, ada
 class TableKind(Kind):
     name, subject, codec = "table", "a table", TableCodec
     accepts = frozenset(
-        {"types", "given", "draws", "style", "target", "rule", "rules", "pool", "person"}
+        {"types", "rule", "rules", "pool", "person", "keep_outliers"}
+        | {"given", "draws", "style", "target"}
     )
     inherits = ("person",)
     hints = MappingProxyType(

@@ -53,8 +53,13 @@ def about_schema(columns: list[Column], chosen: Container[str]) -> Iterator[str]
             yield f"{name} has text that starts with =. For a spreadsheet, write .xlsx, not .csv."
 
 
-def about_values(column: Column, values: np.ndarray, trained: np.ndarray) -> Iterator[str]:
-    """Categories that only held-out rows have, and values that may mark a gap."""
+def about_values(
+    column: Column, values: np.ndarray, trained: np.ndarray, kept: np.ndarray
+) -> Iterator[str]:
+    """Categories that only held-out rows have, and values that may mark a gap.
+
+    `kept` is a mask of the rows that are not left out as errors.
+    """
     name, taught = f"Column {column.name!r}", values[trained]
     if column.kind in NAMED and (unseen := int((values == UNSEEN).sum())):
         if (taught == UNSEEN).any():
@@ -69,7 +74,8 @@ def about_values(column: Column, values: np.ndarray, trained: np.ndarray) -> Ite
     distinct = np.unique(taught[~np.isnan(taught)])
     for value in lone_values(distinct):
         if isinstance(column.form, NumberForm):
-            yield lone_value_notice(value, f"column {column.name!r}")
+            fate = [] if kept[values == value].any() else ["its rows are left out"]
+            yield lone_value_notice(value, f"column {column.name!r}", *fate)
         else:
             text = column.texts(np.array([value]))[0]
             yield (

@@ -18,6 +18,7 @@ class RowSets(Sets):
 
     Attributes:
         values: The rows of the data.
+        places: What a message calls some of those.
         owners: The columns that show whose a row is.
         people: The person behind each row of the data.
     """
@@ -28,7 +29,7 @@ class RowSets(Sets):
         # Training's own keys repeat its split. If it had none, people may still be there.
         self._as_trained = people_in(rows, codec, again=False)[1]
         self.owners, self.people = people_in(rows, codec, again=not (known and codec.person.keys))
-        self.values = rows.arrays
+        self.values, self.places = rows.arrays, rows.places
         super().__init__(model, RowGeneration, Cutter(rows.without_cells()), settings)
 
     def owner_of(self, rows: np.ndarray) -> np.ndarray:

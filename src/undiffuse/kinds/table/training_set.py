@@ -25,7 +25,8 @@ from undiffuse.kinds.table.generation import RowGeneration, TableModel
 from undiffuse.kinds.table.onehot.codec import OneHotCodec
 from undiffuse.kinds.table.rows import Rows, learn_rows, people_in, read_rows
 from undiffuse.kinds.table.rules.base import Rule
-from undiffuse.kinds.table.rules.learning import breach, learn_rules
+from undiffuse.kinds.table.rules.learning import breach
+from undiffuse.kinds.table.screening import Screening
 from undiffuse.kinds.training_set import Split, TrainingSet
 from undiffuse.parts import Config
 from undiffuse.recipes import Profile, Recipe
@@ -46,10 +47,10 @@ def _refuse_new_categories(rows: Rows, trained: np.ndarray) -> None:
             )
 
 
-def _refuse_broken_rules(rows: Rows, rules: list[Rule]) -> None:
-    """An earlier model's samples would go on keeping them."""
+def _refuse_broken_rules(rows: Rows, rules: list[Rule], slips: int) -> None:
+    """An earlier model's samples would go on keeping them. So many `slips` are only left out."""
     for rule in rules:
-        if (broken := rule.broken(rows.arrays)).any():
+        if (broken := rule.broken(rows.arrays)).sum() > slips:
             raise InputError(
                 f"The earlier model's rule {breach(rule, broken, rows.places)}: train a new model."
             )
@@ -74,28 +75,27 @@ class TableSet(TrainingSet[TableCodec]):
             new = read.digest()["the data"] != init.origin.get("digest")
             owners, people = people_in(read, codec, new, settings.person)
             items, split = read.without_cells(), Split.of(read, settings, init, people.split)
+            screening = Screening(learned(codec.columns), items.arrays, codec.trends is not None)
             if new:
                 _refuse_new_categories(read, split.trained)
-                _refuse_broken_rules(read, codec.rules)
+                _refuse_broken_rules(read, codec.rules, screening.slips)
+            rules = codec.ruleset
         else:
             items, columns, owners, people = learn_rows(data, settings, track)
             split = Split.of(items, settings, None, people.split)
             stated, find = list(settings.rule or ()), settings.rules is not False
-            rules = learn_rules(
-                learned(columns),
-                items.arrays,
-                split.trained,
-                people,
-                stated,
-                find,
-                items.places,
-                track,
-            )
+            screening = Screening(learned(columns), items.arrays, not settings.keep_outliers)
+            rules = screening.learn_rules(split.trained, people, stated, find, items.places, track)
+        trends = screening.finish(rules, split.trained, people)
+        unscreened = split.trained
+        trained, held_out = map(screening.among, (split.trained, split.held_out))
+        split = replace(split, trained=trained, held_out=held_out)
+        if not init:
             # A few-step objective trains one network for the whole row.
             form = CascadeCodec if diffusing else OneHotCodec
             wide = rules.widened(items.arrays[split.trained])
             codec = form.fit(columns, rules, wide, people[split.trained], items.origin)
-        codec, self._people = replace(codec, person=owners), people
+        codec, self._people = replace(codec, person=owners, trends=trends), people
         super().__init__(Cutter(items), split, codec, settings.seed, device)
         self._values = items.arrays
         if isinstance(codec, CascadeCodec) and not diffusing:
@@ -107,9 +107,10 @@ class TableSet(TrainingSet[TableCodec]):
         self.notices += notices.about_people(owners, people)
         self.notices += notices.about_schema(codec.columns, types)
         for column, values in zip(learned(codec.columns), self._values.T, strict=True):
-            self.notices += notices.about_values(column, values, split.trained)
+            self.notices += notices.about_values(column, values, unscreened, screening.kept)
             self.notices += notices.about_order(column, values)
         self.notices += notices.about_pooled(learned(codec.columns), self._values, people.fewest)
+        self.notices += screening.notices(items.places)
 
     def encoded_examples(self) -> Tensor:
         rows = self.split.trained[: 2**23 // self.codec.layout.size]
@@ -157,7 +158,7 @@ class TableSet(TrainingSet[TableCodec]):
         rules = self.codec.describe()["rules"]
         more = [f"... and {len(rules) - MOST_SHOWN} more, which info lists."]
         lines = [*rules[:MOST_SHOWN], *more * (len(rules) > MOST_SHOWN)]
-        kept = ["Every row keeps these rules:", *(f"  {line}" for line in lines)] if rules else []
+        kept = ["The model keeps these rules:", *(f"  {line}" for line in lines)] if rules else []
         alone = "No column repeats as a person's key does, so each row counts as one person."
         return [*[alone] * (not self.codec.person.keys), *kept]
 

@@ -16,7 +16,7 @@ from undiffuse.kinds.table import attempts
 from undiffuse.kinds.table.attempts import Attempts, uniform
 from undiffuse.kinds.table.cascade.codec import CascadeCodec
 from undiffuse.kinds.table.cascade.conditioning import propose
-from undiffuse.kinds.table.cascade.scoring import score
+from undiffuse.kinds.table.cascade.scoring import chances_of_gaps, score, surprises
 from undiffuse.kinds.table.choices import Request
 from undiffuse.kinds.table.columns import ORDERED
 from undiffuse.kinds.table.drawing import Checked, Drawer, Scored, commonest
@@ -127,3 +127,9 @@ class CascadeDrawer(Drawer[CascadeCodec]):
 
     def score(self, values: np.ndarray, strata: int, draws: Draws) -> Scored:
         return score(self.codec, self.head, values, strata, draws)
+
+    def surprises(self, values: np.ndarray, suspect: np.ndarray) -> np.ndarray:
+        return surprises(self.codec, self.chain, values, suspect)
+
+    def chances_of_gaps(self, values: np.ndarray, known: np.ndarray) -> np.ndarray:
+        return chances_of_gaps(self.codec, self.chain, values, known)

@@ -8,6 +8,7 @@ uniform in their bins. A cell that a rule computes costs only the chance that it
 """
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -67,3 +68,35 @@ def score(
     of_numbers = dependence.of_numbers(head, cells, encode, strata, draws)
     gain, error = torch.stack(of_numbers).cpu().numpy()
     return Scored(independent, total + gain - independent, error)
+
+
+def _given_the_others(
+    codec: CascadeCodec, chain: MADE, values: np.ndarray, known: np.ndarray
+) -> Iterator[tuple[int, Tensor, Tensor]]:
+    """For each variable: its column, its states, and its distribution given the other cells."""
+    states = torch.from_numpy(codec.states(codec.locate(values).atom)).to(chain.bias.device)
+    told = torch.from_numpy((known & codec.has_state(values))[:, codec.owners]).to(states.device)
+    groups = [codec.variables[place] for place in codec.owners]
+    yield from zip(codec.owners, states.T, chain.given_the_rest(states, told, groups), strict=True)
+
+
+def surprises(
+    codec: CascadeCodec, chain: MADE, values: np.ndarray, suspect: np.ndarray
+) -> np.ndarray:
+    """For each cell, -log of the chance of a state as unlikely as its own, given the others."""
+    found, usable = np.zeros(values.shape), codec.has_state(values)
+    for place, states, logs in _given_the_others(codec, chain, values, ~suspect):
+        own = logs.gather(1, states[:, None])
+        found[:, place] -= logs.where(logs <= own, -math.inf).logsumexp(1).cpu().numpy()
+    rare = math.log(100 * codec.rows)
+    return np.where(usable, found.clip(max=rare), rare * ~np.isnan(values))
+
+
+def chances_of_gaps(
+    codec: CascadeCodec, chain: MADE, values: np.ndarray, known: np.ndarray
+) -> np.ndarray:
+    """For each cell, the chance that it is empty, given the `known` cells of its row."""
+    found: dict[int, np.ndarray] = {}
+    for place, _, logs in _given_the_others(codec, chain, values, known):
+        found.setdefault(place, logs[:, -1].exp().cpu().numpy() * (codec.gaps[place] > 0))
+    return np.stack([found[place] for place in range(values.shape[1])], 1)

@@ -75,6 +75,20 @@ class OneHotDrawer(Drawer[OneHotCodec]):
                 guess[:, place] = commonest(samples[..., place], equal)
         return self.check(request, guess)
 
+    def surprises(self, values: np.ndarray, suspect: np.ndarray) -> np.ndarray:
+        """Each cell counts alone: a number by its tail's share, and a category by its own."""
+        chances = np.ones(values.shape)
+        for place, marginal in enumerate(self.codec.marginals):
+            cells = values[:, place]
+            if isinstance(marginal, Discrete):
+                own = np.exp(marginal.log_probability(cells, self.codec.rows))
+                own /= max(marginal.shares)
+            else:
+                low, high = marginal.interval(cells)
+                own = 2 * np.minimum(high, 1 - low)
+            chances[:, place] = np.where(np.isnan(cells), self.codec.gaps[place] or 1, own)
+        return -np.log(chances.clip(1e-9, 1))
+
     def score(self, values: np.ndarray, strata: int, draws: Draws) -> Scored:
         head, codec = self.model.denoiser, self.codec
         assert isinstance(head, Mixed)

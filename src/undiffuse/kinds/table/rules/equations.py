@@ -1,6 +1,7 @@
 """From an equation that may hold to the rule that keeps it."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from msgspec.structs import replace
@@ -8,6 +9,7 @@ from msgspec.structs import replace
 from undiffuse.kinds.table.rules.arithmetic import Equation
 from undiffuse.kinds.table.rules.evidence import Evidence
 from undiffuse.kinds.table.rules.expressions import Term
+from undiffuse.kinds.table.slips import RATE
 from undiffuse.kinds.table.tally import Tally
 
 TIGHT = 0.02  # The most that rounding may blur a found rule, in its result's deviations. Hand-set.
@@ -70,7 +72,8 @@ def completed(evidence: Evidence, rule: Equation) -> Equation:
     rule = replace(rule, by_zero=found.values.tolist() if usual else [0.0, 1.0])
     wider = replace(rule, blank_is_zero=True)
     more = np.isnan(rule.tolerance(values)) & ~np.isnan(wider.tolerance(values))
-    return wider if more.sum() >= 10 and evidence.holds(wider) else rule
+    kept = more.sum() >= 10 and wider.broken(values[more]).mean() <= RATE
+    return wider if kept and evidence.holds(wider) else rule
 
 
 def _readings(evidence: Evidence, target: int, words: str, right: Term) -> Iterator[Equation]:
@@ -89,16 +92,28 @@ def _readings(evidence: Evidence, target: int, words: str, right: Term) -> Itera
 
 
 def claim(
-    evidence: Evidence, target: int, words: str, right: Term, fitted: int = 0, loosely: bool = True
+    evidence: Evidence,
+    target: int,
+    words: str,
+    right: Term,
+    fitted: int = 0,
+    loosely: bool = True,
+    breaches: int = 0,
 ) -> bool:
     """That a column equals `right`, which reads as `words`. Say whether it does in some form.
 
-    The first such form is added, if it is sharp and beyond chance.
+    The first such form is added, if it is sharp and beyond chance. If a few more rows than
+    `breaches` break each form, the claim is postponed: a longer formula may yet explain those rows.
     """
+    equations = (rule for rule in evidence.rules.rules if isinstance(rule, Equation))
+    if breaches and any(rule.places[0] == target for rule in equations):
+        return False
+    counts = []
     for rule in _readings(evidence, target, words, right):
-        if rule.loose and not loosely:
+        if (rule.loose and not loosely) or rule.broken(evidence.sample[:64]).sum() > 8:
             continue
-        if rule.broken(evidence.sample[:64]).any():
+        if (count := evidence.breaches(rule)) > breaches:
+            counts.append(count)
             continue
         sample = evidence.sample[~np.isnan(evidence.sample[:, rule.places]).any(1)]
         sample = sample[~rule.undefined(sample)]
@@ -123,4 +138,14 @@ def claim(
         ):
             evidence.add(rule)
         return True
+    if not breaches and (count := min(counts, default=np.inf)) <= evidence.slips:
+        again = partial(claim, evidence, target, words, right, fitted, loosely, int(count))
+        evidence.postponed.append((int(count), again))
     return False
+
+
+def claim_postponed(evidence: Evidence) -> None:
+    """Add the equations that a few rows break, and first those that the fewest do."""
+    for _, again in sorted(evidence.postponed, key=lambda each: each[0]):
+        again()
+    evidence.postponed.clear()

@@ -3,10 +3,13 @@
 The null hypothesis is that the columns are independent, but for the rules so far. A candidate that
 shuffled rows break with probability v survives n people by chance with probability (1 - v)^n. It
 is claimed if that, times the count of candidates of its sort, is below `RISK` (Bonferroni).
+
+A few rows may break a rule, if they are a small part of the v n that would by chance. Each choice
+of those rows is then another candidate.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from msgspec.structs import replace
@@ -18,6 +21,7 @@ from undiffuse.kinds.table.rules.arithmetic import Equation
 from undiffuse.kinds.table.rules.base import Rule
 from undiffuse.kinds.table.rules.expressions import Term
 from undiffuse.kinds.table.rules.ruleset import RuleSet
+from undiffuse.kinds.table.slips import RATE
 from undiffuse.kinds.table.tally import Tally
 
 RISK = 1e-3
@@ -28,9 +32,11 @@ CLASHING = 0.1  # The share of real rows that may break a rule once derived cell
 
 
 class Evidence:
-    """A table's `values`. Any row can refute a rule, and only `trained` ones supply its values.
+    """A table's `values`. Any row can break a rule, and only `trained` ones supply its values.
 
     Attributes:
+        slips: The most rows that may break a rule.
+        postponed: The claims of equations that a few rows break, each after the count of those.
         people: The person behind each row.
         sample: Some of the rows, in random order.
         sampled: The person behind each of those.
@@ -40,8 +46,14 @@ class Evidence:
     """
 
     def __init__(
-        self, columns: Sequence[Column], values: np.ndarray, trained: np.ndarray, people: People
+        self,
+        columns: Sequence[Column],
+        values: np.ndarray,
+        trained: np.ndarray,
+        people: People,
+        slips: int,
     ) -> None:
+        self.slips, self.postponed = slips, list[tuple[int, Callable[[], object]]]()
         self.columns, self.values, self.trained, self.people = columns, values, trained, people
         rng = np.random.default_rng(0)
         rows = rng.permutation(len(values))[:SAMPLE]
@@ -104,9 +116,18 @@ class Evidence:
         equations = RuleSet(self.columns, (r for r in self.rules.rules if isinstance(r, Equation)))
         return first in equations.ancestors(second) or second in equations.ancestors(first)
 
+    def breaches(self, rule: Rule) -> int:
+        """Count the rows that break a rule."""
+        return int(rule.broken(self.values).sum())
+
+    def excuses(self, rule: Rule) -> bool:
+        """Whether the rows that break a rule, if any, are few enough to be taken for slips."""
+        count = self.breaches(rule)
+        return not count or count <= min(self.slips, RATE * len(self.values) * self.breakable(rule))
+
     def holds(self, rule: Rule) -> bool:
-        """In all rows, and in samples, where a loose rule gives other last digits than in data."""
-        if rule.broken(self.sample).any() or rule.broken(self.values).any():
+        """Whether it holds in the rows, and in samples, where loose rules give other digits."""
+        if rule.broken(self.sample).sum() > self.slips or not self.excuses(rule):
             return False
         free = np.zeros(self.sample.shape, bool)
         clashes = rule.doubtful(self._computed, free) & ~rule.doubtful(self.sample, free)
@@ -122,10 +143,13 @@ class Evidence:
         nulls = self._null, self._shuffled
         return min(float(rule.broken(rows).sum() / (len(rows) + 1)) for rows in nulls)
 
-    def convincing(self, log_chance: float, candidates: float) -> bool:
-        return log_chance + math.log(max(1, candidates)) < math.log(RISK)
+    def convincing(self, log_chance: float, candidates: float, breaches: int = 0) -> bool:
+        """Whether that chance is small enough. It is that of the rows without the `breaches`."""
+        choices = breaches * (1 + math.log(len(self.values) / max(1, breaches)))
+        return log_chance + choices + math.log(max(1, candidates)) < math.log(RISK)
 
     def beyond_chance(self, rule: Rule, candidates: float, fitted: int = 0) -> bool:
         """`fitted` counts the numbers that were chosen to make it hold. Each uses up a person."""
-        log_chance = (self.people.count - fitted) * math.log1p(-self.breakable(rule))
-        return self.convincing(log_chance, candidates)
+        breaches = int(rule.broken(self.sample).sum())
+        log_chance = (self.people.count - fitted - breaches) * math.log1p(-self.breakable(rule))
+        return self.convincing(log_chance, candidates, breaches)

@@ -9,8 +9,9 @@ import numpy as np
 from undiffuse.kinds.table.rules.equations import claim
 from undiffuse.kinds.table.rules.evidence import Evidence
 from undiffuse.kinds.table.rules.expressions import Term
-from undiffuse.kinds.table.rules.finding_sums import complete_rows, roundings
+from undiffuse.kinds.table.rules.finding_sums import complete_rows, roundings, trimmed
 from undiffuse.kinds.table.rules.parsing import Parser
+from undiffuse.kinds.table.slips import RATE, passes
 
 # All are hand-set.
 PROBED = 32  # The rows in which every pair of columns is tried.
@@ -55,7 +56,7 @@ def _logarithms(evidence: Evidence, places: list[int]) -> None:
         result, error = right.bounded(rows, loose=True)
         misses = np.abs(rows[:, varied] - result[:, None])
         allowed = steps + (error + 1e-6 * np.abs(result))[:, None]
-        passed = ~(misses > allowed).any(0) & ((misses <= allowed).sum(0) >= 3)
+        passed = passes(misses > allowed, misses <= allowed)
         likely += [Candidate(t, words, right) for t in compress(varied, passed) if t != source]
     _claim_best(evidence, likely)
 
@@ -76,6 +77,10 @@ def _laws(evidence: Evidence, target: int, powers: dict[int, float]) -> Iterator
     amounts, errors = Parser.formula(bare, evidence, *powers)[1].bounded(evidence.sample, True)
     usable = np.abs(amounts * evidence.sample[:, target]) > 0
     amounts, errors, results = amounts[usable], errors[usable], evidence.sample[usable, target]
+    if evidence.slips and len(results):
+        off = np.abs(results - np.median(results / amounts) * amounts) / (step + np.abs(results))
+        near = off <= 3 * np.quantile(off, 1 - 2 * RATE) + 1e-9
+        amounts, errors, results = amounts[near], errors[near], results[near]
     if not (total := results @ np.sign(amounts)):
         return
     factor = total / np.abs(amounts).sum()  # The large results have lost the least by rounding.
@@ -107,11 +112,12 @@ def _ways_round(evidence: Evidence, powers: dict[int, float]) -> Iterator[Candid
                 yield Candidate(target, *Parser.formula(formula, evidence, *places), fitted)
 
 
-def _power_laws(evidence: Evidence, places: list[int]) -> None:
+def _power_laws(evidence: Evidence, places: list[int], trimming: bool) -> None:
     """Among the least sets of columns whose logarithms are nearly linearly dependent."""
     with np.errstate(divide="ignore"):
         logs = np.log(np.abs(evidence.sample))
     data, chosen = complete_rows(np.where(np.isinf(logs), np.nan, logs), places)
+    data = trimmed(data, chosen) if trimming else data
     chosen = sorted(place for place in chosen if np.ptp(data[:, place]) > 1e-9)
     if len(chosen) < 2:
         return
@@ -137,4 +143,5 @@ def find_curves(evidence: Evidence) -> None:
     places = [p for p in evidence.ordered if evidence.columns[p].kind in ("number", "integer")]
     if len(places) > 1:
         _logarithms(evidence, places)
-        _power_laws(evidence, places)
+        for trimming in (False, True)[: 1 + bool(evidence.slips)]:
+            _power_laws(evidence, places, trimming)

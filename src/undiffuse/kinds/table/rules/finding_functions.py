@@ -8,10 +8,12 @@ import numpy as np
 from msgspec.structs import replace
 from scipy.special import bdtr, logsumexp
 
+from undiffuse.kinds.table.clock import DAY
 from undiffuse.kinds.table.columns import NAMED, UNSEEN
 from undiffuse.kinds.table.marginals import SPIKES
 from undiffuse.kinds.table.rules.evidence import SAMPLE, Evidence
 from undiffuse.kinds.table.rules.lookup import PARTS, PERIODIC, Lookup
+from undiffuse.kinds.table.slips import RATE, interrupting, majority
 
 # All are hand-set.
 PROBED = 1000  # The rows in which every pair of columns is tried.
@@ -73,8 +75,11 @@ def tabulated(evidence: Evidence, rule: Lookup, stepped: bool = False) -> Lookup
     plain = column.kind in NAMED and not rule.levels
     pooled = plain & (values[:, source] == column.pooled)
     keys = np.where(np.isnan(answers) | pooled, np.nan, rule.keys(values))
+    if evidence.slips and stepped:
+        keys[interrupting(keys, answers)] = np.nan
     if np.isnan(keys[evidence.trained]).all():
         return None
+    answers = majority(keys, answers) if evidence.slips else answers
     if stepped:
         lows, highs, answers = _runs(evidence, source, keys, answers)
     else:
@@ -95,13 +100,27 @@ def _covers(evidence: Evidence, rule: Lookup) -> bool:
 
 
 def _agreeing(evidence: Evidence, keys: np.ndarray, source: int) -> list[int]:
-    """The columns that never differ between some pairs of sampled rows with one key."""
+    """The columns that hardly ever differ between some pairs of sampled rows with one key."""
     order = np.argsort(keys, kind="stable")
     twins = np.flatnonzero(np.diff(keys[order]) == 0)
     twins = twins[:: len(twins) // PROBED + 1]
     places = [place for place in evidence.named + evidence.ordered if place != source]
     first, second = (evidence.sample[order[twins + k]][:, places] for k in (0, 1))
-    return np.array(places, int)[~(np.abs(first - second) > 0).any(0)].tolist()
+    others = second[np.random.default_rng(0).permutation(len(second))]
+    differing, by_chance = ((np.abs(first - each) > 0).sum(0) for each in (second, others))
+    return np.array(places, int)[differing <= 4 * RATE * by_chance].tolist()
+
+
+def _only_slips(evidence: Evidence, rule: Lookup) -> bool:
+    """Whether the rows that break it are no second answer for one key, nor in another zone."""
+    if not (broken := rule.broken(evidence.values)).any():
+        return True
+    if rule.part and evidence.columns[rule.places[1]].step < DAY:
+        for offset in (rule.offset - DAY / 2, rule.offset + DAY / 2):
+            if replace(rule, offset=offset).broken(evidence.values[broken]).mean() < 0.2:
+                return False
+    keys, answers = rule.keys(evidence.values), evidence.values[:, rule.places[0]]
+    return bool((majority(keys, answers) != answers)[broken].all())
 
 
 def _convincing(evidence: Evidence, draft: Lookup) -> Lookup | None:
@@ -110,9 +129,11 @@ def _convincing(evidence: Evidence, draft: Lookup) -> Lookup | None:
     if not (rule and evidence.holds(rule) and evidence.breakable(rule) and _covers(evidence, rule)):
         return None
     sample = sample[evidence.sampled.once_each(rule.keys(sample))]
+    sample = sample[~(broken := rule.broken(sample))]
     keys, answers, _ = _present(rule.keys(sample), sample[:, rule.places[0]], rule.derived(sample))
     chance = log_chance_of_agreeing(keys, answers)
-    return rule if evidence.convincing(chance, len(evidence.columns) ** 2) else None
+    convincing = evidence.convincing(chance, len(evidence.columns) ** 2, int(broken.sum()))
+    return rule if convincing and _only_slips(evidence, rule) else None
 
 
 def _plain(evidence: Evidence, source: int) -> Iterator[Lookup]:
@@ -160,9 +181,12 @@ def _steps(evidence: Evidence, source: int) -> None:
         if target == source or evidence.distinct[target] > min(SPIKES, len(evidence.values) / 5):
             continue
         (answers,) = _present(sample[:, target])
-        changes = np.count_nonzero(np.diff(answers))
-        if not 0 < changes < evidence.distinct[target]:
+        lone = interrupting(np.arange(len(answers)), answers)
+        if lone.sum() > evidence.slips:
             continue
+        if not 0 < np.count_nonzero(np.diff(answers[~lone])) < evidence.distinct[target]:
+            continue
+        changes = np.count_nonzero(np.diff(answers))
         shares = np.unique(answers, return_counts=True)[1] / len(answers)
         chance = math.log(bdtr(changes, len(answers) - 1, 1 - shares @ shares) or 1e-300)
         text = f"{evidence.name(source)} determines {evidence.name(target)}"

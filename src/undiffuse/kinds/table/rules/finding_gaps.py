@@ -12,6 +12,7 @@ from undiffuse.kinds.table.columns import NAMED, UNSEEN
 from undiffuse.kinds.table.rules.combinations import Gap
 from undiffuse.kinds.table.rules.evidence import RISK, Evidence
 from undiffuse.kinds.table.rules.finding_functions import log_chance_of_agreeing
+from undiffuse.kinds.table.slips import RATE, interrupting, majority
 
 MOST_LISTED, SHOWN = 100, 6  # The values behind a gap, and how many of those a rule's text names.
 PROBED = 200  # The rows in which every pair of columns is tried.
@@ -55,13 +56,25 @@ def _exact(draft: Gap, empty: np.ndarray, cells: np.ndarray) -> tuple[Gap, float
     return replace(rule, values=listed.tolist(), unless=unless), chance
 
 
-def _one_way(evidence: Evidence, draft: Gap, empty: np.ndarray, cells: np.ndarray) -> Gap | None:
-    """With those of the source's values whose rows are all empty, each beyond chance by itself."""
-    keys, counts = np.unique(cells[empty], return_counts=True)
+def _filled(empty: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The source's values that occur beside a gap, and each one's empty rows and filled rows."""
+    keys, codes = np.unique(cells, return_inverse=True)
+    counts, filled = (np.bincount(codes[rows], minlength=len(keys)) for rows in (empty, ~empty))
+    return keys[counts > 0], counts[counts > 0], filled[counts > 0]
+
+
+def _one_way(
+    evidence: Evidence, draft: Gap, empty: np.ndarray, cells: np.ndarray, rate: float
+) -> Gap | None:
+    """List the source's values whose rows are empty, each beyond chance by itself.
+
+    A share `rate` of the rows that chance would fill may be filled.
+    """
+    keys, counts, filled = _filled(empty, cells)
     candidates = len(evidence.columns) ** 2 * len(keys)
     fewest = math.log(RISK / max(1, candidates)) / math.log(empty.mean().clip(1e-9, 1 - 1e-9))
-    keys = keys[(counts > fewest) & ~np.isin(keys, cells[~empty])]
-    beside = bool(np.isnan(keys).any() and not np.isnan(cells[~empty]).any())
+    keys = keys[(counts > fewest * (1 + filled / 2)) & (filled <= rate * counts * (~empty).mean())]
+    beside = bool(np.isnan(keys).any())
     listed = keys[~np.isnan(keys)].tolist()
     if not (listed or beside) or len(listed) > (MOST_LISTED if draft.named else SHOWN):
         return None
@@ -82,34 +95,54 @@ def _without_rare_values(evidence: Evidence, rule: Gap) -> Gap | None:
     return replace(rule, values=[threshold])
 
 
+def _slips(empty: np.ndarray, cells: np.ndarray, named: bool) -> Iterator[np.ndarray]:
+    """Mark the possible slips: none, then rows unlike their twins or their neighbours."""
+    keys, answers = np.nan_to_num(cells, nan=np.inf), empty.astype(float)
+    yield np.zeros(len(cells), bool)
+    yield majority(keys, answers) != answers
+    if not named:
+        yield interrupting(keys, answers)
+
+
+def _candidates(
+    evidence: Evidence, draft: Gap, empty: np.ndarray, cells: np.ndarray
+) -> Iterator[Gap | None]:
+    """The exact rules that are beyond chance, and then those that hold one way."""
+    for slips in _slips(empty, cells, draft.named):
+        if (count := int(slips.sum())) <= evidence.slips:
+            exact = _exact(draft, empty[~slips], cells[~slips])
+            if exact and evidence.convincing(exact[1], len(evidence.columns) ** 2, count):
+                yield exact[0]
+    for rate in (RATE / 2, 0):
+        yield _one_way(evidence, draft, empty, cells, rate)
+
+
 def _gaps(evidence: Evidence, target: int, sources: list[int]) -> Iterator[Gap]:
     probe = evidence.sample[:PROBED]
     probed = np.isnan(probe[:, target])
     for source in sources:
-        # Some value of the source, or its gap, must occur only beside the target's gap.
-        keys = np.nan_to_num(probe[:, source], nan=np.inf)
-        if probed.sum() > PROBED / 10 and np.isin(keys[probed], keys[~probed]).all():
+        # Some value of the source, or its gap, must occur nearly only beside the target's gap.
+        _, counts, filled = _filled(probed, probe[:, source])
+        if probed.sum() > PROBED / 10 and (filled > 4 * RATE * counts * (~probed).mean()).all():
             continue
         named = evidence.columns[source].kind in NAMED
         draft = Gap(text="", places=[target, source], values=[], named=named)
         empty, cells = np.isnan(evidence.values[:, target]), evidence.values[:, source]
         rows = evidence.people.once_each(empty, cells)
         empty, cells = (each[rows[~(named & (cells[rows] == UNSEEN))]] for each in (empty, cells))
-        exact = _exact(draft, empty, cells)
-        if exact and evidence.convincing(exact[1], len(evidence.columns) ** 2):
-            rule: Gap | None = exact[0]
-        else:
-            rule = _one_way(evidence, draft, empty, cells)
+        found = filter(None, _candidates(evidence, draft, empty, cells))
+        rule = next(filter(evidence.excuses, found), None)
         if rule and (rule := _without_rare_values(evidence, rule)):
             yield rule
 
 
-def _weakness(evidence: Evidence, rule: Gap) -> tuple[bool, int, bool, int]:
-    """An exact rule is best, then one that explains the most gaps, and then a short one."""
+def _weakness(evidence: Evidence, rule: Gap) -> tuple[bool, int, int, bool, int]:
+    """An exact rule is best, then an unbroken one, one that explains most gaps, and a short one."""
     filled = evidence.sample[:, rule.places]
     filled[:, 0] = 0
     return (
         not rule.exact,
+        rule.exact * evidence.breaches(rule),
         -int(rule.moved().broken(filled).sum()),
         not rule.values,
         len(rule.values),

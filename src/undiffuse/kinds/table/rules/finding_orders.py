@@ -14,9 +14,19 @@ from undiffuse.kinds.table.rules.arithmetic import Order
 from undiffuse.kinds.table.rules.evidence import Evidence
 from undiffuse.kinds.table.rules.ruleset import RuleSet
 
-# Both are hand-set.
+# All are hand-set.
 CLOSE = 0.4  # A distance is learned if it varies less than this share of what its ends do.
 FEW_ROWS = 40
+SHARP = 20  # So many times as many rows lie just inside an order's boundary as outside it.
+
+
+def _is_bounded(evidence: Evidence, rule: Order, distance: np.ndarray) -> bool:
+    """Whether the negative distances, if any, are slips, and not the tail of the others."""
+    outside = -distance[distance < 0]
+    if not 0 < len(outside) <= evidence.slips:
+        return not len(outside)
+    inside = (distance > 0) & (distance <= np.median(outside))
+    return bool(inside.sum() >= SHARP * len(outside)) and evidence.excuses(rule)
 
 
 def _orders(evidence: Evidence) -> Iterator[Order]:
@@ -24,10 +34,10 @@ def _orders(evidence: Evidence) -> Iterator[Order]:
     sample, columns = evidence.sample, evidence.columns
     for high, low in permutations(evidence.ordered, 2):
         sorts = {columns[place].kind.replace("integer", "number") for place in (high, low)}
-        if len(sorts) > 1 or (sample[:, high] < sample[:, low]).any():
+        if len(sorts) > 1 or (sample[:, high] < sample[:, low]).sum() > evidence.slips:
             continue
         distance, step = evidence.values[:, high] - evidence.values[:, low], columns[high].step
-        strict = not (distance == 0).any() and (distance <= 2.5 * step).sum() >= 10
+        strict = not (distance == 0).any() and (np.abs(distance) <= 2.5 * step).sum() >= 10
         rule = Order(
             text=f"{evidence.name(high)} {'>' if strict else '>='} {evidence.name(low)}",
             places=[high, low],
@@ -35,7 +45,7 @@ def _orders(evidence: Evidence) -> Iterator[Order]:
             low=evidence.term(low),
             strict=bool(strict),
         )
-        if (distance > 0).any() and not (distance < 0).any():
+        if (distance > 0).any() and _is_bounded(evidence, rule, distance):
             yield rule
 
 
@@ -53,8 +63,9 @@ def _orders_by_day(evidence: Evidence) -> Iterator[Order]:
             by_day=True,
         )
         midnights = not np.nan_to_num(rule.high.bounded(evidence.sample)[0] % 1).any()
-        later = (evidence.values[:, low] > evidence.values[:, high]).any()
-        if midnights and later and not rule.broken(evidence.values).any():
+        later = (evidence.values[:, low] > evidence.values[:, high])[~rule.broken(evidence.values)]
+        due, done = (np.floor(end.bounded(evidence.values)[0]) for end in (rule.high, rule.low))
+        if midnights and later.any() and _is_bounded(evidence, rule, due - done):
             yield rule
 
 

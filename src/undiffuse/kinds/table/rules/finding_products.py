@@ -10,6 +10,7 @@ from undiffuse.kinds.table.rules.equations import claim
 from undiffuse.kinds.table.rules.evidence import Evidence
 from undiffuse.kinds.table.rules.expressions import Term
 from undiffuse.kinds.table.rules.finding_sums import find_sums
+from undiffuse.kinds.table.slips import passes
 
 # All are hand-set.
 PROBED = 32  # The rows in which every triple of columns is tried.
@@ -17,6 +18,11 @@ MOST_TRIED = 5  # Of the formulas that pass there, for each result and form.
 MOST_COMPOUNDED = 24  # Columns, among which formulas of three are tried.
 
 Triple = tuple[list[int], str, float]
+
+
+def _best(passed: np.ndarray, missed: np.ndarray) -> np.ndarray:
+    """Of the pairs of columns that passed, those that the fewest rows missed: (pairs, 2)."""
+    return np.argwhere(passed)[missed[:, passed].sum(0).argsort(kind="stable")[:MOST_TRIED]]
 
 
 def _likely_triples(evidence: Evidence) -> Iterator[Triple]:
@@ -38,12 +44,13 @@ def _likely_triples(evidence: Evidence) -> Iterator[Triple]:
             results += [("/", k, k * a / b, k * product_error / b**2) for k in (1.0, 100.0)]
         for operator, factor, result, allowed in results:
             miss = np.where(np.isinf(result), np.nan, np.abs(result - x[:, c, None, None]))
-            passed = ~(miss > allowed + own).any(0) & ((miss <= allowed + own).sum(0) >= 3)
+            missed = miss > allowed + own
+            passed = passes(missed, miss <= allowed + own)
             passed[c], passed[:, c] = False, False
             np.fill_diagonal(passed, False)
             if operator == "/":  # Dividing by a flag would only say where a rule holds.
                 passed[:, [evidence.distinct[each] <= 2 for each in places]] = False
-            for i, j in np.argwhere(passed if operator == "/" else np.triu(passed))[:MOST_TRIED]:
+            for i, j in _best(passed if operator == "/" else np.triu(passed), missed):
                 yield [place, places[i], places[j]], operator, factor
 
 
@@ -57,7 +64,7 @@ def _triples(evidence: Evidence, triples: list[Triple], looseness: tuple[bool, .
     for loose, (places, operator, factor) in product(looseness, triples):
         counted = operator == "/" and evidence.columns[places[0]].kind == "integer"
         cells = np.abs(evidence.sample[:, places[0]])
-        coarseness = evidence.columns[places[0]].step / np.median(cells[cells > 0])
+        coarseness = evidence.columns[places[0]].step / np.median([*cells[cells > 0]] or [1.0])
         turns.append(((counted, loose, coarseness), places, operator, factor))
     for (_, loose, _), places, operator, factor in sorted(turns):
         if evidence.relates(set(places)):
@@ -85,7 +92,7 @@ def _compounds(evidence: Evidence) -> None:
     places = places[:MOST_COMPOUNDED]
     for target, third in product(places, repeat=2):
         others = [place for place in places if place not in (target, third)]
-        rows = evidence.sample[(np.abs(evidence.sample[:, [target, third]]) > 0).all(1)][:12]
+        rows = evidence.sample[(np.abs(evidence.sample[:, [target, third]]) > 0).all(1)][:18]
         if target == third or target in evidence.rules.derivers or len(rows) < 6:
             continue
         x = np.column_stack([rows[:, others], np.ones(len(rows))])
@@ -97,8 +104,7 @@ def _compounds(evidence: Evidence) -> None:
                 amounts * by if operator == "*" else amounts + (by if operator == "+" else -by)
             )
             miss = np.abs(amended - result)
-            passed = np.triu(~(miss > allowed).any(0) & ((miss <= allowed).sum(0) >= 3), 1)
-            for pair in np.argwhere(passed)[:MOST_TRIED]:
+            for pair in _best(np.triu(passes(miss > allowed, miss <= allowed), 1), miss > allowed):
                 factors = [others[k] for k in pair if k < len(others)]
                 if len(factors) == 1 and amendment.kind == "column":
                     continue  # That is a triple.
@@ -118,3 +124,5 @@ def find_equations(evidence: Evidence) -> None:
     find_sums(evidence)
     _triples(evidence, sums, (True,))
     _compounds(evidence)
+    if evidence.slips:
+        find_sums(evidence, trimming=True)

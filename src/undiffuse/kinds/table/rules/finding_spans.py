@@ -7,6 +7,7 @@ import numpy as np
 from undiffuse.kinds.table.rules.equations import claim
 from undiffuse.kinds.table.rules.evidence import Evidence
 from undiffuse.kinds.table.rules.parsing import Parser
+from undiffuse.kinds.table.slips import passes
 
 MOST_DATES, PROBED = 12, 32  # The columns that are searched, and the rows that try each formula.
 UNITS = (" * 24", " * 1440", " / 7", " / 30", " / 365", " / 365.25", " / 365.2425")
@@ -37,5 +38,6 @@ def find_spans(evidence: Evidence) -> None:
         for formula in FORMULAS:
             words, right = Parser.formula(formula, evidence, start, end)
             misses = np.abs(rows[:, counts] - right.bounded(rows)[0][:, None])
-            for target in counts[rounded & ~(misses > steps / 2 + 1e-4).any(0)].tolist():
+            allowed = steps / 2 + 1e-4
+            for target in counts[rounded & passes(misses > allowed, ~(misses > allowed))].tolist():
                 claim(evidence, target, words, right, 1, loosely=False)

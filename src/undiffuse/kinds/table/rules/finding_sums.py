@@ -5,6 +5,9 @@ import numpy as np
 from undiffuse.kinds.table.rules.equations import TIGHT, claim
 from undiffuse.kinds.table.rules.evidence import Evidence
 from undiffuse.kinds.table.rules.expressions import Term
+from undiffuse.kinds.table.slips import RATE
+
+TRIMMINGS = 4
 
 
 def roundings(number: float) -> list[float]:
@@ -48,10 +51,12 @@ def _claim_linear(
             key=lambda place: place not in added
         )  # A difference is a sum, and reads better.
     # Any of the columns may be the one that was computed and rounded, as a tax is.
-    return any(
+    waiting = len(evidence.postponed)
+    held = any(
         _claim_form(evidence, result, sorted(set(places) - {result}), data, loosely)
         for loosely, result in [*((False, place) for place in places), (True, places[0])]
     )
+    return held or len(evidence.postponed) > waiting
 
 
 def _claim_form(
@@ -80,9 +85,8 @@ def _claim_form(
     for constant in dict.fromkeys([0.0, *roundings(np.median(rest))]):
         ending = f" {'+' if constant > 0 else '-'} {abs(constant):.8g}" if constant else ""
         words = f"{constant:.8g} {text}" if constant > 0 and text[0] == "-" else text + ending
-        if claim(
-            evidence, target, words, formula.join("+", Term.constant(constant)), fitted, loosely
-        ):
+        right = formula.join("+", Term.constant(constant))
+        if claim(evidence, target, words, right, fitted, loosely):
             return True
     return False
 
@@ -101,9 +105,24 @@ def complete_rows(sample: np.ndarray, places: list[int]) -> tuple[np.ndarray, li
     return np.nan_to_num(sample[complete][:1000]), chosen
 
 
-def find_sums(evidence: Evidence) -> None:
+def trimmed(data: np.ndarray, places: list[int]) -> np.ndarray:
+    """Drop the rows of most leverage in those columns, which include any that alone break a sum.
+
+    The gross slips hide the slight ones, so it takes several rounds.
+    """
+    for _ in range(TRIMMINGS if places else 0):
+        centred = data[:, places] - data[:, places].mean(0)
+        axes, sizes, _ = np.linalg.svd(centred / centred.std(0).clip(1e-300), full_matrices=False)
+        leverage = np.square(axes[:, sizes > 1e-9 * sizes[0]]).sum(1)
+        if (count := len(data) - 1 - int(RATE * len(data) / 2)) >= len(places) + 8:
+            data = data[np.sort(leverage.argsort()[:count])]
+    return data
+
+
+def find_sums(evidence: Evidence, trimming: bool = False) -> None:
     """Regress each column on the independent ones that vary less, in rows that have them all."""
     data, chosen = complete_rows(evidence.sample, evidence.ordered)
+    data = trimmed(data, chosen) if trimming else data
     for place in chosen:
         data[:, place] /= evidence.term(place).number
     # Columns that follow from others up to rounding count as new, where a sum of them is exact.

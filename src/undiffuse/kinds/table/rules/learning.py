@@ -6,9 +6,8 @@ import numpy as np
 
 from undiffuse.batches.progress import Track, untracked
 from undiffuse.errors import InputError
-from undiffuse.kinds.table.columns import Column
-from undiffuse.kinds.table.people import People
 from undiffuse.kinds.table.rules.base import Rule
+from undiffuse.kinds.table.rules.equations import claim_postponed
 from undiffuse.kinds.table.rules.evidence import MOST_RULES, Evidence
 from undiffuse.kinds.table.rules.finding_combinations import find_pairs
 from undiffuse.kinds.table.rules.finding_curves import find_curves
@@ -24,6 +23,7 @@ FINDERS = (
     find_spans,
     find_equations,
     find_curves,
+    claim_postponed,
     find_functions,
     find_pairs,
     find_gaps,
@@ -33,27 +33,27 @@ NAMED_ROWS = 5
 Places = Callable[[Sequence[int]], str]  # What a message calls some rows.
 
 
+def some_rows(marked: np.ndarray, places: Places, most: int = NAMED_ROWS) -> str:
+    """For a message: name the first of the marked rows, and count the others."""
+    rows = np.flatnonzero(marked).tolist()
+    more = f", and {len(rows) - most:,} more" * (len(rows) > most)
+    return places(rows[:most]) + more
+
+
 def breach(rule: Rule, broken: np.ndarray, places: Places) -> str:
     """For a message: which rows break a rule."""
-    rows = np.flatnonzero(broken).tolist()
-    more = f", and {len(rows) - NAMED_ROWS:,} more" * (len(rows) > NAMED_ROWS)
-    return f"{rule.text!r} is broken by {places(rows[:NAMED_ROWS])}{more}"
+    return f"{rule.text!r} is broken by {some_rows(broken, places)}"
 
 
 def learn_rules(
-    columns: Sequence[Column],
+    evidence: Evidence,
     values: np.ndarray,
-    trained: np.ndarray,
-    people: People,
     stated: Sequence[str],
     find: bool,
     places: Places,
     track: Track = untracked,
 ) -> RuleSet:
-    """For rows of those learned columns. A stated rule that any of them breaks is refused."""
-    if not (stated or find):
-        return RuleSet(columns, [])
-    evidence = Evidence(columns, values, trained, people)
+    """Learn from the evidence. A stated rule that any of the rows `values` breaks is refused."""
     for text in stated:
         for rule in Parser(text, evidence).rules():
             if len(evidence.rules.rules) >= MOST_RULES:

@@ -1,0 +1,90 @@
+"""Finding the few values that a wide gap parts from the rest of their column, as an age of 999.
+
+A heavy tail has gaps too. In a Pareto tail, the logarithms of successive distances from the centre
+differ by exponential amounts, whose mean is at most the tail's index (Renyi 1953). So a gap counts
+only if it is several times that index, as Hill's (1975) estimate from the next values has it.
+"""
+
+import math
+
+import numpy as np
+
+from undiffuse.kinds.table.columns import NAMED, ORDERED, Column
+from undiffuse.kinds.table.slips import most_slips
+
+# All are hand-set.
+LEAST_GAP, AMONG_FEW = math.log(2), math.log(10)  # The second holds beside under `FEW` values.
+FEW, INDICES, TAIL_ROWS = 6, 5.0, 30
+DEVIATIONS = 5.0  # A far value also lies so far out on its column's own scale.
+FEWEST_ROWS = 30
+
+
+def is_skewed(cells: np.ndarray) -> bool:
+    """Whether numbers without gaps are amounts, whose logarithms are more symmetric than they."""
+    positive = cells[cells > 0]
+    if len(positive) < 3 or (cells < 0).sum() > most_slips(len(cells)):
+        return False
+    low, middle, high = np.quantile(positive, [0.05, 0.5, 0.95])
+    return bool(high > low and high - middle >= middle - low)
+
+
+def _beyond_gap(cells: np.ndarray, side: int, step: float, most: int) -> np.ndarray:
+    """Mark the cells past the innermost wide gap above the median, or for -1 below it."""
+    low, centre, high = np.quantile(cells, [0.1, 0.5, 0.9])
+    distances = side * (cells - centre)
+    near = np.sort(np.abs(distances))[-most - 1]
+    offset = max((high - low) / 4 or near, step)
+    if not offset:
+        return np.zeros(len(cells), bool)
+    count = min(TAIL_ROWS, len(cells) // 5)
+    logs = np.log(offset + np.sort(distances.clip(0))[::-1][: most + count + 1])
+    least = AMONG_FEW if len(np.unique(cells[distances <= near])) < FEW else LEAST_GAP
+    for outside in np.flatnonzero(logs[:most] - logs[1 : most + 1] > least)[::-1] + 1:
+        tail = logs[outside : outside + count + 1]
+        gap = logs[outside - 1] - logs[outside]
+        if gap > INDICES * (tail[:-1] - tail[-1]).mean():
+            return distances > math.exp(logs[outside] + gap / 2) - offset
+    return np.zeros(len(cells), bool)
+
+
+def _far(cells: np.ndarray, column: Column) -> np.ndarray:
+    """Mark the far ones of a column's cells, which have no gaps."""
+    values, counts = np.unique(cells, return_counts=True)
+    # A column that is mostly one value, such as 0, is judged by the others.
+    others = cells != values[counts.argmax()] if 2 * counts.max() > len(cells) else cells == cells
+    most = min(most_slips(len(cells)), others.sum() // 4)
+    if len(cells) < FEWEST_ROWS or not most:
+        return np.zeros(len(cells), bool)
+    far = _beyond_gap(cells, 1, column.step, most) | _beyond_gap(cells, -1, column.step, most)
+    positive, scaled = (cells > 0) & (column.kind != "date"), cells
+    if positive.sum() >= 4 * most + FEWEST_ROWS:
+        far[positive] |= _beyond_gap(np.log(cells[positive]), -1, 0, most) & (
+            cells[positive] < 0.2 * np.quantile(cells[positive], 0.1)
+        )
+    if far.any() and column.kind != "date" and is_skewed(cells[others]):
+        scaled, others = np.log(cells.clip(1e-300)), others & positive
+    low, centre, high = np.quantile(scaled[others], [0.1, 0.5, 0.9])
+    return far & (np.abs(scaled - centre) > DEVIATIONS * (high - low) / 2.56)
+
+
+def _form_a_group(far: np.ndarray, categories: np.ndarray) -> bool:
+    """Whether most of the far rows have one category, and most rows of that category are far."""
+    for cells in np.nan_to_num(categories, nan=np.inf).T:
+        values, counts = np.unique(cells[far], return_counts=True)
+        own = counts.max()
+        if own > max(2, far.sum() / 2, (cells == values[counts.argmax()]).sum() / 2):
+            return True
+    return False
+
+
+def far_cells(columns: list[Column], values: np.ndarray) -> np.ndarray:
+    """Mark the far values in some rows, (N, columns), unless a category accounts for them."""
+    far = np.zeros(values.shape, bool)
+    named = [place for place, column in enumerate(columns) if column.kind in NAMED]
+    for place, column in enumerate(columns):
+        present = ~np.isnan(values[:, place])
+        if column.kind in ORDERED and present.any():
+            far[present, place] = _far(values[present, place], column)
+            if far[:, place].any() and _form_a_group(far[:, place], values[:, named]):
+                far[:, place] = False
+    return far

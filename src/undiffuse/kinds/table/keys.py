@@ -1,0 +1,31 @@
+"""The columns by which a user finds a row again."""
+
+import pandas as pd
+
+from undiffuse.files.tables.indexes import only_counts
+from undiffuse.files.tables.sheet import tidy
+from undiffuse.kinds.table.cells import Cells
+from undiffuse.kinds.table.codec import TableCodec
+from undiffuse.kinds.table.inference import infer_kind
+from undiffuse.kinds.table.rows import Rows
+
+
+def keys_of(rows: Rows, codec: TableCodec) -> pd.DataFrame:
+    """Copy the index, the people's keys, and the first identifier that best tells rows apart.
+
+    Any further identifiers, such as names and addresses, are left behind.
+    """
+    sheet, reading = rows.sheet, rows.cells[0].reading
+    kinds = {tidy(column.name).lower(): column.kind for column in codec.columns}
+    people = {name.lower() for key in codec.person.keys for name in key}
+    read, places, counts = {cells.place for cells in rows.cells}, {*range(sheet.levels)}, {}
+    for place, name in enumerate(tidy(name).lower() for name in sheet.cells.columns):
+        if place in read or isinstance(sheet.cells.iloc[0, place], list | dict):
+            continue
+        cells = Cells(sheet, place, reading)
+        if (kinds.get(name) or infer_kind(cells, rows.cells)) == "identifier":
+            counts[place] = len(cells.distinct)
+            places |= {place} if name in people else set()
+    places |= {max(counts, key=counts.__getitem__)} if counts else set()
+    keys = sheet.cells.iloc[:, sorted(places)]
+    return keys.reset_index(drop=only_counts(keys.index), allow_duplicates=True)

@@ -1,0 +1,114 @@
+"""Keeping a table's gross errors out of training, and telling the user where they are."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from undiffuse.batches.progress import Track
+from undiffuse.kinds.table.columns import NAMED, Column
+from undiffuse.kinds.table.far_values import far_cells
+from undiffuse.kinds.table.people import People, listing
+from undiffuse.kinds.table.rules.evidence import Evidence
+from undiffuse.kinds.table.rules.learning import Places, learn_rules, some_rows
+from undiffuse.kinds.table.rules.ruleset import RuleSet
+from undiffuse.kinds.table.slips import most_slips
+from undiffuse.kinds.table.spelling import misspelt_categories
+from undiffuse.kinds.table.trends import Trend, fit_trends
+
+MOST_LEFT_OUT = 0.2  # Of all rows.
+MOST_FITTED = 2**16  # The rows that trends are fitted to.
+NAMED_ROWS, MOST_FINDINGS = 20, 20  # In a message.
+
+
+@dataclass(frozen=True)
+class Finding:
+    """Some rows that look wrong. `words` say why, and end where the rows are to be named."""
+
+    words: str
+    rows: np.ndarray
+
+
+class Screening:
+    """What looks wrong in the rows `values`. If it is not `active`, nothing does.
+
+    Attributes:
+        findings: Each sort of error that was found, with its rows.
+        kept: A mask of the rows that have none.
+    """
+
+    def __init__(self, columns: list[Column], values: np.ndarray, active: bool) -> None:
+        self.columns, self.values, self.findings = columns, values, list[Finding]()
+        self.kept, self.active = np.ones(len(values), bool), active
+        self.slips = most_slips(len(values)) * active
+        if active:
+            for column, far in zip(columns, far_cells(columns, values).T, strict=True):
+                self._add(f"Column {column.name!r} lies far outside its other values on", far)
+            for column, cells in zip(columns, values.T, strict=True):
+                if column.kind in NAMED and column.zone_of is None:
+                    typos = misspelt_categories(column, cells, self.slips)
+                    self._add(f"Column {column.name!r} has a category mistyped on", typos)
+
+    def _add(self, words: str, rows: np.ndarray) -> None:
+        if rows.any() and (~self.kept | rows).mean() <= MOST_LEFT_OUT:
+            self.findings.append(Finding(words, rows))
+            self.kept = self.kept & ~rows
+
+    def among(self, rows: np.ndarray) -> np.ndarray:
+        """Those of the rows of these numbers that are kept."""
+        return rows[self.kept[rows]]
+
+    def learn_rules(
+        self,
+        trained: np.ndarray,
+        people: People,
+        stated: Sequence[str],
+        find: bool,
+        places: Places,
+        track: Track,
+    ) -> RuleSet:
+        """Learn the rules of the rows that are kept so far."""
+        if not (stated or find):
+            return RuleSet(self.columns, [])
+        kept = slice(None) if self.kept.all() else self.kept
+        numbers = (self.kept.cumsum() - 1)[self.among(trained)]
+        evidence = Evidence(self.columns, self.values[kept], numbers, people[kept], self.slips)
+        return learn_rules(evidence, self.values, stated, find, places, track)
+
+    def finish(self, rules: RuleSet, trained: np.ndarray, people: People) -> list[Trend] | None:
+        """Leave out the rows that break a rule or lie far off a trend, and give the trends."""
+        if not self.active:
+            return None
+        for rule in rules.rules:
+            self._add(f"The rule {rule.text!r} is broken by", rule.broken(self.values))
+        wide, rows = rules.widened(self.values), self.among(trained)
+        rows = np.random.default_rng(0).permutation(rows)[:MOST_FITTED]
+        trends = fit_trends(rules, wide[rows], people[rows])
+        self._check_trends(rules, trends, wide)
+        return trends
+
+    def _check_trends(self, rules: RuleSet, trends: list[Trend], wide: np.ndarray) -> None:
+        """A row is listed under the trend that it is furthest off."""
+        furthest, worst = np.zeros(len(wide), int), np.zeros(len(wide))
+        for number, trend in enumerate(trends):
+            excess = (trend.reach(wide) - 1).clip(0) * self.kept
+            if np.count_nonzero(excess) <= 2 * self.slips:
+                furthest, worst = np.where(excess > worst, number, furthest), worst.clip(excess)
+        for number, trend in enumerate(trends):
+            name, *others = (
+                repr(rules.columns[p].name) for p in (trend.target.place, *trend.sources)
+            )
+            words = f"Column {name} is far from what goes with {listing(others)} on"
+            self._add(words, (furthest == number) & (worst > 0))
+
+    def notices(self, places: Places) -> Iterator[str]:
+        """Name the rows that were left out, and none of their values."""
+        if not self.findings:
+            return
+        lines = [f"{f.words} {some_rows(f.rows, places, NAMED_ROWS)}." for f in self.findings]
+        more = [f"... and {len(lines) - MOST_FINDINGS} more."] * (len(lines) > MOST_FINDINGS)
+        opening = (
+            f"{(~self.kept).sum():,} row(s) look like errors, and are not learned. If they are "
+            "right, give `keep_outliers`."
+        )
+        yield "\n  ".join([opening, *lines[:MOST_FINDINGS], *more])
