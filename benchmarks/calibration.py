@@ -20,9 +20,9 @@ PARTS = {
     "posteriors": "posteriors",
     "forecasts": "many_series",
     "outliers": "outliers",
-    "mri": "harm",
-    "rain": "harm",
-    "orders": "harm",
+    "mri": "real_noise",
+    "rain": "tails",
+    "orders": "orders",
 }
 NEED_DATA = {"fill", "downscaling", "rain"}
 

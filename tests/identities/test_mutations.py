@@ -6,7 +6,17 @@ import textwrap
 import pytest
 
 from undiffuse.core import FlowMap, flowmap
-from undiffuse.distillation import Consistency, Continuous, Variational, consistency, continuous
+from undiffuse.distillation import (
+    Consistency,
+    Continuous,
+    Knowledge,
+    MeanFlow,
+    Progressive,
+    Trajectory,
+    Variational,
+    consistency,
+    continuous,
+)
 from undiffuse.distillation.parts import Following
 from undiffuse.identities import checks
 
@@ -101,6 +111,71 @@ MUTATIONS = {
             ("(velocity, torch", "(-velocity, torch"),
             ("torch.ones_like(t)", "-torch.ones_like(t)"),
             ("torch.ones_like(t)", "torch.zeros_like(t)"),
+        ],
+    },
+    "trajectory_target": {
+        (Trajectory, "forward"): [
+            ("place - TAUGHT_STEP", "place + TAUGHT_STEP"),
+            ("place - TAUGHT_STEP", "place - 2 * TAUGHT_STEP"),
+            (".maximum(lower)", ".minimum(lower)"),
+            ("x, level, nearer, condition", "x, nearer, level, condition"),
+            ("jump(stepped, nearer", "jump(x, nearer"),
+            ("jump(stepped, nearer", "jump(stepped, level"),
+            ("jump(stepped, nearer", "jump(x, level"),
+            ("= self.student.jump", "= -self.student.jump"),
+            ("place > TAUGHT_STEP", "place < TAUGHT_STEP"),
+            ("> 0, anchor", "> 0, -anchor"),
+            ("== 0, anchor", "== 0, -anchor"),
+            ("level, condition, target)", "level, condition)"),
+            ("/ (3 * TAUGHT_STEP)", "/ (2 * TAUGHT_STEP)"),
+            ("torch.no_grad()", "torch.enable_grad()"),
+        ],
+        (Following, "miss"): [
+            ("alpha - level.alpha", "alpha + level.alpha"),
+            ("- goal", "+ goal"),
+            (") / per_item", ") * per_item"),
+        ],
+        (Following, "targets"): [("- 0.4", "+ 0.4"), ("ladder(share * place", "ladder(share")],
+    },
+    "mean_flow_identity": {
+        (MeanFlow, "change"): [
+            ("velocity - along", "velocity + along"),
+            ("velocity - along", "along - velocity"),
+            ("+ drift", "- drift"),
+            ("+ drift", "+ 2 * drift"),
+            ("x, t, along, target", "x, t, velocity, target"),
+            ("x, t, along, target", "x, t, -along, target"),
+            ("condition, level).velocity", "condition, target).velocity"),
+        ],
+        (MeanFlow, "target"): [("self.schedule.at(level.ratio)", "level")],
+        (Continuous, "forward"): [("condition, target).velocity", "condition).velocity")],
+    },
+    "progressive_halving": {
+        (Progressive, "forward"): [
+            ("HALVINGS - self.stage", "HALVINGS + self.stage"),
+            ("rung - down", "rung + down"),
+            ("(0, 0.5, 1)", "(0, 0.25, 1)"),
+            ("(0, 0.5, 1)", "(0, 1, 2)"),
+            ("self.earlier.jump", "self.student.jump"),
+            ("jump(x, level, middle", "jump(x, level, target"),
+            ("middle, condition)[0]", "middle, condition)[1]"),
+            ("self.earlier if self.stage else self.teacher", "self.teacher"),
+            ("goal = target.mix", "goal = middle.mix"),
+            ("goal = target.mix", "goal = -target.mix"),
+            ("previous(halfway, middle", "previous(x, middle"),
+            ("previous(halfway, middle", "previous(halfway, level"),
+            ("goal, level, target", "goal, level, middle"),
+        ],
+        (Progressive, "begin"): [("load_state_dict(self.student", "load_state_dict(self.earlier")],
+        (Progressive, "_rung"): [("rung / count", "rung / (2 * count)")],
+    },
+    "knowledge_regression": {
+        (Knowledge, "forward"): [
+            ("start, end =", "end, start ="),
+            ("ladder(1.0", "ladder(0.9"),
+            (".clean - end", ".clean + end"),
+            (".clean - end", ".noise - end"),
+            (".clean - end", ".clean - end / 2"),
         ],
     },
 }

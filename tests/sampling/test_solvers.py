@@ -1,5 +1,7 @@
 import math
+import re
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 import torch
@@ -15,9 +17,14 @@ from undiffuse.sampling.grids import SPACINGS
 from undiffuse.sampling.solvers import SOLVERS, named, spend
 
 SPAN = (0.05, 30.0)
-ORDERS = {"ddim": 1, "euler": 1, "heun": 2, "dpm++2m": 2, "dpm++3m": 3}
-ORDERS |= {"unipc": 3, "deis": 3, "angular": 3}
-STOCHASTIC = sorted(SOLVERS.keys() - {*ORDERS, "adaptive"})
+PAGE = (Path(__file__).parents[2] / "docs" / "sampling.md").read_text("utf-8")
+STATED = [
+    (name, int(order), bool(weak))
+    for names, order, weak in re.findall(r"^\| (`.*?`) \| (\d)(, weak)? \|", PAGE, re.MULTILINE)
+    for name in re.findall("`(.*?)`", names)
+]
+ORDERS = {name: order for name, order, weak in STATED if not weak and name != "adaptive"}
+STOCHASTIC = {name: order for name, order, weak in STATED if weak}
 
 
 def exact_flow(oracle, x, start, end):
@@ -37,18 +44,33 @@ def counted(oracle):
     return calls
 
 
+def test_the_docs_state_an_order_for_every_solver():
+    assert sorted(name for name, *_ in STATED) == sorted(SOLVERS)
+
+
 @pytest.mark.parametrize("schedule", [VP(), VE(), Cosine(), Linear()], ids=str)
-def test_order_of_convergence(mixture, schedule):
-    """The grids open with a few tiny steps, so that a multistep solver's start does not count."""
-    coarse, fine = (grid("log-snr", n, SPAN, schedule)[:-1] for n in (201, 401))
-    opening = [schedule.at(SPAN[1] * factor) for factor in (1.002, 1.001)]
-    x = opening[0].mix(mixture.sample(16), torch.randn(16, 2).double())
-    exact, orders = exact_flow(mixture, x, opening[0], fine[-1]), {}
+def test_each_solver_has_its_stated_order(mixture, schedule):
+    """The solve starts halfway down, where the error of the first steps is not forgotten."""
+    coarse, fine = (grid("log-snr", n, (0.3, 2.0), schedule)[:-1] for n in (161, 321))
+    x = fine[0].mix(mixture.sample(16), torch.randn(16, 2).double())
+    exact, orders = exact_flow(mixture, x, fine[0], fine[-1]), {}
     for name in ORDERS:
-        ends = (solve(mixture, x, opening + each, named(name, schedule)) for each in (coarse, fine))
+        ends = (solve(mixture, x, each, named(name, schedule)) for each in (coarse, fine))
         first, second = ((end - exact).norm() for end in ends)
         orders[name] = math.log2(first / second)
-    assert orders == pytest.approx(ORDERS, abs=0.2)
+    assert orders == pytest.approx(ORDERS, abs=0.05)
+
+
+def test_the_adaptive_solver_has_its_stated_order(mixture):
+    levels, calls = grid("log-snr", 2, SPAN, VP())[:-1], counted(mixture)
+    x = levels[0].mix(mixture.sample(16), torch.randn(16, 2).double())
+    exact, errors, costs = exact_flow(mixture, x, *levels), [], []
+    for tolerance in 1e-9, 1e-11:
+        calls.clear()
+        errors.append((solve(mixture, x, levels, Adaptive(tolerance)) - exact).norm(dim=1).mean())
+        costs.append(sum(calls))
+    order = math.log(errors[0] / errors[1]) / math.log(costs[1] / costs[0])
+    assert ("adaptive", round(order), False) in STATED
 
 
 @pytest.mark.parametrize("schedule", [VP(), VE(), Linear()], ids=str)
@@ -97,8 +119,9 @@ def test_stochastic_solvers_reproduce_weights_and_moments(mixture, name, options
         assert_close(samples[nearest == k].T.cov(), covariance, atol=0, rtol=0.15)
 
 
-def test_the_stochastic_multistep_has_weak_order_two():
-    """On a Gaussian the solver is linear in its noises, so unit vectors give its exact variance."""
+@pytest.mark.parametrize("name", STOCHASTIC)
+def test_each_stochastic_solver_has_its_stated_weak_order(name):
+    """On a Gaussian a solver is linear in its noises, so unit vectors give its exact variance."""
 
     class Units:
         count = 0
@@ -111,11 +134,11 @@ def test_the_stochastic_multistep_has_weak_order_two():
         oracle = Gaussian(torch.zeros(1).double(), torch.full((1, 1), 0.3).double())
         levels, x = grid("log-snr", steps, SPAN, VE())[:-1], torch.eye(steps).double()[:, :1]
         end = solve(
-            oracle, x * (0.3 + SPAN[1] ** 2) ** 0.5, levels, named("dpm++2m-sde"), None, Units()
+            oracle, x * (0.3 + SPAN[1] ** 2) ** 0.5, levels, named(name, VE()), None, Units()
         )
         return end.square().sum() - (0.3 + SPAN[0] ** 2)
 
-    assert math.log2(error(201) / error(401)) == pytest.approx(2, abs=0.15)
+    assert math.log2(error(301) / error(601)) == pytest.approx(STOCHASTIC[name], abs=0.05)
 
 
 def test_ddim_with_eta_one_is_ancestral(mixture):

@@ -14,7 +14,6 @@ from undiffuse.core import (
     CLEAN,
     Cosine,
     Denoiser,
-    Draws,
     FlowMap,
     Level,
     Linear,
@@ -28,43 +27,12 @@ from undiffuse.distillation.consistency import TAUGHT_STEP
 from undiffuse.distillation.continuous import ANCHORED
 from undiffuse.identities.bench import double, draws, mixture, plane
 from undiffuse.identities.checks import Errors, check
+from undiffuse.identities.exact import Chosen, ExactHead, gaussian, gaussian_flow
 from undiffuse.oracles import Gaussian
 from undiffuse.sampling import Heun, solve
 
 SCHEDULE = Cosine()
 _SPAN = (0.0, 20.0)
-_MEAN, _VARIANCES = double([0.5, -1.0]), double([2.5, 0.3])
-
-
-def _gaussian() -> Gaussian:
-    return Gaussian(_MEAN, _VARIANCES.diag())
-
-
-def _gaussian_flow(x: Tensor, level: Level, target: Level) -> Tensor:
-    """The exact flow of `_gaussian`, which keeps each value's standard score."""
-    (alpha_t, sigma_t), (alpha_s, sigma_s) = level.like(x), target.like(x)
-    stretch = (alpha_s**2 * _VARIANCES + sigma_s**2) / (alpha_t**2 * _VARIANCES + sigma_t**2)
-    return alpha_s * _MEAN + stretch.sqrt() * (x - alpha_t * _MEAN)
-
-
-class _ExactHead(Denoiser):
-    """The perfectly trained head of an aimed flow map of `_gaussian`.
-
-    Like a network, it knows its target only through `gap`. Its pair mixes to x at the level of x,
-    and to the exact flow at the angle that lies `gap` below.
-    """
-
-    def forward(
-        self, x: Tensor, level: Level, condition: Conditioning = None, gap: Tensor | float = 0.0
-    ) -> Prediction:
-        angle = level.ratio.atan()
-        target = Level((angle - gap).cos(), (angle - gap).sin())
-        end = _gaussian_flow(x, level, target)
-        (alpha_t, sigma_t), (alpha_s, sigma_s) = level.like(x), target.like(x)
-        determinant = sigma_t * alpha_s - alpha_t * sigma_s
-        return Prediction(
-            (sigma_t * end - sigma_s * x) / determinant, (alpha_s * x - alpha_t * end) / determinant
-        )
 
 
 class _Bend(nn.Module):
@@ -89,15 +57,15 @@ def semigroup() -> Errors:
     x, line = torch.randn(50, 2).double(), Linear()
     t, u, s = (line.level(time) for time in (0.9, 0.5, 0.2))
     levels = [*map(line.level, torch.linspace(0.9, 0.2, 100, dtype=torch.float64))]
-    exact, solved = _gaussian_flow(x, t, s), solve(_gaussian(), x, levels, Heun())
+    exact, solved = gaussian_flow(x, t, s), solve(gaussian(), x, levels, Heun())
 
     def errors(flow_map: FlowMap) -> Tensor:
         halfway = flow_map.jump(x, t, u)
         two_jumps, one_jump = flow_map.jump(halfway, u, s), flow_map.jump(x, t, s)
-        to_data = flow_map(halfway, u).clean - _gaussian_flow(x, t, CLEAN)
+        to_data = flow_map(halfway, u).clean - gaussian_flow(x, t, CLEAN)
         return torch.stack([two_jumps - exact, one_jump - exact, to_data, solved - exact])
 
-    return errors(FlowMap(_ExactHead(), aimed=True)), errors(FlowMap(_gaussian()))
+    return errors(FlowMap(ExactHead(), aimed=True)), errors(FlowMap(gaussian()))
 
 
 @check(12, 1e-6)
@@ -111,11 +79,11 @@ def pulled_back_loss() -> Errors:
     top, level, target = (SCHEDULE.level(time) for time in (1.0, 0.6, 0.3))
 
     def loss(x: Tensor, end: Tensor, grid_level: Level) -> Tensor:
-        weights = _gaussian().log_density(grid, grid_level).softmax(0)
+        weights = gaussian().log_density(grid, grid_level).softmax(0)
         return weights @ (student.jump(x, level, target) - end).square().sum(1)
 
-    direct = loss(grid, _gaussian_flow(grid, level, target), level)
-    exact_map = FlowMap(_ExactHead(), aimed=True)
+    direct = loss(grid, gaussian_flow(grid, level, target), level)
+    exact_map = FlowMap(ExactHead(), aimed=True)
     x, end = exact_map.jump(grid, top, level), exact_map.jump(grid, top, target)
     return loss(x, end, top) / direct - 1, loss(grid, end, top) / direct - 1
 
@@ -162,20 +130,6 @@ def vsd_gradient() -> Errors:
     return error(normal(0.4, 1.5)), error(normal(0.2, 1.2))
 
 
-class _Chosen(Draws):
-    """Hands an objective these places on the ladder, and this noise."""
-
-    def __init__(self, place: Tensor | float, noise: Tensor) -> None:
-        super().__init__([0], range(len(noise)), len(noise))
-        self.place, self.noise = place, noise
-
-    def stratified(self) -> Tensor:
-        return self.place * self.noise.new_ones(len(self.noise))
-
-    def normal(self, like: Tensor) -> Tensor:
-        return self.noise
-
-
 def _noised(count: int, level: Level) -> Tensor:
     return level.mix(mixture().sample(count), torch.randn(count, 2).double())
 
@@ -220,7 +174,7 @@ def shared_noise_step() -> Errors:
         head = _Shifted(clean)
         with torch.enable_grad():
             objective = Consistency(FlowMap(head), teacher, _SPAN)
-            loss = objective(clean, None, _Chosen(place, noise), progress=0.6)
+            loss = objective(clean, None, Chosen(place, noise), progress=0.6)
             (slope,) = torch.autograd.grad(_unweighted(loss, level, step).sum(), head.shift)
         return x - (weights[..., None] * slope.view(len(x), -1, 2)).sum(1) / 2
 
@@ -262,12 +216,12 @@ def training_is_distillation() -> Errors:
     place, level = 0.4, ladder(0.4, _SPAN)
     x = _noised(8, level)
     (clean, noise, weights), mean_pair = _pairs_behind(x, level), mixture()(x, level)
-    lagging, exact_map = FlowMap(Preconditioned(_Lagging(1.2))), FlowMap(_ExactHead(), aimed=True)
+    lagging, exact_map = FlowMap(Preconditioned(_Lagging(1.2))), FlowMap(ExactHead(), aimed=True)
 
     def loss(student: FlowMap, teacher: Denoiser | None, pair: Prediction, step: float) -> Tensor:
         objective = _Stepped(student, teacher, _SPAN)
         with torch.enable_grad():
-            weighted = objective(pair.clean, None, _Chosen(place, pair.noise), step)
+            weighted = objective(pair.clean, None, Chosen(place, pair.noise), step)
         return _unweighted(weighted.detach(), level, step)
 
     def sizes(step: float) -> Tensor:
@@ -275,7 +229,7 @@ def training_is_distillation() -> Errors:
         trained = loss(lagging, None, Prediction(clean, noise), step).view_as(weights)
         expected = (weights * trained).sum(1)
         rows = []
-        for of_mixture, of_gaussian in (mixture(), _gaussian()), (mixture(1), mixture()):
+        for of_mixture, of_gaussian in (mixture(), gaussian()), (mixture(1), mixture()):
             gap = expected - loss(lagging, of_mixture, mean_pair, step)
             distance = loss(exact_map, of_gaussian, mean_pair, step).sqrt()
             rows.append(torch.stack([gap.abs().mean(), distance.mean()]))
@@ -305,7 +259,7 @@ def continuous_limit() -> Errors:
     @torch.enable_grad()
     def errors(teacher: Denoiser | None, progress: float, warmth: float) -> Tensor:
         objective = Continuous(student, teacher, _SPAN)
-        loss = objective(item.clean, None, _Chosen(place, item.noise), progress)
+        loss = objective(item.clean, None, Chosen(place, item.noise), progress)
         pair, phi = teacher(x, level) if teacher else item, student(x, level).clean
         denoising = (speed / level.sigma) ** 2 * (phi - pair.clean).square().mean(1)
 

@@ -85,9 +85,12 @@ class Multistep(Solver):
     where c is that estimate's mean over the step, from `mean_pair`. Lu et al. 2022,
     arXiv:2211.01095: order 2 with eta = 0 is their algorithm 2, "2M".
 
+    The first step has only one estimate, and its error, of order 2, would limit "3M" to that order.
+    So the ODE's first step is taken again, along the line through the first two estimates, which
+    costs no call.
+
     Attributes:
-        order: How many estimates the polynomial passes through: 1, 2 or 3. The first step has only
-            one, so order 3 needs a grid whose first steps matter little, as from pure noise.
+        order: How many estimates the polynomial passes through: 1, 2 or 3.
         eta: 0 is the probability-flow ODE, and 1 the reverse-time SDE.
     """
 
@@ -102,6 +105,9 @@ class Multistep(Solver):
     def step(self, walk: Walk, x: Tensor, level: Level, target: Level) -> Tensor:
         """Take one step, with one new call."""
         walk.predict(x, level)
+        if self.order == 3 and len(walk.past) == 2 and not self.eta:
+            again = level.mix(*mean_pair(walk.past, walk.past[0], level))
+            walk.past[-1] = walk.past[-1]._replace(x=again)
         clean, noise = mean_pair([*walk.past][-self.order :], walk.past[-1], target, self.eta)
         if self.eta:
             rho = (target.ratio / level.ratio) ** self.eta
