@@ -46,7 +46,7 @@ def test_the_codec_is_the_same_whatever_is_held_out(fitted, table, tmp_path, in_
 def test_a_model_knows_its_data_and_goes_on_with_it(table, tmp_path):
     table, folder = with_secrets(table), tmp_path / "m"
     with pytest.warns(UserWarning, match="'g' has a category .* held-out .*`holdout=0`") as heard:
-        model = undiffuse.train(table, folder, **QUICK)
+        model = undiffuse.train(table, folder, keep_outliers=True, **QUICK)
     stored = b"".join(path.read_bytes() for path in folder.rglob("*") if path.is_file())
     assert b"secret" not in stored and not any("secret" in str(each.message) for each in heard)
     assert np.isfinite(model.config.training["validation_loss"])

@@ -266,7 +266,9 @@ def test_a_mistyped_category_is_an_error_even_if_it_repeats_and_a_rare_one_is_no
     )
     with pytest.warns(UserWarning) as heard:
         model = undiffuse.train(table, iterations=1, width=8, holdout=0)
-    assert "mistyped on rows 0, 1, 2, 3, 4, 5, 6, 7 of" in " ".join(str(w.message) for w in heard)
+    assert "mistyped category on rows 0, 1, 2, 3, 4, 5, 6, 7 of" in " ".join(
+        str(w.message) for w in heard
+    )
     assert {*model.sample(5000).town} == {*towns, "Kassel", "(other)"}
     rows = pd.DataFrame({"town": ["Essen", "Kassel", "Weimar", "Leipzg", "Dresdne"], "size": 0.0})
     common, rare, new, *mistyped = model.likelihood(rows).log_density
@@ -279,3 +281,22 @@ def test_a_hierarchy_survives_a_few_wrong_pairs(fitted, rng):
     wrong = table.query("town != 'town0'").drop_duplicates("town").index[:4]
     table.loc[wrong, "state"] = [f"state{(int(town[4:]) + 1) % 5}" for town in table.town[wrong]]
     assert left_out(fitted, table) == [*wrong]
+
+
+def test_an_error_sets_neither_a_step_nor_a_pooled_category(fitted, rng):
+    grams, sex = rng.integers(120, 250, 400) * 25.0, rng.choice(["female", "male"], 400)
+    table = pd.DataFrame({"grams": grams, "sex": sex})
+    table.loc[:15, "grams"] /= 1000
+    table.loc[16:17, "sex"] = "feamle", "Female"
+    found = fitted(table, pool=None)
+    assert sorted(found.split.trained) == [*range(18, 400)]
+    rows = found.drawn()
+    assert not (rows.grams % 25).any() and {*rows.sex} == {"female", "male"}
+
+
+def test_a_large_minority_off_a_trend_costs_nothing(rng):
+    x = rng.normal(size=2000)
+    table = pd.DataFrame({"x": x, "y": x + rng.normal(0, 0.05, 2000) + (rng.random(2000) < 0.1)})
+    model = undiffuse.train(table, iterations=1, width=8, holdout=0)
+    assert model.info()["training"]["items"] == 2000
+    assert model.likelihood(table, steps=2).terms["outliers"].mean() < 0.05

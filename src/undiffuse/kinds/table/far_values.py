@@ -6,16 +6,18 @@ only if it is several times that index, as Hill's (1975) estimate from the next 
 """
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 
-from undiffuse.kinds.table.columns import NAMED, ORDERED, Column
 from undiffuse.kinds.table.slips import most_slips
 
 # All are hand-set.
 LEAST_GAP, AMONG_FEW = math.log(2), math.log(10)  # The second holds beside under `FEW` values.
+AMONG_MANY = math.log(5)  # Past such a gap, twice the usual count of rows may be slips.
 FEW, INDICES, TAIL_ROWS = 6, 5.0, 30
 DEVIATIONS = 5.0  # A far value also lies so far out on its column's own scale.
+SMALL = 0.2  # An amount that is far below the others is at most this share of their first decile.
 FEWEST_ROWS = 30
 
 
@@ -38,53 +40,47 @@ def _beyond_gap(cells: np.ndarray, side: int, step: float, most: int) -> np.ndar
         return np.zeros(len(cells), bool)
     count = min(TAIL_ROWS, len(cells) // 5)
     logs = np.log(offset + np.sort(distances.clip(0))[::-1][: most + count + 1])
-    least = AMONG_FEW if len(np.unique(cells[distances <= near])) < FEW else LEAST_GAP
+    least = AMONG_FEW if len(np.unique(cells[np.abs(distances) <= near])) < FEW else LEAST_GAP
     for outside in np.flatnonzero(logs[:most] - logs[1 : most + 1] > least)[::-1] + 1:
         tail = logs[outside : outside + count + 1]
         gap = logs[outside - 1] - logs[outside]
-        if gap > INDICES * (tail[:-1] - tail[-1]).mean():
+        wide = outside <= most_slips(len(cells)) or gap > AMONG_MANY
+        if wide and gap > INDICES * (tail[:-1] - tail[-1]).mean():
             return distances > math.exp(logs[outside] + gap / 2) - offset
     return np.zeros(len(cells), bool)
 
 
-def _far(cells: np.ndarray, column: Column) -> np.ndarray:
+def _far(cells: np.ndarray, dates: bool) -> np.ndarray:
     """Mark the far ones of a column's cells, which have no gaps."""
     values, counts = np.unique(cells, return_counts=True)
     # A column that is mostly one value, such as 0, is judged by the others.
-    others = cells != values[counts.argmax()] if 2 * counts.max() > len(cells) else cells == cells
-    most = min(most_slips(len(cells)), others.sum() // 4)
-    if len(cells) < FEWEST_ROWS or not most:
+    others = (cells != values[counts.argmax()]) | (2 * counts.max() <= len(cells))
+    most = min(2 * most_slips(len(cells)), others.sum() // 4)
+    if not most:
         return np.zeros(len(cells), bool)
-    far = _beyond_gap(cells, 1, column.step, most) | _beyond_gap(cells, -1, column.step, most)
-    positive, scaled = (cells > 0) & (column.kind != "date"), cells
-    if positive.sum() >= 4 * most + FEWEST_ROWS:
-        far[positive] |= _beyond_gap(np.log(cells[positive]), -1, 0, most) & (
-            cells[positive] < 0.2 * np.quantile(cells[positive], 0.1)
-        )
-    if far.any() and column.kind != "date" and is_skewed(cells[others]):
+    step = float(np.diff(values).min())
+    far = _beyond_gap(cells, 1, step, most) | _beyond_gap(cells, -1, step, most)
+    positive, scaled = (cells > 0) & (not dates), cells
+    if far.any() and not dates and is_skewed(cells[others]):
         scaled, others = np.log(cells.clip(1e-300)), others & positive
     low, centre, high = np.quantile(scaled[others], [0.1, 0.5, 0.9])
-    return far & (np.abs(scaled - centre) > DEVIATIONS * (high - low) / 2.56)
-
-
-def _form_a_group(far: np.ndarray, categories: np.ndarray) -> bool:
-    """Whether most of the far rows have one category, and most rows of that category are far."""
-    for cells in np.nan_to_num(categories, nan=np.inf).T:
-        values, counts = np.unique(cells[far], return_counts=True)
-        own = counts.max()
-        if own > max(2, far.sum() / 2, (cells == values[counts.argmax()]).sum() / 2):
-            return True
-    return False
-
-
-def far_cells(columns: list[Column], values: np.ndarray) -> np.ndarray:
-    """Mark the far values in some rows, (N, columns), unless a category accounts for them."""
-    far = np.zeros(values.shape, bool)
-    named = [place for place, column in enumerate(columns) if column.kind in NAMED]
-    for place, column in enumerate(columns):
-        present = ~np.isnan(values[:, place])
-        if column.kind in ORDERED and present.any():
-            far[present, place] = _far(values[present, place], column)
-            if far[:, place].any() and _form_a_group(far[:, place], values[:, named]):
-                far[:, place] = False
+    far &= np.abs(scaled - centre) > DEVIATIONS * (high - low) / 2.56
+    if positive.sum() >= 4 * most + FEWEST_ROWS:  # Amounts in too large a unit lie just above 0.
+        amounts = cells[positive]
+        if (small := amounts < SMALL * np.quantile(amounts, 0.1)).any():
+            far[positive] |= small & _beyond_gap(np.log(amounts), -1, 0, most)
     return far
+
+
+def _form_a_group(far: np.ndarray, codes: np.ndarray) -> bool:
+    """Whether most of the far rows have one category, and most rows of that category are far."""
+    values, counts = np.unique(codes[far], return_counts=True)
+    return bool(counts.max() > max(2, far.sum() / 2, (codes == values[counts.argmax()]).sum() / 2))
+
+
+def far_cells(cells: np.ndarray, dates: bool, categories: Iterable[np.ndarray]) -> np.ndarray:
+    """Mark a column's far values, unless a column of `categories` accounts for them."""
+    far, present = np.zeros(len(cells), bool), ~np.isnan(cells)
+    if present.sum() >= FEWEST_ROWS:
+        far[present] = _far(cells[present], dates)
+    return far & ~np.bool(far.any() and any(_form_a_group(far, codes) for codes in categories))

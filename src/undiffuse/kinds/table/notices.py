@@ -61,8 +61,8 @@ def about_values(
     `kept` is a mask of the rows that are not left out as errors.
     """
     name, taught = f"Column {column.name!r}", values[trained]
-    if column.kind in NAMED and (unseen := int((values == UNSEEN).sum())):
-        if (taught == UNSEEN).any():
+    if column.kind in NAMED and (unseen := int((values[kept] == UNSEEN).sum())):
+        if (taught[kept[trained]] == UNSEEN).any():
             yield f"{name} has a category that the earlier model held out, and cannot learn."
         else:
             yield (

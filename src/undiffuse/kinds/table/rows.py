@@ -23,6 +23,7 @@ from undiffuse.kinds.table.finding_people import codes_of, find_people
 from undiffuse.kinds.table.people import FEWEST, Owners, People
 from undiffuse.kinds.table.pooling import pooled, refuse_too_few, too_sparse
 from undiffuse.kinds.table.schema import fit_columns, kinds_of, zone_cells
+from undiffuse.kinds.table.screening import Screening
 from undiffuse.kinds.table.summaries import refuse_summaries
 from undiffuse.settings import Reading, Training
 
@@ -122,6 +123,7 @@ class Learned(NamedTuple):
     columns: list[Column]
     owners: Owners
     people: People
+    screening: Screening
 
 
 def learn_rows(source: Any, settings: Training, track: Track = untracked) -> Learned:
@@ -147,11 +149,19 @@ def learn_rows(source: Any, settings: Training, track: Track = untracked) -> Lea
             f"{sheet.origin} has only identifiers and free text, which are never learned. If some "
             'columns are categories, say so with `types={"NAME": "category"}`.'
         )
-    rows = _match(learned(columns), {tidy(cells.name): cells for cells in table})
+    named = {tidy(cells.name): cells for cells in table}
+    rows, screening = (
+        _match(learned(columns), named),
+        Screening(len(sheet), not settings.keep_outliers),
+    )
+    screening.check_cells(learned(columns), rows.cells, rows.arrays)
+    if len(kept := screening.among(trained)) < len(trained):  # An error sets no step or category.
+        columns = pooled(fit_columns(table, types, kept, people[kept]), table, kept, people[kept])
+        rows = _match(learned(columns), named)
     each = zip(learned(columns), rows.cells, rows.arrays.T, strict=True)
     changes = [notice for parts in each for notice in notices.about_cells(*parts)]
     rows = replace(rows.without_cells(), notices=(*rows.notices, *doubts, *changes))
-    return Learned(rows, columns, owners, people)
+    return Learned(rows, columns, owners, people, screening)
 
 
 def with_zones(

@@ -1,19 +1,20 @@
 """Keeping a table's gross errors out of training, and telling the user where they are."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from undiffuse.batches.progress import Track
-from undiffuse.kinds.table.columns import NAMED, Column
+from undiffuse.kinds.table.cells import Cells
+from undiffuse.kinds.table.columns import NAMED, ORDERED, Column
 from undiffuse.kinds.table.far_values import far_cells
+from undiffuse.kinds.table.finding_people import codes_of
 from undiffuse.kinds.table.people import People, listing
 from undiffuse.kinds.table.rules.evidence import Evidence
-from undiffuse.kinds.table.rules.learning import Places, learn_rules, some_rows
+from undiffuse.kinds.table.rules.learning import Places, some_rows
 from undiffuse.kinds.table.rules.ruleset import RuleSet
 from undiffuse.kinds.table.slips import most_slips
-from undiffuse.kinds.table.spelling import misspelt_categories
+from undiffuse.kinds.table.spelling import mistyped
 from undiffuse.kinds.table.trends import Trend, fit_trends
 
 MOST_LEFT_OUT = 0.2  # Of all rows.
@@ -30,24 +31,27 @@ class Finding:
 
 
 class Screening:
-    """What looks wrong in the rows `values`. If it is not `active`, nothing does.
+    """What looks wrong in a table of so many `rows`. If it is not `active`, nothing does.
 
     Attributes:
         findings: Each sort of error that was found, with its rows.
         kept: A mask of the rows that have none.
+        slips: The most rows that may break a rule.
     """
 
-    def __init__(self, columns: list[Column], values: np.ndarray, active: bool) -> None:
-        self.columns, self.values, self.findings = columns, values, list[Finding]()
-        self.kept, self.active = np.ones(len(values), bool), active
-        self.slips = most_slips(len(values)) * active
-        if active:
-            for column, far in zip(columns, far_cells(columns, values).T, strict=True):
+    def __init__(self, rows: int, active: bool) -> None:
+        self.active, self.slips = active, most_slips(rows) * active
+        self.findings, self.kept = list[Finding](), np.ones(rows, bool)
+
+    def check_cells(self, columns: list[Column], table: list[Cells], values: np.ndarray) -> None:
+        """Leave out the rows with a cell that is wrong by itself: far off, or mistyped."""
+        named = [cells for c, cells in zip(columns, table, strict=True) if c.kind in NAMED]
+        for column, cells, own in zip(columns, table, values.T, strict=True) if self.active else ():
+            if column.kind in ORDERED:
+                far = far_cells(own, column.kind == "date", map(codes_of, named))
                 self._add(f"Column {column.name!r} lies far outside its other values on", far)
-            for column, cells in zip(columns, values.T, strict=True):
-                if column.kind in NAMED and column.zone_of is None:
-                    typos = misspelt_categories(column, cells, self.slips)
-                    self._add(f"Column {column.name!r} has a category mistyped on", typos)
+            elif column.zone_of is None:
+                self._add(f"Column {column.name!r} has a mistyped category on", mistyped(cells))
 
     def _add(self, words: str, rows: np.ndarray) -> None:
         if rows.any() and (~self.kept | rows).mean() <= MOST_LEFT_OUT:
@@ -58,30 +62,23 @@ class Screening:
         """Those of the rows of these numbers that are kept."""
         return rows[self.kept[rows]]
 
-    def learn_rules(
-        self,
-        trained: np.ndarray,
-        people: People,
-        stated: Sequence[str],
-        find: bool,
-        places: Places,
-        track: Track,
-    ) -> RuleSet:
-        """Learn the rules of the rows that are kept so far."""
-        if not (stated or find):
-            return RuleSet(self.columns, [])
+    def evidence(
+        self, columns: list[Column], values: np.ndarray, trained: np.ndarray, people: People
+    ) -> Evidence:
+        """Gather the rows that are kept so far, for rules to be found in."""
         kept = slice(None) if self.kept.all() else self.kept
         numbers = (self.kept.cumsum() - 1)[self.among(trained)]
-        evidence = Evidence(self.columns, self.values[kept], numbers, people[kept], self.slips)
-        return learn_rules(evidence, self.values, stated, find, places, track)
+        return Evidence(columns, values[kept], numbers, people[kept], self.slips)
 
-    def finish(self, rules: RuleSet, trained: np.ndarray, people: People) -> list[Trend] | None:
+    def check_rows(
+        self, rules: RuleSet, values: np.ndarray, trained: np.ndarray, people: People
+    ) -> list[Trend] | None:
         """Leave out the rows that break a rule or lie far off a trend, and give the trends."""
         if not self.active:
             return None
         for rule in rules.rules:
-            self._add(f"The rule {rule.text!r} is broken by", rule.broken(self.values))
-        wide, rows = rules.widened(self.values), self.among(trained)
+            self._add(f"The rule {rule.text!r} is broken by", rule.broken(values))
+        wide, rows = rules.widened(values), self.among(trained)
         rows = np.random.default_rng(0).permutation(rows)[:MOST_FITTED]
         trends = fit_trends(rules, wide[rows], people[rows])
         self._check_trends(rules, trends, wide)

@@ -107,13 +107,13 @@ def columns(sets: RowSets) -> Section:
     return Section("columns", "Columns", result, [words, *charts, "", summary, worst])
 
 
-def utility(sets: Sets) -> Section:
+def utility(sets: RowSets) -> Section:
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
     from sklearn.metrics import roc_auc_score
 
     table, target = learned(sets.model.codec.columns), str(sets.settings.target)
     place = choose({str(column.name): i for i, column in enumerate(table)}, target, "`target`")
-    real = sets.cutter.items.arrays[:, place]
+    real = sets.values[:, place]
     binary = len(np.unique(real[~np.isnan(real)])) == 2
     classifying = binary or table[place].kind in NAMED
 

@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterable
 
 import numpy as np
+import pandas as pd
 
 from undiffuse.kinds.table.cells import Cells
-from undiffuse.kinds.table.columns import Column
-from undiffuse.kinds.table.slips import RATE
+from undiffuse.kinds.table.slips import RATE, most_slips
 
-WORD, LONGEST = re.compile(r"[^\W\d_]{4,}"), 64  # A code's digits and short words mean too much.
+WORD, LONGEST = re.compile(r"[^\W\d_]{5,}"), 64  # A code's digits and short words mean too much.
+CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])")  # It starts a word, as in GradeF.
 
 
 def _variants(category: object) -> set[str]:
@@ -17,19 +18,22 @@ def _variants(category: object) -> set[str]:
 
     Two texts share a variant if a letter was added, lost, changed, or swapped with the next.
     """
-    text = " ".join(str(category).casefold().split())
+    text = " ".join(CAPITAL.sub(" ", str(category)).casefold().split())
     places = (i for word in WORD.finditer(text[:LONGEST]) for i in range(*word.span()))
     return {text, *(text[:i] + text[i + 1 :] for i in places)}
 
 
-def misspelt_categories(column: Column, values: np.ndarray, most: int) -> np.ndarray:
-    """Mark the cells whose category has `most` rows at most, and resembles a far commoner one."""
-    counts = np.bincount(values[values >= 0].astype(int), minlength=len(column.categories))
-    variants, commonest = [*map(_variants, column.categories)], dict[str, int]()
-    for place in counts.argsort():
-        commonest |= dict.fromkeys(variants[place], counts[place])
-    rivals = np.array([max(commonest[text] for text in own) for own in variants])
-    return np.isin(values, np.flatnonzero(counts <= np.minimum(most, RATE * rivals)))
+def mistyped(cells: Cells) -> np.ndarray:
+    """Mark the rows whose text is rare in its column, and resembles a far commoner one."""
+    if cells.native:
+        return np.zeros(len(cells.codes), bool)
+    same, texts = pd.factorize(cells.texts)
+    counts, commonest = np.bincount(same, cells.counts * ~cells.markers), dict[str, float]()
+    for place in filter(lambda place: RATE * counts[place] >= 1, counts.argsort()):
+        commonest |= dict.fromkeys(_variants(texts[place]), counts[place])
+    rare = np.flatnonzero((counts > 0) & (counts <= most_slips(len(cells.codes))))
+    rivals = [max(commonest.get(text, 0) for text in _variants(texts[place])) for place in rare]
+    return cells.spread(np.isin(same, rare[counts[rare] <= RATE * np.array(rivals)])) == 1
 
 
 def resembling(cells: Cells, unknown: np.ndarray, categories: Iterable[object]) -> np.ndarray:

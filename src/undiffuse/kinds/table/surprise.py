@@ -10,16 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from undiffuse.files.tables.sheet import tidy
 from undiffuse.kinds.table.codec import TableCodec
 from undiffuse.kinds.table.columns import NAMED, ORDERED
 from undiffuse.kinds.table.marginals import Discrete
 from undiffuse.kinds.table.rows import Rows
 from undiffuse.kinds.table.slips import most_slips
-from undiffuse.kinds.table.spelling import resembling
+from undiffuse.kinds.table.spelling import mistyped, resembling
+from undiffuse.kinds.table.trends import NEARING
 
 # All are hand-set.
 ERROR = 2.5  # An error costs as much as so many unseen values.
-NEARING = 0.45  # The cost of a residual starts at this share of its trend's limit.
 COMMON = 25  # The people in a category that is not rare.
 GROSS = 6.0  # Past so many of its tail's scales, a number starts to count as an error.
 OUTER = 0.02, 0.002  # The shares of rows between which a tail's scale is measured.
@@ -82,6 +83,9 @@ def misspelt(codec: TableCodec, rows: Rows) -> np.ndarray:
             unknown = _unlisted(codec, place, rows.arrays[:, place])
             names = (column.categories[int(index)] for index in listed)
             marked[:, place] = resembling(cells, unknown, names)
+            # A category in another letter case is read as that category, but may still be a slip.
+            exact = cells.spread(cells.texts.isin([*map(tidy, column.categories)]).to_numpy()) == 1
+            marked[:, place] |= mistyped(cells) & ~exact
     return marked
 
 
@@ -95,7 +99,7 @@ def _of_category(codec: TableCodec, place: int, cells: np.ndarray, typos: np.nda
     people, is_other = codec.rows * np.array(marginal.shares), np.equal(marginal.values, pooled)
     others = people[is_other].sum()
     complete = (people[~is_other] >= COMMON).all() and others <= most_slips(codec.rows)
-    wrong = _unlisted(codec, place, cells) & (typos | complete)
+    wrong = typos | (_unlisted(codec, place, cells) & complete)
     shared = (cells == pooled) * math.log(max(1, others))
     return shared + wrong * _error(codec)
 

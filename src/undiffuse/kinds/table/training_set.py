@@ -25,7 +25,8 @@ from undiffuse.kinds.table.generation import RowGeneration, TableModel
 from undiffuse.kinds.table.onehot.codec import OneHotCodec
 from undiffuse.kinds.table.rows import Rows, learn_rows, people_in, read_rows
 from undiffuse.kinds.table.rules.base import Rule
-from undiffuse.kinds.table.rules.learning import breach
+from undiffuse.kinds.table.rules.learning import breach, learn_rules
+from undiffuse.kinds.table.rules.ruleset import RuleSet
 from undiffuse.kinds.table.screening import Screening
 from undiffuse.kinds.training_set import Split, TrainingSet
 from undiffuse.parts import Config
@@ -75,18 +76,21 @@ class TableSet(TrainingSet[TableCodec]):
             new = read.digest()["the data"] != init.origin.get("digest")
             owners, people = people_in(read, codec, new, settings.person)
             items, split = read.without_cells(), Split.of(read, settings, init, people.split)
-            screening = Screening(learned(codec.columns), items.arrays, codec.trends is not None)
+            screening = Screening(len(read), codec.trends is not None)
+            screening.check_cells(read.spelt, read.cells, read.arrays)
             if new:
-                _refuse_new_categories(read, split.trained)
+                _refuse_new_categories(read, screening.among(split.trained))
                 _refuse_broken_rules(read, codec.rules, screening.slips)
             rules = codec.ruleset
         else:
-            items, columns, owners, people = learn_rows(data, settings, track)
+            items, columns, owners, people, screening = learn_rows(data, settings, track)
             split = Split.of(items, settings, None, people.split)
             stated, find = list(settings.rule or ()), settings.rules is not False
-            screening = Screening(learned(columns), items.arrays, not settings.keep_outliers)
-            rules = screening.learn_rules(split.trained, people, stated, find, items.places, track)
-        trends = screening.finish(rules, split.trained, people)
+            rules = RuleSet(learned(columns), [])
+            if stated or find:
+                evidence = screening.evidence(rules.columns, items.arrays, split.trained, people)
+                rules = learn_rules(evidence, items.arrays, stated, find, items.places, track)
+        trends = screening.check_rows(rules, items.arrays, split.trained, people)
         unscreened = split.trained
         trained, held_out = map(screening.among, (split.trained, split.held_out))
         split = replace(split, trained=trained, held_out=held_out)

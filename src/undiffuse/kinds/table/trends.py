@@ -22,6 +22,7 @@ from undiffuse.kinds.table.slips import most_slips
 SAMPLE, FEWEST_PEOPLE, FEWEST_IN_GROUP, MOST_GROUPS = 4096, 60, 15, 32
 MOST_SOURCES, GAIN, TIGHT = 4, 0.95, 0.85  # A source, and all together, shrink residuals so much.
 NEAREST, FURTHEST = 5.0, 50.0  # In deviations: the least limit, and where values are clipped.
+NEARING = 0.45  # Only as many rows as may be slips lie past this share of a limit.
 TAIL_SPAN = 6  # A tail is measured from the rank of the last slip to so many times that rank.
 
 
@@ -75,7 +76,7 @@ class Trend(msgspec.Struct, frozen=True):
 
     @property
     def sources(self) -> list[int]:
-        return [source.place for source in (*self.numbers, *self.groups)]
+        return [each.place for each in self.numbers] + [each.place for each in self.groups]
 
     def residuals(self, values: np.ndarray) -> np.ndarray:
         """Work out the residual of each wide row: (N,)."""
@@ -188,7 +189,8 @@ def _limit(residuals: np.ndarray, nearest: float) -> float:
     falling, rank = np.sort(residuals)[::-1].clip(nearest / 10), most_slips(len(residuals))
     logs = np.log(falling[rank : TAIL_SPAN * rank + 1])
     index = (logs[0] - logs[-1]) / np.log(TAIL_SPAN)
-    return max(nearest, falling[rank] * (rank / max(1, len(residuals) / 5000)) ** index)
+    growth = (rank / max(1, len(residuals) / 5000)) ** index
+    return max(nearest, falling[rank] * max(growth, 1 / NEARING))
 
 
 def fit_trends(rules: RuleSet, values: np.ndarray, people: People) -> list[Trend]:

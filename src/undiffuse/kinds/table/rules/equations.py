@@ -138,9 +138,9 @@ def claim(
         ):
             evidence.add(rule)
         return True
-    if not breaches and (count := min(counts, default=np.inf)) <= evidence.slips:
-        again = partial(claim, evidence, target, words, right, fitted, loosely, int(count))
-        evidence.postponed.append((int(count), again))
+    if counts and not breaches and min(counts) <= evidence.slips:
+        again = partial(claim, evidence, target, words, right, fitted, loosely, min(counts))
+        evidence.postponed.append((min(counts), again))
     return False
 
 
