@@ -1,29 +1,33 @@
-"""Figures for `calibration.py`: the tails of sampled rain."""
+"""Figures for `calibration.py`: the tails of sampled rain, with and without quantile mapping."""
 
 import argparse
+from dataclasses import replace
 
 import numpy as np
 import xarray as xr
+from fields import trained
 
-import undiffuse
+SEEDS, SAMPLES = (0, 1, 2), 4000
+
+
+def _figures(values: np.ndarray) -> dict:
+    quantiles = np.quantile(values, [0, 0.9, 0.99, 0.999]).round(2).tolist()
+    return {"zeros": round(float((values == 0).mean()), 3), "least and quantiles": quantiles}
 
 
 def rain(given: argparse.Namespace) -> dict:
-    """Compare the quantiles of samples with those of the frames that were trained on."""
+    """Compare the quantiles of several models' samples with those of the training frames."""
     (field,) = (each for each in xr.load_dataset(given.data).data_vars.values() if each.ndim == 3)
-    budget = (
-        {"iterations": given.iterations} if given.iterations else {"minutes": given.minutes or 2}
-    )
-    model = undiffuse.train(field, given.out, crop=32, force=True, **budget)
-    real = field.values[: model.info()["training"]["items"]]
-
-    def figures(values: np.ndarray) -> dict:
-        quantiles = np.quantile(values, [0, 0.9, 0.99, 0.999]).round(2).tolist()
-        return {"zeros": float((values == 0).mean()), "least and quantiles": quantiles}
-
-    return {
-        "updates": model.info()["training"]["iterations"],
-        "transforms": model.info().get("transforms"),
-        "real": figures(real),
-        "samples": figures(model.sample(1000).values),
-    }
+    rows = {}
+    for seed in SEEDS:
+        model = trained(given, field, crop=32, seed=seed)
+        training, samples = model.info()["training"], model.sample(SAMPLES).values
+        unmapped = [replace(each, knots=()) for each in model.codec.transforms]
+        plain = replace(model.codec, transforms=unmapped).decode(model.codec.encode(samples))
+        rows["data"] = _figures(field.values[: training["items"]])
+        rows[f"seed {seed}"] = {
+            "updates": training["iterations"],
+            "samples": _figures(samples),
+            "without the mapping": _figures(plain),
+        }
+    return rows

@@ -188,8 +188,11 @@ class Run:
         if task.select:
             model, chosen = task.select(model, state.early, state.step.iteration * task.batch_size)
             report |= chosen | {"average": average if kept is last else SHORT}
-        config = replace(model.config, codec=task.final_codec(model))
-        config = replace(config, training=self.checkpointer.status(state, True) | report)
+        config = replace(model.config, training=self.checkpointer.status(state, True) | report)
+        codec = task.final_codec(ModelParts(config, model.denoiser, model.attachments))
+        config = replace(
+            config, codec=codec, training=self.checkpointer.status(state, True) | report
+        )
         finished = ModelParts(config, model.denoiser, model.attachments)
         self.checkpointer.conclude(finished)
         return finished

@@ -24,8 +24,9 @@ def rain(rng, shape):
 
 
 @pytest.mark.parametrize("curve", ["none", "log", "asinh"])
-def test_a_transform_has_its_inverse_and_its_slope_beyond_the_data_too(curve):
-    transform = Transform(curve, 1.0, 0.5, (1.0, 9.0))
+@pytest.mark.parametrize("knots", [(), ((0.5, 0.7), (1.5, 1.0), (2.5, 3.0))])
+def test_a_transform_has_its_inverse_and_its_slope_beyond_the_data_too(curve, knots):
+    transform = Transform(curve, 1.0, 0.5, (1.0, 9.0), knots=knots)
     y = torch.linspace(-5.1, 20, 40, dtype=torch.float64, requires_grad=True)
     t = transform.forward(y)
     assert_close(transform.inverse(t), y)

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from undiffuse.errors import InputError
+from undiffuse.kinds.array import tails
 from undiffuse.kinds.array.choosing import SETTINGS
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.array.completion import Completion
@@ -24,6 +25,7 @@ from undiffuse.kinds.grids.kind import GridKind
 from undiffuse.kinds.grids.noise import describe
 from undiffuse.kinds.grids.reading import read_frames
 from undiffuse.kinds.results import ScoreBatches
+from undiffuse.kinds.training_set import TrainingSet
 from undiffuse.parts import Config, ModelParts
 from undiffuse.report.sets import Sets
 from undiffuse.sampling.operators import Operator
@@ -37,6 +39,7 @@ from undiffuse.settings import (
     Scoring,
     Training,
 )
+from undiffuse.training import Budget
 
 
 def with_gaps_of_real(sets: Sets) -> Sets:
@@ -64,6 +67,14 @@ class ArrayKind(GridKind):
         self, data: Any, settings: Training, device: torch.device, init: Config | None
     ) -> ArraySet:
         return ArraySet(data, settings, device, init)
+
+    def limit(self, budget: Budget, data: TrainingSet, batch_size: int) -> Budget:
+        """Set aside the time that matching heavy tails takes."""
+        if not (budget.seconds and isinstance(data, ArraySet) and data.matches_tails):
+            return budget
+        return replace(
+            budget, seconds=budget.seconds - min(tails.LONGEST, tails.SHARE * budget.seconds)
+        )
 
     def find_noise(self, model: ModelParts, stated: PerChannel, grids: np.ndarray) -> FoundNoise:
         if stated is None:

@@ -16,10 +16,11 @@ from undiffuse.files.geometry import channels_first
 from undiffuse.kinds.array.choosing import choose_transforms
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.array.survey import Survey
+from undiffuse.kinds.array.tails import with_true_tails
 from undiffuse.kinds.grids.training_set import GridSet, Picked
 from undiffuse.kinds.training_set import Judge
 from undiffuse.objectives.incomplete import holes
-from undiffuse.parts import Config
+from undiffuse.parts import Config, ModelParts
 from undiffuse.recipes import Profile, Recipe
 from undiffuse.recipes.incomplete import HEAD, Completing
 from undiffuse.report.distances import discrepancy
@@ -99,6 +100,17 @@ class ArraySet(GridSet[ArrayCodec]):
 
     def for_head(self) -> nn.Module:
         return self._patterns if self.codec.incomplete else super().for_head()
+
+    @property
+    def matches_tails(self) -> bool:
+        """Whether the run ends by matching its samples' tails. A condition would decide those."""
+        return not self.condition and self.codec.is_bent
+
+    def final_codec(self, model: ModelParts) -> ArrayCodec:
+        if not self.matches_tails:
+            return model.codec
+        transforms = with_true_tails(model, self.cutter, self.split.trained, self.seed)
+        return replace(model.codec, transforms=transforms)
 
     def encoded_examples(self) -> Tensor:
         x = self.examples_with_gaps()

@@ -3,10 +3,21 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
+
+Knots = tuple[tuple[float, float], ...]  # Points (a, b) that rise in both.
+
+
+def _through(t: Tensor, knots: Knots) -> Tensor:
+    """Map t along straight lines from knot to knot, and with a slope of 1 beyond them."""
+    moved = t + (knots[0][1] - knots[0][0]) if knots else t
+    for (a, b), (next_a, next_b) in pairwise(knots):
+        moved = moved + ((next_b - b) / (next_a - a) - 1) * (t.clamp(a, next_a) - a)
+    return moved
 
 
 class Curve(NamedTuple):
@@ -47,6 +58,9 @@ class Transform:
     Outside `bent`, the range of the training data, t goes on along its tangent, so that a sample
     that overshoots does not grow exponentially. asinh is as in Burbidge, Magee and Robb 1988,
     doi:10.1080/01621459.1988.10478575.
+
+    Once a model is trained, t also goes through `knots`, each of which pairs a quantile of the data
+    with that of the model's samples.
     """
 
     curve: str = "none"
@@ -55,6 +69,7 @@ class Transform:
     bent: tuple[float, float] = (0.0, 0.0)
     floor: Limit | None = None
     ceiling: Limit | None = None
+    knots: Knots = ()
 
     @property
     def atoms(self) -> list[Limit]:
@@ -64,18 +79,24 @@ class Transform:
     def _ends(self, like: Tensor) -> list[Tensor]:
         return [like.new_tensor((end - self.origin) / self.width) for end in self.bent]
 
-    def forward(self, y: Tensor) -> Tensor:
+    def _curved(self, y: Tensor) -> Tensor:
         u, curve = (y - self.origin) / self.width, CURVES[self.curve]
         inside = u.clamp(*self._ends(y))
         return curve.forward(inside) + curve.slope(inside) * (u - inside)
 
+    def forward(self, y: Tensor) -> Tensor:
+        return _through(self._curved(y), self.knots)
+
     def slope(self, y: Tensor) -> Tensor:
         """dt / dy."""
         inside = ((y - self.origin) / self.width).clamp(*self._ends(y))
-        return CURVES[self.curve].slope(inside) / self.width
+        slope, t = CURVES[self.curve].slope(inside) / self.width, self._curved(y)
+        for (a, b), (next_a, next_b) in pairwise(self.knots):
+            slope = slope.where((t < a) | (t >= next_a), slope * (next_b - b) / (next_a - a))
+        return slope
 
     def inverse(self, t: Tensor) -> Tensor:
-        curve = CURVES[self.curve]
+        curve, t = CURVES[self.curve], _through(t, tuple((b, a) for a, b in self.knots))
         inside = t.clamp(*map(curve.forward, self._ends(t)))
         u = curve.inverse(inside)
         return self.origin + self.width * (u + (t - inside) / curve.slope(u))
@@ -105,10 +126,10 @@ class Transform:
         return (y < low) | (y > (self.ceiling.value if self.ceiling else math.inf))
 
     def admitting(self, low: float, high: float) -> "Transform":
-        """The same, without a limit that values from `low` to `high` pass."""
+        """The same, to be trained further: without knots, or a limit that the new values pass."""
         floor = self.floor if self.floor and self.floor.value <= low else None
         ceiling = self.ceiling if self.ceiling and self.ceiling.value >= high else None
-        return replace(self, floor=floor, ceiling=ceiling)
+        return replace(self, floor=floor, ceiling=ceiling, knots=())
 
     def __str__(self) -> str:
         parts = [

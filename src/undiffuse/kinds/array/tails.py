@@ -1,0 +1,93 @@
+"""Matching the tails of a trained model's samples to the data's, by quantile mapping.
+
+A curve such as log makes heavy tails learnable, but its inverse magnifies what the model gets
+wrong: an error of a tenth in the extremes that it learned is a factor of 1.4 in rain. So a run ends
+by drawing samples, and bends the transform until their quantiles are the data's. That is still a
+rising map of each value, so likelihoods, fills and students all go through it.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from undiffuse.batches.cutter import Cutter
+from undiffuse.batches.rows import spans
+from undiffuse.core import processes
+from undiffuse.errors import InputError
+from undiffuse.files.geometry import channels_first
+from undiffuse.kinds.array.codec import ArrayCodec
+from undiffuse.kinds.array.transform import Knots, Transform
+from undiffuse.kinds.grids.generation import GridGeneration
+from undiffuse.parts import ModelParts
+from undiffuse.settings import Sampling
+
+# All are hand-set. Rarer values than the last of these come from too few samples to be placed.
+PROBABILITIES = np.array([0.001, 0.01, 0.1, 0.5, 0.9, 0.99, 0.999])
+BEYOND = 20  # The fewest values that must lie beyond a quantile, in the data and in the samples.
+SHARE, LONGEST = 0.125, 300.0  # Of a run's time, that the samples take; and their most seconds.
+SAMPLED_CALLS = 5  # How many calls of sampling cost as much as training on one item.
+FEWEST, MOST = 100, 2**16  # Samples.
+MOST_READ, MOST_KEPT = 2**25, 2**22  # Values of the data; and of either, to take quantiles of.
+
+
+def _quantiles(batches: Iterable[np.ndarray], values: int, codec: ArrayCodec) -> np.ndarray:
+    """Give each channel's quantiles, (C, K), of batches that hold `values` values in all.
+
+    Those with too few values beyond them are NaN.
+    """
+    rng, parts = np.random.default_rng(0), []
+    for batch in batches:
+        each = channels_first(batch, codec.channel_axis).swapaxes(0, 1).reshape(len(codec.low), -1)
+        parts.append(each[:, rng.random(each.shape[1]) < MOST_KEPT / values])
+    kept = np.concatenate(parts, 1)
+    beyond = np.isfinite(kept).sum(1)[:, None] * np.minimum(PROBABILITIES, 1 - PROBABILITIES)
+    return np.where(beyond >= BEYOND, np.nanquantile(kept, PROBABILITIES, axis=1).T, np.nan)
+
+
+def _of_data(cutter: Cutter, rows: np.ndarray, codec: ArrayCodec) -> np.ndarray:
+    """Give the quantiles of all values of the items `rows`, or of some if those are many."""
+    items, rng = cutter.items, np.random.default_rng(0)
+    if items.alike and len(rows) * np.prod(items.shape_of(0)) <= MOST_READ:
+        cutter = Cutter(items, cutter.axis)
+    rows = np.sort(cutter.up_to(rng.permutation(rows), max(1, MOST_READ // cutter.size)))
+    parts = spans(len(rows), max(1, MOST_KEPT // cutter.size))
+    return _quantiles((cutter(rows[part], rng) for part in parts), len(rows) * cutter.size, codec)
+
+
+def _knots(transform: Transform, real: np.ndarray, sampled: np.ndarray) -> Knots:
+    """Pair the quantiles that both rise between the limits. The limits stay where they are."""
+    low = transform.floor.reach if transform.floor else -np.inf
+    high = transform.ceiling.reach if transform.ceiling else np.inf
+    pairs = [np.array([low, low])]
+    for pair in np.stack([real, sampled], 1):
+        if (pair > pairs[-1]).all() and (pair < high).all():
+            pairs.append(pair)
+    if transform.curve == "none" or len(pairs) == 1:
+        return ()
+    finite = [pair for pair in (*pairs, np.array([high, high])) if np.isfinite(pair).all()]
+    return tuple(map(tuple, transform.forward(torch.from_numpy(np.stack(finite))).tolist()))
+
+
+def with_true_tails(
+    model: ModelParts[ArrayCodec], cutter: Cutter, rows: np.ndarray, seed: int
+) -> list[Transform]:
+    """Return the transforms under which the model's samples have the quantiles of the items `rows`.
+
+    A run that was too short to afford enough samples keeps its transforms.
+    """
+    codec, training = model.codec, model.config.training
+    seen = training["iterations"] * training["batch_size"]
+    count = min(MOST, int(SAMPLED_CALLS * SHARE * seen / model.config.sampler.steps))
+
+    def matched() -> list[Transform]:
+        batches = GridGeneration(model, Sampling(n=count, seed=seed ^ 1 << 56)).batches()
+        try:
+            sampled = _quantiles(batches, count * codec.layout.size, codec)
+        except InputError:  # They are not finite, which sampling will tell the user.
+            return codec.transforms
+        channels = zip(codec.transforms, _of_data(cutter, rows, codec), sampled, strict=True)
+        return [replace(each, knots=_knots(each, *quantiles)) for each, *quantiles in channels]
+
+    return processes.first(matched) if count >= FEWEST else codec.transforms
