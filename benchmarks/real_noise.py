@@ -19,6 +19,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import nibabel
 import noise2fast
 import numpy as np
 import tifffile
@@ -185,6 +186,35 @@ def uncertainty(given: argparse.Namespace) -> dict:
                 "printed error": told["rms_error"],
             }
     return rows
+
+
+def mri(given: argparse.Namespace) -> dict:
+    """Denoise the first of nibabel's two masked scans, and compare it with the second.
+
+    The figures are RMS differences inside the mask. The repeat has noise too, so not even the truth
+    would come nearer to it than 0.71 of the input's figure.
+    """
+    scans = nibabel.load(Path(nibabel.__file__).parent / "tests" / "data" / "example4d.nii.gz")
+    first, repeat = np.moveaxis(scans.get_fdata(), -1, 0)
+    path, model, output = (given.out / name for name in ("first.nii", "mri", "denoised.nii"))
+    nibabel.save(scans.slicer[..., 0], path)
+    budget = (
+        ("--iterations", given.iterations)
+        if given.iterations
+        else ("--minutes", given.minutes or 2)
+    )
+    command("train", path, "-o", model, "--noise-std", "auto", *budget)
+    command("denoise", model, path, "-o", output)
+    result, inside = nibabel.load(output).get_fdata(), first != 0
+    blurs = (ndimage.gaussian_filter(first, width) for width in np.arange(0.25, 1, 0.01))
+    return {
+        "true noise": rms((first - repeat)[inside]) / 2**0.5,
+        "estimated noise": str(undiffuse.load(model).codec.noise),
+        "input": rms((first - repeat)[inside]),
+        "result": rms((result - repeat)[inside]),
+        "best Gaussian blur": min(rms((each - repeat)[inside]) for each in blurs),
+        "changed background values": int(np.count_nonzero(result[~inside])),
+    }
 
 
 def main() -> None:

@@ -76,3 +76,26 @@ def test_both_parts_of_the_loss_are_least_at_the_true_correlation(swapped):
 
     before, here, after = map(losses, (0.5, 1, 1.5))
     assert ((before - after) / (4 * (before + after - 2 * here))).abs().max() < 0.15
+
+
+class Shrinking(Denoiser):
+    def __init__(self, factors):
+        super().__init__()
+        self.factors = factors
+
+    def forward(self, x, level, condition=None):
+        return Prediction.from_clean(self.factors * x, x, level)
+
+
+def test_values_without_noise_are_their_own_target():
+    """Of x = y + 0.1 z, the best factor is 1 / 1.01 where y is clean, and else 1 / 1.26."""
+    count, quiet = 40_000, torch.tensor([True, False])
+    y = torch.randn(count, 1, 2).double() + 0.5 * ~quiet * torch.randn(count, 1, 2)
+    factors, extra = torch.ones(2).double().requires_grad_(), [lambda quantile: 1 + quantile] * 2
+    objective = Recorrupted(
+        Shrinking(factors), 0.5, Antithetic(0.5, 0.2), (), *extra, 1.0, 0, quiet.expand_as
+    )
+    loss = objective(y, None, Draws([0], range(count), count)).mean()
+    (slope,) = torch.autograd.grad(loss, factors, create_graph=True)
+    (curvature,) = torch.autograd.grad(slope.sum(), factors)
+    assert (factors - slope / curvature).tolist() == pytest.approx([1 / 1.01, 1 / 1.26], abs=0.01)

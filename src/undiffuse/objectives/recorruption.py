@@ -59,7 +59,8 @@ class Corruption(ABC):
         Returns:
             The inputs: (copies B, C, ...).
             The function from the estimates for those to each item's squared error, (B,), over the
-                variance of its noise. It is unbiased, so a single one can be negative.
+                variance of its noise. It is unbiased, so a single one can be negative. Values for
+                which K is 0 lower it by a constant.
         """
 
     def variance(self, y: Tensor) -> Tensor | float:
@@ -202,6 +203,8 @@ class Recorrupted(nn.Module):
         below: The quantile function of `extra` for clean items.
         share: That of a batch's noisy items which get the corruption.
         clean: How many items at the end of each whole batch are clean.
+        noiseless: Marks the values of items that have no noise, such as a mask's. There S is 0, so
+            the target is the value itself.
     """
 
     def __init__(
@@ -214,17 +217,22 @@ class Recorrupted(nn.Module):
         below: Levels,
         share: float,
         clean: int = 0,
+        noiseless: Callable[[Tensor], Tensor] | None = None,
     ) -> None:
         super().__init__()
         self.denoiser, self.own, self.corruption, self.lags = denoiser, own, corruption, lags
         self.above, self.below, self.share, self.clean = above, below, share, clean
+        self.noiseless = noiseless
 
-    def _colour(self, z: Tensor, condition: Condition) -> Tensor:
-        """K z. The noise of an item whose last two axes were swapped has its lags swapped too."""
-        plain, told = correlated(z, self.lags), condition.transform
+    def _colour(self, z: Tensor, condition: Condition, live: Tensor) -> Tensor:
+        """K z, among the values that are `live` with noise.
+
+        The noise of an item whose last two axes were swapped has its lags swapped too.
+        """
+        plain, told = live * correlated(live * z, self.lags), condition.transform
         if not (any(self.lags) and told and told.values.shape[1] > len(self.lags)):
             return plain
-        swapped = correlated(z.mT, self.lags).mT
+        swapped = live * correlated((live * z).mT, self.lags).mT
         return swapped.where(per_item(told.values[:, -1], z) > 0, plain)
 
     def forward(
@@ -237,8 +245,11 @@ class Recorrupted(nn.Module):
         noisy = torch.arange(len(items), device=items.device) < bisect_left(draws.places, all_noisy)
         normal, quantile = draws.normal(items), draws.uniform().to(items)
         first, rest = given[:split], given[split:]
+        live = (
+            ~self.noiseless(items) if self.noiseless else torch.ones_like(items, dtype=torch.bool)
+        )
         inputs, error = self.corruption(
-            items[:split], normal[:split], lambda z: self._colour(z, first)
+            items[:split], normal[:split], lambda z: self._colour(z, first, live[:split])
         )
 
         y, z, own = items[split:], normal[split:], self.own * noisy[split:]
@@ -251,7 +262,7 @@ class Recorrupted(nn.Module):
             Condition.join([*[first] * self.corruption.copies, rest]),
         )
 
-        coloured = self.corruption.variance(y) * self._colour(z, rest)
+        coloured = self.corruption.variance(y) * self._colour(z, rest, live[split:])
         target = z + per_item((own / ratio) ** 2, z) * (coloured - z)
         offsets = per_item(extra / ratio, z) * predicted.noise[len(inputs) :] - target
         at_own = (1 + self.own**2) * error(predicted.clean[: len(inputs)])

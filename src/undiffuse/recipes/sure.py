@@ -1,8 +1,9 @@
 """Learning from noisy items: SURE or recorruption at their own level, and a regression above it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from torch import nn
+from torch import Tensor, nn
 
 from undiffuse import objectives
 from undiffuse.core.heads import Head
@@ -53,17 +54,19 @@ class Sure(Recipe):
 
 @dataclass(frozen=True)
 class Recorrupting(Sure):
-    """For crops of large frames, and for noise that is correlated or counts few photons.
+    """For crops of large frames, and for noise that is correlated, patchy or of few photons.
 
     Attributes:
         lags: The noise's correlation.
         photons: How counts are encoded, if the noise is not nearly Gaussian.
         cropped: Whether the items are crops. Such a model is for denoising more than for sampling.
+        noiseless: Marks the values of encoded items that have no noise, if there are such.
     """
 
     lags: Lags = ()
     photons: Photons | None = None
     cropped: bool = False
+    noiseless: Callable[[Tensor], Tensor] | None = None
 
     def sampler(self, data: Profile) -> Sampler:
         """Sampling has even, independent noise, and ends where that outweighs the data's own."""
@@ -80,7 +83,9 @@ class Recorrupting(Sure):
             corruption = Thinning(own, THINNING, self.photons)
         extras = self.extras(denoiser, own, 1.0 if self.photons else 0.5)
         share = CROPS_SHARE if self.cropped else SURE_SHARE
-        return Recorrupted(denoiser, own, corruption, self.lags, *extras, share, clean)
+        return Recorrupted(
+            denoiser, own, corruption, self.lags, *extras, share, clean, self.noiseless
+        )
 
 
 RECIPE = Sure(head="edm", schedule="ve", levels="log-normal", weighting="v")

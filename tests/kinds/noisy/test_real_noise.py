@@ -68,11 +68,11 @@ def test_a_border_of_zeros_does_not_move_a_cameras_floor(rng):
     assert -noise.floor[0] / noise.gain[0] == pytest.approx(100, abs=25)
 
 
-def test_a_masked_band_withholds_the_error_and_samples_keep_the_datas_size(rng):
+def test_a_masked_band_casts_no_doubt_on_the_noise_and_samples_keep_the_datas_size(rng):
     frames = rng.normal(100, 25, (2, 96, 96))
     model = undiffuse.train(frames, noise_std=25, iterations=1, batch_size=4, width=4)
     assert model.sample(1, steps=1).shape == (1, 96, 96)
     fresh = rng.normal(100, 25, (1, 1, 96, 96))
     assert Examination(fresh, Noise([625.0])).variance_error(given=True) < 0.05
     fresh[..., :10] = 100
-    assert Examination(fresh, Noise([625.0])).variance_error(given=True) > 0.2
+    assert Examination(fresh, Noise([625.0])).variance_error(given=True) < 0.05

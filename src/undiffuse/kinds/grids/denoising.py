@@ -23,7 +23,7 @@ from undiffuse.files.geometry import channels_back, channels_first
 from undiffuse.generation import Conditions
 from undiffuse.generation.matching import matched
 from undiffuse.kinds.grids.frames import Frames
-from undiffuse.kinds.grids.noise import Examination, Noise, is_stated
+from undiffuse.kinds.grids.noise import Examination, Noise, background, is_stated
 from undiffuse.kinds.grids.noise.response import Estimator, posterior_variance, response
 from undiffuse.kinds.grids.outputs import write_results
 from undiffuse.kinds.grids.reading import GridModel, as_learned, read_frames
@@ -39,6 +39,8 @@ UNCERTAINTY_DRAWS, DRAW_CALLS = 16, 16
 # Of SURE. Its root is within 25% of the true one if it is no more than 36% too high or 78% too low,
 # and its errors are mostly of the second sort.
 TOLERANCE = 0.5
+# The most variance that is removed, over that found, by a model of stronger noise. 2 would do harm.
+MOST_REMOVED = 1.5
 
 
 class FoundNoise(NamedTuple):
@@ -70,7 +72,9 @@ class Denoise:
         self._choose_examples()
         found = find_noise(self._examples)
         self.noise = found.noise
-        self.noise_std = float(np.sqrt(np.mean(self.noise.std(self._examples) ** 2)))
+        self._noisy = ~background(self._examples)
+        deviations = self.noise.std(self._examples)[self._noisy if self._noisy.any() else ...]
+        self.noise_std = float(np.sqrt(np.mean(deviations**2)))
         given = ["noise_std"] if is_stated(settings.noise_std) else []
         trained_with = model.config.training.get("settings", {}).get("noise_std")
         self._given = is_stated(trained_with if settings.noise_std is None else settings.noise_std)
@@ -83,7 +87,10 @@ class Denoise:
         if self.noise.gain and settings.noise_std is not None:
             self.notices.append("This model has its camera's noise built in, and uses that.")
         self._codec = replace(model.codec, clip=False)
-        self._level = Level.of(1.0, self._ratio(found, bool(given)))
+        ratio = self._ratio(found, bool(given))
+        fainter = float(np.mean(found.deviations / found.units)) / ratio
+        self._level = Level.of(1.0, ratio)
+        self._removed = self.noise.removed * min(1.0, MOST_REMOVED * fainter**2)
 
     def _choose_examples(self) -> None:
         """All of the items if they are few; or else some, or windows a few tiles wide."""
@@ -170,17 +177,21 @@ class Denoise:
         """The variance of the noise that the network expects, over that which the items have."""
         return 1.0
 
+    def _mean(self, denoiser: Denoiser, grids: np.ndarray, condition: Condition) -> Tensor:
+        """Give the encoded estimate, which takes only a share of Tweedie's step if in doubt."""
+        y = self._frames.encode(grids)
+        return y.lerp(denoiser(y, self._level, condition).clean, self._removed)
+
     def _estimator(self, denoiser: Denoiser, condition: Condition) -> Estimator:
         def estimate(grids: np.ndarray) -> np.ndarray:
-            clean = denoiser(self._frames.encode(grids), self._level, condition).clean
-            return self._frames.decode(self._codec, clean, float)
+            return self._frames.decode(self._codec, self._mean(denoiser, grids, condition), float)
 
         return estimate
 
     @cached_property
     @torch.no_grad()
     def _risk(self) -> tuple[float, float]:
-        """SURE's mean squared error, and the standard error of that."""
+        """SURE's mean squared error outside any background, and the standard error of that."""
         size, lags, errors = self._examples[0].size, self.noise.correlation or (), []
         at_once = max(1, self._frames.batch_size * self._codec.layout.size // (OVERLAP * size))
         for numbers in spans(len(self._examples), at_once):
@@ -192,7 +203,8 @@ class Denoise:
             deviation = np.sqrt(variance)
             products = [z * response(estimate, y, at, deviation, lags, z) for z in signs]
             diagonal = deviation * np.mean(products, 0)
-            errors.append(((at - y) ** 2 - variance + 2 * diagonal).astype(np.float32).flatten())
+            risks = (at - y) ** 2 - variance + 2 * diagonal
+            errors.append(risks[self._noisy[numbers]].astype(np.float32))
         each = np.concatenate(errors)
         rounding = (self._examples.dtype.kind != "f") / 12
         standard_error = each.std(dtype=float) / math.sqrt(min(len(each), self._values))
@@ -201,6 +213,8 @@ class Denoise:
     def doubt(self) -> str | None:
         if self._incomplete:
             return "the data has gaps"
+        if not self._noisy.any():
+            return "the data is all constant areas, which have no noise"
         variance = self.noise_std**2
         memorised = self.optimism() * variance
         misjudged = self._examination.variance_error(self._given) * variance
@@ -255,10 +269,10 @@ class Denoise:
                 gaps=torch.tensor(gaps[outer], device=self.model.device)
             )
 
-        centre = np.empty(grids.shape if count else 0)
+        centre, kept = np.empty(grids.shape if count else 0), np.empty(grids.shape, bool)
         for number, (outer, inner, place) in enumerate(self.pieces(grids, drawing=False)):
-            condition = given(outer)
-            estimate = self.denoiser()(frames.encode(grids[outer]), self._level, condition).clean
+            condition, kept[place] = given(outer), background(grids[outer])[inner]
+            estimate = self._mean(self.denoiser(), grids[outer], condition)
             mean[place] = frames.decode(codec, estimate[inner], grids.dtype)
             if count:
                 centre[place] = frames.decode(codec, estimate[inner], float)
@@ -276,6 +290,10 @@ class Denoise:
                 if settings.uncertainty and not probed:
                     offset = frames.decode(codec, draw[inner], float) - centre[place]
                     variance[place] += offset**2 / count
+        for result in mean, *samples:
+            np.copyto(result, grids, where=kept)
+        if settings.uncertainty:
+            variance[kept] = 0
         deviation = np.sqrt(variance, out=variance)
         if gaps is not None and gaps.any():
             for result in (mean, *samples, *[deviation] * settings.uncertainty):

@@ -81,4 +81,6 @@ class NoisyCodec(ChannelCodec):
         noise = asdict(self.noise)
         if not self.noise.correlation:
             del noise["correlation"]
+        if self.noise.removed == 1:
+            del noise["removed"]
         return super().describe() | {"noise": noise}

@@ -16,7 +16,7 @@ from undiffuse.errors import InputError
 from undiffuse.kinds.grids.denoising import Denoise, FoundNoise
 from undiffuse.kinds.grids.kind import GridKind
 from undiffuse.kinds.grids.noise import describe, is_stated
-from undiffuse.kinds.grids.noise.description import coloured_variances
+from undiffuse.kinds.grids.noise.description import describe_coloured
 from undiffuse.kinds.noisy.codec import NoisyCodec
 from undiffuse.kinds.noisy.denoising import FrameDenoise, NoisyDenoise
 from undiffuse.kinds.noisy.generation import NoisyGeneration
@@ -96,9 +96,8 @@ class NoisyKind(GridKind):
             return FoundNoise(learned, np.array([model.codec.deviation]), scale)
         noise = learned
         if stated is not None:
-            noise = replace(describe(grids, stated), correlation=learned.correlation)
-        if learned.correlation and stated is not None and not is_stated(stated):
-            noise = replace(noise, floor=coloured_variances(grids, learned.correlation))
+            lags = learned.correlation
+            noise = describe_coloured(grids, stated, lags) if lags else describe(grids, stated)
         return FoundNoise(noise, np.sqrt(noise.floor), np.sqrt(learned.floor) * scale)
 
     def restore(

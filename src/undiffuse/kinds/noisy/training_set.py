@@ -20,7 +20,14 @@ from undiffuse.files.geometry import ChannelAxis, channels_first
 from undiffuse.files.items import Items
 from undiffuse.files.limits import MOST_VALUES
 from undiffuse.files.sources import read_to_learn
-from undiffuse.kinds.grids.noise import Examination, Noise, describe, discover, is_stated
+from undiffuse.kinds.grids.noise import (
+    Examination,
+    Noise,
+    background,
+    describe,
+    discover,
+    is_stated,
+)
 from undiffuse.kinds.grids.training_set import GridSet
 from undiffuse.kinds.noisy.codec import NoisyCodec, fingerprints
 from undiffuse.objectives.recorruption import Photons
@@ -44,8 +51,13 @@ def _few_photons(noise: Noise, grids: np.ndarray) -> bool:
     firsts = [lags[0] for lags in noise.correlation or () if lags]
     if not noise.gain or max(firsts, default=0) > STRONG:
         return False
-    photons = noise.stabilise(grids, noisy=True) ** 2 / 4 - 3 / 8
-    return bool(photons.mean() < FEW or np.quantile(photons, 0.1) < DARK)
+    photons = noise.stabilise(grids, noisy=True)[~background(grids)] ** 2 / 4 - 3 / 8
+    return not photons.size or bool(photons.mean() < FEW or np.quantile(photons, 0.1) < DARK)
+
+
+def _noiseless(items: Tensor) -> Tensor:
+    """Mark the constant background of a batch of encoded items."""
+    return send(torch.from_numpy(background(items.cpu().numpy())), items.device)
 
 
 class AllSymmetries(Symmetries):
@@ -171,13 +183,17 @@ class NoisySet(GridSet[NoisyCodec]):
         return codec, list(Examination(grids, noise, distinct).notices(given))
 
     def adapted(self, recipe: Recipe) -> Recipe:
-        """Plain SURE serves whole items with independent Gaussian noise."""
+        """Plain SURE serves whole items with independent Gaussian noise everywhere."""
         codec, cropped = self.codec, bool(self.cutter.crop)
         lags = codec.noise.correlation or ()
         photons = Photons(codec.offset, codec.scale[0], codec.pedestal) if codec.pedestal else None
-        if not (lags or photons or cropped):
+        examples = channels_first(self._examples, self.cutter.axis)
+        noiseless = _noiseless if background(examples).any() else None
+        if not (lags or photons or cropped or noiseless):
             return recipe
-        return Recorrupting(**vars(recipe), lags=lags, photons=photons, cropped=cropped)
+        return Recorrupting(
+            **vars(recipe), lags=lags, photons=photons, cropped=cropped, noiseless=noiseless
+        )
 
     def gaussian(self, cross: bool = False) -> Spectrum:
         """The clean items' spectrum is the noisy ones', less the noise."""

@@ -3,8 +3,9 @@
 `grids` is always (N, C, *spatial), and `channel` is (N, *spatial).
 """
 
+from undiffuse.kinds.grids.noise.background import background
 from undiffuse.kinds.grids.noise.checks import Examination, examine
 from undiffuse.kinds.grids.noise.description import describe, discover, is_stated
 from undiffuse.kinds.grids.noise.model import Noise
 
-__all__ = ["Examination", "Noise", "describe", "discover", "examine", "is_stated"]
+__all__ = ["Examination", "Noise", "background", "describe", "discover", "examine", "is_stated"]

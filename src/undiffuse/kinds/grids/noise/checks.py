@@ -5,9 +5,9 @@ from functools import cached_property
 from itertools import zip_longest
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from undiffuse.errors import InputError
+from undiffuse.kinds.grids.noise.background import foreground
 from undiffuse.kinds.grids.noise.description import has_gain
 from undiffuse.kinds.grids.noise.model import Noise
 from undiffuse.kinds.grids.noise.patches import FEWEST, patch_count, varying, white_spectrum
@@ -17,7 +17,6 @@ from undiffuse.kinds.grids.noise.survey import Survey, survey
 NOTICEABLE = 0.1  # A difference of correlations that is worth a warning.
 CLIPPED = 0.005  # A share of clipped values, likewise.
 ESTIMATED = 0.03  # The relative error of an estimated variance, at best.
-RUN = 16  # Equal values that no noise would leave.
 MODELLED = 'Training with `noise_std="auto"` alone models that.'
 
 
@@ -25,13 +24,14 @@ class Examination:
     """How well `noise` describes `grids`, whose channels each have `distinct` values."""
 
     def __init__(self, grids: np.ndarray, noise: Noise, distinct: int | None = None) -> None:
+        grids = foreground(grids)
         self._grids, self._noise, self._distinct = grids, noise, distinct
         self._used = np.flatnonzero(varying(grids))
         self._channels = [grids[:, index] for index in self._used]
 
     @cached_property
     def _survey(self) -> Survey | None:
-        enough = self._channels and patch_count(self._grids) >= FEWEST
+        enough = patch_count(self._grids) >= FEWEST
         return survey(self._channels, self._distinct) if enough else None
 
     def _ratios(self, found: Survey) -> np.ndarray:
@@ -55,24 +55,11 @@ class Examination:
     def _clipped(self) -> float:
         """The share of values at either end of their range, less the two that must lie there."""
         values = self._grids[:, self._used]
+        values = values[~np.isnan(values)]
         at_ends = values == values.max()
         if not self._noise.gain:  # With one, the least value may be a true count of no photons.
             at_ends |= values == values.min()
         return float(at_ends.mean() - 2 / values.size)
-
-    @cached_property
-    def _constant(self) -> float:
-        """The share of values in runs of equal ones along an axis, as padding and masks leave."""
-        values, shares = self._grids[:, self._used], [0.0]
-        for axis in range(2, values.ndim):
-            if values.shape[axis] >= RUN:
-                runs = sliding_window_view(values, RUN, axis).take(
-                    range(0, values.shape[axis] - RUN + 1, RUN), axis
-                )
-                flat = runs.min(-1) == runs.max(-1)
-                noisy = self._noise.std(runs[..., 0]) > 0.5 * np.mean(self._noise.std(values))
-                shares.append(float((flat & noisy).mean()))
-        return max(shares)
 
     def _bounds(self) -> np.ndarray:
         """For each channel, the least and the most variance that it allows, over that described."""
@@ -82,7 +69,7 @@ class Examination:
             return np.stack([ratios, ratios / max(0.1, 1 - found.texture)])
         stabilised = noise.stabilise(self._grids, noisy=True).swapaxes(0, 1)[self._used]
         if not found:
-            variances = stabilised.reshape(len(stabilised), -1).var(1)
+            variances = np.nanvar(stabilised.reshape(len(stabilised), -1), 1)
             return np.stack([0 * variances, variances])
         spectra = map(white_spectrum, stabilised)
         bands = [[np.median(band) for band in np.array_split(each, 2)] for each in spectra]
@@ -95,7 +82,7 @@ class Examination:
         """
         if not (found := self._survey):
             return 0.0
-        if self._missed_gain(found):
+        if self._missed_gain(found) or self._noise.removed < 1:
             return 1.0
         ratios = self._ratios(found)
         # Texture explains an excess, up to a point.
@@ -104,15 +91,16 @@ class Examination:
         own = max(0.0, excess - ESTIMATED) if given else np.hypot(excess, ESTIMATED + found.texture)
         # A skewed or a coloured noise is described less exactly.
         shape = 0.03 * (bool(self._noise.gain) + bool(self._noise.correlation)) * (not given)
-        noiseless = max(self._clipped, 2 * self._constant)
-        return float(own + shape + 2 * sum(self._missed_correlations(found)) + noiseless)
+        return float(own + shape + 2 * sum(self._missed_correlations(found)) + self._clipped)
 
     def notices(self, given: Sequence[str] = ()) -> Iterator[str]:
         """As `examine`."""
         if not self._channels or self._grids[:, 0].size < 100:  # Too few values to judge.
             return
         least, most = self._bounds()
-        if found := self._survey:
+        # Where texture hides the noise, the estimate has allowed for what the survey would say.
+        textured = self._noise.removed < 1
+        if not textured and (found := self._survey):
             if self._missed_gain(found):
                 yield f"The noise grows with brightness, but is taken to be even. {MODELLED}"
                 return
@@ -122,7 +110,7 @@ class Examination:
                     "The noise looks correlated between neighbouring values otherwise than it is "
                     f"taken to be: the data show {shown}. {MODELLED}"
                 )
-        if least.min() > 2:
+        if least.min() > 2 and not textured:
             yield (
                 f"Even the flattest patches vary {least.min() ** 0.5:.2g} times more than the "
                 f"{'stated' if given else 'estimated'} noise. Unless that is texture, give a "
@@ -134,11 +122,11 @@ class Examination:
                 "their range. There SURE is too optimistic, and estimates are pulled inwards."
             )
         # The bound should reach 1. Allow for its error, and for the variance that clipping removes.
-        if most.min() < (0.25 if self._clipped > CLIPPED else 0.6):
+        if most.min() < (0.25 if self._clipped > CLIPPED else 0.6) * self._noise.removed:
             yield self._too_strong(self._used[most.argmin()], most.min(), given)
 
     def _too_strong(self, channel: int, bound: float, given: Sequence[str]) -> str:
-        stated = float(np.median(self._noise.std(self._grids)[:, channel]))
+        stated = float(np.nanmedian(self._noise.std(self._grids)[:, channel]))
         shown = (
             f"channel {channel} shows noise of at most {stated * bound**0.5:.4g}, in the "
             "data's own units."

@@ -1,12 +1,19 @@
 """From the user's settings and data to a `Noise`."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from undiffuse.errors import InputError
+from undiffuse.kinds.grids.noise.background import foreground
+from undiffuse.kinds.grids.noise.ceiling import ceilings, lowered
 from undiffuse.kinds.grids.noise.model import Noise
 from undiffuse.kinds.grids.noise.patches import FEWEST, patch_count, varying, white_variance
 from undiffuse.kinds.grids.noise.survey import Lags, Levels, survey
 from undiffuse.settings import PerChannel
+
+# A correlated noise whose ceiling is below this share of it was texture. It is hand-set.
+STEADY = 0.55
 
 
 def _per_channel(asked: PerChannel, channels: int, flag: str) -> np.ndarray:
@@ -42,6 +49,7 @@ def _line(levels: Levels, channel: np.ndarray, gain: float | None = None) -> tup
     A least value that stands more than two photons below the rest is padding, and does not count.
     """
     gain, floor, _ = levels.line(gain)
+    channel = channel[~np.isnan(channel)]
     others = channel[channel > (least := channel.min())]
     if others.size and np.quantile(others, 0.002) > least + 2 * gain and gain * least + floor < 0:
         channel = others
@@ -63,29 +71,27 @@ def has_gain(levels: Levels, channel: np.ndarray) -> bool:
     Many values at the least one are counts of no photons only if the variance vanishes there.
     """
     gain, floor, _ = levels.line()
+    channel = channel[~np.isnan(channel)]
     least = float(channel.min())
     piled_up = (channel == least).mean() > 0.005
     left = (gain * least + floor) / (gain * levels.brightness[-1] + floor + 1e-300)
     return levels.grows and not (piled_up and left > 0.2)
 
 
-def describe(
-    grids: np.ndarray, std: PerChannel, gain: PerChannel = None, dark: float = 0.0
-) -> Noise:
-    """The noise in `grids`, from a `std` and a `gain` that are each stated or "auto".
-
-    A `std` of None is estimated too, and a `gain` of None means Gaussian noise. A stated `std` is
-    that at the value `dark`: floor = std^2 - gain * dark.
-    """
+def _fitted(grids: np.ndarray, std: PerChannel, gain: PerChannel, dark: float) -> Noise:
+    """Do the work of `describe`, for grids whose background is NaN, and with no ceiling."""
     channel_count = grids.shape[1]
     estimate_std, estimate_gain = not is_stated(std), gain is not None and not is_stated(gain)
     estimating = estimate_std or estimate_gain
     used = varying(grids)
-    if estimating and not (patch_count(grids) >= FEWEST and used.any()):
+    if estimating and patch_count(grids) < FEWEST:
         wanted = [name for name, asked in (("std", estimate_std), ("gain", estimate_gain)) if asked]
         names = " and ".join(f"`noise_{name}`" for name in wanted)
-        raise InputError(f"These items are too small to estimate noise from: give {names}.")
-    if not used.any() or not patch_count(grids):
+        besides = ", without their constant areas," * bool(np.isnan(grids).any())
+        raise InputError(
+            f"These items{besides} are too small to estimate noise from: give {names}."
+        )
+    if not patch_count(grids):
         used[:] = True
     channels = [grids[:, index] for index in np.flatnonzero(used)]
 
@@ -111,27 +117,39 @@ def describe(
     return Noise(_for_all_channels(floors, used), _for_all_channels(gains, used))
 
 
-def coloured_variances(grids: np.ndarray, correlation: Lags) -> list[float]:
-    """Each channel's variance of an even noise whose `correlation` is known."""
+def describe(
+    grids: np.ndarray, std: PerChannel, gain: PerChannel = None, dark: float = 0.0
+) -> Noise:
+    """The noise in `grids`, from a `std` and a `gain` that are each stated or "auto".
+
+    A `std` of None is estimated too, and a `gain` of None means Gaussian noise. A stated `std` is
+    that at the value `dark`: floor = std^2 - gain * dark.
+    """
+    noise = _fitted(grids := foreground(grids), std, gain, dark)
+    return noise if is_stated(std) or is_stated(gain) else lowered(grids, noise)
+
+
+def describe_coloured(grids: np.ndarray, std: PerChannel, correlation: Lags) -> Noise:
+    """Do as `describe`, for an even noise whose `correlation` is known."""
+    noise = replace(_fitted(grids := foreground(grids), std, None, 0.0), correlation=correlation)
+    if is_stated(std):
+        return noise
     used = varying(grids)
     found = survey([grids[:, index] for index in np.flatnonzero(used)], known=correlation)
-    return _for_all_channels(np.array([levels.line(0.0)[1] for levels in found.levels]), used)
+    floors = np.array([levels.line(0.0)[1] for levels in found.levels])
+    return lowered(grids, replace(noise, floor=_for_all_channels(floors, used)))
 
 
-def discover(grids: np.ndarray, distinct: int | None = None) -> Noise:
-    """The noise in `grids`, with a gain and a correlation if they show any.
-
-    Each channel has `distinct` values, if the grids are crops that overlap.
-    """
+def _uneven(grids: np.ndarray, distinct: int | None) -> Noise | None:
+    """Fit a noise with a gain or a correlation, if the grids show either."""
     used = varying(grids)
-    if not (patch_count(grids) >= FEWEST and used.any()):
-        return describe(grids, "auto")
     channels = [grids[:, index] for index in np.flatnonzero(used)]
     found = survey(channels, distinct)
     pairs = list(zip(found.levels, channels, strict=True))
     if any(has_gain(*pair) for pair in pairs):
         # A channel whose own noise is even gets a gain too small to matter.
-        least = [0.01 * own.line(0.0)[1] / np.ptp(channel.astype(float)) for own, channel in pairs]
+        ranges = [float(np.nanmax(channel)) - float(np.nanmin(channel)) for channel in channels]
+        least = 0.01 * np.array([own.line(0.0)[1] for own in found.levels]) / ranges
         fits = [
             _line(*pair, None if pair[0].line()[0] > gain else gain)
             for pair, gain in zip(pairs, least, strict=True)
@@ -143,4 +161,16 @@ def discover(grids: np.ndarray, distinct: int | None = None) -> Noise:
     floors = np.array([levels.line(0.0)[1] for levels in found.levels])
     if found.correlation and (floors > 0).all():
         return Noise(_for_all_channels(floors, used), None, found.correlation)
-    return describe(grids, "auto")
+    return None
+
+
+def discover(grids: np.ndarray, distinct: int | None = None) -> Noise:
+    """The noise in `grids`, with a gain and a correlation if they show any.
+
+    Each channel has `distinct` values, if the grids are crops that overlap.
+    """
+    grids = foreground(grids)
+    noise = _uneven(grids, distinct) if patch_count(grids) >= FEWEST else None
+    if noise and noise.correlation and ceilings(grids, noise, distinct).mean() < STEADY:
+        noise = None
+    return lowered(grids, noise or _fitted(grids, "auto", None, 0.0), distinct)

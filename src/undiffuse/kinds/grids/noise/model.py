@@ -14,11 +14,15 @@ class Noise:
 
     `correlation` holds for each spatial axis the correlations at lags 1, 2 and so on. That of any
     two values is the product over the axes. Without it they are independent.
+
+    `removed` is the share of it that denoising takes out. That is under 1 if some of an estimate
+    may be texture.
     """
 
     floor: list[float]
     gain: list[float] | None = None
     correlation: list[list[float]] | None = None
+    removed: float = 1.0
 
     def __str__(self) -> str:
         text = "deviation " + ", ".join(f"{abs(floor) ** 0.5:.4g}" for floor in self.floor)
@@ -27,6 +31,8 @@ class Noise:
             text = "variance " + ", ".join(f"{gain:.4g} y {floor:+.4g}" for gain, floor in pairs)
         if self.correlation:
             text += f" and correlation {self.neighbours()}"
+        if self.removed < 1:
+            text += f" at most. It is hard to tell from texture, so {self.removed:.0%} is removed"
         return text
 
     def neighbours(self) -> str:

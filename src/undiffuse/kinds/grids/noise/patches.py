@@ -5,14 +5,18 @@ coefficients whose indices have an even sum, and negates the rest, so under stat
 sets are uncorrelated. One set can then select the flattest patches, and the other measure the noise
 in those without selection bias. This is a variant of Ponomarenko's method (Colom and Buades 2013,
 doi:10.5201/ipol.2013.45).
+
+NaN marks the background, which no patch touches.
 """
 
 from collections.abc import Sequence
+from functools import cache, reduce
 from typing import NamedTuple
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.fft import dctn
+from scipy.fft import dct, dctn
+from scipy.ndimage import maximum_filter
 
 # By the number of spatial axes, the side of a patch: small ones find the smallest flat places, and
 # large ones resolve the spectrum.
@@ -22,6 +26,7 @@ VALUES = 2**22  # The most that its large ones hold.
 FLAT = 0.15  # The share of small patches that counts as flat.
 RUN, FLATTEST, ROUGHER = 16, 4, 11  # Of each run of equally bright large ones, the ranks used.
 GROUPS = 8  # Of brightness, at most.
+ROOM = 0.1  # The least share of the foreground at which large ones must fit.
 FEWEST = 80  # The fewest non-overlapping small patches that an estimate needs.
 
 
@@ -42,31 +47,51 @@ class Spectra(NamedTuple):
 
 
 def patch_count(grids: np.ndarray) -> float:
-    """About how many small patches a channel has without overlap. 0 if an item is too small."""
-    if grids[0, 0].size < 12:
+    """About how many small patches each channel has without overlap. 0 if an item is too small."""
+    channels, axes = grids.swapaxes(0, 1)[varying(grids)], grids.ndim - 2
+    if grids[0, 0].size < 12 or not len(channels):
         return 0
-    axes = grids.ndim - 2
-    return grids[:, 0].size / SMALL[axes] ** axes
+    share = min(_clear(channel, _sides(channel, SMALL)).mean() for channel in channels)
+    return float(share * grids[:, 0].size / SMALL[axes] ** axes)
 
 
 def varying(grids: np.ndarray) -> np.ndarray:
     """A mask of the channels that vary: a constant one, such as opacity, has no noise."""
-    return np.array([channel.min() < channel.max() for channel in grids.swapaxes(0, 1)])
+    others = (0, *range(2, grids.ndim))
+    return np.fmin.reduce(grids, others) < np.fmax.reduce(grids, others)
 
 
 def _sides(channel: np.ndarray, table: dict[int, int]) -> list[int]:
     return [min(table[channel.ndim - 1], length) for length in channel.shape[1:]]
 
 
+def _clear(channel: np.ndarray, sides: Sequence[int]) -> np.ndarray:
+    """For each item and each corner of a patch, whether the patch lies clear of the background."""
+    touched = np.isnan(channel)
+    if touched.any():
+        touched = maximum_filter(touched, (1, *sides))
+    centres = (slice(side // 2, -((side - 1) // 2) or None) for side in sides)
+    return ~touched[:, *centres]
+
+
+def large_sides(channels: Sequence[np.ndarray]) -> list[int]:
+    """Choose the patches that show the spectrum: large ones, unless the foreground is too thin."""
+    sides = _sides(channels[0], LARGE)
+    fit = (_clear(each, sides).mean() > ROOM * np.isfinite(each).mean() for each in channels)
+    return sides if all(fit) else _sides(channels[0], SMALL)
+
+
 def _random_patches(channel: np.ndarray, sides: Sequence[int], count: int) -> np.ndarray:
     """Patches at random positions, the same at each call: (count, *sides)."""
     windows = sliding_window_view(channel, sides, tuple(range(1, channel.ndim)))
     rng = np.random.default_rng(0)
+    if not (clear := _clear(channel, sides)).all():
+        return windows[np.unravel_index(rng.choice(np.flatnonzero(clear), count), clear.shape)]
     positions = [rng.integers(places, size=count) for places in windows.shape[: channel.ndim]]
     return windows[tuple(positions)]
 
 
-def _powers(patches: np.ndarray) -> np.ndarray:
+def powers_of(patches: np.ndarray) -> np.ndarray:
     """Each patch's squared DCT coefficients: (patches, values in a patch)."""
     coefficients = dctn(patches.astype(float), axes=range(1, patches.ndim), norm="ortho")
     return coefficients.reshape(len(patches), -1) ** 2
@@ -77,21 +102,43 @@ def frequencies(sides: Sequence[int]) -> np.ndarray:
     return np.sqrt(np.square(np.indices(sides).T / sides).T.sum(0)).flatten()
 
 
+@cache
+def lag_powers(side: int) -> np.ndarray:
+    """What a covariance of 1 at each lag adds to each squared DCT coefficient: (side, lags)."""
+    basis = dct(np.eye(side), axis=0, norm="ortho")
+    sums = np.stack([np.correlate(row, row, "full")[side - 1 :] for row in basis])
+    return sums * np.where(np.arange(side) > 0, 2, 1)
+
+
+def expected_powers(sides: Sequence[int], lags: Sequence[Sequence[float]] | None) -> np.ndarray:
+    """The mean of `powers_of` patches of noise with variance 1 and these correlations."""
+    along = [
+        lag_powers(side)[:, : 1 + len(own)] @ [1, *own][:side]
+        for side, own in zip(sides, lags or [()] * len(sides), strict=True)
+    ]
+    return reduce(np.outer, along).flatten()
+
+
+def small_patches(channel: np.ndarray) -> np.ndarray:
+    """Draw patches that are neither constant nor saturated, if there are such: (count, *sides).
+
+    Saturated ones have lost their noise, and would pass for the flattest.
+    """
+    patches = _random_patches(channel, _sides(channel, SMALL), PATCHES)
+    values = patches.reshape(PATCHES, -1)
+    low, high = values.min(1), values.max(1)
+    usable = (np.nanmin(channel) < low) & (low < high) & (high < np.nanmax(channel))
+    return patches[usable] if usable.sum() >= 100 else patches
+
+
 def white_spectrum(channel: np.ndarray) -> np.ndarray:
     """The mean power of the flattest small patches, by rising frequency.
 
     For independent noise any two coefficients are uncorrelated, so they select and measure in turn.
     """
-    sides = _sides(channel, SMALL)
-    patches = _random_patches(channel, sides, PATCHES)
-    powers = _powers(patches)[:, frequencies(sides).argsort(kind="stable")]
-    roughness, values = powers[:, 1::2].mean(1), patches.reshape(PATCHES, -1)
-    # Saturated patches have lost their noise, and would pass for the flattest.
-    unsaturated = (values.max(1) < channel.max()) & (values.min(1) > channel.min())
-    usable = np.flatnonzero(unsaturated & (roughness > 0))
-    if len(usable) < 100:
-        usable = np.arange(PATCHES)
-    flat = usable[roughness[usable].argsort()[: int(FLAT * len(usable))]]
+    patches = small_patches(channel)
+    powers = powers_of(patches)[:, frequencies(patches.shape[1:]).argsort(kind="stable")]
+    flat = powers[:, 1::2].mean(1).argsort()[: int(FLAT * len(powers))]
     return powers[flat, 2::2].mean(0)
 
 
@@ -119,19 +166,19 @@ def _group(brightness: np.ndarray, powers: np.ndarray, sides: list[int], worth: 
     return Spectra(float(np.mean(means)), flat.reshape(sides), rougher.reshape(sides), count)
 
 
-def spectra_by_brightness(channel: np.ndarray, distinct: int) -> list[Spectra]:
+def spectra_by_brightness(channel: np.ndarray, distinct: int, sides: list[int]) -> list[Spectra]:
     """From the darkest to the brightest. `distinct` values are in `channel`, which may repeat them.
 
     Half of a group's claim is by its count of patches, and half by their brightness, so that a few
     bright objects on a dark ground get groups of their own.
     """
-    sides = _sides(channel, LARGE)
+    distinct = round(min(channel.size, distinct) * np.isfinite(channel).mean())
     size = int(np.prod(sides))
     count = max(RUN * GROUPS, min(VALUES, 16 * distinct) // size)
     patches = _random_patches(channel, sides, count)
     values = patches.reshape(count, -1)
     # The least value is allowed, as it may be a true count of no photons.
-    usable = ((values == channel.max()).mean(1) < 0.01) & (values.min(1) < values.max(1))
+    usable = ((values == np.nanmax(channel)).mean(1) < 0.01) & (values.min(1) < values.max(1))
     patches = patches[usable] if usable.sum() >= count // 8 else patches
     brightness = patches.reshape(len(patches), -1).mean(1, dtype=float)
     runs = brightness.argsort()[len(patches) % RUN :].reshape(-1, RUN)
@@ -141,5 +188,5 @@ def spectra_by_brightness(channel: np.ndarray, distinct: int) -> list[Spectra]:
     groups = np.split(runs, np.searchsorted(claims, np.arange(1, parts) / parts))
     # Patches that overlap are worth about twice as much as those that would tile the same values.
     worth = 1 / (1 + count * size / (2 * distinct))
-    powers = _powers(patches)
+    powers = powers_of(patches)
     return [_group(brightness[g], powers[g], sides, worth) for g in groups if len(g)]

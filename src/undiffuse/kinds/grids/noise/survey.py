@@ -12,15 +12,20 @@ it. A lag, or a gain, is taken only if it improves the fit by far more than chan
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
-from scipy.fft import dct
 from scipy.ndimage import gaussian_filter
 from scipy.optimize import least_squares, minimize_scalar, nnls
 
-from undiffuse.kinds.grids.noise.patches import Spectra, frequencies, spectra_by_brightness
+from undiffuse.kinds.grids.noise.patches import (
+    Spectra,
+    expected_powers,
+    frequencies,
+    lag_powers,
+    large_sides,
+    spectra_by_brightness,
+)
 
 Lags = list[list[float]]
 
@@ -93,13 +98,6 @@ class Survey:
     texture: float
 
 
-def _lag_powers(side: int) -> np.ndarray:
-    """What a covariance of 1 at each lag adds to each squared DCT coefficient: (side, lags)."""
-    basis = dct(np.eye(side), axis=0, norm="ortho")
-    sums = np.stack([np.correlate(row, row, "full")[side - 1 :] for row in basis])
-    return sums * np.where(np.arange(side) > 0, 2, 1)
-
-
 def _trimmed(lags: Lags, least: float) -> Lags:
     """Without the last lags along each axis, as far as they are under `least`."""
     ends = [np.flatnonzero(np.abs([1, *along]) >= least)[-1] for along in lags]
@@ -118,7 +116,7 @@ class _Fit:
 
     def __init__(self, groups: Sequence[Spectra], textures: Textures) -> None:
         self.groups, self.sides = groups, groups[0].flat.shape
-        self._tables = [_lag_powers(side) for side in self.sides]
+        self._tables = [lag_powers(side) for side in self.sides]
         self.white: Lags = [[] for _ in self.sides]
         self._most = [max(0, side // 2 - 1) for side in self.sides]
         frequency = frequencies(self.sides)
@@ -152,8 +150,7 @@ class _Fit:
 
     def solve(self, lags: Lags, rougher: bool = False) -> tuple[list[np.ndarray], np.ndarray]:
         """Each group's variance and amounts of texture, and all weighted residuals."""
-        along = [t[:, : 1 + len(r)] @ [1, *r] for t, r in zip(self._tables, lags, strict=True)]
-        design = np.column_stack([reduce(np.outer, along).flatten(), self._textures])[self._used]
+        design = np.column_stack([expected_powers(self.sides, lags), self._textures])[self._used]
         amounts, residuals = [], []
         for group, errors in zip(self.groups, self._errors, strict=True):
             error = errors[self._used]
@@ -284,7 +281,8 @@ def survey(
 
     Each channel has `distinct` values, if it holds crops that overlap.
     """
-    groups = [spectra_by_brightness(c, min(c.size, distinct or c.size)) for c in channels]
+    sides = large_sides(channels)
+    groups = [spectra_by_brightness(each, distinct or each.size, sides) for each in channels]
     fit = _Fit([group for channel in groups for group in channel], USUAL)
     lags = fit.possible(known) if known else _credible(fit, fit.correlation())
     table = fit.levels(lags)
