@@ -49,6 +49,11 @@ TUNED = {
         [("Income", 100), ("Age", "marker"), ("Price", 0.1), ("Job", "typo"), ("Amount", "swap")],
         each=8,
     ),
+    "bodies": Case(
+        "openintro/bdims",
+        [("hgt", 0.3937), ("wgt", 2.205), ("sex", "swap"), ("wai_gi", "swap"), ("age", "marker")],
+        each=3,
+    ),
 }
 UNSEEN = {
     "churn": Case(
@@ -70,10 +75,10 @@ UNSEEN = {
         "openintro/births14",
         [("weight", 453.6), ("visits", "marker"), ("lowbirthweight", "swap"), ("weeks", "swap")],
     ),
-    "bodies": Case(
-        "openintro/bdims",
-        [("hgt", 0.3937), ("wgt", 2.205), ("sex", "swap"), ("wai_gi", "swap"), ("age", "marker")],
-        each=3,
+    "couples": Case(
+        "AER/PSID1976",
+        [("fincome", 100), ("hage", "marker"), ("participation", "swap"), ("education", "swap")],
+        each=4,
     ),
     "staff": Case(
         "modeldata/attrition",

@@ -24,6 +24,8 @@ def _write(path: Path, scores: Scores) -> None:
         warnings.warn(
             f"{path} has text that starts with =. For a spreadsheet, write .xlsx.", stacklevel=2
         )
+    if style == "text":  # An unknown error reads "nan", and is no empty cell.
+        table["std_error"] = [*map(str, scores.std_error)]
     formats.write(path, [table])
 
 

@@ -64,6 +64,15 @@ class _Block(nn.Module):
         gate, value = (linear(hidden, f.weight * mask, f.bias) for f in (self.gate, self.value))
         return hidden + linear(silu(gate) * value * kept, self.output.weight * mask)
 
+    def first(self, hidden: Tensor, mask: Tensor) -> Tensor:
+        """The same for the first n units alone, (B, n), which see no others."""
+        own = slice(hidden.shape[1])
+        gate, value, output = (
+            f.weight[own, own] * mask[own, own] for f in (self.gate, self.value, self.output)
+        )
+        gated = silu(linear(hidden, gate, self.gate.bias[own]), inplace=True)
+        return hidden.addmm(gated.mul_(linear(hidden, value, self.value.bias[own])), output.T)
+
     def extend(self, hidden: Tensor, units: Tensor, new: slice) -> Tensor:
         """The same for the `new` ones alone, of (W, B). `units` keeps the gated products so far."""
         weight = torch.cat([f.weight[new, : new.stop] for f in (self.gate, self.value)])
@@ -204,13 +213,14 @@ class MADE(nn.Module):
         rows, mask = states + self.starts, self.degree[:, None] >= self.degree
         whole = summed(before, rows, told) + summed(aside, rows, told) + self.rest
         bias = self.bias + self.shares.log()
-        for place, (span, group) in enumerate(zip(self.spans, groups, strict=True)):
+        for place, (span, end, group) in enumerate(zip(self.spans, self.ends, groups, strict=True)):
             own, others = slice(place, group.stop), told.clone()
-            hidden = whole - summed(aside, rows[:, own], told[:, own])
+            hidden = (whole - summed(aside, rows[:, own], told[:, own]))[:, :end]
             others[:, own] = False
             for block in self.blocks:
-                hidden = block(hidden, mask, 1.0)
-            logits = linear(hidden, leave[span], bias[span])
+                assert isinstance(block, _Block)
+                hidden = block.first(hidden, mask)
+            logits = linear(hidden, leave[span, :end], bias[span])
             yield sum(self._factors(place, states, others, others), logits).log_softmax(1)
 
     def _logits(self, states: Tensor, told: Tensor) -> Iterator[Tensor]:

@@ -119,7 +119,7 @@ def test_the_file_of_scores_has_the_key_the_rank_and_the_column(command, folder,
 
 
 def test_an_index_is_a_key_whatever_its_name(model, dirty):
-    rows = dirty[:30].set_index("record").rename_axis("rank")
+    rows = dirty[:30].set_index("record").rename_axis("rank").assign(tags=[None, ["a"]] * 15)
     table = model.likelihood(rows, batch_size=7).to_frame()
     assert table.input_rank.tolist() == rows.index.tolist()
     assert sorted(table["rank"]) == [*range(1, 31)]
@@ -300,3 +300,9 @@ def test_a_large_minority_off_a_trend_costs_nothing(rng):
     model = undiffuse.train(table, iterations=1, width=8, holdout=0)
     assert model.info()["training"]["items"] == 2000
     assert model.likelihood(table, steps=2).terms["outliers"].mean() < 0.05
+
+
+def test_a_short_list_of_numbers_keeps_its_tail(fitted, rng):
+    levels = np.append(rng.normal(1, 0.2, 3000), np.linspace(2, 6, 15)).round(1)
+    drawn = fitted(pd.DataFrame({"level": levels}), pool=None).drawn(count=100_000).level
+    assert (drawn > 3).mean() == pytest.approx((levels > 3).mean(), rel=0.3)

@@ -24,8 +24,8 @@ from undiffuse.kinds.table.rules.combinations import Gap
 from undiffuse.kinds.table.rules.learning import breach
 from undiffuse.settings import Filling, Sampling
 
-# A cell is expected to be empty if it is filled so seldom, and so much less than its column is.
-SELDOM, LESS = 0.1, 0.25
+# Hand-set chances of a value, below which a cell may be meant to be empty, and surely is.
+SELDOM, HARDLY_EVER = 0.2, 0.07
 MOST_ATTEMPTS = 256  # For one row.
 COPIES = 3  # The result is held as numbers, as cells and as a table.
 
@@ -67,18 +67,24 @@ class Imputation:
         self.notices = list(self._remarks())
 
     def _expected_gaps(self) -> np.ndarray:
-        """Mark the gaps that the rest of their row accounts for, as for a cause of death."""
-        codec, expected = self.model.codec, np.zeros_like(self._gaps)
-        usual = 1 - np.array(codec.gaps[: expected.shape[1]])
+        """Mark the gaps that the rest of their row accounts for, as for a cause of death.
+
+        A column's doubtful gaps follow the most of them, so that like rows are treated alike.
+        """
+        codec, filled = self.model.codec, np.ones(self._gaps.shape, np.float32)
+        usual = 1 - np.array(codec.gaps[: filled.shape[1]])
         wanting = np.flatnonzero((self._gaps & (usual < 1)).any(1))
         for rows in (wanting[part] for part in spans(len(wanting), self._generation.batch_size)):
             wide = codec.ruleset.widened(self._values[rows])
-            filled = 1 - self._generation.drawer.chances_of_gaps(wide, ~np.isnan(wide))
-            expected[rows] = filled[:, : len(usual)] < np.minimum(SELDOM, LESS * usual)
+            empty = self._generation.drawer.chances_of_gaps(wide, ~np.isnan(wide))
+            filled[rows] = 1 - empty[:, : len(usual)]
+        doubtful = self._gaps & (filled < np.minimum(SELDOM, usual / 2))
+        sure = doubtful & (filled < np.minimum(HARDLY_EVER, usual / 4))
+        expected = sure | (doubtful & (2 * sure.sum(0) > doubtful.sum(0)))
         for rule in (rule for rule in codec.rules if isinstance(rule, Gap)):
             (target, source), broken = rule.places, rule.broken(self._values)
             expected[:, target] &= ~broken | self._gaps[:, source]
-        return expected & self._gaps
+        return expected
 
     def _remarks(self) -> Iterator[str]:
         ruled = {rule.places[0] for rule in self.model.codec.rules if isinstance(rule, Gap)}
@@ -88,7 +94,8 @@ class Imputation:
                     f"{count:,} cell(s) of column {self._rows.cells[place].name!r} stay empty, as "
                     "they do in nearly all such rows. To fill them, mark them in `mask`."
                 )
-        for cells, unseen, gaps in zip(self._rows.cells, self._unseen.T, self._gaps.T, strict=True):
+        every = self._gaps | self._expected
+        for cells, unseen, gaps in zip(self._rows.cells, self._unseen.T, every.T, strict=True):
             distinct = range(len(cells.distinct))
             new, kept = (
                 np.isin(distinct, cells.codes[unseen]),

@@ -26,7 +26,7 @@ from undiffuse.files.markers import lone_values
 from undiffuse.kinds.table import clock
 from undiffuse.kinds.table.columns import ORDERED
 from undiffuse.kinds.table.dates import DateForm
-from undiffuse.kinds.table.histogram import histogram, monthly_histogram
+from undiffuse.kinds.table.histogram import TAIL, histogram, monthly_histogram
 from undiffuse.kinds.table.tally import Tally
 from undiffuse.kinds.table.week import Week
 
@@ -36,6 +36,7 @@ CROWDED = 0.25  # A column has peaks if one value holds more than this share of 
 MOST_PEAKS = 19  # With the state for "no peak", their digit has at most 20 states.
 SPIKES = 512  # About the most point masses in a distribution function.
 SNAPPED = 0.05  # The greatest share of a list's rows that may move to a nearby, shared value.
+SEVERAL_SHARED, LONG_TAIL = 5, 0.1  # A list of so many has a tail at this share of its range.
 MOST_APART = 3  # At each end of a column's range.
 
 
@@ -67,7 +68,17 @@ def is_list(tally: Tally, most: int) -> bool:
     """Whether a column of numbers or dates is learned as a list of at most `most` values."""
     few = len(tally) <= max(2, min(FEW_VALUES, tally.people.sum() / 10))
     short = few or (is_complete(tally) and len(tally) <= most)
-    return (short and tally.rare_share <= SNAPPED) or _is_flag(tally)
+    return (short and tally.rare_share <= SNAPPED and not _has_tail(tally)) or _is_flag(tally)
+
+
+def _has_tail(tally: Tally) -> bool:
+    """Whether enough people have rare values well past the shared ones, which a list would cut."""
+    shared = tally.values[tally.shared]
+    if len(shared) < SEVERAL_SHARED:
+        return False
+    past = np.abs(tally.values - tally.values.clip(shared[0], shared[-1]))
+    enough = tally.people[past > 0].sum() >= max(TAIL, tally.fewest)
+    return bool(enough and np.median(past[past > 0]) > LONG_TAIL * np.ptp(shared))
 
 
 def _is_flag(tally: Tally) -> bool:

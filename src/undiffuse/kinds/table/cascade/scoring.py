@@ -86,8 +86,8 @@ def surprises(
     """For each cell, -log of the chance of a state as unlikely as its own, given the others."""
     found, usable = np.zeros(values.shape), codec.has_state(values)
     for place, states, logs in _given_the_others(codec, chain, values, ~suspect):
-        own = logs.gather(1, states[:, None])
-        found[:, place] -= logs.where(logs <= own, -math.inf).logsumexp(1).cpu().numpy()
+        rarer = logs <= logs.gather(1, states[:, None])
+        found[:, place] -= (logs.clamp(min=-60).exp() * rarer).sum(1).log().cpu().numpy()
     rare = math.log(100 * codec.rows)
     return np.where(usable, found.clip(max=rare), rare * ~np.isnan(values))
 
