@@ -96,6 +96,7 @@ def test_values_without_noise_are_their_own_target():
         Shrinking(factors), 0.5, Antithetic(0.5, 0.2), (), *extra, 1.0, 0, quiet.expand_as
     )
     loss = objective(y, None, Draws([0], range(count), count)).mean()
+    assert loss.item() == pytest.approx(1.25 * (0.01 + 0.26) / 2 / 0.25, rel=0.03)
     (slope,) = torch.autograd.grad(loss, factors, create_graph=True)
     (curvature,) = torch.autograd.grad(slope.sum(), factors)
     assert (factors - slope / curvature).tolist() == pytest.approx([1 / 1.01, 1 / 1.26], abs=0.01)

@@ -52,15 +52,20 @@ class Corruption(ABC):
 
     @abstractmethod
     def __call__(
-        self, y: Tensor, normal: Tensor, colour: Callable[[Tensor], Tensor]
+        self,
+        y: Tensor,
+        normal: Tensor,
+        colour: Callable[[Tensor], Tensor],
+        live: Tensor | float = 1.0,
     ) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
         """Corrupt y, (B, C, ...), by way of `normal` draws. `colour` multiplies by K.
+
+        `live` is the diagonal of K: 1 at the values that have noise, and 0 at any others.
 
         Returns:
             The inputs: (copies B, C, ...).
             The function from the estimates for those to each item's squared error, (B,), over the
-                variance of its noise. It is unbiased, so a single one can be negative. Values for
-                which K is 0 lower it by a constant.
+                variance of its noise. It is unbiased, so a single one can be negative.
         """
 
     def variance(self, y: Tensor) -> Tensor | float:
@@ -89,13 +94,17 @@ class Antithetic(Corruption):
         self.own, self.strength = own, strength
 
     def __call__(
-        self, y: Tensor, normal: Tensor, colour: Callable[[Tensor], Tensor]
+        self,
+        y: Tensor,
+        normal: Tensor,
+        colour: Callable[[Tensor], Tensor],
+        live: Tensor | float = 1.0,
     ) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
         step, w = self.strength * self.own * normal, colour(normal) / self.strength
 
         def error(estimates: Tensor) -> Tensor:
             plus, minus = (estimates.unflatten(0, (2, len(y))) - y) / self.own
-            return ((plus**2 + minus**2) / 2 + w * (plus - minus) - 1).flatten(1).mean(1)
+            return ((plus**2 + minus**2) / 2 + w * (plus - minus) - live).flatten(1).mean(1)
 
         return torch.cat([y + step, y - step]), error
 
@@ -168,7 +177,11 @@ class Thinning(Corruption):
         return n / (n + self.photons.pedestal + 3 / 8) / (self.own * self.photons.scale) ** 2
 
     def __call__(
-        self, y: Tensor, normal: Tensor, colour: Callable[[Tensor], Tensor]
+        self,
+        y: Tensor,
+        normal: Tensor,
+        colour: Callable[[Tensor], Tensor],
+        live: Tensor | float = 1.0,
     ) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
         share, n = self.strength**2 / (1 + self.strength**2), self.photons.counts(y)
         trials, deviation = n.round().clamp(1, MOST_PHOTONS), n.clamp(min=0).sqrt()
@@ -180,7 +193,9 @@ class Thinning(Corruption):
 
         def error(estimates: Tensor) -> Tensor:
             offset = self.photons.counts(estimates, 1 / 8) - n
-            return (weights * _channel_means(offset**2 + 2 * w * offset - deviation**2)).mean(1)
+            return (
+                weights * _channel_means(offset**2 + 2 * w * offset - live * deviation**2)
+            ).mean(1)
 
         return self.photons.encode(x), error
 
@@ -245,11 +260,12 @@ class Recorrupted(nn.Module):
         noisy = torch.arange(len(items), device=items.device) < bisect_left(draws.places, all_noisy)
         normal, quantile = draws.normal(items), draws.uniform().to(items)
         first, rest = given[:split], given[split:]
-        live = (
-            ~self.noiseless(items) if self.noiseless else torch.ones_like(items, dtype=torch.bool)
-        )
+        live = (~self.noiseless(items)).to(items) if self.noiseless else torch.ones_like(items)
         inputs, error = self.corruption(
-            items[:split], normal[:split], lambda z: self._colour(z, first, live[:split])
+            items[:split],
+            normal[:split],
+            lambda z: self._colour(z, first, live[:split]),
+            live[:split],
         )
 
         y, z, own = items[split:], normal[split:], self.own * noisy[split:]
