@@ -2,6 +2,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from onnxruntime import InferenceSession
 
 import undiffuse
 
@@ -48,3 +49,13 @@ def test_a_model_with_a_condition_keeps_its_transform(rng):
     model = undiffuse.train(np.exp(2 * given), condition=given, **STUCK)
     (transform,) = model.codec.transforms
     assert transform.curve == "log" and not transform.knots
+
+
+def test_an_exported_student_has_the_mapping_too(rng, tmp_path):
+    model = undiffuse.train(showers(rng, (30_000, 1)), transform="log", **STUCK)
+    student = undiffuse.distill(model, iterations=1, batch_size=8)
+    assert student.codec.transforms[0].knots
+    student.export(tmp_path / "student.onnx")
+    noise = rng.normal(size=(500, 1)).astype(np.float32)
+    (exported,) = InferenceSession(tmp_path / "student.onnx").run(None, {"noise": noise})
+    np.testing.assert_allclose(exported, student.sample(noise=noise), rtol=1e-3, atol=1e-4)

@@ -16,7 +16,7 @@ def _through(t: Tensor, knots: Knots) -> Tensor:
     """Map t along straight lines from knot to knot, and with a slope of 1 beyond them."""
     moved = t + (knots[0][1] - knots[0][0]) if knots else t
     for (a, b), (next_a, next_b) in pairwise(knots):
-        moved = moved + ((next_b - b) / (next_a - a) - 1) * (t.clamp(a, next_a) - a)
+        moved = moved + ((next_b - b) / (next_a - a) - 1) * (t - a).clamp(0, next_a - a)
     return moved
 
 
