@@ -31,6 +31,7 @@ def fit_inflation(
     limits: tuple[float, float] = (0.5, 4.0),
     prior: float = 1.0,
     doubt: float = 0.5,
+    owners: np.ndarray | None = None,
 ) -> float:
     """Find the factor at which intervals of that `level` cover held-out cases as they claim.
 
@@ -47,6 +48,7 @@ def fit_inflation(
         limits: The least and the greatest factor to try.
         prior: The factor to expect before any case is seen.
         doubt: The standard deviation of the factor's logarithm around that of `prior`.
+        owners: Which rows of the hits are one case, as for `Coverage.of`.
     """
     hits = cache(lambda logarithm: hits_at(math.exp(logarithm)))
 
@@ -59,6 +61,7 @@ def fit_inflation(
     end = math.log(limits[1] if excess(start) < 0 else limits[0])
     found = end if excess(start) * excess(end) > 0 else brentq(excess, start, end, xtol=0.02)
     reach = NormalDist().inv_cdf((1 + level) / 2)
-    error = Coverage.of(hits(found), level).standard_error / (2 * reach * NormalDist().pdf(reach))
+    slope = 2 * reach * NormalDist().pdf(reach)
+    error = Coverage.of(hits(found), level, owners=owners).standard_error / slope
     weight = doubt**2 / (doubt**2 + error**2)
     return prior ** (1 - weight) * math.exp(weight * found)
