@@ -125,12 +125,17 @@ def ets(problem: Problem) -> np.ndarray:
 
 
 def chronos(problem: Problem) -> np.ndarray:
-    """Pretrained, with its whole context of 2,048 steps."""
+    """Pretrained, with a context of 2,048 steps."""
     from chronos import BaseChronosPipeline
 
     pipeline = BaseChronosPipeline.from_pretrained(problem.given.chronos)
     histories = (torch.tensor(problem.values[:origin][-2048:].T) for origin in problem.origins)
-    return np.stack([pipeline.predict(each, problem.horizon).mT.numpy() for each in histories])
+    if "bolt" not in problem.given.chronos:  # Chronos-2 takes the columns of a series jointly.
+        histories = ([each] for each in histories)
+    deciles = (
+        pipeline.predict_quantiles(h, problem.horizon, DECILES.tolist())[0] for h in histories
+    )
+    return np.stack([np.reshape(each, (-1, problem.horizon, 9)) for each in deciles])
 
 
 def scale(rows: int) -> dict:
@@ -159,7 +164,7 @@ def main() -> None:
     parser.add_argument("--horizon", type=int, default=24)
     parser.add_argument("--season", type=int, default=24, help="For the peers.")
     parser.add_argument("--minutes", type=float, default=3)
-    parser.add_argument("--chronos", default="amazon/chronos-bolt-small")
+    parser.add_argument("--chronos", default="amazon/chronos-2", help="Or a Chronos-Bolt.")
     given = parser.parse_args()
     if given.file.isdigit():
         return print(json.dumps(scale(int(given.file))))

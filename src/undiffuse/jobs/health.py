@@ -43,16 +43,19 @@ def against_gaussian(
 
 
 def doubts(report: Mapping[str, Any]) -> Iterator[str]:
-    """Warnings, from the report of the run that made a model."""
+    """Warnings, from the report of the run that made a model.
+
+    A run that had a `Caution` reports its margin as "chance", and its model needs no updates.
+    """
     updates, ratio = report.get("iterations"), report.get("loss_over_gaussian")
     settings = report.get("settings", {})
-    new = not settings.get("init") and "method" not in settings
+    new = not settings.get("init") and "method" not in settings and "chance" not in report
     if new and updates is not None and updates < FEWEST_UPDATES:
         yield (
             f"The model is untrained: it had {updates} update(s), and needs hundreds at the least. "
             "Give it more `minutes` or `iterations`."
         )
-    elif ratio is not None and not ratio <= MARGIN:
+    elif ratio is not None and not ratio <= MARGIN + report.get("chance", 0):
         yield (
             f"The model is worse than a Gaussian fitted to its data: its held-out loss is "
             f"{ratio:.3g} times as high. Give it more `minutes` or `iterations`, or more data."

@@ -105,7 +105,8 @@ class Run:
                 state.longer.update()
                 if not state.early and step.progress >= EARLY:
                     state.early = Best.copy(state.model.denoiser)
-            if state.due / MEASUREMENTS <= step.progress < 1:
+            safe = task.caution and step.iteration == task.caution.updates
+            if (safe or state.due / MEASUREMENTS <= step.progress) and step.progress < 1:
                 self._measure_in_passing()
             overdue = time.monotonic() - last_saved >= self.settings.checkpoint_seconds
             if team.rank == 0 and (overdue or step.halt):
@@ -133,10 +134,9 @@ class Run:
     def _record(self, measured: Metrics, preview: bool) -> None:
         state, monitor, iteration = self.state, self.task.monitor, self.state.step.iteration
         metrics = {"iteration": iteration, "seconds": round(state.budget.elapsed, 2)} | measured
-        if measured[monitor.decisive] is not None:
-            state.best.offer(
-                state.model.denoiser, measured[monitor.decisive], iteration, monitor.slack
-            )
+        if (loss := measured[monitor.decisive]) is not None:
+            loss = self.task.caution.handicapped(loss, iteration) if self.task.caution else loss
+            state.best.offer(state.model.denoiser, loss, iteration, monitor.slack)
         state.history.append(metrics)
         if self._journal:
             self._journal.log(metrics)

@@ -13,7 +13,7 @@ from undiffuse.parts import Codec, Config, ModelParts
 from undiffuse.parts.model import Attachments
 from undiffuse.training import Budget, PowerAverage
 from undiffuse.training.loop import Batch, Step
-from undiffuse.training.validation import Best
+from undiffuse.training.validation import Best, Caution
 
 Select = Callable[[ModelParts, dict[str, Tensor], int], tuple[ModelParts, dict[str, Any]]]
 LONG_GAMMA = 6.94  # The exponent of an average over a tenth of the run.
@@ -27,6 +27,7 @@ class Task:
         denoiser: The part of `objective` that is to be the model.
         report: What else the folder is to say, given the model, the metrics of the weights that
             were kept, and the last metrics.
+        caution: What later weights must gain on early ones, in order to be kept.
         polish: Last changes to those weights, given how many items the run has seen.
         select: If it is given, the run keeps a longer average and some early weights. It gets the
             model, those weights and the count of items seen, and gives the model to save and more
@@ -46,6 +47,7 @@ class Task:
     batch_size: int
     monitor: Monitor
     report: Callable[[ModelParts, Metrics, Metrics], dict[str, Any]]
+    caution: Caution | None = None
     polish: Callable[[ModelParts, int], None] = lambda model, seen: None
     select: Select | None = None
     final_codec: Callable[[ModelParts], Codec] = lambda model: model.codec

@@ -188,12 +188,15 @@ def _task(
     batch_size: int,
     settings: Training,
 ) -> Task:
+    caution = items.caution(batch_size)
+
     def objective_of(head: Head) -> nn.Module:
         return recipe.objective(head, items.profile, batch_size).to(items.device)
 
     def report(model: ModelParts, kept: Metrics, last: Metrics) -> dict[str, Any]:
         overfitted = (
-            kept.get("validation_loss") is not None
+            not caution  # Such a run goes on past its best on purpose.
+            and kept.get("validation_loss") is not None
             and last["validation_loss"] > OVERFITTED * kept["validation_loss"]
             and last["train_loss"] < kept["train_loss"]
         )
@@ -205,7 +208,7 @@ def _task(
             "skipped_files": items.items.skipped,
             "overfitted": overfitted,
             "loss_over_gaussian": against_gaussian(model, recipe, items, batch_size),
-        }
+        } | ({"chance": caution.margin} if caution else {})
 
     def select(model: ModelParts, early: Tensors, seen: int) -> tuple[ModelParts, dict[str, Any]]:
         judging = items.judge if len(items.items) >= FEWEST_ITEMS else lambda: None
@@ -230,6 +233,7 @@ def _task(
         batch_size=batch_size,
         monitor=monitor,
         report=report,
+        caution=caution,
         polish=lambda model, seen: kind.polish(model, seen, settings),
         select=select if items.selects and config.sampler.has_score else None,
         final_codec=items.final_codec,

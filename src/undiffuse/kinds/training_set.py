@@ -26,6 +26,7 @@ from undiffuse.parts.model import Attachments
 from undiffuse.recipes import Profile, Recipe
 from undiffuse.settings import Training
 from undiffuse.training.loop import Batch
+from undiffuse.training.validation import Caution
 
 Judge = Callable[[Tensor], float]  # From encoded samples to their distance from real items.
 FEWEST_JUDGED = 100
@@ -150,6 +151,10 @@ class TrainingSet(Generic[KindsCodec]):
     def helped(self, objective: nn.Module, network: nn.Module) -> nn.Module:
         """The objective that trains `network`, with any term that only hastens that."""
         return objective
+
+    def caution(self, batch_size: int) -> Caution | None:
+        """The guard of a model that does well without training, if this is one."""
+        return None
 
     def final_codec(self, model: ModelParts) -> Codec:
         """The codec, with anything that only the trained model can tell."""

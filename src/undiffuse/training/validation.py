@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import nn
@@ -22,6 +23,22 @@ def mean_loss(
         numbers: The numbers of the batches.
     """
     return float(torch.cat([objective(*batches(number), 1.0) for number in numbers]).mean())
+
+
+class Caution(NamedTuple):
+    """A guard for a model that is sound from the start, and whose few items it may learn by heart.
+
+    Attributes:
+        updates: How many are too few to overfit. The weights are measured after that many.
+        margin: The share of the held-out loss that later weights must save, as chance may do less.
+    """
+
+    updates: int
+    margin: float
+
+    def handicapped(self, loss: float, iteration: int) -> float:
+        """Return the loss with which the weights of that iteration compete."""
+        return loss / (1 - self.margin) if iteration > self.updates else loss
 
 
 class Best:

@@ -15,7 +15,6 @@ import undiffuse
 from undiffuse.core import Spectrum
 from undiffuse.kinds.series import regression
 from undiffuse.kinds.series.kriging import through
-from undiffuse.kinds.series.scores import crps
 
 PHI, RHO = 0.8, 0.9
 LINEAR = {"time": "date", "iterations": 1, "width": 4, "learning_rate": 1e-9}
@@ -43,7 +42,7 @@ def test_ridge_has_scikit_learns_weights_and_gives_noise_none(monkeypatch):
     x, noise = torch.randn(400, 5), torch.randn(400, 2, 1)
     y = noise + torch.stack([x @ torch.ones(5, 1), torch.zeros(400, 1)], 1)
     monkeypatch.setattr(regression, "PENALTIES", (0.1, 1e9))
-    weights = regression.ridge(x, y, gain=0.01).weights[..., 0]
+    weights = regression.ridge(x, y, gain=0.01)[..., 0]
     peer = Ridge(0.1 * float(x.square().sum(0).mean()), fit_intercept=False).fit(x, y[:, 0, 0])
     np.testing.assert_allclose(weights, [peer.coef_, np.zeros(5)], atol=1e-4)
 
@@ -57,13 +56,6 @@ def test_kriging_a_mean_gives_the_conditional_mean():
         torch.zeros(1, 2, 5), values.masked_fill(gaps, np.nan).view(1, 2, 5), gaussian, 50
     )
     torch.testing.assert_close(bent.flatten(), exact, atol=1e-3, rtol=0)
-
-
-def test_crps_is_a_gaussians_closed_form(rng):
-    members, y = rng.normal(size=(6, 40_000)), 0.7
-    members[0, ::2] = np.nan
-    exact = y * (2 * norm.cdf(y) - 1) + 2 * norm.pdf(y) - np.pi**-0.5
-    assert crps(members, np.full(40_000, y)).mean() == pytest.approx(exact, abs=0.005)
 
 
 def test_quantiles_are_those_of_the_true_process(model, load):
@@ -164,10 +156,18 @@ def test_a_backtest_passes_a_sound_model_and_fails_a_narrowed_one(model, load, t
     exact = np.sqrt((1 - PHI ** (2 * steps)) / (1 - PHI**2) / np.pi).mean()
     found = report["backtest"]["columns"]["a"]
     assert found["crps"] == pytest.approx(exact, rel=0.15) and found["crps"] < found["naive_crps"]
-    assert (report["calibration"], report["origins"]) == ("calibrated", 83)
+    assert (report["calibration"], report["origins"]) == ("untested", 83)
     config = replace(model.config, codec=replace(model.codec, inflation=0.5))
     narrowed = undiffuse.evaluate(undiffuse.Model(config, model.denoiser), load, draws=30)
     assert "overconfident" in narrowed["verdict"]
+
+
+def test_only_times_after_the_held_out_end_can_show_calibration(load):
+    model = undiffuse.train(load[:4000], horizon=6, context=96, **LINEAR)
+    tuned_on, later = (undiffuse.evaluate(model, t, draws=20) for t in (load[1:4000], load))
+    assert tuned_on["calibration"] == "untested" and "calibrated" not in tuned_on["verdict"]
+    assert (later["calibration"], later["origins"]) == ("calibrated", 1000 // 6)
+    assert "between 7" in later["verdict"]
 
 
 def test_many_series_of_any_size_follow_a_known_column(rng):

@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from undiffuse.ensembles import Coverage, covered, crps
 from undiffuse.errors import InputError
 from undiffuse.kinds.series.chart import Fan, fan_chart
 from undiffuse.kinds.series.history import read_history
-from undiffuse.kinds.series.origins import cuts, origins_between
+from undiffuse.kinds.series.naive import seasonal_naive
+from undiffuse.kinds.series.origins import cuts, last_seen, origins_between
 from undiffuse.kinds.series.paths import Paths, SeriesModel
-from undiffuse.kinds.series.scores import crps, seasonal_naive
 from undiffuse.report import page
 from undiffuse.report.general import training_curves
 from undiffuse.report.page import Element, Figure, Section
@@ -20,8 +21,11 @@ from undiffuse.report.verdict import Conclusion
 from undiffuse.settings import Evaluating
 
 PATHS, MOST_ORIGINS, MOST_VALUES = 100, 200, 2**16
-INTERVALS, TOLERATED = (50, 80, 95), 0.05
+INTERVALS = 50, 80, 95
 SHOWN_COLUMNS = 4
+UNSEEN = "after all that it was trained or tuned on"
+TUNED = "that it did not train on, but that chose its weights and its spread"
+TRAINED = "that it may have trained on"
 
 
 def _mean(values: np.ndarray, axis: Any = None) -> Any:
@@ -39,12 +43,15 @@ class Backtest:
         self._panel, digest = panel, self._history.items(panel).digest()["the data"]
         self._is_training_data = digest == origin["digest"]
         every = origins_between(panel, panel.starts, panel.ends, codec.horizon, codec.context)
-        series = panel.series_of(every)
+        series, times = panel.series_of(every), panel.times_of(every)
         held_out = every >= cuts(panel, origin["holdout"], codec.horizon)[series]
-        later = panel.times_of(every) > codec.period[1]
-        self._unseen = (chosen := held_out if self._is_training_data else later).any()
-        if not self._unseen:
-            chosen = every >= np.minimum(cuts(panel, 0.2, 0), panel.ends - codec.horizon)[series]
+        choices = {
+            UNSEEN: times > last_seen(model.config),
+            TUNED: held_out if self._is_training_data else times > codec.period[1],
+            TRAINED: every >= np.minimum(cuts(panel, 0.2, 0), panel.ends - codec.horizon)[series],
+        }
+        self._basis = next((basis for basis, mask in choices.items() if mask.any()), TRAINED)
+        chosen = choices[self._basis]
         rolling = chosen & ((panel.ends[series] - every) % codec.horizon == 0)
         origins = every[rolling if rolling.any() else chosen]
         if not len(origins):
@@ -60,14 +67,12 @@ class Backtest:
 
     def _score(self, origin: np.ndarray, paths: np.ndarray) -> dict[str, np.ndarray]:
         """Score one origin. Each score is (C, horizon), in the user's units, with NaN at gaps."""
-        codec, rng = self._codec, np.random.default_rng([self._settings.seed, int(origin)])
+        codec = self._codec
         windows = self._panel.windows(origin[None], range(-codec.context, codec.horizon))
         context, truth = np.split(windows.values[0], [codec.context], 1)
         naive = crps(seasonal_naive(context, codec.season, codec.horizon), truth)
-        ties = rng.random(truth.shape) * ((paths == truth).sum(0) + 1)
-        rank = ((paths < truth).sum(0) + ties) / (len(paths) + 1)
         scores = {"crps": crps(paths, truth), "naive_crps": naive}
-        scores |= {f"{share}": abs(rank - 0.5) < share / 200 for share in INTERVALS}
+        scores |= {f"{share}": covered(paths, truth, share / 100) for share in INTERVALS}
         return {name: np.where(np.isnan(naive), np.nan, score) for name, score in scores.items()}
 
     @cached_property
@@ -84,6 +89,12 @@ class Backtest:
                 self._fans += [Fan(name, origin, c, paths[:, c]) for c, name in enumerate(names)]
         return {name: np.stack([row[name] for row in rows]) for name in rows[0]}
 
+    @cached_property
+    def _coverage(self) -> Coverage:
+        """Of the 80% intervals. All forecasts that start within one horizon are one case."""
+        cases = self._panel.slots_of(self._origins) // self._codec.horizon
+        return Coverage.of(self._scores["80"], 0.8, self._basis == UNSEEN, cases)
+
     def _skill(self) -> Section:
         codec, scores = self._codec, self._scores
         ours, naive = (scores[name] / codec.each("deviation") for name in ("crps", "naive_crps"))
@@ -94,14 +105,14 @@ class Backtest:
             for c, name in enumerate(codec.names)
         }
         overall = {"crps": _mean(ours), "naive_crps": _mean(naive)}
-        figures = overall | {"coverage": coverage, "columns": columns}
+        figures = overall | {"coverage": coverage, "coverage_margin": self._coverage.margin}
+        figures |= {"columns": columns}
         rows = [[name, *own.values()] for name, own in columns.items()]
         rows.append(["All, in deviations", *overall.values(), coverage["80"]])
         curves = {"model": _mean(ours, (0, 1)), "seasonal naive": _mean(naive, (0, 1))}
-        basis = "that it did not train on" if self._unseen else "that it may have trained on"
         words = (
-            f"The model forecasts from {len(self._origins):,} origins, at times {basis}. CRPS "
-            "is in each column's units, and for a single guess it is the absolute error. The "
+            f"The model forecasts from {len(self._origins):,} origins, at times {self._basis}. "
+            "CRPS is in each column's units, and for a single guess it is the absolute error. The "
             f"seasonal naive forecast repeats the last {codec.season} step(s), with the errors "
             "that this made before."
         )
@@ -125,32 +136,26 @@ class Backtest:
         yield training_curves(self._model)
 
     def conclude(self, figures: dict[str, Any], faults: list[str]) -> Conclusion:
-        """Coverage counts as wrong only beyond two standard errors, over the origins."""
-        found, covered = figures["backtest"], np.array(_mean(self._scores["80"], (1, 2)))
-        ratio, coverage = found["crps"] / (found["naive_crps"] or np.nan), found["coverage"]["80"]
-        margin = max(
-            TOLERATED, 2 * np.nanstd(covered) / len(covered) ** 0.5 if len(covered) > 4 else 0.3
-        )
-        sort = "overconfident" if coverage < 0.8 else "underconfident"
-        sort = "calibrated" if abs(coverage - 0.8) <= margin else sort
+        found, coverage = figures["backtest"], self._coverage
+        ratio = found["crps"] / (found["naive_crps"] or np.nan)
         verdict = (
-            f"Its CRPS is {ratio:.2f} of the seasonal naive forecast's. Its 80% intervals cover "
-            f"{coverage:.0%}, so it is {sort}{', by so few origins' * bool(margin > 0.1)}."
+            f"Its CRPS is {ratio:.2f} of the seasonal naive forecast's. "
+            f"Its {coverage.sentence('horizon(s) of time')}"
         )
         advice = list(self._history.notices)
-        if not self._unseen:
-            advice.append(
-                "These times may have been trained on: give later rows, or train with --holdout."
-            )
+        if self._basis == TRAINED:
+            advice.append("These times may have been trained on: give later rows.")
         if ratio > 0.98:
             advice.append(
                 "It gains nothing on repeating the past: add rows, or columns that are --known."
             )
-        if sort != "calibrated":
+        if coverage.verdict.endswith("confident"):
             advice.append(
                 "The series may have changed since training: train again, on recent rows too."
             )
+        elif coverage.verdict != "calibrated" and self._basis != TRAINED:
+            advice.append("To test the intervals, give more rows from after the training data.")
         head = {"origins": len(self._origins), "is_training_data": self._is_training_data}
         return Conclusion(
-            verdict, advice or ["Nothing needs mending."], head | {"calibration": sort}
+            verdict, advice or ["Nothing needs mending."], head | {"calibration": coverage.verdict}
         )

@@ -5,6 +5,7 @@ one that is in the pattern which repeats each day, week, month or year, and on n
 """
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,8 @@ from undiffuse.kinds.table import clock
 from undiffuse.kinds.table.clock import DAY, MONDAY, WEEK
 
 HARMONICS, WEEKEND_HARMONICS, YEAR_HARMONICS = 8, 3, 4
+EASTER_IN_MARCH = 0.37  # The usual share of the eight days up to Easter Monday.
+_SPRING = np.arange(1, 4).astype("m8[M]")  # From January to February, March and April.
 UNITS = {"week": WEEK, "day": DAY, "hour": 3600, "minute": 60, "second": 1}
 
 
@@ -39,6 +42,24 @@ def _waves(phase: np.ndarray, count: int) -> list[np.ndarray]:
     return [wave(angle) for angle in angles for wave in (np.sin, np.cos)]
 
 
+def _days_within(wall: np.ndarray, months: int) -> dict[str, list[np.ndarray]]:
+    """Tell how each month or quarter differs from that of other years, as X-13ARIMA-SEATS does."""
+    first = (months_of(wall) // months * months).astype("M8[M]")
+    start, stop = first.astype("M8[D]"), (first + months).astype("M8[D]")
+    days, year = (stop - start).astype(int), first.astype("M8[Y]")
+    extra = [np.busday_count(start, stop, np.arange(7) == day) - days / 7 for day in range(7)]
+    february, march, april = ((first <= year + k) & (year + k < first + months) for k in _SPRING)
+    years = pd.DatetimeIndex(year.astype("M8[s]"))
+    easter = np.array([each + pd.offsets.Easter() for each in years], "M8[D]")
+    early = (((year + _SPRING[2]) - easter).astype(int) + 6).clip(0, 8) / 8 - EASTER_IN_MARCH
+    return {
+        "working days": [np.sum(extra[:5], 0)],
+        "weekdays": extra,
+        "leap day": [february * (years.is_leap_year - 0.25)],
+        "Easter": [early * march - early * april],
+    }
+
+
 @dataclass(frozen=True)
 class Calendar:
     """A frequency.
@@ -52,6 +73,7 @@ class Calendar:
         holidays: The `day_keys` of days that have none.
         yearly: Whether the data is long enough to learn the time of year from.
         cycle: The name, among `CYCLES`, of that within which the pattern repeats.
+        trading: Whether months and quarters are told their weekdays, leap days and Easter.
     """
 
     unit: str
@@ -63,6 +85,7 @@ class Calendar:
     holidays: list[int] = field(default_factory=list)
     yearly: bool = False
     cycle: str = "week"
+    trading: bool = False
 
     @property
     def seconds(self) -> float:
@@ -169,11 +192,16 @@ class Calendar:
             groups["month"] = [months_of(wall) % 12 == month for month in range(12)]
         elif self.yearly:
             groups["time of year"] = _waves(wall / YEAR, YEAR_HARMONICS)
-        return groups
+        return groups | (_days_within(wall, int(self.step)) if self.trading else {})
+
+    @cached_property
+    def feature_groups(self) -> dict[str, int]:
+        """How many features each group has."""
+        return {name: len(group) for name, group in self.features(np.zeros(1)).items()}
 
     @property
     def feature_count(self) -> int:
-        return sum(map(len, self.features(np.zeros(1)).values()))
+        return sum(self.feature_groups.values())
 
     def __str__(self) -> str:
         count, unit = self.step, self.unit

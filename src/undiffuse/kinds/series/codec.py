@@ -11,6 +11,7 @@ from torch import Tensor
 
 from undiffuse.core.layout import Layout
 from undiffuse.kinds.series.calendar import Calendar
+from undiffuse.kinds.series.power import Power
 from undiffuse.kinds.table.columns import Column
 from undiffuse.parts import Codec
 
@@ -23,6 +24,7 @@ class Variable:
         change: The usual mean change from one step to the next, in a window.
         calm: The same, in a window that is calmer than nine in ten.
         signed: Whether it was ever negative.
+        power: The transform under which it is modelled, if any. `change` and `calm` are after it.
     """
 
     column: Column
@@ -31,6 +33,7 @@ class Variable:
     change: float = 1.0
     calm: float = 1.0
     signed: bool = True
+    power: Power | None = None
 
     @property
     def width(self) -> int:
@@ -56,7 +59,7 @@ class SeriesCodec(Codec):
         season: The shortest period, in steps, or 1.
         period: The first and the last time that were trained on.
         shift: The seconds by which the clocks were then ahead of the calendar's times.
-        inflation: The factor by which paths are spread around the linear guess.
+        inflation: The factor by which paths are spread.
         absent: What a time without a row means: "zero" or "gap".
     """
 
@@ -90,11 +93,23 @@ class SeriesCodec(Codec):
     @property
     def shortest(self) -> int:
         """The fewest values of a history."""
-        return max(2, self.context // 4)
+        longest = max([self.season, *self.calendar.seasons])
+        return max(2, min(self.context // 4, max(12, self.horizon, longest // 2)))
+
+    @property
+    def seasons(self) -> tuple[int, int]:
+        """The shortest period, and a longer one within the context. 1 stands for none."""
+        longer = [each for each in self.calendar.seasons if self.season < each <= self.context]
+        return self.season, max(longer, default=1)
+
+    @property
+    def driver_groups(self) -> list[int]:
+        """How many drivers each group of the calendar's features has, and each known column."""
+        return [*self.calendar.feature_groups.values(), *(each.width for each in self.known)]
 
     @property
     def drivers(self) -> int:
-        return self.calendar.feature_count + sum(variable.width for variable in self.known)
+        return sum(self.driver_groups)
 
     @property
     def names(self) -> list[Any]:
@@ -104,6 +119,14 @@ class SeriesCodec(Codec):
         """Collect one field of `Variable` from each target: (C, 1)."""
         return np.array([[getattr(variable, figure)] for variable in self.targets])
 
+    def transformed(self, values: np.ndarray, inverse: bool = False) -> np.ndarray:
+        """Apply each target's `power`, or its inverse, to values of the shape (..., C, T)."""
+        values = values.copy()
+        for column, variable in zip(np.moveaxis(values, -2, 0), self.targets, strict=True):
+            if variable.power:
+                column[:] = variable.power.inverse(column) if inverse else variable.power(column)
+        return values
+
     def encode(self, batch: np.ndarray) -> Tensor:
         return torch.from_numpy((batch - self.each("mean")) / self.each("deviation")).float()
 
@@ -112,7 +135,8 @@ class SeriesCodec(Codec):
 
     def rounded_values(self, values: np.ndarray, whole: bool) -> np.ndarray:
         """Blocks, (..., C, T), without digits that mean nothing. With `whole`, counts are whole."""
-        digits = 4 - np.floor(np.log10(self.each("calm")))
+        steepest = [[v.power.slope(np.zeros(())) if v.power else 1] for v in self.targets]
+        digits = 4 - np.floor(np.log10(self.each("calm") / steepest))
         if whole:
             digits[[variable.column.kind == "integer" for variable in self.targets]] = 0
         columns = zip(np.moveaxis(values, -2, 0), digits.ravel().astype(int), strict=True)
@@ -127,7 +151,7 @@ class SeriesCodec(Codec):
 
     @property
     def calendar_features(self) -> list[str]:
-        return list(self.calendar.features(np.zeros(1)))
+        return list(self.calendar.feature_groups)
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -147,9 +171,13 @@ class SeriesCodec(Codec):
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
         def variables(name: str) -> list[Variable]:
-            stored = fields[name]
             return [
-                Variable(**each | {"column": Column.from_json(each["column"])}) for each in stored
+                Variable(
+                    **each
+                    | {"column": Column.from_json(each["column"])}
+                    | {"power": msgspec.convert(each.get("power"), Power | None)}
+                )
+                for each in fields[name]
             ]
 
         types = {"horizon": int, "context": int, "season": int, "shift": float, "inflation": float}

@@ -1,5 +1,7 @@
 """Fitting the linear model to training windows, one part after another."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -8,19 +10,23 @@ from torch.nn.functional import pad
 from undiffuse.batches.progress import Track
 from undiffuse.core import Spectrum
 from undiffuse.kinds.series.codec import SeriesCodec
+from undiffuse.kinds.series.estimation import Stretches
 from undiffuse.kinds.series.framing import Frame, Scaled, interpolated, squash
 from undiffuse.kinds.series.kriging import through
 from undiffuse.kinds.series.linear import ALONE, BETWEEN, FORWARD, Linear
-from undiffuse.kinds.series.origins import evenly
+from undiffuse.kinds.series.origins import evenly, stretch_ends
 from undiffuse.kinds.series.panel import Panel
 from undiffuse.kinds.series.regression import ridge
+from undiffuse.kinds.series.structure import FURTHEST_BEFORE, fleeting, variograms
 
 MOST_VALUES, MOST_WINDOWS = 2**24, 2**14  # Of the windows that are fitted to.
 MOST_STEPS = 2**16  # That the effects are fitted to.
 CHUNK = 2**20
 MOST_INPUTS, NEAREST, COMPONENTS = 400, 64, 192  # See `_directions`.
 VALUES_A_SECOND = 2**18  # For each second of a run, so that fitting takes about a quarter of it.
-LEAST_GAIN = 0.01  # Of the map between columns.
+LEAST_GAIN = 0.01  # Of a map, in cross-validation.
+ROWS_AN_INPUT, ROWS_ACROSS = 4, 20  # That the shared maps need, and the map between columns.
+STRETCH, MOST_STRUCTURES = 256, 16  # The usual steps of a stretch; and columns with their own fit.
 
 
 def _weights(x: Tensor) -> Tensor:
@@ -29,38 +35,9 @@ def _weights(x: Tensor) -> Tensor:
     return (4 * size[size > 0].median() / size).nan_to_num(1).clamp(max=1)
 
 
-def _effects(scaled: Scaled, column: int) -> Tensor:
-    """Regress a column on the drivers, allowing for errors that persist (Cochrane, Orcutt 1949)."""
-    context, ratio = scaled.codec.context, scaled.ratio[:, column, None]
-    y, drivers = scaled.seen[:, column, :context], scaled.drivers[..., :context]
-    known = ~y.isnan()
-    drivers = drivers - drivers.where(known[:, None], torch.nan).nanmean(2, keepdim=True)
-    x, persistence = torch.cat([drivers, (ratio - 1) * drivers], 1).mT.nan_to_num(), 0.5
-    pairs, weights = known[:, 1:] & known[:, :-1], x.new_zeros(x.shape[2])
-    for _ in range(2 if pairs.sum() > 10 else 0):
-        inputs, outputs = ((z[:, 1:] - persistence * z[:, :-1])[pairs] for z in (x, y))
-        weights = ridge(inputs, outputs.clamp(-30, 30)[:, None, None]).weights[0, :, 0]
-        errors = y - x @ weights
-        later, earlier = errors[:, 1:][pairs], errors[:, :-1][pairs]
-        persistence = float((later @ earlier / (earlier @ earlier + 1e-9)).clamp(0, 1))
-    relative, absolute = weights.chunk(2)
-    return torch.stack([relative - absolute, absolute])
-
-
-def _simple_maps(codec: SeriesCodec, inputs: int) -> Tensor:
-    """What a ridge may shrink toward: (maps, inputs, horizon).
-
-    They give the mean, the last value, the last season, and with a later side a straight line.
-    """
-    context, steps = codec.context, torch.arange(codec.horizon)
-    maps = torch.zeros(4, inputs, codec.horizon)
-    maps[1, context - 1] = 1
-    maps[2, (context - codec.season + steps % codec.season).clamp(0), steps] = 1
-    if inputs == context + 1:
-        return maps[:3]
-    maps[3, context] = (steps + 1) / (codec.horizon + 1)
-    maps[3, context - 1] = 1 - maps[3, context]
-    return maps
+def _least_gain(y: Tensor) -> float:
+    """Say what share of the error a map must save, which chance may do if blocks y are few."""
+    return LEAST_GAIN + 2 * y.shape[-1] / len(y)
 
 
 def _directions(x: Tensor, far: Tensor) -> Tensor:
@@ -79,24 +56,20 @@ def _directions(x: Tensor, far: Tensor) -> Tensor:
     return torch.linalg.qr(torch.cat([basis[:, near], sketch], 1)).Q
 
 
-def _shared_map(codec: SeriesCodec, x: Tensor, y: Tensor) -> tuple[Tensor, float]:
-    """Fit the linear map from rows, (N, D), to their blocks. Return it with its optimism.
+def _shared_map(codec: SeriesCodec, x: Tensor, y: Tensor) -> Tensor:
+    """Fit the linear map from rows, (N, D), to what the structure leaves of their blocks.
 
     Far steps are shrunk more than near ones, as in Litterman 1986, doi:10.2307/1391384.
     """
     x = pad(x, (0, 1), value=1)
-    maps = _simple_maps(codec, x.shape[1])
-    if len(x) < 5:
-        return maps[-1], 1.0
+    if len(x) < ROWS_AN_INPUT * min(x.shape[1], MOST_INPUTS):
+        return x.new_zeros(x.shape[1], codec.horizon)
     far = torch.cat([torch.arange(codec.context).flip(0), torch.arange(x.shape[1] - codec.context)])
     far[-1] = 0  # The constant.
     sizes = (1 + far / 2) ** -0.5
     weights = _weights(torch.cat([x[:, : codec.context][:, -codec.horizon :], y], 1))[:, None]
     basis = sizes[:, None] * _directions(weights * x * sizes, far)
-    guesses = torch.stack([(each.T.to_sparse() @ x.T).T for each in maps], 1)
-    fit = ridge(weights * x @ basis, weights[..., None] * (y[:, None] - guesses))
-    best = fit.error.argmin()
-    return maps[best] + basis @ fit.weights[best], float(fit.optimism[best])
+    return basis @ ridge(weights * x @ basis, (weights * y)[:, None], _least_gain(y))[0]
 
 
 def _gaussian(x: Tensor) -> Spectrum:
@@ -116,11 +89,10 @@ def _gaussian(x: Tensor) -> Spectrum:
 class LinearFit:
     """`origins` are the first places of the blocks to fit to. Values from `ends` on are hidden.
 
-    A run of few `seconds` fits to fewer windows. `track` is shown the stages.
+    A run of few `seconds` fits to fewer windows.
 
     Attributes:
         linear: The model.
-        optimism: How much larger its errors are on windows that it has not seen.
         share: The part of the usual work that the run's time allows, up to 1.
     """
 
@@ -130,8 +102,7 @@ class LinearFit:
         panel: Panel,
         origins: np.ndarray,
         ends: np.ndarray,
-        seconds: float | None,
-        track: Track,
+        seconds: float | None = None,
     ) -> None:
         self._codec, self._panel, self._ends = codec, panel, ends
         self.linear, columns = Linear(codec), len(codec.targets)
@@ -139,9 +110,19 @@ class LinearFit:
         self.share = min(1, VALUES_A_SECOND * (seconds or np.inf) / MOST_VALUES)
         windows = min(MOST_WINDOWS, int(self.share * MOST_VALUES) // columns // len(codec.steps))
         self._origins = evenly(self._every, max(64, windows))
-        stages = [self._fit_effects], [self._fit_forward], [self._fit_between], [self._fit_alone]
+
+    def whole(self, track: Track) -> Linear:
+        """Fit all parts, and show `track` the stages."""
+        stages = [self._fit_structure], [self._fit_forward], [self._fit_between], [self._fit_alone]
         for (stage,) in track(stages, len(stages)):
             stage()
+        return self.linear
+
+    def forward_only(self) -> Linear:
+        """Fit only the parts that forecasts need."""
+        self._fit_structure()
+        self._fit_forward()
+        return self.linear
 
     def _scaled(self, origins: np.ndarray, mode: int) -> Scaled:
         windows = self._panel.windows(origins, self._codec.steps, self._ends)
@@ -159,35 +140,47 @@ class LinearFit:
         for origins in self._chunks(mode):
             scaled = self._scaled(origins, mode)
             effects, before, after = scaled.without_effects(self.linear)
-            block = scaled.truth - effects[..., scaled.block]
+            guess = self.linear.structure.guess(before, after, scaled.known)
+            block = scaled.truth - effects[..., scaled.block] - guess
             usable = (scaled.mode == mode) & (block.isnan().float().mean(2) <= 0.6)
             sides = torch.cat([before, after], 2) if mode == BETWEEN else before
             parts.append((sides, interpolated(block), usable))
         sides, blocks, usable = map(torch.cat, zip(*parts, strict=True))
         return sides, blocks, usable
 
-    def _fit_effects(self) -> None:
-        codec, columns = self._codec, len(self._codec.targets)
-        if codec.drivers:
-            steps = min(MOST_STEPS, int(self.share * 2**20) // columns)
-            scaled = self._scaled(evenly(self._every, max(8, steps // codec.context)), FORWARD)
-            self.linear.driving = torch.stack([_effects(scaled, c) for c in range(columns)], 1)
+    def _fit_structure(self) -> None:
+        """Columns that are too many to fit one by one share the mean of a few's weights."""
+        codec, panel, columns = self._codec, self._panel, len(self._codec.targets)
+        length = min(max(STRETCH, 3 * max(codec.seasons) // 2), FURTHEST_BEFORE)
+        length = min(length, int((self._ends - panel.starts).max()))
+        steps = min(MOST_STEPS, int(self.share * 2**20) // columns)
+        ends = evenly(stretch_ends(panel, self._ends, length), max(1, steps // length))
+        long, components = replace(codec, context=length), variograms(codec, length)
+        scaled = Scaled(long, panel.windows(ends, long.steps, self._ends))
+        affordable = self.share * MOST_STRUCTURES * (STRETCH / length) ** 3
+        fitted = evenly(np.arange(columns), int(np.clip(affordable, 1, MOST_STRUCTURES)))
+        weights = torch.stack([Stretches.of(scaled, c, components).weights() for c in fitted])
+        self.linear.components[:] = weights if len(fitted) == columns else weights.mean(0)
+        for column, own in enumerate(self.linear.components if codec.drivers else ()):
+            effects = Stretches.of(scaled, column, components).effects(fleeting(own))[0]
+            self.linear.driving[:, column] = effects.view(2, -1)
 
     def _fit_forward(self) -> None:
+        """The map between columns reads their changes, as levels may leave the range it knows."""
         linear, (before, blocks, usable) = self.linear, self._rows(FORWARD)
-        linear.onward, optimism = _shared_map(self._codec, before[usable], blocks[usable])
-        if linear.crossed and len(self._codec.targets) > 1:
+        linear.onward = _shared_map(self._codec, before[usable], blocks[usable])
+        if linear.crossed > 1 and (columns := len(self._codec.targets)) > 1:
             left = (blocks - before @ linear.onward[:-1] - linear.onward[-1]) * usable[..., None]
-            weights = _weights(left)[:, None]
-            fit = ridge(weights * linear.recent(before), weights[..., None] * left, LEAST_GAIN)
-            linear.across = fit.weights.contiguous()
-            optimism *= float(fit.optimism.median())
+            steps, weights = max(2, len(self._every) // ROWS_ACROSS // columns), _weights(left)
+            inputs = torch.eye(columns * linear.crossed).unflatten(1, (columns, -1))
+            basis = inputs[..., -steps:].diff().flatten(1)
+            x = weights[:, None] * linear.recent(before) @ basis
+            linear.across = basis @ ridge(x, weights[:, None, None] * left, _least_gain(left))
         linear.load_state_dict(self._fit_errors(FORWARD).state_dict(), strict=False)
-        self.optimism = min(max(optimism, 1), 4) ** 0.5
 
     def _fit_between(self) -> None:
         sides, blocks, usable = self._rows(BETWEEN)
-        self.linear.inward = _shared_map(self._codec, sides[usable], blocks[usable])[0]
+        self.linear.inward = _shared_map(self._codec, sides[usable], blocks[usable])
         self.linear.bridge = self._fit_errors(BETWEEN)
 
     def _fit_alone(self) -> None:
@@ -198,7 +191,7 @@ class LinearFit:
         parts = []
         for origins in self._chunks(mode):
             frame = Frame(self._scaled(origins, mode), self.linear)
-            errors = frame.scaled.truth - frame.centre
+            errors = frame.true_errors
             parts.append(errors.where((frame.scaled.mode == mode)[..., None], torch.nan))
         errors = torch.cat(parts)
         spread = errors.abs().nanmean(0).nan_to_num(1).clamp(1e-3)

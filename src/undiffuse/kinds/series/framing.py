@@ -1,10 +1,11 @@
 """A block relative to its window, which is how the network sees it.
 
-    block = level + scale (effects + guess + spread unsquash(x))
+    power(block) = level + scale (effects + guess + spread unsquash(x))
 
 `level` is the mean of the window's known values, and `scale` their mean change in a step, so that
 neither a drift nor a series' size matters (as in RevIN: Kim et al. 2022, ICLR). `effects`, `guess`
-and `spread` are the linear model's. The diffusion model samples x.
+and `spread` are the linear model's, and the last follows the size of its recent errors. `power` is
+the column's transform, if any. The diffusion model samples x.
 """
 
 from dataclasses import dataclass
@@ -61,6 +62,7 @@ class Scaled:
 
     Attributes:
         seen: The values that are shown, with NaN for the others: (B, C, T).
+        known: Where those are not NaN.
         truth: Those of the block: (B, C, horizon).
         mode: For each column of each window, which sides have values: (B, C).
         ratio: A usual window's scale over this one's: (B, C, 1).
@@ -74,7 +76,8 @@ class Scaled:
         earlier: np.ndarray | bool = True,
     ) -> None:
         self.codec, self.block = codec, slice(codec.context, codec.context + codec.horizon)
-        values, steps = torch.from_numpy(windows.values).contiguous(), np.asarray(codec.steps)
+        values, steps = torch.from_numpy(codec.transformed(windows.values)), np.asarray(codec.steps)
+        self.zero = torch.from_numpy(codec.transformed(np.zeros((len(codec.targets), 1))))
         shown = np.where(steps < 0, np.reshape(earlier, (-1, 1, 1)), np.reshape(later, (-1, 1, 1)))
         seen = values.where(
             torch.from_numpy(shown & ((steps < 0) | (steps >= codec.horizon))), np.nan
@@ -87,8 +90,9 @@ class Scaled:
         scale = centred.diff().abs().nanmean(2, keepdim=True)
         self.scale = scale.where(~scale.isnan(), change) + FLOOR * calm
         self.seen = centred / self.scale.float()
+        self.known = ~self.seen.isnan()
         self.truth = ((values[..., self.block] - self.level) / self.scale).float()
-        self.negative = torch.from_numpy(codec.each("signed")) | (seen < 0).any(2, keepdim=True)
+        self.negative = torch.from_numpy(codec.each("signed")) | (seen < self.zero).any(2, True)
         between = ~centred[..., self.block.stop :].isnan().all(2)
         self.mode = torch.where(alone[..., 0], ALONE, torch.where(between, BETWEEN, FORWARD))
         self.ratio = (change / self.scale).float().clamp(0.2, 5)
@@ -110,7 +114,7 @@ class Scaled:
             bridged = interpolated(rest[between])
             before = before.index_put((between,), bridged[:, : self.block.start])
             after = after.index_put((between,), bridged[:, self.block.stop :])
-        return effects, before, after.nan_to_num()
+        return effects, *linear.structure.mended(before, after.nan_to_num(), self.known)
 
 
 @dataclass
@@ -123,9 +127,10 @@ class Frame:
     def __post_init__(self) -> None:
         scaled = self.scaled
         effects, self._before, self._after = scaled.without_effects(self.linear)
-        self._guess = self.linear.guess(self._before, self._after, scaled.mode)
+        self._guess = self.linear.guess(self._before, self._after, scaled.mode, scaled.known)
         self.centre = effects[..., scaled.block] + self._guess
         self.spread = self.linear.spread[scaled.mode, torch.arange(scaled.mode.shape[1])]
+        self.spread = self.spread * self.linear.structure.volatility(self._before, scaled.known)
 
     @property
     def true_errors(self) -> Tensor:
@@ -146,11 +151,8 @@ class Frame:
         """The blocks with those errors, in the user's units: (..., B, C, horizon)."""
         scaled = self.scaled
         values = scaled.level + scaled.scale * (self.centre + self.spread * errors)
-        return values.where(scaled.negative | (values > 0), 0).numpy()
-
-    def values(self, x: Tensor, inflation: float = 1.0) -> np.ndarray:
-        """Turn samples x into blocks in the user's units: (..., B, C, horizon)."""
-        return self.placed(inflation * self.errors(x))
+        placed = scaled.codec.transformed(values.numpy(), inverse=True)
+        return np.where(scaled.negative.numpy(), placed, placed.clip(0))
 
     def _at_phase(self, x: Tensor) -> Tensor:
         """The context's values at the phase of each step of the block: (B, C, seasons, horizon)."""
@@ -181,7 +183,7 @@ class Frame:
             one_hot(scaled.mode, 3),
         ]
         past, moves = self._at_phase(before), self._at_phase(changes)
-        above_zero = (scaled.level / scaled.scale).float() + self.centre
+        above_zero = ((scaled.level - scaled.zero) / scaled.scale).float() + self.centre
         each = [
             squash(self.centre / size),
             squash((past[:, :, -1] - self._guess) / unit) / 2,

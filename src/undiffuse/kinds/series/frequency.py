@@ -184,7 +184,7 @@ def infer_calendar(stamps: Stamps, series: np.ndarray, zeros: bool = False) -> C
     span = np.ptp(wall) + step / calendar.open_share
     calendar = replace(calendar, yearly=bool(span >= 2 * YEAR - DAY and step < 0.9 * YEAR))
     if calendar.unit == "month":
-        return calendar
+        return replace(calendar, trading=calendar.yearly and calendar.step in (1, 3))
     if step <= DAY and np.ptp(wall) > YEAR and not (zeros or calendar.sparse):
         times, present = _ticks(calendar, wall, origin)
         expected = calendar.expects(times)

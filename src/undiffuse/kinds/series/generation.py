@@ -74,7 +74,7 @@ class WindowGeneration(Generation[SeriesCodec]):
         return self._frame(rows).condition.to(self.model.device)
 
     def decoded(self, rows: range) -> np.ndarray:
-        values = self._frame(rows).values(require_finite(self.encoded(rows)).cpu())
+        values = self._frame(rows).placed(Frame.errors(require_finite(self.encoded(rows)).cpu()))
         return self.model.codec.rounded_values(values, whole=True)
 
     def stream(self) -> Iterator[pd.DataFrame]:

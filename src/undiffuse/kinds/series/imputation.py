@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from undiffuse.batches.progress import Track, untracked
+from undiffuse.ensembles import inflated
 from undiffuse.errors import InputError
 from undiffuse.files.limits import MOST_HELD
 from undiffuse.files.sources import as_array
@@ -92,15 +93,19 @@ class SeriesImputation:
         return np.pad(mask, [(0, 0), (sheet.levels, 0)])[:, places]
 
     def _fill(self, values: np.ndarray, turns: list[np.ndarray], draw: int) -> Iterator[range]:
-        """Write into the gaps of `values`, and yield the blocks that are done."""
+        """Write into the gaps of `values`, and yield the blocks that are done.
+
+        Draws are widened as forecasts are, but never narrowed: a trend that forecasts overrate is
+        pinned between two sides.
+        """
         codec, paths, panel = self._codec, self._paths, self._panel.with_values(values)
         count = 1 if self._settings.draws else GUESS_PATHS
         for origins in turns:
             blocks = []
             for rows in paths.groups(len(origins), count):
                 frame = paths.frame(panel.windows(origins[rows], codec.steps), later=True)
-                x = paths.sample(frame, origins[rows] + draw * len(values), count, paired=True)
-                errors = frame.errors(x).mean(0) * codec.inflation ** (count == 1)
+                drawn = paths.sample(frame, origins[rows] + draw * len(values), count, paired=True)
+                errors = inflated(*drawn, max(1, codec.inflation) if count == 1 else 1).mean(0)
                 bent = through(errors, frame.true_errors, paths.linear.bridge, ITERATIONS)
                 blocks.append(codec.rounded_values(frame.placed(bent), whole=True))
                 yield rows

@@ -26,7 +26,7 @@ from undiffuse.kinds.series.history import read_history
 from undiffuse.kinds.series.imputation import SeriesImputation
 from undiffuse.kinds.series.linear import Linear
 from undiffuse.kinds.series.paths import SeriesModel
-from undiffuse.kinds.series.training_set import SeriesSet
+from undiffuse.kinds.series.training_set import SeriesSet, safe_updates
 from undiffuse.kinds.training_set import TrainingSet
 from undiffuse.parts import Config
 from undiffuse.recipes import Recipe
@@ -45,7 +45,7 @@ from undiffuse.settings import (
 )
 from undiffuse.training import Budget
 
-MOST_PASSES, FEWEST_UPDATES = 20, 300  # More passes would only teach a series by heart.
+TRIED = 300  # The updates in which a short series may show more than a linear model does.
 HEAD = "linear"
 
 
@@ -110,7 +110,8 @@ class SeriesKind(Kind):
         return max(8, min(128, 512 // layout.channels, 2**14 // layout.size)) * (4 if gpu else 1)
 
     def limit(self, budget: Budget, data: TrainingSet, batch_size: int) -> Budget:
-        enough = max(FEWEST_UPDATES, MOST_PASSES * len(data.split.trained) // batch_size)
+        """Training goes on past the safe updates only if held-out blocks can judge the result."""
+        enough = max(safe_updates(data, batch_size), TRIED * bool(len(data.split.held_out)))
         seconds = budget.seconds and 0.97 * budget.seconds  # The rest finds the inflation.
         return replace(budget, iterations=budget.iterations or enough, seconds=seconds)
 

@@ -1,14 +1,18 @@
 """The linear Gaussian model of a series, whose errors the diffusion model learns.
 
-On many series a linear map from the scaled context is hard to beat (Zeng et al. 2023,
-arXiv:2205.13504), and it needs little data. An untrained network leaves just this model.
+Its guess is that of the structural model, which needs little data. Where there is more, linear
+maps from the context add what that leaves: on long series those are hard to beat (Zeng et al. 2023,
+arXiv:2205.13504). An untrained network leaves just this model.
 """
+
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from undiffuse.core import Spectrum
+from undiffuse.core import Level, Spectrum
 from undiffuse.kinds.series.codec import SeriesCodec
+from undiffuse.kinds.series.structure import COMPONENTS, Structure
 
 FORWARD, BETWEEN, ALONE = range(3)  # A block has values before it, after it too, or on no side.
 MOST_CROSSED, MOST_WEIGHTS = 384, 2**22  # Inputs and weights of the map between columns.
@@ -19,14 +23,16 @@ class Linear(Spectrum):
 
     Attributes:
         driving: The drivers' effects, in a window's units and in the user's: (2, C, F).
-        onward: From a column's context, and a 1, to its block. All columns share it.
+        components: The weights of each column's structural model: (C, K).
+        onward: From a column's context, and a 1, to what that leaves. All columns share it.
         across: From the last steps of all columns to what that leaves of each.
-        inward: From a column's context, what follows the block, and a 1, to the block.
-        spread: The RMS error in each mode: (3, C, horizon).
+        inward: From a column's context, what follows the block, and a 1, likewise.
+        spread: The RMS error in each mode, at the usual volatility: (3, C, horizon).
         bridge: The Gaussian of the errors between two sides.
     """
 
     driving: Tensor
+    components: Tensor
     onward: Tensor
     across: Tensor
     inward: Tensor
@@ -42,7 +48,32 @@ class Linear(Spectrum):
         self.register_buffer("across", torch.zeros(columns, columns * self.crossed, horizon))
         self.register_buffer("inward", torch.zeros(codec.context + codec.after + 1, horizon))
         self.register_buffer("spread", torch.ones(3, columns, horizon))
+        self.register_buffer("components", torch.zeros(columns, COMPONENTS))
         self.bridge = Spectrum(codec.layout.shape)
+        self._codec, self._structure = codec, Structure(codec, self.components)
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        """A model of release 0.2.0 has no structure: its maps give the whole guess."""
+        if prefix + "onward" in state:
+            state.setdefault(prefix + "components", torch.zeros_like(self.components))
+        super()._load_from_state_dict(state, prefix, *rest)
+
+    @property
+    def structure(self) -> Structure:
+        """The structural model, whose matrices are kept until its weights change."""
+        if not self._structure.weights.equal(self.components):
+            self._structure = Structure(self._codec, self.components)
+        return self._structure
+
+    def recoloured(self, x: Tensor, mode: Tensor, inverse: bool = False) -> Tensor:
+        """Carry errors between two sides from `bridge` to the Gaussian of forecasts, or back.
+
+        The network starts from the latter, and so it draws sound fills before it has learned any.
+        """
+        source, target = (self, self.bridge) if inverse else (self.bridge, self)
+        clean = Level(torch.ones(()), torch.zeros(()))
+        between = (mode == BETWEEN).any(1)
+        return x.index_put((between,), target.colour(source.whiten(x[between], clean), clean))
 
     def effects(self, drivers: Tensor, ratio: Tensor) -> Tensor:
         """Give the effects of drivers, (B, F, T), on each column: (B, C, T). See `Scaled.ratio`."""
@@ -53,10 +84,11 @@ class Linear(Spectrum):
         """The inputs of `across`, in which no column's outlier may upset the others."""
         return 10 * torch.asinh(before[..., before.shape[2] - self.crossed :].flatten(1) / 10)
 
-    def guess(self, before: Tensor, after: Tensor, mode: Tensor) -> Tensor:
-        """The block, (B, C, horizon), from the steps on each side."""
+    def guess(self, before: Tensor, after: Tensor, mode: Tensor, known: Tensor) -> Tensor:
+        """The block, (B, C, horizon), from the steps on each side. See `Structure.guess`."""
         onward = before @ self.onward[:-1] + self.onward[-1]
         onward = onward + torch.einsum("bd,cdh->bch", self.recent(before), self.across)
         inward = torch.cat([before, after], 2) @ self.inward[:-1] + self.inward[-1]
         mode = mode[..., None]
-        return torch.where(mode == FORWARD, onward, inward.where(mode == BETWEEN, 0))
+        guess = self.structure.guess(before, after, known) + onward.where(mode == FORWARD, inward)
+        return guess.where(mode != ALONE, 0)

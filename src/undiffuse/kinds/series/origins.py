@@ -2,7 +2,9 @@
 
 import numpy as np
 
+from undiffuse.kinds.series.codec import SeriesCodec
 from undiffuse.kinds.series.panel import Panel
+from undiffuse.parts import Config
 
 
 def cuts(panel: Panel, holdout: float | None, horizon: int) -> np.ndarray:
@@ -11,6 +13,17 @@ def cuts(panel: Panel, holdout: float | None, horizon: int) -> np.ndarray:
     if holdout is not None:
         return panel.ends - np.ceil(holdout * lengths).astype(int)
     return panel.ends - np.where(lengths >= 4 * horizon, np.maximum(lengths // 10, horizon), 0)
+
+
+def last_seen(config: Config[SeriesCodec]) -> float:
+    """Return the last time that a model was trained or tuned on.
+
+    Release 0.2.0 did not record it, so there it is told from the share that was held out.
+    """
+    codec, share = config.codec, config.origin["holdout"] or 0.1
+    first, last = codec.period
+    held_out = max((last - first) * share / (1 - share), codec.horizon * codec.calendar.seconds)
+    return config.origin.get("last_time", last + held_out)
 
 
 def origins_between(
@@ -23,6 +36,14 @@ def origins_between(
     earliest = np.maximum(places - context, panel.starts[panel.series_of(places)])
     enough = panel.filled(earliest, places) >= max(2, context // 4)
     return places[enough & (panel.filled(places, places + horizon) >= 0.4 * horizon)]
+
+
+def stretch_ends(panel: Panel, stop: np.ndarray, length: int) -> np.ndarray:
+    """Cut each series, back from its `stop`, into stretches of that length, and give their ends."""
+    pairs = zip(panel.starts, stop, strict=True)
+    ends = np.concatenate([np.arange(last, first, -length)[::-1] for first, last in pairs])
+    first = np.maximum(ends - length, panel.starts[panel.series_of(ends - 1)])
+    return ends[panel.filled(first, ends) >= 2]
 
 
 def evenly(places: np.ndarray, most: int) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Sampling blocks for windows."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor
 
 from undiffuse.batches.rows import spans
 from undiffuse.core import Draws
+from undiffuse.ensembles import inflated
 from undiffuse.generation import Generation
 from undiffuse.generation.generation import require_finite
 from undiffuse.kinds.series.codec import SeriesCodec
@@ -26,6 +28,18 @@ def batch_size(model: SeriesModel) -> int:
     return max(1, model.batch_size() // 4)
 
 
+class Drawn(NamedTuple):
+    """Errors of the linear guess, in spreads.
+
+    Attributes:
+        members: Those of each path: (count, B, C, horizon).
+        centre: Those of the path that starts from no noise, around which the others are inflated.
+    """
+
+    members: Tensor
+    centre: Tensor
+
+
 class Paths:
     """A path depends on the seed, on its window's key and on its number, and on nothing else."""
 
@@ -33,6 +47,7 @@ class Paths:
         self, model: SeriesModel, seed: int, steps: int | None = None, size: int | None = None
     ) -> None:
         self._model, self._seed, self.batch_size = model, seed, size or batch_size(model)
+        self.codec = model.codec
         self._plan = Generation(model, Sampling(steps=steps)).plan
         self.linear = Linear(model.codec)
         self.linear.load_state_dict(model.denoiser.get_submodule("gaussian").state_dict())
@@ -47,19 +62,24 @@ class Paths:
         return torch.stack([noise, -noise], 1).flatten(0, 1)[:count] if paired else noise
 
     @torch.no_grad()
-    def sample(self, frame: Frame, keys: np.ndarray, count: int, paired: bool) -> Tensor:
-        """Draw paths for each window, as the network sees them: (count, B, C, horizon).
+    def sample(self, frame: Frame, keys: np.ndarray, count: int, paired: bool) -> Drawn:
+        """Draw paths for each window.
 
         Paths that are `paired` come from opposite noises, which steadies a mean or a quantile.
         """
         (denoiser, levels, solvers), device = self._plan, self._model.device
         noise = torch.stack([self._noise(int(key), count, paired) for key in keys], 1)
-        ends = []
-        for rows in spans(count * len(keys), self.batch_size):
+        noise, ends = torch.cat([noise, 0 * noise[:1]]), []
+        for rows in spans(len(noise) * len(keys), self.batch_size):
             condition = frame.condition[torch.tensor(rows) % len(keys)].to(device)
             x = denoiser.start(noise.flatten(0, 1)[rows.start : rows.stop].to(device), levels[0])
             ends.append(solve(denoiser, x, levels, solvers, condition).cpu())
-        return require_finite(torch.cat(ends)).view(noise.shape)
+        x = require_finite(torch.cat(ends))
+        if not self.linear.components.any():  # Release 0.2.0 inflated around the linear guess.
+            return Drawn(Frame.errors(x).view(noise.shape)[:-1], torch.zeros(()))
+        x = self.linear.recoloured(x, frame.scaled.mode.repeat(len(noise), 1), inverse=True)
+        errors = Frame.errors(x).view(noise.shape)
+        return Drawn(errors[:-1], errors[-1])
 
     def groups(self, windows: int, count: int) -> Iterator[range]:
         """Split the windows into groups whose paths fill a few batches."""
@@ -72,5 +92,5 @@ class Paths:
         codec = self._model.codec
         for rows in self.groups(len(origins), count):
             frame = self.frame(panel.windows(origins[rows], codec.steps))
-            x = self.sample(frame, keys[rows], count, paired)
-            yield frame.values(x, codec.inflation).swapaxes(0, 1)
+            drawn = self.sample(frame, keys[rows], count, paired)
+            yield frame.placed(inflated(*drawn, codec.inflation)).swapaxes(0, 1)

@@ -1,26 +1,10 @@
 """Ridge regression, whose penalty is chosen by cross-validation over blocks of time."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
 FOLDS = 5
 PENALTIES = (*(10 ** (k / 2) for k in range(-10, 5)), 1e9)  # Over the inputs' mean square.
-
-
-class Fit(NamedTuple):
-    """A ridge regression's result for each of G groups of outputs.
-
-    Attributes:
-        weights: (G, D, H).
-        error: The sum of squared errors on the blocks that were left out: (G,).
-        optimism: That over the errors on the rows that were fitted: (G,).
-    """
-
-    weights: Tensor
-    error: Tensor
-    optimism: Tensor
 
 
 def _saved(
@@ -40,7 +24,7 @@ def _saved(
     return 2 * shrinkage @ linear - torch.stack(squares, 1)
 
 
-def ridge(x: Tensor, y: Tensor, gain: float = 0.0) -> Fit:
+def ridge(x: Tensor, y: Tensor, gain: float = 0.0) -> Tensor:
     """weights = (x^T x + penalty I)^-1 x^T y, with the best penalty for each group.
 
     Hoerl and Kennard 1970, doi:10.1080/00401706.1970.10488634.
@@ -49,6 +33,9 @@ def ridge(x: Tensor, y: Tensor, gain: float = 0.0) -> Fit:
         x: The inputs, in order of time: (N, D).
         y: The outputs: (N, G, H).
         gain: The share of the error that a group's weights must save, or they are zero.
+
+    Returns:
+        The weights: (G, D, H).
     """
     groups, size = y.shape[1:]
     blocks = list(zip(x.chunk(FOLDS), y.flatten(1).chunk(FOLDS), strict=True))
@@ -65,7 +52,4 @@ def ridge(x: Tensor, y: Tensor, gain: float = 0.0) -> Fit:
     values, basis = torch.linalg.eigh(gram)
     shrunk = values.clamp(0)[:, None] + penalties[best].repeat_interleave(size)
     weights = basis @ (basis.T @ moment / shrunk)
-    left_out = errors.amin(0)
-    change = (weights * (gram @ weights - 2 * moment)).sum(0).view(groups, size).sum(1)
-    optimism = left_out / (squares + change).clamp(1e-12)
-    return Fit(weights.view(-1, groups, size).transpose(0, 1).float(), left_out, optimism)
+    return weights.view(-1, groups, size).transpose(0, 1).float()

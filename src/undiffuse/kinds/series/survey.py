@@ -12,8 +12,9 @@ from undiffuse.files.tables.sheet import tidy
 from undiffuse.kinds.series.codec import SeriesCodec, Variable
 from undiffuse.kinds.series.frequency import infer_calendar, season_of
 from undiffuse.kinds.series.history import History, named_places, sheet_of
-from undiffuse.kinds.series.origins import cuts, evenly, origins_between
+from undiffuse.kinds.series.origins import cuts, evenly, origins_between, stretch_ends
 from undiffuse.kinds.series.panel import Panel
+from undiffuse.kinds.series.power import fit_power
 from undiffuse.kinds.series.stamps import Stamps
 from undiffuse.kinds.table.cells import Cells
 from undiffuse.kinds.table.columns import NAMED, Column
@@ -35,11 +36,20 @@ def _variable(column: Column, values: np.ndarray) -> Variable:
     return Variable(column, float(values.mean()), deviation, signed=bool(values.min() < 0))
 
 
+def _with_powers(codec: SeriesCodec, panel: Panel, ends: np.ndarray) -> Iterator[Variable]:
+    length = min(LONGEST_CONTEXT, int((ends - panel.starts).max()))
+    count = max(1, 2**18 // length // len(codec.targets))
+    stretches = panel.windows(evenly(stretch_ends(panel, ends, length), count), range(-length, 0))
+    for variable, own in zip(codec.targets, stretches.values.swapaxes(0, 1), strict=True):
+        yield replace(variable, power=fit_power(own, codec.season))
+
+
 def _with_changes(
     codec: SeriesCodec, panel: Panel, origins: np.ndarray, ends: np.ndarray
 ) -> Iterator[Variable]:
     count = max(16, 2**21 // codec.context // len(codec.targets))
     values = panel.windows(evenly(origins, min(count, 2000)), range(-codec.context, 0), ends).values
+    values = codec.transformed(values)
     with warnings.catch_warnings(action="ignore"):  # Of windows without any value.
         changes = np.nanmean(abs(np.diff(values)), 2)
     for variable, own in zip(codec.targets, changes.T, strict=True):
@@ -130,9 +140,10 @@ def _ask_about_absent(history: History, panel: Panel, targets: list[_Read]) -> N
 
 
 def _context(settings: Training, horizon: int, seasons: list[int], length: int) -> int:
-    """Two of the longest season or four horizons, but no more than a third of a series."""
-    wanted = max(48, 4 * horizon, *(2 * season for season in seasons))
-    affordable = max(length // 3, min(seasons[0] + 1, (length - horizon) // 2), 2)
+    """Eight short seasons, two long ones or four horizons, within two thirds of a series."""
+    wanted = max(96, 4 * horizon, min(8 * seasons[0], 208), *(2 * season for season in seasons))
+    most = min(2 * length // 3, length - horizon - FEWEST_WINDOWS)
+    affordable = max(most, length // 3, 2)
     return settings.context or min(wanted, LONGEST_CONTEXT, affordable)
 
 
@@ -205,4 +216,5 @@ def survey(source: Any, settings: Training) -> tuple[SeriesCodec, History, Panel
         shift=float((stamps.wall - stamps.universal)[stamps.wall.argmax()]) * calendar.universal,
         absent=settings.absent or "gap",
     )
+    codec = replace(codec, targets=[*_with_powers(codec, panel, ends)])
     return replace(codec, targets=[*_with_changes(codec, panel, origins, ends)]), history, panel

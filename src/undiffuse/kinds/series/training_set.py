@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -19,19 +20,28 @@ from undiffuse.kinds.series.codec import SeriesCodec
 from undiffuse.kinds.series.fitting import LinearFit
 from undiffuse.kinds.series.framing import EACH_STEP, Frame, Scaled, summary_size
 from undiffuse.kinds.series.history import read_history
+from undiffuse.kinds.series.inflation import held_out_trial, inflation_from, rolling_trials
 from undiffuse.kinds.series.kriging import through
-from undiffuse.kinds.series.origins import cuts, evenly, origins_between
+from undiffuse.kinds.series.linear import BETWEEN
+from undiffuse.kinds.series.origins import cuts, last_seen, origins_between
 from undiffuse.kinds.series.paths import Paths, SeriesModel
 from undiffuse.kinds.series.survey import survey
 from undiffuse.kinds.training_set import Split, TrainingSet
 from undiffuse.parts import Config
 from undiffuse.recipes import Profile
 from undiffuse.settings import Training
+from undiffuse.training.validation import Caution
 
 BETWEEN_SHARE, ALONE_SHARE = 0.1, 0.05  # Of the windows, that teach filling and sampling.
 STEPS = 10
-COVERAGE, PATHS, MOST_CHECKED = 0.8, 24, 2**14  # For the inflation. The last counts values.
-TRUST = 30  # The held-out blocks of one column that count as much as the linear model's optimism.
+FEW_HORIZONS, SMALL = 30, 2**13  # Of time, and of values: see `final_codec`.
+SAFE_PASSES, FEWEST_UPDATES = 20, 8  # More passes may teach a series by heart.
+CHANCE = 1.2  # The share of the loss on one value that an overfitted network may save by luck.
+
+
+def safe_updates(data: TrainingSet, batch_size: int) -> int:
+    """Count the updates in which a network learns the shape of the errors, but not each one."""
+    return max(FEWEST_UPDATES, SAFE_PASSES * len(data.split.trained) // batch_size)
 
 
 class SeriesSet(TrainingSet[SeriesCodec]):
@@ -55,19 +65,25 @@ class SeriesSet(TrainingSet[SeriesCodec]):
         if init and holdout is None and init.origin["digest"] == origin["digest"]:
             origin["holdout"] = holdout = init.origin["holdout"]
         self._panel, self._cuts = panel, cuts(panel, holdout, codec.horizon)
-        trained, held_out = (
+        middle = np.maximum((self._cuts + panel.ends) // 2, self._cuts + codec.horizon)
+        trained, held_out, self._unseen = (
             origins_between(panel, first, stop, codec.horizon, codec.context)
-            for first, stop in ((panel.starts, self._cuts), (self._cuts, panel.ends))
+            for first, stop in pairwise(
+                [panel.starts, self._cuts, middle.clip(0, panel.ends), panel.ends]
+            )
         )
         if not len(trained):
             raise InputError(f"{items.origin} is too short for a `horizon` of {codec.horizon}.")
         last = panel.times_of(trained + codec.horizon - 1).max()
+        seen = panel.times_of(panel.ends[panel.ends > panel.starts] - 1).max()
+        origin["last_time"] = max(float(seen), last_seen(init) if init else -np.inf)
         codec = replace(codec, period=(codec.period[0], max(codec.period[1], float(last))))
         split = Split(trained, held_out, origin)
         super().__init__(Cutter(items), split, codec, settings.seed, device)
         self.notices += history.notices
         self._rows = len(history.sheet)
-        self._fit = LinearFit(codec, panel, trained, self._cuts, settings.seconds, track)
+        fit = LinearFit(codec, panel, trained, self._cuts, settings.seconds)
+        self._linear, self._share = fit.whole(track), fit.share
 
     @property
     def values(self) -> int:
@@ -78,12 +94,12 @@ class SeriesSet(TrainingSet[SeriesCodec]):
         return Layout(self.codec.drivers, (EACH_STEP, summary_size(self.codec)))
 
     def for_head(self) -> nn.Module:
-        return self._fit.linear
+        return self._linear
 
     @cached_property
     def profile(self) -> Profile:
         gaussian = Spectrum(self.codec.layout.shape)
-        gaussian.load_state_dict(self._fit.linear.state_dict(), strict=False)
+        gaussian.load_state_dict(self._linear.state_dict(), strict=False)
         return Profile(gaussian, "unipc", STEPS, finest=0.02)
 
     def digests(self) -> dict[str, str]:
@@ -105,45 +121,38 @@ class SeriesSet(TrainingSet[SeriesCodec]):
 
     def batch(self, size: int, seed: int, number: int, held_out: bool) -> tuple[Tensor, Condition]:
         """A gap in a block gets a draw of the linear model, given the rest of the block."""
-        origins, linear = batch_rows(self.rows(held_out), size, seed, number), self._fit.linear
+        origins, linear = batch_rows(self.rows(held_out), size, seed, number), self._linear
         windows = self._panel.windows(origins, self.codec.steps, None if held_out else self._cuts)
         rng = np.random.default_rng([seed, number])
         chance = rng.random(size)
         later, earlier = chance > 1 - BETWEEN_SHARE, chance > ALONE_SHARE
         frame = Frame(Scaled(self.codec, windows, later, earlier), linear)
         x = frame.x
-        if (gapped := x.isnan().flatten(1).any(1)).any():
-            noise = torch.from_numpy(rng.standard_normal(x[gapped].shape, np.float32))
-            x[gapped] = through(
-                linear.unrotate(linear.variance.sqrt() * noise), x[gapped], linear, 12
-            )
+        between = (frame.scaled.mode == BETWEEN).any(1)
+        for gaussian, rows in (linear, ~between), (linear.bridge, between):
+            if (gapped := rows & x.isnan().flatten(1).any(1)).any():
+                noise = torch.from_numpy(rng.standard_normal(x[gapped].shape, np.float32))
+                draws = gaussian.unrotate(gaussian.variance.sqrt() * noise)
+                x[gapped] = through(draws, x[gapped], gaussian, 12)
+        x = linear.recoloured(x, frame.scaled.mode)
         return send(x, self.device), frame.condition.to(self.device)
 
+    def caution(self, batch_size: int) -> Caution:
+        """Chance falls with the root of the count of held-out values that judge the weights."""
+        values = (len(self.split.held_out) + self.codec.horizon) * len(self.codec.targets)
+        return Caution(safe_updates(self, batch_size), min(0.9, CHANCE / values**0.5))
+
     def final_codec(self, model: SeriesModel) -> SeriesCodec:
-        """Set the inflation at which intervals cover held-out blocks as they claim.
+        """Set the inflation at which intervals cover unseen blocks as they claim.
 
-        The fewer those are, the nearer it stays to what cross-validation found of the linear model.
+        Those are the later half of the held-out end, as the earlier half chose the weights. If
+        that lasts few horizons and the table is small, rolling origins add to them.
         """
-        codec, inflation, origins = self.codec, self._fit.optimism, self.split.held_out
-        if len(origins):
-            blocks = (1 + len(origins) / codec.horizon) * len(codec.targets) ** 0.5
-            wanted = self._fit.share * max(8, MOST_CHECKED // codec.layout.size)
-            origins = evenly(origins, min(256, max(2, round(wanted))))
+        codec, panel, trials = self.codec, self._panel, []
+        if len(self._unseen):
             paths = Paths(model, self.seed)
-            frame = paths.frame(self._panel.windows(origins, codec.steps))
-            x = paths.sample(frame, origins, PATHS, paired=True)
-            weight = blocks / (blocks + TRUST)
-            inflation = inflation ** (1 - weight) * _covering(frame, x) ** weight
-        return replace(codec, inflation=round(inflation, 3))
-
-
-def _covering(frame: Frame, x: Tensor) -> float:
-    """The inflation, from 0.7 to 2, at which the truth lies within `COVERAGE` of the paths."""
-    truth = frame.scaled.level + frame.scaled.scale * frame.scaled.truth
-    ends = [(1 - COVERAGE) / 2, 0.5, (1 + COVERAGE) / 2]
-    low, middle, high = np.quantile(frame.values(x), ends, 0, method="median_unbiased")
-    miss = truth.numpy() - middle
-    reach = np.where(miss > 0, high - middle, middle - low)
-    judged = ~np.isnan(miss) & (low < middle) & (middle < high) & (low != 0) & (miss != 0)
-    needed = abs(miss[judged]) / reach[judged]
-    return float(np.quantile(needed, COVERAGE).clip(0.7, 2)) if len(needed) else 1.0
+            trials.append(held_out_trial(paths, panel, self._unseen, self._share))
+        horizons = len(np.unique(panel.slots_of(self._unseen) // codec.horizon))
+        if horizons < FEW_HORIZONS and self.values <= self._share * SMALL:
+            trials += rolling_trials(codec, panel, self._cuts)
+        return replace(codec, inflation=round(inflation_from(trials, panel, codec.horizon), 3))

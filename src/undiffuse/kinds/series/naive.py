@@ -1,18 +1,6 @@
-"""Scoring ensembles that have gaps, and the forecast that any model should beat."""
+"""The forecast that any model should beat."""
 
 import numpy as np
-
-
-def crps(members: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """mean |x_i - y| - mean over i != j of |x_i - x_j| / 2, for members on the first axis.
-
-    It is the fair score of Ferro 2014, doi:10.1002/qj.2270. Members that are NaN do not count.
-    """
-    ordered, count = np.sort(members, 0), (~np.isnan(members)).sum(0)
-    ranks = np.arange(len(members)).reshape(-1, *[1] * truth.ndim)
-    apart = np.nansum(ordered * (2 * ranks - count + 1), 0) / (count * (count - 1)).clip(1)
-    missed = np.nansum(abs(members - truth), 0) / count.clip(1)
-    return np.where(np.isnan(truth) | (count == 0), np.nan, missed - apart)
 
 
 def seasonal_naive(context: np.ndarray, season: int, horizon: int) -> np.ndarray:
