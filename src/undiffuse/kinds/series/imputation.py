@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 
 from undiffuse.batches.progress import Track, untracked
-from undiffuse.ensembles import inflated
 from undiffuse.errors import InputError
 from undiffuse.files.limits import MOST_HELD
 from undiffuse.files.sources import as_array
@@ -105,7 +104,7 @@ class SeriesImputation:
             for rows in paths.groups(len(origins), count):
                 frame = paths.frame(panel.windows(origins[rows], codec.steps), later=True)
                 drawn = paths.sample(frame, origins[rows] + draw * len(values), count, paired=True)
-                errors = inflated(*drawn, max(1, codec.inflation) if count == 1 else 1).mean(0)
+                errors = drawn.widened(max(1, codec.inflation) if count == 1 else 1).mean(0)
                 bent = through(errors, frame.true_errors, paths.linear.bridge, ITERATIONS)
                 blocks.append(codec.rounded_values(frame.placed(bent), whole=True))
                 yield rows

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from undiffuse.ensembles import covered, fit_inflation, inflated
+from undiffuse.ensembles import covered, fit_inflation
 from undiffuse.kinds.series.codec import SeriesCodec
 from undiffuse.kinds.series.fitting import LinearFit
 from undiffuse.kinds.series.framing import Frame, Scaled
@@ -32,7 +32,7 @@ def _trial(panel: Panel, origins: np.ndarray, frame: Frame, drawn: Drawn) -> Tri
     codec = frame.scaled.codec
 
     def paths_at(factor: float) -> np.ndarray:
-        return codec.rounded_values(frame.placed(inflated(*drawn, factor)), whole=True)
+        return codec.rounded_values(frame.placed(drawn.widened(factor)), whole=True)
 
     truth = panel.windows(origins, range(codec.horizon)).values
     truth = np.where((paths_at(1) == 0).mean(0) > (1 - LEVEL) / 2, np.nan, truth)

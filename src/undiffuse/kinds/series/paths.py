@@ -39,6 +39,10 @@ class Drawn(NamedTuple):
     members: Tensor
     centre: Tensor
 
+    def widened(self, factor: float) -> Tensor:
+        """Return the members, inflated by that factor."""
+        return inflated(self.members, self.centre, factor)
+
 
 class Paths:
     """A path depends on the seed, on its window's key and on its number, and on nothing else."""
@@ -93,4 +97,4 @@ class Paths:
         for rows in self.groups(len(origins), count):
             frame = self.frame(panel.windows(origins[rows], codec.steps))
             drawn = self.sample(frame, keys[rows], count, paired)
-            yield frame.placed(inflated(*drawn, codec.inflation)).swapaxes(0, 1)
+            yield frame.placed(drawn.widened(codec.inflation)).swapaxes(0, 1)
