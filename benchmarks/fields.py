@@ -16,7 +16,7 @@ from torch.nn.functional import interpolate
 import undiffuse
 from undiffuse.ensembles import Coverage, covered, crps, spread_and_error
 
-FACTOR, MEMBERS = 4, 16
+FACTOR, MEMBERS = 4, 19  # The range of 19 members is a 90% interval.
 
 
 def rms(error: np.ndarray) -> float:
@@ -89,7 +89,10 @@ def fill(given: argparse.Namespace) -> dict:
     hidden = clouds(field.notnull().values, given.blobs)
     cloudy, truth = field.where(~hidden), field.values
     model = trained(given, cloudy)
-    filled, members = model.fill(cloudy).values, model.fill(cloudy, draws=8).values.swapaxes(0, 1)
+    filled, members = (
+        model.fill(cloudy).values,
+        model.fill(cloudy, draws=MEMBERS).values.swapaxes(0, 1),
+    )
     errors, usual = dineof(cloudy.values, hidden, truth), np.nanmean(filled, 0)
     return {
         "updates": model.info()["training"]["iterations"],

@@ -810,8 +810,8 @@ def evaluate(
         output: The .html page to write.
         n: The most samples to compare, or origins to test. Must be from 1 to 1,000,000,000.
         steps: Network calls for each sample. Must be from 1 to 100,000.
-        draws: The samples for each `condition` or origin: by default 8 of grids, and
-            otherwise 100. Must be from 2 to 1,000.
+        draws: The samples for each `condition`, origin or filling: by default 9 to 100.
+            Must be from 2 to 1,000.
         target: A table's column, to measure utility for.
         show_real: Put real rows, keys and the names of pictures in the report, which is
             then private.

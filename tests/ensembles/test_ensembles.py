@@ -10,6 +10,7 @@ from undiffuse.ensembles import (
     inflated,
     rank_histogram,
     spread_and_error,
+    widest_level,
 )
 
 
@@ -40,6 +41,12 @@ def test_a_narrow_ensemble_covers_what_the_normal_law_says(rng):
     members, truth = rng.normal(0, 0.5, (1000, 4000)), rng.normal(size=4000)
     exact = 2 * norm.cdf(0.5 * norm.ppf(0.95)) - 1
     assert covered(members, truth, 0.9).mean() == pytest.approx(exact, abs=0.02)
+
+
+def test_few_members_are_judged_at_a_level_where_a_collapsed_ensemble_covers_nothing(rng):
+    members, truth = np.zeros((8, 100)), rng.normal(size=100)
+    assert covered(members, truth, widest_level(8)).mean() == pytest.approx(0, abs=1e-9)
+    assert widest_level(19) == widest_level(100) == 0.9
 
 
 def test_the_margin_holds_the_true_coverage_although_a_cases_values_err_together(rng):

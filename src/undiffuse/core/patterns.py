@@ -59,7 +59,8 @@ class Patterns(nn.Module):
         fit = self.mean + (weights @ basis).reshape(x.shape)
         return fit, fit + spread(x - fit, known)
 
-    def _learn(self, items: Tensor, known: Tensor) -> None:
+    def learn(self, items: Tensor, known: Tensor) -> None:
+        """Fit the mean and the components to the `known` values of items, (N, ...)."""
         seen = known.any(0, keepdim=True)
         self.mean.copy_(spread(items.nanmean(0, keepdim=True), seen)[0])
         self.components.zero_()
@@ -85,13 +86,13 @@ class Patterns(nn.Module):
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)
             if asked.any():
-                patterns._learn(items[~tried], known[~tried])
+                patterns.learn(items[~tried], known[~tried])
                 for ridge in RIDGES:
                     patterns.ridge.fill_(ridge)
                     guess = patterns(items[tried], (known & ~holes)[tried])[1]
                     errors[ridge] = float((guess - items[tried])[asked].square().mean().sqrt())
                 patterns.ridge.fill_(min(errors, key=errors.__getitem__))
-            patterns._learn(items, known)
+            patterns.learn(items, known)
         sd = float((items - patterns.mean).square().nanmean().sqrt())
         patterns.sd.fill_(sd if sd > 1e-3 else 1.0)
         patterns.left.fill_(max(1e-3, min(errors.values(), default=float(patterns.sd))))

@@ -6,7 +6,14 @@ of a NumPy array, of which the truth should be like one more. NaN marks a value 
 
 from undiffuse.ensembles.coverage import Coverage
 from undiffuse.ensembles.inflation import fit_inflation, inflated
-from undiffuse.ensembles.scores import covered, crps, rank_histogram, ranked, spread_and_error
+from undiffuse.ensembles.scores import (
+    covered,
+    crps,
+    rank_histogram,
+    ranked,
+    spread_and_error,
+    widest_level,
+)
 
 __all__ = [
     "Coverage",
@@ -17,4 +24,5 @@ __all__ = [
     "rank_histogram",
     "ranked",
     "spread_and_error",
+    "widest_level",
 ]

@@ -42,6 +42,14 @@ def covered(members: np.ndarray, truth: np.ndarray, level: float) -> np.ndarray:
     return ranked(members, truth, (1 - level) / 2, (1 + level) / 2)
 
 
+def widest_level(count: int, level: float = 0.9) -> float:
+    """Return `level`, or if less the (K - 1) / (K + 1) of truths in the range of K members.
+
+    Of a wider interval K members can tell nothing, and `covered` would flatter a narrow ensemble.
+    """
+    return min(level, (count - 1) / (count + 1))
+
+
 def rank_histogram(members: np.ndarray, truth: np.ndarray, bins: int) -> list[float]:
     """Return the share of the truth's ranks in each bin. A U is too narrow, and a slope a bias."""
     edges = pairwise(np.linspace(0, 1, bins + 1))

@@ -214,7 +214,7 @@ class Evaluating(Conditioned, _Stepping, Placing, Writing, Reading):
     n: int | None = setting(None, "The most samples to compare, or origins to test.", count(10**9))
     draws: int | None = setting(
         None,
-        "The samples for each `condition` or origin: by default 8 of grids, and otherwise 100.",
+        "The samples for each `condition`, origin or filling: by default 9 to 100.",
         Limits(2, 1000, whole=True),
         particular=True,
     )

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from undiffuse.core.spreading import completed
 from undiffuse.files.geometry import channels_first
+from undiffuse.kinds.array.dispersion import Dispersion
 from undiffuse.kinds.array.survey import Void
 from undiffuse.kinds.array.transform import Transform
 from undiffuse.likelihood import Bins
@@ -26,11 +27,13 @@ class ArrayCodec(ChannelCodec):
         transforms: One for each channel, or none.
         missing: The share of the training values that were gaps.
         void: The places that were missing in every item, and are in every sample.
+        dispersion: What draws in gaps need to be as wide as their errors.
     """
 
     transforms: list[Transform] = field(default_factory=list, kw_only=True)
     missing: float = field(default=0.0, kw_only=True)
     void: Void | None = field(default=None, kw_only=True)
+    dispersion: Dispersion | None = field(default=None, kw_only=True)
 
     @property
     def incomplete(self) -> bool:
@@ -84,6 +87,11 @@ class ArrayCodec(ChannelCodec):
     def limited(self, y: Tensor) -> Tensor:
         """Values in the user's units, with channels first, brought within their limits."""
         return self.each(Transform.limited, y)
+
+    def moved(self, x: Tensor, target: Tensor) -> Tensor:
+        """Return `target`, but x wherever either lies at a limit: what is dry stays dry."""
+        before, after = self.unbend(x), self.unbend(target)
+        return target.where((self.limited(before) == before) & (self.limited(after) == after), x)
 
     def values(self, x: Tensor) -> np.ndarray:
         return self.limited(self.unbend(x.cpu().double())).numpy()
@@ -156,5 +164,5 @@ class ArrayCodec(ChannelCodec):
         return super().describe() | {name: value for name, value in extras.items() if value}
 
     def to_json(self) -> dict[str, Any]:
-        optional = "transforms", "missing", "void"
+        optional = "transforms", "missing", "void", "dispersion"
         return {k: value for k, value in asdict(self).items() if value or k not in optional}

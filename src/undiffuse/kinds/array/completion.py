@@ -1,4 +1,4 @@
-"""Filling by a model that was trained on gaps, and so can be told what is known."""
+"""Filling the gaps in clean arrays, with draws that are as wide as their errors."""
 
 from functools import cached_property
 from typing import Any
@@ -7,7 +7,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from undiffuse.core import Condition, Draws, Level, Part
+from undiffuse.core import Condition, Denoiser, Draws, Level, Part
+from undiffuse.core.incomplete import Incomplete
+from undiffuse.core.patterns import Patterns
+from undiffuse.ensembles import inflated
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.array.land import land_of, landless, require_own_grid
 from undiffuse.kinds.grids.filling import Fill
@@ -18,8 +21,53 @@ from undiffuse.settings import Filling
 STEPS = 16  # For grids.
 
 
+def patterns_of(denoiser: Denoiser) -> Patterns:
+    """Return the first guess of a model that was trained on gaps."""
+    assert isinstance(denoiser, Incomplete)
+    return denoiser.gaussian
+
+
+@torch.no_grad()
+def mean_in_gaps(denoiser: Denoiser, y: Tensor, known: Tensor, condition: Condition) -> Tensor:
+    """Return the mean of encoded items, (B, ...), given y where that is `known`."""
+    condition |= Condition(cells=Part(y, known)) | Condition.of(gaps=~known)
+    return denoiser(y, Level.of(1.0, 1.0), condition).clean
+
+
+def sample_in_gaps(
+    model: ModelParts[ArrayCodec],
+    denoiser: Denoiser,
+    y: Tensor,
+    known: Tensor,
+    condition: Condition,
+    steps: int | None,
+    draws: Draws,
+) -> Tensor:
+    """Return the network's own sample of the same, before any calibration."""
+    steps = steps or (STEPS if y.ndim > 2 else None)
+    condition |= Condition(cells=Part(y, known))
+    return solve_from_noise(model, denoiser, y, condition, steps, draws)
+
+
+class Inpainting(Fill):
+    """Filling by a model of complete items, with any noise that calibration found to be lacking."""
+
+    model: ModelParts[ArrayCodec]
+
+    def sample(
+        self, y: Tensor, known: Tensor, void: Tensor, condition: Condition, draws: Draws
+    ) -> Tensor:
+        codec, sample = self.model.codec, super().sample(y, known, void, condition, draws)
+        if not codec.dispersion:
+            return sample
+        return codec.moved(sample, sample + codec.dispersion.noise(known, draws))
+
+
 class Completion(Fill):
-    """Without `draws`, a gap gets its mean, in one call. Land is left as it is."""
+    """Filling by a model that was trained on gaps, and so can be told what is known.
+
+    Without `draws`, a gap gets its mean, in one call. Land is left as it is.
+    """
 
     model: ModelParts[ArrayCodec]
 
@@ -40,16 +88,19 @@ class Completion(Fill):
     def _guess(self, rows: range, grids: np.ndarray) -> np.ndarray:
         return self._filled(rows, grids, 0, self._mean)
 
-    @torch.no_grad()
     def _mean(
         self, y: Tensor, known: Tensor, void: Tensor, condition: Condition, draws: Draws
     ) -> Tensor:
-        condition |= Condition(cells=Part(y, known)) | Condition.of(gaps=~known)
-        return self._frames.denoiser(y, Level.of(1.0, 1.0), condition).clean
+        return mean_in_gaps(self._frames.denoiser, y, known, condition)
 
     def sample(
         self, y: Tensor, known: Tensor, void: Tensor, condition: Condition, draws: Draws
     ) -> Tensor:
-        condition |= Condition(cells=Part(y, known)) | Condition.of(gaps=void & ~known)
-        steps = self.settings.steps or (STEPS if y.ndim > 2 else None)
-        return solve_from_noise(self.model, self._frames.denoiser, y, condition, steps, draws)
+        model, denoiser, steps = self.model, self._frames.denoiser, self.settings.steps
+        on_land = condition | Condition.of(gaps=void & ~known)
+        sample = sample_in_gaps(model, denoiser, y, known, on_land, steps, draws)
+        if not (needed := model.codec.dispersion):
+            return sample
+        amplitude = needed.amplitude(patterns_of(model.denoiser), y, known)
+        kept = inflated(sample, mean_in_gaps(denoiser, y, known, condition), needed.kept)
+        return model.codec.moved(sample, kept + amplitude * needed.noise(known, draws))

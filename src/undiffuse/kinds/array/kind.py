@@ -1,6 +1,7 @@
 """The kind of clean arrays."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -12,8 +13,9 @@ from undiffuse.errors import InputError
 from undiffuse.kinds.array import tails
 from undiffuse.kinds.array.choosing import SETTINGS
 from undiffuse.kinds.array.codec import ArrayCodec
-from undiffuse.kinds.array.completion import Completion
+from undiffuse.kinds.array.completion import Completion, Inpainting
 from undiffuse.kinds.array.export import export
+from undiffuse.kinds.array.fill_report import filling
 from undiffuse.kinds.array.land import landless, require_own_grid
 from undiffuse.kinds.array.linear import linear
 from undiffuse.kinds.array.scoring import score
@@ -27,6 +29,7 @@ from undiffuse.kinds.grids.reading import read_frames
 from undiffuse.kinds.results import ScoreBatches
 from undiffuse.kinds.training_set import TrainingSet
 from undiffuse.parts import Config, ModelParts
+from undiffuse.report.general import Measure
 from undiffuse.report.sets import Sets
 from undiffuse.sampling.operators import Operator
 from undiffuse.settings import (
@@ -95,10 +98,16 @@ class ArrayKind(GridKind):
         return super().restore(linear(model), observed, operator, std, settings)
 
     def fill(self, model: ModelParts, data: Any, settings: Filling) -> Fill:
-        return (Completion if model.codec.incomplete else Fill)(model, data, settings)
+        return (Completion if model.codec.incomplete else Inpainting)(model, data, settings)
 
     def sets(self, model: ModelParts, data: Any, settings: Evaluating) -> Sets:
         return with_gaps_of_real(super().sets(model, data, settings))
+
+    def sections(self, sets: Sets) -> list[Measure]:
+        """A model of complete items fills slowly, so that is tested only if `draws` asks for it."""
+        asked = sets.settings.draws and sets.reference_conditions is None
+        fills = (sets.model.codec.incomplete or asked) and sets.model.config.sampler.has_score
+        return [*super().sections(sets), *([partial(filling, fill=self.fill)] if fills else [])]
 
     def score(self, model: ModelParts, data: Any, settings: Scoring) -> ScoreBatches:
         return score(model, data, settings)

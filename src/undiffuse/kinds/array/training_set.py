@@ -13,8 +13,14 @@ from undiffuse.core import Condition, Draws
 from undiffuse.core.patterns import Patterns
 from undiffuse.errors import InputError
 from undiffuse.files.geometry import channels_first
+from undiffuse.kinds.array.calibration import (
+    affordable_cases,
+    dispersion_of_posterior,
+    dispersion_with_gaps,
+)
 from undiffuse.kinds.array.choosing import choose_transforms
 from undiffuse.kinds.array.codec import ArrayCodec
+from undiffuse.kinds.array.dispersion import Dispersion
 from undiffuse.kinds.array.survey import Survey
 from undiffuse.kinds.array.tails import with_true_tails
 from undiffuse.kinds.grids.training_set import GridSet, Picked
@@ -93,9 +99,14 @@ class ArraySet(GridSet[ArrayCodec]):
         """Encoded, with NaN."""
         return super().encoded_examples()
 
+    def _fitted_examples(self) -> Tensor:
+        return self.examples_with_gaps()[
+            : max(FEWEST_FITTED, MOST_FITTED // self.codec.layout.size)
+        ]
+
     @cached_property
     def _patterns(self) -> Patterns:
-        x = self.examples_with_gaps()[: max(FEWEST_FITTED, MOST_FITTED // self.codec.layout.size)]
+        x = self._fitted_examples()
         return Patterns.fit(x, holes(x, Draws([self.seed], range(len(x)), len(x))))
 
     def for_head(self) -> nn.Module:
@@ -107,10 +118,21 @@ class ArraySet(GridSet[ArrayCodec]):
         return not self.condition and self.codec.is_bent
 
     def final_codec(self, model: ModelParts) -> ArrayCodec:
+        """Return the codec with its tails matched, and with its draws in gaps calibrated."""
+        codec = replace(model.codec, dispersion=self._dispersion(model))
         if not self.matches_tails:
-            return model.codec
+            return codec
         transforms = with_true_tails(model, self.cutter, self.split.trained, self.seed)
-        return replace(model.codec, transforms=transforms)
+        return replace(codec, transforms=transforms)
+
+    def _dispersion(self, model: ModelParts) -> Dispersion | None:
+        held_out = len(self.split.held_out) > 0
+        if not (count := affordable_cases(model, held_out)):
+            return None
+        cases = self.batch(count, self.seed, 0, held_out)
+        if not self.codec.incomplete:
+            return dispersion_of_posterior(model, cases, self.seed)
+        return dispersion_with_gaps(model, self._fitted_examples(), cases, held_out, self.seed)
 
     def encoded_examples(self) -> Tensor:
         x = self.examples_with_gaps()

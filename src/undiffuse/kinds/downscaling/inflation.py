@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from undiffuse.core import Condition, Denoiser, Draws, Level
-from undiffuse.ensembles import covered, fit_inflation, inflated
+from undiffuse.ensembles import covered, fit_inflation, inflated, widest_level
 from undiffuse.kinds.downscaling.coarse import Model
 from undiffuse.kinds.grids.posterior import solve_from_noise
-from undiffuse.kinds.grids.skill import LEVEL, MEMBERS
+from undiffuse.kinds.grids.skill import MEMBERS
 
+LEVEL = widest_level(MEMBERS)
 LIMITS = 0.8, 2.0  # Past these, the fine detail would be too wrong.
 
 

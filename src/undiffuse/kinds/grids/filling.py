@@ -18,10 +18,9 @@ from undiffuse.generation import Conditions
 from undiffuse.generation.matching import matched
 from undiffuse.kinds.grids.frames import Frames
 from undiffuse.kinds.grids.outputs import write_results
-from undiffuse.kinds.grids.posterior import iterations, solve_from_noise
+from undiffuse.kinds.grids.posterior import sample_given
 from undiffuse.kinds.grids.reading import GridModel, read_frames
 from undiffuse.kinds.results import Filled
-from undiffuse.sampling import Posterior, masking
 from undiffuse.settings import Filling
 
 UNCERTAINTY_DRAWS = 16
@@ -84,10 +83,8 @@ class Fill:
         self, y: Tensor, known: Tensor, void: Tensor, condition: Condition, draws: Draws
     ) -> Tensor:
         """Draw encoded items that agree with `y` where that is `known`."""
-        model, operator = self.model, masking(known)
-        std, denoiser = model.codec.noise_level, self._frames.denoiser
-        posterior = Posterior(denoiser, operator, operator(y), std, iterations(model))
-        return solve_from_noise(model, posterior, y, condition, self.settings.steps, draws)
+        denoiser, steps = self._frames.denoiser, self.settings.steps
+        return sample_given(self.model, denoiser, y, known, condition, steps, draws)
 
     def _gaps(self, rows: range, grids: np.ndarray) -> np.ndarray:
         """A mask has an item's shape, with or without its channels, for all items or for each."""

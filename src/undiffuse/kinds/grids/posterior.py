@@ -20,7 +20,7 @@ from undiffuse.generation import Conditions
 from undiffuse.generation.generation import require_finite
 from undiffuse.generation.matching import matched
 from undiffuse.kinds.grids.reading import GridModel, learned_metadata
-from undiffuse.sampling import grid, solve
+from undiffuse.sampling import grid, masking, solve
 from undiffuse.sampling.operators import Operator
 from undiffuse.sampling.posterior import Posterior, stirred
 from undiffuse.settings import Restoring
@@ -47,6 +47,23 @@ def solve_from_noise(
     if model.codec.clip:
         denoiser = Clipped(denoiser, *model.codec.bounds())
     return require_finite(solve(denoiser, x, levels, stirred(steps), condition, draws))
+
+
+def sample_given(
+    model: GridModel,
+    denoiser: Denoiser,
+    y: Tensor,
+    known: Tensor,
+    condition: Condition,
+    steps: int | None,
+    draws: Draws,
+) -> Tensor:
+    """Draw encoded items that agree with y, (B, ...), where that is `known`."""
+    operator = masking(known)
+    posterior = Posterior(
+        denoiser, operator, operator(y), model.codec.noise_level, iterations(model)
+    )
+    return solve_from_noise(model, posterior, y, condition, steps, draws)
 
 
 def restore(

@@ -9,7 +9,14 @@ import torch
 from torch.nn.functional import interpolate
 
 from undiffuse.batches.completing import interpolated
-from undiffuse.ensembles import Coverage, covered, crps, rank_histogram, spread_and_error
+from undiffuse.ensembles import (
+    Coverage,
+    covered,
+    crps,
+    rank_histogram,
+    spread_and_error,
+    widest_level,
+)
 from undiffuse.files.geometry import channels_first
 from undiffuse.generation import Conditions
 from undiffuse.generation.conditions import SMOOTH
@@ -18,7 +25,7 @@ from undiffuse.report import page
 from undiffuse.report.page import Element, Section
 from undiffuse.report.sets import Sets
 
-MEMBERS, MOST_ITEMS, MOST_VECTORS, LEVEL = 8, 48, 500, 0.9
+MEMBERS, MOST_ITEMS, MOST_VECTORS = 9, 48, 500
 Baseline = Callable[[Sets, np.ndarray], np.ndarray | None]  # From conditions to (N, C, ...).
 COLUMNS = {
     "crps": "CRPS",
@@ -26,7 +33,7 @@ COLUMNS = {
     "spread": "Spread",
     "error": "Error",
     "spread_over_error": "Spread over error",
-    "coverage_90": "90% intervals cover",
+    "coverage": "Coverage",
 }
 ADVICE = {
     "overconfident": "Ensembles are too narrow: train again, with data like this among the rest.",
@@ -67,14 +74,16 @@ def resampled(sets: Sets, conditions: np.ndarray) -> np.ndarray | None:
 
 def _channel(trial: Trial, channel: int) -> tuple[dict[str, Any], Coverage]:
     members, truth = trial.members[:, :, channel], trial.truth[:, channel]
-    coverage = Coverage.of(covered(members, truth, LEVEL), LEVEL, trial.unseen, trial.rows)
+    level = widest_level(len(members))
+    coverage = Coverage.of(covered(members, truth, level), level, trial.unseen, trial.rows)
     spread, error = spread_and_error(members, truth)
     figures = {
         "crps": float(np.nanmean(crps(members, truth))),
         "spread": spread,
         "error": error,
         "spread_over_error": spread / error if error else float("nan"),
-        "coverage_90": coverage.share,
+        "level": level,
+        "coverage": coverage.share,
         "coverage_margin": coverage.margin,
         "rank_histogram": rank_histogram(members, truth, len(members) + 1),
     }

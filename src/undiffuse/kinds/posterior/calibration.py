@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from undiffuse.ensembles import Coverage, covered, rank_histogram, ranked
+from undiffuse.ensembles import Coverage, covered, rank_histogram, ranked, widest_level
 from undiffuse.generation import Conditions
 from undiffuse.kinds.posterior.generation import corner_plot
 from undiffuse.report import page
@@ -62,7 +62,8 @@ def calibration_of(samples: np.ndarray, truth: np.ndarray, unseen: bool = True) 
     The verdict is the worst of those on the joint 90% region and on each parameter's 90% interval.
     """
     regions = Regions(samples, truth)
-    joint, *each = (Coverage.of(hits, LEVEL, unseen) for hits in regions.hits(LEVEL).T)
+    level = widest_level(len(samples), LEVEL)
+    joint, *each = (Coverage.of(hits, level, unseen) for hits in regions.hits(level).T)
     worst, parameters = Coverage.worst([joint, *each]), range(truth.shape[1])
     return {
         "verdict": worst.verdict,

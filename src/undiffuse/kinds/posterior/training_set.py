@@ -28,7 +28,7 @@ from undiffuse.recipes import Profile
 from undiffuse.settings import Sampling, Training
 
 # For the widening: simulations, parameters, and each simulation's samples and their steps.
-FEWEST_CHECKED, MOST_CHECKED, WIDEST_CHECKED, DRAWS, STEPS = 20, 400, 64, 16, 24
+FEWEST_CHECKED, MOST_CHECKED, WIDEST_CHECKED, DRAWS, STEPS = 20, 400, 64, 19, 24
 LIMITS, DOUBT = (1.0, 1.5), 0.15  # A posterior is never made narrower: too wide is the safe side.
 
 

@@ -1,0 +1,87 @@
+"""Giving the draws in a gap the spread that a network lacks.
+
+A network that has learned from few fields knows their gaps by heart. Its draws then have the right
+fine detail, but they agree on the broad shape, which is where most of the error lies. Inflating
+them would make them rough, so what is missing is added, scale by scale:
+
+    draw = mean + kept (sample - mean) + amplitude sum over s of added_s (n_s - spread(n_s))
+
+Here n_s is Gaussian noise that is smooth over 2^s cells, and `spread` interpolates it from the
+known cells. Their difference is 0 at a known cell, and grows into a gap as an interpolation's error
+does. This is conditional simulation (Journel 1974, doi:10.2113/gsecongeo.69.5.673).
+"""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from undiffuse.core import Draws
+from undiffuse.core.level import per_item
+from undiffuse.core.patterns import Patterns
+from undiffuse.core.spreading import doubled, spread
+
+AMPLITUDES = 0.7, 2.0  # The least and the greatest. Hand-set.
+
+
+def gap_noise(known: Tensor, weights: list[float], shared: float, draws: Draws) -> Tensor:
+    """Return the sum of weights_s (n_s - spread(n_s)), in the shape of `known`: (B, C, ...).
+
+    `shared` is the correlation between the channels.
+    """
+    field = None
+    for scale, weight in reversed(list(enumerate(weights))):
+        size = tuple(math.ceil(side / 2**scale) for side in known.shape[2:])
+        noise = draws.normal(
+            torch.empty(len(known), 1 + known.shape[1], *size, device=known.device)
+        )
+        noise = weight * (shared**0.5 * noise[:, :1] + (1 - shared) ** 0.5 * noise[:, 1:])
+        field = noise if field is None else doubled(field, size) + noise
+    assert field is not None
+    return field - spread(field, known)
+
+
+def misfit(patterns: Patterns, y: Tensor, known: Tensor) -> Tensor:
+    """Return the RMS distance of each item's known values from the patterns' fit to them: (B,)."""
+    squares = (y - patterns(y, known)[0]).where(known, 0).square().flatten(1).sum(1)
+    return (squares / known.flatten(1).sum(1).clamp(min=1)).sqrt()
+
+
+@dataclass(frozen=True)
+class Dispersion:
+    """What calibration found that a model's draws in gaps need.
+
+    Attributes:
+        kept: The factor on a sample's own distance from the mean.
+        added: The weight of each scale of noise, from the finest.
+        channels: Each channel's factor on that noise.
+        shared: The correlation of that noise between channels.
+        usual_misfit: The `misfit` at which the amplitude is 1, or 0 if it is always 1.
+    """
+
+    kept: float
+    added: list[float]
+    channels: list[float]
+    shared: float
+    usual_misfit: float = 0.0
+
+    def scaled(self, factor: float) -> "Dispersion":
+        """Return the same with `factor` times the noise."""
+        return replace(self, added=[factor * weight for weight in self.added])
+
+    def amplitude(self, patterns: Patterns, y: Tensor, known: Tensor) -> Tensor:
+        """Return each item's factor on the noise, (B, 1, ...): sqrt(misfit / usual misfit).
+
+        The patterns fit an unusual or a new field worse, and its gaps are filled worse too. They
+        flatter the fields that they were learned from, so the error grows as about the root.
+        """
+        if not self.usual_misfit:
+            return per_item(y.new_ones(len(y)), y)
+        ratio = misfit(patterns, y, known) / self.usual_misfit
+        return per_item(ratio.sqrt().clamp(*AMPLITUDES), y)
+
+    def noise(self, known: Tensor, draws: Draws) -> Tensor:
+        """Draw the noise at an amplitude of 1, in the shape of `known`: (B, C, ...)."""
+        noise = gap_noise(known, self.added, self.shared, draws)
+        return (noise.movedim(1, -1) * noise.new_tensor(self.channels)).movedim(-1, 1)

@@ -1,0 +1,53 @@
+"""The report's test of filling: known values are hidden, and the draws for them are judged."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import torch
+
+from undiffuse.core.spreading import spread
+from undiffuse.files.geometry import channels_back, channels_first
+from undiffuse.generation import Conditions
+from undiffuse.kinds.array.holes import Holes
+from undiffuse.kinds.grids.filling import Fill
+from undiffuse.kinds.grids.skill import MOST_ITEMS, MOST_VECTORS, Trial, judged
+from undiffuse.parts import ModelParts
+from undiffuse.report.page import Section
+from undiffuse.report.sets import Sets
+from undiffuse.settings import Filling
+
+MEMBERS = 19  # The fewest whose range is a 90% interval.
+MOST_VALUES = 2**17  # Of the items that are tried.
+NAME, TITLE = "filling", "How well are gaps filled?"
+
+
+def filling(sets: Sets, fill: Callable[[ModelParts, Any, Filling], Fill]) -> Section:
+    """Cut holes in items that the weights never saw, and judge the draws that `fill` gives."""
+    model, cutter, settings = sets.model, sets.cutter, sets.settings
+    layout, axis = model.codec.layout, model.codec.channel_axis
+    rng, count = np.random.default_rng(settings.seed), settings.draws or MEMBERS
+    most = max(4, min(MOST_ITEMS if layout.spatial else MOST_VECTORS, MOST_VALUES // layout.size))
+    rows = np.resize(rng.permutation(sets.untrained), min(most, len(sets.samples)))
+    corners = cutter.corners(rows, rng)
+    items = cutter.at(rows, corners)
+    grids = torch.from_numpy(channels_first(items, axis).astype(float))
+    gaps = torch.from_numpy(np.isnan(channels_first(sets.real, axis)))
+    holes = Holes.like(gaps, grids, [settings.seed, 12])
+    if not holes.cut.any():
+        return Section(NAME, TITLE, {}, ["No value could be hidden."])
+    asked = Filling(
+        mask=channels_back(holes.cut.numpy(), axis),
+        draws=count,
+        condition=Conditions(model, None, settings.condition).cut(rows, corners),
+        steps=settings.steps,
+        batch_size=settings.batch_size,
+        seed=settings.seed,
+    )
+    drawn = fill(model, items, asked).result().swapaxes(0, 1)
+    members = np.stack([channels_first(each, axis) for each in drawn]).astype(float)
+    plain = spread(*holes.given).numpy() if layout.spatial else None
+    truth = grids.where(holes.cut, torch.nan).numpy()
+    trial = Trial(members, truth, plain, rows, not sets.is_training_data)
+    words = f"Known values are hidden {len(rows)} times, and filled with {count} draws."
+    return judged(trial, NAME, TITLE, words)
