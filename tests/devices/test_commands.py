@@ -23,6 +23,7 @@ from undiffuse.cli import app
 from undiffuse.core.devices import without_tf32
 from undiffuse.jobs import calibrate, run
 from undiffuse.jobs.train import training
+from undiffuse.sampling import grid
 from undiffuse.sampling.operators import blur
 from undiffuse.sampling.solvers import SOLVERS
 from undiffuse.settings import Training
@@ -219,6 +220,22 @@ def test_a_model_learns_on_the_device(on, hardware, line, monkeypatch):
     report = on(hardware, f"{line} -o new --iterations 2 --batch-size 4")["training"]
     assert (report["iterations"], report["skipped_batches"]) == (2, 0)
     assert all(weight.isfinite().all() for weight in load_file("new/weights.safetensors").values())
+
+
+@cases(["*cloudy.npy", "*fields.npy"])
+def test_draws_in_gaps_are_calibrated_on_the_device(on, hardware, line, monkeypatch, rng):
+    fields = rng.normal(size=(20, 6, 6)) ** 3
+    np.save("fields", fields)
+    np.save("cloudy", np.where(rng.random(fields.shape) < 0.3, np.nan, fields))
+    quick = {"SEEN_WITH_GAPS": 1, "SEEN_FOR_POSTERIOR": 1, "MEMBERS": 2, "POSTERIOR_MEMBERS": 2}
+    for name, value in (quick | {"TOLERATED": -9, "FEWEST_TRIED": 1}).items():
+        monkeypatch.setattr(f"undiffuse.kinds.array.calibration.{name}", value)
+    monkeypatch.setattr("undiffuse.kinds.grids.posterior.grid", lambda a, b, *c: grid(a, 2, *c))
+    on(hardware, f"train {line} -o new --width 8 --iterations 2 --batch-size 4")
+    assert undiffuse.load("new").codec.dispersion
+    for place in (hardware, "cpu"):
+        on(place, f"fill new cloudy.npy --draws 2 --steps 2 -o {place}.npy --force")
+    np.testing.assert_allclose(np.load(f"{hardware}.npy"), np.load("cpu.npy"), atol=0.02, rtol=0.01)
 
 
 @cases(MAKING)

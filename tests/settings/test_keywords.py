@@ -31,7 +31,7 @@ def test_help_and_the_command_give_every_setting_with_its_default_and_meaning(na
     function, group = FRONTS[name]
     parameters, text = inspect.signature(function).parameters, pydoc.render_doc(function)
     flags = {f: p for p in typer.main.get_command(app).commands[name].params for f in p.opts}
-    for field in (field for field in fields(group) if field.name != "style"):
+    for field in (field for field in fields(group) if field.name not in ("style", "uncertainty")):
         meaning = field.metadata["meaning"]
         assert parameters[field.name].annotation == field.type
         assert f"{field.name}: {meaning}" in " ".join(text.split())

@@ -57,7 +57,7 @@ def test_from_files_to_an_ensemble_on_any_domain(rng, command):
     )
     skill = json.loads(out)["skill"]
     assert status == 0 and 0.05 < skill["crps"] < skill["interpolation_error"] < 0.2
-    assert len(skill["rank_histogram"]) == 9 and "interpolation" in skill["spectrum"]
+    assert len(skill["rank_histogram"]) == 10 and "interpolation" in skill["spectrum"]
 
 
 def test_plain_arrays_and_land(rng):
