@@ -191,6 +191,60 @@ def test_far_values_that_a_category_accounts_for_are_kept(fitted, rng):
     assert left_out(fitted, table) == []
 
 
+@pytest.mark.parametrize("label", [(0, 1), ("genuine", "fraud")])
+@pytest.mark.parametrize("factor", [10, 1000])
+def test_a_rare_class_is_kept_and_errors_beside_it_are_not(fitted, rng, label, factor):
+    usual, fraud = rng.lognormal(3, 0.5, 4000), np.arange(4000) < 40
+    amount = usual * rng.lognormal(0, 0.15, 4000)
+    amount[:16] *= factor  # Most frauds look like any other payment.
+    amount[100:104] *= factor
+    table = pd.DataFrame({"usual": usual, "amount": amount, "label": np.take(label, fraud)})
+    assert left_out(fitted, table.round(3)) == [100, 101, 102, 103]
+
+
+def test_a_rare_class_off_a_trend_is_not_scored_as_errors(rng, tmp_path):
+    weight, lorry = rng.normal(1500, 200, 3000), np.arange(3000) < 14
+    fuel = weight / 200 * rng.lognormal(0, 0.05, 3000) * (1 + lorry)
+    fuel[50] *= 2
+    table = pd.DataFrame({"weight": weight, "fuel": fuel, "axles": 2 + lorry}).round(1)
+    with pytest.warns(UserWarning, match="1 row.s. look like errors"):
+        undiffuse.train(table, tmp_path / "m", iterations=1, width=8, holdout=0)
+    costs = undiffuse.load(tmp_path / "m").likelihood(table[:60], steps=2).terms["outliers"]
+    assert costs[50] > 5 * costs[:14].max()
+
+
+def test_a_rule_that_would_erase_a_rare_class_is_not_claimed(fitted, rng):
+    table = pd.DataFrame(rng.uniform(1, 100, (3000, 2)).round(2), columns=["net", "tax"])
+    table["total"] = table.sum(axis=1).round(2)
+    table.loc[:11, "total"] = (table.total * rng.uniform(0.93, 0.97, 3000)).round(2)
+    table["buyer"] = rng.choice(["shop", "private"], 3000)
+    assert left_out(fitted, table) == [*range(12)]
+    table.loc[:11, "buyer"] = "staff"
+    assert left_out(fitted, table) == []
+
+
+def test_markers_in_two_columns_do_not_vouch_for_each_other(fitted, rng):
+    table = pd.DataFrame({"age": rng.integers(20, 80, 900), "grade": rng.integers(1, 8, 900)})
+    table[:6] = 999
+    assert left_out(fitted, table) == [*range(6)]
+
+
+def test_the_first_of_a_short_list_is_no_amount_in_another_unit(fitted, rng):
+    month = np.append([1] * 10, rng.choice(range(5, 12), 2000, p=np.r_[1, 1, 2, 4, 6, 4, 2] / 20))
+    assert left_out(fitted, pd.DataFrame({"month": month, "wind": rng.normal(size=2010)})) == []
+
+
+@pytest.mark.parametrize(
+    ("common", "rare"),
+    [("Iceland", "Ireland"), ("symptomatic", "asymptomatic"), ("Dominican", "Dominica")],
+)
+def test_a_repeated_category_that_is_another_word_is_kept(fitted, rng, common, rare):
+    table = pd.DataFrame({"name": [rare] * 8 + [common] * 992, "size": rng.normal(size=1000)})
+    assert left_out(fitted, table) == []
+    table.loc[:7, "name"] = common[:3] + common[4:]
+    assert left_out(fitted, table) == [*range(8)]
+
+
 @pytest.mark.parametrize(
     ("rule", "column", "change"),
     [

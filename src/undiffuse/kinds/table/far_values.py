@@ -6,10 +6,10 @@ only if it is several times that index, as Hill's (1975) estimate from the next 
 """
 
 import math
-from collections.abc import Iterable
 
 import numpy as np
 
+from undiffuse.kinds.table.classes import MOST_CLASSES
 from undiffuse.kinds.table.slips import most_slips
 
 # All are hand-set.
@@ -65,22 +65,18 @@ def _far(cells: np.ndarray, dates: bool) -> np.ndarray:
         scaled, others = np.log(cells.clip(1e-300)), others & positive
     low, centre, high = np.quantile(scaled[others], [0.1, 0.5, 0.9])
     far &= np.abs(scaled - centre) > DEVIATIONS * (high - low) / 2.56
-    if positive.sum() >= 4 * most + FEWEST_ROWS:  # Amounts in too large a unit lie just above 0.
+    # Amounts in too large a unit lie just above 0. The 1 of a short list, as January, is not such.
+    listed = len(values) <= MOST_CLASSES and not (values % 1).any()
+    if positive.sum() >= 4 * most + FEWEST_ROWS and not listed:
         amounts = cells[positive]
         if (small := amounts < SMALL * np.quantile(amounts, 0.1)).any():
             far[positive] |= small & _beyond_gap(np.log(amounts), -1, 0, most)
     return far
 
 
-def _form_a_group(far: np.ndarray, codes: np.ndarray) -> bool:
-    """Whether most of the far rows have one category, and most rows of that category are far."""
-    values, counts = np.unique(codes[far], return_counts=True)
-    return bool(counts.max() > max(2, far.sum() / 2, (codes == values[counts.argmax()]).sum() / 2))
-
-
-def far_cells(cells: np.ndarray, dates: bool, categories: Iterable[np.ndarray]) -> np.ndarray:
-    """Mark a column's far values, unless a column of `categories` accounts for them."""
+def far_cells(cells: np.ndarray, dates: bool) -> np.ndarray:
+    """Mark a column's far values."""
     far, present = np.zeros(len(cells), bool), ~np.isnan(cells)
     if present.sum() >= FEWEST_ROWS:
         far[present] = _far(cells[present], dates)
-    return far & ~np.bool(far.any() and any(_form_a_group(far, codes) for codes in categories))
+    return far

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from undiffuse.kinds.table.cells import Cells
+from undiffuse.kinds.table.classes import classes_among, members
 from undiffuse.kinds.table.columns import NAMED, ORDERED, Column
 from undiffuse.kinds.table.far_values import far_cells
 from undiffuse.kinds.table.finding_people import codes_of
@@ -45,13 +46,25 @@ class Screening:
 
     def check_cells(self, columns: list[Column], table: list[Cells], values: np.ndarray) -> None:
         """Leave out the rows with a cell that is wrong by itself: far off, or mistyped."""
-        named = [cells for c, cells in zip(columns, table, strict=True) if c.kind in NAMED]
-        for column, cells, own in zip(columns, table, values.T, strict=True) if self.active else ():
+        wrong, words = dict[int, np.ndarray](), dict[int, str]()
+        for place, column in enumerate(columns) if self.active else ():
             if column.kind in ORDERED:
-                far = far_cells(own, column.kind == "date", map(codes_of, named))
-                self._add(f"Column {column.name!r} lies far outside its other values on", far)
+                wrong[place] = far_cells(values[:, place], column.kind == "date")
+                words[place] = "lies far outside its other values"
             elif column.zone_of is None:
-                self._add(f"Column {column.name!r} has a mistyped category on", mistyped(cells))
+                wrong[place], words[place] = mistyped(table[place]), "has a mistyped category"
+        if not (wrong := {place: rows for place, rows in wrong.items() if rows.any()}):
+            return
+        labels = values.copy()
+        for place, column in enumerate(columns):
+            if (
+                column.kind in NAMED and column.zone_of is None
+            ):  # Pooled categories are classes too.
+                labels[:, place] = codes_of(table[place])
+            labels[wrong.get(place, []), place] = np.nan  # One error does not vouch for another.
+        for place, rows in wrong.items():
+            spared = members(classes_among(rows, columns, labels), labels)
+            self._add(f"Column {columns[place].name!r} {words[place]} on", rows & ~spared)
 
     def _add(self, words: str, rows: np.ndarray) -> None:
         if rows.any() and (~self.kept | rows).mean() <= MOST_LEFT_OUT:
@@ -59,7 +72,7 @@ class Screening:
             self.kept = self.kept & ~rows
 
     def among(self, rows: np.ndarray) -> np.ndarray:
-        """Those of the rows of these numbers that are kept."""
+        """Select the kept ones from some row numbers."""
         return rows[self.kept[rows]]
 
     def evidence(
@@ -85,7 +98,7 @@ class Screening:
         return trends
 
     def _check_trends(self, rules: RuleSet, trends: list[Trend], wide: np.ndarray) -> None:
-        """A row is listed under the trend that it is furthest off."""
+        """Leave out the rows past a trend's limits, each under the one that it is furthest off."""
         furthest, worst = np.zeros(len(wide), int), np.zeros(len(wide))
         for number, trend in enumerate(trends):
             excess = (trend.reach(wide) - 1).clip(0) * self.kept

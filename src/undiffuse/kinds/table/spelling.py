@@ -11,16 +11,36 @@ from undiffuse.kinds.table.slips import RATE, most_slips
 
 WORD, LONGEST = re.compile(r"[^\W\d_]{5,}"), 64  # A code's digits and short words mean too much.
 CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])")  # It starts a word, as in GradeF.
+REPEATED = 5  # A text in so many rows may be a true category, and needs more against it.
+
+
+def _plain(category: object) -> str:
+    return " ".join(CAPITAL.sub(" ", str(category)).casefold().split())
+
+
+def _shortened(text: str, margin: int = 0) -> set[str]:
+    """Drop each letter in turn, except for `margin` letters at either end of each word."""
+    words = WORD.finditer(text[:LONGEST])
+    places = (i for word in words for i in range(word.start() + margin, word.end() - margin))
+    return {text[:i] + text[i + 1 :] for i in places}
 
 
 def _variants(category: object) -> set[str]:
-    """The text in lower case, whole and without each letter of its words in turn.
+    """Give the text in lower case, whole and without each letter of its words in turn.
 
     Two texts share a variant if a letter was added, lost, changed, or swapped with the next.
     """
-    text = " ".join(CAPITAL.sub(" ", str(category)).casefold().split())
-    places = (i for word in WORD.finditer(text[:LONGEST]) for i in range(*word.span()))
-    return {text, *(text[:i] + text[i + 1 :] for i in places)}
+    return {text := _plain(category), *_shortened(text)}
+
+
+def _is_garbled(category: object, rival: object) -> bool:
+    """Whether two texts that share a variant differ in a way that seldom makes another word.
+
+    A changed letter often does, as in Iceland and Ireland, and so does one more at a word's end or
+    start, as in typical and atypical.
+    """
+    short, long = sorted([_plain(category), _plain(rival)], key=len)
+    return sorted(short) == sorted(long) or short in _shortened(long, 1)
 
 
 def mistyped(cells: Cells) -> np.ndarray:
@@ -28,12 +48,20 @@ def mistyped(cells: Cells) -> np.ndarray:
     if cells.native:
         return np.zeros(len(cells.codes), bool)
     same, texts = pd.factorize(cells.texts)
-    counts, commonest = np.bincount(same, cells.counts * ~cells.markers), dict[str, float]()
+    counts, commonest = np.bincount(same, cells.counts * ~cells.markers), dict[str, int]()
     for place in filter(lambda place: RATE * counts[place] >= 1, counts.argsort()):
-        commonest |= dict.fromkeys(_variants(texts[place]), counts[place])
+        commonest |= dict.fromkeys(_variants(texts[place]), place)
+
+    def is_slip(place: int) -> bool:
+        rivals = {commonest[text] for text in _variants(texts[place]) & commonest.keys()}
+        return any(
+            counts[place] < REPEATED or _is_garbled(texts[place], texts[rival])
+            for rival in rivals
+            if counts[place] <= RATE * counts[rival]
+        )
+
     rare = np.flatnonzero((counts > 0) & (counts <= most_slips(len(cells.codes))))
-    rivals = [max(commonest.get(text, 0) for text in _variants(texts[place])) for place in rare]
-    return cells.spread(np.isin(same, rare[counts[rare] <= RATE * np.array(rivals)])) == 1
+    return cells.spread(np.isin(same, [*filter(is_slip, rare)])) == 1
 
 
 def resembling(cells: Cells, unknown: np.ndarray, categories: Iterable[object]) -> np.ndarray:

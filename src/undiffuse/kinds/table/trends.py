@@ -11,6 +11,7 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
+from undiffuse.kinds.table.classes import Class, classes_among, members
 from undiffuse.kinds.table.columns import NAMED, ORDERED, UNSEEN
 from undiffuse.kinds.table.far_values import is_skewed
 from undiffuse.kinds.table.people import People
@@ -66,6 +67,7 @@ class Trend(msgspec.Struct, frozen=True):
     Attributes:
         slopes: The constant, and then a factor for each of the sources' features.
         limits: The least and the greatest residual that is no slip.
+        exempt: The rare classes that do not follow it. Their rows have no residual.
     """
 
     target: Scale
@@ -73,6 +75,7 @@ class Trend(msgspec.Struct, frozen=True):
     groups: list[Groups]
     slopes: list[float]
     limits: tuple[float, float] = (-1.0, 1.0)
+    exempt: tuple[Class, ...] = ()
 
     @property
     def sources(self) -> list[int]:
@@ -81,6 +84,7 @@ class Trend(msgspec.Struct, frozen=True):
     def residuals(self, values: np.ndarray) -> np.ndarray:
         """Work out the residual of each wide row: (N,)."""
         expected = _design([*self.numbers, *self.groups], values) @ self.slopes
+        expected[members(self.exempt, values)] = np.nan
         return (self.target(values)[:, 0] - expected) / np.hypot(1, expected / 2)
 
     def reach(self, values: np.ndarray) -> np.ndarray:
@@ -193,6 +197,19 @@ def _limit(residuals: np.ndarray, nearest: float) -> float:
     return max(nearest, falling[rank] * max(growth, 1 / NEARING))
 
 
+def _with_exemptions(
+    trends: list[Trend], rules: RuleSet, values: np.ndarray, people: People
+) -> list[Trend]:
+    """Exempt each rare class that lies off the trends from those that it lies off."""
+    off = np.array([trend.reach(values) > 1 for trend in trends], bool).reshape(-1, len(values))
+    rows = {c: members([c], values) for c in classes_among(off.any(0), rules.columns, values)}
+    shared = [each for each in rows if people[rows[each]].count >= people.fewest]
+    return [
+        msgspec.structs.replace(trend, exempt=tuple(c for c in shared if own[rows[c]].any()))
+        for trend, own in zip(trends, off, strict=True)
+    ]
+
+
 def fit_trends(rules: RuleSet, values: np.ndarray, people: People) -> list[Trend]:
     """Fit the trends of wide rows in random order. Columns that rules compute have no part."""
     sample, sampled = values[:SAMPLE], people[:SAMPLE]
@@ -216,4 +233,4 @@ def fit_trends(rules: RuleSet, values: np.ndarray, people: People) -> list[Trend
         deviation = max(_deviation(residuals), step / 2, 0.01)
         low, high = (_rounded(k * _limit(k * residuals, NEAREST * deviation)) for k in (-1, 1))
         trends.append(msgspec.structs.replace(trend, limits=(low, high)))
-    return trends
+    return _with_exemptions(trends, rules, values, people)

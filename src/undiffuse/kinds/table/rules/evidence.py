@@ -14,6 +14,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from msgspec.structs import replace
 
+from undiffuse.kinds.table.classes import classes_among
 from undiffuse.kinds.table.columns import NAMED, ORDERED, Column
 from undiffuse.kinds.table.dates import DateForm
 from undiffuse.kinds.table.people import People
@@ -121,9 +122,12 @@ class Evidence:
         return int(rule.broken(self.values).sum())
 
     def excuses(self, rule: Rule) -> bool:
-        """Whether the rows that break a rule, if any, are few enough to be taken for slips."""
-        count = self.breaches(rule)
-        return not count or count <= min(self.slips, RATE * len(self.values) * self.breakable(rule))
+        """Whether the rows that break a rule, if any, are few and scattered enough to be slips."""
+        broken = rule.broken(self.values)
+        if not (count := broken.sum()):
+            return True
+        few = count <= min(self.slips, RATE * len(self.values) * self.breakable(rule))
+        return bool(few) and not any(classes_among(broken, self.columns, self.values))
 
     def holds(self, rule: Rule) -> bool:
         """Whether it holds in the rows, and in samples, where loose rules give other digits."""
