@@ -72,6 +72,12 @@ def test_the_report_hides_known_values_and_finds_narrow_draws(cloudy):
     assert report(model, seen[:TRAINED])["filling"]["verdict"] == "untested"
 
 
+def test_a_run_too_short_for_a_trial_keeps_the_earlier_models_calibration(cloudy):
+    model, _, seen = cloudy
+    tuned = undiffuse.train(seen[TRAINED:], init=model, iterations=2, batch_size=4)
+    assert model.codec.dispersion and tuned.codec.dispersion == model.codec.dispersion
+
+
 def test_the_noise_is_nothing_at_known_cells_and_its_scales_are_found_again():
     fields = torch.from_numpy(smooth(2, 400, 2))[:, None].expand(-1, 2, -1, -1)
     holes = Holes(fields, fields < 0.3, fields >= 0.3)

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import xarray as xr
+from PIL import Image
 
 import undiffuse
 from undiffuse.errors import InputError
@@ -57,6 +58,25 @@ def test_the_uncertainty_is_the_deviation_of_the_draws_in_a_file_like_the_input(
     assert (spread.where(sea.notnull()).fillna(0) == 0).all() and spread.units == "K"
     assert (spread.isnull() == sea.isnull().all("time")).all()
     assert "a name of its own" in command(f"{line} same.nc -o same.nc")[2]
+
+
+def test_the_uncertainty_of_marked_land_is_not_known(sea):
+    marked = np.nan_to_num(sea.values, nan=-999).astype(np.int16)
+    model = undiffuse.train(marked, missing=-999, **TINY)
+    found = model.fill(marked, missing=-999, uncertainty=True, steps=2)
+    assert (found.values[:, :2, :3] == -999).all()
+    assert np.array_equal(np.isnan(found.uncertainty), found.values == -999)
+
+
+def test_a_picture_of_the_uncertainty_does_not_depend_on_the_batches(sea, command):
+    """The first item has nothing to fill, and so says nothing of the scale."""
+    undiffuse.train(sea.values, "model", **TINY)
+    np.save("sea.npy", np.concatenate([sea.fillna(290)[:1], sea[1:4]]))
+    line = "fill model sea.npy --steps 2 -o filled.npy --force"
+    for size in 1, 4:
+        assert command(f"{line} --batch-size {size} --uncertainty {size}.png")[0] == 0
+    one, four = (np.array(Image.open(f"{size}.png"), float) for size in (1, 4))
+    assert len(np.unique(four)) > 10 and one == pytest.approx(four, abs=1)
 
 
 def test_a_marker_a_mask_and_nan_give_one_model(sea):

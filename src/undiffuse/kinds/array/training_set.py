@@ -126,9 +126,10 @@ class ArraySet(GridSet[ArrayCodec]):
         return replace(codec, transforms=transforms)
 
     def _dispersion(self, model: ModelParts) -> Dispersion | None:
+        """Calibrate the draws in gaps. If the run is too short, keep the result of `init`."""
         held_out = len(self.split.held_out) > 0
         if not (count := affordable_cases(model, held_out)):
-            return None
+            return model.codec.dispersion
         cases = self.batch(count, self.seed, 0, held_out)
         if not self.codec.incomplete:
             return dispersion_of_posterior(model, cases, self.seed)

@@ -141,8 +141,11 @@ class Fill:
                 offset = member - mean
                 mean = mean + offset / (draw + 1)
                 squares = squares + offset * (member - mean)
-        deviation = np.sqrt(squares / (count - 1), dtype=np.float32) if squares.ndim else None
-        return Filled(np.stack(kept, 1), deviation)
+        if not settings.uncertainty:
+            return Filled(np.stack(kept, 1), None)
+        stays = channels_back(self._gaps(rows, grids) & self.void(grids), self._frames.axis)
+        deviation = np.sqrt(np.where(stays, np.nan, squares) / (count - 1))
+        return Filled(np.stack(kept, 1), deviation.astype(np.float32))
 
     def __iter__(self) -> Iterator[Filled]:
         self._frames.require_memory(self.settings.draws, backward=True)

@@ -58,14 +58,18 @@ def _as_uncertainty(contents: Contents, greatest: float) -> Contents:
 
 
 def _deliver(
-    path: Path, parts: Iterator[np.ndarray], items: Items, codec: ChannelCodec, name: str
+    path: Path,
+    parts: Iterator[np.ndarray],
+    items: Items,
+    codec: ChannelCodec,
+    greatest_deviation: float | None = None,
 ) -> None:
-    """`parts` are batches, (B, draws, ...)."""
+    """Write batches, (B, draws, ...). In a picture of deviations, the greatest is white."""
     first = next(parts)
     stems, draws = stems_of(items, first.shape[1]), first.shape[1]
     contents = replace(_like(items, codec, draws), dtype=first.dtype.name, stems=stems)
-    if name == "uncertainty":
-        contents = _as_uncertainty(contents, float(np.nan_to_num(np.fmax.reduce(first, None))))
+    if greatest_deviation is not None:
+        contents = _as_uncertainty(contents, greatest_deviation)
     parts = chain(iter([first]), parts)
     del first
     batches = (part.reshape(-1, *part.shape[2:]) for part in parts)
@@ -101,6 +105,8 @@ def write_results(
                 np.save(kept[-1], with_draws(batch, name))
             return with_draws(batch, streamed)
 
-        _deliver(paths[streamed], map(set_aside, batches), items, codec, streamed)
+        _deliver(paths[streamed], map(set_aside, batches), items, codec)
         for name, kept in files.items():
-            _deliver(paths[name], (np.load(file, "r") for file in kept), items, codec, name)
+            peaks = (np.nan_to_num(np.fmax.reduce(np.load(file, "r"), None)) for file in kept)
+            greatest = float(max(peaks)) if name == "uncertainty" else None
+            _deliver(paths[name], (np.load(file, "r") for file in kept), items, codec, greatest)
