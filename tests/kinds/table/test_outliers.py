@@ -91,7 +91,7 @@ def test_errors_are_neither_replayed_nor_stored(model, folder):
 @pytest.mark.parametrize(
     ("column", "values"),
     [
-        ("creatinine", [1.1, 3, 4.3, 10, 88, 1e6, 1e30]),
+        ("creatinine", [1.1, 3, 4.3, 10, 88, 1e6, 1e30, 1e300]),
         ("creatinine", [1.1, 0.2, -1, -5, -1e6]),
         ("age", [70, 96, 110, 200, 999, 1e4]),
         ("age", [70, 48, 30, 0, -999]),
@@ -103,6 +103,15 @@ def test_a_score_falls_with_distance_on_both_sides(model, dirty, column, values)
     rows = pd.concat(row.assign(**{column: value}) for value in values)
     scores = model.likelihood(rows).log_density
     assert np.isfinite(scores).all() and (np.diff(scores) < 0).all()
+
+
+def test_a_number_past_a_short_list_scores_below_its_end_however_badly_that_fits(rng):
+    stage = rng.integers(1, 9, 1500)
+    marks = {f"mark{k}": (stage + rng.integers(3, size=1500)).astype(str) for k in range(8)}
+    table = pd.DataFrame({"stage": stage} | {k: np.char.add("m", v) for k, v in marks.items()})
+    model = undiffuse.train(table, iterations=300, width=32, rules=False)
+    rows = pd.concat(table[stage == 1][:1].assign(stage=value) for value in (1, 8, 9, 10))
+    assert (np.diff(model.likelihood(rows).log_density) < 0).all()
 
 
 def test_the_file_of_scores_has_the_key_the_rank_and_the_column(command, folder, model, dirty):

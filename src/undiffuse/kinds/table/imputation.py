@@ -87,7 +87,8 @@ class Imputation:
         return expected
 
     def _remarks(self) -> Iterator[str]:
-        ruled = {rule.places[0] for rule in self.model.codec.rules if isinstance(rule, Gap)}
+        rules = self.model.codec.rules
+        ruled = {rule.places[0] for rule in rules if isinstance(rule, Gap) and rule.exact}
         for place, count in enumerate(self._expected.sum(0)):
             if count and place not in ruled:
                 yield (

@@ -202,11 +202,14 @@ class Ordered:
         low, high = self.interval(values)
         half_range = (self.values[-1] - self.values[0]) / 2
         standardised = (values - self.values[0]) / half_range - 1
-        cauchy = 1 / (math.pi * half_range * (1 + standardised**2))
+        unseen = math.log(self.width / (math.pi * half_range)) - 2 * np.log(
+            np.hypot(1, standardised)
+        )
         on_step = np.abs(self.rounded(values) - values) <= 1e-3 * self.width
         expected_rows = np.where(on_step, rows * (high - low), 0)
-        mass = (expected_rows + cauchy * self.width) / (rows + 1)
-        return np.log(mass if self.step else mass / self.width)
+        with np.errstate(divide="ignore"):
+            log_mass = np.logaddexp(np.log(expected_rows), unseen) - math.log(rows + 1)
+        return log_mass if self.step else log_mass - math.log(self.width)
 
 
 @dataclass(frozen=True)

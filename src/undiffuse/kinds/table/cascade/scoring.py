@@ -18,6 +18,7 @@ from undiffuse.core import Draws, Part
 from undiffuse.core.cascade import Cascade
 from undiffuse.kinds.table.attempts import uniform
 from undiffuse.kinds.table.cascade.codec import CascadeCodec
+from undiffuse.kinds.table.columns import ORDERED
 from undiffuse.kinds.table.drawing import Scored
 from undiffuse.likelihood import dependence
 from undiffuse.nets.made import FORBIDDEN, MADE
@@ -37,12 +38,14 @@ def _of_states(head: Cascade, cells: Part) -> tuple[np.ndarray, np.ndarray]:
 def score(
     codec: CascadeCodec, head: Cascade, values: np.ndarray, strata: int, draws: Draws
 ) -> Scored:
-    """Of wide rows. Each rule that a row breaks counts as a hundredth of one training row."""
+    """Score wide rows. Each rule that a row breaks counts as a hundredth of one training row."""
 
     def encode() -> Tensor:
         return codec.spread(values, uniform(draws, values.shape)).to(head.low.device)
 
     rules, stated, atom = codec.ruleset, codec.has_state(values), codec.locate(values).atom
+    # A number that a list lacks has the nearest one's state, and so never scores above that.
+    stated |= ~np.isnan(values) & [column.kind in ORDERED for column in rules.columns]
     cells = codec.cells(encode(), stated, stated).cells
     assert cells is not None
     own, last = _of_states(head, cells)
