@@ -166,14 +166,14 @@ class LinearFit:
             self.linear.driving[:, column] = effects.view(2, -1)
 
     def _fit_forward(self) -> None:
-        """On few rows the map between columns reads only changes, as levels may mislead it."""
+        """The map between columns reads their changes, as levels may leave the range it knows."""
         linear, (before, blocks, usable) = self.linear, self._rows(FORWARD)
         linear.onward = _shared_map(self._codec, before[usable], blocks[usable])
         if linear.crossed > 1 and (columns := len(self._codec.targets)) > 1:
             left = (blocks - before @ linear.onward[:-1] - linear.onward[-1]) * usable[..., None]
             steps, weights = max(2, len(self._every) // ROWS_ACROSS // columns), _weights(left)
             inputs = torch.eye(columns * linear.crossed).unflatten(1, (columns, -1))
-            basis = (inputs if steps > linear.crossed else inputs[..., -steps:].diff()).flatten(1)
+            basis = inputs[..., -steps:].diff().flatten(1)
             x = weights[:, None] * linear.recent(before) @ basis
             linear.across = basis @ ridge(x, weights[:, None, None] * left, _least_gain(left))
         linear.load_state_dict(self._fit_errors(FORWARD).state_dict(), strict=False)
