@@ -30,7 +30,8 @@ def _variants(category: object) -> set[str]:
 
     Two texts share a variant if a letter was added, lost, changed, or swapped with the next.
     """
-    return {text := _plain(category), *_shortened(text)}
+    text = _plain(category)
+    return {text, *_shortened(text)}
 
 
 def _is_garbled(category: object, rival: object) -> bool:
@@ -61,7 +62,7 @@ def mistyped(cells: Cells) -> np.ndarray:
         )
 
     rare = np.flatnonzero((counts > 0) & (counts <= most_slips(len(cells.codes))))
-    return cells.spread(np.isin(same, [*filter(is_slip, rare)])) == 1
+    return cells.spread(np.isin(same, [*filter(is_slip, rare.tolist())])) == 1
 
 
 def resembling(cells: Cells, unknown: np.ndarray, categories: Iterable[object]) -> np.ndarray:

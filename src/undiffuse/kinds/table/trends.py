@@ -200,9 +200,10 @@ def _limit(residuals: np.ndarray, nearest: float) -> float:
 def _with_exemptions(
     trends: list[Trend], rules: RuleSet, values: np.ndarray, people: People
 ) -> list[Trend]:
-    """Exempt each rare class that lies off the trends from those that it lies off."""
+    """Exempt each rare class that accounts for outliers from the trends that it misses."""
     off = np.array([trend.reach(values) > 1 for trend in trends], bool).reshape(-1, len(values))
-    rows = {c: members([c], values) for c in classes_among(off.any(0), rules.columns, values)}
+    classes = classes_among(off.sum(0) > 0, rules.columns, values)
+    rows = {each: members([each], values) for each in classes}
     shared = [each for each in rows if people[rows[each]].count >= people.fewest]
     return [
         msgspec.structs.replace(trend, exempt=tuple(c for c in shared if own[rows[c]].any()))
