@@ -61,6 +61,19 @@ class Ensemble(NamedTuple):
         count = len(self.samples)
         return (self.samples - self.samples.mean(0)) * self.holes.cut * (count / (count - 1)) ** 0.5
 
+    def drift_cost(self, kept: float) -> Tensor:
+        """Return each channel's factor on the error, (C, 1, ...), from its samples' drift.
+
+        The samples' own mean drifts from the network's, and the draws keep a share `kept` of that.
+        What this adds to the squared error counts only beyond one standard error.
+        """
+        missed = self.errors - kept * (self.samples.mean(0) - self.mean) * self.holes.cut
+        by_chance = (kept * self.offsets).square().mean(0) / len(self.samples)
+        excess = missed.square() - by_chance - self.errors.square()
+        sure = (_by_channel(excess) - _by_channel(excess.square()).sqrt()).clamp(min=0)
+        cost = (1 + (sure / _by_channel(self.errors.square())).nan_to_num(0, 0)).sqrt()
+        return cost.reshape(-1, *[1] * (missed.ndim - 2))
+
 
 def _samples(
     model: ModelParts[ArrayCodec], holes: Holes, condition: Condition, count: int, seed: int
@@ -81,6 +94,11 @@ def _samples(
 
 def _rms(values: Tensor) -> float:
     return max(1e-9, float(values.square().mean().sqrt().nan_to_num()))
+
+
+def _by_channel(values: Tensor) -> Tensor:
+    """Sum values, (B, C, ...), for each channel."""
+    return values.transpose(0, 1).flatten(1).sum(1)
 
 
 def _noise(dispersion: Dispersion, holes: Holes, count: int, *key: int) -> Tensor:
@@ -111,9 +129,8 @@ def _shaped(plain: Dispersion, errors: Tensor, offsets: Tensor, holes: Holes) ->
 
     Variograms add, so the squared weights of the scales are found by non-negative least squares.
     """
-    squares, variance, counts = (
-        each.transpose(0, 1).flatten(1).sum(1)
-        for each in (errors.square(), offsets.square().mean(0), holes.cut)
+    squares, variance, counts = map(
+        _by_channel, (errors.square(), offsets.square().mean(0), holes.cut)
     )
     trust, overall = counts / (counts + POOLED), squares.sum() / variance.sum().clamp(min=1e-30)
     channels = (((overall * variance).lerp(squares, trust) - variance) / counts).clamp(min=0).sqrt()
@@ -239,18 +256,22 @@ def dispersion_with_gaps(
     errors = own.errors / amplitude
     # The network gains on its first guess by mending the misfit, which is less in training items.
     gain = 1 - _rms(errors[holes.cut]) / _rms(_guess_errors(plain, patterns, holes))
-    gain *= held_out / max(1.0, _rms(amplitude) ** 2)
+    carried_over = 1 / max(1.0, _rms(amplitude) ** 2)
+    gain *= held_out * carried_over
     error = (1 - gain) * _cross_fitted_error(plain, patterns, folds)
     spread = _rms(own.offsets[:, holes.cut])
     if not _beyond_chance(error / spread, holes):
         return None
     kept = min(1.0, error / spread, TRUSTED * spread / error)
-    errors = errors * error / _rms(errors[holes.cut])
+    cost = own.drift_cost(kept) ** carried_over
+    errors = cost * errors * error / _rms(errors[holes.cut])
+    error = _rms(errors[holes.cut])
     found = _shaped(replace(plain, kept=kept), errors, kept * own.offsets, holes)
     given = _rms(torch.cat([_noise(found, f, 1, n)[0, f.cut] for n, f in enumerate(folds)]))
     found = found.scaled(max(0.0, error**2 - (kept * spread) ** 2) ** 0.5 / given)
     # Last, coverage allows for tails that are not a Gaussian's, at the held-out errors' own size.
     noise = amplitude * _noise(found, holes, MEMBERS)
-    narrowing = _rms(own.errors[holes.cut]) / _rms((kept * own.offsets + noise)[:, holes.cut])
+    width = _rms((kept * own.offsets + noise)[:, holes.cut])
+    narrowing = _rms((cost * own.errors)[holes.cut]) / width
     hits_at = partial(_hits, model.codec, own, kept, noise, narrowing)
     return found.scaled(fit_inflation(hits_at, widest_level(MEMBERS), LIMITS, doubt=DOUBT))
