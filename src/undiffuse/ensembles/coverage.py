@@ -28,6 +28,8 @@ class Coverage:
         cases: How many cases had a known value.
         unseen: Whether neither the weights nor any tuning saw these cases.
         comparisons: How many coverages this is the worst of. The margin allows for that.
+        learned: Whether the weights were trained on these cases. A network errs less on those, so
+            that right intervals look too wide.
     """
 
     level: float
@@ -36,6 +38,7 @@ class Coverage:
     cases: int
     unseen: bool
     comparisons: int = 1
+    learned: bool = False
 
     @classmethod
     def of(
@@ -78,8 +81,9 @@ class Coverage:
         They are calibrated only if unseen cases put them within 5 points, give or take at most 10.
         """
         miss = abs(self.share - self.level)
-        if miss > max(TOLERATED, self.margin):
-            return "overconfident" if self.share < self.level else "underconfident"
+        narrow = self.share < self.level
+        if miss > max(TOLERATED, self.margin) and (narrow or not self.learned):
+            return "overconfident" if narrow else "underconfident"
         if not self.unseen:
             return "untested"
         return "calibrated" if miss <= TOLERATED and self.margin <= WIDEST_MARGIN else "undecided"
@@ -87,6 +91,7 @@ class Coverage:
     def sentence(self, cases: str) -> str:
         """State the verdict and how sure it is. `cases` is what they are called, in the plural."""
         low, high = max(0, self.share - self.margin), min(1, self.share + self.margin)
+        cases = cases.removesuffix("s") if self.cases == 1 else cases
         conclusion = {
             "untested": "but the model was trained or tuned on those, so they are no test",
             "undecided": "which is too unsure to tell whether they are right",

@@ -79,6 +79,11 @@ class Sets:
             return self.held_out
         return np.append(self.held_out, self.trained)
 
+    @property
+    def all_learned(self) -> bool:
+        """Whether the weights were trained on every row, as training held none out."""
+        return self.is_training_data and not len(self.held_out)
+
     def owner_of(self, rows: np.ndarray) -> np.ndarray:
         """Number the source of each item. Items of one source, such as a person, are alike."""
         return rows

@@ -8,7 +8,7 @@ from scipy.ndimage import gaussian_filter
 import undiffuse
 from undiffuse.core import Draws
 from undiffuse.ensembles import covered, spread_and_error
-from undiffuse.kinds.array.calibration import _shaped, dispersion_of_posterior
+from undiffuse.kinds.array.calibration import Ensemble, _shaped, dispersion_of_posterior
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.array.dispersion import Dispersion
 from undiffuse.kinds.array.holes import Holes
@@ -70,6 +70,25 @@ def test_the_report_hides_known_values_and_finds_narrow_draws(cloudy):
     assert right["filling"]["verdict"] in ("calibrated", "undecided")
     assert wrong["filling"]["verdict"] == "overconfident" and "too narrow" in wrong["advice"][0]
     assert report(model, seen[:TRAINED])["filling"]["verdict"] == "untested"
+
+
+@pytest.mark.parametrize(("holdout", "verdict"), [(0, "untested"), (0.4, "underconfident")])
+def test_items_that_the_weights_learned_cannot_show_draws_to_be_too_wide(holdout, verdict):
+    seen = np.where(smooth(1, 40, 2) > 0.5, np.nan, smooth(0, 40, 1.5))
+    model = undiffuse.train(seen, holdout=holdout, iterations=2, width=8, batch_size=4)
+    wide = with_dispersion(model, Dispersion(1.0, [30.0], [1.0], 0.0))
+    found = undiffuse.evaluate(wide, seen, steps=2, draws=4)["filling"]
+    assert found["coverage"] > found["level"] + found["coverage_margin"]
+    assert found["verdict"] == verdict
+
+
+def test_the_drift_of_the_samples_mean_counts_as_error():
+    """Half of a drift of deviation 2 doubles the variance of unit errors."""
+    normal = torch.from_numpy(np.random.default_rng(0).normal(size=(6, 4000, 2)))
+    truth, drift, samples = normal[0], normal[1] * torch.tensor([0, 2]), normal[2:]
+    everywhere = torch.ones(truth.shape, dtype=torch.bool)
+    own = Ensemble(Holes(truth, ~everywhere, everywhere), 0 * truth, drift + 2 * samples)
+    assert own.drift_cost(0.5).tolist() == pytest.approx([1, 2**0.5], abs=0.04)
 
 
 def test_a_run_too_short_for_a_trial_keeps_the_earlier_models_calibration(cloudy):

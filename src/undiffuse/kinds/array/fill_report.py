@@ -23,7 +23,7 @@ NAME, TITLE = "filling", "How well are gaps filled?"
 
 
 def filling(sets: Sets, fill: Callable[[ModelParts, Any, Filling], Fill]) -> Section:
-    """Cut holes in items that the weights never saw, and judge the draws that `fill` gives."""
+    """Cut holes in items, held out if any were, and judge the draws that `fill` gives."""
     model, cutter, settings = sets.model, sets.cutter, sets.settings
     layout, axis = model.codec.layout, model.codec.channel_axis
     rng, count = np.random.default_rng(settings.seed), settings.draws or MEMBERS
@@ -48,6 +48,6 @@ def filling(sets: Sets, fill: Callable[[ModelParts, Any, Filling], Fill]) -> Sec
     members = np.stack([channels_first(each, axis) for each in drawn]).astype(float)
     plain = spread(*holes.given).numpy() if layout.spatial else None
     truth = grids.where(holes.cut, torch.nan).numpy()
-    trial = Trial(members, truth, plain, rows, not sets.is_training_data)
+    trial = Trial(members, truth, plain, rows, not sets.is_training_data, sets.all_learned)
     words = f"Known values are hidden {len(rows)} times, and filled with {count} draws."
     return judged(trial, NAME, TITLE, words)

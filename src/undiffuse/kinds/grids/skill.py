@@ -50,6 +50,7 @@ class Trial(NamedTuple):
         plain: A simple interpolation to compare with, shaped as `truth`, if there is one.
         rows: The number of the item that each is cut from: (N,).
         unseen: Whether neither the weights nor any tuning saw the tested values.
+        learned: Whether the weights were trained on them.
     """
 
     members: np.ndarray
@@ -57,6 +58,7 @@ class Trial(NamedTuple):
     plain: np.ndarray | None
     rows: np.ndarray
     unseen: bool
+    learned: bool
 
 
 def resampled(sets: Sets, conditions: np.ndarray) -> np.ndarray | None:
@@ -76,6 +78,7 @@ def _channel(trial: Trial, channel: int) -> tuple[dict[str, Any], Coverage]:
     members, truth = trial.members[:, :, channel], trial.truth[:, channel]
     level = widest_level(len(members))
     coverage = Coverage.of(covered(members, truth, level), level, trial.unseen, trial.rows)
+    coverage = replace(coverage, learned=trial.learned)
     spread, error = spread_and_error(members, truth)
     figures = {
         "crps": float(np.nanmean(crps(members, truth))),
@@ -160,7 +163,7 @@ def skill(sets: Sets, baseline: Baseline = resampled) -> Section:
         for items in (cutter.at(rows, corners), sets.sample(count * len(rows), None, conditions))
     )
     members, plain = drawn.reshape(count, *truth.shape), baseline(sets, conditions)
-    trial = Trial(members, truth, plain, rows, not sets.is_training_data)
+    trial = Trial(members, truth, plain, rows, not sets.is_training_data, sets.all_learned)
     words = f"{len(rows)} {'crops' if cutter.crop else 'items'} get {count} samples each."
     title = "How good is an ensemble for each condition?"
     return _with_spectra(judged(trial, "skill", title, words), trial)

@@ -6,6 +6,7 @@ arXiv:1804.06788), and by density, which is the expected coverage of Hermans et 
 arXiv:2110.06581. The density here is from the distance to a point's nearest neighbours.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -56,14 +57,18 @@ class Regions:
         return np.column_stack([joint, covered(self._samples, self._truth, level)])
 
 
-def calibration_of(samples: np.ndarray, truth: np.ndarray, unseen: bool = True) -> dict[str, Any]:
+def calibration_of(
+    samples: np.ndarray, truth: np.ndarray, unseen: bool = True, learned: bool = False
+) -> dict[str, Any]:
     """Return the figures for samples, (K, N, P), of the posteriors of N true parameters, (N, P).
 
     The verdict is the worst of those on the joint 90% region and on each parameter's 90% interval.
+    `unseen` and `learned` are as for a `Coverage`.
     """
     regions = Regions(samples, truth)
     level = widest_level(len(samples), LEVEL)
-    joint, *each = (Coverage.of(hits, level, unseen) for hits in regions.hits(level).T)
+    found = (Coverage.of(hits, level, unseen) for hits in regions.hits(level).T)
+    joint, *each = (replace(coverage, learned=learned) for coverage in found)
     worst, parameters = Coverage.worst([joint, *each]), range(truth.shape[1])
     return {
         "verdict": worst.verdict,
@@ -89,7 +94,7 @@ def calibration(sets: Sets) -> Section:
     samples = sets.sample(len(rows), None, observed, count).reshape(len(rows), count, -1)
     samples = samples.swapaxes(0, 1).astype(float)
     truth = np.where(np.isnan(truth), samples[0], truth)  # A gap tests nothing.
-    figures = calibration_of(samples, truth, unseen=not sets.is_training_data)
+    figures = calibration_of(samples, truth, not sets.is_training_data, sets.all_learned)
     coverage = {"samples": figures["expected_coverage"], "reference": LEVELS}
     ranks = {f"parameter {p}": h for p, h in enumerate(figures["rank_histograms"][:MOST_CHARTED])}
     each = zip(figures["parameter_coverage_90"], figures["contraction"], strict=True)
