@@ -155,7 +155,7 @@ def _guess_errors(plain: Dispersion, patterns: Patterns, holes: Holes) -> Tensor
 
 
 def _cross_fitted_error(plain: Dispersion, patterns: Patterns, folds: list[Holes]) -> float:
-    """Return the RMS of those errors, by patterns that are fitted without each fold's holes.
+    """Return the first guess's RMS error, by patterns fitted without each fold's holes.
 
     It is the median over the folds, as now and then a hole joins a gap to hide a whole region.
     A model that went on from another keeps that one's patterns, which may be worse still.
@@ -182,6 +182,7 @@ def _hits(
 
 
 def _plain(holes: Holes, usual_misfit: float = 0.0) -> Dispersion:
+    """Return a dispersion with equal weights, for the channels and the scales of the items."""
     channels, *spatial = holes.truth.shape[1:]
     scales = min(MOST_SCALES, max(spatial, default=1).bit_length())
     return Dispersion(1.0, [1.0] * scales, [1.0] * channels, 0.0, usual_misfit)

@@ -43,7 +43,7 @@ def sample_in_gaps(
     steps: int | None,
     draws: Draws,
 ) -> Tensor:
-    """Return the network's own sample of the same, before any calibration."""
+    """Return the network's own, uncalibrated sample of items, given y where that is `known`."""
     steps = steps or (STEPS if y.ndim > 2 else None)
     condition |= Condition(cells=Part(y, known))
     return solve_from_noise(model, denoiser, y, condition, steps, draws)

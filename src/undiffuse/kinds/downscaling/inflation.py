@@ -21,7 +21,7 @@ LIMITS = 0.8, 2.0  # Past these, the fine detail would be too wrong.
 
 @torch.no_grad()
 def mean_residual(model: Model, denoiser: Denoiser, like: Tensor, condition: Condition) -> Tensor:
-    """The estimate at the top level, where x says nothing."""
+    """Return the residual's mean, which is the estimate at the highest noise level."""
     top = Level.of(1.0, model.config.sampler.span[1])
     return denoiser(torch.zeros_like(like), top, condition).clean
 

@@ -28,7 +28,7 @@ Estimate = Callable[[Tensor, Tensor, Tensor, Condition, Draws], Tensor]  # As `F
 
 
 class Fill:
-    """A `FillingJob`. Iterating gives batches, whose values have the shape (B, draws, ...)."""
+    """A job that fills gaps. Iterating gives batches, whose values are (B, draws, ...)."""
 
     def __init__(self, model: GridModel, data: Any, settings: Filling) -> None:
         model.require_score("Filling")
@@ -87,7 +87,10 @@ class Fill:
         return sample_given(self.model, denoiser, y, known, condition, steps, draws)
 
     def _gaps(self, rows: range, grids: np.ndarray) -> np.ndarray:
-        """A mask has an item's shape, with or without its channels, for all items or for each."""
+        """Return where items have a gap or are masked, with their channels first.
+
+        A mask has an item's shape, with or without its channels, for all items or for each.
+        """
         axis, count = self._frames.axis, self.count
         own = channels_first(self._frames.items.find_gaps(rows), axis)
         if (mask := self._mask) is None:
@@ -107,7 +110,7 @@ class Fill:
         return self._filled(rows, grids, draw, self.sample)
 
     def _filled(self, rows: range, grids: np.ndarray, draw: int, estimate: Estimate) -> np.ndarray:
-        """A large frame is filled block by block, each given those before it."""
+        """Fill items by `estimate`. A large frame's blocks are each given those before it."""
         frames, model, settings = self._frames, self.model, self.settings
         result, gaps, void = grids.copy(), self._gaps(rows, grids), self.void(grids)
         for number, (outer, inner, place) in enumerate(frames.pieces(grids, 4 * frames.batch_size)):

@@ -62,7 +62,7 @@ class Trial(NamedTuple):
 
 
 def resampled(sets: Sets, conditions: np.ndarray) -> np.ndarray | None:
-    """The conditions at the items' size, if they are grids of the items' channels and units."""
+    """Resize the conditions to the items, if they are grids of the same channels and units."""
     codec, given = sets.model.codec, sets.model.config.condition
     assert given
     if not given.layout.spatial or given.layout.channels != codec.layout.channels:
