@@ -45,10 +45,11 @@ def _waves(phase: np.ndarray, count: int) -> list[np.ndarray]:
 def _days_within(wall: np.ndarray, months: int) -> dict[str, list[np.ndarray]]:
     """Tell how each month or quarter differs from that of other years, as X-13ARIMA-SEATS does."""
     first = (months_of(wall) // months * months).astype("M8[M]")
-    start, stop = first.astype("M8[D]"), (first + months).astype("M8[D]")
+    after = first + np.timedelta64(months, "M")
+    start, stop = first.astype("M8[D]"), after.astype("M8[D]")
     days, year = (stop - start).astype(int), first.astype("M8[Y]")
     extra = [np.busday_count(start, stop, np.arange(7) == day) - days / 7 for day in range(7)]
-    february, march, april = ((first <= year + k) & (year + k < first + months) for k in _SPRING)
+    february, march, april = ((first <= year + k) & (year + k < after) for k in _SPRING)
     years = pd.DatetimeIndex(year.astype("M8[s]"))
     easter = np.array([each + pd.offsets.Easter() for each in years], "M8[D]")
     early = (((year + _SPRING[2]) - easter).astype(int) + 6).clip(0, 8) / 8 - EASTER_IN_MARCH
@@ -122,7 +123,8 @@ class Calendar:
             times = anchor + ticks * self.step
             return times.round(9) if self.step % 1 else times
         months = (months_of(np.array(anchor)) + ticks * int(self.step)).astype("M8[M]")
-        days = np.minimum(months.astype("M8[D]") + self.day - 1, (months + 1).astype("M8[D]") - 1)
+        day, after = np.timedelta64(1, "D"), months + np.timedelta64(1, "M")
+        days = np.minimum(months.astype("M8[D]") + self.day * day, after.astype("M8[D]")) - day
         if self.roll:
             days = np.busday_offset(days, 0, self.roll)  # type: ignore[call-overload]
         return days.astype(np.int64) * DAY + anchor % DAY

@@ -30,7 +30,8 @@ class Cycle(NamedTuple):
 def _business_days(days: pd.DatetimeIndex, edge: int) -> np.ndarray:
     """Count business days from a month's start, or with an `edge` of 1 from the next month's."""
     dates = days.to_numpy().astype("M8[D]")
-    counts = np.busday_count((dates.astype("M8[M]") + edge).astype("M8[D]"), dates)
+    first = dates.astype("M8[M]") + np.timedelta64(edge, "M")
+    counts = np.busday_count(first.astype("M8[D]"), dates)
     return np.where(days.day_of_week < 5, counts, 99)
 
 

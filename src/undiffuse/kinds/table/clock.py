@@ -32,7 +32,7 @@ def microseconds(values: np.ndarray) -> np.ndarray:
 def stamps(values: np.ndarray) -> pd.Series:
     """Convert seconds since 1970 to timestamps without a time zone. NaN gives NaT."""
     times = microseconds(values).clip(max=_LAST).astype("datetime64[us]")
-    times[np.isnan(values)] = np.datetime64("NaT")
+    times[np.isnan(values)] = np.datetime64("NaT", "us")
     return pd.Series(times)
 
 

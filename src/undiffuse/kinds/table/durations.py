@@ -102,7 +102,7 @@ class DurationForm(Form):
         if not self.typed:
             return None
         durations = clock.microseconds(values).astype("timedelta64[us]")
-        durations[np.isnan(values)] = np.timedelta64("NaT")
+        durations[np.isnan(values)] = np.timedelta64("NaT", "us")
         return pd.Series(durations)
 
     def _worded(self, seconds: int) -> str:
