@@ -238,7 +238,7 @@ def dispersion_with_gaps(
         examples: The encoded training items that its patterns were fitted to, with NaN at gaps.
         cases: Other such items, and what they are given, on the model's device.
         held_out: Whether training left those out. If it did not, they cannot show the network to
-            be better than its first guess.
+            be better than its first guess, nor what its samples' drift costs.
         seed: The seed of the holes and of the draws.
     """
     gaps, patterns = examples.isnan(), deepcopy(patterns_of(model.denoiser)).cpu()
@@ -257,8 +257,8 @@ def dispersion_with_gaps(
     errors = own.errors / amplitude
     # The network gains on its first guess by mending the misfit, which is less in training items.
     gain = 1 - _rms(errors[holes.cut]) / _rms(_guess_errors(plain, patterns, holes))
-    carried_over = 1 / max(1.0, _rms(amplitude) ** 2)
-    gain *= held_out * carried_over
+    carried_over = held_out / max(1.0, _rms(amplitude) ** 2)
+    gain *= carried_over
     error = (1 - gain) * _cross_fitted_error(plain, patterns, folds)
     spread = _rms(own.offsets[:, holes.cut])
     if not _beyond_chance(error / spread, holes):
