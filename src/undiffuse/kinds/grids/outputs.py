@@ -1,6 +1,7 @@
 """Writing what was made from the user's own items, in their size and type and under their names."""
 
 import os
+from collections import deque
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import chain
@@ -87,25 +88,29 @@ def write_results(
     """Several outputs of one pass, by name. That of "samples" has a second axis, of `draws`.
 
     The first is written as it is made. The others' batches wait on disk, so memory stays constant.
+    So do those of "uncertainty", whose greatest value must be known first.
     """
     for name, path in paths.items():
         if formats.output_format(path) and not items.alike:
             raise InputError(f"The items differ in size, so {path} must be a folder.")
         formats.check(path, _like(items, codec, draws if name == "samples" else 1))
-    streamed, *others = paths
+    streamed = next((name for name in paths if name != "uncertainty"), None)
     with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:  # An error holds the maps.
-        files: dict[str, list[Path]] = {name: [] for name in others}
+        files: dict[str, list[Path]] = {name: [] for name in paths if name != streamed}
 
         def with_draws(batch: Mapping[str, np.ndarray], name: str) -> np.ndarray:
             return batch[name] if name == "samples" else batch[name][:, None]
 
-        def set_aside(batch: Mapping[str, np.ndarray]) -> np.ndarray:
+        def set_aside(batch: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
             for name, kept in files.items():
                 kept.append(Path(scratch, f"{name}{len(kept)}.npy"))
                 np.save(kept[-1], with_draws(batch, name))
-            return with_draws(batch, streamed)
+            return batch
 
-        _deliver(paths[streamed], map(set_aside, batches), items, codec)
+        passing = map(set_aside, batches)
+        if streamed:
+            _deliver(paths[streamed], (with_draws(b, streamed) for b in passing), items, codec)
+        deque(passing, maxlen=0)
         for name, kept in files.items():
             peaks = (np.nan_to_num(np.fmax.reduce(np.load(file, "r"), None)) for file in kept)
             greatest = float(max(peaks)) if name == "uncertainty" else None
