@@ -70,3 +70,30 @@ def test_the_inflation_meets_errors_that_only_the_unseen_end_has():
         for y in (noise, wandering)
     )
     assert plain.inflation == pytest.approx(1, abs=0.1) and changed.inflation > 1.15
+
+
+@pytest.mark.parametrize("factor", [1e-3, 1e3])
+def test_a_series_of_another_size_is_forecast_as_well(rng, factor):
+    days = pd.date_range("2020", periods=700)
+    y = 50 + 5 * np.sin(2 * np.pi * days.day_of_week / 7) + rng.normal(0, 2, len(days))
+    table = pd.DataFrame({"date": days, "id": "large", "y": y})
+    model = undiffuse.train(table[:200], horizon=7, **QUICK)
+    found = undiffuse.evaluate(model, table.assign(id="new", y=factor * y), draws=30)["backtest"]
+    exact = factor * 2 / np.sqrt(np.pi)
+    assert found["columns"]["y"]["crps"] == pytest.approx(exact, rel=0.15)
+    assert found["coverage"]["80"] == pytest.approx(0.8, abs=0.08)
+
+
+def test_the_verdict_on_a_constant_has_no_ratio():
+    table = pd.DataFrame({"date": range(80), "id": 0, "y": 5})
+    verdict = undiffuse.evaluate(undiffuse.train(table, **QUICK), table, draws=9)["verdict"]
+    assert verdict.startswith("Its CRPS is 0, and the seasonal naive forecast is exact.")
+
+
+def test_a_column_that_was_constant_in_training_is_named_once_it_moves(rng):
+    table = pd.DataFrame({"date": range(80), "id": 0, "live": rng.normal(size=80), "stuck": 5.5})
+    model = undiffuse.train(table, **QUICK)
+    with warnings.catch_warnings(action="error"):
+        model.forecast(table.assign(live=9 * table.live))
+    with pytest.warns(UserWarning, match="'stuck' was constant"):
+        model.forecast(table.assign(stuck=5.5 + rng.normal(size=80)))

@@ -138,10 +138,10 @@ class Backtest:
     def conclude(self, figures: dict[str, Any], faults: list[str]) -> Conclusion:
         found, coverage = figures["backtest"], self._coverage
         ratio = found["crps"] / (found["naive_crps"] or np.nan)
-        verdict = (
-            f"Its CRPS is {ratio:.2f} of the seasonal naive forecast's. "
-            f"Its {coverage.sentence('horizon(s) of time')}"
-        )
+        skill = f"Its CRPS is {ratio:.2f} of the seasonal naive forecast's."
+        if not found["naive_crps"]:
+            skill = f"Its CRPS is {found['crps']:.2g}, and the seasonal naive forecast is exact."
+        verdict = f"{skill} Its {coverage.sentence('horizon(s) of time')}"
         advice = list(self._history.notices)
         if self._basis == TRAINED:
             advice.append("These times may have been trained on: give later rows.")

@@ -13,7 +13,7 @@ from undiffuse.kinds.series.codec import SeriesCodec
 from undiffuse.kinds.series.estimation import Stretches
 from undiffuse.kinds.series.framing import Frame, Scaled, interpolated, squash
 from undiffuse.kinds.series.kriging import through
-from undiffuse.kinds.series.linear import ALONE, BETWEEN, FORWARD, Linear
+from undiffuse.kinds.series.linear import ALONE, BETWEEN, FORWARD, LEAST_SPREAD, Linear
 from undiffuse.kinds.series.origins import evenly, stretch_ends
 from undiffuse.kinds.series.panel import Panel
 from undiffuse.kinds.series.regression import ridge
@@ -194,9 +194,9 @@ class LinearFit:
             errors = frame.true_errors
             parts.append(errors.where((frame.scaled.mode == mode)[..., None], torch.nan))
         errors = torch.cat(parts)
-        spread = errors.abs().nanmean(0).nan_to_num(1).clamp(1e-3)
+        spread = errors.abs().nanmean(0).nan_to_num(1).clamp(LEAST_SPREAD)
         for _ in range(3):
             spread = spread * squash(errors / spread).square().nanmean(0).nan_to_num(1).sqrt()
-            spread = spread.clamp(1e-3)
+            spread = spread.clamp(LEAST_SPREAD)
         self.linear.spread[mode] = spread
         return _gaussian(squash(errors / spread))

@@ -22,6 +22,7 @@ from undiffuse.kinds.series.linear import ALONE, BETWEEN, FORWARD, Linear
 from undiffuse.kinds.series.panel import Windows
 
 FLOOR = 0.2  # Of a calm window's scale, which every window's has besides its own.
+MOST_CALM, LEAST_CHANGE = 4.0, 0.01  # In a window's own changes; and those, in its size.
 SQUASH, FURTHEST = 2.0, 9.0  # Where tails start to be drawn in, and the greatest x.
 RECENT, NEXT, SPANS = 48, 8, (2, 6, 24, 96)  # Steps that the network is told of. Hand-set.
 EACH_STEP = 6
@@ -47,6 +48,18 @@ def _filled(x: Tensor) -> Tensor:
     if not (gapped := x.isnan().any(-1)).any():
         return x
     return x.index_put((gapped,), interpolated(x[gapped]))
+
+
+def _calm_at_most(values: Tensor, change: Tensor) -> Tensor:
+    """Bound a calm window's scale by each window's own size and mean `change`: (B, C, 1).
+
+    Otherwise a series far smaller than most would get their spread and their effects. A window that
+    reaches zero may be only a quiet time of a large series, and has no bound.
+    """
+    size = values.nanmean(2, keepdim=True)
+    reaches_zero = (values * size <= 0).any(2, keepdim=True) | size.isnan()
+    own = change.maximum(LEAST_CHANGE * size.abs())
+    return (MOST_CALM * own).masked_fill(reaches_zero, torch.inf)
 
 
 def squash(x: Tensor) -> Tensor:
@@ -88,7 +101,8 @@ class Scaled:
         self.level = self.level.where(~alone, mean)
         centred = (seen - self.level).float()
         scale = centred.diff().abs().nanmean(2, keepdim=True)
-        self.scale = scale.where(~scale.isnan(), change) + FLOOR * calm
+        scale = scale.where(~scale.isnan(), change)
+        self.scale = scale + FLOOR * calm.minimum(_calm_at_most(seen - self.zero, scale))
         self.seen = centred / self.scale.float()
         self.known = ~self.seen.isnan()
         self.truth = ((values[..., self.block] - self.level) / self.scale).float()

@@ -15,6 +15,7 @@ from undiffuse.kinds.series.codec import SeriesCodec
 from undiffuse.kinds.series.structure import COMPONENTS, Structure
 
 FORWARD, BETWEEN, ALONE = range(3)  # A block has values before it, after it too, or on no side.
+LEAST_SPREAD = 1e-3  # That of a column whose guess was exact in training.
 MOST_CROSSED, MOST_WEIGHTS = 384, 2**22  # Inputs and weights of the map between columns.
 
 
