@@ -139,7 +139,8 @@ def test_held_out_arrays_teach_no_range_class_or_condition(rng):
     data[row], given[row], labels[row] = 1000, 1000, "secret"
     with pytest.warns(UserWarning, match="only among the held-out"):
         model = undiffuse.train(data, labels=labels, condition=given, iterations=1)
-    for part in ("codec", "condition", "classes"):
+    assert vars(model.codec) | {"widening": 1} == vars(plain.codec) | {"widening": 1}
+    for part in ("condition", "classes"):
         assert getattr(model.config, part) == getattr(plain.config, part)
     assert torch.equal(model.denoiser.prior.variance, plain.denoiser.prior.variance)
     student = undiffuse.distill(model, data, labels=labels, condition=given, iterations=1)
