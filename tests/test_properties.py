@@ -84,6 +84,7 @@ def test_a_table_comes_back_cell_for_cell(tmp_path, rows, delimiter, form):
     with (tmp_path / "t.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, delimiter=delimiter).writerows([("price", "day", "word"), *rows])
     items, columns, _, people, _ = learn_rows(tmp_path / "t.csv", Training(pool=1, holdout=0))
+    assume(not columns[1].form.week.closes)  # A weekday with under 5 dates is not kept.
     codec = form.fit(columns, RuleSet(learned(columns), []), items.arrays, people, "t")
     cells = frame(codec, codec.decode(codec.encode(items.arrays)), 0, "text").to_numpy().tolist()
     assert cells == [[price or "", str(day), word] for price, day, word in rows]
