@@ -111,7 +111,7 @@ class Items:
         return self.metadata.wrap(array, draws) if self.metadata else array
 
     def wrap_deviations(self, array: np.ndarray) -> Any:
-        """As `wrap`, for the standard deviation of each value."""
+        """Return each value's standard deviation in the form that the items came in."""
         return self.metadata.of_deviations().wrap(array, None) if self.metadata else array
 
     def name(self, index: int) -> str:

@@ -65,7 +65,7 @@ class _Block(nn.Module):
         return hidden + linear(silu(gate) * value * kept, self.output.weight * mask)
 
     def first(self, hidden: Tensor, mask: Tensor) -> Tensor:
-        """The same for the first n units alone, (B, n), which see no others."""
+        """Apply the block to the first n units alone, (B, n), which depend on no others."""
         own = slice(hidden.shape[1])
         gate, value, output = (
             f.weight[own, own] * mask[own, own] for f in (self.gate, self.value, self.output)

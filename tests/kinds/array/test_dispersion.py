@@ -7,6 +7,7 @@ from scipy.ndimage import gaussian_filter
 
 import undiffuse
 from undiffuse.core import Draws
+from undiffuse.core.patterns import Patterns
 from undiffuse.ensembles import covered, spread_and_error
 from undiffuse.kinds.array.calibration import Ensemble, _shaped, dispersion_of_posterior
 from undiffuse.kinds.array.codec import ArrayCodec
@@ -95,6 +96,23 @@ def test_a_run_too_short_for_a_trial_keeps_the_earlier_models_calibration(cloudy
     model, _, seen = cloudy
     tuned = undiffuse.train(seen[TRAINED:], init=model, iterations=2, batch_size=4)
     assert model.codec.dispersion and tuned.codec.dispersion == model.codec.dispersion
+
+
+def test_a_draw_keeps_the_stated_share_of_the_networks_offset_from_its_mean(cloudy):
+    model, _, seen = cloudy
+    halved = with_dispersion(model, replace(model.codec.dispersion.scaled(0), kept=0.5))
+    own, kept = (
+        m.fill(seen[:2], draws=1, steps=4)[:, 0] for m in (with_dispersion(model, None), halved)
+    )
+    assert kept == pytest.approx((own + model.fill(seen[:2])) / 2, abs=1e-4)
+
+
+def test_the_noise_grows_as_the_root_of_a_fields_distance_from_the_patterns():
+    fields = torch.tensor([0.01, 3.0, 6.75, 100.0])[:, None, None].expand(4, 1, 5)
+    amplitude = Dispersion(1.0, [1.0], [1.0], 0.0, 3.0).amplitude(
+        Patterns((1, 5)), fields, fields > 0
+    )
+    assert amplitude.flatten().tolist() == pytest.approx([0.7, 1, 1.5, 2])
 
 
 def test_the_noise_is_nothing_at_known_cells_and_its_scales_are_found_again():

@@ -90,10 +90,14 @@ def test_the_verdict_on_a_constant_has_no_ratio():
     assert verdict.startswith("Its CRPS is 0, and the seasonal naive forecast is exact.")
 
 
-def test_a_column_that_was_constant_in_training_is_named_once_it_moves(rng):
+@pytest.mark.parametrize("walks", [False, True])
+def test_a_column_that_was_constant_in_training_gets_true_intervals_once_it_moves(rng, walks):
     table = pd.DataFrame({"date": range(80), "id": 0, "live": rng.normal(size=80), "stuck": 5.5})
-    model = undiffuse.train(table, **QUICK)
-    with warnings.catch_warnings(action="error"):
-        model.forecast(table.assign(live=9 * table.live))
-    with pytest.warns(UserWarning, match="'stuck' was constant"):
-        model.forecast(table.assign(stuck=5.5 + rng.normal(size=80)))
+    model = undiffuse.train(table, horizon=4, context=32, **QUICK)
+    assert model.forecast(table, draws=9).stuck.to_numpy() == pytest.approx(5.5, abs=1e-3)
+    noise = rng.normal(size=(100, 84))
+    moving = 50 + (noise.cumsum(1) if walks else noise)
+    later = pd.concat([table.assign(id=n, stuck=row[:80]) for n, row in enumerate(moving)])
+    paths = model.forecast(later, draws=19).sort_values(["id", "date"], kind="stable")
+    members = paths.stuck.to_numpy().reshape(100, 4, 19).transpose(2, 0, 1)
+    assert covered(members, moving[:, 80:], 0.8).mean() == pytest.approx(0.8, abs=0.08)

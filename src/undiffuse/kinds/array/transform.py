@@ -126,7 +126,7 @@ class Transform:
         return (y < low) | (y > (self.ceiling.value if self.ceiling else math.inf))
 
     def admitting(self, low: float, high: float) -> "Transform":
-        """The same, to be trained further: without knots, or a limit that the new values pass."""
+        """Return the transform to train on with: no knots, and no limit that new values pass."""
         floor = self.floor if self.floor and self.floor.value <= low else None
         ceiling = self.ceiling if self.ceiling and self.ceiling.value >= high else None
         return replace(self, floor=floor, ceiling=ceiling, knots=())

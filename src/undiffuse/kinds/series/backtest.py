@@ -91,7 +91,7 @@ class Backtest:
 
     @cached_property
     def _coverage(self) -> Coverage:
-        """Of the 80% intervals. All forecasts that start within one horizon are one case."""
+        """Return the 80% intervals' coverage. Forecasts within one horizon count as one case."""
         cases = self._panel.slots_of(self._origins) // self._codec.horizon
         return Coverage.of(self._scores["80"], 0.8, self._basis == UNSEEN, cases)
 

@@ -17,7 +17,6 @@ from undiffuse.files.tables.endings import ending_of
 from undiffuse.files.tables.sheet import tidy
 from undiffuse.kinds.series.chart import BANDS, MOST_FANS, Fan, fan_chart
 from undiffuse.kinds.series.history import read_history
-from undiffuse.kinds.series.linear import FORWARD, LEAST_SPREAD
 from undiffuse.kinds.series.paths import Paths, SeriesModel
 from undiffuse.kinds.series.stamps import written
 from undiffuse.kinds.table.cells import text_of
@@ -61,7 +60,6 @@ class Forecast:
             raise InputError(f"`draws` asks for {held:,} values: the limit is {MOST_HELD // 16:,}.")
         self._places = self._origins[:, None] + np.arange(self.horizon)
         self._shown = np.ones(self._places.shape, bool)
-        self._name_awakened()
         if model.codec.known:
             self._require_future()
         elif late := int((self._history.stops[self._series] - self._origins).max()):
@@ -97,23 +95,6 @@ class Forecast:
                 )
                 break
         return series
-
-    def _name_awakened(self) -> None:
-        """Name the columns that had no error to learn from in training, and have errors now."""
-        exact = (self._paths.linear.spread[FORWARD] <= LEAST_SPREAD).all(1)
-        if not exact.any():
-            return
-        erring = exact.new_zeros(len(exact))
-        for rows in self._paths.groups(self.count, 1):
-            windows = self._panel.windows(self._origins[rows], self._codec.steps)
-            frame = self._paths.frame(windows)
-            wide = (frame.spread[..., 0] > 2 * LEAST_SPREAD) & (frame.scaled.mode == FORWARD)
-            erring |= exact & wide.any(0)
-        self.notices += [
-            f"Column {self._codec.names[column]!r} was constant or exactly regular in training, "
-            "but is not here, so its intervals are far too narrow: train again."
-            for column in np.flatnonzero(erring)
-        ]
 
     def _require_future(self) -> None:
         """The known columns must reach the horizon. A time without a row gets no forecast."""

@@ -18,7 +18,7 @@ from torch.nn.functional import one_hot, pad
 
 from undiffuse.core import Condition
 from undiffuse.kinds.series.codec import SeriesCodec
-from undiffuse.kinds.series.linear import ALONE, BETWEEN, FORWARD, Linear
+from undiffuse.kinds.series.linear import ALONE, BETWEEN, FORWARD, LEAST_SPREAD, Linear
 from undiffuse.kinds.series.panel import Windows
 
 FLOOR = 0.2  # Of a calm window's scale, which every window's has besides its own.
@@ -60,6 +60,13 @@ def _calm_at_most(values: Tensor, change: Tensor) -> Tensor:
     reaches_zero = (values * size <= 0).any(2, keepdim=True) | size.isnan()
     own = change.maximum(LEAST_CHANGE * size.abs())
     return (MOST_CALM * own).masked_fill(reaches_zero, torch.inf)
+
+
+def _naive_spread(before: Tensor, horizon: int) -> Tensor:
+    """Return the RMS of the recent changes over 1 to `horizon` steps: (B, C, horizon)."""
+    lags = (min(lag, max(1, before.shape[2] // 2)) for lag in range(1, horizon + 1))
+    changes = ((before[..., lag:] - before[..., :-lag])[..., -RECENT:] for lag in lags)
+    return torch.stack([each.square().mean(2).sqrt() for each in changes], 2).clamp(LEAST_SPREAD)
 
 
 def squash(x: Tensor) -> Tensor:
@@ -133,7 +140,11 @@ class Scaled:
 
 @dataclass
 class Frame:
-    """Scaled windows with the linear model's guess for their blocks."""
+    """Scaled windows with the linear model's guess for their blocks.
+
+    A column that was exact in training taught no errors. Where it has errors now, it is `unlearned`
+    and gets the naive forecast: its last value, give or take its own recent changes.
+    """
 
     scaled: Scaled
     linear: Linear
@@ -143,8 +154,16 @@ class Frame:
         effects, self._before, self._after = scaled.without_effects(self.linear)
         self._guess = self.linear.guess(self._before, self._after, scaled.mode, scaled.known)
         self.centre = effects[..., scaled.block] + self._guess
-        self.spread = self.linear.spread[scaled.mode, torch.arange(scaled.mode.shape[1])]
-        self.spread = self.spread * self.linear.structure.volatility(self._before, scaled.known)
+        usual = self.linear.spread[scaled.mode, torch.arange(scaled.mode.shape[1])]
+        volatility = self.linear.structure.volatility(self._before, scaled.known)
+        self.spread = usual * volatility
+        self.unlearned = (usual <= LEAST_SPREAD).all(2, keepdim=True) & (volatility > 2)
+        self.unlearned &= (scaled.mode == FORWARD)[..., None]
+        if self.unlearned.any():
+            last = effects[..., scaled.block] + self._before[..., -1:]
+            self.centre = last.where(self.unlearned, self.centre)
+            naive = _naive_spread(self._before, scaled.codec.horizon)
+            self.spread = naive.where(self.unlearned, self.spread)
 
     @property
     def true_errors(self) -> Tensor:

@@ -82,7 +82,9 @@ class Paths:
         if not self.linear.components.any():  # Release 0.2.0 inflated around the linear guess.
             return Drawn(Frame.errors(x).view(noise.shape)[:-1], torch.zeros(()))
         x = self.linear.recoloured(x, frame.scaled.mode.repeat(len(noise), 1), inverse=True)
-        errors = Frame.errors(x).view(noise.shape)
+        leads = torch.arange(1, noise.shape[-1] + 1)
+        walks = noise.cumsum(-1) / leads.sqrt()
+        errors = walks.where(frame.unlearned, Frame.errors(x).view(noise.shape))
         return Drawn(errors[:-1], errors[-1])
 
     def groups(self, windows: int, count: int) -> Iterator[range]:

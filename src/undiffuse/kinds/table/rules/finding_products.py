@@ -21,7 +21,7 @@ Triple = tuple[list[int], str, float]
 
 
 def _best(passed: np.ndarray, missed: np.ndarray) -> np.ndarray:
-    """Of the pairs of columns that passed, those that the fewest rows missed: (pairs, 2)."""
+    """Choose among the `passed` pairs of columns those that the fewest rows break: (pairs, 2)."""
     return np.argwhere(passed)[missed[:, passed].sum(0).argsort(kind="stable")[:MOST_TRIED]]
 
 

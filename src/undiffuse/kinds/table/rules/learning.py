@@ -34,7 +34,7 @@ Places = Callable[[Sequence[int]], str]  # What a message calls some rows.
 
 
 def some_rows(marked: np.ndarray, places: Places, most: int = NAMED_ROWS) -> str:
-    """For a message: name the first of the marked rows, and count the others."""
+    """Return a phrase that names the first few marked rows, and counts the others."""
     rows = np.flatnonzero(marked).tolist()
     more = f", and {len(rows) - most:,} more" * (len(rows) > most)
     return places(rows[:most]) + more
