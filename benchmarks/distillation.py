@@ -24,9 +24,9 @@ import torch
 from PIL import Image, ImageDraw
 
 import undiffuse
-from undiffuse.batches.progress import untracked
-from undiffuse.files import photographs as files
+from undiffuse.files.photographs import folder as files
 from undiffuse.report.distances import kernel, precision_and_recall
+from undiffuse.runtime.progress import untracked
 
 SHOWN, SIDE, TEACHER_MINUTES = 10, 64, 10
 

@@ -23,10 +23,10 @@ from PIL import Image
 from torch.nn.functional import interpolate
 from transformers import Dinov2Model
 
-from undiffuse.batches.progress import untracked
-from undiffuse.files import photographs
+from undiffuse.files.photographs import folder as photographs
 from undiffuse.kinds.grids.gallery import DINO, MEAN, SIDE, STD
 from undiffuse.report.distances import kernel, precision_and_recall
+from undiffuse.runtime.progress import untracked
 
 COUNT, TRIED = 1000, 128
 AUTOENCODER = "stabilityai/sd-vae-ft-mse"

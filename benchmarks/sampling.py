@@ -26,7 +26,7 @@ from torch.nn.functional import cosine_similarity, interpolate
 import undiffuse
 from undiffuse.jobs.sample import generation
 from undiffuse.kinds.photo import features
-from undiffuse.nets.resnet import ResNet
+from undiffuse.kinds.photo.resnet import ResNet
 from undiffuse.settings import Sampling
 
 NAME, IMAGES, BATCH, REFERENCE_CALLS = "google/ddpm-cifar10-32", 64, 16, 60

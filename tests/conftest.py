@@ -9,11 +9,11 @@ from PIL import Image
 
 import undiffuse
 from undiffuse.cli import main
-from undiffuse.core.devices import keep_freed_memory
 from undiffuse.jobs import monitors, run
 from undiffuse.kinds.photo import features
 from undiffuse.oracles import Gaussian, Mixture
 from undiffuse.recipes import teacher
+from undiffuse.runtime.devices import keep_freed_memory
 
 torch.set_num_threads(1)
 keep_freed_memory()

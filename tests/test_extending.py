@@ -14,7 +14,7 @@ import undiffuse
 from undiffuse import InputError
 from undiffuse.backbones import BACKBONES, Backbone
 from undiffuse.core import Level
-from undiffuse.kinds import KINDS, Cutter, Items, Kind, Split, TrainingSet
+from undiffuse.kinds import KINDS, Cropper, Items, Kind, Split, TrainingSet
 from undiffuse.parts import Codec, Layout
 from undiffuse.recipes import RECIPES, Recipe
 from undiffuse.registry import Registry
@@ -45,12 +45,12 @@ class Angles(Kind):
         return str(data).endswith(".degrees")
 
     def read(self, model, data, reading, labels="none"):
-        return Cutter(Items(np.loadtxt(data), str(data)))
+        return Cropper(Items(np.loadtxt(data), str(data)))
 
     def training_set(self, data, settings, device, init):
-        cutter = self.read(None, data, settings)
-        split = Split.of(cutter.items, settings, init)
-        return TrainingSet(cutter, split, AngleCodec(360.0), settings.seed, device)
+        cropper = self.read(None, data, settings)
+        split = Split.of(cropper.items, settings, init)
+        return TrainingSet(cropper, split, AngleCodec(360.0), settings.seed, device)
 
 
 class AbsoluteError(nn.Module):

@@ -13,9 +13,9 @@ from undiffuse.errors import InputError, optional
 from undiffuse.jobs import sample
 from undiffuse.jobs.loading import open_model
 from undiffuse.parts import ModelParts
+from undiffuse.parts.samplers import Plan
 from undiffuse.pretrained.pipelines.generation import PipelineGeneration
 from undiffuse.pretrained.pipelines.levels import published_levels
-from undiffuse.samplers import Plan
 from undiffuse.sampling.calibrated import Calibration, Jump
 from undiffuse.sampling.loop import Walk
 from undiffuse.settings import ModelSource, Sampling

@@ -5,11 +5,11 @@ import pytest
 import torch
 
 import undiffuse
-from undiffuse.batches.ahead import ReadAhead
-from undiffuse.batches.augmentation import Mirror, Reframing, Symmetries
 from undiffuse.core import Condition
-from undiffuse.core.processes import team
 from undiffuse.kinds import KINDS
+from undiffuse.parts.batches.ahead import ReadAhead
+from undiffuse.parts.batches.augmentation import Mirror, Reframing, Symmetries
+from undiffuse.runtime.processes import team
 from undiffuse.settings import Training
 
 
@@ -71,8 +71,8 @@ def test_a_process_reads_only_its_share_of_a_batch(rng, monkeypatch):
     data = KINDS["array"].training_set(
         rng.normal(size=(30, 6, 6)), settings, torch.device("cpu"), None
     )
-    whole, read, gather = data.stream(12, 0)(5), [], data.cutter.at
-    monkeypatch.setattr(data.cutter, "at", lambda *at: read.append(len(at[0])) or gather(*at))
+    whole, read, gather = data.stream(12, 0)(5), [], data.cropper.at
+    monkeypatch.setattr(data.cropper, "at", lambda *at: read.append(len(at[0])) or gather(*at))
     monkeypatch.setattr(team, "size", 3)
     monkeypatch.setattr(team, "rank", 1)
     share = data.stream(12, 0)(5)

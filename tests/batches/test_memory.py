@@ -10,8 +10,8 @@ from torch import nn
 
 import undiffuse
 from undiffuse import InputError
-from undiffuse.batches import memory
 from undiffuse.core.heads import Preconditioned
+from undiffuse.parts.batches import memory
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

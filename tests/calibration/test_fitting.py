@@ -3,13 +3,13 @@
 import pytest
 import torch
 
-from undiffuse.calibration import regression
-from undiffuse.calibration.reference import Reference
-from undiffuse.calibration.refinement import distances
-from undiffuse.calibration.regression import find_bands, regress
-from undiffuse.calibration.search import search
 from undiffuse.core import VE, Condition
 from undiffuse.sampling import DEIS, grid
+from undiffuse.sampling.calibration import regression
+from undiffuse.sampling.calibration.reference import Reference
+from undiffuse.sampling.calibration.refinement import distances
+from undiffuse.sampling.calibration.regression import find_bands, regress
+from undiffuse.sampling.calibration.search import search
 
 SPAN = 0.002, 40.0
 RATIOS = torch.tensor([5.0, 1.5, 0.4], dtype=torch.float64)

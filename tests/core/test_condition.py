@@ -2,9 +2,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from undiffuse.batches.dropout import drop_out
 from undiffuse.core import Condition, Level, Preconditioned
 from undiffuse.nets import Transformer, UNet
+from undiffuse.parts.batches.dropout import drop_out
 from undiffuse.sampling import ClassifierFree
 
 LEVEL = Level.unit(0.7)

@@ -3,14 +3,14 @@ import torch
 from torch.testing import assert_close
 
 from undiffuse.core import VE, Condition, Draws, Level, Part, Preconditioned, Spectrum
-from undiffuse.core.incomplete import Incomplete, Marginal
-from undiffuse.core.patterns import Patterns
-from undiffuse.core.spreading import spread
-from undiffuse.core.unbent import Unbent
+from undiffuse.kinds.array.gaps.head import Incomplete, Marginal
+from undiffuse.kinds.array.gaps.loss import Present
+from undiffuse.kinds.array.gaps.patterns import Patterns
+from undiffuse.kinds.array.in_data_units import InDataUnits
 from undiffuse.likelihood import log_density
 from undiffuse.nets import UNet
-from undiffuse.objectives.incomplete import Present
 from undiffuse.objectives.levels import LogNormal
+from undiffuse.parts.batches.spreading import spread
 
 SHAPE, LEVEL = (1, 6, 5), Level.of(0.8, 0.6)
 LAND = torch.arange(30).reshape(SHAPE) % 7 == 0
@@ -85,7 +85,7 @@ def test_a_linear_bend_changes_nothing(wake):
         Preconditioned(wake(UNet(1, SHAPE[1:], [4], [1], 1)), (0.01, 50)),
         torch.randn(2, *SHAPE),
     )
-    unbent = Unbent(inner, lambda y: y / 2 + 0.1, lambda t: 2 * t - 0.2)
+    unbent = InDataUnits(inner, lambda y: y / 2 + 0.1, lambda t: 2 * t - 0.2)
     expected = 2 * inner(x / 2 + 0.1, Level.of(1.0, 0.15)).clean - 0.2
     assert_close(unbent(x, Level.of(1.0, 0.3)).clean, expected, atol=0.03, rtol=0)
 
@@ -97,7 +97,7 @@ def test_a_lognormals_denoiser_is_near_its_posterior_mean():
     y, grid = clean + 0.5 * torch.randn_like(clean), torch.linspace(-5, 5, 500)[:, None]
     weights = (-(grid**2) / 2 - (y - grid.expm1()) ** 2 / 0.5).softmax(0)
     best = ((weights * grid.expm1()).sum(0) - clean).square().mean()
-    found = Unbent(inner, lambda y: y.clamp(min=-0.999).log1p(), torch.expm1)(
+    found = InDataUnits(inner, lambda y: y.clamp(min=-0.999).log1p(), torch.expm1)(
         y, Level.of(1.0, 0.5)
     ).clean
     assert (found - clean).square().mean() < 1.1 * best < 0.25

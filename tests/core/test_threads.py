@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from undiffuse.core import threads
+from undiffuse.runtime import threads
 
 
 @pytest.fixture

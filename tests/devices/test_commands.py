@@ -20,9 +20,9 @@ from safetensors.torch import load_file
 
 import undiffuse
 from undiffuse.cli import app
-from undiffuse.core.devices import without_tf32
 from undiffuse.jobs import calibrate, run
 from undiffuse.jobs.train import training
+from undiffuse.runtime.devices import without_tf32
 from undiffuse.sampling import grid
 from undiffuse.sampling.operators import blur
 from undiffuse.sampling.solvers import SOLVERS

@@ -7,11 +7,11 @@ from torch import distributed, nn
 
 import undiffuse
 from undiffuse import InputError
-from undiffuse.core import processes
-from undiffuse.core.devices import pick_device, pick_precision, without_tf32
 from undiffuse.identities import diagnose
 from undiffuse.jobs import compiling, run
 from undiffuse.jobs.train import training
+from undiffuse.runtime import processes
+from undiffuse.runtime.devices import pick_device, pick_precision, without_tf32
 from undiffuse.settings import Training
 
 from .simulator import simulated

@@ -12,7 +12,7 @@ import tifffile
 from PIL import Image
 
 import undiffuse
-from undiffuse.files import output
+from undiffuse.files.disk import output
 from undiffuse.jobs import calibrate, run
 from undiffuse.jobs.train import training
 from undiffuse.settings import Training

@@ -19,8 +19,8 @@ from undiffuse.core.flowmap import ladder
 from undiffuse.distillation import Consistency, Continuous, MeanFlow, Trajectory
 from undiffuse.distillation.continuous import drift
 from undiffuse.nets import MLP, UNet
-from undiffuse.nets.foreign import DiffusersUNet
 from undiffuse.oracles import Gaussian
+from undiffuse.pretrained.unet import DiffusersUNet
 from undiffuse.sampling import Hop, solve
 
 FOREIGN = {

@@ -9,10 +9,10 @@ import tifffile
 from PIL import Image, ImageCms
 
 import undiffuse
+from undiffuse.files.disk.output import writing_to
+from undiffuse.files.disk.walk import RESULTS, walk
 from undiffuse.files.items import Items
-from undiffuse.files.output import writing_to
 from undiffuse.files.pairing import partners
-from undiffuse.files.walk import RESULTS, walk
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 PIXELS = np.random.default_rng(0).integers(256, size=(4, 8, 8, 3), dtype=np.uint8)

@@ -14,11 +14,11 @@ from PIL import ExifTags, Image, PngImagePlugin
 
 import undiffuse
 from undiffuse import InputError
-from undiffuse.batches.progress import untracked
-from undiffuse.files import photographs
 from undiffuse.files.arrays.folder import scan
+from undiffuse.files.photographs import folder as photographs
+from undiffuse.files.photographs.whole_pictures import read_whole
 from undiffuse.files.sources import read
-from undiffuse.files.whole_pictures import read_whole
+from undiffuse.runtime.progress import untracked
 
 RAMP = (np.indices((48, 64)).T.swapaxes(0, 1) @ [[4, 0, 1], [0, 3, 1]]).astype(np.uint8)
 READERS = {

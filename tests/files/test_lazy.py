@@ -5,8 +5,9 @@ import pytest
 import xarray as xr
 
 from undiffuse.files import items as items_module
-from undiffuse.files import mapped, stacks, unpacked
-from undiffuse.files.lazy import Lazy
+from undiffuse.files.arrays import stacks
+from undiffuse.files.disk import mapped, unpacked
+from undiffuse.files.disk.lazy import Lazy
 from undiffuse.files.sources import read, read_to_learn
 
 

@@ -11,9 +11,9 @@ import xarray as xr
 from undiffuse import InputError
 from undiffuse.files.arrays import formats
 from undiffuse.files.arrays.base import Contents
-from undiffuse.files.metadata import Metadata
+from undiffuse.files.metadata.record import Metadata
+from undiffuse.files.metadata.variables import Coordinate
 from undiffuse.files.sources import read
-from undiffuse.files.variables import Coordinate
 
 
 def kept(items):

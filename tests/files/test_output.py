@@ -14,7 +14,7 @@ from openpyxl.comments import Comment
 
 import undiffuse
 from undiffuse import InputError
-from undiffuse.files.output import naming_damage, refuse_existing, staged
+from undiffuse.files.disk.output import naming_damage, refuse_existing, staged
 from undiffuse.kinds.grids.filling import Fill
 
 pytestmark = pytest.mark.filterwarnings("ignore")

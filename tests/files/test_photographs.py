@@ -6,10 +6,11 @@ import pytest
 from PIL import ExifTags, Image
 
 from undiffuse import InputError
-from undiffuse.batches.progress import untracked
-from undiffuse.files import cache, photographs
-from undiffuse.files.photographs import Framing, survey
+from undiffuse.files.disk import cache
+from undiffuse.files.photographs import folder as photographs
+from undiffuse.files.photographs.folder import Framing, survey
 from undiffuse.files.sources import read as read_any
+from undiffuse.runtime.progress import untracked
 
 
 @pytest.fixture(autouse=True)

@@ -11,8 +11,8 @@ import torch
 from PIL import Image
 
 from undiffuse import InputError
-from undiffuse.batches.labels import classes
 from undiffuse.files.sources import read
+from undiffuse.parts.batches.labels import classes
 
 RAMP = np.linspace(0, 4095, 5 * 6 * 8).astype(np.uint16).reshape(5, 6, 8)
 

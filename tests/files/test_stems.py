@@ -1,6 +1,6 @@
 import pytest
 
-from undiffuse.files.stems import result_stems
+from undiffuse.files.disk.stems import result_stems
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 from itertools import combinations, product
 
-from undiffuse.files.units import differ
+from undiffuse.files.metadata.units import differ
 
 SPELLINGS = [
     ["K", "kelvin", "Kelvin", "degK", "degrees Kelvin", "deg_K"],

@@ -7,7 +7,7 @@ import torch
 
 import undiffuse
 from undiffuse import InputError
-from undiffuse.calibration.reference import Reference
+from undiffuse.sampling.calibration.reference import Reference
 
 
 def distance(model, noise, exact_for=None, **how):

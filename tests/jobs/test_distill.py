@@ -8,8 +8,8 @@ import torch
 from PIL import Image
 
 import undiffuse
-from undiffuse.generation import Generation
 from undiffuse.jobs.distill import distillation
+from undiffuse.parts.generation import Generation
 from undiffuse.recipes import METHODS, vsd
 from undiffuse.report.distances import frechet
 from undiffuse.settings import Distilling, Sampling

@@ -8,10 +8,10 @@ import torch
 
 import undiffuse
 from undiffuse.backbones import BACKBONES, Demand, built_in
-from undiffuse.backbones.rows import BACKBONE as ROWS
-from undiffuse.batches.rows import split
-from undiffuse.core.layout import Layout
 from undiffuse.jobs.train import training
+from undiffuse.kinds.table.onehot.backbone import BACKBONE as ROWS
+from undiffuse.parts.batches.rows import split
+from undiffuse.parts.layout import Layout
 from undiffuse.settings import Training
 
 

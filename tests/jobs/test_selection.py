@@ -42,7 +42,7 @@ def test_the_early_guide_is_the_early_network_without_the_label(run):
     guided = selection._guided(model, 3.0, run.state.early)
     x, level, label = torch.randn(2, 1, 24, 24), Level.of(1.0, 2.0), torch.tensor([0, 1])
     x, label = x.to(model.device), label.to(model.device)
-    weak = undiffuse.assembly.build_denoiser(model.config).to(model.device)
+    weak = undiffuse.storage.assembly.build_denoiser(model.config).to(model.device)
     weak.load_state_dict(run.state.early)
     expected = 3 * model.denoiser(x, level, label).clean - 2 * weak(x, level).clean
     result = sample.generation(guided, Sampling()).guided(x, level, Condition.of(label=label))

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 import torch
 
-from undiffuse.core.cascade import summed
-from undiffuse.nets.made import FORBIDDEN, MADE, Factor, Variable
+from undiffuse.kinds.table.cascade.denoiser import summed
+from undiffuse.kinds.table.cascade.made import FORBIDDEN, MADE, Factor, Variable
 
 SIZES = (3, 2, 4)
 EVERY = torch.tensor([*itertools.product(*map(range, SIZES))])

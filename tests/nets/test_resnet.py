@@ -4,7 +4,7 @@ import torch
 from transformers import ResNetConfig, ResNetModel
 
 from undiffuse.kinds.photo import features
-from undiffuse.nets.resnet import ResNet
+from undiffuse.kinds.photo.resnet import ResNet
 
 RENAMED = {
     r"^conv1": "embedder.embedder.convolution",

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from undiffuse.core import Condition
-from undiffuse.objectives.alignment import Aligned
+from undiffuse.kinds.photo.alignment import Aligned
 
 
 def test_the_term_is_the_angle_to_the_features_and_fades():

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from undiffuse.core import Condition, Draws, Prediction
-from undiffuse.objectives.perceptual import Perceptual
+from undiffuse.kinds.photo.loss import Perceptual
 
 
 @pytest.mark.parametrize(("sigma", "weight"), [(2.0, 1.25), (0.01, 7.25)])

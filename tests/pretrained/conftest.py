@@ -8,8 +8,8 @@ import pytest
 import torch
 import transformers as t
 
-from undiffuse.core.devices import without_tf32
 from undiffuse.pretrained.families.base import Family
+from undiffuse.runtime.devices import without_tf32
 
 BETAS = {"beta_start": 0.00085, "beta_end": 0.012, "beta_schedule": "scaled_linear"}
 STABLE = BETAS | {"steps_offset": 1}

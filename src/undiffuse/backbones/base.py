@@ -9,8 +9,8 @@ from torch import nn
 from undiffuse.backbones.sizing import Demand
 from undiffuse.core import Schedule
 from undiffuse.core.heads import Standardised
-from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError
+from undiffuse.parts.layout import Layout
 from undiffuse.registry import Registry
 
 Arguments = dict[str, Any]  # Plain values, which the model's folder keeps.
@@ -88,11 +88,22 @@ class Backbone(ABC):
         return Standardised(network, target, schedule)
 
 
-_NAMES = "unet mlp transformer unet-patches unet-fine unet-large transformer-large"
-_NAMES += " unet-frames forecaster inference diffusers pipeline"
 BACKBONES: Registry[Backbone] = Registry(
     "network",
     "undiffuse.backbones",
-    {name: f"undiffuse.backbones.{name.replace('-', '_')}:BACKBONE" for name in _NAMES.split()},
+    {
+        "unet": "undiffuse.backbones.unet:PLAIN",
+        "mlp": "undiffuse.backbones.mlp:BACKBONE",
+        "transformer": "undiffuse.backbones.transformer:SMALL",
+        "unet-patches": "undiffuse.backbones.unet:PATCHES",
+        "unet-fine": "undiffuse.backbones.unet:FINE",
+        "unet-large": "undiffuse.backbones.unet:LARGE",
+        "transformer-large": "undiffuse.backbones.transformer:LARGE",
+        "unet-frames": "undiffuse.backbones.unet:FRAMES",
+        "forecaster": "undiffuse.kinds.series.backbone:BACKBONE",
+        "inference": "undiffuse.kinds.posterior.backbone:BACKBONE",
+        "diffusers": "undiffuse.pretrained.unet_backbone:BACKBONE",
+        "pipeline": "undiffuse.pretrained.pipelines.backbone:BACKBONE",
+    },
 )
 """The backbones by name. The setting `network` picks one."""

@@ -5,8 +5,8 @@ from typing import ClassVar
 
 from undiffuse.backbones.base import Arguments, Backbone, Inputs
 from undiffuse.backbones.sizing import WIDTHS, Demand, widths_from
-from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError
+from undiffuse.parts.layout import Layout
 
 # Of values. On trial curves and sparse vectors, EDM's head sampled as well as the Wiener head at 64
 # and 100 values, and worse from 200 on.

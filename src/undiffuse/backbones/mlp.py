@@ -4,9 +4,9 @@ from torch import nn
 
 from undiffuse.backbones.base import Arguments, Inputs
 from undiffuse.backbones.built_in import BuiltIn
-from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError
 from undiffuse.nets import MLP
+from undiffuse.parts.layout import Layout
 
 BLOCKS = 3
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import torch
 
-from undiffuse.core.layout import Layout
-from undiffuse.core.processes import team
+from undiffuse.parts.layout import Layout
+from undiffuse.runtime.processes import team
 from undiffuse.settings import Running
 
 WIDTHS = (16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)

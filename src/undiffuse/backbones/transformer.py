@@ -1,4 +1,4 @@
-"""A small diffusion transformer."""
+"""Two presets of the built-in diffusion transformer."""
 
 import math
 from typing import ClassVar
@@ -7,8 +7,8 @@ from torch import nn
 
 from undiffuse.backbones.base import Arguments
 from undiffuse.backbones.built_in import BuiltIn
-from undiffuse.core.layout import Layout
 from undiffuse.nets import Transformer
+from undiffuse.parts.layout import Layout
 
 
 def _tokens(layout: Layout, patch: int) -> int:
@@ -45,4 +45,10 @@ class TransformerBackbone(BuiltIn):
         return Transformer(**arguments)
 
 
-BACKBONE = TransformerBackbone()
+class LargeTransformer(TransformerBackbone):
+    """A transformer of DiT-L's shape (Peebles and Xie 2023, arXiv:2212.09748, table 1)."""
+
+    blocks, most_tokens, fixed_width = 24, 256, 1024
+
+
+SMALL, LARGE = TransformerBackbone(), LargeTransformer()

@@ -1,4 +1,4 @@
-"""The U-Net, which is the default for grids."""
+"""Five presets of the built-in U-Net, each of which sizes it for one sort of data."""
 
 import math
 
@@ -6,9 +6,9 @@ from torch import nn
 
 from undiffuse.backbones.base import Arguments
 from undiffuse.backbones.built_in import BuiltIn
-from undiffuse.backbones.sizing import Demand
-from undiffuse.core.layout import Layout
+from undiffuse.backbones.sizing import Demand, widths_from
 from undiffuse.nets import UNet
+from undiffuse.parts.layout import Layout
 
 COARSEST = 16  # Positions in the last stage, which attention then joins.
 
@@ -55,4 +55,157 @@ class UNetBackbone(BuiltIn):
         return UNet(**arguments)
 
 
-BACKBONE = UNetBackbone()
+# All are hand-set. Positions in the last stage, where attention and most of the weights are.
+PATCH_COARSEST = 100
+LARGEST_PATCH, FIRST_POSITIONS = 8, 256
+NARROWEST, AMPLE = 96, 256  # Of the last stage. Past the second, finer patches gain more.
+
+
+def _patch_arguments(layout: Layout, patch: int, width: int) -> Arguments:
+    """Each finer stage is about half as wide, and none narrower than a patch of 4 x 4 x 3."""
+    stages = 1
+    while math.prod(math.ceil(n / (patch << stages - 1)) for n in layout.spatial) > PATCH_COARSEST:
+        stages += 1
+    finer = [
+        max(min(48, width), 3 * width // (4 << depth) // 16 * 16) for depth in range(1, stages)
+    ]
+    return {
+        "channels": layout.channels,
+        "spatial": list(layout.spatial),
+        "widths": [*reversed(finer), width],
+        "blocks": [2] * (stages - 1) + [2 if width <= NARROWEST else 4],
+        "patch": patch,
+    }
+
+
+def _patch_multiplications(arguments: Arguments) -> float:
+    """Of the blocks, each of which is two convolutions of side 3."""
+    places = math.prod(math.ceil(n / arguments["patch"]) for n in arguments["spatial"])
+    stages = enumerate(zip(arguments["widths"], arguments["blocks"], strict=True))
+    return sum(18 * places / 4**depth * wide**2 * blocks for depth, (wide, blocks) in stages)
+
+
+class PatchUNet(UNetBackbone):
+    """The budget buys width first, and then finer patches."""
+
+    name = "unet-patches"
+
+    def suits(self, demand: Demand) -> bool:
+        """Whether the noise need not fit through. If it must, the plain U-Net stands in."""
+        return demand.filtered
+
+    def patch(self, layout: Layout) -> int:
+        """The side of the coarsest patch."""
+        side = math.prod(layout.spatial) ** (1 / len(layout.spatial))
+        return min(LARGEST_PATCH, max(1, round(side / math.sqrt(FIRST_POSITIONS))))
+
+    def design(self, demand: Demand) -> Arguments:
+        if not (demand.layout.spatial and self.suits(demand)):
+            return super().design(demand)
+        layout, coarse = demand.layout, self.patch(demand.layout)
+        # Data of so many values supports no more.
+        most = max(NARROWEST, 3 * demand.values**0.25)
+        widths = (
+            [demand.width] if demand.width else [w for w in widths_from(NARROWEST) if w <= most]
+        )
+        options = [
+            _patch_arguments(layout, patch, width)
+            for patch in (coarse, max(2, coarse // 2))[: 1 + (coarse > 2)]
+            for width in widths
+            if patch == coarse or width >= min(AMPLE, widths[-1])
+        ]
+        affordable = [
+            each for each in options if _patch_multiplications(each) <= demand.multiplications
+        ]
+        return (affordable or options[:1])[-1] | {"positions": not demand.cropped}
+
+
+MOST_CHANNELS = 32  # That its finest stage, of at least 48 features, can pass on with their noise.
+
+
+class FineUNet(PatchUNet):
+    """Each latent is a patch already. Joining 2 x 2 of them gave far worse pictures."""
+
+    name = "unet-fine"
+
+    def patch(self, layout: Layout) -> int:
+        return 1
+
+    def suits(self, demand: Demand) -> bool:
+        return demand.filtered or demand.layout.channels <= MOST_CHANNELS
+
+
+FRAME_PATCH = 2
+# Each stage's width and blocks, from the smallest network to the largest.
+FRAME_SIZES = (
+    ((16, 16), (2, 1)),
+    ((32, 32), (2, 1)),
+    ((32, 32), (4, 2)),
+    ((48, 48), (4, 2)),
+    ((64, 64), (4, 4)),
+    ((96, 96), (6, 4)),
+)
+FRAME_SHARE = 0.5  # Of the usual work for an item: each takes two passes, and more updates pay.
+VALUES_PER_WEIGHT = 3  # With fewer, it soon learns the noise by heart.
+
+
+class FrameUNet(UNetBackbone):
+    """Noise is told from signal within a few pixels, so its work is spent on the two finest scales.
+
+    In trials on photographs and micrographs, that denoised better in the same time than a third
+    stage or a wider second one. Items that are not crops get the usual U-Net.
+    """
+
+    name = "unet-frames"
+
+    def design(self, demand: Demand) -> Arguments:
+        if not demand.cropped:
+            return super().design(demand)
+        layout, axes = demand.layout, len(demand.layout.spatial)
+        widths, blocks = FRAME_SIZES[0]
+        for wider, deeper in FRAME_SIZES[1:]:
+            weights = [2 * 3**axes * w**2 * b for w, b in zip(wider, deeper, strict=True)]
+            places = layout.size / layout.channels / FRAME_PATCH**axes
+            affordable = (
+                places * (weights[0] + weights[1] / 2**axes) <= FRAME_SHARE * demand.multiplications
+            )
+            if affordable and VALUES_PER_WEIGHT * sum(weights) <= demand.values:
+                widths, blocks = wider, deeper
+        least = widths_from(2 * self.entering(layout))[0]
+        return {
+            "channels": layout.channels,
+            "spatial": list(layout.spatial),
+            "widths": [demand.width or max(least, width) for width in widths],
+            "blocks": list(blocks),
+            "patch": FRAME_PATCH,
+            "positions": False,
+            "attention": False,
+        }
+
+
+def _large_patch(layout: Layout) -> int:
+    return math.ceil(max(layout.spatial) / 64)
+
+
+class LargeUNet(UNetBackbone):
+    """A U-Net of about the size of DDPM's for CIFAR-10.
+
+    It has four deep stages, of which the first has at most 64 patches on a side.
+    """
+
+    fixed_width = 128
+
+    def entering(self, layout: Layout) -> int:
+        super().entering(layout)  # It refuses vectors.
+        return layout.channels * _large_patch(layout) ** len(layout.spatial)
+
+    def arguments(self, layout: Layout, width: int) -> Arguments:
+        return super().arguments(layout, width) | {
+            "widths": [width, 2 * width, 2 * width, 2 * width],
+            "blocks": [6, 8, 8, 10],
+            "patch": _large_patch(layout),
+        }
+
+
+PLAIN, PATCHES, FINE = UNetBackbone(), PatchUNet(), FineUNet()
+FRAMES, LARGE = FrameUNet(), LargeUNet()

@@ -15,7 +15,7 @@ from typer import Option
 
 from undiffuse import settings
 from undiffuse.errors import InputError, naming_sizes
-from undiffuse.files.output import writing_to
+from undiffuse.files.disk.output import writing_to
 from undiffuse.settings import Settings
 from undiffuse.settings.declaring import explain
 from undiffuse.settings.keywords import default_of, in_order

@@ -28,7 +28,7 @@ def likelihood(
     as_json: Json = False,
 ) -> None:
     """Score each item by its log-density, in nats in the data's units and in bits/dim."""
-    from undiffuse.files.output import note_unread
+    from undiffuse.files.disk.output import note_unread
     from undiffuse.jobs.likelihood import write_scores
     from undiffuse.model import load
 

@@ -34,9 +34,9 @@ def _stages(run: "Run", tick: Callable[[], None]) -> Iterator[tuple[float, str]]
 
 
 def _carry_out(run: "Run", title: str, as_json: bool) -> None:
-    from undiffuse.core.threads import throttled
     from undiffuse.jobs.info import info
     from undiffuse.jobs.journal import closing_notices
+    from undiffuse.runtime.threads import throttled
 
     console.say(run.task.opening, *run.notices)
     with throttled(run.on_cpu) as throttle:

@@ -31,8 +31,8 @@ Uncertainty = Annotated[
 
 def _refuse_unread(model: "ModelParts", data: str, key: str | None) -> None:
     """A model reads the variables that `key` names, or else those that it was trained on."""
-    from undiffuse.files.metadata import Metadata
-    from undiffuse.files.output import refuse_unread
+    from undiffuse.files.disk.output import refuse_unread
+    from undiffuse.files.metadata.record import Metadata
 
     stored = model.config.origin.get("metadata")
     learned = Metadata.from_stored(stored).variables if stored else ()
@@ -42,7 +42,7 @@ def _refuse_unread(model: "ModelParts", data: str, key: str | None) -> None:
 
 def _outputs(writing: Writing, **wanted: Path | None) -> dict[str, Path]:
     """Return the outputs that were asked for, by name, if each may be written."""
-    from undiffuse.files.output import refuse_existing
+    from undiffuse.files.disk.output import refuse_existing
 
     paths = {name: path for name, path in wanted.items() if path}
     if len({path.resolve() for path in paths.values()}) < len(paths):
@@ -153,7 +153,7 @@ def forecast(
     as_json: Json = False,
 ) -> None:
     """Continue series, with quantiles or with whole paths."""
-    from undiffuse.files.output import note_unread, refuse_existing
+    from undiffuse.files.disk.output import note_unread, refuse_existing
     from undiffuse.jobs.loading import open_model
     from undiffuse.kinds import kind_of
 
@@ -181,7 +181,7 @@ def interpolate(
     as_json: Json = False,
 ) -> None:
     """Go from one item to another, through the noises that encode them."""
-    from undiffuse.files.output import refuse_existing
+    from undiffuse.files.disk.output import refuse_existing
     from undiffuse.jobs.interpolate import between, two_items
     from undiffuse.jobs.sample import write_samples
     from undiffuse.model import load

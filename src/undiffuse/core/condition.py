@@ -14,7 +14,7 @@ from typing import Any, TypeAlias
 import torch
 from torch import Tensor
 
-from undiffuse.core.devices import send
+from undiffuse.runtime.devices import send
 
 
 def _leading(flags: Tensor, like: Tensor) -> Tensor:

@@ -18,11 +18,11 @@ from torch import Tensor, nn
 
 from undiffuse.core.condition import Condition, Conditioning
 from undiffuse.core.denoiser import EVERYWHERE, Denoiser, Span
-from undiffuse.core.devices import send
 from undiffuse.core.level import Level, Prediction, per_item, require
 from undiffuse.core.schedules import Schedule
 from undiffuse.core.spectrum import Spectrum
 from undiffuse.errors import choose
+from undiffuse.runtime.devices import send
 
 # Whatever a network predicts is some mixture p clean + q noise. These give (p, q), from the level
 # and the schedule's derivatives there.

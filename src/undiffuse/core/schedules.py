@@ -10,9 +10,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from undiffuse.core.devices import Placed
 from undiffuse.core.level import Level, exact, require
 from undiffuse.errors import InputError
+from undiffuse.runtime.devices import Placed
 
 
 class Schedule(ABC):

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
-from undiffuse.core import Condition, processes
+from undiffuse.core import Condition
 from undiffuse.core.condition import Conditioning
+from undiffuse.runtime import processes
 
 Features = Callable[[Tensor, Condition], list[Tensor]]  # To layers of P vectors: (B, P, C) each.
 

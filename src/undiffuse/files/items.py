@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 from undiffuse.errors import InputError
-from undiffuse.files.gaps import Gap
-from undiffuse.files.geometry import channel_axis
-from undiffuse.files.lazy import Lazy
-from undiffuse.files.metadata import Metadata
-from undiffuse.files.spool import spool
-from undiffuse.files.stems import result_stems
+from undiffuse.files.disk.lazy import Lazy
+from undiffuse.files.disk.spool import spool
+from undiffuse.files.disk.stems import result_stems
+from undiffuse.files.gaps.declared import Gap
+from undiffuse.files.metadata.geometry import channel_axis
+from undiffuse.files.metadata.record import Metadata
 
 CHUNK = 2**21  # Values in a batch of a pass over all items.
 MOST_IN_A_CHUNK = 2**25  # A larger item that is still in its file comes in slabs.

@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 
 from undiffuse.errors import InputError
-from undiffuse.files import labelled, orientation, pairing
+from undiffuse.files import pairing
+from undiffuse.files.arrays import labelled
 from undiffuse.files.arrays.formats import is_file, open_stack
+from undiffuse.files.arrays.stacks import Stack
+from undiffuse.files.disk.output import naming_damage
 from undiffuse.files.items import Items
-from undiffuse.files.metadata import Metadata
-from undiffuse.files.output import naming_damage
+from undiffuse.files.metadata import orientation
+from undiffuse.files.metadata.record import Metadata
 from undiffuse.files.sources import decoded_array, read
-from undiffuse.files.stacks import Stack
 
 NAME = "`mask`"
 SLACK = 0.25  # Cells by which a mask may lie beside the data.

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from undiffuse.errors import InputError
-from undiffuse.files import orientation
 from undiffuse.files.items import Items
-from undiffuse.files.metadata import Metadata
+from undiffuse.files.metadata import orientation
+from undiffuse.files.metadata.record import Metadata
 
 ENDING = re.compile(r"(\.ome)?\.\w+(\.gz)?$", re.IGNORECASE)
 

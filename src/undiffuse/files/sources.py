@@ -11,10 +11,10 @@ import numpy as np
 import torch
 
 from undiffuse.errors import InputError
-from undiffuse.files import agreement, labelled, named, orientation, pairing
-from undiffuse.files.arrangement import Crop
-from undiffuse.files.arrays import folder
+from undiffuse.files import pairing
+from undiffuse.files.arrays import agreement, folder, labelled, named
 from undiffuse.files.arrays.base import Decoded
+from undiffuse.files.arrays.changes import reported
 from undiffuse.files.arrays.formats import (
     input_format,
     is_file,
@@ -23,16 +23,17 @@ from undiffuse.files.arrays.formats import (
     read_array,
 )
 from undiffuse.files.arrays.images import settle_alpha
-from undiffuse.files.changes import reported
-from undiffuse.files.extremes import Extremes
-from undiffuse.files.gaps import Masked, as_number, declared
-from undiffuse.files.geometry import channel_axis
+from undiffuse.files.arrays.resizing import resized_batch, resized_metadata
+from undiffuse.files.arrays.stacks import Wanted
+from undiffuse.files.disk.lazy import Lazy
+from undiffuse.files.disk.spool import spool
+from undiffuse.files.gaps.declared import Masked, as_number, declared
+from undiffuse.files.gaps.extremes import Extremes
 from undiffuse.files.items import Items
-from undiffuse.files.lazy import Lazy
-from undiffuse.files.metadata import Metadata
-from undiffuse.files.resizing import resized_batch, resized_metadata
-from undiffuse.files.spool import spool
-from undiffuse.files.stacks import Wanted
+from undiffuse.files.metadata import orientation
+from undiffuse.files.metadata.arrangement import Crop
+from undiffuse.files.metadata.geometry import channel_axis
+from undiffuse.files.metadata.record import Metadata
 
 
 def _digits() -> Items:

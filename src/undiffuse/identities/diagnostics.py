@@ -11,8 +11,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from undiffuse.core import VE, Condition, Denoiser, Draws, Level, Prediction
 from undiffuse.core.condition import Conditioning
-from undiffuse.core.devices import without_tf32
 from undiffuse.core.divergence import divergence, probes
+from undiffuse.runtime.devices import without_tf32
 from undiffuse.sampling import Multistep, grid, solve
 
 ROUND_TRIP_CALLS = 20  # Each way. Set by hand, to about what sampling takes.

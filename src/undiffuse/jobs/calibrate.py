@@ -15,22 +15,22 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
-from undiffuse.batches.rows import batch_rows, spans
-from undiffuse.calibration.reference import Reference
-from undiffuse.calibration.refinement import Refinement, distances
-from undiffuse.calibration.regression import Fit, find_bands, regress
-from undiffuse.calibration.search import search
 from undiffuse.core import Level
 from undiffuse.errors import InputError
-from undiffuse.files import cache
+from undiffuse.files.disk import cache
 from undiffuse.files.items import Items
-from undiffuse.generation import Conditions
-from undiffuse.generation.matching import matched
 from undiffuse.jobs import sample
 from undiffuse.kinds import kind_of
 from undiffuse.parts import ModelParts
+from undiffuse.parts.batches.rows import batch_rows, spans
+from undiffuse.parts.generation import Conditions
+from undiffuse.parts.generation.matching import matched
 from undiffuse.sampling import DEIS, grid, solve
 from undiffuse.sampling.calibrated import Calibration
+from undiffuse.sampling.calibration.reference import Reference
+from undiffuse.sampling.calibration.refinement import Refinement, distances
+from undiffuse.sampling.calibration.regression import Fit, find_bands, regress
+from undiffuse.sampling.calibration.search import search
 from undiffuse.sampling.grids import SPACINGS
 from undiffuse.settings import Calibrating, Sampling
 from undiffuse.settings.shared import texts

@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 import torch
 from torch import nn
 
-from undiffuse.core import processes
 from undiffuse.errors import InputError, optional
 from undiffuse.jobs.loading import open_model
 from undiffuse.jobs.run_folder import RunFolder
 from undiffuse.jobs.task import RunState
 from undiffuse.parts import Config, ModelParts
+from undiffuse.runtime import processes
 from undiffuse.settings import ModelSource, PathName, Running
 from undiffuse.storage import atomic
 from undiffuse.storage.folder import read_config, read_report, write_checkpoint, write_folder

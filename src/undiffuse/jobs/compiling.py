@@ -5,8 +5,8 @@ from importlib.util import find_spec
 import torch
 from torch import nn
 
-from undiffuse.core.processes import team
 from undiffuse.errors import InputError
+from undiffuse.runtime.processes import team
 from undiffuse.settings import Training
 
 OLDEST_CARD = (7, 0)  # The compute capability that PyTorch's compiler needs.

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from undiffuse.core import Condition, Denoiser, Level, Prediction
 from undiffuse.core.condition import Conditioning
-from undiffuse.generation import Conditions
 from undiffuse.identities import diagnose
 from undiffuse.kinds import kind_of
 from undiffuse.parts import ModelParts
+from undiffuse.parts.generation import Conditions
 from undiffuse.settings import Diagnosing
 
 LEVELS = 5
@@ -31,11 +31,13 @@ class _Unconditional(Denoiser):
 
 def diagnostics(model: ModelParts, data: Any, settings: Diagnosing) -> Iterator[dict[str, float]]:
     """A row for each level, from fine detail to drowned data, on items drawn from `data`."""
-    denoiser, cutter = _Unconditional(model), kind_of(model, settings).read(model, data, settings)
+    denoiser, cropper = _Unconditional(model), kind_of(model, settings).read(model, data, settings)
     rng = np.random.default_rng(settings.seed)
     count = min(1024, max(4, VALUES_USED // model.codec.layout.size))
-    total = len(cutter.items)
-    items = cutter(rng.choice(total, count) if cutter.crop else rng.permutation(total)[:count], rng)
+    total = len(cropper.items)
+    items = cropper(
+        rng.choice(total, count) if cropper.crop else rng.permutation(total)[:count], rng
+    )
     clean = model.codec.encode(items).to(model.device)
     low, high = model.config.sampler.span
     batch = max(1, model.batch_size(backward=True) // 4)

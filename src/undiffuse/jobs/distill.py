@@ -12,17 +12,11 @@ import torch
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
-from undiffuse.assembly import build_denoiser
 from undiffuse.backbones.custom import custom_module, find_backbone
 from undiffuse.backbones.sizing import Allowance
-from undiffuse.batches.cutter import Cutter
-from undiffuse.batches.labels import class_indices
 from undiffuse.core import Condition, FlowMap, Level, Spectrum
-from undiffuse.core.devices import pick_precision, send
 from undiffuse.errors import InputError
 from undiffuse.files.items import Items
-from undiffuse.generation import Conditions
-from undiffuse.generation.matching import matched
 from undiffuse.jobs import sample
 from undiffuse.jobs.checkpoints import Checkpointer
 from undiffuse.jobs.loading import open_model, with_guide
@@ -31,12 +25,18 @@ from undiffuse.jobs.run import Run, budget_of
 from undiffuse.jobs.task import Task
 from undiffuse.kinds import kind_of
 from undiffuse.parts import ModelParts
+from undiffuse.parts.batches.cropper import Cropper
+from undiffuse.parts.batches.labels import class_indices
+from undiffuse.parts.generation import Conditions
+from undiffuse.parts.generation.matching import matched
+from undiffuse.parts.samplers import Student
 from undiffuse.recipes import METHODS, Method
 from undiffuse.recipes.starting import items_to_fit
 from undiffuse.recipes.teacher import Pool, Teacher
-from undiffuse.samplers import Student
+from undiffuse.runtime.devices import pick_precision, send
 from undiffuse.settings import Distilling, ModelSource, PathName, Sampling
 from undiffuse.settings.shared import Guiding
+from undiffuse.storage.assembly import build_denoiser
 
 FEWEST_REAL = 200  # Hand-set. Fewer items say less of the data than the teacher's samples do.
 
@@ -178,18 +178,18 @@ def _teacher(
     if model.config.condition and settings.condition is None:
         raise InputError("The teacher has a `condition`: give those that the student is for.")
     labels = settings.labels if model.config.classes else "none"
-    cutter = None if data is None else kind.read(model, data, settings, labels)
-    condition = matched(model, settings.condition, cutter.items if cutter else None)
+    cropper = None if data is None else kind.read(model, data, settings, labels)
+    condition = matched(model, settings.condition, cropper.items if cropper else None)
     stated = Conditions(model, None, condition)
     digests = {"the teacher": model.digest(), "the data": "", "the labels": ""}
     if stated.items:
         digests["the condition"] = stated.items.digest()["the data"]
-    if cutter:
-        digests |= cutter.items.digest()
-        if set(stated.frame_sizes or ()) == {model.codec.layout.spatial} and _has_larger(cutter):
-            cutter = None  # Conditions of a crop's size do not say where in a frame they lie.
+    if cropper:
+        digests |= cropper.items.digest()
+        if set(stated.frame_sizes or ()) == {model.codec.layout.spatial} and _has_larger(cropper):
+            cropper = None  # Conditions of a crop's size do not say where in a frame they lie.
         else:
-            stated.match(cutter)
+            stated.match(cropper)
     checkpointer.same_inputs(digests)
 
     usual = checkpointer.planned("batch", lambda: allowance.batch_size(model.codec.layout))
@@ -207,40 +207,40 @@ def _teacher(
     teacher = Teacher(generation, conditions, calls, batch_size, seed, wanted)
     # Items of unknown classes do not lie where the teacher's flow does.
     if (
-        cutter
+        cropper
         and generation.follows_data
-        and (cutter.items.labels is not None or not model.config.classes)
+        and (cropper.items.labels is not None or not model.config.classes)
     ):
-        read = _reader(model, cutter, stated, seed)
+        read = _reader(model, cropper, stated, seed)
         if not generation.draws_own:
-            count = len(cutter.items)
+            count = len(cropper.items)
             teacher.data = lambda number, draws: read(teacher.rows(count, number), number)
         rng = np.random.default_rng([seed, 6])
-        rows = cutter.up_to(rng.permutation(len(cutter.items)), wanted)
+        rows = cropper.up_to(rng.permutation(len(cropper.items)), wanted)
         teacher.real = read(rows, 0) if len(rows) >= FEWEST_REAL else None
     return teacher
 
 
-def _has_larger(cutter: Cutter) -> bool:
-    return any(cutter.spatial(row) != cutter.sides for row, _ in cutter.items.shapes())
+def _has_larger(cropper: Cropper) -> bool:
+    return any(cropper.spatial(row) != cropper.sides for row, _ in cropper.items.shapes())
 
 
 def _reader(
-    model: ModelParts, cutter: Cutter, conditions: Conditions, seed: int
+    model: ModelParts, cropper: Cropper, conditions: Conditions, seed: int
 ) -> Callable[[np.ndarray, int], Pool]:
     """From rows, and a number for their crops, to the user's items with their own conditions."""
-    labels = cutter.items.labels
-    own = model.config.origin.get("digest") == cutter.items.digest()["the data"]
+    labels = cropper.items.labels
+    own = model.config.origin.get("digest") == cropper.items.digest()["the data"]
     indices = None if labels is None else class_indices(labels, list(model.config.classes), own)
 
     def read(rows: np.ndarray, number: int) -> Pool:
-        corners = cutter.corners(rows, np.random.default_rng([seed, number]))
+        corners = cropper.corners(rows, np.random.default_rng([seed, number]))
         values = conditions.cut(rows, corners)
         stated = None if values is None else Items(values, "`condition`")
         condition = Conditions(model, None, stated)(range(len(rows)))
         if indices is not None:
             condition |= Condition.of(label=send(torch.from_numpy(indices[rows]), model.device))
-        return Pool(send(model.codec.encode(cutter.at(rows, corners)), model.device), condition)
+        return Pool(send(model.codec.encode(cropper.at(rows, corners)), model.device), condition)
 
     return read
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from undiffuse.errors import InputError
-from undiffuse.files.output import refuse_existing, staged
+from undiffuse.files.disk.output import refuse_existing, staged
 from undiffuse.kinds import kind_of
 from undiffuse.parts import ModelParts
 from undiffuse.report.page import Figure, Section, render

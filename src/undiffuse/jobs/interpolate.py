@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from undiffuse.errors import InputError
-from undiffuse.files.labelled import is_labelled
+from undiffuse.files.arrays.labelled import is_labelled
 from undiffuse.files.sources import as_array
 from undiffuse.kinds import kind_of
 from undiffuse.parts import ModelParts

@@ -5,13 +5,13 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from undiffuse.batches.progress import Track
-from undiffuse.core import processes
 from undiffuse.errors import InputError
-from undiffuse.files.output import refuse_existing
+from undiffuse.files.disk.output import refuse_existing
 from undiffuse.files.tables.endings import is_table
 from undiffuse.kinds import Scores, kind_of
 from undiffuse.parts import ModelParts
+from undiffuse.runtime import processes
+from undiffuse.runtime.progress import Track
 from undiffuse.settings import Scoring
 
 

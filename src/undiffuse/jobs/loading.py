@@ -8,11 +8,11 @@ from typing import TypeVar
 import torch
 from torch import nn
 
-from undiffuse.core.devices import pick_device
 from undiffuse.errors import InputError
 from undiffuse.parts import ModelParts
 from undiffuse.pretrained import diffusers_unet, hub
 from undiffuse.pretrained.pipelines import reading as pipelines
+from undiffuse.runtime.devices import pick_device
 from undiffuse.settings import ModelSource
 from undiffuse.settings.shared import Guiding
 from undiffuse.storage.folder import is_ours, read_folder

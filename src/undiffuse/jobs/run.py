@@ -9,9 +9,6 @@ from dataclasses import replace
 import torch
 
 from undiffuse.backbones.custom import custom_module
-from undiffuse.core import processes
-from undiffuse.core.processes import team
-from undiffuse.core.threads import throttled
 from undiffuse.errors import InputError, Interrupted
 from undiffuse.jobs.checkpoints import Checkpointer
 from undiffuse.jobs.journal import Journal, closing_notices
@@ -19,6 +16,9 @@ from undiffuse.jobs.loading import open_model
 from undiffuse.jobs.monitors import Metrics
 from undiffuse.jobs.task import RunState, Task
 from undiffuse.parts import ModelParts
+from undiffuse.runtime import processes
+from undiffuse.runtime.processes import team
+from undiffuse.runtime.threads import throttled
 from undiffuse.settings import Running
 from undiffuse.training.loop import Batch, Budget, Step, fit
 from undiffuse.training.signals import halting

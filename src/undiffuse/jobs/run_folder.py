@@ -7,7 +7,7 @@ from filelock import BaseFileLock
 from torch import Tensor
 
 from undiffuse.errors import InputError
-from undiffuse.files.output import LOCK
+from undiffuse.files.disk.output import LOCK
 from undiffuse.storage import atomic
 from undiffuse.storage.folder import (
     METRICS,

@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import Any
 
-from undiffuse.batches.progress import Track
-from undiffuse.core import processes
-from undiffuse.files.output import refuse_existing
-from undiffuse.generation import Generation
+from undiffuse.files.disk.output import refuse_existing
 from undiffuse.jobs.loading import with_guide
 from undiffuse.kinds import kind_of
 from undiffuse.parts import ModelParts
+from undiffuse.parts.generation import Generation
+from undiffuse.runtime import processes
+from undiffuse.runtime.progress import Track
 from undiffuse.settings import Sampling
 
 FILE_COUNT = 16  # The samples in a file, if nothing says how many.

@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from torch import Tensor
 
-from undiffuse.core import processes
 from undiffuse.errors import InputError
-from undiffuse.generation.guidance import GUIDE
 from undiffuse.jobs import sample
 from undiffuse.kinds import kind_of
 from undiffuse.kinds.training_set import Judge
 from undiffuse.parts import ModelParts
-from undiffuse.samplers import Solving
+from undiffuse.parts.generation.guidance import GUIDE
+from undiffuse.parts.samplers import Solving
+from undiffuse.runtime import processes
 from undiffuse.settings import Sampling
 
 # All are hand-set. The weights to try away from no condition, and away from the early weights.

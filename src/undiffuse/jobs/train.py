@@ -5,12 +5,9 @@ from typing import Any
 
 from torch import nn
 
-from undiffuse.assembly import build_denoiser, check_size
 from undiffuse.backbones import Backbone, Demand
 from undiffuse.backbones.custom import Custom, find_backbone
 from undiffuse.backbones.sizing import Allowance
-from undiffuse.batches.progress import Track, untracked
-from undiffuse.core.devices import pick_device, pick_precision
 from undiffuse.core.heads import Head
 from undiffuse.errors import InputError, choose
 from undiffuse.jobs import selection, tuning
@@ -25,7 +22,10 @@ from undiffuse.parts import Config, ModelParts
 from undiffuse.recipes import Recipe, teacher
 from undiffuse.recipes.heads import HeadBuilder
 from undiffuse.recipes.starting import items_to_fit
+from undiffuse.runtime.devices import pick_device, pick_precision
+from undiffuse.runtime.progress import Track, untracked
 from undiffuse.settings import PathName, Sampling, Training
+from undiffuse.storage.assembly import build_denoiser, check_size
 from undiffuse.training.state import Tensors
 
 MOST_IN_BATCH = 2**30
@@ -93,7 +93,7 @@ def training(
     if mixes and items.plain and (init is None or init.config.fitted_prior):
         wanted = items_to_fit(allowance.seconds, items.codec.layout.size)
         examples = items.batches(
-            len(items.cutter.up_to(items.split.trained, wanted)), settings.seed
+            len(items.cropper.up_to(items.split.trained, wanted)), settings.seed
         )
         recipe = recipe.fitted(lambda: examples(0), len(items.classes), items.profile)
     config = _config(kind, recipe, items, plan["design"], init)
@@ -141,7 +141,7 @@ def _plan(
             values=items.values,
             multiplications=allowance.multiplications(batch_size),
             width=settings.width,
-            cropped=bool(items.cutter.crop),
+            cropped=bool(items.cropper.crop),
             filtered=not head.carries_noise,
         )
         design = {"kind": backbone.name} | backbone.design(demand)

@@ -11,20 +11,20 @@ import torch
 
 from undiffuse.backbones import BACKBONES, Backbone
 from undiffuse.backbones.sizing import Allowance
-from undiffuse.batches.cutter import Cutter
-from undiffuse.batches.progress import Track
-from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError
-from undiffuse.generation import Generation
 from undiffuse.kinds.results import DenoisingJob, FillingJob, ForecastJob, ScoreBatches
 from undiffuse.kinds.training_set import TrainingSet
 from undiffuse.parts import ChannelCodec, Codec, Config, ModelParts
+from undiffuse.parts.batches.cropper import Cropper
+from undiffuse.parts.generation import Generation
+from undiffuse.parts.layout import Layout
 from undiffuse.recipes import RECIPES, Recipe
 from undiffuse.recipes.heads import HEADS, HeadBuilder
 from undiffuse.registry import Registry
 from undiffuse.report.comparison import Comparison, Report
 from undiffuse.report.general import Measure, usual_sections
 from undiffuse.report.sets import Sets
+from undiffuse.runtime.progress import Track
 from undiffuse.sampling.operators import Operator
 from undiffuse.settings import (
     Denoising,
@@ -119,7 +119,7 @@ class Kind(ABC):
         """Read and split the data, and fit a codec. With `init`, an earlier model, keep its own."""
 
     @abstractmethod
-    def read(self, model: ModelParts, data: Any, reading: Reading, labels: Any = "none") -> Cutter:
+    def read(self, model: ModelParts, data: Any, reading: Reading, labels: Any = "none") -> Cropper:
         """The items of `data`, checked and ready to be gathered at the model's own shape."""
 
     def load(self, model: ModelParts) -> None:  # noqa: B027

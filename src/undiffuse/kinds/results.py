@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
-from undiffuse.batches.progress import Track
+from undiffuse.runtime.progress import Track
 
 if TYPE_CHECKING:
     import pandas as pd

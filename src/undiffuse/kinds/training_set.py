@@ -11,19 +11,19 @@ import torch
 from torch import Tensor, nn
 
 from undiffuse.backbones import Inputs
-from undiffuse.batches.augmentation import Augmentation
-from undiffuse.batches.cutter import Cutter
-from undiffuse.batches.rows import Divide, batch_rows, split
 from undiffuse.core import Condition, Draws, Spectrum
-from undiffuse.core.devices import send
-from undiffuse.core.layout import Layout
 from undiffuse.files.items import Items
 from undiffuse.files.limits import MOST_VALUES
 from undiffuse.files.tables.endings import is_table
 from undiffuse.parts import ChannelCodec, Codec, Config, ModelParts
+from undiffuse.parts.batches.augmentation import Augmentation
+from undiffuse.parts.batches.cropper import Cropper
+from undiffuse.parts.batches.rows import Divide, batch_rows, split
 from undiffuse.parts.config import KindsCodec
+from undiffuse.parts.layout import Layout
 from undiffuse.parts.model import Attachments
 from undiffuse.recipes import Profile, Recipe
+from undiffuse.runtime.devices import send
 from undiffuse.settings import Training
 from undiffuse.training.loop import Batch
 from undiffuse.training.validation import Caution
@@ -70,11 +70,11 @@ class Split:
         return Split(*divide(origin["holdout"], origin["seed"]), origin)
 
 
-def examples(cutter: Cutter, split: Split, seed: int) -> np.ndarray:
+def examples(cropper: Cropper, split: Split, seed: int) -> np.ndarray:
     """Enough of the training items to fit a codec and a prior to."""
-    count = max(8, min(2**14, MOST_VALUES // cutter.size))
-    rows = cutter.up_to(split.trained, count)
-    return cutter(rows if cutter.crop else np.sort(rows), np.random.default_rng(seed))
+    count = max(8, min(2**14, MOST_VALUES // cropper.size))
+    rows = cropper.up_to(split.trained, count)
+    return cropper(rows if cropper.crop else np.sort(rows), np.random.default_rng(seed))
 
 
 class TrainingSet(Generic[KindsCodec]):
@@ -94,9 +94,9 @@ class TrainingSet(Generic[KindsCodec]):
     outdated: tuple[str, ...] = ()
 
     def __init__(
-        self, cutter: Cutter, split: Split, codec: KindsCodec, seed: int, device: torch.device
+        self, cropper: Cropper, split: Split, codec: KindsCodec, seed: int, device: torch.device
     ) -> None:
-        self.cutter, self.items, self.split, self.codec = cutter, cutter.items, split, codec
+        self.cropper, self.items, self.split, self.codec = cropper, cropper.items, split, codec
         self.seed, self.device = seed, device
         self.classes: dict[str, int] = {}
         self.condition: ChannelCodec | None = None
@@ -105,7 +105,7 @@ class TrainingSet(Generic[KindsCodec]):
 
     def encoded_examples(self) -> Tensor:
         """Those that the prior is fitted to."""
-        return self.codec.encode(examples(self.cutter, self.split, self.seed))
+        return self.codec.encode(examples(self.cropper, self.split, self.seed))
 
     def gaussian(self, cross: bool = False) -> Spectrum:
         """A fit to the clean items, as by `Spectrum.fit`."""
@@ -168,7 +168,7 @@ class TrainingSet(Generic[KindsCodec]):
         """The held-out items; or if they are too few to tell sets apart, any."""
         held_out = self.split.held_out
         rows = held_out if len(held_out) >= FEWEST_JUDGED else np.arange(len(self.items))
-        return np.sort(rows[: max(FEWEST_JUDGED, min(1000, 4 * MOST_VALUES // self.cutter.size))])
+        return np.sort(rows[: max(FEWEST_JUDGED, min(1000, 4 * MOST_VALUES // self.cropper.size))])
 
     def judge(self) -> Judge | None:
         """A distance from `judged_rows`."""
@@ -192,7 +192,7 @@ class TrainingSet(Generic[KindsCodec]):
     def batch(self, size: int, seed: int, number: int, held_out: bool) -> tuple[Tensor, Condition]:
         """The encoded items of batch `number`, and what they are given, on the device."""
         chosen = batch_rows(self.rows(held_out), size, seed, number)
-        items = self.cutter(chosen, np.random.default_rng([seed, number]))
+        items = self.cropper(chosen, np.random.default_rng([seed, number]))
         return send(self.codec.encode(items), self.device), Condition()
 
     def batches(self, size: int, seed: int, held_out: bool = False) -> Callable[[int], Batch]:

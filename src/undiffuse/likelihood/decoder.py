@@ -10,7 +10,7 @@ from torch.special import log_ndtr
 from undiffuse.core import Denoiser, Level
 from undiffuse.core.bounded import Bounded
 from undiffuse.core.condition import Conditioning
-from undiffuse.core.devices import widened
+from undiffuse.runtime.devices import widened
 
 
 class Bins(NamedTuple):

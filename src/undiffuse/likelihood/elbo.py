@@ -8,9 +8,9 @@ from torch import Tensor
 
 from undiffuse.core import Denoiser, Draws
 from undiffuse.core.condition import Conditioning
-from undiffuse.core.devices import widened, without_tf32
 from undiffuse.likelihood.decoder import Bins, log_reconstruction
 from undiffuse.likelihood.terms import Continuum, Steps
+from undiffuse.runtime.devices import widened, without_tf32
 
 
 class Bound(NamedTuple):

@@ -8,10 +8,10 @@ from torch import Tensor
 from undiffuse.core import Denoiser, Level
 from undiffuse.core.condition import Conditioning
 from undiffuse.core.denoiser import Span
-from undiffuse.core.devices import without_tf32
 from undiffuse.core.divergence import divergence
 from undiffuse.core.divergence import probes as axes
 from undiffuse.core.ode import integrate
+from undiffuse.runtime.devices import without_tf32
 
 TOLERANCE = 1e-5  # The tolerance that Song et al. 2021, arXiv:2011.13456, give their solver.
 # Time is linear in sigma / alpha below this, and logarithmic above. It is set by hand, and changes

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from undiffuse.core import Discrete, Level, Spectrum, forward_step, posterior
 from undiffuse.core.denoiser import Span
-from undiffuse.core.devices import Placed
 from undiffuse.errors import choose
+from undiffuse.runtime.devices import Placed
 
 # Both are set by hand. They change the variance of the estimate, and never its mean.
 CELLS = 256  # The density of drawn levels is constant on each of this many ranges of log r.

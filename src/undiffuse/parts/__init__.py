@@ -1,9 +1,9 @@
 """The plain record of a model that jobs take and give: its config, codec and denoiser."""
 
-from undiffuse.core.layout import Layout
 from undiffuse.parts.channels import ChannelCodec
 from undiffuse.parts.codec import Codec
 from undiffuse.parts.config import Config, build_schedule
+from undiffuse.parts.layout import Layout
 from undiffuse.parts.model import Attachments, ModelParts
 
 __all__ = [

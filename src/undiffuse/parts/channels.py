@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError
 from undiffuse.files.arrays.base import Contents
-from undiffuse.files.geometry import ChannelAxis, channels_back, channels_first
 from undiffuse.files.items import Items
+from undiffuse.files.metadata.geometry import ChannelAxis, channels_back, channels_first
 from undiffuse.parts.codec import Codec
+from undiffuse.parts.layout import Layout
 
 COMPARABLE = 4.0  # Channels whose deviations lie within this factor share one scale.
 

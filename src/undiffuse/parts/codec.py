@@ -9,8 +9,8 @@ import numpy as np
 from torch import Tensor
 
 from undiffuse.core import Condition
-from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError
+from undiffuse.parts.layout import Layout
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from undiffuse.core.schedules import SCHEDULES
 from undiffuse.errors import choose
 from undiffuse.parts.channels import ChannelCodec
 from undiffuse.parts.codec import Codec
-from undiffuse.samplers import Sampler
+from undiffuse.parts.samplers import Sampler
 
 KindsCodec = TypeVar("KindsCodec", bound=Codec, covariant=True)
 

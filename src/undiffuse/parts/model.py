@@ -5,12 +5,12 @@ from typing import Generic
 import torch
 from torch import Tensor
 
-from undiffuse.batches import memory
-from undiffuse.batches.cutter import Crop
-from undiffuse.core.devices import keep_freed_memory
 from undiffuse.core.heads import Head
 from undiffuse.errors import InputError
+from undiffuse.parts.batches import memory
+from undiffuse.parts.batches.cropper import Crop
 from undiffuse.parts.config import Config, KindsCodec, build_schedule
+from undiffuse.runtime.devices import keep_freed_memory
 
 Attachments = dict[str, dict[str, Tensor]]  # Further files of tensors, by name.
 UNCHECKED = 16  # So many of a model's usual batches fit in any machine's memory.

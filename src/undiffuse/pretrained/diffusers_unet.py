@@ -9,15 +9,15 @@ from typing import Any
 import torch
 from safetensors import SafetensorError, safe_open
 
-from undiffuse.assembly import build_denoiser, limited
 from undiffuse.core import Discrete
 from undiffuse.errors import InputError, optional
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.parts import Config, ModelParts
+from undiffuse.parts.samplers import Solving
 from undiffuse.pretrained.configs import HEADS, INDEX, defaults_of, read_json, refuse_absent
 from undiffuse.pretrained.families.base import FAMILIES
-from undiffuse.samplers import Solving
 from undiffuse.settings.shared import MOST_STEPS
+from undiffuse.storage.assembly import build_denoiser, limited
 
 CONFIG, WEIGHTS = "config.json", "diffusion_pytorch_model.safetensors"
 OLDER_NAMES = {"to_q": "query", "to_k": "key", "to_v": "value", "to_out.0": "proj_attn"}

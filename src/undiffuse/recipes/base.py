@@ -16,9 +16,9 @@ from undiffuse.files.arrays.formats import FORMATS
 from undiffuse.files.sources import as_array
 from undiffuse.objectives.levels import Levels
 from undiffuse.parts import build_schedule
+from undiffuse.parts.samplers import Sampler, Solving
 from undiffuse.recipes.levels import LEVELS, sampled_span
 from undiffuse.registry import Registry
-from undiffuse.samplers import Sampler, Solving
 from undiffuse.settings import Training
 from undiffuse.training.loop import Batch
 from undiffuse.training.muon import optimisers

@@ -10,11 +10,11 @@ from torch import nn
 from undiffuse.core import Denoiser, FlowMap, Spectrum
 from undiffuse.core.denoiser import Span
 from undiffuse.errors import InputError
+from undiffuse.parts.samplers import Student
 from undiffuse.recipes.levels import sampled_span
 from undiffuse.recipes.starting import Opening, opening
 from undiffuse.recipes.teacher import Teacher
 from undiffuse.registry import Registry
-from undiffuse.samplers import Student
 from undiffuse.training.loop import Batch
 from undiffuse.training.muon import optimisers
 

@@ -3,17 +3,13 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import torch
 from torch import nn
 
 from undiffuse.core import Preconditioned, Predicting, Schedule, Spectrum
 from undiffuse.core.bounded import OUTPUTS, Bounded
 from undiffuse.core.direct import Direct
 from undiffuse.core.heads import TARGETS, Head
-from undiffuse.core.incomplete import COPIES, Incomplete
-from undiffuse.core.patterns import Patterns
 from undiffuse.core.wiener import Wiener
-from undiffuse.errors import InputError
 from undiffuse.parts import Config, build_schedule
 
 Adapt = Callable[[nn.Module, str, Schedule], nn.Module]  # A backbone's `predicting`.
@@ -47,15 +43,6 @@ def _wiener(config: Config, network: nn.Module, prior: Spectrum, adapt: Adapt) -
     return Wiener(network, config.span, prior, Spectrum(config.codec.layout.shape))
 
 
-def _incomplete(config: Config, network: nn.Module, prior: Spectrum, adapt: Adapt) -> Head:
-    shape = config.codec.layout.shape
-    if not config.codec.incomplete:
-        raise InputError("That `head` is for data with gaps, and this has none.")
-    void = config.codec.void_in(shape)
-    mask = torch.zeros(shape, dtype=torch.bool) if void is None else torch.from_numpy(void)
-    return Incomplete(network, config.span, prior, Patterns(shape), mask)
-
-
 def _direct(config: Config, network: nn.Module, prior: Spectrum, adapt: Adapt) -> Head:
     return Direct(network, config.span, prior)
 
@@ -70,7 +57,6 @@ HEADS = {
     "edm": HeadBuilder(_edm),
     "bounded": HeadBuilder(_bounded, OUTPUTS),
     "wiener": HeadBuilder(_wiener, filters=True, carries_noise=False),
-    "incomplete": HeadBuilder(_incomplete, COPIES, filters=True),
     "direct": HeadBuilder(_direct, carries_noise=False),
     **dict.fromkeys(TARGETS, HeadBuilder(_predicting)),
 }

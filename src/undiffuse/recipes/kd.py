@@ -8,9 +8,9 @@ import torch
 from undiffuse.core import CLEAN, FlowMap
 from undiffuse.core.flowmap import ladder
 from undiffuse.distillation import Knowledge
+from undiffuse.parts.samplers import Student
 from undiffuse.recipes.distilling import Method
 from undiffuse.recipes.teacher import ROUGH_CALLS, Pool, Teacher
-from undiffuse.samplers import Student
 from undiffuse.sampling import DEIS, solve
 from undiffuse.training.loop import Batch
 

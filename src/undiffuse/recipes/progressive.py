@@ -7,9 +7,9 @@ from torch import nn
 from undiffuse.core import Denoiser, FlowMap, Spectrum
 from undiffuse.core.denoiser import Span
 from undiffuse.distillation import Progressive
+from undiffuse.parts.samplers import Student
 from undiffuse.recipes.distilling import Method
 from undiffuse.recipes.starting import Opening
-from undiffuse.samplers import Student
 
 
 class Halving(Method):

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from undiffuse.batches.dropout import drop_out
-from undiffuse.batches.rows import batch_rows, spans
 from undiffuse.core import Condition, Draws
-from undiffuse.core.devices import send
-from undiffuse.generation import Conditions, Generation
+from undiffuse.parts.batches.dropout import drop_out
+from undiffuse.parts.batches.rows import batch_rows, spans
+from undiffuse.parts.generation import Conditions, Generation
+from undiffuse.runtime.devices import send
 from undiffuse.training.loop import Batch
 
 FEWEST_POOLED, MOST_POOLED_ITEMS, MOST_POOLED_VALUES = 8, 2**17, 2**26

@@ -9,10 +9,10 @@ from torch import nn
 
 from undiffuse.core import FlowMap, Spectrum
 from undiffuse.core.heads import Head
+from undiffuse.parts.samplers import Student
 from undiffuse.recipes.base import Profile, Recipe
 from undiffuse.recipes.distilling import Method
 from undiffuse.recipes.starting import Opening, opening
-from undiffuse.samplers import Student
 from undiffuse.training.loop import Batch
 
 KNEE = 15.0  # Without a teacher errors are mostly noise, and a low knee drops small modes.

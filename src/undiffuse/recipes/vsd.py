@@ -12,12 +12,12 @@ from undiffuse.core.clusters import Clusters
 from undiffuse.core.denoiser import Span
 from undiffuse.distillation import Matching, Variational
 from undiffuse.objectives import LogNormal
+from undiffuse.parts.samplers import Student
 from undiffuse.recipes import features
 from undiffuse.recipes.distilling import Method
 from undiffuse.recipes.levels import SPREAD, centre
 from undiffuse.recipes.starting import Opening
 from undiffuse.recipes.teacher import Pool, Teacher
-from undiffuse.samplers import Student
 from undiffuse.training.loop import Batch
 from undiffuse.training.muon import optimisers
 

@@ -72,11 +72,11 @@ def copying(sets: Sets, show: ShowPairs) -> Section:
     rng, count = np.random.default_rng(sets.settings.seed), len(sets.unprompted)
     samples = nearest(sets, sets.unprompted)
     rows = sets.trained[:count]
-    real = nearest(sets, sets.cutter(rows, rng), sets.owner_of(rows))
+    real = nearest(sets, sets.cropper(rows, rng), sets.owner_of(rows))
     near = real.first.where(real.first > 1e-4, real.second).nan_to_num(posinf=1.0).quantile(0.01)
     held_out = len(sets.held_out) >= FEWEST_HELD_OUT
     if held_out:
-        real = nearest(sets, sets.cutter(sets.held_out[:count], rng))
+        real = nearest(sets, sets.cropper(sets.held_out[:count], rng))
     both = {"samples": samples, "real": real}
     figures = {
         "copied_fraction": {
@@ -91,7 +91,7 @@ def copying(sets: Sets, show: ShowPairs) -> Section:
     )
     if not sets.is_training_data:
         words += " DATA is not the training data, so copies of that would be missed."
-    if sets.cutter.crop:
+    if sets.cropper.crop:
         words += " Only random crops were searched, so copies can be missed."
     closest = samples.first.argsort()[:SHOWN].numpy()
     pairs = show(sets, sets.unprompted[closest], samples.items[closest])

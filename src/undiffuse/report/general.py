@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from undiffuse.core import Draws, Level, Spectrum
-from undiffuse.generation import Conditions
 from undiffuse.parts import ModelParts
+from undiffuse.parts.generation import Conditions
 from undiffuse.report import page
 from undiffuse.report.copying import ShowPairs, copying, pairs_of_values
 from undiffuse.report.distances import detection, discrepancy, precision_and_recall, whitened

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 import numpy as np
 from torch import Tensor
 
-from undiffuse.batches.cutter import Cutter
-from undiffuse.batches.rows import spans, split
 from undiffuse.errors import InputError
-from undiffuse.generation import Conditions, Generation
 from undiffuse.parts import ModelParts
+from undiffuse.parts.batches.cropper import Cropper
+from undiffuse.parts.batches.rows import spans, split
+from undiffuse.parts.generation import Conditions, Generation
 from undiffuse.settings import Evaluating, Sampling
 
 COMPARED = ("samples", "real")
@@ -33,20 +33,20 @@ class Sets:
         self,
         model: ModelParts,
         generation: type[Generation],
-        cutter: Cutter,
+        cropper: Cropper,
         settings: Evaluating,
     ) -> None:
-        self.model, self._generation, self.cutter, self.settings = (
+        self.model, self._generation, self.cropper, self.settings = (
             model,
             generation,
-            cutter,
+            cropper,
             settings,
         )
-        self.is_training_data = cutter.items.digest()["the data"] == model.config.origin.get(
+        self.is_training_data = cropper.items.digest()["the data"] == model.config.origin.get(
             "digest"
         )
         conditions = Conditions(model, None, settings.condition)
-        conditions.match(cutter)
+        conditions.match(cropper)
         layout, rng = model.codec.layout, np.random.default_rng(settings.seed)
         most = settings.n or (max(32, min(500, 2**21 // layout.size)) if layout.spatial else 2000)
         first, second = self._two_parts(most, rng)
@@ -54,22 +54,24 @@ class Sets:
         others = second
         if conditions.items and len(first) >= ENOUGH_HELD_OUT:
             first, others = np.array_split(first, 2)
-        first, second, others = (cutter.up_to(rows, most) for rows in (first, second, others))
+        first, second, others = (cropper.up_to(rows, most) for rows in (first, second, others))
         size = min(len(first), len(second), len(others))
         if size < FEWEST:
             raise InputError(
                 f"A report needs `n={FEWEST}` or more, and {2 * FEWEST} items of data."
             )
-        self.real = cutter(second[:size], rng)
-        corners = cutter.corners(first[:size], rng)
-        self.reference = cutter.at(first[:size], corners)
+        self.real = cropper(second[:size], rng)
+        corners = cropper.corners(first[:size], rng)
+        self.reference = cropper.at(first[:size], corners)
         self.reference_conditions = conditions.cut(first[:size], corners)
-        self._conditions = conditions.cut(others[:size], cutter.corners(others[:size], rng))
+        self._conditions = conditions.cut(others[:size], cropper.corners(others[:size], rng))
         self.samples = self.unprompted = self.sample(size)
         if conditions.items and np.isin(others[:size], self.trained).any():
             # A sample for a training item's condition may rightly lie beside that item.
-            unseen = cutter.up_to(self.held_out, size) if len(self.held_out) >= FEWEST else None
-            stated = None if unseen is None else conditions.cut(unseen, cutter.corners(unseen, rng))
+            unseen = cropper.up_to(self.held_out, size) if len(self.held_out) >= FEWEST else None
+            stated = (
+                None if unseen is None else conditions.cut(unseen, cropper.corners(unseen, rng))
+            )
             self.unprompted = self._draw(size, None, stated)
 
     @property
@@ -94,12 +96,12 @@ class Sets:
 
     def split_as_in_training(self) -> tuple[np.ndarray, np.ndarray]:
         """The items that were trained on, and the items that were held out."""
-        origin, count = self.model.config.origin, len(self.cutter.items)
+        origin, count = self.model.config.origin, len(self.cropper.items)
         return split(count, origin["holdout"], origin["seed"], origin.get("ordered", False))
 
     def _two_parts(self, most: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """The rows for `reference`, and those for `real`."""
-        count = len(self.cutter.items)
+        count = len(self.cropper.items)
         if self.is_training_data:
             self.trained, self.held_out = self.split_as_in_training()
             self.basis = "held-out items, beside training items"
@@ -114,7 +116,7 @@ class Sets:
         if self.is_training_data and len(first) < ENOUGH_HELD_OUT:
             first, second = np.array_split(self.independent(rng.permutation(count), rng), 2)
             self.basis = "one half of the data, beside the other, as too few items were held out"
-        if self.cutter.crop and len(first) < ENOUGH_HELD_OUT:
+        if self.cropper.crop and len(first) < ENOUGH_HELD_OUT:
             first = second = np.arange(count)  # A few frames differ more than their crops do.
             self.basis = "crops of the data, beside others"
         return first, second
@@ -153,11 +155,11 @@ class Sets:
 
     def training_items(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Batches of training items, each with its items' sources. A random crop is its own."""
-        size = max(self.model.codec.layout.size, self.cutter.size)
+        size = max(self.model.codec.layout.size, self.cropper.size)
         rng = np.random.default_rng(self.settings.seed)
-        most = min(2**14, 2**24 // size) if self.cutter.crop else MOST_SEARCHED // size
-        rows = self.cutter.up_to(self.trained, most)
+        most = min(2**14, 2**24 // size) if self.cropper.crop else MOST_SEARCHED // size
+        rows = self.cropper.up_to(self.trained, most)
         rows = rows[self.owner_of(rows).argsort(kind="stable")]
-        owners = -1 - np.arange(len(rows)) if self.cutter.crop else self.owner_of(rows)
+        owners = -1 - np.arange(len(rows)) if self.cropper.crop else self.owner_of(rows)
         batches = spans(len(rows), max(8, min(8192, 2**22 // size)))
-        return ((self.cutter(rows[batch], rng), owners[batch]) for batch in batches)
+        return ((self.cropper(rows[batch], rng), owners[batch]) for batch in batches)

@@ -1,4 +1,4 @@
-"""A solver whose levels and coefficients were fitted to one model, by `undiffuse.calibration`."""
+"""A solver whose levels and coefficients were fitted to one model by `sampling.calibration`."""
 
 from __future__ import annotations
 

@@ -11,7 +11,7 @@ from safetensors.torch import save
 from torch import Tensor
 
 from undiffuse.errors import InputError
-from undiffuse.files.output import LOCK, move
+from undiffuse.files.disk.output import LOCK, move
 
 
 def lock(folder: Path) -> BaseFileLock:

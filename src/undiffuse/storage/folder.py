@@ -14,11 +14,11 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
-from undiffuse.assembly import build_denoiser, limited
 from undiffuse.errors import InputError
-from undiffuse.files.output import move, refuse_existing, refuse_losing
+from undiffuse.files.disk.output import move, refuse_existing, refuse_losing
 from undiffuse.parts import Config, ModelParts
 from undiffuse.storage import atomic, format1, format2, format3
+from undiffuse.storage.assembly import build_denoiser, limited
 from undiffuse.storage.card import write_card
 
 FORMAT = 3

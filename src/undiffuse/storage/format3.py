@@ -9,9 +9,10 @@ from typing import Any, Literal
 
 import msgspec
 
-from undiffuse import parts, samplers
+from undiffuse import parts
 from undiffuse.errors import InputError
 from undiffuse.kinds import KINDS
+from undiffuse.parts import samplers
 from undiffuse.storage.format2 import Fields
 
 

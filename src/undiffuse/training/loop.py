@@ -11,9 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
-from undiffuse.core import Condition, Draws, processes
-from undiffuse.core.processes import team
+from undiffuse.core import Condition, Draws
 from undiffuse.errors import InputError
+from undiffuse.runtime import processes
+from undiffuse.runtime.processes import team
 from undiffuse.training.average import PowerAverage
 
 # Both are hand-set. The warm-up lets the optimisers' moments settle, and is short because runs are.

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from undiffuse.core.processes import team
+from undiffuse.runtime.processes import team
 from undiffuse.training.loop import Budget
 
 # Only Windows has SIGBREAK, for Ctrl-Break.

@@ -5,13 +5,13 @@ import torch
 from PIL import Image
 
 from undiffuse import InputError
-from undiffuse.batches.cutter import Cutter
-from undiffuse.batches.rows import batch_rows, split
 from undiffuse.files.arrays import formats
-from undiffuse.files.geometry import channel_axis
 from undiffuse.files.items import Items
+from undiffuse.files.metadata.geometry import channel_axis
 from undiffuse.files.sources import read
 from undiffuse.kinds.array.codec import ArrayCodec
+from undiffuse.parts.batches.cropper import Cropper
+from undiffuse.parts.batches.rows import batch_rows, split
 
 
 def fit(array, axis="auto", clip=None):
@@ -70,7 +70,7 @@ def test_the_item_that_is_not_finite_is_named(bad):
 
 def test_crops_are_windows_that_reach_every_corner(rng):
     image = np.arange(5 * 6 * 2).reshape(5, 6, 2)
-    crops = Cutter(Items([image], "x"), 3, 4)(np.zeros(200, int), rng)
+    crops = Cropper(Items([image], "x"), 3, 4)(np.zeros(200, int), rng)
     assert set(crops[:, 0, 0, 0]) == set(image[:2, :3, 0].flat)
     assert (crops - crops[:, :1, :1, :1] == image[:4, :4]).all()
 

@@ -7,11 +7,11 @@ from scipy.ndimage import gaussian_filter
 
 import undiffuse
 from undiffuse.core import Draws
-from undiffuse.core.patterns import Patterns
 from undiffuse.ensembles import covered, spread_and_error
 from undiffuse.kinds.array.calibration import Ensemble, _shaped, dispersion_of_posterior
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.array.dispersion import Dispersion
+from undiffuse.kinds.array.gaps.patterns import Patterns
 from undiffuse.kinds.array.holes import Holes
 from undiffuse.kinds.array.transform import Limit, Transform
 from undiffuse.model import Model

@@ -12,13 +12,13 @@ from undiffuse import InputError
 from undiffuse.backbones import BACKBONES, Demand
 from undiffuse.backbones.sizing import Allowance
 from undiffuse.core import Condition, Spectrum
-from undiffuse.core.layout import Layout
 from undiffuse.jobs.distill import distillation
 from undiffuse.jobs.train import training
 from undiffuse.kinds.photo import features
 from undiffuse.kinds.photo.reading import affordable_side
+from undiffuse.kinds.photo.recipe import RECIPE
 from undiffuse.kinds.photo.representations import SIZE, Mixture, project
-from undiffuse.recipes.photographs import RECIPE
+from undiffuse.parts.layout import Layout
 from undiffuse.settings import Distilling, Training
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

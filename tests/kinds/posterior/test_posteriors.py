@@ -14,8 +14,8 @@ from undiffuse.core import Level
 from undiffuse.kinds.posterior.calibration import calibration_of
 from undiffuse.kinds.posterior.codec import bounds_of
 from undiffuse.kinds.posterior.form import find_form
+from undiffuse.kinds.posterior.network import Inference
 from undiffuse.kinds.posterior.widening import Widened
-from undiffuse.nets.inference import Inference
 from undiffuse.oracles import Gaussian
 
 BRIEF = {"iterations": 500, "width": 32, "batch_size": 256}

@@ -7,11 +7,11 @@ from pandas.tseries.holiday import USFederalHolidayCalendar
 from pandas.tseries.offsets import BDay, CustomBusinessDay
 
 import undiffuse
+from undiffuse.files.columns.cells import Cells
 from undiffuse.files.tables.sheet import Sheet
 from undiffuse.kinds.series.frequency import infer_calendar, season_of
 from undiffuse.kinds.series.stamps import Stamps, written
 from undiffuse.kinds.series.timeline import lay_out, require_step
-from undiffuse.kinds.table.cells import Cells
 from undiffuse.settings import Reading
 
 QUICK = {"time": "t", "iterations": 1, "width": 4, "batch_size": 4, "holdout": 0}

@@ -7,11 +7,11 @@ import torch
 from scipy.stats import kstest
 
 import undiffuse
-from undiffuse.core.copula import Copula
 from undiffuse.kinds.table.attempts import Attempts, even
 from undiffuse.kinds.table.cascade.balancing import balance
+from undiffuse.kinds.table.cascade.copula import Copula
+from undiffuse.kinds.table.cascade.loss import ElasticNet
 from undiffuse.kinds.table.generation import RowGeneration
-from undiffuse.objectives.cascade import ElasticNet
 from undiffuse.settings import Sampling
 
 UNTRAINED = {"iterations": 1, "width": 8, "learning_rate": 1e-12, "holdout": 0}

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import undiffuse
-from undiffuse.batches.rows import split
 from undiffuse.jobs.train import training
+from undiffuse.parts.batches.rows import split
 from undiffuse.settings import Training
 
 QUICK = {"iterations": 3, "width": 16}

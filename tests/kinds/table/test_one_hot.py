@@ -8,11 +8,11 @@ import torch
 
 import undiffuse
 from undiffuse.core import Level, Spectrum
-from undiffuse.core.layout import Layout
-from undiffuse.core.mixed import HOT, Mixed, inputs
 from undiffuse.kinds.table.generation import RowGeneration
 from undiffuse.kinds.table.onehot.balancing import balance
+from undiffuse.kinds.table.onehot.head import HOT, Mixed, inputs
 from undiffuse.nets import MLP
+from undiffuse.parts.layout import Layout
 from undiffuse.settings import Sampling
 
 OLD = Path(__file__).parents[2] / "storage" / "format-1" / "columns"

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from undiffuse.kinds.table import clock
-from undiffuse.kinds.table.week import Week
+from undiffuse.files.columns import clock
+from undiffuse.files.columns.week import Week
 
 DAYS = pd.date_range("2021-01-04", periods=700)
 

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from undiffuse.errors import InputError
-from undiffuse.files.arrangement import Index
-from undiffuse.files.gaps import Marked
-from undiffuse.files.geometry import ChannelAxis
-from undiffuse.files.metadata import Metadata
-from undiffuse.files.stacks import Stack
+from undiffuse.files.arrays.stacks import Stack
+from undiffuse.files.gaps.declared import Marked
+from undiffuse.files.metadata.arrangement import Index
+from undiffuse.files.metadata.geometry import ChannelAxis
+from undiffuse.files.metadata.record import Metadata
 
 Arrays = Mapping[str, Any]  # By name, each read on demand. A file of just one calls it "".
 

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from undiffuse.files import datasets
 from undiffuse.files.arrays.base import Contents
-from undiffuse.files.axes import PAGE
-from undiffuse.files.metadata import UNNAMED, Metadata
-from undiffuse.files.packing import Packing
-from undiffuse.files.variables import Coordinate, Variable, bounds_of, mappings_of
+from undiffuse.files.metadata import datasets
+from undiffuse.files.metadata.axes import PAGE
+from undiffuse.files.metadata.packing import Packing
+from undiffuse.files.metadata.record import UNNAMED, Metadata
+from undiffuse.files.metadata.variables import Coordinate, Variable, bounds_of, mappings_of
 
 FEWEST, MOST = 2**14, 2**21  # Values in a chunk.
 

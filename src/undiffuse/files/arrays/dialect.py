@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from undiffuse.files.axes import Axis
-from undiffuse.files.metadata import Metadata
-from undiffuse.files.units import unit_of
+from undiffuse.files.metadata.axes import Axis
+from undiffuse.files.metadata.record import Metadata
+from undiffuse.files.metadata.units import unit_of
 
 CENTIMETRE = 3  # As a ResolutionUnit. Inches are a printer's, and say nothing of a measurement.
 

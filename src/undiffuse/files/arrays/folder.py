@@ -15,12 +15,12 @@ import numpy as np
 from undiffuse.errors import InputError
 from undiffuse.files.arrays import images, pillow, tiff
 from undiffuse.files.arrays.base import Contents, Decoded
-from undiffuse.files.changes import MADE_COLOUR, reported
-from undiffuse.files.gaps import Marked
+from undiffuse.files.arrays.changes import MADE_COLOUR, reported
+from undiffuse.files.disk.output import naming_damage
+from undiffuse.files.disk.spool import spool
+from undiffuse.files.disk.walk import some_of, walk
+from undiffuse.files.gaps.declared import Marked
 from undiffuse.files.items import Items
-from undiffuse.files.output import naming_damage
-from undiffuse.files.spool import spool
-from undiffuse.files.walk import some_of, walk
 
 BLOCK = 4096  # The least room that a file takes on most disks.
 STACKS = (".nc", ".nc4", ".nii", ".nii.gz")  # The endings of files that are no pictures.

@@ -24,10 +24,10 @@ from undiffuse.files.arrays import (
     zarr,
 )
 from undiffuse.files.arrays.base import Arrays, Contents, Decoded, Format, chosen_name
-from undiffuse.files.output import is_output, naming_damage, refuse_noted, staged
-from undiffuse.files.room import refuse_without_room
-from undiffuse.files.spool import spool_slices
-from undiffuse.files.stacks import Stack
+from undiffuse.files.arrays.stacks import Stack
+from undiffuse.files.disk.output import is_output, naming_damage, refuse_noted, staged
+from undiffuse.files.disk.room import refuse_without_room
+from undiffuse.files.disk.spool import spool_slices
 
 _FORMATS = [
     npy.FORMAT,

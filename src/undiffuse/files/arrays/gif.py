@@ -7,8 +7,8 @@ from PIL import Image
 
 from undiffuse.files.arrays.base import Contents
 from undiffuse.files.arrays.pictures import picture
-from undiffuse.files.output import staged
-from undiffuse.files.transparency import over_white
+from undiffuse.files.arrays.transparency import over_white
+from undiffuse.files.disk.output import staged
 
 FRAME_MILLISECONDS, LAST_MILLISECONDS = 120, 2000
 

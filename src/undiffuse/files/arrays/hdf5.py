@@ -5,11 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from undiffuse.errors import optional
-from undiffuse.files import cf, labelled
+from undiffuse.files.arrays import labelled
 from undiffuse.files.arrays.base import Arrays, Decoded, Format, chosen_name
-from undiffuse.files.gaps import Marked, declared
+from undiffuse.files.arrays.stacks import Stack
+from undiffuse.files.gaps import cf
+from undiffuse.files.gaps.declared import Marked, declared
 from undiffuse.files.limits import refuse_unpacking
-from undiffuse.files.stacks import Stack
 
 
 def _fill_value(dataset: Any) -> Any:

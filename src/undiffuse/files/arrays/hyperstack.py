@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 
 from undiffuse.errors import InputError
-from undiffuse.files.arrangement import Arrangement, Index
 from undiffuse.files.arrays import imagej, ome, tiff
 from undiffuse.files.arrays.base import Contents, Format
 from undiffuse.files.arrays.dialect import SHAPED, Dialect
 from undiffuse.files.arrays.reordered import Reordered
-from undiffuse.files.axes import LETTERS, PAGE, Axis
-from undiffuse.files.mapped import Mapped
-from undiffuse.files.metadata import Metadata
-from undiffuse.files.stacks import Stack
-from undiffuse.files.variables import Coordinate
+from undiffuse.files.arrays.stacks import Stack
+from undiffuse.files.disk.mapped import Mapped
+from undiffuse.files.metadata.arrangement import Arrangement, Index
+from undiffuse.files.metadata.axes import LETTERS, PAGE, Axis
+from undiffuse.files.metadata.record import Metadata
+from undiffuse.files.metadata.variables import Coordinate
 
 DIALECTS = {each.name: each for each in (ome.DIALECT, imagej.DIALECT, SHAPED)}
 SERIES = "series"  # The axis along which a file's several images lie.

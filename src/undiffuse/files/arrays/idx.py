@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from undiffuse.files.arrays.base import Arrays, Format
+from undiffuse.files.disk.spool import spool_stream
 from undiffuse.files.limits import refuse_unpacking
-from undiffuse.files.spool import spool_stream
 
 DTYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 

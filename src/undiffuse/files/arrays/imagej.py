@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from undiffuse.files.arrays.dialect import Dialect, Said, pixel_size
-from undiffuse.files.axes import Axis
-from undiffuse.files.metadata import Metadata
-from undiffuse.files.units import unit_of
+from undiffuse.files.metadata.axes import Axis
+from undiffuse.files.metadata.record import Metadata
+from undiffuse.files.metadata.units import unit_of
 
 COUNTS = ("ImageJ", "images", "channels", "slices", "frames", "hyperstack")  # tifffile writes them.
 PARTICULAR = ("Labels", "Info", "Ranges", "min", "max", "ROI", "Overlays", "Properties")

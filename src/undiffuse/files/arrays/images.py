@@ -11,13 +11,12 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from undiffuse.errors import InputError
-from undiffuse.files import profiles
-from undiffuse.files.arrays import pillow, tiff
+from undiffuse.files.arrays import pillow, profiles, tiff
 from undiffuse.files.arrays.base import Arrays, Contents, Decoded, Format
+from undiffuse.files.arrays.changes import FIRST_FRAME, OVER_WHITE
 from undiffuse.files.arrays.pictures import picture, refuse_huge_picture
-from undiffuse.files.changes import FIRST_FRAME, OVER_WHITE
-from undiffuse.files.geometry import upright
-from undiffuse.files.transparency import opaque, over_white, with_alpha
+from undiffuse.files.arrays.transparency import opaque, over_white, with_alpha
+from undiffuse.files.metadata.geometry import upright
 
 GREY_MODES, COLOUR_MODES = ("1", "L", "LA"), ("P", "PA", "RGB", "RGBA")
 PNG_HEADER = 33  # The bytes of the signature and the IHDR chunk, which come first.

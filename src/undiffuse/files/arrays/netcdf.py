@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from undiffuse.errors import InputError, optional
-from undiffuse.files import labelled
-from undiffuse.files.arrays import conventions
+from undiffuse.files.arrays import conventions, labelled
 from undiffuse.files.arrays.base import Arrays, Contents, Format
-from undiffuse.files.stacks import Stack
+from undiffuse.files.arrays.stacks import Stack
 
 
 def _library() -> Any:

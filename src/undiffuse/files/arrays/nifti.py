@@ -10,17 +10,17 @@ from typing import Any
 import numpy as np
 
 from undiffuse.errors import InputError, optional
-from undiffuse.files.arrangement import Arrangement, Index
 from undiffuse.files.arrays.base import Arrays, Contents, Format
 from undiffuse.files.arrays.reordered import Reordered
-from undiffuse.files.axes import Axis
+from undiffuse.files.arrays.stacks import Stack
+from undiffuse.files.disk.unpacked import BLOCK
 from undiffuse.files.limits import refuse_unpacking
-from undiffuse.files.metadata import VOXEL_AXES, Metadata
-from undiffuse.files.packing import Packing
-from undiffuse.files.stacks import Stack
-from undiffuse.files.units import unit_of
-from undiffuse.files.unpacked import BLOCK
-from undiffuse.files.variables import Variable
+from undiffuse.files.metadata.arrangement import Arrangement, Index
+from undiffuse.files.metadata.axes import Axis
+from undiffuse.files.metadata.packing import Packing
+from undiffuse.files.metadata.record import VOXEL_AXES, Metadata
+from undiffuse.files.metadata.units import unit_of
+from undiffuse.files.metadata.variables import Variable
 
 NAMES, ROLES = (*VOXEL_AXES, "time", "component", "sixth", "seventh"), "XYZTCNN"
 LENGTHS = {"m": "meter", "mm": "mm", "µm": "micron"}

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from undiffuse.files.arrays.base import Arrays, Format
+from undiffuse.files.disk.spool import spool_stream
 from undiffuse.files.limits import refuse_archive
-from undiffuse.files.spool import spool_stream
 
 
 class _Member:

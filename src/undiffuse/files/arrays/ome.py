@@ -5,9 +5,9 @@ from typing import Any
 from xml.etree import ElementTree
 
 from undiffuse.files.arrays.dialect import Dialect, Said
-from undiffuse.files.axes import Axis
-from undiffuse.files.metadata import Metadata
-from undiffuse.files.units import unit_of
+from undiffuse.files.metadata.axes import Axis
+from undiffuse.files.metadata.record import Metadata
+from undiffuse.files.metadata.units import unit_of
 
 STEPS = {"X": "PhysicalSizeX", "Y": "PhysicalSizeY", "Z": "PhysicalSizeZ", "T": "TimeIncrement"}
 LENGTHS, TIMES = ("km", "m", "cm", "mm", "µm", "nm", "pm", "Å"), ("d", "h", "min", "s", "ms", "µs")

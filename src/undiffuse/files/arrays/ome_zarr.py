@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from undiffuse.errors import optional
-from undiffuse.files.arrangement import Arrangement
 from undiffuse.files.arrays.base import Contents
 from undiffuse.files.arrays.conventions import Plan
-from undiffuse.files.axes import LETTERS, Axis, role_of
-from undiffuse.files.metadata import Metadata
-from undiffuse.files.stacks import Stack
-from undiffuse.files.variables import Coordinate
+from undiffuse.files.arrays.stacks import Stack
+from undiffuse.files.metadata.arrangement import Arrangement
+from undiffuse.files.metadata.axes import LETTERS, Axis, role_of
+from undiffuse.files.metadata.record import Metadata
+from undiffuse.files.metadata.variables import Coordinate
 
 NAME = "ome-zarr"  # Of its part of a `Metadata.header`.
 ROLES = {"time": "T", "channel": "C"}  # By an axis's type.

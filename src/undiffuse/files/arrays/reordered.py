@@ -8,8 +8,8 @@ from tempfile import gettempdir
 import numpy as np
 
 from undiffuse.files.arrays.base import Contents
-from undiffuse.files.mapped import Scratch
-from undiffuse.files.room import refuse_without_room
+from undiffuse.files.disk.mapped import Scratch
+from undiffuse.files.disk.room import refuse_without_room
 
 
 class Reordered:

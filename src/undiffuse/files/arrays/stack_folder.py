@@ -9,8 +9,8 @@ import numpy as np
 
 from undiffuse.files.arrays import folder
 from undiffuse.files.arrays.base import Contents
+from undiffuse.files.arrays.stacks import Stack, Wanted, to_items
 from undiffuse.files.items import Items
-from undiffuse.files.stacks import Stack, Wanted, to_items
 
 ASKED = 64  # Files that are opened before a folder is taken to hold only plain pictures.
 MOST_CHANNELS = 4  # So few pages, in every one of a folder's plain TIFFs, are channels.

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from undiffuse.errors import InputError
-from undiffuse.files import profiles
+from undiffuse.files.arrays import profiles
 from undiffuse.files.arrays.base import Arrays, Contents, Decoded
-from undiffuse.files.changes import INDICES, OTHER_SIZES
-from undiffuse.files.gaps import Marked, declared
-from undiffuse.files.geometry import upright
+from undiffuse.files.arrays.changes import INDICES, OTHER_SIZES
+from undiffuse.files.disk.output import note_unread
+from undiffuse.files.gaps.declared import Marked, declared
 from undiffuse.files.limits import refuse_unpacking
-from undiffuse.files.output import note_unread
+from undiffuse.files.metadata.geometry import upright
 
 SUFFIXES = (".tif", ".tiff")
 IMAGES = ("YX", "YXS", "SYX")  # tifffile's axes for a single image, of one band or several.

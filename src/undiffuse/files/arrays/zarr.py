@@ -10,12 +10,11 @@ from typing import Any
 import numpy as np
 
 from undiffuse.errors import InputError, optional
-from undiffuse.files import labelled
-from undiffuse.files.arrays import conventions, ome_zarr
+from undiffuse.files.arrays import conventions, labelled, ome_zarr
 from undiffuse.files.arrays.base import Arrays, Contents, Format, chosen_name
-from undiffuse.files.gaps import as_number
-from undiffuse.files.inventory import is_zarr
-from undiffuse.files.stacks import Stack
+from undiffuse.files.arrays.stacks import Stack
+from undiffuse.files.disk.inventory import is_zarr
+from undiffuse.files.gaps.declared import as_number
 
 VERSION = 2  # Of a store that is not made from another. Every reader knows it.
 

@@ -8,7 +8,7 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from undiffuse.errors import optional
-from undiffuse.files.output import note_unread
+from undiffuse.files.disk.output import note_unread
 from undiffuse.files.tables.indexes import only_counts, sheet_of_frame, with_index
 from undiffuse.files.tables.sheet import Sheet, check_header
 

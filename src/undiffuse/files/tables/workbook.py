@@ -15,9 +15,9 @@ import pandas as pd
 from pandas.api.types import is_scalar
 
 from undiffuse.errors import InputError, optional
-from undiffuse.files.inventory import used_sheets
+from undiffuse.files.disk.inventory import used_sheets
+from undiffuse.files.disk.output import note_unread
 from undiffuse.files.limits import refuse_archive
-from undiffuse.files.output import note_unread
 from undiffuse.files.tables.delimited import Rows
 
 MOST_ROWS = 2**20 - 1

@@ -19,16 +19,16 @@ import torch
 from scipy.optimize import nnls
 from torch import Tensor
 
-from undiffuse.batches.rows import spans
 from undiffuse.core import Condition, Draws
-from undiffuse.core.patterns import Patterns
 from undiffuse.ensembles import covered, fit_inflation, inflated, widest_level
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.array.completion import mean_in_gaps, patterns_of, sample_in_gaps
 from undiffuse.kinds.array.dispersion import Dispersion, misfit
+from undiffuse.kinds.array.gaps.patterns import Patterns
 from undiffuse.kinds.array.holes import Holes
 from undiffuse.kinds.grids.posterior import sample_given
 from undiffuse.parts import ModelParts
+from undiffuse.parts.batches.rows import spans
 
 # All hand-set.
 MEMBERS, MOST_SCALES, MOST_FOLDS = 9, 6, 12

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from undiffuse.errors import InputError
-from undiffuse.files.gaps import as_number
+from undiffuse.files.gaps.declared import as_number
 from undiffuse.kinds.array.transform import Limit, Transform
 from undiffuse.settings import Training
 

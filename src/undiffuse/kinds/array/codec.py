@@ -8,13 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from undiffuse.core.spreading import completed
-from undiffuse.files.geometry import channels_first
+from undiffuse.files.metadata.geometry import channels_first
 from undiffuse.kinds.array.dispersion import Dispersion
 from undiffuse.kinds.array.survey import Void
 from undiffuse.kinds.array.transform import Transform
 from undiffuse.likelihood import Bins
 from undiffuse.parts import ChannelCodec
+from undiffuse.parts.batches.spreading import completed
 
 WIDEST_ATOM = 0.02  # In encoded units. Hand-set.
 

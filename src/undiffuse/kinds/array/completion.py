@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from undiffuse.core import Condition, Denoiser, Draws, Level, Part
-from undiffuse.core.incomplete import Incomplete
-from undiffuse.core.patterns import Patterns
 from undiffuse.ensembles import inflated
 from undiffuse.kinds.array.codec import ArrayCodec
+from undiffuse.kinds.array.gaps.head import Incomplete
+from undiffuse.kinds.array.gaps.patterns import Patterns
 from undiffuse.kinds.array.land import land_of, landless, require_own_grid
 from undiffuse.kinds.grids.filling import Fill
 from undiffuse.kinds.grids.posterior import solve_from_noise
@@ -80,7 +80,7 @@ class Completion(Fill):
     @cached_property
     def _land(self) -> np.ndarray | None:
         require_own_grid(self._with_land, self._frames.items)
-        return land_of(self._with_land, self._frames.cutter)
+        return land_of(self._with_land, self._frames.cropper)
 
     def void(self, grids: np.ndarray) -> np.ndarray:
         return np.broadcast_to(False if self._land is None else self._land, grids.shape)

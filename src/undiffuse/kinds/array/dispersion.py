@@ -19,8 +19,8 @@ from torch import Tensor
 
 from undiffuse.core import Draws
 from undiffuse.core.level import per_item
-from undiffuse.core.patterns import Patterns
-from undiffuse.core.spreading import doubled, spread
+from undiffuse.kinds.array.gaps.patterns import Patterns
+from undiffuse.parts.batches.spreading import doubled, spread
 
 AMPLITUDES = 0.7, 2.0  # The least and the greatest. Hand-set.
 

@@ -12,11 +12,11 @@ from torch import Tensor, nn
 
 from undiffuse.core import Condition, FlowMap, Level
 from undiffuse.errors import InputError, optional
-from undiffuse.files.output import refuse_existing, staged
-from undiffuse.generation import Generation
-from undiffuse.generation.conditions import as_condition
+from undiffuse.files.disk.output import refuse_existing, staged
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.parts import ChannelCodec, ModelParts
+from undiffuse.parts.generation import Generation
+from undiffuse.parts.generation.conditions import as_condition
 from undiffuse.sampling import Hop
 from undiffuse.settings import Exporting, Sampling
 

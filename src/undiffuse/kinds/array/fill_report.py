@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import torch
 
-from undiffuse.core.spreading import spread
-from undiffuse.files.geometry import channels_back, channels_first
-from undiffuse.generation import Conditions
+from undiffuse.files.metadata.geometry import channels_back, channels_first
 from undiffuse.kinds.array.holes import Holes
 from undiffuse.kinds.grids.filling import Fill
 from undiffuse.kinds.grids.skill import MOST_ITEMS, MOST_VECTORS, Trial, judged
 from undiffuse.parts import ModelParts
+from undiffuse.parts.batches.spreading import spread
+from undiffuse.parts.generation import Conditions
 from undiffuse.report.page import Section
 from undiffuse.report.sets import Sets
 from undiffuse.settings import Filling
@@ -24,13 +24,13 @@ NAME, TITLE = "filling", "How well are gaps filled?"
 
 def filling(sets: Sets, fill: Callable[[ModelParts, Any, Filling], Fill]) -> Section:
     """Cut holes in items, held out if any were, and judge the draws that `fill` gives."""
-    model, cutter, settings = sets.model, sets.cutter, sets.settings
+    model, cropper, settings = sets.model, sets.cropper, sets.settings
     layout, axis = model.codec.layout, model.codec.channel_axis
     rng, count = np.random.default_rng(settings.seed), settings.draws or MEMBERS
     most = max(4, min(MOST_ITEMS if layout.spatial else MOST_VECTORS, MOST_VALUES // layout.size))
     rows = np.resize(rng.permutation(sets.untrained), min(most, len(sets.samples)))
-    corners = cutter.corners(rows, rng)
-    items = cutter.at(rows, corners)
+    corners = cropper.corners(rows, rng)
+    items = cropper.at(rows, corners)
     grids = torch.from_numpy(channels_first(items, axis).astype(float))
     gaps = torch.from_numpy(np.isnan(channels_first(sets.real, axis)))
     holes = Holes.like(gaps, grids, [settings.seed, 12])

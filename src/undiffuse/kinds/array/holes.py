@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from undiffuse.core import Draws
-from undiffuse.objectives.incomplete import holes
+from undiffuse.kinds.array.gaps.loss import holes
 
 FEWEST_HIDDEN = 0.005  # The share of the values that borrowed gaps must hide, to serve. Hand-set.
 

@@ -16,6 +16,7 @@ from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.array.completion import Completion, Inpainting
 from undiffuse.kinds.array.export import export
 from undiffuse.kinds.array.fill_report import filling
+from undiffuse.kinds.array.gaps.recipe import ARRAY_HEADS
 from undiffuse.kinds.array.land import landless, require_own_grid
 from undiffuse.kinds.array.linear import linear
 from undiffuse.kinds.array.scoring import score
@@ -55,6 +56,7 @@ def with_gaps_of_real(sets: Sets) -> Sets:
 class ArrayKind(GridKind):
     name, subject, codec = "array", "images and arrays", ArrayCodec
     accepts = GridKind.accepts | {"size", "schedule", "weighting", *SETTINGS}
+    heads = ARRAY_HEADS
     hints = MappingProxyType(
         {"clean": "give `noise_std` too", "given": "a class is given with `label`"}
     )

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from undiffuse.batches.cutter import Cutter
 from undiffuse.errors import InputError
 from undiffuse.files.items import Items
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.array.survey import Survey
 from undiffuse.kinds.grids.reading import learned_metadata
 from undiffuse.parts import ModelParts
+from undiffuse.parts.batches.cropper import Cropper
 
 
 def _cells(own: np.ndarray, given: np.ndarray) -> np.ndarray | None:
@@ -21,17 +21,17 @@ def _cells(own: np.ndarray, given: np.ndarray) -> np.ndarray | None:
     return cells if near.all() else None
 
 
-def cells_of(model: ModelParts[ArrayCodec], cutter: Cutter) -> list[np.ndarray] | None:
+def cells_of(model: ModelParts[ArrayCodec], cropper: Cropper) -> list[np.ndarray] | None:
     """For each axis of the items, its cells in the training grid; or None for another grid.
 
     Without coordinates, an axis of the same length is taken to be the same.
     """
     assert model.codec.void
-    sizes, given = model.codec.void.shape[1:], cutter.items.metadata
+    sizes, given = model.codec.void.shape[1:], cropper.items.metadata
     learned, unknown = learned_metadata(model.config), [None] * len(sizes)
     places = (each.coordinates() if each and sizes else unknown for each in (learned, given))
     found = []
-    for size, length, own, its in zip(sizes, cutter.spatial(0), *places, strict=True):
+    for size, length, own, its in zip(sizes, cropper.spatial(0), *places, strict=True):
         plain = np.arange(size) if size == length else None
         if (cells := plain if own is None or its is None else _cells(own, its)) is None:
             return None
@@ -43,7 +43,7 @@ def require_own_grid(model: ModelParts[ArrayCodec], items: Items) -> None:
     """A model of whole fields with land knows each place, and cannot take others for them."""
     if model.crop or not model.codec.void or items.shape_of(0) != model.codec.shape:
         return
-    cells = cells_of(model, Cutter(items, model.codec.channel_axis))
+    cells = cells_of(model, Cropper(items, model.codec.channel_axis))
     if cells is None or any((each != np.arange(len(each))).any() for each in cells):
         raise InputError(
             f"{items.origin} has other coordinates than the model's data, or has them in another "
@@ -57,11 +57,11 @@ def landless(model: ModelParts[ArrayCodec]) -> ModelParts[ArrayCodec]:
     return ModelParts(config, model.denoiser, model.attachments)
 
 
-def land_of(model: ModelParts[ArrayCodec], cutter: Cutter) -> np.ndarray | None:
+def land_of(model: ModelParts[ArrayCodec], cropper: Cropper) -> np.ndarray | None:
     """The model's, on any part of its grid; elsewhere, what the items lack throughout."""
-    if not (model.codec.void and cutter.items.alike):
+    if not (model.codec.void and cropper.items.alike):
         return None
-    if (cells := cells_of(model, cutter)) is not None:
+    if (cells := cells_of(model, cropper)) is not None:
         return model.codec.void.mask[np.ix_(np.arange(model.codec.layout.channels), *cells)]
-    found = Survey(Cutter(cutter.items.blanked(), cutter.axis, cutter.crop), ()).void
+    found = Survey(Cropper(cropper.items.blanked(), cropper.axis, cropper.crop), ()).void
     return found.mask if found else None

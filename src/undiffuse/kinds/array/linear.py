@@ -5,15 +5,15 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from undiffuse.core.unbent import Unbent
 from undiffuse.kinds.array.codec import ArrayCodec
+from undiffuse.kinds.array.in_data_units import InDataUnits
 from undiffuse.parts import ModelParts
 
 STRATA = 256  # Of the Gaussian over which the data's scale is taken.
 
 
 def linear(model: ModelParts[ArrayCodec]) -> ModelParts[ArrayCodec]:
-    """The model under a linear codec, which keeps its limits. A curve goes into an `Unbent`."""
+    """Return the model under a linear codec. `InDataUnits` takes over any nonlinear transform."""
     codec = model.codec
     plain = replace(codec, transforms=[each.limits_alone() for each in codec.transforms])
     if not codec.is_bent:
@@ -30,5 +30,5 @@ def linear(model: ModelParts[ArrayCodec]) -> ModelParts[ArrayCodec]:
     def unbend(x: Tensor) -> Tensor:
         return plain.bend(codec.unbend(x))
 
-    denoiser = Unbent(model.require_score("Denoising"), bend, unbend).to(model.device)
+    denoiser = InDataUnits(model.require_score("Denoising"), bend, unbend).to(model.device)
     return ModelParts(replace(model.config, codec=plain), denoiser, model.attachments)

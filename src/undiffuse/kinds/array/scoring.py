@@ -9,23 +9,24 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from undiffuse.batches.cutter import Cutter
-from undiffuse.batches.rows import spans
-from undiffuse.core import Condition, Denoiser, Discrete, Draws, processes
-from undiffuse.core.devices import widened
+from undiffuse.core import Condition, Denoiser, Discrete, Draws
 from undiffuse.core.divergence import FEW_DIMENSIONS, probes
-from undiffuse.core.incomplete import Incomplete, Marginal
 from undiffuse.errors import InputError, choose
-from undiffuse.files.geometry import channels_first
-from undiffuse.generation import Conditions
-from undiffuse.generation.matching import matched
+from undiffuse.files.metadata.geometry import channels_first
 from undiffuse.kinds.array.codec import ArrayCodec
+from undiffuse.kinds.array.gaps.head import Incomplete, Marginal
 from undiffuse.kinds.array.land import require_own_grid
 from undiffuse.kinds.array.transform import Transform
 from undiffuse.kinds.grids.reading import read_exactly
 from undiffuse.kinds.results import ScoreBatches, Scores
 from undiffuse.likelihood import Continuum, Steps, elbo, log_density
 from undiffuse.parts import ModelParts
+from undiffuse.parts.batches.cropper import Cropper
+from undiffuse.parts.batches.rows import spans
+from undiffuse.parts.generation import Conditions
+from undiffuse.parts.generation.matching import matched
+from undiffuse.runtime import processes
+from undiffuse.runtime.devices import widened
 from undiffuse.settings import Scoring
 
 OPTIONS = {"ode": ("probes", "tolerance"), "elbo": ("steps", "variance")}  # Of each method.
@@ -166,7 +167,7 @@ def score(model: ModelParts[ArrayCodec], data: Any, settings: Scoring) -> ScoreB
     items = read_exactly(model, data, settings)
     scorer = Scorer(model, replace(settings, condition=matched(model, settings.condition, items)))
     require_own_grid(model, items)
-    scorer.conditions.match(Cutter(items, model.codec.channel_axis))
+    scorer.conditions.match(Cropper(items, model.codec.channel_axis))
     model.require_memory(min(len(items), scorer.batch_size), backward=scorer.method == "ode")
     batches = spans(len(items), scorer.batch_size)
     scores = processes.shared(lambda rows: scorer(items.take(rows), rows), batches)

@@ -9,10 +9,10 @@ from functools import cached_property
 
 import numpy as np
 
-from undiffuse.batches.cutter import Cutter
 from undiffuse.errors import InputError
-from undiffuse.files.geometry import channels_first
 from undiffuse.files.items import MOST_IN_A_CHUNK, Items
+from undiffuse.files.metadata.geometry import channels_first
+from undiffuse.parts.batches.cropper import Cropper
 
 ENOUGH = 8  # Items, for a gap in all of them not to be chance.
 
@@ -49,7 +49,7 @@ def _time_axis(items: Items) -> int | None:
 
 
 class Survey:
-    """Of the items of `cutter`, whose gaps are NaN. Infinity is refused.
+    """Of the items of `cropper`, whose gaps are NaN. Infinity is refused.
 
     Attributes:
         low: Each channel's least value, but for the items `held_out`.
@@ -58,8 +58,8 @@ class Survey:
         void: Where all items have a gap, if there is such a place.
     """
 
-    def __init__(self, cutter: Cutter, held_out: Collection[int]) -> None:
-        items, trained = cutter.items, np.ones(len(cutter.items), bool)
+    def __init__(self, cropper: Cropper, held_out: Collection[int]) -> None:
+        items, trained = cropper.items, np.ones(len(cropper.items), bool)
         trained[list(held_out)] = False
         low = high = np.array(np.nan)
         always, gaps, values = (
@@ -68,7 +68,7 @@ class Survey:
             0,
         )
         for start, chunk in items.chunks():
-            grids = channels_first(chunk, cutter.axis)
+            grids = channels_first(chunk, cropper.axis)
             values += grids.size
             if grids.dtype.kind == "f" and not np.isfinite(grids).all():
                 items.refuse(np.isinf(grids), start, "infinity")
@@ -90,7 +90,7 @@ class Survey:
         self.missing = gaps / values
         # Crops learn any place from others, so a few frames' common gaps are not taken for land.
         fixed = len(items) > 1 and gaps == len(items) * np.count_nonzero(always)
-        sure = fixed or len(items) >= ENOUGH or not cutter.crop
+        sure = fixed or len(items) >= ENOUGH or not cropper.crop
         if always.any() and (time := _time_axis(items)) and always.shape[time] >= ENOUGH:
             always, sure = np.broadcast_to(always.all(time, keepdims=True), always.shape), True
         self.void = Void.of(always) if sure and always.any() else None

@@ -12,15 +12,15 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from undiffuse.batches.cutter import Cutter
-from undiffuse.batches.rows import spans
-from undiffuse.core import processes
 from undiffuse.errors import InputError
-from undiffuse.files.geometry import channels_first
+from undiffuse.files.metadata.geometry import channels_first
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.array.transform import Knots, Transform
 from undiffuse.kinds.grids.generation import GridGeneration
 from undiffuse.parts import ModelParts
+from undiffuse.parts.batches.cropper import Cropper
+from undiffuse.parts.batches.rows import spans
+from undiffuse.runtime import processes
 from undiffuse.settings import Sampling
 
 # All are hand-set. Rarer values than the last of these come from too few samples to be placed.
@@ -46,14 +46,14 @@ def _quantiles(batches: Iterable[np.ndarray], values: int, codec: ArrayCodec) ->
     return np.where(beyond >= BEYOND, np.nanquantile(kept, PROBABILITIES, axis=1).T, np.nan)
 
 
-def _of_data(cutter: Cutter, rows: np.ndarray, codec: ArrayCodec) -> np.ndarray:
+def _of_data(cropper: Cropper, rows: np.ndarray, codec: ArrayCodec) -> np.ndarray:
     """Give the quantiles of all values of the items `rows`, or of some if those are many."""
-    items, rng = cutter.items, np.random.default_rng(0)
+    items, rng = cropper.items, np.random.default_rng(0)
     if items.alike and len(rows) * np.prod(items.shape_of(0)) <= MOST_READ:
-        cutter = Cutter(items, cutter.axis)
-    rows = np.sort(cutter.up_to(rng.permutation(rows), max(1, MOST_READ // cutter.size)))
-    parts = spans(len(rows), max(1, MOST_KEPT // cutter.size))
-    return _quantiles((cutter(rows[part], rng) for part in parts), len(rows) * cutter.size, codec)
+        cropper = Cropper(items, cropper.axis)
+    rows = np.sort(cropper.up_to(rng.permutation(rows), max(1, MOST_READ // cropper.size)))
+    parts = spans(len(rows), max(1, MOST_KEPT // cropper.size))
+    return _quantiles((cropper(rows[part], rng) for part in parts), len(rows) * cropper.size, codec)
 
 
 def _knots(transform: Transform, real: np.ndarray, sampled: np.ndarray) -> Knots:
@@ -71,7 +71,7 @@ def _knots(transform: Transform, real: np.ndarray, sampled: np.ndarray) -> Knots
 
 
 def with_true_tails(
-    model: ModelParts[ArrayCodec], cutter: Cutter, rows: np.ndarray, seed: int
+    model: ModelParts[ArrayCodec], cropper: Cropper, rows: np.ndarray, seed: int
 ) -> list[Transform]:
     """Return the transforms under which the model's samples have the quantiles of the items `rows`.
 
@@ -87,7 +87,7 @@ def with_true_tails(
             sampled = _quantiles(batches, count * codec.layout.size, codec)
         except InputError:  # They are not finite, which sampling will tell the user.
             return codec.transforms
-        channels = zip(codec.transforms, _of_data(cutter, rows, codec), sampled, strict=True)
+        channels = zip(codec.transforms, _of_data(cropper, rows, codec), sampled, strict=True)
         return [replace(each, knots=_knots(each, *quantiles)) for each, *quantiles in channels]
 
     return processes.first(matched) if count >= FEWEST else codec.transforms

@@ -8,11 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from undiffuse.batches.cutter import Cutter
 from undiffuse.core import Condition, Draws
-from undiffuse.core.patterns import Patterns
 from undiffuse.errors import InputError
-from undiffuse.files.geometry import channels_first
+from undiffuse.files.metadata.geometry import channels_first
 from undiffuse.kinds.array.calibration import (
     affordable_cases,
     dispersion_of_posterior,
@@ -21,14 +19,16 @@ from undiffuse.kinds.array.calibration import (
 from undiffuse.kinds.array.choosing import choose_transforms
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.array.dispersion import Dispersion
+from undiffuse.kinds.array.gaps.loss import holes
+from undiffuse.kinds.array.gaps.patterns import Patterns
+from undiffuse.kinds.array.gaps.recipe import HEAD, Completing
 from undiffuse.kinds.array.survey import Survey
 from undiffuse.kinds.array.tails import with_true_tails
 from undiffuse.kinds.grids.training_set import GridSet, Picked
 from undiffuse.kinds.training_set import Judge
-from undiffuse.objectives.incomplete import holes
 from undiffuse.parts import Config, ModelParts
+from undiffuse.parts.batches.cropper import Cropper
 from undiffuse.recipes import Profile, Recipe
-from undiffuse.recipes.incomplete import HEAD, Completing
 from undiffuse.report.distances import discrepancy
 from undiffuse.report.features import features
 from undiffuse.settings import Training
@@ -38,13 +38,13 @@ FEWEST_FITTED, MOST_FITTED = 128, 2**18  # The items and the values that `Patter
 
 
 def fit_codec(
-    cutter: Cutter, examples: np.ndarray, held_out: np.ndarray, settings: Training
+    cropper: Cropper, examples: np.ndarray, held_out: np.ndarray, settings: Training
 ) -> ArrayCodec:
-    """For the items of `cutter`, whose gaps are NaN."""
-    survey = Survey(cutter, held_out)
-    low, high, axis = survey.low, survey.high, cutter.axis
+    """For the items of `cropper`, whose gaps are NaN."""
+    survey = Survey(cropper, held_out)
+    low, high, axis = survey.low, survey.high, cropper.axis
     codec = replace(
-        ArrayCodec.between(low, high, examples, axis, settings.clip, cutter.items.origin),
+        ArrayCodec.between(low, high, examples, axis, settings.clip, cropper.items.origin),
         transforms=choose_transforms(channels_first(examples, axis), low, high, settings),
         missing=survey.missing,
         void=survey.void,
@@ -66,7 +66,7 @@ class ArraySet(GridSet[ArrayCodec]):
         super().__init__(data, settings, device, init)
         if self.codec.incomplete and settings.head not in (None, HEAD):
             raise InputError("Data with gaps has a head of its own: leave `head` out.")
-        layout, plain = self.codec.layout, not (self.cutter.crop or self.condition)
+        layout, plain = self.codec.layout, not (self.cropper.crop or self.condition)
         pictures = self.codec.dtype == "uint8" and len(layout.spatial) == 2
         self.selects = plain and pictures and min(layout.spatial) >= SMALLEST_JUDGED
 
@@ -74,15 +74,15 @@ class ArraySet(GridSet[ArrayCodec]):
         reference = features(self.load(self.judged_rows(), None))
         return lambda samples: discrepancy(reference, features(samples))
 
-    def fit(self, cutter: Cutter, settings: Training) -> tuple[ArrayCodec, list[str]]:
-        return fit_codec(cutter, self._examples, self._held_out, settings), []
+    def fit(self, cropper: Cropper, settings: Training) -> tuple[ArrayCodec, list[str]]:
+        return fit_codec(cropper, self._examples, self._held_out, settings), []
 
-    def widened(self, codec: ArrayCodec, cutter: Cutter) -> ArrayCodec:
+    def widened(self, codec: ArrayCodec, cropper: Cropper) -> ArrayCodec:
         """The gaps are those of the new data, and limits that it passes are dropped."""
-        survey = Survey(cutter, self._held_out)
+        survey = Survey(cropper, self._held_out)
         if survey.missing and not codec.incomplete:
             raise InputError(
-                f"{cutter.items.origin} has NaN or other gaps, and the earlier model was trained "
+                f"{cropper.items.origin} has NaN or other gaps, and the earlier model was trained "
                 "without any: train a new one."
             )
         low, high = np.minimum(survey.low, codec.low), np.maximum(survey.high, codec.high)
@@ -122,7 +122,7 @@ class ArraySet(GridSet[ArrayCodec]):
         codec = replace(model.codec, dispersion=self._dispersion(model))
         if not self.matches_tails:
             return codec
-        transforms = with_true_tails(model, self.cutter, self.split.trained, self.seed)
+        transforms = with_true_tails(model, self.cropper, self.split.trained, self.seed)
         return replace(codec, transforms=transforms)
 
     def _dispersion(self, model: ModelParts) -> Dispersion | None:

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from undiffuse.batches.cutter import parted
-from undiffuse.core.spreading import completed
 from undiffuse.errors import InputError
+from undiffuse.files.disk.spool import spool
 from undiffuse.files.items import Items
-from undiffuse.files.spool import spool
-from undiffuse.generation.matching import read_as_learned
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.downscaling.alignment import Axis, Coordinates, enlarged
 from undiffuse.kinds.downscaling.codec import DownscalingCodec
 from undiffuse.parts import ModelParts
+from undiffuse.parts.batches.cropper import parted
+from undiffuse.parts.batches.spreading import completed
+from undiffuse.parts.generation.matching import read_as_learned
 
 Model = ModelParts[DownscalingCodec]
 FAR = 8.0  # Deviations of the training fields.

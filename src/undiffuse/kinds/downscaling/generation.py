@@ -7,15 +7,15 @@ from pathlib import Path
 import numpy as np
 
 from undiffuse.ensembles import inflated
-from undiffuse.files.geometry import channels_back, channels_first
 from undiffuse.files.items import Items
-from undiffuse.files.metadata import Metadata
-from undiffuse.generation.generation import require_finite
+from undiffuse.files.metadata.geometry import channels_back, channels_first
+from undiffuse.files.metadata.record import Metadata
 from undiffuse.kinds.downscaling.alignment import Axis
 from undiffuse.kinds.downscaling.coarse import Enlarged, Model, coordinates, enlarge
 from undiffuse.kinds.downscaling.inflation import mean_residual
 from undiffuse.kinds.grids.generation import GridGeneration
 from undiffuse.parts import ChannelCodec
+from undiffuse.parts.generation.generation import require_finite
 from undiffuse.settings import Sampling
 
 

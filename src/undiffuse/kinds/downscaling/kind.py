@@ -8,12 +8,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from undiffuse.batches.cutter import Cutter, parted
 from undiffuse.errors import InputError
 from undiffuse.files.sources import read
-from undiffuse.generation.conditions import read_condition
 from undiffuse.kinds.array import KIND as ARRAY
 from undiffuse.kinds.array.choosing import SETTINGS
+from undiffuse.kinds.array.gaps.recipe import ARRAY_HEADS
 from undiffuse.kinds.array.kind import with_gaps_of_real
 from undiffuse.kinds.base import Kind
 from undiffuse.kinds.downscaling.coarse import Model, enlarge
@@ -26,6 +25,8 @@ from undiffuse.kinds.grids.skill import skill
 from undiffuse.kinds.grids.training_conditions import condition_axis
 from undiffuse.kinds.grids.training_set import channels_of
 from undiffuse.parts import Config
+from undiffuse.parts.batches.cropper import Cropper, parted
+from undiffuse.parts.generation.conditions import read_condition
 from undiffuse.recipes import Recipe
 from undiffuse.report import general
 from undiffuse.report.copying import copying
@@ -73,6 +74,7 @@ class DownscalingKind(Kind):
     hints = MappingProxyType(
         dict.fromkeys(["score", "denoise", "fill"], "for that, train without `crop`")
     )
+    heads = ARRAY_HEADS
     distils = False
 
     def claims(self, data: Any, settings: Training) -> bool:
@@ -87,7 +89,7 @@ class DownscalingKind(Kind):
             "alpha": settings.alpha,
         }
         items = read(data, "none", settings.key, axis=settings.channel_axis, **how)
-        fine = Cutter(items, channels_of(items, settings), settings.cropping)
+        fine = Cropper(items, channels_of(items, settings), settings.cropping)
         given = read_condition(settings.condition, len(fine.sides), vars(settings))
         coarse, size = parted(given.shape_of(0), condition_axis(given, fine))[1], fine.spatial(0)
         return len(coarse) == len(size) and coarse != size and all(np.less_equal(coarse, size))
@@ -119,15 +121,15 @@ class DownscalingKind(Kind):
     ) -> DownscalingSet:
         return DownscalingSet(data, settings, device, init)
 
-    def read(self, model: Model, data: Any, reading: Reading, labels: Any = "none") -> Cutter:
+    def read(self, model: Model, data: Any, reading: Reading, labels: Any = "none") -> Cropper:
         return ARRAY.read(model, data, reading, labels)
 
     def sets(self, model: Model, data: Any, settings: Evaluating) -> Sets:
-        cutter = self.read(model, data, settings)
-        enlarged = enlarge(model, settings.condition, cutter.items)
-        require_pairs(cutter, enlarged)
+        cropper = self.read(model, data, settings)
+        enlarged = enlarge(model, settings.condition, cropper.items)
+        require_pairs(cropper, enlarged)
         settings = replace(settings, condition=enlarged, n=settings.n or 128)
-        return with_gaps_of_real(Sets(model, Refinement, cutter, settings))
+        return with_gaps_of_real(Sets(model, Refinement, cropper, settings))
 
     def sections(self, sets: Sets) -> list[Measure]:
         ensembles = partial(skill, baseline=_interpolation)

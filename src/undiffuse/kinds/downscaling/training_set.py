@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from undiffuse.batches.cutter import Corners, Cutter
 from undiffuse.core import Condition
 from undiffuse.errors import InputError
 from undiffuse.kinds.array.codec import ArrayCodec
@@ -20,6 +19,7 @@ from undiffuse.kinds.downscaling.inflation import inflations
 from undiffuse.kinds.grids.training_conditions import condition_axis, read_for
 from undiffuse.kinds.grids.training_set import GridSet, Picked
 from undiffuse.parts import ChannelCodec, Config, ModelParts
+from undiffuse.parts.batches.cropper import Corners, Cropper
 from undiffuse.recipes import Profile
 from undiffuse.settings import Training
 
@@ -47,23 +47,23 @@ class DownscalingSet(ArraySet):
     codec: DownscalingCodec
     condition: ChannelCodec
 
-    def _coarse_codec(self, coarse: Cutter, settings: Training) -> ArrayCodec:
+    def _coarse_codec(self, coarse: Cropper, settings: Training) -> ArrayCodec:
         """Its transforms are chosen from its own values, unless the data is to have none."""
         own = Training(transform="none" if settings.transform == "none" else None)
         shortest = np.min([coarse.spatial(row) for row, _ in coarse.items.shapes()], 0)
         rng = np.random.default_rng(self.seed)
-        cutter = Cutter(coarse.items, coarse.axis, tuple(np.minimum(shortest, 64).tolist()))
-        examples = cutter(self.split.trained[:MOST_PAIRS], rng)
-        codec = fit_codec(cutter, examples, self._held_out, own)
+        cropper = Cropper(coarse.items, coarse.axis, tuple(np.minimum(shortest, 64).tolist()))
+        examples = cropper(self.split.trained[:MOST_PAIRS], rng)
+        codec = fit_codec(cropper, examples, self._held_out, own)
         return replace(codec, shape=coarse.items.shape_of(0), void=None)
 
-    def read_conditions(self, cutter: Cutter, settings: Training, init: Config | None) -> None:
+    def read_conditions(self, cropper: Cropper, settings: Training, init: Config | None) -> None:
         if settings.condition is None:
             raise InputError("The earlier model makes coarse fields finer: give a `condition`.")
-        items = read_for(cutter, self.split, settings, init, gaps=True).blanked()
-        coarse, sides = Cutter(items, condition_axis(items, cutter), 1), cutter.sides
-        places = (coordinates(each, len(sides)) for each in (items, cutter.items))
-        axes = [*map(Axis.of, coarse.spatial(0), cutter.spatial(0), *places)]
+        items = read_for(cropper, self.split, settings, init, gaps=True).blanked()
+        coarse, sides = Cropper(items, condition_axis(items, cropper), 1), cropper.sides
+        places = (coordinates(each, len(sides)) for each in (items, cropper.items))
+        axes = [*map(Axis.of, coarse.spatial(0), cropper.spatial(0), *places)]
         if init and (
             coarse.size != len(init.codec.coarse.low)
             or not np.allclose([a.step for a in axes], [a.step for a in init.codec.axes], 0.05)
@@ -73,13 +73,13 @@ class DownscalingSet(ArraySet):
         if init:
             its_codec = replace(init.codec.coarse, shape=its_codec.shape, channel_axis=coarse.axis)
         self._enlarged = Enlarged.of(items, its_codec, axes, sides)
-        require_pairs(cutter, self._enlarged)
-        self._grids = Cutter(self._enlarged, 1, sides)
+        require_pairs(cropper, self._enlarged)
+        self._grids = Cropper(self._enlarged, 1, sides)
         self.notices += items.notices
 
         rng = np.random.default_rng(self.seed)
-        rows = cutter.up_to(self.split.trained, min(MOST_PAIRS, len(self._examples)))
-        corners = cutter.corners(rows, rng)
+        rows = cropper.up_to(self.split.trained, min(MOST_PAIRS, len(self._examples)))
+        corners = cropper.corners(rows, rng)
         grids = self._grids.at(rows, corners)
         low, high = (
             end(grids.swapaxes(0, 1).reshape(len(grids[0]), -1), 1) for end in (np.min, np.max)
@@ -87,7 +87,7 @@ class DownscalingSet(ArraySet):
         fitted = ChannelCodec.between(low, high, grids, 1, False, "`condition`")
         self.condition = init.condition if init and init.condition else fitted
         self._pairs = (
-            self.codec.encode_measured(cutter.at(rows, corners)),
+            self.codec.encode_measured(cropper.at(rows, corners)),
             self.condition.encode(grids),
         )
         weights, detail = (
@@ -130,7 +130,7 @@ class DownscalingSet(ArraySet):
         return items[:, :channels], labels | Condition.of(grid=items[:, channels:])
 
 
-def require_pairs(fine: Cutter, enlarged: Enlarged) -> None:
+def require_pairs(fine: Cropper, enlarged: Enlarged) -> None:
     """Refuse coarse fields that do not go with the fine ones."""
     if len(enlarged) != len(fine.items):
         raise InputError(f"`condition` has {len(enlarged)} items, and the data {len(fine.items)}.")

@@ -12,22 +12,22 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from undiffuse.batches.completing import interpolated
-from undiffuse.batches.cutter import Cutter
-from undiffuse.batches.progress import Track
-from undiffuse.batches.rows import spans
 from undiffuse.core import VE, Condition, Denoiser, Draws, Level
 from undiffuse.core.divergence import FEW_DIMENSIONS, probes
 from undiffuse.errors import InputError
-from undiffuse.files.geometry import channels_back, channels_first
-from undiffuse.generation import Conditions
-from undiffuse.generation.matching import matched
+from undiffuse.files.metadata.geometry import channels_back, channels_first
 from undiffuse.kinds.grids.frames import Frames
 from undiffuse.kinds.grids.noise import Examination, Noise, background, is_stated
 from undiffuse.kinds.grids.noise.response import Estimator, posterior_variance, response
 from undiffuse.kinds.grids.outputs import write_results
 from undiffuse.kinds.grids.reading import GridModel, as_learned, read_frames
 from undiffuse.kinds.results import Denoised
+from undiffuse.parts.batches.completing import interpolated
+from undiffuse.parts.batches.cropper import Cropper
+from undiffuse.parts.batches.rows import spans
+from undiffuse.parts.generation import Conditions
+from undiffuse.parts.generation.matching import matched
+from undiffuse.runtime.progress import Track
 from undiffuse.sampling import Multistep, grid, solve
 from undiffuse.sampling.posterior import moments, scatter
 from undiffuse.sampling.tiling import OVERLAP, Window
@@ -68,7 +68,7 @@ class Denoise:
         self._conditions = Conditions(
             model, settings.label, matched(model, settings.condition, items)
         )
-        self._conditions.match(self._frames.cutter)
+        self._conditions.match(self._frames.cropper)
         self._choose_examples()
         found = find_noise(self._examples)
         self.noise = found.noise
@@ -101,18 +101,18 @@ class Denoise:
         else:
             sizes = np.array([math.prod(items.shape_of(row)) for row in range(len(items))])
         if not frames.tiled or (items.alike and sizes.sum() <= EXAMINED):
-            cutter = Cutter(items, frames.axis)
-            self._rows = rng.permutation(len(items))[: max(1, EXAMINED // cutter.size)]
+            cropper = Cropper(items, frames.axis)
+            self._rows = rng.permutation(len(items))[: max(1, EXAMINED // cropper.size)]
         else:
-            shortest = np.min([frames.cutter.spatial(row) for row, _ in items.shapes()], 0)
+            shortest = np.min([frames.cropper.spatial(row) for row, _ in items.shapes()], 0)
             layout = self.model.codec.layout
             widest = round((WINDOW / layout.channels) ** (1 / len(layout.spatial)))
             wanted = np.clip(widest, frames.sides, np.multiply(4, frames.sides))
-            cutter = Cutter(items, frames.axis, tuple(np.minimum(shortest, wanted).tolist()))
-            count = max(1, min(EXAMINED, 4 * sizes.sum()) // cutter.size)
+            cropper = Cropper(items, frames.axis, tuple(np.minimum(shortest, wanted).tolist()))
+            count = max(1, min(EXAMINED, 4 * sizes.sum()) // cropper.size)
             self._rows = rng.choice(len(items), count, p=sizes / sizes.sum())
-        self._corners = cutter.corners(self._rows, rng)
-        examples = channels_first(cutter.at(self._rows, self._corners), frames.axis)
+        self._corners = cropper.corners(self._rows, rng)
+        examples = channels_first(cropper.at(self._rows, self._corners), frames.axis)
         self._values = int(sizes.sum())
         self._incomplete = self.model.codec.incomplete and bool(np.isnan(examples).any())
         self._examples = interpolated(examples, 1) if self._incomplete else examples

@@ -11,11 +11,11 @@ import numpy as np
 from PIL import Image
 
 from undiffuse.core import CLEAN
+from undiffuse.files.arrays.named import may_have_names
 from undiffuse.files.items import Items
-from undiffuse.files.named import may_have_names
-from undiffuse.files.photographs import Framing
+from undiffuse.files.photographs.folder import Framing
+from undiffuse.files.photographs.whole_pictures import is_picture_source, read_whole
 from undiffuse.files.sources import as_array
-from undiffuse.files.whole_pictures import is_picture_source, read_whole
 from undiffuse.kinds.grids.frames import Frames
 from undiffuse.kinds.grids.reading import (
     GridModel,
@@ -24,7 +24,7 @@ from undiffuse.kinds.grids.reading import (
     read_frames,
     with_channel,
 )
-from undiffuse.samplers import Plan
+from undiffuse.parts.samplers import Plan
 from undiffuse.settings import Reading
 
 STRENGTH = 0.6  # Hand-set. It keeps a picture's layout, and little of its detail.

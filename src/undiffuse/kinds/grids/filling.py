@@ -9,18 +9,18 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from undiffuse.batches.progress import Track
 from undiffuse.core import Condition, Draws
 from undiffuse.errors import InputError
-from undiffuse.files.geometry import channels_back, channels_first
 from undiffuse.files.masks import as_mask
-from undiffuse.generation import Conditions
-from undiffuse.generation.matching import matched
+from undiffuse.files.metadata.geometry import channels_back, channels_first
 from undiffuse.kinds.grids.frames import Frames
 from undiffuse.kinds.grids.outputs import write_results
 from undiffuse.kinds.grids.posterior import sample_given
 from undiffuse.kinds.grids.reading import GridModel, read_frames
 from undiffuse.kinds.results import Filled
+from undiffuse.parts.generation import Conditions
+from undiffuse.parts.generation.matching import matched
+from undiffuse.runtime.progress import Track
 from undiffuse.settings import Filling
 
 UNCERTAINTY_DRAWS = 16
@@ -36,7 +36,7 @@ class Fill:
         self._frames = Frames(model, read_frames(model, data, settings), settings.batch_size)
         condition = matched(model, settings.condition, self._frames.items)
         self._conditions = Conditions(model, settings.label, condition)
-        self._conditions.match(self._frames.cutter)
+        self._conditions.match(self._frames.cropper)
         self._mask = (
             None if settings.mask is None else as_mask(settings.mask, like=self._frames.items)
         )

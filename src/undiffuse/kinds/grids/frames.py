@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from undiffuse.batches import memory
-from undiffuse.batches.cutter import Cutter, parted, spelt
-from undiffuse.batches.rows import spans
 from undiffuse.core import Denoiser
 from undiffuse.errors import InputError
-from undiffuse.files.geometry import channels_back, channels_first
 from undiffuse.files.items import Items
+from undiffuse.files.metadata.geometry import channels_back, channels_first
 from undiffuse.kinds.grids.padding import MOST_PADDED, Padded
 from undiffuse.kinds.grids.reading import GridModel, lacks_channel
 from undiffuse.parts import ChannelCodec
+from undiffuse.parts.batches import memory
+from undiffuse.parts.batches.cropper import Cropper, parted, spelt
+from undiffuse.parts.batches.rows import spans
 from undiffuse.sampling.tiling import Tiled, Window, blocks
 
 MOST_IN_A_FRAME = 2**28  # 8,192 x 8,192 in four channels.
@@ -30,7 +30,7 @@ class Frames:
         axis: Of the items' channels. Grey ones may have none, though the model's items have.
         sides: Of the model's crops, if it has any.
         tiled: Whether any item differs in size from the model's.
-        cutter: Gathers the items, or random crops of them, at the model's own shape or less.
+        cropper: Gathers the items, or random crops of them, at the model's own shape or less.
     """
 
     def __init__(self, model: GridModel, items: Items, batch_size: int | None = None) -> None:
@@ -46,7 +46,7 @@ class Frames:
         sizes = [parted(shape, self.axis)[1] for _, shape in items.shapes()]
         fitting = tuple(np.min([self.sides, *sizes], 0).tolist()) if self.sides else ()
         self._thin = fitting != self.sides
-        self.cutter = Cutter(items, self.axis, fitting if self._thin else model.crop)
+        self.cropper = Cropper(items, self.axis, fitting if self._thin else model.crop)
 
     def require_memory(self, draws: int | None, backward: bool, whole: bool = False) -> None:
         """Refuse a batch or a number of draws that is too large.

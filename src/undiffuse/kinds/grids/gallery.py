@@ -8,8 +8,8 @@ from torch.nn.functional import interpolate
 
 from undiffuse.errors import InputError, optional
 from undiffuse.files.arrays.pictures import picture
-from undiffuse.files.geometry import channels_first
-from undiffuse.files.transparency import over_white
+from undiffuse.files.arrays.transparency import over_white
+from undiffuse.files.metadata.geometry import channels_first
 from undiffuse.kinds.grids.outputs import contents_of
 from undiffuse.kinds.grids.reading import has_alpha
 from undiffuse.report import page

@@ -10,27 +10,27 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from undiffuse.batches.cutter import Cutter
-from undiffuse.batches.progress import Track
-from undiffuse.batches.rows import spans
 from undiffuse.core import Condition, Denoiser, Draws
-from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError
 from undiffuse.files.arrays import formats
 from undiffuse.files.arrays.base import Contents
 from undiffuse.files.arrays.gif import write_film
 from undiffuse.files.arrays.pictures import picture, refuse_huge_picture
-from undiffuse.files.geometry import channels_back, channels_first
 from undiffuse.files.items import Items
-from undiffuse.files.metadata import Metadata
+from undiffuse.files.metadata.geometry import channels_back, channels_first
+from undiffuse.files.metadata.record import Metadata
 from undiffuse.files.pairing import ENDING, files_of
-from undiffuse.generation.generation import Generation, Start
-from undiffuse.generation.matching import matched
 from undiffuse.kinds.grids.editing import read_originals, shortened
 from undiffuse.kinds.grids.outputs import contents_of, stems_of
 from undiffuse.kinds.grids.reading import array_like_items, learned_metadata
 from undiffuse.parts import ChannelCodec, ModelParts
-from undiffuse.samplers import Plan
+from undiffuse.parts.batches.cropper import Cropper
+from undiffuse.parts.batches.rows import spans
+from undiffuse.parts.generation.generation import Generation, Start
+from undiffuse.parts.generation.matching import matched
+from undiffuse.parts.layout import Layout
+from undiffuse.parts.samplers import Plan
+from undiffuse.runtime.progress import Track
 from undiffuse.sampling.tiling import Tiled
 from undiffuse.settings import Sampling
 
@@ -71,8 +71,8 @@ class GridGeneration(Generation[ChannelCodec]):
         usual = self.model.codec.layout
         sizes = self.conditions.frame_sizes or []
         if self._originals and self.model.crop:
-            cutter = Cutter(self._originals, self.model.codec.channel_axis, self.model.crop)
-            sizes = [*sizes, *map(cutter.spatial, range(len(self._originals)))]
+            cropper = Cropper(self._originals, self.model.codec.channel_axis, self.model.crop)
+            sizes = [*sizes, *map(cropper.spatial, range(len(self._originals)))]
         first, *others = set(sizes or [self.usual_size])
         if others:
             raise InputError(

@@ -8,12 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from undiffuse.batches.cutter import Cutter
-from undiffuse.batches.rows import spans
-from undiffuse.files.geometry import channels_back
-from undiffuse.files.named import may_have_names
-from undiffuse.generation import Conditions, Generation
-from undiffuse.generation.matching import matched
+from undiffuse.files.arrays.named import may_have_names
+from undiffuse.files.metadata.geometry import channels_back
 from undiffuse.kinds.base import Kind
 from undiffuse.kinds.grids import gallery, posterior
 from undiffuse.kinds.grids.denoising import Denoise, FoundNoise
@@ -32,6 +28,10 @@ from undiffuse.kinds.grids.reading import (
 )
 from undiffuse.kinds.grids.skill import skill
 from undiffuse.parts import ModelParts
+from undiffuse.parts.batches.cropper import Cropper
+from undiffuse.parts.batches.rows import spans
+from undiffuse.parts.generation import Conditions, Generation
+from undiffuse.parts.generation.matching import matched
 from undiffuse.report.general import Measure, usual_sections
 from undiffuse.report.sets import Sets
 from undiffuse.sampling.encoding import encode
@@ -56,17 +56,17 @@ class GridKind(Kind):
     )
     generation = GridGeneration
 
-    def read(self, model: GridModel, data: Any, reading: Reading, labels: Any = "none") -> Cutter:
+    def read(self, model: GridModel, data: Any, reading: Reading, labels: Any = "none") -> Cropper:
         if not model.crop:
-            return Cutter(read_exactly(model, data, reading, labels), model.codec.channel_axis)
+            return Cropper(read_exactly(model, data, reading, labels), model.codec.channel_axis)
         items = announced(read_frames(model, data, reading, labels))
         frames = Frames(model, as_learned(model, with_channel(items, model.codec)))
-        return Cutter(frames.items, frames.axis, model.crop)
+        return Cropper(frames.items, frames.axis, model.crop)
 
     def sets(self, model: ModelParts, data: Any, settings: Evaluating) -> Sets:
-        cutter = self.read(model, data, settings)
-        settings = replace(settings, condition=matched(model, settings.condition, cutter.items))
-        return Sets(model, self.generation, cutter, settings)
+        cropper = self.read(model, data, settings)
+        settings = replace(settings, condition=matched(model, settings.condition, cropper.items))
+        return Sets(model, self.generation, cropper, settings)
 
     @abstractmethod
     def find_noise(self, model: ModelParts, stated: PerChannel, grids: np.ndarray) -> FoundNoise:

@@ -6,20 +6,20 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from undiffuse.batches import memory
-from undiffuse.batches.cutter import Cutter
-from undiffuse.batches.rows import spans
 from undiffuse.core import Clipped, Condition, Denoiser, Draws
 from undiffuse.errors import InputError
-from undiffuse.files import labelled
-from undiffuse.files.agreement import require_same_quantities
-from undiffuse.files.geometry import channels_first
+from undiffuse.files.arrays import labelled
+from undiffuse.files.arrays.agreement import require_same_quantities
 from undiffuse.files.items import Items
+from undiffuse.files.metadata.geometry import channels_first
 from undiffuse.files.sources import as_array
-from undiffuse.generation import Conditions
-from undiffuse.generation.generation import require_finite
-from undiffuse.generation.matching import matched
 from undiffuse.kinds.grids.reading import GridModel, learned_metadata
+from undiffuse.parts.batches import memory
+from undiffuse.parts.batches.cropper import Cropper
+from undiffuse.parts.batches.rows import spans
+from undiffuse.parts.generation import Conditions
+from undiffuse.parts.generation.generation import require_finite
+from undiffuse.parts.generation.matching import matched
 from undiffuse.sampling import grid, masking, solve
 from undiffuse.sampling.operators import Operator
 from undiffuse.sampling.posterior import Posterior, stirred
@@ -93,7 +93,7 @@ def restore(
         )
     conditions = Conditions(model, settings.label, matched(model, settings.condition))
     wanted = np.broadcast_to(0.0, (len(observed), *codec.shape))
-    conditions.match(Cutter(Items(wanted, "the result"), codec.channel_axis))
+    conditions.match(Cropper(Items(wanted, "the result"), codec.channel_axis))
     unit, parts = float(scale.mean()), []
     size = settings.batch_size or model.batch_size(backward=True)
     memory.require_for_draws(settings.draws, wanted.size * np.dtype(codec.dtype).itemsize)

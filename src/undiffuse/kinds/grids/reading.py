@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from undiffuse.errors import InputError
-from undiffuse.files.agreement import require_same_variable
+from undiffuse.files.arrays.agreement import require_same_variable
+from undiffuse.files.arrays.labelled import is_labelled
 from undiffuse.files.items import Items
-from undiffuse.files.labelled import is_labelled
-from undiffuse.files.metadata import Metadata
+from undiffuse.files.metadata.record import Metadata
 from undiffuse.files.sources import as_array, read
 from undiffuse.parts import ChannelCodec, Config, ModelParts
 from undiffuse.settings import Reading

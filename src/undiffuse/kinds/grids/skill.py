@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch.nn.functional import interpolate
 
-from undiffuse.batches.completing import interpolated
 from undiffuse.ensembles import (
     Coverage,
     covered,
@@ -17,10 +16,11 @@ from undiffuse.ensembles import (
     spread_and_error,
     widest_level,
 )
-from undiffuse.files.geometry import channels_first
-from undiffuse.generation import Conditions
-from undiffuse.generation.conditions import SMOOTH
+from undiffuse.files.metadata.geometry import channels_first
 from undiffuse.kinds.grids.fields import CHANNELS, spectrum
+from undiffuse.parts.batches.completing import interpolated
+from undiffuse.parts.generation import Conditions
+from undiffuse.parts.generation.conditions import SMOOTH
 from undiffuse.report import page
 from undiffuse.report.page import Element, Section
 from undiffuse.report.sets import Sets
@@ -151,19 +151,19 @@ def _with_spectra(section: Section, trial: Trial) -> Section:
 
 def skill(sets: Sets, baseline: Baseline = resampled) -> Section:
     """Judge an ensemble for each of some items' conditions against those items."""
-    codec, cutter, settings = sets.model.codec, sets.cutter, sets.settings
+    codec, cropper, settings = sets.model.codec, sets.cropper, sets.settings
     rng, count = np.random.default_rng(settings.seed), settings.draws or MEMBERS
     most = min(len(sets.samples), MOST_ITEMS if codec.layout.spatial else MOST_VECTORS)
-    rows = cutter.up_to(rng.permutation(sets.untrained), most)
-    corners = cutter.corners(rows, rng)
+    rows = cropper.up_to(rng.permutation(sets.untrained), most)
+    corners = cropper.corners(rows, rng)
     conditions = Conditions(sets.model, None, settings.condition).cut(rows, corners)
     assert conditions is not None
     truth, drawn = (
         channels_first(items, codec.channel_axis).astype(float)
-        for items in (cutter.at(rows, corners), sets.sample(count * len(rows), None, conditions))
+        for items in (cropper.at(rows, corners), sets.sample(count * len(rows), None, conditions))
     )
     members, plain = drawn.reshape(count, *truth.shape), baseline(sets, conditions)
     trial = Trial(members, truth, plain, rows, not sets.is_training_data, sets.all_learned)
-    words = f"{len(rows)} {'crops' if cutter.crop else 'items'} get {count} samples each."
+    words = f"{len(rows)} {'crops' if cropper.crop else 'items'} get {count} samples each."
     title = "How good is an ensemble for each condition?"
     return _with_spectra(judged(trial, "skill", title, words), trial)

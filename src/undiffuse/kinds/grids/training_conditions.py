@@ -6,23 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from undiffuse.batches.completing import without_gaps
-from undiffuse.batches.cutter import Corners, Cutter, parted
 from undiffuse.core import Condition
 from undiffuse.errors import InputError
-from undiffuse.files.geometry import ChannelAxis, channel_axis
 from undiffuse.files.items import Items
 from undiffuse.files.limits import MOST_VALUES
+from undiffuse.files.metadata.geometry import ChannelAxis, channel_axis
 from undiffuse.files.pairing import require_same_area
 from undiffuse.files.sources import read_to_learn
-from undiffuse.generation.conditions import as_condition, read_condition
-from undiffuse.generation.matching import CONDITION_METADATA, learned_condition
 from undiffuse.kinds.training_set import Split
 from undiffuse.parts import ChannelCodec, Config
+from undiffuse.parts.batches.completing import without_gaps
+from undiffuse.parts.batches.cropper import Corners, Cropper, parted
+from undiffuse.parts.generation.conditions import as_condition, read_condition
+from undiffuse.parts.generation.matching import CONDITION_METADATA, learned_condition
 from undiffuse.settings import Training
 
 
-def condition_axis(conditions: Items, data: Cutter) -> ChannelAxis:
+def condition_axis(conditions: Items, data: Cropper) -> ChannelAxis:
     """The channels' axis in a batch of the conditions that go with `data`."""
     shape, whole = conditions.shape_of(0), data.spatial(0)
     if conditions.channel_axis != "auto" and len(shape) > 1:
@@ -54,7 +54,7 @@ def _differ_in_time(first: Items, second: Items) -> bool:
 
 
 def read_for(
-    data: Cutter, split: Split, settings: Training, init: Config | None, gaps: bool
+    data: Cropper, split: Split, settings: Training, init: Config | None, gaps: bool
 ) -> Items:
     """Read a condition for each item of `data`, and note their units and axes in `split.origin`."""
     learned = learned_condition(init) if init else None
@@ -86,7 +86,7 @@ class TrainingConditions:
 
     def __init__(
         self,
-        data: Cutter,
+        data: Cropper,
         split: Split,
         spatial: tuple[int, ...],
         settings: Training,
@@ -106,15 +106,15 @@ class TrainingConditions:
             )
         if is_grid and settings.crop:
             self._require_same_sizes(data, axis)
-        self._cutter = Cutter(self.items, axis, settings.cropping if is_grid else None)
+        self._cropper = Cropper(self.items, axis, settings.cropping if is_grid else None)
         rng = np.random.default_rng(settings.seed)
-        rows = np.sort(rng.permutation(split.trained)[: max(8, MOST_VALUES // self._cutter.size)])
-        fitted = ChannelCodec.fit(self.items, self._cutter(rows, rng), axis, False, split.held_out)
+        rows = np.sort(rng.permutation(split.trained)[: max(8, MOST_VALUES // self._cropper.size)])
+        fitted = ChannelCodec.fit(self.items, self._cropper(rows, rng), axis, False, split.held_out)
         if known and known.shape != fitted.shape:
             raise InputError(f"The earlier model takes a `condition` of shape {known.shape}.")
         self.codec = known or fitted
 
-    def _require_same_sizes(self, data: Cutter, axis: ChannelAxis) -> None:
+    def _require_same_sizes(self, data: Cropper, axis: ChannelAxis) -> None:
         for row in range(1 if data.items.alike and self.items.alike else len(self.items)):
             size = parted(self.items.shape_of(row), axis)[1]
             if size != data.spatial(row):
@@ -125,4 +125,4 @@ class TrainingConditions:
 
     def __call__(self, rows: np.ndarray, corners: Corners) -> Condition:
         """Of the items `rows`, which were cropped at `corners`."""
-        return as_condition(self.codec.encode(self._cutter.at(rows, corners)), self._spatial)
+        return as_condition(self.codec.encode(self._cropper.at(rows, corners)), self._spatial)

@@ -10,25 +10,25 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from undiffuse.batches.ahead import ReadAhead
-from undiffuse.batches.augmentation import Augmentation, Symmetries
-from undiffuse.batches.cutter import Corners, Crop, Cutter
-from undiffuse.batches.dropout import drop_out
-from undiffuse.batches.labels import trained_classes
-from undiffuse.batches.rows import batch_rows
 from undiffuse.core import Condition, Draws
-from undiffuse.core.devices import send
-from undiffuse.core.processes import team
 from undiffuse.errors import InputError
-from undiffuse.files.geometry import ChannelAxis, channel_axis
 from undiffuse.files.items import Items
 from undiffuse.files.limits import MOST_VALUES
+from undiffuse.files.metadata.geometry import ChannelAxis, channel_axis
 from undiffuse.files.sources import read_to_learn
 from undiffuse.kinds.grids.reading import as_in_training, require_own_variable, with_channel
 from undiffuse.kinds.grids.training_conditions import TrainingConditions
 from undiffuse.kinds.training_set import Split, TrainingSet, examples
 from undiffuse.parts import ChannelCodec, Config
+from undiffuse.parts.batches.ahead import ReadAhead
+from undiffuse.parts.batches.augmentation import Augmentation, Symmetries
+from undiffuse.parts.batches.cropper import Corners, Crop, Cropper
+from undiffuse.parts.batches.dropout import drop_out
+from undiffuse.parts.batches.labels import trained_classes
+from undiffuse.parts.batches.rows import batch_rows
 from undiffuse.recipes import Profile
+from undiffuse.runtime.devices import send
+from undiffuse.runtime.processes import team
 from undiffuse.settings import Training
 from undiffuse.training.loop import Batch, Share
 
@@ -76,16 +76,16 @@ class GridSet(TrainingSet[GridCodec], ABC):
     def __init__(
         self, data: Any, settings: Training, device: torch.device, init: Config[GridCodec] | None
     ) -> None:
-        cutter = self._read(data, settings, init)
-        settings = replace(settings, crop=cutter.crop)
-        split = Split.of(cutter.items, settings, init)
-        self._examples, self._held_out = examples(cutter, split, settings.seed), split.held_out
-        codec, notices = self.kept(init.codec, cutter) if init else self.fit(cutter, settings)
-        super().__init__(cutter, split, codec, settings.seed, device)
+        cropper = self._read(data, settings, init)
+        settings = replace(settings, crop=cropper.crop)
+        split = Split.of(cropper.items, settings, init)
+        self._examples, self._held_out = examples(cropper, split, settings.seed), split.held_out
+        codec, notices = self.kept(init.codec, cropper) if init else self.fit(cropper, settings)
+        super().__init__(cropper, split, codec, settings.seed, device)
         self.notices += notices
         self.augmentation = self.choose_augmentation(settings.augment)
         self._conditions: TrainingConditions | None = None
-        self.read_conditions(cutter, settings, init)
+        self.read_conditions(cropper, settings, init)
         if self.items.labels is not None:
             found = trained_classes(self.items.labels, split.trained, init.classes if init else ())
             self.classes, self._labels, unseen = found
@@ -95,7 +95,7 @@ class GridSet(TrainingSet[GridCodec], ABC):
                     "held-out items, and are not learned. With `holdout=0` they would be."
                 )
 
-    def _read(self, data: Any, settings: Training, init: Config | None) -> Cutter:
+    def _read(self, data: Any, settings: Training, init: Config | None) -> Cropper:
         known = init.codec if init else None
         names = "labels", "key", "axes", "size", "missing", "alpha"
         how = {name: getattr(settings, name) for name in names}
@@ -110,23 +110,23 @@ class GridSet(TrainingSet[GridCodec], ABC):
             axis = known.channel_axis
         else:
             axis = channels_of(items, settings)
-        cutter = Cutter(items, axis, settings.cropping or self.default_crop(items, axis, init))
-        if cutter.size > MOST_VALUES:
+        cropper = Cropper(items, axis, settings.cropping or self.default_crop(items, axis, init))
+        if cropper.size > MOST_VALUES:
             raise InputError(
-                f"An item of {items.origin} has {cutter.size:,} values, and the limit is "
+                f"An item of {items.origin} has {cropper.size:,} values, and the limit is "
                 f"{MOST_VALUES:,}: use a smaller `size` or `crop`."
             )
-        return cutter
+        return cropper
 
     def default_crop(self, items: Items, axis: ChannelAxis, init: Config | None) -> Crop:
         """The crop, if the settings have none."""
         return None
 
     @abstractmethod
-    def fit(self, cutter: Cutter, settings: Training) -> tuple[GridCodec, list[str]]:
+    def fit(self, cropper: Cropper, settings: Training) -> tuple[GridCodec, list[str]]:
         """A new codec for the examples, and any notices."""
 
-    def read_conditions(self, cutter: Cutter, settings: Training, init: Config | None) -> None:
+    def read_conditions(self, cropper: Cropper, settings: Training, init: Config | None) -> None:
         """Take in the user's vectors or grids, if there are any."""
         if init and bool(init.condition) != (settings.condition is not None):
             raise InputError(
@@ -135,7 +135,7 @@ class GridSet(TrainingSet[GridCodec], ABC):
         if settings.condition is not None:
             spatial = self.codec.layout.spatial
             self._conditions = TrainingConditions(
-                cutter, self.split, spatial, settings, init, self.codec.incomplete
+                cropper, self.split, spatial, settings, init, self.codec.incomplete
             )
             self.condition = self._conditions.codec
             self.notices += self._conditions.items.notices
@@ -146,23 +146,23 @@ class GridSet(TrainingSet[GridCodec], ABC):
             raise InputError("`augment` is for images and grids, and these are vectors.")
         return Symmetries(self.codec.layout.spatial) if wanted else None
 
-    def kept(self, codec: GridCodec, cutter: Cutter) -> tuple[GridCodec, list[str]]:
+    def kept(self, codec: GridCodec, cropper: Cropper) -> tuple[GridCodec, list[str]]:
         batch = self._examples
         if not codec.takes(batch):
             raise InputError(
                 f"The earlier model is of {codec}, but these are {batch.dtype}, of shape "
                 f"{batch.shape[1:]}: `size` or `crop` may fit them."
             )
-        codec = self.widened(codec, cutter)
+        codec = self.widened(codec, cropper)
         scale = float(codec.encode(batch).square().mean()) ** 0.5
         doubt = (
             f"The data's scale is {scale:.2g} times the earlier model's: are the units the same?"
         )
         return codec, [] if 0.05 < scale < 10 else [doubt]
 
-    def widened(self, codec: GridCodec, cutter: Cutter) -> GridCodec:
+    def widened(self, codec: GridCodec, cropper: Cropper) -> GridCodec:
         """An earlier model's codec, with the extremes of these items too."""
-        return codec.widened(cutter.items, self._held_out)
+        return codec.widened(cropper.items, self._held_out)
 
     def encoded_examples(self) -> Tensor:
         return self.codec.encode_measured(self._examples)
@@ -180,9 +180,9 @@ class GridSet(TrainingSet[GridCodec], ABC):
 
     def fits_on_device(self) -> bool:
         """Whether whole items fit in a quarter of what a GPU has free."""
-        if self.device.type != "cuda" or self.cutter.crop:
+        if self.device.type != "cuda" or self.cropper.crop:
             return False
-        return 16 * self.cutter.size * len(self.items) < torch.cuda.mem_get_info(self.device)[0]
+        return 16 * self.cropper.size * len(self.items) < torch.cuda.mem_get_info(self.device)[0]
 
     @cached_property
     def _resident(self) -> Tensor | None:
@@ -195,7 +195,7 @@ class GridSet(TrainingSet[GridCodec], ABC):
         """The items `rows`, encoded. It may be called in another thread."""
         if self._resident is not None:
             return self._resident[send(torch.from_numpy(rows), self.device)]
-        return self.codec.encode_measured(self.cutter.at(rows, corners))
+        return self.codec.encode_measured(self.cropper.at(rows, corners))
 
     def stated(self, picked: Picked) -> Condition:
         """All that is known of those items, on the CPU."""
@@ -213,7 +213,7 @@ class GridSet(TrainingSet[GridCodec], ABC):
         """Which items `part` of the batch `number` holds. Nothing is read."""
         rows = batch_rows(self.rows(held_out), size, seed, number)
         rng = np.random.default_rng([seed, number])
-        corners = self.cutter.corners(rows, rng)
+        corners = self.cropper.corners(rows, rng)
         return Picked(rows[part], corners and corners[part], rng, size, part)
 
     def assemble(self, items: Tensor, picked: Picked) -> tuple[Tensor, Condition]:

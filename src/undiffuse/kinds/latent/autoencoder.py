@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from undiffuse.core.devices import pick_precision
 from undiffuse.errors import InputError, optional
+from undiffuse.runtime.devices import pick_precision
 
 AT_ONCE = 2**16  # Pixels in one call on a CPU. Each takes about 4 kB while it is decoded.
 

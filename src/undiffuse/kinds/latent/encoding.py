@@ -5,13 +5,13 @@ import hashlib
 import numpy as np
 import torch
 
-from undiffuse.batches.progress import Track
-from undiffuse.batches.rows import spans
-from undiffuse.core import processes
-from undiffuse.files.cache import cached
+from undiffuse.files.disk.cache import cached
+from undiffuse.files.disk.spool import spool
 from undiffuse.files.items import Items
-from undiffuse.files.spool import spool
 from undiffuse.kinds.latent.autoencoder import Autoencoder
+from undiffuse.parts.batches.rows import spans
+from undiffuse.runtime import processes
+from undiffuse.runtime.progress import Track
 
 CHUNK = 32  # Pictures in one entry of the cache, which is all that an interruption loses.
 

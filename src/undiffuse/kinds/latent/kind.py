@@ -11,13 +11,7 @@ from torch import Tensor
 
 from undiffuse.backbones import Backbone
 from undiffuse.backbones.sizing import Allowance
-from undiffuse.batches.cutter import Cutter
-from undiffuse.batches.progress import Track
-from undiffuse.batches.rows import spans
-from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError
-from undiffuse.generation import Generation
-from undiffuse.generation.generation import require_finite
 from undiffuse.kinds.base import Kind
 from undiffuse.kinds.grids import gallery
 from undiffuse.kinds.grids.fields import fields
@@ -33,10 +27,16 @@ from undiffuse.kinds.photo.generation import PhotoGeneration
 from undiffuse.kinds.photo.reading import affordable_side
 from undiffuse.kinds.training_set import TrainingSet
 from undiffuse.parts import ChannelCodec, Config, ModelParts
+from undiffuse.parts.batches.cropper import Cropper
+from undiffuse.parts.batches.rows import spans
+from undiffuse.parts.generation import Generation
+from undiffuse.parts.generation.generation import require_finite
+from undiffuse.parts.layout import Layout
 from undiffuse.report import general
 from undiffuse.report.copying import copying
 from undiffuse.report.general import Measure
 from undiffuse.report.sets import Sets
+from undiffuse.runtime.progress import Track
 from undiffuse.settings import Evaluating, Filling, Reading, Training
 
 COMPARED, PREVIEWED = 128, 4  # Samples, each of which takes about a second to decode on a CPU.
@@ -118,7 +118,7 @@ class LatentKind(Kind):
         usual = super().batch_size(data, allowance)
         return min(BATCH, usual) if allowance.device.type == "cpu" else usual
 
-    def read(self, model: ModelParts, data: Any, reading: Reading, labels: Any = "none") -> Cutter:
+    def read(self, model: ModelParts, data: Any, reading: Reading, labels: Any = "none") -> Cropper:
         return PHOTO.read(model, data, reading, labels)
 
     def fill(self, model: ModelParts, data: Any, settings: Filling) -> LatentFill:

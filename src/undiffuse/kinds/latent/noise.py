@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError
 from undiffuse.files.sources import as_array
+from undiffuse.parts.layout import Layout
 
 
 def latent_noise(noise: Any, layout: Layout) -> np.ndarray:

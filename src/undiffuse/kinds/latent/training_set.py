@@ -7,8 +7,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from undiffuse.batches.augmentation import Augmentation, Mirror
-from undiffuse.batches.cutter import Corners, Cutter
 from undiffuse.errors import InputError
 from undiffuse.kinds.latent.autoencoder import autoencoder
 from undiffuse.kinds.latent.codec import LatentCodec
@@ -16,6 +14,8 @@ from undiffuse.kinds.photo.preparing import Photographs
 from undiffuse.kinds.photo.training_set import PhotoSet
 from undiffuse.kinds.training_set import Judge
 from undiffuse.parts import ChannelCodec, Config
+from undiffuse.parts.batches.augmentation import Augmentation, Mirror
+from undiffuse.parts.batches.cropper import Corners, Cropper
 from undiffuse.recipes import Profile
 from undiffuse.settings import Training
 
@@ -42,8 +42,10 @@ class LatentSet(PhotoSet):
         self._name, self._latents = data.autoencoder, data.latents
         super().__init__(data, settings, device, init)
 
-    def fit(self, cutter: Cutter, settings: Training) -> tuple[LatentCodec, list[str]]:
-        pixels = ChannelCodec.fit(cutter.items, self._examples, cutter.axis, False, self._held_out)
+    def fit(self, cropper: Cropper, settings: Training) -> tuple[LatentCodec, list[str]]:
+        pixels = ChannelCodec.fit(
+            cropper.items, self._examples, cropper.axis, False, self._held_out
+        )
         some = self._latents[np.setdiff1d(np.arange(len(self._latents)), self._held_out)[:EXAMPLES]]
         centre = some.mean((0, 2, 3), np.float64)
         codec = LatentCodec(
@@ -56,7 +58,7 @@ class LatentSet(PhotoSet):
         )
         return codec, []
 
-    def kept(self, codec: ChannelCodec, cutter: Cutter) -> tuple[LatentCodec, list[str]]:
+    def kept(self, codec: ChannelCodec, cropper: Cropper) -> tuple[LatentCodec, list[str]]:
         assert isinstance(codec, LatentCodec)
         if not codec.takes(self._examples) or autoencoder(self._name).digest != codec.digest:
             raise InputError(f"The earlier model is of {codec}: keep its `size` and `autoencoder`.")

@@ -7,7 +7,7 @@ import numpy as np
 from undiffuse.core import Denoiser
 from undiffuse.kinds.grids.denoising import Denoise
 from undiffuse.kinds.noisy.codec import NoisyCodec, fingerprints
-from undiffuse.recipes.sure import THINNING
+from undiffuse.kinds.noisy.recipe import THINNING
 from undiffuse.sampling.tiling import Window, blocks
 from undiffuse.sampling.views import View, Viewed, views
 

@@ -1,7 +1,7 @@
 """Samples of noisy data have its size, also where training cropped it unasked."""
 
-from undiffuse.generation import Generation
 from undiffuse.kinds.grids.generation import GridGeneration
+from undiffuse.parts.generation import Generation
 
 
 class WholeFrames(GridGeneration):

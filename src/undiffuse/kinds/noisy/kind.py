@@ -11,19 +11,20 @@ import torch
 
 from undiffuse.backbones import Backbone
 from undiffuse.backbones.sizing import Allowance
-from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError
 from undiffuse.kinds.grids.denoising import Denoise, FoundNoise
 from undiffuse.kinds.grids.kind import GridKind
 from undiffuse.kinds.grids.noise import describe, is_stated
 from undiffuse.kinds.grids.noise.description import describe_coloured
+from undiffuse.kinds.noisy import recipe as sure
 from undiffuse.kinds.noisy.codec import NoisyCodec
 from undiffuse.kinds.noisy.denoising import FrameDenoise, NoisyDenoise
 from undiffuse.kinds.noisy.generation import NoisyGeneration
 from undiffuse.kinds.noisy.training_set import NoisySet
 from undiffuse.kinds.training_set import TrainingSet
 from undiffuse.parts import Config, ModelParts
-from undiffuse.recipes import Recipe, sure
+from undiffuse.parts.layout import Layout
+from undiffuse.recipes import Recipe
 from undiffuse.sampling.operators import Operator
 from undiffuse.settings import Denoising, PerChannel, Restoring, Training
 from undiffuse.training import Budget
@@ -69,14 +70,14 @@ class NoisyKind(GridKind):
 
     def batch_size(self, data: TrainingSet, allowance: Allowance) -> int:
         usual = super().batch_size(data, allowance)
-        if not data.cutter.crop or allowance.device.type != "cpu":
+        if not data.cropper.crop or allowance.device.type != "cpu":
             return usual
         size = max(8, CROPPED_BATCH // math.prod(data.codec.layout.spatial))
         return min(usual, 2 * size if allowance.seconds > 600 else size)
 
     def limit(self, budget: Budget, data: TrainingSet, batch_size: int) -> Budget:
         """With no item held out, nothing else stops a network from learning the noise by heart."""
-        if budget.iterations or not data.cutter.crop or len(data.split.held_out):
+        if budget.iterations or not data.cropper.crop or len(data.split.held_out):
             return budget
         passes = PHOTON_PASSES if data.codec.pedestal else PASSES
         enough = passes * data.values // (batch_size * data.codec.layout.size)

@@ -10,15 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from undiffuse.batches.augmentation import Augmentation, Symmetries
-from undiffuse.batches.cutter import Crop, Cutter, parted
-from undiffuse.batches.rows import batch_rows, split
 from undiffuse.core import Condition, Spectrum
-from undiffuse.core.devices import send
 from undiffuse.errors import InputError
-from undiffuse.files.geometry import ChannelAxis, channels_first
 from undiffuse.files.items import Items
 from undiffuse.files.limits import MOST_VALUES
+from undiffuse.files.metadata.geometry import ChannelAxis, channels_first
 from undiffuse.files.sources import read_to_learn
 from undiffuse.kinds.grids.noise import (
     Examination,
@@ -30,10 +26,14 @@ from undiffuse.kinds.grids.noise import (
 )
 from undiffuse.kinds.grids.training_set import GridSet
 from undiffuse.kinds.noisy.codec import NoisyCodec, fingerprints
+from undiffuse.kinds.noisy.recipe import Recorrupting, clean_count
 from undiffuse.objectives.recorruption import Photons
 from undiffuse.parts import ChannelCodec, Config
+from undiffuse.parts.batches.augmentation import Augmentation, Symmetries
+from undiffuse.parts.batches.cropper import Crop, Cropper, parted
+from undiffuse.parts.batches.rows import batch_rows, split
 from undiffuse.recipes import Profile, Recipe
-from undiffuse.recipes.sure import Recorrupting, clean_count
+from undiffuse.runtime.devices import send
 from undiffuse.settings import Training
 
 # All are hand-set. Grids of more than LARGE places get crops, unless there are MANY of them.
@@ -70,7 +70,7 @@ class AllSymmetries(Symmetries):
 class CleanItems:
     """The few clean items that go with noisy ones."""
 
-    def __init__(self, codec: NoisyCodec, settings: Training, noisy: Cutter) -> None:
+    def __init__(self, codec: NoisyCodec, settings: Training, noisy: Cropper) -> None:
         self._codec, crop = codec, noisy.crop
         keyed = str(settings.clean).endswith((".npz", ".h5", ".hdf5", ".hdf"))
         key, missing, alpha = settings.key if keyed else None, settings.missing, settings.alpha
@@ -83,8 +83,8 @@ class CleanItems:
         self._trained, self._held_out = split(len(items), holdout, settings.seed)
         fits = len(items.shape_of(0)) == len(codec.shape)
         if fits:
-            self._cutter = Cutter(items, codec.channel_axis, crop)
-            self._examples = self._cutter(self._trained[:8], np.random.default_rng(0))
+            self._cropper = Cropper(items, codec.channel_axis, crop)
+            self._examples = self._cropper(self._trained[:8], np.random.default_rng(0))
         if not fits or self._examples.shape[1:] != codec.shape:
             raise InputError(
                 f"`clean` holds items of shape {items.shape_of(0)}, but training takes "
@@ -106,7 +106,7 @@ class CleanItems:
         self, size: int, seed: int, number: int, held_out: bool, rng: np.random.Generator
     ) -> Tensor:
         rows = self._held_out if held_out and len(self._held_out) else self._trained
-        return self._codec.encode(self._cutter(batch_rows(rows, size, seed, number), rng))
+        return self._codec.encode(self._cropper(batch_rows(rows, size, seed, number), rng))
 
 
 class NoisySet(GridSet[NoisyCodec]):
@@ -118,16 +118,16 @@ class NoisySet(GridSet[NoisyCodec]):
         super().__init__(data, settings, device, init)
         seen = tuple(fingerprints(self.items, np.sort(self.split.trained)))
         self.codec = replace(self.codec, seen=seen, values_seen=self.values)
-        unasked = self.cutter.crop and not settings.crop and self.items.alike
+        unasked = self.cropper.crop and not settings.crop and self.items.alike
         if (
             unasked
             and (not init or "whole" in init.origin)
             and math.prod(self.items.shape_of(0)) <= MOST_VALUES
         ):
-            self.split.origin["whole"] = list(self.cutter.spatial(0))
+            self.split.origin["whole"] = list(self.cropper.spatial(0))
         self._clean = None
         if settings.clean is not None:
-            self._clean = CleanItems(self.codec, settings, self.cutter)
+            self._clean = CleanItems(self.codec, settings, self.cropper)
             self.notices += self._clean.notices()
 
     def default_crop(self, items: Items, axis: ChannelAxis, init: Config | None) -> Crop:
@@ -146,48 +146,48 @@ class NoisySet(GridSet[NoisyCodec]):
 
     def choose_augmentation(self, wanted: bool | None) -> Augmentation | None:
         """Crops have it unless it is refused: it keeps a network from learning the noise."""
-        if self.cutter.crop and wanted is not False:
+        if self.cropper.crop and wanted is not False:
             return AllSymmetries(self.codec.layout.spatial)
         return super().choose_augmentation(wanted)
 
-    def _surveyed(self, cutter: Cutter) -> tuple[np.ndarray, int]:
+    def _surveyed(self, cropper: Cropper) -> tuple[np.ndarray, int]:
         """Grids to estimate the noise in, and how many distinct values a channel has in those.
 
         Crops may be too small to show a spectrum, so they give way to larger windows.
         """
-        if not cutter.crop:
-            return channels_first(self._examples, cutter.axis), self._examples.size
-        items, rng = cutter.items, np.random.default_rng(0)
-        shortest = np.min([cutter.spatial(row) for row, _ in items.shapes()], 0)
+        if not cropper.crop:
+            return channels_first(self._examples, cropper.axis), self._examples.size
+        items, rng = cropper.items, np.random.default_rng(0)
+        shortest = np.min([cropper.spatial(row) for row, _ in items.shapes()], 0)
         rows = rng.permutation(np.setdiff1d(np.arange(len(items)), self._held_out))
-        places = len(rows) * math.prod(cutter.spatial(0))
+        places = len(rows) * math.prod(cropper.spatial(0))
         if items.alike and len(rows) * math.prod(items.shape_of(0)) <= SURVEYED_VALUES:
-            return channels_first(Cutter(items, cutter.axis)(rows, rng), cutter.axis), places
+            return channels_first(Cropper(items, cropper.axis)(rows, rng), cropper.axis), places
         sides = tuple(shortest.clip(1, SURVEYED[len(shortest)]).tolist())
-        windows = Cutter(items, cutter.axis, sides)
+        windows = Cropper(items, cropper.axis, sides)
         count = max(1, min(SURVEYED_VALUES // windows.size, 4 * places // math.prod(sides)))
-        return channels_first(windows(windows.up_to(rows, count), rng), cutter.axis), places
+        return channels_first(windows(windows.up_to(rows, count), rng), cropper.axis), places
 
-    def fit(self, cutter: Cutter, settings: Training) -> tuple[NoisyCodec, list[str]]:
+    def fit(self, cropper: Cropper, settings: Training) -> tuple[NoisyCodec, list[str]]:
         plain = ChannelCodec.fit(
-            cutter.items, self._examples, cutter.axis, settings.clip, self._held_out
+            cropper.items, self._examples, cropper.axis, settings.clip, self._held_out
         )
-        grids, distinct = self._surveyed(cutter)
+        grids, distinct = self._surveyed(cropper)
         given = [name for name in ("noise_std", "noise_gain") if is_stated(getattr(settings, name))]
         if given or settings.noise_gain is not None:
             noise = describe(grids, settings.noise_std, settings.noise_gain, settings.noise_offset)
         else:
             noise = discover(grids, distinct)
-        examples = channels_first(self._examples, cutter.axis)
+        examples = channels_first(self._examples, cropper.axis)
         codec = NoisyCodec.around(plain, noise, examples, PEDESTAL * _few_photons(noise, grids))
         return codec, list(Examination(grids, noise, distinct).notices(given))
 
     def adapted(self, recipe: Recipe) -> Recipe:
         """Plain SURE serves whole items with independent Gaussian noise everywhere."""
-        codec, cropped = self.codec, bool(self.cutter.crop)
+        codec, cropped = self.codec, bool(self.cropper.crop)
         lags = codec.noise.correlation or ()
         photons = Photons(codec.offset, codec.scale[0], codec.pedestal) if codec.pedestal else None
-        examples = channels_first(self._examples, self.cutter.axis)
+        examples = channels_first(self._examples, self.cropper.axis)
         noiseless = _noiseless if background(examples).any() else None
         if not (lags or photons or cropped or noiseless):
             return recipe
@@ -215,7 +215,7 @@ class NoisySet(GridSet[NoisyCodec]):
         traits += ["grows with brightness"] * bool(noise.gain)
         traits += ["is correlated between neighbours"] * bool(noise.correlation)
         told = f"that {' and '.join(traits)}, " if traits else ""
-        cropped = ", cropped from larger ones" * bool(self.cutter.crop)
+        cropped = ", cropped from larger ones" * bool(self.cropper.crop)
         return f"{super().summary()}{cropped}, with noise {told}of {noise}"
 
     def batch(self, size: int, seed: int, number: int, held_out: bool) -> tuple[Tensor, Condition]:

@@ -14,14 +14,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import interpolate, normalize
 
-from undiffuse.batches.progress import Track
-from undiffuse.batches.rows import spans
-from undiffuse.core.devices import pick_precision
 from undiffuse.errors import InputError
-from undiffuse.files.cache import Notes, cached
+from undiffuse.files.disk.cache import Notes, cached
 from undiffuse.files.items import Items
-from undiffuse.nets.resnet import ResNet
+from undiffuse.kinds.photo.resnet import ResNet
 from undiffuse.parts import ChannelCodec
+from undiffuse.parts.batches.rows import spans
+from undiffuse.runtime.devices import pick_precision
+from undiffuse.runtime.progress import Track
 
 NAME = "timm/resnet18.a1_in1k"
 MEAN, STD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]

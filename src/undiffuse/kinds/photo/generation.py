@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from undiffuse.core import Condition, Draws
-from undiffuse.core.devices import pick_precision
-from undiffuse.generation.generation import Start
 from undiffuse.kinds.grids.generation import GridGeneration
 from undiffuse.kinds.photo import representations
 from undiffuse.kinds.photo.features import Comparing
+from undiffuse.parts.generation.generation import Start
 from undiffuse.parts.model import Attachments
+from undiffuse.runtime.devices import pick_precision
 
 CANDIDATES = (
     128  # Hand-set. Representations, of which an edit takes the one that suits its picture.

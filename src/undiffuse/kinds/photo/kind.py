@@ -6,13 +6,11 @@ import torch
 
 from undiffuse.backbones import Backbone
 from undiffuse.backbones.sizing import Allowance
-from undiffuse.batches.cutter import Cutter
-from undiffuse.batches.progress import Track
-from undiffuse.core.layout import Layout
-from undiffuse.files.photographs import survey
+from undiffuse.files.photographs.folder import survey
 from undiffuse.kinds.array.kind import ArrayKind
 from undiffuse.kinds.grids.denoising import Denoise
 from undiffuse.kinds.photo import preparing
+from undiffuse.kinds.photo import recipe as photographs
 from undiffuse.kinds.photo.generation import PhotoGeneration
 from undiffuse.kinds.photo.preparing import Photographs
 from undiffuse.kinds.photo.reading import affordable_side, framing_of, read_folder
@@ -20,7 +18,10 @@ from undiffuse.kinds.photo.training_set import PhotoSet
 from undiffuse.kinds.results import ScoreBatches
 from undiffuse.kinds.training_set import TrainingSet
 from undiffuse.parts import Config, ModelParts
-from undiffuse.recipes import Recipe, photographs
+from undiffuse.parts.batches.cropper import Cropper
+from undiffuse.parts.layout import Layout
+from undiffuse.recipes import Recipe
+from undiffuse.runtime.progress import Track
 from undiffuse.settings import Denoising, Reading, Scoring, Training
 
 # With any of these, pictures are taken as plain arrays.
@@ -71,7 +72,7 @@ class PhotoKind(ArrayKind):
         usual = super().batch_size(data, allowance)
         return max(min(BATCH, MOST_BATCHED // data.codec.layout.size), usual)
 
-    def read(self, model: ModelParts, data: Any, reading: Reading, labels: Any = "none") -> Cutter:
+    def read(self, model: ModelParts, data: Any, reading: Reading, labels: Any = "none") -> Cropper:
         return super().read(model, read_folder(data, framing_of(model.codec)), reading, labels)
 
     def denoise(self, model: ModelParts, data: Any, settings: Denoising) -> Denoise:

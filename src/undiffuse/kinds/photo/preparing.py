@@ -5,14 +5,14 @@ from typing import Any
 
 import torch
 
-from undiffuse.batches.cutter import Cutter
-from undiffuse.batches.progress import Track
 from undiffuse.errors import InputError
 from undiffuse.files.items import Items
-from undiffuse.files.photographs import survey
+from undiffuse.files.photographs.folder import survey
 from undiffuse.files.sources import read
 from undiffuse.kinds.photo import features, reading
 from undiffuse.parts import Config
+from undiffuse.parts.batches.cropper import Cropper
+from undiffuse.runtime.progress import Track
 from undiffuse.settings import Training
 
 SMALLEST = 32  # The side of a picture in which ResNet-18 still sees anything.
@@ -51,7 +51,7 @@ def pictures(
         data = reading.read_to_train(data, found, settings.size, side, track, multiple)
     items = read(data, settings.labels, settings.key, settings.size, missing=settings.missing)
     reading.require_pictures(items, "A model of photographs", grey=multiple == 1)
-    Cutter(items, 3 if items.arrays[0].ndim == 3 else None)  # It refuses mixed sizes.
+    Cropper(items, 3 if items.arrays[0].ndim == 3 else None)  # It refuses mixed sizes.
     return items
 
 

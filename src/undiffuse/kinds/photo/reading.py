@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from undiffuse.backbones.sizing import Allowance
-from undiffuse.batches.progress import Track, untracked
 from undiffuse.errors import InputError
-from undiffuse.files import photographs
 from undiffuse.files.items import Items
 from undiffuse.files.limits import MOST_VALUES
-from undiffuse.files.photographs import Framing, Survey
+from undiffuse.files.photographs import folder as photographs
+from undiffuse.files.photographs.folder import Framing, Survey
 from undiffuse.parts import ChannelCodec
+from undiffuse.runtime.progress import Track, untracked
 
 SIDES = (64, 96, 128, 192, 256)
 # Hand-set, in operations: ten minutes on two cores. Twice the side takes four times the work for

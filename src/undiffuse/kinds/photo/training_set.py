@@ -7,22 +7,22 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from undiffuse.batches.augmentation import Augmentation, Reframing
 from undiffuse.core import Condition
-from undiffuse.core.devices import pick_precision
-from undiffuse.core.layout import Layout
 from undiffuse.kinds.array.training_set import ArraySet
 from undiffuse.kinds.grids.training_set import Picked
 from undiffuse.kinds.photo import representations
+from undiffuse.kinds.photo.alignment import Aligned
 from undiffuse.kinds.photo.features import Comparing, Describing
 from undiffuse.kinds.photo.preparing import Photographs
 from undiffuse.kinds.training_set import Judge
 from undiffuse.nets import UNet
-from undiffuse.objectives.alignment import Aligned
 from undiffuse.parts import Config
+from undiffuse.parts.batches.augmentation import Augmentation, Reframing
+from undiffuse.parts.layout import Layout
 from undiffuse.parts.model import Attachments
 from undiffuse.recipes import Profile
 from undiffuse.report.distances import kernel
+from undiffuse.runtime.devices import pick_precision
 from undiffuse.settings import Training
 
 # Hand-set. The fewer the pictures, the sooner a sharp vector would serve as a key to one of them.

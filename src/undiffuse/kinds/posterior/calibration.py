@@ -13,8 +13,8 @@ import numpy as np
 import torch
 
 from undiffuse.ensembles import Coverage, covered, rank_histogram, ranked, widest_level
-from undiffuse.generation import Conditions
 from undiffuse.kinds.posterior.generation import corner_plot
+from undiffuse.parts.generation import Conditions
 from undiffuse.report import page
 from undiffuse.report.comparison import Comparison
 from undiffuse.report.page import Element, Figure, Section
@@ -90,7 +90,7 @@ def calibration(sets: Sets) -> Section:
     rows = sets.untrained[: settings.n or MOST_SIMULATIONS]
     observed = Conditions(sets.model, None, settings.condition).cut(rows, None)
     assert observed is not None
-    truth = sets.cutter.at(rows, None).reshape(len(rows), -1).astype(float)
+    truth = sets.cropper.at(rows, None).reshape(len(rows), -1).astype(float)
     samples = sets.sample(len(rows), None, observed, count).reshape(len(rows), count, -1)
     samples = samples.swapaxes(0, 1).astype(float)
     truth = np.where(np.isnan(truth), samples[0], truth)  # A gap tests nothing.

@@ -10,8 +10,8 @@ from scipy.special import ndtri
 from scipy.stats import rankdata
 from torch import Tensor
 
-from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError
+from undiffuse.parts.layout import Layout
 
 # All are hand-set.
 SHORTEST_GRID, MOST_CHANNELS, MOST_IN_A_TRIAL = 32, 8, 16

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from undiffuse.batches.progress import Track
 from undiffuse.core import Denoiser
-from undiffuse.files.output import staged
+from undiffuse.files.disk.output import staged
 from undiffuse.kinds.grids.generation import GridGeneration
 from undiffuse.kinds.posterior.observation import ObservationCodec
 from undiffuse.kinds.posterior.widening import Widened
 from undiffuse.report.page import COLOURS, drawn, new_figure
+from undiffuse.runtime.progress import Track
 
 MOST_PARAMETERS, MOST_OBSERVATIONS, MOST_POINTS = 10, 4, 10_000
 STRANGE = 1.0  # Encoded deviations beyond every simulation.

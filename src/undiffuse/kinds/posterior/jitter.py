@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from torch import Tensor
 
-from undiffuse.batches.augmentation import Augmentation
 from undiffuse.core import Condition, Part
+from undiffuse.parts.batches.augmentation import Augmentation
 
 FEWEST_VALUES = 8  # Fewer tell no simulation apart.
 STRONGEST = 0.8  # The deviation for 1,000 simulations or fewer. It is hand-set.

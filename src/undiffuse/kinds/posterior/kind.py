@@ -7,8 +7,6 @@ import torch
 
 from undiffuse.backbones import BACKBONES, Backbone
 from undiffuse.backbones.sizing import Allowance
-from undiffuse.batches.cutter import Cutter
-from undiffuse.core.layout import Layout
 from undiffuse.files.sources import read
 from undiffuse.files.tables.endings import is_table
 from undiffuse.kinds.array.kind import ArrayKind, with_gaps_of_real
@@ -22,6 +20,8 @@ from undiffuse.kinds.posterior.simulations import succeeded
 from undiffuse.kinds.posterior.training_set import SimulationSet
 from undiffuse.kinds.training_set import TrainingSet
 from undiffuse.parts import Config, ModelParts
+from undiffuse.parts.batches.cropper import Cropper
+from undiffuse.parts.layout import Layout
 from undiffuse.report.comparison import Report
 from undiffuse.report.sets import Sets
 from undiffuse.settings import Denoising, Evaluating, Training
@@ -41,7 +41,7 @@ class PosteriorKind(ArrayKind):
             return False
         how = {"axes": settings.axes, "axis": settings.channel_axis, "alpha": settings.alpha}
         items = read(data, "none", settings.key, **how)  # type: ignore[arg-type]
-        return len(items.shape_of(0)) < 2 and not Cutter(
+        return len(items.shape_of(0)) < 2 and not Cropper(
             items, channels_of(items, settings)
         ).spatial(0)
 
@@ -70,12 +70,12 @@ class PosteriorKind(ArrayKind):
         return super().denoise(ModelParts(config, model.denoiser), data, settings)
 
     def sets(self, model: ModelParts, data: Any, settings: Evaluating) -> Sets:
-        cutter = self.read(model, data, settings)
+        cropper = self.read(model, data, settings)
         if settings.condition is not None:
             keys = model.config.origin | {"missing": settings.missing}
-            items, observed = succeeded(cutter.items, settings.condition, keys)
-            cutter, settings = Cutter(items, cutter.axis), replace(settings, condition=observed)
-        return with_gaps_of_real(Sets(model, self.generation, cutter, settings))
+            items, observed = succeeded(cropper.items, settings.condition, keys)
+            cropper, settings = Cropper(items, cropper.axis), replace(settings, condition=observed)
+        return with_gaps_of_real(Sets(model, self.generation, cropper, settings))
 
     def report(self, model: ModelParts, data: Any, settings: Evaluating) -> Report:
         if settings.condition is None:

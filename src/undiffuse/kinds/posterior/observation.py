@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from undiffuse.core.layout import Layout
 from undiffuse.kinds.posterior.form import Form
 from undiffuse.parts import ChannelCodec
+from undiffuse.parts.layout import Layout
 
 MOST_USED, GAIN = 2**13, 0.15  # Values of a channel; and the nats that a curve must gain.
 STRAIGHT = 30  # A width of this many deviations bends only outliers.

@@ -6,19 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from undiffuse.batches.cutter import Cutter
 from undiffuse.errors import InputError
 from undiffuse.files.items import Items
-from undiffuse.files.metadata import Metadata
+from undiffuse.files.metadata.record import Metadata
 from undiffuse.files.sources import read_to_learn
-from undiffuse.generation.conditions import read_condition
-from undiffuse.generation.matching import CONDITION_METADATA
+from undiffuse.parts.batches.cropper import Cropper
+from undiffuse.parts.generation.conditions import read_condition
+from undiffuse.parts.generation.matching import CONDITION_METADATA
 
 FEWEST = 2
 
 
 def rows_of(items: Items, rows: np.ndarray) -> np.ndarray:
-    return Cutter(items).at(rows, None)
+    return Cropper(items).at(rows, None)
 
 
 def _kept(items: Items, rows: np.ndarray) -> Items:

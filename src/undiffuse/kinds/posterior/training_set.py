@@ -7,12 +7,10 @@ from typing import Any
 import numpy as np
 
 from undiffuse.backbones import Inputs
-from undiffuse.batches.cutter import Cutter
 from undiffuse.core import Condition
 from undiffuse.ensembles import fit_inflation
 from undiffuse.errors import InputError
 from undiffuse.files.limits import MOST_VALUES
-from undiffuse.generation.matching import CONDITION_METADATA
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.array.training_set import ArraySet
 from undiffuse.kinds.grids.training_set import Picked
@@ -24,6 +22,8 @@ from undiffuse.kinds.posterior.jitter import FEWEST_VALUES, Jitter
 from undiffuse.kinds.posterior.observation import ObservationCodec
 from undiffuse.kinds.posterior.simulations import rows_of, succeeded
 from undiffuse.parts import Config, ModelParts
+from undiffuse.parts.batches.cropper import Cropper
+from undiffuse.parts.generation.matching import CONDITION_METADATA
 from undiffuse.recipes import Profile
 from undiffuse.settings import Sampling, Training
 
@@ -35,17 +35,17 @@ LIMITS, DOUBT = (1.0, 1.5), 0.15  # A posterior is never made narrower: too wide
 class SimulationSet(ArraySet):
     condition: ObservationCodec
 
-    def _read(self, data: Any, settings: Training, init: Config | None) -> Cutter:
+    def _read(self, data: Any, settings: Training, init: Config | None) -> Cropper:
         if settings.condition is None:
             raise InputError("The earlier model was trained with a `condition`: give one.")
-        cutter = super()._read(data, settings, init)
+        cropper = super()._read(data, settings, init)
         keys = vars(settings) | {CONDITION_METADATA: init and init.origin.get(CONDITION_METADATA)}
-        items, self._observed = succeeded(cutter.items, settings.condition, keys)
-        return Cutter(items, cutter.axis)
+        items, self._observed = succeeded(cropper.items, settings.condition, keys)
+        return Cropper(items, cropper.axis)
 
-    def fit(self, cutter: Cutter, settings: Training) -> tuple[ArrayCodec, list[str]]:
+    def fit(self, cropper: Cropper, settings: Training) -> tuple[ArrayCodec, list[str]]:
         """Limits that are stated, or that hold mass, are the array codec's."""
-        codec, notices = super().fit(cutter, settings)
+        codec, notices = super().fit(cropper, settings)
         limits = []
         for channel, values in enumerate(self._examples.reshape(len(self._examples), -1).T):
             low, high = bounds_of(values) if values.dtype.kind == "f" else (None, None)
@@ -59,9 +59,9 @@ class SimulationSet(ArraySet):
             **vars(codec), limits=[] if settings.clip is False else limits
         ), notices
 
-    def widened(self, codec: ArrayCodec, cutter: Cutter) -> ArrayCodec:
+    def widened(self, codec: ArrayCodec, cropper: Cropper) -> ArrayCodec:
         """A bound moves out to new values that pass it."""
-        codec = super().widened(codec, cutter)
+        codec = super().widened(codec, cropper)
         assert isinstance(codec, ParameterCodec)
         limits = [
             (None if low is None else min(low, least), None if high is None else max(high, most))
@@ -69,7 +69,7 @@ class SimulationSet(ArraySet):
         ]
         return replace(codec, limits=limits)
 
-    def read_conditions(self, cutter: Cutter, settings: Training, init: Config | None) -> None:
+    def read_conditions(self, cropper: Cropper, settings: Training, init: Config | None) -> None:
         self.notices += self._observed.notices
         if self._observed.metadata:
             self.split.origin[CONDITION_METADATA] = self._observed.metadata.stored()

@@ -10,9 +10,9 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from undiffuse.files.columns import clock
+from undiffuse.files.columns.clock import DAY, MONDAY, WEEK
 from undiffuse.kinds.series.cycles import CYCLES, MONTH, YEAR, places, slots_in_a_day
-from undiffuse.kinds.table import clock
-from undiffuse.kinds.table.clock import DAY, MONDAY, WEEK
 
 HARMONICS, WEEKEND_HARMONICS, YEAR_HARMONICS = 8, 3, 4
 EASTER_IN_MARCH = 0.37  # The usual share of the eight days up to Easter Monday.

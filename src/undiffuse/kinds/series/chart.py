@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
+from undiffuse.files.columns import clock
 from undiffuse.kinds.series.codec import SeriesCodec
 from undiffuse.kinds.series.panel import Panel
 from undiffuse.kinds.series.stamps import region_of
-from undiffuse.kinds.table import clock
 from undiffuse.report.page import COLOURS, drawn, new_figure
 
 MOST_FANS, MOST_PATHS = 12, 30

@@ -9,11 +9,11 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from undiffuse.core.layout import Layout
+from undiffuse.files.columns.column import Column
 from undiffuse.kinds.series.calendar import Calendar
 from undiffuse.kinds.series.power import Power
-from undiffuse.kinds.table.columns import Column
 from undiffuse.parts import Codec
+from undiffuse.parts.layout import Layout
 
 
 @dataclass(frozen=True)

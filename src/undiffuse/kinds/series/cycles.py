@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from undiffuse.kinds.table import clock
-from undiffuse.kinds.table.clock import DAY, WEEK
+from undiffuse.files.columns import clock
+from undiffuse.files.columns.clock import DAY, WEEK
 
 YEAR = 365.2425 * DAY
 MONTH = YEAR / 12

@@ -7,7 +7,6 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from undiffuse.batches.progress import Track
 from undiffuse.core import Spectrum
 from undiffuse.kinds.series.codec import SeriesCodec
 from undiffuse.kinds.series.estimation import Stretches
@@ -18,6 +17,7 @@ from undiffuse.kinds.series.origins import evenly, stretch_ends
 from undiffuse.kinds.series.panel import Panel
 from undiffuse.kinds.series.regression import ridge
 from undiffuse.kinds.series.structure import FURTHEST_BEFORE, fleeting, variograms
+from undiffuse.runtime.progress import Track
 
 MOST_VALUES, MOST_WINDOWS = 2**24, 2**14  # Of the windows that are fitted to.
 MOST_STEPS = 2**16  # That the effects are fitted to.

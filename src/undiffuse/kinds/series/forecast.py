@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from undiffuse.batches.progress import Track, untracked
 from undiffuse.errors import InputError
+from undiffuse.files.columns.cells import text_of
+from undiffuse.files.disk.output import staged
 from undiffuse.files.limits import MOST_HELD
-from undiffuse.files.output import staged
 from undiffuse.files.tables import formats
 from undiffuse.files.tables.endings import ending_of
 from undiffuse.files.tables.sheet import tidy
@@ -19,7 +19,7 @@ from undiffuse.kinds.series.chart import BANDS, MOST_FANS, Fan, fan_chart
 from undiffuse.kinds.series.history import read_history
 from undiffuse.kinds.series.paths import Paths, SeriesModel
 from undiffuse.kinds.series.stamps import written
-from undiffuse.kinds.table.cells import text_of
+from undiffuse.runtime.progress import Track, untracked
 from undiffuse.settings import Forecasting
 
 FEWEST_STEPS = 6

@@ -6,11 +6,11 @@ import numpy as np
 from scipy.special import entr
 
 from undiffuse.errors import InputError
+from undiffuse.files.columns import clock
+from undiffuse.files.columns.clock import DAY, WEEK
 from undiffuse.kinds.series.calendar import Calendar, day_keys, months_of
 from undiffuse.kinds.series.cycles import CYCLES, MONTH, YEAR, places
 from undiffuse.kinds.series.stamps import Stamps
-from undiffuse.kinds.table import clock
-from undiffuse.kinds.table.clock import DAY, WEEK
 
 ROUND_STEPS = np.array(
     [size * count for size in (1, 60) for count in (1, 2, 5, 10, 15, 20, 30)]

@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from undiffuse.batches.progress import Track
-from undiffuse.batches.rows import spans
 from undiffuse.core import Condition, Draws
+from undiffuse.files.columns import clock
 from undiffuse.files.tables import formats
-from undiffuse.generation.generation import Generation, require_finite
 from undiffuse.kinds.series.codec import SeriesCodec
 from undiffuse.kinds.series.forecast import side_by_side
 from undiffuse.kinds.series.framing import Frame
@@ -21,7 +19,9 @@ from undiffuse.kinds.series.panel import Panel
 from undiffuse.kinds.series.paths import Paths, batch_size
 from undiffuse.kinds.series.stamps import region_of, written
 from undiffuse.kinds.series.timeline import Timeline
-from undiffuse.kinds.table import clock
+from undiffuse.parts.batches.rows import spans
+from undiffuse.parts.generation.generation import Generation, require_finite
+from undiffuse.runtime.progress import Track
 
 MOST_TICKS = 2**18  # The latest of the training period, among which windows start.
 

@@ -9,6 +9,8 @@ import numpy as np
 import pandas as pd
 
 from undiffuse.errors import InputError
+from undiffuse.files.columns.cells import Cells
+from undiffuse.files.columns.column import NAMED, UNSEEN, Column
 from undiffuse.files.items import Items
 from undiffuse.files.tables.formats import read_sheet
 from undiffuse.files.tables.sheet import Sheet, places_of, tidy
@@ -20,8 +22,6 @@ from undiffuse.kinds.series.frequency import monthly_rule
 from undiffuse.kinds.series.panel import Panel
 from undiffuse.kinds.series.stamps import Stamps, region_of
 from undiffuse.kinds.series.timeline import Timeline, lay_out, require_step
-from undiffuse.kinds.table.cells import Cells
-from undiffuse.kinds.table.columns import NAMED, UNSEEN, Column
 from undiffuse.kinds.table.rows import Rows, read_rows
 from undiffuse.settings import Reading
 

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from undiffuse.batches.progress import Track, untracked
 from undiffuse.errors import InputError
 from undiffuse.files.limits import MOST_HELD
 from undiffuse.files.sources import as_array
@@ -27,6 +26,7 @@ from undiffuse.kinds.series.stamps import written
 from undiffuse.kinds.series.timeline import at_change_of_clocks
 from undiffuse.kinds.table.patching import patched
 from undiffuse.kinds.table.rows import read_rows
+from undiffuse.runtime.progress import Track, untracked
 from undiffuse.settings import Filling
 
 GUESS_PATHS, ITERATIONS = 8, 300

@@ -9,15 +9,12 @@ import torch
 from torch import nn
 
 from undiffuse.backbones import Backbone
-from undiffuse.backbones.forecaster import BACKBONE
 from undiffuse.backbones.sizing import Allowance
-from undiffuse.batches.cutter import Cutter
-from undiffuse.batches.progress import Track
 from undiffuse.core import Spectrum, Wiener
-from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError
 from undiffuse.files.tables.endings import is_table
 from undiffuse.kinds.base import Kind
+from undiffuse.kinds.series.backbone import BACKBONE
 from undiffuse.kinds.series.backtest import Backtest
 from undiffuse.kinds.series.codec import SeriesCodec
 from undiffuse.kinds.series.forecast import Forecast
@@ -29,8 +26,11 @@ from undiffuse.kinds.series.paths import SeriesModel
 from undiffuse.kinds.series.training_set import SeriesSet, safe_updates
 from undiffuse.kinds.training_set import TrainingSet
 from undiffuse.parts import Config
+from undiffuse.parts.batches.cropper import Cropper
+from undiffuse.parts.layout import Layout
 from undiffuse.recipes import Recipe
 from undiffuse.recipes.heads import Adapt, HeadBuilder
+from undiffuse.runtime.progress import Track
 from undiffuse.settings import (
     Calibrating,
     Diagnosing,
@@ -93,9 +93,11 @@ class SeriesKind(Kind):
         source, track = data
         return SeriesSet(source, settings, device, init, track)
 
-    def read(self, model: SeriesModel, data: Any, reading: Reading, labels: Any = "none") -> Cutter:
+    def read(
+        self, model: SeriesModel, data: Any, reading: Reading, labels: Any = "none"
+    ) -> Cropper:
         history, panel = read_history(data, model.codec, reading)
-        return Cutter(history.items(panel))
+        return Cropper(history.items(panel))
 
     def recipe(self, settings: Training) -> Recipe:
         if settings.network != "auto" or settings.objective not in (None, "edm"):

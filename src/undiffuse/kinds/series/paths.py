@@ -7,16 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from undiffuse.batches.rows import spans
 from undiffuse.core import Draws
 from undiffuse.ensembles import inflated
-from undiffuse.generation import Generation
-from undiffuse.generation.generation import require_finite
 from undiffuse.kinds.series.codec import SeriesCodec
 from undiffuse.kinds.series.framing import Frame, Scaled
 from undiffuse.kinds.series.linear import Linear
 from undiffuse.kinds.series.panel import Panel, Windows
 from undiffuse.parts import ModelParts
+from undiffuse.parts.batches.rows import spans
+from undiffuse.parts.generation import Generation
+from undiffuse.parts.generation.generation import require_finite
 from undiffuse.sampling import solve
 from undiffuse.settings import Sampling
 

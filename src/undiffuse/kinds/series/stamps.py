@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from undiffuse.errors import InputError
-from undiffuse.kinds.table import clock, date_patterns, dtypes, periods
-from undiffuse.kinds.table.cells import Cells
-from undiffuse.kinds.table.columns import Column
-from undiffuse.kinds.table.dates import DateForm
-from undiffuse.kinds.table.inference import ordered_kind
-from undiffuse.kinds.table.numerals import NumberForm
+from undiffuse.files.columns import clock, date_patterns, dtypes, periods
+from undiffuse.files.columns.cells import Cells
+from undiffuse.files.columns.column import Column
+from undiffuse.files.columns.dates import DateForm
+from undiffuse.files.columns.inference import ordered_kind
+from undiffuse.files.columns.numerals import NumberForm
 
 # The patterns of a year and a period in it, by their digits, and the fewest periods of a year.
 NUMBERED = {5: ("%Y%q", 4), 6: ("%G%V", 52), 7: ("%Y%j", 100)}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import maximum_filter1d, median_filter
 
-from undiffuse.files.markers import USUAL_MARKER, lone_values
+from undiffuse.files.gaps.markers import USUAL_MARKER, lone_values
 
 NEIGHBOURS = 4  # On each side. A burst of up to so many values counts as spikes.
 NEW_LEVEL = 3  # So many odd values at a series' very end are followed as a new level.

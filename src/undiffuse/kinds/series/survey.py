@@ -8,6 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from undiffuse.errors import InputError
+from undiffuse.files.columns.cells import Cells
+from undiffuse.files.columns.column import NAMED, Column
+from undiffuse.files.columns.summaries import refuse_summaries
 from undiffuse.files.tables.sheet import tidy
 from undiffuse.kinds.series.codec import SeriesCodec, Variable
 from undiffuse.kinds.series.frequency import infer_calendar, season_of
@@ -16,10 +19,7 @@ from undiffuse.kinds.series.origins import cuts, evenly, origins_between, stretc
 from undiffuse.kinds.series.panel import Panel
 from undiffuse.kinds.series.power import fit_power
 from undiffuse.kinds.series.stamps import Stamps
-from undiffuse.kinds.table.cells import Cells
-from undiffuse.kinds.table.columns import NAMED, Column
 from undiffuse.kinds.table.schema import fit_columns
-from undiffuse.kinds.table.summaries import refuse_summaries
 from undiffuse.settings import Training
 
 NUMBERS = ("number", "integer")

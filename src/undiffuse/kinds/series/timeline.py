@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 
 from undiffuse.errors import InputError
+from undiffuse.files.columns import clock
+from undiffuse.files.columns.clock import DAY, WEEK
 from undiffuse.kinds.series.calendar import Calendar
 from undiffuse.kinds.series.frequency import all_ticks, intervals, usual_step
 from undiffuse.kinds.series.stamps import Stamps
-from undiffuse.kinds.table import clock
-from undiffuse.kinds.table.clock import DAY, WEEK
 
 MOST_JITTER = 0.3  # Of a step.
 RESAMPLE = "Resample it to one frequency first"

@@ -9,12 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from undiffuse.batches.cutter import Cutter
-from undiffuse.batches.progress import Track, untracked
-from undiffuse.batches.rows import batch_rows
 from undiffuse.core import Condition, Spectrum
-from undiffuse.core.devices import send
-from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError
 from undiffuse.kinds.series.codec import SeriesCodec
 from undiffuse.kinds.series.fitting import LinearFit
@@ -28,7 +23,12 @@ from undiffuse.kinds.series.paths import Paths, SeriesModel
 from undiffuse.kinds.series.survey import survey
 from undiffuse.kinds.training_set import Split, TrainingSet
 from undiffuse.parts import Config
+from undiffuse.parts.batches.cropper import Cropper
+from undiffuse.parts.batches.rows import batch_rows
+from undiffuse.parts.layout import Layout
 from undiffuse.recipes import Profile
+from undiffuse.runtime.devices import send
+from undiffuse.runtime.progress import Track, untracked
 from undiffuse.settings import Training
 from undiffuse.training.validation import Caution
 
@@ -79,7 +79,7 @@ class SeriesSet(TrainingSet[SeriesCodec]):
         origin["last_time"] = max(float(seen), last_seen(init) if init else -np.inf)
         codec = replace(codec, period=(codec.period[0], max(codec.period[1], float(last))))
         split = Split(trained, held_out, origin)
-        super().__init__(Cutter(items), split, codec, settings.seed, device)
+        super().__init__(Cropper(items), split, codec, settings.seed, device)
         self.notices += history.notices
         self._rows = len(history.sheet)
         fit = LinearFit(codec, panel, trained, self._cuts, settings.seconds)

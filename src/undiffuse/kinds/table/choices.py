@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from undiffuse.kinds.table.columns import Column
+from undiffuse.files.columns.column import Column
 
 FREE = -1
 

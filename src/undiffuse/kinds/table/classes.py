@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import bdtrc
 
-from undiffuse.kinds.table.columns import NAMED, Column
+from undiffuse.files.columns.column import NAMED, Column
 from undiffuse.kinds.table.slips import IMPLAUSIBLE
 
 # All are hand-set.

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from undiffuse.core import Condition
 from undiffuse.errors import InputError
-from undiffuse.kinds.table.columns import ORDERED, Column
+from undiffuse.files.columns.column import ORDERED, Column
 from undiffuse.kinds.table.marginals import FEW_VALUES, Discrete, Ordered, Peaks
 from undiffuse.kinds.table.people import Owners, People
 from undiffuse.kinds.table.rules.base import Rule

@@ -9,12 +9,12 @@ import torch
 from torch import Tensor
 
 from undiffuse.core import Condition, Draws
-from undiffuse.generation.generation import Start, require_finite
 from undiffuse.kinds.table.attempts import Attempts
 from undiffuse.kinds.table.choices import FREE, Request
 from undiffuse.kinds.table.codec import TableCodec
 from undiffuse.parts import ModelParts
-from undiffuse.samplers import Plan
+from undiffuse.parts.generation.generation import Start, require_finite
+from undiffuse.parts.samplers import Plan
 from undiffuse.sampling import solve
 
 HeadsCodec = TypeVar("HeadsCodec", bound=TableCodec)

@@ -15,10 +15,10 @@ import pandas as pd
 from scipy.stats import rankdata
 
 from undiffuse.errors import choose
+from undiffuse.files.columns import clock, looks
+from undiffuse.files.columns.cells import Cells
+from undiffuse.files.columns.column import FORMS, NAMED, ORDERED
 from undiffuse.files.tables.sheet import tidy
-from undiffuse.kinds.table import clock, looks
-from undiffuse.kinds.table.cells import Cells
-from undiffuse.kinds.table.columns import FORMS, NAMED, ORDERED
 from undiffuse.kinds.table.people import FEWEST, Owners
 from undiffuse.kinds.table.repeats import Grouping, Repeats
 from undiffuse.kinds.table.rules.lookup import PARTS

@@ -11,13 +11,9 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from undiffuse.batches.progress import Track
-from undiffuse.batches.rows import spans
 from undiffuse.core import Condition, Draws
 from undiffuse.errors import InputError
 from undiffuse.files.tables import formats
-from undiffuse.generation import Generation
-from undiffuse.generation.generation import Start, require_finite
 from undiffuse.kinds.table.cascade.drawing import CascadeDrawer
 from undiffuse.kinds.table.choices import Request
 from undiffuse.kinds.table.codec import TableCodec
@@ -27,6 +23,10 @@ from undiffuse.kinds.table.notices import lost_unit
 from undiffuse.kinds.table.onehot.drawing import OneHotDrawer
 from undiffuse.kinds.table.rows import frame
 from undiffuse.parts import ModelParts
+from undiffuse.parts.batches.rows import spans
+from undiffuse.parts.generation import Generation
+from undiffuse.parts.generation.generation import Start, require_finite
+from undiffuse.runtime.progress import Track
 
 TableModel = ModelParts[TableCodec]
 DRAWERS: dict[str, type[Drawer]] = {"cascade": CascadeDrawer, "mixed": OneHotDrawer}

@@ -12,15 +12,15 @@ import numpy as np
 import pandas as pd
 
 from undiffuse.errors import InputError, choose
+from undiffuse.files.columns.cells import Cells
+from undiffuse.files.columns.clock import DAY
+from undiffuse.files.columns.column import NAMED, UNSEEN
+from undiffuse.files.columns.literals import read_literals
 from undiffuse.files.tables.endings import is_table
 from undiffuse.files.tables.formats import read_sheet
 from undiffuse.files.tables.sheet import Sheet, tidy
-from undiffuse.kinds.table.cells import Cells
 from undiffuse.kinds.table.choices import FREE, Choice, Request
-from undiffuse.kinds.table.clock import DAY
 from undiffuse.kinds.table.codec import TableCodec
-from undiffuse.kinds.table.columns import NAMED, UNSEEN
-from undiffuse.kinds.table.literals import read_literals
 from undiffuse.kinds.table.marginals import Discrete
 from undiffuse.kinds.table.rows import read_rows
 from undiffuse.kinds.table.rules.lookup import Lookup

@@ -5,8 +5,8 @@ import math
 import numpy as np
 import pandas as pd
 
-from undiffuse.kinds.table import clock
-from undiffuse.kinds.table.dates import DateForm
+from undiffuse.files.columns import clock
+from undiffuse.files.columns.dates import DateForm
 from undiffuse.kinds.table.tally import EDGE, Tally
 
 KNOTS = 256  # The most evenly spaced quantiles in a histogram.

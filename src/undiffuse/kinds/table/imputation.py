@@ -8,9 +8,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from undiffuse.batches import memory
-from undiffuse.batches.progress import Track, untracked
-from undiffuse.batches.rows import spans
 from undiffuse.core import Draws
 from undiffuse.errors import InputError
 from undiffuse.files.sources import as_array
@@ -22,6 +19,9 @@ from undiffuse.kinds.table.patching import patched
 from undiffuse.kinds.table.rows import read_rows
 from undiffuse.kinds.table.rules.combinations import Gap
 from undiffuse.kinds.table.rules.learning import breach
+from undiffuse.parts.batches import memory
+from undiffuse.parts.batches.rows import spans
+from undiffuse.runtime.progress import Track, untracked
 from undiffuse.settings import Filling, Sampling
 
 # Hand-set chances of a value, below which a cell may be meant to be empty, and surely is.

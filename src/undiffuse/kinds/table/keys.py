@@ -5,11 +5,11 @@ from contextlib import suppress
 import pandas as pd
 
 from undiffuse.errors import InputError
+from undiffuse.files.columns.cells import Cells
+from undiffuse.files.columns.inference import infer_kind
 from undiffuse.files.tables.indexes import only_counts
 from undiffuse.files.tables.sheet import tidy
-from undiffuse.kinds.table.cells import Cells
 from undiffuse.kinds.table.codec import TableCodec
-from undiffuse.kinds.table.inference import infer_kind
 from undiffuse.kinds.table.rows import Rows
 
 

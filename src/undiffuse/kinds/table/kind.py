@@ -8,34 +8,35 @@ import torch
 from torch import nn
 
 from undiffuse.backbones import Backbone
-from undiffuse.backbones.cascade import BACKBONE as CASCADE_MLP
-from undiffuse.backbones.rows import BACKBONE as ONE_HOT_MLP
 from undiffuse.backbones.sizing import Allowance
-from undiffuse.batches.cutter import Cutter
-from undiffuse.batches.progress import Track
 from undiffuse.core import Spectrum
-from undiffuse.core.layout import Layout
-from undiffuse.core.mixed import Mixed
 from undiffuse.errors import InputError
 from undiffuse.files.tables.endings import is_table
 from undiffuse.kinds.base import Kind
 from undiffuse.kinds.results import ScoreBatches
 from undiffuse.kinds.table import audit, disclosure, scoring, sections
 from undiffuse.kinds.table.cascade import balancing, head
+from undiffuse.kinds.table.cascade import recipe as cascade
+from undiffuse.kinds.table.cascade.backbone import BACKBONE as CASCADE_MLP
 from undiffuse.kinds.table.codec import TableCodec, learned
 from undiffuse.kinds.table.generation import RowGeneration, TableModel
 from undiffuse.kinds.table.imputation import Imputation
 from undiffuse.kinds.table.onehot import balancing as one_hot
+from undiffuse.kinds.table.onehot.backbone import BACKBONE as ONE_HOT_MLP
 from undiffuse.kinds.table.onehot.codec import OneHotCodec
+from undiffuse.kinds.table.onehot.head import Mixed
 from undiffuse.kinds.table.rows import read_rows
 from undiffuse.kinds.table.sets import RowSets
 from undiffuse.kinds.table.training_set import TableSet
 from undiffuse.kinds.training_set import TrainingSet
 from undiffuse.parts import Config, ModelParts
-from undiffuse.recipes import Recipe, cascade
+from undiffuse.parts.batches.cropper import Cropper
+from undiffuse.parts.layout import Layout
+from undiffuse.recipes import Recipe
 from undiffuse.recipes.heads import Adapt, HeadBuilder
 from undiffuse.report.general import Measure, usual_sections
 from undiffuse.report.sets import Sets
+from undiffuse.runtime.progress import Track
 from undiffuse.settings import Evaluating, Filling, Reading, Sampling, Scoring, Training
 from undiffuse.training import Budget
 
@@ -85,8 +86,8 @@ class TableKind(Kind):
         source, track = data
         return TableSet(source, settings, device, init, track)
 
-    def read(self, model: TableModel, data: Any, reading: Reading, labels: Any = "none") -> Cutter:
-        return Cutter(read_rows(data, learned(model.codec.columns), reading))
+    def read(self, model: TableModel, data: Any, reading: Reading, labels: Any = "none") -> Cropper:
+        return Cropper(read_rows(data, learned(model.codec.columns), reading))
 
     def recipe(self, settings: Training) -> Recipe:
         if settings.network not in ("auto", "mlp"):

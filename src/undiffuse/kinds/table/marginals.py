@@ -22,13 +22,13 @@ from functools import cached_property
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from undiffuse.files.markers import lone_values
-from undiffuse.kinds.table import clock
-from undiffuse.kinds.table.columns import ORDERED
-from undiffuse.kinds.table.dates import DateForm
+from undiffuse.files.columns import clock
+from undiffuse.files.columns.column import ORDERED
+from undiffuse.files.columns.dates import DateForm
+from undiffuse.files.columns.week import Week
+from undiffuse.files.gaps.markers import lone_values
 from undiffuse.kinds.table.histogram import TAIL, histogram, monthly_histogram
 from undiffuse.kinds.table.tally import Tally
-from undiffuse.kinds.table.week import Week
 
 FEW_VALUES = 20  # An ordered column with at most this many values, seen often, is discrete.
 ONE_DIGIT = 100  # More categories take two digits, so that a row's width grows as their root.

@@ -8,14 +8,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from undiffuse.files.markers import lone_value_notice, lone_values
+from undiffuse.files.columns import dtypes
+from undiffuse.files.columns.cells import Cells
+from undiffuse.files.columns.column import NAMED, ORDERED, UNSEEN, Column
+from undiffuse.files.columns.forms import SEVERAL
+from undiffuse.files.columns.inference import CODE_NAME, MOST_CATEGORIES
+from undiffuse.files.columns.numerals import NumberForm
+from undiffuse.files.gaps.markers import lone_value_notice, lone_values
 from undiffuse.files.tables.sheet import tidy
-from undiffuse.kinds.table import dtypes
-from undiffuse.kinds.table.cells import Cells
-from undiffuse.kinds.table.columns import NAMED, ORDERED, UNSEEN, Column
-from undiffuse.kinds.table.forms import SEVERAL
-from undiffuse.kinds.table.inference import CODE_NAME, MOST_CATEGORIES
-from undiffuse.kinds.table.numerals import NumberForm
 from undiffuse.kinds.table.people import Owners, People, listing
 
 UNLEARNED = {"text": "is free text, and is left out", "identifier": "gets fresh identifiers"}

@@ -5,11 +5,11 @@ from datetime import datetime, timedelta
 import numpy as np
 import pandas as pd
 
+from undiffuse.files.columns import dtypes
+from undiffuse.files.columns.cells import Cells
+from undiffuse.files.columns.column import NAMED, Column
 from undiffuse.files.tables.indexes import with_index
 from undiffuse.files.tables.sheet import tidy
-from undiffuse.kinds.table import dtypes
-from undiffuse.kinds.table.cells import Cells
-from undiffuse.kinds.table.columns import NAMED, Column
 from undiffuse.kinds.table.rows import Rows, with_zones
 
 

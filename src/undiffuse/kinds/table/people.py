@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import rankdata
 
-from undiffuse.batches.rows import split
+from undiffuse.parts.batches.rows import split
 
 FEWEST = 5  # The usual threshold of statistical disclosure control.
 MOST_PAIRS = 20_000  # About the most pairs of rows from which a correlation is estimated.

@@ -7,13 +7,13 @@ from itertools import compress
 import numpy as np
 
 from undiffuse.errors import InputError
+from undiffuse.files.columns import dtypes
+from undiffuse.files.columns.cells import Cells, text_of
+from undiffuse.files.columns.column import NAMED, ORDERED, UNSEEN, Column
+from undiffuse.files.columns.dates import DateForm
+from undiffuse.files.columns.intervals import rounded_edges
 from undiffuse.files.tables.sheet import tidy
-from undiffuse.kinds.table import dtypes
-from undiffuse.kinds.table.cells import Cells, text_of
-from undiffuse.kinds.table.columns import NAMED, ORDERED, UNSEEN, Column
-from undiffuse.kinds.table.dates import DateForm
 from undiffuse.kinds.table.finding_people import codes_of
-from undiffuse.kinds.table.intervals import rounded_edges
 from undiffuse.kinds.table.people import Owners, People
 from undiffuse.kinds.table.schema import zone_cells
 

@@ -9,22 +9,23 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from undiffuse.batches.progress import Track, untracked
 from undiffuse.errors import InputError
+from undiffuse.files.columns import identifiers
+from undiffuse.files.columns.cells import Cells
+from undiffuse.files.columns.column import NAMED, Column
+from undiffuse.files.columns.summaries import refuse_summaries
 from undiffuse.files.items import Items
 from undiffuse.files.tables.formats import read_sheet
 from undiffuse.files.tables.indexes import with_index
 from undiffuse.files.tables.sheet import Sheet, places_of, tidy
-from undiffuse.kinds.table import identifiers, notices
-from undiffuse.kinds.table.cells import Cells
+from undiffuse.kinds.table import notices
 from undiffuse.kinds.table.codec import TableCodec, learned
-from undiffuse.kinds.table.columns import NAMED, Column
 from undiffuse.kinds.table.finding_people import codes_of, find_people
 from undiffuse.kinds.table.people import FEWEST, Owners, People
 from undiffuse.kinds.table.pooling import pooled, refuse_too_few, too_sparse
 from undiffuse.kinds.table.schema import fit_columns, kinds_of, zone_cells
 from undiffuse.kinds.table.screening import Screening
-from undiffuse.kinds.table.summaries import refuse_summaries
+from undiffuse.runtime.progress import Track, untracked
 from undiffuse.settings import Reading, Training
 
 

@@ -11,17 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from undiffuse.batches.progress import Track, untracked
 from undiffuse.errors import InputError, choose
+from undiffuse.files.columns import clock, dtypes, identifiers
+from undiffuse.files.columns.cells import Cells, text_of
+from undiffuse.files.columns.column import FORMS, KINDS, NAMED, ORDERED, Column
+from undiffuse.files.columns.dates import DateForm
+from undiffuse.files.columns.inference import MOST_CATEGORIES, infer_kind
+from undiffuse.files.columns.numerals import NumberForm
 from undiffuse.files.tables.sheet import tidy
-from undiffuse.kinds.table import clock, dtypes, identifiers
-from undiffuse.kinds.table.cells import Cells, text_of
-from undiffuse.kinds.table.columns import FORMS, KINDS, NAMED, ORDERED, Column
-from undiffuse.kinds.table.dates import DateForm
-from undiffuse.kinds.table.inference import MOST_CATEGORIES, infer_kind
 from undiffuse.kinds.table.marginals import apart
-from undiffuse.kinds.table.numerals import NumberForm
 from undiffuse.kinds.table.people import People
+from undiffuse.runtime.progress import Track, untracked
 
 YES_NO = ("yes no", "true false", "y n", "t f", "ja nein", "oui non", "sí no", "on off")
 

@@ -5,10 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from undiffuse.batches.rows import spans
-from undiffuse.core import Draws, processes
+from undiffuse.core import Draws
 from undiffuse.errors import InputError
-from undiffuse.generation import Conditions
 from undiffuse.kinds.results import ScoreBatches, Scores
 from undiffuse.kinds.table import surprise
 from undiffuse.kinds.table.codec import learned
@@ -16,6 +14,9 @@ from undiffuse.kinds.table.drawing import Drawer
 from undiffuse.kinds.table.generation import RowGeneration, TableModel
 from undiffuse.kinds.table.keys import keys_of
 from undiffuse.kinds.table.rows import Rows, read_rows
+from undiffuse.parts.batches.rows import spans
+from undiffuse.parts.generation import Conditions
+from undiffuse.runtime import processes
 from undiffuse.settings import Sampling, Scoring
 
 STRATA = 32

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from undiffuse.kinds.table.cells import Cells
+from undiffuse.files.columns.cells import Cells
+from undiffuse.files.columns.column import NAMED, ORDERED, Column
 from undiffuse.kinds.table.classes import classes_among, members
-from undiffuse.kinds.table.columns import NAMED, ORDERED, Column
 from undiffuse.kinds.table.far_values import far_cells
 from undiffuse.kinds.table.finding_people import codes_of
 from undiffuse.kinds.table.people import People, listing

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from undiffuse.errors import InputError, choose
+from undiffuse.files.columns.column import NAMED
 from undiffuse.kinds.table.codec import learned
-from undiffuse.kinds.table.columns import NAMED
 from undiffuse.kinds.table.marginals import is_list
 from undiffuse.kinds.table.people import FEWEST
 from undiffuse.kinds.table.sets import RowSets

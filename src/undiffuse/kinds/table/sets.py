@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from undiffuse.batches.cutter import Cutter
 from undiffuse.kinds.table.codec import learned
 from undiffuse.kinds.table.generation import RowGeneration, TableModel
 from undiffuse.kinds.table.people import People
 from undiffuse.kinds.table.rows import people_in, read_rows
+from undiffuse.parts.batches.cropper import Cropper
 from undiffuse.report.sets import Sets
 from undiffuse.settings import Evaluating
 
@@ -30,7 +30,7 @@ class RowSets(Sets):
         self._as_trained = people_in(rows, codec, again=False)[1]
         self.owners, self.people = people_in(rows, codec, again=not (known and codec.person.keys))
         self.values, self.places = rows.arrays, rows.places
-        super().__init__(model, RowGeneration, Cutter(rows.without_cells()), settings)
+        super().__init__(model, RowGeneration, Cropper(rows.without_cells()), settings)
 
     def owner_of(self, rows: np.ndarray) -> np.ndarray:
         return self.people.ids[0, rows]

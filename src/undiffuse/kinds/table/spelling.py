@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
-from undiffuse.kinds.table.cells import Cells
+from undiffuse.files.columns.cells import Cells
 from undiffuse.kinds.table.slips import RATE, most_slips
 
 WORD, LONGEST = re.compile(r"[^\W\d_]{5,}"), 64  # A code's digits and short words mean too much.

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from undiffuse.files.columns.column import NAMED, ORDERED
 from undiffuse.files.tables.sheet import tidy
 from undiffuse.kinds.table.codec import TableCodec
-from undiffuse.kinds.table.columns import NAMED, ORDERED
 from undiffuse.kinds.table.marginals import Discrete
 from undiffuse.kinds.table.rows import Rows
 from undiffuse.kinds.table.slips import most_slips

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import pdtrc
 
-from undiffuse.kinds.table.columns import Column
+from undiffuse.files.columns.column import Column
 from undiffuse.kinds.table.people import People
 
 NEIGHBOURS = 8  # The distinct values on each side that give a value's expected count.

@@ -9,20 +9,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from undiffuse.batches.cutter import Cutter
-from undiffuse.batches.progress import Track, untracked
-from undiffuse.batches.rows import batch_rows
 from undiffuse.core import Condition, Spectrum
-from undiffuse.core.copula import Copula
-from undiffuse.core.devices import send
 from undiffuse.errors import InputError
+from undiffuse.files.columns.column import NAMED, UNSEEN
 from undiffuse.files.tables.sheet import tidy
 from undiffuse.kinds.table import notices
 from undiffuse.kinds.table.cascade.codec import CascadeCodec
+from undiffuse.kinds.table.cascade.copula import Copula
 from undiffuse.kinds.table.codec import TableCodec, learned
-from undiffuse.kinds.table.columns import NAMED, UNSEEN
 from undiffuse.kinds.table.generation import RowGeneration, TableModel
 from undiffuse.kinds.table.onehot.codec import OneHotCodec
+from undiffuse.kinds.table.onehot.recipe import RECIPE as ONE_HOT
 from undiffuse.kinds.table.rows import Rows, learn_rows, people_in, read_rows
 from undiffuse.kinds.table.rules.base import Rule
 from undiffuse.kinds.table.rules.learning import breach, learn_rules
@@ -30,8 +27,11 @@ from undiffuse.kinds.table.rules.ruleset import RuleSet
 from undiffuse.kinds.table.screening import Screening
 from undiffuse.kinds.training_set import Split, TrainingSet
 from undiffuse.parts import Config
+from undiffuse.parts.batches.cropper import Cropper
+from undiffuse.parts.batches.rows import batch_rows
 from undiffuse.recipes import Profile, Recipe
-from undiffuse.recipes.rows import RECIPE as ONE_HOT
+from undiffuse.runtime.devices import send
+from undiffuse.runtime.progress import Track, untracked
 from undiffuse.settings import Sampling, Training
 
 ACCEPTANCE_ROWS, FEW_ACCEPTED = 4096, 0.2
@@ -100,7 +100,7 @@ class TableSet(TrainingSet[TableCodec]):
             wide = rules.widened(items.arrays[split.trained])
             codec = form.fit(columns, rules, wide, people[split.trained], items.origin)
         codec, self._people = replace(codec, person=owners, trends=trends), people
-        super().__init__(Cutter(items), split, codec, settings.seed, device)
+        super().__init__(Cropper(items), split, codec, settings.seed, device)
         self._values = items.arrays
         if isinstance(codec, CascadeCodec) and not diffusing:
             self.notices.append(

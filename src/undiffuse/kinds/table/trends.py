@@ -11,8 +11,8 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
+from undiffuse.files.columns.column import NAMED, ORDERED, UNSEEN
 from undiffuse.kinds.table.classes import Class, classes_among, members
-from undiffuse.kinds.table.columns import NAMED, ORDERED, UNSEEN
 from undiffuse.kinds.table.far_values import is_skewed
 from undiffuse.kinds.table.people import People
 from undiffuse.kinds.table.rules.evidence import MOST_SEARCHED

@@ -9,18 +9,18 @@ from typing import Any, Self
 import numpy as np
 from PIL import Image
 
-from undiffuse.batches.progress import Track
 from undiffuse.core import Denoiser
 from undiffuse.errors import InputError
 from undiffuse.files.arrays import formats, images
+from undiffuse.files.arrays.transparency import nearest_known
 from undiffuse.files.items import Items
-from undiffuse.files.transparency import nearest_known
-from undiffuse.files.whole_pictures import Album, Picture, read_album
-from undiffuse.generation.generation import Generation, require_finite
+from undiffuse.files.photographs.whole_pictures import Album, Picture, read_album
 from undiffuse.kinds.grids.frames import MOST_IN_A_FRAME
 from undiffuse.kinds.grids.generation import GridGeneration
 from undiffuse.kinds.upscaling.codec import UpscalingCodec, enlarge
 from undiffuse.parts import ModelParts
+from undiffuse.parts.generation.generation import Generation, require_finite
+from undiffuse.runtime.progress import Track
 from undiffuse.sampling.tiling import Tiled
 from undiffuse.settings import Sampling
 

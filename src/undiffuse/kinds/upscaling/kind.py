@@ -9,13 +9,11 @@ from typing import Any
 import torch
 
 from undiffuse.backbones.sizing import Allowance
-from undiffuse.batches.cutter import Cutter
-from undiffuse.batches.progress import Track, untracked
 from undiffuse.errors import InputError
+from undiffuse.files.disk.spool import spool
 from undiffuse.files.items import Items
-from undiffuse.files.photographs import Framing, survey
+from undiffuse.files.photographs.folder import Framing, survey
 from undiffuse.files.sources import read
-from undiffuse.files.spool import spool
 from undiffuse.kinds.base import Kind
 from undiffuse.kinds.grids import gallery
 from undiffuse.kinds.grids.fields import fields
@@ -25,11 +23,13 @@ from undiffuse.kinds.upscaling.codec import UpscalingCodec, enlarge, shrink
 from undiffuse.kinds.upscaling.generation import Detailing, Enlargement, Model
 from undiffuse.kinds.upscaling.training_set import UpscalingSet
 from undiffuse.parts import Config
+from undiffuse.parts.batches.cropper import Cropper
 from undiffuse.recipes import Recipe
 from undiffuse.report import general
 from undiffuse.report.copying import copying
 from undiffuse.report.general import Measure
 from undiffuse.report.sets import Sets
+from undiffuse.runtime.progress import Track, untracked
 from undiffuse.settings import (
     Calibrating,
     Diagnosing,
@@ -111,17 +111,17 @@ class UpscalingKind(Kind):
         settings = replace(settings, crop=_crop(settings, init), labels="none")
         return UpscalingSet(data, settings, device, init)
 
-    def read(self, model: Model, data: Any, reading: Reading, labels: Any = "none") -> Cutter:
+    def read(self, model: Model, data: Any, reading: Reading, labels: Any = "none") -> Cropper:
         codec = model.codec
         items = read(_whole(data, codec.shape[0], len(codec.shape) == 2), "none", reading.key)
         require_pictures(items, "This model")
         if items.arrays[0].ndim != len(codec.shape):
             raise InputError(f"The model takes {codec}, and {items.name(0)} has other channels.")
-        return Cutter(announced(items), codec.channel_axis, model.crop)
+        return Cropper(announced(items), codec.channel_axis, model.crop)
 
     def sets(self, model: Model, data: Any, settings: Evaluating) -> Sets:
         """Each picture is its own condition, once it is shrunk and interpolated."""
-        cutter, codec = self.read(model, data, settings), model.codec
+        cropper, codec = self.read(model, data, settings), model.codec
 
         def blurred(picture: Any) -> Any:
             x = codec.encode(picture[None])
@@ -129,8 +129,8 @@ class UpscalingKind(Kind):
             small = shrink(torch.nn.functional.pad(x, spare, "replicate"), codec.factor)
             return codec.decode(enlarge(small, codec.factor))[0, : x.shape[2], : x.shape[3]]
 
-        conditions = Items(spool(map(blurred, cutter.items.arrays)), "the small pictures")
-        return Sets(model, Detailing, cutter, replace(settings, condition=conditions))
+        conditions = Items(spool(map(blurred, cropper.items.arrays)), "the small pictures")
+        return Sets(model, Detailing, cropper, replace(settings, condition=conditions))
 
     def sections(self, sets: Sets) -> list[Measure]:
         copies = partial(copying, show=gallery.pairs)

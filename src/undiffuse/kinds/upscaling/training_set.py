@@ -7,16 +7,16 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from undiffuse.batches.augmentation import Augmentation, Mirror
-from undiffuse.batches.cutter import Cutter
 from undiffuse.core import Condition
-from undiffuse.core.devices import send
 from undiffuse.errors import InputError
 from undiffuse.kinds.grids.training_set import GridSet, Picked
 from undiffuse.kinds.photo.reading import require_pictures
 from undiffuse.kinds.upscaling.codec import SHRINKING, UpscalingCodec, enlarge, shrink
 from undiffuse.parts import ChannelCodec, Config
+from undiffuse.parts.batches.augmentation import Augmentation, Mirror
+from undiffuse.parts.batches.cropper import Cropper
 from undiffuse.recipes import Profile
+from undiffuse.runtime.devices import send
 from undiffuse.settings import Training
 
 STEPS = 6  # Hand-set. Little is left open, and more calls or a second order add mostly grain.
@@ -33,18 +33,18 @@ class UpscalingSet(GridSet[UpscalingCodec]):
             **{field.name: getattr(self.codec, field.name) for field in fields(ChannelCodec)}
         )
 
-    def fit(self, cutter: Cutter, settings: Training) -> tuple[UpscalingCodec, list[str]]:
+    def fit(self, cropper: Cropper, settings: Training) -> tuple[UpscalingCodec, list[str]]:
         assert settings.upscale
-        require_pictures(cutter.items, "`upscale`")
-        plain = ChannelCodec.fit(cutter.items, self._examples, cutter.axis, True, self._held_out)
+        require_pictures(cropper.items, "`upscale`")
+        plain = ChannelCodec.fit(cropper.items, self._examples, cropper.axis, True, self._held_out)
         x, factor = plain.encode(self._examples), settings.upscale
         detail = float((x - enlarge(shrink(x, factor), factor)).std())
         if not detail > 1e-6:
-            raise InputError(f"{cutter.items.origin} has no detail that shrinking would lose.")
+            raise InputError(f"{cropper.items.origin} has no detail that shrinking would lose.")
         plain = replace(plain, low=[0.0] * len(plain.low), high=[255.0] * len(plain.high))
         return UpscalingCodec(**asdict(plain), factor=factor, detail=detail), []
 
-    def read_conditions(self, cutter: Cutter, settings: Training, init: Config | None) -> None:
+    def read_conditions(self, cropper: Cropper, settings: Training, init: Config | None) -> None:
         """They are made from the items."""
 
     def choose_augmentation(self, wanted: bool | None) -> Augmentation | None:

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 
 from undiffuse.core import Condition
-from undiffuse.core.devices import pick_precision
 from undiffuse.errors import InputError, optional
 from undiffuse.pretrained.families.checkpoint import Checkpoint
 from undiffuse.registry import Registry
+from undiffuse.runtime.devices import pick_precision
 
 Size = tuple[int, int]  # A height and a width.
 AUTOENCODERS = ("AutoencoderKL", "VQModel")

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError
-from undiffuse.files.geometry import channels_back, channels_first
+from undiffuse.files.metadata.geometry import channels_back, channels_first
 from undiffuse.parts import ChannelCodec
+from undiffuse.parts.layout import Layout
 from undiffuse.pretrained.families.base import FAMILIES, Family, Size
 from undiffuse.pretrained.families.checkpoint import Checkpoint
 

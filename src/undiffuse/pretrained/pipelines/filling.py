@@ -14,12 +14,12 @@ from torch.nn.functional import adaptive_max_pool2d, interpolate
 from undiffuse.core import Draws
 from undiffuse.errors import InputError
 from undiffuse.files.arrays.images import read_image
-from undiffuse.files.geometry import channels_back
-from undiffuse.files.whole_pictures import is_picture_source, read_whole
-from undiffuse.generation.generation import require_finite
+from undiffuse.files.metadata.geometry import channels_back
+from undiffuse.files.photographs.whole_pictures import is_picture_source, read_whole
 from undiffuse.kinds.grids.filling import Fill
 from undiffuse.kinds.latent.filling import continued
 from undiffuse.parts import ModelParts
+from undiffuse.parts.generation.generation import require_finite
 from undiffuse.pretrained.pipelines.generation import Model, PipelineGeneration
 from undiffuse.pretrained.pipelines.sizes import working_size
 from undiffuse.sampling import solve

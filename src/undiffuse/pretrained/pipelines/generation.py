@@ -10,14 +10,14 @@ import torch
 
 from undiffuse.core import Condition, Denoiser, Draws, Level
 from undiffuse.core.heads import Head
-from undiffuse.core.layout import Layout
 from undiffuse.errors import InputError, closest
 from undiffuse.files.items import Items
-from undiffuse.files.whole_pictures import read_whole
-from undiffuse.generation.guidance import guided
+from undiffuse.files.photographs.whole_pictures import read_whole
 from undiffuse.kinds.grids.generation import GridGeneration
 from undiffuse.kinds.latent.noise import latent_noise
 from undiffuse.parts import ChannelCodec, ModelParts
+from undiffuse.parts.generation.guidance import guided
+from undiffuse.parts.layout import Layout
 from undiffuse.pretrained.families.base import Family, Size
 from undiffuse.pretrained.pipelines.codec import PipelineCodec
 from undiffuse.pretrained.pipelines.head import PipelineHead

@@ -8,9 +8,9 @@ from torch.utils.checkpoint import checkpoint
 
 from undiffuse.core import Condition, Discrete, Predicting, Spectrum
 from undiffuse.core.condition import Conditioning
-from undiffuse.core.devices import send
 from undiffuse.parts import Config, build_schedule
 from undiffuse.pretrained.families.base import Family
+from undiffuse.runtime.devices import send
 
 
 class Borrowed(nn.Module):

@@ -7,13 +7,13 @@ import numpy as np
 import torch
 from torch import nn
 
-from undiffuse.batches.cutter import Cutter
 from undiffuse.core import Spectrum
 from undiffuse.errors import InputError
-from undiffuse.generation import Generation
 from undiffuse.kinds import Kind, TrainingSet
 from undiffuse.kinds.latent import KIND as LATENT
 from undiffuse.parts import Config, ModelParts
+from undiffuse.parts.batches.cropper import Cropper
+from undiffuse.parts.generation import Generation
 from undiffuse.pretrained.configs import HEADS
 from undiffuse.pretrained.pipelines.codec import PipelineCodec
 from undiffuse.pretrained.pipelines.filling import PipelineFill
@@ -49,7 +49,7 @@ class PipelineKind(Kind):
     ) -> TrainingSet:
         raise InputError(f"{FROZEN}.")
 
-    def read(self, model: ModelParts, data: Any, reading: Reading, labels: Any = "none") -> Cutter:
+    def read(self, model: ModelParts, data: Any, reading: Reading, labels: Any = "none") -> Cropper:
         raise InputError(f"{FROZEN}, but not be compared with data.")
 
     def load(self, model: ModelParts) -> None:

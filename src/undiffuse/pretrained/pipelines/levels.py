@@ -10,10 +10,10 @@ from torch import Tensor
 
 from undiffuse.core import Denoiser, Level, Linear, Schedule
 from undiffuse.errors import InputError
+from undiffuse.parts.samplers import Plan, Solving
+from undiffuse.parts.samplers.solving import spacing_or_ratios
 from undiffuse.pretrained.configs import HEADS
 from undiffuse.pretrained.families.base import Family
-from undiffuse.samplers import Plan, Solving
-from undiffuse.samplers.solving import spacing_or_ratios
 from undiffuse.sampling import DDIM, given
 from undiffuse.sampling.loop import Walk
 from undiffuse.settings import Sampling

@@ -4,15 +4,15 @@ import warnings
 from itertools import chain
 from pathlib import Path
 
-from undiffuse.assembly import build_denoiser
 from undiffuse.core import Discrete
 from undiffuse.parts import Config, ModelParts
+from undiffuse.parts.samplers import Solving
 from undiffuse.pretrained.configs import HEADS, INDEX, read_json
 from undiffuse.pretrained.families.base import FAMILIES, Family
 from undiffuse.pretrained.families.checkpoint import Checkpoint
 from undiffuse.pretrained.pipelines import levels
 from undiffuse.pretrained.pipelines.codec import PipelineCodec
-from undiffuse.samplers import Solving
+from undiffuse.storage.assembly import build_denoiser
 
 LOWEST = 1e-3  # The sigma / alpha of a flow's last training step, of 1,000.
 

@@ -13,19 +13,19 @@ from scipy.special import ndtr, ndtri
 from torch import Tensor
 
 from undiffuse.core import Condition, Part
-from undiffuse.core.copula import Copula
-from undiffuse.core.layout import Layout
+from undiffuse.files.columns.column import NAMED, Column
 from undiffuse.kinds.table.cascade import partition
+from undiffuse.kinds.table.cascade.copula import Copula
 from undiffuse.kinds.table.cascade.partition import Partition
 from undiffuse.kinds.table.choices import Choice
 from undiffuse.kinds.table.codec import CONDITIONED, TableCodec, check_width, gap_shares
-from undiffuse.kinds.table.columns import NAMED, Column
 from undiffuse.kinds.table.marginals import ONE_DIGIT, Ordered
 from undiffuse.kinds.table.people import People
 from undiffuse.kinds.table.rules.combinations import RADIX, Gap, Pairs
 from undiffuse.kinds.table.rules.lookup import Lookup
 from undiffuse.kinds.table.rules.ruleset import RuleSet
 from undiffuse.kinds.table.tally import Tally
+from undiffuse.parts.layout import Layout
 
 STATES, LARGEST_VARIABLE = 2048, 512  # About the most in a row, and the most in one variable.
 

@@ -15,11 +15,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from undiffuse.core.devices import send
 from undiffuse.kinds.table.cascade.codec import CascadeCodec
+from undiffuse.kinds.table.cascade.made import MADE, Drawn
 from undiffuse.kinds.table.choices import FREE, Request
 from undiffuse.kinds.table.rules.combinations import Gap
-from undiffuse.nets.made import MADE, Drawn
+from undiffuse.runtime.devices import send
 
 UNWISHED = -200.0  # The log-factor on a gap in `fill`. It gives way to that of a rule.
 

@@ -7,20 +7,20 @@ import torch
 from scipy.special import softmax
 from torch import Tensor
 
-from undiffuse.batches.rows import spans
 from undiffuse.core import Condition, Draws
-from undiffuse.core.cascade import Cascade, normal_score
-from undiffuse.core.devices import send
-from undiffuse.generation.generation import Start
+from undiffuse.files.columns.column import ORDERED
 from undiffuse.kinds.table import attempts
 from undiffuse.kinds.table.attempts import Attempts, uniform
 from undiffuse.kinds.table.cascade.codec import CascadeCodec
 from undiffuse.kinds.table.cascade.conditioning import propose
+from undiffuse.kinds.table.cascade.denoiser import Cascade, normal_score
+from undiffuse.kinds.table.cascade.made import MADE
 from undiffuse.kinds.table.cascade.scoring import chances_of_gaps, score, surprises
 from undiffuse.kinds.table.choices import Request
-from undiffuse.kinds.table.columns import ORDERED
 from undiffuse.kinds.table.drawing import Checked, Drawer, Scored, commonest
-from undiffuse.nets.made import MADE
+from undiffuse.parts.batches.rows import spans
+from undiffuse.parts.generation.generation import Start
+from undiffuse.runtime.devices import send
 
 # All are hand-set. Weights below the power 1 vary less, which is worth their bias in a guess.
 PROPOSALS, GUESS_SAMPLES, TEMPER = 12, 32, 0.5

@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from undiffuse.backbones.cascade import chain_width
 from undiffuse.core import Spectrum
-from undiffuse.core.cascade import Bins, Cascade
+from undiffuse.files.columns.column import ORDERED
+from undiffuse.kinds.table.cascade.backbone import chain_width
 from undiffuse.kinds.table.cascade.codec import CascadeCodec
+from undiffuse.kinds.table.cascade.denoiser import Bins, Cascade
+from undiffuse.kinds.table.cascade.made import FORBIDDEN, MADE, Factor, Variable
 from undiffuse.kinds.table.cascade.partition import Partition
-from undiffuse.kinds.table.columns import ORDERED
 from undiffuse.kinds.table.rules.base import Rule
-from undiffuse.nets.made import FORBIDDEN, MADE, Factor, Variable
 from undiffuse.parts import Config
 from undiffuse.recipes.heads import Adapt
 

@@ -16,8 +16,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
+from undiffuse.files.columns.column import ORDERED, Column
 from undiffuse.kinds.table.choices import Choice
-from undiffuse.kinds.table.columns import ORDERED, Column
 from undiffuse.kinds.table.marginals import (
     Discrete,
     Ordered,

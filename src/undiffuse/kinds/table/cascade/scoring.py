@@ -15,13 +15,13 @@ import torch
 from torch import Tensor
 
 from undiffuse.core import Draws, Part
-from undiffuse.core.cascade import Cascade
+from undiffuse.files.columns.column import ORDERED
+from undiffuse.kinds.table import dependence
 from undiffuse.kinds.table.attempts import uniform
 from undiffuse.kinds.table.cascade.codec import CascadeCodec
-from undiffuse.kinds.table.columns import ORDERED
+from undiffuse.kinds.table.cascade.denoiser import Cascade
+from undiffuse.kinds.table.cascade.made import FORBIDDEN, MADE
 from undiffuse.kinds.table.drawing import Scored
-from undiffuse.likelihood import dependence
-from undiffuse.nets.made import FORBIDDEN, MADE
 
 
 @torch.no_grad()

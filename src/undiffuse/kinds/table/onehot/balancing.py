@@ -9,10 +9,10 @@ from collections.abc import Callable
 
 import torch
 
-from undiffuse.batches.rows import spans
-from undiffuse.core.mixed import HOT, Mixed
-from undiffuse.generation import Generation
+from undiffuse.kinds.table.onehot.head import HOT, Mixed
 from undiffuse.parts import ModelParts
+from undiffuse.parts.batches.rows import spans
+from undiffuse.parts.generation import Generation
 
 STEPS = (0.6, 0.45, 0.3)  # Short of 1, since columns that go together correct each other too.
 SHARE = 0.06  # Of the run's work.

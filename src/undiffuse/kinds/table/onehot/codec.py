@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 
 from undiffuse.core import Condition, Part
-from undiffuse.core.layout import Layout
-from undiffuse.core.mixed import HOT
+from undiffuse.files.columns.column import Column
 from undiffuse.kinds.table import marginals
 from undiffuse.kinds.table.codec import CONDITIONED, TableCodec, check_width, gap_shares
-from undiffuse.kinds.table.columns import Column
 from undiffuse.kinds.table.marginals import Discrete, Ordered
+from undiffuse.kinds.table.onehot.head import HOT
 from undiffuse.kinds.table.people import People
 from undiffuse.kinds.table.rules.ruleset import RuleSet
 from undiffuse.kinds.table.tally import Tally
+from undiffuse.parts.layout import Layout
 
 
 @dataclass(frozen=True, kw_only=True)

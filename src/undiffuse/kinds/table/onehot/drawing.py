@@ -5,15 +5,16 @@ import torch
 from torch import Tensor
 
 from undiffuse.core import Condition, Draws
-from undiffuse.core.mixed import Mixed
-from undiffuse.generation.generation import Start
+from undiffuse.files.columns.column import ORDERED
+from undiffuse.kinds.table import dependence
 from undiffuse.kinds.table.attempts import uniform
 from undiffuse.kinds.table.choices import Request
-from undiffuse.kinds.table.columns import ORDERED
 from undiffuse.kinds.table.drawing import Checked, Drawer, Scored, commonest
 from undiffuse.kinds.table.marginals import Discrete
 from undiffuse.kinds.table.onehot.codec import OneHotCodec
-from undiffuse.likelihood import dependence
+from undiffuse.kinds.table.onehot.dependence import of_categories
+from undiffuse.kinds.table.onehot.head import Mixed
+from undiffuse.parts.generation.generation import Start
 
 GUESS_SAMPLES = 24
 FIRST_CALLS = 4  # Of those, the ones whose first call says which category is likeliest.
@@ -99,5 +100,5 @@ class OneHotDrawer(Drawer[OneHotCodec]):
         cells = codec.cells(encode(), codec.usable(values), np.ones(values.shape, bool))
         of_numbers = dependence.of_numbers(head, cells, encode, strata, draws)
         gain, error = torch.stack(of_numbers).cpu().numpy()
-        gain += dependence.of_categories(head, cells, codec.order).cpu().numpy()
+        gain += of_categories(head, cells, codec.order).cpu().numpy()
         return Scored(codec.log_independent(values), gain, error)

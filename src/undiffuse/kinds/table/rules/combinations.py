@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from undiffuse.kinds.table.columns import UNSEEN
+from undiffuse.files.columns.column import UNSEEN
 from undiffuse.kinds.table.rules.base import Rule
 
 RADIX = 2**16  # More than a column has categories.

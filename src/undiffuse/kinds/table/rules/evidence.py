@@ -14,9 +14,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from msgspec.structs import replace
 
+from undiffuse.files.columns.column import NAMED, ORDERED, Column
+from undiffuse.files.columns.dates import DateForm
 from undiffuse.kinds.table.classes import classes_among
-from undiffuse.kinds.table.columns import NAMED, ORDERED, Column
-from undiffuse.kinds.table.dates import DateForm
 from undiffuse.kinds.table.people import People
 from undiffuse.kinds.table.rules.arithmetic import Equation
 from undiffuse.kinds.table.rules.base import Rule

@@ -5,8 +5,8 @@ from __future__ import annotations
 import msgspec
 import numpy as np
 
-from undiffuse.kinds.table.clock import DAY, shown
-from undiffuse.kinds.table.columns import Column
+from undiffuse.files.columns.clock import DAY, shown
+from undiffuse.files.columns.column import Column
 from undiffuse.kinds.table.rules.functions import FUNCTIONS
 
 EXACT, SINGLE = 1e-13, 1e-6  # The relative errors of float64 and of float32, with some room.

@@ -5,7 +5,7 @@ from itertools import combinations
 
 import numpy as np
 
-from undiffuse.kinds.table.columns import UNSEEN
+from undiffuse.files.columns.column import UNSEEN
 from undiffuse.kinds.table.people import FEWEST
 from undiffuse.kinds.table.rules.combinations import RADIX, Pairs, pair_codes
 from undiffuse.kinds.table.rules.evidence import RISK, Evidence

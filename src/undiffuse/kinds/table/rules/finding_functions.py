@@ -8,8 +8,8 @@ import numpy as np
 from msgspec.structs import replace
 from scipy.special import bdtr, logsumexp
 
-from undiffuse.kinds.table.clock import DAY
-from undiffuse.kinds.table.columns import NAMED, UNSEEN
+from undiffuse.files.columns.clock import DAY
+from undiffuse.files.columns.column import NAMED, UNSEEN
 from undiffuse.kinds.table.marginals import SPIKES
 from undiffuse.kinds.table.rules.evidence import SAMPLE, Evidence
 from undiffuse.kinds.table.rules.lookup import PARTS, PERIODIC, Lookup

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 from scipy.special import betaln
 
-from undiffuse.kinds.table.columns import NAMED, UNSEEN
+from undiffuse.files.columns.column import NAMED, UNSEEN
 from undiffuse.kinds.table.rules.combinations import Gap
 from undiffuse.kinds.table.rules.evidence import RISK, Evidence
 from undiffuse.kinds.table.rules.finding_functions import log_chance_of_agreeing

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 from scipy.special import ndtr
 
-from undiffuse.kinds.table import clock
+from undiffuse.files.columns import clock
 from undiffuse.kinds.table.marginals import CROWDED, apart
 from undiffuse.kinds.table.rules.arithmetic import Order
 from undiffuse.kinds.table.rules.evidence import Evidence

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from undiffuse.kinds.table.clock import DAY, part_of
+from undiffuse.files.columns.clock import DAY, part_of
 
 YEAR = 365.2425  # The Gregorian mean, in days.
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from undiffuse.batches.progress import Track, untracked
 from undiffuse.errors import InputError
 from undiffuse.kinds.table.rules.base import Rule
 from undiffuse.kinds.table.rules.equations import claim_postponed
@@ -18,6 +17,7 @@ from undiffuse.kinds.table.rules.finding_products import find_equations
 from undiffuse.kinds.table.rules.finding_spans import find_spans
 from undiffuse.kinds.table.rules.parsing import Parser
 from undiffuse.kinds.table.rules.ruleset import RuleSet
+from undiffuse.runtime.progress import Track, untracked
 
 FINDERS = (
     find_spans,

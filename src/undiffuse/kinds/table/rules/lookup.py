@@ -3,7 +3,7 @@
 import numpy as np
 from msgspec import field
 
-from undiffuse.kinds.table.clock import DAY, HOUR, part_of, shown
+from undiffuse.files.columns.clock import DAY, HOUR, part_of, shown
 from undiffuse.kinds.table.rules.base import Rule
 
 PARTS = ("year", "month", "day", "weekday", "hour")

@@ -15,10 +15,10 @@ import numpy as np
 from msgspec.structs import replace
 
 from undiffuse.errors import InputError, closest
+from undiffuse.files.columns.clock import DAY
+from undiffuse.files.columns.column import NAMED, ORDERED, UNSEEN
+from undiffuse.files.columns.literals import read_literals
 from undiffuse.files.tables.sheet import tidy
-from undiffuse.kinds.table.clock import DAY
-from undiffuse.kinds.table.columns import NAMED, ORDERED, UNSEEN
-from undiffuse.kinds.table.literals import read_literals
 from undiffuse.kinds.table.rules.arithmetic import Order
 from undiffuse.kinds.table.rules.base import Rule
 from undiffuse.kinds.table.rules.combinations import RADIX, Gap, Pairs

@@ -5,8 +5,8 @@ from graphlib import TopologicalSorter
 
 import numpy as np
 
-from undiffuse.kinds.table.columns import NAMED, Column
-from undiffuse.kinds.table.dates import DateForm
+from undiffuse.files.columns.column import NAMED, Column
+from undiffuse.files.columns.dates import DateForm
 from undiffuse.kinds.table.rules.arithmetic import Equation, Order
 from undiffuse.kinds.table.rules.base import Rule
 from undiffuse.kinds.table.rules.combinations import Gap, Pairs

@@ -5,11 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from undiffuse.kinds.table.clock import DAY
-from undiffuse.kinds.table.columns import Column
+from undiffuse.files.columns.clock import DAY
+from undiffuse.files.columns.column import Column
+from undiffuse.files.columns.week import Week
 from undiffuse.kinds.table.rules.arithmetic import Equation, Order
 from undiffuse.kinds.table.rules.expressions import Term
-from undiffuse.kinds.table.week import Week
 
 
 def _raw(place: int) -> Term:

@@ -1,0 +1,70 @@
+"""Refusing sources that hold other quantities than a model's data, or than each other."""
+
+from undiffuse.errors import InputError
+from undiffuse.files.items import Items
+from undiffuse.files.metadata import units
+from undiffuse.files.metadata.axes import Axis
+from undiffuse.files.metadata.record import UNNAMED, Metadata
+
+MOST_SPACING_RATIO = 1.1  # Between the voxel sizes of files that are learned together.
+PLACEHOLDERS = (None, UNNAMED, "__xarray_dataarray_variable__")
+
+
+def require_same_quantities(own: Metadata, like: Metadata, what: str, other: str) -> None:
+    """Refuse other units than those of `like`, and its named channels in other places.
+
+    `what` and `other` are what a message calls the two.
+    """
+    if len(own.variables) == len(like.variables):
+        for ours, theirs in zip(own.variables, like.variables, strict=True):
+            stated = ours.attributes.get("units"), theirs.attributes.get("units")
+            if units.differ(*stated):
+                whose = f"{ours.name} in {what}" if ours.name else what
+                raise InputError(
+                    f"The units of {whose} are {stated[0]}, but those of {other} are {stated[1]}: "
+                    "convert the values, or correct their units attribute."
+                )
+    names, its = own.channel_names() or [], like.channel_names() or []
+    if len(names) == len(its) and any(a != b and a in its for a, b in zip(names, its, strict=True)):
+        raise InputError(
+            f"The channels of {what} are {', '.join(names)}, but those of {other} are "
+            f"{', '.join(its)}: put them in the same order."
+        )
+
+
+def require_same_variable(own: Metadata, like: Metadata, what: str, other: str) -> None:
+    """Refuse a variable that nobody chose, if neither its name nor its standard name is alike."""
+    ours, theirs = own.variables[0], like.variables[0]
+    if ours.name in (theirs.name, *PLACEHOLDERS) or theirs.name in PLACEHOLDERS:
+        return
+    standard = ours.attributes.get("standard_name")
+    if not standard or standard != theirs.attributes.get("standard_name"):
+        raise InputError(
+            f"{what} holds {ours.name}, but {other} {theirs.name}. If they are the same quantity, "
+            f"give `key={ours.name!r}` or rename it."
+        )
+
+
+def _spacings_differ(one: Axis, other: Axis) -> bool:
+    if not (one.spacing and other.spacing) or one.role == "T":
+        return False
+    metres = [units.METRES.get(units.unit_of(axis.unit or ""), 0) for axis in (one, other)]
+    ratio = one.spacing / other.spacing * (metres[0] / metres[1] if all(metres) else 1)
+    return max(ratio, 1 / ratio) > MOST_SPACING_RATIO
+
+
+def require_one_spacing(items: Items) -> None:
+    """Refuse a folder whose files have pixels or voxels of different sizes."""
+    grids = [(name, [m.arrangement[a] for a in m.arrangement.grid]) for name, m in items.files]
+    grids = [(name, axes) for name, axes in grids if any(axis.spacing for axis in axes)]
+    for name, axes in grids[1:]:
+        first, its = grids[0]
+        if any(map(_spacings_differ, axes, its)):
+            one, other = (
+                " x ".join(f"{a.spacing or 1:.4g} {a.unit or ''}".strip() for a in each)
+                for each in (axes, its)
+            )
+            raise InputError(
+                f"{name} has cells of {one}, but {first} of {other}. A model learns one scale: "
+                "resample them to one size, or train on each size apart."
+            )

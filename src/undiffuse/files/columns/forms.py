@@ -1,0 +1,181 @@
+"""How a column spells ordered values. Numbers, dates and durations each have a `Form`."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from undiffuse.errors import InputError
+from undiffuse.files.columns.cells import Cells
+
+PROBED = 500  # A long column is parsed only if this many of its distinct cells suggest the form.
+SEVERAL = 12  # With more distinct values, a pattern among them is no accident.
+
+
+def commonest(things: Iterable[Any], default: Any = "") -> Any:
+    """The most frequent one. A tie goes to the first."""
+    return next((thing for thing, _ in Counter(things).most_common(1)), default)
+
+
+@dataclass(frozen=True)
+class Parsed:
+    """A column's distinct cells, parsed in one way.
+
+    Attributes:
+        values: NaN where a cell is a gap, or did not parse.
+        strays: A mask of the cells that are neither valid values nor gaps.
+        convention: The decimal mark, or the order of day and month.
+        evident: Whether a person would read the column so without being told.
+        conflict: A message, if the cells follow two conventions.
+    """
+
+    values: np.ndarray
+    strays: np.ndarray
+    convention: str = ""
+    evident: bool = True
+    conflict: str = ""
+
+    @classmethod
+    def of(cls, cells: Cells, values: np.ndarray, **fields: Any) -> Self:
+        """Take out what `missing` names, and find the strays."""
+        values = np.where(cells.declared, np.nan, values)
+        return cls(values, ~np.isfinite(values) & ~cells.markers, **fields)
+
+    @property
+    def valid(self) -> np.ndarray:
+        return np.isfinite(self.values)
+
+
+@dataclass(frozen=True)
+class Form(ABC):
+    """A subclass is a frozen dataclass of plain values, which the model's folder keeps.
+
+    For messages, `what` says what a cell should be, and `keywords` what settles a convention.
+    """
+
+    what: ClassVar[str]
+    keywords: ClassVar[str] = ""
+
+    @classmethod
+    @abstractmethod
+    def parse(cls, cells: Cells) -> list[Parsed]:
+        """The cells under each convention that may hold."""
+
+    @classmethod
+    @abstractmethod
+    def fit(cls, cells: Cells, parsed: Any, chosen: np.ndarray) -> Self:
+        """The form of the distinct cells in the mask `chosen`, which are all valid."""
+
+    @abstractmethod
+    def grid(self, values: np.ndarray) -> tuple[float, float]:
+        """(step, phase), such that each value is phase + k step. Continuous ones have step 0."""
+
+    @abstractmethod
+    def render(self, values: np.ndarray) -> list[str]:
+        """Values as text."""
+
+    @abstractmethod
+    def objects(self, values: np.ndarray) -> pd.Series | None:
+        """Values, of which some may be NaN, in a dtype. None if only text can hold them."""
+
+    @property
+    def annotated(self) -> bool:
+        """Whether the text has a unit or a time zone."""
+        return False
+
+    def values(self, parsed: Any) -> np.ndarray:
+        """The parsed cells in this form's terms."""
+        return parsed.values
+
+    def read(self, cells: Cells, others: Iterable[Cells]) -> tuple[np.ndarray, Self]:
+        """The distinct cells' values, and the form in which to write more of them there."""
+        parsed = self.choose(cells, others)
+        self.refuse_strays(cells, parsed.strays)
+        return parsed.values, self.fit(cells, parsed, parsed.valid) if parsed.valid.any() else self
+
+    @classmethod
+    def options(cls, cells: Cells) -> list[Parsed]:
+        """The parses that leave the fewest rows as strays."""
+        if cls not in cells.parsed:
+            options = cls.parse(cells)
+            stray_rows = [cells.counts[parsed.strays].sum() for parsed in options]
+            pairs = zip(options, stray_rows, strict=True)
+            cells.parsed[cls] = [parsed for parsed, rows in pairs if rows == min(stray_rows)]
+        return cells.parsed[cls]
+
+    @classmethod
+    def _promising(cls, cells: Cells) -> bool:
+        """Whether the first cells are worth parsing the rest for."""
+        first = cells.distinct[~cells.markers].iloc[:PROBED]
+        if not any(character.isdigit() for character in "".join(map(str, first.tolist()))):
+            return False
+        short = len(cells.distinct) <= 4 * PROBED
+        return short or bool(cls.suggested(cells.beside(cells.name, first)))
+
+    @classmethod
+    def suggested(cls, cells: Cells) -> Parsed | None:
+        """The best parse, if a person would read some of the cells in this form."""
+        if cls not in cells.promising:
+            cells.promising[cls] = cls._promising(cells)
+        if not cells.promising[cls]:
+            return None
+        parsed = cls.options(cells)[0]
+        return parsed if parsed.evident and parsed.valid.any() else None
+
+    @classmethod
+    def _proof(cls, cells: Cells) -> str | None:
+        """The convention, if exactly one parses this whole column."""
+        parsed = None if cells.native else cls.suggested(cells)
+        if parsed and len(cls.options(cells)) == 1 and not parsed.strays.any():
+            return None if parsed.conflict else parsed.convention
+        return None
+
+    @classmethod
+    def _usual(cls, cells: Cells, ambiguous: np.ndarray) -> str | None:
+        """The convention to take if no column proves one."""
+        return None
+
+    @classmethod
+    def choose(cls, cells: Cells, others: Iterable[Cells]) -> Any:
+        """The one parse to go by.
+
+        Cells such as 1.234 or 01/02/2024 are ambiguous. The `others` columns decide if they prove
+        one convention, and what is usual otherwise. If nothing decides, raise an InputError.
+        """
+        first, *rest = options = cls.options(cells)
+        if first.conflict:
+            raise InputError(first.conflict)
+        if not rest:
+            return first
+        ambiguous = (first.values != rest[0].values) & ~np.isnan(first.values)
+        proven = {proof for other in others if (proof := cls._proof(other))}
+        choice = None if proven else cls._usual(cells, ambiguous)
+        if len(proven) == 1:
+            choice = proven.pop()
+        for parsed in options:
+            if parsed.convention == choice:
+                return parsed
+        if ambiguous.any():
+            raise InputError(
+                f"{cells.describe(ambiguous)}, can be read in two ways: give {cls.keywords}"
+            )
+        return first
+
+    @classmethod
+    def refuse_strays(cls, cells: Cells, strays: np.ndarray, what: str = "") -> None:
+        """Raise an InputError that names the first stray, if any. `what` is what it should be."""
+        if not strays.any():
+            return
+        remedy = "`missing` if it marks a gap"
+        if cells.sheet.lines is not None and strays[0] and cells.counts[0] == 1:
+            remedy += ", or `header` if that line names the columns"
+        raise InputError(
+            f"{cells.describe(strays)}, is not {what or cls.what}: mend it, or give {remedy}, or "
+            "train with `types` if the column is of another kind."
+        )

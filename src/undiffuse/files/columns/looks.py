@@ -1,0 +1,59 @@
+"""What one column's values and name suggest by themselves: a key, a person or a thing."""
+
+import re
+
+import numpy as np
+import pandas as pd
+from scipy.stats import kstest
+
+from undiffuse.files.columns.inference import AMOUNT_NAME, ID_NAME, TIMED
+from undiffuse.files.columns.personal import PEOPLE, THING, plain_words
+
+MOST = 0.8  # The share of a column's distinct values that decides its look. Hand-set.
+PERSON = re.compile(rf"\b(({PEOPLE}|subject|household|account) ?(id|no|nr|number|key|code)?|mrn)$")
+BIRTH = re.compile(r"birth|\b(dob|born)\b")
+GOODS = re.compile(r"\b(sku|stock|upc|ean|isbn|merchant|route|flight)")
+PLACE_OR_TIME = re.compile(
+    r"\b(zip\d?|zipcode|plz|cep|fips|postal|post ?code|postleitzahl|time|period|quarter|wave)\b"
+)
+
+
+def meaning(name: object) -> str:
+    """Guess a column's meaning from its name: person, birth, sex, thing, key, value or nothing."""
+    words = plain_words(str(name))
+    guesses = {
+        "person": PERSON.search(words),
+        "birth": BIRTH.search(words),
+        "sex": words in ("sex", "gender"),
+        "thing": THING.search(words) or GOODS.search(words),
+        "key": ID_NAME.search(str(name)),
+        "value": PLACE_OR_TIME.search(words) or TIMED.search(words) or AMOUNT_NAME.search(words),
+    }
+    return next((guess for guess, match in guesses.items() if match), "")
+
+
+def are_long_numbers(values: np.ndarray, digits: int) -> bool:
+    """Whether distinct whole numbers mostly have one length of at least `digits`, unrounded."""
+    lengths = np.bincount(np.log10(values.clip(1)).astype(int) + 1, minlength=digits + 1)
+    alike, rounded = lengths[digits:].max() > MOST * len(values), (values % 100 == 0).mean() > 0.2
+    return bool(values.min() >= 0 and alike and not rounded)
+
+
+def are_uniform(values: np.ndarray) -> bool:
+    """Whether distinct numbers are spread evenly, as random keys are and measurements are not."""
+    return bool(kstest(values, "uniform", (values.min(), np.ptp(values))).pvalue > 0.01)
+
+
+def are_codes(texts: pd.Series) -> bool:
+    """Whether distinct texts are mostly single words with digits, such as `C17` or `a3f9-02`."""
+    return bool(texts.str.fullmatch(r"\S*\d\S*").mean() > MOST)
+
+
+def are_numbered(texts: pd.Series) -> bool:
+    """Whether distinct texts are mostly one prefix and as many digits, as `P0042`, or hashes."""
+    shapes = texts.str.replace(r"\d", "9", regex=True)
+    shapes = shapes.mask(
+        texts.str.fullmatch(r"[0-9a-fA-F-]{8,}"), "999" + texts.str.len().astype(str)
+    )
+    usual = shapes.mode()[0]
+    return bool((shapes == usual).mean() > MOST and "999" in usual and " " not in usual)

@@ -1,0 +1,67 @@
+"""Watching the ends of each channel's values go by, for numbers that may mark gaps."""
+
+import numpy as np
+
+from undiffuse.files.gaps.markers import SUSPECT_FAR, lone_value_notice, lone_values
+from undiffuse.files.metadata.geometry import channel_axis, channels_first
+
+KEPT = 3  # Distinct values at each end of a channel.
+AT_ONCE = 2**17  # Values that stay in the cache while they are compared.
+MOST_JUDGED, MOST_NAMED = 1000, 3  # Channels, and values.
+
+
+def _lower(least: np.ndarray, values: np.ndarray) -> None:
+    """Update each channel's least distinct values, (C, KEPT), with further `values`, (C, n)."""
+    new = values < least[:, -1:]
+    for place in range(KEPT - 1):
+        new &= values != least[:, place, None]
+    changed = np.flatnonzero(new.any(1))
+    rest = np.concatenate([least[changed], values[changed]], 1)
+    for place in range(KEPT):
+        least[changed, place] = lowest = np.fmin.reduce(rest, 1)
+        rest[rest == lowest[:, None]] = np.inf
+
+
+def _apart(ends: np.ndarray) -> np.ndarray:
+    """How far the outermost one or two of each channel's sorted `ends` are, over the rest's range.
+
+    The ends, (C, 2 KEPT), repeat values if the channel has fewer distinct ones than that.
+    """
+    with np.errstate(all="ignore"):
+        gaps, span = np.diff(ends), ends[:, -2] - ends[:, 1]
+        outer, inner = gaps[:, [0, -1]].max(1), gaps[:, [1, -2]].max(1)
+        return np.fmax(outer / span, inner / (span - inner))
+
+
+class Extremes:
+    """The few least and greatest values of each channel."""
+
+    def __init__(self) -> None:
+        # By the count of channels and the type, in which a folder's files may differ. Each holds
+        # the least values, and the least of the negated ones: (2, C, KEPT).
+        self._ends: dict[tuple[int, np.dtype], np.ndarray] = {}
+
+    def add(self, batch: np.ndarray, axis: int | str) -> None:
+        """Take in a batch of items. `axis` is as the setting `channel_axis`."""
+        grids = channels_first(batch, channel_axis(batch.shape[1:], axis)).swapaxes(0, 1)
+        kind = len(grids), np.result_type(batch.dtype, np.float32)
+        if kind not in self._ends:
+            self._ends[kind] = np.full((2, len(grids), KEPT), np.inf, kind[1])
+        values, step = grids.reshape(len(grids), -1), max(64, AT_ONCE // len(grids))
+        for start in range(0, values.shape[1], step):
+            part = values[:, start : start + step].astype(kind[1], order="C")
+            _lower(self._ends[kind][0], part)
+            _lower(self._ends[kind][1], np.negative(part, out=part))
+
+    def notices(self, where: str) -> list[str]:
+        """One for each value that stands alone, far outside the rest of its channel."""
+        lone: list[float] = []
+        for least, negated in self._ends.values():
+            ends = np.sort(np.concatenate([least, -negated], 1))
+            ends = ends[np.isfinite(ends).all(1)]
+            apart = _apart(ends.astype(np.float64))
+            farthest = np.argsort(-apart)[:MOST_JUDGED]
+            for channel in ends[farthest[apart[farthest] > SUSPECT_FAR]]:
+                distinct = np.unique(channel).astype(str).astype(float)  # float32 by its digits.
+                lone += lone_values(distinct)
+        return [lone_value_notice(value, where) for value in dict.fromkeys(lone)][:MOST_NAMED]

@@ -1,0 +1,1 @@
+"""What a source says about its values: axes, coordinates, units and orientation."""

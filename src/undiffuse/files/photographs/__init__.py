@@ -1,0 +1,1 @@
+"""Folders of photographs, which come in any size and are decoded once."""

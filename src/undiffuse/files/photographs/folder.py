@@ -1,0 +1,195 @@
+"""A folder of photographs: of any sizes, decoded once, and with the odd damaged file."""
+
+import math
+import os
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from statistics import median_low
+from typing import Any, NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from undiffuse.errors import InputError
+from undiffuse.files.arrays import folder, formats, images, pillow, tiff
+from undiffuse.files.arrays.changes import ENLARGED, reported
+from undiffuse.files.disk.cache import Notes, cached
+from undiffuse.files.disk.walk import some_of
+from undiffuse.files.items import Items
+from undiffuse.files.photographs.whole_pictures import Picture
+from undiffuse.files.sources import BUILT_IN
+
+# All three are hand-set. Smaller pictures are icons, or a benchmark's thumbnails.
+SURVEYED, SMALLEST = 200, 48
+MOST_DAMAGED = 0.2  # The share of the files. More than that is no accident.
+MOST_STRAY = 0.1  # The share of the files that may be skipped so that the rest have classes.
+EIGHT_BITS = ("L", "LA", "P", "RGB", "RGBA", "CMYK")
+
+Track = Callable[[Iterable[Any], int], Iterable[Any]]
+
+
+class _Header(NamedTuple):
+    size: tuple[int, int]
+    grey: bool
+
+
+def _header(path: str) -> _Header | None:
+    """Read the header of a picture of 8 bits, or give None. A TIFF is taken to be a measurement."""
+    if path.lower().endswith(tiff.SUFFIXES):
+        return None
+    try:
+        with pillow.opened(path) as file:
+            if file.mode not in EIGHT_BITS or ";16" in str(file.tile[:1]):
+                return None
+            turned = pillow.orientation(file) in (5, 6, 7, 8)
+            width, height = file.size
+            return _Header((width, height) if turned else (height, width), file.mode[0] == "L")
+    except Exception:  # Reading it will name the fault.
+        return None
+
+
+@dataclass(frozen=True)
+class Survey:
+    """What the headers of up to 200 of a folder's pictures say.
+
+    Attributes:
+        common: Their height and width, if all have the same.
+        side: The median of their shorter sides.
+        grey: Whether none is in colour.
+    """
+
+    common: tuple[int, int] | None
+    side: int
+    grey: bool
+
+    @property
+    def photographs(self) -> bool:
+        """Grey pictures of one size are as likely to be an instrument's."""
+        return self.side >= SMALLEST and not (self.grey and self.common)
+
+
+def survey(source: Any) -> Survey | None:
+    """Survey a folder that holds mostly pictures of 8 bits. Any other source gives None."""
+    if not (isinstance(source, str | os.PathLike) and os.path.isdir(source)) or source in BUILT_IN:
+        return None
+    if formats.is_file(Path(source)):
+        return None
+    paths = folder.scan(Path(source)).paths
+    some = paths[:: math.ceil(len(paths) / SURVEYED)]
+    headers = [header for path in some if (header := _header(path))]
+    if 2 * len(headers) <= len(some):
+        return None
+    sizes = Counter(header.size for header in headers)
+    return Survey(
+        common=next(iter(sizes)) if len(sizes) == 1 else None,
+        side=median_low(min(header.size) for header in headers),
+        grey=all(header.grey for header in headers),
+    )
+
+
+@dataclass(frozen=True)
+class Framing:
+    """How a photograph is brought to size.
+
+    Attributes:
+        size: The height and width of the result, which shows as much of the centre as fits.
+        whole: Keep all of the photograph instead. Its shorter side is brought within `size`.
+    """
+
+    size: tuple[int, int]
+    grey: bool = False
+    whole: bool = False
+
+    def __call__(self, image: Image.Image) -> tuple[Image.Image, bool]:
+        """The result, and whether that has more pixels than it was given."""
+        width, height = image.size
+        box: tuple[float, float, float, float]
+        if self.whole:
+            scale = float(np.clip(min(image.size), *self.size)) / min(image.size)
+            size, box = (round(scale * width), round(scale * height)), (0.0, 0.0, width, height)
+        else:
+            size = self.size[1], self.size[0]
+            scale = max(size[0] / width, size[1] / height)
+            left, top = max(0, width - size[0] / scale) // 2, max(0, height - size[1] / scale) // 2
+            right, bottom = left + size[0] / scale, top + size[1] / scale
+            box = left, top, min(right, width), min(bottom, height)
+        return image.resize(size, Image.Resampling.BILINEAR, box), scale > 1
+
+
+def eight_bits(path: str, grey: bool, side: int | None = None) -> tuple[Image.Image, list[str]]:
+    """A picture as grey or RGB, and what that changed. `side` is as for `read_image`."""
+    decoded = replace(images.read_image(Path(path), side), bands=False)  # A TIFF's alpha goes too.
+    picture = Picture.of(images.settle_alpha(decoded, keep=False), path).converted(grey)
+    return Image.fromarray(picture.colours), list(picture.changes)
+
+
+def _attempt(path: str, framing: Framing) -> tuple[np.ndarray, list[str]] | InputError:
+    """A framed photograph and what was changed in it, or why it cannot be read."""
+    try:
+        image, changes = eight_bits(path, framing.grey, 2 * max(framing.size))
+    except InputError as error:
+        return error
+    image, enlarged = framing(image)
+    return np.asarray(image), changes + [ENLARGED] * enlarged
+
+
+def _decode(paths: list[str], framing: Framing, track: Track, notes: Notes) -> Iterator[np.ndarray]:
+    """Notes the rows that are "damaged", and those that each of the "changes" was made to."""
+
+    one = partial(_attempt, framing=framing)
+    notes |= {"damaged": [], "changes": defaultdict(list)}
+    with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:  # Decoders release the GIL.
+        batches = (list(pool.map(one, paths[at : at + 64])) for at in range(0, len(paths), 64))
+        for row, result in enumerate(chain.from_iterable(track(batches, len(paths)))):
+            if isinstance(result, InputError):
+                notes["damaged"].append(row)
+                if len(notes["damaged"]) > max(1, MOST_DAMAGED * len(paths)):
+                    raise InputError(f"Too many files are damaged to skip them. {result}")
+                continue
+            for change in result[1]:
+                notes["changes"][change].append(row)
+            yield result[0]
+
+
+def read(source: Path, framing: Framing, track: Track, classes: bool = True) -> Items:
+    """The photographs under `source`, as 8 bits, labelled as by `folder.read`.
+
+    They are decoded again only when a file's name, length or time has changed.
+
+    Args:
+        classes: Whether a few files that lie beside the subfolders are skipped, such as a cover,
+            so that the others have classes.
+    """
+    listing = found = folder.scan(source)
+    if classes:
+        few = len(found.strays) <= max(1, MOST_STRAY * len(found.paths))
+        listing = found.without_strays() if few else found.explained()
+    paths = listing.announced().paths
+
+    def stamp(path: str) -> tuple[str, int, int]:
+        status = os.stat(path) if os.path.exists(path) else os.lstat(path)  # A link may dangle.
+        return os.path.abspath(path), status.st_size, status.st_mtime_ns
+
+    def still_damaged(notes: Notes) -> bool:
+        """A fault of the disk or of a permission may have passed."""
+        return all(isinstance(_attempt(paths[r], framing), InputError) for r in notes["damaged"])
+
+    key = "photographs", repr(framing), [*map(stamp, paths)]
+    arrays, notes = cached(key, partial(_decode, paths, framing, track), still_damaged)
+    notices = [*reported(notes["changes"], paths)]
+    if damaged := [paths[row] for row in notes["damaged"]]:
+        notices.append(
+            f"Skipped {len(damaged):,} image(s) that cannot be read: {some_of(damaged)}."
+        )
+    kept = np.delete(np.arange(len(paths)), notes["damaged"])
+    labels = None if listing.labels is None else listing.labels[kept]
+    names_kept = [paths[row] for row in kept]
+    about = labels, names_kept, listing.skipped, tuple(notices)
+    used = set(names_kept)
+    left_out = tuple(row for row, path in enumerate(found.paths) if path not in used)
+    return Items(arrays, str(source), *about, damaged=left_out)

@@ -1,0 +1,99 @@
+"""A Gaussian of low rank, which is fitted around gaps and gives a first guess at them."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+
+from undiffuse.parts.batches.spreading import spread
+
+# All hand-set. A pattern needs ITEMS_EACH items, or it would hold single items' own detail.
+MOST_PATTERNS, MOST_STORED, ITEMS_EACH = 24, 2**22, 4
+ROUNDS, RIDGES = 4, (1e-4, 1e-3, 1e-2, 1e-1, 1e3)
+
+
+class Patterns(nn.Module):
+    """The data's mean and its leading principal components P, each scaled by its deviation.
+
+    Given the values x at some places M, an item is guessed by ridge regression on P, and what that
+    leaves is interpolated:
+
+        fit   = mean + P^T (P M P^T + ridge |M| I)^-1 P M (x - mean)
+        guess = fit + spread(x - fit)
+
+    The first line is the posterior mean of probabilistic PCA (Tipping and Bishop 1999,
+    doi:10.1111/1467-9868.00196). Fitting by filling in turn is as in DINEOF (Beckers and Rixen
+    2003, J. Atmos. Oceanic Technol. 20).
+
+    Args:
+        shape: The shape of an item.
+
+    Attributes:
+        sd: The deviation of the items from their mean.
+        left: That of `guess` from the values that it was not given.
+    """
+
+    mean: Tensor
+    components: Tensor
+    ridge: Tensor
+    sd: Tensor
+    left: Tensor
+
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        super().__init__()
+        size = math.prod(shape)
+        count = max(1, min(MOST_PATTERNS, size, MOST_STORED // size))
+        self.register_buffer("mean", torch.zeros(shape))
+        self.register_buffer("components", torch.zeros(count, size))
+        for name in "ridge", "sd", "left":
+            self.register_buffer(name, torch.ones(()))
+
+    def forward(self, x: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
+        """`fit` and `guess`, for items x, (B, ...), that count only where they are `known`."""
+        basis, counts = self.components, known.flatten(1).sum(1)[:, None, None]
+        ridge = self.ridge * counts.clamp(min=1) * torch.eye(len(basis), device=x.device)
+        gram = (basis * known.flatten(1)[:, None]) @ basis.T + ridge
+        projected = (x - self.mean).where(known, 0).flatten(1) @ basis.T
+        solving = "cpu" if x.is_mps else x.device
+        weights = torch.linalg.solve_ex(gram.to(solving), projected.to(solving))[0].to(x.device)
+        fit = self.mean + (weights @ basis).reshape(x.shape)
+        return fit, fit + spread(x - fit, known)
+
+    def learn(self, items: Tensor, known: Tensor) -> None:
+        """Fit the mean and the components to the `known` values of items, (N, ...)."""
+        seen = known.any(0, keepdim=True)
+        self.mean.copy_(spread(items.nanmean(0, keepdim=True), seen)[0])
+        self.components.zero_()
+        rank = min(len(self.components), len(items) // ITEMS_EACH)
+        for _ in range(ROUNDS):
+            whole = self(items, known)[1]
+            self.mean.copy_(spread(whole.mean(0, keepdim=True), seen)[0])
+            if rank:
+                rows = ((whole - self.mean) * seen).flatten(1) / len(items) ** 0.5
+                _, strengths, directions = torch.svd_lowrank(rows, rank, niter=2)
+                self.components[:rank] = (directions * strengths).T
+
+    @staticmethod
+    def fit(items: Tensor, holes: Tensor) -> "Patterns":
+        """Of items, (N, ...), with NaN at their gaps.
+
+        The ridge is the one that best guesses the `holes` of every fifth item, by a fit without it.
+        """
+        patterns, known = Patterns(tuple(items.shape[1:])), ~items.isnan()
+        tried = torch.arange(len(items)) % 5 == 4
+        asked, errors = (known & holes)[tried], {}
+        patterns.ridge.fill_(RIDGES[1])
+        with torch.random.fork_rng([]):
+            torch.default_generator.manual_seed(0)
+            if asked.any():
+                patterns.learn(items[~tried], known[~tried])
+                for ridge in RIDGES:
+                    patterns.ridge.fill_(ridge)
+                    guess = patterns(items[tried], (known & ~holes)[tried])[1]
+                    errors[ridge] = float((guess - items[tried])[asked].square().mean().sqrt())
+                patterns.ridge.fill_(min(errors, key=errors.__getitem__))
+            patterns.learn(items, known)
+        sd = float((items - patterns.mean).square().nanmean().sqrt())
+        patterns.sd.fill_(sd if sd > 1e-3 else 1.0)
+        patterns.left.fill_(max(1e-3, min(errors.values(), default=float(patterns.sd))))
+        return patterns

@@ -1,0 +1,91 @@
+"""Learning from noisy items: SURE or recorruption at their own level, and a regression above it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from torch import Tensor, nn
+
+from undiffuse import objectives
+from undiffuse.core.heads import Head
+from undiffuse.objectives.levels import Levels
+from undiffuse.objectives.noisy import SURE_SHARE
+from undiffuse.objectives.recorruption import (
+    Antithetic,
+    Corruption,
+    Lags,
+    Photons,
+    Recorrupted,
+    Thinning,
+)
+from undiffuse.parts.samplers import Sampler
+from undiffuse.recipes.base import Profile, Recipe
+
+# Of the further noise, over the data's own. Both are hand-set, by trials on photographs and
+# micrographs: a weaker one makes a noisier loss, and a stronger one a smoother estimate.
+ANTITHETIC, THINNING = 0.2, 0.7
+CROPS_SHARE = 0.875  # Of a batch of crops, that trains the data's own level.
+
+
+def clean_count(batch_size: int) -> int:
+    """How many items at the end of a batch are clean, if there are clean ones at all."""
+    return max(1, batch_size // 4)
+
+
+class Sure(Recipe):
+    compilable = False
+    smallest_batch = 4
+
+    def lowest(self, data: Profile) -> float:
+        """Noisy items teach no level below their own, unless some clean ones come with them."""
+        return min(data.finest, data.noise_level / 10) if data.some_clean else data.noise_level
+
+    def extras(self, denoiser: Head, own: float, least: float) -> tuple[Levels, Levels]:
+        """Of the noise that is added to noisy items, from `least` times their own; and to clean."""
+        low, high = denoiser.span
+        spans = (least * own, high), (low, 1.5 * own)
+        above, below = (self.level_distribution(span, denoiser.prior) for span in spans)
+        return above, below
+
+    def objective(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module:
+        clean = clean_count(batch_size) if data.some_clean else 0
+        extras = self.extras(denoiser, data.noise_level, 0.5)
+        return objectives.Noisy(denoiser, data.noise_level, *extras, clean)
+
+
+@dataclass(frozen=True)
+class Recorrupting(Sure):
+    """For crops of large frames, and for noise that is correlated, patchy or of few photons.
+
+    Attributes:
+        lags: The noise's correlation.
+        photons: How counts are encoded, if the noise is not nearly Gaussian.
+        cropped: Whether the items are crops. Such a model is for denoising more than for sampling.
+        noiseless: Marks the values of encoded items that have no noise, if there are such.
+    """
+
+    lags: Lags = ()
+    photons: Photons | None = None
+    cropped: bool = False
+    noiseless: Callable[[Tensor], Tensor] | None = None
+
+    def sampler(self, data: Profile) -> Sampler:
+        """Sampling has even, independent noise, and ends where that outweighs the data's own."""
+        sampler = super().sampler(data)
+        low, high = sampler.span
+        if data.some_clean or not (self.lags or self.photons):
+            return sampler
+        return replace(sampler, span=(2 * low, high))
+
+    def objective(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module:
+        own, clean = data.noise_level, clean_count(batch_size) if data.some_clean else 0
+        corruption: Corruption = Antithetic(own, ANTITHETIC)
+        if self.photons:
+            corruption = Thinning(own, THINNING, self.photons)
+        extras = self.extras(denoiser, own, 1.0 if self.photons else 0.5)
+        share = CROPS_SHARE if self.cropped else SURE_SHARE
+        return Recorrupted(
+            denoiser, own, corruption, self.lags, *extras, share, clean, self.noiseless
+        )
+
+
+RECIPE = Sure(head="edm", schedule="ve", levels="log-normal", weighting="v")

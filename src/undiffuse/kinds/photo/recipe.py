@@ -1,0 +1,46 @@
+"""The default for photographs in pixels: the direct head, high levels, and a perceptual loss."""
+
+import math
+from dataclasses import replace
+
+from torch import nn
+
+from undiffuse.core import Spectrum
+from undiffuse.core.denoiser import Span
+from undiffuse.core.heads import Head
+from undiffuse.kinds.photo.loss import Perceptual
+from undiffuse.objectives.levels import Levels, LogNormal
+from undiffuse.parts.samplers import Sampler, Solving
+from undiffuse.recipes.base import Profile, Recipe
+from undiffuse.recipes.levels import sampled_span
+
+CENTRE, SPREAD = 0.8, 1.2  # Of log(sigma / alpha), up to 64 pixels. Hand-set, on flowers.
+# Of sampling, and hand-set. Lower levels, more steps and a second order all added grain.
+LOWEST, STEPS = 0.15, 12
+
+
+class Photographic(Recipe):
+    def default_head(self, data: Profile, widens: bool, narrow: bool) -> str:
+        return self.head
+
+    def level_distribution(self, span: Span, prior: Spectrum) -> Levels:
+        """Twice the side takes twice the noise to hide as much.
+
+        Hoogeboom, Heek and Salimans 2023, arXiv:2301.11093, section 3.1.
+        """
+        side = math.sqrt(math.prod(prior.mean.shape[1:]))
+        return LogNormal(span, CENTRE + math.log(max(1, side / 64)), SPREAD)
+
+    def sampler(self, data: Profile) -> Sampler:
+        _, high = sampled_span(self.span(data), data.spectrum)
+        return Solving(solver="ancestral", steps=STEPS, span=(LOWEST, high), clip=data.clipped)
+
+    def objective(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module:
+        levels = self.level_distribution(denoiser.span, denoiser.prior)
+        return Perceptual(denoiser, levels, data.features)
+
+    def yardstick(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module:
+        return self.objective(denoiser, replace(data, features=None), batch_size)
+
+
+RECIPE = Photographic(head="direct", schedule="ve", levels="log-normal", weighting="v")

@@ -1,0 +1,212 @@
+"""A head for rows whose states are settled first, and whose numbers then diffuse within bins."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import embedding_bag
+
+from undiffuse.core.condition import Condition, Conditioning, Part
+from undiffuse.core.denoiser import Span
+from undiffuse.core.heads import Head, clock
+from undiffuse.core.level import Level, Prediction, per_item
+from undiffuse.core.spectrum import Spectrum
+from undiffuse.kinds.table.cascade.copula import Copula
+from undiffuse.parts.layout import Layout
+
+EMBEDDING = 32  # Of a row's states. It is hand-set.
+SHARPEST = 4.0  # The most that H, below, can be. It is hand-set.
+
+
+class Bins(NamedTuple):
+    """What a `Cascade` knows of the T states of its V variables.
+
+    Attributes:
+        variable: That of each of the n numbers: (n,).
+        low: The quantile at which each state's bin starts: (T,).
+        mass: The bin's width in quantiles, or 0 for a state that settles its cell: (T,).
+        score: Each state's normal score, or 0 if it lies in no order: (T,).
+        freedom: The scale of each state's own embedding: (T,).
+        shown: The variables that the network sees: (V,).
+    """
+
+    variable: Tensor
+    low: Tensor
+    mass: Tensor
+    score: Tensor
+    freedom: Tensor
+    shown: Tensor
+
+
+def _frequencies(layout: Layout) -> Tensor:
+    """Of a number's Fourier features: 4 from 2 to 32, or 2 for a wide table. They are hand-set."""
+    return torch.logspace(1, 5, 4, base=2)[:: 1 if layout.numbers <= 32 else 2]
+
+
+def inputs(layout: Layout) -> int:
+    """How many features the network of a `Cascade` gets. It returns three for each number."""
+    return (5 + 2 * len(_frequencies(layout))) * layout.numbers + len(layout.states) + EMBEDDING
+
+
+def summed(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+    """Weighted sums of a table's rows: (T, W), (B, V) and (B, V) to (B, W)."""
+    if table.device.type == "cpu":
+        return embedding_bag(rows, table, per_sample_weights=weights.to(table), mode="sum")
+    return table.new_zeros(len(rows), len(table)).scatter_(1, rows, weights.to(table)) @ table
+
+
+def normal_cdf(x: Tensor) -> Tensor:
+    """Phi(x)."""
+    return (1 + torch.erf(x / math.sqrt(2))) / 2
+
+
+def normal_score(quantile: Tensor) -> Tensor:
+    """Phi^-1, kept within 5 deviations."""
+    return math.sqrt(2) * torch.erfinv((2 * quantile - 1).clamp(-1 + 5e-7, 1 - 5e-7))
+
+
+class Cascade(Head):
+    """A head for a table's rows: standard normal numbers y, and then the indices of states.
+
+        p(row) = p(states) p(y | states),    quantile = low + mass Phi(y)
+
+    A state is a category, a gap, a frequent value, or a bin of values. `chain` draws those, and
+    they come as the `cells` of the condition. The diffusion then places each number within its bin.
+    TabCascade divides a row likewise.
+
+    Alone, a number has the posterior N(mean, spread^2), which in its column's normal score is about
+    N(score, blur^2). A Gaussian copula says what the other columns expect of that score. The
+    estimate is the mean of the two Gaussians' product, amended by the network's F, G and H:
+
+        clean = mean + spread (F + (2 G + surprise) e^H r / (1 + r^2))
+        r = e^H blur / sqrt(variance)
+        surprise = (expected - (1 - variance) score) / sqrt(variance)
+
+    So a number that others tie down more tightly than its bin does needs no large weights. The
+    form is this library's own. A head that is given no states leaves each number as it is alone.
+
+    Args:
+        network: Maps `(B, inputs(layout))` to (B, 3 n).
+        span: The range of sigma / alpha that it knows.
+        prior: A standard normal.
+        layout: The row's numbers and states.
+        bins: What the states mean.
+        chain: The model of the states, which the head only carries.
+    """
+
+    variable: Tensor
+    low: Tensor
+    mass: Tensor
+    score: Tensor
+    freedom: Tensor
+    shown: Tensor
+    sizes: Tensor
+    starts: Tensor
+    width: Tensor
+    frequencies: Tensor
+
+    def __init__(
+        self,
+        network: nn.Module,
+        span: Span,
+        prior: Spectrum,
+        layout: Layout,
+        bins: Bins,
+        chain: nn.Module,
+    ) -> None:
+        super().__init__(network, span, prior)
+        self.layout, self.chain, sizes = layout, chain, torch.tensor(layout.states)
+        upper, lower = (normal_score(bins.low + bins.mass * share) for share in (0.84, 0.16))
+        constants = bins._asdict() | {
+            "sizes": sizes,
+            "starts": sizes.cumsum(0) - sizes,
+            "width": (upper - lower) / 2,
+            "frequencies": _frequencies(layout),
+        }
+        for name, tensor in constants.items():
+            self.register_buffer(name, tensor, persistent=False)
+        self.gaussian = Copula(len(sizes), layout.numbers)
+        self.embedding = nn.Parameter(torch.empty(len(bins.low), EMBEDDING))
+        nn.init.normal_(self.embedding, std=len(sizes) ** -0.5)
+
+    def requires_grad_(self, requires_grad: bool = True) -> "Cascade":
+        """The chain stays as it is taught, by its own loss alone: a student keeps its teacher's."""
+        super().requires_grad_(requires_grad).chain.requires_grad_(False)
+        return self
+
+    def states_of(self, rows: Tensor) -> Tensor:
+        """The indices, (B, V), that clean rows, (B, D), end in."""
+        places = (rows[:, self.layout.numbers :] / math.sqrt(12) + 0.5) * self.sizes
+        return places.clamp(min=0).long().minimum(self.sizes - 1)
+
+    def channels_of(self, states: Tensor) -> Tensor:
+        """The inverse of `states_of`: indices, spread to about unit variance."""
+        return ((states + 0.5) / self.sizes - 0.5) * math.sqrt(12)
+
+    def start(self, noise: Tensor, level: Level, condition: Conditioning = None) -> Tensor:
+        """Within any bin, a number is standard normal."""
+        return noise * per_item(level.norm, noise)
+
+    def independent(self, x: Tensor, level: Level) -> Prediction:
+        """The exact pair for x, (B, D), if each number is uniform in its bin."""
+        return self(x, level)
+
+    def open(self, condition: Conditioning) -> Tensor:
+        """Which numbers the network has to place, (B, n): those in a bin that are not given."""
+        cells, n = Condition.read(condition).cells, self.layout.numbers
+        assert cells is not None
+        rows = (self.states_of(cells.values) + self.starts)[:, self.variable]
+        seen = (cells.given[:, n:] & self.shown)[:, self.variable]
+        return (self.mass[rows] > 0) & seen & ~cells.given[:, :n]
+
+    def _waves(self, score: Tensor, blur: Tensor) -> Tensor:
+        """The mean of Fourier features: a wave fades as exp(-(w blur)^2 / 2)."""
+        phase = score[..., None] * self.frequencies
+        fading = (blur[..., None] * self.frequencies).square().clamp(max=40)  # Clear of denormals.
+        strength = (-fading / 2).exp()
+        return torch.cat([strength * phase.sin(), strength * (1 - phase.cos())], 1).flatten(1)
+
+    def _change(
+        self, mean: Tensor, spread: Tensor, cells: Part, level: Level, **aim: Tensor
+    ) -> Tensor:
+        """What the other cells add to the numbers' means: (B, n)."""
+        n = self.layout.numbers
+        rows, seen = self.states_of(cells.values) + self.starts, cells.given[:, n:] & self.shown
+        own, known, visible = rows[:, self.variable], cells.given[:, :n], seen[:, self.variable]
+        mass = self.mass[own] * visible
+        binned = mass > 0
+        mean, spread = mean * binned, spread * (binned & ~known).to(mean)
+
+        place = normal_cdf(mean * (1 + spread**2).rsqrt())  # This is E[Phi(y)].
+        score = normal_score(self.low[own] + mass * place) * binned
+        blur, scores = self.width[own] * spread, self.score[rows] * seen
+        scores = scores.index_copy(1, self.variable, score.where(binned, scores[:, self.variable]))
+        expected, variance = self.gaussian(scores, blur, self.variable)
+        # The bin has counted the score's own N(0, 1) already.
+        surprise = (expected - (1 - variance).clamp(min=0) * score) * variance.rsqrt()
+        tie = blur * variance.rsqrt()
+        hint = (surprise * tie / (1 + tie**2)).clamp(-3, 3)
+
+        embedded = summed(self.embedding, rows, self.freedom[rows] * seen)
+        features = hint, score, mean, blur, known & binned, self._waves(score, blur)
+        output = self.run(torch.cat([*features, scores, embedded], 1), clock(level), None, **aim)
+        direct, pull, sharpness = output.chunk(3, 1)
+        gain = (SHARPEST * torch.tanh(sharpness / SHARPEST)).exp()
+        ratio = tie * gain
+        return spread * (
+            direct + (2 * pull + surprise.clamp(-4, 4)) * gain * ratio / (1 + ratio**2)
+        )
+
+    def forward(
+        self, x: Tensor, level: Level, condition: Conditioning = None, **aim: Tensor
+    ) -> Prediction:
+        """The pair for noisy rows x: (B, D). It needs sigma > 0."""
+        n, cells = self.layout.numbers, Condition.read(condition).cells
+        (alpha, sigma), norm = level.like(x), per_item(level.norm, x)
+        clean = x * (alpha / norm**2)
+        if cells is not None:
+            clean = cells.values.where(cells.given, clean)
+            change = self._change(clean[:, :n], sigma / norm, cells, level, **aim)
+            clean = torch.cat([clean[:, :n] + change, clean[:, n:]], 1)
+        return Prediction.from_clean(clean, x, level)

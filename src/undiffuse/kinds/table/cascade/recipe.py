@@ -1,0 +1,40 @@
+"""Rows as a cascade: their states by the chain rule, and then their numbers by diffusion."""
+
+import torch
+from torch import nn
+
+from undiffuse.core import Spectrum
+from undiffuse.core.denoiser import Span
+from undiffuse.core.heads import Head
+from undiffuse.kinds.table.cascade.denoiser import Cascade
+from undiffuse.kinds.table.cascade.loss import CascadeLoss
+from undiffuse.objectives.levels import Levels, LogNormal
+from undiffuse.recipes.base import Profile, Recipe
+
+CENTRE, SPREAD = -0.2, 1.2  # Of log(sigma / alpha). Both are hand-set.
+RATE = 8e-3
+
+
+class Cascading(Recipe):
+    def level_distribution(self, span: Span, prior: Spectrum) -> Levels:
+        if self.levels == "log-normal":
+            return LogNormal(span, CENTRE, SPREAD)
+        return super().level_distribution(span, prior)
+
+    def objective(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module:
+        assert isinstance(denoiser, Cascade)
+        denoiser.chain.requires_grad_(denoiser.training)
+        levels = self.level_distribution(denoiser.span, denoiser.prior)
+        return CascadeLoss(denoiser, levels, data.items, data.private)
+
+    def yardstick(self, denoiser: Head, data: Profile, batch_size: int) -> None:
+        """A Gaussian says nothing of states."""
+
+    def optimisers(
+        self, objective: nn.Module, rate: float | None, precision: torch.dtype
+    ) -> list[torch.optim.Optimizer]:
+        """Adam alone: Muon's steps of one size would undo the prior on the weights."""
+        return [torch.optim.Adam(objective.parameters(), rate or RATE, (0.9, 0.99), fused=True)]
+
+
+RECIPE = Cascading(head="cascade", schedule="ve", levels="log-normal", weighting="v")

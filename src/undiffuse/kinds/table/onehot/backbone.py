@@ -1,0 +1,33 @@
+"""The MLP behind the head of rows of numbers and categories."""
+
+from undiffuse.backbones.base import Arguments
+from undiffuse.backbones.mlp import MLPBackbone
+from undiffuse.backbones.sizing import WIDTHS, Demand, widths_from
+from undiffuse.kinds.table.onehot import head as mixed
+from undiffuse.parts.layout import Layout
+
+NARROWEST = 128
+
+
+class RowMLP(MLPBackbone):
+    """It takes the head's features, which are several for each value."""
+
+    def narrow(self, layout: Layout) -> bool:
+        """It is as wide as the table has columns."""
+        return False
+
+    def design(self, demand: Demand) -> Arguments:
+        layout, features = demand.layout, mixed.inputs(demand.layout)
+        allowed = demand.multiplications / 1.5  # The head costs half as much again.
+        fitting = [
+            width
+            for width in WIDTHS
+            if self.multiplications(layout, width) + width * features <= allowed
+            and width <= 3 * demand.items**0.5
+        ]
+        least = widths_from(max(NARROWEST, layout.numbers + len(layout.slices)))[0]
+        width = demand.width or max([least, *fitting])
+        return self.arguments(layout, width) | {"inputs": features}
+
+
+BACKBONE = RowMLP()

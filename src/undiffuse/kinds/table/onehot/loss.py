@@ -1,0 +1,28 @@
+"""Denoising rows of numbers and categories, by the head's own loss."""
+
+from torch import Tensor, nn
+
+from undiffuse.core import Draws, Level
+from undiffuse.core.condition import Conditioning
+from undiffuse.kinds.table.onehot.head import Mixed
+from undiffuse.objectives.levels import Levels
+
+
+class RowDenoising(nn.Module):
+    """`Mixed.loss` of a table's rows, noised to random levels of norm 1.
+
+    Args:
+        denoiser: The head to train.
+        levels: The quantile function of sigma / alpha.
+    """
+
+    def __init__(self, denoiser: Mixed, levels: Levels) -> None:
+        super().__init__()
+        self.denoiser, self.levels = denoiser, levels
+
+    def forward(
+        self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float = 0.0
+    ) -> Tensor:
+        """The loss of each row of `clean`, (B, D), as (B,). Arguments are as in `Denoising`."""
+        level = Level.unit(self.levels(draws.stratified().to(clean)))
+        return self.denoiser.loss(clean, level.mix(clean, draws.normal(clean)), level, condition)

@@ -1,0 +1,88 @@
+"""Sampling a diffusion model, by any solver of its ODE or SDE."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from undiffuse.core import Denoiser, Schedule
+from undiffuse.errors import InputError
+from undiffuse.parts.samplers.base import Plan, Sampler
+from undiffuse.sampling import given, grid
+from undiffuse.sampling.solvers import SOLVERS, default, named, spend
+from undiffuse.settings import Sampling
+
+SHORT_STEPS = 16  # For any other solver, on a model whose own takes long steps.
+
+
+def spacing_or_ratios(wanted: str | Sequence[float]) -> str | Sequence[float]:
+    """Text such as 15,5,1 is a list of levels, and any other a name."""
+    try:
+        return [*map(float, wanted.split(","))] if isinstance(wanted, str) else wanted
+    except ValueError:
+        return wanted
+
+
+@dataclass(frozen=True, kw_only=True)
+class Solving(Sampler):
+    """`solver`, `grid` and `guidance` are the defaults of the settings of those names."""
+
+    solver: str
+    grid: str = "auto"
+    guidance: float = 1.0
+
+    title: ClassVar[str] = "diffusion model"
+    has_score: ClassVar[bool] = True
+    preview_steps: ClassVar[int] = 10
+
+    @property
+    def usual_guidance(self) -> float:
+        return self.guidance
+
+    def check(self, settings: Sampling) -> None:
+        settings.refuse(["gamma"], "is for a student of ctm or meanflow: here, use `eta`")
+
+    @property
+    def _long_steps(self) -> bool:
+        return self.solver in SOLVERS and SOLVERS[self.solver].long_steps
+
+    def _usual_solver(self, steps: int, settings: Sampling) -> str:
+        """Noise that the caller brings is to decide the sample, so its solver is deterministic.
+
+        Pictures whose default is `ancestral` keep it for few steps, which only makes them smoother.
+        """
+        if self._long_steps:
+            return self.solver
+        if settings.noise is not None:
+            return default(steps, "deis")
+        if self.solver != "ancestral":
+            return default(steps, self.solver)
+        return "dpm++2m-sde" if settings.stated("eta") else self.solver
+
+    def plan(self, denoiser: Denoiser, schedule: Schedule, settings: Sampling) -> Plan:
+        replaced = self._long_steps and settings.solver not in (None, self.solver)
+        steps = settings.steps or (SHORT_STEPS if replaced else self.steps)
+        name = settings.solver or self._usual_solver(steps, settings)
+        variance = settings.variance or (self.variance if name == "ancestral" else None)
+        options = {"variance": variance, "eta": settings.eta, "tolerance": settings.tolerance}
+        solver = named(name, schedule, **options)
+        wanted = spacing_or_ratios(self.grid if settings.grid is None else settings.grid)
+        if isinstance(wanted, str):
+            solvers = spend(solver, steps)
+            spacing = solver.spacing if wanted == "auto" else wanted
+            spacing = spacing if solver.calls else "log-snr"
+            span = self.span if settings.grid is None else self.whole_span(denoiser)
+            return Plan(denoiser, grid(spacing, len(solvers), span, schedule), solvers)
+        low, high = denoiser.span
+        if settings.steps or not all(0.999 * low <= ratio <= 1.001 * high for ratio in wanted):
+            raise InputError(
+                "A `grid` of levels takes the place of `steps`, and must lie within the model's "
+                f"span, {low:.4g} to {high:.4g}."
+            )
+        return Plan(denoiser, given(wanted, schedule), [solver] * len(wanted))
+
+    def counts_to_compare(self, usual: int) -> list[int]:
+        return sorted({2, 4, 8, usual, 2 * usual})
+
+    def describe(self) -> dict[str, Any]:
+        names = "solver", "steps", "grid", "span", "clip", "variance", "guidance"
+        return {"sampler": {name: getattr(self, name) for name in names}, "student": None}

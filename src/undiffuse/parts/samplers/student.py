@@ -1,0 +1,105 @@
+"""Sampling a few-step generator, which jumps from level to level."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, Self
+
+from undiffuse.core import CLEAN, Denoiser, FlowMap, Level, Schedule, Spectrum
+from undiffuse.core.clusters import Clusters
+from undiffuse.core.components import Components
+from undiffuse.core.flowmap import ladder
+from undiffuse.errors import InputError
+from undiffuse.parts.samplers.base import Plan, Sampler
+from undiffuse.parts.samplers.solving import Solving
+from undiffuse.sampling import Hop
+from undiffuse.settings import Sampling
+
+
+@dataclass(frozen=True, kw_only=True)
+class Student(Sampler):
+    """A network that was trained as a `FlowMap`.
+
+    Attributes:
+        method: The recipe that trained it.
+        gamma: The default of `Hop`.
+        ratios: The levels that it was trained at, if it knows only some.
+        counts: The counts of calls that it can stop after, if not any.
+        guidance: What was distilled in.
+        clusters: Those of its prior, if it has any.
+        rank: The directions in which each of those has a covariance of its own.
+        classes: The labels that choose among them.
+    """
+
+    method: str
+    gamma: float
+    ratios: list[float] | None = None
+    counts: list[int] | None = None
+    guidance: dict[str, Any] = field(default_factory=dict)
+    clusters: int = 0
+    rank: int = 0
+    classes: int = 0
+
+    title: ClassVar[str] = "few-step generator"
+    has_score: ClassVar[bool] = False
+
+    def check(self, settings: Sampling) -> None:
+        if settings.guidance not in (None, 1):
+            raise InputError("A student's guidance is distilled in: give `guidance` to distill.")
+        unused = ["solver", "grid", "eta", "variance", "tolerance"]
+        if not self.aimed:
+            unused.append("gamma")
+        settings.refuse(unused, f"does not apply to a student of {self.method}: use `steps`")
+        if settings.clip:
+            raise InputError("`clip` does not apply to a student, which has no steps of a solver.")
+
+    def plan(self, denoiser: Denoiser, schedule: Schedule, settings: Sampling) -> Plan:
+        steps = settings.steps or self.steps
+        if self.counts and steps not in self.counts:
+            raise InputError(
+                f"This student was trained for `steps` {' or '.join(map(str, self.counts))}, not "
+                f'{steps}: distil again for that count, or with `method="consistency"` or ctm, '
+                "which take any."
+            )
+        if self.ratios:
+            levels = [Level.unit(ratio) for ratio in self.ratios[:steps]]
+        else:
+            levels = [ladder(1 - step / steps, self.span) for step in range(steps)]
+        hop = Hop(self.gamma if settings.gamma is None else settings.gamma)
+        return Plan(FlowMap(denoiser, self.aimed), [*levels, CLEAN], [hop] * steps)
+
+    def counts_to_compare(self, usual: int) -> list[int]:
+        return self.counts or sorted({1, 2, 4, usual})
+
+    @property
+    def headline_counts(self) -> list[int]:
+        """The fewest steps that it takes, and the most that it was trained for."""
+        counts = self.counts or [1, 2]
+        return sorted({counts[0], counts[-1]})
+
+    def describe(self) -> dict[str, Any]:
+        hopping = Solving(solver="hop", steps=self.steps, grid="ladder", span=self.span)
+        student = {
+            "method": self.method,
+            "aimed": self.aimed,
+            "gamma": self.gamma,
+            "ratios": self.ratios,
+            "steps": self.counts,
+            "guidance": self.guidance,
+            "clusters": self.clusters,
+        }
+        return hopping.describe() | {"student": student}
+
+    def untrained_prior(self, shape: tuple[int, ...]) -> Spectrum:
+        if self.rank:
+            return Components(shape, self.clusters, self.rank, self.classes)
+        return Clusters(shape, self.clusters) if self.clusters else Spectrum(shape)
+
+    def starting_from(self, prior: Clusters) -> Self:
+        """This student, with the sizes of its prior."""
+        student = replace(self, clusters=len(prior.centres))
+        if not isinstance(prior, Components):
+            return student
+        return replace(student, rank=prior.directions.shape[1], classes=len(prior.labels) - 1)
+
+    def prior_numbers(self, size: int) -> int:
+        clusters, rank, classes = map(abs, (self.clusters, self.rank, self.classes))
+        return (clusters + rank) * size + clusters * (rank**2 + classes)

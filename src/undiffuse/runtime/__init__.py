@@ -1,0 +1,1 @@
+"""Devices, precisions, processes, threads and progress reports. Nothing here knows diffusion."""
