@@ -15,7 +15,7 @@ from undiffuse.nets import MLP
 from undiffuse.parts.layout import Layout
 from undiffuse.settings import Sampling
 
-OLD = Path(__file__).parents[2] / "storage" / "format-1" / "columns"
+OLD = Path(__file__).parents[3] / "storage" / "format-1" / "columns"
 
 
 def test_an_untrained_head_is_the_exact_posterior_of_independent_columns():
