@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup test docs stubs demo
+.PHONY: setup test test-slow docs stubs demo
 
 setup: .venv/installed
 
@@ -15,7 +15,10 @@ test: docs
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest --numprocesses 2
+	$(BIN)/pytest --numprocesses 2 -m "not slow"
+
+test-slow: setup
+	$(BIN)/pytest --numprocesses 2 -m slow
 
 docs: setup
 	$(BIN)/mkdocs build --strict

@@ -88,6 +88,7 @@ def brief(monkeypatch):
     monkeypatch.setattr("undiffuse.kinds.grids.gallery.are_images", lambda sets: False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_a_pages_snippets_run_and_its_links_lead_somewhere(page, files, command):
     shutil.copytree(files, ".", dirs_exist_ok=True)
@@ -110,6 +111,7 @@ def test_a_pages_snippets_run_and_its_links_lead_somewhere(page, files, command)
         assert (page.parent / link).exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "script", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name
 )

@@ -13,6 +13,7 @@ jobs:
           python-version: "3.11"
           cache: pip
       - run: make test
+      - run: make test-slow
   elsewhere:
     strategy:
       fail-fast: false

@@ -31,6 +31,7 @@ from undiffuse.settings import Training
 from .simulator import simulated
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.filterwarnings("ignore::UserWarning"),
     pytest.mark.usefixtures("unpainted"),
 ]

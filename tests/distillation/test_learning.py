@@ -73,6 +73,7 @@ def assert_modes(student, levels, gamma, within=0.04, stray=0.1):
     assert 0.1 < distance.median() < 0.33  # It is 0.235 in the mixture.
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
 def test_a_student_of_the_oracle_has_every_mode_at_its_weight(denoiser, name):
     student, about = learn(name, copy.deepcopy(denoiser), 500)
@@ -92,6 +93,7 @@ def test_a_student_of_the_oracle_has_every_mode_at_its_weight(denoiser, name):
         assert ours < min(0.12, before / 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["consistency", "continuous", "meanflow"])
 def test_the_data_alone_teaches_the_mixture(name):
     recipe, head = RECIPES[name], fresh()

@@ -83,6 +83,7 @@ def test_a_solver_is_calibrated_for_conditions_and_used_only_with_them(
     np.testing.assert_array_equal(fast.sample(5, steps=2), model.sample(5, steps=2))
 
 
+@pytest.mark.slow
 def test_guidance_and_distillation_follow_the_condition(gaussian_model, tmp_path):
     model, conditions, data, labels = gaussian_model
     guided = model.sample(2000, condition=ASKED, guidance=3)
@@ -110,6 +111,7 @@ def crops():
     return undiffuse.train(signals, condition=conditions, **settings)
 
 
+@pytest.mark.slow
 def test_a_model_of_crops_takes_conditions_of_any_size(crops, rng):
     """The frames are long enough to be cut into several blocks."""
     given = rng.normal(size=(2, 203))

@@ -70,6 +70,7 @@ def break_off(run, after):
             return steps.close()
 
 
+@pytest.mark.slow
 @posix
 @pytest.mark.usefixtures("unhurried")
 def test_kills_and_signals_lose_nothing_and_end_as_an_unbroken_run(command):

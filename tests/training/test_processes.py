@@ -49,6 +49,7 @@ def inside(outcome, command, monkeypatch):
     monkeypatch.chdir(outcome)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", team["CASES"])
 def test_ranks_stay_equal_and_match_one_process_with_or_without_accumulation(case):
     first, second = (np.load(f"weights{rank}.npz")[case] for rank in (0, 1))
