@@ -17,7 +17,7 @@ from undiffuse.jobs.train import training
 from undiffuse.kinds.photo import features
 from undiffuse.kinds.photo.reading import affordable_side
 from undiffuse.kinds.photo.recipe import RECIPE
-from undiffuse.kinds.photo.representations import SIZE, Mixture, project
+from undiffuse.kinds.photo.representations import SIZE, Prior, project
 from undiffuse.parts.layout import Layout
 from undiffuse.settings import Distilling, Training
 
@@ -165,7 +165,7 @@ def test_representations_are_half_whitened_principal_components(rng):
 
 def test_drawn_vectors_are_the_blurred_ones_of_the_class():
     centres = torch.tensor([10.0, 0, 30, 20])[:, None].expand(4, SIZE)
-    mixture = Mixture.of(centres, torch.tensor([1, 0, 1, 1]), 2, 0.5)
+    mixture = Prior.of(centres, torch.tensor([1, 0, 1, 1]), 2, 0.5)
     for label, expected in {0: [1, 0, 0, 0], 1: [0, 1 / 3, 1 / 3, 1 / 3], -1: [0.25] * 4}.items():
         condition = Condition.read(torch.full((4000,), label))
         vectors = mixture.draw(condition, torch.randn(4000, 50)).vector.values * 1.25**0.5

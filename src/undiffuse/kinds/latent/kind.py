@@ -96,13 +96,13 @@ class LatentKind(Kind):
             name = name if os.path.isdir(name) else earlier.codec.autoencoder  # From anywhere.
         name = os.path.abspath(name) if os.path.isdir(name) else name
         network, side = autoencoder(name), min(256, 2 * affordable_side(allowance))
-        items = preparing.pictures(data, settings, earlier, track, side, network.factor)
+        items = preparing.read_images(data, settings, earlier, track, side, network.factor)
         if any(length % network.factor for length in items.arrays[0].shape[:2]):
             raise InputError(
                 f"This autoencoder takes sides that are multiples of {network.factor}, and the "
                 f"pictures have shape {items.arrays[0].shape}: give such a `size`."
             )
-        described = preparing.described(items, settings, allowance.device, track)
+        described = preparing.with_embeddings(items, settings, allowance.device, track)
         latents = latents_of(items, network, allowance.device, track)
         return Encoded(**vars(described), autoencoder=name, latents=latents)
 

@@ -1,4 +1,4 @@
-"""Photographs: arrays of 8-bit pictures, with the defaults that make samples worth a look."""
+"""Photographs: 8-bit images, with training defaults that favour good-looking samples."""
 
 from undiffuse.kinds.photo.kind import PhotoKind
 

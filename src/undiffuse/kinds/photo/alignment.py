@@ -1,4 +1,4 @@
-"""Teaching a network's hidden layer what another network sees in the clean item."""
+"""Representation alignment (REPA): a hidden layer learns to predict pretrained features."""
 
 from typing import Any
 
@@ -8,22 +8,24 @@ from torch.nn.functional import cosine_similarity, interpolate
 
 from undiffuse.core import Condition, Draws
 
-WEIGHT = 0.5  # The paper's.
-CENTRED = 0.7  # Hand-set: the share of their mean that features lose, so that places differ more.
+WEIGHT = 0.5  # The weight of the alignment term, as in the paper.
+# Hand-set: the share of each feature's spatial mean to subtract, so that positions differ more.
+CENTRED = 0.7
 
 
 class Aligned(nn.Module):
     """An objective, with the representation alignment of Yu et al. 2025, arXiv:2410.06940.
 
-        loss + 0.5 (1 - progress) mean over places (1 - cos(linear(hidden), features))
+        loss + 0.5 (1 - progress) mean over positions (1 - cos(linear(hidden), features))
 
-    The features are the condition's. Unlike there, the term fades out as the run goes on.
+    The features are those of the clean item, and come in the condition. Unlike in the paper, the
+    term fades out as the run goes on.
 
     Args:
-        objective: It must call `layer` once.
-        layer: The part of its network whose output, (B, width, h, w), is `hidden`.
-        width: The channels of that.
-        channels: Those of the features.
+        objective: The loss to add the term to. Each of its calls must run `layer` once.
+        layer: The part of the network whose output, (B, width, h, w), is `hidden`.
+        width: The number of channels of `hidden`.
+        channels: The number of channels of the features.
     """
 
     def __init__(self, objective: nn.Module, layer: nn.Module, width: int, channels: int) -> None:
@@ -38,7 +40,7 @@ class Aligned(nn.Module):
     def forward(
         self, clean: Tensor, condition: Condition, draws: Draws, progress: float = 0.0
     ) -> Tensor:
-        """The loss of each item: (B,)."""
+        """Return the loss of each item: (B,)."""
         assert condition.features
         with self._hook(self._keep):
             loss = self.objective(clean, condition, draws, progress)

@@ -1,4 +1,4 @@
-"""What a ResNet-18 that was trained on ImageNet sees in pictures.
+"""Image features from a ResNet-18 that was trained on ImageNet.
 
 The weights are those of Wightman, Touvron and Jégou 2021, arXiv:2110.00476, under Apache 2.0.
 """
@@ -25,15 +25,16 @@ from undiffuse.runtime.progress import Track
 
 NAME = "timm/resnet18.a1_in1k"
 MEAN, STD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., None, None]
-# Sides, which are hand-set. For the loss, deep features of a small picture taught more, and sooner,
-# than shallow ones of a large picture.
-DESCRIBED, COMPARED = 128, 64
-COMPARED_STAGES = 3
+# Hand-set: the sides that images are resized to, for embeddings and for the perceptual loss.
+# For the loss, deep features of a small image taught more, and sooner, than shallow ones of a
+# large image.
+EMBEDDING_SIDE, LOSS_SIDE = 128, 64
+LOSS_STAGES = 3
 
 
 @cache
 def weights() -> dict[str, Tensor]:
-    """From the Hugging Face Hub: 47 MB, which are downloaded once."""
+    """Return ResNet-18's weights. The first call downloads 47 MB from the Hugging Face Hub."""
     from huggingface_hub import hf_hub_download
     from safetensors.torch import load_file
 
@@ -47,7 +48,7 @@ def weights() -> dict[str, Tensor]:
 
 
 def _resized(x: Tensor, side: int) -> Tensor:
-    """Pictures, (B, C, H, W), with about `side` squared pixels."""
+    """Resize images, (B, C, H, W), to about `side` squared pixels, keeping their aspect ratio."""
     scale = side / (x.shape[2] * x.shape[3]) ** 0.5
     size = [max(1, round(scale * length)) for length in x.shape[2:]]
     # An average of whole pixels has a gradient on every device.
@@ -55,28 +56,28 @@ def _resized(x: Tensor, side: int) -> Tensor:
     return x if [*x.shape[2:]] == size else interpolate(x, size, mode="bilinear")
 
 
-class Comparing(nn.Module):
-    """From encoded pictures to the layers of features that `Perceptual` compares."""
+class PerceptualFeatures(nn.Module):
+    """A map from standardised images to the ResNet-18 features that `Perceptual` compares."""
 
     scale: Tensor
     offset: Tensor
 
     def __init__(self, codec: ChannelCodec, precision: torch.dtype) -> None:
         super().__init__()
-        self.network = ResNet(weights(), COMPARED_STAGES).to(precision)
+        self.network = ResNet(weights(), LOSS_STAGES).to(precision)
         scale, offset = (torch.tensor(v)[:, None, None] / 255 for v in (codec.scale, codec.offset))
         self.register_buffer("scale", scale / STD, persistent=False)
         self.register_buffer("offset", (offset - MEAN) / STD, persistent=False)
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        return self.network(self.offset + self.scale * _resized(x, COMPARED))
+        return self.network(self.offset + self.scale * _resized(x, LOSS_SIDE))
 
 
-class Descriptions(NamedTuple):
-    """Of N pictures.
+class Embeddings(NamedTuple):
+    """The ResNet-18 features of N images.
 
     Attributes:
-        vectors: The root of the last stage's mean activations, at unit length: (N, 512).
+        vectors: The square root of the last stage's mean activations, at unit length: (N, 512).
         maps: The third stage's activations: (N, 256, h, w).
     """
 
@@ -84,36 +85,38 @@ class Descriptions(NamedTuple):
     maps: np.ndarray
 
 
-class Describing:
-    """From 8-bit pictures, (B, H, W) or (B, H, W, 3), to their `Descriptions`."""
+class Embedder:
+    """A map from 8-bit images, (B, H, W) or (B, H, W, 3), to their `Embeddings`."""
 
     def __init__(self, device: torch.device) -> None:
         self._network = ResNet(weights(), 4).to(device, pick_precision("auto", device))
         self._device = device
 
     @torch.no_grad()
-    def __call__(self, pictures: np.ndarray) -> Descriptions:
+    def __call__(self, pictures: np.ndarray) -> Embeddings:
         x = torch.from_numpy(pictures.reshape(*pictures.shape[:3], -1) / np.float32(255))
-        parts = ((_resized(part, DESCRIBED) - MEAN) / STD for part in x.movedim(-1, 1).split(16))
+        parts = (
+            (_resized(part, EMBEDDING_SIDE) - MEAN) / STD for part in x.movedim(-1, 1).split(16)
+        )
         stages = zip(*(self._network(part.to(self._device))[2:] for part in parts), strict=True)
         maps, last = (torch.cat(stage).float().cpu() for stage in stages)
-        return Descriptions(normalize(last.mean((2, 3)).sqrt()).numpy(), maps.numpy())
+        return Embeddings(normalize(last.mean((2, 3)).sqrt()).numpy(), maps.numpy())
 
 
-def descriptions(items: Items, device: torch.device, track: Track) -> Descriptions:
-    """Those of all pictures, from the cache if they are there."""
+def embeddings(items: Items, device: torch.device, track: Track) -> Embeddings:
+    """Return the embeddings of all images, from the cache on disk if an earlier run left them."""
     total = hashlib.sha256(weights()["conv1.weight"].numpy().tobytes())
     for _, chunk in items.chunks():
         total.update(np.ascontiguousarray(chunk).data)
 
     def rows(notes: Notes) -> Iterator[np.ndarray]:
-        """Each picture's map and vector, end to end."""
-        describe = Describing(device)
+        """Yield each image's flattened feature map, followed by its vector."""
+        embed = Embedder(device)
         for batch in track(spans(len(items), 64), len(items)):
-            vectors, maps = describe(items.take(batch))
+            vectors, maps = embed(items.take(batch))
             notes["map"] = maps.shape[1:]
             yield from np.hstack([maps.reshape(len(maps), -1), vectors]).astype(np.float16)
 
     table, notes = cached(("features", items.arrays[0].shape, total.hexdigest()), rows)
     maps, vectors = np.hsplit(np.asarray(table), [math.prod(notes["map"])])
-    return Descriptions(vectors, maps.reshape(-1, *notes["map"]))
+    return Embeddings(vectors, maps.reshape(-1, *notes["map"]))

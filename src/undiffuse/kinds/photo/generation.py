@@ -9,7 +9,7 @@ from torch import Tensor
 from undiffuse.core import Condition, Draws
 from undiffuse.kinds.grids.generation import GridGeneration
 from undiffuse.kinds.photo import representations
-from undiffuse.kinds.photo.features import Comparing
+from undiffuse.kinds.photo.features import PerceptualFeatures
 from undiffuse.parts.generation.generation import Start
 from undiffuse.parts.model import Attachments
 from undiffuse.runtime.devices import pick_precision
@@ -26,10 +26,10 @@ class PhotoGeneration(GridGeneration):
         return 4 * super().usual_batch_size
 
     @cached_property
-    def _mixture(self) -> representations.Mixture | None:
+    def _mixture(self) -> representations.Prior | None:
         tensors = self.model.attachments.get(representations.NAME)
         moved = {name: tensor.to(self.model.device) for name, tensor in (tensors or {}).items()}
-        return representations.Mixture(**moved) if tensors else None
+        return representations.Prior(**moved) if tensors else None
 
     @property
     def draws_own(self) -> bool:
@@ -43,7 +43,7 @@ class PhotoGeneration(GridGeneration):
         if not self.draws_own:
             return None
         precision = pick_precision(self.settings.precision or "auto", self.model.device)
-        return Comparing(self.model.codec, precision).to(self.model.device)
+        return PerceptualFeatures(self.model.codec, precision).to(self.model.device)
 
     def completed(self, condition: Condition, noise: Tensor) -> Condition:
         return self._mixture.draw(condition, noise) if self._mixture else condition

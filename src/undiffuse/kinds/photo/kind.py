@@ -52,8 +52,8 @@ class PhotoKind(ArrayKind):
         earlier: Config | None,
         track: Track,
     ) -> Photographs:
-        items = preparing.pictures(data, settings, earlier, track, affordable_side(allowance))
-        return preparing.described(items, settings, allowance.device, track)
+        items = preparing.read_images(data, settings, earlier, track, affordable_side(allowance))
+        return preparing.with_embeddings(items, settings, allowance.device, track)
 
     def training_set(
         self, data: Any, settings: Training, device: torch.device, init: Config | None

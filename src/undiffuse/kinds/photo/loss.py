@@ -1,4 +1,4 @@
-"""Denoising, judged also in a trained network's features."""
+"""The denoising loss for photographs, with a perceptual term in pretrained features."""
 
 from collections.abc import Callable
 
@@ -10,27 +10,30 @@ from undiffuse.core import Condition, Denoiser, Draws, Level
 from undiffuse.core.condition import Conditioning
 from undiffuse.objectives.levels import Levels
 
-# Both are hand-set. Below this level, errors count no more than at it: they cannot be seen.
+# Hand-set: the noise level below which the loss weight stops growing, as errors are invisible.
 FAINT = 0.4
-ONSET = 0.35  # The share of a run before the features count. They cost as much as the network.
+# Hand-set: the share of a run before the perceptual term starts. It costs as much as the network.
+ONSET = 0.35
 
 
 class Perceptual(nn.Module):
     """The squared error of the clean estimate D, and late in a run that of its features f_l.
 
         loss = (1 + 1 / max(sigma, 0.4)^2) mean (D - clean)^2
-               + sum over l of mean over places (1 - cos(f_l(D), f_l(clean)))
+               + sum over l of mean over positions (1 - cos(f_l(D), f_l(clean)))
 
     The first term is EDM's, capped as in Hang et al. 2023, arXiv:2303.09556. The second is LPIPS
     (Zhang et al. 2018, arXiv:1801.03924) with even weights, used as by Lin and Yang 2024,
-    arXiv:2401.00110. Its minimiser is not the posterior mean, so only items that are given a
-    vector have it: without one, the denoiser stays that of the data.
+    arXiv:2401.00110. Its minimiser is not the posterior mean, so the term applies only to items
+    whose condition holds a representation vector. The one network thus has two modes. With a
+    vector it is trained for the eye. Without one it stays a plain denoiser of the data, so
+    likelihoods, denoising and inpainting still have a true score.
 
     Args:
         denoiser: The denoiser to train.
         levels: The quantile function of sigma / alpha.
-        features: From a batch to its layers of features, each (B, C, ...), or None for no such
-            term. It is not trained.
+        features: A fixed function from a batch to its layers of features, each (B, C, ...), or
+            None to leave the perceptual term out.
     """
 
     def __init__(
@@ -42,7 +45,7 @@ class Perceptual(nn.Module):
     def forward(
         self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float = 0.0
     ) -> Tensor:
-        """The loss of each item of `clean`, (B, ...), when `progress` of the run is over: (B,)."""
+        """Return each item's loss, (B,). `progress` is the share of the run that is over."""
         sigma = self.levels(draws.stratified().to(clean))
         level = Level(torch.ones_like(sigma), sigma)
         estimate = self.denoiser(level.mix(clean, draws.normal(clean)), level, condition).clean

@@ -1,4 +1,4 @@
-"""The work on photographs that comes before a run, and is cached."""
+"""Decoding photographs and computing their embeddings before training. Both are cached."""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -15,24 +15,24 @@ from undiffuse.parts.batches.cropper import Cropper
 from undiffuse.runtime.progress import Track
 from undiffuse.settings import Training
 
-SMALLEST = 32  # The side of a picture in which ResNet-18 still sees anything.
+SMALLEST = 32  # The smallest image side at which ResNet-18's features are of use.
 
 
 @dataclass(frozen=True)
 class Photographs:
-    """Pictures of one size, with their `features.descriptions` if the run is perceptual."""
+    """Images of one size, with their ResNet-18 embeddings if the run is perceptual."""
 
     items: Items
-    descriptions: features.Descriptions | None = field(default=None, kw_only=True)
+    embeddings: features.Embeddings | None = field(default=None, kw_only=True)
 
 
 def has_own_recipe(settings: Training) -> bool:
-    """Whether the user has chosen how to learn, which leaves no room for our choices."""
+    """Return whether the user chose the objective or a part of it, such as the head."""
     parts = settings.stated("head", "schedule", "levels", "weighting")
     return bool(parts) or settings.objective not in (None, "edm")
 
 
-def pictures(
+def read_images(
     data: Any,
     settings: Training,
     earlier: Config | None,
@@ -40,9 +40,14 @@ def pictures(
     side: int,
     multiple: int = 1,
 ) -> Items:
-    """The data at one size: that of `earlier`, or else as `read_to_train` chooses.
+    """Read the data as 8-bit images of one size.
 
-    A `multiple` above 1 is an autoencoder's, which takes only colour.
+    Args:
+        earlier: The config of the model that this run continues, whose size is kept unless `size`
+            is set. Otherwise `read_to_train` chooses the size.
+        side: The largest side that the training budget affords.
+        multiple: An autoencoder's downsampling factor, or 1 for pixels. Image sides must be
+            divisible by it, and an autoencoder takes only colour images.
     """
     if earlier and not settings.size:
         data = reading.read_folder(data, reading.framing_of(earlier.codec), track)
@@ -55,15 +60,17 @@ def pictures(
     return items
 
 
-def described(items: Items, settings: Training, device: torch.device, track: Track) -> Photographs:
-    """The pictures with their features, unless those are not wanted or cannot be had."""
-    hindered = has_own_recipe(settings) or not isinstance(settings.network, str)
-    if hindered and settings.perceptual:
+def with_embeddings(
+    items: Items, settings: Training, device: torch.device, track: Track
+) -> Photographs:
+    """Add the images' embeddings, unless the run is not perceptual or ResNet-18 is unavailable."""
+    customised = has_own_recipe(settings) or not isinstance(settings.network, str)
+    if customised and settings.perceptual:
         raise InputError(
             "`perceptual` goes with the default `objective`, `head` and `levels`, and a built-in "
             "`network`."
         )
-    usual = not hindered and min(items.arrays[0].shape[:2]) >= SMALLEST
+    usual = not customised and min(items.arrays[0].shape[:2]) >= SMALLEST
     if not (usual if settings.perceptual is None else settings.perceptual):
         return Photographs(items)
     try:
@@ -73,4 +80,4 @@ def described(items: Items, settings: Training, device: torch.device, track: Tra
             raise
         notice = f"{error} Training goes on without it, and samples will be blurrier."
         return Photographs(replace(items, notices=(*items.notices, notice)))
-    return Photographs(items, descriptions=features.descriptions(items, device, track))
+    return Photographs(items, embeddings=features.embeddings(items, device, track))

@@ -1,6 +1,5 @@
-"""Reading photographs, at a size that suits the time."""
+"""Reading photographs, at a size that suits the training budget."""
 
-import os
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,52 +10,49 @@ from undiffuse.backbones.sizing import Allowance
 from undiffuse.errors import InputError
 from undiffuse.files.items import Items
 from undiffuse.files.limits import MOST_VALUES
-from undiffuse.files.photographs import folder as photographs
+from undiffuse.files.photographs import folder
 from undiffuse.files.photographs.folder import Framing, Survey
 from undiffuse.parts import ChannelCodec
 from undiffuse.runtime.progress import Track, untracked
 
 SIDES = (64, 96, 128, 192, 256)
-# Hand-set, in operations: ten minutes on two cores. Twice the side takes four times the work for
-# each item, and is given four times the items.
+# Hand-set: the operations that 64 pixels need, which is ten minutes on two cores. Twice the side
+# takes four times the work for each image, and is given four times as many images to see.
 WORK_FOR_64 = 6e13
 
 
 def affordable_side(allowance: Allowance) -> int:
-    """The greatest of `SIDES` that the budget pays for, or else the least."""
+    """Return the largest of `SIDES` that the budget affords, or else the smallest."""
     most = 64 * (allowance.seconds * allowance.speed / WORK_FOR_64) ** 0.25
     return max([SIDES[0], *(side for side in SIDES if side <= most)])
 
 
 def framing_of(codec: ChannelCodec) -> Framing:
-    """That which gives a model's items."""
+    """Return the cropping and resizing that bring a photograph to a model's item shape."""
     return Framing((codec.shape[0], codec.shape[1]), grey=len(codec.shape) == 2)
 
 
-def is_folder(data: Any) -> bool:
-    return isinstance(data, str | os.PathLike) and os.path.isdir(data)
-
-
 def read_folder(data: Any, framing: Framing, track: Track = untracked, classes: bool = True) -> Any:
-    """The photographs, if `data` is a folder of pictures. Anything else is left as it is.
+    """Read `data` if it is a folder of photographs, and return any other data unchanged.
 
     Args:
-        classes: As for `photographs.read`.
+        classes: Whether to skip a few files beside the class subfolders, so the rest keep labels.
     """
     if 3 * framing.size[0] * framing.size[1] > MOST_VALUES and not framing.whole:
         raise InputError(f"That `size` is too large: an item's limit is {MOST_VALUES:,} values.")
-    return (
-        photographs.read(Path(data), framing, track, classes) if photographs.survey(data) else data
-    )
+    return folder.read(Path(data), framing, track, classes) if folder.survey(data) else data
 
 
 def read_to_train(
     data: Any, found: Survey, size: int | None, side: int, track: Track, multiple: int = 1
 ) -> Items:
-    """Photographs of `size`; or else of their own, if they share one; or else of at most `side`.
+    """Read a folder of photographs at the size to train on.
+
+    That is `size` if the user gave it, or else the photographs' own size if all share one, or else
+    a square of at most `side`.
 
     Args:
-        multiple: What each side must be a multiple of, unless `size` is given.
+        multiple: Image sides are made divisible by this, unless `size` is given.
     """
     notice = None
     if size:
@@ -77,7 +73,7 @@ def read_to_train(
 
 
 def require_pictures(items: Items, purpose: str, grey: bool = True) -> None:
-    """Refuse all but 8-bit pictures: in colour, or if `grey` is allowed, without channels."""
+    """Raise an InputError unless the items are 8-bit RGB images, or grey ones if `grey` is set."""
     first = items.arrays[0]
     if first.dtype != np.uint8 or not (first.shape[2:] == (3,) or (grey and first.ndim == 2)):
         raise InputError(

@@ -1,4 +1,4 @@
-"""The default for photographs in pixels: the direct head, high levels, and a perceptual loss."""
+"""The default recipe for photographs in pixel space."""
 
 import math
 from dataclasses import replace
@@ -14,19 +14,27 @@ from undiffuse.parts.samplers import Sampler, Solving
 from undiffuse.recipes.base import Profile, Recipe
 from undiffuse.recipes.levels import sampled_span
 
-CENTRE, SPREAD = 0.8, 1.2  # Of log(sigma / alpha), up to 64 pixels. Hand-set, on flowers.
-# Of sampling, and hand-set. Lower levels, more steps and a second order all added grain.
+# Hand-set, on flowers: the mean and standard deviation of log(sigma / alpha), up to 64 pixels.
+CENTRE, SPREAD = 0.8, 1.2
+# Hand-set: sampling's lowest noise level and its step count. Lower levels, more steps and a
+# second-order solver all added grain.
 LOWEST, STEPS = 0.15, 12
 
 
 class Photographic(Recipe):
+    """A recipe that predicts the clean image, at high noise levels, with a perceptual loss.
+
+    The network outputs the image directly, so that no noise has to pass through its large patches.
+    """
+
     def default_head(self, data: Profile, widens: bool, narrow: bool) -> str:
         return self.head
 
     def level_distribution(self, span: Span, prior: Spectrum) -> Levels:
-        """Twice the side takes twice the noise to hide as much.
+        """Return log-normal levels that rise with the side of the images.
 
-        Hoogeboom, Heek and Salimans 2023, arXiv:2301.11093, section 3.1.
+        Twice the side takes twice the noise to hide as much: Hoogeboom, Heek and Salimans 2023,
+        arXiv:2301.11093, section 3.1.
         """
         side = math.sqrt(math.prod(prior.mean.shape[1:]))
         return LogNormal(span, CENTRE + math.log(max(1, side / 64)), SPREAD)

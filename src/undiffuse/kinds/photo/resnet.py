@@ -1,4 +1,4 @@
-"""A trained ResNet-18, as a fixed source of features."""
+"""A pretrained ResNet-18, as a frozen feature extractor."""
 
 from collections.abc import Mapping
 
@@ -8,7 +8,7 @@ from torch.nn.functional import conv2d, max_pool2d
 
 
 class _Convolution(nn.Module):
-    """With the batch norm that follows it folded in. A state dict holds none of it."""
+    """A convolution with its batch norm folded in. Its tensors stay out of the state dict."""
 
     weight: Tensor
     bias: Tensor
@@ -41,11 +41,11 @@ class _Block(nn.Module):
 
 
 class ResNet(nn.Module):
-    """He, Zhang, Ren and Sun 2016, arXiv:1512.03385, table 1, without its classifier.
+    """ResNet-18 without its classifier: He, Zhang, Ren and Sun 2016, arXiv:1512.03385, table 1.
 
     Args:
         weights: A state dict with the names that torchvision and timm use.
-        stages: How many of the four to keep.
+        stages: How many of the four stages to keep.
     """
 
     def __init__(self, weights: Mapping[str, Tensor], stages: int) -> None:
@@ -57,7 +57,7 @@ class ResNet(nn.Module):
         )
 
     def forward(self, x: Tensor) -> list[Tensor]:
-        """Each stage's features, in the network's own type, of images x: (B, 3, H, W).
+        """Return each stage's features, in the network's dtype, for images x: (B, 3, H, W).
 
         The images must be standardised as ImageNet's were.
         """

@@ -12,7 +12,7 @@ from undiffuse.kinds.array.training_set import ArraySet
 from undiffuse.kinds.grids.training_set import Picked
 from undiffuse.kinds.photo import representations
 from undiffuse.kinds.photo.alignment import Aligned
-from undiffuse.kinds.photo.features import Comparing, Describing
+from undiffuse.kinds.photo.features import Embedder, PerceptualFeatures
 from undiffuse.kinds.photo.preparing import Photographs
 from undiffuse.kinds.training_set import Judge
 from undiffuse.nets import UNet
@@ -36,11 +36,11 @@ class PhotoSet(ArraySet):
     ) -> None:
         super().__init__(data.items, replace(settings, labels=None), device, init)
         self.selects = True
-        self._descriptions, self._vectors = data.descriptions, None
+        self._embeddings, self._vectors = data.embeddings, None
         self._precision = pick_precision(settings.precision, device)
         self._blur = SHARPEST * max(1, ENOUGH / len(self.split.trained)) ** 0.5
-        if data.descriptions is not None:
-            self._vectors = representations.project(data.descriptions.vectors, self.split.trained)
+        if data.embeddings is not None:
+            self._vectors = representations.project(data.embeddings.vectors, self.split.trained)
             if init and init.origin.get("digest") != self.split.origin["digest"]:
                 self.outdated = ("embed.vector.weight",)
 
@@ -57,7 +57,7 @@ class PhotoSet(ArraySet):
             return {}
         rows = self.split.trained[: representations.MOST_KEPT]
         labels = torch.from_numpy(self._labels[rows] if self.classes else np.zeros_like(rows))
-        mixture = representations.Mixture.of(
+        mixture = representations.Prior.of(
             self._vectors[rows], labels, len(self.classes), self._blur
         )
         return {representations.NAME: dict(vars(mixture))}
@@ -66,38 +66,40 @@ class PhotoSet(ArraySet):
         if self._vectors is None:
             return super().stated(picked)
         noise = picked.rng.standard_normal((picked.size, representations.SIZE), np.float32)
-        vector = representations.blurred(
+        vector = representations.add_noise(
             self._vectors[picked.rows], torch.from_numpy(noise[picked.part]), self._blur
         )
         return super().stated(picked) | Condition.of(vector=vector)
 
     def given(self, picked: Picked) -> Condition:
-        if self._descriptions is None:
+        if self._embeddings is None:
             return super().given(picked)
-        maps = torch.from_numpy(self._descriptions.maps[picked.rows]).float()
+        maps = torch.from_numpy(self._embeddings.maps[picked.rows]).float()
         return super().given(picked) | Condition.of(features=maps)
 
     def helped(self, objective: nn.Module, network: nn.Module) -> nn.Module:
-        if self._descriptions is None or not isinstance(network, UNet):
+        if self._embeddings is None or not isinstance(network, UNet):
             return objective
-        channels = self._descriptions.maps.shape[1]
+        channels = self._embeddings.maps.shape[1]
         return Aligned(objective, *network.innermost(), channels).to(self.device)
 
     @cached_property
     def profile(self) -> Profile:
-        features = None if self._vectors is None else Comparing(self.codec, self._precision)
+        features = (
+            None if self._vectors is None else PerceptualFeatures(self.codec, self._precision)
+        )
         return replace(super().profile, features=features)
 
     def digests(self) -> dict[str, str]:
         return super().digests() | {"the use of features": str(self._vectors is not None)}
 
     def judge(self) -> Judge | None:
-        if self._descriptions is None:
+        if self._embeddings is None:
             return super().judge()
         reference = torch.from_numpy(
-            self._descriptions.vectors[self.judged_rows()].astype(np.float32)
+            self._embeddings.vectors[self.judged_rows()].astype(np.float32)
         )
-        mean, scale, describe = reference.mean(0), reference.std(0).mean(), Describing(self.device)
+        mean, scale, describe = reference.mean(0), reference.std(0).mean(), Embedder(self.device)
 
         def distance(samples: Tensor) -> float:
             found = torch.from_numpy(describe(self.codec.decode(samples)).vectors)
