@@ -1,6 +1,11 @@
 import gc
 import os
+import runpy
 import shlex
+import warnings
+from contextlib import chdir
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -173,3 +178,28 @@ def save_autoencoder():
         return network
 
     return save
+
+
+@pytest.fixture(scope="session")
+def case_files(tmp_path_factory, save_autoencoder):
+    """The folder of the checkpoints that `CASES` names: an autoencoder and a pipeline."""
+    folder = tmp_path_factory.mktemp("kinds")
+    save_autoencoder(folder / "autoencoder")
+    builders = runpy.run_path(str(Path(__file__).parent / "pretrained/conftest.py"))["BUILDERS"]
+    builders["ldm"]().save_pretrained(folder / "pipeline")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def model_of(case_files):
+    """Gives the tiny, barely trained model of a kind. All tests share it, so none may change it."""
+    from .cases import CASES, TINY  # Not at the top: training/team.py runs this file as a script.
+
+    @cache
+    def trained(name):
+        if name == "pipeline":
+            return undiffuse.load(case_files / name)
+        with chdir(case_files), warnings.catch_warnings(action="ignore", category=UserWarning):
+            return undiffuse.train(CASES[name].data, **CASES[name].settings, **TINY)
+
+    return trained

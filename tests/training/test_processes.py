@@ -14,6 +14,7 @@ import pytest
 import undiffuse
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.filterwarnings("ignore::UserWarning"),
     pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and a named loopback"),
 ]
@@ -49,7 +50,6 @@ def inside(outcome, command, monkeypatch):
     monkeypatch.chdir(outcome)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("case", team["CASES"])
 def test_ranks_stay_equal_and_match_one_process_with_or_without_accumulation(case):
     first, second = (np.load(f"weights{rank}.npz")[case] for rank in (0, 1))
