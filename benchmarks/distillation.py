@@ -24,7 +24,7 @@ import torch
 from PIL import Image, ImageDraw
 
 import undiffuse
-from undiffuse.files.photographs import folder as files
+from undiffuse.files.photographs.folder import Framing, read_photographs
 from undiffuse.report.distances import kernel, precision_and_recall
 from undiffuse.runtime.progress import untracked
 
@@ -71,7 +71,7 @@ class Flowers:
     count = 1000
 
     def __init__(self, given: argparse.Namespace) -> None:
-        items = files.read(given.data, files.Framing((SIDE, SIDE)), untracked)
+        items = read_photographs(given.data, Framing((SIDE, SIDE)), untracked)
         order = np.random.default_rng(0).permutation(len(items))
         self.judge = photographs.Judge(items.arrays[order], items.arrays[order])
         self.data, self.labels, self.training = given.data, {}, {"size": SIDE}

@@ -23,7 +23,7 @@ from PIL import Image
 from torch.nn.functional import interpolate
 from transformers import Dinov2Model
 
-from undiffuse.files.photographs import folder as photographs
+from undiffuse.files.photographs.folder import Framing, read_photographs
 from undiffuse.kinds.grids.gallery import DINO, MEAN, SIDE, STD
 from undiffuse.report.distances import kernel, precision_and_recall
 from undiffuse.runtime.progress import untracked
@@ -131,7 +131,7 @@ def main() -> None:
     parser.add_argument("--release", type=Path)
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "out")
     given = parser.parse_args()
-    items = photographs.read(given.data, photographs.Framing((given.size,) * 2), untracked)
+    items = read_photographs(given.data, Framing((given.size,) * 2), untracked)
     order, data = np.random.default_rng(0).permutation(len(items)), given.data
     trained = order[::-1][: given.photographs]
     if given.photographs:

@@ -16,8 +16,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from undiffuse.core import Level, Predicting
 from undiffuse.core.heads import TARGETS
 from undiffuse.core.schedules import SCHEDULES
+from undiffuse.files.geometry import channel_axis
 from undiffuse.files.items import Items
-from undiffuse.files.metadata.geometry import channel_axis
 from undiffuse.files.sources import read
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.table.cascade.codec import CascadeCodec

@@ -9,7 +9,7 @@ import pytest
 
 from undiffuse.files.arrays import stacks
 from undiffuse.files.arrays.base import Contents
-from undiffuse.files.metadata.geometry import channel_axis
+from undiffuse.files.geometry import channel_axis
 from undiffuse.kinds.grids.outputs import write_results
 
 

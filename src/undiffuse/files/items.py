@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 
 from undiffuse.errors import InputError
-from undiffuse.files.disk.lazy import Lazy
+from undiffuse.files.disk.lazy import LazyItems
 from undiffuse.files.disk.spool import spool
 from undiffuse.files.disk.stems import result_stems
 from undiffuse.files.gaps.declared import Gap
-from undiffuse.files.metadata.geometry import channel_axis
+from undiffuse.files.geometry import channel_axis
 from undiffuse.files.metadata.record import Metadata
 
 CHUNK = 2**21  # Values in a batch of a pass over all items.
@@ -48,7 +48,7 @@ class Items:
         profiles: The ICC colour profile of each item that has one, by the item's number.
     """
 
-    arrays: np.ndarray | list[np.ndarray] | Lazy
+    arrays: np.ndarray | list[np.ndarray] | LazyItems
     origin: str
     labels: np.ndarray | None = None
     names: list[str] | None = None
@@ -86,17 +86,21 @@ class Items:
     @property
     def dtype(self) -> np.dtype:
         """The type of the first item's values."""
-        return self.arrays.dtype if isinstance(self.arrays, Lazy) else np.asarray(self[0]).dtype
+        return (
+            self.arrays.dtype if isinstance(self.arrays, LazyItems) else np.asarray(self[0]).dtype
+        )
 
     def shape_of(self, row: int) -> tuple[int, ...]:
         """An item's shape, without reading it."""
-        return self.arrays.shape_of(row) if isinstance(self.arrays, Lazy) else np.shape(self[row])
+        return (
+            self.arrays.shape_of(row) if isinstance(self.arrays, LazyItems) else np.shape(self[row])
+        )
 
     def shapes(self) -> Iterator[tuple[int, tuple[int, ...]]]:
         """The number and the shape of the first item of each shape, without reading any."""
         arrays, seen = self.arrays, set()
         listed = range(len(self) if isinstance(arrays, list) else 1)
-        for row in arrays.starts[:-1] if isinstance(arrays, Lazy) else listed:
+        for row in arrays.starts[:-1] if isinstance(arrays, LazyItems) else listed:
             if (shape := self.shape_of(row)) not in seen:
                 seen.add(shape)
                 yield row, shape
@@ -104,7 +108,7 @@ class Items:
     def window(self, row: int, index: tuple[slice, ...]) -> np.ndarray:
         """`arrays[row][index]`, of which no more is read."""
         arrays = self.arrays
-        return arrays.window(row, index) if isinstance(arrays, Lazy) else arrays[row][index]
+        return arrays.window(row, index) if isinstance(arrays, LazyItems) else arrays[row][index]
 
     def wrap(self, array: np.ndarray, draws: int | None = None) -> Any:
         """A result for each item, (N, ...) or (N, draws, ...), in the form that they came in."""
@@ -163,10 +167,10 @@ class Items:
             return self
         arrays, dtype = self.arrays, np.result_type(self.dtype, np.float32)
         occurs = (gap.find(*chunk).any() for chunk in self.chunks() for gap in self.gaps)
-        if not (isinstance(arrays, Lazy) and dtype == self.dtype) and not any(occurs):
+        if not (isinstance(arrays, LazyItems) and dtype == self.dtype) and not any(occurs):
             return replace(self, gaps=())
-        if isinstance(arrays, Lazy):
-            return replace(self, arrays=Lazy(arrays.parts, dtype, self.blank), gaps=())
+        if isinstance(arrays, LazyItems):
+            return replace(self, arrays=LazyItems(arrays.parts, dtype, self.blank), gaps=())
         rows = (np.asarray(item) for chunk in self.chunks() for item in self.blank(*chunk))
         return replace(self, arrays=spool(rows), gaps=())
 
@@ -195,7 +199,7 @@ class Items:
 
     def show(self, watch: Callable[[int, np.ndarray], None]) -> None:
         """Pass `chunks` to `watch`. A file that is read for this need not be read for `digest`."""
-        lazy, total = self.arrays if isinstance(self.arrays, Lazy) else None, 0
+        lazy, total = self.arrays if isinstance(self.arrays, LazyItems) else None, 0
         for start, chunk in self.chunks():
             watch(start, chunk)
             total = zlib.crc32(chunk.data, total) if lazy else 0
@@ -204,7 +208,7 @@ class Items:
 
     @cached_property
     def _checksum(self) -> int:
-        if isinstance(self.arrays, Lazy) and self.arrays.checksum is not None:
+        if isinstance(self.arrays, LazyItems) and self.arrays.checksum is not None:
             return self.arrays.checksum
         total = 0
         for _, chunk in self.chunks():
@@ -229,7 +233,7 @@ class Items:
         if isinstance(self.arrays, list):
             yield from ((index, array[None]) for index, array in enumerate(self.arrays))
             return
-        lazy = self.arrays if isinstance(self.arrays, Lazy) else None
+        lazy = self.arrays if isinstance(self.arrays, LazyItems) else None
         for first, end in pairwise(lazy.starts if lazy else (0, len(self))):
             size = math.prod(self.shape_of(first))
             step = max(1, CHUNK // size)

@@ -9,10 +9,10 @@ import numpy as np
 
 from undiffuse.errors import InputError
 from undiffuse.files import pairing
-from undiffuse.files.arrays import labelled
+from undiffuse.files.arrays import xarrays
 from undiffuse.files.arrays.formats import is_file, open_stack
 from undiffuse.files.arrays.stacks import Stack
-from undiffuse.files.disk.output import naming_damage
+from undiffuse.files.disk.damage import naming_damage
 from undiffuse.files.items import Items
 from undiffuse.files.metadata import orientation
 from undiffuse.files.metadata.record import Metadata
@@ -109,8 +109,8 @@ def as_mask(values: Any, like: Items | None = None) -> np.ndarray:
     if like is None or like.metadata is None:
         return _nonzero(decoded_array(values).values)
     stack = open_stack(path, None) if path else None
-    if labelled.is_labelled(values):
-        stack = labelled.of_object(values, None, NAME)
+    if xarrays.is_xarray(values):
+        stack = xarrays.of_object(values, None, NAME)
     stack = stack or Stack.plain(as_mask(values), NAME)
     with naming_damage(stack.origin):
         whole = np.asarray(stack.values[tuple(slice(0, axis.size) for axis in stack.axes)])

@@ -12,9 +12,9 @@ import torch
 
 from undiffuse.errors import InputError
 from undiffuse.files import pairing
-from undiffuse.files.arrays import agreement, folder, labelled, named
+from undiffuse.files.arrays import agreement, folder, named_axes, xarrays
 from undiffuse.files.arrays.base import Decoded
-from undiffuse.files.arrays.changes import reported
+from undiffuse.files.arrays.changes import report_changes
 from undiffuse.files.arrays.formats import (
     input_format,
     is_file,
@@ -24,15 +24,15 @@ from undiffuse.files.arrays.formats import (
 )
 from undiffuse.files.arrays.images import settle_alpha
 from undiffuse.files.arrays.resizing import resized_batch, resized_metadata
-from undiffuse.files.arrays.stacks import Wanted
-from undiffuse.files.disk.lazy import Lazy
+from undiffuse.files.arrays.stacks import AxisOptions
+from undiffuse.files.disk.lazy import LazyItems
 from undiffuse.files.disk.spool import spool
-from undiffuse.files.gaps.declared import Masked, as_number, declared
+from undiffuse.files.gaps.declared import Masks, as_number, parse_markers
 from undiffuse.files.gaps.extremes import Extremes
+from undiffuse.files.geometry import channel_axis
 from undiffuse.files.items import Items
 from undiffuse.files.metadata import orientation
 from undiffuse.files.metadata.arrangement import Crop
-from undiffuse.files.metadata.geometry import channel_axis
 from undiffuse.files.metadata.record import Metadata
 
 
@@ -101,7 +101,7 @@ def as_array(values: Any, name: str = "the data") -> np.ndarray:
 
     A masked value or a file's fill value is refused, in a message that calls the array `name`.
     """
-    if labelled.is_labelled(values) and hasattr(values, "data_vars"):
+    if xarrays.is_xarray(values) and hasattr(values, "data_vars"):
         raise InputError(f"Give {name} as an array or a DataArray here, and not as a Dataset.")
     return _without_gaps(decoded_array(values), name)
 
@@ -123,18 +123,18 @@ def _collection(source: Any, origin: str) -> Items:
         return np.asarray(array)
 
     arrays = spool(map(item, rows))
-    gaps = (Masked(masks),) if any(mask is not np.ma.nomask for mask in masks) else ()
+    gaps = (Masks(masks),) if any(mask is not np.ma.nomask for mask in masks) else ()
     own = _maybe_masked(labels) if len(labels) == len(arrays) else None
     return Items(arrays, origin, own, gaps=gaps)
 
 
 def _items(decoded: Decoded, origin: str) -> Items:
     mask = np.ma.getmask(decoded.values)
-    gaps = decoded.markers if mask is np.ma.nomask else (Masked(np.asarray(mask)),)
+    gaps = decoded.markers if mask is np.ma.nomask else (Masks(np.asarray(mask)),)
     return Items(
         np.asarray(decoded.values),
         origin,
-        notices=reported({change: [0] for change in decoded.changes}, [origin]),
+        notices=report_changes({change: [0] for change in decoded.changes}, [origin]),
         gaps=gaps,
         lone=decoded.lone,
         profiles={0: decoded.profile} if decoded.lone else {},
@@ -142,10 +142,10 @@ def _items(decoded: Decoded, origin: str) -> Items:
 
 
 def _file(
-    path: Path, key: str | None, labels: Any, wanted: Wanted, alpha: bool
+    path: Path, key: str | None, labels: Any, wanted: AxisOptions, alpha: bool
 ) -> tuple[Items, Any]:
     """The items, and `labels` or the array of the file that they name."""
-    items = None if alpha else named.of_file(path, key, wanted)
+    items = None if alpha else named_axes.of_file(path, key, wanted)
     lone = items and items.metadata and items.metadata.container == "ndarray"
     if items and lone and not input_format(path).has_labels:
         return items, labels
@@ -164,8 +164,8 @@ def _labelled(items: Items, labels: Any) -> Items:
         labels = items.metadata.coords[labels].values
     if pairing.files_of(items) and pairing.has_names(labels):
         labels = pairing.labels_by_name(labels, items)
-    if items.metadata and labelled.is_labelled(labels):
-        own = labelled.of_object(labels, None, "`labels`").metadata
+    if items.metadata and xarrays.is_xarray(labels):
+        own = xarrays.of_object(labels, None, "`labels`").metadata
         orientation.require_same_order(own, items.metadata, "`labels`")
     labels = items.labels if labels is None else labels
     if labels is None:
@@ -230,8 +230,8 @@ def read(
             It is also told the channels' axis.
     """
     stated, wanted = (
-        declared(missing, "`missing`"),
-        Wanted(axes, crop, rank, axis, channels, learned, like),
+        parse_markers(missing, "`missing`"),
+        AxisOptions(axes, crop, rank, axis, channels, learned, like),
     )
 
     def axis_of(items: Items) -> int | str:
@@ -267,12 +267,12 @@ def read(
 
     if isinstance(source, Items):
         items = source
-    elif isinstance(source, Lazy):
+    elif isinstance(source, LazyItems):
         items = Items(source, name)
     elif isinstance(source, list | tuple | torch.utils.data.Dataset):
         items = _collection(source, name)
-    elif labelled.is_labelled(source):
-        items = named.of_object(source, key, wanted, name)
+    elif xarrays.is_xarray(source):
+        items = named_axes.of_object(source, key, wanted, name)
         its_name = "labels" if labels is None else labels
         if isinstance(its_name, str) and its_name in getattr(source, "data_vars", ()):
             labels = source[its_name].values
@@ -288,14 +288,16 @@ def read(
             rows = pairing.partners(listing.paths, path, like, name)
             paths = [listing.paths[row] for row in rows]
             listing = listing._replace(paths=paths, subfolders=listing.subfolders[rows])
-        if not alpha and (stacked := named.of_folder(path, listing, key, wanted)):
+        if not alpha and (stacked := named_axes.of_folder(path, listing, key, wanted)):
             items = stacked
         else:
             items = folder.read(path, listing, prepared, alpha)
             if size is not None:  # Each item is resized already, and had no gap.
                 return replace(checked(_labelled(items, labels)), gaps=())
     items = checked(
-        _labelled(items if isinstance(source, Items) else named.of_plain(items, wanted), labels)
+        _labelled(
+            items if isinstance(source, Items) else named_axes.of_plain(items, wanted), labels
+        )
     )
     if like:
         pairing.require_paired(items, like, name)

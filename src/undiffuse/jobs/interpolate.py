@@ -6,7 +6,7 @@ import numpy as np
 import torch
 
 from undiffuse.errors import InputError
-from undiffuse.files.arrays.labelled import is_labelled
+from undiffuse.files.arrays.xarrays import is_xarray
 from undiffuse.files.sources import as_array
 from undiffuse.kinds import kind_of
 from undiffuse.parts import ModelParts
@@ -26,7 +26,7 @@ def between(model: ModelParts, first: Any, second: Any, n: int, settings: Encodi
     if not 2 <= n <= MOST_BETWEEN:
         raise InputError(f"`n` counts both ends, and must be from 2 to {MOST_BETWEEN:,}, not {n}.")
     described = "metadata" in model.config.origin
-    items = (x if described and is_labelled(x) else [as_array(x)] for x in (first, second))
+    items = (x if described and is_xarray(x) else [as_array(x)] for x in (first, second))
     ends = [torch.tensor(kind_of(model).encode(model, each, settings)[0]) for each in items]
     return decoding(great_circle(ends[0], ends[1], n), settings)
 

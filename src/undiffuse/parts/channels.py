@@ -10,8 +10,8 @@ from torch import Tensor
 
 from undiffuse.errors import InputError
 from undiffuse.files.arrays.base import Contents
+from undiffuse.files.geometry import ChannelAxis, channels_back, channels_first
 from undiffuse.files.items import Items
-from undiffuse.files.metadata.geometry import ChannelAxis, channels_back, channels_first
 from undiffuse.parts.codec import Codec
 from undiffuse.parts.layout import Layout
 

@@ -17,7 +17,7 @@ from undiffuse.parts.samplers import Solving
 from undiffuse.pretrained.configs import HEADS, INDEX, defaults_of, read_json, refuse_absent
 from undiffuse.pretrained.families.base import FAMILIES
 from undiffuse.settings.shared import MOST_STEPS
-from undiffuse.storage.assembly import build_denoiser, limited
+from undiffuse.storage.assembly import build_denoiser, size_limits
 
 CONFIG, WEIGHTS = "config.json", "diffusion_pytorch_model.safetensors"
 OLDER_NAMES = {"to_q": "query", "to_k": "key", "to_v": "value", "to_out.0": "proj_attn"}
@@ -149,7 +149,7 @@ def _absent_weights(config: Config, place: Path) -> list[str]:
     with suppress(InputError, SafetensorError):  # Loading says what is wrong with such a file.
         with safe_open(place / WEIGHTS, "pt") as file:
             stored = set(file.keys())
-        with limited(config, 2**63, place / CONFIG), torch.device("meta"):
+        with size_limits(config, 2**63, place / CONFIG), torch.device("meta"):
             unet = optional("diffusers", "hub").UNet2DModel.from_config(config.network["config"])
         return [
             key
@@ -166,7 +166,7 @@ def read(folder: Path, name: str) -> ModelParts:
         raise _unsupported(name, f"it has no {WEIGHTS}")
     refuse_absent(place / WEIGHTS, _absent_weights(config, place))
     unet = optional("diffusers", "hub").UNet2DModel
-    with limited(config, (place / WEIGHTS).stat().st_size // 2, place / CONFIG):
+    with size_limits(config, (place / WEIGHTS).stat().st_size // 2, place / CONFIG):
         denoiser = build_denoiser(config)
     try:  # diffusers' own loader knows the older names of the attention weights.
         loaded = unet.from_pretrained(place, use_safetensors=True, low_cpu_mem_usage=False)

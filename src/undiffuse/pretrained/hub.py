@@ -7,7 +7,7 @@ from pathlib import Path
 from threading import Thread
 
 from undiffuse.errors import InputError
-from undiffuse.files.disk.room import naming_full_disk
+from undiffuse.files.disk.free_space import naming_full_disk
 
 RESPITE = 60  # Seconds for which a Hub that did not answer is not asked again about that model.
 _silent_until: dict[str, float] = {}

@@ -78,7 +78,7 @@ def new_figure(width: float, height: float) -> Any:
     return figure.Figure((width, height), dpi=96, layout="constrained")
 
 
-def drawn(figure: Any) -> Image.Image:
+def rasterise(figure: Any) -> Image.Image:
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
     (canvas := FigureCanvasAgg(figure)).draw()
@@ -93,7 +93,7 @@ def lines(caption: str, x: Any, curves: Mapping[str, Any], **settings: Any) -> F
     axes.set(**settings)
     axes.tick_params(axis="x", which="minor", labelbottom=False)
     axes.legend(frameon=False)
-    return Figure(drawn(axes.figure), caption, "chart", real=False)
+    return Figure(rasterise(axes.figure), caption, "chart", real=False)
 
 
 def render(headline: str, lines: list[str], sections: list[Section]) -> str:

@@ -54,7 +54,7 @@ def check_size(config: Config) -> None:
 
 
 @contextmanager
-def limited(config: Config, stored: int, path: Path) -> Iterator[None]:
+def size_limits(config: Config, stored: int, path: Path) -> Iterator[None]:
     """Stops the building of a network once it has more weights than the `stored` ones.
 
     A weight is registered before it is filled, so that its memory is never touched.

@@ -18,7 +18,7 @@ from undiffuse.errors import InputError
 from undiffuse.files.disk.output import move, refuse_existing, refuse_losing
 from undiffuse.parts import Config, ModelParts
 from undiffuse.storage import atomic, format1, format2, format3
-from undiffuse.storage.assembly import build_denoiser, limited
+from undiffuse.storage.assembly import build_denoiser, size_limits
 from undiffuse.storage.card import write_card
 
 FORMAT = 3
@@ -161,7 +161,7 @@ def read_folder(folder: Path, network: nn.Module | None) -> ModelParts:
     with _naming_damage(folder):
         fields = json.loads(_config_of(folder, digest).read_bytes())
         config, names = _to_config(fields, folder)
-        with limited(config, sum(map(Tensor.numel, weights.values())), folder / CONFIG):
+        with size_limits(config, sum(map(Tensor.numel, weights.values())), folder / CONFIG):
             denoiser = build_denoiser(config, network)
     try:
         denoiser.load_state_dict(weights)

@@ -15,15 +15,15 @@ from PIL import ExifTags, Image, PngImagePlugin
 import undiffuse
 from undiffuse import InputError
 from undiffuse.files.arrays.folder import scan
-from undiffuse.files.photographs import folder as photographs
-from undiffuse.files.photographs.whole_pictures import read_whole
+from undiffuse.files.photographs.folder import Framing, read_photographs, summarise_headers
+from undiffuse.files.photographs.full_size import read_whole
 from undiffuse.files.sources import read
 from undiffuse.runtime.progress import untracked
 
 RAMP = (np.indices((48, 64)).T.swapaxes(0, 1) @ [[4, 0, 1], [0, 3, 1]]).astype(np.uint8)
 READERS = {
     "images": read,
-    "photographs": lambda path: photographs.read(path, photographs.Framing((48, 64)), untracked),
+    "photographs": lambda path: read_photographs(path, Framing((48, 64)), untracked),
     "whole": lambda path: read_whole(path, False, "`from_`"),
 }
 each_reader = pytest.mark.parametrize("reader", READERS.values(), ids=READERS)
@@ -100,7 +100,7 @@ def test_broken_or_large_metadata_does_not_spoil_the_pixels(tmp_path, reader):
     items = reader(tmp_path)
     assert len(items) == 10 and items.notices == ()
     assert np.abs(np.stack(items.arrays) - RAMP.astype(float)).mean((1, 2, 3)).max() < 2
-    assert photographs.survey(tmp_path).common == (48, 64)
+    assert summarise_headers(tmp_path).common == (48, 64)
 
 
 @each_reader

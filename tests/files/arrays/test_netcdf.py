@@ -7,7 +7,7 @@ import zarr
 from PIL import Image
 
 from undiffuse import InputError
-from undiffuse.files.arrays.pictures import GAP
+from undiffuse.files.arrays.previews import GAP
 from undiffuse.files.masks import as_mask
 from undiffuse.files.sources import read
 

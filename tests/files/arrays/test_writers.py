@@ -15,7 +15,7 @@ import undiffuse
 from undiffuse import InputError
 from undiffuse.files.arrays import formats
 from undiffuse.files.arrays.base import Contents
-from undiffuse.files.metadata.geometry import channel_axis
+from undiffuse.files.geometry import channel_axis
 from undiffuse.files.sources import read
 
 seeded = settings(

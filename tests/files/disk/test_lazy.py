@@ -6,8 +6,8 @@ import xarray as xr
 
 from undiffuse.files import items as items_module
 from undiffuse.files.arrays import stacks
-from undiffuse.files.disk import mapped, unpacked
-from undiffuse.files.disk.lazy import Lazy
+from undiffuse.files.disk import chunk_cache, mapped
+from undiffuse.files.disk.lazy import LazyItems
 from undiffuse.files.sources import read, read_to_learn
 
 
@@ -24,8 +24,8 @@ class Counted:
 
 @pytest.fixture
 def small_limits(monkeypatch):
-    monkeypatch.setattr(unpacked, "BLOCK", 30)
-    monkeypatch.setattr(unpacked, "SPARE", 0)
+    monkeypatch.setattr(chunk_cache, "BLOCK", 30)
+    monkeypatch.setattr(chunk_cache, "SPARE", 0)
     monkeypatch.setattr(mapped, "MOST_MAPPED", 100)
     monkeypatch.setattr(items_module, "CHUNK", 100)
 
@@ -37,7 +37,7 @@ def test_a_lazy_file_gives_the_loaded_items(tmp_path, monkeypatch, rng, small_li
     loaded = read(tmp_path / "a.nc")
     monkeypatch.setattr(stacks, "MOST_LOADED", 0)
     lazy = read_to_learn(tmp_path / "a.nc")
-    assert isinstance(lazy.arrays, Lazy) and lazy.digest() == loaded.digest()
+    assert isinstance(lazy.arrays, LazyItems) and lazy.digest() == loaded.digest()
     for key in -1, slice(2, 30), slice(None, None, 4), np.array([5, 0, 5]):
         np.testing.assert_array_equal(lazy.arrays[key], loaded.arrays[key], strict=True)
     window = slice(1, 4), slice(-3, None, 2)
@@ -51,7 +51,7 @@ def test_a_lazy_file_gives_the_loaded_items(tmp_path, monkeypatch, rng, small_li
 def test_only_what_is_asked_for_is_read(monkeypatch, rng):
     monkeypatch.setattr(stacks, "MOST_LOADED", 0)
     values = Counted(rng.normal(size=(5, 6, 7)))
-    items = read(stacks.to_items([stacks.Stack.plain(values, "x")], stacks.Wanted("TYX")))
+    items = read(stacks.to_items([stacks.Stack.plain(values, "x")], stacks.AxisOptions("TYX")))
     assert list(items.shapes()) == [(0, (6, 7))] and items.alike and values.read == 0
     items.window(2, (slice(1, 3), slice(0, 4)))
     assert values.read == 8
@@ -61,9 +61,9 @@ def test_only_what_is_asked_for_is_read(monkeypatch, rng):
 
 def test_a_chunk_is_decoded_once_if_the_disk_has_room(monkeypatch, rng, small_limits):
     values, whole = Counted(rng.normal(size=(8, 6, 7))), (slice(0, 8), slice(0, 6), slice(0, 7))
-    copy = unpacked.Unpacked(values, (4, 3, 3), (2, 0, 1), mapped.Scratch())
+    copy = chunk_cache.ChunkCache(values, (4, 3, 3), (2, 0, 1), mapped.ScratchFile())
     with monkeypatch.context() as patch:
-        patch.setattr(mapped.Scratch, "free", lambda self: 0)
+        patch.setattr(mapped.ScratchFile, "free", lambda self: 0)
         np.testing.assert_array_equal(copy[whole], values.values)
     for row in [*range(8)] * 2:
         np.testing.assert_array_equal(copy[slice(row, row + 1), *whole[1:]][0], values.values[row])

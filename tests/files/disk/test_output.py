@@ -14,7 +14,8 @@ from openpyxl.comments import Comment
 
 import undiffuse
 from undiffuse import InputError
-from undiffuse.files.disk.output import naming_damage, refuse_existing, staged
+from undiffuse.files.disk.damage import naming_damage
+from undiffuse.files.disk.output import refuse_existing, staged
 from undiffuse.kinds.grids.filling import Fill
 
 pytestmark = pytest.mark.filterwarnings("ignore")

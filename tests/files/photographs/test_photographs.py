@@ -6,9 +6,14 @@ import pytest
 from PIL import ExifTags, Image
 
 from undiffuse import InputError
+from undiffuse.files.arrays import images
 from undiffuse.files.disk import cache
-from undiffuse.files.photographs import folder as photographs
-from undiffuse.files.photographs.folder import Framing, survey
+from undiffuse.files.photographs.folder import (
+    Framing,
+    eight_bits,
+    read_photographs,
+    summarise_headers,
+)
 from undiffuse.files.sources import read as read_any
 from undiffuse.runtime.progress import untracked
 
@@ -24,7 +29,7 @@ def folder(album, tmp_path):
 
 
 def read(folder, side=16):
-    return photographs.read(folder, Framing((side, side)), untracked)
+    return read_photographs(folder, Framing((side, side)), untracked)
 
 
 def test_every_way_of_saving_a_photograph_gives_its_central_square(tmp_path):
@@ -36,7 +41,7 @@ def test_every_way_of_saving_a_photograph_gives_its_central_square(tmp_path):
     image.convert("CMYK").save(tmp_path / "print.jpg", quality=98)
     image.rotate(90, expand=True).save(tmp_path / "turned.JPG", exif=exif, quality=98)
     image.resize((1500, 900), Image.Resampling.BILINEAR).save(tmp_path / "large.jpeg", quality=98)
-    photographs.images.write_png(tmp_path / "deep.png", (257 * ramp).astype(np.uint16))
+    images.write_png(tmp_path / "deep.png", (257 * ramp).astype(np.uint16))
     expected = ramp[:, 20:80].reshape(20, 3, 20, 3, 3).mean((1, 3))
     items = read(tmp_path, 20)
     assert len(items) == 6 and np.abs(items.arrays - expected).max() < 4
@@ -58,8 +63,11 @@ def test_a_damaged_photograph_is_named_and_skipped_with_its_label(folder):
 
 
 def test_photographs_are_decoded_again_only_if_they_or_the_size_changed(folder, monkeypatch):
-    first, calls, decode = read(folder), [], photographs.eight_bits
-    monkeypatch.setattr(photographs, "eight_bits", lambda *how: calls.append(1) or decode(*how))
+    first, calls, decode = read(folder), [], eight_bits
+    monkeypatch.setattr(
+        "undiffuse.files.photographs.folder.eight_bits",
+        lambda *how: calls.append(1) or decode(*how),
+    )
     np.testing.assert_array_equal(read(folder).arrays, first.arrays)
     assert not calls and read(folder, 8).arrays.shape == (24, 8, 8, 3) and len(calls) == 24
     Image.new("RGB", (50, 50), "white").save(folder / "blue" / "01.jpg")
@@ -104,11 +112,11 @@ def test_the_entry_used_longest_ago_gives_way(monkeypatch):
 def test_measurements_and_thumbnails_are_not_photographs(sizes, mode, ending, expected, tmp_path):
     for number, side in enumerate(sizes):
         Image.new(mode, (side, side)).save(tmp_path / f"{number}.{ending}")
-    assert bool((found := survey(tmp_path)) and found.photographs) == expected
+    assert bool((found := summarise_headers(tmp_path)) and found.photographs) == expected
 
 
 def test_a_fault_that_has_passed_is_not_remembered(folder, monkeypatch):
-    decode = photographs.images._decode
+    decode = images._decode
 
     def locked(path, side):
         if path.stem == "00":
@@ -116,7 +124,7 @@ def test_a_fault_that_has_passed_is_not_remembered(folder, monkeypatch):
         return decode(path, side)
 
     with monkeypatch.context() as patch:
-        patch.setattr(photographs.images, "_decode", locked)
+        patch.setattr(images, "_decode", locked)
         assert len(read(folder)) == 23
     assert len(read(folder)) == 24
 

@@ -6,8 +6,8 @@ from PIL import Image
 
 from undiffuse import InputError
 from undiffuse.files.arrays import formats
+from undiffuse.files.geometry import channel_axis
 from undiffuse.files.items import Items
-from undiffuse.files.metadata.geometry import channel_axis
 from undiffuse.files.sources import read
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.parts.batches.cropper import Cropper

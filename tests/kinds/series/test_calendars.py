@@ -10,7 +10,7 @@ import undiffuse
 from undiffuse.files.columns.cells import Cells
 from undiffuse.files.tables.sheet import Sheet
 from undiffuse.kinds.series.frequency import infer_calendar, season_of
-from undiffuse.kinds.series.stamps import Stamps, written
+from undiffuse.kinds.series.stamps import Timestamps, format_times
 from undiffuse.kinds.series.timeline import lay_out, require_step
 from undiffuse.settings import Reading
 
@@ -130,13 +130,13 @@ def on(keep, start="2019-01-01", end="2022-12-31", step="D"):
 
 def continued(cells, count):
     """The calendar of those cells, and the cells that would follow them."""
-    stamps = Stamps.read(Cells(Sheet(pd.DataFrame({"t": cells}), "t"), 0, Reading()))
+    stamps = Timestamps.read(Cells(Sheet(pd.DataFrame({"t": cells}), "t"), 0, Reading()))
     series = np.zeros(len(cells), int)
     calendar = infer_calendar(stamps, series)
     require_step(calendar, stamps, series)
     timeline, slots = lay_out(stamps, series, calendar, count)
     times = timeline.times[slots.max() + 1 :][:count]
-    return calendar, written(stamps.column, times, calendar.universal, "typed").tolist()
+    return calendar, format_times(stamps.column, times, calendar.universal, "typed").tolist()
 
 
 PATTERNS = {
@@ -248,8 +248,8 @@ def test_months_that_are_counted_in_milliseconds_may_start_before_1970():
 
 def test_days_keep_their_ordinal_endings():
     cells = [f"March {day}" for day in ("1st", "2nd", "3rd", *(f"{n}th" for n in range(4, 20)))]
-    stamps = Stamps.read(Cells(Sheet(table([f"{c}, 2021" for c in cells]), "t"), 0, Reading()))
-    later = written(stamps.column, stamps.wall[-1] + 86400 * np.arange(1, 4), False, "text")
+    stamps = Timestamps.read(Cells(Sheet(table([f"{c}, 2021" for c in cells]), "t"), 0, Reading()))
+    later = format_times(stamps.column, stamps.wall[-1] + 86400 * np.arange(1, 4), False, "text")
     assert later.tolist() == ["March 20th, 2021", "March 21st, 2021", "March 22nd, 2021"]
 
 

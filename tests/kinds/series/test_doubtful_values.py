@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import undiffuse
-from undiffuse.kinds.series.strays import strays
-from undiffuse.kinds.series.survey import survey
+from undiffuse.kinds.series.codec_fitting import fit_codec
+from undiffuse.kinds.series.outliers import find_outliers
 from undiffuse.settings import Training
 
 LINEAR = {"time": "day", "horizon": 7, "iterations": 1, "width": 4, "learning_rate": 1e-9}
@@ -56,7 +56,7 @@ def test_an_error_near_the_end_is_named_and_does_not_rule_the_forecast(weather, 
 
 def flagged(values, seasons=(), known=None):
     """The places of the errors, and those of the peaks."""
-    return [np.flatnonzero(mask).tolist() for mask in strays(values, seasons, known)]
+    return [np.flatnonzero(mask).tolist() for mask in find_outliers(values, seasons, known)]
 
 
 def test_a_new_level_a_yearly_peak_and_rain_are_no_errors(rng):
@@ -100,7 +100,7 @@ def test_peaks_that_a_known_column_announces_are_forecast(offers):
 
 
 def test_peaks_that_recur_are_learned_and_no_forecast_continues_from_them(offers):
-    _, history, panel = survey(offers[["day", "sold"]], Training(time="day"))
+    _, history, panel = fit_codec(offers[["day", "sold"]], Training(time="day"))
     at, after = panel.windows(np.array([420, 421]), range(-1, 1)).values[:, 0]
     assert at[1] == offers.sold[420] and np.isnan(after[0]) and "rare peaks" in history.notices[0]
 
@@ -108,11 +108,11 @@ def test_peaks_that_recur_are_learned_and_no_forecast_continues_from_them(offers
 @pytest.mark.parametrize(("mean", "spread"), [(9000, 800), (60, 14)])
 def test_whole_numbers_far_from_zero_are_not_refused_for_their_gaps(rng, mean, spread):
     table = pd.DataFrame({"day": DAYS, "n": rng.normal(mean, spread, 500).round().astype(int)})
-    _, history, panel = survey(table[table.index % 11 != 5], Training(time="day"))
+    _, history, panel = fit_codec(table[table.index % 11 != 5], Training(time="day"))
     assert np.isnan(panel.values[5, 0]) and '`absent="zero"`' in history.notices[0]
 
 
 def test_packs_of_six_without_zeros_are_asked_about(rng):
     packs = pd.DataFrame({"day": DAYS, "sold": 6 * rng.poisson(2.5, 500)}).query("sold > 0")
     with pytest.raises(undiffuse.InputError, match="GROUP BY"):
-        survey(packs, Training(time="day"))
+        fit_codec(packs, Training(time="day"))

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import undiffuse
+from undiffuse.kinds.series.codec_fitting import fit_codec
 from undiffuse.kinds.series.history import read_history
-from undiffuse.kinds.series.survey import survey
 from undiffuse.settings import Reading, Training
 
 DAYS = pd.date_range("2021-01-01", periods=60)
@@ -50,11 +50,11 @@ def test_a_line_of_totals_is_refused_and_a_last_date_without_values_is_not(rng, 
     path, settings = tmp_path / "series.csv", Training(time="day")
     table.loc[59, ["a", "b"]] = np.nan
     table.to_csv(path, index=False)
-    codec = survey(path, settings)[0]
+    codec = fit_codec(path, settings)[0]
     assert read_history(path, codec, Reading())[1].ends.tolist() == [59]
     table.loc[59] = ["Total", table.a.sum(), table.b.sum()]
     table.to_csv(path, index=False)
-    for read in lambda: survey(path, settings), lambda: read_history(path, codec, Reading()):
+    for read in lambda: fit_codec(path, settings), lambda: read_history(path, codec, Reading()):
         with pytest.raises(undiffuse.InputError, match=r"line 61 .* looks like a total"):
             read()
 
@@ -62,5 +62,5 @@ def test_a_line_of_totals_is_refused_and_a_last_date_without_values_is_not(rng, 
 def test_ids_in_another_letter_case_are_one_series_unless_they_share_times(shops):
     settings = Training(time="Day", id="Shop")
     slip = shops.assign(Shop=shops.Shop.mask(shops.index == 59, "qx71"))
-    assert survey(slip, settings)[1].series.tolist() == [0] * 60 + [1] * 60
-    assert survey(shops.replace("QX72", "qx71"), settings)[1].series.max() == 1
+    assert fit_codec(slip, settings)[1].series.tolist() == [0] * 60 + [1] * 60
+    assert fit_codec(shops.replace("QX72", "qx71"), settings)[1].series.max() == 1

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import undiffuse
-from undiffuse.kinds.series.power import Power, fit_power
+from undiffuse.kinds.series.box_cox import BoxCox, fit_power
 from undiffuse.kinds.series.structure import COMPONENTS, LEVELS, UNSEASONAL, Structure
 
 LINEAR = {"time": "date", "iterations": 1, "width": 4, "learning_rate": 1e-9}
@@ -39,7 +39,7 @@ def test_the_guess_is_the_conditional_mean_despite_gaps_and_short_sides(codec, r
     exact = covariance[30:33, known] @ np.linalg.solve(covariance[known][:, known], y[known])
     x, mask = torch.tensor(y * known).float()[None, None], torch.tensor(known)[None, None]
     structure = Structure(codec, weights)
-    guess = structure.guess(*structure.mended(x[..., :30], x[..., 33:], mask), mask)
+    guess = structure.guess(*structure.fill_gaps(x[..., :30], x[..., 33:], mask), mask)
     np.testing.assert_allclose(guess.flatten(), exact, atol=0.02)
 
 
@@ -62,7 +62,7 @@ def test_intervals_follow_the_size_of_the_recent_errors(rng):
 
 @pytest.mark.parametrize("exponent", [0, 0.5])
 def test_a_power_has_an_inverse_for_every_number_and_a_slope_of_one(exponent):
-    power, values = Power(exponent, 1, 5, 20), np.array([-9, 0, 1, 3, 20, 1e6])
+    power, values = BoxCox(exponent, 1, 5, 20), np.array([-9, 0, 1, 3, 20, 1e6])
     np.testing.assert_allclose(power.inverse(power(values)), values, atol=1e-9)
     np.testing.assert_allclose(power(np.array([5, 5.001])), [5, 5.001], atol=1e-6)
 

@@ -6,7 +6,7 @@ from PIL import Image, ImageCms
 
 import undiffuse
 from undiffuse import InputError
-from undiffuse.files.photographs.whole_pictures import read_whole
+from undiffuse.files.photographs.full_size import read_whole
 from undiffuse.kinds.upscaling import generation
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -10,9 +10,9 @@ import numpy as np
 
 from undiffuse.errors import InputError
 from undiffuse.files.arrays.stacks import Stack
-from undiffuse.files.gaps.declared import Marked
+from undiffuse.files.gaps.declared import Marker
+from undiffuse.files.geometry import ChannelAxis
 from undiffuse.files.metadata.arrangement import Index
-from undiffuse.files.metadata.geometry import ChannelAxis
 from undiffuse.files.metadata.record import Metadata
 
 Arrays = Mapping[str, Any]  # By name, each read on demand. A file of just one calls it "".
@@ -45,7 +45,7 @@ class Decoded:
     """
 
     values: Any
-    markers: tuple[Marked, ...] = ()
+    markers: tuple[Marker, ...] = ()
     changes: tuple[str, ...] = ()
     picture: bool = False
     alpha: bool = False
@@ -98,9 +98,9 @@ class Contents:
     def __iter__(self) -> Iterator[np.ndarray]:
         for batch in self.batches:
             batch = batch.astype(self.dtype, copy=False)
-            yield self.metadata.limited(batch) if self.metadata else batch
+            yield self.metadata.clip_to_valid(batch) if self.metadata else batch
 
-    def described(self) -> Metadata:
+    def full_metadata(self) -> Metadata:
         """The metadata of all that is written, draws included. Plain items get plain axes."""
         count = self.count // (self.draws or 1)
         metadata = self.metadata or Metadata.plain(count, self.shape, self.channel_axis)
@@ -108,7 +108,7 @@ class Contents:
 
     def boxes(self) -> Iterator[tuple[Index, np.ndarray]]:
         """The batches as boxes of the array that `described` describes, each with its place."""
-        arrangement, row = self.described().arrangement, 0
+        arrangement, row = self.full_metadata().arrangement, 0
         for batch in self:
             start = row
             for count, index in arrangement.runs(range(row, row + len(batch))):

@@ -25,7 +25,7 @@ LOSSES = {
 }
 
 
-def reported(changes: Mapping[str, list[int]], paths: list[str]) -> tuple[str, ...]:
+def report_changes(changes: Mapping[str, list[int]], paths: list[str]) -> tuple[str, ...]:
     """Return a notice for each change, and keep any file that it took from safe from replacement.
 
     Args:

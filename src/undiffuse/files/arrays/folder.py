@@ -15,11 +15,11 @@ import numpy as np
 from undiffuse.errors import InputError
 from undiffuse.files.arrays import images, pillow, tiff
 from undiffuse.files.arrays.base import Contents, Decoded
-from undiffuse.files.arrays.changes import MADE_COLOUR, reported
-from undiffuse.files.disk.output import naming_damage
+from undiffuse.files.arrays.changes import MADE_COLOUR, report_changes
+from undiffuse.files.disk.damage import naming_damage
 from undiffuse.files.disk.spool import spool
 from undiffuse.files.disk.walk import some_of, walk
-from undiffuse.files.gaps.declared import Marked
+from undiffuse.files.gaps.declared import Marker
 from undiffuse.files.items import Items
 
 BLOCK = 4096  # The least room that a file takes on most disks.
@@ -43,7 +43,7 @@ class _Reader:
         self._pictures: set[int] = set()
         self._with_alpha: set[int] = set()
         self.changes: defaultdict[str, list[int]] = defaultdict(list)
-        self.markers: defaultdict[Marked, set[int]] = defaultdict(set)
+        self.markers: defaultdict[Marker, set[int]] = defaultdict(set)
         self.profiles: dict[int, bytes] = {}
         self.arrays = spool(self._decoded(prepare))
         if isinstance(self.arrays, list):
@@ -131,14 +131,14 @@ class Listing(NamedTuple):
         paths, skipped = [self.paths[row] for row in kept], self.skipped + len(strays)
         return Listing(paths, self.subfolders[kept], skipped, (*self.notices, notice))
 
-    def explained(self) -> "Listing":
+    def with_stray_notice(self) -> "Listing":
         """Add a notice that names any files because of which there are no classes."""
         if not (strays := self.strays):
             return self
         notice = f"The subfolders are not classes, as these lie beside them: {some_of(strays)}."
         return self._replace(notices=(*self.notices, notice))
 
-    def announced(self) -> "Listing":
+    def warn(self) -> "Listing":
         """Raise the notices as warnings, so that they are heard before any work is done."""
         for notice in self.notices:
             warnings.warn(notice, stacklevel=2)
@@ -179,7 +179,7 @@ def scan(folder: Path) -> Listing:
 
 def listing(folder: Path) -> Listing:
     """List a folder as `scan` does, and warn of what is skipped or keeps it from having classes."""
-    return scan(folder).explained().announced()
+    return scan(folder).with_stray_notice().warn()
 
 
 def read(folder: Path, found: Listing, prepare: Prepare, keep_alpha: bool) -> Items:
@@ -192,7 +192,7 @@ def read(folder: Path, found: Listing, prepare: Prepare, keep_alpha: bool) -> It
         found.labels,
         paths,
         found.skipped,
-        reported(reader.changes, paths),
+        report_changes(reader.changes, paths),
         gaps=tuple(replace(marker, rows=rows) for marker, rows in reader.markers.items()),
         profiles=reader.profiles,
     )

@@ -9,24 +9,25 @@ import numpy as np
 
 from undiffuse.errors import InputError, choose
 from undiffuse.files.arrays import (
+    csv,
     folder,
     hdf5,
     hyperstack,
     idx,
     images,
-    lines,
     netcdf,
     nifti,
     npy,
     npz,
     stack_folder,
-    vectors,
+    txt,
     zarr,
 )
 from undiffuse.files.arrays.base import Arrays, Contents, Decoded, Format, chosen_name
 from undiffuse.files.arrays.stacks import Stack
-from undiffuse.files.disk.output import is_output, naming_damage, refuse_noted, staged
-from undiffuse.files.disk.room import refuse_without_room
+from undiffuse.files.disk.damage import naming_damage
+from undiffuse.files.disk.free_space import refuse_without_room
+from undiffuse.files.disk.output import is_output, refuse_noted, staged
 from undiffuse.files.disk.spool import spool_slices
 
 _FORMATS = [
@@ -39,8 +40,8 @@ _FORMATS = [
     nifti.FORMAT,
     hyperstack.OME,  # Before the shorter ending.
     hyperstack.FORMAT,
-    lines.FORMAT,
-    vectors.FORMAT,
+    txt.FORMAT,
+    csv.FORMAT,
     images.PNG,
     images.OTHERS,
 ]

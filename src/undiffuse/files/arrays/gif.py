@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from undiffuse.files.arrays.base import Contents
-from undiffuse.files.arrays.pictures import picture
+from undiffuse.files.arrays.previews import picture
 from undiffuse.files.arrays.transparency import over_white
 from undiffuse.files.disk.output import staged
 

@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from undiffuse.errors import optional
-from undiffuse.files.arrays import labelled
+from undiffuse.files.arrays import cf, xarrays
 from undiffuse.files.arrays.base import Arrays, Decoded, Format, chosen_name
 from undiffuse.files.arrays.stacks import Stack
-from undiffuse.files.gaps import cf
-from undiffuse.files.gaps.declared import Marked, declared
+from undiffuse.files.gaps.declared import Marker, parse_markers
 from undiffuse.files.limits import refuse_unpacking
 
 
@@ -23,11 +22,11 @@ def _fill_value(dataset: Any) -> Any:
     return dataset.fillvalue if defined and dataset.fillvalue != 0 else None
 
 
-def _markers(dataset: Any) -> Iterator[Marked]:
+def _markers(dataset: Any) -> Iterator[Marker]:
     if dataset.dtype.kind in "buif":
         for name in cf.FILLS:
-            yield from declared(dataset.attrs.get(name), f"the file's {name}")
-        yield from declared(_fill_value(dataset), "the file's fillvalue")
+            yield from parse_markers(dataset.attrs.get(name), f"the file's {name}")
+        yield from parse_markers(_fill_value(dataset), "the file's fillvalue")
 
 
 def _quantity(dataset: Any, path: Path) -> Stack | None:
@@ -36,7 +35,7 @@ def _quantity(dataset: Any, path: Path) -> Stack | None:
         return None
     if not {"units", *cf.SCALING, *cf.VALID} & set(dataset.attrs):
         return None
-    return labelled.of_array(dataset, dataset.attrs, _fill_value(dataset), None, str(path), ".h5")
+    return xarrays.of_array(dataset, dataset.attrs, _fill_value(dataset), None, str(path), ".h5")
 
 
 class _Datasets(Mapping[str, Decoded]):
@@ -54,7 +53,7 @@ class _Datasets(Mapping[str, Decoded]):
         if not isinstance(dataset, self._h5py.Dataset) or dataset.file != self._file:
             raise KeyError(name)
         if quantity := _quantity(dataset, self._path):
-            return Decoded(labelled.Plain(quantity.values))
+            return Decoded(xarrays.LazyVariable(quantity.values))
         return Decoded(dataset, tuple(_markers(dataset)))
 
     def __iter__(self) -> Iterator[str]:

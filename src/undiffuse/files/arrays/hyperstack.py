@@ -14,16 +14,16 @@ import numpy as np
 from undiffuse.errors import InputError
 from undiffuse.files.arrays import imagej, ome, tiff
 from undiffuse.files.arrays.base import Contents, Format
-from undiffuse.files.arrays.dialect import SHAPED, Dialect
-from undiffuse.files.arrays.reordered import Reordered
+from undiffuse.files.arrays.reordered import ReorderedArray
 from undiffuse.files.arrays.stacks import Stack
-from undiffuse.files.disk.mapped import Mapped
+from undiffuse.files.arrays.tiff_conventions import SHAPED, TiffConvention
+from undiffuse.files.disk.mapped import MappedArray
 from undiffuse.files.metadata.arrangement import Arrangement, Index
 from undiffuse.files.metadata.axes import LETTERS, PAGE, Axis
 from undiffuse.files.metadata.record import Metadata
 from undiffuse.files.metadata.variables import Coordinate
 
-DIALECTS = {each.name: each for each in (ome.DIALECT, imagej.DIALECT, SHAPED)}
+CONVENTIONS = {each.name: each for each in (ome.CONVENTION, imagej.CONVENTION, SHAPED)}
 SERIES = "series"  # The axis along which a file's several images lie.
 OTHER_SERIES = "Images of another shape than the first were left out of {}: `key` takes a number."
 
@@ -99,9 +99,11 @@ def stack(path: Path, key: str | None, linked: bool = True) -> Stack | None:
             raise ValueError("it is cut short, or has other pages than its description says")
         if series.kind == "ome" and any(page is None for page in series.pages):
             raise ValueError("it is cut short, or some of its planes are in files that are missing")
-        dialect = DIALECTS.get(series.kind, SHAPED)
-        said, values = dialect.said(file, numbers[0]), _Pages(path, numbers, series)
-        letters = ("" if not numbers[1:] else "*" if dialect is ome.DIALECT else "I") + series.axes
+        convention = CONVENTIONS.get(series.kind, SHAPED)
+        tags, values = convention.read_metadata(file, numbers[0]), _Pages(path, numbers, series)
+        letters = (
+            "" if not numbers[1:] else "*" if convention is ome.CONVENTION else "I"
+        ) + series.axes
         offset, dtype = series.dataoffset, series.dtype.newbyteorder(file.byteorder)
         whole = offset is not None and not numbers[1:] and not series.is_multifile
         whole = whole and _begins_in(series, file)
@@ -109,62 +111,66 @@ def stack(path: Path, key: str | None, linked: bool = True) -> Stack | None:
             raise ValueError("it is cut short")
         left_out = key is None and len(numbers) < len(own)
         markers = tiff.markers(file)
-    axes = tuple(_axes(letters, values.shape, said.steps))
+    axes = tuple(_axes(letters, values.shape, tags.steps))
     coords = {
-        axis.name: Coordinate((axis.name,), np.array(said.channel_names))
+        axis.name: Coordinate((axis.name,), np.array(tags.channel_names))
         for axis in axes
-        if axis.name == LETTERS["C"] and axis.size == len(said.channel_names)
+        if axis.name == LETTERS["C"] and axis.size == len(tags.channel_names)
     }
     metadata = Metadata(
-        dialect.ending,
+        convention.ending,
         Arrangement(axes),
         coords=coords,
-        header={dialect.name: said.header},
-        particulars={} if numbers[1:] else {dialect.name: said.particulars},
+        header={convention.name: tags.header},
+        particulars={} if numbers[1:] else {convention.name: tags.particulars},
     )
-    named = bool(set(letters) & set("TZC") or dialect is ome.DIALECT) and {"Y", "X"} <= set(letters)
+    named = bool(set(letters) & set("TZC") or convention is ome.CONVENTION) and {"Y", "X"} <= set(
+        letters
+    )
     return Stack(
-        Mapped(path.resolve(), offset, values.shape, dtype) if whole else values,
+        MappedArray(path.resolve(), offset, values.shape, dtype) if whole else values,
         metadata,
         str(path),
         markers,
         (OTHER_SERIES.format(path),) * left_out,
         values.chunks,
         compressed=not whole,
-        declared=named or bool(said.steps) or key is not None,
+        declared=named or bool(tags.steps) or key is not None,
     )
 
 
-def _lettered(metadata: Metadata, dialect: Dialect) -> dict[str, list[Axis]]:
+def _lettered(metadata: Metadata, convention: TiffConvention) -> dict[str, list[Axis]]:
     """The file's axes in its order. One that finds no letter free shares the first spare one."""
     arrangement = metadata.arrangement
     roles, found = arrangement.roles(), {}
     for axis in arrangement.axes:
         if roles[axis.name] != "N":
             found[axis.name] = "S" if axis.name == LETTERS["S"] else roles[axis.name]
-    spare = [letter for letter in dialect.spare if letter not in found.values()]
+    spare = [letter for letter in convention.spare if letter not in found.values()]
     for axis in arrangement.axes:
         if axis.name not in found:
-            found[axis.name] = spare.pop(0) if spare else dialect.spare[0]
+            found[axis.name] = spare.pop(0) if spare else convention.spare[0]
     letters = list(dict.fromkeys(found[name] for name in arrangement.names))
-    if dialect.order:
-        letters.sort(key=dialect.order.index)
-    elif dialect.name not in metadata.header or dialect is not SHAPED:
+    if convention.order:
+        letters.sort(key=convention.order.index)
+    elif convention.name not in metadata.header or convention is not SHAPED:
         letters.sort(key=lambda letter: "YXS".find(letter))
-    if {"T", "Q"} <= set(letters) and dialect is ome.DIALECT:  # OME keeps it as a part of time.
+    if {"T", "Q"} <= set(
+        letters
+    ) and convention is ome.CONVENTION:  # OME keeps it as a part of time.
         letters.remove("Q")
         letters.insert(letters.index("T") + 1, "Q")
     return {letter: [a for a in arrangement.axes if found[a.name] == letter] for letter in letters}
 
 
-def _write(path: Path, contents: Contents, dialect: Dialect) -> None:
+def _write(path: Path, contents: Contents, convention: TiffConvention) -> None:
     import tifffile
 
-    metadata = contents.described()
-    groups = _lettered(metadata, dialect)
+    metadata = contents.full_metadata()
+    groups = _lettered(metadata, convention)
     apart = next((k for k, group in groups.items() if [a.name for a in group] == [SERIES]), None)
-    outer = groups.pop(apart) if apart and dialect is ome.DIALECT else []
-    values = Reordered(
+    outer = groups.pop(apart) if apart and convention is ome.CONVENTION else []
+    values = ReorderedArray(
         contents, [axis.name for group in (outer, *groups.values()) for axis in group]
     )
     axes = {
@@ -172,13 +178,13 @@ def _write(path: Path, contents: Contents, dialect: Dialect) -> None:
         for letter, group in groups.items()
     }
     shape, samples = tuple(axis.size for axis in axes.values()), list(axes)[-1] == "S"
-    page, dtype = shape[-2 - samples :], _dtype(contents, dialect)
+    page, dtype = shape[-2 - samples :], _dtype(contents, convention)
     pages = (piece.reshape(page).astype(dtype) for piece in values.pieces(math.prod(page)))
-    big = contents.values * dtype.itemsize > 2**32 - 2**25 and dialect is not imagej.DIALECT
+    big = contents.values * dtype.itemsize > 2**32 - 2**25 and convention is not imagej.CONVENTION
     quiet = warnings.catch_warnings(action="ignore")  # That ImageJ's large files have one header.
-    with quiet, tifffile.TiffWriter(path, bigtiff=big, **dialect.opening) as file:
+    with quiet, tifffile.TiffWriter(path, bigtiff=big, **convention.writer_arguments) as file:
         for _ in range(outer[0].size if outer else 1):
-            options = dialect.options(metadata, axes)
+            options = convention.write_options(metadata, axes)
             if dtype != np.uint8:
                 options.pop("colormap", None)
             colours = "rgb" if samples and page[-1] in (3, 4) else "minisblack"
@@ -192,23 +198,25 @@ def _write(path: Path, contents: Contents, dialect: Dialect) -> None:
             )
 
 
-def _dtype(contents: Contents, dialect: Dialect) -> np.dtype:
-    """The items' own, or else the nearest that the dialect holds."""
+def _dtype(contents: Contents, convention: TiffConvention) -> np.dtype:
+    """The items' own, or else the nearest that the convention holds."""
     own = np.dtype("uint8" if contents.dtype == "bool" else contents.dtype)
-    held = [np.dtype(char) for char in dialect.types]
+    held = [np.dtype(char) for char in convention.types]
     return own if own in held else next((t for t in held if np.can_cast(own, t)), held[-1])
 
 
 def write(path: Path, contents: Contents) -> None:
-    """In the source's dialect. What comes from another format is ImageJ's, if that can hold it."""
+    """Write a TIFF in its source's convention, or else in ImageJ's if that can hold the values."""
     if contents.metadata is None:
         return tiff.write(path, contents)
-    own = next((DIALECTS[name] for name in contents.metadata.header if name in DIALECTS), None)
-    dialect = own or imagej.DIALECT
+    own = next(
+        (CONVENTIONS[name] for name in contents.metadata.header if name in CONVENTIONS), None
+    )
+    convention = own or imagej.CONVENTION
     colour = LETTERS["S"] in contents.metadata.arrangement.names
-    if dialect is imagej.DIALECT and colour and contents.dtype != "uint8":
-        dialect = ome.DIALECT  # ImageJ's colours have 8 bits.
-    return _write(path, contents, dialect)
+    if convention is imagej.CONVENTION and colour and contents.dtype != "uint8":
+        convention = ome.CONVENTION  # ImageJ's colours have 8 bits.
+    return _write(path, contents, convention)
 
 
 def check(contents: Contents) -> None:
@@ -218,15 +226,15 @@ def check(contents: Contents) -> None:
 
 
 def check_ome(contents: Contents) -> None:
-    if not {"Y", "X"} <= set(contents.described().arrangement.roles().values()):
+    if not {"Y", "X"} <= set(contents.full_metadata().arrangement.roles().values()):
         raise InputError("A TIFF holds images, and these items are none: write .npy or .nc.")
 
 
 def write_ome(path: Path, contents: Contents) -> None:
     if contents.metadata is None and contents.is_colour:
         plain = replace(contents, draws=None, count=contents.count // (contents.draws or 1))
-        contents = replace(contents, metadata=_in_colour(plain.described()))
-    _write(path, contents, ome.DIALECT)
+        contents = replace(contents, metadata=_in_colour(plain.full_metadata()))
+    _write(path, contents, ome.CONVENTION)
 
 
 def _in_colour(metadata: Metadata) -> Metadata:

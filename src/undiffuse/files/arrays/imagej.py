@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from undiffuse.files.arrays.dialect import Dialect, Said, pixel_size
+from undiffuse.files.arrays.tiff_conventions import TiffConvention, TiffMetadata, pixel_size
 from undiffuse.files.metadata.axes import Axis
 from undiffuse.files.metadata.record import Metadata
 from undiffuse.files.metadata.units import unit_of
@@ -16,7 +16,7 @@ PARTICULAR = ("Labels", "Info", "Ranges", "min", "max", "ROI", "Overlays", "Prop
 OF_TIME = ("finterval", "fps", "tunit")
 
 
-def said(file: Any, series: int) -> Said:
+def read_metadata(file: Any, series: int) -> TiffMetadata:
     about = {name: value for name, value in file.imagej_metadata.items() if name not in COUNTS}
     unit, steps = about.get("unit"), {}
     for letter, size in pixel_size(file).items():
@@ -32,7 +32,7 @@ def said(file: Any, series: int) -> Said:
     particulars = {name: about.pop(name) for name in PARTICULAR if name in about}
     if (colours := file.pages[0].colormap) is not None:
         about["colormap"] = colours
-    return Said(steps, names, about, particulars)
+    return TiffMetadata(steps, names, about, particulars)
 
 
 def _unit(axis: Axis, own: Any) -> str:
@@ -43,7 +43,7 @@ def _unit(axis: Axis, own: Any) -> str:
     return {"s": "sec"}.get(unit, unit.replace("µ", "u").encode("ascii", "replace").decode())
 
 
-def options(metadata: Metadata, axes: Mapping[str, Axis]) -> dict[str, Any]:
+def write_options(metadata: Metadata, axes: Mapping[str, Axis]) -> dict[str, Any]:
     about = {**metadata.header.get("imagej", {}), **metadata.particulars.get("imagej", {})}
     result: dict[str, Any] = {}
     x, y, z, time = (axes.get(letter) for letter in "XYZT")
@@ -72,4 +72,6 @@ def options(metadata: Metadata, axes: Mapping[str, Axis]) -> dict[str, Any]:
     return result | {"metadata": about | {"axes": "".join(axes)}}
 
 
-DIALECT = Dialect("imagej", ".tif", said, options, "TZ", "BHhf", "TZCYXS", {"imagej": True})
+CONVENTION = TiffConvention(
+    "imagej", ".tif", read_metadata, write_options, "TZ", "BHhf", "TZCYXS", {"imagej": True}
+)

@@ -11,12 +11,12 @@ import numpy as np
 from PIL import Image, PngImagePlugin
 
 from undiffuse.errors import InputError
-from undiffuse.files.arrays import pillow, profiles, tiff
+from undiffuse.files.arrays import icc, pillow, tiff
 from undiffuse.files.arrays.base import Arrays, Contents, Decoded, Format
 from undiffuse.files.arrays.changes import FIRST_FRAME, OVER_WHITE
-from undiffuse.files.arrays.pictures import picture, refuse_huge_picture
+from undiffuse.files.arrays.previews import picture, refuse_huge_picture
 from undiffuse.files.arrays.transparency import opaque, over_white, with_alpha
-from undiffuse.files.metadata.geometry import upright
+from undiffuse.files.geometry import upright
 
 GREY_MODES, COLOUR_MODES = ("1", "L", "LA"), ("P", "PA", "RGB", "RGBA")
 PNG_HEADER = 33  # The bytes of the signature and the IHDR chunk, which come first.
@@ -50,7 +50,7 @@ def _pixels(image: Image.Image) -> np.ndarray:
         values = np.asarray(image)
         return values.astype(np.uint16) if (image.format, image.mode) == ("PPM", "I") else values
     if image.mode == "CMYK":  # Inks have no usual colours, so only their profile can tell.
-        return np.asarray(profiles.in_srgb(image, image.info.get("icc_profile")))
+        return np.asarray(icc.in_srgb(image, image.info.get("icc_profile")))
     mode = "L" if image.mode in GREY_MODES else "RGB"
     return np.asarray(image.convert(mode + "A" if image.has_transparency_data else mode))
 
@@ -112,7 +112,7 @@ def write_png(path: Path, item: np.ndarray, profile: bytes | None = None) -> Non
     encoded = imagecodecs.png_encode(np.ascontiguousarray(item))
     with path.open("wb") as file:
         file.write(encoded[:PNG_HEADER])
-        if profile := profiles.for_shape(profile, item.shape):
+        if profile := icc.for_shape(profile, item.shape):
             PngImagePlugin.putchunk(file, b"iCCP", b"ICC profile\0\0", zlib.compress(profile))
         file.write(encoded[PNG_HEADER:])
 

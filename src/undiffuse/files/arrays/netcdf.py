@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from undiffuse.errors import InputError, optional
-from undiffuse.files.arrays import conventions, labelled
+from undiffuse.files.arrays import cf_writing, xarrays
 from undiffuse.files.arrays.base import Arrays, Contents, Format
 from undiffuse.files.arrays.stacks import Stack
 
@@ -54,7 +54,7 @@ def _open(path: Path, group: str | None = None) -> Any:
     _library()
     manager = xarray.backends.CachingFileManager(_uncached, path.resolve(), mode="r")
     store = xarray.backends.NetCDF4DataStore(manager, group, "r")
-    dataset = xarray.open_dataset(store, **labelled.OPENING)
+    dataset = xarray.open_dataset(store, **xarrays.OPENING)
     _refuse_cut_short(path, dataset)
     return dataset
 
@@ -79,7 +79,7 @@ def stack(path: Path, key: str | None) -> Stack:
         dataset = _open(path, group or None)
     key = key and key.replace(f"{group}/", "")
     try:
-        return labelled.of_file(dataset, key, str(path), ".nc")
+        return xarrays.of_file(dataset, key, str(path), ".nc")
     except InputError:
         dataset.close()  # A notebook keeps the error, and the user may want to mend the file.
         raise
@@ -87,12 +87,12 @@ def stack(path: Path, key: str | None) -> Stack:
 
 def read(path: Path) -> Iterator[Arrays]:
     with _open(path) as dataset:
-        yield labelled.arrays(dataset)
+        yield xarrays.arrays(dataset)
 
 
 def write(path: Path, contents: Contents) -> None:
-    library, plan = _library(), conventions.Plan(contents)
-    plan.frame().to_netcdf(path, engine="netcdf4")
+    library, plan = _library(), cf_writing.DatasetPlan(contents)
+    plan.coordinates().to_netcdf(path, engine="netcdf4")
     with library.Dataset(path, "a") as file:
         for dim in [dim for dim in plan.sizes if dim not in file.dimensions]:
             file.createDimension(dim, plan.sizes[dim])
@@ -105,11 +105,11 @@ def write(path: Path, contents: Contents) -> None:
                 tuple(plan.sizes),
                 fill_value=False if field.fill is None else field.fill,
                 chunksizes=plan.chunks(),
-                **{key: encoding[key] for key in labelled.COMPRESSION if key in encoding},
+                **{key: encoding[key] for key in xarrays.COMPRESSION if key in encoding},
             )
             target.set_auto_maskandscale(False)
             targets.append(target)
-        plan.pour(targets)
+        plan.write_values(targets)
         for field, target in zip(plan.fields, targets, strict=True):
             target.setncatts(field.attributes)
 
@@ -118,4 +118,4 @@ def check(contents: Contents) -> None:
     _library()
 
 
-FORMAT = Format((".nc", ".nc4", ".netcdf", ".cdf"), read, write, check, conventions.size, stack)
+FORMAT = Format((".nc", ".nc4", ".netcdf", ".cdf"), read, write, check, cf_writing.size, stack)

@@ -11,9 +11,9 @@ import numpy as np
 
 from undiffuse.errors import InputError, optional
 from undiffuse.files.arrays.base import Arrays, Contents, Format
-from undiffuse.files.arrays.reordered import Reordered
+from undiffuse.files.arrays.reordered import ReorderedArray
 from undiffuse.files.arrays.stacks import Stack
-from undiffuse.files.disk.unpacked import BLOCK
+from undiffuse.files.disk.chunk_cache import BLOCK
 from undiffuse.files.limits import refuse_unpacking
 from undiffuse.files.metadata.arrangement import Arrangement, Index
 from undiffuse.files.metadata.axes import Axis
@@ -172,11 +172,11 @@ def _place(header: Any, metadata: Metadata, slots: list[Axis | None]) -> None:
 
 def write(path: Path, contents: Contents) -> None:
     """Scaled integers stay so if all values fit them, and otherwise become floats."""
-    metadata = contents.described()
+    metadata = contents.full_metadata()
     slots = _slots(metadata)
     header = _new_header(metadata, [axis.size for axis in slots if axis])
     _place(header, metadata, slots)
-    values = Reordered(contents, [axis.name for axis in reversed(slots) if axis])
+    values = ReorderedArray(contents, [axis.name for axis in reversed(slots) if axis])
     plane = math.prod(values.shape[-2:])
     packing = Packing.of(
         metadata.variables[0] if "nifti" in metadata.header else Variable(), contents.dtype
@@ -195,9 +195,9 @@ def write(path: Path, contents: Contents) -> None:
 
 def check(contents: Contents) -> None:
     optional("nibabel", "nifti")
-    if len(contents.described().arrangement.grid) < 2:
+    if len(contents.full_metadata().arrangement.grid) < 2:
         raise InputError("A NIfTI file holds images, and these items are none: write .npy or .nc.")
-    _slots(contents.described())
+    _slots(contents.full_metadata())
 
 
 FORMAT = Format((".nii", ".nii.gz"), read, write, check, stack=stack)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from undiffuse.files.arrays.base import Arrays, Contents, Format
-from undiffuse.files.arrays.reordered import Reordered
+from undiffuse.files.arrays.reordered import ReorderedArray
 
 
 def read(path: Path) -> Iterator[Arrays]:
@@ -20,10 +20,10 @@ def write(path: Path, contents: Contents) -> None:
     shape = (*((count // draws, draws) if draws else (count,)), *contents.shape)
     batches = iter(contents)
     if contents.metadata:
-        arrangement = contents.described().arrangement
+        arrangement = contents.full_metadata().arrangement
         shape = arrangement.shape
         if list(arrangement.order) != sorted(arrangement.order):
-            batches = Reordered(contents, arrangement.names).pieces(math.prod(shape[-2:]))
+            batches = ReorderedArray(contents, arrangement.names).pieces(math.prod(shape[-2:]))
     header = {
         "descr": np.dtype(contents.dtype).str,
         "fortran_order": False,

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 from xml.etree import ElementTree
 
-from undiffuse.files.arrays.dialect import Dialect, Said
+from undiffuse.files.arrays.tiff_conventions import TiffConvention, TiffMetadata
 from undiffuse.files.metadata.axes import Axis
 from undiffuse.files.metadata.record import Metadata
 from undiffuse.files.metadata.units import unit_of
@@ -18,7 +18,7 @@ def _kept(element: Any) -> dict[str, str]:
     return {name: value for name, value in element.attrib.items() if name not in OWN}
 
 
-def said(file: Any, series: int) -> Said:
+def read_metadata(file: Any, series: int) -> TiffMetadata:
     image = ElementTree.fromstring(file.ome_metadata).findall("{*}Image")[series]
     pixels = image.findall("{*}Pixels")[0]
     steps = {
@@ -37,7 +37,7 @@ def said(file: Any, series: int) -> Said:
         ({letter: int(plane.get(f"The{letter}", 0)) for letter in "TZC"}, _kept(plane))
         for plane in pixels.findall("{*}Plane")
     ]
-    return Said(
+    return TiffMetadata(
         steps, names, {"channels": channels, "steps": steps}, {"about": about, "planes": planes}
     )
 
@@ -53,7 +53,7 @@ def _planes(planes: list[Any], axes: Mapping[str, Axis]) -> list[dict[str, str]]
     return [own for _, own in sorted(planes, key=lambda p: [p[0][letter] for letter in letters])]
 
 
-def options(metadata: Metadata, axes: Mapping[str, Axis]) -> dict[str, Any]:
+def write_options(metadata: Metadata, axes: Mapping[str, Axis]) -> dict[str, Any]:
     header, particulars = metadata.header.get("ome", {}), metadata.particulars.get("ome", {})
     described = {"axes": "".join(axes), **particulars.get("about", {})}
     steps = {k: step for k, step in header.get("steps", {}).items() if k not in axes}
@@ -71,4 +71,6 @@ def options(metadata: Metadata, axes: Mapping[str, Axis]) -> dict[str, Any]:
     return {"metadata": described}
 
 
-DIALECT = Dialect("ome", ".ome.tif", said, options, "TQ", "?bBhHiIfd", None, {"ome": True})
+CONVENTION = TiffConvention(
+    "ome", ".ome.tif", read_metadata, write_options, "TQ", "?bBhHiIfd", None, {"ome": True}
+)

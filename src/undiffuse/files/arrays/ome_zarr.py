@@ -8,7 +8,7 @@ import numpy as np
 
 from undiffuse.errors import optional
 from undiffuse.files.arrays.base import Contents
-from undiffuse.files.arrays.conventions import Plan
+from undiffuse.files.arrays.cf_writing import DatasetPlan
 from undiffuse.files.arrays.stacks import Stack
 from undiffuse.files.metadata.arrangement import Arrangement
 from undiffuse.files.metadata.axes import LETTERS, Axis, role_of
@@ -71,13 +71,13 @@ def stack(group: Any, level: int, origin: str) -> Stack:
 
 def fits(contents: Contents) -> bool:
     """Whether the contents came from OME-Zarr, and have no axis that their source lacked."""
-    metadata = contents.described()
+    metadata = contents.full_metadata()
     return list(metadata.header.get(NAME, {}).get("axes", ())) == list(metadata.arrangement.names)
 
 
 def write(path: Path, contents: Contents) -> None:
     """Write an image of one resolution, in its source's version."""
-    metadata = contents.described()
+    metadata = contents.full_metadata()
     header, version, arrangement = (
         metadata.header[NAME],
         metadata.header["zarr"],
@@ -95,7 +95,7 @@ def write(path: Path, contents: Contents) -> None:
         attributes = {"ome": {"version": "0.5", "multiscales": [image], **display}}
         layout = {"dimension_names": [axis["name"] for axis in axes]}
     group = optional("zarr", "zarr").create_group(path, zarr_format=version, attributes=attributes)
-    chunks = Plan(contents).chunks()
+    chunks = DatasetPlan(contents).chunks()
     array = group.create_array(
         "0", shape=arrangement.shape, dtype=contents.dtype, chunks=chunks, **layout
     )

@@ -8,19 +8,19 @@ from tempfile import gettempdir
 import numpy as np
 
 from undiffuse.files.arrays.base import Contents
-from undiffuse.files.disk.mapped import Scratch
-from undiffuse.files.disk.room import refuse_without_room
+from undiffuse.files.disk.free_space import refuse_without_room
+from undiffuse.files.disk.mapped import ScratchFile
 
 
-class Reordered:
+class ReorderedArray:
     """All of `contents` in a temporary file, with the axes in the order of `names`."""
 
     def __init__(self, contents: Contents, names: Sequence[str]) -> None:
-        arrangement = contents.described().arrangement
+        arrangement = contents.full_metadata().arrangement
         order = [arrangement.names.index(name) for name in names]
         refuse_without_room(Path(gettempdir()), contents.nbytes)
         self.shape = tuple(arrangement.shape[axis] for axis in order)
-        self._scratch = Scratch()
+        self._scratch = ScratchFile()
         self._array = self._scratch.array(self.shape, np.dtype(contents.dtype))
         for index, box in contents.boxes():
             self._array[tuple(index[axis] for axis in order)] = box.transpose(order)

@@ -6,7 +6,7 @@ import numpy as np
 
 from undiffuse.errors import InputError
 from undiffuse.files.arrays.transparency import resample
-from undiffuse.files.metadata.geometry import channel_axis, channels_first, resize
+from undiffuse.files.geometry import channel_axis, channels_first, resize
 from undiffuse.files.metadata.record import Metadata
 
 

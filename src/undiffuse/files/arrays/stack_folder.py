@@ -9,27 +9,27 @@ import numpy as np
 
 from undiffuse.files.arrays import folder
 from undiffuse.files.arrays.base import Contents
-from undiffuse.files.arrays.stacks import Stack, Wanted, to_items
+from undiffuse.files.arrays.stacks import AxisOptions, Stack, to_items
 from undiffuse.files.items import Items
 
-ASKED = 64  # Files that are opened before a folder is taken to hold only plain pictures.
+PROBED_FILES = 64  # Files that are opened before a folder is taken to hold only plain pictures.
 MOST_CHANNELS = 4  # So few pages, in every one of a folder's plain TIFFs, are channels.
 
 
-def is_data_set(stacks: list[Stack], wanted: Wanted) -> bool:
+def is_data_set(stacks: list[Stack], options: AxisOptions) -> bool:
     """Whether these files of a folder are stacks. Otherwise each file is one plain item."""
-    if wanted.axes or any(stack.declared for stack in stacks):
+    if options.axes or any(stack.declared for stack in stacks):
         return True
     depths = {next((a.size for a in stack.axes if a.role == "Z"), 1) for stack in stacks}
-    if depths == {wanted.channels}:
+    if depths == {options.channels}:
         return False
-    deep = max(depths) > MOST_CHANNELS or len(depths) > 1 or wanted.stated_rank == 3
-    return deep and max(depths) > 1 and (wanted.axis == "auto" or wanted.rank is not None)
+    deep = max(depths) > MOST_CHANNELS or len(depths) > 1 or options.stated_rank == 3
+    return deep and max(depths) > 1 and (options.axis == "auto" or options.rank is not None)
 
 
-def read(path: Path, listing: folder.Listing, stacks: list[Stack], wanted: Wanted) -> Items:
+def read(path: Path, listing: folder.Listing, stacks: list[Stack], options: AxisOptions) -> Items:
     """Each item has its file's label. A last block could then be one class, so none is ordered."""
-    items = to_items(stacks, wanted, str(path))
+    items = to_items(stacks, options, str(path))
     if listing.labels is None:
         return replace(items, skipped=listing.skipped)
     classes = dict(zip(map(Path, listing.paths), listing.labels, strict=True))

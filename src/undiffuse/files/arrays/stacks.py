@@ -10,13 +10,13 @@ import numpy as np
 from undiffuse.errors import InputError
 from undiffuse.files import pairing
 from undiffuse.files.arrays import agreement
-from undiffuse.files.disk.lazy import Lazy, Part
-from undiffuse.files.disk.mapped import Scratch
-from undiffuse.files.disk.output import naming_damage
-from undiffuse.files.disk.unpacked import Unpacked
-from undiffuse.files.gaps.declared import Marked
+from undiffuse.files.disk.chunk_cache import ChunkCache
+from undiffuse.files.disk.damage import naming_damage
+from undiffuse.files.disk.lazy import LazyItems, LazySource
+from undiffuse.files.disk.mapped import ScratchFile
+from undiffuse.files.gaps.declared import Marker
+from undiffuse.files.geometry import channel_axis
 from undiffuse.files.items import Items
-from undiffuse.files.metadata import axes as naming
 from undiffuse.files.metadata.arrangement import (
     Arrangement,
     Crop,
@@ -25,10 +25,15 @@ from undiffuse.files.metadata.arrangement import (
     by_role,
     grid_rank,
 )
-from undiffuse.files.metadata.axes import Axis, listed
-from undiffuse.files.metadata.geometry import channel_axis
-from undiffuse.files.metadata.joining import joined
-from undiffuse.files.metadata.orientation import is_placed, oriented
+from undiffuse.files.metadata.axes import (
+    Axis,
+    anonymous_axes,
+    infer_roles,
+    list_axes,
+    override_roles,
+)
+from undiffuse.files.metadata.joining import join_metadata
+from undiffuse.files.metadata.orientation import is_placed, orient
 from undiffuse.files.metadata.record import VARIABLE, Metadata
 
 MOST_LOADED = 2**28  # Bytes. More stay in their files.
@@ -49,7 +54,7 @@ class Stack:
     values: Any
     metadata: Metadata
     origin: str
-    markers: tuple[Marked, ...] = ()
+    markers: tuple[Marker, ...] = ()
     notices: tuple[str, ...] = ()
     chunks: tuple[int, ...] | None = None
     compressed: bool = False
@@ -57,9 +62,9 @@ class Stack:
     strict: bool = True
 
     @classmethod
-    def plain(cls, values: Any, origin: str, markers: tuple[Marked, ...] = ()) -> "Stack":
+    def plain(cls, values: Any, origin: str, markers: tuple[Marker, ...] = ()) -> "Stack":
         """Wrap an array whose axes have no names yet."""
-        metadata = Metadata(".npy", Arrangement(naming.anonymous(values.shape)))
+        metadata = Metadata(".npy", Arrangement(anonymous_axes(values.shape)))
         return cls(values, metadata, origin, markers, declared=False)
 
     @property
@@ -68,7 +73,7 @@ class Stack:
 
 
 @dataclass(frozen=True)
-class Wanted:
+class AxisOptions:
     """What decides how axes are taken: the arguments of `sources.read` that have these names."""
 
     axes: str | None = None
@@ -86,30 +91,28 @@ class Wanted:
         return self.rank
 
 
-def _roles(stack: Stack, wanted: Wanted) -> tuple[Axis, ...]:
+def _roles(stack: Stack, options: AxisOptions) -> tuple[Axis, ...]:
     """The stack's axes with their roles. The user does not name that of several variables."""
     several = len(stack.metadata.variables) > 1
     own = [axis for axis in stack.axes if not (several and axis.name == VARIABLE)]
     unnamed = stack.metadata.container == "ndarray" and stack.metadata.affine is None
-    text = wanted.axes
-    rest = iter(
-        naming.overridden(own, text, stack.origin, unnamed) if text else naming.completed(own)
-    )
+    text = options.axes
+    rest = iter(override_roles(own, text, stack.origin, unnamed) if text else infer_roles(own))
     return tuple(next(rest) if axis in own else axis for axis in stack.axes)
 
 
-def _has_grid(axes: Sequence[Axis], wanted: Wanted) -> bool:
+def _has_grid(axes: Sequence[Axis], options: AxisOptions) -> bool:
     """Whether the roles decide. Rows along one axis of space are vectors, unless they are cut."""
     roles = [axis.role for axis in axes]
-    if not all(roles) or any(roles.count(role) > 1 for role in "CYX") or wanted.rank == 0:
+    if not all(roles) or any(roles.count(role) > 1 for role in "CYX") or options.rank == 0:
         return False
-    if wanted.axes:
-        return bool(set(roles) & set("ZYX") or wanted.stated_rank)
+    if options.axes:
+        return bool(set(roles) & set("ZYX") or options.stated_rank)
     spatial = len(set(roles) & set("ZYX"))
-    return spatial > 1 or (spatial == 1 and bool(wanted.crop or wanted.rank))
+    return spatial > 1 or (spatial == 1 and bool(options.crop or options.rank))
 
 
-def _refuse_ambiguity(stack: Stack, axes: Sequence[Axis], wanted: Wanted) -> None:
+def _refuse_ambiguity(stack: Stack, axes: Sequence[Axis], options: AxisOptions) -> None:
     """Axes without a grid are taken by their places, if the first is known to count items."""
     roles = [axis.role for axis in axes]
     twice = [axis for axis in axes if axis.role in tuple("CYX") and roles.count(axis.role) > 1]
@@ -118,46 +121,46 @@ def _refuse_ambiguity(stack: Stack, axes: Sequence[Axis], wanted: Wanted) -> Non
     doubtful = {"Y", "X"} <= set(roles) or (stack.strict and not evident)
     if twice and len(stack.metadata.variables) > 1 and twice[0].role == "C":
         raise InputError(
-            f"{stack.origin} has channels of its own among {listed(axes)}, so `key` can name only "
-            "one variable. Or give that axis another role with `axes`."
+            f"{stack.origin} has channels of its own among {list_axes(axes)}, so `key` can name "
+            "only one variable. Or give that axis another role with `axes`."
         )
-    if wanted.axis == "auto" and (twice or (unknown and doubtful)):
+    if options.axis == "auto" and (twice or (unknown and doubtful)):
         example = ("N" * len(axes) + "CYX"[len(axes) < 4 :])[-len(stack.metadata.dims) :]
         raise InputError(
-            f"The axes of {stack.origin} are {listed(axes)}, and it is not clear how to take "
-            f"{listed(twice or unknown)}. Give a letter for each, such as `axes={example!r}`: T is "
-            "time, Z depth, C channels, Y and X the plane, and N counts items."
+            f"The axes of {stack.origin} are {list_axes(axes)}, and it is not clear how to take "
+            f"{list_axes(twice or unknown)}. Give a letter for each, such as `axes={example!r}`: "
+            "T is time, Z depth, C channels, Y and X the plane, and N counts items."
         )
 
 
-def _arranged(stack: Stack, axes: tuple[Axis, ...], rank: int, wanted: Wanted) -> Arrangement:
+def _arranged(stack: Stack, axes: tuple[Axis, ...], rank: int, options: AxisOptions) -> Arrangement:
     """By the roles; but by places where there is no grid, or `channel_axis` says otherwise."""
     if (
-        wanted.learned
-        and not wanted.axes
-        and (same := as_learned(axes, wanted.learned.arrangement))
+        options.learned
+        and not options.axes
+        and (same := as_learned(axes, options.learned.arrangement))
     ):
         return same
-    if not _has_grid(axes, wanted):
-        _refuse_ambiguity(stack, axes, wanted)
-        return by_position(axes, wanted.axis)
+    if not _has_grid(axes, options):
+        _refuse_ambiguity(stack, axes, options)
+        return by_position(axes, options.axis)
     found = by_role(axes, rank, stack.origin)
-    by_places = len(axes) - 1 - (wanted.axis != "none")
-    if wanted.axis == "auto" or wanted.rank not in (None, by_places):
+    by_places = len(axes) - 1 - (options.axis != "none")
+    if options.axis == "auto" or options.rank not in (None, by_places):
         return found
     shape, count = found.item_shape, len(found.item) + 1
     own = channel_axis(shape, found.channel_axis)
-    if str(wanted.axis) in (("none",) if own is None else (str(own), str(own - count))):
+    if str(options.axis) in (("none",) if own is None else (str(own), str(own - count))):
         return found
-    if wanted.axes or len(stack.metadata.variables) > 1:
+    if options.axes or len(stack.metadata.variables) > 1:
         raise InputError(
-            f"`channel_axis={wanted.axis!r}` contradicts the axes of {stack.origin} ({found}): "
+            f"`channel_axis={options.axis!r}` contradicts the axes of {stack.origin} ({found}): "
             "leave it out."
         )
-    return by_position(axes, wanted.axis)
+    return by_position(axes, options.axis)
 
 
-def _quick(stack: Stack, arrangement: Arrangement, scratch: Scratch) -> Any:
+def _fast_reader(stack: Stack, arrangement: Arrangement, scratch: ScratchFile) -> Any:
     """Its values, in a form from which one item, or a window of one, is quick to read."""
     if isinstance(stack.values, np.ndarray):
         return stack.values
@@ -166,7 +169,7 @@ def _quick(stack: Stack, arrangement: Arrangement, scratch: Scratch) -> Any:
     shared = math.prod(chunks[axis] for axis in counting) > 1 and bool(arrangement.grid)
     strided = len(chunks) - 1 in counting and arrangement.shape[-1] > 1 and not stack.chunks
     if stack.compressed or shared or strided:
-        return Unpacked(stack.values, chunks, arrangement.order, scratch)
+        return ChunkCache(stack.values, chunks, arrangement.order, scratch)
     return stack.values
 
 
@@ -194,8 +197,10 @@ def _loaded(stack: Stack, arrangement: Arrangement, dtype: np.dtype) -> np.ndarr
 def _arrays(stacks: Sequence[Stack], found: Sequence[Arrangement], dtype: np.dtype) -> Any:
     pairs = list(zip(stacks, found, strict=True))
     if sum(math.prod(each.shape) for each in found) * dtype.itemsize > MOST_LOADED:
-        scratch = Scratch()
-        return Lazy([Part(_quick(s, each, scratch), each, s.origin) for s, each in pairs], dtype)
+        scratch = ScratchFile()
+        return LazyItems(
+            [LazySource(_fast_reader(s, each, scratch), each, s.origin) for s, each in pairs], dtype
+        )
     batches = [_loaded(stack, each, dtype) for stack, each in pairs]
     if len({batch.shape[1:] for batch in batches}) > 1:
         return [item for batch in batches for item in batch]
@@ -219,16 +224,16 @@ def _refuse_mixture(stacks: Sequence[Stack], records: Sequence[Metadata]) -> Non
         agreement.require_same_quantities(own, first, stack.origin, other)
 
 
-def _aligned(records: Sequence[Metadata], wanted: Wanted) -> list[Metadata]:
+def _aligned(records: Sequence[Metadata], options: AxisOptions) -> list[Metadata]:
     """Turn each source to lie as the data that it goes with, a model's data, or the first."""
-    if wanted.like and wanted.like.metadata:
-        likes = pairing.counterparts_of(len(records), wanted.like)
+    if options.like and options.like.metadata:
+        likes = pairing.counterparts_of(len(records), options.like)
     else:
-        learned = wanted.learned if is_placed(wanted.learned) else None
+        learned = options.learned if is_placed(options.learned) else None
         likes = [learned or records[0]] * len(records)
-    paired = bool(wanted.like and wanted.like.metadata)
+    paired = bool(options.like and options.like.metadata)
     return [
-        replace(own, arrangement=oriented(own, like or own, paired))
+        replace(own, arrangement=orient(own, like or own, paired))
         for own, like in zip(records, likes, strict=True)
     ]
 
@@ -245,18 +250,20 @@ def _is_a_choice(stack: Stack, found: Arrangement) -> bool:
     )
 
 
-def to_items(stacks: Sequence[Stack], wanted: Wanted, folder: str | None = None) -> Items:
+def to_items(stacks: Sequence[Stack], options: AxisOptions, folder: str | None = None) -> Items:
     """The items of one source, or of the files of `folder`."""
-    dtype, roles = _dtype(stacks), [_roles(stack, wanted) for stack in stacks]
-    rank = wanted.stated_rank or grid_rank(roles, wanted.crop)
-    found = [_arranged(s, axes, rank, wanted) for s, axes in zip(stacks, roles, strict=True)]
-    records = _aligned([s.metadata.arranged(a) for s, a in zip(stacks, found, strict=True)], wanted)
+    dtype, roles = _dtype(stacks), [_roles(stack, options) for stack in stacks]
+    rank = options.stated_rank or grid_rank(roles, options.crop)
+    found = [_arranged(s, axes, rank, options) for s, axes in zip(stacks, roles, strict=True)]
+    records = _aligned(
+        [s.metadata.arranged(a) for s, a in zip(stacks, found, strict=True)], options
+    )
     found = [each.arrangement for each in records]
     _refuse_mixture(stacks, records)
-    if wanted.learned:
+    if options.learned:
         for stack, own in zip(stacks, records, strict=True):
             agreement.require_same_quantities(
-                own, wanted.learned, stack.origin, "the training data"
+                own, options.learned, stack.origin, "the training data"
             )
     first, start, gaps = found[0], 0, []
     for stack, each in zip(stacks, found, strict=True):
@@ -264,7 +271,7 @@ def to_items(stacks: Sequence[Stack], wanted: Wanted, folder: str | None = None)
         gaps += [replace(marker, rows=rows) for marker in stack.markers]
         start += each.count
     notices = [*next((stack.notices for stack in stacks if stack.notices), ())]
-    if not (wanted.axes or wanted.learned) and _is_a_choice(stacks[0], first):
+    if not (options.axes or options.learned) and _is_a_choice(stacks[0], first):
         others = f" The other files of {folder} are taken likewise." if stacks[1:] else ""
         notices.append(f"Taking {stacks[0].origin} as {first}.{others} `axes` changes that.")
     timed = bool(first.counting) and first[first.counting[0]].role == "T"
@@ -276,6 +283,6 @@ def to_items(stacks: Sequence[Stack], wanted: Wanted, folder: str | None = None)
         gaps=tuple(gaps),
         channel_axis=first.channel_axis,
         ordered=timed and (first[first.counting[0]].size > 1 or first.count == 1 < len(stacks)),
-        metadata=joined(records) if folder else records[0],
+        metadata=join_metadata(records) if folder else records[0],
         files=tuple(files) if folder else (),
     )

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from undiffuse.errors import InputError
-from undiffuse.files.arrays import profiles
+from undiffuse.files.arrays import icc
 from undiffuse.files.arrays.base import Arrays, Contents, Decoded
 from undiffuse.files.arrays.changes import INDICES, OTHER_SIZES
 from undiffuse.files.disk.output import note_unread
-from undiffuse.files.gaps.declared import Marked, declared
+from undiffuse.files.gaps.declared import Marker, parse_markers
+from undiffuse.files.geometry import upright
 from undiffuse.files.limits import refuse_unpacking
-from undiffuse.files.metadata.geometry import upright
 
 SUFFIXES = (".tif", ".tiff")
 IMAGES = ("YX", "YXS", "SYX")  # tifffile's axes for a single image, of one band or several.
@@ -48,8 +48,8 @@ def opened(path: Path) -> Iterator[Any]:
         raise ValueError(f"it is cut short or damaged ({faults[0]})")
 
 
-def markers(file: Any) -> tuple[Marked, ...]:
-    return declared(file.pages[0].tags.valueof("GDAL_NODATA"), "the file's GDAL_NODATA")
+def markers(file: Any) -> tuple[Marker, ...]:
+    return parse_markers(file.pages[0].tags.valueof("GDAL_NODATA"), "the file's GDAL_NODATA")
 
 
 def _image(series: Any) -> np.ndarray:
@@ -118,7 +118,7 @@ def write(path: Path, contents: Contents) -> None:
         photometric="rgb" if pixels and page[-1] > 2 else "minisblack",
         planarconfig=None if pixels and grey else "contig",
         extrasamples=extras,
-        iccprofile=profiles.for_shape(contents.profiles.get(0), page) if lone else None,
+        iccprofile=icc.for_shape(contents.profiles.get(0), page) if lone else None,
         bigtiff=contents.nbytes > 2**31,
     )
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from undiffuse.errors import InputError, optional
-from undiffuse.files.arrays import conventions, labelled, ome_zarr
+from undiffuse.files.arrays import cf_writing, ome_zarr, xarrays
 from undiffuse.files.arrays.base import Arrays, Contents, Format, chosen_name
 from undiffuse.files.arrays.stacks import Stack
 from undiffuse.files.disk.inventory import is_zarr
@@ -27,7 +27,7 @@ def _node(path: Path) -> Any:
 
 def _dataset(path: Path, group: str = "") -> Any:
     return optional("xarray", "zarr").open_dataset(
-        path.resolve(), engine="zarr", group=group or None, consolidated=False, **labelled.OPENING
+        path.resolve(), engine="zarr", group=group or None, consolidated=False, **xarrays.OPENING
     )
 
 
@@ -82,7 +82,7 @@ class _Store:
             attributes["_FillValue"] = coder.decode(mark, array.dtype)
         unwritten = fill if array.dtype.kind in "iuf" and fill and np.isfinite(fill) else None
         origin = str(self.path)
-        return labelled.of_array(array, attributes, unwritten, _names(array), origin, ".zarr")
+        return xarrays.of_array(array, attributes, unwritten, _names(array), origin, ".zarr")
 
     def stack(self, key: str | None) -> Stack:
         """`key` may be a path into a group, as in "forecast/rain" or "forecast/u,v"."""
@@ -94,7 +94,7 @@ class _Store:
             (group,) = groups
         if self.is_dataset(group):
             key = key and key.replace(f"{group}/", "")
-            return labelled.of_file(_dataset(self.path, group), key, str(self.path), ".zarr")
+            return xarrays.of_file(_dataset(self.path, group), key, str(self.path), ".zarr")
         return self._bare(self.arrays[chosen_name(self.arrays, key, self.path)])
 
 
@@ -116,7 +116,7 @@ class _Arrays(Mapping[str, Any]):
         if array.dtype.kind not in "iuf" or not array.ndim:
             return array
         values = self._store.stack(name).values
-        return labelled.Plain(values) if hasattr(values, "dims") else values
+        return xarrays.LazyVariable(values) if hasattr(values, "dims") else values
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._store.arrays)
@@ -127,7 +127,7 @@ class _Arrays(Mapping[str, Any]):
 
 def read(path: Path) -> Iterator[Arrays]:
     store = _Store(path)
-    yield labelled.arrays(_dataset(path)) if store.is_dataset("") else _Arrays(store)
+    yield xarrays.arrays(_dataset(path)) if store.is_dataset("") else _Arrays(store)
 
 
 def write(path: Path, contents: Contents) -> None:
@@ -135,7 +135,7 @@ def write(path: Path, contents: Contents) -> None:
     if ome_zarr.fits(contents):
         return ome_zarr.write(path, contents)
     xarray, zarr = optional("xarray", "zarr"), optional("zarr", "zarr")
-    plan, seeds = conventions.Plan(contents), {}
+    plan, seeds = cf_writing.DatasetPlan(contents), {}
     for field in plan.fields:
         value = np.full((1,) * len(plan.sizes), field.fill or 0, field.packing.dtype)
         attributes = field.attributes | ({} if field.fill is None else {"_FillValue": field.fill})
@@ -148,8 +148,8 @@ def write(path: Path, contents: Contents) -> None:
         targets = [zarr.open_array(path / f.name, mode="r+", config=config) for f in plan.fields]
         for target in targets:
             target.resize(tuple(plan.sizes.values()))
-        plan.frame().to_zarr(path, mode="a", write_empty_chunks=True, **how)
-    plan.pour(targets)
+        plan.coordinates().to_zarr(path, mode="a", write_empty_chunks=True, **how)
+    plan.write_values(targets)
     for field, target in zip(plan.fields, targets, strict=True):
         for name in field.attributes.keys() - set(target.attrs):
             target.attrs[name] = field.attributes[name].item()
@@ -162,4 +162,4 @@ def check(contents: Contents) -> None:
         optional(module, "zarr")
 
 
-FORMAT = Format((".zarr",), read, write, check, conventions.size, stack, is_zarr)
+FORMAT = Format((".zarr",), read, write, check, cf_writing.size, stack, is_zarr)

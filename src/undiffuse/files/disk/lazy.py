@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from undiffuse.files.disk.output import naming_damage
+from undiffuse.files.disk.damage import naming_damage
 from undiffuse.files.metadata.arrangement import Arrangement, Index
 
 Change = Callable[[int, np.ndarray], np.ndarray]  # Of a batch, given its first item's number.
 
 
-class Part(NamedTuple):
+class LazySource(NamedTuple):
     """One source. Its `values` give an array for a tuple with a slice for each axis."""
 
     values: Any
@@ -30,14 +30,14 @@ class Part(NamedTuple):
 
 
 @dataclass
-class Lazy:
+class LazyItems:
     """The items of `parts`, as a sequence that takes a number, a slice or an array of numbers.
 
     Attributes:
         checksum: Of all values, once a pass has found it.
     """
 
-    parts: Sequence[Part]
+    parts: Sequence[LazySource]
     dtype: np.dtype
     change: Change | None = None
     checksum: int | None = None

@@ -18,7 +18,7 @@ MOST_MAPPED = 2**26  # Bytes at a time.
 
 
 @dataclass(frozen=True)
-class Mapped:
+class MappedArray:
     """An array in C's order, at `offset` in a file. An index has a whole slice for each axis."""
 
     file: Path | IO[bytes]
@@ -26,7 +26,7 @@ class Mapped:
     shape: tuple[int, ...]
     dtype: np.dtype
 
-    def reshaped(self, shape: tuple[int, ...]) -> "Mapped":
+    def reshaped(self, shape: tuple[int, ...]) -> "MappedArray":
         return replace(self, shape=shape)
 
     def _views(self, index: Index, mode: Any) -> Iterator[tuple[tuple[Any, ...], np.ndarray]]:
@@ -35,7 +35,7 @@ class Mapped:
         stride = math.prod(rest) * self.dtype.itemsize
         if stride > MOST_MAPPED:
             for at, row in enumerate(rows):
-                inner = Mapped(self.file, self.offset + row * stride, rest, self.dtype)
+                inner = MappedArray(self.file, self.offset + row * stride, rest, self.dtype)
                 yield from (((at, *to), view) for to, view in inner._views(index[1:], mode))
             return
         step = max(1, MOST_MAPPED // (stride * rows.step))
@@ -57,7 +57,7 @@ class Mapped:
             view[...] = box[place]
 
 
-class Scratch:
+class ScratchFile:
     """One temporary file for any number of arrays. It takes room only as they are written."""
 
     def __init__(self) -> None:
@@ -65,14 +65,14 @@ class Scratch:
         self._size = 0
         self.lock = threading.RLock()
 
-    def array(self, shape: tuple[int, ...], dtype: np.dtype) -> Mapped:
+    def array(self, shape: tuple[int, ...], dtype: np.dtype) -> MappedArray:
         if self._file is None:
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
             weakref.finalize(self, self._file.close)
         offset = self._size
         self._size += -(-math.prod(shape) * dtype.itemsize // 64) * 64
         self._file.truncate(self._size)
-        return Mapped(self._file, offset, shape, dtype)
+        return MappedArray(self._file, offset, shape, dtype)
 
     @staticmethod
     def free() -> int:

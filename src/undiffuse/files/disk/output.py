@@ -8,8 +8,8 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from undiffuse.errors import InputError
+from undiffuse.files.disk.free_space import naming_full_disk
 from undiffuse.files.disk.inventory import VARIABLE, Inventory, inventory, is_zarr
-from undiffuse.files.disk.room import naming_full_disk
 
 LOCK = ".lock"  # In a model folder.
 PAUSES = (0.05, 0.2, 0.5, 1.0)  # Seconds between tries to replace a file. They are hand-set.
@@ -160,15 +160,3 @@ def staged(path: Path) -> Iterator[Path]:
                 _swap(new, old, Path(temporary.name, f".old-{number}"))
             else:
                 move(new, old)
-
-
-@contextmanager
-def naming_damage(path: Path | str) -> Iterator[None]:
-    """Each library has its own errors for a damaged file. Within this, they name the file."""
-    try:
-        with naming_full_disk(None):  # Reading unpacks large files.
-            yield
-    except (InputError, MemoryError):
-        raise
-    except Exception as error:
-        raise InputError(f"Cannot read {path}: {str(error).rstrip('.')}.") from error

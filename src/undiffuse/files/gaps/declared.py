@@ -36,7 +36,7 @@ def _equal(values: np.ndarray, number: float) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Marked:
+class Marker:
     """A number that stands for a gap.
 
     Attributes:
@@ -60,7 +60,7 @@ class Marked:
 
 
 @dataclass(frozen=True)
-class Masked:
+class Masks:
     """The masks of NumPy's masked arrays: one for each item, or False for an item without one."""
 
     masks: np.ndarray | Sequence[Any]
@@ -79,10 +79,10 @@ class Masked:
         return "a masked value"
 
 
-Gap = Marked | Masked
+Gap = Marker | Masks
 
 
-def declared(values: Any, source: str) -> tuple[Marked, ...]:
+def parse_markers(values: Any, source: str) -> tuple[Marker, ...]:
     """A marker for each number among `values`: none, one or several, as numbers or as text."""
     numbers = map(as_number, np.ravel(values))
-    return tuple(Marked(n, source) for n in numbers if n is not None and n == n)
+    return tuple(Marker(n, source) for n in numbers if n is not None and n == n)

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from undiffuse.files.gaps.markers import SUSPECT_FAR, lone_value_notice, lone_values
-from undiffuse.files.metadata.geometry import channel_axis, channels_first
+from undiffuse.files.gaps.suspects import SUSPECT_FAR, lone_value_notice, lone_values
+from undiffuse.files.geometry import channel_axis, channels_first
 
 KEPT = 3  # Distinct values at each end of a channel.
 AT_ONCE = 2**17  # Values that stay in the cache while they are compared.

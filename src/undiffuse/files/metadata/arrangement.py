@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 
 from undiffuse.errors import InputError
-from undiffuse.files.metadata import geometry
-from undiffuse.files.metadata.axes import PAGE, Axis, listed
+from undiffuse.files import geometry
+from undiffuse.files.metadata.axes import PAGE, Axis, list_axes
 
 Index = tuple[slice, ...]
 Crop = int | tuple[int, ...] | None
@@ -129,7 +129,7 @@ class Arrangement:
 
     def __str__(self) -> str:
         def named(names: Sequence[str]) -> str:
-            return listed([self[name] for name in names])
+            return list_axes([self[name] for name in names])
 
         counting = [name for name in self.counting if self[name].size > 1]
         parts = [f"items along {named(counting)}" if counting else "one item"]
@@ -159,7 +159,8 @@ def by_role(axes: tuple[Axis, ...], rank: int, origin: str) -> Arrangement:
     if len(spatial) < rank:
         raise InputError(
             f"A grid of {rank} axes is needed, by `crop` or by the model, but {origin} has only "
-            f"{len(spatial)} of time and space among {listed(axes)}. If it has more, give `axes`."
+            f"{len(spatial)} of time and space among {list_axes(axes)}. If it has more, give "
+            "`axes`."
         )
     grid = [axis.name for axis in spatial[len(spatial) - rank :]]
     channels = [axis.name for axis in axes if axis.role == "C"]

@@ -61,11 +61,11 @@ class Axis:
         return Axis(self.name, self.size, role)
 
 
-def listed(axes: Sequence[Axis]) -> str:
+def list_axes(axes: Sequence[Axis]) -> str:
     return ", ".join(map(str, axes))
 
 
-def anonymous(shape: Sequence[int]) -> tuple[Axis, ...]:
+def anonymous_axes(shape: Sequence[int]) -> tuple[Axis, ...]:
     """The axes of a plain array."""
     return tuple(Axis(f"dim_{number}", size) for number, size in enumerate(shape))
 
@@ -93,7 +93,7 @@ def _one_of_each(axes: Sequence[Axis]) -> list[Axis]:
     return [replace(a, role="N") if again else a for a, again in zip(axes, repeated, strict=True)]
 
 
-def completed(axes: Sequence[Axis]) -> tuple[Axis, ...]:
+def infer_roles(axes: Sequence[Axis]) -> tuple[Axis, ...]:
     """Infer the roles that are missing. For example, unknown last axes are Y and X."""
     axes = _one_of_each(axes)
     roles = [axis.role for axis in axes]
@@ -119,7 +119,7 @@ def _by_letters(axes: Sequence[Axis], letters: str, origin: str, rename: bool) -
     if len(letters) != len(axes):
         raise InputError(
             f"`axes={letters!r}` names {len(letters)} axes, but {origin} has {len(axes)}: "
-            f"{listed(axes)}."
+            f"{list_axes(axes)}."
         )
     result = []
     for at, (axis, letter, role) in enumerate(zip(axes, letters, roles, strict=True)):
@@ -142,7 +142,7 @@ def _in_order(axes: Sequence[Axis], names: Sequence[str]) -> list[Axis]:
     return _one_of_each([axis.taken_as((kept | roles)[axis.name]) for axis in axes])
 
 
-def overridden(axes: Sequence[Axis], text: str, origin: str, rename: bool) -> tuple[Axis, ...]:
+def override_roles(axes: Sequence[Axis], text: str, origin: str, rename: bool) -> tuple[Axis, ...]:
     """The axes as the setting `axes` has them: a letter for each, or names.
 
     With `rename` they take the names that it gives them, and otherwise only the roles.
@@ -167,6 +167,6 @@ def overridden(axes: Sequence[Axis], text: str, origin: str, rename: bool) -> tu
                 return tuple(_one_of_each([replace(a, role=a.role or "N") for a in renamed]))
             return tuple(_in_order(renamed, [axis.name for axis in renamed]))
     raise InputError(
-        f"`axes={text!r}` does not fit {origin}, whose axes are {listed(axes)}. Give a letter for "
-        "each, from T, Z, C, Y, X and N for one that counts items, or their names with commas."
+        f"`axes={text!r}` does not fit {origin}, whose axes are {list_axes(axes)}. Give a letter "
+        "for each, from T, Z, C, Y, X and N for one that counts items, or their names with commas."
     )

@@ -9,7 +9,7 @@ import numpy as np
 from undiffuse.files.metadata.record import Metadata
 
 
-def joined(parts: Sequence[Metadata]) -> Metadata:
+def join_metadata(parts: Sequence[Metadata]) -> Metadata:
     """Describe several files' items together, with their times if those can be put end to end."""
     first, count = parts[0], sum(part.arrangement.count for part in parts)
     counting = first.arrangement.counting

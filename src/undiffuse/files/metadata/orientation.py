@@ -68,7 +68,7 @@ def counterparts(own: Metadata, like: Metadata) -> dict[str, Counterpart]:
     return found
 
 
-def oriented(own: Metadata, like: Metadata, paired: bool = False) -> Arrangement:
+def orient(own: Metadata, like: Metadata, paired: bool = False) -> Arrangement:
     """Arrange a source so that the axes of its items lie and run as those of the items of `like`.
 
     If the two are `paired` item by item, the axes that count the items follow too.

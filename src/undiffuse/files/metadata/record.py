@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from undiffuse.errors import InputError, optional
+from undiffuse.files.geometry import ChannelAxis
 from undiffuse.files.metadata import datasets
 from undiffuse.files.metadata.arrangement import Arrangement
 from undiffuse.files.metadata.axes import Axis
-from undiffuse.files.metadata.geometry import ChannelAxis
 from undiffuse.files.metadata.jsonable import from_json, to_json
 from undiffuse.files.metadata.variables import Coordinate, Variable, bounds_of, mappings_of
 
@@ -270,7 +270,7 @@ class Metadata:
             return [values]
         return list(np.moveaxis(values, self.arrangement.names.index(VARIABLE), 0))
 
-    def limited(self, batch: np.ndarray) -> np.ndarray:
+    def clip_to_valid(self, batch: np.ndarray) -> np.ndarray:
         """Clip items to their variables' valid ranges, beyond which readers would see gaps."""
         if batch.dtype.kind != "f" or not any(variable.valid for variable in self.variables):
             return batch
@@ -282,7 +282,7 @@ class Metadata:
     def wrap(self, array: np.ndarray, draws: int | None = None) -> Any:
         """Items, (N, ...) or (N, draws, ...), as what the source was, in its order of axes."""
         whole = self.with_draws(draws)
-        values = whole.arrangement.to_source(self.limited(np.asarray(array)))
+        values = whole.arrangement.to_source(self.clip_to_valid(np.asarray(array)))
         if self.container == "ndarray":
             return values
         dataset = datasets.as_decoded(whole.coords, whole.attributes)

@@ -17,11 +17,11 @@ from PIL import Image
 
 from undiffuse.errors import InputError
 from undiffuse.files.arrays import folder, formats, images, pillow, tiff
-from undiffuse.files.arrays.changes import ENLARGED, reported
+from undiffuse.files.arrays.changes import ENLARGED, report_changes
 from undiffuse.files.disk.cache import Notes, cached
 from undiffuse.files.disk.walk import some_of
 from undiffuse.files.items import Items
-from undiffuse.files.photographs.whole_pictures import Picture
+from undiffuse.files.photographs.full_size import Picture
 from undiffuse.files.sources import BUILT_IN
 
 # All three are hand-set. Smaller pictures are icons, or a benchmark's thumbnails.
@@ -54,7 +54,7 @@ def _header(path: str) -> _Header | None:
 
 
 @dataclass(frozen=True)
-class Survey:
+class HeaderSummary:
     """What the headers of up to 200 of a folder's pictures say.
 
     Attributes:
@@ -73,7 +73,7 @@ class Survey:
         return self.side >= SMALLEST and not (self.grey and self.common)
 
 
-def survey(source: Any) -> Survey | None:
+def summarise_headers(source: Any) -> HeaderSummary | None:
     """Survey a folder that holds mostly pictures of 8 bits. Any other source gives None."""
     if not (isinstance(source, str | os.PathLike) and os.path.isdir(source)) or source in BUILT_IN:
         return None
@@ -85,7 +85,7 @@ def survey(source: Any) -> Survey | None:
     if 2 * len(headers) <= len(some):
         return None
     sizes = Counter(header.size for header in headers)
-    return Survey(
+    return HeaderSummary(
         common=next(iter(sizes)) if len(sizes) == 1 else None,
         side=median_low(min(header.size) for header in headers),
         grey=all(header.grey for header in headers),
@@ -156,7 +156,7 @@ def _decode(paths: list[str], framing: Framing, track: Track, notes: Notes) -> I
             yield result[0]
 
 
-def read(source: Path, framing: Framing, track: Track, classes: bool = True) -> Items:
+def read_photographs(source: Path, framing: Framing, track: Track, classes: bool = True) -> Items:
     """The photographs under `source`, as 8 bits, labelled as by `folder.read`.
 
     They are decoded again only when a file's name, length or time has changed.
@@ -168,8 +168,8 @@ def read(source: Path, framing: Framing, track: Track, classes: bool = True) -> 
     listing = found = folder.scan(source)
     if classes:
         few = len(found.strays) <= max(1, MOST_STRAY * len(found.paths))
-        listing = found.without_strays() if few else found.explained()
-    paths = listing.announced().paths
+        listing = found.without_strays() if few else found.with_stray_notice()
+    paths = listing.warn().paths
 
     def stamp(path: str) -> tuple[str, int, int]:
         status = os.stat(path) if os.path.exists(path) else os.lstat(path)  # A link may dangle.
@@ -181,7 +181,7 @@ def read(source: Path, framing: Framing, track: Track, classes: bool = True) -> 
 
     key = "photographs", repr(framing), [*map(stamp, paths)]
     arrays, notes = cached(key, partial(_decode, paths, framing, track), still_damaged)
-    notices = [*reported(notes["changes"], paths)]
+    notices = [*report_changes(notes["changes"], paths)]
     if damaged := [paths[row] for row in notes["damaged"]]:
         notices.append(
             f"Skipped {len(damaged):,} image(s) that cannot be read: {some_of(damaged)}."

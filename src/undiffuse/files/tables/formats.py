@@ -9,7 +9,8 @@ from typing import Any
 import pandas as pd
 
 from undiffuse.errors import InputError
-from undiffuse.files.disk.output import naming_damage, note_unread, staged
+from undiffuse.files.disk.damage import naming_damage
+from undiffuse.files.disk.output import note_unread, staged
 from undiffuse.files.tables import delimited, parquet, workbook
 from undiffuse.files.tables.delimited import Dialect
 from undiffuse.files.tables.endings import ENDINGS, ending_of, is_table

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from undiffuse.errors import InputError
-from undiffuse.files.disk.output import naming_damage
+from undiffuse.files.disk.damage import naming_damage
 from undiffuse.files.tables import delimited
 from undiffuse.files.tables.delimited import LINES_SEEN, Rows
 from undiffuse.files.tables.endings import TEXTS, ending_of, is_table

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from undiffuse.files.metadata.geometry import channels_first
+from undiffuse.files.geometry import channels_first
 from undiffuse.kinds.array.dispersion import Dispersion
 from undiffuse.kinds.array.survey import Void
 from undiffuse.kinds.array.transform import Transform

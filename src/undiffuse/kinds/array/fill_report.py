@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from undiffuse.files.metadata.geometry import channels_back, channels_first
+from undiffuse.files.geometry import channels_back, channels_first
 from undiffuse.kinds.array.holes import Holes
 from undiffuse.kinds.grids.filling import Fill
 from undiffuse.kinds.grids.skill import MOST_ITEMS, MOST_VECTORS, Trial, judged

@@ -12,7 +12,7 @@ from torch import Tensor
 from undiffuse.core import Condition, Denoiser, Discrete, Draws
 from undiffuse.core.divergence import FEW_DIMENSIONS, probes
 from undiffuse.errors import InputError, choose
-from undiffuse.files.metadata.geometry import channels_first
+from undiffuse.files.geometry import channels_first
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.array.gaps.head import Incomplete, Marginal
 from undiffuse.kinds.array.land import require_own_grid

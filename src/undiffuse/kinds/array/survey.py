@@ -10,8 +10,8 @@ from functools import cached_property
 import numpy as np
 
 from undiffuse.errors import InputError
+from undiffuse.files.geometry import channels_first
 from undiffuse.files.items import MOST_IN_A_CHUNK, Items
-from undiffuse.files.metadata.geometry import channels_first
 from undiffuse.parts.batches.cropper import Cropper
 
 ENOUGH = 8  # Items, for a gap in all of them not to be chance.

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from undiffuse.errors import InputError
-from undiffuse.files.metadata.geometry import channels_first
+from undiffuse.files.geometry import channels_first
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.array.transform import Knots, Transform
 from undiffuse.kinds.grids.generation import GridGeneration

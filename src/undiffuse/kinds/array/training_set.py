@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from undiffuse.core import Condition, Draws
 from undiffuse.errors import InputError
-from undiffuse.files.metadata.geometry import channels_first
+from undiffuse.files.geometry import channels_first
 from undiffuse.kinds.array.calibration import (
     affordable_cases,
     dispersion_of_posterior,

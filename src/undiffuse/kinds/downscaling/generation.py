@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from undiffuse.ensembles import inflated
+from undiffuse.files.geometry import channels_back, channels_first
 from undiffuse.files.items import Items
-from undiffuse.files.metadata.geometry import channels_back, channels_first
 from undiffuse.files.metadata.record import Metadata
 from undiffuse.kinds.downscaling.alignment import Axis
 from undiffuse.kinds.downscaling.coarse import Enlarged, Model, coordinates, enlarge

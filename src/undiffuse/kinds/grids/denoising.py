@@ -15,7 +15,7 @@ from torch import Tensor
 from undiffuse.core import VE, Condition, Denoiser, Draws, Level
 from undiffuse.core.divergence import FEW_DIMENSIONS, probes
 from undiffuse.errors import InputError
-from undiffuse.files.metadata.geometry import channels_back, channels_first
+from undiffuse.files.geometry import channels_back, channels_first
 from undiffuse.kinds.grids.frames import Frames
 from undiffuse.kinds.grids.noise import Examination, Noise, background, is_stated
 from undiffuse.kinds.grids.noise.response import Estimator, posterior_variance, response

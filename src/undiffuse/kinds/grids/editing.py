@@ -11,10 +11,10 @@ import numpy as np
 from PIL import Image
 
 from undiffuse.core import CLEAN
-from undiffuse.files.arrays.named import may_have_names
+from undiffuse.files.arrays.named_axes import may_have_names
 from undiffuse.files.items import Items
 from undiffuse.files.photographs.folder import Framing
-from undiffuse.files.photographs.whole_pictures import is_picture_source, read_whole
+from undiffuse.files.photographs.full_size import is_picture_source, read_whole
 from undiffuse.files.sources import as_array
 from undiffuse.kinds.grids.frames import Frames
 from undiffuse.kinds.grids.reading import (

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from undiffuse.files.metadata.geometry import channels_first
+from undiffuse.files.geometry import channels_first
 from undiffuse.parts.batches.completing import interpolated
 from undiffuse.report import page
 from undiffuse.report.page import Element, Section

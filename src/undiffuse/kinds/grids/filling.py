@@ -11,8 +11,8 @@ from torch import Tensor
 
 from undiffuse.core import Condition, Draws
 from undiffuse.errors import InputError
+from undiffuse.files.geometry import channels_back, channels_first
 from undiffuse.files.masks import as_mask
-from undiffuse.files.metadata.geometry import channels_back, channels_first
 from undiffuse.kinds.grids.frames import Frames
 from undiffuse.kinds.grids.outputs import write_results
 from undiffuse.kinds.grids.posterior import sample_given

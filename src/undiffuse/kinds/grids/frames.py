@@ -10,8 +10,8 @@ from torch import Tensor
 
 from undiffuse.core import Denoiser
 from undiffuse.errors import InputError
+from undiffuse.files.geometry import channels_back, channels_first
 from undiffuse.files.items import Items
-from undiffuse.files.metadata.geometry import channels_back, channels_first
 from undiffuse.kinds.grids.padding import MOST_PADDED, Padded
 from undiffuse.kinds.grids.reading import GridModel, lacks_channel
 from undiffuse.parts import ChannelCodec

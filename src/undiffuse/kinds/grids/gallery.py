@@ -7,9 +7,9 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from undiffuse.errors import InputError, optional
-from undiffuse.files.arrays.pictures import picture
+from undiffuse.files.arrays.previews import picture
 from undiffuse.files.arrays.transparency import over_white
-from undiffuse.files.metadata.geometry import channels_first
+from undiffuse.files.geometry import channels_first
 from undiffuse.kinds.grids.outputs import contents_of
 from undiffuse.kinds.grids.reading import has_alpha
 from undiffuse.report import page

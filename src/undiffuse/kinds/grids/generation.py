@@ -15,9 +15,9 @@ from undiffuse.errors import InputError
 from undiffuse.files.arrays import formats
 from undiffuse.files.arrays.base import Contents
 from undiffuse.files.arrays.gif import write_film
-from undiffuse.files.arrays.pictures import picture, refuse_huge_picture
+from undiffuse.files.arrays.previews import picture, refuse_huge_picture
+from undiffuse.files.geometry import channels_back, channels_first
 from undiffuse.files.items import Items
-from undiffuse.files.metadata.geometry import channels_back, channels_first
 from undiffuse.files.metadata.record import Metadata
 from undiffuse.files.pairing import ENDING, files_of
 from undiffuse.kinds.grids.editing import read_originals, shortened

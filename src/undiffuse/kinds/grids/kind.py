@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from undiffuse.files.arrays.named import may_have_names
-from undiffuse.files.metadata.geometry import channels_back
+from undiffuse.files.arrays.named_axes import may_have_names
+from undiffuse.files.geometry import channels_back
 from undiffuse.kinds.base import Kind
 from undiffuse.kinds.grids import gallery, posterior
 from undiffuse.kinds.grids.denoising import Denoise, FoundNoise

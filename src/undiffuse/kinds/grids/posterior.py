@@ -8,10 +8,10 @@ from torch import Tensor
 
 from undiffuse.core import Clipped, Condition, Denoiser, Draws
 from undiffuse.errors import InputError
-from undiffuse.files.arrays import labelled
+from undiffuse.files.arrays import xarrays
 from undiffuse.files.arrays.agreement import require_same_quantities
+from undiffuse.files.geometry import channels_first
 from undiffuse.files.items import Items
-from undiffuse.files.metadata.geometry import channels_first
 from undiffuse.files.sources import as_array
 from undiffuse.kinds.grids.reading import GridModel, learned_metadata
 from undiffuse.parts.batches import memory
@@ -74,8 +74,8 @@ def restore(
     The codec must be linear: x = offset + scale * encoded.
     """
     denoiser, codec = model.require_score("Restoring"), model.codec
-    if labelled.is_labelled(observed) and (learned := learned_metadata(model.config)):
-        own = labelled.of_object(observed, None, "`observed`").metadata
+    if xarrays.is_xarray(observed) and (learned := learned_metadata(model.config)):
+        own = xarrays.of_object(observed, None, "`observed`").metadata
         require_same_quantities(own, learned, "the observations", "the training data")
     observed = torch.as_tensor(as_array(observed).astype(np.float32))
     zero = torch.zeros(1, *codec.layout.shape)

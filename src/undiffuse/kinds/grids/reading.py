@@ -8,7 +8,7 @@ import numpy as np
 
 from undiffuse.errors import InputError
 from undiffuse.files.arrays.agreement import require_same_variable
-from undiffuse.files.arrays.labelled import is_labelled
+from undiffuse.files.arrays.xarrays import is_xarray
 from undiffuse.files.items import Items
 from undiffuse.files.metadata.record import Metadata
 from undiffuse.files.sources import as_array, read
@@ -53,7 +53,7 @@ def as_in_training(config: Config[ChannelCodec]) -> dict[str, Any]:
 
 def require_own_variable(config: Config, data: Any, items: Items, key: str | None) -> None:
     """Refuse another variable than the model's, unless `key` names it or it came as a DataArray."""
-    chosen = key or isinstance(data, Items) or (is_labelled(data) and hasattr(data, "variable"))
+    chosen = key or isinstance(data, Items) or (is_xarray(data) and hasattr(data, "variable"))
     if not chosen and items.metadata and (learned := learned_metadata(config)):
         require_same_variable(items.metadata, learned, items.origin, "the training data")
 

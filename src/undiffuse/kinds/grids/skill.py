@@ -16,7 +16,7 @@ from undiffuse.ensembles import (
     spread_and_error,
     widest_level,
 )
-from undiffuse.files.metadata.geometry import channels_first
+from undiffuse.files.geometry import channels_first
 from undiffuse.kinds.grids.fields import CHANNELS, spectrum
 from undiffuse.parts.batches.completing import interpolated
 from undiffuse.parts.generation import Conditions

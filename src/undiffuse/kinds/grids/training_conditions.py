@@ -8,9 +8,9 @@ import numpy as np
 
 from undiffuse.core import Condition
 from undiffuse.errors import InputError
+from undiffuse.files.geometry import ChannelAxis, channel_axis
 from undiffuse.files.items import Items
 from undiffuse.files.limits import MOST_VALUES
-from undiffuse.files.metadata.geometry import ChannelAxis, channel_axis
 from undiffuse.files.pairing import require_same_area
 from undiffuse.files.sources import read_to_learn
 from undiffuse.kinds.training_set import Split

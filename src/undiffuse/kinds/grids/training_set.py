@@ -12,9 +12,9 @@ from torch import Tensor
 
 from undiffuse.core import Condition, Draws
 from undiffuse.errors import InputError
+from undiffuse.files.geometry import ChannelAxis, channel_axis
 from undiffuse.files.items import Items
 from undiffuse.files.limits import MOST_VALUES
-from undiffuse.files.metadata.geometry import ChannelAxis, channel_axis
 from undiffuse.files.sources import read_to_learn
 from undiffuse.kinds.grids.reading import as_in_training, require_own_variable, with_channel
 from undiffuse.kinds.grids.training_conditions import TrainingConditions

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from undiffuse.errors import InputError
-from undiffuse.files.metadata.geometry import channels_first
+from undiffuse.files.geometry import channels_first
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.latent.autoencoder import Autoencoder, autoencoder
 from undiffuse.parts.layout import Layout

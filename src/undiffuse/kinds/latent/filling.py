@@ -6,7 +6,7 @@ from torch.nn.functional import max_pool2d
 
 from undiffuse.core import Draws
 from undiffuse.files.arrays.transparency import nearest_known
-from undiffuse.files.metadata.geometry import channels_back
+from undiffuse.files.geometry import channels_back
 from undiffuse.kinds.grids.filling import Fill
 from undiffuse.kinds.grids.posterior import iterations, solve_from_noise
 from undiffuse.sampling import Posterior, masking

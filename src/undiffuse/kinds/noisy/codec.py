@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from undiffuse.files.geometry import channels_first
 from undiffuse.files.items import Items
-from undiffuse.files.metadata.geometry import channels_first
 from undiffuse.kinds.grids.noise import Noise
 from undiffuse.parts import ChannelCodec
 

@@ -12,9 +12,9 @@ from torch import Tensor
 
 from undiffuse.core import Condition, Spectrum
 from undiffuse.errors import InputError
+from undiffuse.files.geometry import ChannelAxis, channels_first
 from undiffuse.files.items import Items
 from undiffuse.files.limits import MOST_VALUES
-from undiffuse.files.metadata.geometry import ChannelAxis, channels_first
 from undiffuse.files.sources import read_to_learn
 from undiffuse.kinds.grids.noise import (
     Examination,

@@ -6,7 +6,7 @@ import torch
 
 from undiffuse.backbones import Backbone
 from undiffuse.backbones.sizing import Allowance
-from undiffuse.files.photographs.folder import survey
+from undiffuse.files.photographs.folder import summarise_headers
 from undiffuse.kinds.array.kind import ArrayKind
 from undiffuse.kinds.grids.denoising import Denoise
 from undiffuse.kinds.photo import preparing
@@ -41,7 +41,7 @@ class PhotoKind(ArrayKind):
     def claims(self, data: Any, settings: Training) -> bool:
         if settings.perceptual:
             return True
-        found = None if settings.stated(*FOR_ARRAYS) else survey(data)
+        found = None if settings.stated(*FOR_ARRAYS) else summarise_headers(data)
         return bool(found and found.photographs)
 
     def prepare(

@@ -7,7 +7,7 @@ import torch
 
 from undiffuse.errors import InputError
 from undiffuse.files.items import Items
-from undiffuse.files.photographs.folder import survey
+from undiffuse.files.photographs.folder import summarise_headers
 from undiffuse.files.sources import read
 from undiffuse.kinds.photo import features, reading
 from undiffuse.parts import Config
@@ -51,7 +51,7 @@ def read_images(
     """
     if earlier and not settings.size:
         data = reading.read_folder(data, reading.framing_of(earlier.codec), track)
-    elif found := survey(data):
+    elif found := summarise_headers(data):
         found = replace(found, grey=len(earlier.codec.shape) == 2) if earlier else found
         data = reading.read_to_train(data, found, settings.size, side, track, multiple)
     items = read(data, settings.labels, settings.key, settings.size, missing=settings.missing)

@@ -10,8 +10,12 @@ from undiffuse.backbones.sizing import Allowance
 from undiffuse.errors import InputError
 from undiffuse.files.items import Items
 from undiffuse.files.limits import MOST_VALUES
-from undiffuse.files.photographs import folder
-from undiffuse.files.photographs.folder import Framing, Survey
+from undiffuse.files.photographs.folder import (
+    Framing,
+    HeaderSummary,
+    read_photographs,
+    summarise_headers,
+)
 from undiffuse.parts import ChannelCodec
 from undiffuse.runtime.progress import Track, untracked
 
@@ -40,11 +44,13 @@ def read_folder(data: Any, framing: Framing, track: Track = untracked, classes: 
     """
     if 3 * framing.size[0] * framing.size[1] > MOST_VALUES and not framing.whole:
         raise InputError(f"That `size` is too large: an item's limit is {MOST_VALUES:,} values.")
-    return folder.read(Path(data), framing, track, classes) if folder.survey(data) else data
+    return (
+        read_photographs(Path(data), framing, track, classes) if summarise_headers(data) else data
+    )
 
 
 def read_to_train(
-    data: Any, found: Survey, size: int | None, side: int, track: Track, multiple: int = 1
+    data: Any, found: HeaderSummary, size: int | None, side: int, track: Track, multiple: int = 1
 ) -> Items:
     """Read a folder of photographs at the size to train on.
 

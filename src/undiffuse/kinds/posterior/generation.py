@@ -12,7 +12,7 @@ from undiffuse.files.disk.output import staged
 from undiffuse.kinds.grids.generation import GridGeneration
 from undiffuse.kinds.posterior.observation import ObservationCodec
 from undiffuse.kinds.posterior.widening import Widened
-from undiffuse.report.page import COLOURS, drawn, new_figure
+from undiffuse.report.page import COLOURS, new_figure, rasterise
 from undiffuse.runtime.progress import Track
 
 MOST_PARAMETERS, MOST_OBSERVATIONS, MOST_POINTS = 10, 4, 10_000
@@ -45,7 +45,7 @@ def corner_plot(groups: list[np.ndarray], truth: np.ndarray | None = None) -> Im
         axes.set(ylabel=f"parameter {row}" * (column == 0 < row))
     if groups[1:]:
         figure.legend(loc="upper right", frameon=False)
-    return drawn(figure)
+    return rasterise(figure)
 
 
 def _mark(axes: Any, truth: np.ndarray, row: int, column: int) -> None:

@@ -13,7 +13,7 @@ from undiffuse.kinds.series.chart import Fan, fan_chart
 from undiffuse.kinds.series.history import read_history
 from undiffuse.kinds.series.naive import seasonal_naive
 from undiffuse.kinds.series.origins import cuts, last_seen, origins_between
-from undiffuse.kinds.series.paths import Paths, SeriesModel
+from undiffuse.kinds.series.paths import PathSampler, SeriesModel
 from undiffuse.report import page
 from undiffuse.report.general import training_curves
 from undiffuse.report.page import Element, Figure, Section
@@ -79,7 +79,7 @@ class Backtest:
     def _scores(self) -> dict[str, np.ndarray]:
         """Score all origins, on a first axis, and keep the paths of a few for the chart."""
         codec, origins, settings = self._history.codec, self._origins, self._settings
-        sampler = Paths(self._model, settings.seed, settings.steps, settings.batch_size)
+        sampler = PathSampler(self._model, settings.seed, settings.steps, settings.batch_size)
         batches = sampler.forecasts(self._panel, origins, origins, settings.draws or PATHS, False)
         drawn = (codec.rounded_values(paths, whole=True) for batch in batches for paths in batch)
         rows, names = [], [*map(str, codec.names[:SHOWN_COLUMNS])]

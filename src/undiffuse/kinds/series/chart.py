@@ -11,7 +11,7 @@ from undiffuse.files.columns import clock
 from undiffuse.kinds.series.codec import SeriesCodec
 from undiffuse.kinds.series.panel import Panel
 from undiffuse.kinds.series.stamps import region_of
-from undiffuse.report.page import COLOURS, drawn, new_figure
+from undiffuse.report.page import COLOURS, new_figure, rasterise
 
 MOST_FANS, MOST_PATHS = 12, 30
 BANDS = (0.05, 0.1, 0.25, 0.5, 0.75, 0.9, 0.95)
@@ -73,4 +73,4 @@ def fan_chart(
         _draw(figure.add_subplot(rows, columns, number), codec, panel, fan, sorted(quantiles))
     handles = figure.axes[0].get_legend_handles_labels()
     figure.legend(*handles, loc="outside lower center", ncols=5, frameon=False)
-    return drawn(figure)
+    return rasterise(figure)

@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 
 from undiffuse.files.columns.column import Column
+from undiffuse.kinds.series.box_cox import BoxCox
 from undiffuse.kinds.series.calendar import Calendar
-from undiffuse.kinds.series.power import Power
 from undiffuse.parts import Codec
 from undiffuse.parts.layout import Layout
 
@@ -33,14 +33,14 @@ class Variable:
     change: float = 1.0
     calm: float = 1.0
     signed: bool = True
-    power: Power | None = None
+    power: BoxCox | None = None
 
     @property
     def width(self) -> int:
         """How many numbers tell a network of its value."""
         return len(self.column.categories) or 1
 
-    def told(self, values: np.ndarray) -> np.ndarray:
+    def as_inputs(self, values: np.ndarray) -> np.ndarray:
         """Standardised, or for categories one-hot, with zeros for an empty cell: (N, width)."""
         if not self.column.categories:
             return ((values[:, None] - self.mean) / self.deviation).astype(np.float32)
@@ -175,7 +175,7 @@ class SeriesCodec(Codec):
                 Variable(
                     **each
                     | {"column": Column.from_json(each["column"])}
-                    | {"power": msgspec.convert(each.get("power"), Power | None)}
+                    | {"power": msgspec.convert(each.get("power"), BoxCox | None)}
                 )
                 for each in fields[name]
             ]

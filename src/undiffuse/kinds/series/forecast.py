@@ -17,8 +17,8 @@ from undiffuse.files.tables.endings import ending_of
 from undiffuse.files.tables.sheet import tidy
 from undiffuse.kinds.series.chart import BANDS, MOST_FANS, Fan, fan_chart
 from undiffuse.kinds.series.history import read_history
-from undiffuse.kinds.series.paths import Paths, SeriesModel
-from undiffuse.kinds.series.stamps import written
+from undiffuse.kinds.series.paths import PathSampler, SeriesModel
+from undiffuse.kinds.series.stamps import format_times
 from undiffuse.runtime.progress import Track, untracked
 from undiffuse.settings import Forecasting
 
@@ -44,7 +44,7 @@ class Forecast:
 
     def __init__(self, model: SeriesModel, data: Any, settings: Forecasting) -> None:
         self._settings = settings
-        self._paths = Paths(model, settings.seed, settings.steps, settings.batch_size)
+        self._paths = PathSampler(model, settings.seed, settings.steps, settings.batch_size)
         self._history, self._panel = read_history(data, model.codec, settings)
         self._codec = self._history.codec
         self._quantiles = settings.levels or ({} if settings.draws else QUANTILES)
@@ -116,7 +116,9 @@ class Forecast:
 
     def _times(self, places: np.ndarray, style: str) -> pd.DataFrame:
         column, universal = self._history.stamps.column, self._codec.calendar.universal
-        return written(column, self._panel.times_of(places), universal, style).to_frame(column.name)
+        return format_times(column, self._panel.times_of(places), universal, style).to_frame(
+            column.name
+        )
 
     def _batches(self, count: int) -> Iterator[np.ndarray]:
         """Yield paths of the first `count` series. Each has the noise that it would have alone."""

@@ -18,7 +18,7 @@ from torch.nn.functional import one_hot, pad
 
 from undiffuse.core import Condition
 from undiffuse.kinds.series.codec import SeriesCodec
-from undiffuse.kinds.series.linear import ALONE, BETWEEN, FORWARD, LEAST_SPREAD, Linear
+from undiffuse.kinds.series.linear import ALONE, BETWEEN, FORWARD, LEAST_SPREAD, LinearModel
 from undiffuse.kinds.series.panel import Windows
 
 FLOOR = 0.2  # Of a calm window's scale, which every window's has besides its own.
@@ -73,7 +73,7 @@ def squash(x: Tensor) -> Tensor:
     return SQUASH * torch.asinh(x / SQUASH)
 
 
-class Scaled:
+class ScaledWindows:
     """Windows in units of their own, on the CPU.
 
     Args:
@@ -121,7 +121,7 @@ class Scaled:
         calendar = codec.calendar.feature_count
         self.drivers[:, calendar:] = _filled(self.drivers[:, calendar:])
 
-    def without_effects(self, linear: Linear) -> tuple[Tensor, Tensor, Tensor]:
+    def without_effects(self, linear: LinearModel) -> tuple[Tensor, Tensor, Tensor]:
         """The effects, and the rest without gaps before the block and after it.
 
         The effects take in the constant that leaves the rest a mean of 0.
@@ -135,7 +135,7 @@ class Scaled:
             bridged = interpolated(rest[between])
             before = before.index_put((between,), bridged[:, : self.block.start])
             after = after.index_put((between,), bridged[:, self.block.stop :])
-        return effects, *linear.structure.mended(before, after.nan_to_num(), self.known)
+        return effects, *linear.structure.fill_gaps(before, after.nan_to_num(), self.known)
 
 
 @dataclass
@@ -146,8 +146,8 @@ class Frame:
     and gets the naive forecast: its last value, give or take its own recent changes.
     """
 
-    scaled: Scaled
-    linear: Linear
+    scaled: ScaledWindows
+    linear: LinearModel
 
     def __post_init__(self) -> None:
         scaled = self.scaled
@@ -180,7 +180,7 @@ class Frame:
         """The inverse of `squash`."""
         return SQUASH * torch.sinh(x.clamp(-FURTHEST, FURTHEST) / SQUASH)
 
-    def placed(self, errors: Tensor) -> np.ndarray:
+    def to_values(self, errors: Tensor) -> np.ndarray:
         """The blocks with those errors, in the user's units: (..., B, C, horizon)."""
         scaled = self.scaled
         values = scaled.level + scaled.scale * (self.centre + self.spread * errors)

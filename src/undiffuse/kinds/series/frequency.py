@@ -10,7 +10,7 @@ from undiffuse.files.columns import clock
 from undiffuse.files.columns.clock import DAY, WEEK
 from undiffuse.kinds.series.calendar import Calendar, day_keys, months_of
 from undiffuse.kinds.series.cycles import CYCLES, MONTH, YEAR, places
-from undiffuse.kinds.series.stamps import Stamps
+from undiffuse.kinds.series.stamps import Timestamps
 
 ROUND_STEPS = np.array(
     [size * count for size in (1, 60) for count in (1, 2, 5, 10, 15, 20, 30)]
@@ -122,7 +122,7 @@ def _with_pattern(
     return best
 
 
-def _finer(stamps: Stamps, series: np.ndarray, step: float) -> list[float]:
+def _finer(stamps: Timestamps, series: np.ndarray, step: float) -> list[float]:
     """List the finer steps to try, if many times are off the usual one, as Mondays and Thursdays.
 
     They are the times' resolution, and whole days for rows that come at any hour.
@@ -136,7 +136,7 @@ def _finer(stamps: Stamps, series: np.ndarray, step: float) -> list[float]:
     return [each for each in sorted({resolution, DAY}) if shortest <= each < step]
 
 
-def _grid(stamps: Stamps, series: np.ndarray, apart: np.ndarray, zeros: bool) -> Calendar:
+def _grid(stamps: Timestamps, series: np.ndarray, apart: np.ndarray, zeros: bool) -> Calendar:
     """Choose the step, and the pattern on it."""
     wall, origin, step = stamps.wall, stamps.cells.sheet.origin, usual_step(apart, True)
     monthly = monthly_rule(wall, series) if step > 27 * DAY else None
@@ -172,7 +172,7 @@ def _misfit(calendar: Calendar, times: np.ndarray) -> float:
     return round(float(abs(ticks - ticks.round()).mean()), 4)
 
 
-def infer_calendar(stamps: Stamps, series: np.ndarray, zeros: bool = False) -> Calendar:
+def infer_calendar(stamps: Timestamps, series: np.ndarray, zeros: bool = False) -> Calendar:
     """Find the steps of rows whose `series` are numbered. With `zeros`, an absent row is a 0."""
     wall, origin = stamps.wall, stamps.cells.sheet.origin
     if not len(apart := intervals(stamps.universal, series)):

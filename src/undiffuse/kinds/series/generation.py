@@ -16,8 +16,8 @@ from undiffuse.kinds.series.forecast import side_by_side
 from undiffuse.kinds.series.framing import Frame
 from undiffuse.kinds.series.frequency import all_ticks
 from undiffuse.kinds.series.panel import Panel
-from undiffuse.kinds.series.paths import Paths, batch_size
-from undiffuse.kinds.series.stamps import region_of, written
+from undiffuse.kinds.series.paths import PathSampler, batch_size
+from undiffuse.kinds.series.stamps import format_times, region_of
 from undiffuse.kinds.series.timeline import Timeline
 from undiffuse.parts.batches.rows import spans
 from undiffuse.parts.generation.generation import Generation, require_finite
@@ -64,8 +64,8 @@ class WindowGeneration(Generation[SeriesCodec]):
         return (chance * (len(self._empty.values) - self.model.codec.horizon + 1)).astype(int)
 
     @cached_property
-    def _paths(self) -> Paths:
-        return Paths(self.model, self.settings.seed)
+    def _paths(self) -> PathSampler:
+        return PathSampler(self.model, self.settings.seed)
 
     def _frame(self, rows: range) -> Frame:
         return self._paths.frame(self._empty.windows(self._origins(rows), self.model.codec.steps))
@@ -74,14 +74,14 @@ class WindowGeneration(Generation[SeriesCodec]):
         return self._frame(rows).condition.to(self.model.device)
 
     def decoded(self, rows: range) -> np.ndarray:
-        values = self._frame(rows).placed(Frame.errors(require_finite(self.encoded(rows)).cpu()))
+        values = self._frame(rows).to_values(Frame.errors(require_finite(self.encoded(rows)).cpu()))
         return self.model.codec.rounded_values(values, whole=True)
 
     def stream(self) -> Iterator[pd.DataFrame]:
         codec, style = self.model.codec, self.settings.style or "typed"
         for rows, values in zip(spans(self.count, self.batch_size), self.batches(), strict=True):
             places = (self._origins(rows)[:, None] + np.arange(codec.horizon)).ravel()
-            times = written(
+            times = format_times(
                 codec.time, self._empty.times_of(places), codec.calendar.universal, style
             )
             table = side_by_side(

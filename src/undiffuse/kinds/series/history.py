@@ -14,13 +14,13 @@ from undiffuse.files.columns.column import NAMED, UNSEEN, Column
 from undiffuse.files.items import Items
 from undiffuse.files.tables.formats import read_sheet
 from undiffuse.files.tables.sheet import Sheet, places_of, tidy
-from undiffuse.kinds.series import strays
+from undiffuse.kinds.series import outliers
 from undiffuse.kinds.series.calendar import Calendar
 from undiffuse.kinds.series.codec import SeriesCodec, Variable
 from undiffuse.kinds.series.cycles import YEAR
 from undiffuse.kinds.series.frequency import monthly_rule
 from undiffuse.kinds.series.panel import Panel
-from undiffuse.kinds.series.stamps import Stamps, region_of
+from undiffuse.kinds.series.stamps import Timestamps, region_of
 from undiffuse.kinds.series.timeline import Timeline, lay_out, require_step
 from undiffuse.kinds.table.rows import Rows, read_rows
 from undiffuse.settings import Reading
@@ -70,7 +70,7 @@ class History:
     """
 
     sheet: Sheet
-    stamps: Stamps
+    stamps: Timestamps
     id_places: list[int]
     series: np.ndarray
     first_rows: np.ndarray
@@ -78,7 +78,7 @@ class History:
     codec: SeriesCodec = field(init=False)
 
     @staticmethod
-    def of(stamps: Stamps, id_places: list[int]) -> "History":
+    def of(stamps: Timestamps, id_places: list[int]) -> "History":
         """Tell the series apart. Ids that differ in letter case alone and share no time are one."""
         sheet, notices = stamps.cells.sheet, []
         table = [Cells(sheet, place, Reading()) for place in id_places]
@@ -108,7 +108,7 @@ class History:
         cells = ", ".join(map(tidy, self.ids(np.array([series])).iloc[0]))
         return f"series {cells!r} of {self.sheet.origin}" if cells else self.sheet.origin
 
-    def place(self, calendar: Calendar, beyond: int, absent: str | None) -> None:
+    def assign_places(self, calendar: Calendar, beyond: int, absent: str | None) -> None:
         """Give each row its place in a panel in which each series has `beyond` further slots.
 
         If `absent` rows are zeros, every series lasts until the table's last time.
@@ -141,51 +141,55 @@ class History:
                 "with their mean."
             )
 
-    def spread(self, values: np.ndarray) -> np.ndarray:
+    def by_place(self, values: np.ndarray) -> np.ndarray:
         """Turn a value for each row into one for each place of the panel."""
         known, size = ~np.isnan(values), self.bounds[-1]
         counts = np.bincount(self.places, known, size)
         totals = np.bincount(self.places, np.where(known, values, 0), size)
         return np.where(counts > 0, totals / counts.clip(1), np.nan)
 
-    def panel(self, targets: Sequence[np.ndarray], told: Sequence[np.ndarray]) -> Panel:
+    def panel(self, targets: Sequence[np.ndarray], encoded: Sequence[np.ndarray]) -> Panel:
         """Lay out each target's values, (rows,), and each known column's, (rows, width)."""
-        known = np.full((self.bounds[-1], sum(each.shape[1] for each in told)), np.nan, np.float32)
-        known[self.places] = np.concatenate([known[self.places, :0], *told], 1)
+        known = np.full(
+            (self.bounds[-1], sum(each.shape[1] for each in encoded)), np.nan, np.float32
+        )
+        known[self.places] = np.concatenate([known[self.places, :0], *encoded], 1)
         values = np.empty((self.bounds[-1], len(targets)))
         for place, column in enumerate(targets):
-            values[:, place] = self.spread(column)
+            values[:, place] = self.by_place(column)
         panel = Panel(values, known, self.bounds, self._first, self.timeline, self._offsets)
         if self._zeros and not np.isnan(values).all():
             slots = panel.slots_of(np.arange(len(values)))
             values[~self.has_row & (slots <= slots[~np.isnan(values).all(1)].max())] = 0
         return panel
 
-    def _name_strays(
+    def _name_outliers(
         self, column: Column, values: np.ndarray, found: np.ndarray, real: bool = False
     ) -> None:
         """Add a notice of the rows in the mask `found`, the latest first."""
         rows = np.flatnonzero(found)
         rows = rows[np.argsort(-self.stamps.universal[rows], kind="stable")]
-        places = [self.sheet.place(int(row)) for row in rows[: strays.NAMED]]
-        self.notices += strays.notices(str(column.name), values[rows], places, real)
+        places = [self.sheet.place(int(row)) for row in rows[: outliers.NAMED]]
+        self.notices += outliers.notices(str(column.name), values[rows], places, real)
 
-    def without_strays(self, panel: Panel, columns: Sequence[Column]) -> Panel:
+    def without_outliers(self, panel: Panel, columns: Sequence[Column]) -> Panel:
         """Hide the markers and spikes of those columns from the panel's windows, and name them."""
         found = np.zeros((2, *panel.values.shape), bool)
         for place, column in enumerate(columns):
             values = panel.values[:, place]
             for start, stop in pairwise(self.bounds):
-                own = strays.strays(values[start:stop], self._seasons, panel.known[start:stop])
+                own = outliers.find_outliers(
+                    values[start:stop], self._seasons, panel.known[start:stop]
+                )
                 found[:, start:stop, place] = own & self.has_row[start:stop]
             for real, mask in zip((False, True), found[:, self.places, place], strict=True):
-                self._name_strays(column, values[self.places], mask, real)
-        return replace(panel, strays=strays.Strays(*found)) if found.any() else panel
+                self._name_outliers(column, values[self.places], mask, real)
+        return replace(panel, outliers=outliers.Outliers(*found)) if found.any() else panel
 
     def without_markers(self, column: Column, values: np.ndarray) -> np.ndarray:
         """Turn the markers among a known column's values into gaps, and name them."""
-        found = strays.markers(values) & (column.kind not in NAMED)
-        self._name_strays(column, values, found)
+        found = outliers.markers(values) & (column.kind not in NAMED)
+        self._name_outliers(column, values, found)
         return np.where(found, np.nan, values)
 
     def items(self, panel: Panel) -> Items:
@@ -228,18 +232,18 @@ def read_history(source: Any, codec: SeriesCodec, reading: Reading) -> tuple[His
     variables: list[Variable] = codec.targets + codec.known
     rows = read_rows(sheet, [variable.column for variable in variables], reading)
     (time,) = named_places(sheet, [codec.time.name])
-    stamps = Stamps.read(Cells(sheet, time, reading, codec.time.form), codec.time.kind)
+    stamps = Timestamps.read(Cells(sheet, time, reading, codec.time.form), codec.time.kind)
     history = History.of(stamps, named_places(sheet, codec.ids))
     require_step(codec.calendar, stamps, history.series)
     calendar = codec.calendar
     if calendar.unit == "month" and (own := monthly_rule(stamps.wall, history.series)):
         kept = len(sheet) < 12 and own.day == calendar.day  # Too few dates may meet no weekend.
         calendar = calendar if kept else replace(calendar, day=own.day, roll=own.roll)
-    history.place(calendar, codec.horizon, codec.absent)
+    history.assign_places(calendar, codec.horizon, codec.absent)
     history.codec = replace(codec, targets=[*map(_as_found, codec.targets, rows.arrays.T)])
     count = len(codec.targets)
     history.notices += _remarks(history, codec, rows)
     inputs = zip(codec.known, rows.arrays[:, count:].T, strict=True)
-    told = [v.told(history.without_markers(v.column, x)) for v, x in inputs]
-    panel = history.panel(list(rows.arrays[:, :count].T), told)
-    return history, history.without_strays(panel, [v.column for v in codec.targets])
+    encoded = [v.as_inputs(history.without_markers(v.column, x)) for v, x in inputs]
+    panel = history.panel(list(rows.arrays[:, :count].T), encoded)
+    return history, history.without_outliers(panel, [v.column for v in codec.targets])

@@ -21,8 +21,8 @@ from undiffuse.kinds.series.forecast import side_by_side
 from undiffuse.kinds.series.history import read_history
 from undiffuse.kinds.series.kriging import through
 from undiffuse.kinds.series.panel import Panel
-from undiffuse.kinds.series.paths import Paths, SeriesModel
-from undiffuse.kinds.series.stamps import written
+from undiffuse.kinds.series.paths import PathSampler, SeriesModel
+from undiffuse.kinds.series.stamps import format_times
 from undiffuse.kinds.series.timeline import at_change_of_clocks
 from undiffuse.kinds.table.patching import patched
 from undiffuse.kinds.table.rows import read_rows
@@ -56,7 +56,7 @@ class SeriesImputation:
 
     def __init__(self, model: SeriesModel, data: Any, settings: Filling) -> None:
         self._settings = settings
-        self._paths = Paths(model, settings.seed, settings.steps, settings.batch_size)
+        self._paths = PathSampler(model, settings.seed, settings.steps, settings.batch_size)
         history, panel = read_history(data, model.codec, settings)
         self._history, self._codec = history, history.codec
         self._columns = [variable.column for variable in self._codec.targets]
@@ -106,7 +106,7 @@ class SeriesImputation:
                 drawn = paths.sample(frame, origins[rows] + draw * len(values), count, paired=True)
                 errors = drawn.widened(max(1, codec.inflation) if count == 1 else 1).mean(0)
                 bent = through(errors, frame.true_errors, paths.linear.bridge, ITERATIONS)
-                blocks.append(codec.rounded_values(frame.placed(bent), whole=True))
+                blocks.append(codec.rounded_values(frame.to_values(bent), whole=True))
                 yield rows
             places = origins[:, None] + np.arange(codec.horizon)
             new = np.concatenate(blocks).swapaxes(1, 2)
@@ -119,7 +119,9 @@ class SeriesImputation:
             return sheet, self._places
         style = "typed" if sheet.lines is None else "text" if sheet.dialect else "cells"
         times, stamps = self._panel.times_of(self._places), history.stamps
-        cells = written(stamps.column, times[-len(added) :], self._codec.calendar.universal, style)
+        cells = format_times(
+            stamps.column, times[-len(added) :], self._codec.calendar.universal, style
+        )
         new = history.ids(self._panel.series_of(added))
         new[stamps.cells.name] = cells if sheet.lines is None else cells.astype(object)
         table = pd.concat([sheet.cells, new], ignore_index=True)

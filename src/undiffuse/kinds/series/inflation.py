@@ -8,11 +8,11 @@ import numpy as np
 
 from undiffuse.ensembles import covered, fit_inflation
 from undiffuse.kinds.series.codec import SeriesCodec
-from undiffuse.kinds.series.fitting import LinearFit
-from undiffuse.kinds.series.framing import Frame, Scaled
-from undiffuse.kinds.series.origins import evenly, origins_between
+from undiffuse.kinds.series.framing import Frame, ScaledWindows
+from undiffuse.kinds.series.linear_fitting import LinearFit
+from undiffuse.kinds.series.origins import origins_between, subsample
 from undiffuse.kinds.series.panel import Panel
-from undiffuse.kinds.series.paths import Drawn, Paths
+from undiffuse.kinds.series.paths import PathSampler, SampledErrors
 
 LEVEL, PATHS, LIMITS = 0.8, 24, (0.6, 2.5)
 MOST_VALUES, MOST_ORIGINS = 2**14, 256  # Of the blocks of one trial.
@@ -27,12 +27,12 @@ class Trial(NamedTuple):
     hits_at: Callable[[float], np.ndarray]
 
 
-def _trial(panel: Panel, origins: np.ndarray, frame: Frame, drawn: Drawn) -> Trial:
+def _trial(panel: Panel, origins: np.ndarray, frame: Frame, drawn: SampledErrors) -> Trial:
     """Values that the paths often put at zero do not count, as no factor moves those paths."""
     codec = frame.scaled.codec
 
     def paths_at(factor: float) -> np.ndarray:
-        return codec.rounded_values(frame.placed(drawn.widened(factor)), whole=True)
+        return codec.rounded_values(frame.to_values(drawn.widened(factor)), whole=True)
 
     truth = panel.windows(origins, range(codec.horizon)).values
     truth = np.where((paths_at(1) == 0).mean(0) > (1 - LEVEL) / 2, np.nan, truth)
@@ -45,10 +45,10 @@ def _trial(panel: Panel, origins: np.ndarray, frame: Frame, drawn: Drawn) -> Tri
 
 def _affordable(origins: np.ndarray, codec: SeriesCodec, share: float) -> np.ndarray:
     wanted = share * max(8, MOST_VALUES // codec.layout.size)
-    return evenly(origins, min(MOST_ORIGINS, max(2, round(wanted))))
+    return subsample(origins, min(MOST_ORIGINS, max(2, round(wanted))))
 
 
-def held_out_trial(paths: Paths, panel: Panel, origins: np.ndarray, share: float) -> Trial:
+def held_out_trial(paths: PathSampler, panel: Panel, origins: np.ndarray, share: float) -> Trial:
     """Forecast with the finished model. `share` is the part of the usual work to do."""
     origins = _affordable(origins, paths.codec, share)
     frame = paths.frame(panel.windows(origins, paths.codec.steps))
@@ -73,10 +73,10 @@ def rolling_trials(codec: SeriesCodec, panel: Panel, cuts: np.ndarray) -> list[T
             continue
         linear = LinearFit(codec, panel, known, fitted).forward_only()
         origins = _affordable(origins, codec, 1)
-        frame = Frame(Scaled(codec, panel.windows(origins, codec.steps)), linear)
-        past = panel.windows(evenly(known, 4 * PATHS), codec.steps, fitted)
-        errors = Frame(Scaled(codec, past), linear).true_errors[:, None]
-        drawn = Drawn(errors, errors.nanmedian(0).values)
+        frame = Frame(ScaledWindows(codec, panel.windows(origins, codec.steps)), linear)
+        past = panel.windows(subsample(known, 4 * PATHS), codec.steps, fitted)
+        errors = Frame(ScaledWindows(codec, past), linear).true_errors[:, None]
+        drawn = SampledErrors(errors, errors.nanmedian(0).values)
         trials.append(_trial(panel, origins, frame, drawn))
     return trials
 

@@ -21,7 +21,7 @@ from undiffuse.kinds.series.forecast import Forecast
 from undiffuse.kinds.series.generation import WindowGeneration
 from undiffuse.kinds.series.history import read_history
 from undiffuse.kinds.series.imputation import SeriesImputation
-from undiffuse.kinds.series.linear import Linear
+from undiffuse.kinds.series.linear import LinearModel
 from undiffuse.kinds.series.paths import SeriesModel
 from undiffuse.kinds.series.training_set import SeriesSet, safe_updates
 from undiffuse.kinds.training_set import TrainingSet
@@ -50,7 +50,7 @@ HEAD = "linear"
 
 
 def _head(config: Config[SeriesCodec], network: nn.Module, prior: Spectrum, _: Adapt) -> Wiener:
-    return Wiener(network, config.span, prior, Linear(config.codec))
+    return Wiener(network, config.span, prior, LinearModel(config.codec))
 
 
 class SeriesKind(Kind):

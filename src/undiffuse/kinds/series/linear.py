@@ -19,7 +19,7 @@ LEAST_SPREAD = 1e-3  # That of a column whose guess was exact in training.
 MOST_CROSSED, MOST_WEIGHTS = 384, 2**22  # Inputs and weights of the map between columns.
 
 
-class Linear(Spectrum):
+class LinearModel(Spectrum):
     """The linear forecaster, whose `Spectrum` is the Gaussian of its errors.
 
     Attributes:

@@ -46,7 +46,7 @@ def stretch_ends(panel: Panel, stop: np.ndarray, length: int) -> np.ndarray:
     return ends[panel.filled(first, ends) >= 2]
 
 
-def evenly(places: np.ndarray, most: int) -> np.ndarray:
+def subsample(places: np.ndarray, most: int) -> np.ndarray:
     """At most that many, in order, and in no rhythm that a season could share."""
     chosen = np.random.default_rng(0).choice(len(places), min(most, len(places)), replace=False)
     return places[np.sort(chosen)]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from undiffuse.kinds.series.strays import Strays
+from undiffuse.kinds.series.outliers import Outliers
 from undiffuse.kinds.series.timeline import Timeline
 
 
@@ -32,7 +32,7 @@ class Panel:
         bounds: Each series' first place, and then the end of the last.
         slots: Each series' first slot on the `timeline`.
         offsets: How far each series' times lie from their slots', as another day of the week does.
-        strays: Masks of the values that windows hide: errors always, and peaks before the origin.
+        outliers: Masks of the values that windows hide: errors always, and peaks before the origin.
     """
 
     values: np.ndarray
@@ -41,7 +41,7 @@ class Panel:
     slots: np.ndarray
     timeline: Timeline
     offsets: np.ndarray
-    strays: Strays | None = None
+    outliers: Outliers | None = None
 
     @property
     def starts(self) -> np.ndarray:
@@ -83,8 +83,8 @@ class Panel:
             np.where(where[..., None], array.take(places, 0, mode="clip"), np.nan)
             for array, where in ((self.values, shown), (self.known, inside))
         )
-        if self.strays is not None:
-            errors, peaks = (mask.take(places, 0, mode="clip") for mask in self.strays)
+        if self.outliers is not None:
+            errors, peaks = (mask.take(places, 0, mode="clip") for mask in self.outliers)
             values[errors | (peaks & (np.asarray(steps) < 0)[:, None])] = np.nan
         slots = self.slots_of(origins)[:, None] + np.asarray(steps)
         drivers = np.concatenate([self.timeline.features.take(slots, 0, mode="clip"), known], 2)

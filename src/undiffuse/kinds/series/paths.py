@@ -10,8 +10,8 @@ from torch import Tensor
 from undiffuse.core import Draws
 from undiffuse.ensembles import inflated
 from undiffuse.kinds.series.codec import SeriesCodec
-from undiffuse.kinds.series.framing import Frame, Scaled
-from undiffuse.kinds.series.linear import Linear
+from undiffuse.kinds.series.framing import Frame, ScaledWindows
+from undiffuse.kinds.series.linear import LinearModel
 from undiffuse.kinds.series.panel import Panel, Windows
 from undiffuse.parts import ModelParts
 from undiffuse.parts.batches.rows import spans
@@ -28,7 +28,7 @@ def batch_size(model: SeriesModel) -> int:
     return max(1, model.batch_size() // 4)
 
 
-class Drawn(NamedTuple):
+class SampledErrors(NamedTuple):
     """Errors of the linear guess, in spreads.
 
     Attributes:
@@ -44,7 +44,7 @@ class Drawn(NamedTuple):
         return inflated(self.members, self.centre, factor)
 
 
-class Paths:
+class PathSampler:
     """A path depends on the seed, on its window's key and on its number, and on nothing else."""
 
     def __init__(
@@ -53,11 +53,11 @@ class Paths:
         self._model, self._seed, self.batch_size = model, seed, size or batch_size(model)
         self.codec = model.codec
         self._plan = Generation(model, Sampling(steps=steps)).plan
-        self.linear = Linear(model.codec)
+        self.linear = LinearModel(model.codec)
         self.linear.load_state_dict(model.denoiser.get_submodule("gaussian").state_dict())
 
     def frame(self, windows: Windows, later: bool = False) -> Frame:
-        return Frame(Scaled(self._model.codec, windows, later), self.linear)
+        return Frame(ScaledWindows(self._model.codec, windows, later), self.linear)
 
     def _noise(self, key: int, count: int, paired: bool) -> Tensor:
         drawn = (count + 1) // 2 if paired else count
@@ -66,7 +66,7 @@ class Paths:
         return torch.stack([noise, -noise], 1).flatten(0, 1)[:count] if paired else noise
 
     @torch.no_grad()
-    def sample(self, frame: Frame, keys: np.ndarray, count: int, paired: bool) -> Drawn:
+    def sample(self, frame: Frame, keys: np.ndarray, count: int, paired: bool) -> SampledErrors:
         """Draw paths for each window.
 
         Paths that are `paired` come from opposite noises, which steadies a mean or a quantile.
@@ -80,12 +80,12 @@ class Paths:
             ends.append(solve(denoiser, x, levels, solvers, condition).cpu())
         x = require_finite(torch.cat(ends))
         if not self.linear.components.any():  # Release 0.2.0 inflated around the linear guess.
-            return Drawn(Frame.errors(x).view(noise.shape)[:-1], torch.zeros(()))
+            return SampledErrors(Frame.errors(x).view(noise.shape)[:-1], torch.zeros(()))
         x = self.linear.recoloured(x, frame.scaled.mode.repeat(len(noise), 1), inverse=True)
         leads = torch.arange(1, noise.shape[-1] + 1)
         walks = noise.cumsum(-1) / leads.sqrt()
         errors = walks.where(frame.unlearned, Frame.errors(x).view(noise.shape))
-        return Drawn(errors[:-1], errors[-1])
+        return SampledErrors(errors[:-1], errors[-1])
 
     def groups(self, windows: int, count: int) -> Iterator[range]:
         """Split the windows into groups whose paths fill a few batches."""
@@ -99,4 +99,4 @@ class Paths:
         for rows in self.groups(len(origins), count):
             frame = self.frame(panel.windows(origins[rows], codec.steps))
             drawn = self.sample(frame, keys[rows], count, paired)
-            yield frame.placed(drawn.widened(codec.inflation)).swapaxes(0, 1)
+            yield frame.to_values(drawn.widened(codec.inflation)).swapaxes(0, 1)

@@ -72,7 +72,7 @@ def _refuse_year_first(cells: Cells, pattern: str, times: np.ndarray) -> None:
 
 
 @dataclass(frozen=True)
-class Stamps:
+class Timestamps:
     """Each row's time, in seconds since 1970; or its number, if the column only counts.
 
     Attributes:
@@ -87,7 +87,7 @@ class Stamps:
     column: Column
 
     @staticmethod
-    def read(cells: Cells, kind: str | None = None) -> "Stamps":
+    def read(cells: Cells, kind: str | None = None) -> "Timestamps":
         """Read a column of times or counts. `kind` says which it holds, if that is known."""
         if (
             kind is None
@@ -103,7 +103,7 @@ class Stamps:
             column = Column(dtypes.plain(cells.name), kind, form=form, **_dtype(cells))
             numbers = cells.spread(parsed.values)
             _refuse_restarts(cells, numbers)
-            return Stamps(cells, numbers, numbers, column)
+            return Timestamps(cells, numbers, numbers, column)
         parsed = DateForm.choose(cells, [])
         _require_all(cells, parsed.strays, parsed.valid, "a date or a time")
         dates = DateForm.fit(cells, parsed, parsed.valid)
@@ -114,7 +114,7 @@ class Stamps:
         if dates.zone_varies:  # No rule says when it changes next, so the last one holds.
             dates = replace(dates, zone=parsed.zones[cells.codes[universal.argmax()]])
         column = Column(dtypes.plain(cells.name), "date", form=dates, **_dtype(cells))
-        return Stamps(cells, wall, universal, column)
+        return Timestamps(cells, wall, universal, column)
 
     @property
     def dated(self) -> bool:
@@ -150,7 +150,7 @@ def region_of(column: Column) -> str:
     return form.region if isinstance(form, DateForm) and not form.zone else ""
 
 
-def written(column: Column, times: np.ndarray, universal: bool, style: str) -> pd.Series:
+def format_times(column: Column, times: np.ndarray, universal: bool, style: str) -> pd.Series:
     """Times, in UTC or else on the wall, as cells of `column` in the style of a table's format."""
     if isinstance(form := column.form, DateForm):
         region, offset = region_of(column), clock.offset(form.zone)

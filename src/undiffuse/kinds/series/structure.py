@@ -53,14 +53,14 @@ def variograms(codec: SeriesCodec, lags: int) -> Tensor:
     return torch.stack(rows)
 
 
-def first_weights() -> Tensor:
+def initial_weights() -> Tensor:
     """Return weights to start a fit from: some of each component, and little of the trends."""
     weights = torch.full((COMPONENTS,), 0.1, dtype=torch.float64)
     weights[len(LEVELS) + 1 : UNSEASONAL] = torch.tensor([1e-3, 2e-2, 5e-3, 2e-3, 1e-3])
     return weights
 
 
-def fleeting(weights: Tensor) -> Tensor:
+def without_lasting_seasons(weights: Tensor) -> Tensor:
     """Drop the seasonal patterns that last, so that the calendar's effects take them up."""
     brief = torch.tensor(LIFETIMES).repeat(2 * len(ROUGHNESS)) < 10
     return weights.double() * torch.cat([torch.ones(UNSEASONAL), brief])
@@ -146,7 +146,7 @@ class Structure:
         inside = [side.flip(2).cumsum(2).flip(2) > 0 for side in real]
         return torch.cat(values, 2), torch.cat(real, 2), torch.cat(inside, 2)
 
-    def mended(self, before: Tensor, after: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
+    def fill_gaps(self, before: Tensor, after: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
         """Give the gaps that are nearest to a block their expected values.
 
         Those make the sum of the squared innovations least. The arguments are those of `guess`.

@@ -10,7 +10,7 @@ from undiffuse.files.columns import clock
 from undiffuse.files.columns.clock import DAY, WEEK
 from undiffuse.kinds.series.calendar import Calendar
 from undiffuse.kinds.series.frequency import all_ticks, intervals, usual_step
-from undiffuse.kinds.series.stamps import Stamps
+from undiffuse.kinds.series.stamps import Timestamps
 
 MOST_JITTER = 0.3  # Of a step.
 RESAMPLE = "Resample it to one frequency first"
@@ -45,7 +45,7 @@ def ticks_for(calendar: Calendar, slots: int) -> int:
     return int(1.2 * slots / calendar.open_share + closed) + 1
 
 
-def require_step(calendar: Calendar, stamps: Stamps, series: np.ndarray) -> None:
+def require_step(calendar: Calendar, stamps: Timestamps, series: np.ndarray) -> None:
     """Refuse times of another frequency than a model's."""
     apart = intervals(stamps.universal, series)
     if len(apart) < 3:
@@ -73,7 +73,9 @@ def at_change_of_clocks(wall: np.ndarray, calendar: Calendar) -> np.ndarray:
     return (shown.day_of_week == 6) & (shown.hour <= 4) & shown.month.isin([3, 4, 9, 10, 11])
 
 
-def _refuse_duplicates(stamps: Stamps, calendar: Calendar, pairs: np.ndarray, ids: bool) -> None:
+def _refuse_duplicates(
+    stamps: Timestamps, calendar: Calendar, pairs: np.ndarray, ids: bool
+) -> None:
     """Refuse `pairs` of rows with one slot, (2, N), except in an hour that the clocks repeat."""
     wall = stamps.wall[pairs[0]]
     nights = pd.Series(wall).groupby((wall + 3600) // DAY)
@@ -91,7 +93,7 @@ def _refuse_duplicates(stamps: Stamps, calendar: Calendar, pairs: np.ndarray, id
 
 
 def lay_out(
-    stamps: Stamps, series: np.ndarray, calendar: Calendar, beyond: int
+    stamps: Timestamps, series: np.ndarray, calendar: Calendar, beyond: int
 ) -> tuple[Timeline, np.ndarray]:
     """The slots from the first row to `beyond` past the last, and the slot of each row.
 

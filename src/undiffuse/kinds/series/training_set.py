@@ -12,15 +12,15 @@ from torch import Tensor, nn
 from undiffuse.core import Condition, Spectrum
 from undiffuse.errors import InputError
 from undiffuse.kinds.series.codec import SeriesCodec
-from undiffuse.kinds.series.fitting import LinearFit
-from undiffuse.kinds.series.framing import EACH_STEP, Frame, Scaled, summary_size
+from undiffuse.kinds.series.codec_fitting import fit_codec
+from undiffuse.kinds.series.framing import EACH_STEP, Frame, ScaledWindows, summary_size
 from undiffuse.kinds.series.history import read_history
 from undiffuse.kinds.series.inflation import held_out_trial, inflation_from, rolling_trials
 from undiffuse.kinds.series.kriging import through
 from undiffuse.kinds.series.linear import BETWEEN
+from undiffuse.kinds.series.linear_fitting import LinearFit
 from undiffuse.kinds.series.origins import cuts, last_seen, origins_between
-from undiffuse.kinds.series.paths import Paths, SeriesModel
-from undiffuse.kinds.series.survey import survey
+from undiffuse.kinds.series.paths import PathSampler, SeriesModel
 from undiffuse.kinds.training_set import Split, TrainingSet
 from undiffuse.parts import Config
 from undiffuse.parts.batches.cropper import Cropper
@@ -59,7 +59,7 @@ class SeriesSet(TrainingSet[SeriesCodec]):
             codec = replace(init.codec, absent=settings.absent or init.codec.absent)
             history, panel = read_history(data, codec, settings)
         else:
-            codec, history, panel = survey(data, settings)
+            codec, history, panel = fit_codec(data, settings)
         items, holdout = history.items(panel), settings.holdout
         origin = {"digest": items.digest()["the data"], "holdout": holdout, "seed": settings.seed}
         if init and holdout is None and init.origin["digest"] == origin["digest"]:
@@ -126,7 +126,7 @@ class SeriesSet(TrainingSet[SeriesCodec]):
         rng = np.random.default_rng([seed, number])
         chance = rng.random(size)
         later, earlier = chance > 1 - BETWEEN_SHARE, chance > ALONE_SHARE
-        frame = Frame(Scaled(self.codec, windows, later, earlier), linear)
+        frame = Frame(ScaledWindows(self.codec, windows, later, earlier), linear)
         x = frame.x
         between = (frame.scaled.mode == BETWEEN).any(1)
         for gaussian, rows in (linear, ~between), (linear.bridge, between):
@@ -150,7 +150,7 @@ class SeriesSet(TrainingSet[SeriesCodec]):
         """
         codec, panel, trials = self.codec, self._panel, []
         if len(self._unseen):
-            paths = Paths(model, self.seed)
+            paths = PathSampler(model, self.seed)
             trials.append(held_out_trial(paths, panel, self._unseen, self._share))
         horizons = len(np.unique(panel.slots_of(self._unseen) // codec.horizon))
         if horizons < FEW_HORIZONS and self.values <= self._share * SMALL:

@@ -26,7 +26,7 @@ from undiffuse.files.columns import clock
 from undiffuse.files.columns.column import ORDERED
 from undiffuse.files.columns.dates import DateForm
 from undiffuse.files.columns.week import Week
-from undiffuse.files.gaps.markers import lone_values
+from undiffuse.files.gaps.suspects import lone_values
 from undiffuse.kinds.table.histogram import TAIL, histogram, monthly_histogram
 from undiffuse.kinds.table.tally import Tally
 

@@ -14,7 +14,7 @@ from undiffuse.files.columns.column import NAMED, ORDERED, UNSEEN, Column
 from undiffuse.files.columns.forms import SEVERAL
 from undiffuse.files.columns.inference import CODE_NAME, MOST_CATEGORIES
 from undiffuse.files.columns.numerals import NumberForm
-from undiffuse.files.gaps.markers import lone_value_notice, lone_values
+from undiffuse.files.gaps.suspects import lone_value_notice, lone_values
 from undiffuse.files.tables.sheet import tidy
 from undiffuse.kinds.table.people import Owners, People, listing
 

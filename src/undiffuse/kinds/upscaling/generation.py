@@ -14,7 +14,7 @@ from undiffuse.errors import InputError
 from undiffuse.files.arrays import formats, images
 from undiffuse.files.arrays.transparency import nearest_known
 from undiffuse.files.items import Items
-from undiffuse.files.photographs.whole_pictures import Album, Picture, read_album
+from undiffuse.files.photographs.full_size import Album, Picture, read_album
 from undiffuse.kinds.grids.frames import MOST_IN_A_FRAME
 from undiffuse.kinds.grids.generation import GridGeneration
 from undiffuse.kinds.upscaling.codec import UpscalingCodec, enlarge
@@ -67,7 +67,7 @@ class Enlargement(Generation[UpscalingCodec]):
         source: Any = settings.condition
         if source is not None and not isinstance(source, Album):
             source = read_album(source, len(model.codec.shape) == 2, "`condition`")
-            source.announce()
+            source.warn_of_changes()
         self._small: Album | None = source
         if self._small:
             values = max(each.colours.size for each in self._small.pictures) * model.codec.factor**2

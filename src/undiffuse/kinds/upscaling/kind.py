@@ -12,7 +12,7 @@ from undiffuse.backbones.sizing import Allowance
 from undiffuse.errors import InputError
 from undiffuse.files.disk.spool import spool
 from undiffuse.files.items import Items
-from undiffuse.files.photographs.folder import Framing, survey
+from undiffuse.files.photographs.folder import Framing, summarise_headers
 from undiffuse.files.sources import read
 from undiffuse.kinds.base import Kind
 from undiffuse.kinds.grids import gallery
@@ -101,7 +101,7 @@ class UpscalingKind(Kind):
         earlier: Config | None,
         track: Track,
     ) -> Any:
-        found = survey(data)
+        found = summarise_headers(data)
         grey = len(earlier.codec.shape) == 2 if earlier else bool(found and found.grey)
         return _whole(data, _crop(settings, earlier), grey, track)
 

@@ -6,8 +6,8 @@ import numpy as np
 import torch
 
 from undiffuse.files.disk.spool import spool
+from undiffuse.files.geometry import ChannelAxis, channels_back, channels_first
 from undiffuse.files.items import Items
-from undiffuse.files.metadata.geometry import ChannelAxis, channels_back, channels_first
 from undiffuse.parts.batches.spreading import completed
 
 

@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from undiffuse.errors import InputError
+from undiffuse.files.geometry import ChannelAxis
 from undiffuse.files.items import Items
-from undiffuse.files.metadata.geometry import ChannelAxis
 
 Corners = list[np.ndarray] | None  # Where each crop starts. Whole items have none.
 Crop = int | tuple[int, ...] | None  # A side for all axes, or a size for each.

@@ -14,8 +14,8 @@ from torch.nn.functional import interpolate
 
 from undiffuse.core import Condition, Part
 from undiffuse.errors import InputError, choose
+from undiffuse.files.geometry import channels_back, channels_first
 from undiffuse.files.items import Items
-from undiffuse.files.metadata.geometry import channels_back, channels_first
 from undiffuse.files.sources import read
 from undiffuse.parts import ChannelCodec, ModelParts
 from undiffuse.parts.batches.completing import without_gaps

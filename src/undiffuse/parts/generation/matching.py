@@ -5,10 +5,10 @@ from functools import partial
 from typing import Any
 
 from undiffuse.files import pairing
-from undiffuse.files.arrays import named
+from undiffuse.files.arrays import named_axes
 from undiffuse.files.items import Items
 from undiffuse.files.metadata.record import Metadata
-from undiffuse.files.photographs.whole_pictures import is_picture_source
+from undiffuse.files.photographs.full_size import is_picture_source
 from undiffuse.files.sources import read
 from undiffuse.parts import Config, ModelParts
 from undiffuse.parts.generation.conditions import Conditions, read_condition
@@ -33,7 +33,7 @@ def matched(model: ModelParts, source: Any, data: Items | None = None) -> Any:
     codec = model.config.condition
     if source is None or codec is None or isinstance(source, Items):
         return source
-    if not (named.may_have_names(source) or is_picture_source(source)):
+    if not (named_axes.may_have_names(source) or is_picture_source(source)):
         if data and codec.layout.spatial:
             pairing.refuse_unplaced(data, "`condition`")
         return source

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from undiffuse.errors import InputError
-from undiffuse.files.metadata.geometry import channels_back, channels_first
+from undiffuse.files.geometry import channels_back, channels_first
 from undiffuse.parts import ChannelCodec
 from undiffuse.parts.layout import Layout
 from undiffuse.pretrained.families.base import FAMILIES, Family, Size

@@ -14,8 +14,8 @@ from torch.nn.functional import adaptive_max_pool2d, interpolate
 from undiffuse.core import Draws
 from undiffuse.errors import InputError
 from undiffuse.files.arrays.images import read_image
-from undiffuse.files.metadata.geometry import channels_back
-from undiffuse.files.photographs.whole_pictures import is_picture_source, read_whole
+from undiffuse.files.geometry import channels_back
+from undiffuse.files.photographs.full_size import is_picture_source, read_whole
 from undiffuse.kinds.grids.filling import Fill
 from undiffuse.kinds.latent.filling import continued
 from undiffuse.parts import ModelParts

@@ -12,7 +12,7 @@ from undiffuse.core import Condition, Denoiser, Draws, Level
 from undiffuse.core.heads import Head
 from undiffuse.errors import InputError, closest
 from undiffuse.files.items import Items
-from undiffuse.files.photographs.whole_pictures import read_whole
+from undiffuse.files.photographs.full_size import read_whole
 from undiffuse.kinds.grids.generation import GridGeneration
 from undiffuse.kinds.latent.noise import latent_noise
 from undiffuse.parts import ChannelCodec, ModelParts

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from undiffuse.files.disk.mapped import Mapped, Scratch
+from undiffuse.files.disk.mapped import MappedArray, ScratchFile
 from undiffuse.files.metadata.arrangement import Index
 
 BLOCK = 2**21  # Values that are unpacked at a time, unless one chunk has more.
@@ -21,20 +21,20 @@ def _block(shape: tuple[int, ...], chunks: tuple[int, ...]) -> tuple[int, ...]:
     return tuple(block)
 
 
-class Unpacked:
+class ChunkCache:
     """`values`, each of whose `chunks` is decoded once and then kept with its axes in `order`.
 
     Where the disk has no room for the copy and as much again, `values` are read directly.
     """
 
     def __init__(
-        self, values: Any, chunks: tuple[int, ...], order: tuple[int, ...], scratch: Scratch
+        self, values: Any, chunks: tuple[int, ...], order: tuple[int, ...], scratch: ScratchFile
     ) -> None:
         self.shape, self.dtype = tuple(values.shape), np.dtype(values.dtype)
         self._values, self._order, self._scratch = values, order, scratch
         self._block = _block(self.shape, chunks)
         self._done: set[tuple[int, ...]] = set()
-        self._copy: Mapped | None = None
+        self._copy: MappedArray | None = None
 
     def _has_room(self) -> bool:
         left = max(0, math.prod(self.shape) - len(self._done) * math.prod(self._block))

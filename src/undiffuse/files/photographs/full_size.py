@@ -11,9 +11,9 @@ import numpy as np
 from PIL import Image
 
 from undiffuse.errors import InputError
-from undiffuse.files.arrays import folder, images, profiles
+from undiffuse.files.arrays import folder, icc, images
 from undiffuse.files.arrays.base import Decoded
-from undiffuse.files.arrays.changes import CONVERTED, FLATTENED, reported
+from undiffuse.files.arrays.changes import CONVERTED, FLATTENED, report_changes
 from undiffuse.files.arrays.transparency import over_white
 from undiffuse.files.items import Items
 from undiffuse.files.sources import as_array
@@ -66,14 +66,14 @@ class Picture:
         """The picture as it looks, with no need of a profile."""
         if self.profile is None:
             return self
-        converted = profiles.in_srgb(Image.fromarray(self.colours), self.profile)
+        converted = icc.in_srgb(Image.fromarray(self.colours), self.profile)
         return replace(self, colours=np.asarray(converted.convert(self.mode)), profile=None)
 
     def converted(self, grey: bool) -> "Picture":
         """The picture in grey or in RGB. A profile is kept only if it still applies."""
         mode = "L" if grey else "RGB"
         if mode == self.mode:
-            return self if profiles.describes(self.profile, mode) else replace(self, profile=None)
+            return self if icc.describes(self.profile, mode) else replace(self, profile=None)
         colours = np.asarray(Image.fromarray(self.in_srgb().colours).convert(mode))
         return Picture(colours, self.alpha, None, tuple(dict.fromkeys([*self.changes, CONVERTED])))
 
@@ -102,13 +102,13 @@ class Album:
     origin: str
     paths: list[str] | None = None
 
-    def announce(self) -> None:
+    def warn_of_changes(self) -> None:
         """Warn of what reading changed."""
         rows: defaultdict[str, list[int]] = defaultdict(list)
         for row, picture in enumerate(self.pictures):
             for change in picture.changes:
                 rows[change].append(row)
-        for notice in reported(rows, self.paths or [self.origin] * len(self.pictures)):
+        for notice in report_changes(rows, self.paths or [self.origin] * len(self.pictures)):
             warnings.warn(notice, stacklevel=2)
 
     def items(self) -> Items:
@@ -146,7 +146,7 @@ def read_album(source: Any, grey: bool, name: str) -> Album:
         return Album([picture.converted(grey)], name)
     if is_picture_source(source):
         place, many = Path(source), os.path.isdir(source)
-        paths = folder.scan(place).announced().paths if many else [str(source)]
+        paths = folder.scan(place).warn().paths if many else [str(source)]
         each = (Picture.of(images.read_image(Path(p)), p) for p in paths)
         pictures = [picture.converted(grey) for picture in each]
         return Album(pictures, str(place if many else place.parent), paths)
@@ -162,5 +162,5 @@ def read_whole(source: Any, grey: bool, name: str) -> Items:
         return source
     album = read_album(source, grey, name)
     album = replace(album, pictures=[picture.in_srgb().flattened() for picture in album.pictures])
-    album.announce()
+    album.warn_of_changes()
     return album.items()

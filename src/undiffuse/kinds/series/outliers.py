@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.ndimage import maximum_filter1d, median_filter
 
-from undiffuse.files.gaps.markers import USUAL_MARKER, lone_values
+from undiffuse.files.gaps.suspects import USUAL_MARKER, lone_values
 
 NEIGHBOURS = 4  # On each side. A burst of up to so many values counts as spikes.
 NEW_LEVEL = 3  # So many odd values at a series' very end are followed as a new level.
@@ -22,7 +22,7 @@ RECURRING, ABSURD = 3, 20.0  # So many bursts are real, unless they pass a spike
 NAMED = 3
 
 
-class Strays(NamedTuple):
+class Outliers(NamedTuple):
     """Two masks of values that no forecast continues from.
 
     Attributes:
@@ -83,7 +83,7 @@ def _seasonal(heights: np.ndarray, spikes: np.ndarray, seasons: Sequence[int]) -
     return found
 
 
-def _announced(raised: np.ndarray, spikes: np.ndarray, known: np.ndarray) -> np.ndarray:
+def _explained_by_known(raised: np.ndarray, spikes: np.ndarray, known: np.ndarray) -> np.ndarray:
     """Mask the `spikes` at which a column of `known`, (T, K), has a value that comes with peaks.
 
     That is so if the value is unusual, and most places with one as extreme are `raised`.
@@ -97,9 +97,11 @@ def _announced(raised: np.ndarray, spikes: np.ndarray, known: np.ndarray) -> np.
     return found
 
 
-def strays(values: np.ndarray, seasons: Sequence[int], known: np.ndarray | None = None) -> Strays:
+def find_outliers(
+    values: np.ndarray, seasons: Sequence[int], known: np.ndarray | None = None
+) -> Outliers:
     """Find them in one column of one series, (T,), which has NaN at gaps. `known` is (T, K)."""
-    found = Strays(markers(values), np.zeros(len(values), bool))
+    found = Outliers(markers(values), np.zeros(len(values), bool))
     present = ~np.isnan(values) & ~found.errors
     if present.sum() < 3 * NEIGHBOURS:
         return found
@@ -112,7 +114,7 @@ def strays(values: np.ndarray, seasons: Sequence[int], known: np.ndarray | None 
     if known is not None:
         raised = ALIKE * abs(heights) > abs(heights[spikes]).min()
         among = np.searchsorted(np.flatnonzero(present), spikes)
-        explained |= _announced(raised[present], among, np.nan_to_num(known[present]))
+        explained |= _explained_by_known(raised[present], among, np.nan_to_num(known[present]))
     spikes = spikes[~explained]
     likely = spikes[excess[spikes] < ABSURD]
     found.peaks[likely] = 1 + (np.diff(likely) > NEIGHBOURS).sum() >= RECURRING

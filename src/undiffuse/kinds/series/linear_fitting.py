@@ -9,14 +9,14 @@ from torch.nn.functional import pad
 
 from undiffuse.core import Spectrum
 from undiffuse.kinds.series.codec import SeriesCodec
-from undiffuse.kinds.series.estimation import Stretches
-from undiffuse.kinds.series.framing import Frame, Scaled, interpolated, squash
+from undiffuse.kinds.series.framing import Frame, ScaledWindows, interpolated, squash
 from undiffuse.kinds.series.kriging import through
-from undiffuse.kinds.series.linear import ALONE, BETWEEN, FORWARD, LEAST_SPREAD, Linear
-from undiffuse.kinds.series.origins import evenly, stretch_ends
+from undiffuse.kinds.series.linear import ALONE, BETWEEN, FORWARD, LEAST_SPREAD, LinearModel
+from undiffuse.kinds.series.origins import stretch_ends, subsample
 from undiffuse.kinds.series.panel import Panel
 from undiffuse.kinds.series.regression import ridge
-from undiffuse.kinds.series.structure import FURTHEST_BEFORE, fleeting, variograms
+from undiffuse.kinds.series.structure import FURTHEST_BEFORE, variograms, without_lasting_seasons
+from undiffuse.kinds.series.structure_fitting import Stretches
 from undiffuse.runtime.progress import Track
 
 MOST_VALUES, MOST_WINDOWS = 2**24, 2**14  # Of the windows that are fitted to.
@@ -105,32 +105,32 @@ class LinearFit:
         seconds: float | None = None,
     ) -> None:
         self._codec, self._panel, self._ends = codec, panel, ends
-        self.linear, columns = Linear(codec), len(codec.targets)
+        self.linear, columns = LinearModel(codec), len(codec.targets)
         self._every = origins[np.argsort(panel.slots_of(origins), kind="stable")]
         self.share = min(1, VALUES_A_SECOND * (seconds or np.inf) / MOST_VALUES)
         windows = min(MOST_WINDOWS, int(self.share * MOST_VALUES) // columns // len(codec.steps))
-        self._origins = evenly(self._every, max(64, windows))
+        self._origins = subsample(self._every, max(64, windows))
 
-    def whole(self, track: Track) -> Linear:
+    def whole(self, track: Track) -> LinearModel:
         """Fit all parts, and show `track` the stages."""
         stages = [self._fit_structure], [self._fit_forward], [self._fit_between], [self._fit_alone]
         for (stage,) in track(stages, len(stages)):
             stage()
         return self.linear
 
-    def forward_only(self) -> Linear:
+    def forward_only(self) -> LinearModel:
         """Fit only the parts that forecasts need."""
         self._fit_structure()
         self._fit_forward()
         return self.linear
 
-    def _scaled(self, origins: np.ndarray, mode: int) -> Scaled:
+    def _scaled(self, origins: np.ndarray, mode: int) -> ScaledWindows:
         windows = self._panel.windows(origins, self._codec.steps, self._ends)
-        return Scaled(self._codec, windows, mode == BETWEEN, mode != ALONE)
+        return ScaledWindows(self._codec, windows, mode == BETWEEN, mode != ALONE)
 
     def _chunks(self, mode: int) -> list[np.ndarray]:
         codec = self._codec
-        origins = self._origins if mode == FORWARD else evenly(self._origins, MOST_WINDOWS // 4)
+        origins = self._origins if mode == FORWARD else subsample(self._origins, MOST_WINDOWS // 4)
         values = len(origins) * len(codec.steps) * (len(codec.targets) + codec.drivers // 2)
         return np.array_split(origins, min(len(origins), 1 + values // CHUNK))
 
@@ -154,15 +154,17 @@ class LinearFit:
         length = min(max(STRETCH, 3 * max(codec.seasons) // 2), FURTHEST_BEFORE)
         length = min(length, int((self._ends - panel.starts).max()))
         steps = min(MOST_STEPS, int(self.share * 2**20) // columns)
-        ends = evenly(stretch_ends(panel, self._ends, length), max(1, steps // length))
+        ends = subsample(stretch_ends(panel, self._ends, length), max(1, steps // length))
         long, components = replace(codec, context=length), variograms(codec, length)
-        scaled = Scaled(long, panel.windows(ends, long.steps, self._ends))
+        scaled = ScaledWindows(long, panel.windows(ends, long.steps, self._ends))
         affordable = self.share * MOST_STRUCTURES * (STRETCH / length) ** 3
-        fitted = evenly(np.arange(columns), int(np.clip(affordable, 1, MOST_STRUCTURES)))
+        fitted = subsample(np.arange(columns), int(np.clip(affordable, 1, MOST_STRUCTURES)))
         weights = torch.stack([Stretches.of(scaled, c, components).weights() for c in fitted])
         self.linear.components[:] = weights if len(fitted) == columns else weights.mean(0)
         for column, own in enumerate(self.linear.components if codec.drivers else ()):
-            effects = Stretches.of(scaled, column, components).effects(fleeting(own))[0]
+            effects = Stretches.of(scaled, column, components).effects(
+                without_lasting_seasons(own)
+            )[0]
             self.linear.driving[:, column] = effects.view(2, -1)
 
     def _fit_forward(self) -> None:

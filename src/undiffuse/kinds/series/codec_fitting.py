@@ -12,13 +12,13 @@ from undiffuse.files.columns.cells import Cells
 from undiffuse.files.columns.column import NAMED, Column
 from undiffuse.files.columns.summaries import refuse_summaries
 from undiffuse.files.tables.sheet import tidy
+from undiffuse.kinds.series.box_cox import fit_power
 from undiffuse.kinds.series.codec import SeriesCodec, Variable
 from undiffuse.kinds.series.frequency import infer_calendar, season_of
 from undiffuse.kinds.series.history import History, named_places, sheet_of
-from undiffuse.kinds.series.origins import cuts, evenly, origins_between, stretch_ends
+from undiffuse.kinds.series.origins import cuts, origins_between, stretch_ends, subsample
 from undiffuse.kinds.series.panel import Panel
-from undiffuse.kinds.series.power import fit_power
-from undiffuse.kinds.series.stamps import Stamps
+from undiffuse.kinds.series.stamps import Timestamps
 from undiffuse.kinds.table.schema import fit_columns
 from undiffuse.settings import Training
 
@@ -39,7 +39,9 @@ def _variable(column: Column, values: np.ndarray) -> Variable:
 def _with_powers(codec: SeriesCodec, panel: Panel, ends: np.ndarray) -> Iterator[Variable]:
     length = min(LONGEST_CONTEXT, int((ends - panel.starts).max()))
     count = max(1, 2**18 // length // len(codec.targets))
-    stretches = panel.windows(evenly(stretch_ends(panel, ends, length), count), range(-length, 0))
+    stretches = panel.windows(
+        subsample(stretch_ends(panel, ends, length), count), range(-length, 0)
+    )
     for variable, own in zip(codec.targets, stretches.values.swapaxes(0, 1), strict=True):
         yield replace(variable, power=fit_power(own, codec.season))
 
@@ -48,7 +50,9 @@ def _with_changes(
     codec: SeriesCodec, panel: Panel, origins: np.ndarray, ends: np.ndarray
 ) -> Iterator[Variable]:
     count = max(16, 2**21 // codec.context // len(codec.targets))
-    values = panel.windows(evenly(origins, min(count, 2000)), range(-codec.context, 0), ends).values
+    values = panel.windows(
+        subsample(origins, min(count, 2000)), range(-codec.context, 0), ends
+    ).values
     values = codec.transformed(values)
     with warnings.catch_warnings(action="ignore"):  # Of windows without any value.
         changes = np.nanmean(abs(np.diff(values)), 2)
@@ -58,7 +62,7 @@ def _with_changes(
         yield replace(variable, change=change, calm=calm)
 
 
-class _Read(NamedTuple):
+class _ColumnValues(NamedTuple):
     """A column, and its value in each row."""
 
     column: Column
@@ -67,7 +71,7 @@ class _Read(NamedTuple):
 
 def _read_columns(
     history: History, table: list[Cells], known: list[int], settings: Training
-) -> tuple[list[_Read], list[_Read]]:
+) -> tuple[list[_ColumnValues], list[_ColumnValues]]:
     """Read the columns to forecast, and the `known` ones."""
     sheet, targets, inputs = history.sheet, [], {}
     fitted = fit_columns(table, settings.types or {}, np.arange(len(sheet))) if table else []
@@ -79,9 +83,9 @@ def _read_columns(
                     f"{MOST_CATEGORIES} categories. If it holds numbers, say so with `types`."
                 )
             values = history.without_markers(column, column.read(cells, table)[0])
-            inputs[cells.place] = _Read(column, values)
+            inputs[cells.place] = _ColumnValues(column, values)
         elif column.kind in NUMBERS:
-            targets.append(_Read(column, column.read(cells, table)[0]))
+            targets.append(_ColumnValues(column, column.read(cells, table)[0]))
         else:
             history.notices.append(
                 f"Column {column.name!r} is left out, as it is read as {column.kind}. See `known`, "
@@ -92,7 +96,9 @@ def _read_columns(
     return targets, [inputs[place] for place in known]
 
 
-def _doubts(targets: list[_Read], inputs: list[_Read], trained: np.ndarray) -> Iterator[str]:
+def _doubts(
+    targets: list[_ColumnValues], inputs: list[_ColumnValues], trained: np.ndarray
+) -> Iterator[str]:
     """Check that each column has something to teach in the rows that are `trained` on."""
     for column, values in targets:
         if np.isnan(values[trained]).all():
@@ -115,7 +121,7 @@ def _reaches_zero(counts: np.ndarray, absent: int) -> bool:
     return bool(least == 1 or (common and 2 * least <= np.nanmedian(counts)))
 
 
-def _ask_about_absent(history: History, panel: Panel, targets: list[_Read]) -> None:
+def _ask_about_absent(history: History, panel: Panel, targets: list[_ColumnValues]) -> None:
     """Ask what an absent row means among counts that have no zero, as those from GROUP BY.
 
     The question is an error if the counts reach down to zero or many rows are absent. Otherwise, as
@@ -156,7 +162,7 @@ def _require_enough(origins: np.ndarray, history: History, length: int, window: 
         )
 
 
-def survey(source: Any, settings: Training) -> tuple[SeriesCodec, History, Panel]:
+def fit_codec(source: Any, settings: Training) -> tuple[SeriesCodec, History, Panel]:
     """Read a new table of series, and fit a codec that learns from no held-out value."""
     sheet = sheet_of(source, settings.time, settings)
     (time,) = named_places(sheet, [settings.time])
@@ -165,12 +171,12 @@ def survey(source: Any, settings: Training) -> tuple[SeriesCodec, History, Panel
         raise InputError("`time`, `id` and `known` must each name columns of their own.")
     table = [Cells(sheet, place, settings) for place in range(sheet.cells.shape[1])]
     doubts = refuse_summaries(table)
-    history = History.of(Stamps.read(table[time]), ids)
+    history = History.of(Timestamps.read(table[time]), ids)
     history.notices += doubts
     calendar = infer_calendar(history.stamps, history.series, settings.absent == "zero")
     seasons = [season for season in calendar.seasons if season <= LONGEST_CONTEXT // 2]
     horizon = settings.horizon or min([*seasons, 48] if seasons else [10])
-    history.place(calendar, horizon, settings.absent)
+    history.assign_places(calendar, horizon, settings.absent)
 
     others = [cells for cells in table if cells.place not in (time, *ids)]
     targets, inputs = _read_columns(history, others, known, settings)
@@ -183,11 +189,15 @@ def survey(source: Any, settings: Training) -> tuple[SeriesCodec, History, Panel
     trained = history.places < ends[history.series]
     history.notices += _doubts(targets, inputs, trained)
     drivers = [_variable(column, values[trained]) for column, values in inputs]
-    told = [variable.told(each.values) for variable, each in zip(drivers, inputs, strict=True)]
-    panel = replace(panel, known=history.panel([], told).known)
-    panel = history.without_strays(panel, [each.column for each in targets])
+    encoded = [
+        variable.as_inputs(each.values) for variable, each in zip(drivers, inputs, strict=True)
+    ]
+    panel = replace(panel, known=history.panel([], encoded).known)
+    panel = history.without_outliers(panel, [each.column for each in targets])
     every = np.arange(len(panel.values))
-    sound = np.where(panel.strays.errors, np.nan, panel.values) if panel.strays else panel.values
+    sound = (
+        np.where(panel.outliers.errors, np.nan, panel.values) if panel.outliers else panel.values
+    )
     sound = sound[every < ends[panel.series_of(every)]]
     variables = [_variable(each.column, x) for each, x in zip(targets, sound.T, strict=True)]
 

@@ -14,14 +14,14 @@ import torch
 from torch import Tensor
 from torch.linalg import cholesky, solve_triangular
 
-from undiffuse.kinds.series.framing import Scaled, interpolated
-from undiffuse.kinds.series.origins import evenly
+from undiffuse.kinds.series.framing import ScaledWindows, interpolated
+from undiffuse.kinds.series.origins import subsample
 from undiffuse.kinds.series.structure import (
     HALF_LIFE,
     USUAL,
     covariance,
-    first_weights,
     from_first,
+    initial_weights,
 )
 
 MOST_STEPS = 2**11  # That the structure is fitted to. The effects are fitted to all.
@@ -49,7 +49,7 @@ class Stretches:
     components: Tensor
 
     @staticmethod
-    def of(scaled: Scaled, column: int, components: Tensor) -> "Stretches":
+    def of(scaled: ScaledWindows, column: int, components: Tensor) -> "Stretches":
         """Take one column of the contexts of `scaled`."""
         length = scaled.codec.context
         y, drivers = scaled.seen[:, column, None, :length], scaled.drivers[..., :length]
@@ -97,7 +97,7 @@ class Stretches:
 
     def _search(self, start: Tensor, prior: Tensor) -> Tensor:
         """Make the weights more likely, by L-BFGS on their roots, in units of `first_weights`."""
-        units = first_weights()
+        units = initial_weights()
         roots = (start / units).sqrt().requires_grad_()
         search = torch.optim.LBFGS(
             [roots], 1, EVALUATIONS, EVALUATIONS, 1e-7, 1e-5, line_search_fn="strong_wolfe"
@@ -125,8 +125,8 @@ class Stretches:
 
     def weights(self) -> Tensor:
         """Return the most likely weights of the structure's components."""
-        prior = self.effects(first_weights())[1]
-        used = evenly(np.arange(len(self.rows)), max(1, MOST_STEPS // self.rows.shape[2]))
+        prior = self.effects(initial_weights())[1]
+        used = subsample(np.arange(len(self.rows)), max(1, MOST_STEPS // self.rows.shape[2]))
         some = replace(self, rows=self.rows[used], real=self.real[used], trust=self.trust[used])
-        weights = some._search(first_weights(), prior)
+        weights = some._search(initial_weights(), prior)
         return some._reweighted(weights)._search(weights, prior)

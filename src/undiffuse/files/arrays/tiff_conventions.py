@@ -11,7 +11,7 @@ from undiffuse.files.metadata.units import unit_of
 CENTIMETRE = 3  # As a ResolutionUnit. Inches are a printer's, and say nothing of a measurement.
 
 
-class Said(NamedTuple):
+class TiffMetadata(NamedTuple):
     """What a file says. `steps` has a spacing and its unit for each axis, by its letter."""
 
     steps: Mapping[str, tuple[float, str]]
@@ -21,26 +21,26 @@ class Said(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Dialect:
+class TiffConvention:
     """One such way.
 
     Attributes:
-        said: Reads the description of an open file's series.
-        options: The arguments of tifffile's `write`, given the axes by their letters.
+        read_metadata: Reads the description of an open file's series.
+        write_options: The arguments of tifffile's `write`, given the axes by their letters.
         spare: The letters that an axis without one may take.
         types: The characters of the dtypes that it holds.
         order: Of its axes, if that is fixed.
-        opening: The arguments of tifffile's `TiffWriter`.
+        writer_arguments: The arguments of tifffile's `TiffWriter`.
     """
 
     name: str
     ending: str
-    said: Callable[[Any, int], Said]
-    options: Callable[[Metadata, Mapping[str, Axis]], dict[str, Any]]
+    read_metadata: Callable[[Any, int], TiffMetadata]
+    write_options: Callable[[Metadata, Mapping[str, Axis]], dict[str, Any]]
     spare: str
     types: str
     order: str | None
-    opening: Mapping[str, Any]
+    writer_arguments: Mapping[str, Any]
 
 
 def pixel_size(file: Any) -> dict[str, float]:
@@ -49,16 +49,18 @@ def pixel_size(file: Any) -> dict[str, float]:
     return {letter: ratio[1] / ratio[0] for letter, ratio in ratios.items() if ratio and all(ratio)}
 
 
-def _said(file: Any, series: int) -> Said:
+def _read_metadata(file: Any, series: int) -> TiffMetadata:
     page = file.pages[0]
     measured = page.photometric.name == "MINISBLACK" and page.tags.valueof("Orientation", 1) == 1
     metric = measured and page.tags.valueof("ResolutionUnit") == CENTIMETRE
     steps = {letter: (1e4 * size, "µm") for letter, size in pixel_size(file).items() if metric}
     about = (file.shaped_metadata or [{}])[0]
-    return Said(steps, [], {k: v for k, v in about.items() if k not in ("shape", "axes")}, {})
+    return TiffMetadata(
+        steps, [], {k: v for k, v in about.items() if k not in ("shape", "axes")}, {}
+    )
 
 
-def _options(metadata: Metadata, axes: Mapping[str, Axis]) -> dict[str, Any]:
+def _write_options(metadata: Metadata, axes: Mapping[str, Axis]) -> dict[str, Any]:
     result: dict[str, Any] = {
         "metadata": {**metadata.header.get("shaped", {}), "axes": "".join(axes)}
     }
@@ -72,4 +74,6 @@ def _options(metadata: Metadata, axes: Mapping[str, Axis]) -> dict[str, Any]:
     return result
 
 
-SHAPED = Dialect("shaped", ".tif", _said, _options, "QIRM", "?bBhHiIlLqQefd", None, {"ome": False})
+SHAPED = TiffConvention(
+    "shaped", ".tif", _read_metadata, _write_options, "QIRM", "?bBhHiIlLqQefd", None, {"ome": False}
+)

@@ -11,7 +11,7 @@ MOST_ZEROS, ROOM = 0.05, 4.0  # A share of the values; and a factor beyond the g
 
 
 @dataclass(frozen=True)
-class Power:
+class BoxCox:
     """The transform of Box and Cox 1964, JRSS B 26, with the slope 1 at `middle`.
 
         f(y) = middle + middle ((y / middle)^exponent - 1) / exponent
@@ -41,7 +41,7 @@ class Power:
         return values + (transformed - inside) / self.slope(values)
 
 
-def _log_likelihood(power: Power, stretches: np.ndarray, lag: int) -> float:
+def _log_likelihood(power: BoxCox, stretches: np.ndarray, lag: int) -> float:
     """Take the transformed values' changes, less any `lag` steps before, as Gaussian noise."""
     changes = np.diff(power(stretches))
     changes = changes[:, lag:] - changes[:, :-lag] if lag else changes
@@ -52,7 +52,7 @@ def _log_likelihood(power: Power, stretches: np.ndarray, lag: int) -> float:
     return float(np.nansum(slopes[moving]) - counts[moving] @ np.log(sizes[moving]))
 
 
-def fit_power(stretches: np.ndarray, season: int) -> Power | None:
+def fit_power(stretches: np.ndarray, season: int) -> BoxCox | None:
     """Find the mildest transform that is about as likely as any, or None if that changes nothing.
 
     It should steady both the plain changes, which hold the season, and the noise that a season
@@ -69,7 +69,7 @@ def fit_power(stretches: np.ndarray, season: int) -> Power | None:
     positive = values[values > 0]
     low = positive.min() / 2 if values.all() else np.quantile(positive, MOST_ZEROS)
     ends = float(low), float(positive.mean()), float(ROOM * values.max())
-    powers = [Power(round(float(exponent), 1), *ends) for exponent in EXPONENTS]
+    powers = [BoxCox(round(float(exponent), 1), *ends) for exponent in EXPONENTS]
     lags = {0, season} if 1 < season < stretches.shape[1] // 2 else {0}
     likelihoods = np.mean([[_log_likelihood(p, stretches, lag) for p in powers] for lag in lags], 0)
     mildest = int((likelihoods >= likelihoods.max() - MARGIN - EACH * len(values)).argmax())

@@ -18,7 +18,7 @@ FEWEST, MOST = 2**14, 2**21  # Values in a chunk.
 
 
 @dataclass(frozen=True)
-class Field:
+class OutputVariable:
     """A variable that is about to be written."""
 
     name: str
@@ -49,7 +49,7 @@ def _storable(attributes: Any) -> dict[str, Any]:
     return {str(name): storable(value) for name, value in attributes.items()}
 
 
-class Plan:
+class DatasetPlan:
     """The file that holds `contents`.
 
     Attributes:
@@ -57,12 +57,12 @@ class Plan:
     """
 
     def __init__(self, contents: Contents) -> None:
-        self._contents, self.metadata = contents, contents.described()
+        self._contents, self.metadata = contents, contents.full_metadata()
         self.sizes = {dim: self.metadata.arrangement[dim].size for dim in self.metadata.dims}
         self._coords, self._attributes = _with_spacing(self.metadata)
         self.fields = [self._field(variable) for variable in self.metadata.variables]
 
-    def _field(self, variable: Variable) -> Field:
+    def _field(self, variable: Variable) -> OutputVariable:
         attributes = datasets.attributes_of(variable, self._coords)
         helpers = {*self.sizes, *bounds_of(self._coords), *mappings_of(attributes)}
         auxiliary = [
@@ -74,9 +74,9 @@ class Plan:
         if auxiliary:
             attributes["coordinates"] = " ".join(auxiliary)
         packing = Packing.of(variable, self._contents.dtype)
-        return Field(variable.name or UNNAMED, variable, packing, _storable(attributes))
+        return OutputVariable(variable.name or UNNAMED, variable, packing, _storable(attributes))
 
-    def frame(self) -> Any:
+    def coordinates(self) -> Any:
         """A Dataset of everything but the fields."""
         frame = datasets.as_stored(self._coords, _storable(self._attributes))
         for variable in frame.variables.values():
@@ -93,7 +93,7 @@ class Plan:
             sides[dim] = max(1, min(self.sizes[dim], FEWEST // math.prod(sides.values())))
         return tuple(sides.values())
 
-    def pour(self, targets: list[Any]) -> None:
+    def write_values(self, targets: list[Any]) -> None:
         """Write the values, batch by batch, into an array for each of `fields`."""
         names = self.metadata.arrangement.names
         for index, box in self._contents.boxes():

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from undiffuse.errors import InputError, optional
+from undiffuse.files.arrays import cf
 from undiffuse.files.arrays.stacks import Stack
-from undiffuse.files.gaps import cf
 from undiffuse.files.metadata.arrangement import Arrangement, Index
-from undiffuse.files.metadata.axes import Axis, anonymous, role_of
+from undiffuse.files.metadata.axes import Axis, anonymous_axes, role_of
 from undiffuse.files.metadata.record import VARIABLE, Metadata
 from undiffuse.files.metadata.variables import PACKING, Coordinate, Variable, bounds_of, mappings_of
 
@@ -22,7 +22,7 @@ COMPRESSORS = ("zlib", "szip", "zstd", "bzip2", "blosc", "compression", "compres
 MOST_IN_A_COORDINATE = 2**24
 
 
-def is_labelled(source: Any) -> bool:
+def is_xarray(source: Any) -> bool:
     """Whether it is one of xarray's objects. If xarray is not imported, it cannot be."""
     xarray = sys.modules.get("xarray")
     return xarray is not None and isinstance(source, xarray.DataArray | xarray.Dataset)
@@ -47,7 +47,7 @@ class _Channels:
         return np.stack(parts, self._names.index(VARIABLE), dtype=self.dtype)
 
 
-class Plain:
+class LazyVariable:
     """An xarray Variable as a plain array, which is read when NumPy asks for it."""
 
     def __init__(self, variable: Any) -> None:
@@ -107,7 +107,7 @@ def arrays(dataset: Any) -> dict[str, Any]:
     """Its variables as plain arrays that are read on demand, without bounds and grid mappings."""
     helpers = _helpers(dataset)
     names = [name for name in dataset.data_vars if name not in helpers]
-    return {str(name): Plain(cf.decoded(dataset.variables[name]).variable) for name in names}
+    return {str(name): LazyVariable(cf.decode(dataset.variables[name]).variable) for name in names}
 
 
 def _coordinate(variable: Any, listed: bool, from_file: bool) -> Coordinate | None:
@@ -171,7 +171,7 @@ def _axis(name: str, size: int, dims: Sequence[str], coords: Mapping[str, Coordi
     return Axis(name, size, role, abs(float(steps.mean())), unit or None)
 
 
-def _variable(name: Any, field: cf.Field) -> Variable:
+def _variable(name: Any, field: cf.DecodedVariable) -> Variable:
     variable = field.variable
     encoding = {
         key: variable.encoding[key]
@@ -193,7 +193,7 @@ def _variable(name: Any, field: cf.Field) -> Variable:
 def _stack(dataset: Any, key: str | None, origin: str, ending: str, from_file: bool) -> Stack:
     names, notices = ([None], ()) if None in dataset.data_vars else _chosen(dataset, key, origin)
     mixed = len({dataset.variables[name].dtype for name in names}) > 1
-    fields = [cf.decoded(dataset.variables[name], floats=mixed) for name in names]
+    fields = [cf.decode(dataset.variables[name], floats=mixed) for name in names]
     variables = [field.variable for field in fields]
     widest = max(variables, key=lambda variable: variable.ndim)
     dims = [str(dim) for dim in widest.dims]
@@ -241,7 +241,9 @@ def of_array(
         unwritten: The format's own fill value, if that marks gaps.
         dims: The names of its axes, if it has any.
     """
-    variable = cf.stored(array, dims or [a.name for a in anonymous(array.shape)], attributes)
+    variable = cf.as_variable(
+        array, dims or [a.name for a in anonymous_axes(array.shape)], attributes
+    )
     own = variable.attrs
     if unwritten is not None and own.setdefault("_FillValue", unwritten) != unwritten:
         own["missing_value"] = np.append(own.get("missing_value", []), unwritten)

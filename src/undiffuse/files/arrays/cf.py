@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from undiffuse.errors import optional
-from undiffuse.files.gaps.declared import Marked, as_number, declared
+from undiffuse.files.gaps.declared import Marker, as_number, parse_markers
 
 SCALING = ("scale_factor", "add_offset")
 FILLS = ("_FillValue", "missing_value")
@@ -21,7 +21,7 @@ VALID = ("valid_range", "valid_min", "valid_max")
 DESCRIPTIONS = ("units", "standard_name", "long_name")
 
 
-class Field(NamedTuple):
+class DecodedVariable(NamedTuple):
     """A variable in its physical units.
 
     Attributes:
@@ -32,7 +32,7 @@ class Field(NamedTuple):
 
     variable: Any
     valid: tuple[float, float] | None = None
-    markers: tuple[Marked, ...] = ()
+    markers: tuple[Marker, ...] = ()
 
 
 def _on_demand(read: Callable[[Any], Any], shape: tuple[int, ...], dtype: Any) -> Any:
@@ -49,7 +49,7 @@ def _on_demand(read: Callable[[Any], Any], shape: tuple[int, ...], dtype: Any) -
     return indexing.LazilyIndexedArray(windows)
 
 
-def stored(array: Any, dims: list[str], attributes: Mapping[str, Any]) -> Any:
+def as_variable(array: Any, dims: list[str], attributes: Mapping[str, Any]) -> Any:
     """Return an HDF5 or Zarr array as an undecoded xarray Variable, with its CF attributes."""
     own: dict[str, Any] = {}
     for name in [name for name in DESCRIPTIONS if np.size(attributes.get(name, ())) == 1]:
@@ -132,21 +132,23 @@ def _default_fill(variable: Any) -> Any:
     return library.default_fillvals.get(storage.str[1:]) if storage.itemsize > 1 else None
 
 
-def decoded(variable: Any, floats: bool = False) -> Field:
+def decode(variable: Any, floats: bool = False) -> DecodedVariable:
     """Decode an xarray Variable, whether or not xarray has masked and scaled it already.
 
     With `floats`, plain integers become floats too if they can have gaps, and need no markers.
     """
     if variable.dtype.kind not in "iuf":
-        return Field(variable)
+        return DecodedVariable(variable)
     if set(SCALING + FILLS) & set(variable.attrs):
         variable = _unpacked(variable)
     valid = _valid_range(variable) if set(VALID) & set(variable.attrs) else None
     default, storage = _default_fill(variable), _storage(variable)
     if valid is None and default is None:
-        return Field(variable)
+        return DecodedVariable(variable)
     if valid is None and variable.dtype.kind != "f" and not floats:
-        return Field(variable, markers=declared(default, "NetCDF's default fill value"))
+        return DecodedVariable(
+            variable, markers=parse_markers(default, "NetCDF's default fill value")
+        )
     dtype = np.result_type(variable.dtype, np.float32)
     low, high = valid or (-np.inf, np.inf)
     unwritten = np.nan if default is None else _physical(variable, [default])[0]
@@ -163,4 +165,4 @@ def decoded(variable: Any, floats: bool = False) -> Field:
         encoding["_FillValue"] = spare if default is None else storage.type(default)
     data = _on_demand(read, variable.shape, dtype)
     screened = optional("xarray", "netcdf").Variable(variable.dims, data, variable.attrs, encoding)
-    return Field(screened, valid)
+    return DecodedVariable(screened, valid)

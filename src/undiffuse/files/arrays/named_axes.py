@@ -12,11 +12,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from undiffuse.errors import InputError
-from undiffuse.files.arrays import folder, labelled, stack_folder, tiff
+from undiffuse.files.arrays import folder, stack_folder, tiff, xarrays
 from undiffuse.files.arrays.formats import input_format, open_stack, read_array
-from undiffuse.files.arrays.stacks import Stack, Wanted, to_items
-from undiffuse.files.disk.mapped import Mapped
-from undiffuse.files.gaps.declared import Marked
+from undiffuse.files.arrays.stacks import AxisOptions, Stack, to_items
+from undiffuse.files.disk.mapped import MappedArray
+from undiffuse.files.gaps.declared import Marker
 from undiffuse.files.items import Items
 from undiffuse.files.metadata.axes import PAGE
 from undiffuse.files.tables.endings import is_table
@@ -30,12 +30,14 @@ def may_have_names(source: Any) -> bool:
         return False
     if isinstance(source, str | os.PathLike) and os.path.exists(source):
         return os.path.isdir(source) or input_format(Path(source)).stack is not None
-    return labelled.is_labelled(source)
+    return xarrays.is_xarray(source)
 
 
-def _keyed(opener: Callable[[str | None], T], key: str | None, wanted: Wanted) -> T:
+def _keyed(opener: Callable[[str | None], T], key: str | None, options: AxisOptions) -> T:
     """A model reads its own variables, in their order of training, unless `key` names others."""
-    names = [each.name for each in wanted.learned.variables if each.name] if wanted.learned else []
+    names = (
+        [each.name for each in options.learned.variables if each.name] if options.learned else []
+    )
     group, slash, _ = (key or "").partition(",")[0].rpartition("/")
     stated = {name.strip().rpartition("/")[2] for name in (key or "").split(",")}
     if names and (key is None or stated == set(names)):
@@ -44,22 +46,22 @@ def _keyed(opener: Callable[[str | None], T], key: str | None, wanted: Wanted) -
     return opener(key)
 
 
-def of_object(source: Any, key: str | None, wanted: Wanted, origin: str) -> Items:
+def of_object(source: Any, key: str | None, options: AxisOptions, origin: str) -> Items:
     """Read the items of a DataArray or a Dataset."""
     return to_items(
-        [_keyed(partial(labelled.of_object, source, origin=origin), key, wanted)], wanted
+        [_keyed(partial(xarrays.of_object, source, origin=origin), key, options)], options
     )
 
 
-def of_file(path: Path, key: str | None, wanted: Wanted) -> Items | None:
+def of_file(path: Path, key: str | None, options: AxisOptions) -> Items | None:
     """Read a file whose axes have names, or return None for a plain array.
 
     A TIFF's unnamed pages are a volume only where three axes are asked for.
     """
-    if (stack := _keyed(partial(open_stack, path), key, wanted)) is None:
+    if (stack := _keyed(partial(open_stack, path), key, options)) is None:
         return None
-    volume = wanted.stated_rank == 3 and stack.metadata.arrangement.names[:1] == (PAGE,)
-    return to_items([stack], wanted) if stack.declared or wanted.axes or volume else None
+    volume = options.stated_rank == 3 and stack.metadata.arrangement.names[:1] == (PAGE,)
+    return to_items([stack], options) if stack.declared or options.axes or volume else None
 
 
 def _plain_file(path: str) -> Stack:
@@ -69,39 +71,41 @@ def _plain_file(path: str) -> Stack:
     if isinstance(source := values.base, np.memmap):
         in_order = source.ndim and source.flags.c_contiguous
         values = (
-            Mapped(Path(path), source.offset, source.shape, source.dtype)
+            MappedArray(Path(path), source.offset, source.shape, source.dtype)
             if in_order
             else values.copy()
         )
     return Stack.plain(values, path, decoded.markers)
 
 
-def of_folder(path: Path, listing: folder.Listing, key: str | None, wanted: Wanted) -> Items | None:
+def of_folder(
+    path: Path, listing: folder.Listing, key: str | None, options: AxisOptions
+) -> Items | None:
     """Read a folder of stacks, or return None if each file is one plain item."""
     if all(name.lower().endswith(folder.STACKS + tiff.SUFFIXES) for name in listing.paths):
         openers = (partial(open_stack, Path(name), in_folder=True) for name in listing.paths)
-        opened = (_keyed(opener, key, wanted) for opener in openers)
+        opened = (_keyed(opener, key, options) for opener in openers)
         stacks = filter(None, opened)
-        first = list(islice(stacks, stack_folder.ASKED))
-        if stack_folder.is_data_set(first, wanted):
-            return stack_folder.read(path, listing, [*first, *stacks], wanted)
-    elif wanted.axes:
-        return stack_folder.read(path, listing, list(map(_plain_file, listing.paths)), wanted)
+        first = list(islice(stacks, stack_folder.PROBED_FILES))
+        if stack_folder.is_data_set(first, options):
+            return stack_folder.read(path, listing, [*first, *stacks], options)
+    elif options.axes:
+        return stack_folder.read(path, listing, list(map(_plain_file, listing.paths)), options)
     return None
 
 
-def of_plain(items: Items, wanted: Wanted) -> Items:
+def of_plain(items: Items, options: AxisOptions) -> Items:
     """Plain items are one array. If the user names its axes, it is divided by those instead."""
-    if not wanted.axes or items.metadata:
+    if not options.axes or items.metadata:
         return items
     if not isinstance(items.arrays, np.ndarray):
         raise InputError(
             f"`axes` is for one array, but the items of {items.origin} differ in shape."
         )
-    if any(not isinstance(gap, Marked) or gap.rows is not None for gap in items.gaps):
+    if any(not isinstance(gap, Marker) or gap.rows is not None for gap in items.gaps):
         items = items.blanked()
-    markers = tuple(gap for gap in items.gaps if isinstance(gap, Marked))
+    markers = tuple(gap for gap in items.gaps if isinstance(gap, Marker))
     values = items[0] if items.lone else np.asarray(items.arrays)
-    found = to_items([Stack.plain(values, items.origin, markers)], wanted)
+    found = to_items([Stack.plain(values, items.origin, markers)], options)
     labels = items.labels if len(found) == len(items) else None
     return replace(found, labels=labels, notices=items.notices + found.notices)

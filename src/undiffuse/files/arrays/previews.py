@@ -8,7 +8,7 @@ from PIL import Image
 from undiffuse.errors import InputError
 from undiffuse.files.arrays.base import Contents
 from undiffuse.files.arrays.transparency import opaque
-from undiffuse.files.metadata.geometry import channels_first
+from undiffuse.files.geometry import channels_first
 
 MOST_PIXELS = 2**26
 GAP = np.array([176, 160, 128], np.uint8)  # The colour of NaN among greys: a dull sand.

@@ -1,0 +1,20 @@
+"""One error for every file that cannot be read."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from undiffuse.errors import InputError
+from undiffuse.files.disk.free_space import naming_full_disk
+
+
+@contextmanager
+def naming_damage(path: Path | str) -> Iterator[None]:
+    """Each library has its own errors for a damaged file. Within this, they name the file."""
+    try:
+        with naming_full_disk(None):  # Reading unpacks large files.
+            yield
+    except (InputError, MemoryError):
+        raise
+    except Exception as error:
+        raise InputError(f"Cannot read {path}: {str(error).rstrip('.')}.") from error
