@@ -24,7 +24,7 @@ from torch.nn.functional import interpolate
 from transformers import Dinov2Model
 
 from undiffuse.files.photographs.folder import Framing, read_photographs
-from undiffuse.kinds.grids.gallery import DINO, MEAN, SIDE, STD
+from undiffuse.kinds.grids.report.gallery import DINO, MEAN, SIDE, STD
 from undiffuse.report.distances import kernel, precision_and_recall
 from undiffuse.runtime.progress import untracked
 

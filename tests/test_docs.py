@@ -85,7 +85,7 @@ def brief(monkeypatch):
     monkeypatch.setattr("torch.onnx.export", lambda module, f, **options: f.touch())
     tissue = skimage.data.immunohistochemistry()[:64, :64]
     monkeypatch.setattr(skimage.data, "immunohistochemistry", lambda: tissue)
-    monkeypatch.setattr("undiffuse.kinds.grids.gallery.are_images", lambda sets: False)
+    monkeypatch.setattr("undiffuse.kinds.grids.report.gallery.are_images", lambda sets: False)
 
 
 @pytest.mark.slow

@@ -39,7 +39,7 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.usefixtures("unhurried")
 def test_each_command_works_or_says_why_not(kind, command, rng, monkeypatch):
-    monkeypatch.setattr("undiffuse.kinds.grids.gallery.are_images", lambda sets: False)
+    monkeypatch.setattr("undiffuse.kinds.grids.report.gallery.are_images", lambda sets: False)
     (settings, refused), items = KINDS[kind], rng.integers(0, 256, (20, 3, 3), np.uint8)
     ending, holed = "csv" if kind == "table" else "npy", np.where(np.eye(3), np.nan, items[:2])
     for name, array in {"data": items, "few": items[:4], "holed": holed}.items():

@@ -184,7 +184,7 @@ def brief(files, command, monkeypatch):
     """The files are at hand, and loops that only repeat themselves are cut short."""
     shutil.copytree(files, ".", dirs_exist_ok=True)
     monkeypatch.setattr(run, "MEASUREMENTS", 1)
-    monkeypatch.setattr("undiffuse.kinds.grids.gallery.are_images", lambda sets: False)
+    monkeypatch.setattr("undiffuse.kinds.grids.report.gallery.are_images", lambda sets: False)
     monkeypatch.setattr("undiffuse.jobs.diagnose.LEVELS", 1)
     monkeypatch.setattr("undiffuse.identities.diagnostics.ROUND_TRIP_CALLS", 2)
     monkeypatch.setattr("undiffuse.jobs.calibrate.RIVALS", ["ddim"])
@@ -228,9 +228,11 @@ def test_draws_in_gaps_are_calibrated_on_the_device(on, hardware, line, monkeypa
     fields = rng.normal(size=(20, 6, 6)) ** 3
     np.save("fields", fields)
     np.save("cloudy", np.where(rng.random(fields.shape) < 0.3, np.nan, fields))
-    quick = {"SEEN_WITH_GAPS": 1, "SEEN_FOR_POSTERIOR": 1, "MEMBERS": 2, "POSTERIOR_MEMBERS": 2}
-    for name, value in (quick | {"TOLERATED": -9, "FEWEST_TRIED": 1}).items():
-        monkeypatch.setattr(f"undiffuse.kinds.array.calibration.{name}", value)
+    quick = {"trial.TOLERATED": -9, "incomplete.FEWEST_TRIED": 1}
+    for module in "complete", "incomplete":
+        quick |= {f"{module}.SEEN_PER_CASE": 1, f"{module}.MEMBERS": 2}
+    for name, value in quick.items():
+        monkeypatch.setattr(f"undiffuse.kinds.array.gaps.calibration.{name}", value)
     monkeypatch.setattr("undiffuse.kinds.grids.posterior.grid", lambda a, b, *c: grid(a, 2, *c))
     on(hardware, f"train {line} -o new --width 8 --iterations 2 --batch-size 4")
     assert undiffuse.load("new").codec.dispersion

@@ -12,7 +12,7 @@ from safetensors.torch import load_file, save_file
 
 import undiffuse
 from undiffuse import InputError
-from undiffuse.kinds.grids import gallery
+from undiffuse.kinds.grids.report import gallery
 
 WEIGHTS = "diffusion_pytorch_model.safetensors"
 

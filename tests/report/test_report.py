@@ -12,7 +12,7 @@ from sklearn.metrics.pairwise import polynomial_kernel
 
 import undiffuse
 from undiffuse.core import Level, Spectrum
-from undiffuse.kinds.grids.fields import spectrum
+from undiffuse.kinds.grids.report.fields import spectrum
 from undiffuse.report.distances import (
     detection,
     discrepancy,

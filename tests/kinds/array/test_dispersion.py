@@ -8,11 +8,12 @@ from scipy.ndimage import gaussian_filter
 import undiffuse
 from undiffuse.core import Draws
 from undiffuse.ensembles import covered, spread_and_error
-from undiffuse.kinds.array.calibration import Ensemble, _shaped, dispersion_of_posterior
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.array.dispersion import Dispersion
-from undiffuse.kinds.array.gaps.patterns import Patterns
-from undiffuse.kinds.array.holes import Holes
+from undiffuse.kinds.array.gaps.calibration.complete import dispersion_of_posterior
+from undiffuse.kinds.array.gaps.calibration.trial import Ensemble, fit_variogram
+from undiffuse.kinds.array.gaps.first_guess import LowRankGuess
+from undiffuse.kinds.array.gaps.holes import Holes
 from undiffuse.kinds.array.transform import Limit, Transform
 from undiffuse.model import Model
 from undiffuse.parts import ModelParts
@@ -110,7 +111,7 @@ def test_a_draw_keeps_the_stated_share_of_the_networks_offset_from_its_mean(clou
 def test_the_noise_grows_as_the_root_of_a_fields_distance_from_the_patterns():
     fields = torch.tensor([0.01, 3.0, 6.75, 100.0])[:, None, None].expand(4, 1, 5)
     amplitude = Dispersion(1.0, [1.0], [1.0], 0.0, 3.0).amplitude(
-        Patterns((1, 5)), fields, fields > 0
+        LowRankGuess((1, 5)), fields, fields > 0
     )
     assert amplitude.flatten().tolist() == pytest.approx([0.7, 1, 1.5, 2])
 
@@ -121,7 +122,7 @@ def test_the_noise_is_nothing_at_known_cells_and_its_scales_are_found_again():
     true = Dispersion(1.0, [0.2, 0.0, 1.0], [1.0, 3.0], 0.5)
     errors = true.noise(holes.known, Draws([0], range(400), 400))
     assert errors[holes.known].abs().max() < 1e-5
-    found = _shaped(replace(true, added=[1.0] * 3), errors, 0 * errors[None], holes)
+    found = fit_variogram(replace(true, added=[1.0] * 3), errors, 0 * errors[None], holes)
     assert found.shared == pytest.approx(0.5, abs=0.05)
     weights = np.outer(found.channels, found.added)
     assert weights[:, ::2] == pytest.approx(np.outer([1, 3], [0.2, 1]), rel=0.25)
@@ -146,4 +147,6 @@ def test_calibration_neither_wets_a_dry_cell_nor_dries_a_wet_one():
     dry = [Transform(floor=Limit(0.0, 0.5, 0.05))]
     codec = replace(plain, offset=[0.0], scale=[1.0], transforms=dry)
     sample, target = torch.tensor([[[0.01, 0.5, 0.5]]]), torch.tensor([[[0.4, -0.1, 0.7]]])
-    assert codec.moved(sample, target).flatten().tolist() == pytest.approx([0.01, 0.5, 0.7])
+    assert codec.move_within_limits(sample, target).flatten().tolist() == pytest.approx(
+        [0.01, 0.5, 0.7]
+    )

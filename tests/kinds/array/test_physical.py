@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 import undiffuse
 from undiffuse.errors import InputError
-from undiffuse.kinds.array.choosing import choose_transforms
+from undiffuse.kinds.array.physical.choosing import choose_transforms
 from undiffuse.kinds.array.transform import Transform
 from undiffuse.settings import Training
 
@@ -39,7 +39,7 @@ def test_the_data_chooses(rng):
     assert chosen(normal) is chosen(rng.random(20_000)) is chosen((normal > 0) * 1.0) is None
     assert chosen(rng.standard_t(2, 20_000)).curve == "asinh"
     positive = chosen(np.exp(normal))
-    assert (positive.curve, positive.floor.value, positive.atoms) == ("log", 0, [])
+    assert (positive.curve, positive.floor.value, positive.point_masses) == ("log", 0, [])
     wet = chosen(rain(rng, 20_000))
     assert (wet.curve, wet.floor.value, wet.ceiling) == ("log", 0, None)
     assert wet.floor.share == pytest.approx(stats.norm.cdf(0.25), abs=0.01)
@@ -73,7 +73,7 @@ def test_the_likelihood_has_the_jacobian_and_a_point_mass_its_probability(rng, m
     y = np.array([0.3, 2.0, 30.0, *[0.0] * 200])
     x = (np.log1p(y / transform.width) - offset) / scale
     expected = stats.norm.logpdf(x) - np.log(scale * (transform.width + y))
-    ((_, _, width),) = model.codec.atoms()
+    ((_, _, width),) = model.codec.point_masses()
     bound = stats.norm.logpdf(x[-1]) + stats.norm(0, width).entropy()
     found = model.likelihood(y[:, None], method=method, **{"elbo": {"steps": 256}}.get(method, {}))
     assert found.log_density[:3] == pytest.approx(
@@ -101,7 +101,9 @@ def test_denoising_keeps_both_tails(rng):
         undiffuse.train(rng.standard_t(2, (3000, 2)), **UNTRAINED),
         np.array([[-200.0, 200]]),
     )
-    assert model.codec.is_bent and model.denoise(far, noise_std=0.1) == pytest.approx(far, abs=0.1)
+    assert model.codec.is_nonlinear and model.denoise(far, noise_std=0.1) == pytest.approx(
+        far, abs=0.1
+    )
 
 
 def test_a_floor_is_found_again_after_rounding(rng):

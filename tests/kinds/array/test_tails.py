@@ -14,7 +14,7 @@ STUCK = {"iterations": 1, "batch_size": 64, "learning_rate": 1e-12, "width": 8}
 @pytest.fixture(autouse=True)
 def long_run(monkeypatch):
     """One update affords as many samples as a long run."""
-    monkeypatch.setattr("undiffuse.kinds.array.tails.SAMPLED_CALLS", 10**9)
+    monkeypatch.setattr("undiffuse.kinds.array.physical.tails.SAMPLED_CALLS", 10**9)
 
 
 def showers(rng, shape):

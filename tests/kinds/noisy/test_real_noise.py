@@ -7,7 +7,7 @@ import tifffile
 from scipy.ndimage import gaussian_filter, uniform_filter
 
 import undiffuse
-from undiffuse.kinds.grids.noise import Examination, Noise, discover
+from undiffuse.kinds.grids.noise import Noise, NoiseCheck, discover
 from undiffuse.kinds.grids.noise.response import posterior_variance
 
 
@@ -73,6 +73,6 @@ def test_a_masked_band_casts_no_doubt_on_the_noise_and_samples_keep_the_datas_si
     model = undiffuse.train(frames, noise_std=25, iterations=1, batch_size=4, width=4)
     assert model.sample(1, steps=1).shape == (1, 96, 96)
     fresh = rng.normal(100, 25, (1, 1, 96, 96))
-    assert Examination(fresh, Noise([625.0])).variance_error(given=True) < 0.05
+    assert NoiseCheck(fresh, Noise([625.0])).variance_error(given=True) < 0.05
     fresh[..., :10] = 100
-    assert Examination(fresh, Noise([625.0])).variance_error(given=True) < 0.05
+    assert NoiseCheck(fresh, Noise([625.0])).variance_error(given=True) < 0.05

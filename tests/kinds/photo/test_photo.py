@@ -81,7 +81,7 @@ def test_samples_follow_their_label_and_are_guided_by_default(model, tmp_path):
 
 
 def test_the_report_finds_the_training_data_again(model, album, monkeypatch):
-    monkeypatch.setattr("undiffuse.kinds.grids.gallery.are_images", lambda sets: False)
+    monkeypatch.setattr("undiffuse.kinds.grids.report.gallery.are_images", lambda sets: False)
     assert undiffuse.evaluate(model, album, n=8, steps=2)["is_training_data"]
     assert np.isfinite(model.likelihood(album, steps=2).bits_per_dim).all()
 

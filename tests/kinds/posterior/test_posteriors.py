@@ -14,7 +14,7 @@ from undiffuse.core import Level
 from undiffuse.kinds.posterior.calibration import calibration_of
 from undiffuse.kinds.posterior.codec import bounds_of
 from undiffuse.kinds.posterior.form import find_form
-from undiffuse.kinds.posterior.network import Inference
+from undiffuse.kinds.posterior.network import InferenceNetwork
 from undiffuse.kinds.posterior.widening import Widened
 from undiffuse.oracles import Gaussian
 
@@ -126,7 +126,7 @@ def test_an_observation_is_taken_for_what_it_is(form, rng):
 
 
 def test_trials_count_in_any_order_and_shared_summaries_change_nothing(wake):
-    network = wake(Inference(2, 8, 1, [2, 5], unordered=True))
+    network = wake(InferenceNetwork(2, 8, 1, [2, 5], unordered=True))
     x, time, trials = torch.randn(4, 2), torch.rand(4), torch.randn(2, 2, 5)[[0, 0, 1, 0]]
 
     def run(observed):

@@ -52,7 +52,9 @@ def test_files_keep_their_names_and_proportions(folder, command, rng):
 
 
 def test_a_folder_of_mixed_sizes_makes_its_own_pairs_also_for_a_report(album, monkeypatch):
-    monkeypatch.setattr("undiffuse.kinds.grids.gallery.dino", undiffuse.report.general.curves)
+    monkeypatch.setattr(
+        "undiffuse.kinds.grids.report.gallery.dino", undiffuse.report.general.curves
+    )
     model = undiffuse.train(album, upscale=4, crop=16, width=16, iterations=2, batch_size=4)
     report = undiffuse.evaluate(model, album, n=8, steps=2)
     distances = report["condition"]

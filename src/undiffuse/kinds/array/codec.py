@@ -10,7 +10,7 @@ from torch import Tensor
 
 from undiffuse.files.geometry import channels_first
 from undiffuse.kinds.array.dispersion import Dispersion
-from undiffuse.kinds.array.survey import Void
+from undiffuse.kinds.array.permanent_gaps import PermanentGaps
 from undiffuse.kinds.array.transform import Transform
 from undiffuse.likelihood import Bins
 from undiffuse.parts import ChannelCodec
@@ -32,7 +32,7 @@ class ArrayCodec(ChannelCodec):
 
     transforms: list[Transform] = field(default_factory=list, kw_only=True)
     missing: float = field(default=0.0, kw_only=True)
-    void: Void | None = field(default=None, kw_only=True)
+    void: PermanentGaps | None = field(default=None, kw_only=True)
     dispersion: Dispersion | None = field(default=None, kw_only=True)
 
     @property
@@ -43,11 +43,11 @@ class ArrayCodec(ChannelCodec):
         return self.void.mask if self.void and self.void.shape == tuple(shape) else None
 
     @property
-    def is_bent(self) -> bool:
+    def is_nonlinear(self) -> bool:
         """Whether it is not linear."""
         return any(transform.curve != "none" for transform in self.transforms)
 
-    def each(self, method: Callable[[Transform, Tensor], Tensor], grids: Tensor) -> Tensor:
+    def map_channels(self, method: Callable[[Transform, Tensor], Tensor], grids: Tensor) -> Tensor:
         """`method` of each channel's transform, on that channel of `grids`: (B, C, ...)."""
         if not self.transforms:
             return grids
@@ -57,19 +57,19 @@ class ArrayCodec(ChannelCodec):
         """As `per_channel`, in the type and on the device of `like`."""
         return like.new_tensor(self.per_channel(values))
 
-    def bend(self, y: Tensor) -> Tensor:
+    def encode_tensor(self, y: Tensor) -> Tensor:
         """From the user's units to encoded ones, with channels first."""
-        t = self.each(Transform.forward, y)
+        t = self.map_channels(Transform.forward, y)
         return (t - self.column(self.offset, y)) / self.column(self.scale, y)
 
-    def unbend(self, x: Tensor) -> Tensor:
-        """The inverse of `bend`."""
+    def decode_tensor(self, x: Tensor) -> Tensor:
+        """The inverse of `encode_tensor`."""
         t = x * self.column(self.scale, x) + self.column(self.offset, x)
-        return self.each(Transform.inverse, t)
+        return self.map_channels(Transform.inverse, t)
 
     def slope(self, y: Tensor) -> Tensor:
-        """The derivative of `bend`."""
-        slopes = self.each(Transform.slope, y) if self.transforms else torch.ones_like(y)
+        """The derivative of `encode_tensor`."""
+        slopes = self.map_channels(Transform.slope, y) if self.transforms else torch.ones_like(y)
         return slopes / self.column(self.scale, y)
 
     def encode_measured(self, batch: np.ndarray) -> Tensor:
@@ -77,24 +77,26 @@ class ArrayCodec(ChannelCodec):
         grids = channels_first(batch, self.channel_axis)
         if not self.transforms:
             return self.standardise(grids)
-        return self.bend(torch.from_numpy(grids.astype(np.float64, order="C"))).float()
+        return self.encode_tensor(torch.from_numpy(grids.astype(np.float64, order="C"))).float()
 
     def encode(self, batch: np.ndarray) -> Tensor:
         """Gaps are interpolated."""
         x = self.encode_measured(batch)
         return completed(x) if self.incomplete else x
 
-    def limited(self, y: Tensor) -> Tensor:
+    def apply_limits(self, y: Tensor) -> Tensor:
         """Values in the user's units, with channels first, brought within their limits."""
-        return self.each(Transform.limited, y)
+        return self.map_channels(Transform.apply_limits, y)
 
-    def moved(self, x: Tensor, target: Tensor) -> Tensor:
+    def move_within_limits(self, x: Tensor, target: Tensor) -> Tensor:
         """Return `target`, but x wherever either lies at a limit: what is dry stays dry."""
-        before, after = self.unbend(x), self.unbend(target)
-        return target.where((self.limited(before) == before) & (self.limited(after) == after), x)
+        before, after = self.decode_tensor(x), self.decode_tensor(target)
+        return target.where(
+            (self.apply_limits(before) == before) & (self.apply_limits(after) == after), x
+        )
 
     def values(self, x: Tensor) -> np.ndarray:
-        return self.limited(self.unbend(x.cpu().double())).numpy()
+        return self.apply_limits(self.decode_tensor(x.cpu().double())).numpy()
 
     def decode(self, x: Tensor) -> np.ndarray:
         items, void = super().decode(x), self.void_in(x.shape[1:])
@@ -102,21 +104,21 @@ class ArrayCodec(ChannelCodec):
             channels_first(items, self.channel_axis)[:, void] = np.nan
         return items
 
-    def atoms(self) -> Iterator[tuple[int, float, float]]:
+    def point_masses(self) -> Iterator[tuple[int, float, float]]:
         """Each point mass: its channel, its encoded value, and the deviation that it is given.
 
         It is learned as a narrow Gaussian, which lies well within its reach.
         """
         for channel, transform in enumerate(self.transforms):
-            for atom in transform.atoms:
+            for atom in transform.point_masses:
                 t = transform.forward(torch.tensor([atom.value, atom.reach], dtype=torch.float64))
                 value, reach = ((t - self.offset[channel]) / self.scale[channel]).tolist()
                 yield channel, value, min(WIDEST_ATOM, max(abs(reach - value) / 4, 1e-3))
 
-    def atom_widths(self, x: Tensor) -> Tensor:
+    def point_mass_widths(self, x: Tensor) -> Tensor:
         """That deviation at each encoded value that lies at a point mass, and 0 at the others."""
         widths = torch.zeros_like(x)
-        for channel, value, width in self.atoms():
+        for channel, value, width in self.point_masses():
             widths[:, channel].masked_fill_(x[:, channel] == value, width)
         return widths
 
@@ -126,7 +128,8 @@ class ArrayCodec(ChannelCodec):
         grids = channels_first(examples, self.channel_axis)
         ends = np.stack([self.per_channel(self.low), self.per_channel(self.high)])
         t, (low, high) = (
-            plain.bend(torch.from_numpy(y.astype(np.float64))).numpy() for y in (grids, ends)
+            plain.encode_tensor(torch.from_numpy(y.astype(np.float64))).numpy()
+            for y in (grids, ends)
         )
         return replace(self, **self.moments(t, low.ravel(), high.ravel()))
 

@@ -12,6 +12,7 @@ does. This is conditional simulation (Journel 1974, doi:10.2113/gsecongeo.69.5.6
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
@@ -19,9 +20,9 @@ from torch import Tensor
 
 from undiffuse.core import Draws
 from undiffuse.core.level import per_item
-from undiffuse.kinds.array.gaps.patterns import Patterns
 from undiffuse.parts.batches.spreading import doubled, spread
 
+FirstGuess = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]  # As `LowRankGuess.forward`.
 AMPLITUDES = 0.7, 2.0  # The least and the greatest. Hand-set.
 
 
@@ -42,7 +43,7 @@ def gap_noise(known: Tensor, weights: list[float], shared: float, draws: Draws) 
     return field - spread(field, known)
 
 
-def misfit(patterns: Patterns, y: Tensor, known: Tensor) -> Tensor:
+def misfit(patterns: FirstGuess, y: Tensor, known: Tensor) -> Tensor:
     """Return the RMS distance of each item's known values from the patterns' fit to them: (B,)."""
     squares = (y - patterns(y, known)[0]).where(known, 0).square().flatten(1).sum(1)
     return (squares / known.flatten(1).sum(1).clamp(min=1)).sqrt()
@@ -70,7 +71,7 @@ class Dispersion:
         """Return the same with `factor` times the noise."""
         return replace(self, added=[factor * weight for weight in self.added])
 
-    def amplitude(self, patterns: Patterns, y: Tensor, known: Tensor) -> Tensor:
+    def amplitude(self, patterns: FirstGuess, y: Tensor, known: Tensor) -> Tensor:
         """Return each item's factor on the noise, (B, 1, ...): sqrt(misfit / usual misfit).
 
         The patterns fit an unusual or a new field worse, and its gaps are filled worse too. They

@@ -49,8 +49,8 @@ class _Generator(nn.Module):
         codec, kind = self.codec, np.dtype(self.codec.dtype).kind
         wide = codec.dtype in ("float64", "int32", "uint32", "int64", "uint64")
         x = x.double() if wide else x
-        x, low, high = codec.unbend(x), _column(codec.low, x), _column(codec.high, x)
-        x = codec.limited(x)
+        x, low, high = codec.decode_tensor(x), _column(codec.low, x), _column(codec.high, x)
+        x = codec.apply_limits(x)
         x = x.clamp(low, high) if codec.clip else torch.where(low == high, low, x)
         if self.void is not None:
             x = x.masked_fill(self.void, torch.nan)

@@ -10,15 +10,15 @@ import numpy as np
 import torch
 
 from undiffuse.errors import InputError
-from undiffuse.kinds.array import tails
-from undiffuse.kinds.array.choosing import SETTINGS
 from undiffuse.kinds.array.codec import ArrayCodec
-from undiffuse.kinds.array.completion import Completion, Inpainting
 from undiffuse.kinds.array.export import export
-from undiffuse.kinds.array.fill_report import filling
+from undiffuse.kinds.array.gaps.filling import IncompleteFill, Inpainting
+from undiffuse.kinds.array.gaps.land import require_own_grid, without_permanent_gaps
 from undiffuse.kinds.array.gaps.recipe import ARRAY_HEADS
-from undiffuse.kinds.array.land import landless, require_own_grid
-from undiffuse.kinds.array.linear import linear
+from undiffuse.kinds.array.gaps.report import filling_section
+from undiffuse.kinds.array.physical import tails
+from undiffuse.kinds.array.physical.choosing import SETTINGS
+from undiffuse.kinds.array.physical.linear import with_linear_codec
 from undiffuse.kinds.array.scoring import score
 from undiffuse.kinds.array.training_set import ArraySet
 from undiffuse.kinds.base import Kind
@@ -91,16 +91,18 @@ class ArrayKind(GridKind):
         items = read_frames(model, data, settings)
         require_own_grid(model, items)
         return super().denoise(
-            linear(landless(model)), items, replace(settings, key=None, axes=None, missing=None)
+            with_linear_codec(without_permanent_gaps(model)),
+            items,
+            replace(settings, key=None, axes=None, missing=None),
         )
 
     def restore(
         self, model: ModelParts, observed: Any, operator: Operator, std: float, settings: Restoring
     ) -> np.ndarray:
-        return super().restore(linear(model), observed, operator, std, settings)
+        return super().restore(with_linear_codec(model), observed, operator, std, settings)
 
     def fill(self, model: ModelParts, data: Any, settings: Filling) -> Fill:
-        return (Completion if model.codec.incomplete else Inpainting)(model, data, settings)
+        return (IncompleteFill if model.codec.incomplete else Inpainting)(model, data, settings)
 
     def sets(self, model: ModelParts, data: Any, settings: Evaluating) -> Sets:
         return with_gaps_of_real(super().sets(model, data, settings))
@@ -109,7 +111,10 @@ class ArrayKind(GridKind):
         """A model of complete items fills slowly, so that is tested only if `draws` asks for it."""
         asked = sets.settings.draws and sets.reference_conditions is None
         fills = (sets.model.codec.incomplete or asked) and sets.model.config.sampler.has_score
-        return [*super().sections(sets), *([partial(filling, fill=self.fill)] if fills else [])]
+        return [
+            *super().sections(sets),
+            *([partial(filling_section, fill=self.fill)] if fills else []),
+        ]
 
     def score(self, model: ModelParts, data: Any, settings: Scoring) -> ScoreBatches:
         return score(model, data, settings)

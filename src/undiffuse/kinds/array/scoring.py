@@ -14,8 +14,8 @@ from undiffuse.core.divergence import FEW_DIMENSIONS, probes
 from undiffuse.errors import InputError, choose
 from undiffuse.files.geometry import channels_first
 from undiffuse.kinds.array.codec import ArrayCodec
-from undiffuse.kinds.array.gaps.head import Incomplete, Marginal
-from undiffuse.kinds.array.land import require_own_grid
+from undiffuse.kinds.array.gaps.head import IncompleteHead, Marginal
+from undiffuse.kinds.array.gaps.land import require_own_grid
 from undiffuse.kinds.array.transform import Transform
 from undiffuse.kinds.grids.reading import read_exactly
 from undiffuse.kinds.results import ScoreBatches, Scores
@@ -54,16 +54,18 @@ class _Part:
     def __init__(self, model: ModelParts[ArrayCodec], items: np.ndarray) -> None:
         codec = model.codec
         self.denoiser: Denoiser = model.denoiser
-        self.bins, self.has_atoms = codec.bins, any(codec.atoms())
+        self.bins, self.has_atoms = codec.bins, any(codec.point_masses())
         y = torch.from_numpy(channels_first(items, codec.channel_axis).astype(np.float64, "C"))
-        y = codec.each(Transform.snapped, y)
-        x = codec.bend(y).float()
-        impossible = codec.each(Transform.excludes, y) if codec.transforms else torch.tensor(False)
+        y = codec.map_channels(Transform.snap_to_limits, y)
+        x = codec.encode_tensor(y).float()
+        impossible = (
+            codec.map_channels(Transform.excludes, y) if codec.transforms else torch.tensor(False)
+        )
         slopes, widths = (
             codec.slope(y).log().masked_fill(impossible, -math.inf),
-            codec.atom_widths(x),
+            codec.point_mass_widths(x),
         )
-        if isinstance(model.denoiser, Incomplete):
+        if isinstance(model.denoiser, IncompleteHead):
             present = ~x[0].isnan() & ~model.denoiser.void.cpu()
             self.denoiser = Marginal(model.denoiser, present.to(model.device))
             x, slopes, widths = (each[:, present] for each in (x, slopes, widths))

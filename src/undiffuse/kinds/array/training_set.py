@@ -1,7 +1,7 @@
 """Clean arrays to train on, with any gaps."""
 
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -11,19 +11,16 @@ from torch import Tensor, nn
 from undiffuse.core import Condition, Draws
 from undiffuse.errors import InputError
 from undiffuse.files.geometry import channels_first
-from undiffuse.kinds.array.calibration import (
-    affordable_cases,
-    dispersion_of_posterior,
-    dispersion_with_gaps,
-)
-from undiffuse.kinds.array.choosing import choose_transforms
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.array.dispersion import Dispersion
-from undiffuse.kinds.array.gaps.loss import holes
-from undiffuse.kinds.array.gaps.patterns import Patterns
-from undiffuse.kinds.array.gaps.recipe import HEAD, Completing
-from undiffuse.kinds.array.survey import Survey
-from undiffuse.kinds.array.tails import with_true_tails
+from undiffuse.kinds.array.gaps.calibration.complete import calibrate_complete
+from undiffuse.kinds.array.gaps.calibration.incomplete import calibrate_incomplete
+from undiffuse.kinds.array.gaps.first_guess import LowRankGuess
+from undiffuse.kinds.array.gaps.loss import random_holes
+from undiffuse.kinds.array.gaps.recipe import HEAD, IncompleteRecipe
+from undiffuse.kinds.array.physical.choosing import choose_transforms
+from undiffuse.kinds.array.physical.tails import match_tails
+from undiffuse.kinds.array.statistics import ItemStatistics
 from undiffuse.kinds.grids.training_set import GridSet, Picked
 from undiffuse.kinds.training_set import Judge
 from undiffuse.parts import Config, ModelParts
@@ -34,14 +31,14 @@ from undiffuse.report.features import features
 from undiffuse.settings import Training
 
 SMALLEST_JUDGED = 24  # The side of pictures. Smaller ones are learned well without guidance.
-FEWEST_FITTED, MOST_FITTED = 128, 2**18  # The items and the values that `Patterns` is fitted to.
+FEWEST_FITTED, MOST_FITTED = 128, 2**18  # Items and values that the first guess is fitted to.
 
 
 def fit_codec(
     cropper: Cropper, examples: np.ndarray, held_out: np.ndarray, settings: Training
 ) -> ArrayCodec:
     """For the items of `cropper`, whose gaps are NaN."""
-    survey = Survey(cropper, held_out)
+    survey = ItemStatistics(cropper, held_out)
     low, high, axis = survey.low, survey.high, cropper.axis
     codec = replace(
         ArrayCodec.between(low, high, examples, axis, settings.clip, cropper.items.origin),
@@ -79,7 +76,7 @@ class ArraySet(GridSet[ArrayCodec]):
 
     def widened(self, codec: ArrayCodec, cropper: Cropper) -> ArrayCodec:
         """The gaps are those of the new data, and limits that it passes are dropped."""
-        survey = Survey(cropper, self._held_out)
+        survey = ItemStatistics(cropper, self._held_out)
         if survey.missing and not codec.incomplete:
             raise InputError(
                 f"{cropper.items.origin} has NaN or other gaps, and the earlier model was trained "
@@ -87,13 +84,13 @@ class ArraySet(GridSet[ArrayCodec]):
             )
         low, high = np.minimum(survey.low, codec.low), np.maximum(survey.high, codec.high)
         transforms = [
-            t.admitting(*ends) for t, *ends in zip(codec.transforms, low, high, strict=False)
+            t.for_fine_tuning(*ends) for t, *ends in zip(codec.transforms, low, high, strict=False)
         ]
         codec = replace(codec, low=low.tolist(), high=high.tolist(), transforms=transforms)
         return replace(codec, missing=survey.missing or codec.missing, void=survey.void)
 
     def adapted(self, recipe: Recipe) -> Recipe:
-        return Completing.of(recipe) if self.codec.incomplete else recipe
+        return IncompleteRecipe.of(recipe) if self.codec.incomplete else recipe
 
     def examples_with_gaps(self) -> Tensor:
         """Encoded, with NaN."""
@@ -105,9 +102,9 @@ class ArraySet(GridSet[ArrayCodec]):
         ]
 
     @cached_property
-    def _patterns(self) -> Patterns:
+    def _patterns(self) -> LowRankGuess:
         x = self._fitted_examples()
-        return Patterns.fit(x, holes(x, Draws([self.seed], range(len(x)), len(x))))
+        return LowRankGuess.fit(x, random_holes(x, Draws([self.seed], range(len(x)), len(x))))
 
     def for_head(self) -> nn.Module:
         return self._patterns if self.codec.incomplete else super().for_head()
@@ -115,25 +112,23 @@ class ArraySet(GridSet[ArrayCodec]):
     @property
     def matches_tails(self) -> bool:
         """Whether the run ends by matching its samples' tails. A condition would decide those."""
-        return not self.condition and self.codec.is_bent
+        return not self.condition and self.codec.is_nonlinear
 
     def final_codec(self, model: ModelParts) -> ArrayCodec:
         """Return the codec with its tails matched, and with its draws in gaps calibrated."""
         codec = replace(model.codec, dispersion=self._dispersion(model))
         if not self.matches_tails:
             return codec
-        transforms = with_true_tails(model, self.cropper, self.split.trained, self.seed)
+        transforms = match_tails(model, self.cropper, self.split.trained, self.seed)
         return replace(codec, transforms=transforms)
 
     def _dispersion(self, model: ModelParts) -> Dispersion | None:
         """Calibrate the draws in gaps. If the run is too short, keep the result of `init`."""
         held_out = len(self.split.held_out) > 0
-        if not (count := affordable_cases(model, held_out)):
-            return model.codec.dispersion
-        cases = self.batch(count, self.seed, 0, held_out)
+        cases = partial(self.batch, seed=self.seed, number=0, held_out=held_out)
         if not self.codec.incomplete:
-            return dispersion_of_posterior(model, cases, self.seed)
-        return dispersion_with_gaps(model, self._fitted_examples(), cases, held_out, self.seed)
+            return calibrate_complete(model, cases, held_out, self.seed)
+        return calibrate_incomplete(model, self._fitted_examples(), cases, held_out, self.seed)
 
     def encoded_examples(self) -> Tensor:
         x = self.examples_with_gaps()
@@ -153,6 +148,6 @@ class ArraySet(GridSet[ArrayCodec]):
     def assemble(self, items: Tensor, picked: Picked) -> tuple[Tensor, Condition]:
         """A point mass is spread a little, so that it has a density."""
         items, condition = super().assemble(items, picked)
-        if any(transform.atoms for transform in self.codec.transforms):
-            items = items + self.codec.atom_widths(items) * picked.normal(items)
+        if any(transform.point_masses for transform in self.codec.transforms):
+            items = items + self.codec.point_mass_widths(items) * picked.normal(items)
         return items, condition

@@ -72,7 +72,7 @@ class Transform:
     knots: Knots = ()
 
     @property
-    def atoms(self) -> list[Limit]:
+    def point_masses(self) -> list[Limit]:
         """The limits that have a probability of their own."""
         return [limit for limit in (self.floor, self.ceiling) if limit and limit.share]
 
@@ -101,7 +101,7 @@ class Transform:
         u = curve.inverse(inside)
         return self.origin + self.width * (u + (t - inside) / curve.slope(u))
 
-    def limited(self, y: Tensor) -> Tensor:
+    def apply_limits(self, y: Tensor) -> Tensor:
         """y, with all within a limit's reach, or beyond it, at that limit."""
         if self.floor:
             y = y.masked_fill(y < self.floor.reach, self.floor.value)
@@ -109,12 +109,12 @@ class Transform:
             y = y.masked_fill(y > self.ceiling.reach, self.ceiling.value)
         return y
 
-    def limits_alone(self) -> "Transform":
+    def without_curve(self) -> "Transform":
         """No curve, and limits that stop what passes them and draw nothing in."""
         floor, ceiling = (x and Limit(x.value, 0.0, x.value) for x in (self.floor, self.ceiling))
         return Transform(floor=floor, ceiling=ceiling)
 
-    def snapped(self, y: Tensor) -> Tensor:
+    def snap_to_limits(self, y: Tensor) -> Tensor:
         """y, with what differs from a limit only by the rounding of float32 at that limit."""
         for limit in filter(None, (self.floor, self.ceiling)):
             y = y.masked_fill((y - limit.value).abs() <= 2e-7 * abs(limit.value), limit.value)
@@ -125,7 +125,7 @@ class Transform:
         low = self.floor.value if self.floor else -math.inf
         return (y < low) | (y > (self.ceiling.value if self.ceiling else math.inf))
 
-    def admitting(self, low: float, high: float) -> "Transform":
+    def for_fine_tuning(self, low: float, high: float) -> "Transform":
         """Return the transform to train on with: no knots, and no limit that new values pass."""
         floor = self.floor if self.floor and self.floor.value <= low else None
         ceiling = self.ceiling if self.ceiling and self.ceiling.value >= high else None

@@ -13,7 +13,7 @@ from undiffuse.core import Condition, Denoiser, Draws, Level
 from undiffuse.ensembles import covered, fit_inflation, inflated, widest_level
 from undiffuse.kinds.downscaling.coarse import Model
 from undiffuse.kinds.grids.posterior import solve_from_noise
-from undiffuse.kinds.grids.skill import MEMBERS
+from undiffuse.kinds.grids.report.skill import MEMBERS
 
 LEVEL = widest_level(MEMBERS)
 LIMITS = 0.8, 2.0  # Past these, the fine detail would be too wrong.

@@ -11,17 +11,17 @@ import torch
 from undiffuse.errors import InputError
 from undiffuse.files.sources import read
 from undiffuse.kinds.array import KIND as ARRAY
-from undiffuse.kinds.array.choosing import SETTINGS
 from undiffuse.kinds.array.gaps.recipe import ARRAY_HEADS
 from undiffuse.kinds.array.kind import with_gaps_of_real
+from undiffuse.kinds.array.physical.choosing import SETTINGS
 from undiffuse.kinds.base import Kind
 from undiffuse.kinds.downscaling.coarse import Model, enlarge
 from undiffuse.kinds.downscaling.codec import DownscalingCodec
 from undiffuse.kinds.downscaling.generation import Downscaling, Refinement
 from undiffuse.kinds.downscaling.training_set import DownscalingSet, require_pairs
-from undiffuse.kinds.grids import gallery
-from undiffuse.kinds.grids.fields import fields
-from undiffuse.kinds.grids.skill import skill
+from undiffuse.kinds.grids.report import gallery
+from undiffuse.kinds.grids.report.fields import fields
+from undiffuse.kinds.grids.report.skill import skill
 from undiffuse.kinds.grids.training_conditions import condition_axis
 from undiffuse.kinds.grids.training_set import channels_of
 from undiffuse.parts import Config

@@ -16,7 +16,7 @@ from undiffuse.kinds.downscaling.alignment import Axis
 from undiffuse.kinds.downscaling.coarse import Enlarged, coordinates
 from undiffuse.kinds.downscaling.codec import DownscalingCodec
 from undiffuse.kinds.downscaling.inflation import inflations
-from undiffuse.kinds.grids.training_conditions import condition_axis, read_for
+from undiffuse.kinds.grids.training_conditions import condition_axis, read_paired_conditions
 from undiffuse.kinds.grids.training_set import GridSet, Picked
 from undiffuse.parts import ChannelCodec, Config, ModelParts
 from undiffuse.parts.batches.cropper import Corners, Cropper
@@ -60,7 +60,7 @@ class DownscalingSet(ArraySet):
     def read_conditions(self, cropper: Cropper, settings: Training, init: Config | None) -> None:
         if settings.condition is None:
             raise InputError("The earlier model makes coarse fields finer: give a `condition`.")
-        items = read_for(cropper, self.split, settings, init, gaps=True).blanked()
+        items = read_paired_conditions(cropper, self.split, settings, init, gaps=True).blanked()
         coarse, sides = Cropper(items, condition_axis(items, cropper), 1), cropper.sides
         places = (coordinates(each, len(sides)) for each in (items, cropper.items))
         axes = [*map(Axis.of, coarse.spatial(0), cropper.spatial(0), *places)]

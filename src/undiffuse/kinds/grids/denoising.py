@@ -17,10 +17,10 @@ from undiffuse.core.divergence import FEW_DIMENSIONS, probes
 from undiffuse.errors import InputError
 from undiffuse.files.geometry import channels_back, channels_first
 from undiffuse.kinds.grids.frames import Frames
-from undiffuse.kinds.grids.noise import Examination, Noise, background, is_stated
+from undiffuse.kinds.grids.noise import Noise, NoiseCheck, background, is_stated
 from undiffuse.kinds.grids.noise.response import Estimator, posterior_variance, response
 from undiffuse.kinds.grids.outputs import write_results
-from undiffuse.kinds.grids.reading import GridModel, as_learned, read_frames
+from undiffuse.kinds.grids.reading import GridModel, mark_or_refuse_gaps, read_frames
 from undiffuse.kinds.results import Denoised
 from undiffuse.parts.batches.completing import interpolated
 from undiffuse.parts.batches.cropper import Cropper
@@ -63,7 +63,7 @@ class Denoise:
     ) -> None:
         model.require_score("Denoising")
         self.model, self.settings = model, settings
-        items = as_learned(model, read_frames(model, data, settings))
+        items = mark_or_refuse_gaps(model, read_frames(model, data, settings))
         self._frames = Frames(model, items, settings.batch_size)
         self._conditions = Conditions(
             model, settings.label, matched(model, settings.condition, items)
@@ -79,7 +79,7 @@ class Denoise:
         trained_with = model.config.training.get("settings", {}).get("noise_std")
         self._given = is_stated(trained_with if settings.noise_std is None else settings.noise_std)
         distinct = self._values // model.codec.layout.channels
-        self._examination = Examination(self._examples, self.noise, distinct)
+        self._examination = NoiseCheck(self._examples, self.noise, distinct)
         self.notices = [
             *items.notices,
             *([] if self._incomplete else self._examination.notices(given)),

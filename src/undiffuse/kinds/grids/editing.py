@@ -30,7 +30,7 @@ from undiffuse.settings import Reading
 STRENGTH = 0.6  # Hand-set. It keeps a picture's layout, and little of its detail.
 
 
-def shortened(plan: Plan, strength: float | None) -> Plan:
+def last_steps(plan: Plan, strength: float | None) -> Plan:
     """The last `strength` of the steps: at least one, unless that is 0."""
     if strength == 0:
         return Plan(plan.denoiser, [CLEAN], [])

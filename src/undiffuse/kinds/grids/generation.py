@@ -20,7 +20,7 @@ from undiffuse.files.geometry import channels_back, channels_first
 from undiffuse.files.items import Items
 from undiffuse.files.metadata.record import Metadata
 from undiffuse.files.pairing import ENDING, files_of
-from undiffuse.kinds.grids.editing import read_originals, shortened
+from undiffuse.kinds.grids.editing import last_steps, read_originals
 from undiffuse.kinds.grids.outputs import contents_of, stems_of
 from undiffuse.kinds.grids.reading import array_like_items, learned_metadata
 from undiffuse.parts import ChannelCodec, ModelParts
@@ -131,7 +131,7 @@ class GridGeneration(Generation[ChannelCodec]):
 
     def _plan(self) -> Plan:
         plan = super()._plan()
-        return shortened(plan, self.settings.strength) if self._originals else plan
+        return last_steps(plan, self.settings.strength) if self._originals else plan
 
     def edited(self, rows: range) -> Tensor:
         """The encoded items of which the samples numbered `rows` are edits."""

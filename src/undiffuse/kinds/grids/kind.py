@@ -11,22 +11,23 @@ import torch
 from undiffuse.files.arrays.named_axes import may_have_names
 from undiffuse.files.geometry import channels_back
 from undiffuse.kinds.base import Kind
-from undiffuse.kinds.grids import gallery, posterior
+from undiffuse.kinds.grids import restoring
 from undiffuse.kinds.grids.denoising import Denoise, FoundNoise
-from undiffuse.kinds.grids.fields import fields
 from undiffuse.kinds.grids.filling import Fill
 from undiffuse.kinds.grids.frames import Frames
 from undiffuse.kinds.grids.generation import GridGeneration
 from undiffuse.kinds.grids.reading import (
     GridModel,
-    announced,
     array_like_items,
-    as_learned,
+    mark_or_refuse_gaps,
     read_exactly,
     read_frames,
+    warn_of_notices,
     with_channel,
 )
-from undiffuse.kinds.grids.skill import skill
+from undiffuse.kinds.grids.report import gallery
+from undiffuse.kinds.grids.report.fields import fields
+from undiffuse.kinds.grids.report.skill import skill
 from undiffuse.parts import ModelParts
 from undiffuse.parts.batches.cropper import Cropper
 from undiffuse.parts.batches.rows import spans
@@ -59,8 +60,8 @@ class GridKind(Kind):
     def read(self, model: GridModel, data: Any, reading: Reading, labels: Any = "none") -> Cropper:
         if not model.crop:
             return Cropper(read_exactly(model, data, reading, labels), model.codec.channel_axis)
-        items = announced(read_frames(model, data, reading, labels))
-        frames = Frames(model, as_learned(model, with_channel(items, model.codec)))
+        items = warn_of_notices(read_frames(model, data, reading, labels))
+        frames = Frames(model, mark_or_refuse_gaps(model, with_channel(items, model.codec)))
         return Cropper(frames.items, frames.axis, model.crop)
 
     def sets(self, model: ModelParts, data: Any, settings: Evaluating) -> Sets:
@@ -81,7 +82,7 @@ class GridKind(Kind):
     def restore(
         self, model: ModelParts, observed: Any, operator: Operator, std: float, settings: Restoring
     ) -> np.ndarray:
-        return posterior.restore(model, observed, operator, std, settings)
+        return restoring.restore(model, observed, operator, std, settings)
 
     def encode(self, model: GridModel, items: Any, settings: Encoding) -> np.ndarray:
         denoiser, codec = model.require_score("Encoding"), model.codec

@@ -45,7 +45,7 @@ def with_channel(items: Items, codec: ChannelCodec) -> Items:
     return replace(items, arrays=np.expand_dims(items.take(range(len(items))), axis))
 
 
-def as_in_training(config: Config[ChannelCodec]) -> dict[str, Any]:
+def reading_keywords(config: Config[ChannelCodec]) -> dict[str, Any]:
     """The keywords by which `read` takes a source's axes and variables as a model's were."""
     channels, *spatial = config.codec.layout.shape
     return {"rank": len(spatial), "channels": channels, "learned": learned_metadata(config)}
@@ -60,10 +60,10 @@ def require_own_variable(config: Config, data: Any, items: Items, key: str | Non
 
 def _how(model: GridModel, reading: Reading) -> dict[str, Any]:
     stated = {"axes": reading.axes, "missing": reading.missing, "alpha": has_alpha(model)}
-    return as_in_training(model.config) | stated
+    return reading_keywords(model.config) | stated
 
 
-def as_learned(model: GridModel, items: Items) -> Items:
+def mark_or_refuse_gaps(model: GridModel, items: Items) -> Items:
     """A model that was trained on gaps gets them as NaN, and for any other they are refused."""
     if not model.codec.incomplete:
         items.refuse_gaps()
@@ -81,7 +81,7 @@ def read_frames(model: GridModel, data: Any, reading: Reading, labels: Any = "no
     return items
 
 
-def announced(items: Items) -> Items:
+def warn_of_notices(items: Items) -> Items:
     """The items, once their notices are raised as warnings: for a job that has no notices."""
     for notice in items.notices:
         warnings.warn(notice, stacklevel=2)
@@ -100,7 +100,7 @@ def read_exactly(model: GridModel, data: Any, reading: Reading, labels: Any = "n
                 f"The model takes items of shape {model.codec.shape}, but {items.name(row)} "
                 f"has shape {shape}. The first axis must count items."
             )
-    return announced(as_learned(model, items))
+    return warn_of_notices(mark_or_refuse_gaps(model, items))
 
 
 def array_like_items(codec: ChannelCodec, values: Any, what: str, gaps: bool = False) -> np.ndarray:

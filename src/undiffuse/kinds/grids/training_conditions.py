@@ -53,7 +53,7 @@ def _differ_in_time(first: Items, second: Items) -> bool:
     return bool(np.abs(times[0] - times[1]).max() > np.abs(np.diff(times[1])).max())
 
 
-def read_for(
+def read_paired_conditions(
     data: Cropper, split: Split, settings: Training, init: Config | None, gaps: bool
 ) -> Items:
     """Read a condition for each item of `data`, and note their units and axes in `split.origin`."""
@@ -93,7 +93,10 @@ class TrainingConditions:
         init: Config | None,
         gaps: bool,
     ) -> None:
-        self.items, self._spatial = read_for(data, split, settings, init, gaps), spatial
+        self.items, self._spatial = (
+            read_paired_conditions(data, split, settings, init, gaps),
+            spatial,
+        )
         require_same_area(self.items, data.items)
         known = init.condition if init else None
         axis = condition_axis(self.items, data)

@@ -16,7 +16,7 @@ from undiffuse.files.geometry import ChannelAxis, channel_axis
 from undiffuse.files.items import Items
 from undiffuse.files.limits import MOST_VALUES
 from undiffuse.files.sources import read_to_learn
-from undiffuse.kinds.grids.reading import as_in_training, require_own_variable, with_channel
+from undiffuse.kinds.grids.reading import reading_keywords, require_own_variable, with_channel
 from undiffuse.kinds.grids.training_conditions import TrainingConditions
 from undiffuse.kinds.training_set import Split, TrainingSet, examples
 from undiffuse.parts import ChannelCodec, Config
@@ -99,7 +99,7 @@ class GridSet(TrainingSet[GridCodec], ABC):
         known = init.codec if init else None
         names = "labels", "key", "axes", "size", "missing", "alpha"
         how = {name: getattr(settings, name) for name in names}
-        how |= as_in_training(init) if init else {"crop": settings.cropping}
+        how |= reading_keywords(init) if init else {"crop": settings.cropping}
         items = read_to_learn(
             data, axis=settings.channel_axis, gaps=self.takes_gaps, **how
         ).blanked()

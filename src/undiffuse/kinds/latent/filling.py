@@ -8,7 +8,7 @@ from undiffuse.core import Draws
 from undiffuse.files.arrays.transparency import nearest_known
 from undiffuse.files.geometry import channels_back
 from undiffuse.kinds.grids.filling import Fill
-from undiffuse.kinds.grids.posterior import iterations, solve_from_noise
+from undiffuse.kinds.grids.posterior import backward_passes, solve_from_noise
 from undiffuse.sampling import Posterior, masking
 
 
@@ -30,7 +30,7 @@ class LatentFill(Fill):
         hidden = max_pool2d(torch.from_numpy(gaps.any(1, keepdims=True)).float(), factor) > 0
         latents = self._frames.encode(np.stack([*map(continued, grids, gaps)]))
         known = masking(~hidden.expand(latents.shape))
-        posterior = Posterior(model.denoiser, known, known(latents), 0.0, iterations(model))
+        posterior = Posterior(model.denoiser, known, known(latents), 0.0, backward_passes(model))
         draws = Draws([settings.seed, 7, draw], rows, 1)
         end = solve_from_noise(
             model, posterior, latents, self._conditions(rows), settings.steps, draws

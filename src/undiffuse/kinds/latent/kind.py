@@ -13,8 +13,8 @@ from undiffuse.backbones import Backbone
 from undiffuse.backbones.sizing import Allowance
 from undiffuse.errors import InputError
 from undiffuse.kinds.base import Kind
-from undiffuse.kinds.grids import gallery
-from undiffuse.kinds.grids.fields import fields
+from undiffuse.kinds.grids.report import gallery
+from undiffuse.kinds.grids.report.fields import fields
 from undiffuse.kinds.latent.autoencoder import autoencoder
 from undiffuse.kinds.latent.codec import LatentCodec
 from undiffuse.kinds.latent.encoding import latents_of

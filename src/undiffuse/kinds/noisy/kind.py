@@ -16,10 +16,10 @@ from undiffuse.kinds.grids.denoising import Denoise, FoundNoise
 from undiffuse.kinds.grids.kind import GridKind
 from undiffuse.kinds.grids.noise import describe, is_stated
 from undiffuse.kinds.grids.noise.description import describe_coloured
-from undiffuse.kinds.noisy import recipe as sure
 from undiffuse.kinds.noisy.codec import NoisyCodec
 from undiffuse.kinds.noisy.denoising import FrameDenoise, NoisyDenoise
 from undiffuse.kinds.noisy.generation import NoisyGeneration
+from undiffuse.kinds.noisy.recipe import RECIPE
 from undiffuse.kinds.noisy.training_set import NoisySet
 from undiffuse.kinds.training_set import TrainingSet
 from undiffuse.parts import Config, ModelParts
@@ -61,7 +61,7 @@ class NoisyKind(GridKind):
             raise InputError("Noisy data has a loss of its own: leave `objective` out.")
         if settings.head == "bounded":
             raise InputError("Noise blurs the ends of the data's range: choose another `head`.")
-        return sure.RECIPE
+        return RECIPE
 
     def backbone(self, name: str, layout: Layout) -> Backbone:
         return super().backbone(

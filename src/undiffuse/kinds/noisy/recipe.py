@@ -31,7 +31,7 @@ def clean_count(batch_size: int) -> int:
     return max(1, batch_size // 4)
 
 
-class Sure(Recipe):
+class SureRecipe(Recipe):
     compilable = False
     smallest_batch = 4
 
@@ -53,7 +53,7 @@ class Sure(Recipe):
 
 
 @dataclass(frozen=True)
-class Recorrupting(Sure):
+class RecorruptionRecipe(SureRecipe):
     """For crops of large frames, and for noise that is correlated, patchy or of few photons.
 
     Attributes:
@@ -88,4 +88,4 @@ class Recorrupting(Sure):
         )
 
 
-RECIPE = Sure(head="edm", schedule="ve", levels="log-normal", weighting="v")
+RECIPE = SureRecipe(head="edm", schedule="ve", levels="log-normal", weighting="v")

@@ -17,8 +17,8 @@ from undiffuse.files.items import Items
 from undiffuse.files.limits import MOST_VALUES
 from undiffuse.files.sources import read_to_learn
 from undiffuse.kinds.grids.noise import (
-    Examination,
     Noise,
+    NoiseCheck,
     background,
     describe,
     discover,
@@ -26,7 +26,7 @@ from undiffuse.kinds.grids.noise import (
 )
 from undiffuse.kinds.grids.training_set import GridSet
 from undiffuse.kinds.noisy.codec import NoisyCodec, fingerprints
-from undiffuse.kinds.noisy.recipe import Recorrupting, clean_count
+from undiffuse.kinds.noisy.recipe import RecorruptionRecipe, clean_count
 from undiffuse.objectives.recorruption import Photons
 from undiffuse.parts import ChannelCodec, Config
 from undiffuse.parts.batches.augmentation import Augmentation, Symmetries
@@ -180,7 +180,7 @@ class NoisySet(GridSet[NoisyCodec]):
             noise = discover(grids, distinct)
         examples = channels_first(self._examples, cropper.axis)
         codec = NoisyCodec.around(plain, noise, examples, PEDESTAL * _few_photons(noise, grids))
-        return codec, list(Examination(grids, noise, distinct).notices(given))
+        return codec, list(NoiseCheck(grids, noise, distinct).notices(given))
 
     def adapted(self, recipe: Recipe) -> Recipe:
         """Plain SURE serves whole items with independent Gaussian noise everywhere."""
@@ -191,7 +191,7 @@ class NoisySet(GridSet[NoisyCodec]):
         noiseless = _noiseless if background(examples).any() else None
         if not (lags or photons or cropped or noiseless):
             return recipe
-        return Recorrupting(
+        return RecorruptionRecipe(
             **vars(recipe), lags=lags, photons=photons, cropped=cropped, noiseless=noiseless
         )
 

@@ -6,7 +6,7 @@ from undiffuse.backbones.base import Arguments, Inputs
 from undiffuse.backbones.mlp import MLPBackbone
 from undiffuse.backbones.sizing import WIDTHS, Demand, widths_from
 from undiffuse.errors import InputError
-from undiffuse.kinds.posterior.network import Inference
+from undiffuse.kinds.posterior.network import InferenceNetwork
 
 
 class InferenceBackbone(MLPBackbone):
@@ -35,7 +35,7 @@ class InferenceBackbone(MLPBackbone):
         return arguments | {"transform": size}
 
     def build(self, arguments: Arguments) -> nn.Module:
-        return Inference(**arguments)
+        return InferenceNetwork(**arguments)
 
 
 BACKBONE = InferenceBackbone()

@@ -53,14 +53,14 @@ class ParameterCodec(ArrayCodec):
     limits: list[Bounds] = field(default_factory=list, kw_only=True)
     widening: float = field(default=1.0, kw_only=True)
 
-    def limited(self, y: Tensor) -> Tensor:
+    def apply_limits(self, y: Tensor) -> Tensor:
         if self.limits:
             ends = np.array(self.limits, float)
             low = y.new_tensor(np.nan_to_num(ends[:, 0], nan=-np.inf))
             high = y.new_tensor(np.nan_to_num(ends[:, 1], nan=np.inf))
             y = torch.where(y < low, 2 * low - y, torch.where(y > high, 2 * high - y, y))
             y = y.clamp(low, high)
-        return super().limited(y)
+        return super().apply_limits(y)
 
     def remarks(self) -> list[str]:
         count = sum(limits != (None, None) for limits in self.limits)

@@ -19,7 +19,7 @@ FEWEST_TESTED, MOST_TESTED, MOST_PAIRED = 200, 2**19, 32  # Simulations; values;
 
 
 @dataclass(frozen=True)
-class Form:
+class ObservationForm:
     """An observation is reshaped to `shape`, whose channels are first, or with `last` last.
 
     Attributes:
@@ -85,26 +85,26 @@ def exchangeable(parameters: np.ndarray, x: np.ndarray) -> bool:
     return bool(abs(scores).max() < -ndtri(0.005 / scores.size))
 
 
-def _trials(shape: tuple[int, ...]) -> Iterator[Form]:
+def _trials(shape: tuple[int, ...]) -> Iterator[ObservationForm]:
     """The ways to read it as trials, those with the most first."""
     size = math.prod(shape)
     if len(shape) == 2:
-        options = [Form("trials", shape, True), Form("trials", shape)]
+        options = [ObservationForm("trials", shape, True), ObservationForm("trials", shape)]
         yield from sorted(options, key=lambda form: form.layout.channels)
     for channels in range(1, min(MOST_IN_A_TRIAL, size // 2) + 1) if len(shape) == 1 else ():
         if not size % channels:
-            yield Form("trials", (size // channels, channels), True)
-            yield from [Form("trials", (channels, size // channels))] * (channels > 1)
+            yield ObservationForm("trials", (size // channels, channels), True)
+            yield from [ObservationForm("trials", (channels, size // channels))] * (channels > 1)
 
 
-def _grid(shape: tuple[int, ...]) -> Form:
+def _grid(shape: tuple[int, ...]) -> ObservationForm:
     """A short axis at either end holds the channels."""
     shortest = min(shape[0], shape[-1])
     if len(shape) > 4:
         raise InputError(f"A grid has up to three axes and channels, and `condition` has {shape}.")
     if len(shape) == 4 or (len(shape) > 1 and shortest <= min(MOST_CHANNELS, max(shape) / 3)):
-        return Form("grid", shape, shape[-1] <= shape[0])
-    return Form("grid", (1, *shape))
+        return ObservationForm("grid", shape, shape[-1] <= shape[0])
+    return ObservationForm("grid", (1, *shape))
 
 
 def _is_even(examples: np.ndarray) -> bool:
@@ -113,11 +113,11 @@ def _is_even(examples: np.ndarray) -> bool:
     return bool(np.quantile(abs(np.diff(spread)), 0.75) < 0.3)
 
 
-def find_form(parameters: np.ndarray, examples: np.ndarray, wanted: str | None) -> Form:
+def find_form(parameters: np.ndarray, examples: np.ndarray, wanted: str | None) -> ObservationForm:
     """From simulations, (N, P) and (N, ...), unless the encoder is stated."""
     shape = tuple(side for side in examples.shape[1:] if side > 1) or (1,)
     size, x = math.prod(shape), torch.from_numpy(examples.astype(np.float64))
-    vector = Form("vector", (size,))
+    vector = ObservationForm("vector", (size,))
     if wanted in ("vector", "grid"):
         return vector if wanted == "vector" else _grid(shape)
     options = [form for form in _trials(shape) if form.layout.spatial[0] > 1]
@@ -128,7 +128,7 @@ def find_form(parameters: np.ndarray, examples: np.ndarray, wanted: str | None) 
     if wanted and not options:
         raise InputError(f"Trials have the shape (trials, values), and `condition` has {shape}.")
     if wanted:
-        return Form("trials", shape, True) if shape[1:] else options[0]
+        return ObservationForm("trials", shape, True) if shape[1:] else options[0]
     if size < SHORTEST_GRID or len(shape) > 4:
         return vector
     return _grid(shape) if shape[1:] or _is_even(examples.reshape(len(x), -1)) else vector

@@ -16,7 +16,7 @@ from undiffuse.kinds.posterior.calibration import CalibrationReport, calibration
 from undiffuse.kinds.posterior.codec import ParameterCodec
 from undiffuse.kinds.posterior.generation import PosteriorGeneration
 from undiffuse.kinds.posterior.observation import ObservationCodec
-from undiffuse.kinds.posterior.simulations import succeeded
+from undiffuse.kinds.posterior.simulations import drop_failed
 from undiffuse.kinds.posterior.training_set import SimulationSet
 from undiffuse.kinds.training_set import TrainingSet
 from undiffuse.parts import Config, ModelParts
@@ -73,7 +73,7 @@ class PosteriorKind(ArrayKind):
         cropper = self.read(model, data, settings)
         if settings.condition is not None:
             keys = model.config.origin | {"missing": settings.missing}
-            items, observed = succeeded(cropper.items, settings.condition, keys)
+            items, observed = drop_failed(cropper.items, settings.condition, keys)
             cropper, settings = Cropper(items, cropper.axis), replace(settings, condition=observed)
         return with_gaps_of_real(Sets(model, self.generation, cropper, settings))
 

@@ -13,7 +13,7 @@ SUMMARY = 32  # The numbers that a learned encoder gives. All sizes here are han
 MOST_CORRELATED = 8
 
 
-class Trials(nn.Module):
+class TrialsEncoder(nn.Module):
     """A summary of trials that no order changes: (B, C, trials) to (B, size).
 
     It is their means, log deviations and correlations, beside the mean of learned features of each,
@@ -39,7 +39,7 @@ class Trials(nn.Module):
         return torch.cat([moments, torch.atanh(0.999 * correlation), learned.to(x.dtype)], 1)
 
 
-class Grid(nn.Module):
+class GridEncoder(nn.Module):
     """A summary of a series, an image or a volume: (B, C, *spatial) to (B, size).
 
     Strided convolutions halve it down to a few places. Those say where things are, and each stage's
@@ -72,7 +72,7 @@ class Grid(nn.Module):
         return self.leave(torch.cat([*means, x.flatten(1)], 1))
 
 
-class Inference(nn.Module):
+class InferenceNetwork(nn.Module):
     """An `MLP` that gets a summary of the observation both as an input and as its `vector`.
 
     Args:
@@ -100,7 +100,9 @@ class Inference(nn.Module):
         super().__init__()
         self.observed, (channels, *spatial) = observed, observed
         self.encoder = (
-            (Trials(channels) if unordered else Grid(channels, spatial)) if spatial else None
+            (TrialsEncoder(channels) if unordered else GridEncoder(channels, spatial))
+            if spatial
+            else None
         )
         self.summary = 1 + (self.encoder.size if self.encoder else channels)
         self.transform, told = transform, self.summary + transform

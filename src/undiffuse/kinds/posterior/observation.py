@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from undiffuse.kinds.posterior.form import Form
+from undiffuse.kinds.posterior.form import ObservationForm
 from undiffuse.parts import ChannelCodec
 from undiffuse.parts.layout import Layout
 
@@ -47,12 +47,12 @@ class ObservationCodec(ChannelCodec):
         form: How an observation is arranged, and so which encoder it gets.
     """
 
-    form: Form
+    form: ObservationForm
     centre: list[float]
     width: list[float]
 
     @classmethod
-    def of(cls, examples: np.ndarray, form: Form) -> Self:
+    def of(cls, examples: np.ndarray, form: ObservationForm) -> Self:
         """Fitted to finite observations."""
         grids = form.arranged(torch.from_numpy(examples.astype(np.float64))).numpy()
         channels = grids.swapaxes(0, 1).reshape(grids.shape[1], -1)

@@ -26,7 +26,7 @@ def _kept(items: Items, rows: np.ndarray) -> Items:
     return replace(items, arrays=rows_of(items, rows), labels=labels, names=None, files=())
 
 
-def succeeded(parameters: Items, source: Any, keys: dict[str, Any]) -> tuple[Items, Items]:
+def drop_failed(parameters: Items, source: Any, keys: dict[str, Any]) -> tuple[Items, Items]:
     """Both, less the rows whose observation has NaN or infinity. `keys` are a run's settings.
 
     The posterior for an observation that did not fail is the same without them.

@@ -20,7 +20,7 @@ from undiffuse.kinds.posterior.form import find_form
 from undiffuse.kinds.posterior.generation import PosteriorGeneration
 from undiffuse.kinds.posterior.jitter import FEWEST_VALUES, Jitter
 from undiffuse.kinds.posterior.observation import ObservationCodec
-from undiffuse.kinds.posterior.simulations import rows_of, succeeded
+from undiffuse.kinds.posterior.simulations import drop_failed, rows_of
 from undiffuse.parts import Config, ModelParts
 from undiffuse.parts.batches.cropper import Cropper
 from undiffuse.parts.generation.matching import CONDITION_METADATA
@@ -40,7 +40,7 @@ class SimulationSet(ArraySet):
             raise InputError("The earlier model was trained with a `condition`: give one.")
         cropper = super()._read(data, settings, init)
         keys = vars(settings) | {CONDITION_METADATA: init and init.origin.get(CONDITION_METADATA)}
-        items, self._observed = succeeded(cropper.items, settings.condition, keys)
+        items, self._observed = drop_failed(cropper.items, settings.condition, keys)
         return Cropper(items, cropper.axis)
 
     def fit(self, cropper: Cropper, settings: Training) -> tuple[ArrayCodec, list[str]]:

@@ -15,9 +15,9 @@ from undiffuse.files.items import Items
 from undiffuse.files.photographs.folder import Framing, summarise_headers
 from undiffuse.files.sources import read
 from undiffuse.kinds.base import Kind
-from undiffuse.kinds.grids import gallery
-from undiffuse.kinds.grids.fields import fields
-from undiffuse.kinds.grids.reading import announced
+from undiffuse.kinds.grids.reading import warn_of_notices
+from undiffuse.kinds.grids.report import gallery
+from undiffuse.kinds.grids.report.fields import fields
 from undiffuse.kinds.photo.reading import read_folder, require_pictures
 from undiffuse.kinds.upscaling.codec import UpscalingCodec, enlarge, shrink
 from undiffuse.kinds.upscaling.generation import Detailing, Enlargement, Model
@@ -117,7 +117,7 @@ class UpscalingKind(Kind):
         require_pictures(items, "This model")
         if items.arrays[0].ndim != len(codec.shape):
             raise InputError(f"The model takes {codec}, and {items.name(0)} has other channels.")
-        return Cropper(announced(items), codec.channel_axis, model.crop)
+        return Cropper(warn_of_notices(items), codec.channel_axis, model.crop)
 
     def sets(self, model: Model, data: Any, settings: Evaluating) -> Sets:
         """Each picture is its own condition, once it is shrunk and interpolated."""

@@ -3,10 +3,10 @@ import torch
 from torch.testing import assert_close
 
 from undiffuse.core import VE, Condition, Draws, Level, Part, Preconditioned, Spectrum
-from undiffuse.kinds.array.gaps.head import Incomplete, Marginal
-from undiffuse.kinds.array.gaps.loss import Present
-from undiffuse.kinds.array.gaps.patterns import Patterns
-from undiffuse.kinds.array.in_data_units import InDataUnits
+from undiffuse.kinds.array.gaps.first_guess import LowRankGuess
+from undiffuse.kinds.array.gaps.head import IncompleteHead, Marginal
+from undiffuse.kinds.array.gaps.loss import MarginalDenoising
+from undiffuse.kinds.array.physical.in_data_units import InDataUnits
 from undiffuse.likelihood import log_density
 from undiffuse.nets import UNet
 from undiffuse.objectives.levels import LogNormal
@@ -17,11 +17,11 @@ LAND = torch.arange(30).reshape(SHAPE) % 7 == 0
 
 
 def head(network=None, sd=0.5):
-    gaussian, patterns = Spectrum(SHAPE, sd), Patterns(SHAPE)
+    gaussian, patterns = Spectrum(SHAPE, sd), LowRankGuess(SHAPE)
     gaussian.mean = patterns.mean = torch.linspace(-1, 1, 30).reshape(SHAPE)
     patterns.sd.fill_(sd)
     network = network or UNet(3, SHAPE[1:], [4], [1], 1)
-    return Incomplete(network, (1e-3, 50.0), gaussian, patterns, LAND)
+    return IncompleteHead(network, (1e-3, 50.0), gaussian, patterns, LAND)
 
 
 @pytest.mark.parametrize("spatial", [(40,), (21, 30), (9, 12, 11)])
@@ -38,7 +38,7 @@ def test_patterns_guess_across_a_gap_that_interpolation_cannot():
     waves = (torch.arange(64) * torch.tensor([[0.4], [0.9]])).sin()
     items = (torch.randn(60, 2) @ waves + 1)[:, None]
     gaps, cut = ((torch.arange(64) - torch.randint(64, (2, 60, 1, 1))) % 64 < 16).unbind()
-    guess = Patterns.fit(items.masked_fill(gaps, torch.nan), cut)(items, ~gaps)[1]
+    guess = LowRankGuess.fit(items.masked_fill(gaps, torch.nan), cut)(items, ~gaps)[1]
     assert (guess - items)[gaps].std() < 0.1 * (spread(items, ~gaps) - items)[gaps].std()
 
 
@@ -73,7 +73,7 @@ def test_the_likelihood_is_the_marginal_of_what_is_present():
 def test_the_loss_is_a_mean_over_the_values_that_are_present():
     """For exact Gaussian data of deviation 1, the weighted error is 1 at every level."""
     denoiser = head(sd=1.0)
-    objective = Present(denoiser, VE(), LogNormal(denoiser.span, 0, 1))
+    objective = MarginalDenoising(denoiser, VE(), LogNormal(denoiser.span, 0, 1))
     clean = denoiser.gaussian.mean + torch.randn(600, *SHAPE)
     clean[LAND | (torch.rand(clean.shape) < 0.5)] = torch.nan
     loss = objective(clean, None, Draws([0], range(600), 600))

@@ -1,1 +1,1 @@
-"""Learning from arrays with missing values: the head, its first guess, the loss and the recipe."""
+"""Arrays with missing values: training on them, filling them and calibrating the fills."""

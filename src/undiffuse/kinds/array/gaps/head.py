@@ -8,16 +8,16 @@ from undiffuse.core.denoiser import Denoiser, Span
 from undiffuse.core.heads import Head, clock
 from undiffuse.core.level import Level, Prediction, per_item
 from undiffuse.core.spectrum import Spectrum
-from undiffuse.kinds.array.gaps.patterns import Patterns
+from undiffuse.kinds.array.gaps.first_guess import LowRankGuess
 
 COPIES = 3  # Times the data's channels, which the network takes and gives.
 
 
-class Incomplete(Head):
+class IncompleteHead(Head):
     """EDM's preconditioning, where each value is known, noisy or hidden.
 
     The condition's `cells` are known, its `gaps` are hidden, and of the rest x holds a noisy copy.
-    Wherever a value is known or hidden, x is not looked at. `Patterns` makes a guess g from the
+    Wherever a value is known or hidden, x is not looked at. `LowRankGuess` makes a guess g from the
     known values, whose error has the deviation sd. With R = alpha^2 sd^2 + sigma^2,
 
         F, H   = network((x - alpha g) / sqrt(R) where noisy, g, known - hidden)
@@ -39,7 +39,7 @@ class Incomplete(Head):
     void: Tensor
 
     def __init__(
-        self, network: nn.Module, span: Span, prior: Spectrum, gaussian: Patterns, void: Tensor
+        self, network: nn.Module, span: Span, prior: Spectrum, gaussian: LowRankGuess, void: Tensor
     ) -> None:
         super().__init__(network, span, prior)
         self.gaussian = gaussian
@@ -78,7 +78,7 @@ class Marginal(Denoiser):
         present: Booleans in an item's shape.
     """
 
-    def __init__(self, inner: Incomplete, present: Tensor) -> None:
+    def __init__(self, inner: IncompleteHead, present: Tensor) -> None:
         prior = Spectrum()
         prior.mean, prior.variance = inner.prior.mean[present], inner.prior.variance.mean()
         super().__init__(inner.span, prior)

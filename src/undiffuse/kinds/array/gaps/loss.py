@@ -35,14 +35,14 @@ def _fields(like: Tensor, draws: Draws) -> Tensor:
     return (field - per_item(mean, like)) / per_item(variance.sqrt() + 1e-12, like)
 
 
-def holes(like: Tensor, draws: Draws) -> Tensor:
+def random_holes(like: Tensor, draws: Draws) -> Tensor:
     """True in random blobs, which cover 5 to 55% of each item of `like`: (B, ...)."""
     share = per_item(0.05 + 0.5 * draws.uniform().to(like), like)
     return torch.special.ndtr(_fields(like, draws)) < share
 
 
-class Gapped(Denoising):
-    """`Denoising` for a `core.Incomplete` head, on items with NaN at their gaps.
+class IncompleteDenoising(Denoising):
+    """`Denoising` for a `IncompleteHead`, on items with NaN at their gaps.
 
     A gap counts in no loss. Each item is given one of four tasks:
 
@@ -69,7 +69,7 @@ class Gapped(Denoising):
         patterns = self.denoiser.get_submodule("gaussian")
         left, present = patterns.get_buffer("left"), ~clean.isnan()
         clean = clean.where(present, patterns(clean, present)[1] + left * _fields(clean, draws))
-        task, cut = per_item(draws.uniform().to(clean), clean), holes(clean, draws)
+        task, cut = per_item(draws.uniform().to(clean), clean), random_holes(clean, draws)
         known = present & ~cut & (task < SAMPLE)
         hidden = (~present & (task < MARGINAL)) | (cut & (task < ESTIMATE))
         given = Condition.read(condition) | Condition(cells=Part(clean, known))
@@ -84,7 +84,7 @@ class Gapped(Denoising):
         return offset, mixture.mix(offset, predicted.noise - noise)
 
 
-class Present(Gapped):
+class MarginalDenoising(IncompleteDenoising):
     """The marginal task alone, for any denoiser. One that cannot hide gaps sees the mean there."""
 
     def forward(

@@ -9,9 +9,9 @@ from torch import nn
 from undiffuse.core import Spectrum
 from undiffuse.core.heads import Head
 from undiffuse.errors import InputError
-from undiffuse.kinds.array.gaps.head import COPIES, Incomplete
-from undiffuse.kinds.array.gaps.loss import Gapped, Present
-from undiffuse.kinds.array.gaps.patterns import Patterns
+from undiffuse.kinds.array.gaps.first_guess import LowRankGuess
+from undiffuse.kinds.array.gaps.head import COPIES, IncompleteHead
+from undiffuse.kinds.array.gaps.loss import IncompleteDenoising, MarginalDenoising
 from undiffuse.parts import Config, build_schedule
 from undiffuse.recipes.base import Profile, Recipe
 from undiffuse.recipes.heads import HEADS, Adapt, HeadBuilder
@@ -25,17 +25,17 @@ def _build(config: Config, network: nn.Module, prior: Spectrum, adapt: Adapt) ->
         raise InputError("That `head` is for data with gaps, and this has none.")
     void = config.codec.void_in(shape)
     mask = torch.zeros(shape, dtype=torch.bool) if void is None else torch.from_numpy(void)
-    return Incomplete(network, config.span, prior, Patterns(shape), mask)
+    return IncompleteHead(network, config.span, prior, LowRankGuess(shape), mask)
 
 
 ARRAY_HEADS = MappingProxyType(HEADS | {HEAD: HeadBuilder(_build, COPIES, filters=True)})
 
 
-class Completing(Recipe):
+class IncompleteRecipe(Recipe):
     """A regression's schedule, levels and weighting, with the head and the loss for gaps."""
 
     @classmethod
-    def of(cls, recipe: Recipe) -> "Completing":
+    def of(cls, recipe: Recipe) -> "IncompleteRecipe":
         if type(recipe) is not Recipe:
             raise InputError("Data with gaps is learned by `objective` edm, ddpm, score or flow.")
         return cls(**asdict(recipe) | {"head": HEAD})
@@ -45,12 +45,12 @@ class Completing(Recipe):
             raise InputError("Data with gaps needs a built-in `network`, which is told of them.")
         return HEAD
 
-    def _loss(self, loss: type[Gapped], denoiser: Head) -> Gapped:
+    def _loss(self, loss: type[IncompleteDenoising], denoiser: Head) -> IncompleteDenoising:
         levels = self.level_distribution(denoiser.span, denoiser.prior)
         return loss(denoiser, build_schedule(self.schedule), levels, self.weighting)
 
-    def objective(self, denoiser: Head, data: Profile, batch_size: int) -> Gapped:
-        return self._loss(Gapped, denoiser)
+    def objective(self, denoiser: Head, data: Profile, batch_size: int) -> IncompleteDenoising:
+        return self._loss(IncompleteDenoising, denoiser)
 
-    def yardstick(self, denoiser: Head, data: Profile, batch_size: int) -> Gapped:
-        return self._loss(Present, denoiser)
+    def yardstick(self, denoiser: Head, data: Profile, batch_size: int) -> IncompleteDenoising:
+        return self._loss(MarginalDenoising, denoiser)

@@ -79,7 +79,7 @@ def ceilings(grids: np.ndarray, noise: Noise, distinct: int | None = None) -> np
     return shares
 
 
-def lowered(grids: np.ndarray, noise: Noise, distinct: int | None = None) -> Noise:
+def capped(grids: np.ndarray, noise: Noise, distinct: int | None = None) -> Noise:
     """Bring an estimate down to its `ceilings`, and remove the less of it the further that is."""
     shares = ceilings(grids, noise, distinct)
     floor, gain = (shares * noise.floor).tolist(), noise.gain and (shares * noise.gain).tolist()

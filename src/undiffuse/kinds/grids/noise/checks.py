@@ -9,9 +9,9 @@ import numpy as np
 from undiffuse.errors import InputError
 from undiffuse.kinds.grids.noise.background import foreground
 from undiffuse.kinds.grids.noise.description import has_gain
+from undiffuse.kinds.grids.noise.fitting import NoiseFit, fit_noise
 from undiffuse.kinds.grids.noise.model import Noise
 from undiffuse.kinds.grids.noise.patches import FEWEST, patch_count, varying, white_spectrum
-from undiffuse.kinds.grids.noise.survey import Survey, survey
 
 # All are hand-set.
 NOTICEABLE = 0.1  # A difference of correlations that is worth a warning.
@@ -20,7 +20,7 @@ ESTIMATED = 0.03  # The relative error of an estimated variance, at best.
 MODELLED = 'Training with `noise_std="auto"` alone models that.'
 
 
-class Examination:
+class NoiseCheck:
     """How well `noise` describes `grids`, whose channels each have `distinct` values."""
 
     def __init__(self, grids: np.ndarray, noise: Noise, distinct: int | None = None) -> None:
@@ -30,11 +30,11 @@ class Examination:
         self._channels = [grids[:, index] for index in self._used]
 
     @cached_property
-    def _survey(self) -> Survey | None:
+    def _survey(self) -> NoiseFit | None:
         enough = patch_count(self._grids) >= FEWEST
-        return survey(self._channels, self._distinct) if enough else None
+        return fit_noise(self._channels, self._distinct) if enough else None
 
-    def _ratios(self, found: Survey) -> np.ndarray:
+    def _ratios(self, found: NoiseFit) -> np.ndarray:
         """For each channel, the variance that it shows over that described."""
         ratios = []
         for index, levels in zip(self._used, found.levels, strict=True):
@@ -42,13 +42,13 @@ class Examination:
             ratios.append(levels.over(described.clip(1e-6 * described.max() + 1e-150)))
         return np.array(ratios)
 
-    def _missed_correlations(self, found: Survey) -> list[float]:
+    def _missed_correlations(self, found: NoiseFit) -> list[float]:
         """How far the correlation of neighbours is from that described, along each axis."""
         both = found.correlation, self._noise.correlation
         firsts = ([sum(along[:1]) for along in lags or []] for lags in both)
         return [abs(shown - described) for shown, described in zip_longest(*firsts, fillvalue=0.0)]
 
-    def _missed_gain(self, found: Survey) -> bool:
+    def _missed_gain(self, found: NoiseFit) -> bool:
         return not self._noise.gain and any(map(has_gain, found.levels, self._channels))
 
     @cached_property
@@ -145,4 +145,4 @@ def examine(grids: np.ndarray, noise: Noise, given: Sequence[str] = ()) -> Itera
     `given` names the settings by which the user stated it. If it is stronger than the data allow,
     that is an InputError when it was stated, and one more warning when it was estimated.
     """
-    return Examination(grids, noise).notices(given)
+    return NoiseCheck(grids, noise).notices(given)

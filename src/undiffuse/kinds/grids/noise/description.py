@@ -6,10 +6,10 @@ import numpy as np
 
 from undiffuse.errors import InputError
 from undiffuse.kinds.grids.noise.background import foreground
-from undiffuse.kinds.grids.noise.ceiling import ceilings, lowered
+from undiffuse.kinds.grids.noise.ceiling import capped, ceilings
+from undiffuse.kinds.grids.noise.fitting import Lags, VarianceCurve, fit_noise
 from undiffuse.kinds.grids.noise.model import Noise
 from undiffuse.kinds.grids.noise.patches import FEWEST, patch_count, varying, white_variance
-from undiffuse.kinds.grids.noise.survey import Lags, Levels, survey
 from undiffuse.settings import PerChannel
 
 # A correlated noise whose ceiling is below this share of it was texture. It is hand-set.
@@ -42,7 +42,9 @@ def is_stated(value: PerChannel) -> bool:
     return value is not None and not (isinstance(value, str) and value == "auto")
 
 
-def _line(levels: Levels, channel: np.ndarray, gain: float | None = None) -> tuple[float, float]:
+def _line(
+    levels: VarianceCurve, channel: np.ndarray, gain: float | None = None
+) -> tuple[float, float]:
     """The gain, unless it is given, and the floor.
 
     The floor is raised if need be, so that `Noise.stabilise` keeps all but a few of the darkest.
@@ -57,7 +59,7 @@ def _line(levels: Levels, channel: np.ndarray, gain: float | None = None) -> tup
     return gain, max(floor, -gain * darkest - 3 / 8 * gain**2)
 
 
-def _asked_line(levels: Levels, channel: np.ndarray, gain: float) -> tuple[float, float]:
+def _asked_line(levels: VarianceCurve, channel: np.ndarray, gain: float) -> tuple[float, float]:
     """`_line`, for a user who says that there is a gain. A `gain` of 0 is estimated."""
     rise = (gain or levels.line()[0]) * np.ptp(levels.brightness)
     if not rise > 0.1 * levels.variance.mean():
@@ -65,7 +67,7 @@ def _asked_line(levels: Levels, channel: np.ndarray, gain: float) -> tuple[float
     return _line(levels, channel, gain or None)
 
 
-def has_gain(levels: Levels, channel: np.ndarray) -> bool:
+def has_gain(levels: VarianceCurve, channel: np.ndarray) -> bool:
     """Whether the noise grows with brightness, and is not just clipped at the dark end.
 
     Many values at the least one are counts of no photons only if the variance vanishes there.
@@ -99,7 +101,7 @@ def _fitted(grids: np.ndarray, std: PerChannel, gain: PerChannel, dark: float) -
     if gain is not None and not estimate_gain:
         gains = _per_channel(gain, channel_count, "`noise_gain`")[used]
     if gain is not None and estimating:
-        levels = survey(channels).levels
+        levels = fit_noise(channels).levels
         gains, floors = np.array(list(map(_asked_line, levels, channels, gains))).T
     elif estimate_std:
         floors = np.array([white_variance(channel) for channel in channels])
@@ -126,7 +128,7 @@ def describe(
     that at the value `dark`: floor = std^2 - gain * dark.
     """
     noise = _fitted(grids := foreground(grids), std, gain, dark)
-    return noise if is_stated(std) or is_stated(gain) else lowered(grids, noise)
+    return noise if is_stated(std) or is_stated(gain) else capped(grids, noise)
 
 
 def describe_coloured(grids: np.ndarray, std: PerChannel, correlation: Lags) -> Noise:
@@ -135,16 +137,16 @@ def describe_coloured(grids: np.ndarray, std: PerChannel, correlation: Lags) -> 
     if is_stated(std):
         return noise
     used = varying(grids)
-    found = survey([grids[:, index] for index in np.flatnonzero(used)], known=correlation)
+    found = fit_noise([grids[:, index] for index in np.flatnonzero(used)], known=correlation)
     floors = np.array([levels.line(0.0)[1] for levels in found.levels])
-    return lowered(grids, replace(noise, floor=_for_all_channels(floors, used)))
+    return capped(grids, replace(noise, floor=_for_all_channels(floors, used)))
 
 
 def _uneven(grids: np.ndarray, distinct: int | None) -> Noise | None:
     """Fit a noise with a gain or a correlation, if the grids show either."""
     used = varying(grids)
     channels = [grids[:, index] for index in np.flatnonzero(used)]
-    found = survey(channels, distinct)
+    found = fit_noise(channels, distinct)
     pairs = list(zip(found.levels, channels, strict=True))
     if any(has_gain(*pair) for pair in pairs):
         # A channel whose own noise is even gets a gain too small to matter.
@@ -173,4 +175,4 @@ def discover(grids: np.ndarray, distinct: int | None = None) -> Noise:
     noise = _uneven(grids, distinct) if patch_count(grids) >= FEWEST else None
     if noise and noise.correlation and ceilings(grids, noise, distinct).mean() < STEADY:
         noise = None
-    return lowered(grids, noise or _fitted(grids, "auto", None, 0.0), distinct)
+    return capped(grids, noise or _fitted(grids, "auto", None, 0.0), distinct)

@@ -12,7 +12,7 @@ MOST_PATTERNS, MOST_STORED, ITEMS_EACH = 24, 2**22, 4
 ROUNDS, RIDGES = 4, (1e-4, 1e-3, 1e-2, 1e-1, 1e3)
 
 
-class Patterns(nn.Module):
+class LowRankGuess(nn.Module):
     """The data's mean and its leading principal components P, each scaled by its deviation.
 
     Given the values x at some places M, an item is guessed by ridge regression on P, and what that
@@ -74,12 +74,12 @@ class Patterns(nn.Module):
                 self.components[:rank] = (directions * strengths).T
 
     @staticmethod
-    def fit(items: Tensor, holes: Tensor) -> "Patterns":
+    def fit(items: Tensor, holes: Tensor) -> "LowRankGuess":
         """Of items, (N, ...), with NaN at their gaps.
 
         The ridge is the one that best guesses the `holes` of every fifth item, by a fit without it.
         """
-        patterns, known = Patterns(tuple(items.shape[1:])), ~items.isnan()
+        patterns, known = LowRankGuess(tuple(items.shape[1:])), ~items.isnan()
         tried = torch.arange(len(items)) % 5 == 4
         asked, errors = (known & holes)[tried], {}
         patterns.ridge.fill_(RIDGES[1])

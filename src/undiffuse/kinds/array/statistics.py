@@ -1,43 +1,17 @@
 """One pass over the training items, for their extremes and their gaps."""
 
-import base64
 import math
-import zlib
 from collections.abc import Collection
-from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from undiffuse.errors import InputError
 from undiffuse.files.geometry import channels_first
 from undiffuse.files.items import MOST_IN_A_CHUNK, Items
+from undiffuse.kinds.array.permanent_gaps import PermanentGaps
 from undiffuse.parts.batches.cropper import Cropper
 
 ENOUGH = 8  # Items, for a gap in all of them not to be chance.
-
-
-@dataclass(frozen=True)
-class Void:
-    """The places at which no item has a value, such as land in a field of the sea.
-
-    Attributes:
-        shape: Of a whole item, with its channels first.
-        bits: A bit for each value, compressed by zlib, in base 64.
-    """
-
-    shape: tuple[int, ...]
-    bits: str
-
-    @staticmethod
-    def of(mask: np.ndarray) -> "Void":
-        return Void(mask.shape, base64.b64encode(zlib.compress(np.packbits(mask).data)).decode())
-
-    @cached_property
-    def mask(self) -> np.ndarray:
-        size = math.prod(self.shape)
-        packed = zlib.decompressobj().decompress(base64.b64decode(self.bits), size // 8 + 1)
-        return np.unpackbits(np.frombuffer(packed, np.uint8))[:size].reshape(self.shape) > 0
 
 
 def _time_axis(items: Items) -> int | None:
@@ -48,7 +22,7 @@ def _time_axis(items: Items) -> int | None:
     return next((axis for axis, name in enumerate(how.grid, 1) if how[name].role == "T"), None)
 
 
-class Survey:
+class ItemStatistics:
     """Of the items of `cropper`, whose gaps are NaN. Infinity is refused.
 
     Attributes:
@@ -93,4 +67,4 @@ class Survey:
         sure = fixed or len(items) >= ENOUGH or not cropper.crop
         if always.any() and (time := _time_axis(items)) and always.shape[time] >= ENOUGH:
             always, sure = np.broadcast_to(always.all(time, keepdims=True), always.shape), True
-        self.void = Void.of(always) if sure and always.any() else None
+        self.void = PermanentGaps.of(always) if sure and always.any() else None

@@ -10,9 +10,13 @@ from torch import Tensor
 from undiffuse.core import Condition, Denoiser, Draws, Level, Part
 from undiffuse.ensembles import inflated
 from undiffuse.kinds.array.codec import ArrayCodec
-from undiffuse.kinds.array.gaps.head import Incomplete
-from undiffuse.kinds.array.gaps.patterns import Patterns
-from undiffuse.kinds.array.land import land_of, landless, require_own_grid
+from undiffuse.kinds.array.gaps.first_guess import LowRankGuess
+from undiffuse.kinds.array.gaps.head import IncompleteHead
+from undiffuse.kinds.array.gaps.land import (
+    find_permanent_gaps,
+    require_own_grid,
+    without_permanent_gaps,
+)
 from undiffuse.kinds.grids.filling import Fill
 from undiffuse.kinds.grids.posterior import solve_from_noise
 from undiffuse.parts import ModelParts
@@ -21,9 +25,9 @@ from undiffuse.settings import Filling
 STEPS = 16  # For grids.
 
 
-def patterns_of(denoiser: Denoiser) -> Patterns:
+def first_guess_of(denoiser: Denoiser) -> LowRankGuess:
     """Return the first guess of a model that was trained on gaps."""
-    assert isinstance(denoiser, Incomplete)
+    assert isinstance(denoiser, IncompleteHead)
     return denoiser.gaussian
 
 
@@ -60,10 +64,10 @@ class Inpainting(Fill):
         codec, sample = self.model.codec, super().sample(y, known, void, condition, draws)
         if not codec.dispersion:
             return sample
-        return codec.moved(sample, sample + codec.dispersion.noise(known, draws))
+        return codec.move_within_limits(sample, sample + codec.dispersion.noise(known, draws))
 
 
-class Completion(Fill):
+class IncompleteFill(Fill):
     """Filling by a model that was trained on gaps, and so can be told what is known.
 
     Without `draws`, a gap gets its mean, in one call. Land is left as it is.
@@ -73,14 +77,14 @@ class Completion(Fill):
 
     def __init__(self, model: ModelParts[ArrayCodec], data: Any, settings: Filling) -> None:
         self._with_land = model
-        super().__init__(landless(model), data, settings)
+        super().__init__(without_permanent_gaps(model), data, settings)
         if not (settings.draws or settings.uncertainty):
             settings.refuse(["steps"], "is for samples, and this model gives means: add `draws`")
 
     @cached_property
     def _land(self) -> np.ndarray | None:
         require_own_grid(self._with_land, self._frames.items)
-        return land_of(self._with_land, self._frames.cropper)
+        return find_permanent_gaps(self._with_land, self._frames.cropper)
 
     def void(self, grids: np.ndarray) -> np.ndarray:
         return np.broadcast_to(False if self._land is None else self._land, grids.shape)
@@ -101,6 +105,6 @@ class Completion(Fill):
         sample = sample_in_gaps(model, denoiser, y, known, on_land, steps, draws)
         if not (needed := model.codec.dispersion):
             return sample
-        amplitude = needed.amplitude(patterns_of(model.denoiser), y, known)
+        amplitude = needed.amplitude(first_guess_of(model.denoiser), y, known)
         kept = inflated(sample, mean_in_gaps(denoiser, y, known, condition), needed.kept)
-        return model.codec.moved(sample, kept + amplitude * needed.noise(known, draws))
+        return model.codec.move_within_limits(sample, kept + amplitude * needed.noise(known, draws))

@@ -70,7 +70,7 @@ def _knots(transform: Transform, real: np.ndarray, sampled: np.ndarray) -> Knots
     return tuple(map(tuple, transform.forward(torch.from_numpy(np.stack(finite))).tolist()))
 
 
-def with_true_tails(
+def match_tails(
     model: ModelParts[ArrayCodec], cropper: Cropper, rows: np.ndarray, seed: int
 ) -> list[Transform]:
     """Return the transforms under which the model's samples have the quantiles of the items `rows`.

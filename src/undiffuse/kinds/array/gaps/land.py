@@ -7,7 +7,7 @@ import numpy as np
 from undiffuse.errors import InputError
 from undiffuse.files.items import Items
 from undiffuse.kinds.array.codec import ArrayCodec
-from undiffuse.kinds.array.survey import Survey
+from undiffuse.kinds.array.statistics import ItemStatistics
 from undiffuse.kinds.grids.reading import learned_metadata
 from undiffuse.parts import ModelParts
 from undiffuse.parts.batches.cropper import Cropper
@@ -21,7 +21,7 @@ def _cells(own: np.ndarray, given: np.ndarray) -> np.ndarray | None:
     return cells if near.all() else None
 
 
-def cells_of(model: ModelParts[ArrayCodec], cropper: Cropper) -> list[np.ndarray] | None:
+def _training_cells(model: ModelParts[ArrayCodec], cropper: Cropper) -> list[np.ndarray] | None:
     """For each axis of the items, its cells in the training grid; or None for another grid.
 
     Without coordinates, an axis of the same length is taken to be the same.
@@ -43,7 +43,7 @@ def require_own_grid(model: ModelParts[ArrayCodec], items: Items) -> None:
     """A model of whole fields with land knows each place, and cannot take others for them."""
     if model.crop or not model.codec.void or items.shape_of(0) != model.codec.shape:
         return
-    cells = cells_of(model, Cropper(items, model.codec.channel_axis))
+    cells = _training_cells(model, Cropper(items, model.codec.channel_axis))
     if cells is None or any((each != np.arange(len(each))).any() for each in cells):
         raise InputError(
             f"{items.origin} has other coordinates than the model's data, or has them in another "
@@ -51,17 +51,17 @@ def require_own_grid(model: ModelParts[ArrayCodec], items: Items) -> None:
         )
 
 
-def landless(model: ModelParts[ArrayCodec]) -> ModelParts[ArrayCodec]:
+def without_permanent_gaps(model: ModelParts[ArrayCodec]) -> ModelParts[ArrayCodec]:
     """The model with a codec that blanks nothing, for a job that keeps its input's own gaps."""
     config = replace(model.config, codec=replace(model.codec, void=None))
     return ModelParts(config, model.denoiser, model.attachments)
 
 
-def land_of(model: ModelParts[ArrayCodec], cropper: Cropper) -> np.ndarray | None:
+def find_permanent_gaps(model: ModelParts[ArrayCodec], cropper: Cropper) -> np.ndarray | None:
     """The model's, on any part of its grid; elsewhere, what the items lack throughout."""
     if not (model.codec.void and cropper.items.alike):
         return None
-    if (cells := cells_of(model, cropper)) is not None:
+    if (cells := _training_cells(model, cropper)) is not None:
         return model.codec.void.mask[np.ix_(np.arange(model.codec.layout.channels), *cells)]
-    found = Survey(Cropper(cropper.items.blanked(), cropper.axis, cropper.crop), ()).void
+    found = ItemStatistics(Cropper(cropper.items.blanked(), cropper.axis, cropper.crop), ()).void
     return found.mask if found else None

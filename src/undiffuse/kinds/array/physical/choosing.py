@@ -66,7 +66,7 @@ def _curved(plain: Transform, inner: np.ndarray, settings: Training) -> Transfor
         options += [
             replace(plain, curve="log", origin=origin, width=w, floor=floor) for w in widths
         ]
-    if (wanted != "log" and not plain.atoms) or wanted == "asinh":
+    if (wanted != "log" and not plain.point_masses) or wanted == "asinh":
         middle = float(np.median(inner))
         widths = (np.median(np.abs(inner - middle)) or inner.std()) * np.geomspace(0.5, 8, 5)
         options += [replace(plain, curve="asinh", origin=middle, width=w) for w in widths.tolist()]
@@ -103,7 +103,7 @@ def _chosen(values: np.ndarray, low: float, high: float, settings: Training) -> 
         _limit(values, high, "ceiling", settings),
     )
     plain = Transform(bent=(low, high), floor=floor, ceiling=ceiling)
-    inner = values[~np.isin(values, [atom.value for atom in plain.atoms])]
+    inner = values[~np.isin(values, [atom.value for atom in plain.point_masses])]
     transform = _curved(plain, inner, settings)
     for name in "floor", "ceiling":
         transform = _reaching(transform, name, values, inner)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from undiffuse.core import Draws
-from undiffuse.kinds.array.gaps.loss import holes
+from undiffuse.kinds.array.gaps.loss import random_holes
 
 FEWEST_HIDDEN = 0.005  # The share of the values that borrowed gaps must hide, to serve. Hand-set.
 
@@ -38,6 +38,6 @@ class Holes(NamedTuple):
         cut = present & gaps[rng.integers(len(gaps), size=count)]
         cut &= torch.from_numpy(3 * places < width).reshape(shape)
         if cut.sum() < FEWEST_HIDDEN * present.sum():
-            cut = present & holes(present.float(), Draws(seed, range(count), count))
+            cut = present & random_holes(present.float(), Draws(seed, range(count), count))
         cut &= torch.from_numpy(rng.permutation(count) < share * count).reshape(shape)
         return Holes(items.nan_to_num(), present & ~cut, cut)

@@ -17,7 +17,7 @@ from undiffuse.ensembles import (
     widest_level,
 )
 from undiffuse.files.geometry import channels_first
-from undiffuse.kinds.grids.fields import CHANNELS, spectrum
+from undiffuse.kinds.grids.report.fields import CHANNELS, spectrum
 from undiffuse.parts.batches.completing import interpolated
 from undiffuse.parts.generation import Conditions
 from undiffuse.parts.generation.conditions import SMOOTH
@@ -95,7 +95,7 @@ def _channel(trial: Trial, channel: int) -> tuple[dict[str, Any], Coverage]:
     return figures, coverage
 
 
-def judged(trial: Trial, name: str, title: str, words: str) -> Section:
+def ensemble_section(trial: Trial, name: str, title: str, words: str) -> Section:
     """Report on ensembles. The first channel's figures stand at the top, and all under "channels".
 
     `words` say how the trial was made.
@@ -166,4 +166,4 @@ def skill(sets: Sets, baseline: Baseline = resampled) -> Section:
     trial = Trial(members, truth, plain, rows, not sets.is_training_data, sets.all_learned)
     words = f"{len(rows)} {'crops' if cropper.crop else 'items'} get {count} samples each."
     title = "How good is an ensemble for each condition?"
-    return _with_spectra(judged(trial, "skill", title, words), trial)
+    return _with_spectra(ensemble_section(trial, "skill", title, words), trial)

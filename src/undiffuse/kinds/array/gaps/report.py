@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from undiffuse.files.geometry import channels_back, channels_first
-from undiffuse.kinds.array.holes import Holes
+from undiffuse.kinds.array.gaps.holes import Holes
 from undiffuse.kinds.grids.filling import Fill
-from undiffuse.kinds.grids.skill import MOST_ITEMS, MOST_VECTORS, Trial, judged
+from undiffuse.kinds.grids.report.skill import MOST_ITEMS, MOST_VECTORS, Trial, ensemble_section
 from undiffuse.parts import ModelParts
 from undiffuse.parts.batches.spreading import spread
 from undiffuse.parts.generation import Conditions
@@ -22,7 +22,7 @@ MOST_VALUES = 2**17  # Of the items that are tried.
 NAME, TITLE = "filling", "How well are gaps filled?"
 
 
-def filling(sets: Sets, fill: Callable[[ModelParts, Any, Filling], Fill]) -> Section:
+def filling_section(sets: Sets, fill: Callable[[ModelParts, Any, Filling], Fill]) -> Section:
     """Cut holes in items, held out if any were, and judge the draws that `fill` gives."""
     model, cropper, settings = sets.model, sets.cropper, sets.settings
     layout, axis = model.codec.layout, model.codec.channel_axis
@@ -50,4 +50,4 @@ def filling(sets: Sets, fill: Callable[[ModelParts, Any, Filling], Fill]) -> Sec
     truth = grids.where(holes.cut, torch.nan).numpy()
     trial = Trial(members, truth, plain, rows, not sets.is_training_data, sets.all_learned)
     words = f"Known values are hidden {len(rows)} times, and filled with {count} draws."
-    return judged(trial, NAME, TITLE, words)
+    return ensemble_section(trial, NAME, TITLE, words)

@@ -55,7 +55,7 @@ class Textures(NamedTuple):
 USUAL, FINE = Textures((1.0, 1.7), (2.0, 3.0)), Textures((0.3, 1.0, 1.7), (1.0, 1.5, 2.0, 3.0))
 
 
-class Levels(NamedTuple):
+class VarianceCurve(NamedTuple):
     """The noise's variance at each of a channel's brightnesses, and its standard error."""
 
     brightness: np.ndarray
@@ -84,7 +84,7 @@ class Levels(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Survey:
+class NoiseFit:
     """What the flat patches show.
 
     Attributes:
@@ -93,7 +93,7 @@ class Survey:
         texture: The texture's share of the power in the flat patches' upper frequencies.
     """
 
-    levels: list[Levels]
+    levels: list[VarianceCurve]
     correlation: Lags | None
     texture: float
 
@@ -274,9 +274,9 @@ def _credible(fit: _Fit, lags: Lags) -> Lags:
     return lags if sceptic.misfit(fit.white) > needed else fit.white
 
 
-def survey(
+def fit_noise(
     channels: Sequence[np.ndarray], distinct: int | None = None, known: Lags | None = None
-) -> Survey:
+) -> NoiseFit:
     """Fit the noise of `channels`, and its correlation unless that is `known`.
 
     Each channel has `distinct` values, if it holds crops that overlap.
@@ -288,4 +288,4 @@ def survey(
     table = fit.levels(lags)
     parts = np.split(table, np.cumsum([len(channel) for channel in groups])[:-1])
     rounded = [[round(value, 3) for value in along] for along in lags] if any(lags) else None
-    return Survey([Levels(*part.T[:3]) for part in parts], rounded, _texture(table))
+    return NoiseFit([VarianceCurve(*part.T[:3]) for part in parts], rounded, _texture(table))

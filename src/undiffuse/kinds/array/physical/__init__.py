@@ -1,0 +1,1 @@
+"""Physical values with limits or heavy tails: choosing, tuning and undoing their transforms."""
