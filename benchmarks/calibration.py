@@ -1,4 +1,4 @@
-"""Whether intervals, scores and verdicts are true: each part prints its figures beside its peers'.
+"""Check intervals, scores and verdicts against the truth, and beside peers.
 
     python benchmarks/calibration.py fill --data ostia_monthly.nc --blobs 12
     python benchmarks/calibration.py downscaling --data A1B_north_america.nc
@@ -13,7 +13,7 @@ import importlib
 import json
 from pathlib import Path
 
-# The module that has each part, as a function of that name from the arguments to its figures.
+# Each part is the function of that name in the module given here. It returns the figures to print.
 PARTS = {
     "fill": "fields",
     "downscaling": "fields",
@@ -35,7 +35,9 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="The NetCDF file of a part that needs one.")
     parser.add_argument("--minutes", type=float, help="For each model; by default the part's own.")
     parser.add_argument("--iterations", type=int, help="In place of --minutes.")
-    parser.add_argument("--blobs", type=float, default=4, help="For fill: their width in cells.")
+    parser.add_argument(
+        "--blobs", type=float, default=4, help="For fill: the gaps' width in cells."
+    )
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "out" / "calibration")
     given = parser.parse_args()
     if (lacking := NEED_DATA.intersection(given.parts)) and not given.data:

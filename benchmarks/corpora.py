@@ -11,6 +11,8 @@ PHOTOGRAPHS = ("astronaut", "chelsea", "coffee", "rocket", "immunohistochemistry
 
 @dataclass(frozen=True)
 class Corpus:
+    """A data set's training images, their classes, and its test images."""
+
     name: str
     train: np.ndarray
     labels: np.ndarray
@@ -18,7 +20,7 @@ class Corpus:
 
 
 def fashion(folder: Path) -> Corpus:
-    """Fashion-MNIST (Xiao, Rasul and Vollgraf), from the folder of its four IDX files."""
+    """Read Fashion-MNIST (Xiao, Rasul and Vollgraf) from the folder of its four IDX files."""
 
     def payload(name: str, header: int) -> np.ndarray:
         return np.frombuffer(gzip.decompress((folder / name).read_bytes()), np.uint8)[
@@ -34,7 +36,7 @@ def fashion(folder: Path) -> Corpus:
 
 
 def photographs() -> Corpus:
-    """Random 32 x 32 crops of scikit-image's colour photographs; the class is the photograph."""
+    """Cut random 32 x 32 crops from scikit-image's photographs. Each photograph is a class."""
     from skimage import data
 
     rng = np.random.default_rng(0)

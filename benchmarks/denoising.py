@@ -1,4 +1,4 @@
-"""Learning from noisy data alone.
+"""Denoising and sampling with models that were trained on noisy data alone.
 
     python benchmarks/denoising.py fashion
     python benchmarks/denoising.py pictures
@@ -36,6 +36,7 @@ def psnr(estimate: np.ndarray, clean: np.ndarray) -> float:
 
 
 def fashion(given: argparse.Namespace) -> dict:
+    """Compare models of noisy Fashion-MNIST with one that was trained on the clean images."""
     corpus, minutes, rows = corpora.fashion(given.data), given.minutes or 2, {}
     judge, test = Judge(corpus, given.out), corpus.test[:5000]
 
@@ -56,16 +57,19 @@ def fashion(given: argparse.Namespace) -> dict:
             "distance": distance(model),
         }
     tenth = len(noisy) // 10
-    helped = undiffuse.train(
+    partly_clean = undiffuse.train(
         noisy[tenth:], clean=corpus.train[:tenth], minutes=minutes, noise_std=std
     )
-    rows[std]["distance, a tenth clean"] = distance(helped)
+    rows[std]["distance, a tenth clean"] = distance(partly_clean)
     rows[std]["distance, ordinary model"] = distance(undiffuse.train(noisy, minutes=minutes))
     return rows | {"distance, clean training": distance(supervised)}
 
 
 def pictures(given: argparse.Namespace) -> dict:
-    """One model for all pictures, in grey. Non-local means is tuned on each clean original."""
+    """Train one model on all noisy grey images, and compare it with non-local means.
+
+    Non-local means is tuned on each clean original.
+    """
     cleans = [getattr(data, name)() for name in PICTURES]
     cleans = [255 * rgb2gray(clean) if clean.ndim == 3 else clean for clean in cleans]
     noisies = [noised(clean, 25, seed).astype(np.float32) for seed, clean in enumerate(cleans)]
@@ -83,7 +87,7 @@ def pictures(given: argparse.Namespace) -> dict:
 
 
 def frame(given: argparse.Namespace) -> dict:
-    """The command's peak memory and time, on one float32 frame of 8,192 x 8,192."""
+    """Measure the peak memory and time of `denoise` on one float32 frame of 8,192 x 8,192."""
     source, target = given.out / "frame.npy", given.out / "frame-denoised.npy"
     np.save(source, noised(np.tile(data.camera(), (1, 16, 16)), 25, 0))
     started = time.perf_counter()

@@ -1,4 +1,4 @@
-"""Few-step generators beside their teacher, all with the same time.
+"""Sample quality and speed of few-step students, beside their teacher.
 
     python benchmarks/distillation.py fashion vsd
     python benchmarks/distillation.py fashion vsd continuous meanflow ctm consistency --minutes 3
@@ -32,12 +32,12 @@ SHOWN, SIDE, TEACHER_MINUTES = 10, 64, 10
 
 
 def coloured(images: np.ndarray) -> np.ndarray:
-    """As many grey images as DINOv2 judges, with three channels."""
+    """Return as many of the grey images as DINOv2 scores, each repeated over three channels."""
     return images[: photographs.COUNT, ..., None].repeat(3, -1)
 
 
 class Fashion:
-    """The Fréchet distance in a small classifier's features, with DINOv2 as a second judge."""
+    """Fashion-MNIST, scored by the Fréchet distance in a small classifier and also by DINOv2."""
 
     count = 4000
 
@@ -49,7 +49,7 @@ class Fashion:
         self.training, self.reference = self.labels, torch.from_numpy(self.judge.reference[:2000])
 
     def __call__(self, samples: np.ndarray) -> tuple[float, torch.Tensor, np.ndarray]:
-        """The distance, the features for recall, and the share of each class."""
+        """Return the samples' distance, their features, and the share of each class."""
         images = samples[..., None]
         features = torch.from_numpy(self.judge.features(images[:2000]))
         return self.judge.distance(images), features, self.judge.shares(images)
@@ -59,14 +59,17 @@ class Fashion:
         return photographs.Judge(coloured(self.test), coloured(self.test))
 
     def second_opinion(self, samples: np.ndarray) -> dict:
-        """The kernel distance in DINOv2's features, and the recall there."""
+        """Return the kernel distance and the recall in DINOv2's features."""
         features = self.dino.features(coloured(samples))
         recall = precision_and_recall(self.dino.reference, features)[1]
         return {"dino_distance": kernel(self.dino.reference, features), "dino_recall": recall}
 
 
 class Flowers:
-    """The kernel distance in DINOv2's features. A sample's class is that of the nearest mean."""
+    """Flower photographs, scored by the kernel distance in DINOv2's features.
+
+    A sample counts towards the class whose mean features are nearest.
+    """
 
     count = 1000
 
@@ -86,7 +89,7 @@ class Flowers:
 
 
 def measure(task: Fashion | Flowers, folder: Path, **settings: int) -> dict:
-    """Also leaves a strip of the first samples."""
+    """Sample the model in `folder` and return its figures. Save a strip of the first samples."""
     stem = folder.with_name("-".join([folder.name, *(f"{k}{v}" for k, v in settings.items())]))
     if (kept := Path(f"{stem}.json")).exists():
         return json.loads(kept.read_text())
@@ -110,7 +113,7 @@ def measure(task: Fashion | Flowers, folder: Path, **settings: int) -> dict:
 
 
 def sheet(rows: dict[str, list[Path]]) -> Image.Image:
-    """A row for each model, and a block for one call and for two."""
+    """Lay the strips out on a page: a row for each model, and a column for each step count."""
     width, height = Image.open(next(iter(rows.values()))[0]).size
     page = Image.new("RGB", (150 + 2 * (width + 8), 16 + (height + 2) * len(rows)), "white")
     pen = ImageDraw.Draw(page)

@@ -1,4 +1,4 @@
-"""Figures for `calibration.py`: filling gaps in fields, and downscaling them.
+"""Parts of `calibration.py`: filling gaps in gridded fields, and downscaling them.
 
 `--data` is a NetCDF file with one variable over time and two axes of space.
 """
@@ -24,12 +24,14 @@ def rms(error: np.ndarray) -> float:
 
 
 def read(path: Path) -> xr.DataArray:
+    """Read the one variable of a NetCDF file that has three dimensions."""
     variables = (each.squeeze() for each in xr.load_dataset(path).data_vars.values())
     (field,) = (each for each in variables if each.ndim == 3)
     return field
 
 
 def trained(given: argparse.Namespace, field: xr.DataArray, **settings: object) -> undiffuse.Model:
+    """Train on a field for the iterations or minutes given, or else for two minutes."""
     length = (
         {"iterations": given.iterations} if given.iterations else {"minutes": given.minutes or 2}
     )
@@ -51,21 +53,22 @@ def ensemble_figures(members: np.ndarray, truth: np.ndarray) -> dict:
 
 
 def roughness(fields: np.ndarray, where: np.ndarray) -> float:
-    """The RMS difference between neighbours along the last axis, where both count."""
+    """Return the RMS difference between last-axis neighbours that both lie in the mask `where`."""
     return rms(np.diff(fields)[..., where[..., 1:] & where[..., :-1]])
 
 
 def clouds(sea: np.ndarray, width: float) -> np.ndarray:
-    """Blobs over a third of the sea in each frame."""
+    """Return a mask of random blobs that cover a third of the valid cells in each frame."""
     noise = np.random.default_rng(0).standard_normal(sea.shape)
     smooth = np.where(sea, gaussian_filter(noise, (0, width, width)), np.nan)
     return smooth < np.nanquantile(smooth, 1 / 3, (1, 2), keepdims=True)
 
 
 def dineof(values: np.ndarray, hidden: np.ndarray, truth: np.ndarray) -> dict[int, float]:
-    """The RMS error at each rank of Beckers and Rixen 2003, each rank starting from the last.
+    """Return DINEOF's RMS error at each rank (Beckers and Rixen 2003).
 
-    It runs around the overall mean, as published, and around each place's: the better one counts.
+    Each rank starts from the result of the last. The data is centred on the overall mean, as
+    published, and on each cell's own mean: the better result counts.
     """
     sea = np.isfinite(truth).all(0)
     values, hidden, truth = (each[:, sea] for each in (values, hidden, truth))
@@ -105,7 +108,7 @@ def fill(given: argparse.Namespace) -> dict:
 
 
 def downscaling(given: argparse.Namespace) -> dict:
-    """The coarse field is the mean over blocks. The last tenth of the times is for testing."""
+    """Downscale block means of the field, and score the last tenth of the times, held out."""
     field = read(given.data)
     blocks = dict.fromkeys(field.dims[1:], FACTOR)
     field = field[:, *(slice(side - side % FACTOR) for side in field.shape[1:])]

@@ -3,9 +3,9 @@
     python benchmarks/forecasts.py ETTh1.csv ours naive ridge ets chronos
 
 Each method learns from the first four fifths alone, and forecasts the deciles of each column from
-origins that are a horizon apart. CRPS is twice their mean pinball loss, in the column's training
-deviations, as Chronos-Bolt gives nothing but deciles. `ets` needs statsmodels, and `chronos` needs
-chronos-forecasting.
+origins that are a horizon apart. CRPS is twice their mean pinball loss, in the column's standard
+deviations in training. It uses deciles because Chronos-Bolt gives nothing else. `ets` needs
+statsmodels, and `chronos` needs chronos-forecasting.
 """
 
 import argparse
@@ -28,7 +28,10 @@ DECILES = np.arange(1, 10) / 10
 
 @dataclass
 class Problem:
-    """A method gives (origins, columns, horizon, deciles), in the table's units."""
+    """A table with its split and its forecast origins.
+
+    A method takes a problem, and returns (origins, columns, horizon, deciles) in the table's units.
+    """
 
     table: pd.DataFrame
     given: argparse.Namespace
@@ -63,7 +66,7 @@ def ours(problem: Problem) -> np.ndarray:
 
 
 def naive(problem: Problem) -> np.ndarray:
-    """The last season again, with the quantiles of that rule's errors in training."""
+    """Repeat the last season, and add the quantiles of that rule's errors in training."""
     steps, values = np.arange(problem.horizon), problem.values
     lags = problem.season * (steps // problem.season + 1)
     errors = [values[lag : problem.cut] - values[: problem.cut - lag] for lag in lags]
@@ -72,10 +75,10 @@ def naive(problem: Problem) -> np.ndarray:
 
 
 def ridge(problem: Problem) -> np.ndarray:
-    """From a context less its mean, with its residuals' quantiles for each column and step.
+    """Forecast by ridge regression on the centred context, plus its residuals' quantiles.
 
-    It gets the best on the test of three contexts, three penalties, and a map for each column or
-    one for all.
+    The result is the best on the test set among three context lengths, three penalties, and
+    weights for each column or shared by all.
     """
     deviation, horizon, trials = problem.values[: problem.cut].std(0), problem.horizon, []
     lengths = {min(k * max(problem.season, horizon), problem.cut // 3) for k in (4, 14, 30)}
@@ -99,7 +102,7 @@ def ridge(problem: Problem) -> np.ndarray:
 
 
 def ets(problem: Problem) -> np.ndarray:
-    """Additive errors and season, with a damped trend or none, whichever has the lower AIC."""
+    """Forecast by ETS with additive errors and season. The AIC decides on a damped trend."""
     from statsmodels.tsa.exponential_smoothing.ets import ETSModel
 
     def model(values: np.ndarray, damped: bool) -> ETSModel:
@@ -125,7 +128,7 @@ def ets(problem: Problem) -> np.ndarray:
 
 
 def chronos(problem: Problem) -> np.ndarray:
-    """Pretrained, with a context of 2,048 steps."""
+    """Forecast with a pretrained Chronos model, from a context of 2,048 steps."""
     from chronos import BaseChronosPipeline
 
     pipeline = BaseChronosPipeline.from_pretrained(problem.given.chronos)
@@ -139,7 +142,7 @@ def chronos(problem: Problem) -> np.ndarray:
 
 
 def scale(rows: int) -> dict:
-    """The peak memory of training on a CSV of that many rows, by the minute, in seven columns."""
+    """Measure the peak memory and time of training on a CSV of `rows` rows and seven columns."""
     import subprocess
     import sys
     import tempfile

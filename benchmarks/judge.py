@@ -1,4 +1,4 @@
-"""The one judge of sample quality: a Fréchet distance in a small classifier's 128 features."""
+"""The Fréchet distance in a small classifier's 128 features, as a measure of sample quality."""
 
 from pathlib import Path
 
@@ -15,7 +15,7 @@ def _inputs(images: np.ndarray) -> torch.Tensor:
 
 
 class Judge:
-    """Trained once on a corpus's classes, and then read from `cache`."""
+    """A classifier whose features measure samples. It is trained once, and saved in `cache`."""
 
     def __init__(self, corpus: Corpus, cache: Path) -> None:
         torch.manual_seed(0)
@@ -53,12 +53,12 @@ class Judge:
 
     @torch.no_grad()
     def shares(self, images: np.ndarray) -> np.ndarray:
-        """Of each class among the images."""
+        """Return the share of the images that the classifier assigns to each class."""
         logits = self.net[-1](torch.from_numpy(self.features(images)).float())
         return np.bincount(logits.argmax(1), minlength=logits.shape[1]) / len(images)
 
     def distance(self, images: np.ndarray) -> float:
-        """|m1 - m2|^2 + trace(S1 + S2 - 2 sqrt(S1 S2)), against the test set."""
+        """Return |m1 - m2|^2 + trace(S1 + S2 - 2 sqrt(S1 S2)) between images and the test set."""
         ours, real = self.features(images), self.reference
         first, second = (np.cov(f.T) + 1e-9 * np.eye(128) for f in (ours, real))
         spread = np.trace(first + second - 2 * sqrtm(first @ second).real)

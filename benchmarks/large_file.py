@@ -25,7 +25,7 @@ NOISE = 0.2
 
 
 def make(path: Path, gigabytes: float, side: int, compressed: bool) -> None:
-    """Hourly float32 fields of travelling waves, with noise."""
+    """Write a NetCDF file of hourly float32 fields: travelling waves with noise."""
     import netCDF4
 
     count, rng = round(gigabytes * 1e9 / (4 * side**2)), np.random.default_rng(0)
@@ -49,6 +49,7 @@ def make(path: Path, gigabytes: float, side: int, compressed: bool) -> None:
 
 
 def copy(model: str, source: str, target: str) -> None:
+    """Send every item through the reader and writer of `denoise`, without a network."""
     import undiffuse
     from undiffuse.files.sources import read
     from undiffuse.kinds.grids.outputs import write_results
@@ -59,6 +60,7 @@ def copy(model: str, source: str, target: str) -> None:
 
 
 def measure(name: str, line: list[object], folder: Path, seconds: float = np.inf) -> None:
+    """Run Python with the arguments `line` for at most `seconds`, and print what it used."""
     started, written, stopped = time.time(), 0, False
     process = subprocess.Popen([sys.executable, *map(str, line)], stdout=subprocess.DEVNULL)
     while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:

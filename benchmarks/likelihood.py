@@ -28,7 +28,10 @@ ITEMS, TOLERANCES, ERRORS = 32, np.geomspace(1e-2, 1e-5, 10), (3e-3, 1e-3, 3e-4)
 
 
 def mixture(dimensions: int, seed: int) -> dict:
-    """One minute on four tilted components, in units that differ by orders of magnitude."""
+    """Train for a minute on a Gaussian mixture, and return the errors of the log-density.
+
+    The mixture has four correlated components, and units that differ by orders of magnitude.
+    """
     torch.manual_seed(seed)
     units = 10 ** torch.linspace(-2, 3, dimensions).double()
     means, roots = 2 * torch.randn(4, dimensions), 0.4 * torch.randn(4, dimensions, dimensions)
@@ -42,6 +45,7 @@ def mixture(dimensions: int, seed: int) -> dict:
 
 @torch.no_grad()
 def speed(source: str, path: str) -> dict:
+    """Return the seconds that each ODE solver needs to reach each of `ERRORS`."""
     from flow_matching.solver import ODESolver
 
     model, schedule = undiffuse.load(source), Linear()
@@ -56,7 +60,7 @@ def speed(source: str, path: str) -> dict:
     signs = (torch.randn_like(x) < 0) * 2.0 - 1.0  # As the peer draws them.
 
     def velocity(x: torch.Tensor, t: torch.Tensor) -> torch.Tensor:
-        """The peer's time runs from 0, noise, to 1, data: here the two ends of the model's span."""
+        """Return the velocity in the peer's time, which runs from noise at 0 to data at 1."""
         own = torch.lerp(high.sigma, low.sigma, t.double().clamp(0, 1))
         slope = denoiser(x, schedule.level(own)).velocity(schedule.rate(own))
         return (low.sigma - high.sigma) * slope

@@ -28,7 +28,10 @@ ORIGINS, PATHS, FILLS, LEVEL = 24, 200, 19, 0.8
 
 
 class Problem:
-    """One table. A forecast has the shape (deciles or paths, origins, series, horizon, columns)."""
+    """One table with its split and its forecast origins.
+
+    A forecast has the shape (deciles or paths, origins, series, horizon, columns).
+    """
 
     def __init__(self, name: str, source: Source) -> None:
         self.name, self.source, self.horizon = name, source, source.horizon
@@ -40,7 +43,7 @@ class Problem:
 
     @cached_property
     def columns(self) -> np.ndarray:
-        """Each column of each series on its own, with gaps bridged, for the peers: (N, steps)."""
+        """Every column of every series, with gaps interpolated, for the peers: (N, steps)."""
         flat = self.values.swapaxes(0, 1).reshape(self.values.shape[1], -1)
         return pd.DataFrame(flat).interpolate(limit_direction="both").to_numpy().T.copy()
 
@@ -62,7 +65,11 @@ class Problem:
         return float(2 * np.nanmean(np.maximum(levels * miss, (levels - 1) * miss)))
 
     def coverage(self, paths: np.ndarray) -> Coverage:
-        """Forecasts overlap, so a case is all that was forecast for one horizon of time."""
+        """Return the coverage of 80% intervals.
+
+        Forecasts overlap, so all those within one horizon of time count as one case for the
+        standard error.
+        """
         hits = np.moveaxis(covered(paths, self.truth, LEVEL), 2, 1)
         cases = (self.times.ravel() - self.cut) // self.horizon
         return Coverage.of(hits.reshape(len(cases), -1), LEVEL, owners=cases)
@@ -91,7 +98,7 @@ class Problem:
 
 
 def seasonal_naive(problem: Problem) -> np.ndarray:
-    """The last season again, with the quantiles of that rule's errors before the origin."""
+    """Repeat the last season, and add the quantiles of that rule's errors before the origin."""
     season, steps, rows = problem.source.season, np.arange(problem.horizon), []
     lags = season * (steps // season + 1)
     for origin in problem.origins:
@@ -102,13 +109,13 @@ def seasonal_naive(problem: Problem) -> np.ndarray:
 
 
 def plain_quantiles(problem: Problem) -> np.ndarray:
-    """The quantiles of all values before the origin."""
+    """Forecast the quantiles of all values before the origin."""
     rows = [np.quantile(problem.columns[:, :origin], DECILES, 1).T for origin in problem.origins]
     return np.repeat(np.array(rows)[:, :, None], problem.horizon, 2)
 
 
 def auto_ets(problem: Problem) -> np.ndarray:
-    """AutoETS of statsforecast, whose form and parameters are fitted to the first four fifths."""
+    """Forecast with statsforecast's AutoETS, fitted to the first four fifths."""
     from statsforecast.models import AutoETS
 
     names = ["lo-80", "lo-60", "lo-40", "lo-20", "mean", "hi-20", "hi-40", "hi-60", "hi-80"]
@@ -131,7 +138,7 @@ def _pretrained(name: str):
 
 
 def chronos_2(problem: Problem) -> np.ndarray:
-    """Pretrained, perhaps on these very series. The columns of a series are forecast jointly."""
+    """Forecast a series' columns jointly with Chronos-2, which may have trained on this data."""
     values = torch.tensor(problem.values).float().mT
     histories = [series[:, :origin] for origin in problem.origins for series in values]
     deciles = _pretrained("amazon/chronos-2").predict_quantiles(

@@ -16,18 +16,18 @@ import torch
 from torch import Tensor, nn
 
 WIDTH, CROP, BATCH, RATE = 64, 32, 4, 1e-3
-OUTPUTS = 8  # Are averaged, from the last fifth of the run. Their time does not count.
+OUTPUTS = 8  # Outputs to average, from the last fifth of the run. They are not timed.
 
 
 def checkerboards(image: Tensor) -> Tensor:
-    """The even and the odd squares, each squeezed to the left: (2, H, W / 2)."""
+    """Split an image into its even and odd pixels, each squeezed to the left: (2, H, W / 2)."""
     pairs = image[:, : image.shape[1] // 2 * 2].unflatten(1, (-1, 2)).clone()
     pairs[1::2] = pairs[1::2].flip(2)
     return pairs.movedim(2, 0)
 
 
 def denoise(noisy: np.ndarray, seconds: float, seed: int = 0) -> tuple[np.ndarray, int]:
-    """The estimate of one grey image, and how many updates there were."""
+    """Return the denoised grey image, and the number of updates that fitted in `seconds`."""
     torch.manual_seed(seed)
     rng, low, span = np.random.default_rng(seed), float(noisy.min()), float(np.ptp(noisy))
     image = torch.from_numpy((noisy.astype(np.float32) - low) / span)

@@ -1,4 +1,4 @@
-"""Figures for `calibration.py`: each ODE solver's order of convergence, on a Gaussian mixture."""
+"""A part of `calibration.py`: each ODE solver's order of convergence, on a Gaussian mixture."""
 
 import argparse
 import itertools

@@ -24,7 +24,7 @@ def network(size: int, channels: int) -> UNet2DModel:
 def train(
     images: np.ndarray, minutes: float, seed: int = 0, batch: int = 64
 ) -> tuple[UNet2DModel, int]:
-    """AdamW at 2e-3 with warm-up and linear decay, and a power-function average."""
+    """Train by AdamW at 2e-3 with warm-up and linear decay. Return the EMA and the update count."""
     torch.manual_seed(seed)
     data = torch.from_numpy(images).permute(0, 3, 1, 2).contiguous()
     unet = network(data.shape[-1], data.shape[1])

@@ -1,8 +1,8 @@
-"""Photographs at equal time: `undiffuse train`, beside release 0.1.0 and a diffusers U-Net.
+"""Photographs at equal time: `undiffuse train`, beside a diffusers U-Net.
 
-    python benchmarks/photographs.py FOLDER ours release peer --release CHECKOUT_OF_0.1.0
-    python benchmarks/photographs.py FOLDER ours latent release --size 128 --minutes 20
-    python benchmarks/photographs.py FOLDER ours release --photographs 300
+    python benchmarks/photographs.py FOLDER real ours peer
+    python benchmarks/photographs.py FOLDER ours latent --size 128 --minutes 20
+    python benchmarks/photographs.py FOLDER ours peer --photographs 300
 
 Models and samples are kept in --out, and reused. Each row also leaves a grid of its first samples.
 """
@@ -28,12 +28,12 @@ from undiffuse.kinds.grids.report.gallery import DINO, MEAN, SIDE, STD
 from undiffuse.report.distances import kernel, precision_and_recall
 from undiffuse.runtime.progress import untracked
 
-COUNT, TRIED = 1000, 128
+COUNT = 1000
 AUTOENCODER = "stabilityai/sd-vae-ft-mse"
 
 
 class Judge:
-    """Compares with 1,000 photographs of the whole folder, and seeks copies among `trained`."""
+    """DINOv2 features of 1,000 of the `pictures`, and a search for copies among `trained`."""
 
     def __init__(self, pictures: np.ndarray, trained: np.ndarray) -> None:
         self.network, self.trained = Dinov2Model.from_pretrained(DINO), trained
@@ -46,7 +46,10 @@ class Judge:
         return torch.cat([self.network((x - MEAN) / STD).pooler_output for x in resized])
 
     def copied(self, samples: np.ndarray) -> float:
-        """The share that is 3 times nearer to one photograph, or its mirror, than to any other."""
+        """Return the share of samples that copy a training photograph.
+
+        A copy is 3 times nearer to one photograph, or its mirror image, than to any other.
+        """
 
         def small(pictures: np.ndarray) -> torch.Tensor:
             return interpolate(torch.tensor(pictures).movedim(-1, 1).float(), 32, mode="area")
@@ -69,16 +72,15 @@ def command(*arguments: object, **environment: str) -> dict:
     return json.loads(done.stdout)
 
 
-def sample(folder: Path, count: int, *flags: object, **environment: str) -> np.ndarray:
-    path = folder / f"samples-{count}{''.join(map(str, flags))}.npy"
+def sample(folder: Path, count: int) -> np.ndarray:
+    path = folder / f"samples-{count}.npy"
     if not path.exists():
-        flags = "-n", count, "-o", path, "--precision", "auto", *flags
-        command("sample", folder, *flags, **environment)
+        command("sample", folder, "-n", count, "-o", path, "--precision", "auto")
     return np.load(path)
 
 
 def ours(given: argparse.Namespace, data: Path, folder: Path, *flags: object) -> dict:
-    """Decoding and describing the photographs is timed first, and taken from the minutes."""
+    """Train and sample. The time to decode and embed the photographs counts towards the minutes."""
     if not folder.exists():
         cache = {"UNDIFFUSE_CACHE": str(folder.with_suffix(".cache"))}
         started = time.perf_counter()
@@ -96,20 +98,8 @@ def ours(given: argparse.Namespace, data: Path, folder: Path, *flags: object) ->
     }
 
 
-def release(given: argparse.Namespace, data: Path, folder: Path, judge: Judge) -> dict:
-    """With the guidance that does best on a few samples."""
-    old = {"PYTHONPATH": str(given.release / "src")}
-    if not folder.exists():
-        command(
-            "train", data, "-o", folder, "--size", given.size, "--minutes", given.minutes, **old
-        )
-    tried = {w: judge(sample(folder, TRIED, "--guidance", w, **old))["distance"] for w in (3, 5, 8)}
-    best = min(tried, key=tried.get)
-    samples = sample(folder, given.samples, "--guidance", best, **old)
-    return {"samples": samples, "guidance": best, "tried": tried}
-
-
 def theirs(given: argparse.Namespace, folder: Path, judge: Judge) -> dict:
+    """Train and sample the diffusers U-Net, unless `folder` already holds its samples."""
     import peer
 
     if not (path := folder / "samples.npy").exists():
@@ -123,12 +113,11 @@ def theirs(given: argparse.Namespace, folder: Path, judge: Judge) -> dict:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("rows", nargs="+", choices=["real", "ours", "latent", "release", "peer"])
+    parser.add_argument("rows", nargs="+", choices=["real", "ours", "latent", "peer"])
     parser.add_argument("--size", type=int, default=64)
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--photographs", type=int, help="Train on only so many.")
     parser.add_argument("--samples", type=int, default=COUNT)
-    parser.add_argument("--release", type=Path)
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "out")
     given = parser.parse_args()
     items = read_photographs(given.data, Framing((given.size,) * 2), untracked)
@@ -145,7 +134,6 @@ def main() -> None:
         "real": lambda folder: {"samples": items.arrays[order[COUNT : 2 * COUNT]]},
         "ours": lambda folder: ours(given, data, folder),
         "latent": lambda folder: ours(given, data, folder, "--autoencoder", AUTOENCODER),
-        "release": lambda folder: release(given, data, folder, judge),
         "peer": lambda folder: theirs(given, folder, judge),
     }
     for name in given.rows:

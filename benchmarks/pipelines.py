@@ -2,8 +2,9 @@
 
     python benchmarks/pipelines.py [--model FOLDER_OR_HUB_ID] [--size 512] [--steps 4]
 
-Without --model, it saves one of Stable Diffusion 1.5's sizes with random weights in --out, which
-takes 4.3 GB. The sides take --rounds turns, each a process of --repeats calls. The best counts.
+Without --model, it saves a pipeline of Stable Diffusion 1.5's sizes with random weights in --out,
+which takes 4.3 GB. The two libraries take turns for --rounds rounds. Each turn is a process that
+makes --repeats calls, and the best figure counts.
 """
 
 import argparse

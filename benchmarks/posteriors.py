@@ -57,7 +57,7 @@ def gaussian_linear_uniform(rng: Generator, count: int) -> Pairs:
 
 
 def sir(rng: Generator, count: int) -> Pairs:
-    """The infected among 1,000 of a million people, every 17 days. The midpoint rule solves it."""
+    """Simulate an epidemic: the infected among 1,000 of a million people, every 17 days."""
     theta, step = rng.lognormal(*SIR_PRIOR, (count, 2)), 0.05
 
     def rates(state: np.ndarray) -> np.ndarray:
@@ -81,7 +81,7 @@ def ours(task: str, theta: np.ndarray, x: np.ndarray, minutes: float) -> Sampler
 
 
 def npe(task: str, theta: np.ndarray, x: np.ndarray, minutes: float) -> Sampler:
-    """With a neural spline flow, as in the benchmark. It stops by its own rule, or at the time."""
+    """Train sbi's NPE with a neural spline flow, until it converges or the time is up."""
     from sbi.inference import NPE
     from sbi.utils import BoxUniform
 
@@ -103,6 +103,7 @@ def npe(task: str, theta: np.ndarray, x: np.ndarray, minutes: float) -> Sampler:
 
 
 def c2st(reference: np.ndarray, samples: np.ndarray, folds: int) -> float:
+    """Return a classifier's accuracy in telling `samples` from `reference`. 0.5 is perfect."""
     both = (np.concatenate([reference, samples]) - reference.mean(0)) / reference.std(0)
     classes = np.arange(len(both)) >= len(reference)
     classifier = MLPClassifier([10 * both.shape[1]] * 2, max_iter=10_000, random_state=1)
@@ -111,7 +112,7 @@ def c2st(reference: np.ndarray, samples: np.ndarray, folds: int) -> float:
 
 
 def read(package: Path, task: str, number: int) -> Pairs:
-    """An observation, and samples of its true posterior."""
+    """Read one of sbibm's observations, and samples of its true posterior."""
     home = package / "tasks" / task / "files" / f"num_observation_{number}"
     names = "observation.csv", "reference_posterior_samples.csv.bz2"
     observed, reference = (np.loadtxt(home / name, delimiter=",", skiprows=1) for name in names)
@@ -119,7 +120,7 @@ def read(package: Path, task: str, number: int) -> Pairs:
 
 
 def posteriors(given: argparse.Namespace) -> dict:
-    """For `calibration.py`: the report's verdict on new simulations, after 2,000 to learn from."""
+    """Train on 2,000 simulations, and return the coverage on 500 more, for `calibration.py`."""
     length = (
         {"iterations": given.iterations} if given.iterations else {"minutes": given.minutes or 0.5}
     )

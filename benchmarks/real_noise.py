@@ -1,4 +1,4 @@
-"""Denoising images from themselves alone, beside peers.
+"""Denoising with models that see only the noisy images themselves, beside peers.
 
     python benchmarks/real_noise.py confocal DIR      # DIR holds noisy/*.tif and reference/*.tif.
     python benchmarks/real_noise.py noise2fast DIR
@@ -51,7 +51,7 @@ def psnr(estimate: np.ndarray, clean: np.ndarray) -> float:
 
 
 def registered(reference: np.ndarray, noisy: np.ndarray) -> np.ndarray:
-    """The reference under the shift, gain and offset that best fit it to the noisy frame."""
+    """Return the reference under the shift, gain and offset that best fit it to the noisy frame."""
     target, moved, shift = ndimage.gaussian_filter(noisy, 1).ravel(), reference, np.zeros(2)
     for _ in range(3):
         smooth = ndimage.gaussian_filter(moved, 1)
@@ -76,7 +76,7 @@ def each_image(given: argparse.Namespace, method: Method) -> dict:
 
 
 def confocal(given: argparse.Namespace) -> dict:
-    """A model for each image, by the two commands that a user would type."""
+    """Train a model on each image and denoise it, by the two commands that a user would type."""
 
     def method(path: Path, *_: np.ndarray) -> tuple[np.ndarray, dict]:
         model, output = given.out / f"confocal-{path.stem}", given.out / path.name
@@ -103,7 +103,7 @@ def _best(estimates: dict[float, np.ndarray], reference: np.ndarray) -> tuple[np
 
 
 def blur(given: argparse.Namespace) -> dict:
-    """A Gaussian of the width that the reference shows to be best."""
+    """Blur each image with the Gaussian that does best against its reference."""
 
     def method(_: Path, noisy: np.ndarray, reference: np.ndarray) -> tuple[np.ndarray, dict]:
         widths = np.arange(0.6, 2, 0.1).round(1).tolist()
@@ -113,7 +113,7 @@ def blur(given: argparse.Namespace) -> dict:
 
 
 def bm3d(given: argparse.Namespace) -> dict:
-    """At the best of some multiples of the true RMS noise."""
+    """Run BM3D on each image, at the best of four multiples of the true RMS noise."""
 
     def method(_: Path, noisy: np.ndarray, reference: np.ndarray) -> tuple[np.ndarray, dict]:
         levels = [round(factor * rms(noisy - reference), 1) for factor in (1.4, 2, 2.8, 4)]
@@ -125,7 +125,7 @@ def bm3d(given: argparse.Namespace) -> dict:
 
 
 def bsd68(given: argparse.Namespace) -> dict:
-    """One model for all pictures, which sees one noisy copy of each. The noise is not clipped."""
+    """Train one model on one noisy copy of each image, and denoise them. Noise is not clipped."""
     rng, paths = np.random.default_rng(0), sorted(given.data.glob("*.png"))
     cleans = [np.asarray(Image.open(path).convert("L"), np.float32) for path in paths]
     noisies = [clean + 25 * rng.standard_normal(clean.shape, np.float32) for clean in cleans]
@@ -144,7 +144,7 @@ def bsd68(given: argparse.Namespace) -> dict:
 
 
 def uncertainty(given: argparse.Namespace) -> dict:
-    """The command's time for a frame of 512 x 512, and how often 90% intervals hold the truth.
+    """Time `denoise --uncertainty` on a 512 x 512 frame, and measure 90% intervals' coverage.
 
     Each model trains on one noisy frame, and denoises that and a second with other noise.
     """

@@ -50,14 +50,14 @@ def theirs(unet: diffusers.UNet2DModel, peer: str, calls: int, x: torch.Tensor) 
 
 
 def ours(model: undiffuse.Model, noise: torch.Tensor, **settings: object) -> torch.Tensor:
-    """What `sample` computes, before it is rounded to 8 bits."""
+    """Return what `sample` computes, before it is rounded to 8 bits."""
     sampling = Sampling(noise=noise.movedim(1, -1), clip=False, **settings)
     return generation(model, sampling).encoded(range(len(noise)))
 
 
 @torch.no_grad()
 def perceptual(samples: torch.Tensor, exact: torch.Tensor) -> torch.Tensor:
-    """LPIPS with even weights, in three stages of ResNet-18 at 64 pixels. No fit uses it."""
+    """Return LPIPS with even weights, in ResNet-18 at 64 pixels. No solver is fitted to it."""
     network = ResNet(features.weights(), 3)
     layers = (
         network((interpolate(x / 2 + 0.5, 64, mode="bilinear") - features.MEAN) / features.STD)
@@ -67,7 +67,7 @@ def perceptual(samples: torch.Tensor, exact: torch.Tensor) -> torch.Tensor:
 
 
 def errors(samples: torch.Tensor, exact: torch.Tensor) -> dict:
-    """Each figure with its standard error over the noises."""
+    """Return the RMS, median and perceptual errors, with standard errors over the noises."""
     squares, seen = (samples - exact).square().flatten(1).mean(1), perceptual(samples, exact)
     rms, root = squares.mean().sqrt(), len(squares) ** 0.5
     row = {"rms": rms, "rms_error": squares.std() / root / (2 * rms)}
@@ -83,7 +83,7 @@ def timed(run: Callable[[], object]) -> float:
 
 
 def speed(model: undiffuse.Model, unet: diffusers.UNet2DModel, noise: torch.Tensor) -> dict:
-    """Seconds for a batch, through `Model.sample`, and the share outside the network."""
+    """Time a batch through `Model.sample`, and the share of that time outside the network."""
     row = {f"diffusers {n}": timed(partial(theirs, unet, "UniPC 2", n, noise)) for n in (10, 20)}
     marks, network = [], model.denoiser.network
     hooks = [

@@ -10,7 +10,7 @@ from table_sets import Table
 
 
 def plain(rows: pd.DataFrame, real: pd.DataFrame) -> pd.DataFrame:
-    """Words become the categories that `real` has, and dates become days."""
+    """Turn text into the categories that `real` has, and dates into days."""
     columns = {}
     for name, known in real.items():
         if known.dtype == "str":
@@ -24,14 +24,14 @@ def plain(rows: pd.DataFrame, real: pd.DataFrame) -> pd.DataFrame:
 
 
 def points(rows: pd.DataFrame, real: pd.DataFrame) -> np.ndarray:
-    """One-hot categories, numbers over their range, and a flag for each gap."""
+    """Encode rows as one-hot categories, numbers over their range, and missing-value flags."""
     rows, real = (pd.get_dummies(plain(x, real), dtype=float) for x in (rows, real))
     scaled = (rows - real.median()) / (real.max() - real.min()).replace(0, 1)
     return np.hstack([scaled.fillna(0), rows.loc[:, real.isna().any()].isna()])
 
 
 def utility(synthetic: pd.DataFrame, table: Table) -> float:
-    """The test AUC of boosted trees that learn from the rows; for a number, their R^2."""
+    """Return the test AUC, or R^2 for a number, of boosted trees trained on the synthetic rows."""
     target = table.target
     ours, held = (plain(x, table.train).dropna(subset=target) for x in (synthetic, table.test))
     known, truth = ours.pop(target), held.pop(target)
@@ -47,7 +47,7 @@ def utility(synthetic: pd.DataFrame, table: Table) -> float:
 
 
 def detection(synthetic: pd.DataFrame, table: Table) -> float:
-    """The cross-validated AUC of boosted trees that tell the rows from test rows."""
+    """Return the cross-validated AUC of boosted trees that tell synthetic rows from test rows."""
     count = min(len(table.test), len(synthetic))
     both = pd.concat([plain(x[:count], table.train) for x in (synthetic, table.test)])
     fake, trees = np.arange(2 * count) < count, HistGradientBoostingClassifier(random_state=0)
@@ -57,7 +57,7 @@ def detection(synthetic: pd.DataFrame, table: Table) -> float:
 
 
 def nearer_train(synthetic: pd.DataFrame, table: Table) -> float:
-    """The share of rows nearer to a training row than to a test row, of as many of each."""
+    """Return the share of rows nearer to a training row than to a test row, of as many of each."""
     parts = synthetic[:8000], table.train[: len(table.test)], table.test
     ours, *others = (points(rows, table.train) for rows in parts)
     train, unseen = (pairwise_distances_argmin_min(ours, rows)[1] for rows in others)
@@ -69,9 +69,9 @@ def judge(synthetic: pd.DataFrame, table: Table) -> dict[str, float]:
 
 
 def sequential_trees(real: pd.DataFrame, seed: int = 0) -> pd.DataFrame:
-    """Each column is drawn from the leaf of a tree on those before it, as R's synthpop does.
+    """Draw each column from the leaves of a tree on the columns before it, as R's synthpop does.
 
-    As there, a number's gaps have a tree of their own.
+    As in synthpop, a separate tree decides whether a number is missing.
     """
     rng, coded = np.random.default_rng(seed), plain(real, real)
     donors = {real.columns[0]: rng.integers(len(real), size=len(real))}

@@ -20,7 +20,7 @@ def read(path: str) -> pd.DataFrame:
 
 
 def score(real: pd.DataFrame, synthetic: pd.DataFrame) -> dict:
-    """SDMetrics' errors, and the trend error again with both tables in the same bins.
+    """Return SDMetrics' errors, and the trend error again with both tables in the same bins.
 
     SDMetrics bins each table over its own range, so other extremes alone look like other trends.
     """
@@ -35,7 +35,7 @@ def score(real: pd.DataFrame, synthetic: pd.DataFrame) -> dict:
 
 
 def errors(real: pd.DataFrame, synthetic: pd.DataFrame) -> dict:
-    """Score the columns and their pairs. A gap among categories counts as one more."""
+    """Score the columns and their pairs. A missing category counts as one more category."""
     from sdmetrics.reports.single_table import QualityReport
 
     sorts = {"O": "categorical", "M": "datetime"}
@@ -51,7 +51,7 @@ def errors(real: pd.DataFrame, synthetic: pd.DataFrame) -> dict:
 
 
 def argn(real: pd.DataFrame, minutes: float, count: int) -> tuple[pd.DataFrame, dict]:
-    """TabularARGN. Its protection of rare and extreme values is off, as that costs fidelity."""
+    """Fit and sample TabularARGN, without its protection of rare values, which costs fidelity."""
     from mostlyai.engine import TabularARGN
 
     with tempfile.TemporaryDirectory() as folder:

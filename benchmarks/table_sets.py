@@ -39,14 +39,14 @@ class Table(NamedTuple):
 
 
 def divided(rows: pd.DataFrame, target: str, seed: int) -> Table:
-    """Two thirds to train on."""
+    """Split rows at random: two thirds for training, and the rest for testing."""
     rows = rows.sample(frac=1, random_state=seed, ignore_index=True)
     cut = 2 * len(rows) // 3
     return Table(rows[:cut], rows[cut:].reset_index(drop=True), target)
 
 
 def splits(name: str, adult: list[Path]) -> list[Table]:
-    """Small tables are split several times, as their figures vary."""
+    """Return a table's splits. Small tables have several, as their figures vary."""
     if name == "adult":
         train, test = (pd.read_csv(path, na_values="?") for path in adult)
         return [Table(train, test, train.columns[-1])]

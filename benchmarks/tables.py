@@ -32,10 +32,11 @@ from undiffuse.kinds.table.rows import read_rows
 from undiffuse.settings import Reading
 
 MANY = 100_000
-REPEATS = 3  # Samples of each model, as one alone is judged with much chance.
+REPEATS = 3  # Samples of each model, as the figures of one sample are noisy.
 
 
 def peer(python: str, *arguments: object) -> dict | list:
+    """Run `table_peers.py` under another interpreter, and return the figures that it prints."""
     line = [python, Path(__file__).with_name("table_peers.py"), *map(str, arguments)]
     output = subprocess.run(line, check=True, stdout=subprocess.PIPE).stdout
     return json.loads(output.splitlines()[-1])
@@ -50,7 +51,7 @@ def trained(table: Table, home: Path, minutes: float) -> undiffuse.Model:
 
 
 def ours(model: undiffuse.Model, count: int) -> dict[str, tuple[pd.DataFrame, dict]]:
-    """Also rows that are independent: a few of many, at random."""
+    """Return the model's usual samples, and independent ones: a random few of many rows."""
     usual = pd.concat(model.sample(count, seed=seed) for seed in range(REPEATS))
     started = time.perf_counter()
     many = model.sample(MANY, seed=REPEATS)
@@ -76,7 +77,7 @@ def argn(given: argparse.Namespace, home: Path, count: int) -> dict[str, tuple[p
 
 
 def synthesis(given: argparse.Namespace, name: str, number: int, table: Table) -> list[dict]:
-    """A row of figures for each sample. SDMetrics, which is slow, scores each method's first."""
+    """Return a row of figures for each sample. SDMetrics is slow, and scores only the first."""
     home, count = given.out / f"{name}-{number}-{given.minutes:g}", len(table.train)
     trees = pd.concat(sequential_trees(table.train, seed) for seed in range(REPEATS))
     methods = ours(trained(table, home, given.minutes), count)
@@ -95,7 +96,7 @@ def synthesis(given: argparse.Namespace, name: str, number: int, table: Table) -
 
 
 def iterative(real: pd.DataFrame, holed: pd.DataFrame) -> pd.DataFrame:
-    """Each category is its place by frequency, and a guess is rounded to one."""
+    """Impute with scikit-learn's IterativeImputer, coding each category as its frequency rank."""
     words = {c: real[c].value_counts().index for c in real.select_dtypes("str")}
 
     def coded(rows: pd.DataFrame) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""Figures for `calibration.py`: the tails of sampled rain, with and without quantile mapping."""
+"""A part of `calibration.py`: the tails of sampled rain, with and without quantile mapping."""
 
 import argparse
 from dataclasses import replace

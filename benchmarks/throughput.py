@@ -26,7 +26,7 @@ CALLS = 18
 
 
 def seconds(job: Callable[[], object], repeats: int, device: torch.device) -> float:
-    """For each call, after as many again to warm up and compile."""
+    """Return the mean seconds of a call of `job`, after as many calls to warm up and compile."""
     for _ in range(2):
         started = time.perf_counter()
         for _ in range(repeats):
