@@ -13,10 +13,10 @@ from undiffuse.core import (
     Predicting,
     Prediction,
 )
-from undiffuse.core.clusters import Clusters
 from undiffuse.core.denoiser import Denoiser
 from undiffuse.core.flowmap import ladder
 from undiffuse.distillation import Consistency, Continuous, MeanFlow, Trajectory
+from undiffuse.distillation.clusters import Clusters
 from undiffuse.distillation.continuous import drift
 from undiffuse.nets import MLP, UNet
 from undiffuse.oracles import Gaussian

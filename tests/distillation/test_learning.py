@@ -7,8 +7,8 @@ import pytest
 import torch
 
 from undiffuse.core import CLEAN, VE, Draws, FlowMap, Level, Preconditioned, Spectrum
-from undiffuse.core.clusters import Clusters
 from undiffuse.core.flowmap import ladder
+from undiffuse.distillation.clusters import Clusters
 from undiffuse.nets import MLP
 from undiffuse.objectives import Denoising, LogNormal
 from undiffuse.oracles import Mixture

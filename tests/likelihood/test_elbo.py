@@ -3,7 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from undiffuse.core import Discrete, Draws, Level, Spectrum
-from undiffuse.core.bounded import Bounded
+from undiffuse.heads.bounded import Bounded
 from undiffuse.likelihood import Bins, Continuum, Steps, elbo
 from undiffuse.likelihood.decoder import log_gaussian, log_reconstruction
 from undiffuse.nets import MLP

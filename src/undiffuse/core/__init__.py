@@ -16,7 +16,6 @@ from undiffuse.core.heads import Preconditioned, Predicting
 from undiffuse.core.level import CLEAN, Level, Prediction
 from undiffuse.core.schedules import VE, VP, Cosine, Discrete, Linear, Schedule
 from undiffuse.core.spectrum import Spectrum
-from undiffuse.core.wiener import Wiener
 
 __all__ = [
     "CLEAN",
@@ -37,7 +36,6 @@ __all__ = [
     "Prediction",
     "Schedule",
     "Spectrum",
-    "Wiener",
     "forward_step",
     "posterior",
 ]

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from undiffuse.core import Wiener
+from undiffuse.heads import Wiener
 from undiffuse.jobs.monitors import fixed_loss
 from undiffuse.kinds import TrainingSet
 from undiffuse.parts import ModelParts

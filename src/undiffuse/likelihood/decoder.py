@@ -8,8 +8,8 @@ from torch import Tensor
 from torch.special import log_ndtr
 
 from undiffuse.core import Denoiser, Level
-from undiffuse.core.bounded import Bounded
 from undiffuse.core.condition import Conditioning
+from undiffuse.heads.bounded import Bounded
 from undiffuse.runtime.devices import widened
 
 

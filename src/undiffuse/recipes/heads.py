@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from torch import nn
 
 from undiffuse.core import Preconditioned, Predicting, Schedule, Spectrum
-from undiffuse.core.bounded import OUTPUTS, Bounded
-from undiffuse.core.direct import Direct
 from undiffuse.core.heads import TARGETS, Head
-from undiffuse.core.wiener import Wiener
+from undiffuse.heads.bounded import OUTPUTS, Bounded
+from undiffuse.heads.direct import Direct
+from undiffuse.heads.wiener import Wiener
 from undiffuse.parts import Config, build_schedule
 
 Adapt = Callable[[nn.Module, str, Schedule], nn.Module]  # A backbone's `predicting`.

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from undiffuse.core import Condition
-from undiffuse.core.clusters import Clusters
-from undiffuse.core.components import Components
 from undiffuse.core.denoiser import Span
+from undiffuse.distillation.clusters import Clusters
+from undiffuse.distillation.components import Components
 
 # All are hand-set. More directions gained more than more components did.
 MOST_DIRECTIONS, MOST_COMPONENTS, SMALLEST_COMPONENT = 128, 512, 20

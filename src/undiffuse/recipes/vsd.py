@@ -8,9 +8,9 @@ import torch
 from torch import nn
 
 from undiffuse.core import Condition, Denoiser, Draws, FlowMap, Spectrum
-from undiffuse.core.clusters import Clusters
 from undiffuse.core.denoiser import Span
 from undiffuse.distillation import Matching, Variational
+from undiffuse.distillation.clusters import Clusters
 from undiffuse.objectives import LogNormal
 from undiffuse.parts.samplers import Student
 from undiffuse.recipes import features

@@ -10,9 +10,10 @@ from torch import nn
 
 from undiffuse.backbones import Backbone
 from undiffuse.backbones.sizing import Allowance
-from undiffuse.core import Spectrum, Wiener
+from undiffuse.core import Spectrum
 from undiffuse.errors import InputError
 from undiffuse.files.tables.endings import is_table
+from undiffuse.heads import Wiener
 from undiffuse.kinds.base import Kind
 from undiffuse.kinds.series.backbone import BACKBONE
 from undiffuse.kinds.series.backtest import Backtest

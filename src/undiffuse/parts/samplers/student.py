@@ -4,9 +4,9 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 from undiffuse.core import CLEAN, Denoiser, FlowMap, Level, Schedule, Spectrum
-from undiffuse.core.clusters import Clusters
-from undiffuse.core.components import Components
 from undiffuse.core.flowmap import ladder
+from undiffuse.distillation.clusters import Clusters
+from undiffuse.distillation.components import Components
 from undiffuse.errors import InputError
 from undiffuse.parts.samplers.base import Plan, Sampler
 from undiffuse.parts.samplers.solving import Solving

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from undiffuse.core.clusters import Clusters
 from undiffuse.core.condition import Condition, Conditioning
 from undiffuse.core.denoiser import Span
 from undiffuse.core.heads import Head, clock
 from undiffuse.core.level import Level, Prediction, per_item, require
 from undiffuse.core.spectrum import Spectrum
+from undiffuse.distillation.clusters import Clusters
 from undiffuse.parts.layout import Layout
 
 # The height of a one-hot slice, beside numbers of unit variance. It is hand-set: the higher it is,

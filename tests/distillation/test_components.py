@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from undiffuse.core import Condition, Level
-from undiffuse.core.components import Components
+from undiffuse.distillation.components import Components
 from undiffuse.oracles import Mixture
 from undiffuse.recipes.starting import opening
 

@@ -2,7 +2,8 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-from undiffuse.core import Level, Preconditioned, Spectrum, Wiener
+from undiffuse.core import Level, Preconditioned, Spectrum
+from undiffuse.heads import Wiener
 from undiffuse.nets import MLP
 
 SPAN = (0.002, 80.0)

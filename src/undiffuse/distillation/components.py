@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from undiffuse.core.clusters import Clusters, nearest_centres
 from undiffuse.core.condition import Condition, Conditioning
 from undiffuse.core.level import Level, per_item
 from undiffuse.core.spectrum import Spectrum
+from undiffuse.distillation.clusters import Clusters, nearest_centres
 
 # Hand-set. Each component's covariance is drawn towards that of all, as if by so many items.
 SHRINKAGE = 8

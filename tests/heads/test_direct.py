@@ -2,7 +2,7 @@ import pytest
 import torch
 
 from undiffuse.core import Level
-from undiffuse.core.direct import REST, Direct
+from undiffuse.heads.direct import REST, Direct
 from undiffuse.oracles import Gaussian
 
 
