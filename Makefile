@@ -25,6 +25,7 @@ docs: setup
 
 stubs: setup
 	$(BIN)/python tools/stubs.py
+	$(BIN)/python tools/abilities.py
 
 demo: setup
 	$(BIN)/undiffuse train digits -o demo/model --minutes 1 --force

@@ -14,7 +14,7 @@ import undiffuse
 from undiffuse import InputError
 from undiffuse.backbones import BACKBONES, Backbone
 from undiffuse.core import Level
-from undiffuse.kinds import KINDS, Cropper, Items, Kind, Split, TrainingSet
+from undiffuse.kinds import KINDS, Cropper, Items, Kind, Split, TrainingSet, make_plan
 from undiffuse.parts import Codec, Layout
 from undiffuse.recipes import RECIPES, Recipe
 from undiffuse.registry import Registry
@@ -47,10 +47,11 @@ class Angles(Kind):
     def read(self, model, data, reading, labels="none"):
         return Cropper(Items(np.loadtxt(data), str(data)))
 
-    def training_set(self, data, settings, device, init):
+    def plan(self, data, settings, allowance, earlier):
         cropper = self.read(None, data, settings)
-        split = Split.of(cropper.items, settings, init)
-        return TrainingSet(cropper, split, AngleCodec(360.0), settings.seed, device)
+        split = Split.of(cropper.items, settings, earlier)
+        items = TrainingSet(cropper, split, AngleCodec(360.0), settings.seed, allowance.device)
+        return make_plan(self, items, settings, allowance, earlier)
 
 
 class AbsoluteError(nn.Module):
@@ -113,6 +114,13 @@ def test_a_kind_trains_samples_distils_and_says_what_it_lacks(command, rng):
     assert undiffuse.evaluate("m", "wind.degrees", "r.html")["is_training_data"]
     assert "This one is of angles" in command("likelihood m wind.degrees")[2]
     assert "--crop is for models of images" in command("train wind.degrees -o n --crop 2")[2]
+
+
+def test_a_kind_cannot_declare_an_ability_that_it_lacks():
+    with pytest.raises(TypeError, match=r"lacks fill\(model, data, Filling\)"):
+        type("Boastful", (Angles,), {"abilities": frozenset({"fill"})})
+    with pytest.raises(TypeError, match="'fly' is no ability"):
+        type("Winged", (Angles,), {"abilities": frozenset({"fly"})})
 
 
 def test_a_recipe_brings_its_own_loss(rng):

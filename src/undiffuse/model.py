@@ -9,7 +9,7 @@ import numpy as np
 from torch import nn
 
 from undiffuse.jobs import info, interpolate, sample
-from undiffuse.jobs.loading import open_model
+from undiffuse.jobs.loading import open_model, preload
 from undiffuse.kinds import Scores, kind_of
 from undiffuse.kinds.results import DenoisingJob
 from undiffuse.parts import ModelParts
@@ -55,7 +55,7 @@ class Model(ModelParts[Any]):
     @keywords(Sampling)
     def frames(self, n: int | None = None, **settings: Any) -> np.ndarray:
         """The items of `sample` from noise to data, in up to 50 frames: (frames, n, ...)."""
-        return kind_of(self).film(sample.generation(self, Sampling(n=n, **settings)))
+        return kind_of(self).ability("frames")(sample.generation(self, Sampling(n=n, **settings)))
 
     @keywords(Scoring)
     def likelihood(self, data: Data, **settings: Any) -> Scores:
@@ -74,7 +74,7 @@ class Model(ModelParts[Any]):
             data: Items like the model's.
         """
         scoring = Scoring(**settings)
-        return kind_of(self, scoring).score(self, data, scoring).batches
+        return kind_of(self, scoring).ability("likelihood")(self, data, scoring).batches
 
     @keywords(Denoising)
     def denoise(self, data: Data, **settings: Any) -> Any:
@@ -93,7 +93,7 @@ class Model(ModelParts[Any]):
             data: As for `denoise`.
         """
         denoising = Denoising(**settings)
-        return kind_of(self, denoising).denoise(self, data, denoising)
+        return kind_of(self, denoising).ability("denoise")(self, data, denoising)
 
     @keywords(Filling)
     def fill(self, data: Data, mask: Data | None = None, **settings: Any) -> Any:
@@ -106,7 +106,7 @@ class Model(ModelParts[Any]):
             data: Items or rows like the model's, with NaN or empty cells where nothing is known.
         """
         filling = Filling(mask=mask, **settings)
-        job = kind_of(self, filling).fill(self, data, filling)
+        job = kind_of(self, filling).ability("fill")(self, data, filling)
         for notice in job.notices:
             warnings.warn(notice, stacklevel=3)
         return job.result()
@@ -119,7 +119,7 @@ class Model(ModelParts[Any]):
             data: The history: a DataFrame or a table's file, with the model's columns.
         """
         forecasting = Forecasting(**settings)
-        job = kind_of(self, forecasting).forecast(self, data, forecasting)
+        job = kind_of(self, forecasting).ability("forecast")(self, data, forecasting)
         for notice in job.notices:
             warnings.warn(notice, stacklevel=3)
         return job.result()
@@ -136,7 +136,9 @@ class Model(ModelParts[Any]):
             noise_std: The deviation of the noise in `observed`.
         """
         restoring = Restoring(**settings)
-        return kind_of(self, restoring).restore(self, observed, operator, noise_std, restoring)
+        return kind_of(self, restoring).ability("restore")(
+            self, observed, operator, noise_std, restoring
+        )
 
     @keywords(Encoding)
     def encode(self, items: Data, **settings: Any) -> np.ndarray:
@@ -145,7 +147,7 @@ class Model(ModelParts[Any]):
         Args:
             items: An array of items of the model's shape.
         """
-        return kind_of(self).encode(self, items, Encoding(**settings))
+        return kind_of(self).ability("encode")(self, items, Encoding(**settings))
 
     @keywords(Encoding)
     def decode(self, noise: Data, **settings: Any) -> np.ndarray:
@@ -175,7 +177,7 @@ class Model(ModelParts[Any]):
         Args:
             path: The file, which ends in .onnx.
         """
-        return kind_of(self).export(self, Path(path), Exporting(**settings))
+        return kind_of(self).ability("export")(self, Path(path), Exporting(**settings))
 
     @keywords(Writing)
     def save(self, path: PathName, **settings: Any) -> None:
@@ -210,5 +212,5 @@ def load(source: PathName, *, network: nn.Module | None = None, **settings: Any)
         network: For a model that was trained with a network of your own, an instance of it.
     """
     model = Model.of(open_model(source, Placing(**settings).device, network))
-    kind_of(model).load(model)
+    preload(model)
     return model

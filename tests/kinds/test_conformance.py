@@ -1,6 +1,8 @@
 """One suite for every registered kind. A new kind is tested by getting a case in tests/cases.py."""
 
+import runpy
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -8,16 +10,16 @@ import pytest
 
 import undiffuse
 from undiffuse import InputError
+from undiffuse.jobs.diagnose import diagnostics
 from undiffuse.jobs.train import training
-from undiffuse.kinds import KINDS
-from undiffuse.kinds.base import ABILITIES
-from undiffuse.settings import Training
+from undiffuse.kinds import ABILITIES, KINDS
+from undiffuse.settings import Diagnosing, Training
 
 from ..cases import CASES, TINY
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 FEW = {"steps": 2}
-TRAINED = [name for name in KINDS if name != "pipeline"]
+TRAINED = [name for name in KINDS if "train" in KINDS[name].abilities]
 every_kind = pytest.mark.parametrize("name", KINDS)
 
 
@@ -34,6 +36,15 @@ def same(first, second):
     if isinstance(first, pd.DataFrame):
         return first.equals(second)
     return np.array_equal(first, second)
+
+
+def close(first, second):
+    """Whether two results agree to within the data's own rounding."""
+    if isinstance(first, pd.DataFrame):
+        numbers = first.select_dtypes("number").columns
+        others = first.drop(columns=numbers).equals(second.drop(columns=numbers))
+        return others and close(first[numbers].to_numpy(float), second[numbers].to_numpy(float))
+    return np.allclose(first, second.astype(float), atol=1 if first.dtype == np.uint8 else 0.011)
 
 
 def is_whole(result):
@@ -55,11 +66,7 @@ def test_the_seed_decides_the_samples_and_the_batch_size_does_not(name, model_of
     first = sample(model, name, seed=1)
     assert same(first, sample(model, name, seed=1))
     assert not same(first, sample(model, name, seed=2))
-    singly = sample(model, name, seed=1, batch_size=1)
-    if isinstance(first, pd.DataFrame):
-        pd.testing.assert_frame_equal(singly, first, atol=0.011)
-    else:
-        np.testing.assert_allclose(singly, first, atol=1 if first.dtype == np.uint8 else 0.011)
+    assert close(first, sample(model, name, seed=1, batch_size=1))
 
 
 @every_kind
@@ -97,30 +104,74 @@ def filled(model, case, folder):
 
 def exported(model, case, folder):
     student = model
-    if KINDS[model.config.kind].can("export"):
+    if "export" in KINDS[model.config.kind].abilities:
         student = undiffuse.distill(model, method="kd", iterations=1, **case.paired)
     return list(student.export(folder / "model.onnx"))
 
 
+def tuned(model, case, folder):
+    again = undiffuse.train(case.data, init=model, iterations=1, batch_size=8, **case.paired)
+    assert (again.config.kind, again.parameters) == (model.config.kind, model.parameters)
+    assert again.digest() != model.digest()
+    return again.sample(2, **FEW | case.given)
+
+
+def evaluated(model, case, folder):
+    report = undiffuse.evaluate(model, case.data, folder / "r.html", n=8, **FEW | case.paired)
+    assert (folder / "r.html").exists()
+    return [report["sharing"]]
+
+
+def guided(model, case, folder):
+    """A model is guided away from itself, which changes nothing, or else from no condition."""
+    if case.given or model.config.kind == "pipeline":
+        return model.sample(2, guidance=2, **FEW | case.given)
+    samples = model.sample(2, guidance=2, guide=model, **FEW)
+    assert close(samples, model.sample(2, guidance=1, **FEW))
+    return samples
+
+
+def calibrated(model, case, folder):
+    fitted = undiffuse.calibrate(model, 2, minutes=1e-4, **case.paired)
+    return fitted.sample(2, solver="calibrated", **FEW | case.given)
+
+
+def distilled(model, case, folder):
+    student = undiffuse.distill(model, iterations=1, batch_size=8, **case.paired)
+    return student.sample(2, steps=1, **case.given)
+
+
 USES: dict[str, Callable] = {
-    "score": lambda model, case, _: model.likelihood(case.data[:2], **FEW).log_density,
+    "train": tuned,
+    "evaluate": evaluated,
+    "guidance": guided,
+    "calibrate": calibrated,
+    "distill": distilled,
+    "verify": lambda model, case, _: [*next(diagnostics(model, case.data, Diagnosing())).values()],
+    "likelihood": lambda model, case, _: model.likelihood(case.data[:2], **FEW).log_density,
     "denoise": lambda model, case, _: model.denoise(case.data[:2], noise_std=0.5),
     "fill": filled,
     "forecast": lambda model, case, _: model.forecast(case.data, draws=2, **FEW),
     "restore": lambda model, case, _: model.restore(case.data[:2], lambda x: x / 2, 0.5, **FEW),
     "encode": lambda model, case, _: model.encode(case.data[:2], **FEW),
-    "film": lambda model, case, _: model.frames(2, **FEW | case.given),
+    "frames": lambda model, case, _: model.frames(2, **FEW | case.given),
     "export": exported,
 }
 
 
 @every_kind
 @pytest.mark.parametrize("ability", ABILITIES)
+@pytest.mark.usefixtures("unpainted")
 def test_an_ability_works_or_is_refused(name, ability, model_of, tmp_path, monkeypatch):
     monkeypatch.setattr("torch.onnx.export", lambda module, f, **options: f.touch())
     kind, arguments = KINDS[name], (model_of(name), CASES[name], tmp_path)
-    if kind.can(ability):
+    if ability in kind.abilities:
         assert is_whole(USES[ability](*arguments))
     else:
         with pytest.raises(InputError, match=f"This one is of {kind.subject}"):
             USES[ability](*arguments)
+
+
+def test_the_documented_table_is_that_of_the_declared_abilities():
+    tool = runpy.run_path(str(Path(__file__).parents[2] / "tools/abilities.py"))
+    assert tool["section"]() in tool["PAGE"].read_text("utf-8"), "Run `make stubs`."

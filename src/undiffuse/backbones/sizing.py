@@ -6,12 +6,15 @@ two CPU cores makes about `UPDATES` updates.
 """
 
 import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import torch
 
 from undiffuse.parts.layout import Layout
 from undiffuse.runtime.processes import team
+from undiffuse.runtime.progress import Track, untracked
 from undiffuse.settings import Running
 
 WIDTHS = (16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
@@ -49,11 +52,18 @@ class Demand:
 
 @dataclass(frozen=True)
 class Allowance:
-    """What the settings of a run buy on a device."""
+    """An allowance says how much work the settings of a run buy on a device.
+
+    Attributes:
+        track: The function through which slow preparation reports its progress.
+        untimed: A context for work that is cached, and so does not count towards `minutes`.
+    """
 
     settings: Running
     device: torch.device
     precision: torch.dtype
+    track: Track = untracked
+    untimed: Callable[[], AbstractContextManager[None]] = nullcontext
 
     @property
     def seconds(self) -> float:

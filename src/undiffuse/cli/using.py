@@ -133,7 +133,7 @@ def fill(
     paths = _outputs(writing, values=output, uncertainty=uncertainty)
     settings = replace(settings, uncertainty=bool(uncertainty))
     model = open_model(source, placing.device)
-    job = kind_of(model, settings).fill(model, data, settings)
+    job = kind_of(model, settings).ability("fill")(model, data, settings)
     _refuse_unread(model, data, settings.key)
     console.say(*job.notices)
     job.write(paths, console.Counting("Filling"))
@@ -160,7 +160,7 @@ def forecast(
     note_unread(Path(data), ["the history"])
     refuse_existing(output, writing.force)
     model = open_model(source, placing.device)
-    job = kind_of(model, settings).forecast(model, data, settings)
+    job = kind_of(model, settings).ability("forecast")(model, data, settings)
     job.write(output, console.Counting("Forecasting"))
     counts = {"series": job.count, "horizon": job.horizon, "paths": job.paths}
     message = f"Forecast {job.horizon:,} steps of {job.count:,} series, and wrote {output}."

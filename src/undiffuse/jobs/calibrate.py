@@ -70,6 +70,7 @@ class Calibrator:
     def __init__(
         self, model: ModelParts, settings: Calibrating, started: float | None = None
     ) -> None:
+        kind_of(model).require("calibrate")
         precision = kind_of(model, settings).generation.exact_precision
         model.require_score("Calibration")
         self.model, self.settings = model, settings

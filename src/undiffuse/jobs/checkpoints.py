@@ -70,8 +70,18 @@ class Checkpointer:
         if processes.largest(digests != processes.first(lambda: digests))[0]:
             raise InputError("The processes have different data: give each machine the same files.")
 
+    @property
+    def batch_size(self) -> int | None:
+        """The batch size of the resumed run, which another machine might choose otherwise."""
+        return self._then.get("batch_size")
+
+    def saved_prior(self) -> dict[str, torch.Tensor]:
+        """Return the state dict of the prior in the checkpoint, which is empty if there is none."""
+        average = flat.group(self._saved.tensors, "average") if self._saved else {}
+        return {k.removeprefix("prior."): v for k, v in average.items() if k.startswith("prior.")}
+
     def planned(self, name: str, choose: Callable[[], T]) -> T:
-        """A choice that depends on the machine is made once, for all processes and for resuming."""
+        """Make a choice that depends on the machine once, for all processes and for resuming."""
         plan = self._identity["plan"]
         if name not in plan:
             plan[name] = processes.first(choose)

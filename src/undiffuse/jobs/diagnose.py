@@ -31,6 +31,7 @@ class _Unconditional(Denoiser):
 
 def diagnostics(model: ModelParts, data: Any, settings: Diagnosing) -> Iterator[dict[str, float]]:
     """A row for each level, from fine detail to drowned data, on items drawn from `data`."""
+    kind_of(model).require("verify")
     denoiser, cropper = _Unconditional(model), kind_of(model, settings).read(model, data, settings)
     rng = np.random.default_rng(settings.seed)
     count = min(1024, max(4, VALUES_USED // model.codec.layout.size))

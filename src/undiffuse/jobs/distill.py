@@ -52,7 +52,7 @@ def distillation(
     budget = budget_of(settings, started)
     _refuse_teachers_folder(output, source, settings.guide)
     model = open_model(source, settings.device)
-    kind_of(model).check_trainable()
+    kind_of(model).require("distill")
     precision = pick_precision(settings.precision, model.device)
     checkpointer = Checkpointer(output, settings, model.device)
     asked_for_guidance = settings.guidance not in (None, 1, model.config.sampler.usual_guidance)
@@ -70,22 +70,29 @@ def distillation(
     allowance = Allowance(settings, model.device, precision)
     teacher = _teacher(model, data, settings, guidance, allowance, checkpointer)
 
-    # A run that release 0.1.0 began keeps its prior, and matches no features.
-    teacher.mixes = checkpointer.planned("mixture", lambda: not checkpointer.resuming)
-    if asked_for_guidance or not teacher.mixes:  # Guided samples are meant to differ from the data.
+    # Guided samples are meant to differ from the data.
+    if not checkpointer.planned("matches_data", lambda: not asked_for_guidance):
         teacher.real = None
     hindrance = checkpointer.planned("hindrance", lambda: _hindrance(teacher))
-    if teacher.mixes and not hindrance:
+    if not hindrance:
         teacher.perception = teacher.generation.perception()
 
     init = checkpointer.initial_model(settings.init, copy.deepcopy(custom))
-    earlier = checkpointer.saved_config() or (init or model).config
+    saved = checkpointer.saved_config()
+    earlier = saved or (init or model).config
     teacher.teaches_cells = earlier.known_cells
-    student, prior = _extended(init, teacher, settings) if init else _new(method, teacher, settings)
+    if saved and isinstance(saved.sampler, Student):
+        student, prior = saved.sampler, checkpointer.saved_prior()
+    else:
+        student, fit = (
+            _extended(init, teacher, settings) if init else _new(method, teacher, settings)
+        )
+        prior = fit.state_dict()
     config = replace(model.config, sampler=student, fitted_prior=True, calibrations=[])
     config = replace(config, known_cells=earlier.known_cells)
     head = build_denoiser(config, custom)
-    head.prior.load_state_dict(prior.state_dict())
+    if prior:  # A finished run has no checkpoint, and its model is only opened.
+        head.prior.load_state_dict(prior)
     # The layer that sees the target is new, and starts at 0.
     head.load_state_dict(model.denoiser.learned(), strict=False)
     head = head.to(model.device).requires_grad_().at_precision(precision)

@@ -29,6 +29,7 @@ class Evaluation:
     def __init__(
         self, model: ModelParts, data: Any, output: PathName | None, settings: Evaluating
     ) -> None:
+        kind_of(model).require("evaluate")
         kind = kind_of(model, settings)
         self._output = None if output is None else Path(output)
         if self._output:

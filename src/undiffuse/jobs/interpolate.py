@@ -27,7 +27,9 @@ def between(model: ModelParts, first: Any, second: Any, n: int, settings: Encodi
         raise InputError(f"`n` counts both ends, and must be from 2 to {MOST_BETWEEN:,}, not {n}.")
     described = "metadata" in model.config.origin
     items = (x if described and is_xarray(x) else [as_array(x)] for x in (first, second))
-    ends = [torch.tensor(kind_of(model).encode(model, each, settings)[0]) for each in items]
+    ends = [
+        torch.tensor(kind_of(model).ability("encode")(model, each, settings)[0]) for each in items
+    ]
     return decoding(great_circle(ends[0], ends[1], n), settings)
 
 

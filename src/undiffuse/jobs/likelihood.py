@@ -38,7 +38,9 @@ def write_scores(
     with processes.sharing(model.device):
         if output:
             processes.first(lambda: refuse_existing(output, force))
-        scores = Scores.join(list(track(*kind_of(model, settings).score(model, data, settings))))
+        scores = Scores.join(
+            list(track(*kind_of(model, settings).ability("likelihood")(model, data, settings)))
+        )
     if output and processes.team.rank == 0:
         _write(output, scores)
     error = math.sqrt((scores.std_error**2).sum()) / len(scores)

@@ -12,6 +12,7 @@ from undiffuse.errors import InputError
 from undiffuse.parts import ModelParts
 from undiffuse.pretrained import diffusers_unet, hub
 from undiffuse.pretrained.pipelines import reading as pipelines
+from undiffuse.pretrained.pipelines.codec import PipelineCodec
 from undiffuse.runtime.devices import pick_device
 from undiffuse.settings import ModelSource
 from undiffuse.settings.shared import Guiding
@@ -48,6 +49,12 @@ def open_model(
     model = _read(hub.configs(name) if hub_id else folder, hub_id, name, network)
     model.denoiser.to(place)
     return model
+
+
+def preload(model: ModelParts) -> None:
+    """Load a published pipeline's weights now, which is otherwise done at their first use."""
+    if isinstance(model.codec, PipelineCodec):
+        model.codec.family.on(model.device).pipeline  # noqa: B018
 
 
 def with_guide(settings: Guided, device: torch.device) -> Guided:

@@ -180,7 +180,6 @@ class Run:
         if state.best.weights:
             model.denoiser.load_state_dict(state.best.weights)
             kept = next(row for row in state.history if row["iteration"] == state.best.iteration)
-        task.polish(model, state.step.iteration * task.batch_size)
         metrics = {
             name: value for name, value in kept.items() if name not in ("iteration", "seconds")
         }
@@ -189,7 +188,7 @@ class Run:
             model, chosen = task.select(model, state.early, state.step.iteration * task.batch_size)
             report |= chosen | {"average": average if kept is last else SHORT}
         config = replace(model.config, training=self.checkpointer.status(state, True) | report)
-        codec = task.final_codec(ModelParts(config, model.denoiser, model.attachments))
+        codec = task.finish(ModelParts(config, model.denoiser, model.attachments))
         config = replace(
             config, codec=codec, training=self.checkpointer.status(state, True) | report
         )

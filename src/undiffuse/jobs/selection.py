@@ -8,7 +8,7 @@ from torch import Tensor
 from undiffuse.errors import InputError
 from undiffuse.jobs import sample
 from undiffuse.kinds import kind_of
-from undiffuse.kinds.training_set import Judge
+from undiffuse.kinds.plan import Judge
 from undiffuse.parts import ModelParts
 from undiffuse.parts.generation.guidance import GUIDE
 from undiffuse.parts.samplers import Solving

@@ -28,11 +28,10 @@ class Task:
         report: What else the folder is to say, given the model, the metrics of the weights that
             were kept, and the last metrics.
         caution: What later weights must gain on early ones, in order to be kept.
-        polish: Last changes to those weights, given how many items the run has seen.
         select: If it is given, the run keeps a longer average and some early weights. It gets the
             model, those weights and the count of items seen, and gives the model to save and more
             for the report.
-        final_codec: The codec to save with the finished model.
+        finish: The last step for the trained model, which returns the codec to save with it.
         attachments: Those of the model.
         smallest_batch: The fewest items that one pass can take.
         opening: What was read and built, to be told at the start.
@@ -48,9 +47,8 @@ class Task:
     monitor: Monitor
     report: Callable[[ModelParts, Metrics, Metrics], dict[str, Any]]
     caution: Caution | None = None
-    polish: Callable[[ModelParts, int], None] = lambda model, seen: None
     select: Select | None = None
-    final_codec: Callable[[ModelParts], Codec] = lambda model: model.codec
+    finish: Callable[[ModelParts], Codec] = lambda model: model.codec
     attachments: Attachments = field(default_factory=dict)
     smallest_batch: int = 1
     opening: str = ""

@@ -74,10 +74,10 @@ def _require_same_names(weights: dict[str, torch.Tensor], fresh: dict[str, torch
         )
 
 
-def adopt(head: Head, init: ModelParts, classes: list[str], outdated: tuple[str, ...] = ()) -> None:
+def adopt(head: Head, init: ModelParts, classes: list[str]) -> None:
     """Give `head` the weights of `init`. A class that is new starts as no class at all.
 
-    An input that is new, or whose weights' names end as one of `outdated`, starts without effect.
+    An input that is new starts without effect.
     """
     weights, fresh = init.denoiser.learned(), head.learned()
     rows = {name: place + 1 for place, name in enumerate(init.config.classes)}
@@ -85,7 +85,7 @@ def adopt(head: Head, init: ModelParts, classes: list[str], outdated: tuple[str,
         old = weights.get(key, torch.zeros_like(fresh[key]))
         weights[key] = old[[0, *(rows.get(name, 0) for name in classes)]]
     for key in (key for key in fresh if key.endswith(INPUTS)):
-        if key not in weights or weights[key].shape != fresh[key].shape or key.endswith(outdated):
+        if key not in weights or weights[key].shape != fresh[key].shape:
             weights[key] = torch.zeros_like(fresh[key])
     _require_same_names(weights, fresh)
     head.load_state_dict(weights, strict=False)

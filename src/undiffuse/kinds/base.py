@@ -1,225 +1,136 @@
-"""What a kind of data is, and the table of their names."""
+"""The interface of a kind of data, and the registry of kinds."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields
-from pathlib import Path
 from typing import Any, ClassVar
 
-import numpy as np
-import torch
-
-from undiffuse.backbones import BACKBONES, Backbone
 from undiffuse.backbones.sizing import Allowance
 from undiffuse.errors import InputError
-from undiffuse.kinds.results import DenoisingJob, FillingJob, ForecastJob, ScoreBatches
-from undiffuse.kinds.training_set import TrainingSet
+from undiffuse.kinds.abilities import ABILITIES, GENERAL
+from undiffuse.kinds.plan import Plan
 from undiffuse.parts import ChannelCodec, Codec, Config, ModelParts
 from undiffuse.parts.batches.cropper import Cropper
 from undiffuse.parts.generation import Generation
-from undiffuse.parts.layout import Layout
-from undiffuse.recipes import RECIPES, Recipe
 from undiffuse.recipes.heads import HEADS, HeadBuilder
 from undiffuse.registry import Registry
 from undiffuse.report.comparison import Comparison, Report
 from undiffuse.report.general import Measure, usual_sections
 from undiffuse.report.sets import Sets
-from undiffuse.runtime.progress import Track
-from undiffuse.sampling.operators import Operator
-from undiffuse.settings import (
-    Denoising,
-    Encoding,
-    Evaluating,
-    Exporting,
-    Filling,
-    Forecasting,
-    Reading,
-    Restoring,
-    Scoring,
-    Settings,
-    Training,
-)
-from undiffuse.training import Budget
-
-ABILITIES = {
-    "score": "A likelihood",
-    "denoise": "Denoising",
-    "fill": "Filling",
-    "forecast": "A forecast",
-    "restore": "Restoring",
-    "encode": "Encoding to noise",
-    "film": "A film",
-    "export": "An export",
-}
+from undiffuse.settings import Evaluating, Reading, Settings, Training
 
 
-def _asks(value: Any) -> bool:
-    """Whether the value of a setting asks for anything."""
+def _is_requested(value: Any) -> bool:
+    """Return whether the value of a setting asks for anything."""
     if isinstance(value, str):
         return value != "none"
     return bool(value) if isinstance(value, bool | Mapping) else value is not None
 
 
 class Kind(ABC):
-    """One sort of data. With its three abstract methods, a kind trains, samples and distils.
+    """A kind holds all that is particular to one sort of data, such as tables or photographs.
+
+    With `claims`, `plan` and `read`, its models train, sample, distil and are evaluated. For any
+    further ability, a kind names it in `abilities` and defines a method of that name.
 
     Attributes:
-        name: Its name in `KINDS`, which a model's folder keeps.
-        subject: What a message says that such a model is of.
-        codec: The class of its codec.
-        condition_codec: That of its conditions'.
-        accepts: Those of the settings that not every kind has which this one takes.
-        inherits: Further settings that a run takes from that of its `init`.
-        hints: What to say besides, when a setting or an ability of that name is refused.
-        generation: How its samples are drawn, handed out and written.
-        heads: The heads that its models can have.
-        ending: Of the usual file for its samples.
-        advice: What every report on it should say first.
-        distils: Whether a report may advise that.
+        name: The kind's name in `KINDS`, which a model folder stores.
+        subject: The data as a message calls it, after "a model of".
+        codec: The class of the codec that encodes its items.
+        condition_codec: The class of the codec that encodes its conditions.
+        generation: The class that draws its samples.
+        heads: The heads that its models can have, by name.
+        ending: The ending of the usual file for its samples.
+        abilities: The names in `ABILITIES` of what its models can do. The rest is refused.
+        accepts: The settings that it takes, among those that not every kind does.
+        inherits: Further settings that a run takes over from the model in `init`.
+        hints: Advice to add when the setting or the ability of that name is refused.
     """
 
     name: ClassVar[str]
     subject: ClassVar[str]
     codec: ClassVar[type[Codec]]
     condition_codec: ClassVar[type[ChannelCodec]] = ChannelCodec
-    accepts: ClassVar[frozenset[str]] = frozenset()
-    inherits: ClassVar[tuple[str, ...]] = ()
-    hints: ClassVar[Mapping[str, str]] = {}
     generation: ClassVar[type[Generation]] = Generation
     heads: ClassVar[Mapping[str, HeadBuilder]] = HEADS
     ending: ClassVar[str] = ".npy"
-    advice: ClassVar[tuple[str, ...]] = ()
-    distils: ClassVar[bool] = True
+    abilities: ClassVar[frozenset[str]] = GENERAL
+    accepts: ClassVar[frozenset[str]] = frozenset()
+    inherits: ClassVar[tuple[str, ...]] = ()
+    hints: ClassVar[Mapping[str, str]] = {}
 
-    # Reading.
+    def __init_subclass__(cls) -> None:
+        for name in cls.abilities:
+            if name not in ABILITIES:
+                raise TypeError(f"{name!r} is no ability. Choose among {', '.join(ABILITIES)}.")
+            if (method := ABILITIES[name].method) and not hasattr(cls, name):
+                raise TypeError(f"{cls.__name__} declares {name!r}, and lacks {name}{method}.")
 
     @abstractmethod
     def claims(self, data: Any, settings: Training) -> bool:
-        """Whether `data` is of this kind. The kinds that were registered last are asked first."""
+        """Return whether `data` is of this kind. The kind registered last is asked first."""
 
     def continues(self, found: "Kind") -> bool:
-        """Whether its models can go on training with data that `found` claims."""
+        """Return whether its models can go on training on data that the kind `found` claims."""
         return found is self
 
-    def prepare(
-        self,
-        data: Any,
-        settings: Training,
-        allowance: Allowance,
-        earlier: Config | None,
-        track: Track,
-    ) -> Any:
-        """What `training_set` is given. It is for work that is cached, and is not timed."""
-        return data
-
     @abstractmethod
-    def training_set(
-        self, data: Any, settings: Training, device: torch.device, init: Config | None
-    ) -> TrainingSet:
-        """Read and split the data, and fit a codec. With `init`, an earlier model, keep its own."""
+    def plan(
+        self, data: Any, settings: Training, allowance: Allowance, earlier: Config | None
+    ) -> Plan:
+        """Read and split the data, fit a codec, and decide how to train. See `make_plan`.
+
+        Args:
+            data: The user's data, which `claims` has accepted.
+            settings: The user's settings.
+            allowance: The device, and the work that the run can afford on it.
+            earlier: The model that is resumed or fine-tuned, if any. Its codec is to be kept.
+        """
 
     @abstractmethod
     def read(self, model: ModelParts, data: Any, reading: Reading, labels: Any = "none") -> Cropper:
-        """The items of `data`, checked and ready to be gathered at the model's own shape."""
-
-    def load(self, model: ModelParts) -> None:  # noqa: B027
-        """Load whatever a model keeps outside its folder, which is otherwise done at first use."""
-
-    def check_trainable(self) -> None:  # noqa: B027
-        """Refuse to go on training one of its models, or to distil it, if that cannot be done."""
-
-    # Defaults.
-
-    def recipe(self, settings: Training) -> Recipe:
-        return RECIPES.find(settings.objective or "edm")
-
-    def backbone(self, name: str, layout: Layout) -> Backbone:
-        """The backbone of that name, or for "auto" the one that suits the layout."""
-        if name == "auto":
-            name = "unet" if layout.spatial else "mlp"
-        return BACKBONES.find(name)
-
-    def batch_size(self, data: TrainingSet, allowance: Allowance) -> int:
-        return allowance.batch_size(data.codec.layout)
-
-    def limit(self, budget: Budget, data: TrainingSet, batch_size: int) -> Budget:
-        """The budget, less what `polish` needs and what would do no good."""
-        return budget
-
-    def polish(self, model: ModelParts, seen: int, settings: Training) -> None:  # noqa: B027
-        """Last changes to the weights of a new model, whose batches held `seen` items."""
-
-    def caveat(self, model: ModelParts) -> str | None:
-        """What the user should know of the model's samples."""
-        return None
-
-    def sets(self, model: ModelParts, data: Any, settings: Evaluating) -> Sets:
-        """What the report compares."""
-        return Sets(model, self.generation, self.read(model, data, settings), settings)
-
-    def sections(self, sets: Sets) -> list[Measure]:
-        """Of the report."""
-        return usual_sections(sets)
+        """Read `data` for a trained model, and check that its items fit that model."""
 
     def report(self, model: ModelParts, data: Any, settings: Evaluating) -> Report:
-        """What `evaluate` measures: as a rule, the `sections` of the `sets`."""
-        sets = self.sets(model, data, settings)
-        return Comparison(sets, self.sections(sets), self.advice, self.distils)
+        """Build the report of `evaluate`, which by default compares samples with real items."""
+        sets = Sets(model, self.generation, self.read(model, data, settings), settings)
+        return self._comparison(sets, usual_sections(sets))
 
-    # Abilities. A kind lacks those that it does not override.
+    def caveat(self, model: ModelParts) -> str | None:
+        """Return what the user should know of the model's samples, if anything."""
+        return None
 
-    def score(self, model: ModelParts, data: Any, settings: Scoring) -> ScoreBatches:
-        raise self._lacks("score")
+    def _comparison(
+        self, sets: Sets, sections: Sequence[Measure], advice: Sequence[str] = ()
+    ) -> Comparison:
+        return Comparison(sets, sections, advice, "distill" in self.abilities)
 
-    def denoise(self, model: ModelParts, data: Any, settings: Denoising) -> DenoisingJob:
-        raise self._lacks("denoise")
-
-    def fill(self, model: ModelParts, data: Any, settings: Filling) -> FillingJob:
-        raise self._lacks("fill")
-
-    def forecast(self, model: ModelParts, data: Any, settings: Forecasting) -> ForecastJob:
-        raise self._lacks("forecast")
-
-    def restore(
-        self, model: ModelParts, observed: Any, operator: Operator, std: float, settings: Restoring
-    ) -> np.ndarray:
-        raise self._lacks("restore")
-
-    def encode(self, model: ModelParts, items: Any, settings: Encoding) -> np.ndarray:
-        raise self._lacks("encode")
-
-    def film(self, generation: Generation) -> np.ndarray:
-        raise self._lacks("film")
-
-    def export(self, model: ModelParts, path: Path, settings: Exporting) -> dict[str, list[int]]:
-        raise self._lacks("export")
-
-    # Refusals.
-
-    def _refusal(self, what: str, name: str, has: Callable[["Kind"], bool]) -> InputError:
-        others = ", or of ".join(kind.subject for kind in KINDS.values() if has(kind))
-        hint = f": {self.hints[name]}" if name in self.hints else ""
-        return InputError(f"{what} is for models of {others}. This one is of {self.subject}{hint}.")
-
-    def _lacks(self, ability: str) -> InputError:
-        return self._refusal(ABILITIES[ability], ability, lambda kind: kind.can(ability))
-
-    def can(self, ability: str) -> bool:
-        """Whether it overrides the method of that name."""
-        return getattr(type(self), ability) is not getattr(Kind, ability)
+    # The rest is for jobs to call, and follows from the declarations above.
 
     def require(self, ability: str) -> None:
-        """Refuse an ability that it lacks, before any work that leads up to it."""
-        if not self.can(ability):
-            raise self._lacks(ability)
+        """Raise an InputError, which names the kinds that have `ability`, if this one lacks it."""
+        if ability not in self.abilities:
+            able = [kind for kind in KINDS.values() if ability in kind.abilities]
+            raise self._refusal(ABILITIES[ability].title, ability, able)
+
+    def ability(self, name: str) -> Callable[..., Any]:
+        """Return the kind's method for the ability `name`, or raise an InputError."""
+        self.require(name)
+        return getattr(self, name)
 
     def check(self, settings: Settings) -> None:
-        """Refuse the settings that are for other kinds."""
-        particular = (field.name for field in fields(settings) if field.metadata["particular"])
-        refused = [n for n in particular if n not in self.accepts and _asks(getattr(settings, n))]
-        if refused:
-            name = refused[0]
-            raise self._refusal(f"`{name}`", name, lambda kind: name in kind.accepts)
+        """Raise an InputError for a setting that only other kinds take."""
+        for name in (field.name for field in fields(settings) if field.metadata["particular"]):
+            if name not in self.accepts and _is_requested(getattr(settings, name)):
+                able = [kind for kind in KINDS.values() if name in kind.accepts]
+                raise self._refusal(f"`{name}`", name, able)
+        if getattr(settings, "guidance", None) not in (None, 1):
+            self.require("guidance")
+
+    def _refusal(self, what: str, name: str, able: Sequence["Kind"]) -> InputError:
+        others = ", or of ".join(kind.subject for kind in able)
+        hint = f": {self.hints[name]}" if name in self.hints else ""
+        return InputError(f"{what} is for models of {others}. This one is of {self.subject}{hint}.")
 
 
 _NAMES = "array photo posterior noisy table series latent upscaling downscaling"
@@ -233,21 +144,23 @@ KINDS: Registry[Kind] = Registry(
 
 
 def kind_for(data: Any, settings: Training, earlier: Config | None = None) -> Kind:
-    """The kind of `data`, or that of an `earlier` model that is to go on with it.
+    """Return the kind that trains on `data`: the one that claims it, or that of `earlier`.
 
-    Arrays come first in the table, and claim whatever is left.
+    Arrays come first in the registry, and claim whatever is left.
     """
     if earlier:
-        KINDS.find(earlier.kind).check_trainable()
+        KINDS.find(earlier.kind).require("train")
     kinds = (KINDS[name] for name in reversed(list(KINDS)))
     found = next(kind for kind in kinds if kind.claims(data, settings))
-    if earlier and not KINDS.find(earlier.kind).continues(found):
+    kind = KINDS.find(earlier.kind) if earlier else found
+    if not kind.continues(found):
         raise InputError(f"`init` is a model of another kind of data than {found.subject}.")
-    return KINDS.find(earlier.kind) if earlier else found
+    kind.check(settings)
+    return kind
 
 
 def kind_of(model: ModelParts, settings: Settings | None = None) -> Kind:
-    """The model's kind, once it has accepted the settings of a call."""
+    """Return the model's kind, after checking that it takes the settings of a call."""
     kind = KINDS.find(model.config.kind)
     if settings:
         kind.check(settings)

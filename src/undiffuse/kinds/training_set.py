@@ -4,37 +4,39 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any, Generic
+from typing import Any, Generic, final
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from undiffuse.backbones import Inputs
 from undiffuse.core import Condition, Draws, Spectrum
+from undiffuse.core.heads import Head
 from undiffuse.files.items import Items
 from undiffuse.files.limits import MOST_VALUES
 from undiffuse.files.tables.endings import is_table
-from undiffuse.parts import ChannelCodec, Codec, Config, ModelParts
+from undiffuse.heads import Wiener
+from undiffuse.parts import ChannelCodec, Config
 from undiffuse.parts.batches.augmentation import Augmentation
 from undiffuse.parts.batches.cropper import Cropper
 from undiffuse.parts.batches.rows import Divide, batch_rows, split
 from undiffuse.parts.config import KindsCodec
-from undiffuse.parts.layout import Layout
-from undiffuse.parts.model import Attachments
-from undiffuse.recipes import Profile, Recipe
+from undiffuse.recipes import Profile
 from undiffuse.runtime.devices import send
 from undiffuse.settings import Training
 from undiffuse.training.loop import Batch
-from undiffuse.training.validation import Caution
-
-Judge = Callable[[Tensor], float]  # From encoded samples to their distance from real items.
-FEWEST_JUDGED = 100
 
 
 @dataclass(frozen=True)
 class Split:
-    """The numbers of the items to train on and of those held out. `origin` finds them again."""
+    """A split divides the items into a training set and a validation set.
+
+    Attributes:
+        trained: The indices of the items to train on.
+        held_out: The indices of the items for validation.
+        origin: The digest of the data and the settings that reproduce the split, for the folder.
+    """
 
     trained: np.ndarray
     held_out: np.ndarray
@@ -46,7 +48,8 @@ class Split:
     ) -> "Split":
         """Split the items at random, or by `divide` if some of them belong together.
 
-        A model that goes on with its own data keeps its held-out items unseen.
+        A model that is fine-tuned on its own data keeps its split, so that its validation items
+        stay unseen.
         """
         names = "holdout", "seed", "size", "crop", "channel_axis", "alpha"
         origin = {name: getattr(settings, name) for name in names}
@@ -71,27 +74,27 @@ class Split:
 
 
 def examples(cropper: Cropper, split: Split, seed: int) -> np.ndarray:
-    """Enough of the training items to fit a codec and a prior to."""
+    """Return enough of the training items to fit a codec and a prior to."""
     count = max(8, min(2**14, MOST_VALUES // cropper.size))
     rows = cropper.up_to(split.trained, count)
     return cropper(rows if cropper.crop else np.sort(rows), np.random.default_rng(seed))
 
 
 class TrainingSet(Generic[KindsCodec]):
-    """Items that are given nothing, batched as they are. A kind with more to say subclasses it.
+    """A training set turns the user's items into numbered batches of encoded tensors.
+
+    This class serves unconditional items as they are. A kind with labels, conditions or batches of
+    its own subclasses it.
 
     Attributes:
-        classes: Each class's count of items.
-        condition: The codec of the items' vectors or grids.
+        classes: The number of items in each class.
+        condition: The codec of the vector or the grid that comes with each item.
         known_cells: Whether batches tell the network some of an item's values.
-        augmentation: What training does to the items, if anything.
-        selects: Whether the run ends by choosing its average and, by `judge`, its guidance.
-        outdated: The endings of the names of an earlier model's weights that mean nothing now.
-        notices: What the user should hear before training starts.
+        augmentation: The random transforms that training applies, if any.
+        values: About how many numbers there are to learn from, which limits the network's size.
+        notices: Warnings for the start of the run.
+        remarks: Further lines for the start of the run, which warn of nothing.
     """
-
-    known_cells = selects = False
-    outdated: tuple[str, ...] = ()
 
     def __init__(
         self, cropper: Cropper, split: Split, codec: KindsCodec, seed: int, device: torch.device
@@ -100,110 +103,75 @@ class TrainingSet(Generic[KindsCodec]):
         self.seed, self.device = seed, device
         self.classes: dict[str, int] = {}
         self.condition: ChannelCodec | None = None
+        self.known_cells = False
         self.augmentation: Augmentation | None = None
+        self.values = len(split.trained) * math.prod(self.items.shape_of(0))
         self.notices = list(self.items.notices)
+        self.remarks: list[str] = []
 
     def encoded_examples(self) -> Tensor:
-        """Those that the prior is fitted to."""
+        """Return the encoded items that the prior is fitted to: (N, C, *spatial)."""
         return self.codec.encode(examples(self.cropper, self.split, self.seed))
-
-    def gaussian(self, cross: bool = False) -> Spectrum:
-        """A fit to the clean items, as by `Spectrum.fit`."""
-        return Spectrum.fit(self.encoded_examples(), cross)
-
-    def for_head(self) -> nn.Module:
-        """The `gaussian` of a head that has one."""
-        return self.gaussian(cross=True)
 
     @cached_property
     def profile(self) -> Profile:
-        """What a recipe needs to know. A vector gets more steps: its detail is plain to see."""
+        """The facts about the data that a recipe needs.
+
+        Vectors get more sampling steps than grids, as a solver's error is plain to see in them.
+        """
         steps = 18 if self.codec.layout.spatial else 50
-        return Profile(self.gaussian(), "dpm++2m-sde", steps)
-
-    @property
-    def values(self) -> int:
-        """About how many numbers there are to learn from."""
-        return len(self.split.trained) * math.prod(self.items.shape_of(0))
-
-    @property
-    def condition_layout(self) -> Layout | None:
-        """Of the vector or the grid that the network is given."""
-        return self.condition.layout if self.condition else None
+        return Profile(Spectrum.fit(self.encoded_examples()), "dpm++2m-sde", steps)
 
     @property
     def inputs(self) -> Inputs:
-        """All that the network is given besides x and the time."""
-        return Inputs(len(self.classes), self.condition_layout)
+        """The inputs that the network takes besides x and the time."""
+        return Inputs(len(self.classes), self.condition.layout if self.condition else None)
 
-    @property
-    def plain(self) -> bool:
-        """Whether the items are clean and whole, and are given nothing but a label."""
-        codec = self.codec
-        return not (
-            self.condition_layout or self.known_cells or codec.noise_level or codec.incomplete
-        )
+    def initialise(self, head: Head) -> None:
+        """Set the parts of `head` that are fitted to the data before any training.
 
-    def adapted(self, recipe: Recipe) -> Recipe:
-        """The recipe, with any change that these items need."""
-        return recipe
-
-    def helped(self, objective: nn.Module, network: nn.Module) -> nn.Module:
-        """The objective that trains `network`, with any term that only hastens that."""
-        return objective
-
-    def caution(self, batch_size: int) -> Caution | None:
-        """The guard of a model that does well without training, if this is one."""
-        return None
-
-    def final_codec(self, model: ModelParts) -> Codec:
-        """The codec, with anything that only the trained model can tell."""
-        return model.codec
-
-    def attachments(self) -> Attachments:
-        """What the model needs besides its weights, in order to sample."""
-        return {}
-
-    def judged_rows(self) -> np.ndarray:
-        """The held-out items; or if they are too few to tell sets apart, any."""
-        held_out = self.split.held_out
-        rows = held_out if len(held_out) >= FEWEST_JUDGED else np.arange(len(self.items))
-        return np.sort(rows[: max(FEWEST_JUDGED, min(1000, 4 * MOST_VALUES // self.cropper.size))])
-
-    def judge(self) -> Judge | None:
-        """A distance from `judged_rows`."""
-        return None
+        This is also called when fine-tuning, as the earlier Wiener filter would take new data for
+        noise.
+        """
+        if isinstance(head, Wiener):
+            fit = Spectrum.fit(self.encoded_examples(), cross=True)
+            head.gaussian.load_state_dict(fit.state_dict())
 
     def digests(self) -> dict[str, str]:
-        """Checksums of all inputs, by what a message calls them."""
+        """Return a checksum of each input, by its name in messages. Resuming compares them."""
         return self.items.digest()
 
     def summary(self) -> str:
-        """What was read, for the start of a run."""
+        """Describe what was read, for the first line of a run."""
         return f"{len(self.items):,} {self.codec}"
 
-    def remarks(self) -> list[str]:
-        """Further lines for the start of a run, which warn of nothing."""
-        return []
-
-    def rows(self, held_out: bool) -> np.ndarray:
-        return self.split.held_out if held_out else self.split.trained
-
     def batch(self, size: int, seed: int, number: int, held_out: bool) -> tuple[Tensor, Condition]:
-        """The encoded items of batch `number`, and what they are given, on the device."""
+        """Return the encoded items of batch `number` and their condition, on the device."""
         chosen = batch_rows(self.rows(held_out), size, seed, number)
         items = self.cropper(chosen, np.random.default_rng([seed, number]))
         return send(self.codec.encode(items), self.device), Condition()
 
+    def stream(
+        self, size: int, seed: int, augmentation: Augmentation | None
+    ) -> Callable[[int], Batch]:
+        """Return the function that gives each training batch by its number.
+
+        A subclass that has an `augmentation` applies it here. It is None if the network cannot be
+        told of the transforms, as they would then show in its samples.
+        """
+        return self.batches(size, seed)
+
+    @final
+    def rows(self, held_out: bool) -> np.ndarray:
+        """Return the indices of the validation items, or of the training items."""
+        return self.split.held_out if held_out else self.split.trained
+
+    @final
     def batches(self, size: int, seed: int, held_out: bool = False) -> Callable[[int], Batch]:
-        """A function from a batch's number to the arguments of an objective."""
+        """Return a function from a batch's number to its items, condition and random draws."""
 
         def numbered(number: int) -> Batch:
             draws = Draws([seed, number, 2], range(size), size, self.device)
             return Batch(*self.batch(size, seed, number, held_out), draws)
 
         return numbered
-
-    def stream(self, size: int, seed: int) -> Callable[[int], Batch]:
-        """The batches that are trained on. Those of `batches` are for measuring."""
-        return self.batches(size, seed)

@@ -164,6 +164,7 @@ class UNet(nn.Module):
         coarse = (math.ceil(n / patch) for n in spatial)
         self.positions = nn.Parameter(torch.zeros(*coarse, widths[0])) if positions else None
         self.stage = _Stage(axes, widths, blocks, embedding, attention)
+        self.is_local = not attention
         self.leave = zeroed(CONVOLUTIONS[axes](widths[0], channels * patch**axes, 3, padding=1))
         for layer in self.modules():
             if periodic and isinstance(layer, CONVOLUTIONS[axes]) and layer.kernel_size[0] > 1:

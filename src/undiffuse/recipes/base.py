@@ -84,6 +84,11 @@ class Recipe:
     any_head: ClassVar[bool] = False
     smallest_batch: ClassVar[int] = 1
 
+    @property
+    def is_regression(self) -> bool:
+        """Whether the loss is the plain regression of DDPM, score matching, flows and EDM."""
+        return type(self).objective is Recipe.objective
+
     def configured(self, settings: Training) -> Self:
         """With the parts that the settings choose for themselves."""
         if self.levels not in LEVELS:
@@ -99,6 +104,10 @@ class Recipe:
 
     def fitted(self, examples: Callable[[], Batch], classes: int, data: Profile) -> Self:
         """With anything that it learns beforehand from items that are given at most a label."""
+        return self
+
+    def resumed(self, sampler: Sampler) -> Self:
+        """Return the recipe for going on with a checkpoint whose model has this `sampler`."""
         return self
 
     def prior(self, data: Profile) -> Spectrum:

@@ -61,8 +61,6 @@ class Method:
         return None if told or teacher.teaches_cells else self._mixture(teacher)
 
     def _mixture(self, teacher: Teacher) -> Opening | None:
-        if not teacher.mixes:
-            return None
         config = teacher.generation.model.config
         return opening(*teacher.examples, len(config.classes), config.sampler.span, self.resolved)
 

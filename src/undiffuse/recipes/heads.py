@@ -21,13 +21,11 @@ class HeadBuilder:
 
     Attributes:
         copies: How many times the data's channels its network takes and gives.
-        filters: Whether it has a `gaussian`, which is fitted to the data.
         carries_noise: Whether the noise must pass through its network, to be taken away.
     """
 
     build: Callable[[Config, nn.Module, Spectrum, Adapt], Head]
     copies: int = 1
-    filters: bool = False
     carries_noise: bool = True
 
 
@@ -56,7 +54,7 @@ def _predicting(config: Config, network: nn.Module, prior: Spectrum, adapt: Adap
 HEADS = {
     "edm": HeadBuilder(_edm),
     "bounded": HeadBuilder(_bounded, OUTPUTS),
-    "wiener": HeadBuilder(_wiener, filters=True, carries_noise=False),
+    "wiener": HeadBuilder(_wiener, carries_noise=False),
     "direct": HeadBuilder(_direct, carries_noise=False),
     **dict.fromkeys(TARGETS, HeadBuilder(_predicting)),
 }

@@ -55,7 +55,6 @@ class Teacher:
         data: Batches of the user's items, if those come with all that the teacher is given.
         real: A sample of the user's items, if the student is to be like them.
         perception: The features that it was trained in, if the student is to use them.
-        mixes: Whether the student may have a mixture prior and a loss in features.
         teaches_cells: Whether the student learns to be told some of an item's values.
     """
 
@@ -73,7 +72,7 @@ class Teacher:
         self.data: Source | None = None
         self.real: Pool | None = None
         self.perception: Callable[[Tensor], list[Tensor]] | None = None
-        self.teaches_cells, self.mixes, self.wanted = False, True, wanted
+        self.teaches_cells, self.wanted = False, wanted
 
     @cached_property
     def reference(self) -> Tensor:

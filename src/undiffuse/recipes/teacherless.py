@@ -9,7 +9,7 @@ from torch import nn
 
 from undiffuse.core import FlowMap, Spectrum
 from undiffuse.core.heads import Head
-from undiffuse.parts.samplers import Student
+from undiffuse.parts.samplers import Sampler
 from undiffuse.recipes.base import Profile, Recipe
 from undiffuse.recipes.distilling import Method
 from undiffuse.recipes.starting import Opening, opening
@@ -25,6 +25,7 @@ class Teacherless(Recipe):
 
     method: Method
     start: Opening | None = None
+    student: Sampler | None = None
 
     compilable = False
     judged_by_loss = False
@@ -39,11 +40,14 @@ class Teacherless(Recipe):
         start = opening(clean, condition, classes, self.span(data), self.method.resolved)
         return replace(self, start=start)
 
+    def resumed(self, sampler: Sampler) -> Self:
+        return replace(self, student=sampler)
+
     def prior(self, data: Profile) -> Spectrum:
         return self.start.prior if self.start else data.spectrum
 
-    def sampler(self, data: Profile) -> Student:
-        return self.method.student(self.span(data), data.spectrum, None, self.start)
+    def sampler(self, data: Profile) -> Sampler:
+        return self.student or self.method.student(self.span(data), data.spectrum, None, self.start)
 
     def objective(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module:
         """Without dropout, so that the student and its target are one function."""

@@ -41,7 +41,7 @@ class ScoreDistillation(Method):
         if config.condition:
             return None
         scarce = teacher.generation.layout.spatial and teacher.real is None and not config.classes
-        if teacher.mixes and not teacher.teaches_cells and not scarce:
+        if not teacher.teaches_cells and not scarce:
             return self._mixture(teacher)
         if config.classes:
             return None
@@ -92,7 +92,7 @@ class ScoreDistillation(Method):
         """
         generation, model = teacher.generation, teacher.generation.model
         perceive = teacher.perception
-        found = features.hidden(model.denoiser) if teacher.mixes and teacher.real else None
+        found = features.hidden(model.denoiser) if teacher.real else None
         if perceive:
             found = features.perceived(perceive)
         if found is None:

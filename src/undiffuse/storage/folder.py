@@ -185,4 +185,6 @@ def write_checkpoint(folder: Path, tensors: dict[str, Tensor], about: dict[str, 
 def read_checkpoint(folder: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     tensors, about = atomic.read_tensors(folder / STATE)
     _check_format((about or {}).get("format"), folder / STATE)
-    return tensors, format1.migrate_report(about)
+    if about["format"] < 3:
+        about = format2.migrate_checkpoint(format1.migrate_report(about))
+    return tensors, about

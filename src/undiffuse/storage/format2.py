@@ -80,3 +80,13 @@ def migrate(fields: dict[str, Any]) -> dict[str, Any]:
     """Check the fields of a `config.json` of format 2, and give those of format 3."""
     msgspec.convert(fields, Folder)
     return fields | {"format": 3}
+
+
+def migrate_checkpoint(about: dict[str, Any]) -> dict[str, Any]:
+    """Migrate the report in a checkpoint of format 1 or 2.
+
+    A distillation that release 0.1.0 began has no "mixture" in its plan, and matches no real items.
+    """
+    plan = dict(about.get("plan", {}))
+    began_later = plan.pop("mixture", False)
+    return about | {"plan": plan if began_later else plan | {"matches_data": False}}

@@ -6,7 +6,7 @@ import torch
 
 import undiffuse
 from undiffuse.core import Condition
-from undiffuse.kinds import KINDS
+from undiffuse.kinds.array.training_set import ArraySet
 from undiffuse.parts.batches.ahead import ReadAhead
 from undiffuse.parts.batches.augmentation import Mirror, Reframing, Symmetries
 from undiffuse.runtime.processes import team
@@ -68,14 +68,12 @@ def test_arrays_are_not_augmented_unasked_and_vectors_cannot_be(rng):
 
 def test_a_process_reads_only_its_share_of_a_batch(rng, monkeypatch):
     settings = Training(crop=4, augment=True, labels=np.arange(30) % 3)
-    data = KINDS["array"].training_set(
-        rng.normal(size=(30, 6, 6)), settings, torch.device("cpu"), None
-    )
-    whole, read, gather = data.stream(12, 0)(5), [], data.cropper.at
+    data = ArraySet(rng.normal(size=(30, 6, 6)), settings, torch.device("cpu"), None)
+    whole, read, gather = data.stream(12, 0, data.augmentation)(5), [], data.cropper.at
     monkeypatch.setattr(data.cropper, "at", lambda *at: read.append(len(at[0])) or gather(*at))
     monkeypatch.setattr(team, "size", 3)
     monkeypatch.setattr(team, "rank", 1)
-    share = data.stream(12, 0)(5)
+    share = data.stream(12, 0, data.augmentation)(5)
     assert read[0] == 4 and share.clean.equal(whole.clean[1::3])
     for name, tensor in whole.condition[1::3].tensors().items():
         assert share.condition.tensors()[name].equal(tensor)

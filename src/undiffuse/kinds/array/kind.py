@@ -7,8 +7,8 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
-import torch
 
+from undiffuse.backbones.sizing import Allowance
 from undiffuse.errors import InputError
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.array.export import export
@@ -27,8 +27,9 @@ from undiffuse.kinds.grids.filling import Fill
 from undiffuse.kinds.grids.kind import GridKind
 from undiffuse.kinds.grids.noise import describe
 from undiffuse.kinds.grids.reading import read_frames
+from undiffuse.kinds.plan import Plan
+from undiffuse.kinds.planning import choose_recipe, make_plan
 from undiffuse.kinds.results import ScoreBatches
-from undiffuse.kinds.training_set import TrainingSet
 from undiffuse.parts import Config, ModelParts
 from undiffuse.report.general import Measure
 from undiffuse.report.sets import Sets
@@ -43,19 +44,32 @@ from undiffuse.settings import (
     Scoring,
     Training,
 )
-from undiffuse.training import Budget
 
 
 def with_gaps_of_real(sets: Sets) -> Sets:
-    """Samples get the gaps of real items, by which they could otherwise be told apart."""
+    """Give samples the missing values of real items, which would otherwise tell them apart."""
     if sets.model.codec.incomplete:
         sets.samples = np.where(np.isnan(sets.real), sets.real, sets.samples)
     return sets
 
 
+def with_final_steps(plan: Plan, items: ArraySet, settings: Training) -> Plan:
+    """Add to the end of a run the calibration of fills and tails, and the choice of guidance."""
+    seconds = min(tails.LONGEST, tails.SHARE * (settings.seconds or 0))
+    return replace(
+        plan,
+        finish=items.calibrated_codec,
+        finish_seconds=seconds if items.matches_tails else 0.0,
+        judge=items.judge if items.chooses_guidance else None,
+    )
+
+
 class ArrayKind(GridKind):
+    """The kind of images, vectors and other arrays without noise. It claims what no other does."""
+
     name, subject, codec = "array", "images and arrays", ArrayCodec
     accepts = GridKind.accepts | {"size", "schedule", "weighting", *SETTINGS}
+    abilities = GridKind.abilities | {"likelihood", "export"}
     heads = ARRAY_HEADS
     hints = MappingProxyType(
         {"clean": "give `noise_std` too", "given": "a class is given with `label`"}
@@ -65,21 +79,15 @@ class ArrayKind(GridKind):
         return True
 
     def continues(self, found: Kind) -> bool:
-        """Photographs are arrays too."""
+        """Accept photographs and vectors with a condition too, as they are also arrays."""
         return isinstance(found, ArrayKind)
 
-    def training_set(
-        self, data: Any, settings: Training, device: torch.device, init: Config | None
-    ) -> ArraySet:
-        return ArraySet(data, settings, device, init)
-
-    def limit(self, budget: Budget, data: TrainingSet, batch_size: int) -> Budget:
-        """Set aside the time that matching heavy tails takes."""
-        if not (budget.seconds and isinstance(data, ArraySet) and data.matches_tails):
-            return budget
-        return replace(
-            budget, seconds=budget.seconds - min(tails.LONGEST, tails.SHARE * budget.seconds)
-        )
+    def plan(
+        self, data: Any, settings: Training, allowance: Allowance, earlier: Config | None
+    ) -> Plan:
+        recipe, items = choose_recipe(settings), ArraySet(data, settings, allowance.device, earlier)
+        plan = make_plan(self, items, settings, allowance, earlier, recipe=items.adapt(recipe))
+        return with_final_steps(plan, items, settings)
 
     def find_noise(self, model: ModelParts, stated: PerChannel, grids: np.ndarray) -> FoundNoise:
         if stated is None:
@@ -108,7 +116,7 @@ class ArrayKind(GridKind):
         return with_gaps_of_real(super().sets(model, data, settings))
 
     def sections(self, sets: Sets) -> list[Measure]:
-        """A model of complete items fills slowly, so that is tested only if `draws` asks for it."""
+        """Add a test of filling, which for complete items is slow and needs `draws`."""
         asked = sets.settings.draws and sets.reference_conditions is None
         fills = (sets.model.codec.incomplete or asked) and sets.model.config.sampler.has_score
         return [
@@ -116,7 +124,7 @@ class ArrayKind(GridKind):
             *([partial(filling_section, fill=self.fill)] if fills else []),
         ]
 
-    def score(self, model: ModelParts, data: Any, settings: Scoring) -> ScoreBatches:
+    def likelihood(self, model: ModelParts, data: Any, settings: Scoring) -> ScoreBatches:
         return score(model, data, settings)
 
     def export(self, model: ModelParts, path: Path, settings: Exporting) -> dict[str, list[int]]:

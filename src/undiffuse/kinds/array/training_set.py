@@ -6,23 +6,26 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from undiffuse.core import Condition, Draws
+from undiffuse.core.heads import Head
 from undiffuse.errors import InputError
 from undiffuse.files.geometry import channels_first
+from undiffuse.files.limits import MOST_VALUES
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.array.dispersion import Dispersion
 from undiffuse.kinds.array.gaps.calibration.complete import calibrate_complete
 from undiffuse.kinds.array.gaps.calibration.incomplete import calibrate_incomplete
 from undiffuse.kinds.array.gaps.first_guess import LowRankGuess
+from undiffuse.kinds.array.gaps.head import IncompleteHead
 from undiffuse.kinds.array.gaps.loss import random_holes
 from undiffuse.kinds.array.gaps.recipe import HEAD, IncompleteRecipe
 from undiffuse.kinds.array.physical.choosing import choose_transforms
 from undiffuse.kinds.array.physical.tails import match_tails
 from undiffuse.kinds.array.statistics import ItemStatistics
 from undiffuse.kinds.grids.training_set import GridSet, Picked
-from undiffuse.kinds.training_set import Judge
+from undiffuse.kinds.plan import Judge
 from undiffuse.parts import Config, ModelParts
 from undiffuse.parts.batches.cropper import Cropper
 from undiffuse.recipes import Profile, Recipe
@@ -31,6 +34,7 @@ from undiffuse.report.features import features
 from undiffuse.settings import Training
 
 SMALLEST_JUDGED = 24  # The side of pictures. Smaller ones are learned well without guidance.
+FEWEST_JUDGED = 100
 FEWEST_FITTED, MOST_FITTED = 128, 2**18  # Items and values that the first guess is fitted to.
 
 
@@ -65,9 +69,17 @@ class ArraySet(GridSet[ArrayCodec]):
             raise InputError("Data with gaps has a head of its own: leave `head` out.")
         layout, plain = self.codec.layout, not (self.cropper.crop or self.condition)
         pictures = self.codec.dtype == "uint8" and len(layout.spatial) == 2
-        self.selects = plain and pictures and min(layout.spatial) >= SMALLEST_JUDGED
+        self.chooses_guidance = plain and pictures and min(layout.spatial) >= SMALLEST_JUDGED
+
+    def judged_rows(self) -> np.ndarray:
+        """Return the validation items, or any items if those are too few to tell sets apart."""
+        held_out = self.split.held_out
+        rows = held_out if len(held_out) >= FEWEST_JUDGED else np.arange(len(self.items))
+        most = max(FEWEST_JUDGED, min(1000, 4 * MOST_VALUES // self.cropper.size))
+        return np.sort(rows[:most])
 
     def judge(self) -> Judge | None:
+        """Build the distance between samples and real items by which guidance is chosen."""
         reference = features(self.load(self.judged_rows(), None))
         return lambda samples: discrepancy(reference, features(samples))
 
@@ -89,7 +101,8 @@ class ArraySet(GridSet[ArrayCodec]):
         codec = replace(codec, low=low.tolist(), high=high.tolist(), transforms=transforms)
         return replace(codec, missing=survey.missing or codec.missing, void=survey.void)
 
-    def adapted(self, recipe: Recipe) -> Recipe:
+    def adapt(self, recipe: Recipe) -> Recipe:
+        """Return the recipe, with the head and the loss for missing values if there are any."""
         return IncompleteRecipe.of(recipe) if self.codec.incomplete else recipe
 
     def examples_with_gaps(self) -> Tensor:
@@ -106,15 +119,17 @@ class ArraySet(GridSet[ArrayCodec]):
         x = self._fitted_examples()
         return LowRankGuess.fit(x, random_holes(x, Draws([self.seed], range(len(x)), len(x))))
 
-    def for_head(self) -> nn.Module:
-        return self._patterns if self.codec.incomplete else super().for_head()
+    def initialise(self, head: Head) -> None:
+        super().initialise(head)
+        if isinstance(head, IncompleteHead):
+            head.gaussian.load_state_dict(self._patterns.state_dict())
 
     @property
     def matches_tails(self) -> bool:
         """Whether the run ends by matching its samples' tails. A condition would decide those."""
         return not self.condition and self.codec.is_nonlinear
 
-    def final_codec(self, model: ModelParts) -> ArrayCodec:
+    def calibrated_codec(self, model: ModelParts) -> ArrayCodec:
         """Return the codec with its tails matched, and with its draws in gaps calibrated."""
         codec = replace(model.codec, dispersion=self._dispersion(model))
         if not self.matches_tails:

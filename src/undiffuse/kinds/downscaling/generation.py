@@ -40,6 +40,7 @@ class Downscaling(Refinement):
     """Samples whose `condition` is coarse. One smaller than the crops is padded, and cut again."""
 
     def __init__(self, model: Model, settings: Sampling, always_labelled: bool = False) -> None:
+        settings.refuse(["clip"], "is set in training for a model that downscales")
         if settings.condition is not None:
             settings = replace(settings, condition=enlarge(model, settings.condition))
         super().__init__(model, settings, always_labelled)

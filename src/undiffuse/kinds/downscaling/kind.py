@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from undiffuse.backbones.sizing import Allowance
 from undiffuse.errors import InputError
 from undiffuse.files.sources import read
 from undiffuse.kinds.array import KIND as ARRAY
@@ -24,28 +25,24 @@ from undiffuse.kinds.grids.report.fields import fields
 from undiffuse.kinds.grids.report.skill import skill
 from undiffuse.kinds.grids.training_conditions import condition_axis
 from undiffuse.kinds.grids.training_set import channels_of
+from undiffuse.kinds.plan import Plan
+from undiffuse.kinds.planning import choose_recipe, make_plan
 from undiffuse.parts import Config
 from undiffuse.parts.batches.cropper import Cropper, parted
 from undiffuse.parts.generation.conditions import read_condition
-from undiffuse.recipes import Recipe
 from undiffuse.report import general
+from undiffuse.report.comparison import Report
 from undiffuse.report.copying import copying
-from undiffuse.report.general import Measure
 from undiffuse.report.sets import Sets
 from undiffuse.settings import (
-    Calibrating,
-    Diagnosing,
-    Distilling,
     Evaluating,
     Reading,
-    Sampling,
-    Settings,
     Training,
 )
 
 
 def _interpolation(sets: Sets, grids: np.ndarray) -> np.ndarray | None:
-    """The cubic interpolation of the coarse fields, if they are of the same quantities."""
+    """Return the cubic interpolation of the coarse fields, if they are of the same quantities."""
     codec = sets.model.codec
     coarse, channels = codec.coarse, len(codec.low)
     if len(coarse.low) != channels or np.any(np.greater(coarse.low, codec.high)):
@@ -56,6 +53,8 @@ def _interpolation(sets: Sets, grids: np.ndarray) -> np.ndarray | None:
 
 
 class DownscalingKind(Kind):
+    """The kind of models that draw fine fields given coarse ones, and are trained on crops."""
+
     name, subject, codec = "downscaling", "fields to make finer", DownscalingCodec
     accepts = frozenset(
         {
@@ -72,13 +71,17 @@ class DownscalingKind(Kind):
     )
     generation, ending = Downscaling, ".npy --condition coarse.npy"
     hints = MappingProxyType(
-        dict.fromkeys(["score", "denoise", "fill"], "for that, train without `crop`")
+        dict.fromkeys(["likelihood", "denoise", "fill"], "for that, train without `crop`")
+        | dict.fromkeys(
+            ["distill", "calibrate"], "it samples in tiles. For speed, give fewer `steps`"
+        )
+        | {"verify": "use undiffuse evaluate"}
     )
     heads = ARRAY_HEADS
-    distils = False
+    abilities = frozenset({"train", "evaluate"})
 
     def claims(self, data: Any, settings: Training) -> bool:
-        """Crops, with a condition on a coarser grid."""
+        """Claim data that is cropped, and has a condition on a coarser grid."""
         if not settings.crop or settings.condition is None:
             return False
         if settings.stated("noise_std", "noise_gain", "upscale", "autoencoder"):
@@ -95,43 +98,29 @@ class DownscalingKind(Kind):
         return len(coarse) == len(size) and coarse != size and all(np.less_equal(coarse, size))
 
     def continues(self, found: Kind) -> bool:
-        """Without its condition the data passes for arrays, and that has a message of its own."""
+        """Accept plain arrays too, so that the training set can ask for the missing condition."""
         return found in (self, ARRAY)
 
-    def check(self, settings: Settings) -> None:
-        super().check(settings)
-        if isinstance(settings, Distilling | Calibrating | Diagnosing):
-            raise InputError(
-                "A model that downscales samples in tiles, and is not distilled, calibrated or "
-                "diagnosed. For speed, give it fewer `steps`; to judge it, use undiffuse evaluate."
-            )
-        if isinstance(settings, Sampling):
-            settings.refuse(["clip"], "is set in training for a model that downscales")
-            if settings.guidance not in (None, 1):
-                raise InputError("A model that downscales takes no `guidance`.")
-
-    def recipe(self, settings: Training) -> Recipe:
-        recipe = super().recipe(settings)
-        if type(recipe) is not Recipe:
+    def plan(
+        self, data: Any, settings: Training, allowance: Allowance, earlier: Config | None
+    ) -> Plan:
+        recipe = choose_recipe(settings)
+        if not recipe.is_regression:
             raise InputError("Downscaling is learned by `objective` edm, ddpm, score or flow.")
-        return recipe
-
-    def training_set(
-        self, data: Any, settings: Training, device: torch.device, init: Config | None
-    ) -> DownscalingSet:
-        return DownscalingSet(data, settings, device, init)
+        items = DownscalingSet(data, settings, allowance.device, earlier)
+        plan = make_plan(self, items, settings, allowance, earlier, recipe=items.adapt(recipe))
+        return replace(plan, finish=items.calibrated_codec)
 
     def read(self, model: Model, data: Any, reading: Reading, labels: Any = "none") -> Cropper:
         return ARRAY.read(model, data, reading, labels)
 
-    def sets(self, model: Model, data: Any, settings: Evaluating) -> Sets:
+    def report(self, model: Model, data: Any, settings: Evaluating) -> Report:
         cropper = self.read(model, data, settings)
         enlarged = enlarge(model, settings.condition, cropper.items)
         require_pairs(cropper, enlarged)
         settings = replace(settings, condition=enlarged, n=settings.n or 128)
-        return with_gaps_of_real(Sets(model, Refinement, cropper, settings))
-
-    def sections(self, sets: Sets) -> list[Measure]:
+        sets = with_gaps_of_real(Sets(model, Refinement, cropper, settings))
         ensembles = partial(skill, baseline=_interpolation)
         copies = partial(copying, show=gallery.pairs)
-        return [gallery.gallery, ensembles, general.quality, copies, general.curves, fields]
+        sections = gallery.gallery, ensembles, general.quality, copies, general.curves, fields
+        return self._comparison(sets, sections)

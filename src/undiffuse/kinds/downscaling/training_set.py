@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from undiffuse.core import Condition
+from undiffuse.core import Condition, Spectrum
 from undiffuse.errors import InputError
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.array.training_set import ArraySet, fit_codec
@@ -107,9 +107,9 @@ class DownscalingSet(ArraySet):
 
     @cached_property
     def profile(self) -> Profile:
-        return Profile(self.gaussian(), "dpm++2m-sde", STEPS)
+        return Profile(Spectrum.fit(self.encoded_examples()), "dpm++2m-sde", STEPS)
 
-    def final_codec(self, model: ModelParts) -> ArrayCodec:
+    def calibrated_codec(self, model: ModelParts) -> ArrayCodec:
         if not len(self.split.held_out):
             return self.codec
         count = max(4, min(32, 2**14 // self.codec.layout.size))

@@ -10,6 +10,7 @@ import torch
 
 from undiffuse.files.arrays.named_axes import may_have_names
 from undiffuse.files.geometry import channels_back
+from undiffuse.kinds.abilities import GENERAL
 from undiffuse.kinds.base import Kind
 from undiffuse.kinds.grids import restoring
 from undiffuse.kinds.grids.denoising import Denoise, FoundNoise
@@ -33,6 +34,7 @@ from undiffuse.parts.batches.cropper import Cropper
 from undiffuse.parts.batches.rows import spans
 from undiffuse.parts.generation import Conditions, Generation
 from undiffuse.parts.generation.matching import matched
+from undiffuse.report.comparison import Report
 from undiffuse.report.general import Measure, usual_sections
 from undiffuse.report.sets import Sets
 from undiffuse.sampling.encoding import encode
@@ -49,12 +51,13 @@ from undiffuse.settings import (
 
 
 class GridKind(Kind):
-    """Its codec is a `ChannelCodec`."""
+    """The base of the kinds whose items are arrays, and whose codec is a `ChannelCodec`."""
 
     accepts = frozenset(
         {"labels", "condition", "crop", "alpha", "clip", "periodic", "head", "noise", "augment"}
         | {"from_", "axes", "draws", "condition_key", "uncertainty"}
     )
+    abilities = GENERAL | {"denoise", "fill", "restore", "encode", "frames"}
     generation = GridGeneration
 
     def read(self, model: GridModel, data: Any, reading: Reading, labels: Any = "none") -> Cropper:
@@ -64,14 +67,19 @@ class GridKind(Kind):
         frames = Frames(model, mark_or_refuse_gaps(model, with_channel(items, model.codec)))
         return Cropper(frames.items, frames.axis, model.crop)
 
+    def report(self, model: ModelParts, data: Any, settings: Evaluating) -> Report:
+        sets = self.sets(model, data, settings)
+        return self._comparison(sets, self.sections(sets))
+
     def sets(self, model: ModelParts, data: Any, settings: Evaluating) -> Sets:
+        """Return the samples and the real items that the report compares."""
         cropper = self.read(model, data, settings)
         settings = replace(settings, condition=matched(model, settings.condition, cropper.items))
         return Sets(model, self.generation, cropper, settings)
 
     @abstractmethod
     def find_noise(self, model: ModelParts, stated: PerChannel, grids: np.ndarray) -> FoundNoise:
-        """The noise to remove from `grids`, (N, C, ...), given the user's `noise_std`."""
+        """Return the noise to remove from `grids`, (N, C, ...), given the user's `noise_std`."""
 
     def denoise(self, model: GridModel, data: Any, settings: Denoising) -> Denoise:
         return Denoise(model, data, settings, partial(self.find_noise, model, settings.noise_std))
@@ -98,11 +106,12 @@ class GridKind(Kind):
             noises.append(encode(denoiser, clean, span, settings.steps, conditions(rows)))
         return channels_back(torch.cat(noises).cpu().numpy(), codec.channel_axis)
 
-    def film(self, generation: Generation) -> np.ndarray:
+    def frames(self, generation: Generation) -> np.ndarray:
         assert isinstance(generation, GridGeneration)
         return generation.film()
 
     def sections(self, sets: Sets) -> list[Measure]:
+        """Return the sections of the report."""
         pictures: list[Measure] = [gallery.gallery]
         if gallery.are_images(sets):
             pictures.append(gallery.dino)

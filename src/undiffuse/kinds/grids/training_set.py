@@ -236,16 +236,18 @@ class GridSet(TrainingSet[GridCodec], ABC):
         loaded = load if self.fits_on_device() else ReadAhead(load)
         return lambda number: self.assemble(*loaded(number))
 
-    def stream(self, size: int, seed: int) -> Callable[[int], Batch]:
+    def stream(
+        self, size: int, seed: int, augmentation: Augmentation | None
+    ) -> Callable[[int], Batch]:
         part = slice(team.rank, None, team.size)
         shares = self.shares(size, seed, part)
 
         def numbered(number: int) -> Share:
             clean, condition = shares(number)
-            if self.augmentation:
-                drawn = self.augmentation.draw(size, np.random.default_rng([seed, number, 5]))
+            if augmentation:
+                drawn = augmentation.draw(size, np.random.default_rng([seed, number, 5]))
                 transforms = send(torch.from_numpy(drawn[part].astype(np.float32)), self.device)
-                clean, condition = self.augmentation(clean, condition, transforms)
+                clean, condition = augmentation(clean, condition, transforms)
             draws = Draws([seed, number, 2], range(size), size, self.device)
             return Share(clean, condition, draws[part])
 

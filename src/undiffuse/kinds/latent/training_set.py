@@ -7,12 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from undiffuse.core import Spectrum
 from undiffuse.errors import InputError
 from undiffuse.kinds.latent.autoencoder import autoencoder
 from undiffuse.kinds.latent.codec import LatentCodec
 from undiffuse.kinds.photo.preparing import Photographs
 from undiffuse.kinds.photo.training_set import PhotoSet
-from undiffuse.kinds.training_set import Judge
+from undiffuse.kinds.plan import Judge
 from undiffuse.parts import ChannelCodec, Config
 from undiffuse.parts.batches.augmentation import Augmentation, Mirror
 from undiffuse.parts.batches.cropper import Corners, Cropper
@@ -79,7 +80,7 @@ class LatentSet(PhotoSet):
 
     @cached_property
     def profile(self) -> Profile:
-        return Profile(self.gaussian(), "ancestral", STEPS)
+        return Profile(Spectrum.fit(self.encoded_examples()), "ancestral", STEPS)
 
     def judge(self) -> Judge | None:
         """Decoding enough samples to compare would take longer than a run."""

@@ -7,9 +7,8 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
-import torch
 
-from undiffuse.backbones import Backbone
+from undiffuse.backbones import BACKBONES
 from undiffuse.backbones.sizing import Allowance
 from undiffuse.errors import InputError
 from undiffuse.kinds.grids.denoising import Denoise, FoundNoise
@@ -21,70 +20,82 @@ from undiffuse.kinds.noisy.denoising import FrameDenoise, NoisyDenoise
 from undiffuse.kinds.noisy.generation import NoisyGeneration
 from undiffuse.kinds.noisy.recipe import RECIPE
 from undiffuse.kinds.noisy.training_set import NoisySet
-from undiffuse.kinds.training_set import TrainingSet
+from undiffuse.kinds.plan import Plan
+from undiffuse.kinds.planning import choose_recipe, make_plan
+from undiffuse.nets import UNet
 from undiffuse.parts import Config, ModelParts
-from undiffuse.parts.layout import Layout
-from undiffuse.recipes import Recipe
+from undiffuse.report.comparison import Report
 from undiffuse.sampling.operators import Operator
-from undiffuse.settings import Denoising, PerChannel, Restoring, Training
-from undiffuse.training import Budget
+from undiffuse.settings import Denoising, Evaluating, PerChannel, Restoring, Training
 
 Model = ModelParts[NoisyCodec]
 CROPPED_BATCH = 2**13  # Places in a batch of crops on a CPU, where many small updates learn most.
 # Hand-set: the most passes over crops' values, for Gaussian noise and for few photons.
 PASSES, PHOTON_PASSES, FEWEST_UPDATES = 200, 30, 1000
+ADVICE = "The model makes clean items, and noisy DATA is bound to differ from those."
+
+
+def _batch_size(items: NoisySet, allowance: Allowance) -> int:
+    usual = allowance.batch_size(items.codec.layout)
+    if not items.cropper.crop or allowance.device.type != "cpu":
+        return usual
+    size = max(8, CROPPED_BATCH // math.prod(items.codec.layout.spatial))
+    return min(usual, 2 * size if allowance.seconds > 600 else size)
+
+
+def _max_updates(items: NoisySet, batch_size: int) -> int | None:
+    """Limit a run on crops with no validation set, as nothing else stops it memorising noise."""
+    if not items.cropper.crop or len(items.split.held_out):
+        return None
+    passes = PHOTON_PASSES if items.codec.pedestal else PASSES
+    return max(FEWEST_UPDATES, passes * items.values // (batch_size * items.codec.layout.size))
 
 
 class NoisyKind(GridKind):
+    """The kind of models that learn clean arrays from noisy ones alone."""
+
     name, subject, codec = "noisy", "noisy data", NoisyCodec
     accepts = GridKind.accepts | {"noise_std", "noise_gain", "clean"}
     hints = MappingProxyType(
         {
             "size": "resizing would change the noise, so use `crop`",
-            "score": "it has no likelihood, since noise hides the finest levels",
+            "likelihood": "it has no likelihood, since noise hides the finest levels",
             "export": "its codec is not linear",
         }
     )
-    advice = ("The model makes clean items, and noisy DATA is bound to differ from those.",)
     generation = NoisyGeneration
 
     def claims(self, data: Any, settings: Training) -> bool:
         return bool(settings.stated("noise_std", "noise_gain"))
 
-    def training_set(
-        self, data: Any, settings: Training, device: torch.device, init: Config | None
-    ) -> NoisySet:
-        return NoisySet(data, settings, device, init)
-
-    def recipe(self, settings: Training) -> Recipe:
+    def plan(
+        self, data: Any, settings: Training, allowance: Allowance, earlier: Config | None
+    ) -> Plan:
         if settings.objective not in (None, "edm"):
             raise InputError("Noisy data has a loss of its own: leave `objective` out.")
         if settings.head == "bounded":
             raise InputError("Noise blurs the ends of the data's range: choose another `head`.")
-        return RECIPE
-
-    def backbone(self, name: str, layout: Layout) -> Backbone:
-        return super().backbone(
-            "unet-frames" if name == "auto" and layout.spatial else name, layout
+        recipe = choose_recipe(settings, RECIPE)
+        items = NoisySet(data, settings, allowance.device, earlier)
+        plan = make_plan(
+            self,
+            items,
+            settings,
+            allowance,
+            earlier,
+            recipe=items.adapt(recipe),
+            backbone=BACKBONES["unet-frames"] if items.codec.layout.spatial else None,
+            batch_size=_batch_size(items, allowance),
         )
+        return replace(plan, max_updates=_max_updates(items, plan.batch_size))
 
-    def batch_size(self, data: TrainingSet, allowance: Allowance) -> int:
-        usual = super().batch_size(data, allowance)
-        if not data.cropper.crop or allowance.device.type != "cpu":
-            return usual
-        size = max(8, CROPPED_BATCH // math.prod(data.codec.layout.spatial))
-        return min(usual, 2 * size if allowance.seconds > 600 else size)
-
-    def limit(self, budget: Budget, data: TrainingSet, batch_size: int) -> Budget:
-        """With no item held out, nothing else stops a network from learning the noise by heart."""
-        if budget.iterations or not data.cropper.crop or len(data.split.held_out):
-            return budget
-        passes = PHOTON_PASSES if data.codec.pedestal else PASSES
-        enough = passes * data.values // (batch_size * data.codec.layout.size)
-        return replace(budget, iterations=max(FEWEST_UPDATES, enough))
+    def report(self, model: ModelParts, data: Any, settings: Evaluating) -> Report:
+        sets = self.sets(model, data, settings)
+        return self._comparison(sets, self.sections(sets), [ADVICE])
 
     def denoise(self, model: ModelParts, data: Any, settings: Denoising) -> Denoise:
-        job = NoisyDenoise if model.config.network.get("attention", True) else FrameDenoise
+        network = model.denoiser.bare
+        job = FrameDenoise if isinstance(network, UNet) and network.is_local else NoisyDenoise
         return job(model, data, settings, partial(self.find_noise, model, settings.noise_std))
 
     def find_noise(self, model: Model, stated: PerChannel, grids: np.ndarray) -> FoundNoise:

@@ -11,11 +11,13 @@ import torch
 from torch import Tensor
 
 from undiffuse.core import Condition, Spectrum
+from undiffuse.core.heads import Head
 from undiffuse.errors import InputError
 from undiffuse.files.geometry import ChannelAxis, channels_first
 from undiffuse.files.items import Items
 from undiffuse.files.limits import MOST_VALUES
 from undiffuse.files.sources import read_to_learn
+from undiffuse.heads import Wiener
 from undiffuse.kinds.grids.noise import (
     Noise,
     NoiseCheck,
@@ -182,8 +184,8 @@ class NoisySet(GridSet[NoisyCodec]):
         codec = NoisyCodec.around(plain, noise, examples, PEDESTAL * _few_photons(noise, grids))
         return codec, list(NoiseCheck(grids, noise, distinct).notices(given))
 
-    def adapted(self, recipe: Recipe) -> Recipe:
-        """Plain SURE serves whole items with independent Gaussian noise everywhere."""
+    def adapt(self, recipe: Recipe) -> Recipe:
+        """Switch from SURE to recorruption, except for whole items with white Gaussian noise."""
         codec, cropped = self.codec, bool(self.cropper.crop)
         lags = codec.noise.correlation or ()
         photons = Photons(codec.offset, codec.scale[0], codec.pedestal) if codec.pedestal else None
@@ -195,16 +197,21 @@ class NoisySet(GridSet[NoisyCodec]):
             **vars(recipe), lags=lags, photons=photons, cropped=cropped, noiseless=noiseless
         )
 
-    def gaussian(self, cross: bool = False) -> Spectrum:
-        """The clean items' spectrum is the noisy ones', less the noise."""
-        spectrum, level = super().gaussian(cross), self.codec.noise_level
+    def _subtract_noise(self, spectrum: Spectrum) -> None:
+        """Turn the spectrum of the noisy items into that of the clean ones, in place."""
+        level = self.codec.noise_level
         spectrum.variance.sub_(level**2).clamp_(min=(level / 10) ** 2)
-        return spectrum
 
     @cached_property
     def profile(self) -> Profile:
-        level = self.codec.noise_level
-        return replace(super().profile, noise_level=level, some_clean=self._clean is not None)
+        profile, level = super().profile, self.codec.noise_level
+        self._subtract_noise(profile.spectrum)
+        return replace(profile, noise_level=level, some_clean=self._clean is not None)
+
+    def initialise(self, head: Head) -> None:
+        super().initialise(head)
+        if isinstance(head, Wiener):
+            self._subtract_noise(head.gaussian)
 
     def digests(self) -> dict[str, str]:
         clean = self._clean.items.digest()["the data"] if self._clean else ""

@@ -1,27 +1,23 @@
 """The kind of photographs."""
 
+from dataclasses import replace
 from typing import Any
 
-import torch
-
-from undiffuse.backbones import Backbone
+from undiffuse.backbones import BACKBONES
 from undiffuse.backbones.sizing import Allowance
 from undiffuse.files.photographs.folder import summarise_headers
-from undiffuse.kinds.array.kind import ArrayKind
+from undiffuse.kinds.array.kind import ArrayKind, with_final_steps
 from undiffuse.kinds.grids.denoising import Denoise
 from undiffuse.kinds.photo import preparing
-from undiffuse.kinds.photo import recipe as photographs
 from undiffuse.kinds.photo.generation import PhotoGeneration
-from undiffuse.kinds.photo.preparing import Photographs
 from undiffuse.kinds.photo.reading import affordable_side, framing_of, read_folder
+from undiffuse.kinds.photo.recipe import RECIPE
 from undiffuse.kinds.photo.training_set import PhotoSet
+from undiffuse.kinds.plan import Plan
+from undiffuse.kinds.planning import choose_recipe, make_plan
 from undiffuse.kinds.results import ScoreBatches
-from undiffuse.kinds.training_set import TrainingSet
 from undiffuse.parts import Config, ModelParts
 from undiffuse.parts.batches.cropper import Cropper
-from undiffuse.parts.layout import Layout
-from undiffuse.recipes import Recipe
-from undiffuse.runtime.progress import Track
 from undiffuse.settings import Denoising, Reading, Scoring, Training
 
 # With any of these, pictures are taken as plain arrays.
@@ -30,8 +26,20 @@ BATCH = 16  # Hand-set: a short run gains more from updates than from their prec
 MOST_BATCHED = 2**22  # Values in such a batch.
 
 
+def with_features(plan: Plan, items: PhotoSet, settings: Training) -> Plan:
+    """Add to a plan the alignment loss, the stored representations and the final steps."""
+    return replace(
+        with_final_steps(plan, items, settings),
+        with_auxiliary_loss=items.with_alignment,
+        attachments=items.attachments(),
+    )
+
+
 class PhotoKind(ArrayKind):
-    """Arrays whose defaults serve the eye. They are asked for by `perceptual`, or by the files."""
+    """The kind of photographs, whose defaults aim at samples that look good.
+
+    It claims a folder of photographs, and any images with `perceptual`.
+    """
 
     name, subject = "photo", "photographs"
     accepts = ArrayKind.accepts - set(FOR_ARRAYS) | {"perceptual"}
@@ -44,33 +52,30 @@ class PhotoKind(ArrayKind):
         found = None if settings.stated(*FOR_ARRAYS) else summarise_headers(data)
         return bool(found and found.photographs)
 
-    def prepare(
-        self,
-        data: Any,
-        settings: Training,
-        allowance: Allowance,
-        earlier: Config | None,
-        track: Track,
-    ) -> Photographs:
-        items = preparing.read_images(data, settings, earlier, track, affordable_side(allowance))
-        return preparing.with_embeddings(items, settings, allowance.device, track)
-
-    def training_set(
-        self, data: Any, settings: Training, device: torch.device, init: Config | None
-    ) -> PhotoSet:
-        return PhotoSet(data, settings, device, init)
-
-    def recipe(self, settings: Training) -> Recipe:
-        return (
-            super().recipe(settings) if preparing.has_own_recipe(settings) else photographs.RECIPE
+    def plan(
+        self, data: Any, settings: Training, allowance: Allowance, earlier: Config | None
+    ) -> Plan:
+        own = preparing.has_own_recipe(settings)
+        recipe = choose_recipe(settings, None if own else RECIPE)
+        with allowance.untimed():
+            side = affordable_side(allowance)
+            pictures = preparing.read_images(data, settings, earlier, allowance.track, side)
+            described = preparing.with_embeddings(
+                pictures, settings, allowance.device, allowance.track
+            )
+        items = PhotoSet(described, settings, allowance.device, earlier)
+        layout = items.codec.layout
+        plan = make_plan(
+            self,
+            items,
+            settings,
+            allowance,
+            earlier,
+            recipe=items.adapt(recipe),
+            backbone=BACKBONES["unet-patches"],
+            batch_size=max(min(BATCH, MOST_BATCHED // layout.size), allowance.batch_size(layout)),
         )
-
-    def backbone(self, name: str, layout: Layout) -> Backbone:
-        return super().backbone("unet-patches" if name == "auto" else name, layout)
-
-    def batch_size(self, data: TrainingSet, allowance: Allowance) -> int:
-        usual = super().batch_size(data, allowance)
-        return max(min(BATCH, MOST_BATCHED // data.codec.layout.size), usual)
+        return with_features(plan, items, settings)
 
     def read(self, model: ModelParts, data: Any, reading: Reading, labels: Any = "none") -> Cropper:
         return super().read(model, read_folder(data, framing_of(model.codec)), reading, labels)
@@ -84,6 +89,6 @@ class PhotoKind(ArrayKind):
             )
         return job
 
-    def score(self, model: ModelParts, data: Any, settings: Scoring) -> ScoreBatches:
+    def likelihood(self, model: ModelParts, data: Any, settings: Scoring) -> ScoreBatches:
         every = read_folder(data, framing_of(model.codec), classes=False)
-        return super().score(model, every, settings)
+        return super().likelihood(model, every, settings)

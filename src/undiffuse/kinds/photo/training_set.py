@@ -7,14 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from undiffuse.backbones import Inputs
 from undiffuse.core import Condition
+from undiffuse.core.heads import Head
 from undiffuse.kinds.array.training_set import ArraySet
 from undiffuse.kinds.grids.training_set import Picked
 from undiffuse.kinds.photo import representations
 from undiffuse.kinds.photo.alignment import Aligned
 from undiffuse.kinds.photo.features import Embedder, PerceptualFeatures
 from undiffuse.kinds.photo.preparing import Photographs
-from undiffuse.kinds.training_set import Judge
+from undiffuse.kinds.plan import Judge
 from undiffuse.nets import UNet
 from undiffuse.parts import Config
 from undiffuse.parts.batches.augmentation import Augmentation, Reframing
@@ -31,28 +33,38 @@ MOST_ZOOMED, FEW = 0.6, 400  # Closer views are blurred, so only few pictures ar
 
 
 class PhotoSet(ArraySet):
+    """A training set of photographs, each with its pretrained features if the run uses those."""
+
     def __init__(
         self, data: Photographs, settings: Training, device: torch.device, init: Config | None
     ) -> None:
         super().__init__(data.items, replace(settings, labels=None), device, init)
-        self.selects = True
+        self.chooses_guidance = True
         self._embeddings, self._vectors = data.embeddings, None
         self._precision = pick_precision(settings.precision, device)
         self._blur = SHARPEST * max(1, ENOUGH / len(self.split.trained)) ** 0.5
         if data.embeddings is not None:
             self._vectors = representations.project(data.embeddings.vectors, self.split.trained)
-            if init and init.origin.get("digest") != self.split.origin["digest"]:
-                self.outdated = ("embed.vector.weight",)
+        self._is_new_data = bool(init and init.origin.get("digest") != self.split.origin["digest"])
 
     def choose_augmentation(self, wanted: bool | None) -> Augmentation | None:
         zoomed = min(MOST_ZOOMED, FEW / len(self.split.trained))
         return None if wanted is False else Reframing(zoomed)
 
     @property
-    def condition_layout(self) -> Layout | None:
-        return None if self._vectors is None else Layout(representations.SIZE)
+    def inputs(self) -> Inputs:
+        vector = None if self._vectors is None else Layout(representations.SIZE)
+        return Inputs(len(self.classes), vector)
+
+    def initialise(self, head: Head) -> None:
+        """Also forget an earlier model's representations, as new data has other principal axes."""
+        super().initialise(head)
+        for name, weight in head.named_parameters() if self._is_new_data else ():
+            if name.endswith("embed.vector.weight"):
+                nn.init.zeros_(weight)
 
     def attachments(self) -> Attachments:
+        """Return the mixture from which a sample draws its representation."""
         if self._vectors is None:
             return {}
         rows = self.split.trained[: representations.MOST_KEPT]
@@ -77,7 +89,8 @@ class PhotoSet(ArraySet):
         maps = torch.from_numpy(self._embeddings.maps[picked.rows]).float()
         return super().given(picked) | Condition.of(features=maps)
 
-    def helped(self, objective: nn.Module, network: nn.Module) -> nn.Module:
+    def with_alignment(self, objective: nn.Module, network: nn.Module) -> nn.Module:
+        """Add the loss that aligns a U-Net's innermost stage with the pretrained features."""
         if self._embeddings is None or not isinstance(network, UNet):
             return objective
         channels = self._embeddings.maps.shape[1]

@@ -112,7 +112,7 @@ class SimulationSet(ArraySet):
         """A posterior may be far narrower than its prior. The usual grid has few steps that low."""
         return replace(super().profile, grid="log-snr", steps=40)
 
-    def final_codec(self, model: ModelParts) -> ParameterCodec:
+    def calibrated_codec(self, model: ModelParts) -> ParameterCodec:
         """Return the codec with the widening that the held-out simulations ask for."""
         rows, codec = self.split.held_out[:MOST_CHECKED], replace(model.codec, widening=1.0)
         usual = model.config.head == "edm" and model.config.sampler.has_score

@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from undiffuse.backbones import Inputs
 from undiffuse.core import Condition, Spectrum
+from undiffuse.core.heads import Head
 from undiffuse.errors import InputError
+from undiffuse.heads import Wiener
 from undiffuse.kinds.series.codec import SeriesCodec
 from undiffuse.kinds.series.codec_fitting import fit_codec
 from undiffuse.kinds.series.framing import EACH_STEP, Frame, ScaledWindows, summary_size
@@ -34,14 +37,9 @@ from undiffuse.training.validation import Caution
 
 BETWEEN_SHARE, ALONE_SHARE = 0.1, 0.05  # Of the windows, that teach filling and sampling.
 STEPS = 10
-FEW_HORIZONS, SMALL = 30, 2**13  # Of time, and of values: see `final_codec`.
+FEW_HORIZONS, SMALL = 30, 2**13  # Of time, and of values: see `calibrated_codec`.
 SAFE_PASSES, FEWEST_UPDATES = 20, 8  # More passes may teach a series by heart.
 CHANCE = 1.2  # The share of the loss on one value that an overfitted network may save by luck.
-
-
-def safe_updates(data: TrainingSet, batch_size: int) -> int:
-    """Count the updates in which a network learns the shape of the errors, but not each one."""
-    return max(FEWEST_UPDATES, SAFE_PASSES * len(data.split.trained) // batch_size)
 
 
 class SeriesSet(TrainingSet[SeriesCodec]):
@@ -81,20 +79,18 @@ class SeriesSet(TrainingSet[SeriesCodec]):
         split = Split(trained, held_out, origin)
         super().__init__(Cropper(items), split, codec, settings.seed, device)
         self.notices += history.notices
+        self.values = len(trained) * len(codec.targets)
         self._rows = len(history.sheet)
         fit = LinearFit(codec, panel, trained, self._cuts, settings.seconds)
         self._linear, self._share = fit.whole(track), fit.share
 
     @property
-    def values(self) -> int:
-        return len(self.split.trained) * len(self.codec.targets)
+    def inputs(self) -> Inputs:
+        return Inputs(condition=Layout(self.codec.drivers, (EACH_STEP, summary_size(self.codec))))
 
-    @property
-    def condition_layout(self) -> Layout:
-        return Layout(self.codec.drivers, (EACH_STEP, summary_size(self.codec)))
-
-    def for_head(self) -> nn.Module:
-        return self._linear
+    def initialise(self, head: Head) -> None:
+        assert isinstance(head, Wiener)
+        head.gaussian.load_state_dict(self._linear.state_dict())
 
     @cached_property
     def profile(self) -> Profile:
@@ -138,11 +134,16 @@ class SeriesSet(TrainingSet[SeriesCodec]):
         return send(x, self.device), frame.condition.to(self.device)
 
     def caution(self, batch_size: int) -> Caution:
-        """Chance falls with the root of the count of held-out values that judge the weights."""
-        values = (len(self.split.held_out) + self.codec.horizon) * len(self.codec.targets)
-        return Caution(safe_updates(self, batch_size), min(0.9, CHANCE / values**0.5))
+        """Return the updates that are safe from overfitting, and the margin that later ones need.
 
-    def final_codec(self, model: SeriesModel) -> SeriesCodec:
+        In the safe updates, a network learns the shape of the errors, but not each one. The gain
+        that chance gives falls with the root of the count of held-out values.
+        """
+        updates = max(FEWEST_UPDATES, SAFE_PASSES * len(self.split.trained) // batch_size)
+        values = (len(self.split.held_out) + self.codec.horizon) * len(self.codec.targets)
+        return Caution(updates, min(0.9, CHANCE / values**0.5))
+
+    def calibrated_codec(self, model: SeriesModel) -> SeriesCodec:
         """Set the inflation at which intervals cover unseen blocks as they claim.
 
         Those are the later half of the held-out end, as the earlier half chose the weights. If

@@ -1,10 +1,10 @@
 """The kind of tables."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from types import MappingProxyType
-from typing import Any
+from typing import Any, NamedTuple
 
-import torch
 from torch import nn
 
 from undiffuse.backbones import Backbone
@@ -12,12 +12,15 @@ from undiffuse.backbones.sizing import Allowance
 from undiffuse.core import Spectrum
 from undiffuse.errors import InputError
 from undiffuse.files.tables.endings import is_table
+from undiffuse.kinds.abilities import GENERAL
 from undiffuse.kinds.base import Kind
+from undiffuse.kinds.plan import Plan
+from undiffuse.kinds.planning import choose_recipe, make_plan
 from undiffuse.kinds.results import ScoreBatches
 from undiffuse.kinds.table import audit, disclosure, scoring, sections
 from undiffuse.kinds.table.cascade import balancing, head
-from undiffuse.kinds.table.cascade import recipe as cascade
 from undiffuse.kinds.table.cascade.backbone import BACKBONE as CASCADE_MLP
+from undiffuse.kinds.table.cascade.recipe import RECIPE as CASCADE_RECIPE
 from undiffuse.kinds.table.codec import TableCodec, learned
 from undiffuse.kinds.table.generation import RowGeneration, TableModel
 from undiffuse.kinds.table.imputation import Imputation
@@ -25,22 +28,19 @@ from undiffuse.kinds.table.onehot import balancing as one_hot
 from undiffuse.kinds.table.onehot.backbone import BACKBONE as ONE_HOT_MLP
 from undiffuse.kinds.table.onehot.codec import OneHotCodec
 from undiffuse.kinds.table.onehot.head import Mixed
+from undiffuse.kinds.table.onehot.recipe import RECIPE as ONE_HOT_RECIPE
 from undiffuse.kinds.table.rows import read_rows
 from undiffuse.kinds.table.sets import RowSets
 from undiffuse.kinds.table.training_set import TableSet
-from undiffuse.kinds.training_set import TrainingSet
 from undiffuse.parts import Config, ModelParts
 from undiffuse.parts.batches.cropper import Cropper
-from undiffuse.parts.layout import Layout
 from undiffuse.recipes import Recipe
 from undiffuse.recipes.heads import Adapt, HeadBuilder
-from undiffuse.report.general import Measure, usual_sections
-from undiffuse.report.sets import Sets
-from undiffuse.runtime.progress import Track
+from undiffuse.report.comparison import Report
+from undiffuse.report.general import usual_sections
 from undiffuse.settings import Evaluating, Filling, Reading, Sampling, Scoring, Training
-from undiffuse.training import Budget
 
-CASCADE_PASSES, ONE_HOT_PASSES = 300, 600  # More would only teach a small table's rows by heart.
+LARGEST_BATCH = 1024
 USE_GIVEN = "sample with `given` cells"
 USE_TIME = "to learn a series, name its column of times with `time` in training"
 
@@ -49,95 +49,120 @@ def _mixed(config: Config[OneHotCodec], network: nn.Module, prior: Spectrum, ada
     return Mixed(network, config.span, prior, config.codec.layout, config.codec.shares)
 
 
+class Form(NamedTuple):
+    """A form holds what differs between training a cascade and a one-hot model of a table.
+
+    Attributes:
+        passes: The most passes over the rows. More would only teach a small table by heart.
+        cpu_batch: The largest batch on a CPU, given the number of values in an encoded row.
+        balance: The correction of the categories' shares that ends a run.
+        balancing_share: The share of the run's work that `balance` takes.
+    """
+
+    backbone: Backbone
+    passes: int
+    cpu_batch: Callable[[int], int]
+    balance: Callable[[ModelParts, int, Callable[..., RowGeneration]], None]
+    balancing_share: float
+
+
+CASCADE = Form(
+    backbone=CASCADE_MLP,
+    passes=300,
+    cpu_batch=lambda size: min(512, max(64, 2**16 // size)),  # A wide row is much work by itself.
+    balance=lambda model, seen, sampling: balancing.balance(
+        model, seen, lambda number, count: sampling(number, count).accepted()
+    ),
+    balancing_share=balancing.SHARE,
+)
+ONE_HOT = Form(ONE_HOT_MLP, 600, lambda size: LARGEST_BATCH, one_hot.balance, one_hot.SHARE)
+
+
+def _choose_recipe(settings: Training) -> Recipe:
+    """Return the cascade's recipe, or a few-step one that trains the one-hot head."""
+    if settings.network not in ("auto", "mlp"):
+        raise InputError("A table has a network of its own: leave `network` out.")
+    if settings.objective in (None, "edm"):
+        return choose_recipe(settings, CASCADE_RECIPE)
+    recipe = choose_recipe(settings)
+    if not recipe.any_head:
+        raise InputError("A table has a head and a loss of its own: leave `objective` out.")
+    return replace(recipe, head="mixed")
+
+
 class TableKind(Kind):
+    """The kind of tables, whose rows mix numbers, categories, dates and missing values."""
+
     name, subject, codec = "table", "a table", TableCodec
     accepts = frozenset(
         {"types", "rule", "rules", "pool", "person", "keep_outliers"}
         | {"given", "draws", "style", "target"}
     )
+    abilities = GENERAL | {"likelihood", "fill"}
     inherits = ("person",)
     hints = MappingProxyType(
         {"labels": USE_GIVEN, "condition": USE_GIVEN, "uncertainty": "use `draws`"}
         | dict.fromkeys(["horizon", "context", "id", "known", "forecast"], USE_TIME)
     )
     generation = RowGeneration
-    heads = MappingProxyType(
-        {"cascade": HeadBuilder(head.build, filters=True), "mixed": HeadBuilder(_mixed)}
-    )
+    heads = MappingProxyType({"cascade": HeadBuilder(head.build), "mixed": HeadBuilder(_mixed)})
     ending = ".csv"
 
     def claims(self, data: Any, settings: Training) -> bool:
         return is_table(data)
 
-    def prepare(
-        self,
-        data: Any,
-        settings: Training,
-        allowance: Allowance,
-        earlier: Config | None,
-        track: Track,
-    ) -> tuple[Any, Track]:
-        """Pass `track` on to the reading of columns, which counts towards the run's time."""
-        return data, track
+    def plan(
+        self, data: Any, settings: Training, allowance: Allowance, earlier: Config | None
+    ) -> Plan:
+        recipe = _choose_recipe(settings)
+        items = TableSet(data, settings, allowance.device, earlier, allowance.track)
+        form = ONE_HOT if isinstance(items.codec, OneHotCodec) else CASCADE
+        if form is ONE_HOT and recipe.head != "mixed":  # The earlier model is of format 1.
+            recipe = replace(ONE_HOT_RECIPE, levels=recipe.levels)
+        rows, size = len(items.split.trained), items.codec.layout.size
+        most = form.cpu_batch(size) if allowance.device.type == "cpu" else LARGEST_BATCH
+        plan = make_plan(
+            self,
+            items,
+            replace(settings, network="auto"),
+            allowance,
+            earlier,
+            recipe=recipe,
+            backbone=form.backbone,
+            batch_size=min(most, max(128, rows // 4), 2**19 // size),
+        )
 
-    def training_set(
-        self, data: Any, settings: Training, device: torch.device, init: Config | None
-    ) -> TableSet:
-        source, track = data
-        return TableSet(source, settings, device, init, track)
+        def finish(model: TableModel) -> TableCodec:
+            def sampling(number: int, count: int | None = None) -> RowGeneration:
+                seed = settings.seed ^ number << 56
+                return RowGeneration(
+                    model, Sampling(n=count, seed=seed, precision=settings.precision)
+                )
+
+            form.balance(model, model.config.training["iterations"] * plan.batch_size, sampling)
+            return items.calibrated_codec(model)
+
+        return replace(
+            plan,
+            max_updates=max(300, form.passes * rows // plan.batch_size),
+            finish=finish,
+            finish_seconds=1.3 * form.balancing_share * (settings.seconds or 0),
+        )
 
     def read(self, model: TableModel, data: Any, reading: Reading, labels: Any = "none") -> Cropper:
         return Cropper(read_rows(data, learned(model.codec.columns), reading))
 
-    def recipe(self, settings: Training) -> Recipe:
-        if settings.network not in ("auto", "mlp"):
-            raise InputError("A table has a network of its own: leave `network` out.")
-        if settings.objective in (None, "edm"):
-            return cascade.RECIPE
-        recipe = super().recipe(settings)
-        if not recipe.any_head:
-            raise InputError("A table has a head and a loss of its own: leave `objective` out.")
-        return replace(recipe, head="mixed")
-
-    def backbone(self, name: str, layout: Layout) -> Backbone:
-        return CASCADE_MLP if layout.states else ONE_HOT_MLP
-
-    def batch_size(self, data: TrainingSet, allowance: Allowance) -> int:
-        layout = data.codec.layout
-        most = 1024
-        if layout.states and allowance.device.type == "cpu":  # A wide row is much work by itself.
-            most = min(512, max(64, 2**16 // layout.size))
-        return min(most, max(128, len(data.split.trained) // 4), 2**19 // layout.size)
-
-    def limit(self, budget: Budget, data: TrainingSet, batch_size: int) -> Budget:
-        cascading = bool(data.codec.layout.states)
-        passes = CASCADE_PASSES if cascading else ONE_HOT_PASSES
-        enough = max(300, passes * len(data.split.trained) // batch_size)
-        share = balancing.SHARE if cascading else one_hot.SHARE
-        seconds = budget.seconds and budget.seconds * (1 - 1.3 * share)
-        return replace(budget, iterations=budget.iterations or enough, seconds=seconds)
-
-    def polish(self, model: ModelParts, seen: int, settings: Training) -> None:
-        def sampling(number: int, count: int | None = None) -> RowGeneration:
-            seed = settings.seed ^ number << 56
-            return RowGeneration(model, Sampling(n=count, seed=seed, precision=settings.precision))
-
-        if model.codec.layout.states:
-            balancing.balance(model, seen, lambda *round_: sampling(*round_).accepted())
-        else:
-            one_hot.balance(model, seen, sampling)
-
-    def sets(self, model: TableModel, data: Any, settings: Evaluating) -> Sets:
+    def report(self, model: TableModel, data: Any, settings: Evaluating) -> Report:
         settings.refuse(["draws"], "counts the samples for each `condition`, and a table has none")
-        return RowSets(model, data, settings)
-
-    def sections(self, sets: Sets) -> list[Measure]:
+        sets = RowSets(model, data, settings)
         quality, copying, *rest = usual_sections(sets, sections.pairs)
         privacy = [disclosure.matches, disclosure.membership, disclosure.folder, copying]
         utility = [sections.utility] if sets.settings.target else []
-        return [*privacy, sections.columns, audit.rules, *utility, quality, *rest]
+        return self._comparison(
+            sets, [*privacy, sections.columns, audit.rules, *utility, quality, *rest]
+        )
 
-    def score(self, model: TableModel, data: Any, settings: Scoring) -> ScoreBatches:
+    def likelihood(self, model: TableModel, data: Any, settings: Scoring) -> ScoreBatches:
         return scoring.score(model, data, settings)
 
     def fill(self, model: TableModel, data: Any, settings: Filling) -> Imputation:

@@ -10,16 +10,16 @@ import torch
 from torch import Tensor
 
 from undiffuse.core import Condition, Spectrum
+from undiffuse.core.heads import Head
 from undiffuse.errors import InputError
 from undiffuse.files.columns.column import NAMED, UNSEEN
 from undiffuse.files.tables.sheet import tidy
 from undiffuse.kinds.table import notices
 from undiffuse.kinds.table.cascade.codec import CascadeCodec
-from undiffuse.kinds.table.cascade.copula import Copula
+from undiffuse.kinds.table.cascade.denoiser import Cascade
 from undiffuse.kinds.table.codec import TableCodec, learned
 from undiffuse.kinds.table.generation import RowGeneration, TableModel
 from undiffuse.kinds.table.onehot.codec import OneHotCodec
-from undiffuse.kinds.table.onehot.recipe import RECIPE as ONE_HOT
 from undiffuse.kinds.table.rows import Rows, learn_rows, people_in, read_rows
 from undiffuse.kinds.table.rules.base import Rule
 from undiffuse.kinds.table.rules.learning import breach, learn_rules
@@ -29,7 +29,7 @@ from undiffuse.kinds.training_set import Split, TrainingSet
 from undiffuse.parts import Config
 from undiffuse.parts.batches.cropper import Cropper
 from undiffuse.parts.batches.rows import batch_rows
-from undiffuse.recipes import Profile, Recipe
+from undiffuse.recipes import Profile
 from undiffuse.runtime.devices import send
 from undiffuse.runtime.progress import Track, untracked
 from undiffuse.settings import Sampling, Training
@@ -115,6 +115,7 @@ class TableSet(TrainingSet[TableCodec]):
             self.notices += notices.about_order(column, values)
         self.notices += notices.about_pooled(learned(codec.columns), self._values, people.fewest)
         self.notices += screening.notices(items.places)
+        self.remarks = self._describe_rules()
 
     def encoded_examples(self) -> Tensor:
         rows = self.split.trained[: 2**23 // self.codec.layout.size]
@@ -133,19 +134,14 @@ class TableSet(TrainingSet[TableCodec]):
         normal = Spectrum(self.codec.layout.shape)
         return Profile(normal, "angular", 4, finest=0.01, items=items, private=private)
 
-    def for_head(self) -> Copula:
-        assert isinstance(self.codec, CascadeCodec)
-        rows = self.split.trained[: 2**22 // len(self.codec.partitions)]
-        return self.codec.copula(self.codec.ruleset.widened(self._values[rows]))
+    def initialise(self, head: Head) -> None:
+        if isinstance(head, Cascade) and isinstance(self.codec, CascadeCodec):
+            rows = self.split.trained[: 2**22 // len(self.codec.partitions)]
+            copula = self.codec.copula(self.codec.ruleset.widened(self._values[rows]))
+            head.gaussian.load_state_dict(copula.state_dict())
 
-    def adapted(self, recipe: Recipe) -> Recipe:
-        """A model of format 1 goes on as it began."""
-        if isinstance(self.codec, OneHotCodec) and recipe.head != self.codec.head:
-            return replace(ONE_HOT, levels=recipe.levels)
-        return recipe
-
-    def final_codec(self, model: TableModel) -> TableCodec:
-        """With the share of rows that keep the rules, which a likelihood divides by."""
+    def calibrated_codec(self, model: TableModel) -> TableCodec:
+        """Return the codec with the share of rows that keep the rules, which likelihoods need."""
         if not model.codec.rules:
             return model.codec
         rows = RowGeneration(model, Sampling(n=ACCEPTANCE_ROWS, seed=self.seed)).accepted()
@@ -158,7 +154,7 @@ class TableSet(TrainingSet[TableCodec]):
             )
         return replace(model.codec, accepted=max(1, len(rows)) / ACCEPTANCE_ROWS)
 
-    def remarks(self) -> list[str]:
+    def _describe_rules(self) -> list[str]:
         rules = self.codec.describe()["rules"]
         more = [f"... and {len(rules) - MOST_SHOWN} more, which info lists."]
         lines = [*rules[:MOST_SHOWN], *more * (len(rules) > MOST_SHOWN)]

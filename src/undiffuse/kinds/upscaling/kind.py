@@ -19,32 +19,29 @@ from undiffuse.kinds.grids.reading import warn_of_notices
 from undiffuse.kinds.grids.report import gallery
 from undiffuse.kinds.grids.report.fields import fields
 from undiffuse.kinds.photo.reading import read_folder, require_pictures
+from undiffuse.kinds.plan import Plan
+from undiffuse.kinds.planning import choose_recipe, make_plan
 from undiffuse.kinds.upscaling.codec import UpscalingCodec, enlarge, shrink
 from undiffuse.kinds.upscaling.generation import Detailing, Enlargement, Model
 from undiffuse.kinds.upscaling.training_set import UpscalingSet
 from undiffuse.parts import Config
 from undiffuse.parts.batches.cropper import Cropper
-from undiffuse.recipes import Recipe
 from undiffuse.report import general
+from undiffuse.report.comparison import Report
 from undiffuse.report.copying import copying
-from undiffuse.report.general import Measure
 from undiffuse.report.sets import Sets
 from undiffuse.runtime.progress import Track, untracked
 from undiffuse.settings import (
-    Calibrating,
-    Diagnosing,
-    Distilling,
     Evaluating,
     Reading,
-    Settings,
     Training,
 )
-from undiffuse.settings.shared import Guiding
 
 CROP = 48
 # The shorter side that larger photographs are shrunk to. At full size a camera's are mostly noise
 # and blur, which small pictures lack.
 LARGEST = 512
+OWN_CONDITION = "is made from the pictures by `upscale`: leave it out"
 
 
 def _crop(settings: Training, earlier: Config | None) -> int:
@@ -64,52 +61,37 @@ def _whole(data: Any, crop: int, grey: bool, track: Track = untracked) -> Any:
 
 
 class UpscalingKind(Kind):
+    """The kind of super-resolution models, which learn from crops of photographs."""
+
     name, subject, codec = "upscaling", "pictures to enlarge", UpscalingCodec
     accepts = frozenset({"upscale", "crop", "augment", "condition"})
     generation, ending = Enlargement, ".png --condition small.png"
-    hints = MappingProxyType({"size": "it trains on crops of any size, whose side is `crop`"})
-    distils = False
+    abilities = frozenset({"train", "evaluate"})
+    hints = MappingProxyType(
+        dict.fromkeys(
+            ["distill", "calibrate"], "it samples in tiles. For speed, give fewer `steps`"
+        )
+        | {"verify": "use undiffuse evaluate"}
+        | {"size": "it trains on crops of any size, whose side is `crop`"}
+    )
 
     def claims(self, data: Any, settings: Training) -> bool:
         return settings.upscale is not None
 
-    def check(self, settings: Settings) -> None:
-        super().check(settings)
-        if isinstance(settings, Distilling | Calibrating):
-            raise InputError(
-                "A model that enlarges is neither distilled nor calibrated, as it samples in "
-                "tiles. For speed, give it fewer `steps`."
-            )
-        if isinstance(settings, Diagnosing):
-            raise InputError("A model that enlarges has no diagnosis: use undiffuse evaluate.")
-        if isinstance(settings, Guiding) and settings.guidance not in (None, 1):
-            raise InputError("A model that enlarges takes no `guidance`.")
-        if isinstance(settings, Training | Evaluating):
-            settings.refuse(["condition"], "is made from the pictures by `upscale`: leave it out")
-
-    def recipe(self, settings: Training) -> Recipe:
-        recipe = super().recipe(settings)
+    def plan(
+        self, data: Any, settings: Training, allowance: Allowance, earlier: Config | None
+    ) -> Plan:
+        settings.refuse(["condition"], OWN_CONDITION)
+        recipe, crop = choose_recipe(settings), _crop(settings, earlier)
         if not recipe.judged_by_loss:
             raise InputError("`upscale` samples in tiles, which a few-step `objective` cannot.")
-        return recipe
-
-    def prepare(
-        self,
-        data: Any,
-        settings: Training,
-        allowance: Allowance,
-        earlier: Config | None,
-        track: Track,
-    ) -> Any:
-        found = summarise_headers(data)
-        grey = len(earlier.codec.shape) == 2 if earlier else bool(found and found.grey)
-        return _whole(data, _crop(settings, earlier), grey, track)
-
-    def training_set(
-        self, data: Any, settings: Training, device: torch.device, init: Config | None
-    ) -> UpscalingSet:
-        settings = replace(settings, crop=_crop(settings, init), labels="none")
-        return UpscalingSet(data, settings, device, init)
+        with allowance.untimed():
+            found = summarise_headers(data)
+            grey = len(earlier.codec.shape) == 2 if earlier else bool(found and found.grey)
+            pictures = _whole(data, crop, grey, allowance.track)
+        settings = replace(settings, crop=crop, labels="none")
+        items = UpscalingSet(pictures, settings, allowance.device, earlier)
+        return make_plan(self, items, settings, allowance, earlier, recipe=recipe)
 
     def read(self, model: Model, data: Any, reading: Reading, labels: Any = "none") -> Cropper:
         codec = model.codec
@@ -119,8 +101,9 @@ class UpscalingKind(Kind):
             raise InputError(f"The model takes {codec}, and {items.name(0)} has other channels.")
         return Cropper(warn_of_notices(items), codec.channel_axis, model.crop)
 
-    def sets(self, model: Model, data: Any, settings: Evaluating) -> Sets:
-        """Each picture is its own condition, once it is shrunk and interpolated."""
+    def report(self, model: Model, data: Any, settings: Evaluating) -> Report:
+        """Compare each picture with a sample that is given its shrunk and interpolated copy."""
+        settings.refuse(["condition"], OWN_CONDITION)
         cropper, codec = self.read(model, data, settings), model.codec
 
         def blurred(picture: Any) -> Any:
@@ -130,9 +113,7 @@ class UpscalingKind(Kind):
             return codec.decode(enlarge(small, codec.factor))[0, : x.shape[2], : x.shape[3]]
 
         conditions = Items(spool(map(blurred, cropper.items.arrays)), "the small pictures")
-        return Sets(model, Detailing, cropper, replace(settings, condition=conditions))
-
-    def sections(self, sets: Sets) -> list[Measure]:
+        sets = Sets(model, Detailing, cropper, replace(settings, condition=conditions))
         copies = partial(copying, show=gallery.pairs)
         measures = general.quality, general.following, copies, general.steps, general.curves
-        return [gallery.gallery, gallery.dino, *measures, fields]
+        return self._comparison(sets, [gallery.gallery, gallery.dino, *measures, fields])

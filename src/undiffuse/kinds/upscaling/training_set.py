@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from undiffuse.core import Condition
+from undiffuse.core import Condition, Spectrum
 from undiffuse.errors import InputError
 from undiffuse.kinds.grids.training_set import GridSet, Picked
 from undiffuse.kinds.photo.reading import require_pictures
@@ -64,7 +64,7 @@ class UpscalingSet(GridSet[UpscalingCodec]):
 
     @cached_property
     def profile(self) -> Profile:
-        return Profile(self.gaussian(), "ancestral", STEPS)
+        return Profile(Spectrum.fit(self.encoded_examples()), "ancestral", STEPS)
 
     def assemble(self, items: Tensor, picked: Picked) -> tuple[Tensor, Condition]:
         residual, enlarged = self._pairs(items, picked.uniform())

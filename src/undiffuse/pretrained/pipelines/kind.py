@@ -4,13 +4,14 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
-import torch
 from torch import nn
 
+from undiffuse.backbones.sizing import Allowance
 from undiffuse.core import Spectrum
 from undiffuse.errors import InputError
-from undiffuse.kinds import Kind, TrainingSet
+from undiffuse.kinds import Kind
 from undiffuse.kinds.latent import KIND as LATENT
+from undiffuse.kinds.plan import Plan
 from undiffuse.parts import Config, ModelParts
 from undiffuse.parts.batches.cropper import Cropper
 from undiffuse.parts.generation import Generation
@@ -22,7 +23,7 @@ from undiffuse.pretrained.pipelines.head import PipelineHead
 from undiffuse.recipes.heads import Adapt, HeadBuilder
 from undiffuse.settings import Filling, Reading, Training
 
-FROZEN = "A pipeline's weights are only run here: it can sample, fill and be calibrated"
+FROZEN = "its weights are only run here, to sample, to fill and to calibrate a solver"
 
 
 def _head(config: Config, network: nn.Module, prior: Spectrum, adapt: Adapt) -> PipelineHead:
@@ -30,33 +31,33 @@ def _head(config: Config, network: nn.Module, prior: Spectrum, adapt: Adapt) -> 
 
 
 class PipelineKind(Kind):
+    """The kind of published latent pipelines, such as Stable Diffusion, which are never trained."""
+
     name, subject, codec = "pipeline", "a published latent pipeline", PipelineCodec
     accepts = frozenset(
         {"prompt", "negative_prompt", "prompts", "noise", "from_"}
         | {"guidance", "precision", "uncertainty"}
     )
-    generation, ending, hints = PipelineGeneration, ".png", LATENT.hints
+    abilities = frozenset({"guidance", "calibrate", "fill", "frames"})
+    hints = MappingProxyType(
+        {**LATENT.hints} | dict.fromkeys(["train", "distill", "evaluate", "verify"], FROZEN)
+    )
+    generation, ending = PipelineGeneration, ".png"
     heads = MappingProxyType(dict.fromkeys([*HEADS.values(), "velocity"], HeadBuilder(_head)))
 
     def claims(self, data: Any, settings: Training) -> bool:
         return False
 
-    def check_trainable(self) -> None:
-        raise InputError(f"{FROZEN}, but not be trained or distilled.")
-
-    def training_set(
-        self, data: Any, settings: Training, device: torch.device, init: Config | None
-    ) -> TrainingSet:
-        raise InputError(f"{FROZEN}.")
+    def plan(
+        self, data: Any, settings: Training, allowance: Allowance, earlier: Config | None
+    ) -> Plan:
+        raise InputError(f"This model is a published pipeline: {FROZEN}.")
 
     def read(self, model: ModelParts, data: Any, reading: Reading, labels: Any = "none") -> Cropper:
-        raise InputError(f"{FROZEN}, but not be compared with data.")
-
-    def load(self, model: ModelParts) -> None:
-        model.codec.family.on(model.device).pipeline  # noqa: B018
+        raise InputError(f"This model is a published pipeline: {FROZEN}.")
 
     def fill(self, model: ModelParts, data: Any, settings: Filling) -> PipelineFill:
         return PipelineFill(model, data, settings)
 
-    def film(self, generation: Generation) -> np.ndarray:
-        return LATENT.film(generation)
+    def frames(self, generation: Generation) -> np.ndarray:
+        return LATENT.frames(generation)

@@ -28,7 +28,7 @@ def _build(config: Config, network: nn.Module, prior: Spectrum, adapt: Adapt) ->
     return IncompleteHead(network, config.span, prior, LowRankGuess(shape), mask)
 
 
-ARRAY_HEADS = MappingProxyType(HEADS | {HEAD: HeadBuilder(_build, COPIES, filters=True)})
+ARRAY_HEADS = MappingProxyType(HEADS | {HEAD: HeadBuilder(_build, COPIES)})
 
 
 class IncompleteRecipe(Recipe):
@@ -36,7 +36,7 @@ class IncompleteRecipe(Recipe):
 
     @classmethod
     def of(cls, recipe: Recipe) -> "IncompleteRecipe":
-        if type(recipe) is not Recipe:
+        if not recipe.is_regression:
             raise InputError("Data with gaps is learned by `objective` edm, ddpm, score or flow.")
         return cls(**asdict(recipe) | {"head": HEAD})
 
