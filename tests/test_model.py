@@ -60,3 +60,10 @@ def test_no_call_changes_what_a_later_one_gives(model, rng):
     undiffuse.distill(model, iterations=1, batch_size=4, learning_rate=1, precision="float32")
     np.testing.assert_array_equal(next(stream), samples)
     assert model.info()["training"]["settings"] and torch.get_rng_state().equal(state)
+
+
+def test_the_repr_says_what_the_model_is(model):
+    assert repr(model) == (
+        "<undiffuse.Model: float64 items of shape (2,); 2 classes; mlp of "
+        f"{model.parameters:,} parameters on cpu; 400 iterations; samples in 50 steps>"
+    )

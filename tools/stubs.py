@@ -22,9 +22,11 @@ from numpy import ndarray
 from torch import Tensor
 from torch.nn import Module
 
+from undiffuse.api import TrainingProgress
 from undiffuse.errors import InputError
 from undiffuse.kinds.results import DenoisingJob, Scores
 from undiffuse.parts import ModelParts
+from undiffuse.runtime.progress import Progress
 from undiffuse.settings.types import Array
 
 __version__: str
@@ -62,7 +64,8 @@ def stub():
     model += textwrap.indent("\n".join(members), " " * 4)
     public = (getattr(undiffuse, name) for name in undiffuse.__all__)
     functions = [definition(each) for each in public if inspect.isfunction(each)]
-    return "\n".join([HEADER + f"__all__ = {undiffuse.__all__}\n", model, *functions])
+    names = "".join(f"    {name!r},\n" for name in undiffuse.__all__)
+    return "\n".join([HEADER + f"__all__ = [\n{names}]\n", model, *functions])
 
 
 if __name__ == "__main__":

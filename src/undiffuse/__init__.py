@@ -6,12 +6,24 @@ from typing import Any
 from undiffuse.errors import InputError
 
 __version__ = "0.3.0"
-__all__ = ["InputError", "Model", "calibrate", "distill", "evaluate", "load", "train"]
+__all__ = [
+    "InputError",
+    "Model",
+    "Progress",
+    "TrainingProgress",
+    "calibrate",
+    "distill",
+    "evaluate",
+    "load",
+    "train",
+]
 
 # Imported on first use, so that the command's help does not wait for PyTorch.
 _MODULES = {
     **dict.fromkeys(("Model", "load"), "undiffuse.model"),
     **dict.fromkeys(("calibrate", "distill", "evaluate", "train"), "undiffuse.api"),
+    "Progress": "undiffuse.runtime.progress",
+    "TrainingProgress": "undiffuse.api",
 }
 
 

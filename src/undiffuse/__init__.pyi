@@ -8,17 +8,35 @@ from numpy import ndarray
 from torch import Tensor
 from torch.nn import Module
 
+from undiffuse.api import TrainingProgress
 from undiffuse.errors import InputError
 from undiffuse.kinds.results import DenoisingJob, Scores
 from undiffuse.parts import ModelParts
+from undiffuse.runtime.progress import Progress
 from undiffuse.settings.types import Array
 
 __version__: str
-__all__ = ['InputError', 'Model', 'calibrate', 'distill', 'evaluate', 'load', 'train']
+__all__ = [
+    'InputError',
+    'Model',
+    'Progress',
+    'TrainingProgress',
+    'calibrate',
+    'distill',
+    'evaluate',
+    'load',
+    'train',
+]
 
 class Model(ModelParts[Any]):
     """What `train` and `load` return. No call changes what a later one gives.
     """
+
+    def __repr__(
+        self,
+    ) -> str:
+        """Return repr(self).
+        """
 
     def sample(
         self,
@@ -49,6 +67,8 @@ class Model(ModelParts[Any]):
         label: str | int | None = None,
         batch_size: int | None = None,
         seed: int = 0,
+        progress: bool = True,
+        callback: Callable[[Any], object] | None = None,
     ) -> Any:
         """New items in the training data's form and units: an array, DataFrame or DataArray.
 
@@ -90,6 +110,9 @@ class Model(ModelParts[Any]):
             label: The class that the items belong to.
             batch_size: Items in one network call. Must be from 1 to 1,000,000,000.
             seed: Decides every random draw. Must be from 0 to 9,223,372,036,854,775,807.
+            progress: Show a progress bar on standard error, if the call is long.
+            callback: A function to call after each step of the work. It gets an
+                `undiffuse.Progress`, or from train and distill a `TrainingProgress`.
         """
 
     def stream(
@@ -257,6 +280,8 @@ class Model(ModelParts[Any]):
         dates: str | None = None,
         missing: str | float | None = None,
         header: int | None = None,
+        progress: bool = True,
+        callback: Callable[[Any], object] | None = None,
     ) -> Scores:
         """The log-density of each item.
 
@@ -281,6 +306,9 @@ class Model(ModelParts[Any]):
             dates: The order in dates such as 01/02/2024: dmy or mdy.
             missing: What marks a gap, such as -999, besides NaN or an empty cell.
             header: The line with a table's column names. Must be from 1 to 1,000,000.
+            progress: Show a progress bar on standard error, if the call is long.
+            callback: A function to call after each step of the work. It gets an
+                `undiffuse.Progress`, or from train and distill a `TrainingProgress`.
         """
 
     def scores(
@@ -349,6 +377,8 @@ class Model(ModelParts[Any]):
         dates: str | None = None,
         missing: str | float | None = None,
         header: int | None = None,
+        progress: bool = True,
+        callback: Callable[[Any], object] | None = None,
     ) -> Any:
         """The posterior mean of noisy items, in their own size, type and units.
 
@@ -373,6 +403,9 @@ class Model(ModelParts[Any]):
             dates: The order in dates such as 01/02/2024: dmy or mdy.
             missing: What marks a gap, such as -999, besides NaN or an empty cell.
             header: The line with a table's column names. Must be from 1 to 1,000,000.
+            progress: Show a progress bar on standard error, if the call is long.
+            callback: A function to call after each step of the work. It gets an
+                `undiffuse.Progress`, or from train and distill a `TrainingProgress`.
         """
 
     def denoising(
@@ -444,6 +477,8 @@ class Model(ModelParts[Any]):
         dates: str | None = None,
         missing: str | float | None = None,
         header: int | None = None,
+        progress: bool = True,
+        callback: Callable[[Any], object] | None = None,
     ) -> Any:
         """The items with a sample in each gap.
 
@@ -477,6 +512,9 @@ class Model(ModelParts[Any]):
             dates: The order in dates such as 01/02/2024: dmy or mdy.
             missing: What marks a gap, such as -999, besides NaN or an empty cell.
             header: The line with a table's column names. Must be from 1 to 1,000,000.
+            progress: Show a progress bar on standard error, if the call is long.
+            callback: A function to call after each step of the work. It gets an
+                `undiffuse.Progress`, or from train and distill a `TrainingProgress`.
         """
 
     def forecast(
@@ -496,6 +534,8 @@ class Model(ModelParts[Any]):
         dates: str | None = None,
         missing: str | float | None = None,
         header: int | None = None,
+        progress: bool = True,
+        callback: Callable[[Any], object] | None = None,
     ) -> Any:
         """The next steps of series, as a DataFrame of quantiles or of paths.
 
@@ -517,6 +557,9 @@ class Model(ModelParts[Any]):
             dates: The order in dates such as 01/02/2024: dmy or mdy.
             missing: What marks a gap, such as -999, besides NaN or an empty cell.
             header: The line with a table's column names. Must be from 1 to 1,000,000.
+            progress: Show a progress bar on standard error, if the call is long.
+            callback: A function to call after each step of the work. It gets an
+                `undiffuse.Progress`, or from train and distill a `TrainingProgress`.
         """
 
     def restore(
@@ -676,6 +719,8 @@ def calibrate(
     condition: str | PathLike[str] | Array | float | None = None,
     batch_size: int | None = None,
     seed: int = 0,
+    progress: bool = True,
+    callback: Callable[[Any], object] | None = None,
 ) -> Model:
     """The same model, with a few-call solver fitted to it, which `sample` then finds.
 
@@ -699,6 +744,9 @@ def calibrate(
         condition: What each item is conditioned on: a number, a vector or an aligned grid.
         batch_size: Items in one network call. Must be from 1 to 1,000,000,000.
         seed: Decides every random draw. Must be from 0 to 9,223,372,036,854,775,807.
+        progress: Show a progress bar on standard error, if the call is long.
+        callback: A function to call after each step of the work. It gets an
+            `undiffuse.Progress`, or from train and distill a `TrainingProgress`.
     """
 
 def distill(
@@ -734,6 +782,8 @@ def distill(
     dates: str | None = None,
     missing: str | float | None = None,
     header: int | None = None,
+    progress: bool = True,
+    callback: Callable[[Any], object] | None = None,
 ) -> Model:
     """Make a student that samples in one or two network calls.
 
@@ -776,6 +826,9 @@ def distill(
         dates: The order in dates such as 01/02/2024: dmy or mdy.
         missing: What marks a gap, such as -999, besides NaN or an empty cell.
         header: The line with a table's column names. Must be from 1 to 1,000,000.
+        progress: Show a progress bar on standard error, if the call is long.
+        callback: A function to call after each step of the work. It gets an
+            `undiffuse.Progress`, or from train and distill a `TrainingProgress`.
     """
 
 def evaluate(
@@ -801,6 +854,8 @@ def evaluate(
     dates: str | None = None,
     missing: str | float | None = None,
     header: int | None = None,
+    progress: bool = True,
+    callback: Callable[[Any], object] | None = None,
 ) -> dict[str, Any]:
     """Say whether a model may be shared, whether it is any good, and what to try next.
 
@@ -830,6 +885,9 @@ def evaluate(
         dates: The order in dates such as 01/02/2024: dmy or mdy.
         missing: What marks a gap, such as -999, besides NaN or an empty cell.
         header: The line with a table's column names. Must be from 1 to 1,000,000.
+        progress: Show a progress bar on standard error, if the call is long.
+        callback: A function to call after each step of the work. It gets an
+            `undiffuse.Progress`, or from train and distill a `TrainingProgress`.
     """
 
 def load(
@@ -913,6 +971,8 @@ def train(
     dates: str | None = None,
     missing: str | float | None = None,
     header: int | None = None,
+    progress: bool = True,
+    callback: Callable[[Any], object] | None = None,
 ) -> Model:
     """Train a model. Whatever is not given is worked out from the data and the time.
 
@@ -1006,4 +1066,7 @@ def train(
         dates: The order in dates such as 01/02/2024: dmy or mdy.
         missing: What marks a gap, such as -999, besides NaN or an empty cell.
         header: The line with a table's column names. Must be from 1 to 1,000,000.
+        progress: Show a progress bar on standard error, if the call is long.
+        callback: A function to call after each step of the work. It gets an
+            `undiffuse.Progress`, or from train and distill a `TrainingProgress`.
     """

@@ -1,14 +1,17 @@
 """The functions that make and judge models."""
 
-from collections import deque
+from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from undiffuse.jobs.calibrate import Calibrator
 from undiffuse.jobs.distill import distillation
 from undiffuse.jobs.evaluate import Evaluation
 from undiffuse.jobs.loading import open_model
+from undiffuse.jobs.run import Run
 from undiffuse.jobs.train import training
 from undiffuse.model import Model
+from undiffuse.runtime.progress import Progress, Reporter, follow, track, tracking
 from undiffuse.settings import (
     Calibrating,
     Data,
@@ -16,12 +19,58 @@ from undiffuse.settings import (
     Evaluating,
     ModelSource,
     PathName,
+    Reporting,
     Training,
 )
 from undiffuse.settings.keywords import keywords
+from undiffuse.training.loop import Step
 
 
-@keywords(Training)
+@dataclass(frozen=True)
+class TrainingProgress(Progress):
+    """What the `callback` of `train` or `distill` is told after each iteration.
+
+    Attributes:
+        iteration: The number of iterations so far, with those before the run was resumed.
+        loss: The mean loss of the latest batch. On a GPU it is read at every 20th iteration, and
+            is 0 before that.
+        metrics: The latest of the run's 12 measurements: "train_loss" and "validation_loss", or for
+            a few-step generator the "distance" of its samples. It is empty before the first.
+    """
+
+    iteration: int
+    loss: float
+    metrics: dict[str, float]
+    _run: Run = field(repr=False, compare=False)
+
+    def snapshot(self) -> Model:
+        """Return a copy of the model as it is now, with its EMA weights, to sample or to save."""
+        return Model.of(self._run.snapshot())
+
+    def stop(self) -> None:
+        """Stop early. The call still returns a finished model, with the best weights so far."""
+        self._run.stop()
+
+
+def _complete(run: Run, title: str, reporting: Reporting) -> Model:
+    """Carry out a run with progress. Ctrl-C still interrupts, but does not lose the model."""
+
+    def watch(step: Step) -> None:
+        details = {"iteration": step.iteration, "loss": step.loss, "metrics": run.metrics}
+        reporter.report(step.progress, run.status, partial(TrainingProgress, **details, _run=run))
+
+    try:
+        with Reporter(title, reporting) as reporter:
+            return Model.of(run.complete(watch))
+    except KeyboardInterrupt as interrupt:
+        vars(interrupt)["model"] = Model.of(run.snapshot())
+        interrupt.add_note(
+            "The model so far is this exception's `model`: in a notebook, sys.last_value.model."
+        )
+        raise
+
+
+@keywords(Training, Reporting)
 def train(data: Data, output: PathName | None = None, **settings: Any) -> Model:
     """Train a model. Whatever is not given is worked out from the data and the time.
 
@@ -30,10 +79,13 @@ def train(data: Data, output: PathName | None = None, **settings: Any) -> Model:
             DataArray or Dataset of xarray.
         output: The model folder to write. It gets checkpoints during the run.
     """
-    return Model.of(training(data, output, Training(**settings)).complete())
+    reporting = Reporting.pop(settings)
+    with tracking("Preparing", Reporting(progress=reporting.progress)):
+        run = training(data, output, Training(**settings), track=track)
+    return _complete(run, "Training", reporting)
 
 
-@keywords(Distilling)
+@keywords(Distilling, Reporting)
 def distill(
     model: ModelSource, data: Data | None = None, output: PathName | None = None, **settings: Any
 ) -> Model:
@@ -44,10 +96,13 @@ def distill(
         data: The teacher's data. It makes a better student. Without it, the samples stand in.
         output: The model folder to write. It gets checkpoints during the run.
     """
-    return Model.of(distillation(model, data, output, Distilling(**settings)).complete())
+    reporting = Reporting.pop(settings)
+    with tracking("Preparing", Reporting(progress=reporting.progress)):
+        run = distillation(model, data, output, Distilling(**settings))
+    return _complete(run, "Distilling", reporting)
 
 
-@keywords(Calibrating)
+@keywords(Calibrating, Reporting)
 def calibrate(model: ModelSource, steps: int, **settings: Any) -> Model:
     """The same model, with a few-call solver fitted to it, which `sample` then finds.
 
@@ -56,12 +111,13 @@ def calibrate(model: ModelSource, steps: int, **settings: Any) -> Model:
     Args:
         model: A model, its folder or a Hub id.
     """
+    reporting = Reporting.pop(settings)
     calibrator = Calibrator(open_model(model, "auto"), Calibrating(steps=steps, **settings))
-    deque(calibrator, maxlen=0)
+    follow("Calibrating", calibrator, reporting)
     return Model.of(calibrator.finish())
 
 
-@keywords(Evaluating)
+@keywords(Evaluating, Reporting)
 def evaluate(
     model: ModelSource, data: Data, output: PathName | None = None, **settings: Any
 ) -> dict[str, Any]:
@@ -72,7 +128,8 @@ def evaluate(
         data: The training data, whose held-out items are found again.
         output: The .html page to write.
     """
+    reporting = Reporting.pop(settings)
     evaluating = Evaluating(**settings)
     evaluation = Evaluation(open_model(model, evaluating.device), data, output, evaluating)
-    deque(evaluation, maxlen=0)
+    follow("Evaluating", evaluation, reporting)
     return evaluation.finish()

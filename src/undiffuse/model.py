@@ -13,6 +13,7 @@ from undiffuse.jobs.loading import open_model, preload
 from undiffuse.kinds import Scores, kind_of
 from undiffuse.kinds.results import DenoisingJob
 from undiffuse.parts import ModelParts
+from undiffuse.runtime.progress import track, tracking
 from undiffuse.sampling.operators import Operator
 from undiffuse.settings import (
     Data,
@@ -23,6 +24,7 @@ from undiffuse.settings import (
     Forecasting,
     PathName,
     Placing,
+    Reporting,
     Restoring,
     Sampling,
     Scoring,
@@ -42,10 +44,14 @@ class Model(ModelParts[Any]):
         """The model of a job's result."""
         return cls(parts.config, parts.denoiser, parts.attachments)
 
-    @keywords(Sampling)
+    def __repr__(self) -> str:
+        return f"<undiffuse.Model: {info.summary(self)}>"
+
+    @keywords(Sampling, Reporting)
     def sample(self, n: int | None = None, **settings: Any) -> Any:
         """New items in the training data's form and units: an array, DataFrame or DataArray."""
-        return sample.generation(self, Sampling(n=n, **settings)).samples()
+        with tracking("Sampling", Reporting.pop(settings)):
+            return sample.generation(self, Sampling(n=n, **settings)).samples()
 
     @keywords(Sampling)
     def stream(self, n: int | None = None, **settings: Any) -> Iterator[Any]:
@@ -57,14 +63,17 @@ class Model(ModelParts[Any]):
         """The items of `sample` from noise to data, in up to 50 frames: (frames, n, ...)."""
         return kind_of(self).ability("frames")(sample.generation(self, Sampling(n=n, **settings)))
 
-    @keywords(Scoring)
+    @keywords(Scoring, Reporting)
     def likelihood(self, data: Data, **settings: Any) -> Scores:
         """The log-density of each item.
 
         Args:
             data: Items like the model's, from any source that `train` reads.
         """
-        return Scores.join(list(self.scores(data, **settings)))
+        with tracking("Scoring", Reporting.pop(settings)):
+            scoring = Scoring(**settings)
+            batches = kind_of(self, scoring).ability("likelihood")(self, data, scoring)
+            return Scores.join(list(track(*batches)))
 
     @keywords(Scoring)
     def scores(self, data: Data, **settings: Any) -> Iterator[Scores]:
@@ -76,14 +85,17 @@ class Model(ModelParts[Any]):
         scoring = Scoring(**settings)
         return kind_of(self, scoring).ability("likelihood")(self, data, scoring).batches
 
-    @keywords(Denoising)
+    @keywords(Denoising, Reporting)
     def denoise(self, data: Data, **settings: Any) -> Any:
         """The posterior mean of noisy items, in their own size, type and units.
 
         Args:
             data: Items like the model's; for a model of crops, of any larger size too.
         """
-        return self.denoising(data, **settings).result().mean
+        reporting = Reporting.pop(settings)
+        job = self.denoising(data, **settings)
+        with tracking("Denoising", reporting):
+            return job.result().mean
 
     @keywords(Denoising)
     def denoising(self, data: Data, **settings: Any) -> DenoisingJob:
@@ -95,7 +107,7 @@ class Model(ModelParts[Any]):
         denoising = Denoising(**settings)
         return kind_of(self, denoising).ability("denoise")(self, data, denoising)
 
-    @keywords(Filling)
+    @keywords(Filling, Reporting)
     def fill(self, data: Data, mask: Data | None = None, **settings: Any) -> Any:
         """The items with a sample in each gap.
 
@@ -105,24 +117,28 @@ class Model(ModelParts[Any]):
         Args:
             data: Items or rows like the model's, with NaN or empty cells where nothing is known.
         """
+        reporting = Reporting.pop(settings)
         filling = Filling(mask=mask, **settings)
         job = kind_of(self, filling).ability("fill")(self, data, filling)
         for notice in job.notices:
             warnings.warn(notice, stacklevel=3)
-        return job.result()
+        with tracking("Filling", reporting):
+            return job.result()
 
-    @keywords(Forecasting)
+    @keywords(Forecasting, Reporting)
     def forecast(self, data: Data, **settings: Any) -> Any:
         """The next steps of series, as a DataFrame of quantiles or of paths.
 
         Args:
             data: The history: a DataFrame or a table's file, with the model's columns.
         """
+        reporting = Reporting.pop(settings)
         forecasting = Forecasting(**settings)
         job = kind_of(self, forecasting).ability("forecast")(self, data, forecasting)
         for notice in job.notices:
             warnings.warn(notice, stacklevel=3)
-        return job.result()
+        with tracking("Forecasting", reporting):
+            return job.result()
 
     @keywords(Restoring)
     def restore(

@@ -70,6 +70,22 @@ def test_the_seed_decides_the_samples_and_the_batch_size_does_not(name, model_of
 
 
 @every_kind
+def test_a_callback_follows_sampling_once_from_start_to_end(name, model_of):
+    seen = []
+    samples = sample(model_of(name), name, batch_size=1, callback=seen.append)
+    shares = [progress.share for progress in seen]
+    assert shares == sorted(set(shares)) and 0 < shares[0] < shares[-1] == 1
+    assert same(samples, sample(model_of(name), name, batch_size=1))
+
+
+@every_kind
+def test_its_repr_is_one_line_that_names_the_items_and_the_network(name, model_of):
+    model = model_of(name)
+    assert repr(model).startswith(f"<undiffuse.Model: {model.codec}; ")
+    assert f"; {model.info()['network']} of " in repr(model) and "\n" not in repr(model)
+
+
+@every_kind
 def test_a_saved_model_loads_and_samples_the_same(name, model_of, tmp_path):
     model_of(name).save(tmp_path)
     assert same(sample(undiffuse.load(tmp_path), name), sample(model_of(name), name))

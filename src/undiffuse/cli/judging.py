@@ -12,6 +12,7 @@ from undiffuse.cli import console
 from undiffuse.cli.arguments import ItemsName, Json, ModelName, output
 from undiffuse.cli.flags import as_flags, command
 from undiffuse.errors import InputError
+from undiffuse.runtime.progress import follow, track, tracking
 from undiffuse.settings import Diagnosing, Evaluating, Placing, Scoring, Writing
 
 
@@ -34,7 +35,8 @@ def likelihood(
 
     note_unread(Path(data), ["the data that is scored"])
     model = load(source, device=placing.device)
-    means = write_scores(model, data, settings, output, writing.force, console.Counting("Scoring"))
+    with tracking("Scoring"):
+        means = write_scores(model, data, settings, output, writing.force, track)
     error = math.nan if means["std_error"] is None else means["std_error"]
     terms = ", ".join(f"{name} {bits:.4g}" for name, bits in means["terms"].items())
     message = (
@@ -57,7 +59,7 @@ def evaluate(
     from undiffuse.model import load
 
     evaluation = Evaluation(load(source, device=settings.device), data, output, settings)
-    console.follow("Evaluating", evaluation)
+    follow("Evaluating", evaluation)
     result = evaluation.finish()
     written = [f"Wrote {output}."] if output else []
     verdict = [] if result["leaks"] else [result["verdict"]]

@@ -1,7 +1,6 @@
 """The commands that make a model: `train`, `distill`, `calibrate` and `export`."""
 
 import time
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,6 +10,7 @@ from undiffuse.cli import console
 from undiffuse.cli.arguments import Json, ModelFolder, ModelName, output
 from undiffuse.cli.flags import command
 from undiffuse.errors import Interrupted
+from undiffuse.runtime.progress import Reporter, follow, track, tracking
 from undiffuse.settings import Calibrating, Distilling, Exporting, Placing, Training, Writing
 
 if TYPE_CHECKING:
@@ -22,30 +22,20 @@ DATA = (
 )
 
 
-def _stages(run: "Run", tick: Callable[[], None]) -> Iterator[tuple[float, str]]:
-    for step in run:
-        tick()
-        last = run.state.history[-1] if run.state.history else {}
-        shown = {k: v for k, v in last.items() if v and k not in ("iteration", "seconds")}
-        figures = "".join(
-            f", {name.replace('_', ' ')} {value:.4f}" for name, value in shown.items()
-        )
-        yield step.progress, f"iteration {step.iteration}{figures}"
-
-
 def _carry_out(run: "Run", title: str, as_json: bool) -> None:
     from undiffuse.jobs.info import info
     from undiffuse.jobs.journal import closing_notices
-    from undiffuse.runtime.threads import throttled
 
     console.say(run.task.opening, *run.notices)
-    with throttled(run.on_cpu) as throttle:
-        try:
-            console.follow(title, _stages(run, throttle.tick))
-        except Interrupted as stop:
-            console.say(str(stop))
-            raise Exit(128 + stop.signal) from None  # As a shell gives for the signal.
-        model, folder = run.finish(), run.checkpointer.path
+    try:
+        with Reporter(title) as reporter:
+            model = run.carry_out(
+                lambda step: reporter.report(step.progress, run.status), may_throttle=True
+            )
+    except Interrupted as stop:
+        console.say(str(stop))
+        raise Exit(128 + stop.signal) from None  # As a shell gives for the signal.
+    folder = run.checkpointer.path
     report = model.config.training
     reference = "the data" if report.get("compared_with_data") else "the teacher's samples"
     for row in report.get("comparison", ()):
@@ -74,7 +64,8 @@ def train(
     started = time.monotonic()
     from undiffuse.jobs.train import training
 
-    run = training(data, output, settings, started, console.Counting("Preparing"))
+    with tracking("Preparing"):
+        run = training(data, output, settings, started, track)
     _carry_out(run, "Training", as_json)
 
 
@@ -93,7 +84,9 @@ def distill(
     from undiffuse.jobs.distill import distillation
 
     console.say("Preparing what the student starts from, and is measured against.")
-    _carry_out(distillation(source, data, output, settings, started), "Distilling", as_json)
+    with tracking("Preparing"):
+        run = distillation(source, data, output, settings, started)
+    _carry_out(run, "Distilling", as_json)
 
 
 @command()
@@ -113,7 +106,7 @@ def calibrate(
 
     check_destination(output, writing.force)
     calibrator = Calibrator(open_model(source, placing.device), settings, started)
-    console.follow("Calibrating", calibrator)
+    follow("Calibrating", calibrator)
     model = calibrator.finish()
     save_folder(output, model, force=True)
     entry = model.config.calibrations[-1]

@@ -10,6 +10,7 @@ from undiffuse.cli import console
 from undiffuse.cli.arguments import FOR_TABLES, ItemsFile, ItemsName, Json, ModelName, output
 from undiffuse.cli.flags import command
 from undiffuse.errors import InputError
+from undiffuse.runtime.progress import track, tracking
 from undiffuse.settings import (
     Denoising,
     Encoding,
@@ -74,7 +75,8 @@ def sample(
         console.say(model.caveat)
     if compiled:
         model.compile()
-    written = write_samples(model, settings, output, writing.force, console.Counting("Sampling"))
+    with tracking("Sampling"):
+        written = write_samples(model, settings, output, writing.force, track)
     count = written["shape"][0] * (settings.draws or 1)
     message = f"Wrote {count:,} sample{'s' * (count > 1)} to {output}."
     console.conclude({"output": str(output)} | written, as_json, message)
@@ -104,7 +106,8 @@ def denoise(
     job = model.denoising(data, **vars(settings))
     _refuse_unread(model, data, settings.key)
     console.say(*job.notices)
-    job.write(paths, console.Counting("Denoising"))
+    with tracking("Denoising"):
+        job.write(paths, track)
     doubt = job.doubt()
     error = None if doubt else job.error()
     result = {"output": str(output), "noise_std": job.noise_std, "rms_error": error, "doubt": doubt}
@@ -136,7 +139,8 @@ def fill(
     job = kind_of(model, settings).ability("fill")(model, data, settings)
     _refuse_unread(model, data, settings.key)
     console.say(*job.notices)
-    job.write(paths, console.Counting("Filling"))
+    with tracking("Filling"):
+        job.write(paths, track)
     counts = {"items": job.count, "draws": settings.draws or 1, "filled": job.filled}
     message = f"Filled {job.filled:,} values, and wrote {output}."
     console.conclude({"output": str(output)} | counts, as_json, message)
@@ -161,7 +165,8 @@ def forecast(
     refuse_existing(output, writing.force)
     model = open_model(source, placing.device)
     job = kind_of(model, settings).ability("forecast")(model, data, settings)
-    job.write(output, console.Counting("Forecasting"))
+    with tracking("Forecasting"):
+        job.write(output, track)
     counts = {"series": job.count, "horizon": job.horizon, "paths": job.paths}
     message = f"Forecast {job.horizon:,} steps of {job.count:,} series, and wrote {output}."
     console.conclude({"output": str(output)} | counts, as_json, *job.notices, message)
@@ -192,7 +197,8 @@ def interpolate(
     model = load(source, device=placing.device)
     first, second = two_items(model, data, reading, items)
     sampling = between(model, first, second, n, settings)
-    written = write_samples(model, sampling, output, writing.force, console.Counting("Decoding"))
+    with tracking("Decoding"):
+        written = write_samples(model, sampling, output, writing.force, track)
     console.conclude(
         {"output": str(output), "shape": written["shape"]}, as_json, f"Wrote {output}."
     )

@@ -1,9 +1,10 @@
 """Carrying out a `Task`: the loop, its measurements, its checkpoints and its best weights."""
 
+import copy
 import time
 import warnings
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
 
 import torch
@@ -51,7 +52,7 @@ class Run:
             raise InputError(f"This run needs a `batch_size` of at least {least}{shared}.")
         self.task, self.settings, self.checkpointer = task, settings, checkpointer
         self.state, self.notices = RunState(task, budget), list(task.notices)
-        self._journal = None
+        self._journal, self._stopping = None, False
         if checkpointer.complete:
             return
         # This comes before the folder is touched, so that an earlier model there stays.
@@ -81,7 +82,7 @@ class Run:
         """Only a run that can be saved waits with stopping."""
         return halting(self.state.budget) if self.checkpointer.path else nullcontext()
 
-    def __iter__(self) -> Iterator[Step]:
+    def __iter__(self) -> Generator[Step, None, None]:
         if self.checkpointer.complete or self.state.step.progress >= 1:
             return
         device = self.state.model.device
@@ -116,6 +117,34 @@ class Run:
                 processes.largest(0)  # No process ends before the first has saved.
                 raise Interrupted(step.halt, step.iteration, self.checkpointer.path)
             yield step
+            if self._stopping and team.size == 1:
+                return
+
+    def stop(self) -> None:
+        """End the loop as if its budget were spent, so that `finish` gives a finished model.
+
+        Several processes learn of it through the budget, and all stop one iteration later.
+        """
+        self.state.budget.iterations, self._stopping = self.state.step.iteration, True
+
+    @property
+    def metrics(self) -> Metrics:
+        """The latest measurement, without its iteration and time. It is empty before the first."""
+        latest = self.state.history[-1] if self.state.history else {}
+        named = ((name, latest[name]) for name in latest if name not in ("iteration", "seconds"))
+        return {name: value for name, value in named if value is not None}
+
+    @property
+    def status(self) -> str:
+        """The text beside the progress bar: the iteration, and the most telling metric."""
+        figures = [f", {name.replace('_', ' ')} {x:.4f}" for name, x in self.metrics.items()]
+        return f"iteration {self.state.step.iteration:,}{''.join(figures[-1:])}"
+
+    def snapshot(self) -> ModelParts:
+        """Return a copy of the model so far, with the EMA weights, as a checkpoint holds it."""
+        model, report = self.state.model, self.checkpointer.status(self.state, finished=False)
+        config = replace(model.config, training=copy.deepcopy(report))
+        return ModelParts(config, copy.deepcopy(model.denoiser), model.attachments)
 
     def _measure_in_passing(self) -> None:
         """Measure, and set aside the time that `finish` will need to do the same."""
@@ -196,15 +225,27 @@ class Run:
         self.checkpointer.conclude(finished)
         return finished
 
-    def complete(self) -> ModelParts:
-        """Do it all, with notices as warnings to the caller of `train` or `distill`."""
+    def carry_out(self, watch: Callable[[Step], None], may_throttle: bool) -> ModelParts:
+        """Train to the end, call `watch` after each iteration, and return the finished model.
+
+        Args:
+            may_throttle: Whether a run on the CPU may use fewer threads while cores are busy.
+        """
+        with throttled(self.on_cpu and may_throttle) as throttle:
+            # A notebook keeps a traceback's frames alive. So if `watch` fails, the loop is closed
+            # here, which unlocks the folder and puts back the signal handlers.
+            with closing(self.__iter__()) as steps:
+                for step in steps:
+                    throttle.tick()
+                    watch(step)
+            return self.finish()
+
+    def complete(self, watch: Callable[[Step], None] = lambda step: None) -> ModelParts:
+        """Carry out the run for Python's `train` or `distill`, whose caller gets the notices."""
         for notice in self.notices:
-            warnings.warn(notice, stacklevel=4)
+            warnings.warn(notice, stacklevel=5)
         # The count of threads decides the last bits, which a run of so many iterations repeats.
-        with throttled(self.on_cpu and bool(self.settings.seconds)) as throttle:
-            for _ in self:
-                throttle.tick()
-            model = self.finish()
+        model = self.carry_out(watch, may_throttle=bool(self.settings.seconds))
         for notice in closing_notices(model.config.training):
-            warnings.warn(notice, stacklevel=4)
+            warnings.warn(notice, stacklevel=5)
         return model

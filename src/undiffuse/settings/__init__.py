@@ -12,7 +12,7 @@ from undiffuse.settings.learning import (
     Running,
     Training,
 )
-from undiffuse.settings.shared import Placing, Reading, Writing
+from undiffuse.settings.shared import Placing, Reading, Reporting, Writing
 from undiffuse.settings.types import Data, ModelSource, PathName, PerChannel
 from undiffuse.settings.using import (
     ENCODING_STEPS,
@@ -46,6 +46,7 @@ __all__ = [
     "PerChannel",
     "Placing",
     "Reading",
+    "Reporting",
     "Restoring",
     "Running",
     "Sampling",

@@ -32,7 +32,7 @@ def type_name(annotation: Any) -> str:
     return re.sub(r"(\w+\.)+", "", inspect.formatannotation(annotation))
 
 
-def keywords(settings: type[Settings]) -> Callable[[Function], Function]:
+def keywords(*groups: type[Settings]) -> Callable[[Function], Function]:
     """Decorate a function that ends in `**settings`.
 
     Its signature then lists each field with its type and default, its docstring ends with their
@@ -46,7 +46,7 @@ def keywords(settings: type[Settings]) -> Callable[[Function], Function]:
         parameters = {each.name: each for each in named}
         doc = inspect.cleandoc(function.__doc__ or "")
         lines = [doc] if "\nArgs:\n" in doc else [doc, "", "Args:"]
-        for field in in_order(settings):
+        for field in (field for group in groups for field in in_order(group)):
             keyword = Parameter(field.name, Parameter.KEYWORD_ONLY, default=default_of(field))
             parameter = parameters.get(field.name, keyword)
             parameters[field.name] = parameter.replace(annotation=field.type)

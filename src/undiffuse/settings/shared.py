@@ -1,8 +1,8 @@
 """Settings that several jobs have."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Self
 
 from undiffuse.errors import InputError
 from undiffuse.settings.declaring import Limits, Settings, count, setting
@@ -24,6 +24,33 @@ class Writing(Settings):
     """How an output is written."""
 
     force: bool = setting(False, "Overwrite the output if it exists.", recorded=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reporting(Settings):
+    """How a long call reports its progress.
+
+    These keywords are kept apart from a job's other settings, so that no folder records them.
+    """
+
+    progress: bool = setting(True, "Show a progress bar on standard error, if the call is long.")
+    callback: Callable[[Any], object] | None = setting(
+        None,
+        "A function to call after each step of the work. It gets an `undiffuse.Progress`, or from "
+        "train and distill a `TrainingProgress`.",
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.progress not in (True, False):
+            raise InputError("`progress` must be True or False. A function goes in `callback`.")
+        if not (self.callback is None or callable(self.callback)):
+            raise InputError("`callback` must be a function that takes one argument.")
+
+    @classmethod
+    def pop(cls, keywords: dict[str, Any]) -> Self:
+        """Remove these settings from a call's `keywords`, and return them."""
+        return cls(**{f.name: keywords.pop(f.name) for f in fields(cls) if f.name in keywords})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -27,7 +27,7 @@ from undiffuse.parts.batches.cropper import Cropper
 from undiffuse.parts.batches.rows import spans
 from undiffuse.parts.generation import Conditions
 from undiffuse.parts.generation.matching import matched
-from undiffuse.runtime.progress import Track
+from undiffuse.runtime.progress import Track, track
 from undiffuse.sampling import Multistep, grid, solve
 from undiffuse.sampling.posterior import moments, scatter
 from undiffuse.sampling.tiling import OVERLAP, Window
@@ -314,7 +314,7 @@ class Denoise:
         self._frames.require_memory(self.settings.draws, backward=False, whole=True)
         for notice in self.notices:
             warnings.warn(notice, stacklevel=2)
-        batches = list(self)
+        batches = list(track(self, len(self._frames.items)))
 
         def joined(name: str) -> Any:
             parts = [getattr(batch, name) for batch in batches]

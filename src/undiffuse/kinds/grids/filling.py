@@ -20,7 +20,7 @@ from undiffuse.kinds.grids.reading import GridModel, read_frames
 from undiffuse.kinds.results import Filled
 from undiffuse.parts.generation import Conditions
 from undiffuse.parts.generation.matching import matched
-from undiffuse.runtime.progress import Track
+from undiffuse.runtime.progress import Track, track
 from undiffuse.settings import Filling
 
 UNCERTAINTY_DRAWS = 16
@@ -159,7 +159,7 @@ class Fill:
         self._frames.require_one_shape()
         draws, items = self.settings.draws, self._frames.items
         self._frames.require_memory(draws, backward=True, whole=True)
-        batches = list(self)
+        batches = list(track(self, self.count))
         filled = np.concatenate([batch.values for batch in batches])
         values = items.wrap(filled if draws else filled[:, 0], draws)
         if not self.settings.uncertainty:

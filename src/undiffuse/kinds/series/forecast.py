@@ -19,7 +19,7 @@ from undiffuse.kinds.series.chart import BANDS, MOST_FANS, Fan, fan_chart
 from undiffuse.kinds.series.history import read_history
 from undiffuse.kinds.series.paths import PathSampler, SeriesModel
 from undiffuse.kinds.series.stamps import format_times
-from undiffuse.runtime.progress import Track, untracked
+from undiffuse.runtime.progress import Track, track
 from undiffuse.settings import Forecasting
 
 FEWEST_STEPS = 6
@@ -150,7 +150,7 @@ class Forecast:
         return side_by_side(times, ids, {"draw": middle}, codec.table(cells))
 
     def result(self) -> pd.DataFrame:
-        return self._table("typed", untracked)
+        return self._table("typed", track)
 
     def _chart(self, path: Path) -> None:
         codec, history = self._codec, self._history

@@ -26,7 +26,7 @@ from undiffuse.kinds.series.stamps import format_times
 from undiffuse.kinds.series.timeline import at_change_of_clocks
 from undiffuse.kinds.table.patching import patched
 from undiffuse.kinds.table.rows import read_rows
-from undiffuse.runtime.progress import Track, untracked
+from undiffuse.runtime.progress import Track, track
 from undiffuse.settings import Filling
 
 GUESS_PATHS, ITERATIONS = 8, 300
@@ -156,7 +156,7 @@ class SeriesImputation:
         return numbered.set_axis(table.index) if sheet.levels else numbered
 
     def result(self) -> pd.DataFrame:
-        return self._table("typed", untracked)
+        return self._table("typed", track)
 
     def write(self, paths: dict[str, Path], track: Track) -> None:
         path = paths["values"]

@@ -21,7 +21,7 @@ from undiffuse.kinds.table.rules.combinations import Gap
 from undiffuse.kinds.table.rules.learning import breach
 from undiffuse.parts.batches import memory
 from undiffuse.parts.batches.rows import spans
-from undiffuse.runtime.progress import Track, untracked
+from undiffuse.runtime.progress import Track, track
 from undiffuse.settings import Filling, Sampling
 
 # Hand-set chances of a value, below which a cell may be meant to be empty, and surely is.
@@ -152,7 +152,7 @@ class Imputation:
         return patched(self._rows, values.reshape(-1, values.shape[2]), self._gaps, style)
 
     def result(self) -> pd.DataFrame:
-        return self._table("typed", untracked)
+        return self._table("typed", track)
 
     def write(self, paths: dict[str, Path], track: Track) -> None:
         path = paths["values"]

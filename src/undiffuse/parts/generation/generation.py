@@ -24,7 +24,7 @@ from undiffuse.parts.generation.guidance import guided
 from undiffuse.parts.layout import Layout
 from undiffuse.parts.model import Attachments
 from undiffuse.parts.samplers import Plan
-from undiffuse.runtime import processes
+from undiffuse.runtime import processes, progress
 from undiffuse.runtime.devices import pick_precision
 from undiffuse.runtime.progress import Track
 from undiffuse.sampling import trajectory
@@ -218,7 +218,7 @@ class Generation(Generic[KindsCodec]):
 
     def encoded(self, rows: range) -> Tensor:
         """The samples numbered `rows`, before they are decoded."""
-        (end,) = deque(self.states(rows), maxlen=1)
+        (end,) = deque(progress.steps(self.states(rows), len(self.plan.levels)), maxlen=1)
         return end.x
 
     def decoded(self, rows: range) -> np.ndarray:
@@ -227,7 +227,8 @@ class Generation(Generic[KindsCodec]):
     def batches(self) -> Iterator[np.ndarray]:
         """All samples as the codec decodes them. Processes that are sharing deal them out."""
         self.model.require_memory(min(self.count, self.batch_size))
-        return processes.shared(self.decoded, spans(self.count, self.batch_size))
+        batches = processes.shared(self.decoded, spans(self.count, self.batch_size))
+        return progress.track(batches, self.count, self.batch_size)
 
     def array(self) -> np.ndarray:
         """Those batches as one."""
