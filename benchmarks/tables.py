@@ -27,8 +27,8 @@ from table_judging import judge, sequential_trees
 from table_sets import SOURCES, Table, splits
 
 import undiffuse
-from undiffuse.kinds.table.codec import learned
-from undiffuse.kinds.table.rows import read_rows
+from undiffuse.files.columns.rows import read_rows
+from undiffuse.kinds.table.codec import learned_columns
 from undiffuse.settings import Reading
 
 MANY = 100_000
@@ -56,7 +56,7 @@ def ours(model: undiffuse.Model, count: int) -> dict[str, tuple[pd.DataFrame, di
     started = time.perf_counter()
     many = model.sample(MANY, seed=REPEATS)
     speed = MANY / (time.perf_counter() - started)
-    values = read_rows(many, learned(model.codec.columns), Reading()).arrays
+    values = read_rows(many, learned_columns(model.codec.columns), Reading()).arrays
     more = many if 5 * count < MANY else model.sample(5 * MANY, seed=REPEATS)
     figures = {
         "seconds": model.info()["training"]["seconds"],

@@ -21,9 +21,10 @@ from undiffuse.files.items import Items
 from undiffuse.files.sources import read
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.table.cascade.codec import CascadeCodec
-from undiffuse.kinds.table.codec import learned
+from undiffuse.kinds.table.codec import learned_columns
+from undiffuse.kinds.table.frames import frame
 from undiffuse.kinds.table.onehot.codec import OneHotCodec
-from undiffuse.kinds.table.rows import frame, learn_rows
+from undiffuse.kinds.table.reading import fit_table
 from undiffuse.kinds.table.rules.ruleset import RuleSet
 from undiffuse.oracles import Gaussian
 from undiffuse.settings import Training
@@ -83,9 +84,9 @@ def test_the_codec_keeps_reals_in_any_units(offset, scale, seed):
 def test_a_table_comes_back_cell_for_cell(tmp_path, rows, delimiter, form):
     with (tmp_path / "t.csv").open("w", newline="", encoding="utf-8") as file:
         csv.writer(file, delimiter=delimiter).writerows([("price", "day", "word"), *rows])
-    items, columns, _, people, _ = learn_rows(tmp_path / "t.csv", Training(pool=1, holdout=0))
+    items, columns, _, people, _ = fit_table(tmp_path / "t.csv", Training(pool=1, holdout=0))
     assume(not columns[1].form.week.closes)  # A weekday with under 5 dates is not kept.
-    codec = form.fit(columns, RuleSet(learned(columns), []), items.arrays, people, "t")
+    codec = form.fit(columns, RuleSet(learned_columns(columns), []), items.arrays, people, "t")
     cells = frame(codec, codec.decode(codec.encode(items.arrays)), 0, "text").to_numpy().tolist()
     assert cells == [[price or "", str(day), word] for price, day, word in rows]
 

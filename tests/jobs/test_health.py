@@ -9,6 +9,7 @@ import torch
 import undiffuse
 from undiffuse.backbones import BACKBONES, Demand, built_in
 from undiffuse.jobs.train import training
+from undiffuse.kinds.table.layout import RowLayout
 from undiffuse.kinds.table.onehot.backbone import BACKBONE as ROWS
 from undiffuse.parts.batches.rows import split
 from undiffuse.parts.layout import Layout
@@ -105,7 +106,7 @@ def test_a_transformer_of_large_patches_gives_smooth_samples(rng):
         (BACKBONES.find("transformer-large"), Layout(3, (512, 512)), 3 * 32**2),
         (BACKBONES.find("unet"), Layout(200, (16, 16)), 800),
         (BACKBONES.find("unet-large"), Layout(3, (512, 512)), 3 * 8**2),
-        (ROWS, Layout(700, ()), 700),
+        (ROWS, RowLayout(700, ()), 700),
     ],
 )
 def test_under_another_head_the_network_is_as_wide_as_its_input(backbone, layout, passed):

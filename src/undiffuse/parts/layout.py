@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from itertools import accumulate
 
 
 @dataclass(frozen=True)
@@ -12,24 +11,10 @@ class Layout:
     Attributes:
         channels: The number of channels. For a vector or a table's row, its length.
         spatial: The size of each axis of a grid. A vector has none.
-        slices: The sizes of the one-hot slices that a table's row ends in.
-        states: The counts of states of the variables whose indices it ends in instead.
     """
 
     channels: int
     spatial: tuple[int, ...] = ()
-    slices: tuple[int, ...] = ()
-    states: tuple[int, ...] = ()
-
-    @property
-    def numbers(self) -> int:
-        """How many channels come before the slices or the states."""
-        return self.channels - sum(self.slices) - len(self.states)
-
-    @property
-    def starts(self) -> list[int]:
-        """The first channel of each slice."""
-        return list(accumulate(self.slices, initial=self.numbers))[:-1]
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import torch
 
-from undiffuse.kinds.table.rows import frame
+from undiffuse.kinds.table.frames import frame
 from undiffuse.kinds.table.training_set import TableSet
 from undiffuse.settings import Training
 

@@ -9,7 +9,7 @@ import pytest
 
 from undiffuse import InputError
 from undiffuse.files.tables import formats
-from undiffuse.kinds.table.rows import learn_rows
+from undiffuse.kinds.table.reading import fit_table
 from undiffuse.settings import Training
 
 WHOLE = {"pool": 1, "holdout": 0, "person": "none"}
@@ -29,7 +29,7 @@ def days(*spelt):
 def read(tmp_path):
     def run(content, name="t.csv", types=None, **reading):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        items, columns, *_ = learn_rows(tmp_path / name, Training(types=types, **WHOLE, **reading))
+        items, columns, *_ = fit_table(tmp_path / name, Training(types=types, **WHOLE, **reading))
         return items.arrays, columns
 
     return run
@@ -133,12 +133,12 @@ def test_a_workbook_and_a_parquet_file_read_as_the_csv(tmp_path):
     pd.read_csv(tmp_path / "t.csv", parse_dates=["day"]).to_parquet(tmp_path / "t.parquet")
     for name in ("t.xlsx", "t.parquet"):
         np.testing.assert_array_equal(
-            learn_rows(tmp_path / name, Training(**WHOLE))[0].arrays, VALUES
+            fit_table(tmp_path / name, Training(**WHOLE))[0].arrays, VALUES
         )
     book.active["B4"] = "=1+1"
     book.save(tmp_path / "t.xlsx")
     with pytest.raises(InputError, match=r"B4 .* no saved value"):
-        learn_rows(tmp_path / "t.xlsx", Training(**WHOLE))
+        fit_table(tmp_path / "t.xlsx", Training(**WHOLE))
 
 
 def test_text_stays_text_in_a_workbook(tmp_path):

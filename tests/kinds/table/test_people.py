@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import undiffuse
-from undiffuse.kinds.table.people import People
+from undiffuse.kinds.table.privacy.people import People
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::UserWarning"),
@@ -136,7 +136,7 @@ def test_a_household_holds_its_people_and_a_stated_column_wins(fitted, rng):
 
 def test_rows_are_counted_and_split_in_people():
     people = People(np.array([[0, 0, 0, 1, 1, 2, 3, 3]]))
-    assert people.sharing(np.array([0, 0, 1, 0, 0, -1, 1, 2]), 3).tolist() == [2, 2, 1]
+    assert people.count_sharing(np.array([0, 0, 1, 0, 0, -1, 1, 2]), 3).tolist() == [2, 2, 1]
     trained, held_out = people.split(0.5, 0)
     assert sorted([*trained, *held_out]) == [*range(8)]
     assert people[trained].count == people[held_out].count == 2

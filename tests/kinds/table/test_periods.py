@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from undiffuse.kinds.table.rows import learn_rows
+from undiffuse.kinds.table.reading import fit_table
 from undiffuse.settings import Training
 
 DAYS = pd.date_range("2012-01-02", periods=200, freq="7D")
@@ -27,5 +27,5 @@ def test_codes_that_look_like_periods_are_no_dates(from_csv):
 @pytest.mark.parametrize("digits", [0, 3, 6])
 def test_counts_since_1970_are_dates_if_types_says_so(digits):
     seconds = 1_700_000_000 + 3600 * np.arange(40)
-    rows = learn_rows(pd.DataFrame({"t": seconds * 10**digits}), Training(types={"t": "date"})).rows
+    rows = fit_table(pd.DataFrame({"t": seconds * 10**digits}), Training(types={"t": "date"})).rows
     assert rows.arrays[:, 0].tolist() == seconds.tolist()

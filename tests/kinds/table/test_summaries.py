@@ -3,7 +3,7 @@
 import pytest
 
 from undiffuse import InputError
-from undiffuse.kinds.table.rows import learn_rows
+from undiffuse.kinds.table.reading import fit_table
 from undiffuse.settings import Training
 
 
@@ -13,6 +13,6 @@ def test_a_line_of_questions_or_units_under_the_header_is_refused(line, tmp_path
     path = tmp_path / "survey.csv"
     path.write_text("\n".join(["shop,open,a,b", line, *rows]))
     with pytest.raises(InputError, match=r"line 2 .* second header"):
-        learn_rows(path, Training())
+        fit_table(path, Training())
     path.write_text("\n".join(["shop,open,a,b", "East,maybe,2.5,", *rows]))
-    assert len(learn_rows(path, Training()).rows.arrays) == 61
+    assert len(fit_table(path, Training()).rows.arrays) == 61

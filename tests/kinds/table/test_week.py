@@ -15,7 +15,7 @@ def spread(dates, step, region=""):
     values, counts = np.unique(clock.seconds(pd.Series(dates)), return_counts=True)
     week = Week.fit(values, counts, step, 0.0, region)
     new = week.dates(np.linspace(*week.elapsed(values[[0, -1]]), 20_000))
-    return clock.stamps(clock.shown(new, 0.0, region)).dt
+    return clock.stamps(clock.wall_time(new, 0.0, region)).dt
 
 
 def test_dates_without_a_pattern_get_none(rng):

@@ -73,7 +73,7 @@ class Cells:
         codes = self.codes[rows]
         return np.bincount(codes[codes >= 0], minlength=len(self.distinct))
 
-    def beside(self, name: Any, cells: Any) -> Cells:
+    def with_cells(self, name: Any, cells: Any) -> Cells:
         """Other cells, which count as standing in this column's place."""
         result = Cells(Sheet(pd.DataFrame({name: cells}), self.sheet.origin), 0, self.reading)
         result.place = self.place
@@ -119,6 +119,11 @@ class Cells:
         if self.native:
             return self.declared
         return self.texts.str.lower().isin(MARKERS).to_numpy(bool) | self.declared
+
+    def value_codes(self) -> np.ndarray:
+        """Return a code for each row: equal texts share one, and any missing value has -1."""
+        same = np.arange(len(self.distinct)) if self.native else pd.factorize(self.texts)[0]
+        return np.append(np.where(self.markers, -1, same), -1)[self.codes].astype(np.int32)
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """Expand one value for each distinct cell to one for each row. Nulls become NaN."""

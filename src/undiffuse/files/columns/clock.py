@@ -10,6 +10,7 @@ DAY, HOUR = 86400, 3600
 WEEK, MONDAY = 7 * DAY, 4 * DAY  # The second is the first Monday of 1970.
 RANGE = (-6.2e10, 2.5e11)  # The seconds since 1970 that every time zone can show.
 STEPS = (DAY, HOUR, 60, 1, 1e-3, 1e-6)  # Resolutions in seconds, from a day to a microsecond.
+PARTS = ("year", "month", "day", "weekday", "hour")  # What `part_of` reads from a date.
 REGULAR = 8  # With this many values, a common step such as a week is no accident.
 ODD_ROWS, ODD_VALUES = 0.01, 0.05  # The shares that may be off a step which the rest keep.
 _LAST = np.datetime64("9999-12-31T23:59:59.999999").astype(np.int64)
@@ -108,7 +109,7 @@ def local(values: np.ndarray, region: str) -> np.ndarray:
     return seconds(stamps(values).dt.tz_localize("UTC").dt.tz_convert(region).dt.tz_localize(None))
 
 
-def shown(values: np.ndarray, ahead: float, region: str) -> np.ndarray:
+def wall_time(values: np.ndarray, ahead: float, region: str) -> np.ndarray:
     """What a region's clocks show, or without one, clocks that are `ahead` by so many seconds."""
     return local(values, region) if region else values + ahead
 

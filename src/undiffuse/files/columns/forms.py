@@ -116,7 +116,7 @@ class Form(ABC):
         if not any(character.isdigit() for character in "".join(map(str, first.tolist()))):
             return False
         short = len(cells.distinct) <= 4 * PROBED
-        return short or bool(cls.suggested(cells.beside(cells.name, first)))
+        return short or bool(cls.suggested(cells.with_cells(cells.name, first)))
 
     @classmethod
     def suggested(cls, cells: Cells) -> Parsed | None:

@@ -95,7 +95,7 @@ class Week:
         if DAY % slot or np.ptp(values) < 2 * DAY or clock.monthly(values + ahead):
             return Week()
         region = region if step <= clock.HOUR else ""  # A change of clocks breaks a longer step.
-        phase = float(np.median(clock.shown(values, ahead, region) % step)) * (step >= 1)
+        phase = float(np.median(clock.wall_time(values, ahead, region) % step)) * (step >= 1)
         week = Week([], [], step, phase, ahead, region)
         since = week._since_monday(values)
         slots = (since % WEEK // slot).astype(int)
@@ -127,7 +127,9 @@ class Week:
 
     def _since_monday(self, values: np.ndarray) -> np.ndarray:
         """Seconds since a Monday, such that each date lies in the middle of its own step."""
-        return clock.shown(values, self.ahead, self.region) - MONDAY - self.phase + self.step / 2
+        return (
+            clock.wall_time(values, self.ahead, self.region) - MONDAY - self.phase + self.step / 2
+        )
 
     def elapsed(self, values: np.ndarray) -> np.ndarray:
         """Integrate the rate up to each date."""
@@ -150,7 +152,7 @@ class Week:
         wall = np.where(np.isnan(elapsed), np.nan, wall.clip(*clock.RANGE))
         return clock.universal(wall, self.region) if self.region else wall - self.ahead
 
-    def opened(self, values: np.ndarray) -> np.ndarray:
+    def next_open(self, values: np.ndarray) -> np.ndarray:
         """Move each date at a closed time to the next open one."""
         if not self.closes:
             return values

@@ -10,6 +10,7 @@ import numpy as np
 from undiffuse.errors import InputError
 from undiffuse.files.columns.cells import Cells
 from undiffuse.files.columns.column import NAMED, Column
+from undiffuse.files.columns.schema import fit_columns
 from undiffuse.files.columns.summaries import refuse_summaries
 from undiffuse.files.tables.sheet import tidy
 from undiffuse.kinds.series.box_cox import fit_power
@@ -19,7 +20,6 @@ from undiffuse.kinds.series.history import History, named_places, sheet_of
 from undiffuse.kinds.series.origins import cuts, origins_between, stretch_ends, subsample
 from undiffuse.kinds.series.panel import Panel
 from undiffuse.kinds.series.stamps import Timestamps
-from undiffuse.kinds.table.schema import fit_columns
 from undiffuse.settings import Training
 
 NUMBERS = ("number", "integer")

@@ -11,6 +11,7 @@ import pandas as pd
 from undiffuse.errors import InputError
 from undiffuse.files.columns.cells import Cells
 from undiffuse.files.columns.column import NAMED, UNSEEN, Column
+from undiffuse.files.columns.rows import Rows, read_rows
 from undiffuse.files.items import Items
 from undiffuse.files.tables.formats import read_sheet
 from undiffuse.files.tables.sheet import Sheet, places_of, tidy
@@ -22,7 +23,6 @@ from undiffuse.kinds.series.frequency import monthly_rule
 from undiffuse.kinds.series.panel import Panel
 from undiffuse.kinds.series.stamps import Timestamps, region_of
 from undiffuse.kinds.series.timeline import Timeline, lay_out, require_step
-from undiffuse.kinds.table.rows import Rows, read_rows
 from undiffuse.settings import Reading
 
 SPARSEST = 20  # Slots for each row.

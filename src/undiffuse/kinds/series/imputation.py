@@ -13,6 +13,8 @@ import numpy as np
 import pandas as pd
 
 from undiffuse.errors import InputError
+from undiffuse.files.columns.patching import with_filled_cells
+from undiffuse.files.columns.rows import read_rows
 from undiffuse.files.limits import MOST_HELD
 from undiffuse.files.sources import as_array
 from undiffuse.files.tables import formats
@@ -24,8 +26,6 @@ from undiffuse.kinds.series.panel import Panel
 from undiffuse.kinds.series.paths import PathSampler, SeriesModel
 from undiffuse.kinds.series.stamps import format_times
 from undiffuse.kinds.series.timeline import at_change_of_clocks
-from undiffuse.kinds.table.patching import patched
-from undiffuse.kinds.table.rows import read_rows
 from undiffuse.runtime.progress import Track, track
 from undiffuse.settings import Filling
 
@@ -147,7 +147,8 @@ class SeriesImputation:
         rows = read_rows(sheet, self._columns, self._settings)
         gaps = np.isnan(rows.arrays) | self._gaps[places]
         tables = [
-            patched(rows, np.where(gaps, x[places], rows.arrays), gaps, style) for x in filled
+            with_filled_cells(rows, np.where(gaps, x[places], rows.arrays), gaps, style)
+            for x in filled
         ]
         if not draws:
             return tables[0]

@@ -13,12 +13,14 @@ from torch import Tensor
 from undiffuse.core import Condition
 from undiffuse.errors import InputError
 from undiffuse.files.columns.column import ORDERED, Column
-from undiffuse.kinds.table.marginals import FEW_VALUES, Discrete, Ordered, Peaks
-from undiffuse.kinds.table.people import Owners, People
+from undiffuse.kinds.table.layout import RowLayout
+from undiffuse.kinds.table.marginals.distributions import Discrete, Ordered, Peaks
+from undiffuse.kinds.table.marginals.fitting import FEW_VALUES
+from undiffuse.kinds.table.outliers.trends import Trend
+from undiffuse.kinds.table.privacy.people import People, PersonColumns
 from undiffuse.kinds.table.rules.base import Rule
 from undiffuse.kinds.table.rules.lookup import Lookup
 from undiffuse.kinds.table.rules.ruleset import RuleSet, StoredRule
-from undiffuse.kinds.table.trends import Trend
 from undiffuse.parts import Codec
 
 MOST_WIDTH = 4096
@@ -26,7 +28,7 @@ CONDITIONED = 0.3  # The share of training rows that come with known cells.
 FEWEST_KEYS, KEY_ROWS = 20, 20  # A key has at least so many values, with fewer rows for each.
 
 
-def learned(columns: list[Column]) -> list[Column]:
+def learned_columns(columns: list[Column]) -> list[Column]:
     """Those whose values the network sees."""
     return [column for column in columns if column.kind not in ("identifier", "text")]
 
@@ -77,7 +79,7 @@ class TableCodec(Codec):
     rows: int
     rules: list[Rule] = field(default_factory=list)
     accepted: float = 1.0
-    person: Owners = field(default_factory=Owners)
+    person: PersonColumns = field(default_factory=PersonColumns)
     fewest: int = 0
     trends: list[Trend] | None = None
 
@@ -99,7 +101,7 @@ class TableCodec(Codec):
         """As the subclass that the fields name. Format 1 names none."""
         heads = {each.head: each for each in TableCodec.__subclasses__()}
         codec = heads[fields.get("head", "mixed")]
-        opened = codec(**codec.checked(fields))
+        opened = codec(**codec.parse_fields(fields))
         if not opened.fewest and (rule := next(filter(opened.lists_people, opened.rules), None)):
             warnings.warn(
                 f"This model holds a table of real values for the rule {rule.text!r}, which may "
@@ -115,7 +117,7 @@ class TableCodec(Codec):
         return 2 * len(set(rule.answers)) > len(rule.lows) or self.rows < KEY_ROWS * len(rule.lows)
 
     @classmethod
-    def checked(cls, fields: dict[str, Any]) -> dict[str, Any]:
+    def parse_fields(cls, fields: dict[str, Any]) -> dict[str, Any]:
         """The arguments that stored fields stand for."""
         return {
             "columns": [Column.from_json(column) for column in fields["columns"]],
@@ -128,7 +130,7 @@ class TableCodec(Codec):
             "rows": msgspec.convert(fields["rows"], int),
             "rules": msgspec.convert(fields.get("rules", []), list[StoredRule]),
             "accepted": msgspec.convert(fields.get("accepted", 1.0), float),
-            "person": msgspec.convert(fields.get("person", {}), Owners),
+            "person": msgspec.convert(fields.get("person", {}), PersonColumns),
             "fewest": msgspec.convert(fields.get("fewest", 0), int),
             "trends": msgspec.convert(fields.get("trends"), list[Trend] | None),
         }
@@ -144,9 +146,14 @@ class TableCodec(Codec):
     def __str__(self) -> str:
         return f"rows of {self.ruleset.shown} columns"
 
+    @property
+    @abstractmethod
+    def layout(self) -> RowLayout:
+        """The channels of an encoded row."""
+
     @cached_property
     def ruleset(self) -> RuleSet:
-        return RuleSet(learned(self.columns), self.rules)
+        return RuleSet(learned_columns(self.columns), self.rules)
 
     @cached_property
     def extremes(self) -> np.ndarray:
@@ -157,7 +164,7 @@ class TableCodec(Codec):
         ]
         return np.array([[*map(min, seen)], [*map(max, seen)]])
 
-    def listed(self, place: int) -> Discrete | None:
+    def value_list(self, place: int) -> Discrete | None:
         """A column's values, if no other can stand in it: a number near many counts as those do."""
         marginal = self.marginals[place]
         many = self.ruleset.columns[place].kind in ORDERED and len(marginal.values) > FEW_VALUES
@@ -167,24 +174,24 @@ class TableCodec(Codec):
         """The cells that have a code: neither missing nor of a value that was never seen."""
         usable = ~np.isnan(batch)
         for place in range(batch.shape[1]):
-            if listed := self.listed(place):
+            if listed := self.value_list(place):
                 usable[:, place] = listed.places(batch[:, place]) >= 0
         return usable
 
     def encode(self, batch: np.ndarray) -> Tensor:
         wide = self.ruleset.widened(batch)
-        return self.spread(wide, np.random.default_rng(0).random(wide.shape))
+        return self.encode_wide(wide, np.random.default_rng(0).random(wide.shape))
 
     def decode(self, x: Tensor) -> np.ndarray:
         """As the network has them, before any rule mends them."""
-        return self.drawn(x)[:, : self.ruleset.shown]
+        return self.decode_wide(x)[:, : self.ruleset.shown]
 
     @abstractmethod
-    def spread(self, batch: np.ndarray, uniform: np.ndarray) -> Tensor:
+    def encode_wide(self, batch: np.ndarray, uniform: np.ndarray) -> Tensor:
         """Encode wide rows, with `uniform` to place each value within its interval."""
 
     @abstractmethod
-    def drawn(self, x: Tensor) -> np.ndarray:
+    def decode_wide(self, x: Tensor) -> np.ndarray:
         """Decode to wide rows."""
 
     @abstractmethod

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from undiffuse.core import Condition, Draws, Level, Part, Prediction
 from undiffuse.core.denoiser import Span
+from undiffuse.kinds.table.layout import RowLayout
 from undiffuse.likelihood.elbo import stratified_mean
-from undiffuse.parts import Layout
 from undiffuse.runtime.devices import without_tf32
 
 
@@ -18,7 +18,7 @@ class RowDenoiser(Protocol):
     """A table's denoiser, which can also denoise as if the columns were independent."""
 
     span: Span
-    layout: Layout
+    layout: RowLayout
 
     def __call__(self, x: Tensor, level: Level, condition: Condition) -> Prediction: ...
 
@@ -27,7 +27,7 @@ class RowDenoiser(Protocol):
 
 @torch.no_grad()
 @without_tf32()
-def of_numbers(
+def number_dependence(
     head: RowDenoiser, cells: Part, encode: Callable[[], Tensor], strata: int, draws: Draws
 ) -> tuple[Tensor, Tensor]:
     """Score the dependence of a row's numbers on one another and on its categories.

@@ -15,13 +15,13 @@ from undiffuse.core import Condition, Draws
 from undiffuse.errors import InputError
 from undiffuse.files.tables import formats
 from undiffuse.kinds.table.cascade.drawing import CascadeDrawer
-from undiffuse.kinds.table.choices import Request
 from undiffuse.kinds.table.codec import TableCodec
-from undiffuse.kinds.table.drawing import Checked, Drawer
-from undiffuse.kinds.table.given import Given
+from undiffuse.kinds.table.drawing.drawer import CheckedRows, Drawer
+from undiffuse.kinds.table.drawing.given import Given
+from undiffuse.kinds.table.drawing.request import Request
+from undiffuse.kinds.table.frames import frame
 from undiffuse.kinds.table.notices import lost_unit
 from undiffuse.kinds.table.onehot.drawing import OneHotDrawer
-from undiffuse.kinds.table.rows import frame
 from undiffuse.parts import ModelParts
 from undiffuse.parts.batches.rows import spans
 from undiffuse.parts.generation import Generation
@@ -82,9 +82,9 @@ class RowGeneration(Generation[TableCodec]):
         return self.drawer.start(self._request(rows), Draws([seed], rows, self.block), evenly)
 
     def cells_to_teach(self, items: Tensor, rng: np.random.Generator) -> Condition:
-        return self.model.codec.random_cells(items, self.model.codec.drawn(items), rng)
+        return self.model.codec.random_cells(items, self.model.codec.decode_wide(items), rng)
 
-    def first_attempt(self, rows: range) -> Checked:
+    def first_attempt(self, rows: range) -> CheckedRows:
         """The wide rows of those numbers, before any is drawn again."""
         return self.drawer.attempt(self._request(rows), self.start(rows))
 
@@ -96,7 +96,7 @@ class RowGeneration(Generation[TableCodec]):
     def decoded(self, rows: range) -> np.ndarray:
         key, request = [self.settings.seed, 8], self._request(rows)
         first = self.first_attempt(rows)
-        result = self.drawer.redrawn(request, first, key, rows, MOST_ATTEMPTS, hasty=True)
+        result = self.drawer.redraw(request, first, key, rows, MOST_ATTEMPTS, hasty=True)
         if not result.good.all():
             row = int(result.good.argmin())
             where = self.given.where(self.conditioned_by(rows)[row] % len(self.given.request))

@@ -10,15 +10,15 @@ import pandas as pd
 
 from undiffuse.core import Draws
 from undiffuse.errors import InputError
+from undiffuse.files.columns.patching import with_filled_cells
+from undiffuse.files.columns.rows import read_rows
 from undiffuse.files.sources import as_array
 from undiffuse.files.tables import formats
-from undiffuse.kinds.table.choices import Request
-from undiffuse.kinds.table.codec import learned
+from undiffuse.kinds.table.codec import learned_columns
+from undiffuse.kinds.table.drawing.request import Request
 from undiffuse.kinds.table.generation import DRAWERS, RowGeneration, TableModel
-from undiffuse.kinds.table.patching import patched
-from undiffuse.kinds.table.rows import read_rows
 from undiffuse.kinds.table.rules.combinations import Gap
-from undiffuse.kinds.table.rules.learning import breach
+from undiffuse.kinds.table.rules.learning import describe_breach
 from undiffuse.parts.batches import memory
 from undiffuse.parts.batches.rows import spans
 from undiffuse.runtime.progress import Track, track
@@ -44,7 +44,7 @@ class Imputation:
             solver=solver,
         )
         self._generation = RowGeneration(model, sampling)
-        self._rows = read_rows(data, learned(model.codec.columns), settings)
+        self._rows = read_rows(data, learned_columns(model.codec.columns), settings)
         self._values = self._rows.arrays.copy()
         memory.require_for_draws(settings.draws, COPIES * self._values.nbytes)
         asked = np.zeros(self._values.shape, bool)
@@ -61,7 +61,7 @@ class Imputation:
         self._expected = self._expected_gaps() & ~asked
         self._gaps &= ~self._expected
         self._unseen = ~np.isnan(self._values) & ~model.codec.usable(self._values)
-        self._shown = [column.zone_of is None for column in self._rows.spelt]
+        self._shown = [column.zone_of is None for column in self._rows.columns]
         self.count, self.filled = len(self._rows), int(self._gaps[:, self._shown].sum())
         self._unmet: dict[int, str] = {}
         self.notices = list(self._remarks())
@@ -110,7 +110,8 @@ class Imputation:
         for rule in self.model.codec.rules:
             broken = rule.broken(self._values) & ~self._gaps[:, rule.places].any(1)
             if broken.any():
-                yield f"The rule {breach(rule, broken, self._rows.sheet.places)}. Known cells stay."
+                breach = describe_breach(rule, broken, self._rows.sheet.places)
+                yield f"The rule {breach}. Known cells stay."
 
     def _completed(self, numbers: np.ndarray, rows: range, draw: int | None) -> np.ndarray:
         """A draw, or for None a guess. A row that can keep no rule otherwise keeps its gaps."""
@@ -122,7 +123,7 @@ class Imputation:
         else:
             first = drawer.attempt(request, drawer.start(request, Draws([seed, 7, draw], rows, 64)))
         key = [seed, 8, draw or 0]
-        result = drawer.redrawn(request, first, key, rows, MOST_ATTEMPTS, hasty=False)
+        result = drawer.redraw(request, first, key, rows, MOST_ATTEMPTS, hasty=False)
         for row in np.flatnonzero(~result.good):
             self._unmet.setdefault(int(numbers[row]), drawer.fault(result.faults[:, row]))
         return np.where(result.good[:, None], result.values[:, : rules.shown], values)
@@ -149,7 +150,7 @@ class Imputation:
                 f"to {self._unmet[rows[0]]}.",
                 stacklevel=2,
             )
-        return patched(self._rows, values.reshape(-1, values.shape[2]), self._gaps, style)
+        return with_filled_cells(self._rows, values.reshape(-1, values.shape[2]), self._gaps, style)
 
     def result(self) -> pd.DataFrame:
         return self._table("typed", track)

@@ -11,26 +11,28 @@ from undiffuse.backbones import Backbone
 from undiffuse.backbones.sizing import Allowance
 from undiffuse.core import Spectrum
 from undiffuse.errors import InputError
+from undiffuse.files.columns.rows import read_rows
 from undiffuse.files.tables.endings import is_table
 from undiffuse.kinds.abilities import GENERAL
 from undiffuse.kinds.base import Kind
 from undiffuse.kinds.plan import Plan
 from undiffuse.kinds.planning import choose_recipe, make_plan
 from undiffuse.kinds.results import ScoreBatches
-from undiffuse.kinds.table import audit, disclosure, scoring, sections
-from undiffuse.kinds.table.cascade import balancing, head
+from undiffuse.kinds.table.cascade import balancing
 from undiffuse.kinds.table.cascade.backbone import BACKBONE as CASCADE_MLP
+from undiffuse.kinds.table.cascade.building import build_cascade
 from undiffuse.kinds.table.cascade.recipe import RECIPE as CASCADE_RECIPE
-from undiffuse.kinds.table.codec import TableCodec, learned
+from undiffuse.kinds.table.codec import TableCodec, learned_columns
 from undiffuse.kinds.table.generation import RowGeneration, TableModel
 from undiffuse.kinds.table.imputation import Imputation
 from undiffuse.kinds.table.onehot import balancing as one_hot
 from undiffuse.kinds.table.onehot.backbone import BACKBONE as ONE_HOT_MLP
 from undiffuse.kinds.table.onehot.codec import OneHotCodec
-from undiffuse.kinds.table.onehot.head import Mixed
+from undiffuse.kinds.table.onehot.head import OneHotHead
 from undiffuse.kinds.table.onehot.recipe import RECIPE as ONE_HOT_RECIPE
-from undiffuse.kinds.table.rows import read_rows
-from undiffuse.kinds.table.sets import RowSets
+from undiffuse.kinds.table.report import audit, disclosure, sections
+from undiffuse.kinds.table.report.sets import RowSets
+from undiffuse.kinds.table.scoring.likelihood import score
 from undiffuse.kinds.table.training_set import TableSet
 from undiffuse.parts import Config, ModelParts
 from undiffuse.parts.batches.cropper import Cropper
@@ -45,8 +47,10 @@ USE_GIVEN = "sample with `given` cells"
 USE_TIME = "to learn a series, name its column of times with `time` in training"
 
 
-def _mixed(config: Config[OneHotCodec], network: nn.Module, prior: Spectrum, adapt: Adapt) -> Mixed:
-    return Mixed(network, config.span, prior, config.codec.layout, config.codec.shares)
+def _mixed(
+    config: Config[OneHotCodec], network: nn.Module, prior: Spectrum, adapt: Adapt
+) -> OneHotHead:
+    return OneHotHead(network, config.span, prior, config.codec.layout, config.codec.shares)
 
 
 class Form(NamedTuple):
@@ -105,7 +109,7 @@ class TableKind(Kind):
         | dict.fromkeys(["horizon", "context", "id", "known", "forecast"], USE_TIME)
     )
     generation = RowGeneration
-    heads = MappingProxyType({"cascade": HeadBuilder(head.build), "mixed": HeadBuilder(_mixed)})
+    heads = MappingProxyType({"cascade": HeadBuilder(build_cascade), "mixed": HeadBuilder(_mixed)})
     ending = ".csv"
 
     def claims(self, data: Any, settings: Training) -> bool:
@@ -150,7 +154,7 @@ class TableKind(Kind):
         )
 
     def read(self, model: TableModel, data: Any, reading: Reading, labels: Any = "none") -> Cropper:
-        return Cropper(read_rows(data, learned(model.codec.columns), reading))
+        return Cropper(read_rows(data, learned_columns(model.codec.columns), reading))
 
     def report(self, model: TableModel, data: Any, settings: Evaluating) -> Report:
         settings.refuse(["draws"], "counts the samples for each `condition`, and a table has none")
@@ -163,7 +167,7 @@ class TableKind(Kind):
         )
 
     def likelihood(self, model: TableModel, data: Any, settings: Scoring) -> ScoreBatches:
-        return scoring.score(model, data, settings)
+        return score(model, data, settings)
 
     def fill(self, model: TableModel, data: Any, settings: Filling) -> Imputation:
         return Imputation(model, data, settings)

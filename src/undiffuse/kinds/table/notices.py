@@ -16,7 +16,8 @@ from undiffuse.files.columns.inference import CODE_NAME, MOST_CATEGORIES
 from undiffuse.files.columns.numerals import NumberForm
 from undiffuse.files.gaps.suspects import lone_value_notice, lone_values
 from undiffuse.files.tables.sheet import tidy
-from undiffuse.kinds.table.people import Owners, People, listing
+from undiffuse.kinds.table.messages import join_names
+from undiffuse.kinds.table.privacy.people import People, PersonColumns
 
 UNLEARNED = {"text": "is free text, and is left out", "identifier": "gets fresh identifiers"}
 KEPT_CELLS = {"", "bool", "int", "float", *dtypes.FROM_TEXT}
@@ -86,16 +87,16 @@ def about_values(
         yield f"{name} has too many values to be categories: samples may hold codes that it lacks."
 
 
-def about_people(owners: Owners, people: People) -> Iterator[str]:
+def about_people(owners: PersonColumns, people: People) -> Iterator[str]:
     """Say whose the rows are taken to be, if they repeat, and how to correct that."""
     if not owners.keys:
         return
     kept = f" Nothing that fewer than {people.fewest} people share is kept." * (people.fewest > 1)
     found = (
-        f"{len(np.unique(ids)):,} by {listing([*map(repr, key)])}"
+        f"{len(np.unique(ids)):,} by {join_names([*map(repr, key)])}"
         for key, ids in zip(owners.keys, people.ids, strict=True)
     )
-    traits = f", each with one {listing(owners.traits)}" if owners.traits else ""
+    traits = f", each with one {join_names(owners.traits)}" if owners.traits else ""
     yield (
         f"The rows belong to people: {', and '.join(found)}{traits}.{kept} If that is wrong, name "
         'the column with `person`, or give `person="none"`.'
@@ -112,7 +113,7 @@ def about_pooled(columns: list[Column], values: np.ndarray, fewest: int) -> Iter
     if found:
         yield (
             f"Categories that fewer than {fewest} people share come back as (other), in "
-            f"{listing(found, 10)}. If the data is not about people, `pool=1` keeps them."
+            f"{join_names(found, 10)}. If the data is not about people, `pool=1` keeps them."
         )
 
 

@@ -13,18 +13,19 @@ from undiffuse.core import Condition, Spectrum
 from undiffuse.core.heads import Head
 from undiffuse.errors import InputError
 from undiffuse.files.columns.column import NAMED, UNSEEN
+from undiffuse.files.columns.rows import Rows, read_rows
 from undiffuse.files.tables.sheet import tidy
 from undiffuse.kinds.table import notices
 from undiffuse.kinds.table.cascade.codec import CascadeCodec
-from undiffuse.kinds.table.cascade.denoiser import Cascade
-from undiffuse.kinds.table.codec import TableCodec, learned
+from undiffuse.kinds.table.cascade.head import Cascade
+from undiffuse.kinds.table.codec import TableCodec, learned_columns
 from undiffuse.kinds.table.generation import RowGeneration, TableModel
 from undiffuse.kinds.table.onehot.codec import OneHotCodec
-from undiffuse.kinds.table.rows import Rows, learn_rows, people_in, read_rows
+from undiffuse.kinds.table.outliers.screening import Screening
+from undiffuse.kinds.table.reading import fit_table, identify_people
 from undiffuse.kinds.table.rules.base import Rule
-from undiffuse.kinds.table.rules.learning import breach, learn_rules
+from undiffuse.kinds.table.rules.learning import describe_breach, learn_rules
 from undiffuse.kinds.table.rules.ruleset import RuleSet
-from undiffuse.kinds.table.screening import Screening
 from undiffuse.kinds.training_set import Split, TrainingSet
 from undiffuse.parts import Config
 from undiffuse.parts.batches.cropper import Cropper
@@ -40,7 +41,7 @@ MOST_SHOWN = 30  # Rules, at the start of a run.
 
 def _refuse_new_categories(rows: Rows, trained: np.ndarray) -> None:
     """The network of an earlier model has no place for them."""
-    for column, values in zip(rows.spelt, rows.arrays[trained].T, strict=True):
+    for column, values in zip(rows.columns, rows.arrays[trained].T, strict=True):
         if column.kind in NAMED and (new := values == UNSEEN).any():
             raise InputError(
                 f"Column {column.name!r} has a category that the earlier model lacks, on "
@@ -52,9 +53,8 @@ def _refuse_broken_rules(rows: Rows, rules: list[Rule], slips: int) -> None:
     """An earlier model's samples would go on keeping them. So many `slips` are only left out."""
     for rule in rules:
         if (broken := rule.broken(rows.arrays)).sum() > slips:
-            raise InputError(
-                f"The earlier model's rule {breach(rule, broken, rows.places)}: train a new model."
-            )
+            breach = describe_breach(rule, broken, rows.places)
+            raise InputError(f"The earlier model's rule {breach}: train a new model.")
 
 
 class TableSet(TrainingSet[TableCodec]):
@@ -72,21 +72,21 @@ class TableSet(TrainingSet[TableCodec]):
         diffusing = settings.objective in (None, "edm")
         if init:
             codec = init.codec
-            read = read_rows(data, learned(codec.columns), settings)
+            read = read_rows(data, learned_columns(codec.columns), settings)
             new = read.digest()["the data"] != init.origin.get("digest")
-            owners, people = people_in(read, codec, new, settings.person)
+            owners, people = identify_people(read, codec, new, settings.person)
             items, split = read.without_cells(), Split.of(read, settings, init, people.split)
             screening = Screening(len(read), codec.trends is not None)
-            screening.check_cells(read.spelt, read.cells, read.arrays)
+            screening.check_cells(read.columns, read.cells, read.arrays)
             if new:
                 _refuse_new_categories(read, screening.among(split.trained))
-                _refuse_broken_rules(read, codec.rules, screening.slips)
+                _refuse_broken_rules(read, codec.rules, screening.allowed_errors)
             rules = codec.ruleset
         else:
-            items, columns, owners, people, screening = learn_rows(data, settings, track)
+            items, columns, owners, people, screening = fit_table(data, settings, track)
             split = Split.of(items, settings, None, people.split)
             stated, find = list(settings.rule or ()), settings.rules is not False
-            rules = RuleSet(learned(columns), [])
+            rules = RuleSet(learned_columns(columns), [])
             if stated or find:
                 evidence = screening.evidence(rules.columns, items.arrays, split.trained, people)
                 rules = learn_rules(evidence, items.arrays, stated, find, items.places, track)
@@ -110,10 +110,12 @@ class TableSet(TrainingSet[TableCodec]):
         self.known_cells = init.known_cells if init else True
         self.notices += notices.about_people(owners, people)
         self.notices += notices.about_schema(codec.columns, types)
-        for column, values in zip(learned(codec.columns), self._values.T, strict=True):
+        for column, values in zip(learned_columns(codec.columns), self._values.T, strict=True):
             self.notices += notices.about_values(column, values, unscreened, screening.kept)
             self.notices += notices.about_order(column, values)
-        self.notices += notices.about_pooled(learned(codec.columns), self._values, people.fewest)
+        self.notices += notices.about_pooled(
+            learned_columns(codec.columns), self._values, people.fewest
+        )
         self.notices += screening.notices(items.places)
         self.remarks = self._describe_rules()
 
@@ -171,6 +173,6 @@ class TableSet(TrainingSet[TableCodec]):
         values = self._values[batch_rows(self.rows(held_out), size, seed, number)]
         values = self.codec.ruleset.widened(values)
         rng = np.random.default_rng([seed, number])
-        x = self.codec.spread(values, rng.random(values.shape))
+        x = self.codec.encode_wide(values, rng.random(values.shape))
         cells = self.codec.random_cells(x, values, rng) if self.known_cells else Condition()
         return send(x, self.device), cells.to(self.device)

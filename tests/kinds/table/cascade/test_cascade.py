@@ -7,10 +7,10 @@ import torch
 from scipy.stats import kstest
 
 import undiffuse
-from undiffuse.kinds.table.attempts import Attempts, even
 from undiffuse.kinds.table.cascade.balancing import balance
 from undiffuse.kinds.table.cascade.copula import Copula
 from undiffuse.kinds.table.cascade.loss import ElasticNet
+from undiffuse.kinds.table.drawing.randomness import AttemptDraws, sobol_points
 from undiffuse.kinds.table.generation import RowGeneration
 from undiffuse.settings import Sampling
 
@@ -67,21 +67,21 @@ def test_balancing_takes_back_a_bias_in_the_shares():
 
 
 def test_even_points_fill_the_cube_and_no_stride_of_rows_is_lopsided():
-    points = even(3, range(4096), 5)
+    points = sobol_points(3, range(4096), 5)
     assert (np.histogram2d(*points[:, :2].T, 8, [(0, 1)] * 2)[0] == 64).all()
     assert np.abs(np.array([points[::k].mean(0) for k in (2, 4, 32)]) - 0.5).max() < 0.08
-    np.testing.assert_array_equal(even(3, range(1001, 1100), 5), points[1001:1100])
-    across = even(3, range(2**17 - 40, 2**17 + 40), 2)
-    np.testing.assert_array_equal(across[40:], even(3, range(2**17, 2**17 + 40), 2))
+    np.testing.assert_array_equal(sobol_points(3, range(1001, 1100), 5), points[1001:1100])
+    across = sobol_points(3, range(2**17 - 40, 2**17 + 40), 2)
+    np.testing.assert_array_equal(across[40:], sobol_points(3, range(2**17, 2**17 + 40), 2))
 
 
 def test_attempts_are_uniform_and_unrelated():
     rows = np.arange(20_000)
-    first, second = (Attempts([1], rows, attempt).uniforms(2) for attempt in (0, 1))
+    first, second = (AttemptDraws([1], rows, attempt).uniforms(2) for attempt in (0, 1))
     assert kstest(first.ravel(), "uniform").pvalue > 0.01
     related = np.corrcoef([*first.T, *second.T, np.roll(first[:, 0], 1)]) - np.eye(5)
     assert np.abs(related).max() < 0.03
-    np.testing.assert_array_equal(Attempts([1], rows[7:9], 1).uniforms(2), second[7:9])
+    np.testing.assert_array_equal(AttemptDraws([1], rows[7:9], 1).uniforms(2), second[7:9])
 
 
 def test_the_elastic_net_has_the_gradient_of_its_formula():

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from undiffuse.kinds.table.cascade.denoiser import summed
-from undiffuse.kinds.table.cascade.made import FORBIDDEN, MADE, Factor, Variable
+from undiffuse.kinds.table.cascade.made import FORBIDDEN, MADE, Factor, Variable, sum_embeddings
 
 SIZES = (3, 2, 4)
 EVERY = torch.tensor([*itertools.product(*map(range, SIZES))])
@@ -63,7 +62,7 @@ def test_rows_are_summed_by_their_weights():
     table, rows = torch.randn(7, 3), torch.tensor([[0, 4], [2, 6]])
     weights = torch.tensor([[True, False], [True, True]])
     torch.testing.assert_close(
-        summed(table, rows, weights), torch.stack([table[0], table[2] + table[6]])
+        sum_embeddings(table, rows, weights), torch.stack([table[0], table[2] + table[6]])
     )
 
 

@@ -9,19 +9,19 @@ import torch
 import undiffuse
 from undiffuse.core import Level, Spectrum
 from undiffuse.kinds.table.generation import RowGeneration
+from undiffuse.kinds.table.layout import RowLayout
 from undiffuse.kinds.table.onehot.balancing import balance
-from undiffuse.kinds.table.onehot.head import HOT, Mixed, inputs
+from undiffuse.kinds.table.onehot.head import HOT, OneHotHead, feature_count
 from undiffuse.nets import MLP
-from undiffuse.parts.layout import Layout
 from undiffuse.settings import Sampling
 
 OLD = Path(__file__).parents[3] / "storage" / "format-1" / "columns"
 
 
 def test_an_untrained_head_is_the_exact_posterior_of_independent_columns():
-    layout = Layout(3, slices=(2,))
-    network = MLP(3, 16, inputs=inputs(layout))
-    head = Mixed(network, (0.01, 20), Spectrum(), layout, [[0.75, 0.25]])
+    layout = RowLayout(3, slices=(2,))
+    network = MLP(3, 16, inputs=feature_count(layout))
+    head = OneHotHead(network, (0.01, 20), Spectrum(), layout, [[0.75, 0.25]])
     x, level = torch.randn(50, 3), Level.unit(1.3)
     squares = torch.cdist(x[:, 1:], level.alpha * HOT * torch.eye(2)).square()
     exact = (torch.tensor([0.75, 0.25]).log() - squares / (2 * level.sigma**2)).softmax(1)

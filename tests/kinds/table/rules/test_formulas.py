@@ -67,8 +67,8 @@ def test_a_loose_formula_keeps_frequent_values_and_clashes_with_no_list(fitted, 
     made = fitted(pd.DataFrame({"n": size, "y": np.log(size).astype("f4").astype(float).round(8)}))
     rules, free = made.codec.ruleset, np.zeros((400, 2), bool)
     assert "y = log(n)" in made.codec.describe()["rules"]
-    mended = rules.mended(made.values * [1, 0], free, np.ones(2))
-    assert not rules.unwanted(mended, free).any()
+    mended = rules.enforce(made.values * [1, 0], free, np.ones(2))
+    assert not rules.rejected(mended, free).any()
     assert (mended == made.values)[np.bincount(size)[size] >= 10].all()
 
 
@@ -76,7 +76,7 @@ def test_a_logarithm_is_solved_from_far_away(fitted, rng):
     x = rng.lognormal(9, 3, 300).round(2) + 1
     rules = fitted(pd.DataFrame({"x": x, "y": np.log(x)})).codec.ruleset
     values, fixed = np.array([[400, np.log(2)], [3, np.log(900)]]), np.array([[False, True]] * 2)
-    assert rules.mended(values, fixed, np.ones(2))[:, 0] == pytest.approx([2, 900])
+    assert rules.enforce(values, fixed, np.ones(2))[:, 0] == pytest.approx([2, 900])
 
 
 def test_a_flag_is_no_rounded_ratio(fitted, rng):
@@ -142,7 +142,7 @@ def test_given_nights_move_the_stay_and_not_the_arrival(fitted):
     rules, (low, high) = made.codec.ruleset, made.codec.extremes
     values = rules.widened(made.values)
     values[:, 2] = 5
-    mended = rules.mended(values, np.tile(np.arange(4) == 2, (300, 1)), high - low)
+    mended = rules.enforce(values, np.tile(np.arange(4) == 2, (300, 1)), high - low)
     assert (mended[:, 0] == values[:, 0]).all()
     assert (mended[:, 1] // 86400 - mended[:, 0] // 86400 == 5).all()
 

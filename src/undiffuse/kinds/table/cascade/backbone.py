@@ -3,14 +3,15 @@
 from undiffuse.backbones.base import Arguments
 from undiffuse.backbones.mlp import MLPBackbone
 from undiffuse.backbones.sizing import WIDTHS, Demand, widths_from
-from undiffuse.kinds.table.cascade import denoiser as cascade
+from undiffuse.kinds.table.cascade.head import feature_count
+from undiffuse.kinds.table.layout import RowLayout
 from undiffuse.parts.layout import Layout
 
 BLOCKS, NARROWEST = 2, 32
 SUPPORT = 4.5  # The width that rows support, over the fourth root of their count. It is hand-set.
 
 
-def chain_width(layout: Layout, width: int) -> int:
+def chain_width(layout: RowLayout, width: int) -> int:
     """The units of the chain that goes with an MLP of that width. Each variable needs its own."""
     count = len(layout.states)
     return max(min(4 * width, 128 + 2 * width), min(3 * count, 256), 5 * count // 4)
@@ -25,12 +26,14 @@ class CascadeMLP(MLPBackbone):
 
     def multiplications(self, layout: Layout, width: int) -> float:
         """With those of the chain."""
+        assert isinstance(layout, RowLayout)
         units = chain_width(layout, width)
-        own = 2 * BLOCKS * width**2 + width * (cascade.inputs(layout) + 3 * layout.numbers)
+        own = 2 * BLOCKS * width**2 + width * (feature_count(layout) + 3 * layout.numbers)
         return own + 6 * units**2 + units * sum(layout.states)
 
     def design(self, demand: Demand) -> Arguments:
         layout = demand.layout
+        assert isinstance(layout, RowLayout)
         least = widths_from(max(NARROWEST, min(2 * layout.numbers, 96)))[0]
         fitting = [
             width
@@ -39,7 +42,7 @@ class CascadeMLP(MLPBackbone):
             and width <= SUPPORT * demand.items**0.25
         ]
         width = demand.width or max([least, *fitting])
-        sizes = {"size": 3 * layout.numbers, "inputs": cascade.inputs(layout)}
+        sizes = {"size": 3 * layout.numbers, "inputs": feature_count(layout)}
         return sizes | {"width": width, "blocks": BLOCKS}
 
 

@@ -17,20 +17,20 @@ from undiffuse.files.columns.column import NAMED, Column
 from undiffuse.kinds.table.cascade import partition
 from undiffuse.kinds.table.cascade.copula import Copula
 from undiffuse.kinds.table.cascade.partition import Partition
-from undiffuse.kinds.table.choices import Choice
 from undiffuse.kinds.table.codec import CONDITIONED, TableCodec, check_width, gap_shares
-from undiffuse.kinds.table.marginals import ONE_DIGIT, Ordered
-from undiffuse.kinds.table.people import People
+from undiffuse.kinds.table.drawing.request import Choice
+from undiffuse.kinds.table.layout import RowLayout
+from undiffuse.kinds.table.marginals.distributions import ONE_DIGIT, Ordered
+from undiffuse.kinds.table.privacy.people import People
+from undiffuse.kinds.table.privacy.tally import Tally
 from undiffuse.kinds.table.rules.combinations import RADIX, Gap, Pairs
 from undiffuse.kinds.table.rules.lookup import Lookup
 from undiffuse.kinds.table.rules.ruleset import RuleSet
-from undiffuse.kinds.table.tally import Tally
-from undiffuse.parts.layout import Layout
 
 STATES, LARGEST_VARIABLE = 2048, 512  # About the most in a row, and the most in one variable.
 
 
-class Located(NamedTuple):
+class CellLocations(NamedTuple):
     """Wide rows as `Partition.locate` has each column: (B, columns)."""
 
     atom: np.ndarray
@@ -135,8 +135,8 @@ class CascadeCodec(TableCodec):
         return codec
 
     @classmethod
-    def checked(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        return super().checked(fields) | {
+    def parse_fields(cls, fields: dict[str, Any]) -> dict[str, Any]:
+        return super().parse_fields(fields) | {
             "cuts": msgspec.convert(fields["cuts"], list[list[float]]),
             "groups": msgspec.convert(fields["groups"], list[list[int]]),
         }
@@ -177,13 +177,13 @@ class CascadeCodec(TableCodec):
         return [place for place, each in enumerate(self.partitions) if each.binned] or [0]
 
     @cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> RowLayout:
         states = tuple(len(s) for place in self.variables for s in self.partitions[place].shares)
-        return Layout(len(self.binned) + len(states), states=states)
+        return RowLayout(len(self.binned) + len(states), states=states)
 
-    def locate(self, batch: np.ndarray) -> Located:
+    def locate(self, batch: np.ndarray) -> CellLocations:
         each = (p.locate(values) for p, values in zip(self.partitions, batch.T, strict=True))
-        return Located(*(np.stack(parts, 1) for parts in zip(*each, strict=True)))
+        return CellLocations(*(np.stack(parts, 1) for parts in zip(*each, strict=True)))
 
     def states(self, atom: np.ndarray) -> np.ndarray:
         """From each column's atoms to each variable's states."""
@@ -193,13 +193,13 @@ class CascadeCodec(TableCodec):
         """The cells that are `usable`, or are gaps in a column that has such."""
         return self.usable(batch) | (np.isnan(batch) & np.greater(self.gaps, 0))
 
-    def spread(self, batch: np.ndarray, uniform: np.ndarray) -> Tensor:
+    def encode_wide(self, batch: np.ndarray, uniform: np.ndarray) -> Tensor:
         atom, start, stop = self.locate(batch)
         normals = ndtri((start + (stop - start) * uniform)[:, self.binned].clip(1e-7, 1 - 1e-7))
         channels = ((self.states(atom) + 0.5) / self.layout.states - 0.5) * math.sqrt(12)
         return torch.from_numpy(np.hstack([normals, channels]).astype(np.float32))
 
-    def drawn(self, x: Tensor) -> np.ndarray:
+    def decode_wide(self, x: Tensor) -> np.ndarray:
         code, sizes = x.cpu().numpy().astype(float), np.array(self.layout.states)
         positions = np.full((len(code), len(self.partitions)), 0.5)
         positions[:, self.binned] = ndtr(code[:, : len(self.binned)])

@@ -16,8 +16,8 @@ import torch
 from torch import Tensor
 
 from undiffuse.kinds.table.cascade.codec import CascadeCodec
-from undiffuse.kinds.table.cascade.made import MADE, Drawn
-from undiffuse.kinds.table.choices import FREE, Request
+from undiffuse.kinds.table.cascade.made import MADE, DrawnStates
+from undiffuse.kinds.table.drawing.request import FREE, Request
 from undiffuse.kinds.table.rules.combinations import Gap
 from undiffuse.runtime.devices import send
 
@@ -29,7 +29,7 @@ class Proposal(NamedTuple):
 
     values: np.ndarray
     known: np.ndarray
-    drawn: Drawn
+    drawn: DrawnStates
     log_weight: Tensor
 
 

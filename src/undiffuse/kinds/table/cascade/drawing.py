@@ -9,15 +9,14 @@ from torch import Tensor
 
 from undiffuse.core import Condition, Draws
 from undiffuse.files.columns.column import ORDERED
-from undiffuse.kinds.table import attempts
-from undiffuse.kinds.table.attempts import Attempts, uniform
 from undiffuse.kinds.table.cascade.codec import CascadeCodec
 from undiffuse.kinds.table.cascade.conditioning import propose
-from undiffuse.kinds.table.cascade.denoiser import Cascade, normal_score
+from undiffuse.kinds.table.cascade.head import Cascade, normal_score
 from undiffuse.kinds.table.cascade.made import MADE
 from undiffuse.kinds.table.cascade.scoring import chances_of_gaps, score, surprises
-from undiffuse.kinds.table.choices import Request
-from undiffuse.kinds.table.drawing import Checked, Drawer, Scored, commonest
+from undiffuse.kinds.table.drawing.drawer import CheckedRows, Drawer, RowScores, commonest
+from undiffuse.kinds.table.drawing.randomness import AttemptDraws, sobol_points, uniform
+from undiffuse.kinds.table.drawing.request import Request
 from undiffuse.parts.batches.rows import spans
 from undiffuse.parts.generation.generation import Start
 from undiffuse.runtime.devices import send
@@ -53,7 +52,7 @@ class CascadeDrawer(Drawer[CascadeCodec]):
         normals = normal_score(leftover[:, self.head.variable])
         told = torch.zeros_like(normals)
         if known.any():
-            x = codec.spread(values, uniform(draws, values.shape))
+            x = codec.encode_wide(values, uniform(draws, values.shape))
             told = send(x[:, : codec.layout.numbers], self.model.device)
         condition = codec.cells(torch.cat([told, channels], 1), known, np.ones_like(known))
         return Start(torch.cat([normals, 0 * channels], 1), condition, draws)
@@ -84,7 +83,7 @@ class CascadeDrawer(Drawer[CascadeCodec]):
         if request.asks:
             return self._resampled(request, draws)
         count = len(self.codec.owners)
-        points = attempts.even(*evenly, count) if evenly else uniform(draws, (len(request), count))
+        points = sobol_points(*evenly, count) if evenly else uniform(draws, (len(request), count))
         levels = send(torch.from_numpy(points.astype(np.float32)), self.model.device)
         drawn = self.chain.draw(levels.long(), levels < 0, levels, {})
         return self._start(request.values, request.fixed, drawn.states, drawn.leftover, draws)
@@ -92,18 +91,18 @@ class CascadeDrawer(Drawer[CascadeCodec]):
     def values(self, end: Tensor, condition: Condition, request: Request) -> np.ndarray:
         cells = condition.cells
         assert cells is not None
-        return self.codec.drawn(cells.values.where(cells.given, end))
+        return self.codec.decode_wide(cells.values.where(cells.given, end))
 
-    def guess(self, request: Request, seed: int, rows: range) -> Checked:
+    def guess(self, request: Request, seed: int, rows: range) -> CheckedRows:
         """From weighted samples: the commonest category, and the mean number.
 
         Where those do not keep the rules together, it is the weightiest sample that does.
         """
         codec, count = self.codec, len(self.codec.owners)
-        shift = Attempts([seed, 7], np.asarray(rows), 0).uniforms(count)
+        shift = AttemptDraws([seed, 7], np.asarray(rows), 0).uniforms(count)
         attempted, logs = [], []
-        for number, point in enumerate(attempts.even(seed, range(GUESS_SAMPLES), count), 1):
-            draws = Attempts([seed, 7], np.asarray(rows), number)
+        for number, point in enumerate(sobol_points(seed, range(GUESS_SAMPLES), count), 1):
+            draws = AttemptDraws([seed, 7], np.asarray(rows), number)
             values, known, drawn, log = propose(
                 codec, self.chain, request, (shift + point) % 1, shift
             )
@@ -120,12 +119,12 @@ class CascadeDrawer(Drawer[CascadeCodec]):
             else:
                 guess[:, place] = commonest(own, weights)
         best, first = self.check(request, guess), (weights.argmax(0), np.arange(len(guess)))
-        return Checked(
+        return CheckedRows(
             np.where(best.good[:, None], best.values, samples[first]),
             faults.transpose(0, 2, 1)[first].T & ~best.good,
         )
 
-    def score(self, values: np.ndarray, strata: int, draws: Draws) -> Scored:
+    def score(self, values: np.ndarray, strata: int, draws: Draws) -> RowScores:
         return score(self.codec, self.head, values, strata, draws)
 
     def surprises(self, values: np.ndarray, suspect: np.ndarray) -> np.ndarray:

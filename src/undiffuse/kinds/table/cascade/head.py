@@ -1,127 +1,205 @@
-"""Building a `Cascade` and its chain from a table's codec."""
+"""A head for rows whose states are settled first, and whose numbers then diffuse within bins."""
 
-from collections.abc import Iterator
+import math
+from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from undiffuse.core import Spectrum
-from undiffuse.files.columns.column import ORDERED
-from undiffuse.kinds.table.cascade.backbone import chain_width
-from undiffuse.kinds.table.cascade.codec import CascadeCodec
-from undiffuse.kinds.table.cascade.denoiser import Bins, Cascade
-from undiffuse.kinds.table.cascade.made import FORBIDDEN, MADE, Factor, Variable
-from undiffuse.kinds.table.cascade.partition import Partition
-from undiffuse.kinds.table.rules.base import Rule
-from undiffuse.parts import Config
-from undiffuse.recipes.heads import Adapt
+from undiffuse.core.condition import Condition, Conditioning, Part
+from undiffuse.core.denoiser import Span
+from undiffuse.core.heads import Head, clock
+from undiffuse.core.level import Level, Prediction, per_item
+from undiffuse.core.spectrum import Spectrum
+from undiffuse.kinds.table.cascade.copula import Copula
+from undiffuse.kinds.table.cascade.made import sum_embeddings
+from undiffuse.kinds.table.layout import RowLayout
 
-# All are hand-set. Changing any changes what stored weights mean.
-TRUST = (
-    10,
-    60_000,
-)  # A number's state is half free of its neighbours at a + b / N rows, of N in all.
-REACH = 2.2  # Of the bumps, in normal scores.
-LINEAR, SQUARE, BUMP = 2.5, 0.4, 0.7  # The scales of features. A larger one costs less to use.
-MOST_CELLS = 2**22  # Pairs of atoms on which a rule is tried.
+EMBEDDING = 32  # Of a row's states. It is hand-set.
+SHARPEST = 4.0  # The most that H, below, can be. It is hand-set.
 
 
-def _tensor(array: np.ndarray) -> Tensor:
-    return torch.from_numpy(array.astype(np.float32))
+class Bins(NamedTuple):
+    """What a `Cascade` knows of the T states of its V variables.
+
+    Attributes:
+        variable: That of each of the n numbers: (n,).
+        low: The quantile at which each state's bin starts: (T,).
+        mass: The bin's width in quantiles, or 0 for a state that settles its cell: (T,).
+        score: Each state's normal score, or 0 if it lies in no order: (T,).
+        freedom: The scale of each state's own embedding: (T,).
+        shown: The variables that the network sees: (V,).
+    """
+
+    variable: Tensor
+    low: Tensor
+    mass: Tensor
+    score: Tensor
+    freedom: Tensor
+    shown: Tensor
 
 
-def _by_state(partition: Partition, of_atoms: np.ndarray) -> np.ndarray:
-    """For a column of one variable."""
-    return of_atoms[partition.atoms.state.argsort()]
+def _frequencies(layout: RowLayout) -> Tensor:
+    """Of a number's Fourier features: 4 from 2 to 32, or 2 for a wide table. They are hand-set."""
+    return torch.logspace(1, 5, 4, base=2)[:: 1 if layout.numbers <= 32 else 2]
 
 
-def _features(partition: Partition, rows: int) -> np.ndarray:
-    """Each state's normal score, its standardised value, and bumps along the score: (K, R)."""
-    shares, score = partition.shares[0], _by_state(partition, partition.scores(slice(None)))
-    value = _by_state(partition, np.mean(partition.ends, 0))
-    present = ~np.isnan(value)
-    value = np.where(present, value - np.average(value[present], weights=shares[present]), 0)
-    value = value / (np.abs(value).max() or 1)
-    value = (value / (np.sqrt(shares @ value**2) or 1)).clip(-4, 4)
-    centres = np.linspace(-REACH, REACH, 8 if rows < 3000 else 16)
-    bumps = np.exp(-0.75 * ((score[:, None] - centres) / np.diff(centres)[0]) ** 2)
-    features = (
-        np.column_stack(
-            [LINEAR * score, LINEAR * value / 2, LINEAR * SQUARE * score**2, BUMP * bumps]
+def feature_count(layout: RowLayout) -> int:
+    """How many features the network of a `Cascade` gets. It returns three for each number."""
+    return (5 + 2 * len(_frequencies(layout))) * layout.numbers + len(layout.states) + EMBEDDING
+
+
+def normal_cdf(x: Tensor) -> Tensor:
+    """Phi(x)."""
+    return (1 + torch.erf(x / math.sqrt(2))) / 2
+
+
+def normal_score(quantile: Tensor) -> Tensor:
+    """Phi^-1, kept within 5 deviations."""
+    return math.sqrt(2) * torch.erfinv((2 * quantile - 1).clamp(-1 + 5e-7, 1 - 5e-7))
+
+
+class Cascade(Head):
+    """A head for a table's rows: standard normal numbers y, and then the indices of states.
+
+        p(row) = p(states) p(y | states),    quantile = low + mass Phi(y)
+
+    A state is a category, a gap, a frequent value, or a bin of values. `chain` draws those, and
+    they come as the `cells` of the condition. The diffusion then places each number within its bin.
+    TabCascade divides a row likewise.
+
+    Alone, a number has the posterior N(mean, spread^2), which in its column's normal score is about
+    N(score, blur^2). A Gaussian copula says what the other columns expect of that score. The
+    estimate is the mean of the two Gaussians' product, amended by the network's F, G and H:
+
+        clean = mean + spread (F + (2 G + surprise) e^H r / (1 + r^2))
+        r = e^H blur / sqrt(variance)
+        surprise = (expected - (1 - variance) score) / sqrt(variance)
+
+    So a number that others tie down more tightly than its bin does needs no large weights. The
+    form is this library's own. A head that is given no states leaves each number as it is alone.
+
+    Args:
+        network: Maps `(B, feature_count(layout))` to (B, 3 n).
+        span: The range of sigma / alpha that it knows.
+        prior: A standard normal.
+        layout: The row's numbers and states.
+        bins: What the states mean.
+        chain: The model of the states, which the head only carries.
+    """
+
+    variable: Tensor
+    low: Tensor
+    mass: Tensor
+    score: Tensor
+    freedom: Tensor
+    shown: Tensor
+    sizes: Tensor
+    starts: Tensor
+    width: Tensor
+    frequencies: Tensor
+
+    def __init__(
+        self,
+        network: nn.Module,
+        span: Span,
+        prior: Spectrum,
+        layout: RowLayout,
+        bins: Bins,
+        chain: nn.Module,
+    ) -> None:
+        super().__init__(network, span, prior)
+        self.layout, self.chain, sizes = layout, chain, torch.tensor(layout.states)
+        upper, lower = (normal_score(bins.low + bins.mass * share) for share in (0.84, 0.16))
+        constants = bins._asdict() | {
+            "sizes": sizes,
+            "starts": sizes.cumsum(0) - sizes,
+            "width": (upper - lower) / 2,
+            "frequencies": _frequencies(layout),
+        }
+        for name, tensor in constants.items():
+            self.register_buffer(name, tensor, persistent=False)
+        self.gaussian = Copula(len(sizes), layout.numbers)
+        self.embedding = nn.Parameter(torch.empty(len(bins.low), EMBEDDING))
+        nn.init.normal_(self.embedding, std=len(sizes) ** -0.5)
+
+    def requires_grad_(self, requires_grad: bool = True) -> "Cascade":
+        """The chain stays as it is taught, by its own loss alone: a student keeps its teacher's."""
+        super().requires_grad_(requires_grad).chain.requires_grad_(False)
+        return self
+
+    def states_of(self, rows: Tensor) -> Tensor:
+        """The indices, (B, V), that clean rows, (B, D), end in."""
+        places = (rows[:, self.layout.numbers :] / math.sqrt(12) + 0.5) * self.sizes
+        return places.clamp(min=0).long().minimum(self.sizes - 1)
+
+    def channels_of(self, states: Tensor) -> Tensor:
+        """The inverse of `states_of`: indices, spread to about unit variance."""
+        return ((states + 0.5) / self.sizes - 0.5) * math.sqrt(12)
+
+    def start(self, noise: Tensor, level: Level, condition: Conditioning = None) -> Tensor:
+        """Within any bin, a number is standard normal."""
+        return noise * per_item(level.norm, noise)
+
+    def independent(self, x: Tensor, level: Level) -> Prediction:
+        """The exact pair for x, (B, D), if each number is uniform in its bin."""
+        return self(x, level)
+
+    def open(self, condition: Conditioning) -> Tensor:
+        """Which numbers the network has to place, (B, n): those in a bin that are not given."""
+        cells, n = Condition.read(condition).cells, self.layout.numbers
+        assert cells is not None
+        rows = (self.states_of(cells.values) + self.starts)[:, self.variable]
+        seen = (cells.given[:, n:] & self.shown)[:, self.variable]
+        return (self.mass[rows] > 0) & seen & ~cells.given[:, :n]
+
+    def _waves(self, score: Tensor, blur: Tensor) -> Tensor:
+        """The mean of Fourier features: a wave fades as exp(-(w blur)^2 / 2)."""
+        phase = score[..., None] * self.frequencies
+        fading = (blur[..., None] * self.frequencies).square().clamp(max=40)  # Clear of denormals.
+        strength = (-fading / 2).exp()
+        return torch.cat([strength * phase.sin(), strength * (1 - phase.cos())], 1).flatten(1)
+
+    def _change(
+        self, mean: Tensor, spread: Tensor, cells: Part, level: Level, **aim: Tensor
+    ) -> Tensor:
+        """What the other cells add to the numbers' means: (B, n)."""
+        n = self.layout.numbers
+        rows, seen = self.states_of(cells.values) + self.starts, cells.given[:, n:] & self.shown
+        own, known, visible = rows[:, self.variable], cells.given[:, :n], seen[:, self.variable]
+        mass = self.mass[own] * visible
+        binned = mass > 0
+        mean, spread = mean * binned, spread * (binned & ~known).to(mean)
+
+        place = normal_cdf(mean * (1 + spread**2).rsqrt())  # This is E[Phi(y)].
+        score = normal_score(self.low[own] + mass * place) * binned
+        blur, scores = self.width[own] * spread, self.score[rows] * seen
+        scores = scores.index_copy(1, self.variable, score.where(binned, scores[:, self.variable]))
+        expected, variance = self.gaussian(scores, blur, self.variable)
+        # The bin has counted the score's own N(0, 1) already.
+        surprise = (expected - (1 - variance).clamp(min=0) * score) * variance.rsqrt()
+        tie = blur * variance.rsqrt()
+        hint = (surprise * tie / (1 + tie**2)).clamp(-3, 3)
+
+        embedded = sum_embeddings(self.embedding, rows, self.freedom[rows] * seen)
+        features = hint, score, mean, blur, known & binned, self._waves(score, blur)
+        output = self.run(torch.cat([*features, scores, embedded], 1), clock(level), None, **aim)
+        direct, pull, sharpness = output.chunk(3, 1)
+        gain = (SHARPEST * torch.tanh(sharpness / SHARPEST)).exp()
+        ratio = tie * gain
+        return spread * (
+            direct + (2 * pull + surprise.clamp(-4, 4)) * gain * ratio / (1 + ratio**2)
         )
-        * present[:, None]
-    )
-    return features - shares @ features
 
-
-def _variables(partition: Partition, rows: int) -> list[Variable]:
-    if partition.column.kind not in ORDERED:
-        return [Variable(_tensor(shares), torch.ones(len(shares))) for shares in partition.shares]
-    counts = rows * partition.shares[0]
-    freedom = np.sqrt(counts / (counts + TRUST[0] + TRUST[1] / rows))
-    freedom[-1] = 1 if partition.gap else freedom[-1]
-    return [Variable(*map(_tensor, (counts / rows, freedom, _features(partition, rows))))]
-
-
-def _compatible(codec: CascadeCodec, rule: Rule) -> np.ndarray:
-    """Which states of a rule's two columns can meet: those of which any two ends keep it."""
-    first, second = (codec.partitions[place] for place in rule.places)
-    pairs = np.indices([len(first.indices), len(second.indices)]).reshape(2, -1)
-    # Only two columns are read, so the rule is moved to those of a narrow array.
-    narrow, met = rule.moved(), np.zeros(pairs.shape[1], bool)
-    for ends in first.ends[: 1 + first.binned]:
-        for other_ends in second.ends[: 1 + second.binned]:
-            met |= ~narrow.broken(np.stack([ends[pairs[0]], other_ends[pairs[1]]], 1))
-    table = np.zeros((len(first.shares[0]), len(second.shares[0])), bool)
-    table[first.atoms.state[pairs[0, met]], second.atoms.state[pairs[1, met]]] = True
-    return table
-
-
-def _factors(codec: CascadeCodec) -> Iterator[Factor]:
-    """Each group's own categories, and the pairs of states that a rule forbids."""
-    for place, variables in codec.variables.items():
-        if (each := codec.partitions[place]).groups:
-            table = np.full([len(shares) for shares in each.shares], FORBIDDEN)
-            group, member = each.indices.T
-            alone = each.shares[0][group] * each.shares[1][member]
-            table[group, member] = np.log(each.atoms.share / alone)
-            yield Factor(variables.start, variables.start + 1, _tensor(table))
-    for rule in (rule for rule in codec.rules if rule.pairwise):
-        # Of a column that is computed, only the gaps are as they were drawn.
-        sizes = [len(codec.partitions[place].indices) for place in rule.places]
-        if set(rule.valued) & set(codec.computed) or sizes[0] * sizes[1] > MOST_CELLS:
-            continue
-        first, second = (codec.variables[place].start for place in rule.places)
-        logs = _tensor(FORBIDDEN * ~_compatible(codec, rule))
-        yield Factor(first, second, logs) if first < second else Factor(second, first, logs.T)
-
-
-def _bins(codec: CascadeCodec, variables: list[Variable]) -> Bins:
-    fields = []
-    for place in codec.variables:
-        each = codec.partitions[place]
-        below, shares = each.ranks
-        own = np.stack([below, shares * (each.atoms.mass > 0), each.scores(slice(None))], 1)
-        none = np.zeros((sum(map(len, each.shares)), 3))
-        fields.append(none if each.groups else _by_state(each, own))
-    low, mass, score = _tensor(np.concatenate(fields)).T.contiguous()
-    return Bins(
-        variable=torch.tensor([codec.variables[place].start for place in codec.binned]),
-        low=low,
-        mass=mass,
-        score=score,
-        freedom=torch.cat([variable.freedom for variable in variables]),
-        shown=torch.tensor([place not in codec.computed for place in codec.owners]),
-    )
-
-
-def build(
-    config: Config[CascadeCodec], network: nn.Module, prior: Spectrum, adapt: Adapt
-) -> Cascade:
-    codec = config.codec
-    each = (_variables(codec.partitions[place], codec.rows) for place in codec.variables)
-    variables = [variable for own in each for variable in own]
-    width = chain_width(codec.layout, config.network["width"])
-    chain = MADE(variables, list(_factors(codec)), width)
-    return Cascade(network, config.span, prior, codec.layout, _bins(codec, variables), chain)
+    def forward(
+        self, x: Tensor, level: Level, condition: Conditioning = None, **aim: Tensor
+    ) -> Prediction:
+        """The pair for noisy rows x: (B, D). It needs sigma > 0."""
+        n, cells = self.layout.numbers, Condition.read(condition).cells
+        (alpha, sigma), norm = level.like(x), per_item(level.norm, x)
+        clean = x * (alpha / norm**2)
+        if cells is not None:
+            clean = cells.values.where(cells.given, clean)
+            change = self._change(clean[:, :n], sigma / norm, cells, level, **aim)
+            clean = torch.cat([clean[:, :n] + change, clean[:, n:]], 1)
+        return Prediction.from_clean(clean, x, level)

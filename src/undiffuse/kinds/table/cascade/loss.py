@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from undiffuse.core import Condition, Draws, Level
 from undiffuse.core.condition import Conditioning
 from undiffuse.core.level import per_item
-from undiffuse.kinds.table.cascade.denoiser import Cascade, normal_cdf
+from undiffuse.kinds.table.cascade.head import Cascade, normal_cdf
 from undiffuse.kinds.table.cascade.made import BLOCKS, MADE
 from undiffuse.objectives.levels import Levels
 

@@ -6,13 +6,19 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear, silu
+from torch.nn.functional import embedding_bag, linear, silu
 
-from undiffuse.kinds.table.cascade.denoiser import summed
 from undiffuse.nets.layers import zeroed
 
 BLOCKS = 2
 FORBIDDEN = -1e4  # A log-factor that leaves a state no probability, unless all have it.
+
+
+def sum_embeddings(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
+    """Weighted sums of a table's rows: (T, W), (B, V) and (B, V) to (B, W)."""
+    if table.device.type == "cpu":
+        return embedding_bag(rows, table, per_sample_weights=weights.to(table), mode="sum")
+    return table.new_zeros(len(rows), len(table)).scatter_(1, rows, weights.to(table)) @ table
 
 
 class Variable(NamedTuple):
@@ -37,7 +43,7 @@ class Factor(NamedTuple):
     table: Tensor
 
 
-class Drawn(NamedTuple):
+class DrawnStates(NamedTuple):
     """The result of `MADE.draw`.
 
     Attributes:
@@ -186,7 +192,7 @@ class MADE(nn.Module):
         """
         before, aside, leave = self._tables()
         rows, mask = states + self.starts, self.degree[:, None] >= self.degree
-        hidden = summed(before, rows, seen) + summed(aside, rows, told) + self.rest
+        hidden = sum_embeddings(before, rows, seen) + sum_embeddings(aside, rows, told) + self.rest
         for number, block in enumerate(self.blocks):
             hidden = block(hidden, mask, 1.0 if kept is None else kept[:, number])
         logits = linear(hidden, leave, self.bias + self.shares.log()).split(self.sizes, 1)
@@ -211,11 +217,11 @@ class MADE(nn.Module):
         """
         before, aside, leave = self._tables()
         rows, mask = states + self.starts, self.degree[:, None] >= self.degree
-        whole = summed(before, rows, told) + summed(aside, rows, told) + self.rest
+        whole = sum_embeddings(before, rows, told) + sum_embeddings(aside, rows, told) + self.rest
         bias = self.bias + self.shares.log()
         for place, (span, end, group) in enumerate(zip(self.spans, self.ends, groups, strict=True)):
             own, others = slice(place, group.stop), told.clone()
-            hidden = (whole - summed(aside, rows[:, own], told[:, own]))[:, :end]
+            hidden = (whole - sum_embeddings(aside, rows[:, own], told[:, own]))[:, :end]
             others[:, own] = False
             for block in self.blocks:
                 assert isinstance(block, _Block)
@@ -231,12 +237,14 @@ class MADE(nn.Module):
         stream = self.rest.new_empty(1 + BLOCKS, len(self.rest), len(states))
         units, stream[0] = torch.empty_like(stream[1:]), self.rest[:, None]
         if told.any():
-            stream[0] += summed(aside, states + self.starts, told).T
+            stream[0] += sum_embeddings(aside, states + self.starts, told).T
         for place, (first, end) in enumerate(pairwise([0, *self.ends])):
             new, span = slice(first, end), self.spans[place]
             if place and first < end:
                 earlier = states[:, :place] + self.starts[:place]
-                stream[0, new] += summed(before[:, new].contiguous(), earlier, seen[:, :place]).T
+                stream[0, new] += sum_embeddings(
+                    before[:, new].contiguous(), earlier, seen[:, :place]
+                ).T
             for number, block in enumerate(self.blocks if first < end else ()):
                 assert isinstance(block, _Block)
                 stream[number + 1, new] = block.extend(stream[number], units[number], new)
@@ -254,7 +262,7 @@ class MADE(nn.Module):
     @torch.no_grad()
     def draw(
         self, states: Tensor, told: Tensor, uniform: Tensor, tilts: dict[int, Tensor]
-    ) -> Drawn:
+    ) -> DrawnStates:
         """Draw the states that are not told, each by the inverse of its distribution function.
 
         Args:
@@ -274,4 +282,4 @@ class MADE(nn.Module):
             leftovers.append(1 - above.clamp(0, 1))
             chances.append(odds.gather(0, chosen) / tops[-1])
             states[:, place] = states[:, place].where(told[:, place], chosen[0])
-        return Drawn(states, torch.cat(leftovers).T, torch.cat(chances).T.log())
+        return DrawnStates(states, torch.cat(leftovers).T, torch.cat(chances).T.log())

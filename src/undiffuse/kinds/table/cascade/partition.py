@@ -17,17 +17,16 @@ import numpy as np
 from scipy.special import ndtri
 
 from undiffuse.files.columns.column import ORDERED, Column
-from undiffuse.kinds.table.choices import Choice
-from undiffuse.kinds.table.marginals import (
-    Discrete,
-    Ordered,
-    Peaks,
+from undiffuse.kinds.table.drawing.request import Choice
+from undiffuse.kinds.table.marginals.distributions import Discrete, Ordered, Peaks
+from undiffuse.kinds.table.marginals.fitting import (
     can_be_smoothed,
+    fit_discrete,
     is_list,
     with_peaks,
     without_rare_outliers,
 )
-from undiffuse.kinds.table.tally import Tally
+from undiffuse.kinds.table.privacy.tally import Tally
 
 # All are hand-set.
 MOST_BINS, MOST_PEAKS = 96, 128
@@ -44,9 +43,9 @@ def fit(tally: Tally, room: int, listed: bool) -> tuple[Ordered | Discrete, Peak
     """
     most = min(MOST_PEAKS, room)
     if tally.column.kind not in ORDERED or is_list(tally, most) or listed:
-        return Discrete.fit(tally), Peaks([], []), []
+        return fit_discrete(tally), Peaks([], []), []
     if not can_be_smoothed(tally := without_rare_outliers(tally)):
-        return Discrete.fit(tally), Peaks([], []), []
+        return fit_discrete(tally), Peaks([], []), []
     least = max(FEWEST_IN_PEAK, 3 * np.median(tally.people))
     ranked = np.argsort(-tally.people, kind="stable")
     rest, peaks = with_peaks(tally, ranked[tally.people[ranked] >= least], most)

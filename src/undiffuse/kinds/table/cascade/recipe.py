@@ -6,7 +6,7 @@ from torch import nn
 from undiffuse.core import Spectrum
 from undiffuse.core.denoiser import Span
 from undiffuse.core.heads import Head
-from undiffuse.kinds.table.cascade.denoiser import Cascade
+from undiffuse.kinds.table.cascade.head import Cascade
 from undiffuse.kinds.table.cascade.loss import CascadeLoss
 from undiffuse.objectives.levels import Levels, LogNormal
 from undiffuse.recipes.base import Profile, Recipe
@@ -15,7 +15,7 @@ CENTRE, SPREAD = -0.2, 1.2  # Of log(sigma / alpha). Both are hand-set.
 RATE = 8e-3
 
 
-class Cascading(Recipe):
+class CascadeRecipe(Recipe):
     def level_distribution(self, span: Span, prior: Spectrum) -> Levels:
         if self.levels == "log-normal":
             return LogNormal(span, CENTRE, SPREAD)
@@ -37,4 +37,4 @@ class Cascading(Recipe):
         return [torch.optim.Adam(objective.parameters(), rate or RATE, (0.9, 0.99), fused=True)]
 
 
-RECIPE = Cascading(head="cascade", schedule="ve", levels="log-normal", weighting="v")
+RECIPE = CascadeRecipe(head="cascade", schedule="ve", levels="log-normal", weighting="v")

@@ -16,12 +16,12 @@ from torch import Tensor
 
 from undiffuse.core import Draws, Part
 from undiffuse.files.columns.column import ORDERED
-from undiffuse.kinds.table import dependence
-from undiffuse.kinds.table.attempts import uniform
 from undiffuse.kinds.table.cascade.codec import CascadeCodec
-from undiffuse.kinds.table.cascade.denoiser import Cascade
+from undiffuse.kinds.table.cascade.head import Cascade
 from undiffuse.kinds.table.cascade.made import FORBIDDEN, MADE
-from undiffuse.kinds.table.drawing import Scored
+from undiffuse.kinds.table.dependence import number_dependence
+from undiffuse.kinds.table.drawing.drawer import RowScores
+from undiffuse.kinds.table.drawing.randomness import uniform
 
 
 @torch.no_grad()
@@ -37,11 +37,11 @@ def _of_states(head: Cascade, cells: Part) -> tuple[np.ndarray, np.ndarray]:
 
 def score(
     codec: CascadeCodec, head: Cascade, values: np.ndarray, strata: int, draws: Draws
-) -> Scored:
+) -> RowScores:
     """Score wide rows. Each rule that a row breaks counts as a hundredth of one training row."""
 
     def encode() -> Tensor:
-        return codec.spread(values, uniform(draws, values.shape)).to(head.low.device)
+        return codec.encode_wide(values, uniform(draws, values.shape)).to(head.low.device)
 
     rules, stated, atom = codec.ruleset, codec.has_state(values), codec.locate(values).atom
     # A number that a list lacks has the nearest one's state, and so never scores above that.
@@ -49,7 +49,7 @@ def score(
     cells = codec.cells(encode(), stated, stated).cells
     assert cells is not None
     own, last = _of_states(head, cells)
-    broken = rules.unwanted(values, np.zeros(values.shape, bool))
+    broken = rules.rejected(values, np.zeros(values.shape, bool))
     kept = ~broken.any(0)
     total = -math.log(100 * codec.rows) * broken.sum(0) - math.log(codec.accepted) * kept
     total += kept * sum(rule.log_share(values) for rule in rules.rules)
@@ -68,9 +68,9 @@ def score(
         total += counted * chained
         independent += counted * (share + within) * (place < rules.shown)
     strata *= any(each.binned for each in codec.partitions)
-    of_numbers = dependence.of_numbers(head, cells, encode, strata, draws)
+    of_numbers = number_dependence(head, cells, encode, strata, draws)
     gain, error = torch.stack(of_numbers).cpu().numpy()
-    return Scored(independent, total + gain - independent, error)
+    return RowScores(independent, total + gain - independent, error)
 
 
 def _given_the_others(

@@ -3,13 +3,14 @@
 from undiffuse.backbones.base import Arguments
 from undiffuse.backbones.mlp import MLPBackbone
 from undiffuse.backbones.sizing import WIDTHS, Demand, widths_from
-from undiffuse.kinds.table.onehot import head as mixed
+from undiffuse.kinds.table.layout import RowLayout
+from undiffuse.kinds.table.onehot.head import feature_count
 from undiffuse.parts.layout import Layout
 
 NARROWEST = 128
 
 
-class RowMLP(MLPBackbone):
+class OneHotMLP(MLPBackbone):
     """It takes the head's features, which are several for each value."""
 
     def narrow(self, layout: Layout) -> bool:
@@ -17,7 +18,9 @@ class RowMLP(MLPBackbone):
         return False
 
     def design(self, demand: Demand) -> Arguments:
-        layout, features = demand.layout, mixed.inputs(demand.layout)
+        layout = demand.layout
+        assert isinstance(layout, RowLayout)
+        features = feature_count(layout)
         allowed = demand.multiplications / 1.5  # The head costs half as much again.
         fitting = [
             width
@@ -30,4 +33,4 @@ class RowMLP(MLPBackbone):
         return self.arguments(layout, width) | {"inputs": features}
 
 
-BACKBONE = RowMLP()
+BACKBONE = OneHotMLP()

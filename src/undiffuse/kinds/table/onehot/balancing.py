@@ -9,7 +9,7 @@ from collections.abc import Callable
 
 import torch
 
-from undiffuse.kinds.table.onehot.head import HOT, Mixed
+from undiffuse.kinds.table.onehot.head import HOT, OneHotHead
 from undiffuse.parts import ModelParts
 from undiffuse.parts.batches.rows import spans
 from undiffuse.parts.generation import Generation
@@ -22,7 +22,7 @@ FEWEST, MOST = 5000, 50_000  # Samples in a round. With fewer, chance outweighs 
 def balance(model: ModelParts, seen: int, sampling: Callable[[int], Generation]) -> None:
     """`seen` counts the rows of all training batches, and `sampling` gives each round's samples."""
     head, sampler = model.denoiser, model.config.sampler
-    assert isinstance(head, Mixed)
+    assert isinstance(head, OneHotHead)
     count = min(MOST, int(SHARE * 3 * seen / (len(STEPS) * sampler.steps)))  # Calls: 3 an update.
     if not sampler.has_score or count < FEWEST:
         return

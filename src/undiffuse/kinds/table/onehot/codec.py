@@ -9,15 +9,41 @@ import torch
 from torch import Tensor
 
 from undiffuse.core import Condition, Part
-from undiffuse.files.columns.column import Column
-from undiffuse.kinds.table import marginals
+from undiffuse.files.columns.column import ORDERED, Column
 from undiffuse.kinds.table.codec import CONDITIONED, TableCodec, check_width, gap_shares
-from undiffuse.kinds.table.marginals import Discrete, Ordered
+from undiffuse.kinds.table.layout import RowLayout
+from undiffuse.kinds.table.marginals.distributions import Discrete, Ordered, Peaks
+from undiffuse.kinds.table.marginals.fitting import (
+    CROWDED,
+    can_be_smoothed,
+    fit_discrete,
+    is_list,
+    with_peaks,
+    without_rare_outliers,
+)
 from undiffuse.kinds.table.onehot.head import HOT
-from undiffuse.kinds.table.people import People
+from undiffuse.kinds.table.privacy.people import People
+from undiffuse.kinds.table.privacy.tally import Tally
 from undiffuse.kinds.table.rules.ruleset import RuleSet
-from undiffuse.kinds.table.tally import Tally
-from undiffuse.parts.layout import Layout
+
+MOST_PEAKS = 19  # With the state for "no peak", their digit has at most 20 states.
+
+
+def _fit_column(tally: Tally) -> tuple[Ordered | Discrete, Peaks]:
+    """Fit a column's distribution without its peaks, and the peaks, if any.
+
+    Left in, peaks would squeeze all other values into slivers of the normal. They also tend to have
+    a special meaning, such as 0 for "none", which is learned much sooner as a category.
+    """
+    if tally.column.kind not in ORDERED or is_list(tally, 0):
+        return fit_discrete(tally), Peaks([], [])
+    if not can_be_smoothed(tally := without_rare_outliers(tally)):
+        return fit_discrete(tally), Peaks([], [])
+    total, commonest = tally.people.sum(), np.argsort(-tally.people, kind="stable")
+    # A peak has 10 people, and 1% of those who lack the commonest value.
+    least = max(10, (total - tally.people.max()) / 100)
+    crowded = tally.rows.max() > CROWDED * tally.rows.sum()
+    return with_peaks(tally, commonest[crowded & (tally.people[commonest] >= least)], MOST_PEAKS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +61,7 @@ class OneHotCodec(TableCodec):
         cls, columns: list[Column], rules: RuleSet, values: np.ndarray, people: People, origin: str
     ) -> "OneHotCodec":
         pairs = zip(rules.columns, values.T, strict=True)
-        fits = (marginals.fit(Tally(x, people, column)) for column, x in pairs)
+        fits = (_fit_column(Tally(x, people, column)) for column, x in pairs)
         distributions, peaks = zip(*fits, strict=True)
         codec = cls(
             columns=columns,
@@ -81,9 +107,9 @@ class OneHotCodec(TableCodec):
         return digits + [np.array([1 - self.gaps[i], self.gaps[i]]) for i in self._gapped]
 
     @cached_property
-    def layout(self) -> Layout:
+    def layout(self) -> RowLayout:
         slices = tuple(map(len, self.shares))
-        return Layout(len(self._ordered) + sum(slices), slices=slices)
+        return RowLayout(len(self._ordered) + sum(slices), slices=slices)
 
     @cached_property
     def _owners(self) -> tuple[np.ndarray, np.ndarray]:
@@ -99,9 +125,9 @@ class OneHotCodec(TableCodec):
     def encode_for_comparison(self, batch: np.ndarray) -> Tensor:
         """Ties go to the middle of their interval."""
         wide = self.ruleset.widened(batch)
-        return self.spread(wide, np.full(wide.shape, 0.5))
+        return self.encode_wide(wide, np.full(wide.shape, 0.5))
 
-    def spread(self, batch: np.ndarray, uniform: np.ndarray) -> Tensor:
+    def encode_wide(self, batch: np.ndarray, uniform: np.ndarray) -> Tensor:
         x = np.zeros((len(batch), self.layout.size), np.float32)
         off_peak, peak_digits = batch.copy(), []
         for i in self._peaked:  # The low bits of `uniform` are a second, independent draw.
@@ -117,7 +143,7 @@ class OneHotCodec(TableCodec):
             x[np.arange(len(batch)), start + digit] = HOT
         return torch.from_numpy(x)
 
-    def drawn(self, x: Tensor, whole: bool = False) -> np.ndarray:
+    def decode_wide(self, x: Tensor, whole: bool = False) -> np.ndarray:
         """If `whole`, without gaps."""
         code, values = x.cpu().numpy(), np.empty((len(x), len(self.marginals)))
         slices = zip(self.layout.starts, self.layout.slices, strict=True)

@@ -4,13 +4,13 @@ import torch
 from torch import Tensor
 
 from undiffuse.core import Condition, Level, Part
-from undiffuse.kinds.table.onehot.head import HOT, Mixed
+from undiffuse.kinds.table.onehot.head import HOT, OneHotHead
 from undiffuse.runtime.devices import without_tf32
 
 
 @torch.no_grad()
 @without_tf32()
-def of_categories(head: Mixed, row: Part, order: list[int]) -> Tensor:
+def category_dependence(head: OneHotHead, row: Part, order: list[int]) -> Tensor:
     """Score the dependence among a row's categories, by the chain rule.
 
         gain = sum over columns k of log(p(c_k | the columns before k) / p(c_k))

@@ -1,4 +1,4 @@
-"""Rows from a `Mixed` head, which was trained with known cells, and is simply told them."""
+"""Rows from a `OneHotHead` head, which was trained with known cells, and is simply told them."""
 
 import numpy as np
 import torch
@@ -6,14 +6,14 @@ from torch import Tensor
 
 from undiffuse.core import Condition, Draws
 from undiffuse.files.columns.column import ORDERED
-from undiffuse.kinds.table import dependence
-from undiffuse.kinds.table.attempts import uniform
-from undiffuse.kinds.table.choices import Request
-from undiffuse.kinds.table.drawing import Checked, Drawer, Scored, commonest
-from undiffuse.kinds.table.marginals import Discrete
+from undiffuse.kinds.table.dependence import number_dependence
+from undiffuse.kinds.table.drawing.drawer import CheckedRows, Drawer, RowScores, commonest
+from undiffuse.kinds.table.drawing.randomness import uniform
+from undiffuse.kinds.table.drawing.request import Request
+from undiffuse.kinds.table.marginals.distributions import Discrete
 from undiffuse.kinds.table.onehot.codec import OneHotCodec
-from undiffuse.kinds.table.onehot.dependence import of_categories
-from undiffuse.kinds.table.onehot.head import Mixed
+from undiffuse.kinds.table.onehot.dependence import category_dependence
+from undiffuse.kinds.table.onehot.head import OneHotHead
 from undiffuse.parts.generation.generation import Start
 
 GUESS_SAMPLES = 24
@@ -35,7 +35,7 @@ class OneHotDrawer(Drawer[OneHotCodec]):
         known = request.fixed & codec.usable(values)
         if request.whole:
             values = np.where(known, values, codec.extremes[0])
-        x = codec.spread(values, uniform(draws, values.shape)).to(self.model.device)
+        x = codec.encode_wide(values, uniform(draws, values.shape)).to(self.model.device)
         return Condition(cells=codec.cells(x, known, request.fixed | request.whole))
 
     def start(
@@ -53,10 +53,10 @@ class OneHotDrawer(Drawer[OneHotCodec]):
         return Start(noise, self._told(request, draws), draws)
 
     def values(self, end: Tensor, condition: Condition, request: Request) -> np.ndarray:
-        return self.codec.drawn(end, request.whole)
+        return self.codec.decode_wide(end, request.whole)
 
     @torch.no_grad()
-    def guess(self, request: Request, seed: int, rows: range) -> Checked:
+    def guess(self, request: Request, seed: int, rows: range) -> CheckedRows:
         """From pairs of opposite noises."""
         (denoiser, levels, _), codec, first_calls, solved = self.plan, self.codec, [], []
         for number in range(GUESS_SAMPLES):
@@ -66,7 +66,7 @@ class OneHotDrawer(Drawer[OneHotCodec]):
                 x = denoiser.prior.colour(start.noise, levels[0])
                 first_calls.append(denoiser(x, levels[0], start.condition).clean)
             solved.append(self.attempt(request, start).values)
-        samples, guess = np.stack(solved), codec.drawn(torch.stack(first_calls).mean(0), True)
+        samples, guess = np.stack(solved), codec.decode_wide(torch.stack(first_calls).mean(0), True)
         equal = np.ones(samples.shape[:2])
         for place, marginal in enumerate(codec.marginals):
             if codec.ruleset.columns[place].kind in ORDERED:
@@ -90,15 +90,15 @@ class OneHotDrawer(Drawer[OneHotCodec]):
             chances[:, place] = np.where(np.isnan(cells), self.codec.gaps[place] or 1, own)
         return -np.log(chances.clip(1e-9, 1))
 
-    def score(self, values: np.ndarray, strata: int, draws: Draws) -> Scored:
+    def score(self, values: np.ndarray, strata: int, draws: Draws) -> RowScores:
         head, codec = self.model.denoiser, self.codec
-        assert isinstance(head, Mixed)
+        assert isinstance(head, OneHotHead)
 
         def encode() -> Tensor:
-            return codec.spread(values, uniform(draws, values.shape)).to(self.model.device)
+            return codec.encode_wide(values, uniform(draws, values.shape)).to(self.model.device)
 
         cells = codec.cells(encode(), codec.usable(values), np.ones(values.shape, bool))
-        of_numbers = dependence.of_numbers(head, cells, encode, strata, draws)
+        of_numbers = number_dependence(head, cells, encode, strata, draws)
         gain, error = torch.stack(of_numbers).cpu().numpy()
-        gain += of_categories(head, cells, codec.order).cpu().numpy()
-        return Scored(codec.log_independent(values), gain, error)
+        gain += category_dependence(head, cells, codec.order).cpu().numpy()
+        return RowScores(codec.log_independent(values), gain, error)

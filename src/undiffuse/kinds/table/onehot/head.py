@@ -11,7 +11,7 @@ from undiffuse.core.heads import Head, clock
 from undiffuse.core.level import Level, Prediction, per_item, require
 from undiffuse.core.spectrum import Spectrum
 from undiffuse.distillation.clusters import Clusters
-from undiffuse.parts.layout import Layout
+from undiffuse.kinds.table.layout import RowLayout
 
 # The height of a one-hot slice, beside numbers of unit variance. It is hand-set: the higher it is,
 # the higher the noise level at which sampling settles the categories.
@@ -23,7 +23,7 @@ SURPRISE_FLOOR = 0.05
 EVIDENCE_FLOOR = 3e-3
 
 
-def _frequencies(layout: Layout) -> Tensor:
+def _frequencies(layout: RowLayout) -> Tensor:
     """The frequencies of a number's Fourier features: 8 from 1 to 40, or 3 for a wide table.
 
     They are hand-set: higher ones resolve sharper edges, and each adds two inputs a number.
@@ -31,12 +31,12 @@ def _frequencies(layout: Layout) -> Tensor:
     return torch.logspace(0, 1.6, 8)[:: 1 if layout.numbers <= 32 else 3]
 
 
-def inputs(layout: Layout) -> int:
-    """How many features the network of a `Mixed` head gets. It returns `layout.size` numbers."""
+def feature_count(layout: RowLayout) -> int:
+    """Return the number of input features of the network behind a `OneHotHead`."""
     return 2 * layout.size + len(layout.slices) + 2 * layout.numbers * len(_frequencies(layout))
 
 
-class Mixed(Head):
+class OneHotHead(Head):
     """A head for a table's rows: standard normal numbers, and then one-hot slices times HOT.
 
     Numbers get EDM's estimate, as in `Preconditioned`. For a slice, with the network's output F,
@@ -52,7 +52,7 @@ class Mixed(Head):
     al. 2022, arXiv:2211.15089. The exact terms and the features are this library's own.
 
     Args:
-        network: Maps `(B, inputs(layout))` to (B, D).
+        network: Maps `(B, feature_count(layout))` to (B, D).
         span: The range of sigma / alpha that it knows.
         prior: The Gaussian that stands in for the data at the top of `span`.
         layout: The row's numbers and slices.
@@ -72,7 +72,7 @@ class Mixed(Head):
     tilt: Tensor
 
     def __init__(
-        self, network: nn.Module, span: Span, prior: Spectrum, layout: Layout, shares: Sequence
+        self, network: nn.Module, span: Span, prior: Spectrum, layout: RowLayout, shares: Sequence
     ) -> None:
         super().__init__(network, span, prior)
         self.layout = layout

@@ -4,19 +4,19 @@ from torch import Tensor, nn
 
 from undiffuse.core import Draws, Level
 from undiffuse.core.condition import Conditioning
-from undiffuse.kinds.table.onehot.head import Mixed
+from undiffuse.kinds.table.onehot.head import OneHotHead
 from undiffuse.objectives.levels import Levels
 
 
-class RowDenoising(nn.Module):
-    """`Mixed.loss` of a table's rows, noised to random levels of norm 1.
+class OneHotLoss(nn.Module):
+    """`OneHotHead.loss` of a table's rows, noised to random levels of norm 1.
 
     Args:
         denoiser: The head to train.
         levels: The quantile function of sigma / alpha.
     """
 
-    def __init__(self, denoiser: Mixed, levels: Levels) -> None:
+    def __init__(self, denoiser: OneHotHead, levels: Levels) -> None:
         super().__init__()
         self.denoiser, self.levels = denoiser, levels
 

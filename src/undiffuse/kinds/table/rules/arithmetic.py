@@ -32,22 +32,22 @@ class Equation(Rule, frozen=True, kw_only=True, tag="equation"):
     def _right(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self.blank_is_zero:
             values = np.nan_to_num(values)
-        return self.right.bounded(values, self.loose)
+        return self.right.evaluate(values, self.loose)
 
     def tolerance(self, values: np.ndarray) -> np.ndarray:
         """How far the sides may differ in each row, or NaN where one has no value."""
-        errors = self.left.bounded(values, self.loose)[1] + self._right(values)[1]
+        errors = self.left.evaluate(values, self.loose)[1] + self._right(values)[1]
         return errors + self.step * (0.999 if self.loose else 0.5) * (1 + 1e-6)
 
     def broken(self, values: np.ndarray) -> np.ndarray:
-        difference = self.left.bounded(values)[0] - self._right(values)[0]
+        difference = self.left.evaluate(values)[0] - self._right(values)[0]
         return np.abs(difference) > self.tolerance(values)
 
     def undefined(self, values: np.ndarray) -> np.ndarray:
         """Which rows have all of its cells, and yet give it no value."""
         return ~np.isnan(values[:, self.places]).any(1) & np.isnan(self.tolerance(values))
 
-    def unwanted(self, values: np.ndarray, fixed: np.ndarray) -> np.ndarray:
+    def rejected(self, values: np.ndarray, fixed: np.ndarray) -> np.ndarray:
         """Also rows in which it is `undefined`, if it is so in none of the data's."""
         wrong = self.broken(values) | (self.undefined(values) & (not self.by_zero))
         return wrong & ~fixed[:, self.places].all(1)
@@ -98,13 +98,13 @@ class Order(Rule, frozen=True, kw_only=True, tag="order"):
     def pairwise(self) -> bool:
         return self.plain and not self.spaced
 
-    def moved(self) -> Rule:
+    def on_two_columns(self) -> Rule:
         high, low = replace(self.high, place=0), replace(self.low, place=1)
         return replace(self, places=[0, 1], high=high, low=low)
 
     def broken(self, values: np.ndarray) -> np.ndarray:
         high, low = (Term("floor", [end]) if self.by_day else end for end in (self.high, self.low))
-        difference, error = high.join("-", low).bounded(values)
+        difference, error = high.join("-", low).evaluate(values)
         if self.plain:
             error = 0 * error
         if self.unequal:

@@ -24,11 +24,11 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True, tag_field="type"):
         return False
 
     @property
-    def valued(self) -> list[int]:
+    def value_places(self) -> list[int]:
         """The columns whose values it reads, and not only whether they are empty."""
         return self.places
 
-    def moved(self) -> "Rule":
+    def on_two_columns(self) -> "Rule":
         """A `pairwise` rule, for an array of just its two columns."""
         return msgspec.structs.replace(self, places=[0, 1])
 
@@ -36,11 +36,11 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True, tag_field="type"):
         """Which rows break it. One that lacks a cell which it needs does not."""
         raise NotImplementedError
 
-    def unwanted(self, values: np.ndarray, fixed: np.ndarray) -> np.ndarray:
+    def rejected(self, values: np.ndarray, fixed: np.ndarray) -> np.ndarray:
         """Which rows a model must not give, unless their `fixed` cells alone are to blame."""
         return self.broken(values) & ~fixed[:, self.places].all(1)
 
-    def doubtful(self, values: np.ndarray, fixed: np.ndarray) -> np.ndarray:
+    def unsupported(self, values: np.ndarray, fixed: np.ndarray) -> np.ndarray:
         """Which rows a model should give only if conditions leave it no others."""
         return np.zeros(len(values), bool)
 

@@ -52,7 +52,7 @@ class Gap(Rule, frozen=True, kw_only=True, tag="gap"):
         return True
 
     @property
-    def valued(self) -> list[int]:
+    def value_places(self) -> list[int]:
         return self.places[1:] if self.values else []
 
     def broken(self, values: np.ndarray) -> np.ndarray:

@@ -6,18 +6,18 @@ from functools import partial
 import numpy as np
 from msgspec.structs import replace
 
+from undiffuse.kinds.table.privacy.tally import Tally
 from undiffuse.kinds.table.rules.arithmetic import Equation
 from undiffuse.kinds.table.rules.evidence import Evidence
 from undiffuse.kinds.table.rules.expressions import Term
-from undiffuse.kinds.table.slips import RATE
-from undiffuse.kinds.table.tally import Tally
+from undiffuse.kinds.table.rules.tolerance import RATE
 
 TIGHT = 0.02  # The most that rounding may blur a found rule, in its result's deviations. Hand-set.
 MOST_SPIKES, FEWEST_IN_SPIKE = 128, 10  # As for the peaks of a column.
 FEWEST_CUT = 5  # The values of a result that is rounded down or up. A flag would fit too much.
 
 
-def forms(evidence: Evidence, text: str, left: Term, right: Term) -> Iterator[Equation]:
+def equation_forms(evidence: Evidence, text: str, left: Term, right: Term) -> Iterator[Equation]:
     """The ways to keep `left = right`, the best first: exact, and deriving its most varied column.
 
     The small parts of a sum are then learned, with their spikes. The last ways only check.
@@ -30,10 +30,10 @@ def forms(evidence: Evidence, text: str, left: Term, right: Term) -> Iterator[Eq
     for loose in (False, True):
         for leaf in ranked:
             place, sources = leaf.place, [*dict.fromkeys(p for p in places if p != leaf.place)]
-            formula = left.isolated(place, right) or right.isolated(place, left)
+            formula = left.solve_for(place, right) or right.solve_for(place, left)
             alone = leaf is left or leaf is right
             exact = steps[place] <= min(steps.values()) and all(
-                left.isolated(p, right) or right.isolated(p, left) for p in sources
+                left.solve_for(p, right) or right.solve_for(p, left) for p in sources
             )
             usable = formula and places.count(place) == 1 and (alone or exact)
             if usable and formula and evidence.rules.can_derive(place, sources):
@@ -61,12 +61,12 @@ def _spikes(evidence: Evidence, rule: Equation) -> list[list[float]]:
     return pairs[np.unique(pairs[:, 0], return_index=True)[1]].T.tolist() if len(pairs) else []
 
 
-def completed(evidence: Evidence, rule: Equation) -> Equation:
+def with_special_cases(evidence: Evidence, rule: Equation) -> Equation:
     """The rule, with what the data has for a division by zero, a spike, and empty parts."""
     values = evidence.values
     if rule.loose and rule.derives and len(rule.places) == 2:
         rule = replace(rule, spikes=_spikes(evidence, rule))
-    results = np.where(rule.undefined(values), rule.left.bounded(values)[0], np.nan)
+    results = np.where(rule.undefined(values), rule.left.evaluate(values)[0], np.nan)
     found = Tally(results, evidence.people, evidence.columns[rule.places[0]])
     usual = len(found) < 2 and (found.shared | (found.values == 0)).all()
     rule = replace(rule, by_zero=found.values.tolist() if usual else [0.0, 1.0])
@@ -79,7 +79,7 @@ def completed(evidence: Evidence, rule: Equation) -> Equation:
 def _readings(evidence: Evidence, target: int, words: str, right: Term) -> Iterator[Equation]:
     """The exact `forms`, then those whose result is rounded down or up, and then loose ones."""
     left, name, step = evidence.term(target), evidence.name(target), evidence.columns[target].step
-    plain = list(forms(evidence, f"{name} = {words}", left, right))
+    plain = list(equation_forms(evidence, f"{name} = {words}", left, right))
     yield from (rule for rule in plain if not rule.loose)
     if left.number == 1 and 1e-4 <= step <= 1 and evidence.distinct[target] >= FEWEST_CUT:
         scale = Term.constant(round(1 / step, 6))
@@ -87,11 +87,11 @@ def _readings(evidence: Evidence, target: int, words: str, right: Term) -> Itera
             cut = Term(way, [right.join("*", scale)]).join("/", scale)
             text = f"{way}({scale.number:g} * ({words})) / {scale.number:g}"
             text = f"{name} = {way}({words})" if step == 1 else f"{name} = {text}"
-            yield next(forms(evidence, text, left, cut))
+            yield next(equation_forms(evidence, text, left, cut))
     yield from (rule for rule in plain if rule.loose)
 
 
-def claim(
+def try_equation(
     evidence: Evidence,
     target: int,
     words: str,
@@ -121,30 +121,30 @@ def claim(
         if len(sample) < 3 or not evidence.holds(rule):
             continue
         # Free factors, or room for rounding, could make a coarse result fit by accident.
-        results = rule.left.bounded(sample)[0]
+        results = rule.left.evaluate(sample)[0]
         blur = np.median(tolerance) / (results.std() or 1e-300)
         if blur > (TIGHT if rule.loose else 2.5 * TIGHT if fitted > 1 else np.inf):
             continue
         # Much rounds to a flag, and anything small enough to a constant.
-        exact = np.allclose(results, rule.right.bounded(sample)[0])
+        exact = np.allclose(results, rule.right.evaluate(sample)[0])
         if len(np.unique(results)) < (2 if exact else 3):
             continue
         # One that can derive no column would be kept by drawing again, which seldom hits it.
-        rule = completed(evidence, rule)
-        keepable = (rule.derives or evidence.breakable(rule) < 0.9) and len(rule.by_zero) < 2
+        rule = with_special_cases(evidence, rule)
+        keepable = (rule.derives or evidence.break_rate(rule) < 0.9) and len(rule.by_zero) < 2
         new = keepable and not evidence.relates(set(rule.places))
         if new and evidence.beyond_chance(
             rule, len(evidence.ordered) ** max(3, len(rule.places)), fitted
         ):
             evidence.add(rule)
         return True
-    if counts and not breaches and min(counts) <= evidence.slips:
-        again = partial(claim, evidence, target, words, right, fitted, loosely, min(counts))
+    if counts and not breaches and min(counts) <= evidence.allowed_errors:
+        again = partial(try_equation, evidence, target, words, right, fitted, loosely, min(counts))
         evidence.postponed.append((min(counts), again))
     return False
 
 
-def claim_postponed(evidence: Evidence) -> None:
+def try_postponed(evidence: Evidence) -> None:
     """Add the equations that a few rows break, and first those that the fewest do."""
     for _, again in sorted(evidence.postponed, key=lambda each: each[0]):
         again()

@@ -16,14 +16,14 @@ from msgspec.structs import replace
 
 from undiffuse.files.columns.column import NAMED, ORDERED, Column
 from undiffuse.files.columns.dates import DateForm
-from undiffuse.kinds.table.classes import classes_among
-from undiffuse.kinds.table.people import People
+from undiffuse.kinds.table.privacy.people import People
+from undiffuse.kinds.table.privacy.tally import Tally
 from undiffuse.kinds.table.rules.arithmetic import Equation
 from undiffuse.kinds.table.rules.base import Rule
 from undiffuse.kinds.table.rules.expressions import Term
+from undiffuse.kinds.table.rules.rare_classes import classes_among
 from undiffuse.kinds.table.rules.ruleset import RuleSet
-from undiffuse.kinds.table.slips import RATE
-from undiffuse.kinds.table.tally import Tally
+from undiffuse.kinds.table.rules.tolerance import RATE
 
 RISK = 1e-3
 SAMPLE = 4096  # Of rows, in which candidates are sought. All rows then check them.
@@ -52,9 +52,12 @@ class Evidence:
         values: np.ndarray,
         trained: np.ndarray,
         people: People,
-        slips: int,
+        allowed_errors: int,
     ) -> None:
-        self.slips, self.postponed = slips, list[tuple[int, Callable[[], object]]]()
+        self.allowed_errors, self.postponed = (
+            allowed_errors,
+            list[tuple[int, Callable[[], object]]](),
+        )
         self.columns, self.values, self.trained, self.people = columns, values, trained, people
         rng = np.random.default_rng(0)
         rows = rng.permutation(len(values))[:SAMPLE]
@@ -90,9 +93,9 @@ class Evidence:
         region = "" if form.local or form.zone else form.region
         return replace(self.term(place), offset=form.offset, region=region)
 
-    def _mended(self, rows: np.ndarray) -> np.ndarray:
+    def _enforce(self, rows: np.ndarray) -> np.ndarray:
         wide = self.rules.widened(rows)
-        wide = self.rules.mended(wide, np.zeros(wide.shape, bool), np.ones(wide.shape[1]))
+        wide = self.rules.enforce(wide, np.zeros(wide.shape, bool), np.ones(wide.shape[1]))
         return wide[:, : len(self.columns)]
 
     def add(self, rule: Rule) -> None:
@@ -100,12 +103,12 @@ class Evidence:
             return
         self.rules = RuleSet(self.columns, [*self.rules.rules, rule])
         if rule.derives or getattr(rule, "moves", False):
-            self._computed = self._mended(self.sample)
-            null, derived = self._mended(self._shuffled), list(self.rules.derivers)
+            self._computed = self._enforce(self.sample)
+            null, derived = self._enforce(self._shuffled), list(self.rules.derivers)
             low, high = (f(self.values[:, derived], 0) for f in (np.nanmin, np.nanmax))
             inside = ~((null[:, derived] < low) | (null[:, derived] > high)).any(1)
             deriving = RuleSet(self.columns, (each for each in self.rules.rules if each.derives))
-            inside &= ~deriving.unwanted(null, np.zeros(null.shape, bool)).any(0)
+            inside &= ~deriving.rejected(null, np.zeros(null.shape, bool)).any(0)
             self._null = null[inside] if inside.sum() >= 100 else null
 
     def relates(self, places: set[int]) -> bool:
@@ -121,25 +124,25 @@ class Evidence:
         """Count the rows that break a rule."""
         return int(rule.broken(self.values).sum())
 
-    def excuses(self, rule: Rule) -> bool:
+    def tolerates(self, rule: Rule) -> bool:
         """Whether the rows that break a rule, if any, are few and scattered enough to be slips."""
         broken = rule.broken(self.values)
         if not (count := broken.sum()):
             return True
-        few = count <= min(self.slips, RATE * len(self.values) * self.breakable(rule))
+        few = count <= min(self.allowed_errors, RATE * len(self.values) * self.break_rate(rule))
         return bool(few) and not any(classes_among(broken, self.columns, self.values))
 
     def holds(self, rule: Rule) -> bool:
         """Whether it holds in the rows, and in samples, where loose rules give other digits."""
-        if rule.broken(self.sample).sum() > self.slips or not self.excuses(rule):
+        if rule.broken(self.sample).sum() > self.allowed_errors or not self.tolerates(rule):
             return False
         free = np.zeros(self.sample.shape, bool)
-        clashes = rule.doubtful(self._computed, free) & ~rule.doubtful(self.sample, free)
+        clashes = rule.unsupported(self._computed, free) & ~rule.unsupported(self.sample, free)
         if not rule.derives:
             clashes |= rule.broken(self._computed)
         return bool(clashes.mean() <= CLASHING)
 
-    def breakable(self, rule: Rule) -> float:
+    def break_rate(self, rule: Rule) -> float:
         """The v above. It is 0 for a rule that follows from the others, or from the ranges.
 
         Derived columns may leave their ranges in shuffled rows, so it is also taken without them.
@@ -147,7 +150,7 @@ class Evidence:
         nulls = self._null, self._shuffled
         return min(float(rule.broken(rows).sum() / (len(rows) + 1)) for rows in nulls)
 
-    def convincing(self, log_chance: float, candidates: float, breaches: int = 0) -> bool:
+    def is_significant(self, log_chance: float, candidates: float, breaches: int = 0) -> bool:
         """Whether that chance is small enough. It is that of the rows without the `breaches`."""
         choices = breaches * (1 + math.log(len(self.values) / max(1, breaches)))
         return log_chance + choices + math.log(max(1, candidates)) < math.log(RISK)
@@ -155,5 +158,5 @@ class Evidence:
     def beyond_chance(self, rule: Rule, candidates: float, fitted: int = 0) -> bool:
         """`fitted` counts the numbers that were chosen to make it hold. Each uses up a person."""
         breaches = int(rule.broken(self.sample).sum())
-        log_chance = (self.people.count - fitted - breaches) * math.log1p(-self.breakable(rule))
-        return self.convincing(log_chance, candidates, breaches)
+        log_chance = (self.people.count - fitted - breaches) * math.log1p(-self.break_rate(rule))
+        return self.is_significant(log_chance, candidates, breaches)

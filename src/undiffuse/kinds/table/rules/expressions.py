@@ -5,7 +5,7 @@ from __future__ import annotations
 import msgspec
 import numpy as np
 
-from undiffuse.files.columns.clock import DAY, shown
+from undiffuse.files.columns.clock import DAY, wall_time
 from undiffuse.files.columns.column import Column
 from undiffuse.kinds.table.rules.functions import FUNCTIONS
 
@@ -63,20 +63,20 @@ class Term(msgspec.Struct, frozen=True, omit_defaults=True):
         function = FUNCTIONS.get(self.kind)
         return bool(function and function.trend) or any(part.stepped for part in self.parts)
 
-    def bounded(self, values: np.ndarray, loose: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    def evaluate(self, values: np.ndarray, loose: bool = False) -> tuple[np.ndarray, np.ndarray]:
         """Each row's result, and a bound on its error: if `loose`, with that of rounded cells."""
         if self.kind == "number":
             return np.full(len(values), self.number), np.zeros(len(values))
         if self.kind == "column":
-            cells = shown(values[:, self.place], self.offset, self.region)
+            cells = wall_time(values[:, self.place], self.offset, self.region)
             error = np.abs(cells) * (EXACT + loose * self.precision) + loose * self.rounding
             return cells / self.number, error / self.number
         function = FUNCTIONS.get(self.kind)
         loose = loose and not (function and function.trend)  # A step has no error to pass on.
-        results, errors = zip(*(part.bounded(values, loose) for part in self.parts), strict=True)
+        results, errors = zip(*(part.evaluate(values, loose) for part in self.parts), strict=True)
         with np.errstate(all="ignore"):
             if function:
-                result, error = function.bounded(np.array(results), np.array(errors))
+                result, error = function.evaluate(np.array(results), np.array(errors))
                 return result, error + EXACT * np.abs(result)
             (a, b), (a_error, b_error) = results, errors
             if self.kind == "*":
@@ -89,14 +89,14 @@ class Term(msgspec.Struct, frozen=True, omit_defaults=True):
     def trend(self, values: np.ndarray) -> np.ndarray:
         """Each row's result without the steps of whole numbers, so that it has a slope."""
         if not self.parts:
-            return self.bounded(values)[0]
+            return self.evaluate(values)[0]
         parts = np.column_stack([part.trend(values) for part in self.parts])
         if (function := FUNCTIONS.get(self.kind)) and function.trend:
             return function.trend(*parts.T)
         columns = [Term("column", number=1, place=place) for place in range(len(self.parts))]
-        return Term(self.kind, columns).bounded(parts)[0]
+        return Term(self.kind, columns).evaluate(parts)[0]
 
-    def isolated(self, place: int, other: Term) -> Term | None:
+    def solve_for(self, place: int, other: Term) -> Term | None:
         """From `self = other`, what that column equals, if it is only added or subtracted."""
         if self.kind == "column":
             return other if self.place == place else None
@@ -107,4 +107,4 @@ class Term(msgspec.Struct, frozen=True, omit_defaults=True):
             rests = other.join("-", second), other.join("-", first)
         else:
             rests = other.join("+", second), first.join("-", other)
-        return first.isolated(place, rests[0]) or second.isolated(place, rests[1])
+        return first.solve_for(place, rests[0]) or second.solve_for(place, rests[1])

@@ -6,11 +6,11 @@ from itertools import combinations
 import numpy as np
 
 from undiffuse.files.columns.column import UNSEEN
-from undiffuse.kinds.table.people import FEWEST
+from undiffuse.kinds.table.privacy.people import FEWEST
 from undiffuse.kinds.table.rules.combinations import RADIX, Pairs, pair_codes
 from undiffuse.kinds.table.rules.evidence import RISK, Evidence
 from undiffuse.kinds.table.rules.finding_functions import log_chance_of_agreeing
-from undiffuse.kinds.table.slips import RATE
+from undiffuse.kinds.table.rules.tolerance import RATE
 
 # Both are hand-set.
 NESTED = 0.75  # In a hierarchy, this share of the finer categories has one parent.
@@ -35,8 +35,8 @@ def _pairs(evidence: Evidence, places: list[int], candidates: int) -> Pairs | No
     table = np.zeros((fine.max() + 1, coarse.max() + 1))
     table[fine, coarse] = counts
     names = " and ".join(map(evidence.name, places))
-    slips = (table < FEWEST) & (table <= RATE * table.max(1, keepdims=True))
-    usual = np.where(slips, 0, table) if table[slips].sum() <= evidence.slips else table
+    errors = (table < FEWEST) & (table <= RATE * table.max(1, keepdims=True))
+    usual = np.where(errors, 0, table) if table[errors].sum() <= evidence.allowed_errors else table
     seen, parents, repeated = seen[usual[fine, coarse] > 0], (usual > 0).sum(1), table.sum(1) >= 3
     # A pair that occurs once, of a category that occurs more, tells of pairs yet to be seen.
     strays = (usual[table.sum(1) > 1] == 1).sum()
@@ -45,7 +45,7 @@ def _pairs(evidence: Evidence, places: list[int], candidates: int) -> Pairs | No
         single = np.isin(codes // RADIX, np.flatnonzero(parents == 1)) & np.isin(codes, seen)
         chance = log_chance_of_agreeing(*np.divmod(codes[single], RADIX))
         tried, breaches = candidates * len(table), int((table - usual).sum())
-        if strays <= 0.01 * table.sum() and evidence.convincing(chance, tried, breaches):
+        if strays <= 0.01 * table.sum() and evidence.is_significant(chance, tried, breaches):
             tally = evidence.tally(places[0], every)
             rare = np.setdiff1d(seen, tally.values[tally.shared]) // RADIX
             free = np.union1d(rare, [pooled] * (pooled != UNSEEN)).astype(int)
@@ -56,9 +56,9 @@ def _pairs(evidence: Evidence, places: list[int], candidates: int) -> Pairs | No
     expected = np.outer(table.sum(1), shares)
     # Columns that go together have thin cells, so chance is given twice the room.
     telling = expected > 2 * math.log(candidates * table.size / RISK)
-    slipped = telling & (table <= RATE / 2 * expected)
-    rows = np.isin(every, np.argwhere(slipped) @ [RADIX, 1]).sum()
-    absent = np.argwhere(slipped if rows <= evidence.slips else telling & (table == 0))
+    erroneous = telling & (table <= RATE / 2 * expected)
+    rows = np.isin(every, np.argwhere(erroneous) @ [RADIX, 1]).sum()
+    absent = np.argwhere(erroneous if rows <= evidence.allowed_errors else telling & (table == 0))
     if expected[tuple(absent.T)].sum() < TELLING * table.sum():
         return None
     first, second = (
@@ -76,5 +76,5 @@ def find_pairs(evidence: Evidence) -> None:
         if math.prod(evidence.distinct[place] for place in places) > MOST_CELLS:
             continue
         rule = _pairs(evidence, places, len(pairs))
-        if rule and evidence.breakable(rule) and evidence.excuses(rule):
+        if rule and evidence.break_rate(rule) and evidence.tolerates(rule):
             evidence.add(rule)

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from undiffuse.kinds.table.rules.equations import claim
+from undiffuse.kinds.table.rules.equations import try_equation
 from undiffuse.kinds.table.rules.evidence import Evidence
 from undiffuse.kinds.table.rules.expressions import Term
-from undiffuse.kinds.table.rules.finding_sums import complete_rows, roundings, trimmed
+from undiffuse.kinds.table.rules.finding_sums import complete_rows, roundings, without_high_leverage
 from undiffuse.kinds.table.rules.parsing import Parser
-from undiffuse.kinds.table.slips import RATE, passes
+from undiffuse.kinds.table.rules.tolerance import RATE, passes_trial
 
 # All are hand-set.
 PROBED = 32  # The rows in which every pair of columns is tried.
@@ -44,7 +44,7 @@ def _claim_best(evidence: Evidence, candidates: list[Candidate]) -> None:
     for loosely, (target, words, right, fitted) in product((False, True), ranked):
         if evidence.rules.can_derive(target, (leaf.place for leaf in right.leaves)):
             floats = bool(evidence.term(target).precision)
-            claim(evidence, target, words, right, fitted, loosely or floats)
+            try_equation(evidence, target, words, right, fitted, loosely or floats)
 
 
 def _logarithms(evidence: Evidence, places: list[int]) -> None:
@@ -52,11 +52,11 @@ def _logarithms(evidence: Evidence, places: list[int]) -> None:
     steps, likely = np.array([evidence.columns[place].step for place in varied]), []
     for source, formula in product(varied, LOGARITHMS):
         words, right = Parser.formula(formula, evidence, source)
-        rows = evidence.sample[np.abs(right.bounded(evidence.sample)[0]) > 0][:PROBED]
-        result, error = right.bounded(rows, loose=True)
+        rows = evidence.sample[np.abs(right.evaluate(evidence.sample)[0]) > 0][:PROBED]
+        result, error = right.evaluate(rows, loose=True)
         misses = np.abs(rows[:, varied] - result[:, None])
         allowed = steps + (error + 1e-6 * np.abs(result))[:, None]
-        passed = passes(misses > allowed, misses <= allowed)
+        passed = passes_trial(misses > allowed, misses <= allowed)
         likely += [Candidate(t, words, right) for t in compress(varied, passed) if t != source]
     _claim_best(evidence, likely)
 
@@ -74,10 +74,10 @@ def _laws(evidence: Evidence, target: int, powers: dict[int, float]) -> Iterator
     """With each factor or divisor that fits, the shortest first, and its count of free numbers."""
     words, step = _monomial([*powers.values()]), evidence.columns[target].step
     bare = words.removeprefix(" * ") if words.startswith(" *") else f"1{words}"
-    amounts, errors = Parser.formula(bare, evidence, *powers)[1].bounded(evidence.sample, True)
+    amounts, errors = Parser.formula(bare, evidence, *powers)[1].evaluate(evidence.sample, True)
     usable = np.abs(amounts * evidence.sample[:, target]) > 0
     amounts, errors, results = amounts[usable], errors[usable], evidence.sample[usable, target]
-    if evidence.slips and len(results):
+    if evidence.allowed_errors and len(results):
         off = np.abs(results - np.median(results / amounts) * amounts) / (step + np.abs(results))
         near = off <= 3 * np.quantile(off, 1 - 2 * RATE) + 1e-9
         amounts, errors, results = amounts[near], errors[near], results[near]
@@ -117,7 +117,7 @@ def _power_laws(evidence: Evidence, places: list[int], trimming: bool) -> None:
     with np.errstate(divide="ignore"):
         logs = np.log(np.abs(evidence.sample))
     data, chosen = complete_rows(np.where(np.isinf(logs), np.nan, logs), places)
-    data = trimmed(data, chosen) if trimming else data
+    data = without_high_leverage(data, chosen) if trimming else data
     chosen = sorted(place for place in chosen if np.ptp(data[:, place]) > 1e-9)
     if len(chosen) < 2:
         return
@@ -143,5 +143,5 @@ def find_curves(evidence: Evidence) -> None:
     places = [p for p in evidence.ordered if evidence.columns[p].kind in ("number", "integer")]
     if len(places) > 1:
         _logarithms(evidence, places)
-        for trimming in (False, True)[: 1 + bool(evidence.slips)]:
+        for trimming in (False, True)[: 1 + bool(evidence.allowed_errors)]:
             _power_laws(evidence, places, trimming)

@@ -8,12 +8,12 @@ import numpy as np
 from msgspec.structs import replace
 from scipy.special import bdtr, logsumexp
 
-from undiffuse.files.columns.clock import DAY
+from undiffuse.files.columns.clock import DAY, PARTS
 from undiffuse.files.columns.column import NAMED, UNSEEN
-from undiffuse.kinds.table.marginals import SPIKES
+from undiffuse.kinds.table.marginals.fitting import SPIKES
 from undiffuse.kinds.table.rules.evidence import SAMPLE, Evidence
-from undiffuse.kinds.table.rules.lookup import PARTS, PERIODIC, Lookup
-from undiffuse.kinds.table.slips import RATE, interrupting, majority
+from undiffuse.kinds.table.rules.lookup import PERIODIC, Lookup
+from undiffuse.kinds.table.rules.tolerance import RATE, majority, run_breakers
 
 # All are hand-set.
 PROBED = 1000  # The rows in which every pair of columns is tried.
@@ -65,7 +65,7 @@ def _entries(evidence: Evidence, rule: Lookup, keys: np.ndarray, answers: np.nda
     return np.array([keys, keys, answers])[:, tally.shared]
 
 
-def tabulated(evidence: Evidence, rule: Lookup, stepped: bool = False) -> Lookup | None:
+def fit_lookup(evidence: Evidence, rule: Lookup, stepped: bool = False) -> Lookup | None:
     """Fill in the answer that training has for each key, or for each run of keys.
 
     It lists only what enough people share. Other categories, and pooled ones, are left free.
@@ -75,11 +75,11 @@ def tabulated(evidence: Evidence, rule: Lookup, stepped: bool = False) -> Lookup
     plain = column.kind in NAMED and not rule.levels
     pooled = plain & (values[:, source] == column.pooled)
     keys = np.where(np.isnan(answers) | pooled, np.nan, rule.keys(values))
-    if evidence.slips and stepped:
-        keys[interrupting(keys, answers)] = np.nan
+    if evidence.allowed_errors and stepped:
+        keys[run_breakers(keys, answers)] = np.nan
     if np.isnan(keys[evidence.trained]).all():
         return None
-    answers = majority(keys, answers) if evidence.slips else answers
+    answers = majority(keys, answers) if evidence.allowed_errors else answers
     if stepped:
         lows, highs, answers = _runs(evidence, source, keys, answers)
     else:
@@ -96,7 +96,7 @@ def tabulated(evidence: Evidence, rule: Lookup, stepped: bool = False) -> Lookup
 def _covers(evidence: Evidence, rule: Lookup) -> bool:
     """Whether it lists the keys of nearly all rows, as a model gives no others."""
     rows = evidence.values[evidence.trained[:SAMPLE]]
-    return bool(rule.doubtful(rows, np.zeros(rows.shape, bool)).mean() <= UNLISTED)
+    return bool(rule.unsupported(rows, np.zeros(rows.shape, bool)).mean() <= UNLISTED)
 
 
 def _agreeing(evidence: Evidence, keys: np.ndarray, source: int) -> list[int]:
@@ -111,7 +111,7 @@ def _agreeing(evidence: Evidence, keys: np.ndarray, source: int) -> list[int]:
     return np.array(places, int)[differing <= 4 * RATE * by_chance].tolist()
 
 
-def _only_slips(evidence: Evidence, rule: Lookup) -> bool:
+def _only_errors(evidence: Evidence, rule: Lookup) -> bool:
     """Whether the rows that break it are no second answer for one key, nor in another zone."""
     if not (broken := rule.broken(evidence.values)).any():
         return True
@@ -125,15 +125,17 @@ def _only_slips(evidence: Evidence, rule: Lookup) -> bool:
 
 def _convincing(evidence: Evidence, draft: Lookup) -> Lookup | None:
     """The rule, if it holds, is beyond chance, and does not follow from the others."""
-    rule, sample = tabulated(evidence, draft), evidence.sample
-    if not (rule and evidence.holds(rule) and evidence.breakable(rule) and _covers(evidence, rule)):
+    rule, sample = fit_lookup(evidence, draft), evidence.sample
+    if not (
+        rule and evidence.holds(rule) and evidence.break_rate(rule) and _covers(evidence, rule)
+    ):
         return None
     sample = sample[evidence.sampled.once_each(rule.keys(sample))]
     sample = sample[~(broken := rule.broken(sample))]
     keys, answers, _ = _present(rule.keys(sample), sample[:, rule.places[0]], rule.derived(sample))
     chance = log_chance_of_agreeing(keys, answers)
-    convincing = evidence.convincing(chance, len(evidence.columns) ** 2, int(broken.sum()))
-    return rule if convincing and _only_slips(evidence, rule) else None
+    convincing = evidence.is_significant(chance, len(evidence.columns) ** 2, int(broken.sum()))
+    return rule if convincing and _only_errors(evidence, rule) else None
 
 
 def _plain(evidence: Evidence, source: int) -> Iterator[Lookup]:
@@ -181,8 +183,8 @@ def _steps(evidence: Evidence, source: int) -> None:
         if target == source or evidence.distinct[target] > min(SPIKES, len(evidence.values) / 5):
             continue
         (answers,) = _present(sample[:, target])
-        lone = interrupting(np.arange(len(answers)), answers)
-        if lone.sum() > evidence.slips:
+        lone = run_breakers(np.arange(len(answers)), answers)
+        if lone.sum() > evidence.allowed_errors:
             continue
         if not 0 < np.count_nonzero(np.diff(answers[~lone])) < evidence.distinct[target]:
             continue
@@ -190,13 +192,13 @@ def _steps(evidence: Evidence, source: int) -> None:
         shares = np.unique(answers, return_counts=True)[1] / len(answers)
         chance = math.log(bdtr(changes, len(answers) - 1, 1 - shares @ shares) or 1e-300)
         text = f"{evidence.name(source)} determines {evidence.name(target)}"
-        rule = tabulated(evidence, Lookup(text=text, places=[target, source]), stepped=True)
+        rule = fit_lookup(evidence, Lookup(text=text, places=[target, source]), stepped=True)
         if (
             rule
             and len(rule.answers) == len(set(rule.answers))
-            and evidence.convincing(chance, 10 * len(evidence.columns) ** 2)
+            and evidence.is_significant(chance, 10 * len(evidence.columns) ** 2)
             and evidence.holds(rule)
-            and evidence.breakable(rule)
+            and evidence.break_rate(rule)
             and len(rule.answers) == evidence.tally(target).shared.sum()
         ):
             evidence.add(rule)
@@ -210,7 +212,7 @@ def _keyed(evidence: Evidence, target: int) -> None:
     def keyed_by(places: list[int]) -> Lookup | None:
         levels = [each.values[each.shared].tolist() for each in map(evidence.tally, places)]
         text = f"{', '.join(map(evidence.name, places))} determine {evidence.name(target)}"
-        rule = tabulated(evidence, Lookup(text=text, places=[target, *places], levels=levels))
+        rule = fit_lookup(evidence, Lookup(text=text, places=[target, *places], levels=levels))
         return rule if rule and evidence.holds(rule) and _covers(evidence, rule) else None
 
     if not 1 < len(parts) <= 7 or not keyed_by(parts):

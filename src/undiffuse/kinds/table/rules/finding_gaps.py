@@ -12,7 +12,7 @@ from undiffuse.files.columns.column import NAMED, UNSEEN
 from undiffuse.kinds.table.rules.combinations import Gap
 from undiffuse.kinds.table.rules.evidence import RISK, Evidence
 from undiffuse.kinds.table.rules.finding_functions import log_chance_of_agreeing
-from undiffuse.kinds.table.slips import RATE, interrupting, majority
+from undiffuse.kinds.table.rules.tolerance import RATE, majority, run_breakers
 
 MOST_LISTED, SHOWN = 100, 6  # The values behind a gap, and how many of those a rule's text names.
 PROBED = 200  # The rows in which every pair of columns is tried.
@@ -95,23 +95,23 @@ def _without_rare_values(evidence: Evidence, rule: Gap) -> Gap | None:
     return replace(rule, values=[threshold])
 
 
-def _slips(empty: np.ndarray, cells: np.ndarray, named: bool) -> Iterator[np.ndarray]:
-    """Mark the possible slips: none, then rows unlike their twins or their neighbours."""
+def _possible_errors(empty: np.ndarray, cells: np.ndarray, named: bool) -> Iterator[np.ndarray]:
+    """Mark the possible errors: none, then rows unlike their twins or their neighbours."""
     keys, answers = np.nan_to_num(cells, nan=np.inf), empty.astype(float)
     yield np.zeros(len(cells), bool)
     yield majority(keys, answers) != answers
     if not named:
-        yield interrupting(keys, answers)
+        yield run_breakers(keys, answers)
 
 
 def _candidates(
     evidence: Evidence, draft: Gap, empty: np.ndarray, cells: np.ndarray
 ) -> Iterator[Gap | None]:
     """The exact rules that are beyond chance, and then those that hold one way."""
-    for slips in _slips(empty, cells, draft.named):
-        if (count := int(slips.sum())) <= evidence.slips:
-            exact = _exact(draft, empty[~slips], cells[~slips])
-            if exact and evidence.convincing(exact[1], len(evidence.columns) ** 2, count):
+    for errors in _possible_errors(empty, cells, draft.named):
+        if (count := int(errors.sum())) <= evidence.allowed_errors:
+            exact = _exact(draft, empty[~errors], cells[~errors])
+            if exact and evidence.is_significant(exact[1], len(evidence.columns) ** 2, count):
                 yield exact[0]
     for rate in (RATE / 2, 0):
         yield _one_way(evidence, draft, empty, cells, rate)
@@ -131,7 +131,7 @@ def _gaps(evidence: Evidence, target: int, sources: list[int]) -> Iterator[Gap]:
         rows = evidence.people.once_each(empty, cells)
         empty, cells = (each[rows[~(named & (cells[rows] == UNSEEN))]] for each in (empty, cells))
         found = filter(None, _candidates(evidence, draft, empty, cells))
-        rule = next(filter(evidence.excuses, found), None)
+        rule = next(filter(evidence.tolerates, found), None)
         if rule and (rule := _without_rare_values(evidence, rule)):
             yield rule
 
@@ -143,7 +143,7 @@ def _weakness(evidence: Evidence, rule: Gap) -> tuple[bool, int, int, bool, int]
     return (
         not rule.exact,
         rule.exact * evidence.breaches(rule),
-        -int(rule.moved().broken(filled).sum()),
+        -int(rule.on_two_columns().broken(filled).sum()),
         not rule.values,
         len(rule.values),
     )

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from scipy.special import ndtr
 
 from undiffuse.files.columns import clock
-from undiffuse.kinds.table.marginals import CROWDED, apart
+from undiffuse.files.columns.isolated import isolated_values
+from undiffuse.kinds.table.marginals.fitting import CROWDED
 from undiffuse.kinds.table.rules.arithmetic import Order
 from undiffuse.kinds.table.rules.evidence import Evidence
 from undiffuse.kinds.table.rules.ruleset import RuleSet
@@ -23,10 +24,10 @@ SHARP = 20  # So many times as many rows lie just inside an order's boundary as 
 def _is_bounded(evidence: Evidence, rule: Order, distance: np.ndarray) -> bool:
     """Whether the negative distances, if any, are slips, and not the tail of the others."""
     outside = -distance[distance < 0]
-    if not 0 < len(outside) <= evidence.slips:
+    if not 0 < len(outside) <= evidence.allowed_errors:
         return not len(outside)
     inside = (distance > 0) & (distance <= np.median(outside))
-    return bool(inside.sum() >= SHARP * len(outside)) and evidence.excuses(rule)
+    return bool(inside.sum() >= SHARP * len(outside)) and evidence.tolerates(rule)
 
 
 def _orders(evidence: Evidence) -> Iterator[Order]:
@@ -34,7 +35,7 @@ def _orders(evidence: Evidence) -> Iterator[Order]:
     sample, columns = evidence.sample, evidence.columns
     for high, low in permutations(evidence.ordered, 2):
         sorts = {columns[place].kind.replace("integer", "number") for place in (high, low)}
-        if len(sorts) > 1 or (sample[:, high] < sample[:, low]).sum() > evidence.slips:
+        if len(sorts) > 1 or (sample[:, high] < sample[:, low]).sum() > evidence.allowed_errors:
             continue
         distance, step = evidence.values[:, high] - evidence.values[:, low], columns[high].step
         strict = not (distance == 0).any() and (np.abs(distance) <= 2.5 * step).sum() >= 10
@@ -62,9 +63,9 @@ def _orders_by_day(evidence: Evidence) -> Iterator[Order]:
             low=evidence.local(low),
             by_day=True,
         )
-        midnights = not np.nan_to_num(rule.high.bounded(evidence.sample)[0] % 1).any()
+        midnights = not np.nan_to_num(rule.high.evaluate(evidence.sample)[0] % 1).any()
         later = (evidence.values[:, low] > evidence.values[:, high])[~rule.broken(evidence.values)]
-        due, done = (np.floor(end.bounded(evidence.values)[0]) for end in (rule.high, rule.low))
+        due, done = (np.floor(end.evaluate(evidence.values)[0]) for end in (rule.high, rule.low))
         if midnights and later.any() and _is_bounded(evidence, rule, due - done):
             yield rule
 
@@ -80,14 +81,18 @@ def _is_order(evidence: Evidence, rule: Order) -> bool:
         normal = ndtr(distance.mean() / (distance.std() + 1e-300)) if len(distance) else 1.0
         if len(distance) * math.log(normal) > math.log(0.25):
             return False
-    return evidence.breakable(rule) > 0.05 and evidence.beyond_chance(rule, candidates)
+    return evidence.break_rate(rule) > 0.05 and evidence.beyond_chance(rule, candidates)
 
 
 def _closeness(evidence: Evidence, rule: Order) -> float:
     """The spread of the distance over that of its ends, or 1 if `high` has values of its own."""
     high, low = evidence.sample[~np.isnan(evidence.sample[:, rule.places]).any(1)][:, rule.places].T
     values, counts = np.unique(high, return_counts=True)
-    if len(values) <= 10 or counts.max() > CROWDED * len(high) or apart(values, counts).any():
+    if (
+        len(values) <= 10
+        or counts.max() > CROWDED * len(high)
+        or isolated_values(values, counts).any()
+    ):
         return 1.0
     if evidence.columns[rule.places[0]].kind == "date" and clock.monthly(values):
         return 1.0
@@ -118,7 +123,7 @@ def _worth_spacing(evidence: Evidence, rule: Order) -> bool:
     return both and _closeness(evidence, rule) < CLOSE
 
 
-def space(evidence: Evidence) -> RuleSet:
+def with_learned_distances(evidence: Evidence) -> RuleSet:
     """The rules, with the closest orders kept by learning a distance."""
     rules = list(evidence.rules.rules)
     plain = {i: r for i, r in enumerate(rules) if isinstance(r, Order) and r.plain}

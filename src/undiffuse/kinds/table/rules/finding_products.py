@@ -6,11 +6,11 @@ from itertools import product
 
 import numpy as np
 
-from undiffuse.kinds.table.rules.equations import claim
+from undiffuse.kinds.table.rules.equations import try_equation
 from undiffuse.kinds.table.rules.evidence import Evidence
 from undiffuse.kinds.table.rules.expressions import Term
 from undiffuse.kinds.table.rules.finding_sums import find_sums
-from undiffuse.kinds.table.slips import passes
+from undiffuse.kinds.table.rules.tolerance import passes_trial
 
 # All are hand-set.
 PROBED = 32  # The rows in which every triple of columns is tried.
@@ -28,7 +28,7 @@ def _best(passed: np.ndarray, missed: np.ndarray) -> np.ndarray:
 def _likely_triples(evidence: Evidence) -> Iterator[Triple]:
     """The columns c, a and b, and the operator and factor, that come near in a few rows."""
     places = evidence.ordered
-    bounded = [evidence.term(place).bounded(evidence.sample, loose=True) for place in places]
+    bounded = [evidence.term(place).evaluate(evidence.sample, loose=True) for place in places]
     data, errors = (np.array(each).T for each in zip(*bounded, strict=True))
     for c, place in enumerate(places):
         zeros = np.flatnonzero(data[:, c] == 0)[: PROBED // 2]
@@ -45,7 +45,7 @@ def _likely_triples(evidence: Evidence) -> Iterator[Triple]:
         for operator, factor, result, allowed in results:
             miss = np.where(np.isinf(result), np.nan, np.abs(result - x[:, c, None, None]))
             missed = miss > allowed + own
-            passed = passes(missed, miss <= allowed + own)
+            passed = passes_trial(missed, miss <= allowed + own)
             passed[c], passed[:, c] = False, False
             np.fill_diagonal(passed, False)
             if operator == "/":  # Dividing by a flag would only say where a rule holds.
@@ -74,7 +74,7 @@ def _triples(evidence: Evidence, triples: list[Triple], looseness: tuple[bool, .
         if factor != 1:
             text += " / 100" if factor < 1 else " * 100"
             right = right.join("*", Term.constant(factor))
-        claim(evidence, places[0], text, right, loosely=loose)
+        try_equation(evidence, places[0], text, right, loosely=loose)
 
 
 def _amendments(name: str, term: Term) -> Iterator[tuple[str, str, Term]]:
@@ -99,18 +99,22 @@ def _compounds(evidence: Evidence) -> None:
         amounts, result = x[:, :, None] * x[:, None], rows[:, target, None, None]
         allowed = 0.999 * evidence.columns[target].step + 1e-6 * np.abs(result)
         for text, operator, amendment in _amendments(evidence.name(third), evidence.term(third)):
-            by = amendment.bounded(rows)[0][:, None, None]
+            by = amendment.evaluate(rows)[0][:, None, None]
             amended = (
                 amounts * by if operator == "*" else amounts + (by if operator == "+" else -by)
             )
             miss = np.abs(amended - result)
-            for pair in _best(np.triu(passes(miss > allowed, miss <= allowed), 1), miss > allowed):
+            for pair in _best(
+                np.triu(passes_trial(miss > allowed, miss <= allowed), 1), miss > allowed
+            ):
                 factors = [others[k] for k in pair if k < len(others)]
                 if len(factors) == 1 and amendment.kind == "column":
                     continue  # That is a triple.
                 amount = reduce(lambda a, b: a.join("*", b), map(evidence.term, factors))
                 words = f"{' * '.join(map(evidence.name, factors))} {operator} {text}"
-                claim(evidence, target, words, amount.join(operator, amendment), 1, loosely=False)
+                try_equation(
+                    evidence, target, words, amount.join(operator, amendment), 1, loosely=False
+                )
 
 
 def find_equations(evidence: Evidence) -> None:
@@ -124,5 +128,5 @@ def find_equations(evidence: Evidence) -> None:
     find_sums(evidence)
     _triples(evidence, sums, (True,))
     _compounds(evidence)
-    if evidence.slips:
+    if evidence.allowed_errors:
         find_sums(evidence, trimming=True)

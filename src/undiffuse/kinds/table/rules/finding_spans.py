@@ -4,10 +4,10 @@ from itertools import permutations
 
 import numpy as np
 
-from undiffuse.kinds.table.rules.equations import claim
+from undiffuse.kinds.table.rules.equations import try_equation
 from undiffuse.kinds.table.rules.evidence import Evidence
 from undiffuse.kinds.table.rules.parsing import Parser
-from undiffuse.kinds.table.slips import passes
+from undiffuse.kinds.table.rules.tolerance import passes_trial
 
 MOST_DATES, PROBED = 12, 32  # The columns that are searched, and the rows that try each formula.
 UNITS = (" * 24", " * 1440", " / 7", " / 30", " / 365", " / 365.25", " / 365.2425")
@@ -32,12 +32,14 @@ def find_spans(evidence: Evidence) -> None:
     steps = np.array([evidence.columns[place].step for place in counts])
     for start, end in permutations(dates, 2) if len(counts) else ():
         rows = evidence.sample[~np.isnan(evidence.sample[:, [start, end]]).any(1)][:PROBED]
-        plain = evidence.term(end).join("-", evidence.term(start)).bounded(rows)[0]
+        plain = evidence.term(end).join("-", evidence.term(start)).evaluate(rows)[0]
         offsets = rows[:, counts] - plain[:, None]
         rounded = (np.abs(offsets[:, None] - offsets) > 1e-6).any((0, 1))
         for formula in FORMULAS:
             words, right = Parser.formula(formula, evidence, start, end)
-            misses = np.abs(rows[:, counts] - right.bounded(rows)[0][:, None])
+            misses = np.abs(rows[:, counts] - right.evaluate(rows)[0][:, None])
             allowed = steps / 2 + 1e-4
-            for target in counts[rounded & passes(misses > allowed, ~(misses > allowed))].tolist():
-                claim(evidence, target, words, right, 1, loosely=False)
+            for target in counts[
+                rounded & passes_trial(misses > allowed, ~(misses > allowed))
+            ].tolist():
+                try_equation(evidence, target, words, right, 1, loosely=False)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from undiffuse.kinds.table.rules.equations import TIGHT, claim
+from undiffuse.kinds.table.rules.equations import TIGHT, try_equation
 from undiffuse.kinds.table.rules.evidence import Evidence
 from undiffuse.kinds.table.rules.expressions import Term
-from undiffuse.kinds.table.slips import RATE
+from undiffuse.kinds.table.rules.tolerance import RATE
 
 TRIMMINGS = 4
 
@@ -77,7 +77,7 @@ def _claim_form(
         rest -= np.sign(slope) * data[:, place] * (number if operator == "*" else 1 / number)
     assert formula
     result = evidence.term(target)
-    errors = result.join("-", formula).bounded(evidence.sample, loose=True)[1]
+    errors = result.join("-", formula).evaluate(evidence.sample, loose=True)[1]
     if np.ptp(rest) > 2 * (np.nanmax(errors) + evidence.columns[target].step / result.number):
         return False  # No constant would do.
     loosely &= len(sources) == 1 or fitted == 1  # With both, too much could be made to fit.
@@ -86,7 +86,7 @@ def _claim_form(
         ending = f" {'+' if constant > 0 else '-'} {abs(constant):.8g}" if constant else ""
         words = f"{constant:.8g} {text}" if constant > 0 and text[0] == "-" else text + ending
         right = formula.join("+", Term.constant(constant))
-        if claim(evidence, target, words, right, fitted, loosely):
+        if try_equation(evidence, target, words, right, fitted, loosely):
             return True
     return False
 
@@ -105,7 +105,7 @@ def complete_rows(sample: np.ndarray, places: list[int]) -> tuple[np.ndarray, li
     return np.nan_to_num(sample[complete][:1000]), chosen
 
 
-def trimmed(data: np.ndarray, places: list[int]) -> np.ndarray:
+def without_high_leverage(data: np.ndarray, places: list[int]) -> np.ndarray:
     """Drop the rows of most leverage in those columns, which include any that alone break a sum.
 
     The gross slips hide the slight ones, so it takes several rounds.
@@ -122,7 +122,7 @@ def trimmed(data: np.ndarray, places: list[int]) -> np.ndarray:
 def find_sums(evidence: Evidence, trimming: bool = False) -> None:
     """Regress each column on the independent ones that vary less, in rows that have them all."""
     data, chosen = complete_rows(evidence.sample, evidence.ordered)
-    data = trimmed(data, chosen) if trimming else data
+    data = without_high_leverage(data, chosen) if trimming else data
     for place in chosen:
         data[:, place] /= evidence.term(place).number
     # Columns that follow from others up to rounding count as new, where a sum of them is exact.

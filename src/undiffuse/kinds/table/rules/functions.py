@@ -25,7 +25,7 @@ class Function(NamedTuple):
     side: int = 0
     dated: bool = False
 
-    def bounded(self, values: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def evaluate(self, values: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The result, or NaN, and its error, from the arguments' own: (arguments, N)."""
         result = self.exact(*(values + self.side * errors))
         result = np.where(np.isfinite(result), result, np.nan)

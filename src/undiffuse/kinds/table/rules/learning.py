@@ -1,18 +1,19 @@
 """A new model's rules: those that the user states, and then those that are found."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from undiffuse.errors import InputError
+from undiffuse.kinds.table.messages import Places, name_rows
 from undiffuse.kinds.table.rules.base import Rule
-from undiffuse.kinds.table.rules.equations import claim_postponed
+from undiffuse.kinds.table.rules.equations import try_postponed
 from undiffuse.kinds.table.rules.evidence import MOST_RULES, Evidence
 from undiffuse.kinds.table.rules.finding_combinations import find_pairs
 from undiffuse.kinds.table.rules.finding_curves import find_curves
 from undiffuse.kinds.table.rules.finding_functions import find_functions
 from undiffuse.kinds.table.rules.finding_gaps import find_gaps
-from undiffuse.kinds.table.rules.finding_orders import find_orders, space
+from undiffuse.kinds.table.rules.finding_orders import find_orders, with_learned_distances
 from undiffuse.kinds.table.rules.finding_products import find_equations
 from undiffuse.kinds.table.rules.finding_spans import find_spans
 from undiffuse.kinds.table.rules.parsing import Parser
@@ -23,26 +24,17 @@ FINDERS = (
     find_spans,
     find_equations,
     find_curves,
-    claim_postponed,
+    try_postponed,
     find_functions,
     find_pairs,
     find_gaps,
     find_orders,
 )
-NAMED_ROWS = 5
-Places = Callable[[Sequence[int]], str]  # What a message calls some rows.
 
 
-def some_rows(marked: np.ndarray, places: Places, most: int = NAMED_ROWS) -> str:
-    """Return a phrase that names the first few marked rows, and counts the others."""
-    rows = np.flatnonzero(marked).tolist()
-    more = f", and {len(rows) - most:,} more" * (len(rows) > most)
-    return places(rows[:most]) + more
-
-
-def breach(rule: Rule, broken: np.ndarray, places: Places) -> str:
+def describe_breach(rule: Rule, broken: np.ndarray, places: Places) -> str:
     """For a message: which rows break a rule."""
-    return f"{rule.text!r} is broken by {some_rows(broken, places)}"
+    return f"{rule.text!r} is broken by {name_rows(broken, places)}"
 
 
 def learn_rules(
@@ -59,8 +51,10 @@ def learn_rules(
             if len(evidence.rules.rules) >= MOST_RULES:
                 raise InputError(f"`rule` is given too often: the limit is {MOST_RULES} rules.")
             if (broken := rule.broken(values)).any():
-                raise InputError(f"`rule` {breach(rule, broken, places)}: mend those, or the rule.")
+                raise InputError(
+                    f"`rule` {describe_breach(rule, broken, places)}: mend those, or the rule."
+                )
             evidence.add(rule)
     for (finder,) in track([[finder] for finder in FINDERS], len(FINDERS)) if find else ():
         finder(evidence)
-    return space(evidence)
+    return with_learned_distances(evidence)

@@ -3,10 +3,9 @@
 import numpy as np
 from msgspec import field
 
-from undiffuse.files.columns.clock import DAY, HOUR, part_of, shown
+from undiffuse.files.columns.clock import DAY, HOUR, part_of, wall_time
 from undiffuse.kinds.table.rules.base import Rule
 
-PARTS = ("year", "month", "day", "weekday", "hour")
 PERIODIC = ("weekday", "hour")
 
 
@@ -44,7 +43,7 @@ class Lookup(Rule, frozen=True, kw_only=True, tag="lookup"):
         """Each row's, or NaN if a source is empty."""
         sources = values[:, self.places[1:]]
         if self.part:
-            return part_of(shown(sources[:, 0], self.offset, self.region), self.part)
+            return part_of(wall_time(sources[:, 0], self.offset, self.region), self.part)
         if not self.levels:
             return sources[:, 0]
         keys = np.zeros(len(values))
@@ -69,13 +68,15 @@ class Lookup(Rule, frozen=True, kw_only=True, tag="lookup"):
         answers, seen = self._nearest(values)
         return seen & (np.abs(answers - values[:, self.places[0]]) > 0)
 
-    def doubtful(self, values: np.ndarray, fixed: np.ndarray) -> np.ndarray:
+    def unsupported(self, values: np.ndarray, fixed: np.ndarray) -> np.ndarray:
         unseen = ~self._nearest(values)[1] & ~np.isnan(values[:, self.places]).any(1)
         unseen &= ~np.isin(values[:, self.places[1]], self.free)
         return unseen & ~fixed[:, self.places[1:]].all(1)
 
-    def unwanted(self, values: np.ndarray, fixed: np.ndarray) -> np.ndarray:
-        return super().unwanted(values, fixed) | (self.doubtful(values, fixed) & (not self.stepped))
+    def rejected(self, values: np.ndarray, fixed: np.ndarray) -> np.ndarray:
+        return super().rejected(values, fixed) | (
+            self.unsupported(values, fixed) & (not self.stepped)
+        )
 
     def prepare(self, values: np.ndarray, fixed: np.ndarray) -> None:
         """To the nearest day of that weekday, or to that hour of the same day."""

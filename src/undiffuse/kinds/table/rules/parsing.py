@@ -22,10 +22,10 @@ from undiffuse.files.tables.sheet import tidy
 from undiffuse.kinds.table.rules.arithmetic import Order
 from undiffuse.kinds.table.rules.base import Rule
 from undiffuse.kinds.table.rules.combinations import RADIX, Gap, Pairs
-from undiffuse.kinds.table.rules.equations import completed, forms
+from undiffuse.kinds.table.rules.equations import equation_forms, with_special_cases
 from undiffuse.kinds.table.rules.evidence import Evidence
 from undiffuse.kinds.table.rules.expressions import Term
-from undiffuse.kinds.table.rules.finding_functions import tabulated
+from undiffuse.kinds.table.rules.finding_functions import fit_lookup
 from undiffuse.kinds.table.rules.functions import FUNCTIONS
 from undiffuse.kinds.table.rules.lookup import Lookup
 
@@ -173,12 +173,12 @@ class Parser:
     def _compared(self, left: Term, sign: str, right: Term) -> Rule:
         if not left.leaves + right.leaves:
             raise self.error("compares no column")
-        if np.isnan(left.join("-", right).bounded(self.evidence.values)[0]).all():
+        if np.isnan(left.join("-", right).evaluate(self.evidence.values)[0]).all():
             raise self.error("can be worked out in no row: each lacks a cell, or gives no number")
         if sign in ("=", "=="):
-            ways = list(forms(self.evidence, self.text, left, right))
+            ways = list(equation_forms(self.evidence, self.text, left, right))
             best = min(ways, key=lambda way: way.broken(self.evidence.values).sum())
-            return completed(self.evidence, best)
+            return with_special_cases(self.evidence, best)
         high, low = (right, left) if "<" in sign else (left, right)
         places = [*dict.fromkeys(leaf.place for leaf in high.leaves + low.leaves)]
         if len(places) == 1 and high == low:
@@ -211,7 +211,7 @@ class Parser:
     def _function(self, source: int, target: int) -> Rule:
         """Ranges of a number stand for the values between those that were seen."""
         draft = Lookup(text=self.text, places=[target, source])
-        rule = tabulated(self.evidence, draft, stepped=self.columns[source].kind in ORDERED)
+        rule = fit_lookup(self.evidence, draft, stepped=self.columns[source].kind in ORDERED)
         if rule is None or source == target:
             raise self.error("needs two columns that have values in the same rows")
         return rule

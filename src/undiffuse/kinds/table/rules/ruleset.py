@@ -70,11 +70,11 @@ class RuleSet:
         if step:
             values = (np.round((values - phase) / step) * step + phase).round(8) + 0.0
         form = self.columns[place].form
-        return form.week.opened(values) if isinstance(form, DateForm) else values
+        return form.week.next_open(values) if isinstance(form, DateForm) else values
 
-    def unwanted(self, values: np.ndarray, fixed: np.ndarray) -> np.ndarray:
+    def rejected(self, values: np.ndarray, fixed: np.ndarray) -> np.ndarray:
         """For each rule, the rows that a model must not give: (rules, N)."""
-        found = [rule.unwanted(values, fixed) for rule in self.rules]
+        found = [rule.rejected(values, fixed) for rule in self.rules]
         return np.array(found, bool).reshape(len(found), len(values))
 
     def _derive(self, values: np.ndarray, settled: np.ndarray, rounding: bool = True) -> None:
@@ -148,7 +148,7 @@ class RuleSet:
         settled |= narrowed
         return bool(settled.sum() > before)
 
-    def mended(self, values: np.ndarray, fixed: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    def enforce(self, values: np.ndarray, fixed: np.ndarray, spans: np.ndarray) -> np.ndarray:
         """Wide rows with their derived cells computed, and none of the `fixed` ones changed.
 
         Where a derived cell is fixed, one that it is derived from gives way: that of the most

@@ -55,7 +55,7 @@ class Spacing(Equation, frozen=True, kw_only=True):
         """The earlier column, or for an order by days the midnight before it."""
         if not self.order.by_day:
             return values[:, self.places[1]]
-        return np.floor(self.order.low.bounded(values)[0]) * DAY - self.order.high.offset
+        return np.floor(self.order.low.evaluate(values)[0]) * DAY - self.order.high.offset
 
     def _position(self, cells: np.ndarray) -> np.ndarray:
         """Where the cells lie on the scale of the distance."""

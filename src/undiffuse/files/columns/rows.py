@@ -1,0 +1,100 @@
+"""Reading a table as an array of values, for columns whose schema is known."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from undiffuse.files.columns.cells import Cells
+from undiffuse.files.columns.column import NAMED, Column
+from undiffuse.files.columns.schema import zone_cells
+from undiffuse.files.columns.summaries import refuse_summaries
+from undiffuse.files.items import Items
+from undiffuse.files.tables.formats import read_sheet
+from undiffuse.files.tables.sheet import Sheet, places_of, tidy
+from undiffuse.settings import Reading
+
+
+@dataclass(frozen=True)
+class Rows(Items):
+    """The values of the learned columns, (N, columns), and the cells that they were read from.
+
+    `spelt` are those columns as this table writes them, and `places` names rows in a message.
+    """
+
+    arrays: np.ndarray
+    cells: list[Cells] = field(default_factory=list)
+    columns: list[Column] = field(default_factory=list)
+    places: Callable[[Sequence[int]], str] = str
+
+    @property
+    def sheet(self) -> Sheet:
+        return self.cells[0].sheet
+
+    def without_cells(self) -> Rows:
+        """The same with far less memory."""
+        return replace(self, cells=[])
+
+
+def match_columns(columns: list[Column], named: dict[str, Cells]) -> Rows:
+    sheet = next(iter(named.values())).sheet
+    cells = [
+        named[tidy(column.name)]
+        if column.zone_of is None
+        else zone_cells(named[column.zone_of], column.name)
+        for column in columns
+    ]
+    values, spelt = np.empty((len(sheet), len(columns))), []
+    pairs = list(zip(columns, cells, strict=True))
+    ordered = [its_cells for column, its_cells in pairs if column.kind not in NAMED]
+    for place, (column, its_cells) in enumerate(pairs):
+        values[:, place], as_written = column.read(its_cells, ordered)
+        spelt.append(as_written)
+    places = replace(sheet, cells=sheet.cells.iloc[:1]).places
+    return Rows(
+        values, sheet.origin, notices=sheet.notices, cells=cells, columns=spelt, places=places
+    )
+
+
+def places_by_name(sheet: Sheet) -> dict[str, int]:
+    return {tidy(name): place for place, name in enumerate(sheet.cells.columns)}
+
+
+def read_rows(source: Any, columns: list[Column], reading: Reading) -> Rows:
+    """Rows with these columns, in any order and among any others."""
+    sheet = read_sheet(source, reading)
+    shown = [column for column in columns if column.zone_of is None]
+    places = places_of(
+        [tidy(column.name) for column in shown], [*places_by_name(sheet)], sheet.origin
+    )
+    table = {}
+    for column, place in zip(shown, places, strict=True):
+        settings = reading.among(Reading)
+        if reading.missing is None:
+            settings["missing"] = column.missing
+        table[tidy(column.name)] = Cells(sheet, place, Reading(**settings), column.form)
+    if sheet.lines is not None:  # Only a file has a line of totals.
+        read = {cells.place: cells for cells in table.values()}
+        refuse_summaries(
+            [read.get(i) or Cells(sheet, i, reading) for i in places_by_name(sheet).values()]
+        )
+    return match_columns(columns, table)
+
+
+def with_zones(
+    columns: list[Column], values: np.ndarray
+) -> Iterator[tuple[int, Column, pd.Series | None]]:
+    """The learned columns that a table shows: each with its place, and its rows' time zones."""
+    pairs = zip(columns, values.T, strict=True)
+    zones = {
+        column.zone_of: column.texts(np.where(x < 0, np.nan, x))
+        for column, x in pairs
+        if column.zone_of is not None
+    }
+    for place, column in enumerate(columns):
+        if column.zone_of is None:
+            yield place, column, zones.get(tidy(column.name))

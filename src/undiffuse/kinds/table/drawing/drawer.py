@@ -1,0 +1,170 @@
+"""Drawing rows that keep a table's rules, whatever the head."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from undiffuse.core import Condition, Draws
+from undiffuse.kinds.table.codec import TableCodec
+from undiffuse.kinds.table.drawing.randomness import AttemptDraws
+from undiffuse.kinds.table.drawing.request import FREE, Request
+from undiffuse.parts import ModelParts
+from undiffuse.parts.generation.generation import Start, require_finite
+from undiffuse.parts.samplers import Plan
+from undiffuse.sampling import solve
+
+HeadsCodec = TypeVar("HeadsCodec", bound=TableCodec)
+AT_ONCE = 2048  # Further attempts, of all rows together.
+PATIENCE = 32  # After so many attempts, conditions may take a row outside a rule's range.
+
+
+class CheckedRows(NamedTuple):
+    """Wide rows, and the `faults` of each: (rules + 2, B).
+
+    After the rules come a choice that is not met, and a value outside what the data has for a rule.
+    """
+
+    values: np.ndarray
+    faults: np.ndarray
+
+    @property
+    def good(self) -> np.ndarray:
+        return np.logical_not(self.faults.any(0))
+
+
+class RowScores(NamedTuple):
+    """For each row, log p of independent cells, what the model adds, and that one's error."""
+
+    independent: np.ndarray
+    gain: np.ndarray
+    error: np.ndarray
+
+
+class Drawer(ABC, Generic[HeadsCodec]):
+    """The rows of one model, by one plan. A subclass knows one head.
+
+    Attributes:
+        guessing: The solver and its calls, for each of the samples behind a best guess.
+    """
+
+    guessing: ClassVar[tuple[str, int]]
+
+    def __init__(self, model: ModelParts[HeadsCodec], plan: Plan) -> None:
+        self.model, self.codec, self.plan = model, model.codec, plan
+
+    @property
+    @abstractmethod
+    def batch_size(self) -> int:
+        """The usual count of rows to draw at once."""
+
+    @abstractmethod
+    def start(
+        self, request: Request, draws: Draws, evenly: tuple[int, range] | None = None
+    ) -> Start:
+        """`evenly` is a seed and the rows' numbers, if all are asked the same."""
+
+    @abstractmethod
+    def guess(self, request: Request, seed: int, rows: range) -> CheckedRows:
+        """The likeliest category and the mean number, for the cells that are not fixed."""
+
+    @abstractmethod
+    def score(self, values: np.ndarray, strata: int, draws: Draws) -> RowScores:
+        """Of wide rows, with `strata` levels for their numbers."""
+
+    @abstractmethod
+    def surprises(self, values: np.ndarray, suspect: np.ndarray) -> np.ndarray:
+        """Rate each cell of wide rows, in nats, given the others that are not `suspect`."""
+
+    def chances_of_gaps(self, values: np.ndarray, known: np.ndarray) -> np.ndarray:
+        """The chance that each cell of wide rows is empty, given the `known` ones."""
+        return np.broadcast_to(self.codec.gaps, values.shape)
+
+    @abstractmethod
+    def values(self, end: Tensor, condition: Condition, request: Request) -> np.ndarray:
+        """The wide rows that a solve ends in."""
+
+    def check(self, request: Request, drawn: np.ndarray) -> CheckedRows:
+        """Put in the fixed cells, mend the rows, and find what is still wrong."""
+        rules, (low, high) = self.codec.ruleset, self.codec.extremes
+        drawn = np.where(request.fixed, request.values, drawn)
+        values = rules.enforce(drawn, request.fixed, high - low)
+        outside = ((values != drawn) & ((values < low) | (values > high)))[:, : rules.shown]
+        outside = outside.any(1) | rules.lacks_distance(values)
+        for rule in rules.rules:
+            outside |= rule.unsupported(values, request.fixed)
+        faults = [rules.rejected(values, request.fixed), request.unmet(values), outside]
+        return CheckedRows(values, np.vstack(faults))
+
+    @torch.no_grad()
+    def attempt(self, request: Request, start: Start) -> CheckedRows:
+        (noise, condition, draws), (denoiser, levels, solvers) = start, self.plan
+        x = denoiser.start(noise, levels[0], condition)
+        end = require_finite(solve(denoiser, x, levels, solvers, condition, draws))
+        return self.check(request, self.values(end, condition, request))
+
+    def redraw(
+        self,
+        request: Request,
+        first: CheckedRows,
+        key: Sequence[int],
+        rows: range,
+        most: int,
+        hasty: bool,
+    ) -> CheckedRows:
+        """The `first` rows, each faulty one replaced by the first good one of up to `most` more.
+
+        Attempts are keyed, so the result does not depend on the batch. Rows get ever more attempts
+        at once. If `hasty`, the first runs ahead, and one that has used them up ends the work.
+        """
+        values, faults = first.values.copy(), first.faults.copy()
+        made, steered = (
+            np.zeros(len(values), int),
+            (request.fixed | (request.chosen != FREE)).any(1),
+        )
+        while len(left := np.flatnonzero(faults.any(0) & (made < most))):
+            counts = 1 + 3 * made[left]
+            counts[0] *= 16 if hasty else 1
+            counts = np.minimum(counts, most - made[left])
+            taken = max(1, int(np.searchsorted(counts.cumsum(), AT_ONCE, "right")))
+            left, counts = left[:taken], counts[:taken]
+            owner, starts = left.repeat(counts), counts.cumsum() - counts
+            numbers = made[owner] + np.arange(len(owner)) - starts.repeat(counts)
+            again, draws = request[owner], AttemptDraws(key, rows.start + owner, numbers)
+            new = self.attempt(again, self.start(again, draws))
+            new.faults[-1] &= ~(steered[owner] & (numbers >= PATIENCE))
+            best = np.minimum.reduceat(np.where(new.good, range(len(owner)), len(owner)), starts)
+            best = np.where(best < len(owner), best, starts)
+            values[left], faults[:, left] = new.values[best], new.faults[:, best]
+            made[left] += counts
+            if hasty and (faults.any(0) & (made >= most)).any():
+                faults[:, made < most] = False
+                break
+        return CheckedRows(values, faults)
+
+    def fault(self, faults: np.ndarray) -> str:
+        """For a message: the first of one row's faults."""
+        texts = [f"the rule {rule.text!r}" for rule in self.codec.rules]
+        return [*texts, "all conditions at once", "the range that the data has for a rule"][
+            faults.argmax()
+        ]
+
+    def mean(self, samples: np.ndarray, place: int, weights: np.ndarray) -> np.ndarray:
+        """Of one column's (samples, rows). A far-off value or a gap counts only if most are."""
+        odd = np.isin(samples, self.codec.peaks[place].far) | np.isnan(samples)
+        usual = (weights * ~odd).sum(0)
+        mean = np.where(odd, 0, weights * samples).sum(0) / usual.clip(1e-12)
+        rounded = self.codec.marginals[place].rounded(mean)
+        return np.where(usual < weights.sum(0) / 2, commonest(samples, weights), rounded)
+
+
+def commonest(samples: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The value with the most weight in each of (samples, rows). A tie goes to the least."""
+    order = samples.argsort(0)
+    values, weights = (np.take_along_axis(each, order, 0) for each in (samples, weights))
+    codes = np.nan_to_num(values, nan=np.inf)
+    totals = np.stack([(weights * (codes == each)).sum(0) for each in codes])
+    return values[totals.argmax(0), np.arange(values.shape[1])]

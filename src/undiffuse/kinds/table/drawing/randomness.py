@@ -1,0 +1,77 @@
+"""Random numbers for rows: spread evenly over a first attempt, and fresh for each further one."""
+
+import copy
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+import torch
+from scipy.special import ndtri
+from torch import Tensor
+
+from undiffuse.core import Draws
+
+GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+SEQUENCE, SHUFFLED = 2**17, 32  # The rows of one Sobol sequence, and those that change places.
+
+
+def _mixed(x: np.ndarray) -> np.ndarray:
+    """The finaliser of SplitMix64 (Steele, Lea and Flood 2014)."""
+    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return x ^ (x >> np.uint64(31))
+
+
+class AttemptDraws(Draws):
+    """Draws that depend only on a key, on each row's number and on that of its attempt."""
+
+    def __init__(self, key: Sequence[int], rows: np.ndarray, attempts: np.ndarray | int) -> None:
+        super().__init__(key, range(len(rows)), len(rows))
+        base = np.random.SeedSequence(key).generate_state(1, np.uint64)
+        streams = _mixed(base + rows.astype(np.uint64) * GOLDEN)
+        self._streams = _mixed(streams + np.array(attempts, np.uint64, ndmin=1) * GOLDEN)
+        self._used = 0
+
+    def uniforms(self, count: int) -> np.ndarray:
+        """The next numbers in (0, 1): (B, count)."""
+        counters = np.arange(self._used, self._used + count, dtype=np.uint64) * GOLDEN
+        self._used += count
+        return ((_mixed(self._streams[:, None] + counters) >> np.uint64(12)) + 0.5) / 2**52
+
+    def normal(self, like: Tensor) -> Tensor:
+        normals = ndtri(self.uniforms(like[0].numel())).astype(np.float32)
+        return torch.from_numpy(normals).reshape(like.shape).to(like)
+
+    def uniform(self) -> Tensor:
+        return torch.from_numpy(self.uniforms(1)[:, 0]).float()
+
+
+def uniform(draws: Draws, shape: tuple[int, ...]) -> np.ndarray:
+    """Numbers in (0, 1), with a row for each item."""
+    return torch.special.ndtr(draws.normal(torch.empty(shape, dtype=torch.float64))).numpy()
+
+
+@lru_cache(maxsize=2)
+def _engine(dimensions: int, seed: int, sequence: int) -> torch.quasirandom.SobolEngine:
+    state = int(np.random.SeedSequence([seed, sequence]).generate_state(1)[0])
+    return torch.quasirandom.SobolEngine(dimensions, scramble=True, seed=state)
+
+
+def sobol_points(seed: int, rows: range, dimensions: int) -> np.ndarray:
+    """Each row's point of a scrambled Sobol sequence: (B, dimensions).
+
+    A point alone is uniform, and together they fill the cube more evenly than independent ones do,
+    so a sample's shares lie nearer to the model's (Owen 1997, doi:10.1214/aos/1031594731).
+    Neighbours are shuffled, or every second row would share one half of the cube.
+    """
+    first, last = rows.start // SHUFFLED * SHUFFLED, -(-rows.stop // SHUFFLED) * SHUFFLED
+    parts = []
+    for sequence in range(first // SEQUENCE, (last - 1) // SEQUENCE + 1):
+        start, stop = max(0, first - sequence * SEQUENCE), min(SEQUENCE, last - sequence * SEQUENCE)
+        engine = copy.copy(_engine(dimensions, seed, sequence))
+        engine.quasi = engine.quasi.clone()
+        engine = engine.fast_forward(start) if start else engine
+        parts.append(engine.draw(stop - start, dtype=torch.float64).numpy())
+    keys = AttemptDraws([seed, 9], np.arange(first, last), 0).uniforms(1).reshape(-1, SHUFFLED)
+    order = (keys.argsort(1) + SHUFFLED * np.arange(len(keys))[:, None]).ravel()
+    return np.concatenate(parts)[order[rows.start - first : rows.stop - first]]

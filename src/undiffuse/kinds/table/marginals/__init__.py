@@ -1,0 +1,1 @@
+"""The marginal distribution of each column, and how it is fitted."""

@@ -1,0 +1,82 @@
+"""Finding the few values that a wide gap parts from the rest of their column, as an age of 999.
+
+A heavy tail has gaps too. In a Pareto tail, the logarithms of successive distances from the centre
+differ by exponential amounts, whose mean is at most the tail's index (Renyi 1953). So a gap counts
+only if it is several times that index, as Hill's (1975) estimate from the next values has it.
+"""
+
+import math
+
+import numpy as np
+
+from undiffuse.kinds.table.rules.rare_classes import MOST_CLASSES
+from undiffuse.kinds.table.rules.tolerance import most_errors
+
+# All are hand-set.
+LEAST_GAP, AMONG_FEW = math.log(2), math.log(10)  # The second holds beside under `FEW` values.
+AMONG_MANY = math.log(5)  # Past such a gap, twice the usual count of rows may be slips.
+FEW, INDICES, TAIL_ROWS = 6, 5.0, 30
+DEVIATIONS = 5.0  # A far value also lies so far out on its column's own scale.
+SMALL = 0.2  # An amount that is far below the others is at most this share of their first decile.
+FEWEST_ROWS = 30
+
+
+def is_skewed(cells: np.ndarray) -> bool:
+    """Whether numbers without gaps are amounts, whose logarithms are more symmetric than they."""
+    positive = cells[cells > 0]
+    if len(positive) < 3 or (cells < 0).sum() > most_errors(len(cells)):
+        return False
+    low, middle, high = np.quantile(positive, [0.05, 0.5, 0.95])
+    return bool(high > low and high - middle >= middle - low)
+
+
+def _beyond_gap(cells: np.ndarray, side: int, step: float, most: int) -> np.ndarray:
+    """Mark the cells past the innermost wide gap above the median, or for -1 below it."""
+    low, centre, high = np.quantile(cells, [0.1, 0.5, 0.9])
+    distances = side * (cells - centre)
+    near = np.sort(np.abs(distances))[-most - 1]
+    offset = max((high - low) / 4 or near, step)
+    if not offset:
+        return np.zeros(len(cells), bool)
+    count = min(TAIL_ROWS, len(cells) // 5)
+    logs = np.log(offset + np.sort(distances.clip(0))[::-1][: most + count + 1])
+    least = AMONG_FEW if len(np.unique(cells[np.abs(distances) <= near])) < FEW else LEAST_GAP
+    for outside in np.flatnonzero(logs[:most] - logs[1 : most + 1] > least)[::-1] + 1:
+        tail = logs[outside : outside + count + 1]
+        gap = logs[outside - 1] - logs[outside]
+        wide = outside <= most_errors(len(cells)) or gap > AMONG_MANY
+        if wide and gap > INDICES * (tail[:-1] - tail[-1]).mean():
+            return distances > math.exp(logs[outside] + gap / 2) - offset
+    return np.zeros(len(cells), bool)
+
+
+def _far(cells: np.ndarray, dates: bool) -> np.ndarray:
+    """Mark the far ones of a column's cells, which have no gaps."""
+    values, counts = np.unique(cells, return_counts=True)
+    # A column that is mostly one value, such as 0, is judged by the others.
+    others = (cells != values[counts.argmax()]) | (2 * counts.max() <= len(cells))
+    most = min(2 * most_errors(len(cells)), others.sum() // 4)
+    if not most:
+        return np.zeros(len(cells), bool)
+    step = float(np.diff(values).min())
+    far = _beyond_gap(cells, 1, step, most) | _beyond_gap(cells, -1, step, most)
+    positive, scaled = (cells > 0) & (not dates), cells
+    if far.any() and not dates and is_skewed(cells[others]):
+        scaled, others = np.log(cells.clip(1e-300)), others & positive
+    low, centre, high = np.quantile(scaled[others], [0.1, 0.5, 0.9])
+    far &= np.abs(scaled - centre) > DEVIATIONS * (high - low) / 2.56
+    # Amounts in too large a unit lie just above 0. The 1 of a short list, as January, is not such.
+    listed = len(values) <= MOST_CLASSES and not (values % 1).any()
+    if positive.sum() >= 4 * most + FEWEST_ROWS and not listed:
+        amounts = cells[positive]
+        if (small := amounts < SMALL * np.quantile(amounts, 0.1)).any():
+            far[positive] |= small & _beyond_gap(np.log(amounts), -1, 0, most)
+    return far
+
+
+def far_cells(cells: np.ndarray, dates: bool) -> np.ndarray:
+    """Mark a column's far values."""
+    far, present = np.zeros(len(cells), bool), ~np.isnan(cells)
+    if present.sum() >= FEWEST_ROWS:
+        far[present] = _far(cells[present], dates)
+    return far

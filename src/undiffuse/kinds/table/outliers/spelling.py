@@ -1,0 +1,73 @@
+"""Finding the categories that are another one, mistyped."""
+
+import re
+from collections.abc import Iterable
+
+import numpy as np
+import pandas as pd
+
+from undiffuse.files.columns.cells import Cells
+from undiffuse.kinds.table.rules.tolerance import RATE, most_errors
+
+WORD, LONGEST = re.compile(r"[^\W\d_]{5,}"), 64  # A code's digits and short words mean too much.
+CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])")  # It starts a word, as in GradeF.
+REPEATED = 5  # A text in so many rows may be a true category, and needs more against it.
+
+
+def _plain(category: object) -> str:
+    return " ".join(CAPITAL.sub(" ", str(category)).casefold().split())
+
+
+def _shortened(text: str, margin: int = 0) -> set[str]:
+    """Drop each letter in turn, except for `margin` letters at either end of each word."""
+    words = WORD.finditer(text[:LONGEST])
+    places = (i for word in words for i in range(word.start() + margin, word.end() - margin))
+    return {text[:i] + text[i + 1 :] for i in places}
+
+
+def _variants(category: object) -> set[str]:
+    """Give the text in lower case, whole and without each letter of its words in turn.
+
+    Two texts share a variant if a letter was added, lost, changed, or swapped with the next.
+    """
+    text = _plain(category)
+    return {text, *_shortened(text)}
+
+
+def _is_garbled(category: object, rival: object) -> bool:
+    """Whether two texts that share a variant differ in a way that seldom makes another word.
+
+    A changed letter often does, as in Iceland and Ireland, and so does one more at a word's end or
+    start, as in typical and atypical.
+    """
+    short, long = sorted([_plain(category), _plain(rival)], key=len)
+    return sorted(short) == sorted(long) or short in _shortened(long, 1)
+
+
+def mistyped(cells: Cells) -> np.ndarray:
+    """Mark the rows whose text is rare in its column, and resembles a far commoner one."""
+    if cells.native:
+        return np.zeros(len(cells.codes), bool)
+    same, texts = pd.factorize(cells.texts)
+    counts, commonest = np.bincount(same, cells.counts * ~cells.markers), dict[str, int]()
+    for place in filter(lambda place: RATE * counts[place] >= 1, counts.argsort()):
+        commonest |= dict.fromkeys(_variants(texts[place]), place)
+
+    def is_typo(place: int) -> bool:
+        rivals = {commonest[text] for text in _variants(texts[place]) & commonest.keys()}
+        return any(
+            counts[place] < REPEATED or _is_garbled(texts[place], texts[rival])
+            for rival in rivals
+            if counts[place] <= RATE * counts[rival]
+        )
+
+    rare = np.flatnonzero((counts > 0) & (counts <= most_errors(len(cells.codes))))
+    return cells.spread(np.isin(same, [*filter(is_typo, rare.tolist())])) == 1
+
+
+def resembling(cells: Cells, unknown: np.ndarray, categories: Iterable[object]) -> np.ndarray:
+    """Mark those of the `unknown` rows whose cell resembles one of the categories."""
+    codes = np.unique(cells.codes[unknown & (cells.codes >= 0)])
+    known = set[str]().union(*map(_variants, categories if len(codes) else ()))
+    near = [code for code in codes if not known.isdisjoint(_variants(cells.texts[code]))]
+    return np.isin(cells.codes, near)

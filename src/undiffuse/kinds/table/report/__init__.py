@@ -1,0 +1,1 @@
+"""The sections that `evaluate` reports for a table: fidelity, rules and privacy."""
