@@ -192,7 +192,7 @@ def brief(files, command, monkeypatch):
     # No time for more than the fewest reference trajectories, and plenty for the rest.
     monkeypatch.setattr(calibrate.Calibrator, "_until", lambda self, share: 999 * (share == 1))
     for name in ("UNCERTAINTY_DRAWS", "DRAW_CALLS"):
-        monkeypatch.setattr(f"undiffuse.kinds.grids.denoising.{name}", 2)
+        monkeypatch.setattr(f"undiffuse.kinds.grids.denoising.job.{name}", 2)
     for name, value in {"REFERENCE_CALLS": 4, "TRIALS": 2, "UPDATES": 2}.items():
         monkeypatch.setattr(calibrate, name, value)
 

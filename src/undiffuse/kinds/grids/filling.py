@@ -41,9 +41,10 @@ class Fill:
             None if settings.mask is None else as_mask(settings.mask, like=self._frames.items)
         )
         self.count, self.filled = len(self._frames.items), 0
-        low, high = np.inf, -np.inf
+        low, high, any_gaps = np.inf, -np.inf, False
         for rows, grids in self._frames.batches():
             gaps = self._gaps(rows, grids)
+            any_gaps |= bool(gaps.any())
             if (known := grids[~gaps]).size:
                 low, high = min(low, float(known.min())), max(high, float(known.max()))
             self.filled += int((gaps & ~self.void(grids)).sum())
@@ -54,7 +55,7 @@ class Fill:
                 if settings.missing is None
                 else f"No value is {settings.missing}."
             )
-            besides = " outside the model's permanent gaps" * model.codec.incomplete
+            besides = " outside the model's permanent gaps" * any_gaps
             mask = "is not given." if self._mask is None else "is 0 everywhere. Nonzero means fill."
             raise InputError(
                 f"There is nothing to fill: the data has no NaN{besides}, and `mask` {mask} "
