@@ -11,6 +11,7 @@ from sklearn.datasets import load_digits
 from sklearn.svm import SVC
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("unhurried")
 def test_digits_from_the_command_line_are_recognised(command):
     status, output, _ = command(
@@ -76,6 +77,7 @@ def test_a_gif_goes_from_noise_to_the_samples(command, blobs):
     assert len(gaps) == 13 and gaps[-1] < gaps[0] / 5
 
 
+@pytest.mark.slow
 def test_many_samples_stream_in_constant_memory(command, blobs):
     def peak(count):
         tracemalloc.start()

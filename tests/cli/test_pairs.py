@@ -36,6 +36,7 @@ KINDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.usefixtures("unhurried")
 def test_each_command_works_or_says_why_not(kind, command, rng, monkeypatch):

@@ -8,6 +8,7 @@ from undiffuse.core import Denoiser, Prediction
 from undiffuse.identities import chain, checks, diagnose
 
 
+@pytest.mark.slow
 def test_every_identity_holds_and_every_control_fails(command):
     status, output, _ = command("verify --json")
     rows = json.loads(output)["checks"]
@@ -54,6 +55,7 @@ def test_a_trained_model_is_diagnosed_by_level(command, blobs):
     assert "needs DATA" in command(f"verify {blobs}")[2]
 
 
+@pytest.mark.slow
 def test_a_model_of_crops_is_diagnosed_on_crops_of_whole_frames(command, rng):
     """An untrained EDM head is the exact denoiser of white noise, whose Stein residual is 0."""
     np.save("frames.npy", rng.normal(size=(2, 100, 90)))

@@ -31,6 +31,7 @@ def waves():
     return undiffuse.train(signals, channel_axis="none", iterations=150, width=16)
 
 
+@pytest.mark.slow
 def test_a_calibrated_solver_wins_on_fresh_noise_and_is_found(waves, rng, tmp_path):
     undiffuse.calibrate(waves, 3, batch_size=512).save(tmp_path / "m")
     fast, noise, calls = undiffuse.load(tmp_path / "m"), rng.normal(size=(400, 12)), []
@@ -62,6 +63,7 @@ def test_guidance_is_calibrated_apart_and_references_are_reused(command, blobs, 
     assert [entry["steps"] for entry in both.config.calibrations] == [2, 1]
 
 
+@pytest.mark.slow
 def test_the_cache_spares_a_second_count_of_calls_the_fine_solutions(waves, monkeypatch):
     monkeypatch.setattr("undiffuse.jobs.calibrate.UPDATES", 1)
     monkeypatch.setattr("undiffuse.jobs.calibrate.REFERENCE_CALLS", 4)

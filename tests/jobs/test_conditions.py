@@ -27,6 +27,7 @@ def gaussian_model():
     return model, conditions, data, labels * 1
 
 
+@pytest.mark.slow
 def test_samples_and_likelihoods_are_the_known_conditionals(gaussian_model, tmp_path):
     gaussian_model[0].save(tmp_path)
     model, (_, conditions, data, labels) = undiffuse.load(tmp_path), gaussian_model
@@ -41,6 +42,7 @@ def test_samples_and_likelihoods_are_the_known_conditionals(gaussian_model, tmp_
     assert np.abs(scores.log_density - exact).mean() < 0.15
 
 
+@pytest.mark.slow
 def test_a_label_that_is_not_stated_goes_with_the_condition(gaussian_model):
     for second, share in ((0.0, 0.25), (2.0, 1.0)):
         condition = np.array([100.0, second])
@@ -48,6 +50,7 @@ def test_a_label_that_is_not_stated_goes_with_the_condition(gaussian_model):
         assert shifts[:, 1].mean() / SHIFT[1] == pytest.approx(share, abs=0.2)
 
 
+@pytest.mark.slow
 def test_denoising_and_filling_use_each_items_condition(gaussian_model, rng):
     model, conditions, data, labels = gaussian_model
     clean, given = data[labels == 0][:300], conditions[labels == 0][:300]
@@ -61,6 +64,7 @@ def test_denoising_and_filling_use_each_items_condition(gaussian_model, rng):
     assert (restored - given @ MATRIX)[:, 0].std() == pytest.approx(STD, rel=0.15)
 
 
+@pytest.mark.slow
 def test_a_report_says_how_closely_samples_follow_their_condition(gaussian_model):
     model, conditions, data, _ = gaussian_model
     report = undiffuse.evaluate(model, data, condition=conditions, n=300, steps=20)
@@ -70,6 +74,7 @@ def test_a_report_says_how_closely_samples_follow_their_condition(gaussian_model
     assert report["quality"]["detection_auc"]["samples"] == pytest.approx(0.5, abs=0.1)
 
 
+@pytest.mark.slow
 def test_a_solver_is_calibrated_for_conditions_and_used_only_with_them(
     gaussian_model, rng, monkeypatch
 ):
@@ -127,6 +132,7 @@ def test_a_model_of_crops_takes_conditions_of_any_size(crops, rng):
         crops.denoise(clean, noise_std=1, condition=given[:, :100])
 
 
+@pytest.mark.slow
 def test_a_model_of_crops_is_distilled_and_evaluated_on_whole_frames(crops, rng):
     given = rng.normal(size=(4, 90))
     frames, how = rng.normal(2 * given, 0.1), {"iterations": 60, "batch_size": 32}
@@ -135,6 +141,7 @@ def test_a_model_of_crops_is_distilled_and_evaluated_on_whole_frames(crops, rng)
     assert follow["from_its_item"] < follow["from_another_item"] / 5
 
 
+@pytest.mark.slow
 def test_a_coarse_grid_is_aligned_with_its_item(rng):
     grids = rng.normal(size=(1500, 1, 6))
     fine = torch.nn.functional.interpolate(torch.tensor(grids), 12, mode="linear")[:, 0].numpy()
@@ -168,6 +175,7 @@ def test_mistakes_with_conditions_are_named(gaussian_model, blobs):
             mistake()
 
 
+@pytest.mark.slow
 def test_a_condition_that_settles_the_item_is_not_taken_for_copying(rng):
     conditions = rng.normal(size=(400, 3))
     data = rng.normal(conditions, 0.02)

@@ -43,6 +43,7 @@ def test_the_default_needs_no_data_and_keeps_labels_and_their_shares(student):
     np.testing.assert_allclose(*(model.sample(9, steps=2, batch_size=n) for n in (2, 9)), rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("guidance", "low", "high"), [(None, 0.4, 0.65), (2, 0.17, 0.33)])
 def test_the_data_pulls_the_shares_unless_guidance_is_asked_for(rng, guidance, low, high):
     """The teacher has a quarter on the left, and the data 0.6."""
@@ -58,6 +59,7 @@ def test_the_data_pulls_the_shares_unless_guidance_is_asked_for(rng, guidance, l
     assert low < (fast.sample(2000)[:, 0] < 2).mean() < high
 
 
+@pytest.mark.slow
 def test_real_items_pull_a_student_from_its_teachers_faults(rng):
     """The teacher has hardly learned, so its score leads away from the data."""
     signals = np.sign(np.sin(np.arange(16) / 2 + rng.uniform(0, 7, (400, 1))))
@@ -71,6 +73,7 @@ def test_real_items_pull_a_student_from_its_teachers_faults(rng):
     assert distance(vsd.MATCHED) < 0.8 * distance(0)
 
 
+@pytest.mark.slow
 def test_guidance_is_distilled_in(rng):
     labels = rng.integers(0, 2, 4000)
     teacher = undiffuse.train(rng.normal(labels)[:, None], labels=labels, iterations=300, width=32)
@@ -144,6 +147,7 @@ def test_what_a_student_cannot_do_gets_a_message(command, student, blobs, line, 
     assert status == 2 and words in errors
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("case", "steps"), [("vectors", 2), ("pictures", 1)])
 def test_onnx_runtime_gives_what_pytorch_does(case, steps, student, pictures, tmp_path):
     if case == "vectors":

@@ -48,6 +48,7 @@ def test_a_good_model_of_gaussian_data_is_not_doubted(rng):
     assert model.info()["training"]["loss_over_gaussian"] == pytest.approx(1, abs=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("size", "objective"), [(1000, "edm"), (400, "flow")])
 def test_long_smooth_vectors_give_smooth_samples(rng, tmp_path, size, objective):
     data = curves(rng, 1000, size)

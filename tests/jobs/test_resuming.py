@@ -125,6 +125,7 @@ def test_ten_iterations_and_ten_more_are_twenty(case, tmp_path, rng):
     same(resumed, undiffuse.train(data, **own(), **settings))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["vsd", "progressive", "kd"])
 def test_a_distillation_resumes_exactly(method, blobs, tmp_path):
     teacher, settings = undiffuse.load(blobs), BRIEF | {"method": method}

@@ -23,6 +23,7 @@ class Own(nn.Module):
         return self.layers(torch.cat([x, time[:, None]], 1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "settings",
     [
@@ -48,6 +49,7 @@ def test_each_objective_learns_the_exact_denoiser(mixture, settings):
         assert excess < 0.06 * (exact - data[:2000]).square().mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "settings"),
     [
@@ -111,6 +113,7 @@ def test_after_300_iterations_the_average_is_no_worse_than_the_raw_weights(mixtu
     assert run.finish().config.training["validation_loss"] <= raw
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("unhurried")
 def test_overfitting_is_reported_and_the_best_weights_kept(tmp_path, rng):
     data, settings = rng.normal(size=(32, 12)), {"iterations": 300, "batch_size": 64, "width": 64}
@@ -140,6 +143,7 @@ def test_minutes_end_the_run_on_time(rng, monkeypatch):
     assert 570 <= len(calls) <= 600
 
 
+@pytest.mark.slow
 def test_any_module_can_be_the_network(tmp_path, gaussian, covariance):
     model = undiffuse.train(gaussian.sample(5000), tmp_path, network=Own(), iterations=1000)
     np.testing.assert_allclose(np.cov(model.sample(4000, steps=40).T), covariance, atol=0.15)
@@ -159,6 +163,7 @@ def test_data_that_is_kept_on_the_device_gives_the_same_weights(rng, monkeypatch
     assert undiffuse.train(data, **QUICK).digest() == streamed
 
 
+@pytest.mark.slow
 def test_a_transformer_learns_that_rows_repeat(rng):
     data = rng.normal(size=(2000, 1, 5)).repeat(3, 1)
     samples = undiffuse.train(data, network="transformer", width=32, iterations=200).sample(100)

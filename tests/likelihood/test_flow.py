@@ -38,6 +38,7 @@ def test_neighbours_do_not_change_an_items_score(mixture):
     assert_close(together, alone)
 
 
+@pytest.mark.slow
 def test_a_continuous_normalising_flow_trains_to_the_maximum_likelihood():
     x, rates = torch.randn(500, 2) * torch.tensor([3.0, 0.5]), torch.zeros(2, requires_grad=True)
     optimiser = torch.optim.SGD([rates], 0.15)

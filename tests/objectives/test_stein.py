@@ -13,6 +13,7 @@ def draws(count):
     return Draws([0], range(count), count)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sliced", [False, True])
 def test_langevin_samples_what_a_plain_score_network_learned(gaussian, covariance, sliced):
     network, data = MLP(2, width=32, blocks=1), gaussian.sample(20_000).float()
@@ -54,6 +55,7 @@ def test_sure_weighs_each_value_by_its_units(mixture, gaussian):
     assert_close(estimated, truth, rtol=0.03, atol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("part", [slice(0, 150_000), slice(150_000, 300_000), slice(300_000, None)])
 def test_each_part_of_the_noisy_loss_is_least_at_the_clean_datas_denoiser(mixture, gaussian, part):
     items = mixture.sample(400_000)

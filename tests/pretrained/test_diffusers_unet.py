@@ -27,6 +27,7 @@ def tiny(folder, **scheduler):
     return pipeline
 
 
+@pytest.mark.slow
 @torch.no_grad()
 @pytest.mark.parametrize("timestep", [999, 500, 20, 1, 0])
 def test_ddpm_and_ddim_steps_are_diffusers(cifar, timestep, monkeypatch):
@@ -88,6 +89,7 @@ def test_an_unsupported_checkpoint_says_what_is_supported(tmp_path, file, change
         undiffuse.load(tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:At `steps")
 @pytest.mark.parametrize("method", ["vsd", "meanflow"])
 def test_a_diffusers_model_distils_to_a_student_that_reloads(tmp_path, method):

@@ -106,6 +106,7 @@ def test_a_stated_grid_may_start_at_pure_noise(published, theirs):
     assert_close(found, theirs(pipeline, noise, sigmas=sigmas), atol=1e-4, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["sd3", "sd2-zero-snr"])
 def test_solvers_of_higher_order_converge_from_pure_noise(published, name):
     """A random network is rough in its time step, so that is taken from it."""
@@ -144,6 +145,7 @@ def test_bfloat16_loads_the_weights_so_and_changes_no_later_call(published):
     assert (ours(model, **settings) == exact).all()
 
 
+@pytest.mark.slow
 def test_a_photograph_survives_the_real_autoencoder(published, tmp_path):
     vae = AutoencoderKL.from_pretrained("stabilityai/sd-vae-ft-mse")
     StableDiffusionPipeline(**published("sd1")[1].components | {"vae": vae}).save_pretrained(

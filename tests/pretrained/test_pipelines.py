@@ -122,6 +122,7 @@ def test_every_family_fills_and_edits_a_picture_of_an_odd_size(published, rng, n
     assert np.abs(some - kept).mean() < np.abs(most - kept).mean()
 
 
+@pytest.mark.slow
 def test_calibrating_keeps_the_weights_where_they_are(copy_of, command, tmp_path):
     folder = copy_of("sd1")
     (tmp_path / "prompts.txt").write_text("\ufeffa cat\r\n\r\ntwo dogs\r\na boat\r\n")

@@ -63,6 +63,7 @@ def test_a_multistep_solver_gives_our_samples(published, theirs, name, solver):
         assert np.abs(255 * theirs(pipeline, noise, num_inference_steps=5) - expected).max() < 0.55
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["xl", "flux-dev", "dit"])
 def test_a_calibrated_solver_gives_our_samples_in_as_many_calls(published, theirs, brief, name):
     folder, pipeline = published(name)
@@ -93,6 +94,7 @@ def test_an_editing_pipeline_starts_part_of_the_way(published, rng, monkeypatch)
     )
 
 
+@pytest.mark.slow
 def test_the_real_cifar_pipeline():
     model = undiffuse.load(CIFAR)
     unet = diffusers.UNet2DModel.from_pretrained(hub.configs(CIFAR))

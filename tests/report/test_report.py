@@ -65,6 +65,7 @@ def test_the_gaussian_baseline_is_the_gaussians_exact_denoiser(gaussian):
     )
 
 
+@pytest.mark.slow
 def test_a_model_overfitted_on_32_images_is_said_to_copy(rng, tmp_path):
     images = rng.integers(0, 256, (32, 4, 4), np.uint8)
     model = undiffuse.train(
@@ -82,6 +83,7 @@ def test_a_model_overfitted_on_32_images_is_said_to_copy(rng, tmp_path):
     assert re.findall(r'(?:src|href)="(?!data:)', (tmp_path / "r.html").read_text("utf-8")) == []
 
 
+@pytest.mark.slow
 def test_a_sound_model_passes_and_an_untrained_one_is_told_to_train(rng):
     data = rng.normal(0, 0.3, (5000, 3)) + np.sign(rng.normal(size=(5000, 1)))
     data[:, 2] = data[:, 0] * data[:, 1] + rng.normal(0, 0.1, 5000)
@@ -131,6 +133,7 @@ def test_a_tables_report_has_its_figures_and_escapes_its_text(command, rng):
     assert "<script" not in page and "&lt;script&gt;" in page
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:At `steps")
 def test_unlike_frames_and_repeating_rows_do_not_fool_the_verdict(rng):
     frames = np.stack([rng.normal(3 * i, 0.1, (40, 40)) for i in range(10)])

@@ -21,6 +21,7 @@ def test_langevin_settles_on_its_known_biased_variance(draws):
     assert (x.mean().item(), x.var().item()) == pytest.approx((3, 2.5), rel=0.03)
 
 
+@pytest.mark.slow
 def test_annealing_finds_the_weights_of_separate_modes(mixture, draws):
     levels, x = grid("log-snr", 15, (0.1, 4), VE())[:-1], torch.zeros(COUNT, 2).double()
     x = annealed_langevin(

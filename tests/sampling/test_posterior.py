@@ -80,6 +80,7 @@ def test_samples_have_the_exact_posteriors_mean_and_covariance(name, std, compon
     assert covariance < 0.04
 
 
+@pytest.mark.slow
 def test_matching_moments_beats_the_simpler_methods():
     def total(method):
         return sum(sum(errors(signals(k), OPERATORS["masking"], 0, method)) for k in (1, 2))

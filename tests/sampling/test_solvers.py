@@ -97,6 +97,7 @@ def test_adaptive_steps_meet_the_tolerance_for_each_item(mixture):
         solve(mixture, x * math.nan, levels, Adaptive())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options"),
     [

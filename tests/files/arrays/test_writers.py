@@ -44,6 +44,7 @@ def there_and_back(name, batch, axis="auto", alpha=False):
         return np.array(read(Path(folder, name), axis=axis or "none", alpha=alpha).arrays)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "least"), [("a.npy", 1), ("a.tif", 3), ("folder", 1)])
 @seeded
 @given(data=st.data())

@@ -46,6 +46,7 @@ def drawn(model, truth, seen):
     return members, np.where(np.isnan(seen), truth, np.nan)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [slice(TRAINED), slice(TRAINED, 60)])
 def test_draws_are_as_wide_as_their_errors_in_old_fields_and_in_new_ones(cloudy, rows):
     model, truth, seen = cloudy
@@ -60,6 +61,7 @@ def test_draws_are_as_wide_as_their_errors_in_old_fields_and_in_new_ones(cloudy,
     assert spread < 0.75 * error
 
 
+@pytest.mark.slow
 def test_the_report_hides_known_values_and_finds_narrow_draws(cloudy):
     model, _, seen = cloudy
     narrow = with_dispersion(model, replace(model.codec.dispersion.scaled(0), kept=0.3))
@@ -74,6 +76,7 @@ def test_the_report_hides_known_values_and_finds_narrow_draws(cloudy):
     assert report(model, seen[:TRAINED])["filling"]["verdict"] == "untested"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("holdout", "verdict"), [(0, "untested"), (0.4, "underconfident")])
 def test_items_that_the_weights_learned_cannot_show_draws_to_be_too_wide(holdout, verdict):
     seen = np.where(smooth(1, 40, 2) > 0.5, np.nan, smooth(0, 40, 1.5))
@@ -128,6 +131,7 @@ def test_the_noise_is_nothing_at_known_cells_and_its_scales_are_found_again():
     assert weights[:, ::2] == pytest.approx(np.outer([1, 3], [0.2, 1]), rel=0.25)
 
 
+@pytest.mark.slow
 def test_a_model_of_complete_fields_is_widened_to_the_errors_of_unseen_ones():
     model = undiffuse.train(smooth(3, 200, 3), iterations=60, width=8, batch_size=8)
     rough = 2 * smooth(4, 40, 1.2)

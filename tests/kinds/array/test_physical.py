@@ -83,6 +83,7 @@ def test_the_likelihood_has_the_jacobian_and_a_point_mass_its_probability(rng, m
     assert model.likelihood([np.array([-1.0])], method=method).log_density == -np.inf
 
 
+@pytest.mark.slow
 def test_samples_have_the_share_of_zeros_and_nothing_below(rng, command):
     np.save("rain.npy", data := rain(rng, (4000, 2)))
     _, out, err = command("train rain.npy -o model --iterations 400 --width 32 --batch-size 256")

@@ -35,6 +35,7 @@ def test_scores_are_in_the_datas_own_units(command, blobs, rng):
     np.testing.assert_allclose(sum(bound.terms.values()), bound.bits_per_dim)
 
 
+@pytest.mark.slow
 def test_training_for_likelihood_nears_the_entropy(counts):
     model, data = counts
     entropy = 1 + math.log2(2 * math.pi * math.e * 15) / 4

@@ -28,6 +28,7 @@ def unmapped(model, samples):
     return replace(model.codec, transforms=plain).decode(model.codec.encode(samples))
 
 
+@pytest.mark.slow
 def test_samples_have_the_tails_of_each_channel_and_keep_their_zeros(rng, tmp_path):
     data = np.stack([showers(rng, 60_000), rng.standard_t(2.5, 60_000)], 1)
     undiffuse.train(data, tmp_path / "model", holdout=0, transform="asinh", **STUCK)
@@ -51,6 +52,7 @@ def test_a_model_with_a_condition_keeps_its_transform(rng):
     assert transform.curve == "log" and not transform.knots
 
 
+@pytest.mark.slow
 def test_an_exported_student_has_the_mapping_too(rng, tmp_path):
     model = undiffuse.train(showers(rng, (30_000, 1)), transform="log", **STUCK)
     student = undiffuse.distill(model, iterations=1, batch_size=8)

@@ -62,6 +62,7 @@ def test_denoising_gives_the_gaussians_posterior(request, rng, name):
     np.testing.assert_allclose(np.cov((result.samples[:, 1] - result.mean).T), left, atol=3)
 
 
+@pytest.mark.slow
 def test_noisy_data_gives_samples_without_its_noise(noisy_only, rng):
     """Across the ridge the clean variance is 10, the noisy 46, and the posterior mean's 2.2."""
 
@@ -77,6 +78,7 @@ def test_noisy_data_gives_samples_without_its_noise(noisy_only, rng):
         noisy_only.likelihood(clean)
 
 
+@pytest.mark.slow
 def test_hyvarinens_objective_learns_the_data(rng):
     model = undiffuse.train(pairs(rng, 20_000), objective="hyvarinen", iterations=500, **QUICK)
     np.testing.assert_allclose(np.cov(model.sample(4000).T), COVARIANCE, atol=15)
@@ -104,6 +106,7 @@ def test_a_folder_keeps_its_names_and_sizes(command, microscope, rng):
     assert "must be a folder" in command(f"denoise {microscope} in -o out.npy")[2]
 
 
+@pytest.mark.slow
 def test_camera_noise_is_removed_without_bias(rng, tmp_path):
     clean = 60 * np.exp((fields(rng, 8, 96, 96)[0] - 5000) / 600)
     noisy = 4 * rng.poisson(clean / 4) + rng.normal(0, 3, clean.shape)

@@ -86,6 +86,7 @@ def test_plain_noise_is_removed_in_full(rng, shape):
     assert discover(rng.normal(size=(1, 1, *shape))).removed == 1
 
 
+@pytest.mark.slow
 def test_a_masked_texture_comes_nearer_to_the_truth_and_keeps_its_background(rng, command):
     inside = blob(rng, (256, 256))
     clean = inside * (300 + 4 * downscale_local_mean(data.gravel(), 2))

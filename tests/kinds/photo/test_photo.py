@@ -86,6 +86,7 @@ def test_the_report_finds_the_training_data_again(model, album, monkeypatch):
     assert np.isfinite(model.likelihood(album, steps=2).bits_per_dim).all()
 
 
+@pytest.mark.slow
 def test_a_student_draws_its_representation_as_its_exported_graph_does(model, album, tmp_path, rng):
     student = undiffuse.distill(model, album, iterations=2, batch_size=4, method="consistency")
     assert student.attachments.keys() == {"representations"}
@@ -200,6 +201,7 @@ def test_an_edit_is_given_a_representation_that_suits_its_picture(model, album):
         assert (sign * redness(edits) > 0).mean() > 0.9
 
 
+@pytest.mark.slow
 def test_the_aligned_layer_is_seen_through_the_compiler(album, monkeypatch):
     compile_ = torch.nn.Module.compile
     monkeypatch.setattr(

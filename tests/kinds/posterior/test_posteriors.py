@@ -32,6 +32,7 @@ def square():
         return undiffuse.train(theta, condition=x, **BRIEF), theta, x
 
 
+@pytest.mark.slow
 def test_samples_keep_to_the_bounds_without_piling_up_on_them(square):
     observed = np.array([1.3, -0.2])
     samples = square[0].sample(2000, condition=observed)
@@ -42,6 +43,7 @@ def test_samples_keep_to_the_bounds_without_piling_up_on_them(square):
     np.testing.assert_allclose(samples.std(0), exact.std(), atol=0.03)
 
 
+@pytest.mark.slow
 def test_a_few_huge_counts_do_not_hide_the_small_ones(rng):
     theta = rng.normal(0, 4, 8000)
     model = undiffuse.train(theta, condition=rng.poisson(np.exp(theta)), **BRIEF)
@@ -49,6 +51,7 @@ def test_a_few_huge_counts_do_not_hide_the_small_ones(rng):
     assert (samples.mean(), samples.std()) == pytest.approx((2.24, 0.33), abs=0.1)
 
 
+@pytest.mark.slow
 def test_a_sound_model_is_calibrated_and_fails_on_a_noisier_simulator(square, command, rng):
     model, theta, x = square
     model.save("model")
@@ -138,6 +141,7 @@ def test_trials_count_in_any_order_and_shared_summaries_change_nothing(wake):
     assert not torch.allclose(run(trials.flip(1)), plain, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_series_tells_its_persistence_nearly_as_well_as_theory_allows(rng):
     """The estimate of an AR(1) coefficient has the deviation sqrt((1 - phi^2) / length)."""
     theta = rng.uniform(-0.9, 0.9, (3200, 1))

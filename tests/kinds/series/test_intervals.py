@@ -24,6 +24,7 @@ def simulated(step, season, count, length, noise=1.0):
     return wide.stack().rename("y").reset_index()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("step", "season", "count", "known", "length", "horizon"),
     [("7D", 52, 1, 312, 1560, 8), ("QS", 4, 6, 60, 200, 4), ("MS", 12, 1, 120, 720, 6)],
@@ -42,6 +43,7 @@ def test_forecasts_and_fills_cover_later_values(step, season, count, known, leng
     assert covered(draws, table.y.to_numpy(), 0.8)[hidden].mean() == pytest.approx(0.8, abs=0.08)
 
 
+@pytest.mark.slow
 def test_a_long_run_does_not_learn_a_short_series_by_heart():
     table, settings = simulated("QS", 4, 1, 400), QUICK | {"width": 32, "horizon": 4}
     brief, long = (undiffuse.train(table[:100], **settings | {"iterations": n}) for n in (1, 200))
@@ -50,6 +52,7 @@ def test_a_long_run_does_not_learn_a_short_series_by_heart():
     assert after["crps"] < 1.05 * before["crps"]
 
 
+@pytest.mark.slow
 def test_a_short_series_keeps_a_network_that_finds_more_than_chance(rng):
     """No linear model can forecast the logistic map."""
     x = [0.3]
@@ -60,6 +63,7 @@ def test_a_short_series_keeps_a_network_that_finds_more_than_chance(rng):
     assert undiffuse.evaluate(model, table, draws=20)["backtest"]["crps"] < 0.2  # Linear: 0.45.
 
 
+@pytest.mark.slow
 def test_the_inflation_meets_errors_that_only_the_unseen_end_has():
     """The last twentieth has shocks that no recent error announces: only a factor can hold them."""
     rng, settings = np.random.default_rng(0), {"time": "t", "horizon": 4, "iterations": 1}
@@ -72,6 +76,7 @@ def test_the_inflation_meets_errors_that_only_the_unseen_end_has():
     assert plain.inflation == pytest.approx(1, abs=0.1) and changed.inflation > 1.15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("factor", [1e-3, 1e3])
 def test_a_series_of_another_size_is_forecast_as_well(rng, factor):
     days = pd.date_range("2020", periods=700)
@@ -90,6 +95,7 @@ def test_the_verdict_on_a_constant_has_no_ratio():
     assert verdict.startswith("Its CRPS is 0, and the seasonal naive forecast is exact.")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("walks", [False, True])
 def test_a_column_that_was_constant_in_training_gets_true_intervals_once_it_moves(rng, walks):
     table = pd.DataFrame({"date": range(80), "id": 0, "live": rng.normal(size=80), "stuck": 5.5})

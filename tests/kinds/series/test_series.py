@@ -83,6 +83,7 @@ def test_a_new_level_moves_the_forecast_by_as_much(model, load):
     np.testing.assert_allclose(moved["0.9"] - 1e6, model.forecast(load)["0.9"], atol=0.01)
 
 
+@pytest.mark.slow
 def test_no_held_out_value_changes_the_weights(load):
     changed = load[:600].copy()
     changed.loc[540:, "a"] *= -7
@@ -162,6 +163,7 @@ def test_a_backtest_passes_a_sound_model_and_fails_a_narrowed_one(model, load, t
     assert "overconfident" in narrowed["verdict"]
 
 
+@pytest.mark.slow
 def test_only_times_after_the_held_out_end_can_show_calibration(load):
     model = undiffuse.train(load[:4000], horizon=6, context=96, **LINEAR)
     tuned_on, later = (undiffuse.evaluate(model, t, draws=20) for t in (load[1:4000], load))
@@ -186,6 +188,7 @@ def test_many_series_of_any_size_follow_a_known_column(rng):
         model.forecast(sales.dropna())
 
 
+@pytest.mark.slow
 def test_the_network_learns_a_spread_that_depends_on_the_hour(rng):
     """The linear model has one spread for all origins."""
     dates = pd.date_range("2021-01-01", periods=3000, freq="h")

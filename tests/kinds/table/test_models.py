@@ -122,6 +122,7 @@ def test_corrupted_rows_rank_below_real_ones(folder):
     )
 
 
+@pytest.mark.slow
 def test_the_likelihood_of_categories_is_their_log_probability(rng):
     pairs, shares = (
         [("a", "x"), ("a", "y"), ("b", "x"), ("b", "y")],
@@ -155,6 +156,7 @@ def test_a_dataframe_comes_back_with_its_dtypes(rng, tmp_path):
     assert set(model.sample(50).code) == {"007", "12"}
 
 
+@pytest.mark.slow
 def test_wide_tables_and_thousands_of_categories_train(rng):
     answers = pd.DataFrame(rng.choice(["yes", "no"], (100, 200), p=[0.8, 0.2]))
     assert (undiffuse.train(answers, **QUICK).sample(50) == "yes").mean().mean() == pytest.approx(
@@ -165,6 +167,7 @@ def test_wide_tables_and_thousands_of_categories_train(rng):
     assert sum(model.codec.layout.states) == 142 and model.sample(1000).shop.nunique() > 850
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:At `steps")
 def test_a_table_calibrates_and_distils(folder, monkeypatch):
     monkeypatch.setattr("undiffuse.jobs.calibrate.TRIALS", 1)
@@ -215,6 +218,7 @@ def test_fill_changes_no_known_cell_of_any_type(rng, tmp_path):
     assert [{*map(type, filled[name])} for name in ("day", "price")] == [{datetime.date}, {Decimal}]
 
 
+@pytest.mark.slow
 def test_the_likelihood_of_numbers_is_their_log_density(rng):
     exact = multivariate_normal([5, -1], [[4, 1.8], [1.8, 1]])
     model = undiffuse.train(

@@ -105,6 +105,7 @@ def test_a_score_falls_with_distance_on_both_sides(model, dirty, column, values)
     assert np.isfinite(scores).all() and (np.diff(scores) < 0).all()
 
 
+@pytest.mark.slow
 def test_a_number_past_a_short_list_scores_below_its_end_however_badly_that_fits(rng):
     stage = rng.integers(1, 9, 1500)
     marks = {f"mark{k}": (stage + rng.integers(3, size=1500)).astype(str) for k in range(8)}
@@ -139,6 +140,7 @@ def test_fill_gives_the_living_no_cause_of_death(model, dirty):
     assert model.fill(rows).cause.notna().equals(rows.dead == 1)
 
 
+@pytest.mark.slow
 def test_fill_needs_no_rule_to_leave_a_cell_empty_and_fills_what_is_mostly_missing(rng):
     rows = patients(1500).drop(columns="record")
     rows["kappa"] = rows.kappa.mask(rng.random(1500) < 0.93)
@@ -158,6 +160,7 @@ def test_a_report_names_the_rows_that_break_a_rule(command, folder, dirty):
     assert "lines 20, 21, 22, 23, 24 of t.csv" in page and dirty.record[18] not in page
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("answers", [(0, 1), (1, 2), ("no", "yes")])
 def test_a_target_of_two_values_is_judged_by_its_auc(rng, tmp_path, answers):
     sick = rng.random(3000) < 0.25
@@ -254,6 +257,7 @@ def test_a_repeated_category_that_is_another_word_is_kept(fitted, rng, common, r
     assert left_out(fitted, table) == [*range(8)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("rule", "column", "change"),
     [

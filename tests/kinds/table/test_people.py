@@ -250,6 +250,7 @@ def test_one_that_looks_up_a_country_opens_without():
     assert "city determines land" in model.info()["rules"]
 
 
+@pytest.mark.slow
 def test_a_private_model_favours_its_own_rows_less(rng):
     """A survey of weakly related answers, which a small table's model could learn by heart."""
     answers = rng.normal(size=(2200, 3)) @ rng.normal(size=(3, 12)) + rng.normal(size=(2200, 12))

@@ -71,6 +71,7 @@ def test_rare_categories_are_pooled(tmp_path, dtype):
     assert model.fill(table.assign(pay=np.nan)[-2:]).job.tolist() == ["bishop"] * 2
 
 
+@pytest.mark.slow
 def test_the_membership_test_tells_a_copier_from_a_model(rng, monkeypatch):
     table = pd.DataFrame(rng.normal(size=(400, 6)).round(2))
     model = undiffuse.train(table, holdout=0.25, **QUICK)

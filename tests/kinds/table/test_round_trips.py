@@ -109,6 +109,7 @@ def test_a_dataframe_comes_back_through_the_codec(fitted, table, levels):
     assert_same(result.reset_index(), table.reset_index())
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_every_dtype_is_sampled_filled_and_written(rng, tmp_path):
     table = pd.DataFrame(

@@ -25,6 +25,7 @@ def folder(tmp_path_factory):
     return path
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(4, 4), (3, 11), (23, 14)])
 def test_a_picture_of_any_size_comes_out_nearer_the_truth_than_by_interpolation(
     folder, shape, rng, monkeypatch
@@ -51,6 +52,7 @@ def test_files_keep_their_names_and_proportions(folder, command, rng):
     assert "give one, or a folder" in command(f"sample {folder} -o none.png")[2]
 
 
+@pytest.mark.slow
 def test_a_folder_of_mixed_sizes_makes_its_own_pairs_also_for_a_report(album, monkeypatch):
     monkeypatch.setattr(
         "undiffuse.kinds.grids.report.gallery.dino", undiffuse.report.general.curves

@@ -43,6 +43,7 @@ def test_symmetries_move_an_aligned_grid_with_its_item():
     assert [Symmetries(shape).size for shape in [(5,), (4, 5), (3, 4, 4)]] == [1, 2, 4]
 
 
+@pytest.mark.slow
 def test_augmentation_does_not_leak_into_samples(rng):
     """Every signal rises. A quarter of those trained on were mirrored, and fell."""
     signals = np.linspace(-1, 1, 8) + rng.normal(0, 0.1, (200, 8))

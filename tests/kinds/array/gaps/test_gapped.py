@@ -19,6 +19,7 @@ def sea(rng):
     return xr.DataArray(values, coords, name="sst", attrs={"units": "K"})
 
 
+@pytest.mark.slow
 def test_it_learns_though_no_item_is_complete(rng):
     data = rng.multivariate_normal(np.zeros(6), COVARIANCE, 6000)
     data[np.arange(6000), rng.integers(6, size=6000)] = np.nan
@@ -97,6 +98,7 @@ def test_gaps_count_in_no_likelihood(sea, tmp_path):
     ).all()
 
 
+@pytest.mark.slow
 def test_a_model_of_gaps_is_judged_distilled_and_trained_on(sea, tmp_path):
     model = undiffuse.train(sea, condition=sea[:, ::2, ::2].fillna(290), **TINY)
     given, land = {"condition": sea[:, ::2, ::2]}, sea.isnull().all("time")
@@ -120,6 +122,7 @@ def test_what_cannot_take_gaps_says_so(sea):
         undiffuse.train(np.arange(40.0).reshape(20, 2) * [1, np.nan], **TINY)
 
 
+@pytest.mark.slow
 def test_land_is_found_by_its_coordinates(sea):
     land, turned = sea.isnull().all("time"), sea[:2, ::-1]
     model, whole = undiffuse.train(sea, crop=4, **TINY), undiffuse.train(sea, **TINY)

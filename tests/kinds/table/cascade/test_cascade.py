@@ -46,6 +46,7 @@ def test_a_model_and_its_student_keep_numbers_closer_than_their_bins(rng):
         assert np.median(np.abs(rows.a - rows.b)) < 0.04  # Anywhere in their bins gives 0.09.
 
 
+@pytest.mark.slow
 def test_a_small_table_keeps_an_effect_that_depends_on_a_group(rng):
     """Neither the dose nor the group says anything of the response alone."""
     group, dose = rng.choice([-1, 1], 400), rng.normal(size=400)

@@ -205,6 +205,7 @@ def test_a_count_of_nights_is_in_no_order_with_a_weight(fitted):
     assert [rule for rule in rules if ">" in rule] == ["left >= came"]
 
 
+@pytest.mark.slow
 def test_samples_conditions_and_filled_cells_keep_such_rules(rng):
     model = undiffuse.train(derived(visits(400)), iterations=10, width=8)
     rows = model.sample(300, given={"age": 40, "nights": 3})
