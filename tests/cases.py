@@ -9,7 +9,7 @@ import pandas as pd
 TINY = {"iterations": 4, "batch_size": 8, "width": 4, "precision": "float32"}
 RNG = np.random.default_rng(0)
 SIGNALS = RNG.normal(size=(40, 8)).cumsum(1).round(2)
-PICTURES = RNG.integers(0, 256, (12, 8, 8, 3), np.uint8)
+PICTURES = RNG.integers(0, 256, (20, 8, 8, 3), np.uint8)
 THETA = RNG.random((60, 2)).round(2)
 OBSERVED = RNG.normal(THETA, 0.2).round(2)
 TABLE = pd.DataFrame({"price": SIGNALS[:, 3], "kind": RNG.choice([*"abc"], 40)})

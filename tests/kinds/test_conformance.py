@@ -1,5 +1,6 @@
 """One suite for every registered kind. A new kind is tested by getting a case in tests/cases.py."""
 
+import copy
 import runpy
 from collections.abc import Callable
 from pathlib import Path
@@ -139,11 +140,18 @@ def evaluated(model, case, folder):
 
 
 def guided(model, case, folder):
-    """A model is guided away from itself, which changes nothing, or else from no condition."""
-    if case.given or model.config.kind == "pipeline":
-        return model.sample(2, guidance=2, **FEW | case.given)
-    samples = model.sample(2, guidance=2, guide=model, **FEW)
-    assert close(samples, model.sample(2, guidance=1, **FEW))
+    """Guidance leads away from no condition, or else from the same model with other weights."""
+    given = FEW | case.given
+    if model.config.kind == "pipeline":
+        builders = runpy.run_path(str(Path(__file__).parents[1] / "pretrained/conftest.py"))
+        builders["BUILDERS"]["sd1"]().save_pretrained(folder)
+        model, given = undiffuse.load(folder), FEW | {"prompt": "a heron"}
+    other = copy.deepcopy(model.denoiser)
+    for weight in other.parameters():
+        weight += 0.1
+    guide = {} if len(given) > 1 else {"guide": undiffuse.Model(model.config, other)}
+    samples = model.sample(2, guidance=9, **guide, **given)
+    assert not same(samples, model.sample(2, guidance=1, **given))
     return samples
 
 

@@ -1,4 +1,4 @@
-"""What a backbone is, and the table of their names."""
+"""The interface of a backbone, and the registry of backbones."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -18,10 +18,10 @@ Arguments = dict[str, Any]  # Plain values, which the model's folder keeps.
 
 @dataclass(frozen=True)
 class Inputs:
-    """What a network must take besides x and the time.
+    """These are the inputs that a network must take besides x and the time.
 
     Attributes:
-        classes: How many there are, if items have labels.
+        classes: The number of classes, if items have labels.
         condition: The layout of each item's vector or grid, if it has one.
         unordered: Whether the places of that grid are trials, whose order means nothing.
     """
@@ -32,12 +32,14 @@ class Inputs:
 
 
 class Backbone(ABC):
-    """One sort of network. A subclass needs only `name`, `design` and `build`.
+    """A backbone sizes and builds one sort of network.
+
+    A subclass needs only `name`, `design` and `build`.
 
     Attributes:
-        name: Its name in `BACKBONES`, by which a model's folder finds its builder.
+        name: The backbone's name in `BACKBONES`, which a model folder stores.
         widens: Whether `widened` does its job, so that the bounded head can be a default.
-        rate_factor: How many times the usual learning rate of VSD it bears.
+        rate_factor: The multiple of VSD's usual learning rate that the network tolerates.
     """
 
     name: ClassVar[str]
@@ -46,18 +48,18 @@ class Backbone(ABC):
 
     @abstractmethod
     def design(self, demand: Demand) -> Arguments:
-        """The arguments of the network that suits the data and the budget."""
+        """Return the arguments of the network that suits the data and the budget."""
 
     @abstractmethod
     def build(self, arguments: Arguments) -> nn.Module:
-        """A new network, to be called as `core.heads` describes."""
+        """Build a new network, which is called as `network(x, time, ...)`."""
 
     def narrow(self, layout: Layout) -> bool:
-        """Whether such items are too wide for their noise to pass through an affordable network."""
+        """Return whether an affordable network is too narrow to pass such items' noise."""
         return False
 
     def conditioned(self, arguments: Arguments, inputs: Inputs) -> Arguments:
-        """The arguments of a network that also takes `inputs`."""
+        """Return the arguments of a network that also takes labels or a condition."""
         if inputs.classes:
             raise InputError(f'A {self.name} model takes no labels: add `labels="none"`.')
         if inputs.condition:
@@ -65,26 +67,26 @@ class Backbone(ABC):
         return arguments
 
     def augmented(self, arguments: Arguments, size: int) -> Arguments | None:
-        """The arguments of a network that also takes `transform`, (B, size), if it can."""
+        """Return the arguments of a network that takes `transform`, (B, size), or None."""
         return None
 
     def periodic(self, arguments: Arguments) -> Arguments:
-        """The arguments of a network whose grid wraps around."""
+        """Return the arguments of a network whose grid wraps around at its edges."""
         raise InputError("`periodic` needs a grid, and a built-in U-Net.")
 
     def aimed(self, arguments: Arguments) -> Arguments:
-        """The arguments of a network that also takes `gap`, as that of an aimed `FlowMap` does."""
+        """Return the arguments of a network that takes a flow map's target, as `gap`."""
         raise InputError(
             f"A {self.name} network cannot be told a target, as ctm and meanflow need: use "
             "consistency."
         )
 
     def widened(self, arguments: Arguments, copies: int) -> Arguments:
-        """The arguments of a network that maps `copies` times the data's channels to as many."""
+        """Return the arguments of a network with `copies` times the data's channels."""
         return arguments
 
     def predicting(self, network: nn.Module, target: str, schedule: Schedule) -> nn.Module:
-        """The network as `core.Predicting` calls it: on the scales and the time of `schedule`."""
+        """Adapt the network to the scales and the time of `schedule`, for `Predicting`."""
         return Standardised(network, target, schedule)
 
 

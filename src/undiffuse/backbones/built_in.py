@@ -1,4 +1,4 @@
-"""What the library's own networks share: their inputs, and the choice of their width."""
+"""The base of the library's own backbones, which gives them their inputs and their width."""
 
 from abc import abstractmethod
 from typing import ClassVar
@@ -14,7 +14,7 @@ WIDEST_PASSED = 128
 
 
 class BuiltIn(Backbone):
-    """A network of `undiffuse.nets`, as wide as the budget can train and the data can support.
+    """A built-in backbone is as wide as the budget can train and the data can support.
 
     Attributes:
         narrowest: The least width that is chosen.
@@ -31,14 +31,14 @@ class BuiltIn(Backbone):
 
     @abstractmethod
     def arguments(self, layout: Layout, width: int) -> Arguments:
-        """Of the network of that width."""
+        """Return the arguments of the network of that width."""
 
     @abstractmethod
     def multiplications(self, layout: Layout, width: int) -> float:
-        """About how many it takes for one item."""
+        """Estimate the multiplications in one item's forward pass."""
 
     def entering(self, layout: Layout) -> int:
-        """How many values the first layer maps to `width` features."""
+        """Return how many values the first layer maps to `width` features."""
         if not layout.spatial:
             raise InputError(
                 f'A {self.name} needs a grid: if these are signals, add `channel_axis="none"`.'
@@ -67,7 +67,7 @@ class BuiltIn(Backbone):
         return self.arguments(layout, demand.width or width)
 
     def conditioned(self, arguments: Arguments, inputs: Inputs) -> Arguments:
-        """A vector or a grid has a further channel, which says whether it is given."""
+        """Add the classes, and a condition's channels with one that says if it is given."""
         arguments = arguments | {"classes": inputs.classes}
         if layout := inputs.condition:
             arguments["extra" if layout.spatial else "vector"] = layout.channels + 1

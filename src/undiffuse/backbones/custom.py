@@ -1,4 +1,4 @@
-"""A module that the user hands in. A folder names no code, so it is handed in again to load."""
+"""The backbone of a user's own module. A folder names no code, so `load` needs it again."""
 
 from torch import nn
 
@@ -9,7 +9,7 @@ from undiffuse.parts import ModelParts
 
 
 class Custom(Backbone):
-    """It has no arguments, and is trusted to take the labels and conditions that the data has."""
+    """This backbone wraps the user's module, which is trusted to take the data's conditions."""
 
     name = "custom"
 
@@ -27,7 +27,7 @@ class Custom(Backbone):
 
 
 def find_backbone(network: Arguments, module: nn.Module | None) -> Backbone:
-    """The backbone of a config's `network`, given the module that the user handed in, if any."""
+    """Return the backbone of a config's `network`, given the user's module, if any."""
     if network["kind"] != Custom.name:
         if module is not None:
             raise InputError("This model builds its own network: leave `network` out.")
@@ -40,5 +40,5 @@ def find_backbone(network: Arguments, module: nn.Module | None) -> Backbone:
 
 
 def custom_module(model: ModelParts) -> nn.Module | None:
-    """The module that was handed in for `model`, if one was."""
+    """Return the module that the user handed in for `model`, or None."""
     return model.denoiser.bare if model.config.network["kind"] == Custom.name else None

@@ -12,7 +12,7 @@ BLOCKS = 3
 
 
 class MLPBackbone(BuiltIn):
-    """It takes an item of any shape as one vector."""
+    """This backbone builds a residual MLP, which takes an item of any shape as one vector."""
 
     name = "mlp"
     channel_argument = "size"
@@ -22,7 +22,7 @@ class MLPBackbone(BuiltIn):
         return {"size": layout.size, "width": width, "blocks": BLOCKS}
 
     def multiplications(self, layout: Layout, width: int) -> float:
-        """The blocks, the first and last layers, and the modulation by the time."""
+        """Count the blocks, the first and last layers, and the time's modulation."""
         return 2 * BLOCKS * width**2 + 2 * width * layout.size + 400 * width
 
     def entering(self, layout: Layout) -> int:

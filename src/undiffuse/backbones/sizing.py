@@ -1,4 +1,4 @@
-"""How much work a run can afford.
+"""The work that a run can afford, from which networks and batches are sized.
 
 Sizes follow from a nominal speed for each sort of device, never from a clock, so that the same
 command always builds the same network. The speeds are round figures, set so that a default run on
@@ -23,19 +23,19 @@ CORE_SPEED, ACCELERATOR_SPEED, BFLOAT16_GAIN = 3.6e10, 2e12, 1.45  # Operations 
 
 
 def widths_from(least: int) -> list[int]:
-    """The usual widths of at least `least`, or else the next multiple of 64."""
+    """List the usual widths of at least `least`, or else the next multiple of 64."""
     return [width for width in WIDTHS if width >= least] or [64 * math.ceil(least / 64)]
 
 
 @dataclass(frozen=True)
 class Demand:
-    """What a backbone sizes its network for.
+    """A demand describes the data and the budget for which a backbone sizes its network.
 
     Attributes:
-        layout: Of an encoded item.
-        items: How many there are to train on.
-        values: About how many numbers those hold.
-        multiplications: How many the budget allows for one item's forward pass.
+        layout: The shape of an encoded item.
+        items: The number of training items.
+        values: The approximate count of numbers in the training data.
+        multiplications: The multiplications that the budget allows in one item's forward pass.
         width: The width that the user chose, if any.
         cropped: Whether items are crops, which lie in no particular place.
         filtered: Whether the head takes the noise away, so that the network need not pass it.
@@ -67,22 +67,28 @@ class Allowance:
 
     @property
     def seconds(self) -> float:
-        """The time allowed, or the time that the iterations stand for."""
+        """The length of the run in seconds, which is estimated if it is given in iterations."""
         return self.settings.seconds or 120 * (self.settings.iterations or 0) / UPDATES
 
     @property
     def speed(self) -> float:
-        """Operations a second. With `iterations` alone, the count of cores decides nothing."""
+        """The device's nominal operations a second. Cores count only in a timed run."""
         threads = min(8, torch.get_num_threads()) * team.size if self.settings.seconds else 2
         speed = CORE_SPEED * threads if self.device.type == "cpu" else ACCELERATOR_SPEED
         return speed * (BFLOAT16_GAIN if self.precision == torch.bfloat16 else 1)
 
     def multiplications(self, batch_size: int) -> float:
-        """For one item's forward pass. Each is two operations, and an update is three passes."""
+        """Return the multiplications allowed in one item's forward pass.
+
+        Each is two operations, and an update costs three passes.
+        """
         return self.speed * math.sqrt(120 * self.seconds) / UPDATES / (6 * batch_size)
 
     def batch_size(self, layout: Layout) -> int:
-        """512 vectors or 32 small images. Large items get fewer; long runs and GPUs more."""
+        """Return the default batch size, which is 512 vectors or 32 small images.
+
+        Large items get fewer, and long runs and GPUs more.
+        """
         most, each = (32, 2**15) if layout.spatial else (512, 2**18)
         size = max(8, min(most, each // math.prod(layout.spatial or layout.shape)))
         if self.device.type != "cpu":

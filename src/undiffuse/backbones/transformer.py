@@ -16,7 +16,7 @@ def _tokens(layout: Layout, patch: int) -> int:
 
 
 class TransformerBackbone(BuiltIn):
-    """It takes the finest patches that make no more than `most_tokens`."""
+    """This backbone builds a transformer on the finest patches within `most_tokens`."""
 
     name = "transformer"
     blocks: ClassVar[int] = 4

@@ -14,7 +14,7 @@ COARSEST = 16  # Positions in the last stage, which attention then joins.
 
 
 def _stages(layout: Layout, width: int) -> tuple[int, list[int], list[int], list[int]]:
-    """The patch's side, and each stage's positions, width and blocks."""
+    """Return the patch's side, and each stage's positions, width and blocks."""
     patch = 1 if math.prod(layout.spatial) <= 100 else 2
     positions: list[int] = []
     while not positions or positions[-1] > COARSEST:
@@ -26,7 +26,7 @@ def _stages(layout: Layout, width: int) -> tuple[int, list[int], list[int], list
 
 
 class UNetBackbone(BuiltIn):
-    """Its stages halve the grid until one sees the whole."""
+    """The default U-Net for grids halves the resolution until one stage sees the whole."""
 
     name = "unet"
     narrowest, support = 16, 1
@@ -37,7 +37,7 @@ class UNetBackbone(BuiltIn):
         return shape | {"widths": widths, "blocks": blocks, "patch": patch}
 
     def multiplications(self, layout: Layout, width: int) -> float:
-        """A block is two convolutions of side 3."""
+        """Count the blocks, each of which is two convolutions of side 3."""
         _, *stages = _stages(layout, width)
         pairs = sum(places * wide**2 * blocks for places, wide, blocks in zip(*stages, strict=True))
         return 2 * 3 ** len(layout.spatial) * pairs
@@ -62,7 +62,7 @@ NARROWEST, AMPLE = 96, 256  # Of the last stage. Past the second, finer patches 
 
 
 def _patch_arguments(layout: Layout, patch: int, width: int) -> Arguments:
-    """Each finer stage is about half as wide, and none narrower than a patch of 4 x 4 x 3."""
+    """Make each finer stage half as wide, and none narrower than a 4 x 4 RGB patch."""
     stages = 1
     while math.prod(math.ceil(n / (patch << stages - 1)) for n in layout.spatial) > PATCH_COARSEST:
         stages += 1
@@ -79,23 +79,26 @@ def _patch_arguments(layout: Layout, patch: int, width: int) -> Arguments:
 
 
 def _patch_multiplications(arguments: Arguments) -> float:
-    """Of the blocks, each of which is two convolutions of side 3."""
+    """Count the blocks' multiplications. Each is two convolutions of side 3."""
     places = math.prod(math.ceil(n / arguments["patch"]) for n in arguments["spatial"])
     stages = enumerate(zip(arguments["widths"], arguments["blocks"], strict=True))
     return sum(18 * places / 4**depth * wide**2 * blocks for depth, (wide, blocks) in stages)
 
 
 class PatchUNet(UNetBackbone):
-    """The budget buys width first, and then finer patches."""
+    """The U-Net for photographs works on large patches, under a head that removes the noise.
+
+    A larger budget buys width first, and then finer patches.
+    """
 
     name = "unet-patches"
 
     def suits(self, demand: Demand) -> bool:
-        """Whether the noise need not fit through. If it must, the plain U-Net stands in."""
+        """Return whether the noise need not pass through. If it must, the plain U-Net is used."""
         return demand.filtered
 
     def patch(self, layout: Layout) -> int:
-        """The side of the coarsest patch."""
+        """Return the side of the coarsest patch."""
         side = math.prod(layout.spatial) ** (1 / len(layout.spatial))
         return min(LARGEST_PATCH, max(1, round(side / math.sqrt(FIRST_POSITIONS))))
 
@@ -124,7 +127,7 @@ MOST_CHANNELS = 32  # That its finest stage, of at least 48 features, can pass o
 
 
 class FineUNet(PatchUNet):
-    """Each latent is a patch already. Joining 2 x 2 of them gave far worse pictures."""
+    """The U-Net for latents has no patches, as joining 2 x 2 latents gave far worse images."""
 
     name = "unet-fine"
 
@@ -150,7 +153,9 @@ VALUES_PER_WEIGHT = 3  # With fewer, it soon learns the noise by heart.
 
 
 class FrameUNet(UNetBackbone):
-    """Noise is told from signal within a few pixels, so its work is spent on the two finest scales.
+    """The U-Net for denoising is shallow and has no attention, so it takes frames of any size.
+
+    Noise is told from signal within a few pixels, so its work is spent on the two finest scales.
 
     In trials on photographs and micrographs, that denoised better in the same time than a third
     stage or a wider second one. Items that are not crops get the usual U-Net.

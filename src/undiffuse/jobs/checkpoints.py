@@ -1,4 +1,4 @@
-"""Saving a run, and resuming it only as the run that it was."""
+"""Saving a run's checkpoints, and resuming only with the same data and settings."""
 
 import json
 import time
@@ -28,11 +28,11 @@ INCIDENTAL = {"device", "checkpoint_seconds", "accumulate", "compile", "tensorbo
 
 
 class Checkpointer:
-    """Links a run to its folder, if it has one. Only the first process reads and writes.
+    """A checkpointer links a run to its folder. Only the first process reads and writes.
 
     Attributes:
-        resuming: Whether the folder holds this run.
-        complete: Whether that run has ended.
+        resuming: Whether the folder holds a checkpoint or the finished model of this run.
+        complete: Whether the run in the folder has finished.
     """
 
     def __init__(self, output: PathName | None, settings: Running, device: torch.device) -> None:
@@ -59,13 +59,16 @@ class Checkpointer:
                 )
 
     def same_settings(self, settings: Running) -> None:
-        """Record them, and refuse to resume with others."""
+        """Record the settings, and refuse to resume a run that had others."""
         self._refuse_changes(
             "settings", settings.summary(), "`{name}` was {then}, and is now {now}"
         )
 
     def same_inputs(self, digests: dict[str, str]) -> None:
-        """Likewise. All processes must have the same ones, too."""
+        """Record the inputs' digests, and refuse to resume a run that had others.
+
+        All processes must have the same inputs, too.
+        """
         self._refuse_changes("inputs", digests, "{name} changed")
         if processes.largest(digests != processes.first(lambda: digests))[0]:
             raise InputError("The processes have different data: give each machine the same files.")
@@ -88,7 +91,7 @@ class Checkpointer:
         return plan[name]
 
     def _saved_model(self) -> Path | None:
-        """The folder, if its model is this run's: a checkpoint is written before the model."""
+        """Return the folder if its model is this run's, which is written second."""
         if (
             self.path
             and self.resuming
@@ -98,32 +101,32 @@ class Checkpointer:
         return None
 
     def saved_config(self) -> Config | None:
-        """Of a run that is resumed. It keeps its codec, even if this release would fit another."""
+        """Return the config of the run that is resumed, or None for a new run."""
         folder = processes.first(self._saved_model)
         return processes.first(lambda: read_config(folder)) if folder else None
 
     def initial_model(
         self, init: ModelSource | None, network: nn.Module | None
     ) -> ModelParts | None:
-        """The model of `init`. Once a run has saved its own, that one says all that is needed."""
+        """Open the model in `init`, or the run's own once it has saved one."""
         if init is None or isinstance(init, ModelParts):
             return init
         return open_model(self._saved_model() or init, self._device, network)
 
     def begin(self, state: RunState) -> None:
-        """Bring `state` to where the run had come, and lock the folder."""
+        """Restore `state` from the checkpoint, if there is one, and lock the folder."""
         if self.resuming:
             self._restore(state)
         if folder := self._folder:
             processes.first(lambda: folder.lock(fresh=not self.resuming))
 
     def release(self) -> None:
-        """Let another run have the folder."""
+        """Unlock the folder, so that another run may use it."""
         if self._folder:
             self._folder.unlock()
 
     def status(self, state: RunState, finished: bool) -> dict[str, Any]:
-        """The run's report so far."""
+        """Return the report of the run so far."""
         return self._identity | {
             "finished": finished,
             "batch_size": state.task.batch_size,
@@ -134,7 +137,7 @@ class Checkpointer:
         }
 
     def save(self, state: RunState) -> None:
-        """The state, and then the model as it is so far."""
+        """Write the checkpoint, and then the model as it is so far."""
         if not self.path:
             return
         groups = {

@@ -1,4 +1,4 @@
-"""Whether a trained model can work at all."""
+"""Checks that a trained model is good enough to be used at all."""
 
 import copy
 from collections.abc import Iterator, Mapping
@@ -25,7 +25,7 @@ class _Nothing(nn.Module):
 def against_gaussian(
     model: ModelParts, recipe: Recipe, data: TrainingSet, batch_size: int
 ) -> float | None:
-    """The model's held-out loss over that of a Gaussian fit to its data, at the same noise.
+    """Return the ratio of the model's validation loss to that of a fitted Gaussian.
 
     With no items held out it is the training loss. It is None where the loss is not a distance.
     """
@@ -43,7 +43,7 @@ def against_gaussian(
 
 
 def doubts(report: Mapping[str, Any]) -> Iterator[str]:
-    """Warnings, from the report of the run that made a model.
+    """Yield warnings about a model, from the report of the run that made it.
 
     A run that had a `Caution` reports its margin as "chance", and its model needs no updates.
     """

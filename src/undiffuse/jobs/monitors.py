@@ -1,4 +1,4 @@
-"""What a run measures of its model as it goes, always at the same noise."""
+"""Validation during a run, always at the same noise so that measurements can be compared."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -22,9 +22,10 @@ Metrics = dict[str, Any]
 
 
 class Monitor(Protocol):
-    """`decisive` names the figure whose least value marks the best weights, if there is one.
+    """A monitor measures a model during its run.
 
-    Later weights also win within `slack` of it.
+    The weights with the least value of the metric `decisive` are kept. Later weights also win if
+    they come within the share `slack` of it.
     """
 
     decisive: str
@@ -34,13 +35,13 @@ class Monitor(Protocol):
 
 
 def fixed_loss(objective: nn.Module, data: TrainingSet, batch_size: int, held_out: bool) -> float:
-    """The mean loss over the same few batches each time."""
+    """Return the mean loss over the same few batches each time."""
     batches = data.batches(batch_size, data.seed + 1, held_out)
     return mean_loss(objective, batches, range(VALIDATION_BATCHES))
 
 
 class Losses:
-    """The loss on trained and on held-out items."""
+    """This monitor measures the training loss and the validation loss."""
 
     decisive, slack = "validation_loss", 0.0
 
@@ -66,7 +67,7 @@ class Losses:
 
 
 class SampleDistance:
-    """The distance from `reference`, encoded items, to as many samples for `conditions`.
+    """This monitor measures the distance between samples and the items of `reference`.
 
     It is for few-step generators, whose losses say little. `describe` gives the items' vectors.
     """
@@ -84,6 +85,7 @@ class SampleDistance:
         self._describe = describe
 
     def at(self, model: ModelParts, steps: int, guidance: Mapping[str, Any]) -> float:
+        """Return the distance of the samples that take `steps` network calls."""
         count = len(self._reference)
         settings = Sampling(
             n=count, steps=steps, seed=self._seed, condition=self._conditions, **guidance

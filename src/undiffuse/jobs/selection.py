@@ -1,4 +1,4 @@
-"""What a run chooses at its end, by samples: whether and how its model is guided by default."""
+"""The choice of a model's default guidance, which is made by sampling at the end of a run."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -36,7 +36,7 @@ def choose_guidance(
     seen: int,
     settings: Sampling,
 ) -> tuple[ModelParts, dict[str, float]]:
-    """The model with the default whose samples the judge finds nearest, and each trial's distance.
+    """Try several guidances, and return the model with the best and each one's distance.
 
     Args:
         early: The model's own weights from early in the run, for autoguidance.

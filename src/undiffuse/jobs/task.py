@@ -1,4 +1,4 @@
-"""What a run is to do, and how far it has come."""
+"""The description of a run, and the state that it has reached."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -21,7 +21,7 @@ LONG_GAMMA = 6.94  # The exponent of an average over a tenth of the run.
 
 @dataclass(frozen=True)
 class Task:
-    """All that differs between one run and another.
+    """A task holds all that differs between runs, whether they train or distil.
 
     Attributes:
         denoiser: The part of `objective` that is to be the model.
@@ -32,7 +32,7 @@ class Task:
             model, those weights and the count of items seen, and gives the model to save and more
             for the report.
         finish: The last step for the trained model, which returns the codec to save with it.
-        attachments: Those of the model.
+        attachments: The tensors that the model needs besides its weights.
         smallest_batch: The fewest items that one pass can take.
         opening: What was read and built, to be told at the start.
         notices: What the user should hear at the start.
@@ -56,12 +56,12 @@ class Task:
 
 
 class RunState:
-    """All that changes in a run, which is all that a checkpoint holds.
+    """The state holds all that changes in a run, which is what a checkpoint stores.
 
     Attributes:
-        model: Of the averaged weights.
-        longer: A second average, to choose from at the end.
-        early: The averaged weights as they were early in the run, to guide by.
+        model: The model with the EMA weights.
+        longer: A second and longer EMA, to choose from at the end.
+        early: The EMA weights from early in the run, for autoguidance.
         due: The number of the next measurement.
         history: The measurements so far.
     """

@@ -1,4 +1,4 @@
-"""Going on from a trained model's weights: what a new run inherits, and what it may not change."""
+"""Fine-tuning: the settings and the weights that a run takes over from the model in `init`."""
 
 from dataclasses import replace
 
@@ -18,7 +18,7 @@ FIXED += ["rule", "rules", "pool", "person", "keep_outliers"]
 
 
 def inherited(settings: Training, init: ModelParts) -> Training:
-    """The settings, with the objective and the cutting of items that `init` had."""
+    """Return the settings, completed by the objective and the preprocessing of `init`."""
     config, earlier = init.config, init.config.training.get("settings", {})
     for name in FIXED:
         if getattr(settings, name) not in (None, earlier.get(name)):
@@ -75,7 +75,7 @@ def _require_same_names(weights: dict[str, torch.Tensor], fresh: dict[str, torch
 
 
 def adopt(head: Head, init: ModelParts, classes: list[str]) -> None:
-    """Give `head` the weights of `init`. A class that is new starts as no class at all.
+    """Load the weights of `init` into `head`. A new class starts as the unconditional one.
 
     An input that is new starts without effect.
     """

@@ -1,4 +1,4 @@
-"""What a kind's abilities give."""
+"""The results of a kind's abilities: scores, denoised and filled items, and forecasts."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -15,13 +15,15 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Scores:
-    """An entry for each item. For integer data a density is a probability, as a bin has width 1.
+    """Scores hold the log-likelihood of each item.
+
+    For integer data the density is a probability, as each value has a bin of width 1.
 
     Attributes:
         method: "ode" or "elbo".
-        log_density: In nats, in the data's own units: (N,).
-        bits_per_dim: The same, negated, in bits for each value: (N,).
-        std_error: Of `log_density`: (N,).
+        log_density: The log-density in nats, in the data's own units: (N,).
+        bits_per_dim: The negative log-density in bits for each value: (N,).
+        std_error: The standard error of `log_density`: (N,).
         terms: The parts of a bound, in bits/dim: each (N,).
         surprising_column: For a table, the name of each row's most surprising column: (N,).
         keys: For a table, its index and the columns that identify its rows, if it has any.
@@ -40,7 +42,7 @@ class Scores:
 
     @property
     def rank(self) -> np.ndarray:
-        """Each item's place among these, from 1 for the lowest `log_density`: (N,)."""
+        """The rank of each item, from 1 for the lowest `log_density`: (N,)."""
         return self.log_density.argsort(kind="stable").argsort() + 1
 
     def to_frame(self) -> "pd.DataFrame":
@@ -61,7 +63,7 @@ class Scores:
 
     @staticmethod
     def join(parts: Sequence["Scores"]) -> "Scores":
-        """The items of several, one after another."""
+        """Concatenate the scores of several batches."""
         columns = zip(*((p.log_density, p.bits_per_dim, p.std_error) for p in parts), strict=True)
         density, bits, error = map(np.concatenate, columns)
         terms = {name: np.concatenate([p.terms[name] for p in parts]) for name in parts[0].terms}
@@ -75,7 +77,7 @@ class Scores:
 
 
 class ScoreBatches(NamedTuple):
-    """The scores of `items` items, which are worked out as they are asked for."""
+    """The scores of `items` items come in `batches`, each computed when it is asked for."""
 
     batches: Iterator[Scores]
     items: int
@@ -83,7 +85,7 @@ class ScoreBatches(NamedTuple):
 
 @dataclass(frozen=True)
 class Denoised:
-    """The result of denoising.
+    """The result of denoising is a posterior mean, with optional samples and uncertainty.
 
     Attributes:
         mean: The posterior mean, shaped as the items.
@@ -101,7 +103,7 @@ class Denoised:
 
 @dataclass(frozen=True)
 class Filled:
-    """The result of filling, with its uncertainty.
+    """The result of filling holds the completed items and their uncertainty.
 
     Attributes:
         values: The items without their gaps; with `draws`, (N, draws, ...).
@@ -117,7 +119,7 @@ class Filled:
 
 
 class DenoisingJob(Protocol):
-    """One denoising of some items. Iterating gives the results, a batch at a time."""
+    """A denoising job yields its results a batch at a time when it is iterated over."""
 
     notices: list[str]
     noise_std: float
@@ -125,23 +127,23 @@ class DenoisingJob(Protocol):
     def __iter__(self) -> Iterator[Denoised]: ...
 
     def result(self) -> Denoised:
-        """For all items at once. The notices are raised as warnings."""
+        """Denoise all items, and raise the job's notices as warnings."""
 
     def error(self) -> float:
-        """SURE's estimate of the RMS error that is left, in the data's units.
+        """Estimate by SURE the RMS error that is left, in the data's units.
 
         It is NaN if `doubt` gives a reason.
         """
 
     def doubt(self) -> str | None:
-        """Why `error` cannot be trusted, if it cannot."""
+        """Return the reason why `error` cannot be trusted, or None if it can."""
 
     def write(self, paths: dict[str, Path], track: Track) -> None:
         """Write each field of `Denoised` that `paths` names."""
 
 
 class FillingJob(Protocol):
-    """One filling of `filled` values, in `count` items."""
+    """A filling job completes `filled` missing values in `count` items."""
 
     notices: list[str]
     filled: int
@@ -155,7 +157,7 @@ class FillingJob(Protocol):
 
 
 class ForecastJob(Protocol):
-    """One forecast of `count` series, `horizon` steps ahead, from `paths` paths of each."""
+    """A forecast job continues `count` series by `horizon` steps, from `paths` paths each."""
 
     notices: list[str]
     count: int
@@ -163,6 +165,6 @@ class ForecastJob(Protocol):
     paths: int
 
     def result(self) -> Any:
-        """As a DataFrame."""
+        """Return the forecast as a DataFrame."""
 
     def write(self, path: Path, track: Track) -> None: ...

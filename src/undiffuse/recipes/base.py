@@ -1,4 +1,4 @@
-"""What a recipe for learning from data is, and the table of their names."""
+"""The interface of a recipe for learning from data, and the registry of recipes."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -26,21 +26,21 @@ from undiffuse.training.muon import optimisers
 
 @dataclass(frozen=True)
 class Profile:
-    """What a kind tells a recipe about its encoded training data.
+    """A profile tells a recipe what it needs to know of the encoded training data.
 
     Attributes:
         spectrum: A Gaussian fit to the clean items.
         solver: The solver that suits such data.
-        steps: The network calls that it needs.
+        steps: The number of network calls (NFE) that the solver needs.
         finest: The lowest sigma / alpha that is worth learning. The default is EDM's.
         clipped: Whether the values have a range, which samples are to keep.
         bin_width: For integers, the least distance between two values.
         noise_level: The deviation of the noise that the items come with.
-        some_clean: Whether clean items come with those.
+        some_clean: Whether clean items come with the noisy ones.
         features: A trained network from encoded items to layers of features, for a loss in them.
         grid: The spacing of the solver's levels.
         items: The number of independent items, which sets the strength of a prior on the weights.
-        private: Whether the items are people's, whom that prior is to hide.
+        private: Whether the items are people's, whom the prior on the weights is to hide.
     """
 
     spectrum: Spectrum
@@ -59,7 +59,9 @@ class Profile:
 
 @dataclass(frozen=True)
 class Recipe:
-    """Denoising by regression, with these four parts, each of which a setting can override.
+    """A recipe is one way to train: by default, denoising regression with four named parts.
+
+    A setting of the same name overrides each part.
 
     A subclass overrides `objective` for another loss, and what else goes with it.
 
@@ -70,7 +72,7 @@ class Recipe:
         weighting: The quantity whose error counts.
         compilable: Whether the loss needs only a first backward pass.
         judged_by_loss: Whether a lower held-out loss means a better model. If not, samples decide.
-        any_head: Whether it also trains the head that a kind brings.
+        any_head: Whether the loss can train a head that a kind brings, such as a table's.
         smallest_batch: The fewest items that one pass can take.
     """
 
@@ -86,11 +88,11 @@ class Recipe:
 
     @property
     def is_regression(self) -> bool:
-        """Whether the loss is the plain regression of DDPM, score matching, flows and EDM."""
+        """True if the loss is the plain regression of DDPM, score matching, flows or EDM."""
         return type(self).objective is Recipe.objective
 
     def configured(self, settings: Training) -> Self:
-        """With the parts that the settings choose for themselves."""
+        """Return the recipe with any head, schedule, levels or weighting of the user's."""
         if self.levels not in LEVELS:
             reason = f"is fixed by `objective={settings.objective!r}`: leave it out"
             settings.refuse(["levels", "weighting"], reason)
@@ -103,7 +105,10 @@ class Recipe:
         return replace(self, **chosen)
 
     def fitted(self, examples: Callable[[], Batch], classes: int, data: Profile) -> Self:
-        """With anything that it learns beforehand from items that are given at most a label."""
+        """Return the recipe with anything that it fits before training, such as a prior.
+
+        It is called only for items that are given nothing but a label.
+        """
         return self
 
     def resumed(self, sampler: Sampler) -> Self:
@@ -111,46 +116,57 @@ class Recipe:
         return self
 
     def prior(self, data: Profile) -> Spectrum:
-        """What sampling starts from."""
+        """Return the distribution that sampling starts from."""
         return data.spectrum
 
     def default_head(self, data: Profile, widens: bool, narrow: bool) -> str:
-        """The head, unless the user chose one. `widens` and `narrow` are the backbone's."""
+        """Return the head to use unless the user names one.
+
+        `widens` and `narrow` are what the `Backbone` says of itself and of the items.
+        """
         return "wiener" if narrow else self.head
 
     def lowest(self, data: Profile) -> float:
-        """The lowest sigma / alpha to train on."""
+        """Return the lowest sigma / alpha to train on."""
         return data.finest
 
     def span(self, data: Profile) -> Span:
-        """The levels to train: a discrete schedule's own, or from fine detail to drowned data."""
+        """Return the range of sigma / alpha to train on.
+
+        That is a discrete schedule's own, or else from the finest detail to where noise drowns the
+        data.
+        """
         schedule = build_schedule(self.schedule)
         if isinstance(schedule, Discrete):
             return schedule.span
         return self.lowest(data), max(20.0, 3 * data.spectrum.largest, 10 * data.noise_level)
 
     def sampler(self, data: Profile) -> Sampler:
-        """A noise or score head's error grows with the level, so only those clip each step."""
+        """Return the model's default sampler.
+
+        It clips each step only for a noise or score head, whose error grows with the level.
+        """
         span = sampled_span(self.span(data), data.spectrum)
         clip = data.clipped and self.head in ("noise", "score")
         return Solving(solver=data.solver, steps=data.steps, grid=data.grid, span=span, clip=clip)
 
     def level_distribution(self, span: Span, prior: Spectrum) -> Levels:
+        """Return the distribution of training levels over `span`."""
         return choose(LEVELS, self.levels, "levels")(span, build_schedule(self.schedule), prior)
 
     def objective(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module:
-        """A module from a `Batch` and the run's progress to a loss for each item."""
+        """Build the module that maps a batch to a loss for each item."""
         levels = self.level_distribution(denoiser.span, denoiser.prior)
         return objectives.Denoising(denoiser, build_schedule(self.schedule), levels, self.weighting)
 
     def yardstick(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module | None:
-        """An objective that takes any head, to compare a model with a Gaussian by, or None."""
+        """Build a loss by which the model can be compared with a Gaussian, or return None."""
         return self.objective(denoiser, data, batch_size)
 
     def optimisers(
         self, objective: nn.Module, rate: float | None, precision: torch.dtype
     ) -> list[torch.optim.Optimizer]:
-        """`rate` is the user's, if any."""
+        """Create the optimisers. `rate` is the user's learning rate, if any."""
         return optimisers(objective, rate, precision)
 
 

@@ -28,7 +28,9 @@ class _Reached(Exception):
 
 
 def perceived(network: Callable[[Tensor], list[Tensor]]) -> Features:
-    """Each place in each of a network's layers is a vector, and so is the last layer's mean.
+    """Wrap a pretrained network as features: each place in each layer is one vector.
+
+    The mean of the last layer is one more.
 
     A classifier is blind to much, and there a generator would drift. So the pictures, (B, C, H, W),
     count too: a thumbnail of the whole, each patch, and apart from that its finest detail. The
@@ -47,7 +49,7 @@ def perceived(network: Callable[[Tensor], list[Tensor]]) -> Features:
 
 
 def hidden(teacher: Head) -> Features | None:
-    """What the innermost stage of a teacher's U-Net sees, with no condition. Others have none."""
+    """Return the features of a teacher's innermost U-Net stage, or None if it is no U-Net."""
     if not isinstance(teacher.bare, UNet):
         return None
     block, _ = teacher.bare.innermost()
@@ -68,7 +70,7 @@ def hidden(teacher: Head) -> Features | None:
 
 @torch.no_grad()
 def moments(features: Features, real: Pool, classes: int, batch_size: int) -> list[Moments]:
-    """Those of each layer, from as many of the real items as fit in memory."""
+    """Compute each layer's moments, from as many real items as fit in memory."""
     parts: list[list[Tensor]] = []
     held = 0
     for start in range(0, min(len(real.items), MOST_ITEMS), batch_size):

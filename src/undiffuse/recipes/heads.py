@@ -1,4 +1,4 @@
-"""The heads by name: how each turns a network into a model's denoiser."""
+"""The heads by name, each with the function that wraps a network into a denoiser."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,10 +17,11 @@ Adapt = Callable[[nn.Module, str, Schedule], nn.Module]  # A backbone's `predict
 
 @dataclass(frozen=True)
 class HeadBuilder:
-    """How to build one sort of head.
+    """A head builder wraps a network in one sort of head, and says what that head needs.
 
     Attributes:
-        copies: How many times the data's channels its network takes and gives.
+        build: The function from a config, a network, a prior and an adapter to the head.
+        copies: The multiple of the data's channels that the network takes and gives.
         carries_noise: Whether the noise must pass through its network, to be taken away.
     """
 

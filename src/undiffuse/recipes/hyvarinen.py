@@ -9,6 +9,8 @@ from undiffuse.recipes.base import Profile, Recipe
 
 
 class Hyvarinen(Recipe):
+    """This recipe minimises Hyvärinen's loss, which needs a second backward pass."""
+
     compilable = False
 
     def objective(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module:

@@ -11,7 +11,7 @@ SPREAD = 1.3  # Of log(sigma / alpha). EDM's is 1.2 (Karras et al. 2022, arXiv:2
 
 
 def centre(spectrum: Spectrum) -> float:
-    """The log of the level where most is settled. For redundant data that is at higher noise.
+    """Return the log of the level at which most is decided, which redundancy raises.
 
     `strength` is the mean log deviation of the data's components, each weighted by its variance. It
     is 0 for white data. The line through it is a hand-set default.
@@ -22,7 +22,7 @@ def centre(spectrum: Spectrum) -> float:
 
 
 def sampled_span(span: Span, spectrum: Spectrum) -> Span:
-    """Sampling starts below the top of the span, which training seldom sees."""
+    """Return the range that sampling covers. It starts below the seldom trained top."""
     low, high = span
     return low, min(high, max(10.0, 1.5 * spectrum.largest, 5 * low))
 

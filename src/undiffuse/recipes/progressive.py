@@ -13,8 +13,10 @@ from undiffuse.recipes.starting import Opening
 
 
 class Halving(Method):
+    """This method halves the count of the student's steps again and again."""
+
     def check(self, steps: int | None) -> None:
-        """It can stop halving at any count."""
+        """Accept any step count, as the halving can stop at any."""
 
     def student(
         self, span: Span, spectrum: Spectrum, steps: int | None, start: Opening | None = None

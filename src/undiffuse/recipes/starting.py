@@ -1,4 +1,4 @@
-"""Where a few-step generator starts: from a mixture that is fitted to items, at a low level."""
+"""The start of a few-step generator: a mixture that is fitted to the data, at a low level."""
 
 import math
 from typing import NamedTuple
@@ -19,19 +19,22 @@ STRIDE = 2**0.25  # Between the levels that are tried.
 
 
 class Opening(NamedTuple):
-    """A generator's prior, and the sigma / alpha of its first call if the prior decides that."""
+    """A generator starts from `prior`, and at the sigma / alpha `ratio` if that is set."""
 
     prior: Clusters
     ratio: float | None = None
 
 
 def items_to_fit(seconds: float, size: int) -> int:
-    """How many items of `size` values a run can afford. The work grows with their square."""
+    """Return how many items of `size` values a run can afford to fit a mixture to.
+
+    The work grows with the square of their count.
+    """
     return max(16, min(int(MOST_ITEMS * min(1, seconds / 600) ** 0.5), MOST_VALUES // size))
 
 
 def _resolved(prior: Components, items: Tensor, labels: Tensor, ratio: float) -> float:
-    """How many dimensions of the items show through the noise: |clean - estimate|^2 / ratio^2."""
+    """Count the dimensions that show through the noise: |clean - estimate|^2 / ratio^2."""
     noise = torch.randn(items.shape, generator=torch.Generator().manual_seed(2**31 - 1))
     error = prior.estimate(items + ratio * noise, ratio, labels) - items
     return float(error.square().sum()) / len(items) / ratio**2

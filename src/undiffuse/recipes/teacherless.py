@@ -1,4 +1,4 @@
-"""A method of distillation, with the data itself in its teacher's place."""
+"""Training a few-step generator from scratch, with the data in the teacher's place."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -16,12 +16,12 @@ from undiffuse.recipes.starting import Opening, opening
 from undiffuse.training.loop import Batch
 
 KNEE = 15.0  # Without a teacher errors are mostly noise, and a low knee drops small modes.
-RATE = 1.5e-3
+RATE = 1.5e-3  # The default learning rate.
 
 
 @dataclass(frozen=True)
 class Teacherless(Recipe):
-    """Trains a few-step generator from scratch, by `method`."""
+    """This recipe trains a few-step generator from the data alone, by `method`."""
 
     method: Method
     start: Opening | None = None
@@ -33,6 +33,7 @@ class Teacherless(Recipe):
 
     @staticmethod
     def of(method: Method) -> "Teacherless":
+        """Return the recipe that trains by `method` without a teacher."""
         return Teacherless("edm", "ve", "ladder", "v", method)
 
     def fitted(self, examples: Callable[[], Batch], classes: int, data: Profile) -> Self:
@@ -50,7 +51,7 @@ class Teacherless(Recipe):
         return self.student or self.method.student(self.span(data), data.spectrum, None, self.start)
 
     def objective(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module:
-        """Without dropout, so that the student and its target are one function."""
+        """Build the loss without dropout, so that student and target are one function."""
         flow = FlowMap(denoiser.eval(), self.method.aimed)
         return self.method.loss(
             flow, None, self.sampler(data).span, max(KNEE, self.method.knee_of(flow))

@@ -1,4 +1,4 @@
-"""Clean arrays to train on, with any gaps."""
+"""The training set of arrays without noise, which may have missing values."""
 
 from dataclasses import replace
 from functools import cached_property, partial
@@ -41,7 +41,7 @@ FEWEST_FITTED, MOST_FITTED = 128, 2**18  # Items and values that the first guess
 def fit_codec(
     cropper: Cropper, examples: np.ndarray, held_out: np.ndarray, settings: Training
 ) -> ArrayCodec:
-    """For the items of `cropper`, whose gaps are NaN."""
+    """Fit a codec to the items of `cropper`, whose missing values are NaN."""
     survey = ItemStatistics(cropper, held_out)
     low, high, axis = survey.low, survey.high, cropper.axis
     codec = replace(
@@ -54,9 +54,10 @@ def fit_codec(
 
 
 class ArraySet(GridSet[ArrayCodec]):
-    """Whole pictures of 8 bits, which are made to be looked at, may get a default guidance.
+    """A training set of arrays, whose batches have NaN where values are missing.
 
-    Its batches have NaN at their gaps.
+    For whole 8-bit images, which are made to be looked at, `chooses_guidance` is true: the run then
+    ends by choosing a default guidance.
     """
 
     takes_gaps = True
@@ -87,7 +88,7 @@ class ArraySet(GridSet[ArrayCodec]):
         return fit_codec(cropper, self._examples, self._held_out, settings), []
 
     def widened(self, codec: ArrayCodec, cropper: Cropper) -> ArrayCodec:
-        """The gaps are those of the new data, and limits that it passes are dropped."""
+        """Extend an earlier codec to the new data's range and missing values."""
         survey = ItemStatistics(cropper, self._held_out)
         if survey.missing and not codec.incomplete:
             raise InputError(
@@ -106,7 +107,7 @@ class ArraySet(GridSet[ArrayCodec]):
         return IncompleteRecipe.of(recipe) if self.codec.incomplete else recipe
 
     def examples_with_gaps(self) -> Tensor:
-        """Encoded, with NaN."""
+        """Return the encoded examples, with NaN where values are missing."""
         return super().encoded_examples()
 
     def _fitted_examples(self) -> Tensor:
@@ -126,7 +127,10 @@ class ArraySet(GridSet[ArrayCodec]):
 
     @property
     def matches_tails(self) -> bool:
-        """Whether the run ends by matching its samples' tails. A condition would decide those."""
+        """True if the run ends by matching the tails of its samples to the data's.
+
+        A conditional model never does, as its condition decides the tails.
+        """
         return not self.condition and self.codec.is_nonlinear
 
     def calibrated_codec(self, model: ModelParts) -> ArrayCodec:
@@ -161,7 +165,7 @@ class ArraySet(GridSet[ArrayCodec]):
         return ", with ".join([super().summary(), *self.codec.remarks()])
 
     def assemble(self, items: Tensor, picked: Picked) -> tuple[Tensor, Condition]:
-        """A point mass is spread a little, so that it has a density."""
+        """Add a little noise to any point mass, such as zero rain, to give it a density."""
         items, condition = super().assemble(items, picked)
         if any(transform.point_masses for transform in self.codec.transforms):
             items = items + self.codec.point_mass_widths(items) * picked.normal(items)

@@ -1,4 +1,4 @@
-"""Crops of fine fields, each with the same part of its coarse one."""
+"""The training set of downscaling: crops of fine fields, each with its part of the coarse one."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -29,7 +29,7 @@ LEAST_DETAIL = 1e-4  # In encoded units.
 
 
 def _regress(x: Tensor, grid: Tensor) -> tuple[list[list[float]], list[float]]:
-    """Each channel's least-squares weights on (1, grid), and the deviation that they leave."""
+    """Regress each channel on (1, grid), and return the weights and the residuals' RMS."""
     inputs = torch.cat([torch.ones_like(grid[:, :1]), grid], 1).movedim(1, -1).flatten(0, -2)
     weights, details = [], []
     for target in x.transpose(0, 1).flatten(1):
@@ -42,13 +42,16 @@ def _regress(x: Tensor, grid: Tensor) -> tuple[list[list[float]], list[float]]:
 
 
 class DownscalingSet(ArraySet):
-    """The coarse field is never hidden from the network: without it, detail means nothing."""
+    """A training set of the residuals that a regression on the coarse field leaves.
+
+    The coarse field is never dropped out, since the detail means nothing without it.
+    """
 
     codec: DownscalingCodec
     condition: ChannelCodec
 
     def _coarse_codec(self, coarse: Cropper, settings: Training) -> ArrayCodec:
-        """Its transforms are chosen from its own values, unless the data is to have none."""
+        """Fit the coarse fields' codec, with transforms that suit their own values."""
         own = Training(transform="none" if settings.transform == "none" else None)
         shortest = np.min([coarse.spatial(row) for row, _ in coarse.items.shapes()], 0)
         rng = np.random.default_rng(self.seed)
@@ -110,6 +113,7 @@ class DownscalingSet(ArraySet):
         return Profile(Spectrum.fit(self.encoded_examples()), "dpm++2m-sde", STEPS)
 
     def calibrated_codec(self, model: ModelParts) -> ArrayCodec:
+        """Return the codec with the inflation that matches spread to error."""
         if not len(self.split.held_out):
             return self.codec
         count = max(4, min(32, 2**14 // self.codec.layout.size))
@@ -120,7 +124,7 @@ class DownscalingSet(ArraySet):
         return super().digests() | {"the condition": self._enlarged.coarse.digest()["the data"]}
 
     def load(self, rows: np.ndarray, corners: Corners) -> Tensor:
-        """The residuals, and after their channels those of the grid."""
+        """Return the residuals, followed along the channels by the enlarged coarse fields."""
         grid = self.condition.encode(self._grids.at(rows, corners))
         return torch.cat([self.codec.residual(super().load(rows, corners), grid), grid], 1)
 

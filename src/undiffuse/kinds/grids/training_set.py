@@ -1,4 +1,4 @@
-"""Arrays to train on, with their labels and conditions."""
+"""The base of the training sets of arrays, with their labels and conditions."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -37,7 +37,7 @@ ALL = slice(None)
 
 
 class Picked(NamedTuple):
-    """The rows and crops of `part` of a batch of `size` items, and that batch's generator."""
+    """A pick says which rows and crops make up `part` of a batch of `size` items."""
 
     rows: np.ndarray
     corners: Corners
@@ -46,17 +46,17 @@ class Picked(NamedTuple):
     part: slice
 
     def uniform(self) -> Tensor:
-        """A number for each row, which is the same however the batch is parted."""
+        """Draw a uniform number for each row, the same however the batch is divided."""
         return torch.from_numpy(self.rng.random(self.size)[self.part])
 
     def normal(self, like: Tensor) -> Tensor:
-        """Standard normal noise for the rows' items, likewise."""
+        """Draw standard normal noise for each row, the same however the batch is divided."""
         noise = self.rng.standard_normal((self.size, *like.shape[1:]), np.float32)
         return send(torch.from_numpy(noise[self.part]), like.device)
 
 
 def channels_of(items: Items, settings: Training) -> ChannelAxis:
-    """Where the user says that they are, or else the file; or where `crop` leaves room for them."""
+    """Find the channel axis: from the settings, the file, or the length of `crop`."""
     shape, crop = items.shape_of(0), settings.cropping
     wanted = items.channel_axis if settings.channel_axis == "auto" else settings.channel_axis
     if wanted == "auto" and isinstance(crop, tuple) and len(crop) == len(shape):
@@ -65,10 +65,12 @@ def channels_of(items: Items, settings: Training) -> ChannelAxis:
 
 
 class GridSet(TrainingSet[GridCodec], ABC):
-    """With `init`, the config of a model to go on from, its units are kept.
+    """A training set of arrays, which are read, split, cropped and encoded.
+
+    With `init`, the config of a model to fine-tune, that model's codec is kept.
 
     Attributes:
-        takes_gaps: Whether it can learn from items with gaps, which are then NaN.
+        takes_gaps: Whether items may have missing values, which are then NaN.
     """
 
     takes_gaps = False
@@ -119,15 +121,15 @@ class GridSet(TrainingSet[GridCodec], ABC):
         return cropper
 
     def default_crop(self, items: Items, axis: ChannelAxis, init: Config | None) -> Crop:
-        """The crop, if the settings have none."""
+        """Return the crop to use if the settings give none."""
         return None
 
     @abstractmethod
     def fit(self, cropper: Cropper, settings: Training) -> tuple[GridCodec, list[str]]:
-        """A new codec for the examples, and any notices."""
+        """Fit a new codec, and return it with any notices."""
 
     def read_conditions(self, cropper: Cropper, settings: Training, init: Config | None) -> None:
-        """Take in the user's vectors or grids, if there are any."""
+        """Read the vector or the grid that comes with each item, if there is one."""
         if init and bool(init.condition) != (settings.condition is not None):
             raise InputError(
                 "Give a `condition` if the earlier model was trained with one, and only then."
@@ -141,12 +143,13 @@ class GridSet(TrainingSet[GridCodec], ABC):
             self.notices += self._conditions.items.notices
 
     def choose_augmentation(self, wanted: bool | None) -> Augmentation | None:
-        """Measurements have none unless it is asked for, and then one that changes no value."""
+        """Choose the augmentation: by default none, and on request flips and turns."""
         if wanted and not self.codec.layout.spatial:
             raise InputError("`augment` is for images and grids, and these are vectors.")
         return Symmetries(self.codec.layout.spatial) if wanted else None
 
     def kept(self, codec: GridCodec, cropper: Cropper) -> tuple[GridCodec, list[str]]:
+        """Check that an earlier model's codec suits the items, and return it with notices."""
         batch = self._examples
         if not codec.takes(batch):
             raise InputError(
@@ -161,7 +164,7 @@ class GridSet(TrainingSet[GridCodec], ABC):
         return codec, [] if 0.05 < scale < 10 else [doubt]
 
     def widened(self, codec: GridCodec, cropper: Cropper) -> GridCodec:
-        """An earlier model's codec, with the extremes of these items too."""
+        """Extend an earlier model's codec to the range of these items."""
         return codec.widened(cropper.items, self._held_out)
 
     def encoded_examples(self) -> Tensor:
@@ -179,7 +182,7 @@ class GridSet(TrainingSet[GridCodec], ABC):
         return f"{super().summary()}, {len(self.classes) or 'no'} classes"
 
     def fits_on_device(self) -> bool:
-        """Whether whole items fit in a quarter of what a GPU has free."""
+        """Return whether all items fit in a quarter of the GPU's free memory."""
         if self.device.type != "cuda" or self.cropper.crop:
             return False
         return 16 * self.cropper.size * len(self.items) < torch.cuda.mem_get_info(self.device)[0]
@@ -192,13 +195,13 @@ class GridSet(TrainingSet[GridCodec], ABC):
         return torch.cat([part.to(self.device) for part in parts])
 
     def load(self, rows: np.ndarray, corners: Corners) -> Tensor:
-        """The items `rows`, encoded. It may be called in another thread."""
+        """Read and encode the items `rows`. This may run in another thread."""
         if self._resident is not None:
             return self._resident[send(torch.from_numpy(rows), self.device)]
         return self.codec.encode_measured(self.cropper.at(rows, corners))
 
     def stated(self, picked: Picked) -> Condition:
-        """All that is known of those items, on the CPU."""
+        """Return the labels and conditions of the picked items, on the CPU."""
         rows, corners = picked.rows, picked.corners
         condition = self._conditions(rows, corners) if self._conditions else Condition()
         if self.classes:
@@ -206,18 +209,18 @@ class GridSet(TrainingSet[GridCodec], ABC):
         return condition
 
     def given(self, picked: Picked) -> Condition:
-        """What the network is told of that."""
+        """Return the items' labels and conditions after the dropout that guidance needs."""
         return drop_out(self.stated(picked), picked.uniform)
 
     def pick(self, size: int, seed: int, number: int, held_out: bool, part: slice = ALL) -> Picked:
-        """Which items `part` of the batch `number` holds. Nothing is read."""
+        """Choose the rows and crops for `part` of batch `number`, without reading them."""
         rows = batch_rows(self.rows(held_out), size, seed, number)
         rng = np.random.default_rng([seed, number])
         corners = self.cropper.corners(rows, rng)
         return Picked(rows[part], corners and corners[part], rng, size, part)
 
     def assemble(self, items: Tensor, picked: Picked) -> tuple[Tensor, Condition]:
-        """The loaded items and what they are given, on the device."""
+        """Move the loaded items and their condition to the device."""
         return send(items, self.device), self.given(picked).to(self.device)
 
     def batch(self, size: int, seed: int, number: int, held_out: bool) -> tuple[Tensor, Condition]:
@@ -227,7 +230,7 @@ class GridSet(TrainingSet[GridCodec], ABC):
     def shares(
         self, size: int, seed: int, part: slice
     ) -> Callable[[int], tuple[Tensor, Condition]]:
-        """`part` of each batch, of which no more is read, and that while the last is trained on."""
+        """Return a function that loads only `part` of each batch, one batch ahead."""
 
         def load(number: int) -> tuple[Tensor, Picked]:
             picked = self.pick(size, seed, number, False, part)

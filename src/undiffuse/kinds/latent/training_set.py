@@ -1,4 +1,4 @@
-"""Latents to train on."""
+"""The training set of photographs in an autoencoder's latents."""
 
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
@@ -26,14 +26,14 @@ STEPS = 12  # Hand-set. As in pixels, a solver of first order did better than on
 
 @dataclass(frozen=True)
 class Encoded(Photographs):
-    """Pictures, with the name of an autoencoder and their latents under it: (N, C, h, w)."""
+    """Photographs come here with an autoencoder's name and their latents: (N, C, h, w)."""
 
     autoencoder: str = field(kw_only=True)
     latents: np.ndarray = field(kw_only=True)
 
 
 class LatentSet(PhotoSet):
-    """The autoencoder is never called."""
+    """A training set of cached latents, so that training never calls the autoencoder."""
 
     codec: LatentCodec
 
@@ -66,7 +66,7 @@ class LatentSet(PhotoSet):
         return replace(codec, autoencoder=self._name), []
 
     def choose_augmentation(self, wanted: bool | None) -> Augmentation | None:
-        """Mirrored latents are not quite those of the mirror image, but the network is told."""
+        """Mirror the latents, which is safe because the network is told of it."""
         return None if wanted is False else Mirror()
 
     def fits_on_device(self) -> bool:
@@ -83,5 +83,5 @@ class LatentSet(PhotoSet):
         return Profile(Spectrum.fit(self.encoded_examples()), "ancestral", STEPS)
 
     def judge(self) -> Judge | None:
-        """Decoding enough samples to compare would take longer than a run."""
+        """Return None, as decoding enough samples would take longer than the run."""
         return None

@@ -1,4 +1,4 @@
-"""Noisy arrays to train on, with any clean ones that come with them."""
+"""The training set of noisy arrays, with any clean ones that come with them."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -49,7 +49,7 @@ PEDESTAL = 16.0  # Photons, as in `NoisyCodec`.
 
 
 def _few_photons(noise: Noise, grids: np.ndarray) -> bool:
-    """Whether the noise is far from Gaussian, and `Thinning` suits it."""
+    """Return whether the noise is so far from Gaussian that `Thinning` suits it."""
     firsts = [lags[0] for lags in noise.correlation or () if lags]
     if not noise.gain or max(firsts, default=0) > STRONG:
         return False
@@ -63,14 +63,14 @@ def _noiseless(items: Tensor) -> Tensor:
 
 
 class AllSymmetries(Symmetries):
-    """Each is as likely as any other, as denoising averages over them all."""
+    """This augmentation draws all flips and turns equally, as denoising averages them."""
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         return rng.integers(2, size=(count, self.size))
 
 
 class CleanItems:
-    """The few clean items that go with noisy ones."""
+    """This class reads and batches the few clean items that come with noisy ones."""
 
     def __init__(self, codec: NoisyCodec, settings: Training, noisy: Cropper) -> None:
         self._codec, crop = codec, noisy.crop
@@ -95,7 +95,7 @@ class CleanItems:
         items.refuse_gaps()
 
     def notices(self) -> Iterator[str]:
-        """Encoded, the noisy items have a deviation of about 1."""
+        """Warn if the clean items' scale is far from the noisy ones', which is about 1."""
         yield from self.items.notices
         spread = float(self._codec.encode(self._examples).std())
         if not 0.02 < spread < 10:
@@ -112,7 +112,7 @@ class CleanItems:
 
 
 class NoisySet(GridSet[NoisyCodec]):
-    """Clean items, if there are any, stand at the end of each batch."""
+    """A training set of noisy items. Any clean ones stand at the end of each batch."""
 
     def __init__(
         self, data: Any, settings: Training, device: torch.device, init: Config | None
@@ -133,7 +133,7 @@ class NoisySet(GridSet[NoisyCodec]):
             self.notices += self._clean.notices()
 
     def default_crop(self, items: Items, axis: ChannelAxis, init: Config | None) -> Crop:
-        """A few large grids teach little as wholes, and much as crops."""
+        """Crop large grids unless there are many, as a few whole ones teach little."""
         if init:
             crop = init.origin.get("crop")
             return tuple(crop) if isinstance(crop, list) else crop
@@ -147,13 +147,13 @@ class NoisySet(GridSet[NoisyCodec]):
         return tuple(np.minimum(shortest, CROPS[axes]).tolist())
 
     def choose_augmentation(self, wanted: bool | None) -> Augmentation | None:
-        """Crops have it unless it is refused: it keeps a network from learning the noise."""
+        """Augment crops by default, which keeps a network from memorising the noise."""
         if self.cropper.crop and wanted is not False:
             return AllSymmetries(self.codec.layout.spatial)
         return super().choose_augmentation(wanted)
 
     def _surveyed(self, cropper: Cropper) -> tuple[np.ndarray, int]:
-        """Grids to estimate the noise in, and how many distinct values a channel has in those.
+        """Return grids to estimate the noise in, and the count of values behind them.
 
         Crops may be too small to show a spectrum, so they give way to larger windows.
         """

@@ -57,7 +57,10 @@ class PhotoSet(ArraySet):
         return Inputs(len(self.classes), vector)
 
     def initialise(self, head: Head) -> None:
-        """Also forget an earlier model's representations, as new data has other principal axes."""
+        """Reset the layer that reads representations, if the data is new.
+
+        Representations are principal components, which mean something else for other photographs.
+        """
         super().initialise(head)
         for name, weight in head.named_parameters() if self._is_new_data else ():
             if name.endswith("embed.vector.weight"):

@@ -1,4 +1,4 @@
-"""Simulations to train on."""
+"""The training set of simulation-based inference."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -33,6 +33,8 @@ LIMITS, DOUBT = (1.0, 1.5), 0.15  # A posterior is never made narrower: too wide
 
 
 class SimulationSet(ArraySet):
+    """A training set of a simulator's parameters, each with its output as condition."""
+
     condition: ObservationCodec
 
     def _read(self, data: Any, settings: Training, init: Config | None) -> Cropper:
@@ -44,7 +46,7 @@ class SimulationSet(ArraySet):
         return Cropper(items, cropper.axis)
 
     def fit(self, cropper: Cropper, settings: Training) -> tuple[ArrayCodec, list[str]]:
-        """Limits that are stated, or that hold mass, are the array codec's."""
+        """Fit a codec, with the prior's bounds wherever the array codec has no limit."""
         codec, notices = super().fit(cropper, settings)
         limits = []
         for channel, values in enumerate(self._examples.reshape(len(self._examples), -1).T):
@@ -60,7 +62,7 @@ class SimulationSet(ArraySet):
         ), notices
 
     def widened(self, codec: ArrayCodec, cropper: Cropper) -> ArrayCodec:
-        """A bound moves out to new values that pass it."""
+        """Move an earlier model's bounds out to any new values beyond them."""
         codec = super().widened(codec, cropper)
         assert isinstance(codec, ParameterCodec)
         limits = [
@@ -80,7 +82,7 @@ class SimulationSet(ArraySet):
             self.augmentation = Jitter(size, len(self.split.trained))
 
     def _observation_codec(self, settings: Training, init: Config | None) -> ObservationCodec:
-        """Only the usual network has encoders."""
+        """Fit the observations' codec. Only the default network has an encoder."""
         shape = self._observed.shape_of(0)
         if init:
             assert isinstance(init.condition, ObservationCodec)
@@ -109,7 +111,7 @@ class SimulationSet(ArraySet):
 
     @cached_property
     def profile(self) -> Profile:
-        """A posterior may be far narrower than its prior. The usual grid has few steps that low."""
+        """The profile asks for steps at low noise, as a posterior may be very narrow."""
         return replace(super().profile, grid="log-snr", steps=40)
 
     def calibrated_codec(self, model: ModelParts) -> ParameterCodec:

@@ -1,4 +1,4 @@
-"""Series to train on. A batch's windows are gathered from the panel, and then let go."""
+"""The training set of time series, whose windows are gathered afresh for each batch."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -43,7 +43,7 @@ CHANCE = 1.2  # The share of the loss on one value that an overfitted network ma
 
 
 class SeriesSet(TrainingSet[SeriesCodec]):
-    """An item is the first place of a block. No window that is trained on sees a held-out value."""
+    """A training set of forecast origins. No training window sees a held-out value."""
 
     def __init__(
         self,
@@ -116,7 +116,7 @@ class SeriesSet(TrainingSet[SeriesCodec]):
         )
 
     def batch(self, size: int, seed: int, number: int, held_out: bool) -> tuple[Tensor, Condition]:
-        """A gap in a block gets a draw of the linear model, given the rest of the block."""
+        """Gather windows, and fill missing targets with draws from the linear model."""
         origins, linear = batch_rows(self.rows(held_out), size, seed, number), self._linear
         windows = self._panel.windows(origins, self.codec.steps, None if held_out else self._cuts)
         rng = np.random.default_rng([seed, number])

@@ -1,4 +1,4 @@
-"""A table to train on: batches of encoded rows, some with cells that are given."""
+"""The training set of a table: batches of encoded rows, some with cells that are given."""
 
 import warnings
 from dataclasses import replace
@@ -40,7 +40,7 @@ MOST_SHOWN = 30  # Rules, at the start of a run.
 
 
 def _refuse_new_categories(rows: Rows, trained: np.ndarray) -> None:
-    """The network of an earlier model has no place for them."""
+    """Raise an InputError for a category that the earlier model has no place for."""
     for column, values in zip(rows.columns, rows.arrays[trained].T, strict=True):
         if column.kind in NAMED and (new := values == UNSEEN).any():
             raise InputError(
@@ -50,7 +50,7 @@ def _refuse_new_categories(rows: Rows, trained: np.ndarray) -> None:
 
 
 def _refuse_broken_rules(rows: Rows, rules: list[Rule], slips: int) -> None:
-    """An earlier model's samples would go on keeping them. So many `slips` are only left out."""
+    """Raise an InputError if more than `slips` rows break an earlier model's rule."""
     for rule in rules:
         if (broken := rule.broken(rows.arrays)).sum() > slips:
             breach = describe_breach(rule, broken, rows.places)
@@ -58,7 +58,7 @@ def _refuse_broken_rules(rows: Rows, rules: list[Rule], slips: int) -> None:
 
 
 class TableSet(TrainingSet[TableCodec]):
-    """The codec knows only the rows that are trained on. Held-out cells may have no code."""
+    """A training set of rows. Its codec is fitted to the training rows alone."""
 
     def __init__(
         self,
@@ -125,7 +125,7 @@ class TableSet(TrainingSet[TableCodec]):
 
     @cached_property
     def profile(self) -> Profile:
-        """No fresh noise: with few calls, that shifts the shares of categories."""
+        """The profile names ODE solvers, as fresh noise would shift the categories' shares."""
         if isinstance(self.codec, OneHotCodec):
             return replace(super().profile, solver="unipc", steps=16, finest=0.01)
         rows = self.split.trained

@@ -1,4 +1,4 @@
-"""Crops of photographs, each paired with a smaller copy of itself."""
+"""The training set of super-resolution: crops of photographs, each with a smaller copy."""
 
 from dataclasses import asdict, fields, replace
 from functools import cached_property
@@ -23,7 +23,10 @@ STEPS = 6  # Hand-set. Little is left open, and more calls or a second order add
 
 
 class UpscalingSet(GridSet[UpscalingCodec]):
-    """The enlarged picture is never hidden from the network: without it, detail means nothing."""
+    """A training set of the detail that shrinking removes, given the enlarged copy.
+
+    That copy is never dropped out, since the detail means nothing without it.
+    """
 
     def __init__(
         self, data: Any, settings: Training, device: torch.device, init: Config | None
@@ -45,14 +48,14 @@ class UpscalingSet(GridSet[UpscalingCodec]):
         return UpscalingCodec(**asdict(plain), factor=factor, detail=detail), []
 
     def read_conditions(self, cropper: Cropper, settings: Training, init: Config | None) -> None:
-        """They are made from the items."""
+        """Read nothing, as the conditions are made from the items."""
 
     def choose_augmentation(self, wanted: bool | None) -> Augmentation | None:
-        """A closer view would be blurred, and teach blur."""
+        """Mirror the crops. Zooming in would blur them, and teach blur."""
         return None if wanted is False else Mirror()
 
     def _pairs(self, x: Tensor, quantiles: Tensor) -> tuple[Tensor, Tensor]:
-        """The residuals and the enlarged pictures. Each quantile picks a way of shrinking."""
+        """Return the residuals and the enlarged copies. A quantile picks each filter."""
         factor = self.codec.factor
         small = torch.stack([shrink(x, factor, mode) for mode in SHRINKING])
         enlarged = enlarge(small[(quantiles * len(SHRINKING)).long(), torch.arange(len(x))], factor)
