@@ -1,1 +1,5 @@
-"""One module for each file format, with its reader and its writer. Nothing here knows a model."""
+"""Reading and writing the user's files. Nothing here knows a model.
+
+`sources.read` turns any array, image or folder into `Items`, and `arrays.formats.write` writes
+results. `tables` and `columns` do the same for tables.
+"""

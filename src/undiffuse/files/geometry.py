@@ -1,4 +1,4 @@
-"""Which axis of an item holds channels, and how items are brought to one size."""
+"""Finding an item's channel axis, and turning, cropping and resizing items."""
 
 from collections.abc import Iterable
 
@@ -13,7 +13,7 @@ ChannelAxis = int | None
 
 
 def channel_axis(shape: tuple[int, ...], wanted: int | str) -> ChannelAxis:
-    """The channels' axis in a batch of items of `shape`, or None if they have no such axis.
+    """Return the channel axis of a batch of items of `shape`, or None if they have none.
 
     `wanted` is an axis of the batch, "none", or "auto": a vector is all channels, an item with two
     axes has none, and otherwise they are the shorter of its first axis and its last.
@@ -36,12 +36,12 @@ def channel_axis(shape: tuple[int, ...], wanted: int | str) -> ChannelAxis:
 
 
 def channels_first(batch: np.ndarray, axis: ChannelAxis) -> np.ndarray:
-    """A view of shape (B, C, *spatial)."""
+    """Return a view of a batch with the shape (B, C, *spatial)."""
     return batch[:, None] if axis is None else np.moveaxis(batch, axis, 1)
 
 
 def channels_back(batch: np.ndarray, axis: ChannelAxis) -> np.ndarray:
-    """The inverse of `channels_first`."""
+    """Move the channels back to `axis`, which undoes `channels_first`."""
     return batch[:, 0] if axis is None else np.moveaxis(batch, 1, axis)
 
 
@@ -55,7 +55,7 @@ def upright(image: np.ndarray, orientation: int | None) -> np.ndarray:
 
 
 def window(grids: np.ndarray, corner: Iterable[int], side: int) -> np.ndarray:
-    """The square or cube at `corner` of each grid: (B, C, *spatial)."""
+    """Cut the square or cube at `corner` from each of the grids, (B, C, *spatial)."""
     return grids[:, :, *(slice(start, start + side) for start in corner)]
 
 

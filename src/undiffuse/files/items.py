@@ -1,4 +1,4 @@
-"""Items as the user has them."""
+"""`Items`: the user's data after reading, in its own dtype and units."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from undiffuse.files.gaps.declared import Gap
 from undiffuse.files.geometry import channel_axis
 from undiffuse.files.metadata.record import Metadata
 
-CHUNK = 2**21  # Values in a batch of a pass over all items.
+CHUNK = 2**21  # The values in one batch of a pass over all items.
 MOST_IN_A_CHUNK = 2**25  # A larger item that is still in its file comes in slabs.
 
 
@@ -32,17 +32,17 @@ class Items:
     Attributes:
         arrays: One array whose first axis counts items, or a list of arrays of any sizes, or
             for large files a sequence that reads them on demand.
-        origin: What a message calls their source.
+        origin: The source's name, for messages.
         labels: Each item's class.
         names: Each item's file.
-        skipped: The files of a folder that were not read.
-        notices: What reading changed or doubts, for the user to hear.
-        gaps: What marks values as missing, besides NaN. `arrays` holds numbers there all the same.
+        skipped: How many of a folder's files were not read.
+        notices: Messages for the user about what reading changed or found doubtful.
+        gaps: The masks and fill values that mark missing values. `arrays` has no NaN there.
         alpha: Whether the last channel is opacity.
-        damaged: Where the files stood, among all, that could not be read and were left out.
-        channel_axis: What the source says of its channels, as the setting of that name.
+        damaged: The indices, among all of a folder's files, of those that were left out.
+        channel_axis: The channels' axis by the source's metadata, in the form of that setting.
         ordered: Whether the items are in order of time.
-        metadata: What a source with named axes says besides its values.
+        metadata: The axes, coordinates and attributes of a source with named axes.
         files: For a folder of stacks, each file's name and its own metadata.
         lone: Whether the source is a single image, with no axis that counts items.
         profiles: The ICC colour profile of each item that has one, by the item's number.
@@ -91,13 +91,13 @@ class Items:
         )
 
     def shape_of(self, row: int) -> tuple[int, ...]:
-        """An item's shape, without reading it."""
+        """Return an item's shape without reading it."""
         return (
             self.arrays.shape_of(row) if isinstance(self.arrays, LazyItems) else np.shape(self[row])
         )
 
     def shapes(self) -> Iterator[tuple[int, tuple[int, ...]]]:
-        """The number and the shape of the first item of each shape, without reading any."""
+        """Yield the index and shape of the first item of each shape, without reading any."""
         arrays, seen = self.arrays, set()
         listed = range(len(self) if isinstance(arrays, list) else 1)
         for row in arrays.starts[:-1] if isinstance(arrays, LazyItems) else listed:
@@ -106,12 +106,12 @@ class Items:
                 yield row, shape
 
     def window(self, row: int, index: tuple[slice, ...]) -> np.ndarray:
-        """`arrays[row][index]`, of which no more is read."""
+        """Return `arrays[row][index]`, and read only that part."""
         arrays = self.arrays
         return arrays.window(row, index) if isinstance(arrays, LazyItems) else arrays[row][index]
 
     def wrap(self, array: np.ndarray, draws: int | None = None) -> Any:
-        """A result for each item, (N, ...) or (N, draws, ...), in the form that they came in."""
+        """Return results, (N, ...) or (N, draws, ...), in the source's type and axis order."""
         return self.metadata.wrap(array, draws) if self.metadata else array
 
     def wrap_deviations(self, array: np.ndarray) -> Any:
@@ -119,7 +119,7 @@ class Items:
         return self.metadata.of_deviations().wrap(array, None) if self.metadata else array
 
     def name(self, index: int) -> str:
-        """What a message calls an item."""
+        """Return an item's name, for messages."""
         for file, metadata in self.files:
             if index < metadata.arrangement.count:
                 return f"item {index} of {file}"
@@ -139,15 +139,15 @@ class Items:
 
     @property
     def alike(self) -> bool:
-        """Whether all have one shape."""
+        """Whether all items have one shape."""
         return len(list(self.shapes())) == 1
 
     def take(self, rows: range) -> np.ndarray:
-        """Consecutive items of one shape, as a batch."""
+        """Return consecutive items of one shape as a batch."""
         return np.asarray(self.arrays[rows.start : rows.stop])
 
     def find_gaps(self, rows: range) -> np.ndarray:
-        """True at each NaN, masked value and marker of `take(rows)`."""
+        """Return a mask of the NaNs, masked values and fill values in the items `rows`."""
         batch = self.take(rows)
         found = np.isnan(batch)
         for gap in self.gaps:
@@ -155,14 +155,14 @@ class Items:
         return found
 
     def blank(self, start: int, batch: np.ndarray) -> np.ndarray:
-        """A batch that begins at `start`, as floats with NaN at each masked value and marker."""
+        """Return a batch that starts at item `start` as floats, with NaN for missing values."""
         result = batch.astype(np.result_type(batch.dtype, np.float32))
         for gap in self.gaps:
             result[gap.find(start, batch)] = np.nan
         return result
 
     def blanked(self) -> Items:
-        """Return the items with NaN for `gaps`. Integers become floats only if a gap occurs."""
+        """Return the items with NaN for missing values. Integers without any keep their dtype."""
         if not self.gaps:
             return self
         arrays, dtype = self.arrays, np.result_type(self.dtype, np.float32)
@@ -175,30 +175,30 @@ class Items:
         return replace(self, arrays=spool(rows), gaps=())
 
     def refuse_gaps(self) -> None:
-        """Refuse NaN, infinity, masked values and markers."""
+        """Raise an InputError at any NaN, infinity, masked value or fill value."""
         for start, chunk in self.chunks():
             self.refuse_gaps_in(start, chunk)
 
     def refuse_gaps_in(self, start: int, chunk: np.ndarray) -> None:
-        """Refuse NaN, infinity, masked values and markers in one of `chunks`."""
+        """Raise an InputError at any missing or infinite value in one batch of `chunks`."""
         for gap in self.gaps:
             self.refuse(gap.find(start, chunk), start, gap)
         if chunk.dtype.kind == "f":
             self.refuse(~np.isfinite(chunk), start, "NaN or infinity")
 
     def refuse_marked(self) -> None:
-        """Refuse `gaps`, before the values are used in a way that loses track of them."""
+        """Call `refuse_gaps` if masks or fill values are declared, before they get lost."""
         if self.gaps:
             self.refuse_gaps()
 
     def refuse(self, found: np.ndarray, start: int, cause: object) -> None:
-        """Name the first item in which anything is `found`, of a batch that begins at `start`."""
+        """Raise an InputError that names the first item of a batch with a True in `found`."""
         if found.any():
             index = start + int(np.argmax(found.reshape(len(found), -1).any(1)))
             raise InputError(f"There is {cause} in {self.name(index)}: mend or drop it.")
 
     def show(self, watch: Callable[[int, np.ndarray], None]) -> None:
-        """Pass `chunks` to `watch`. A file that is read for this need not be read for `digest`."""
+        """Pass every batch of `chunks` to `watch`, and compute the checksum on the way."""
         lazy, total = self.arrays if isinstance(self.arrays, LazyItems) else None, 0
         for start, chunk in self.chunks():
             watch(start, chunk)
@@ -216,7 +216,7 @@ class Items:
         return total
 
     def digest(self) -> dict[str, str]:
-        """Checksums that tell these items and labels from any others."""
+        """Return checksums that tell these items and labels from any others."""
         labels = b"" if self.labels is None else self.labels.astype(str).tobytes()
         shape = f"{len(self)} x {self.shape_of(0)}"
         return {
@@ -225,7 +225,7 @@ class Items:
         }
 
     def chunks(self) -> Iterator[tuple[int, np.ndarray]]:
-        """All items, a few megabytes at a time, each batch with the index of its first item.
+        """Yield all items in batches of a few megabytes, each after its first item's index.
 
         An item too large for memory comes as several batches of one, with the same index: slabs
         along the first axis of its grid.

@@ -1,17 +1,17 @@
-"""Limits on what a file may hold, checked from its directory alone."""
+"""Limits on sizes, and the guard against files that unpack to far more than they take."""
 
 import zipfile
 from pathlib import Path
 
 from undiffuse.errors import InputError
 
-MOST_VALUES = 2**22  # In one item, or one crop.
-MOST_HELD = 2**33  # In all the samples that one call returns.
+MOST_VALUES = 2**22  # The most values in one item, or one crop.
+MOST_HELD = 2**33  # The most values in all the samples that one call returns.
 FREE_BYTES, MOST_RATIO = 2**30, 100
 
 
 def refuse_unpacking(size: int, path: Path) -> None:
-    """Real data of that size does not pack so well."""
+    """Raise an InputError if a file unpacks to implausibly many bytes, as a zip bomb does."""
     if size > max(FREE_BYTES, MOST_RATIO * path.stat().st_size):
         raise InputError(
             f"{path} unpacks to {size / 2**30:,.1f} GiB. Past 1 GiB, the limit is {MOST_RATIO} "
@@ -20,5 +20,6 @@ def refuse_unpacking(size: int, path: Path) -> None:
 
 
 def refuse_archive(path: Path) -> None:
+    """Raise an InputError if a zip archive's directory lists implausibly large contents."""
     with zipfile.ZipFile(path) as archive:
         refuse_unpacking(sum(member.file_size for member in archive.infolist()), path)

@@ -1,4 +1,4 @@
-"""Reading a mask, and laying it over the items that it is for."""
+"""Reading a mask, and aligning it with the items that it is for."""
 
 import os
 from dataclasses import replace
@@ -19,11 +19,11 @@ from undiffuse.files.metadata.record import Metadata
 from undiffuse.files.sources import decoded_array, read
 
 NAME = "`mask`"
-SLACK = 0.25  # Cells by which a mask may lie beside the data.
+SLACK = 0.25  # How far a mask may be offset from the data, in cells.
 
 
 def _nonzero(values: Any, metadata: Metadata | None = None) -> np.ndarray:
-    """A fill value counts as itself, so the gaps of a file whose fill value is 0 are not filled."""
+    """Return True at nonzero and masked values. A fill value of 0 counts as 0, not as masked."""
     if metadata and np.any(metadata.variables[0].encoding.get("_FillValue") == 0):
         values = np.nan_to_num(values)
     return np.ma.filled(values != 0, True)
@@ -52,7 +52,7 @@ def _axes_in(stack: Stack, like: Metadata) -> dict[str, str] | None:
 
 
 def _over(stack: Stack, mask: np.ndarray, like: Metadata) -> np.ndarray | None:
-    """Lay out a stack's `mask` as one item of `like` or as all, if its axes are some of theirs."""
+    """Lay out a stack's `mask` like one item of `like` or like all, or return None if it cannot."""
     if (names := _axes_in(stack, like)) is None:
         return None
     theirs, own = like.arrangement, stack.metadata
@@ -98,10 +98,11 @@ def _of_folder(path: Path, items: Items) -> np.ndarray:
 
 
 def as_mask(values: Any, like: Items | None = None) -> np.ndarray:
-    """Return True where an array is nonzero or masked.
+    """Read a mask, and return True where it is nonzero or masked.
 
-    A mask that has the axes of the source of `like`, or some of them, is laid out as its items. It
-    is turned to follow their coordinates or affine, and is refused if it lies elsewhere.
+    A mask that has some or all of the axes of the source of `like` is laid out like those items. It
+    is flipped and transposed to follow their coordinates or affine, and is refused if it covers
+    another region.
     """
     path = Path(values) if isinstance(values, str | os.PathLike) else None
     if like is not None and path and path.is_dir() and not is_file(path):

@@ -48,7 +48,7 @@ def _namings(paths: Sequence[str], folder: str | Path) -> Iterator[list[str]]:
 
 
 def partners(paths: Sequence[str], folder: Path, data: Items, what: str) -> list[int]:
-    """Return the place in `paths` of the file that is named as each of the data's files is."""
+    """Return, for each of the data's files, the index in `paths` of the file with its name."""
     own, unpaired = files_of(data), []
     for offered, wanted in zip(_namings(paths, folder), _namings(own, data.origin), strict=True):
         places = {name: place for place, name in enumerate(offered)}
@@ -65,7 +65,7 @@ def partners(paths: Sequence[str], folder: Path, data: Items, what: str) -> list
 
 
 def has_names(labels: Any) -> bool:
-    """Whether labels are a dict, or a pandas Series whose index holds text."""
+    """Return whether labels are keyed by name: a dict, or a Series with an index of strings."""
     index = getattr(labels, "index", None)
     is_series = getattr(labels, "ndim", 0) == 1 and getattr(index, "inferred_type", "") == "string"
     return is_series or isinstance(labels, dict)
@@ -90,7 +90,7 @@ def counterparts_of(count: int, data: Items) -> list[Metadata | None]:
 
 
 def _described(given: Items, data: Items) -> Iterator[tuple[str, Metadata, Metadata]]:
-    """Yield each source of `given` that has metadata: its name, that, and the data's."""
+    """Yield (name, its metadata, the data's metadata) for each source of `given` that has any."""
     sources = [*given.files]
     if given.metadata and not sources:
         sources = [(given.origin, given.metadata)]
@@ -100,13 +100,13 @@ def _described(given: Items, data: Items) -> Iterator[tuple[str, Metadata, Metad
 
 
 def is_turned(items: Items) -> bool:
-    """Whether any of the items are mirrored or transposed from their sources."""
+    """Return whether any of the items were flipped or transposed as they were read."""
     sources = [items.metadata, *(metadata for _, metadata in items.files)]
     return any(each and orientation.is_turned(each) for each in sources)
 
 
 def refuse_unplaced(data: Items, what: str) -> None:
-    """Refuse a grid that does not say which way it lies, if the data was turned."""
+    """Raise an InputError if the data was reoriented, as `what` has no coordinates to follow."""
     if is_turned(data):
         raise InputError(
             f"{data.origin} is turned to one orientation as it is read, and {what} has no "
@@ -115,7 +115,7 @@ def refuse_unplaced(data: Items, what: str) -> None:
 
 
 def require_paired(given: Items, data: Items, what: str) -> None:
-    """Refuse items that cannot go with the data's one by one, by what their sources say."""
+    """Raise an InputError if the metadata shows that `given` does not match `data` item by item."""
     first = given.files[0][1] if given.files else given.metadata
     if len(given.shape_of(0)) > 1 and not orientation.is_placed(first):
         refuse_unplaced(data, what)
@@ -128,6 +128,6 @@ def require_paired(given: Items, data: Items, what: str) -> None:
 
 
 def require_same_area(given: Items, data: Items) -> None:
-    """Refuse grids whose coordinates do not span the data's, to within a cell."""
+    """Raise an InputError unless the coordinates of `given` span the data's, to within a cell."""
     for name, own, like in _described(given, data):
         orientation.require_same_area(own, like, name, cells=1)

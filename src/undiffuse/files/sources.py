@@ -1,4 +1,4 @@
-"""From whatever the user brings to `Items`."""
+"""Reading any source that a user gives, such as a path, an array or a Dataset, into `Items`."""
 
 import os
 from collections.abc import Callable, Iterator
@@ -37,7 +37,7 @@ from undiffuse.files.metadata.record import Metadata
 
 
 def _digits() -> Items:
-    """scikit-learn's copy of the UCI handwritten digits (Alpaydin and Kaynak): 8 x 8, 0 to 16."""
+    """Load scikit-learn's UCI handwritten digits (Alpaydin and Kaynak): 8 x 8, from 0 to 16."""
     from sklearn.datasets import load_digits
 
     digits = load_digits()
@@ -54,7 +54,7 @@ BUILT_IN: dict[str, Callable[[], Items]] = {"digits": _digits, "moons": _moons}
 
 
 def _maybe_masked(values: Any) -> np.ndarray:
-    """An array from a tensor or anything that NumPy takes. Masks are kept, in nested lists too."""
+    """Convert a tensor or array-like to an array, and keep any masks, in nested lists too."""
     if isinstance(values, torch.Tensor):
         values = values.detach().cpu()
         return (values.float() if values.dtype == torch.bfloat16 else values).numpy()
@@ -73,14 +73,14 @@ def _holds_masked(values: list[Any] | tuple[Any, ...]) -> bool:
 
 
 def decoded_array(values: Any) -> Decoded:
-    """Read a path, a tensor or anything that NumPy takes, with what marks its gaps."""
+    """Read a path, a tensor or an array-like, with its masks or fill values."""
     if isinstance(values, str | os.PathLike):
         return settle_alpha(read_array(Path(values)), keep=False)
     return Decoded(_maybe_masked(values))
 
 
 def _with_mask(decoded: Decoded) -> np.ndarray:
-    """The values, with their file's fill values masked."""
+    """Return the values with their file's fill values masked."""
     values = decoded.values
     for marker in decoded.markers:
         values = np.ma.masked_where(marker.find(0, np.asarray(values)), values, copy=False)
@@ -97,9 +97,9 @@ def _without_gaps(decoded: Decoded, name: str) -> np.ndarray:
 
 
 def as_array(values: Any, name: str = "the data") -> np.ndarray:
-    """An array from a path, a tensor or anything that NumPy takes.
+    """Return a path, a tensor or an array-like as a NumPy array.
 
-    A masked value or a file's fill value is refused, in a message that calls the array `name`.
+    A masked value or a file's fill value raises an InputError, which calls the array `name`.
     """
     if xarrays.is_xarray(values) and hasattr(values, "data_vars"):
         raise InputError(f"Give {name} as an array or a DataArray here, and not as a Dataset.")
@@ -144,7 +144,7 @@ def _items(decoded: Decoded, origin: str) -> Items:
 def _file(
     path: Path, key: str | None, labels: Any, wanted: AxisOptions, alpha: bool
 ) -> tuple[Items, Any]:
-    """The items, and `labels` or the array of the file that they name."""
+    """Read a file's items, and return them with `labels`, or with the file's array of that name."""
     items = None if alpha else named_axes.of_file(path, key, wanted)
     lone = items and items.metadata and items.metadata.container == "ndarray"
     if items and lone and not input_format(path).has_labels:
@@ -158,6 +158,7 @@ def _file(
 
 
 def _labelled(items: Items, labels: Any) -> Items:
+    """Attach labels to the items: from an array, a file, a coordinate or a dict of file names."""
     if isinstance(labels, str) and labels == "none":
         return replace(items, labels=None)
     if isinstance(labels, str) and items.metadata and labels in items.metadata.coords:
@@ -215,19 +216,19 @@ def read(
         key: The array to read, of several. Variables that commas join become channels.
         size: The side to resize items to. They must then have no gaps.
         axis: The setting `channel_axis`.
-        axes: A letter for each of the source's axes, or their names. They override its own.
-        crop: What training will cut, which decides how many named axes the grid has.
-        rank: That number, for a model that exists.
-        channels: How many that model has.
-        learned: The metadata of its training data. Axes and variables are taken as they were then,
-            and other units are refused.
+        axes: The setting `axes`: a letter for each of the source's axes, or their names.
+        crop: The training crop, which decides how many named axes the grid has.
+        rank: The number of grid axes, if a model already fixes it.
+        channels: The number of channels, if a model already fixes it.
+        learned: The metadata of that model's training data. Axes and variables are read as they
+            were then, and other units are refused.
         like: The data that these items go with, one by one. A folder's files are paired with its
             files by name, and grids are turned to lie as its grids do.
-        missing: A number that marks a gap, or its text.
+        missing: A number that marks a missing value, or its text.
         alpha: Whether pictures get an alpha channel. Otherwise they are laid over white.
         name: What a message calls a source that is no file.
-        watch: Sees all values, a batch at a time, before any are resized, with NaN for gaps.
-            It is also told the channels' axis.
+        watch: A function that is given every batch, before resizing and with NaN for missing
+            values, and the channels' axis.
     """
     stated, wanted = (
         parse_markers(missing, "`missing`"),
@@ -312,9 +313,9 @@ def read(
 
 
 def read_to_learn(source: Any, labels: Any = None, *, gaps: bool = False, **how: Any) -> Items:
-    """Read training data as `read` does, with a notice for a value that looks like a gap.
+    """Read training data as `read` does, with a notice of any suspected fill value.
 
-    Declared gaps are refused, unless training can learn around `gaps`.
+    Declared missing values raise an InputError, unless `gaps` says that training can handle them.
     """
     extremes = Extremes()
     items = read(source, labels, watch=extremes.add, **how)

@@ -1,1 +1,1 @@
-"""How good a model's samples are: the metrics, the sections that every kind has, and the page."""
+"""The report of `evaluate`: the metrics, the sections that every kind has, and the HTML page."""

@@ -1,4 +1,4 @@
-"""What a report is, and the usual one, which compares samples with real items."""
+"""The protocol of a report, and the usual report, which compares samples with real items."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
@@ -10,18 +10,21 @@ from undiffuse.report.verdict import Conclusion, advice, verdict
 
 
 class Report(Protocol):
-    """Sections, which are measured as they are asked for."""
+    """A sequence of sections, each of which is measured when the iteration reaches it."""
 
     def __len__(self) -> int: ...
 
     def __iter__(self) -> Iterator[Section]: ...
 
     def conclude(self, figures: dict[str, Any], faults: list[str]) -> Conclusion:
-        """From each section's figures by its name, and the faults that they found."""
+        """Return the verdict and advice, given each section's figures and faults."""
 
 
 class Comparison:
-    """A `Report` of those `measures`. Its advice opens with `first`, and may be to distil."""
+    """A `Report` with a section for each of `measures`.
+
+    Its advice opens with `first`. It suggests distillation only if the kind `distils`.
+    """
 
     def __init__(
         self, sets: Sets, measures: Sequence[Measure], first: Sequence[str], distils: bool

@@ -1,4 +1,4 @@
-"""Whether samples are copies of training items.
+"""The test for memorisation: whether samples are copies of training items.
 
 A near-copy is three times nearer to one training item than to any of another source (Yoon et al.
 2023, "Diffusion probabilistic models generalize when they fail to memorize"). In few dimensions
@@ -17,27 +17,29 @@ from undiffuse.report.page import Element, Section
 from undiffuse.report.sets import Sets
 
 FEWEST_HELD_OUT = 30
-KEPT, SHOWN = 6, 8  # Neighbours that are kept, to see past duplicates; pairs that are shown.
+KEPT, SHOWN = 6, 8  # Neighbours kept, to see past duplicates, and pairs shown.
 
 
 ShowPairs = Callable[[Sets, np.ndarray, np.ndarray], list[Element]]
 
 
 class Nearest(NamedTuple):
-    """The nearest training item, its distance, and that of the next one that differs from it."""
+    """Each query's nearest training item, its distance, and the next distinct distance."""
 
     items: np.ndarray
     first: Tensor
     second: Tensor
 
     def copies(self, near: Tensor) -> Tensor:
+        """Mask the near-copies: three times nearer than the second, and within `near`."""
         return (3 * self.first < self.second) & (self.first < near)
 
 
 def nearest(sets: Sets, items: np.ndarray, owners: np.ndarray | None = None) -> Nearest:
-    """Search the training items, of which each source counts once, by its nearest.
+    """Find each item's nearest training item. A source, such as a person, counts only once.
 
-    Training items come with their `owners`, and are compared only with those of others.
+    Items that are themselves training items come with their `owners`, and are compared only with
+    those of other sources.
     """
     queries, found = sets.encode(items).flatten(1).double(), items.copy()
     best = torch.full((len(items), KEPT), torch.inf, dtype=torch.float64)
@@ -57,7 +59,7 @@ def nearest(sets: Sets, items: np.ndarray, owners: np.ndarray | None = None) -> 
 
 
 def pairs_of_values(sets: Sets, samples: np.ndarray, nearest: np.ndarray) -> list[Element]:
-    """The first values of each sample, above those of its nearest training item."""
+    """Tabulate each sample's first values above those of its nearest training item."""
     rows = []
     for sample, item in zip(samples, nearest, strict=True):
         rows += [
@@ -68,7 +70,7 @@ def pairs_of_values(sets: Sets, samples: np.ndarray, nearest: np.ndarray) -> lis
 
 
 def copying(sets: Sets, show: ShowPairs) -> Section:
-    """`show` sets samples beside their nearest items."""
+    """Build the section on memorisation. `show` displays samples beside their nearest items."""
     rng, count = np.random.default_rng(sets.settings.seed), len(sets.unprompted)
     samples = nearest(sets, sets.unprompted)
     rows = sets.trained[:count]

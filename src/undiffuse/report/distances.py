@@ -11,7 +11,7 @@ from torch import Tensor
 
 
 def whitened(reference: Tensor, *others: Tensor) -> list[Tensor]:
-    """All sets, the reference first, in the reference's whitened principal components.
+    """Project all sets, the reference first, on the reference's whitened principal components.
 
     Whitening lifts the directions of low variance, in which sharpness shows. Each set becomes
     (its length, K), with K at most 64.
@@ -29,7 +29,7 @@ def whitened(reference: Tensor, *others: Tensor) -> list[Tensor]:
 
 
 def discrepancy(reference: Tensor, samples: Tensor) -> float:
-    """The MMD between the whitened sets, in a sum of Laplace kernels. 0 means alike.
+    """Return the MMD between the whitened sets, in a sum of Laplace kernels. 0 means alike.
 
         k(x, y) = sum over c in (1, 4, 16) of exp(-c |x - y| / bandwidth)
 
@@ -49,7 +49,7 @@ def discrepancy(reference: Tensor, samples: Tensor) -> float:
 
 
 def frechet(first: Tensor, second: Tensor) -> float:
-    """The squared Fréchet distance between Gaussian fits, with means m and covariances S.
+    """Return the squared Fréchet distance between Gaussians with means m and covariances S.
 
         |m1 - m2|^2 + trace(S1) + trace(S2) - 2 trace(sqrt(S1 S2))
 
@@ -65,7 +65,7 @@ def frechet(first: Tensor, second: Tensor) -> float:
 
 
 def kernel(first: Tensor, second: Tensor) -> float:
-    """The unbiased MMD^2 in the kernel k(x, y) = (x . y / D + 1)^3.
+    """Return the unbiased MMD^2 in the kernel k(x, y) = (x . y / D + 1)^3.
 
     On Inception features this is KID (Bińkowski et al. 2018, arXiv:1801.01401).
     """
@@ -81,7 +81,7 @@ def kernel(first: Tensor, second: Tensor) -> float:
 
 
 def precision_and_recall(reference: Tensor, samples: Tensor) -> tuple[float, float]:
-    """The share of samples in the reference's support, and of the reference in the samples'.
+    """Return the share of samples in the reference's support, and the reverse share.
 
     A set's support is the union of the balls that reach from each of its points to the third
     nearest neighbour (Kynkäänniemi et al. 2019, arXiv:1904.06991).
@@ -99,7 +99,7 @@ def precision_and_recall(reference: Tensor, samples: Tensor) -> tuple[float, flo
 
 
 def detection(reference: Tensor, samples: Tensor) -> float:
-    """The cross-validated AUC of boosted trees that tell the sets apart. 0.5 means alike.
+    """Return the cross-validated AUC of boosted trees that tell the sets apart. 0.5 is chance.
 
     This is a classifier two-sample test (Lopez-Paz and Oquab 2017, arXiv:1610.06545).
     """

@@ -1,4 +1,4 @@
-"""What is measured for every kind of data."""
+"""The sections of a report that every kind of data has."""
 
 from collections.abc import Callable
 from functools import partial
@@ -17,12 +17,12 @@ from undiffuse.report.features import features
 from undiffuse.report.page import Section
 from undiffuse.report.sets import COMPARED, Sets
 
-Measure = Callable[[Any], Section]  # It is given the `Sets` that its kind makes.
+Measure = Callable[[Any], Section]  # Builds a section from the `Sets` that its kind makes.
 LEVELS, FEW_ITEMS = 7, 256
 
 
 def usual_sections(sets: Sets, show: ShowPairs = pairs_of_values) -> list[Measure]:
-    """`show` sets samples beside their nearest training items."""
+    """List the usual sections. `show` displays samples beside their nearest training items."""
     sections: list[Measure] = [quality, partial(copying, show=show), steps, curves, levels]
     if sets.reference_conditions is not None:
         sections.insert(1, following)
@@ -30,6 +30,7 @@ def usual_sections(sets: Sets, show: ShowPairs = pairs_of_values) -> list[Measur
 
 
 def quality(sets: Sets) -> Section:
+    """Build the section on a classifier's two-sample AUC, precision and recall."""
     reference = features(sets.encode(sets.reference))
     figures: dict[str, dict[str, float]] = {"detection_auc": {}, "precision": {}, "recall": {}}
     for name in COMPARED:
@@ -49,7 +50,10 @@ def quality(sets: Sets) -> Section:
 
 
 def following(sets: Sets) -> Section:
-    """For an exact model, a sample is as far from the true item as from a second sample."""
+    """Build the section on whether samples follow their condition.
+
+    For an exact model, a sample is as far from the true item as from a second sample.
+    """
     assert sets.reference_conditions is not None
     count = (
         min(len(sets.reference), FEW_ITEMS)
@@ -77,10 +81,12 @@ def following(sets: Sets) -> Section:
 
 
 def curves(sets: Sets) -> Section:
+    """Build the section of training curves for the model of `sets`."""
     return training_curves(sets.model)
 
 
 def training_curves(model: ModelParts) -> Section:
+    """Build the section that plots the losses in a model's training history."""
     history = model.config.training.get("history", [])
     measured = history[0] if history else {}
     names = [k for k, v in measured.items() if v is not None and k not in ("iteration", "seconds")]
@@ -93,6 +99,7 @@ def training_curves(model: ModelParts) -> Section:
 
 @torch.no_grad()
 def levels(sets: Sets) -> Section:
+    """Build the section on denoising error by noise level, beside a Gaussian's."""
     model, title = sets.model, "Error by noise level"
     sampler, encode = model.config.sampler, model.codec.encode
     if not sampler.has_score:
@@ -119,6 +126,7 @@ def levels(sets: Sets) -> Section:
 
 
 def steps(sets: Sets) -> Section:
+    """Build the section on sample quality against the number of sampling steps."""
     sampler, count = sets.model.config.sampler, len(sets.samples)
     if sets.model.codec.layout.spatial:
         count = min(count, FEW_ITEMS)

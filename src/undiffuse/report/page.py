@@ -20,6 +20,8 @@ class Bars:
 
 @dataclass(frozen=True)
 class Table:
+    """A table on the page. A cell may be text, a number or `Bars`."""
+
     header: Sequence[Any]
     rows: Sequence[Sequence[Any]]
     caption: str = ""
@@ -50,10 +52,11 @@ Element = str | Table | Figure  # Text is a paragraph.
 
 @dataclass(frozen=True)
 class Section:
-    """`figures` go into the report's dictionary under `name`, and `elements` onto the page.
+    """One section of a report.
 
-    A `fault` that it has found joins the advice, and a `leak` is a reason not to share the model.
-    A `proviso` is a sentence that limits the answer where no leak is found.
+    `figures` go into the report's dictionary under `name`, and `elements` onto the page. A `fault`
+    joins the advice, and a `leak` is a reason not to share the model. A `proviso` is a sentence
+    that qualifies the answer on sharing where no leak is found.
     """
 
     name: str
@@ -66,7 +69,7 @@ class Section:
 
 
 def beside(figures: Mapping[str, Mapping[str, float]]) -> Table:
-    """Each figure for the samples, and for real items."""
+    """Tabulate each figure for the samples, beside the same figure for real items."""
     rows = [[name.replace("_", " "), of["samples"], of["real"]] for name, of in figures.items()]
     return Table(["", "Samples", "Real against real"], rows)
 
@@ -79,6 +82,7 @@ def new_figure(width: float, height: float) -> Any:
 
 
 def rasterise(figure: Any) -> Image.Image:
+    """Render a Matplotlib figure as an image."""
     from matplotlib.backends.backend_agg import FigureCanvasAgg
 
     (canvas := FigureCanvasAgg(figure)).draw()
@@ -86,7 +90,7 @@ def rasterise(figure: Any) -> Image.Image:
 
 
 def lines(caption: str, x: Any, curves: Mapping[str, Any], **settings: Any) -> Figure:
-    """A chart of named curves. `settings` are those of Matplotlib's axes."""
+    """Plot named curves against x. `settings` are passed to Matplotlib's `Axes.set`."""
     axes = new_figure(4.6, 3.3).subplots()
     for name, y in curves.items():
         axes.plot(x, y, ".-" if len(x) < 20 else "-", label=name, color=COLOURS.get(name))
@@ -97,7 +101,7 @@ def lines(caption: str, x: Any, curves: Mapping[str, Any], **settings: Any) -> F
 
 
 def render(headline: str, lines: list[str], sections: list[Section]) -> str:
-    """Make the page. The `lines` stand in a list under its headline."""
+    """Return the page's HTML. The `lines` stand in a list under the headline."""
     import jinja2
 
     loader = jinja2.PackageLoader("undiffuse.report", ".")

@@ -1,4 +1,4 @@
-"""The three sets that a report compares, all of one size, as the codec decodes them."""
+"""The samples and the two sets of real items that a report compares."""
 
 from collections.abc import Iterator
 
@@ -14,19 +14,22 @@ from undiffuse.settings import Evaluating, Sampling
 
 COMPARED = ("samples", "real")
 FEWEST, ENOUGH_HELD_OUT = 8, 100
-MOST_SEARCHED = 2**28  # Values of training items, in the search for copies.
+MOST_SEARCHED = 2**28  # The most training values that are searched for copies.
 
 
 class Sets:
-    """`samples` and `real` are each measured against `reference`: `real` shows what is perfect.
+    """Three sets of one size, in the user's units: `samples`, `real` and `reference`.
+
+    `samples` and `real` are each measured against `reference`, so `real` shows the score of a
+    perfect model.
 
     Attributes:
         is_training_data: Whether the model was trained on this data.
-        trained: The rows that it was trained on; or of other data, those outside `reference`.
-        held_out: The rest.
+        trained: The rows that the model was trained on. For other data, those not in `held_out`.
+        held_out: The rows that training held out. For other data, a random part.
         basis: Which items `reference` and `real` are, in words.
         unprompted: Samples that were given no training item's condition, to search for copies.
-        reference_conditions: Those of the items of `reference`, if any were given.
+        reference_conditions: The conditions of the items of `reference`, if any were given.
     """
 
     def __init__(
@@ -95,12 +98,12 @@ class Sets:
         return rows
 
     def split_as_in_training(self) -> tuple[np.ndarray, np.ndarray]:
-        """The items that were trained on, and the items that were held out."""
+        """Return the rows that were trained on, and the rows that were held out."""
         origin, count = self.model.config.origin, len(self.cropper.items)
         return split(count, origin["holdout"], origin["seed"], origin.get("ordered", False))
 
     def _two_parts(self, most: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """The rows for `reference`, and those for `real`."""
+        """Choose the rows for `reference` and for `real`, and record how in `basis`."""
         count = len(self.cropper.items)
         if self.is_training_data:
             self.trained, self.held_out = self.split_as_in_training()
@@ -128,7 +131,7 @@ class Sets:
         conditions: np.ndarray | None = None,
         draws: int | None = None,
     ) -> np.ndarray:
-        """Samples as the report's settings ask, or with other steps, conditions or draws."""
+        """Draw samples by the report's settings, or with other steps, conditions or draws."""
         conditions = self._conditions if conditions is None else conditions
         return self._draw(count, steps, conditions, draws)
 
@@ -151,10 +154,11 @@ class Sets:
         return {"samples": self.samples, "real": self.real, "reference": self.reference}
 
     def encode(self, items: np.ndarray) -> Tensor:
+        """Encode items into the space in which sets are compared."""
         return self.model.codec.encode_for_comparison(items)
 
     def training_items(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Batches of training items, each with its items' sources. A random crop is its own."""
+        """Return batches of training items, with their sources. Each crop is its own source."""
         size = max(self.model.codec.layout.size, self.cropper.size)
         rng = np.random.default_rng(self.settings.seed)
         most = min(2**14, 2**24 // size) if self.cropper.crop else MOST_SEARCHED // size

@@ -1,4 +1,4 @@
-"""From a report's figures to plain words. A difference counts only if it is beyond chance."""
+"""A report's verdict and advice in words. A difference counts only if it is beyond chance."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ AFTER_A_LEAK = (
 
 
 class Conclusion(NamedTuple):
-    """The top of a report. `figures` are those that belong to no section."""
+    """The head of a report: its verdict, its advice, and the figures of no section."""
 
     verdict: str
     advice: list[str]
@@ -20,6 +20,7 @@ class Conclusion(NamedTuple):
 
 
 def _copies(figures: dict[str, Any]) -> bool:
+    """Return whether samples are near-copies more often than real items, by a tenth and chance."""
     shares = figures["copying"]["copied_fraction"]
     mean = (shares["samples"] + shares["real"]) / 2
     return (
@@ -29,13 +30,13 @@ def _copies(figures: dict[str, Any]) -> bool:
 
 
 def _margin(figures: dict[str, Any]) -> float:
-    """How far detection lies above that of real items, less about two standard errors."""
+    """Return how far the samples' AUC exceeds that of real items, less two standard errors."""
     auc = figures["quality"]["detection_auc"]
     return auc["samples"] - min(0.6, max(0.5, auc["real"])) - figures["items"] ** -0.5
 
 
 def leaks(figures: dict[str, Any], sections: Sequence[Section]) -> list[str]:
-    """The reasons not to share a model: what its sections found, and any copying."""
+    """List the reasons not to share a model: what the sections found, and any copying."""
     found = [section.leak for section in sections if section.leak]
     if "copying" in figures and _copies(figures):
         share = figures["copying"]["copied_fraction"]["samples"]
@@ -72,7 +73,7 @@ def verdict(figures: dict[str, Any]) -> str:
 def advice(
     figures: dict[str, Any], training: dict[str, Any], faults: list[str], distillable: bool
 ) -> Iterator[str]:
-    """What to try next. `training` is the run's report, and `faults` are what sections found."""
+    """Yield what to try next, given the run's `training` report and the sections' `faults`."""
     yield from faults
     if _margin(figures) <= 0.02:
         faster = " For faster sampling, try undiffuse distill." if distillable else ""

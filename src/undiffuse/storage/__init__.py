@@ -1,1 +1,1 @@
-"""Our model folders. Each format has a frozen schema, and a migration to the next."""
+"""Saving and loading model folders. Each format has a frozen schema and a migration."""

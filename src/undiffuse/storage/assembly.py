@@ -17,8 +17,8 @@ from undiffuse.kinds import KINDS
 from undiffuse.parts import Config
 from undiffuse.settings.shared import MOST_STEPS
 
-MOST_LAYERS = 10_000  # Tensors of weights.
-MOST_WEIGHTS = 10**9  # Of a new network. Training holds each about six times.
+MOST_LAYERS = 10_000  # The most weight tensors in a stored network.
+MOST_WEIGHTS = 10**9  # The most weights in a new network. Training holds six copies or so.
 
 
 def _network(config: Config, custom: nn.Module | None) -> nn.Module:
@@ -30,7 +30,7 @@ def _network(config: Config, custom: nn.Module | None) -> nn.Module:
 
 
 def build_denoiser(config: Config, custom: nn.Module | None = None, seed: int = 0) -> Head:
-    """An untrained denoiser. A config never names code, so a custom network must be handed in."""
+    """Build an untrained denoiser. A config names no code, so a `custom` network is passed in."""
     head, backbone = (
         KINDS.find(config.kind).heads[config.head],
         find_backbone(config.network, custom),
@@ -43,7 +43,7 @@ def build_denoiser(config: Config, custom: nn.Module | None = None, seed: int = 
 
 
 def check_size(config: Config) -> None:
-    """Refuse a network that is too large, before any memory is taken for it."""
+    """Raise an InputError if the network is too large, before any memory is taken for it."""
     with torch.device("meta"):
         weights = sum(weight.numel() for weight in _network(config, None).parameters())
     if weights > MOST_WEIGHTS:
@@ -55,9 +55,9 @@ def check_size(config: Config) -> None:
 
 @contextmanager
 def size_limits(config: Config, stored: int, path: Path) -> Iterator[None]:
-    """Stops the building of a network once it has more weights than the `stored` ones.
+    """Raise an InputError once a network under construction has more weights than are `stored`.
 
-    A weight is registered before it is filled, so that its memory is never touched.
+    A weight is registered before it is initialised, so its memory is never touched.
     """
     layers, weights, size = 0, 0, config.codec.layout.size
 

@@ -1,4 +1,4 @@
-"""Files that are whole or absent, whenever a process dies, and folders with one writer."""
+"""Atomic writes, which survive a crash at any moment, and the lock on a model folder."""
 
 import json
 import os
@@ -15,7 +15,7 @@ from undiffuse.files.disk.output import LOCK, move
 
 
 def lock(folder: Path) -> BaseFileLock:
-    """The system lets it go when its process ends, however that happens."""
+    """Lock a folder against other writers. The system frees the lock when the process ends."""
     folder.mkdir(parents=True, exist_ok=True)
     held = FileLock(folder / LOCK, thread_local=False)
     try:
@@ -26,6 +26,7 @@ def lock(folder: Path) -> BaseFileLock:
 
 
 def replace(path: Path, content: bytes) -> None:
+    """Write a file atomically: to a temporary name, flushed to disk, and then renamed."""
     scratch = path.with_name(f".partial-{path.name}")
     try:
         with scratch.open("wb") as file:
@@ -44,21 +45,26 @@ def replace(path: Path, content: bytes) -> None:
 
 
 def _plain(value: Any) -> Any:
-    """A setting as JSON takes it: NumPy's numbers and arrays, a torch.device, a path."""
+    """Convert a value that JSON lacks: a NumPy number or array, a torch.device or a path."""
     return value.tolist() if hasattr(value, "tolist") else str(value)
 
 
 def to_json(value: Any, indent: int | None = None) -> str:
+    """Serialise a value as JSON, with NumPy values as numbers and other objects as text."""
     return json.dumps(value, indent=indent, default=_plain)
 
 
 def write_tensors(path: Path, tensors: dict[str, Tensor], about: Any = None) -> None:
+    """Write a safetensors file atomically, with `about` as JSON in its metadata."""
     plain = {key: tensor.detach().cpu().contiguous().clone() for key, tensor in tensors.items()}
     replace(path, save(plain, {"about": to_json(about)}))
 
 
 def read_tensors(path: Path) -> tuple[dict[str, Tensor], Any]:
-    """The tensors are copies: views would keep the file mapped, and Windows from replacing it."""
+    """Read the tensors and the `about` of a safetensors file.
+
+    The tensors are copies. Views would keep the file mapped, and Windows could not replace it.
+    """
     try:
         with safe_open(path, "pt") as file:
             about = json.loads((file.metadata() or {}).get("about", "null"))

@@ -10,6 +10,7 @@ MARK = "<!-- Written by undiffuse at each save. Delete this line to keep your ow
 
 
 def write_card(folder: Path, model: ModelParts) -> None:
+    """Write the folder's README.md, unless it has one without the line `MARK`."""
     path = folder / "README.md"
     if path.exists() and MARK.encode() not in path.read_bytes():
         return

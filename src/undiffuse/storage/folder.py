@@ -41,6 +41,7 @@ def _is_our_config(fields: dict[str, Any]) -> bool:
 
 
 def _wrote_tensors(path: Path) -> bool:
+    """Return whether undiffuse wrote this safetensors file."""
     try:
         with safe_open(path, "pt") as file:
             return "about" in (file.metadata() or {})
@@ -66,7 +67,7 @@ def _foreign_files(folder: Path) -> Iterator[str]:
 
 
 def check_destination(folder: Path, force: bool) -> None:
-    """Refuse a place where a model cannot go, before any work is spent on it."""
+    """Raise an InputError if a model cannot be saved to `folder`, before any work is spent."""
     if folder.is_file():
         raise InputError(f"{folder} is a file, and a model is a folder: choose another name.")
     refuse_losing(folder, (f"another program's {name}" for name in _foreign_files(folder)))
@@ -85,13 +86,14 @@ def _digest(fields: Any) -> str:
 
 
 def _config_of(folder: Path, digest: str | None) -> Path:
+    """Return the path of the config that has this digest, which may still be the waiting one."""
     waiting = folder / NEXT
     named = waiting.exists() and _digest(json.loads(waiting.read_bytes())) == digest
     return waiting if named else folder / CONFIG
 
 
 def write_folder(folder: Path, model: ModelParts) -> None:
-    """The caller holds the folder's lock."""
+    """Write a model's config, weights, attachments and card. The caller holds the lock."""
     fields = format3.to_fields(model.config, list(model.attachments))
     if (folder / NEXT).exists() and (folder / WEIGHTS).exists():
         move(_config_of(folder, atomic.read_tensors(folder / WEIGHTS)[1]), folder / CONFIG)
@@ -104,7 +106,7 @@ def write_folder(folder: Path, model: ModelParts) -> None:
 
 
 def save_folder(folder: Path, model: ModelParts, force: bool) -> None:
-    """From outside a run. It takes the place of any unfinished one."""
+    """Save a model from outside a training run, and delete any unfinished run's checkpoint."""
     check_destination(folder, force)
     held = atomic.lock(folder)
     try:
@@ -122,12 +124,12 @@ def _fields_or_nothing(folder: Path) -> dict[str, Any]:
 
 
 def is_ours(folder: Path) -> bool:
-    """Whether the folder holds, or once held, one of our models."""
+    """Return whether the folder holds, or once held, an undiffuse model."""
     return (folder / WEIGHTS).exists() or "format" in _fields_or_nothing(folder)
 
 
 def read_report(folder: Path) -> dict[str, Any]:
-    """How the folder's model was trained, or nothing if there is none to be read."""
+    """Return the training report in a folder's config, or an empty dict if there is none."""
     report = _fields_or_nothing(folder).get("training")
     return format1.migrate_report(report) if isinstance(report, dict) else {}
 
@@ -150,13 +152,13 @@ def _naming_damage(folder: Path) -> Iterator[None]:
 
 
 def read_config(folder: Path) -> Config:
-    """Of a model of any format, without its weights."""
+    """Read the config of a model folder of any format, without its weights."""
     with _naming_damage(folder):
         return _to_config(json.loads((folder / CONFIG).read_bytes()), folder)[0]
 
 
 def read_folder(folder: Path, network: nn.Module | None) -> ModelParts:
-    """A model of any format. `network` is the module of one that has a custom network."""
+    """Load a model folder of any format. A model with a custom network needs that `network`."""
     weights, digest = atomic.read_tensors(folder / WEIGHTS)
     with _naming_damage(folder):
         fields = json.loads(_config_of(folder, digest).read_bytes())
@@ -179,10 +181,12 @@ def read_folder(folder: Path, network: nn.Module | None) -> ModelParts:
 
 
 def write_checkpoint(folder: Path, tensors: dict[str, Tensor], about: dict[str, Any]) -> None:
+    """Write an unfinished run's checkpoint, atomically."""
     atomic.write_tensors(folder / STATE, tensors, {"format": FORMAT} | about)
 
 
 def read_checkpoint(folder: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """Read an unfinished run's checkpoint of any format: its tensors and its other state."""
     tensors, about = atomic.read_tensors(folder / STATE)
     _check_format((about or {}).get("format"), folder / STATE)
     if about["format"] < 3:

@@ -11,13 +11,18 @@ from undiffuse.storage.format2 import Schema, Span
 
 
 class Noise(Schema, frozen=True):
+    """The noise model of a codec for noisy data, in format 1."""
+
     floor: list[float]
     gain: list[float] | None
 
 
 class Column(Schema, frozen=True):
-    """`form` is a date's (pattern, bare, decimals, zone) or a number's (decimals, fixed, width,
-    prefix, suffix, mark)."""
+    """A table's column in format 1.
+
+    `form` is a date's (pattern, bare, decimals, zone) or a number's (decimals, fixed, width,
+    prefix, suffix, mark).
+    """
 
     name: str | bool | int | float
     kind: str
@@ -30,7 +35,7 @@ class Column(Schema, frozen=True):
 
 
 class Distribution(Schema, frozen=True):
-    """Of a column's values or its peaks. Only an ordered one has `step` and `monthly`."""
+    """The distribution of a column's values or peaks. An ordered one has `step` and `monthly`."""
 
     values: list[float]
     shares: list[float]
@@ -39,7 +44,7 @@ class Distribution(Schema, frozen=True):
 
 
 class Codec(Schema, frozen=True):
-    """Of arrays and of conditions. That of a table has the last five too, and uses only those."""
+    """A codec in format 1. Only a table's has the last five fields, and it uses no others."""
 
     shape: list[int]
     dtype: str
@@ -58,6 +63,8 @@ class Codec(Schema, frozen=True):
 
 
 class Sampler(Schema, frozen=True):
+    """The default sampling settings in format 1."""
+
     solver: str
     steps: int
     grid: str
@@ -67,6 +74,8 @@ class Sampler(Schema, frozen=True):
 
 
 class Student(Schema, frozen=True):
+    """The record of a distilled model in format 1."""
+
     method: str
     aimed: bool
     gamma: float
@@ -77,6 +86,8 @@ class Student(Schema, frozen=True):
 
 
 class Folder(Schema, frozen=True):
+    """The whole `config.json` of format 1."""
+
     format: Literal[1]
     network: dict[str, Any]
     head: str
@@ -113,7 +124,7 @@ def _sampler(sampler: Sampler, student: Student | None) -> dict[str, Any]:
 
 
 def migrate(fields: dict[str, Any]) -> dict[str, Any]:
-    """The fields of a `config.json` of format 2."""
+    """Check the fields of a `config.json` of format 1, and return those of format 2."""
     old = msgspec.convert(fields, Folder)
     kind = "table" if old.head == "mixed" else "noisy" if old.codec.noise else "array"
     kept = "network", "head", "schedule", "span", "classes", "origin", "attachments"
@@ -131,12 +142,12 @@ def migrate(fields: dict[str, Any]) -> dict[str, Any]:
 
 
 def migrate_report(report: dict[str, Any]) -> dict[str, Any]:
-    """Of a run, in its checkpoint or its config. One of its inputs was named as a flag."""
+    """Rename the inputs in a run's report or checkpoint that format 1 spelt as flags."""
     inputs = {name.replace("--", ""): value for name, value in report.get("inputs", {}).items()}
     return report | {"inputs": inputs} if inputs else report
 
 
 def migrate_attachment(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
-    """Reference trajectories held their condition as one tensor."""
+    """Split the condition of reference trajectories, which format 1 held as one tensor."""
     others = {name: tensor for name, tensor in tensors.items() if name != "labels"}
     return others | Condition.read(tensors.get("labels")).tensors()

@@ -12,10 +12,12 @@ Span = tuple[float, float]
 
 
 class Schema(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    """No field without a default may be missing, and none unknown."""
+    """The base of all schemas. Unknown fields are an error, and so are missing required ones."""
 
 
 class Sampler(Schema, frozen=True, tag_field="type"):
+    """The fields that every sampler stores."""
+
     steps: int
     span: Span
     clip: bool
@@ -24,12 +26,16 @@ class Sampler(Schema, frozen=True, tag_field="type"):
 
 
 class Solving(Sampler, frozen=True, tag="solving"):
+    """The stored form of a sampler that runs a solver."""
+
     solver: str
     grid: str
     guidance: float = 1.0
 
 
 class Student(Sampler, frozen=True, tag="student"):
+    """The stored form of a distilled model's sampler."""
+
     method: str
     gamma: float
     ratios: list[float] | None
@@ -41,6 +47,8 @@ class Student(Sampler, frozen=True, tag="student"):
 
 
 class Calibration(Schema, frozen=True):
+    """The stored record of one calibrated solver."""
+
     name: str
     steps: int
     guidance: dict[str, Any]
@@ -55,6 +63,8 @@ class Calibration(Schema, frozen=True):
 
 
 class Fields(Schema, frozen=True):
+    """The fields of `config.json` that formats 2 and 3 share."""
+
     kind: str
     codec: dict[str, Any]
     network: dict[str, Any]
@@ -73,6 +83,8 @@ class Fields(Schema, frozen=True):
 
 
 class Folder(Fields, frozen=True):
+    """The whole `config.json` of format 2."""
+
     format: Literal[2]
 
 

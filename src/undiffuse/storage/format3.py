@@ -17,6 +17,8 @@ from undiffuse.storage.format2 import Fields
 
 
 class Folder(Fields, frozen=True):
+    """The whole `config.json` of format 3."""
+
     format: Literal[3]
 
 
@@ -27,7 +29,7 @@ SAMPLERS: dict[str, type[samplers.Sampler]] = {
 
 
 def to_fields(config: parts.Config, attachments: list[str]) -> dict[str, Any]:
-    """What `config.json` is to hold."""
+    """Return the fields of `config.json` for a config and the names of its attachments."""
     tags = {sampler: tag for tag, sampler in SAMPLERS.items()}
     if (tag := tags.get(type(config.sampler))) is None:
         raise InputError("A folder holds only the samplers Solving and Student, and no subclass.")
@@ -43,7 +45,7 @@ def to_fields(config: parts.Config, attachments: list[str]) -> dict[str, Any]:
 
 
 def to_config(fields: dict[str, Any]) -> tuple[parts.Config, list[str]]:
-    """The config that checked fields describe, and the names of its attachments."""
+    """Check the fields of `config.json`, and return the config and its attachments' names."""
     folder = msgspec.convert(fields, Folder)
     sampler = SAMPLERS[fields["sampler"]["type"]](**msgspec.structs.asdict(folder.sampler))
     kind = KINDS.find(folder.kind)

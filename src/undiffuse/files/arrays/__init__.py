@@ -1,1 +1,1 @@
-"""Files of arrays and images. `formats` has the table of their endings."""
+"""Array and image files, with a module for each format. `formats` picks one by file ending."""

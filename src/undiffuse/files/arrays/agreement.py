@@ -1,4 +1,4 @@
-"""Refusing sources that hold other quantities than a model's data, or than each other."""
+"""Checks that a source holds the same quantities as the training data, or as other files."""
 
 from undiffuse.errors import InputError
 from undiffuse.files.items import Items
@@ -6,14 +6,14 @@ from undiffuse.files.metadata import units
 from undiffuse.files.metadata.axes import Axis
 from undiffuse.files.metadata.record import UNNAMED, Metadata
 
-MOST_SPACING_RATIO = 1.1  # Between the voxel sizes of files that are learned together.
+MOST_SPACING_RATIO = 1.1  # The largest ratio of voxel sizes among files that train together.
 PLACEHOLDERS = (None, UNNAMED, "__xarray_dataarray_variable__")
 
 
 def require_same_quantities(own: Metadata, like: Metadata, what: str, other: str) -> None:
-    """Refuse other units than those of `like`, and its named channels in other places.
+    """Raise an InputError if `own` and `like` differ in units or in their channels' order.
 
-    `what` and `other` are what a message calls the two.
+    `what` and `other` name the two sources in the message.
     """
     if len(own.variables) == len(like.variables):
         for ours, theirs in zip(own.variables, like.variables, strict=True):
@@ -33,7 +33,7 @@ def require_same_quantities(own: Metadata, like: Metadata, what: str, other: str
 
 
 def require_same_variable(own: Metadata, like: Metadata, what: str, other: str) -> None:
-    """Refuse a variable that nobody chose, if neither its name nor its standard name is alike."""
+    """Raise an InputError if the first variables differ in both name and standard name."""
     ours, theirs = own.variables[0], like.variables[0]
     if ours.name in (theirs.name, *PLACEHOLDERS) or theirs.name in PLACEHOLDERS:
         return
@@ -54,7 +54,7 @@ def _spacings_differ(one: Axis, other: Axis) -> bool:
 
 
 def require_one_spacing(items: Items) -> None:
-    """Refuse a folder whose files have pixels or voxels of different sizes."""
+    """Raise an InputError if a folder's files have pixels or voxels of different sizes."""
     grids = [(name, [m.arrangement[a] for a in m.arrangement.grid]) for name, m in items.files]
     grids = [(name, axes) for name, axes in grids if any(axis.spacing for axis in axes)]
     for name, axes in grids[1:]:

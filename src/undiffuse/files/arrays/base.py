@@ -1,4 +1,4 @@
-"""What a format of arrays is."""
+"""The interface of an array format: what its reader returns and what its writer is given."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -15,11 +15,12 @@ from undiffuse.files.geometry import ChannelAxis
 from undiffuse.files.metadata.arrangement import Index
 from undiffuse.files.metadata.record import Metadata
 
-Arrays = Mapping[str, Any]  # By name, each read on demand. A file of just one calls it "".
+# A file's arrays by name, each read on demand. A file of one array names it "".
+Arrays = Mapping[str, Any]
 
 
 def chosen_name(arrays: Arrays, key: str | None, path: Path) -> str:
-    """Return `key`; without one, the name of the only array, or the only one with several axes."""
+    """Return `key`, or by default the name of the only array, or only multi-axis array."""
     if key is None:
         names = [name for name in arrays if len(arrays) == 1 or arrays[name].ndim > 1]
         key = names[0] if len(names) == 1 else None
@@ -32,16 +33,18 @@ def chosen_name(arrays: Arrays, key: str | None, path: Path) -> str:
 
 @dataclass(frozen=True)
 class Decoded:
-    """An array with what its file says of it. A reader that has nothing to add gives it bare.
+    """An array that was read from a file, with the file's notes on it.
+
+    A reader that has nothing to add may return a plain array instead.
 
     Attributes:
-        markers: The file's fill values.
+        markers: The fill values by which the file marks missing values.
         changes: A notice for each thing that was changed or dropped, with {} for the file's name.
         picture: Whether the values are grey or RGB pixels, with or without alpha.
         alpha: Whether the last channel is opacity.
-        bands: Whether that channel may as well be a measurement, and is kept unasked.
+        bands: Whether the alpha channel may be a measurement, and so is kept by default.
         lone: Whether the file is a single image, and the first axis was added to count it.
-        profile: The picture's ICC colour profile, if it has one.
+        profile: The image's ICC colour profile, if it has one.
     """
 
     values: Any
@@ -60,20 +63,20 @@ class Decoded:
 
 @dataclass(frozen=True)
 class Contents:
-    """Items to be written. They come in batches, so that memory stays constant.
+    """The items that a writer is given. They come in batches, so that memory stays constant.
 
     Attributes:
-        batches: Each of shape (B, *shape).
-        count: The items in all batches together.
-        black: The value that a picture shows as black: one, or one for each channel.
-        white: The same for white.
+        batches: The items, in batches of shape (B, *shape).
+        count: The number of items in all batches together.
+        black: The value that a preview shows as black: one, or one for each channel.
+        white: The value that a preview shows as white, in the same form.
         stems: A file name for each item, if the items have names.
         alpha: Whether an item is H x W x 2 or H x W x 4, and its last channel opacity.
-        metadata: Of the items, without their draws.
-        draws: How many results in a row belong to one item. `count` counts them all.
+        metadata: The items' axes, coordinates and attributes, without an axis for the draws.
+        draws: How many consecutive results belong to one item. `count` includes them all.
         draw_axis: Whether a .npy has an axis for the draws, even without metadata.
         files: For a folder of stacks, each file's name in it and its own metadata.
-        ending: Of the files in a folder of single images, if the items came from TIFFs.
+        ending: The file ending to use in an output folder, if the items came from TIFFs.
         lone: Whether a single image is written without an axis that counts it, where it can be.
         profiles: The ICC colour profile of each item that has one, by the item's number.
     """
@@ -101,13 +104,16 @@ class Contents:
             yield self.metadata.clip_to_valid(batch) if self.metadata else batch
 
     def full_metadata(self) -> Metadata:
-        """The metadata of all that is written, draws included. Plain items get plain axes."""
+        """Return the output's metadata, draws included. Plain items get default axes."""
         count = self.count // (self.draws or 1)
         metadata = self.metadata or Metadata.plain(count, self.shape, self.channel_axis)
         return metadata.with_draws(self.draws)
 
     def boxes(self) -> Iterator[tuple[Index, np.ndarray]]:
-        """The batches as boxes of the array that `described` describes, each with its place."""
+        """Yield the batches as blocks of the whole output array, each after its index.
+
+        The array has the axes of `full_metadata`.
+        """
         arrangement, row = self.full_metadata().arrangement, 0
         for batch in self:
             start = row
@@ -119,12 +125,12 @@ class Contents:
 
     @property
     def values(self) -> int:
-        """How many numbers there are."""
+        """The number of values in all items."""
         return self.count * math.prod(self.shape)
 
     @property
     def nbytes(self) -> int:
-        """The size of those numbers."""
+        """The size of all items in bytes."""
         return self.values * np.dtype(self.dtype).itemsize
 
     @property
@@ -135,18 +141,18 @@ class Contents:
 
 @dataclass(frozen=True)
 class Format:
-    """A file format.
+    """A file format of arrays: its endings, and the functions that read and write it.
 
     Attributes:
-        endings: Of its files' names, in lower case.
+        endings: The endings of its file names, in lower case.
         read: Yields the file's arrays once, while the file is open.
-        write: Writes a file, if the format is written at all.
-        check: Refuses contents that the format cannot hold, before any is made.
-        size: About how many bytes the file takes.
+        write: Writes a file, or is None for a format that is only read.
+        check: Raises an InputError for contents that the format cannot hold, before any sampling.
+        size: Estimates the file's size in bytes.
         stack: Opens the array that a key names, with its axes, in a format that can name them.
-        holds: For a format whose files are directories, whether a directory is one.
-        member: As `stack`, for a file of a folder, in a format whose files may describe each
-            other's images. It gives None for a file that only continues another's.
+        holds: Tells whether a directory is such a file, for formats like Zarr.
+        member: Replaces `stack` for a file in a folder, where files may link to each other's
+            images. It returns None for a file that only continues another's image.
         has_labels: Whether a file may hold its items' labels as a further array.
     """
 

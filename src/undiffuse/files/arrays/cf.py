@@ -1,4 +1,4 @@
-"""Decoding by the CF conventions, for NetCDF, Zarr, HDF5 and xarray's objects alike.
+"""Decoding by the CF (Climate and Forecast) conventions, for NetCDF, Zarr, HDF5 and xarray.
 
 xarray unpacks values, and masks `_FillValue` and `missing_value`. It leaves two rules to its
 callers, which are applied here as the netCDF4 library applies them: the valid range, and NetCDF's
@@ -25,9 +25,9 @@ class DecodedVariable(NamedTuple):
     """A variable in its physical units.
 
     Attributes:
-        variable: An xarray Variable that is read on demand, with NaN at its gaps.
+        variable: An xarray Variable that is read on demand, with NaN for missing values.
         valid: The least and the greatest valid value, if the variable declares either.
-        markers: The gaps of plain integers, which keep their type and so cannot hold NaN.
+        markers: The fill values of unscaled integers, which keep their dtype and so hold no NaN.
     """
 
     variable: Any
@@ -69,13 +69,15 @@ def as_variable(array: Any, dims: list[str], attributes: Mapping[str, Any]) -> A
 
 
 def _unpacked(variable: Any) -> Any:
+    """Let xarray apply a variable's scale, offset and fill values, and decode no times."""
     xarray = optional("xarray", "netcdf")
     only_values = {"decode_times": False, "decode_timedelta": False, "decode_coords": False}
-    with warnings.catch_warnings(action="ignore"):  # That there are several fill values.
+    with warnings.catch_warnings(action="ignore"):  # xarray warns of several fill values.
         return xarray.decode_cf(xarray.Dataset({"it": variable}), **only_values).variables["it"]
 
 
 def _storage(variable: Any) -> np.dtype:
+    """Return the dtype in which a variable is stored, after any `_Unsigned` attribute."""
     dtype = np.dtype(variable.encoding.get("dtype", variable.dtype)).newbyteorder("=")
     unsigned = dtype.kind == "i" and str(variable.encoding.get("_Unsigned")).lower() == "true"
     return np.dtype(f"u{dtype.itemsize}") if unsigned else dtype
@@ -135,7 +137,8 @@ def _default_fill(variable: Any) -> Any:
 def decode(variable: Any, floats: bool = False) -> DecodedVariable:
     """Decode an xarray Variable, whether or not xarray has masked and scaled it already.
 
-    With `floats`, plain integers become floats too if they can have gaps, and need no markers.
+    With `floats`, unscaled integers that may have missing values become floats too, and so need no
+    markers.
     """
     if variable.dtype.kind not in "iuf":
         return DecodedVariable(variable)
@@ -159,7 +162,7 @@ def decode(variable: Any, floats: bool = False) -> DecodedVariable:
         return np.where(gaps, dtype.type(np.nan), values.astype(dtype, copy=False))
 
     encoding = {**variable.encoding, "dtype": variable.encoding.get("dtype", storage)}
-    if storage.kind != "f" and not set(FILLS) & set(encoding):  # Results need a mark for gaps.
+    if storage.kind != "f" and not set(FILLS) & set(encoding):  # Outputs need a fill value.
         ends = np.array([np.iinfo(storage).max, np.iinfo(storage).min], storage)
         spare = ends[int(low <= _physical(variable, ends)[0] <= high)]
         encoding["_FillValue"] = spare if default is None else storage.type(default)

@@ -1,4 +1,4 @@
-"""What NetCDF and Zarr share: variables and coordinates as the CF conventions lay them out."""
+"""The layout of an output by the CF conventions, which the NetCDF and Zarr writers share."""
 
 import math
 import warnings
@@ -14,12 +14,12 @@ from undiffuse.files.metadata.packing import Packing
 from undiffuse.files.metadata.record import UNNAMED, Metadata
 from undiffuse.files.metadata.variables import Coordinate, Variable, bounds_of, mappings_of
 
-FEWEST, MOST = 2**14, 2**21  # Values in a chunk.
+FEWEST, MOST = 2**14, 2**21  # The range of a chunk's size, in values.
 
 
 @dataclass(frozen=True)
 class OutputVariable:
-    """A variable that is about to be written."""
+    """A data variable that is about to be written, with its packing and attributes."""
 
     name: str
     variable: Variable
@@ -28,17 +28,18 @@ class OutputVariable:
 
     @property
     def attributes(self) -> dict[str, Any]:
-        """All but `_FillValue`, which each format keeps in a way of its own."""
+        """The attributes to write, except `_FillValue`, which each format stores its own way."""
         every = self.described | self.packing.attributes
         return {name: value for name, value in every.items() if name != "_FillValue"}
 
     @property
     def fill(self) -> Any:
+        """The variable's `_FillValue`, or None."""
         return self.packing.attributes.get("_FillValue")
 
 
 def _storable(attributes: Any) -> dict[str, Any]:
-    """Numbers, text and flat lists of them are kept. Anything else becomes text."""
+    """Turn attributes into text, except numbers, text and flat lists of either."""
 
     def storable(value: Any) -> Any:
         flat = value if isinstance(value, list | tuple) else [value]
@@ -50,10 +51,10 @@ def _storable(attributes: Any) -> dict[str, Any]:
 
 
 class DatasetPlan:
-    """The file that holds `contents`.
+    """The dimensions, coordinates and variables of the file that will hold `contents`.
 
     Attributes:
-        sizes: Of each variable's dimensions, by name.
+        sizes: The size of each of the variables' dimensions, by name.
     """
 
     def __init__(self, contents: Contents) -> None:
@@ -77,14 +78,14 @@ class DatasetPlan:
         return OutputVariable(variable.name or UNNAMED, variable, packing, _storable(attributes))
 
     def coordinates(self) -> Any:
-        """A Dataset of everything but the fields."""
+        """Return an xarray Dataset of the coordinates and attributes, without the data."""
         frame = datasets.as_stored(self._coords, _storable(self._attributes))
         for variable in frame.variables.values():
             variable.attrs = _storable(variable.attrs)
         return frame
 
     def chunks(self) -> tuple[int, ...]:
-        """An item, or several small ones, or a part of a large one."""
+        """Return a chunk shape that holds one item, several small ones, or part of one."""
         arrangement = self.metadata.arrangement
         sides = {dim: size if dim in arrangement.item else 1 for dim, size in self.sizes.items()}
         for dim in [dim for dim in arrangement.item if dim in sides]:
@@ -114,9 +115,10 @@ class DatasetPlan:
 
 
 def _with_spacing(metadata: Metadata) -> tuple[dict[str, Coordinate], dict[str, Any]]:
-    """The coordinates and the file's attributes, with the steps of axes that have no coordinates.
+    """Return the coordinates and file attributes, plus the spacing of axes that lack coordinates.
 
-    A pixel's size makes coordinates from 0. A crop of a map has no place, so its step is a note.
+    In an image, the pixel size becomes coordinates that start at 0. A crop of a map has no
+    position, so its spacing becomes an attribute.
     """
     coords, attributes = dict(metadata.coords), dict(metadata.attributes)
     for axis in metadata.arrangement.axes:

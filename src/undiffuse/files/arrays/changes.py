@@ -1,4 +1,4 @@
-"""The notices about what reading changed in a picture. Each has {} for the file's name."""
+"""Notices of what reading changed in an image. Each has {} for the file's name."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -26,10 +26,10 @@ LOSSES = {
 
 
 def report_changes(changes: Mapping[str, list[int]], paths: list[str]) -> tuple[str, ...]:
-    """Return a notice for each change, and keep any file that it took from safe from replacement.
+    """Return a notice for each change, and protect files that lost data from being overwritten.
 
     Args:
-        changes: For each change, the rows of `paths` that it was made to.
+        changes: The indices into `paths` of the files that each change was made to.
     """
     notices = []
     for change, rows in changes.items():

@@ -12,7 +12,7 @@ from undiffuse.files.tables.endings import COMPRESSIONS, UNNAMED, ending_of
 
 
 def read(path: Path) -> Iterator[Arrays]:
-    """Read the values. Columns that are named as `write` names them are put in that order."""
+    """Yield a CSV's values. Columns that are named as `write` names them are put in that order."""
     from undiffuse.files.tables.numeric import read_numbers
 
     names, values = read_numbers(path)
@@ -21,6 +21,7 @@ def read(path: Path) -> Iterator[Arrays]:
 
 
 def write(path: Path, contents: Contents) -> None:
+    """Write a row for each vector, under a header of numbered columns."""
     from undiffuse.files.tables.delimited import opened
 
     delimiter = "\t" if ending_of(path) == ".tsv" else ","
@@ -32,12 +33,13 @@ def write(path: Path, contents: Contents) -> None:
 
 
 def check(contents: Contents) -> None:
+    """Raise an InputError unless the items are vectors."""
     if len(contents.shape) > 1:
         raise InputError(f"A CSV holds vectors, not items of shape {contents.shape}: write .npy.")
 
 
 def size(contents: Contents) -> int:
-    """A float has its digits, a point and a comma; an integer at least a digit and a comma."""
+    """Estimate the bytes: digits, a point and a comma for a float, and two for an integer."""
     is_float = np.dtype(contents.dtype).kind == "f"
     return contents.values * (np.finfo(contents.dtype).precision + 3 if is_float else 2)
 

@@ -1,4 +1,4 @@
-"""A folder with a file for each item."""
+"""Reading and writing a folder that has one image or .npy file for each item."""
 
 import math
 import os
@@ -23,9 +23,10 @@ from undiffuse.files.gaps.declared import Marker
 from undiffuse.files.items import Items
 
 BLOCK = 4096  # The least room that a file takes on most disks.
-STACKS = (".nc", ".nc4", ".nii", ".nii.gz")  # The endings of files that are no pictures.
+STACKS = (".nc", ".nc4", ".nii", ".nii.gz")  # The endings of files that hold stacks, not images.
 
-Prepare = Callable[[Decoded, str], Decoded]  # Of a batch of one item, and its file's name.
+# Transforms a batch of one item, given its file's name.
+Prepare = Callable[[Decoded, str], Decoded]
 
 
 def _read_file(path: Path) -> Decoded:
@@ -36,7 +37,7 @@ def _read_file(path: Path) -> Decoded:
 
 
 class _Reader:
-    """Reads the files at `paths`, and keeps by item what each says besides its values."""
+    """The decoded files of a folder, with each one's changes, fill values and ICC profile."""
 
     def __init__(self, paths: list[str], prepare: Prepare, keep_alpha: bool) -> None:
         self._paths, self._keep_alpha = paths, keep_alpha
@@ -78,7 +79,7 @@ class _Reader:
                 )
 
     def _join_colours(self) -> None:
-        """Where pictures differ in their channels, grey joins colour, and a TIFF's alpha goes."""
+        """Give mixed images the same channels: grey becomes RGB, and TIFFs lose their alpha."""
         channels = {math.prod(image.shape[2:]) for image in self.arrays}
         if len(channels) > 1 and len(self._pictures | self._with_alpha) == len(self.arrays):
             rows = range(len(self.arrays))
@@ -113,17 +114,17 @@ class Listing(NamedTuple):
 
     @property
     def strays(self) -> list[str]:
-        """The files that lie beside two or more subfolders, and so have no class."""
+        """The files that lie beside two or more subfolders, and so have no class label."""
         rows = np.flatnonzero(self.subfolders == "")
         return [self.paths[row] for row in rows] if self._has_classes else []
 
     @property
     def labels(self) -> np.ndarray | None:
-        """Each file's subfolder, if there are two or more and no file lies beside them."""
+        """Each file's subfolder as its class, or None without two subfolders or with strays."""
         return self.subfolders if self._has_classes and not self.strays else None
 
     def without_strays(self) -> "Listing":
-        """Skip the files that have no class, so that the others keep theirs."""
+        """Return a listing without the files that have no class, so the rest keep theirs."""
         strays, kept = self.strays, np.flatnonzero(self.subfolders != "")
         if not strays:
             return self
@@ -132,21 +133,21 @@ class Listing(NamedTuple):
         return Listing(paths, self.subfolders[kept], skipped, (*self.notices, notice))
 
     def with_stray_notice(self) -> "Listing":
-        """Add a notice that names any files because of which there are no classes."""
+        """Return the listing with a notice of any files that keep it from having classes."""
         if not (strays := self.strays):
             return self
         notice = f"The subfolders are not classes, as these lie beside them: {some_of(strays)}."
         return self._replace(notices=(*self.notices, notice))
 
     def warn(self) -> "Listing":
-        """Raise the notices as warnings, so that they are heard before any work is done."""
+        """Issue the notices as warnings, before any work is done, and return the listing."""
         for notice in self.notices:
             warnings.warn(notice, stacklevel=2)
         return self
 
 
 def _by_ending(names: list[str]) -> list[str]:
-    """Describe files by their endings, the commonest first, so that no kind hides another."""
+    """Summarise files by their endings, the commonest first, so that each ending is named."""
     groups = defaultdict(list)
     for name in names:
         groups[os.path.splitext(name)[1].lower()].append(name)
@@ -157,7 +158,11 @@ def _by_ending(names: list[str]) -> list[str]:
 
 
 def scan(folder: Path) -> Listing:
-    """List every image under `folder`; or if they are no fewer, its stacks; or else every .npy."""
+    """List the data files under `folder`, at any depth.
+
+    They are its images, or its NetCDF and NIfTI files if those are at least as many. A folder with
+    neither gives its .npy files.
+    """
     (files, skipped), prefix = walk(folder), len(os.path.join(folder, ""))
 
     def ending_in(endings: tuple[str, ...]) -> list[str]:
@@ -183,7 +188,10 @@ def listing(folder: Path) -> Listing:
 
 
 def read(folder: Path, found: Listing, prepare: Prepare, keep_alpha: bool) -> Items:
-    """An item for each file. `prepare` sees each as it is decoded, so large ones never pile up."""
+    """Read one item from each listed file.
+
+    `prepare` transforms each item as soon as it is decoded, so that large images never pile up.
+    """
     paths = found.paths
     reader = _Reader(paths, prepare, keep_alpha)
     return Items(
@@ -199,13 +207,13 @@ def read(folder: Path, found: Listing, prepare: Prepare, keep_alpha: bool) -> It
 
 
 def size(contents: Contents) -> int:
-    """About how many bytes the files take. A PNG is taken to pack its pixels to a half."""
+    """Estimate the bytes of the folder's files, assuming that PNG halves an image's size."""
     packed = contents.nbytes // 2 if images.fits_png(contents) else contents.nbytes
     return max(packed, contents.count * BLOCK)
 
 
 def _ending(contents: Contents) -> str:
-    """Choose a TIFF for a TIFF, a PNG where that loses nothing, or else a .npy."""
+    """Choose TIFF if the items came from TIFFs, PNG if that is lossless, or else .npy."""
     if contents.ending in tiff.SUFFIXES:
         return contents.ending
     return ".png" if images.fits_png(contents) else ".npy"

@@ -1,4 +1,4 @@
-"""The formats of arrays, found by the ending of a file's name."""
+"""The table of array formats, and reading and writing a path by its ending."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -49,21 +49,23 @@ FORMATS = {ending: each for each in _FORMATS for ending in each.endings}
 
 
 def _named(path: Path) -> Format | None:
+    """Return the format that a path's ending names, or None."""
     return next((each for end, each in FORMATS.items() if path.name.lower().endswith(end)), None)
 
 
 def _of_directory(path: Path) -> Format | None:
-    """The format of a directory that is one file in all but name, by its ending or its contents."""
+    """Return the format of a directory that counts as one file, such as a Zarr store."""
     kinds = (each for each in _FORMATS if each.holds and (each is _named(path) or each.holds(path)))
     return next(kinds, None)
 
 
 def is_file(path: Path) -> bool:
-    """Whether it is a file, or a directory that counts as one."""
+    """Return whether `path` is a file, or a directory that counts as one, such as a Zarr store."""
     return path.is_file() or (path.is_dir() and _of_directory(path) is not None)
 
 
 def input_format(path: Path) -> Format:
+    """Return the format of an existing file, or raise an InputError if it has none."""
     if not is_file(path):
         raise InputError(f"There is no file {path}.")
     found = _of_directory(path) if path.is_dir() else _named(path)
@@ -78,7 +80,7 @@ def input_format(path: Path) -> Format:
 
 @contextmanager
 def open_arrays(path: Path) -> Iterator[Arrays]:
-    """The arrays in a file, by name."""
+    """Open a file and give its arrays by name. Errors in the block name the file."""
     read = contextmanager(input_format(path).read)
     with naming_damage(path), read(path) as arrays:
         yield arrays
@@ -96,7 +98,7 @@ def open_stack(path: Path, key: str | None, in_folder: bool = False) -> Stack | 
 
 
 def pick(arrays: Arrays, key: str | None, path: Path) -> Decoded:
-    """The array named `key`; without one, the only array, or the only one with several axes."""
+    """Read the array named `key`, or by default the only array, or only multi-axis array."""
     found = arrays[chosen_name(arrays, key, path)]
     decoded = found if isinstance(found, Decoded) else Decoded(found)
     array = decoded.values
@@ -106,13 +108,13 @@ def pick(arrays: Arrays, key: str | None, path: Path) -> Decoded:
 
 
 def read_array(path: Path) -> Decoded:
-    """The one array in a file."""
+    """Read the only array in a file."""
     with open_arrays(path) as arrays:
         return pick(arrays, None, path)
 
 
 def output_format(path: Path) -> Format | None:
-    """The format that the path's ending names. A path without one is a folder, and has none."""
+    """Return the format that an output's ending names, or None for a folder."""
     named = _named(path)
     if named and named.write and (named.holds or not path.is_dir()):
         return named
@@ -123,7 +125,7 @@ def output_format(path: Path) -> Format | None:
 
 
 def check(path: Path, contents: Contents) -> None:
-    """Refuse a format that cannot hold these items, and a disk that cannot."""
+    """Raise an InputError if the format or the disk cannot hold `contents`."""
     if not (chosen := output_format(path)):
         size = (stack_folder if contents.files else folder).size(contents)
         refuse_without_room(path, size, contents.draws)

@@ -1,4 +1,4 @@
-"""A film of samples as they form."""
+"""An animated GIF of samples as they emerge from noise."""
 
 from pathlib import Path
 
@@ -14,7 +14,7 @@ FRAME_MILLISECONDS, LAST_MILLISECONDS = 120, 2000
 
 
 def write_film(path: Path, frames: np.ndarray, contents: Contents) -> None:
-    """A GIF of frames, (F, N, ...), that rests on the last. `contents` describes the items."""
+    """Write frames, (F, N, ...), as a GIF that pauses on the last. `contents` describes them."""
     pictures = (picture(frame, contents) for frame in frames)
     if contents.alpha:  # A GIF has no partial transparency.
         pictures = (Image.fromarray(over_white(np.asarray(each))) for each in pictures)

@@ -23,6 +23,7 @@ def _fill_value(dataset: Any) -> Any:
 
 
 def _markers(dataset: Any) -> Iterator[Marker]:
+    """Yield the fill values that a dataset declares, in its attributes or in HDF5's own way."""
     if dataset.dtype.kind in "buif":
         for name in cf.FILLS:
             yield from parse_markers(dataset.attrs.get(name), f"the file's {name}")
@@ -39,7 +40,7 @@ def _quantity(dataset: Any, path: Path) -> Stack | None:
 
 
 class _Datasets(Mapping[str, Decoded]):
-    """Each dataset is listed once, and is found by any path or link to it within the file."""
+    """The datasets of an HDF5 file. Each is listed once, but any path or link finds it."""
 
     def __init__(self, file: Any, path: Path) -> None:
         self._file, self._path, self._h5py = file, path, optional("h5py", "hdf5")
@@ -64,12 +65,16 @@ class _Datasets(Mapping[str, Decoded]):
 
 
 def read(path: Path) -> Iterator[Arrays]:
+    """Yield the file's datasets by their paths."""
     with optional("h5py", "hdf5").File(path, "r") as file:
         yield _Datasets(file, path)
 
 
 def stack(path: Path, key: str | None) -> Stack | None:
-    """Open the dataset `key` if it is a physical quantity. The file closes with the stack."""
+    """Open the dataset `key` if it has units, packing or a valid range, or else return None.
+
+    The file stays open for as long as the stack lives.
+    """
     with optional("h5py", "hdf5").File(path, "r") as file:
         name = chosen_name(_Datasets(file, path), key, path)
     return _quantity(optional("h5py", "hdf5").File(path, "r")[name], path)

@@ -1,4 +1,4 @@
-"""TIFFs with named axes, as OME, ImageJ and tifffile write them. Plain ones are left to `tiff`."""
+"""TIFF hyperstacks, whose axes OME, ImageJ or tifffile has named. `tiff` has the plain TIFFs."""
 
 import math
 import warnings
@@ -29,7 +29,7 @@ OTHER_SERIES = "Images of another shape than the first were left out of {}: `key
 
 
 class _Pages:
-    """Some series of a file, which are alike, along a first axis if there are several."""
+    """TIFF series of one shape as an array that is read on demand. Several add a first axis."""
 
     def __init__(self, path: Path, numbers: list[int], series: Any) -> None:
         self._path, self._numbers, self.dtype = path, numbers, series.dtype
@@ -56,7 +56,7 @@ class _Pages:
 
 
 def _begins_in(series: Any, file: Any) -> bool:
-    """Whether a series has its first plane in this file, and not in one that the file links to."""
+    """Return whether a series has its first plane in this file, and not in a linked one."""
     first = next((page for page in series.pages if page is not None), None)
     return first is not None and first.parent.filehandle.path == file.filehandle.path
 
@@ -75,7 +75,10 @@ def _numbers(file: Any, key: str | None, path: Path, offered: list[int]) -> list
 
 
 def _axes(letters: str, shape: tuple[int, ...], steps: Any) -> Iterator[Axis]:
-    """A lone axis of pages is guessed to be depth. Other unknown ones count items."""
+    """Yield the axes for tifffile's letters.
+
+    A single axis of pages is taken to be depth. Other unknown axes count items.
+    """
     for at, (letter, size) in enumerate(zip(letters, shape, strict=True)):
         spacing, unit = steps.get(letter, (None, None))
         if letter in LETTERS and letter not in letters[:at]:
@@ -140,7 +143,10 @@ def stack(path: Path, key: str | None, linked: bool = True) -> Stack | None:
 
 
 def _lettered(metadata: Metadata, convention: TiffConvention) -> dict[str, list[Axis]]:
-    """The file's axes in its order. One that finds no letter free shares the first spare one."""
+    """Group the axes by their TIFF letter, in the order in which the file stores them.
+
+    An axis that finds no free letter shares the convention's first spare one.
+    """
     arrangement = metadata.arrangement
     roles, found = arrangement.roles(), {}
     for axis in arrangement.axes:
@@ -164,6 +170,7 @@ def _lettered(metadata: Metadata, convention: TiffConvention) -> dict[str, list[
 
 
 def _write(path: Path, contents: Contents, convention: TiffConvention) -> None:
+    """Write a hyperstack page by page, in the given convention."""
     import tifffile
 
     metadata = contents.full_metadata()
@@ -181,7 +188,8 @@ def _write(path: Path, contents: Contents, convention: TiffConvention) -> None:
     page, dtype = shape[-2 - samples :], _dtype(contents, convention)
     pages = (piece.reshape(page).astype(dtype) for piece in values.pieces(math.prod(page)))
     big = contents.values * dtype.itemsize > 2**32 - 2**25 and convention is not imagej.CONVENTION
-    quiet = warnings.catch_warnings(action="ignore")  # That ImageJ's large files have one header.
+    # tifffile warns that a large ImageJ file has only one header.
+    quiet = warnings.catch_warnings(action="ignore")
     with quiet, tifffile.TiffWriter(path, bigtiff=big, **convention.writer_arguments) as file:
         for _ in range(outer[0].size if outer else 1):
             options = convention.write_options(metadata, axes)
@@ -199,7 +207,7 @@ def _write(path: Path, contents: Contents, convention: TiffConvention) -> None:
 
 
 def _dtype(contents: Contents, convention: TiffConvention) -> np.dtype:
-    """The items' own, or else the nearest that the convention holds."""
+    """Return the items' dtype, or else the nearest one that the convention can store."""
     own = np.dtype("uint8" if contents.dtype == "bool" else contents.dtype)
     held = [np.dtype(char) for char in convention.types]
     return own if own in held else next((t for t in held if np.can_cast(own, t)), held[-1])
@@ -220,17 +228,20 @@ def write(path: Path, contents: Contents) -> None:
 
 
 def check(contents: Contents) -> None:
+    """Raise an InputError unless a TIFF can hold the items."""
     tiff.check(contents)
     if contents.metadata:
         check_ome(contents)
 
 
 def check_ome(contents: Contents) -> None:
+    """Raise an InputError unless the items have Y and X axes."""
     if not {"Y", "X"} <= set(contents.full_metadata().arrangement.roles().values()):
         raise InputError("A TIFF holds images, and these items are none: write .npy or .nc.")
 
 
 def write_ome(path: Path, contents: Contents) -> None:
+    """Write an OME-TIFF. Plain H x W x 3 items are marked as RGB."""
     if contents.metadata is None and contents.is_colour:
         plain = replace(contents, draws=None, count=contents.count // (contents.draws or 1))
         contents = replace(contents, metadata=_in_colour(plain.full_metadata()))

@@ -1,4 +1,4 @@
-"""ICC colour profiles, which say what colours a picture's values stand for."""
+"""ICC colour profiles, which say what colours an image's values stand for."""
 
 from contextlib import suppress
 from io import BytesIO
@@ -10,17 +10,17 @@ SPACES = {"L": b"GRAY", "RGB": b"RGB ", "CMYK": b"CMYK"}  # By Pillow's mode.
 
 
 def describes(profile: bytes | None, mode: str) -> bool:
-    """Whether `profile` is for pictures of that mode, as its header says (ICC.1, section 7.2.6)."""
+    """Return whether `profile` is for images of Pillow's `mode` (ICC.1, section 7.2.6)."""
     return profile is not None and profile[16:20] == SPACES.get(mode)
 
 
 def for_shape(profile: bytes | None, shape: tuple[int, ...]) -> bytes | None:
-    """Return `profile` if it is for the colours of a picture of this shape, with channels last."""
+    """Return `profile` if it suits an image of this shape, with channels last, or else None."""
     return profile if describes(profile, "RGB" if shape[2:] > (2,) else "L") else None
 
 
 def in_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
-    """Convert to sRGB. A profile that is broken, or for another mode, is ignored as by viewers."""
+    """Convert an image to sRGB. Like viewers, ignore a profile that is broken or does not fit."""
     plain = image.convert("RGB")
     if profile and describes(profile, image.mode):
         with suppress(ImageCms.PyCMSError):

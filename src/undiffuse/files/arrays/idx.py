@@ -17,6 +17,7 @@ DTYPES = {8: "u1", 9: "i1", 11: ">i2", 12: ">i4", 13: ">f4", 14: ">f8"}
 
 
 def read(path: Path) -> Iterator[Arrays]:
+    """Yield the file's one array, unpacked into a temporary file."""
     opener: Any = gzip.open if path.suffix == ".gz" else open
     with opener(path, "rb") as file:
         zero, code, axes = struct.unpack(">HBB", file.read(4))

@@ -1,4 +1,4 @@
-"""What ImageJ's description of a TIFF says, and the same for tifffile to write."""
+"""Reading and writing the metadata of ImageJ TIFFs."""
 
 import math
 from collections.abc import Mapping
@@ -17,6 +17,7 @@ OF_TIME = ("finterval", "fps", "tunit")
 
 
 def read_metadata(file: Any, series: int) -> TiffMetadata:
+    """Read the spacing, the channel names and the rest of ImageJ's description."""
     about = {name: value for name, value in file.imagej_metadata.items() if name not in COUNTS}
     unit, steps = about.get("unit"), {}
     for letter, size in pixel_size(file).items():
@@ -44,6 +45,7 @@ def _unit(axis: Axis, own: Any) -> str:
 
 
 def write_options(metadata: Metadata, axes: Mapping[str, Axis]) -> dict[str, Any]:
+    """Return the arguments with which tifffile writes `metadata` as ImageJ's description."""
     about = {**metadata.header.get("imagej", {}), **metadata.particulars.get("imagej", {})}
     result: dict[str, Any] = {}
     x, y, z, time = (axes.get(letter) for letter in "XYZT")

@@ -1,4 +1,4 @@
-"""PNG, JPEG and the other files that hold one picture."""
+"""PNG, JPEG and the other files that hold one image."""
 
 import re
 import zlib
@@ -24,7 +24,7 @@ STILL = ("MPO", "PSD")  # The other frames of these formats are previews or laye
 
 
 def _netpbm(path: Path, file: Any) -> np.ndarray:
-    """The values after a PGM's or PPM's header, which Pillow would stretch or cut to its range."""
+    """Read a PGM's or PPM's raw values, which Pillow would rescale or clip to its own range."""
     decoder, _, start, (_, greatest) = file.tile[0]
     shape = (file.height, file.width, 3) if file.mode == "RGB" else (file.height, file.width)
     dtype, body = np.dtype("u2" if greatest > 255 else "u1"), path.read_bytes()[start:]
@@ -34,7 +34,7 @@ def _netpbm(path: Path, file: Any) -> np.ndarray:
 
 
 def _deep_values(path: Path, file: Any) -> np.ndarray | None:
-    """The values of a file that Pillow would not read at its own depth, or else None."""
+    """Read a file whose bit depth Pillow would change. Return None for any other file."""
     if file.format == "PNG" and ";16" in str(file.tile[0].args):
         import imagecodecs  # Pillow would drop the low 8 bits of colour and of alpha.
 
@@ -45,11 +45,11 @@ def _deep_values(path: Path, file: Any) -> np.ndarray | None:
 
 
 def _pixels(image: Image.Image) -> np.ndarray:
-    """Grey or RGB, with alpha if the image has any."""
+    """Return an image's pixels as grey or RGB, with alpha if it has any."""
     if image.mode[0] in "IF":
         values = np.asarray(image)
         return values.astype(np.uint16) if (image.format, image.mode) == ("PPM", "I") else values
-    if image.mode == "CMYK":  # Inks have no usual colours, so only their profile can tell.
+    if image.mode == "CMYK":  # CMYK has no standard colours, so the profile decides.
         return np.asarray(icc.in_srgb(image, image.info.get("icc_profile")))
     mode = "L" if image.mode in GREY_MODES else "RGB"
     return np.asarray(image.convert(mode + "A" if image.has_transparency_data else mode))
@@ -77,9 +77,9 @@ def _decode(path: Path, side: int | None) -> Decoded:
 
 
 def read_image(path: Path, side: int | None = None) -> Decoded:
-    """H x W or H x W x C, upright, with every band, at the file's own depth.
+    """Read an image upright, as H x W or H x W x C, with every band and at its own bit depth.
 
-    With `side`, a JPEG may be decoded at a fraction of its size that keeps so many pixels a side.
+    With `side`, a JPEG may be decoded at a fraction of its size, if its sides stay that long.
     """
     pillow.require_plugin([path.name])
     try:
@@ -89,7 +89,7 @@ def read_image(path: Path, side: int | None = None) -> Decoded:
 
 
 def settle_alpha(images: Decoded, keep: bool) -> Decoded:
-    """Give a batch of pictures an alpha channel if that is to be kept, and otherwise none."""
+    """Add an alpha channel to a batch of images if `keep`, or else lay them over white."""
     values = images.values
     if keep and images.picture and not images.alpha:
         return replace(images, values=with_alpha(values.reshape(*values.shape[:3], -1)), alpha=True)
@@ -100,13 +100,13 @@ def settle_alpha(images: Decoded, keep: bool) -> Decoded:
 
 
 def fits_png(contents: Contents) -> bool:
-    """Whether a PNG holds an item without loss."""
+    """Return whether a PNG holds an item without loss."""
     grey = len(contents.shape) == 2 and contents.channel_axis is None
     return contents.dtype in ("uint8", "uint16") and (grey or contents.is_colour or contents.alpha)
 
 
 def write_png(path: Path, item: np.ndarray, profile: bytes | None = None) -> None:
-    """Write one image exactly, with its ICC `profile` if that is for such colours."""
+    """Write one image losslessly, with its ICC `profile` if that suits its channels."""
     import imagecodecs
 
     encoded = imagecodecs.png_encode(np.ascontiguousarray(item))
@@ -118,12 +118,13 @@ def write_png(path: Path, item: np.ndarray, profile: bytes | None = None) -> Non
 
 
 def read(path: Path) -> Iterator[Arrays]:
+    """Yield the image as a batch of one."""
     image = read_image(path)
     yield {"": replace(image, values=image.values[None], lone=True)}
 
 
 def write(path: Path, contents: Contents) -> None:
-    """A picture of all items. A single item that has a name is written exactly."""
+    """Write a PNG that previews all items. A single item that has a name is written losslessly."""
     batch = np.concatenate(list(contents))
     if contents.stems and contents.count == 1 and fits_png(contents):
         write_png(path, batch[0], contents.profiles.get(0))
@@ -132,6 +133,7 @@ def write(path: Path, contents: Contents) -> None:
 
 
 def check(contents: Contents) -> None:
+    """Raise an InputError if the items are too many for one preview."""
     if contents.count > 1:
         refuse_huge_picture(contents.values)
 

@@ -1,4 +1,4 @@
-"""Finding the sources whose axes have names, by their own word or by the user's."""
+"""Reading the sources whose axes have names, from their file or from the setting `axes`."""
 
 import os
 from collections.abc import Callable
@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 def may_have_names(source: Any) -> bool:
-    """Whether a source is xarray's, a folder, or a file of a format that can name its axes."""
+    """Return whether a source is an xarray object, a folder, or a file that can name axes."""
     if is_table(source):
         return False
     if isinstance(source, str | os.PathLike) and os.path.exists(source):
@@ -34,7 +34,7 @@ def may_have_names(source: Any) -> bool:
 
 
 def _keyed(opener: Callable[[str | None], T], key: str | None, options: AxisOptions) -> T:
-    """A model reads its own variables, in their order of training, unless `key` names others."""
+    """Call `opener` with a model's variables in their training order, unless `key` names others."""
     names = (
         [each.name for each in options.learned.variables if each.name] if options.learned else []
     )
@@ -95,7 +95,7 @@ def of_folder(
 
 
 def of_plain(items: Items, options: AxisOptions) -> Items:
-    """Plain items are one array. If the user names its axes, it is divided by those instead."""
+    """Divide a plain array into items by the setting `axes`, if the user gave it."""
     if not options.axes or items.metadata:
         return items
     if not isinstance(items.arrays, np.ndarray):

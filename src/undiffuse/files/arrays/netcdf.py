@@ -12,13 +12,14 @@ from undiffuse.files.arrays.stacks import Stack
 
 
 def _library() -> Any:
+    """Import netCDF4 and return it, once xarray is known to be installed."""
     optional("xarray", "netcdf")
     with warnings.catch_warnings(action="ignore"):  # Its wheels warn of NumPy's size on import.
         return optional("netCDF4", "netcdf")
 
 
 def _refuse_cut_short(path: Path, dataset: Any) -> None:
-    """The library would read the missing end of a NetCDF-3 file as zeros."""
+    """Raise a ValueError for a truncated NetCDF-3 file, whose end would be read as zeros."""
     from scipy.io import netcdf_file
 
     with path.open("rb") as file:
@@ -40,7 +41,10 @@ def _refuse_cut_short(path: Path, dataset: Any) -> None:
 
 
 def _uncached(path: Path, mode: str) -> Any:
-    """Without HDF5's caches of chunks, which cost a whole chunk for a window, and much memory."""
+    """Open a file without HDF5's chunk caches.
+
+    With them, a small window costs a whole chunk, and they take much memory.
+    """
     file = _library().Dataset(path, mode)
     for variable in file.variables.values() if file.data_model.startswith("NETCDF4") else ():
         if variable.ndim > 1 and variable.chunking() != "contiguous":
@@ -49,7 +53,7 @@ def _uncached(path: Path, mode: str) -> Any:
 
 
 def _open(path: Path, group: str | None = None) -> Any:
-    """xarray closes the file when too many are open, and opens it again on demand."""
+    """Open an xarray Dataset, whose file is closed if too many are open and reopened on demand."""
     xarray = optional("xarray", "netcdf")
     _library()
     manager = xarray.backends.CachingFileManager(_uncached, path.resolve(), mode="r")
@@ -60,6 +64,7 @@ def _open(path: Path, group: str | None = None) -> Any:
 
 
 def _in_groups(group: Any) -> Iterator[str]:
+    """Yield the path of each variable in the subgroups, at any depth."""
     for inner in group.groups.values():
         yield from (
             f"{inner.path[1:]}/{name}" for name in inner.variables.keys() - inner.dimensions
@@ -68,7 +73,7 @@ def _in_groups(group: Any) -> Iterator[str]:
 
 
 def stack(path: Path, key: str | None) -> Stack:
-    """`key` may be a path into a group, as in "forecast/rain" or "forecast/u,v"."""
+    """Open the variables `key`, which may lie in a group, as "forecast/rain" or "forecast/u,v"."""
     group, _, names = (key or "").partition(",")[0].rpartition("/")
     if group or not (dataset := _open(path)).data_vars:
         with _library().Dataset(path.resolve()) as file:
@@ -86,11 +91,13 @@ def stack(path: Path, key: str | None) -> Stack:
 
 
 def read(path: Path) -> Iterator[Arrays]:
+    """Yield the file's data variables by name."""
     with _open(path) as dataset:
         yield xarrays.arrays(dataset)
 
 
 def write(path: Path, contents: Contents) -> None:
+    """Write NetCDF-4 batch by batch, with the source's packing and compression."""
     library, plan = _library(), cf_writing.DatasetPlan(contents)
     plan.coordinates().to_netcdf(path, engine="netcdf4")
     with library.Dataset(path, "a") as file:
@@ -115,6 +122,7 @@ def write(path: Path, contents: Contents) -> None:
 
 
 def check(contents: Contents) -> None:
+    """Raise an InputError if the `netcdf` extra is not installed."""
     _library()
 
 

@@ -26,11 +26,11 @@ NAMES, ROLES = (*VOXEL_AXES, "time", "component", "sixth", "seventh"), "XYZTCNN"
 LENGTHS = {"m": "meter", "mm": "mm", "µm": "micron"}
 TIMES = {"s": "sec", "ms": "msec", "µs": "usec"}
 MOST_AT_ONCE = 2**26  # Values of a .nii.gz that are unpacked in one piece.
-LONGEST = 2**15 - 1  # Of an axis in NIfTI-1.
+LONGEST = 2**15 - 1  # The longest axis that NIfTI-1 can hold.
 
 
 class _Voxels:
-    """Scaled integers of up to 16 bits are float32, where nibabel would make them float64."""
+    """Voxels that are read on demand. Scaled 16-bit integers become float32, not float64."""
 
     def __init__(self, proxy: Any) -> None:
         self._proxy, self.shape, self.scaled = (
@@ -46,7 +46,7 @@ class _Voxels:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """nibabel prints each field of a header that it mends."""
+    """Silence nibabel, which logs each header field that it repairs."""
     logger = logging.getLogger("nibabel.global")
     before, logger.disabled = logger.disabled, True
     try:
@@ -68,6 +68,7 @@ def _axes(header: Any) -> tuple[Axis, ...]:
 
 
 def stack(path: Path, key: str | None) -> Stack:
+    """Open a NIfTI file with its axes, affine and header. Voxels are read on demand."""
     if key is not None:
         raise InputError(f"{path} holds a single array: leave `key` out.")
     packed = path.suffix.lower() == ".gz"
@@ -101,13 +102,16 @@ def stack(path: Path, key: str | None) -> Stack:
 
 
 def read(path: Path) -> Iterator[Arrays]:
-    """Read the array with its axes reversed, as items have them, less a last one of size 1."""
+    """Yield the array with its axes reversed, as items have them, less extra axes of size 1."""
     values = stack(path, None).values[()]
     yield {"": values.squeeze(tuple(at for at in range(3, values.ndim) if values.shape[at] == 1)).T}
 
 
 def _slots(metadata: Metadata) -> list[Axis | None]:
-    """The axis for each of the file's, if any. What has no place of its own takes time's."""
+    """Return the axis that goes in each of NIfTI's dimensions, or None for an unused one.
+
+    An axis without a dimension of its own takes that of time, if it is free.
+    """
     arrangement, slots = metadata.arrangement, {}
     roles, native = arrangement.roles(), "nifti" in metadata.header
     for axis in arrangement.axes:
@@ -125,7 +129,7 @@ def _slots(metadata: Metadata) -> list[Axis | None]:
 
 
 def _new_header(metadata: Metadata, shape: list[int]) -> Any:
-    """The source's, or an empty one. A long axis takes NIfTI-2."""
+    """Copy the source's header, or make an empty one. A very long axis needs NIfTI-2."""
     nibabel = optional("nibabel", "nifti")
     block = np.asarray(metadata.header.get("nifti", []), np.uint8).tobytes()
     kind = (
@@ -171,7 +175,7 @@ def _place(header: Any, metadata: Metadata, slots: list[Axis | None]) -> None:
 
 
 def write(path: Path, contents: Contents) -> None:
-    """Scaled integers stay so if all values fit them, and otherwise become floats."""
+    """Write a NIfTI file. Scaled integers stay so if all values fit, and else become floats."""
     metadata = contents.full_metadata()
     slots = _slots(metadata)
     header = _new_header(metadata, [axis.size for axis in slots if axis])
@@ -194,6 +198,7 @@ def write(path: Path, contents: Contents) -> None:
 
 
 def check(contents: Contents) -> None:
+    """Raise an InputError if nibabel is missing, or if NIfTI cannot hold the items' axes."""
     optional("nibabel", "nifti")
     if len(contents.full_metadata().arrangement.grid) < 2:
         raise InputError("A NIfTI file holds images, and these items are none: write .npy or .nc.")

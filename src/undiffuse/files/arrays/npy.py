@@ -1,4 +1,4 @@
-"""NumPy's .npy files, which are mapped and not read."""
+"""NumPy's .npy files, which are memory-mapped when read."""
 
 import math
 from collections.abc import Iterator
@@ -11,11 +11,12 @@ from undiffuse.files.arrays.reordered import ReorderedArray
 
 
 def read(path: Path) -> Iterator[Arrays]:
+    """Yield the file's array, memory-mapped."""
     yield {"": np.lib.format.open_memmap(path, mode="r")}
 
 
 def write(path: Path, contents: Contents) -> None:
-    """With metadata, in the source's own shape."""
+    """Write the items batch by batch. Items with metadata get their source's order of axes."""
     count, draws = contents.count, contents.draws if contents.draw_axis else None
     shape = (*((count // draws, draws) if draws else (count,)), *contents.shape)
     batches = iter(contents)

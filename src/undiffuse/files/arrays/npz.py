@@ -29,6 +29,7 @@ class _Member:
 
 
 def read(path: Path) -> Iterator[Arrays]:
+    """Yield the archive's arrays by name, each unpacked on demand."""
     refuse_archive(path)
     with zipfile.ZipFile(path) as archive:
         yield {name.removesuffix(".npy"): _Member(archive, name) for name in archive.namelist()}

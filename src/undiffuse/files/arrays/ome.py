@@ -1,4 +1,4 @@
-"""What the XML of an OME-TIFF says, and the same for tifffile to write."""
+"""Reading and writing the XML metadata of OME-TIFFs."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -19,6 +19,7 @@ def _kept(element: Any) -> dict[str, str]:
 
 
 def read_metadata(file: Any, series: int) -> TiffMetadata:
+    """Read one image's spacing, channels, description and planes from the OME-XML."""
     image = ElementTree.fromstring(file.ome_metadata).findall("{*}Image")[series]
     pixels = image.findall("{*}Pixels")[0]
     steps = {
@@ -43,7 +44,7 @@ def read_metadata(file: Any, series: int) -> TiffMetadata:
 
 
 def _planes(planes: list[Any], axes: Mapping[str, Axis]) -> list[dict[str, str]] | None:
-    """Each plane's time and place, in the order of the pages, if every page has its own."""
+    """Return each plane's time and position in page order, or None unless every page has them."""
     letters = [letter for letter in axes if letter not in "YXS"]
     count = 1
     for letter in letters:
@@ -54,6 +55,7 @@ def _planes(planes: list[Any], axes: Mapping[str, Axis]) -> list[dict[str, str]]
 
 
 def write_options(metadata: Metadata, axes: Mapping[str, Axis]) -> dict[str, Any]:
+    """Return the arguments with which tifffile writes `metadata` as OME-XML."""
     header, particulars = metadata.header.get("ome", {}), metadata.particulars.get("ome", {})
     described = {"axes": "".join(axes), **particulars.get("about", {})}
     steps = {k: step for k, step in header.get("steps", {}).items() if k not in axes}

@@ -1,4 +1,4 @@
-"""OME-Zarr 0.4 and 0.5: an image at several resolutions, of which its group describes each."""
+"""OME-Zarr 0.4 and 0.5: a Zarr group that holds an image at several resolutions."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -15,12 +15,12 @@ from undiffuse.files.metadata.axes import LETTERS, Axis, role_of
 from undiffuse.files.metadata.record import Metadata
 from undiffuse.files.metadata.variables import Coordinate
 
-NAME = "ome-zarr"  # Of its part of a `Metadata.header`.
+NAME = "ome-zarr"  # This format's key in `Metadata.header`.
 ROLES = {"time": "T", "channel": "C"}  # By an axis's type.
 
 
 def description(group: Any) -> Mapping[str, Any]:
-    """Return what a group says of its image, or nothing. Version 0.5 nests that under "ome"."""
+    """Return a group's OME metadata, or an empty dict. Version 0.5 nests it under "ome"."""
     attributes = dict(group.attrs)
     described = attributes.get("ome", attributes)
     return described if isinstance(described, dict) and described.get("multiscales") else {}
@@ -70,7 +70,7 @@ def stack(group: Any, level: int, origin: str) -> Stack:
 
 
 def fits(contents: Contents) -> bool:
-    """Whether the contents came from OME-Zarr, and have no axis that their source lacked."""
+    """Return whether the contents came from OME-Zarr, and have the same axes as their source."""
     metadata = contents.full_metadata()
     return list(metadata.header.get(NAME, {}).get("axes", ())) == list(metadata.arrangement.names)
 

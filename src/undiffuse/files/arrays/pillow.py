@@ -1,4 +1,4 @@
-"""The picture formats that Pillow reads, and their metadata, which may be broken or large."""
+"""Opening images with Pillow, whose metadata may be broken or very large."""
 
 import threading
 import warnings
@@ -21,7 +21,7 @@ _filtering = threading.Lock()  # All threads share the filters of warnings.
 
 
 def require_plugin(paths: Iterable[str]) -> None:
-    """Refuse HEIC files if the extra that reads them is not installed."""
+    """Raise an InputError if any path is a HEIC file and the `heic` extra is missing."""
     if first := next((path for path in paths if path.lower().endswith(HEIF_ENDINGS)), None):
         try:
             optional("pillow_heif", "heic")
@@ -49,7 +49,7 @@ def _quietly() -> Iterator[None]:
 
 @contextmanager
 def opened(path: Path | str) -> Iterator[ImageFile.ImageFile]:
-    """Open a picture by its contents, whatever its ending."""
+    """Open an image by its contents, whatever its ending."""
     # Given a path, Pillow maps a TIFF, and scrambles one that is to be turned on its side.
     with open(path, "rb") as stream:
         with _quietly():
@@ -59,7 +59,7 @@ def opened(path: Path | str) -> Iterator[ImageFile.ImageFile]:
 
 
 def orientation(image: Image.Image) -> int | None:
-    """The EXIF orientation, from 1 to 8, or None if there is none that can be read."""
+    """Return the EXIF orientation, from 1 to 8, or None if none can be read."""
     with _quietly(), suppress(Exception):  # The parser fails in many ways on a broken block.
         return image.getexif().get(ExifTags.Base.Orientation)
     return None

@@ -1,4 +1,4 @@
-"""Pictures of a batch, for looking at: a grid of images, or a plot of signals or vectors."""
+"""Previews of a batch: a grid of images, or a plot of signals or vectors."""
 
 import math
 
@@ -15,14 +15,15 @@ GAP = np.array([176, 160, 128], np.uint8)  # The colour of NaN among greys: a du
 
 
 def refuse_huge_picture(values: int) -> None:
+    """Raise an InputError if a preview cannot show this many values."""
     if values > MOST_PIXELS:
         raise InputError("These are too many items to show in a picture: write .npy or a folder.")
 
 
 def _grid(tiles: np.ndarray, lone: bool) -> Image.Image:
-    """Lay uint8 tiles, (N, H, W, C), out in a square with a gap between them.
+    """Lay out uint8 tiles, (N, H, W, C), in a square grid with a border around each.
 
-    The result for a `lone` image has that image's size.
+    A single `lone` image keeps its own size.
     """
     if lone and len(tiles) == 1:
         return Image.fromarray(tiles[0, ..., 0] if tiles.shape[-1] == 1 else tiles[0])
@@ -37,7 +38,7 @@ def _grid(tiles: np.ndarray, lone: bool) -> Image.Image:
 
 
 def _images(batch: np.ndarray, contents: Contents) -> Image.Image:
-    """Three channels are a colour, and alpha is transparency. Others stand side by side.
+    """Draw a grid of images: three channels as RGB, and other counts side by side in grey.
 
     A volume shows its middle slice.
     """
@@ -64,6 +65,7 @@ def _images(batch: np.ndarray, contents: Contents) -> Image.Image:
 
 
 def _plot(batch: np.ndarray) -> Image.Image:
+    """Plot signals as lines, scalars as a histogram, and vectors by their first two columns."""
     from matplotlib.backends.backend_agg import FigureCanvasAgg
     from matplotlib.figure import Figure
 
@@ -83,6 +85,6 @@ def _plot(batch: np.ndarray) -> Image.Image:
 
 
 def picture(batch: np.ndarray, contents: Contents) -> Image.Image:
-    """An 8-bit picture of a batch of items that are like `contents`."""
+    """Return an 8-bit preview of a batch of items, which `contents` describes."""
     batch = channels_first(batch, contents.channel_axis)
     return _images(batch, contents) if batch.ndim > 3 else _plot(batch)

@@ -1,4 +1,4 @@
-"""For formats that are written from end to end, in an order of axes that is not the items'."""
+"""Transposing an output on disk, for formats that are written in one pass in their own order."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from undiffuse.files.disk.mapped import ScratchFile
 
 
 class ReorderedArray:
-    """All of `contents` in a temporary file, with the axes in the order of `names`."""
+    """A temporary file that holds all of `contents`, with the axes in the order of `names`."""
 
     def __init__(self, contents: Contents, names: Sequence[str]) -> None:
         arrangement = contents.full_metadata().arrangement
@@ -26,7 +26,7 @@ class ReorderedArray:
             self._array[tuple(index[axis] for axis in order)] = box.transpose(order)
 
     def pieces(self, size: int) -> Iterator[np.ndarray]:
-        """The values in their order, as vectors of `size`."""
+        """Yield the values in file order, as vectors of length `size`."""
         total = math.prod(self.shape)
         flat = self._array.reshaped((total,))
         step = size * max(1, 2**20 // size)

@@ -1,4 +1,4 @@
-"""Bringing items, and what describes them, to the side that the setting `size` gives."""
+"""Resizing items, and their metadata, to the side that the setting `size` gives."""
 
 from functools import partial
 
@@ -23,7 +23,7 @@ def resized_batch(batch: np.ndarray, size: int, axis: int | str, alpha: bool) ->
 
 
 def resized_metadata(metadata: Metadata, size: int) -> Metadata:
-    """Describe the central square of each item, at `size`."""
+    """Return the metadata of each item's central square, resampled to `size`."""
     lengths = [metadata.arrangement[name].size for name in metadata.arrangement.grid]
     centres = (np.arange(size) + 0.5) * min(lengths) / size - 0.5
     return metadata.resampled([centres + (length - min(lengths)) // 2 for length in lengths])

@@ -1,4 +1,4 @@
-"""A folder in which each file holds many items, or one with named axes."""
+"""A folder of stacks, in which each file holds many items, or one with named axes."""
 
 import math
 from collections.abc import Iterable, Iterator
@@ -12,12 +12,12 @@ from undiffuse.files.arrays.base import Contents
 from undiffuse.files.arrays.stacks import AxisOptions, Stack, to_items
 from undiffuse.files.items import Items
 
-PROBED_FILES = 64  # Files that are opened before a folder is taken to hold only plain pictures.
-MOST_CHANNELS = 4  # So few pages, in every one of a folder's plain TIFFs, are channels.
+PROBED_FILES = 64  # How many files are opened to tell stacks from plain images.
+MOST_CHANNELS = 4  # Up to so many pages are channels, if all of a folder's TIFFs have as many.
 
 
 def is_data_set(stacks: list[Stack], options: AxisOptions) -> bool:
-    """Whether these files of a folder are stacks. Otherwise each file is one plain item."""
+    """Return whether these files of a folder are stacks, and not one plain item each."""
     if options.axes or any(stack.declared for stack in stacks):
         return True
     depths = {next((a.size for a in stack.axes if a.role == "Z"), 1) for stack in stacks}
@@ -28,7 +28,10 @@ def is_data_set(stacks: list[Stack], options: AxisOptions) -> bool:
 
 
 def read(path: Path, listing: folder.Listing, stacks: list[Stack], options: AxisOptions) -> Items:
-    """Each item has its file's label. A last block could then be one class, so none is ordered."""
+    """Read the items of a folder's stacks, each with its file's label.
+
+    Labelled items are not marked as ordered, since a held-out last block could be a single class.
+    """
     items = to_items(stacks, options, str(path))
     if listing.labels is None:
         return replace(items, skipped=listing.skipped)
@@ -39,7 +42,7 @@ def read(path: Path, listing: folder.Listing, stacks: list[Stack], options: Axis
 
 
 class _Stream:
-    """Hands out the items of batches, so many at a time."""
+    """A stream of batches from which any number of items can be taken at a time."""
 
     def __init__(self, batches: Iterable[np.ndarray]) -> None:
         self.batches, self._rest = iter(batches), np.empty(0)
@@ -53,7 +56,7 @@ class _Stream:
 
 
 def each_file(contents: Contents) -> Iterator[tuple[str, Contents]]:
-    """The name and the contents of each of `contents.files`. They must be written in turn."""
+    """Yield the name and the contents of each output file. Write each before taking the next."""
     stream = _Stream(contents.batches)
     for name, metadata in contents.files:
         count, shape = (
@@ -62,9 +65,10 @@ def each_file(contents: Contents) -> Iterator[tuple[str, Contents]]:
         )
         own = replace(contents, count=count, shape=shape, metadata=metadata, files=(), stems=None)
         yield name, replace(own, batches=stream.take(count))
-    next(stream.batches, None)  # What makes the batches may have something left to do.
+    next(stream.batches, None)  # Let the generator of the batches finish its work.
 
 
 def size(contents: Contents) -> int:
+    """Return the bytes that all of the folder's values take."""
     values = sum(math.prod(metadata.arrangement.shape) for _, metadata in contents.files)
     return values * (contents.draws or 1) * np.dtype(contents.dtype).itemsize

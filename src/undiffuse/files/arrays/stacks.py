@@ -1,4 +1,4 @@
-"""From arrays with named axes to items: one file's, or those of a folder's files together."""
+"""Turning arrays with named axes into `Items`, from one file or from all files of a folder."""
 
 import math
 from collections.abc import Sequence
@@ -36,19 +36,19 @@ from undiffuse.files.metadata.joining import join_metadata
 from undiffuse.files.metadata.orientation import is_placed, orient
 from undiffuse.files.metadata.record import VARIABLE, Metadata
 
-MOST_LOADED = 2**28  # Bytes. More stay in their files.
+MOST_LOADED = 2**28  # Data of more bytes than this stays in its files.
 
 
 @dataclass(frozen=True)
 class Stack:
-    """An array with what its source says of it. Its axes are not arranged as items yet.
+    """An array with its metadata, before its axes are divided into items.
 
     Attributes:
-        values: Has a shape and a dtype, and gives an array for a tuple with a slice for each axis.
-        chunks: The shape of the pieces that it is stored in, if it is.
-        compressed: Whether a piece has to be decoded whole.
-        declared: Whether the file says more than a plain array would. If not, roles are guesses.
-        strict: Whether unknown axes are refused, and not taken by their places.
+        values: An array-like with a shape and a dtype, indexed by one slice for each axis.
+        chunks: The shape of its storage chunks, if it has any.
+        compressed: Whether a chunk has to be decoded whole.
+        declared: Whether the file names its axes or their spacing. If not, roles are guesses.
+        strict: Whether unknown axes are an error, instead of being read by position.
     """
 
     values: Any
@@ -74,7 +74,7 @@ class Stack:
 
 @dataclass(frozen=True)
 class AxisOptions:
-    """What decides how axes are taken: the arguments of `sources.read` that have these names."""
+    """The arguments of `sources.read` that decide how axes become items, under their names."""
 
     axes: str | None = None
     crop: Crop = None
@@ -86,13 +86,14 @@ class AxisOptions:
 
     @property
     def stated_rank(self) -> int | None:
+        """The number of grid axes that a model or the crop's shape demands, if any."""
         if self.rank is None and isinstance(self.crop, tuple | list):
             return len(self.crop)
         return self.rank
 
 
 def _roles(stack: Stack, options: AxisOptions) -> tuple[Axis, ...]:
-    """The stack's axes with their roles. The user does not name that of several variables."""
+    """Return a stack's axes with their roles. The setting `axes` omits the axis of variables."""
     several = len(stack.metadata.variables) > 1
     own = [axis for axis in stack.axes if not (several and axis.name == VARIABLE)]
     unnamed = stack.metadata.container == "ndarray" and stack.metadata.affine is None
@@ -102,7 +103,10 @@ def _roles(stack: Stack, options: AxisOptions) -> tuple[Axis, ...]:
 
 
 def _has_grid(axes: Sequence[Axis], options: AxisOptions) -> bool:
-    """Whether the roles decide. Rows along one axis of space are vectors, unless they are cut."""
+    """Return whether the axes' roles define a grid.
+
+    Rows along a single spatial axis are vectors, unless they are cropped or a model expects a grid.
+    """
     roles = [axis.role for axis in axes]
     if not all(roles) or any(roles.count(role) > 1 for role in "CYX") or options.rank == 0:
         return False
@@ -113,7 +117,7 @@ def _has_grid(axes: Sequence[Axis], options: AxisOptions) -> bool:
 
 
 def _refuse_ambiguity(stack: Stack, axes: Sequence[Axis], options: AxisOptions) -> None:
-    """Axes without a grid are taken by their places, if the first is known to count items."""
+    """Raise an InputError if axes without a grid cannot safely be read by position."""
     roles = [axis.role for axis in axes]
     twice = [axis for axis in axes if axis.role in tuple("CYX") and roles.count(axis.role) > 1]
     unknown = [axis for axis in axes if not axis.role and not axis.anonymous]
@@ -134,7 +138,7 @@ def _refuse_ambiguity(stack: Stack, axes: Sequence[Axis], options: AxisOptions) 
 
 
 def _arranged(stack: Stack, axes: tuple[Axis, ...], rank: int, options: AxisOptions) -> Arrangement:
-    """By the roles; but by places where there is no grid, or `channel_axis` says otherwise."""
+    """Arrange axes by role, or by position if there is no grid or `channel_axis` disagrees."""
     if (
         options.learned
         and not options.axes
@@ -161,7 +165,7 @@ def _arranged(stack: Stack, axes: tuple[Axis, ...], rank: int, options: AxisOpti
 
 
 def _fast_reader(stack: Stack, arrangement: Arrangement, scratch: ScratchFile) -> Any:
-    """Its values, in a form from which one item, or a window of one, is quick to read."""
+    """Return a stack's values in a form from which an item or a crop is quick to read."""
     if isinstance(stack.values, np.ndarray):
         return stack.values
     chunks = stack.chunks or (1,) * len(stack.axes)
@@ -174,6 +178,7 @@ def _fast_reader(stack: Stack, arrangement: Arrangement, scratch: ScratchFile) -
 
 
 def _dtype(stacks: Sequence[Stack]) -> np.dtype:
+    """Return the stacks' common dtype, or raise an InputError if they have none or are empty."""
     first, *_ = dtypes = [np.dtype(stack.values.dtype).newbyteorder("=") for stack in stacks]
     for stack, dtype in zip(stacks, dtypes, strict=True):
         if dtype.kind not in "buif":
@@ -195,6 +200,7 @@ def _loaded(stack: Stack, arrangement: Arrangement, dtype: np.dtype) -> np.ndarr
 
 
 def _arrays(stacks: Sequence[Stack], found: Sequence[Arrangement], dtype: np.dtype) -> Any:
+    """Load the items into memory if they are small, and otherwise read them on demand."""
     pairs = list(zip(stacks, found, strict=True))
     if sum(math.prod(each.shape) for each in found) * dtype.itemsize > MOST_LOADED:
         scratch = ScratchFile()
@@ -208,7 +214,7 @@ def _arrays(stacks: Sequence[Stack], found: Sequence[Arrangement], dtype: np.dty
 
 
 def _refuse_mixture(stacks: Sequence[Stack], records: Sequence[Metadata]) -> None:
-    """Refuse files that differ from the first in their axes, variables or units."""
+    """Raise an InputError if files differ from the first in their axes, variables or units."""
 
     def kind(each: Arrangement) -> tuple[Any, ...]:
         return len(each.item), each.channel and each[each.channel].size, each.channel_axis
@@ -225,7 +231,7 @@ def _refuse_mixture(stacks: Sequence[Stack], records: Sequence[Metadata]) -> Non
 
 
 def _aligned(records: Sequence[Metadata], options: AxisOptions) -> list[Metadata]:
-    """Turn each source to lie as the data that it goes with, a model's data, or the first."""
+    """Orient each source like its paired data, or else the training data, or else the first."""
     if options.like and options.like.metadata:
         likes = pairing.counterparts_of(len(records), options.like)
     else:
@@ -239,7 +245,7 @@ def _aligned(records: Sequence[Metadata], options: AxisOptions) -> list[Metadata
 
 
 def _is_a_choice(stack: Stack, found: Arrangement) -> bool:
-    """Whether its axes might well have been taken in another way. Frames in time might not."""
+    """Return whether the axes could well be read another way, which earns a notice."""
     long = [axis for axis in found.axes if axis.size > 1]
     pairs = zip(stack.axes, found.axes, strict=True)
     return (
@@ -251,7 +257,7 @@ def _is_a_choice(stack: Stack, found: Arrangement) -> bool:
 
 
 def to_items(stacks: Sequence[Stack], options: AxisOptions, folder: str | None = None) -> Items:
-    """The items of one source, or of the files of `folder`."""
+    """Return the items of one source, or of all the files of `folder`."""
     dtype, roles = _dtype(stacks), [_roles(stack, options) for stack in stacks]
     rank = options.stated_rank or grid_rank(roles, options.crop)
     found = [_arranged(s, axes, rank, options) for s, axes in zip(stacks, roles, strict=True)]

@@ -1,4 +1,4 @@
-"""Plain TIFF files. `hyperstack` has the format, and those with named axes."""
+"""Plain TIFF files. `hyperstack` adds those with named axes, and defines the `Format`."""
 
 import logging
 from collections.abc import Iterator
@@ -25,7 +25,10 @@ IMAGES = ("YX", "YXS", "SYX")  # tifffile's axes for a single image, of one band
 
 @contextmanager
 def opened(path: Path) -> Iterator[Any]:
-    """tifffile only logs a broken chain of pages, and would go on with those before the break."""
+    """Open a TIFF, and raise a ValueError afterwards if it was damaged.
+
+    tifffile only logs a broken chain of pages, and would go on with the pages before the break.
+    """
     import tifffile
 
     def strict(record: logging.LogRecord) -> bool:
@@ -49,16 +52,21 @@ def opened(path: Path) -> Iterator[Any]:
 
 
 def markers(file: Any) -> tuple[Marker, ...]:
+    """Return the fill value that the tag GDAL_NODATA declares, if any."""
     return parse_markers(file.pages[0].tags.valueof("GDAL_NODATA"), "the file's GDAL_NODATA")
 
 
 def _image(series: Any) -> np.ndarray:
-    """A single image, with any bands last, whether they are stored by pixel or as planes."""
+    """Read a single image with any bands last, whether they are interleaved or planar."""
     return np.moveaxis(series.asarray(), 0, -1) if series.axes == "SYX" else series.asarray()
 
 
 def _described(values: np.ndarray, file: Any) -> Decoded:
-    """Grey or RGB with one more band that is declared as alpha is a picture, but keeps the band."""
+    """Attach a TIFF's fill value, ICC profile and flags to its values.
+
+    Grey or RGB with one further band that is declared as alpha counts as a picture, but keeps that
+    band by default.
+    """
     page = file.pages[0]
     alpha = len(page.extrasamples) == 1 and page.extrasamples[0].name != "UNSPECIFIED"
     colours = {"MINISBLACK": 1, "RGB": 3}.get(page.photometric.name)
@@ -68,7 +76,7 @@ def _described(values: np.ndarray, file: Any) -> Decoded:
 
 
 def read_item(path: Path) -> Decoded | None:
-    """The file as one item, or None for one whose colours Pillow has to work out."""
+    """Read a TIFF as one item, or return None if Pillow has to decode its colours."""
     with opened(path) as file:
         series, page = file.series[0], file.pages[0]
         if len(pages := [s for s in file.series if s.shape == series.shape]) > 1:
@@ -85,7 +93,7 @@ def read_item(path: Path) -> Decoded | None:
 
 
 def read(path: Path) -> Iterator[Arrays]:
-    """The file's items. A stack that was saved page by page has a series for each page."""
+    """Yield a TIFF's items. A stack that was saved page by page has a series for each page."""
     with opened(path) as file:
         out = "memmap" if len(file.series) == 1 else None
         parts = [_image(s)[None] if s.axes in IMAGES else s.asarray(out=out) for s in file.series]
@@ -101,7 +109,7 @@ def read(path: Path) -> Iterator[Arrays]:
 
 
 def write(path: Path, contents: Contents) -> None:
-    """A page for each image. Colour and alpha are marked as such."""
+    """Write a page for each image, with RGB and alpha tagged as such."""
     import tifffile
 
     grey = contents.shape[2:] == (1,) and contents.shape[1] > 1
@@ -124,5 +132,6 @@ def write(path: Path, contents: Contents) -> None:
 
 
 def check(contents: Contents) -> None:
+    """Raise an InputError if the items are vectors."""
     if len(contents.shape) < 2:
         raise InputError("A TIFF holds images, and these items are vectors: write .npy or .csv.")

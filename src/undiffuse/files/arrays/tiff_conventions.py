@@ -1,4 +1,4 @@
-"""The ways in which a TIFF can name its axes, and the one that is tifffile's own."""
+"""The conventions by which a TIFF names its axes. `SHAPED` is tifffile's own."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -8,11 +8,16 @@ from undiffuse.files.metadata.axes import Axis
 from undiffuse.files.metadata.record import Metadata
 from undiffuse.files.metadata.units import unit_of
 
-CENTIMETRE = 3  # As a ResolutionUnit. Inches are a printer's, and say nothing of a measurement.
+# The ResolutionUnit for centimetres. Inches are for printing, and say nothing of a measurement.
+CENTIMETRE = 3
 
 
 class TiffMetadata(NamedTuple):
-    """What a file says. `steps` has a spacing and its unit for each axis, by its letter."""
+    """A TIFF's metadata.
+
+    `steps` has each axis's spacing and unit, by its letter. `header` and `particulars` go into the
+    fields of `Metadata` that have those names.
+    """
 
     steps: Mapping[str, tuple[float, str]]
     channel_names: list[str]
@@ -22,14 +27,14 @@ class TiffMetadata(NamedTuple):
 
 @dataclass(frozen=True)
 class TiffConvention:
-    """One such way.
+    """One way to store axes and spacing in a TIFF: OME's, ImageJ's or tifffile's.
 
     Attributes:
         read_metadata: Reads the description of an open file's series.
         write_options: The arguments of tifffile's `write`, given the axes by their letters.
         spare: The letters that an axis without one may take.
-        types: The characters of the dtypes that it holds.
-        order: Of its axes, if that is fixed.
+        types: The dtypes that it can store, as NumPy's character codes.
+        order: The order of the axes' letters, if the convention fixes it.
         writer_arguments: The arguments of tifffile's `TiffWriter`.
     """
 
@@ -44,7 +49,7 @@ class TiffConvention:
 
 
 def pixel_size(file: Any) -> dict[str, float]:
-    """By the resolution tags, in their unit."""
+    """Return a pixel's size along X and Y, from the resolution tags and in their unit."""
     ratios = {letter: file.pages[0].tags.valueof(f"{letter}Resolution") for letter in "XY"}
     return {letter: ratio[1] / ratio[0] for letter, ratio in ratios.items() if ratio and all(ratio)}
 

@@ -6,7 +6,7 @@ import numpy as np
 
 
 def opaque(dtype: np.dtype) -> float:
-    """The alpha of an opaque pixel, which is also the value of white."""
+    """Return the alpha of an opaque pixel, which is also the value of white."""
     return np.iinfo(dtype).max if dtype.kind in "iu" else 1.0
 
 
@@ -15,7 +15,7 @@ def _cast(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
 
 
 def over_white(images: np.ndarray) -> np.ndarray:
-    """colour alpha + white (1 - alpha). Grey images then have no axis of channels."""
+    """Composite over white: colour alpha + white (1 - alpha). Grey loses its channel axis."""
     white = opaque(images.dtype)
     colour, alpha = images[..., :-1], images[..., -1:]
     if (alpha != white).any():
@@ -24,12 +24,12 @@ def over_white(images: np.ndarray) -> np.ndarray:
 
 
 def with_alpha(images: np.ndarray) -> np.ndarray:
-    """Images of shape (..., H, W, C), with an opaque channel added."""
+    """Append an opaque alpha channel to images of shape (..., H, W, C)."""
     return np.concatenate([images, np.full_like(images[..., :1], opaque(images.dtype))], -1)
 
 
 def nearest_known(unknown: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The row and the column of the nearest pixel that is not `unknown`, for each of H x W."""
+    """Return, for each pixel, the row and column of the nearest one that is not `unknown`."""
     from scipy.ndimage import distance_transform_edt
 
     rows, columns = distance_transform_edt(unknown, return_distances=False, return_indices=True)

@@ -1,4 +1,4 @@
-"""Text with a label on each line."""
+"""Text files with a label on each line."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,6 +9,7 @@ from undiffuse.files.arrays.base import Arrays, Format
 
 
 def read(path: Path) -> Iterator[Arrays]:
+    """Yield the file's lines as one array of strings."""
     lines = path.read_text("utf-8-sig").strip().split("\n")
     yield {"": np.array([line.strip() for line in lines])}
 

@@ -23,13 +23,13 @@ MOST_IN_A_COORDINATE = 2**24
 
 
 def is_xarray(source: Any) -> bool:
-    """Whether it is one of xarray's objects. If xarray is not imported, it cannot be."""
+    """Return whether `source` is a DataArray or a Dataset, without importing xarray."""
     xarray = sys.modules.get("xarray")
     return xarray is not None and isinstance(source, xarray.DataArray | xarray.Dataset)
 
 
 class _Channels:
-    """Variables side by side along one of `axes`. One that lacks an axis is repeated along it."""
+    """Several variables, stacked as channels. One that lacks an axis is repeated along it."""
 
     def __init__(self, variables: Sequence[Any], axes: Sequence[Axis]) -> None:
         self._variables, self._names = variables, [axis.name for axis in axes]
@@ -64,7 +64,7 @@ def _attributes(variable: Any) -> dict[str, Any]:
 
 
 def _helpers(dataset: Any) -> set[str]:
-    """The names of bounds and of grid mappings."""
+    """Return the names of the variables that are only bounds or grid mappings."""
     names = set()
     for name, variable in dataset.variables.items():
         attributes = _attributes(variable)
@@ -75,7 +75,10 @@ def _helpers(dataset: Any) -> set[str]:
 
 
 def _chosen(dataset: Any, key: str | None, origin: str) -> tuple[list[Any], tuple[str, ...]]:
-    """The variables that `key` names. Without it, the one that has the most axes."""
+    """Return the names of the variables to read, and any notice about the choice.
+
+    They are those that `key` names, or by default the one that has the most axes.
+    """
     helpers = _helpers(dataset)
     fields = {
         name: variable
@@ -104,14 +107,14 @@ def _chosen(dataset: Any, key: str | None, origin: str) -> tuple[list[Any], tupl
 
 
 def arrays(dataset: Any) -> dict[str, Any]:
-    """Its variables as plain arrays that are read on demand, without bounds and grid mappings."""
+    """Return a Dataset's variables as arrays read on demand, without bounds and grid mappings."""
     helpers = _helpers(dataset)
     names = [name for name in dataset.data_vars if name not in helpers]
     return {str(name): LazyVariable(cf.decode(dataset.variables[name]).variable) for name in names}
 
 
 def _coordinate(variable: Any, listed: bool, from_file: bool) -> Coordinate | None:
-    """Dates become numbers. Other objects than dates and text are left out."""
+    """Convert a variable to a `Coordinate`, with dates as numbers. Other objects give None."""
     coders = optional("xarray", "netcdf").coders
     variable, dated = variable.to_base_variable(), ""
     attributes, first = _attributes(variable), next(iter(variable.values.flat), "")
@@ -122,7 +125,7 @@ def _coordinate(variable: Any, listed: bool, from_file: bool) -> Coordinate | No
         variable.encoding = {
             k: v for k, v in variable.encoding.items() if k in ("units", "calendar")
         }
-        with warnings.catch_warnings(action="ignore"):  # That the units had to be finer.
+        with warnings.catch_warnings(action="ignore"):  # xarray warns when it needs finer units.
             variable = coder.encode(variable)
         attributes |= variable.attrs
     elif from_file and " since " in str(attributes.get("units")):
@@ -158,6 +161,7 @@ def _coordinates(dataset: Any, names: Sequence[Any], from_file: bool) -> dict[st
 
 
 def _axis(name: str, size: int, dims: Sequence[str], coords: Mapping[str, Coordinate]) -> Axis:
+    """Describe a dimension: its role and, if its coordinate is evenly spaced, its spacing."""
     own = coords.get(name)
     if own is None or own.values.ndim != 1:
         return Axis(name, size, role_of(name, {}, dims))
@@ -172,6 +176,7 @@ def _axis(name: str, size: int, dims: Sequence[str], coords: Mapping[str, Coordi
 
 
 def _variable(name: Any, field: cf.DecodedVariable) -> Variable:
+    """Record a variable's attributes and encoding, so that outputs can be stored alike."""
     variable = field.variable
     encoding = {
         key: variable.encoding[key]
@@ -191,6 +196,7 @@ def _variable(name: Any, field: cf.DecodedVariable) -> Variable:
 
 
 def _stack(dataset: Any, key: str | None, origin: str, ending: str, from_file: bool) -> Stack:
+    """Decode the variables `key` of a Dataset into one `Stack`, with several as channels."""
     names, notices = ([None], ()) if None in dataset.data_vars else _chosen(dataset, key, origin)
     mixed = len({dataset.variables[name].dtype for name in names}) > 1
     fields = [cf.decode(dataset.variables[name], floats=mixed) for name in names]
@@ -238,7 +244,7 @@ def of_array(
     """Decode an HDF5 or Zarr array that is no part of a Dataset.
 
     Args:
-        unwritten: The format's own fill value, if that marks gaps.
+        unwritten: The format's own fill value, if that marks missing values.
         dims: The names of its axes, if it has any.
     """
     variable = cf.as_variable(

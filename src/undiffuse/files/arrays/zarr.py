@@ -16,7 +16,7 @@ from undiffuse.files.arrays.stacks import Stack
 from undiffuse.files.disk.inventory import is_zarr
 from undiffuse.files.gaps.declared import as_number
 
-VERSION = 2  # Of a store that is not made from another. Every reader knows it.
+VERSION = 2  # The Zarr version of an output whose source was no Zarr store. Every reader knows it.
 
 
 def _node(path: Path) -> Any:
@@ -44,7 +44,7 @@ class _Store:
         self.path, self.root = path, _node(path)
         nodes = {"": self.root}
         if not hasattr(self.root, "shape"):
-            with warnings.catch_warnings(action="ignore"):  # Of other files in the directory.
+            with warnings.catch_warnings(action="ignore"):  # zarr warns of unrelated files.
                 nodes |= dict(sorted(self.root.members(max_depth=None)))
         self.arrays = {name: node for name, node in nodes.items() if hasattr(node, "shape")}
         self._images = {
@@ -54,7 +54,7 @@ class _Store:
         }
 
     def is_dataset(self, group: str) -> bool:
-        """Whether a group has arrays that all name their dimensions, so that xarray opens it."""
+        """Return whether all of a group's arrays name their dimensions, as xarray needs."""
         own = [array for name, array in self.arrays.items() if name and dirname(name) == group]
         named = all(_names(array) or not array.ndim for array in own)
         return bool(own) and named and group not in self._images
@@ -75,7 +75,11 @@ class _Store:
         return None
 
     def _bare(self, array: Any) -> Stack:
-        """A fill value of 0 is only what unwritten chunks start as: it takes an attribute too."""
+        """Open an array that is no part of a Dataset.
+
+        A fill value of 0 is only what unwritten chunks start as, so it takes an attribute to mark
+        0.
+        """
         attributes, fill = dict(array.attrs), array.fill_value
         if isinstance(mark := attributes.get("_FillValue"), str) and as_number(mark) is None:
             coder = optional("xarray.backends.zarr", "zarr").FillValueCoder
@@ -85,7 +89,7 @@ class _Store:
         return xarrays.of_array(array, attributes, unwritten, _names(array), origin, ".zarr")
 
     def stack(self, key: str | None) -> Stack:
-        """`key` may be a path into a group, as in "forecast/rain" or "forecast/u,v"."""
+        """Open `key`, which may lie in a group, as "forecast/rain" or "forecast/u,v"."""
         if image := self._image(key):
             return image
         groups = {dirname(name) for name in self.arrays}
@@ -99,6 +103,7 @@ class _Store:
 
 
 def stack(path: Path, key: str | None) -> Stack:
+    """Open the array, variables or OME image that `key` names, and note the Zarr version."""
     store = _Store(path)
     found = store.stack(key and key.strip("/"))
     header = {**found.metadata.header, "zarr": store.root.metadata.zarr_format}
@@ -126,12 +131,17 @@ class _Arrays(Mapping[str, Any]):
 
 
 def read(path: Path) -> Iterator[Arrays]:
+    """Yield the store's arrays by name."""
     store = _Store(path)
     yield xarrays.arrays(_dataset(path)) if store.is_dataset("") else _Arrays(store)
 
 
 def write(path: Path, contents: Contents) -> None:
-    """xarray makes each variable with one value, in its own way. Then that grows, and is filled."""
+    """Write a Zarr store batch by batch, as OME-Zarr if the source was.
+
+    xarray creates each variable with a single value, so that it is encoded in xarray's way. The
+    array is then resized and filled.
+    """
     if ome_zarr.fits(contents):
         return ome_zarr.write(path, contents)
     xarray, zarr = optional("xarray", "zarr"), optional("zarr", "zarr")
@@ -142,7 +152,8 @@ def write(path: Path, contents: Contents) -> None:
         encoding = {"chunks": plan.chunks()} | ({"_FillValue": None} if field.fill is None else {})
         seeds[field.name] = xarray.Variable(tuple(plan.sizes), value, attributes, encoding)
     how = {"consolidated": False, "zarr_format": plan.metadata.header.get("zarr", VERSION)}
-    with warnings.catch_warnings(action="ignore"):  # Of what version 3 has not specified yet.
+    # zarr warns of what version 3 has not specified yet.
+    with warnings.catch_warnings(action="ignore"):
         xarray.Dataset(seeds).to_zarr(path, mode="w-", **how)
         config = {"write_empty_chunks": True}  # Without a fill value, a missing chunk is undefined.
         targets = [zarr.open_array(path / f.name, mode="r+", config=config) for f in plan.fields]
@@ -158,6 +169,7 @@ def write(path: Path, contents: Contents) -> None:
 
 
 def check(contents: Contents) -> None:
+    """Raise an InputError if the `zarr` extra is not installed."""
     for module in "xarray", "zarr":
         optional(module, "zarr")
 

@@ -19,19 +19,19 @@ import numpy as np
 from undiffuse.files.disk.output import staged
 from undiffuse.files.disk.spool import spool, unpack
 
-MOST_BYTES = 2**33  # In all entries. Those that were used longest ago give way.
+MOST_BYTES = 2**33  # The cache's total size. The least recently used entries are evicted.
 Arrays = np.ndarray | list[np.ndarray]
 Notes = dict[str, Any]
 
 
 def location() -> Path:
-    """`UNDIFFUSE_CACHE`, or else `undiffuse` in the user's folder of caches."""
+    """Return the cache's folder: `UNDIFFUSE_CACHE`, or `undiffuse` in the user's cache folder."""
     usual = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "undiffuse")
     return Path(os.environ.get("UNDIFFUSE_CACHE") or usual)
 
 
 def _checksum(about: dict[str, Any], arrays: Iterable[np.ndarray]) -> int:
-    """A CRC of an entry's description and bytes. A crash can leave zeros in a file of full size."""
+    """Return a CRC of an entry's description and bytes, as a crash can leave zeros in a file."""
     total = zlib.crc32(json.dumps(about).encode())
     for array in arrays:
         total = zlib.crc32(np.ascontiguousarray(array).data, total)
@@ -49,6 +49,7 @@ def _load(entry: Path) -> tuple[Arrays, Notes]:
 
 
 def _store(entry: Path, arrays: Arrays, notes: Notes) -> None:
+    """Write an entry, after evicting the least recently used ones to make room."""
     room = MOST_BYTES - sum(array.nbytes for array in arrays)
     if room < 0:
         return
@@ -68,14 +69,14 @@ def _entry(key: Any) -> Path:
 
 
 def recall(key: Any) -> bytes | None:
-    """What `keep` was last given under `key`, if it is still there."""
+    """Return the bytes that `keep` stored under `key`, or None if they are gone."""
     with suppress(OSError, ValueError, TypeError, KeyError):
         return _load(_entry(key))[0][0].tobytes()
     return None
 
 
 def keep(key: Any, content: bytes) -> None:
-    """Store bytes for `recall`."""
+    """Store bytes in the cache under `key`, for `recall`."""
     with suppress(OSError):
         _store(_entry(key), [np.frombuffer(content, np.uint8)], {})
 
@@ -85,12 +86,12 @@ def cached(
     make: Callable[[Notes], Iterator[np.ndarray]],
     valid: Callable[[Notes], bool] = lambda notes: True,
 ) -> tuple[Arrays, Notes]:
-    """The arrays that `make` yields, mapped from disk, and the notes that it takes as it goes.
+    """Return the arrays that `make` yields, memory-mapped, and the notes that it recorded.
 
     Args:
-        key: Plain values that say all that the arrays depend on.
-        make: It is not called if an earlier run left its result.
-        valid: Whether such a result still holds, given its notes.
+        key: JSON values that cover everything that the arrays depend on.
+        make: Yields the arrays, and may write into the notes. A cache hit does not call it.
+        valid: Tells from a cached result's notes whether it still holds.
     """
     entry = _entry(key)
     with suppress(OSError, ValueError, TypeError, KeyError):

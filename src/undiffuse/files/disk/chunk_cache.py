@@ -1,4 +1,4 @@
-"""A copy on disk of an array that is slow to read in windows, made block by block on demand."""
+"""An uncompressed copy on disk of a chunked array, made block by block as it is read."""
 
 import math
 from itertools import product
@@ -14,7 +14,7 @@ SPARE = 2**30  # Bytes that are left free on the disk.
 
 
 def _block(shape: tuple[int, ...], chunks: tuple[int, ...]) -> tuple[int, ...]:
-    """Whole chunks, joined along the last axes first."""
+    """Return the shape of a block of whole chunks, joined along the last axes first."""
     block = [min(pair) for pair in zip(shape, chunks, strict=True)]
     for axis in reversed(range(len(shape))):
         block[axis] = min(shape[axis], block[axis] * max(1, BLOCK // math.prod(block)))
@@ -22,7 +22,7 @@ def _block(shape: tuple[int, ...], chunks: tuple[int, ...]) -> tuple[int, ...]:
 
 
 class ChunkCache:
-    """`values`, each of whose `chunks` is decoded once and then kept with its axes in `order`.
+    """An array that decodes each chunk of `values` once, and keeps it with its axes in `order`.
 
     Where the disk has no room for the copy and as much again, `values` are read directly.
     """

@@ -10,7 +10,7 @@ from undiffuse.files.disk.free_space import naming_full_disk
 
 @contextmanager
 def naming_damage(path: Path | str) -> Iterator[None]:
-    """Each library has its own errors for a damaged file. Within this, they name the file."""
+    """Turn any library's error inside the block into an InputError that names the file."""
     try:
         with naming_full_disk(None):  # Reading unpacks large files.
             yield

@@ -1,4 +1,4 @@
-"""Whether a disk has room for an output, and which one is full."""
+"""Checking that a disk has room for an output, and reporting which disk is full."""
 
 import errno
 import shutil
@@ -19,15 +19,15 @@ def _in_units(size: int) -> str:
 
 
 def _nearest(path: Path) -> Path:
-    """The path, or the closest of its parents that exists."""
+    """Return the path, or the closest of its parents that exists."""
     return next(each for each in (path, *path.absolute().parents) if each.exists())
 
 
 def refuse_without_room(path: Path, size: int, draws: int | None = None) -> None:
-    """Refuse `size` bytes at `path`, which need not exist yet, if its disk cannot hold them.
+    """Raise an InputError if the disk of `path`, which need not exist, lacks `size` bytes.
 
     Args:
-        draws: The results for each item, if there are several, for the message to name.
+        draws: The setting `draws`, which the message then suggests lowering.
     """
     if size > (free := shutil.disk_usage(_nearest(path)).free):
         remedy = f"lower `draws={draws}`" if draws else "ask for fewer items"
@@ -39,7 +39,7 @@ def refuse_without_room(path: Path, size: int, draws: int | None = None) -> None
 
 @contextmanager
 def naming_full_disk(path: Path | None, remedy: str = "write to another disk") -> Iterator[None]:
-    """Turn the errors of a full disk, which name no place, into one that does.
+    """Turn a full disk's errors, which name no path, into a `DiskFull` that does.
 
     Args:
         path: What is being written, besides temporary files.

@@ -63,7 +63,7 @@ def _netcdf(path: Path) -> Inventory:
 
 
 def is_zarr(path: Path) -> bool:
-    """Whether a directory is a Zarr group or array."""
+    """Return whether a directory is a Zarr group or array."""
     return any((path / name).is_file() for name in ZARR_NODES)
 
 
@@ -80,6 +80,7 @@ def _zarr_array(node: Path) -> _Variable | None:
 
 
 def _strays(folder: Path) -> Iterator[Path]:
+    """Yield the entries of a Zarr store that are no part of it."""
     for entry in folder.iterdir():
         if entry.is_dir() and (ZARR_FILES.fullmatch(entry.name) or is_zarr(entry)):
             yield from _strays(entry)
@@ -111,13 +112,13 @@ def used_sheets(path: Path) -> list[str]:
 
 
 def _workbook(path: Path) -> Inventory:
-    """A result has one sheet."""
+    """List a workbook's sheets as foreign if it has several, since a result has only one."""
     names = used_sheets(path)
     return Inventory(foreign={f"the sheet {name!r}" for name in names if len(names) > 1})
 
 
 def _tiff(path: Path) -> Inventory:
-    """The pages of one series are one image. Several series may be written as one."""
+    """List a TIFF's pages: as parts of one image if it has one series, and otherwise as data."""
     import tifffile
 
     with tifffile.TiffFile(path) as file:

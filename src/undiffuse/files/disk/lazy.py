@@ -11,18 +11,19 @@ import numpy as np
 from undiffuse.files.disk.damage import naming_damage
 from undiffuse.files.metadata.arrangement import Arrangement, Index
 
-Change = Callable[[int, np.ndarray], np.ndarray]  # Of a batch, given its first item's number.
+# Transforms a batch, given the index of its first item.
+Change = Callable[[int, np.ndarray], np.ndarray]
 
 
 class LazySource(NamedTuple):
-    """One source. Its `values` give an array for a tuple with a slice for each axis."""
+    """One file's array, whose `values` are indexed by one slice for each axis."""
 
     values: Any
     arrangement: Arrangement
     origin: str
 
     def read(self, rows: range, window: Index = ()) -> Iterator[np.ndarray]:
-        """Batches that together hold those of its items."""
+        """Yield the items `rows` in batches, each cut to `window`."""
         for _, index in self.arrangement.runs(rows, window):
             with naming_damage(self.origin):
                 box = np.asarray(self.values[index])
@@ -31,10 +32,10 @@ class LazySource(NamedTuple):
 
 @dataclass
 class LazyItems:
-    """The items of `parts`, as a sequence that takes a number, a slice or an array of numbers.
+    """The items of several files, read on demand by an index, a slice or an array of indices.
 
     Attributes:
-        checksum: Of all values, once a pass has found it.
+        checksum: The CRC of all values, once a pass over them has computed it.
     """
 
     parts: Sequence[LazySource]
@@ -65,11 +66,12 @@ class LazyItems:
         return np.stack([self[row] for row in rows])
 
     def shape_of(self, row: int) -> tuple[int, ...]:
+        """Return an item's shape without reading it."""
         part = self.parts[bisect_right(self.starts, range(len(self))[row]) - 1]
         return part.arrangement.item_shape
 
     def window(self, row: int, index: Index) -> np.ndarray:
-        """`self[row][index]`, of which no more is read."""
+        """Return `self[row][index]`, and read only that part."""
         row = range(len(self))[row]
         return self._read(range(row, row + 1), index)[0]
 

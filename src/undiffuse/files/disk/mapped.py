@@ -1,4 +1,4 @@
-"""Arrays on disk that are mapped only while a box of them is copied, so no pages stay resident."""
+"""Arrays on disk that are memory-mapped only during a copy, so that no pages stay resident."""
 
 import math
 import shutil
@@ -14,12 +14,12 @@ import numpy as np
 
 from undiffuse.files.metadata.arrangement import Index
 
-MOST_MAPPED = 2**26  # Bytes at a time.
+MOST_MAPPED = 2**26  # The most bytes that are mapped at a time.
 
 
 @dataclass(frozen=True)
 class MappedArray:
-    """An array in C's order, at `offset` in a file. An index has a whole slice for each axis."""
+    """A C-ordered array at `offset` in a file, indexed by one slice for each axis."""
 
     file: Path | IO[bytes]
     offset: int
@@ -27,10 +27,11 @@ class MappedArray:
     dtype: np.dtype
 
     def reshaped(self, shape: tuple[int, ...]) -> "MappedArray":
+        """Return the same bytes as an array of another shape."""
         return replace(self, shape=shape)
 
     def _views(self, index: Index, mode: Any) -> Iterator[tuple[tuple[Any, ...], np.ndarray]]:
-        """Views that together hold the box `index`, each with its place in the box."""
+        """Yield mapped views that cover the block `index`, each after its place in it."""
         rows, rest = range(self.shape[0])[index[0]], self.shape[1:]
         stride = math.prod(rest) * self.dtype.itemsize
         if stride > MOST_MAPPED:
@@ -66,6 +67,7 @@ class ScratchFile:
         self.lock = threading.RLock()
 
     def array(self, shape: tuple[int, ...], dtype: np.dtype) -> MappedArray:
+        """Reserve room for an array at the end of the file, and return it."""
         if self._file is None:
             self._file = tempfile.TemporaryFile()  # noqa: SIM115
             weakref.finalize(self, self._file.close)
@@ -76,5 +78,5 @@ class ScratchFile:
 
     @staticmethod
     def free() -> int:
-        """The bytes that its disk has room for."""
+        """Return the free bytes on the disk of temporary files."""
         return shutil.disk_usage(tempfile.gettempdir()).free

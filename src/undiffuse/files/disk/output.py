@@ -1,4 +1,8 @@
-"""Outputs that are whole or absent, and the one place that decides what they may replace."""
+"""Atomic outputs, and the one place that decides what an output may replace.
+
+Every output is staged under a temporary name. Its parts are then compared with those of the file
+that it would replace, so that no format needs a rule of its own.
+"""
 
 import time
 from collections.abc import Iterable, Iterator
@@ -11,11 +15,12 @@ from undiffuse.errors import InputError
 from undiffuse.files.disk.free_space import naming_full_disk
 from undiffuse.files.disk.inventory import VARIABLE, Inventory, inventory, is_zarr
 
-LOCK = ".lock"  # In a model folder.
+LOCK = ".lock"  # The lock file in a model folder.
 PAUSES = (0.05, 0.2, 0.5, 1.0)  # Seconds between tries to replace a file. They are hand-set.
-MOST_NAMED = 8  # Parts of a file, in a message.
+MOST_NAMED = 8  # The most parts of a file that a message names.
 _outputs: ContextVar[tuple[Path, ...]] = ContextVar("outputs", default=())
-_unread: ContextVar[dict[Path, set[str]]] = ContextVar("unread")  # Parts of the job's inputs.
+# The parts of the job's inputs that reading left out, by path.
+_unread: ContextVar[dict[Path, set[str]]] = ContextVar("unread")
 
 
 @contextmanager
@@ -32,12 +37,12 @@ def writing_to(paths: Iterable[Path]) -> Iterator[None]:
 
 
 def is_output(path: Path) -> bool:
-    """Whether the job may replace this file. Windows cannot do so while it is open or mapped."""
+    """Return whether the job may replace this file, which Windows forbids while it is open."""
     return any(map(path.resolve().is_relative_to, _outputs.get()))
 
 
 def move(source: Path, target: Path) -> None:
-    """Replace `target`. On Windows, a reader or a virus scanner may hold it for a moment."""
+    """Move `source` over `target`, with retries, as on Windows another program may hold it."""
     for pause in PAUSES:
         try:
             source.replace(target)
@@ -48,7 +53,7 @@ def move(source: Path, target: Path) -> None:
 
 
 def refuse_losing(path: Path, parts: Iterable[str]) -> None:
-    """Refuse to replace `path` if it has `parts` that the result would lack, even with `force`."""
+    """Raise an InputError, even under `force`, if replacing `path` would lose any `parts`."""
     if names := sorted(parts):
         rest = f" and {len(names) - MOST_NAMED:,} more" if names[MOST_NAMED:] else ""
         raise InputError(
@@ -58,10 +63,10 @@ def refuse_losing(path: Path, parts: Iterable[str]) -> None:
 
 
 def note_unread(path: Path, parts: Iterable[str]) -> None:
-    """Keep an input from being replaced by the job, as the result would lack these `parts` of it.
+    """Protect an input from being replaced, as reading left out these `parts` of it.
 
-    One of the job's own outputs is refused at once. A file in an output folder is refused only if
-    a result turns out to have its name.
+    If the input is one of the job's outputs, an InputError is raised at once. A file in an output
+    folder is refused only if a result turns out to have its name.
     """
     if path.resolve() in _outputs.get():
         refuse_losing(path, set(parts))
@@ -70,7 +75,7 @@ def note_unread(path: Path, parts: Iterable[str]) -> None:
 
 
 def refuse_noted(paths: Iterable[Path]) -> None:
-    """Refuse to replace any of the files that `note_unread` was told of."""
+    """Raise an InputError if any of `paths` is protected by `note_unread`."""
     if unread := _unread.get({}):
         for path in paths:
             refuse_losing(path, unread.get(path.resolve(), ()))
@@ -89,10 +94,10 @@ def _parts(path: Path) -> Inventory:
 
 
 def refuse_loss(path: Path, result: Inventory | None = None) -> None:
-    """Refuse to replace `path` if that would lose more than the one thing that its name stands for.
+    """Raise an InputError if `path` holds sheets, variables or files that the result lacks.
 
     Args:
-        result: What is to take its place. Until that is known, only foreign parts are refused.
+        result: The parts of the new file. Without it, only parts that no result has count.
     """
     old = _parts(path)
     lost = old.foreign
@@ -102,14 +107,14 @@ def refuse_loss(path: Path, result: Inventory | None = None) -> None:
 
 
 def refuse_unread(path: Path, variables: Iterable[str]) -> None:
-    """Refuse early an input that is to be replaced by a result of only some of its `variables`."""
+    """Raise an InputError early if an input would be replaced by only these `variables`."""
     read = {*map(VARIABLE.format, variables)}
     if read and is_output(path) and read <= _parts(path).data:
         refuse_loss(path, Inventory(read))
 
 
 def refuse_existing(path: Path, force: bool) -> None:
-    """Refuse an output before any work is spent on it. An empty folder holds nothing to lose."""
+    """Raise an InputError if an output exists, unless it is an empty folder or `force` is set."""
     if force:
         refuse_loss(path)
     elif path.exists() and (not path.is_dir() or any(e.name != LOCK for e in path.iterdir())):

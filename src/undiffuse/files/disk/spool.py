@@ -1,4 +1,4 @@
-"""Data that is decoded once, into a temporary file, and then mapped. Memory stays constant."""
+"""Decoding data once into a temporary file that is then memory-mapped, in constant memory."""
 
 import math
 import mmap
@@ -18,7 +18,7 @@ def _mapped(pieces: Iterable[bytes]) -> Any:
 
 
 def spool(items: Iterable[np.ndarray]) -> np.ndarray | list[np.ndarray]:
-    """One array if the items are alike in shape and type, and otherwise a list."""
+    """Write items to a temporary file, and return one array if they are alike, or else a list."""
     kinds: list[tuple[tuple[int, ...], np.dtype]] = []
 
     def content(item: np.ndarray) -> bytes:
@@ -32,7 +32,7 @@ def spool(items: Iterable[np.ndarray]) -> np.ndarray | list[np.ndarray]:
 def unpack(
     buffer: Any, kinds: list[tuple[tuple[int, ...], np.dtype]]
 ) -> np.ndarray | list[np.ndarray]:
-    """The items that lie one after another in `buffer`, given each one's shape and type."""
+    """View the items that lie one after another in `buffer`, given each one's shape and dtype."""
     if len(set(kinds)) == 1:
         return np.ndarray((len(kinds), *kinds[0][0]), kinds[0][1], buffer)
     starts = accumulate((math.prod(shape) * dtype.itemsize for shape, dtype in kinds), initial=0)
@@ -42,14 +42,14 @@ def unpack(
 def spool_stream(
     file: IO[bytes], shape: tuple[int, ...], dtype: Any, order: Any = "C"
 ) -> np.ndarray:
-    """The array that `file` holds next. No more than that is read."""
+    """Copy the next array in a stream to a temporary file, and read no further."""
     size = math.prod(shape) * np.dtype(dtype).itemsize
     buffer = _mapped(file.read(min(2**22, size - start)) for start in range(0, size, 2**22))
     return np.ndarray(shape, dtype, buffer, order=order)
 
 
 def spool_slices(array: Any) -> np.ndarray:
-    """From anything that is read by slices along its first axis."""
+    """Copy an array-like to a temporary file, in slices along its first axis."""
     step = max(1, 2**22 // max(1, math.prod(array.shape[1:])))
     buffer = _mapped(array[start : start + step].tobytes() for start in range(0, len(array), step))
     return np.ndarray(array.shape, array.dtype, buffer)

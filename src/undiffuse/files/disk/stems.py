@@ -5,7 +5,7 @@ from collections import Counter
 
 
 def result_stems(paths: list[str], folder: str) -> list[str]:
-    """Each file's path within `folder`, without its ending unless that tells it from another.
+    """Return each file's path within `folder`, without its ending unless two would then clash.
 
     A PNG always drops its ending, so the PNGs of a.jpg and a.png are a.jpg.png and a.png. Letter
     case is not relied on, as many disks ignore it.

@@ -1,4 +1,4 @@
-"""The files under a folder, with each subfolder visited once whatever links there are."""
+"""Listing the files under a folder, with each subfolder visited once despite any links."""
 
 import os
 from collections import defaultdict, deque
@@ -21,7 +21,7 @@ MOST_NAMED = 10
 
 
 class Walk(NamedTuple):
-    """What lies under a folder. Paths are text, as a million `Path`s would take a gigabyte.
+    """The files under a folder. Paths are strings, as a million `Path`s would take a gigabyte.
 
     Attributes:
         files: The paths of the files, sorted.
@@ -33,7 +33,7 @@ class Walk(NamedTuple):
 
 
 def _holds_results(folder: Path, top: Path, names: set[str]) -> bool:
-    """Whether a subfolder is a model's, with its previews, or is about to be written by the job."""
+    """Return whether a subfolder is a model's, or is about to be written by the job."""
     return names >= {LOCK, "previews"} or (is_output(folder) and not is_output(top))
 
 
@@ -76,6 +76,6 @@ def walk(folder: Path) -> Walk:
 
 
 def some_of(names: Sequence[str]) -> str:
-    """Name the first few for a message, and count the rest."""
+    """Join the first few names for a message, and count the rest."""
     rest = len(names) - MOST_NAMED
     return ", ".join(names[:MOST_NAMED]) + (f" and {rest:,} more" if rest > 0 else "")

@@ -1,4 +1,4 @@
-"""Gaps that are not NaN: masked values, and numbers that are declared to stand for none."""
+"""Missing values that are not NaN: masked values, and fill values such as -999."""
 
 import math
 from collections.abc import Sequence, Set
@@ -11,7 +11,7 @@ HUGE, HUGE_TOLERANCE = 1e16, 1e-6  # A marker such as 9.96921e36 is quoted to si
 
 
 def as_number(value: Any) -> int | float | None:
-    """The number that `value` is or spells, if any. A float32 counts as its shortest digits."""
+    """Return the number that `value` is or spells, or None. A float32 is read as it prints."""
     text = value.decode(errors="replace") if isinstance(value, bytes) else str(value)
     try:
         return int(text) if text.strip().lstrip("+-").isdecimal() else float(text)
@@ -20,7 +20,7 @@ def as_number(value: Any) -> int | float | None:
 
 
 def _equal(values: np.ndarray, number: float) -> np.ndarray:
-    """Where `values` hold `number`, as nearly as their type can."""
+    """Return a mask of the `values` that equal `number`, as nearly as their dtype allows."""
     if values.dtype.kind != "f":
         whole = abs(number) < 2**64 and number == int(number)
         integers = values.view(np.uint8) if values.dtype.kind == "b" else values
@@ -37,10 +37,10 @@ def _equal(values: np.ndarray, number: float) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Marker:
-    """A number that stands for a gap.
+    """A fill value: a number that stands for a missing value.
 
     Attributes:
-        source: What a message says has declared it.
+        source: What declared it, as a message words it.
         rows: The items for which it is declared, if not all.
     """
 
@@ -49,7 +49,7 @@ class Marker:
     rows: Set[int] | None = None
 
     def find(self, start: int, batch: np.ndarray) -> np.ndarray:
-        """True at each gap of `batch`, whose first item has the number `start`."""
+        """Return a mask of the missing values in `batch`, which starts at item `start`."""
         found = _equal(batch, self.value)
         if self.rows is not None:
             found[[row not in self.rows for row in range(start, start + len(batch))]] = False
@@ -66,7 +66,7 @@ class Masks:
     masks: np.ndarray | Sequence[Any]
 
     def find(self, start: int, batch: np.ndarray) -> np.ndarray:
-        """True at each gap of `batch`, whose first item has the number `start`."""
+        """Return a mask of the missing values in `batch`, which starts at item `start`."""
         masks = self.masks[start : start + len(batch)]
         if isinstance(masks, np.ndarray):
             return masks.reshape(batch.shape)
@@ -83,6 +83,6 @@ Gap = Marker | Masks
 
 
 def parse_markers(values: Any, source: str) -> tuple[Marker, ...]:
-    """A marker for each number among `values`: none, one or several, as numbers or as text."""
+    """Return a `Marker` for each number among `values`, which may be numbers or text."""
     numbers = map(as_number, np.ravel(values))
     return tuple(Marker(n, source) for n in numbers if n is not None and n == n)

@@ -1,13 +1,14 @@
-"""Watching the ends of each channel's values go by, for numbers that may mark gaps."""
+"""Tracking each channel's extreme values while data is read, to spot undeclared fill values."""
 
 import numpy as np
 
 from undiffuse.files.gaps.suspects import SUSPECT_FAR, lone_value_notice, lone_values
 from undiffuse.files.geometry import channel_axis, channels_first
 
-KEPT = 3  # Distinct values at each end of a channel.
+KEPT = 3  # How many distinct values are kept at each end of a channel.
 AT_ONCE = 2**17  # Values that stay in the cache while they are compared.
-MOST_JUDGED, MOST_NAMED = 1000, 3  # Channels, and values.
+# The most channels that are judged, and values that are reported.
+MOST_JUDGED, MOST_NAMED = 1000, 3
 
 
 def _lower(least: np.ndarray, values: np.ndarray) -> None:
@@ -23,9 +24,9 @@ def _lower(least: np.ndarray, values: np.ndarray) -> None:
 
 
 def _apart(ends: np.ndarray) -> np.ndarray:
-    """How far the outermost one or two of each channel's sorted `ends` are, over the rest's range.
+    """Measure how far each channel's outermost values lie from the rest, over the rest's range.
 
-    The ends, (C, 2 KEPT), repeat values if the channel has fewer distinct ones than that.
+    The sorted `ends`, (C, 2 KEPT), repeat values if a channel has fewer distinct ones than that.
     """
     with np.errstate(all="ignore"):
         gaps, span = np.diff(ends), ends[:, -2] - ends[:, 1]
@@ -42,7 +43,7 @@ class Extremes:
         self._ends: dict[tuple[int, np.dtype], np.ndarray] = {}
 
     def add(self, batch: np.ndarray, axis: int | str) -> None:
-        """Take in a batch of items. `axis` is as the setting `channel_axis`."""
+        """Update the extremes with a batch of items. `axis` is the setting `channel_axis`."""
         grids = channels_first(batch, channel_axis(batch.shape[1:], axis)).swapaxes(0, 1)
         kind = len(grids), np.result_type(batch.dtype, np.float32)
         if kind not in self._ends:
@@ -54,7 +55,7 @@ class Extremes:
             _lower(self._ends[kind][1], np.negative(part, out=part))
 
     def notices(self, where: str) -> list[str]:
-        """One for each value that stands alone, far outside the rest of its channel."""
+        """Return a notice for each value that lies far outside the rest of its channel."""
         lone: list[float] = []
         for least, negated in self._ends.values():
             ends = np.sort(np.concatenate([least, -negated], 1))
@@ -62,6 +63,7 @@ class Extremes:
             apart = _apart(ends.astype(np.float64))
             farthest = np.argsort(-apart)[:MOST_JUDGED]
             for channel in ends[farthest[apart[farthest] > SUSPECT_FAR]]:
-                distinct = np.unique(channel).astype(str).astype(float)  # float32 by its digits.
+                # Read a float32 as it prints.
+                distinct = np.unique(channel).astype(str).astype(float)
                 lone += lone_values(distinct)
         return [lone_value_notice(value, where) for value in dict.fromkeys(lone)][:MOST_NAMED]

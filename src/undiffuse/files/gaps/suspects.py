@@ -1,16 +1,16 @@
-"""Numbers that may stand for a missing value, such as -999 or 1e20."""
+"""Spotting numbers that may stand for a missing value, such as -999 or 1e20."""
 
 import re
 
 import numpy as np
 
-FAR, SUSPECT_FAR = 10.0, 0.5  # A gap, over the range of the other values.
+FAR, SUSPECT_FAR = 10.0, 0.5  # Distances from the other values, over those values' range.
 USUAL_MARKER = re.compile(r"-?9{3,}(\.9*0?)?|-99(\.9*0?)?|-3276[78]\.0|.*e\+[2-9]\d+")
 FEWEST_DISTINCT, FEWEST_WITH_MARKER = 6, 3
 
 
 def _stand_apart(inwards: list[float], count: int) -> bool:
-    """Whether the first `count` values, one or two, lie far from the rest."""
+    """Return whether the first `count` values, one or two, lie far from the rest."""
     outer, rest = inwards[:count], inwards[count:]
     usual = [bool(USUAL_MARKER.fullmatch(repr(value))) for value in outer]
     gap = abs(rest[0] - outer[-1])
@@ -23,10 +23,10 @@ def _stand_apart(inwards: list[float], count: int) -> bool:
 
 
 def lone_values(distinct: np.ndarray) -> list[float]:
-    """The least or greatest value, if it stands alone and far outside the rest.
+    """Return the least or greatest values that lie alone, far outside the rest.
 
-    One that is spelt as markers usually are needs a smaller gap or fewer others, and may have a
-    second beside it, as -999 has -998.
+    A value that looks like a usual fill value needs a smaller distance or fewer other values, and
+    may have a second beside it, as -999 has -998.
 
     Args:
         distinct: The finite values in rising order, each once. The three at each end are enough.
@@ -43,7 +43,10 @@ def lone_values(distinct: np.ndarray) -> list[float]:
 def lone_value_notice(
     value: float, where: str, otherwise: str = "it is learned as a number"
 ) -> str:
-    """`where` names the array or the column, and `otherwise` says what becomes of the value."""
+    """Return the notice that suggests `missing` for a suspect value.
+
+    `where` names the array or the column, and `otherwise` says what becomes of the value.
+    """
     shown = f"{value:.7g}" if abs(value) >= 1e16 else f"{value:.15g}"
     return (
         f"The value {shown} stands far outside all others in {where}. If it marks a gap, give "

@@ -1,4 +1,4 @@
-"""Which axes of a source count items and which lie within one, and the way there and back."""
+"""Which axes of a source count items and which lie within one, and converting between the two."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -17,14 +17,14 @@ Crop = int | tuple[int, ...] | None
 
 @dataclass(frozen=True)
 class Arrangement:
-    """A source's axes, as items.
+    """The division of a source's axes into those that count items and those of an item.
 
     Attributes:
-        axes: In the source's own order.
-        counting: The names of those that are flattened to count items, the slowest first.
+        axes: The axes, in the source's own order.
+        counting: The names of the axes that are flattened to count items, the slowest first.
         item: The names of an item's axes, in its order.
-        channel_axis: As the setting of that name.
-        backwards: The names of the axes along which the items run against the source.
+        channel_axis: The channels' axis, in the form of the setting `channel_axis`.
+        backwards: The names of the axes along which items are flipped from the source.
     """
 
     axes: tuple[Axis, ...]
@@ -51,6 +51,7 @@ class Arrangement:
 
     @cached_property
     def count(self) -> int:
+        """The number of items."""
         return math.prod(self[name].size for name in self.counting)
 
     @cached_property
@@ -66,13 +67,13 @@ class Arrangement:
 
     @property
     def grid(self) -> tuple[str, ...]:
-        """The names of an item's other axes."""
+        """The names of an item's axes other than the channels."""
         return tuple(name for name in self.item if name != self.channel)
 
     def runs(self, rows: range, window: Index = ()) -> Iterator[tuple[int, Index]]:
-        """The boxes of the source that hold consecutive items, each with its count of them.
+        """Yield the blocks of the source that hold the items `rows`, as (count, index).
 
-        With `window`, the boxes hold only that part of each item.
+        With `window`, the blocks hold only that part of each item.
         """
         sizes = [self[name].size for name in self.counting] or [1]
         within = dict(zip(self.item, window, strict=False))
@@ -95,20 +96,20 @@ class Arrangement:
         return np.flip(box, tuple(map(self.names.index, self.backwards)))
 
     def to_items(self, box: np.ndarray) -> np.ndarray:
-        """The source, or a box of it, as a batch of items."""
+        """Turn the source array, or a block of it, into a batch of items."""
         moved, counted = self._mirrored(box).transpose(self.order), len(self.counting)
         return moved.reshape(math.prod(moved.shape[:counted]), *moved.shape[counted:])
 
     def to_source(self, batch: np.ndarray, index: Index | None = None) -> np.ndarray:
-        """The inverse of `to_items`, for all items or for those in the box `index`."""
+        """Undo `to_items`, for all items or for those in the block `index`."""
         shape = self.shape if index is None else [span.stop - span.start for span in index]
         box = batch.reshape([shape[at] for at in self.order]).transpose(np.argsort(self.order))
         return self._mirrored(box)
 
     def with_draws(self, draws: int | None) -> "Arrangement":
-        """Add an axis `member`, of `draws` results for each item, after the first axis.
+        """Add an axis `member`, of `draws` results for each item.
 
-        It comes first of all where the first axis is one of the grid in space.
+        It follows the source's first axis if that is time or counts items, and otherwise leads.
         """
         if draws is None:
             return self
@@ -119,7 +120,7 @@ class Arrangement:
         return replace(self, axes=axes, counting=(*self.counting, name))
 
     def roles(self) -> dict[str, str]:
-        """Each axis's role. If the source has no Y and X, the places in an item decide."""
+        """Return each axis's role. Without a Y and an X, positions in the item decide."""
         known = {axis.name: axis.role or "N" for axis in self.axes}
         if {"Y", "X"} <= set(known.values()):
             return known
@@ -149,7 +150,10 @@ def by_position(axes: tuple[Axis, ...], channel_axis: int | str) -> Arrangement:
 
 
 def by_role(axes: tuple[Axis, ...], rank: int, origin: str) -> Arrangement:
-    """The grid is the last `rank` of T, Z, Y and X. Channels come first, unless they follow X."""
+    """Arrange axes by their roles: the grid is the last `rank` of T, Z, Y and X.
+
+    Channels come first in an item, unless the source has them last.
+    """
     spatial = sorted(
         (a for a in axes if a.role in tuple("TZYX")), key=lambda a: "TZYX".find(a.role)
     )
@@ -185,10 +189,10 @@ def as_learned(axes: tuple[Axis, ...], learned: Arrangement) -> Arrangement | No
 
 
 def grid_rank(sources: Sequence[tuple[Axis, ...]], crop: Crop) -> int:
-    """How many axes the grid has, for sources that are to be one data set.
+    """Choose the number of grid axes for sources that are to be one data set.
 
-    Z is one of them if a crop fits in it; or, without a crop, if something else counts items.
-    The unnamed pages of a lone file are always items.
+    Z is a grid axis if the crop fits in it or, without a crop, if something else counts items. The
+    unnamed pages of a single file are always items.
     """
     if isinstance(crop, tuple | list):
         return len(crop)

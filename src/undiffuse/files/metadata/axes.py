@@ -1,4 +1,4 @@
-"""The axes of a source: what each one is, by the file's word, by its name or by the user's."""
+"""A source's axes and their roles, from the file's attributes, their names, or the user."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -8,7 +8,7 @@ from typing import Any
 from undiffuse.errors import InputError
 
 LETTERS = {"T": "time", "Z": "z", "C": "channel", "Y": "y", "X": "x", "S": "rgb", "N": "item"}
-PAGE = "page"  # A TIFF's pages, of which it does not say whether they lie in depth or in time.
+PAGE = "page"  # The axis of a TIFF's pages, if the file does not say whether it is Z or T.
 _USUAL = {
     "T": "t time times valid_time date day month year frame frames forecast_reference_time",
     "Z": "z depth deptht level levels lev plev pressure pressure_level isobaricinhpa altitude alt "
@@ -51,7 +51,7 @@ class Axis:
 
     @property
     def anonymous(self) -> bool:
-        """Whether its name is one that a library made up."""
+        """Whether the axis has only a generated name, such as dim_0."""
         return bool(re.fullmatch(r"(phony_)?dim_\d+", self.name))
 
     def taken_as(self, role: str) -> "Axis":
@@ -62,16 +62,17 @@ class Axis:
 
 
 def list_axes(axes: Sequence[Axis]) -> str:
+    """Join the axes' names and sizes for a message."""
     return ", ".join(map(str, axes))
 
 
 def anonymous_axes(shape: Sequence[int]) -> tuple[Axis, ...]:
-    """The axes of a plain array."""
+    """Return axes with generated names and no roles, for a plain array."""
     return tuple(Axis(f"dim_{number}", size) for number, size in enumerate(shape))
 
 
 def role_of(name: str, attributes: Mapping[str, Any], others: Sequence[str] = ()) -> str:
-    """A dimension's role, by its coordinate's CF attributes or else by its name."""
+    """Return a dimension's role, from its coordinate's CF attributes or else from its name."""
     axis, standard, units = (
         str(attributes.get(key, "")).strip().lower() for key in ("axis", "standard_name", "units")
     )
@@ -80,14 +81,14 @@ def role_of(name: str, attributes: Mapping[str, Any], others: Sequence[str] = ()
     if name.lower() == "height" and "width" in map(str.lower, others):
         return "Y"
     if name.lower() in ("c", "n") and not {"y", "x"} <= set(map(str.lower, others)):
-        return ""  # As among a, b and c.
+        return ""  # The name may be just a letter, as among a, b and c.
     by_units = next((role for form, role in _UNITS.items() if re.fullmatch(form, units)), "")
     vertical = "Z" if "positive" in attributes else ""
     return ROLES.get(standard) or by_units or vertical or ROLES.get(name.lower(), "")
 
 
 def _one_of_each(axes: Sequence[Axis]) -> list[Axis]:
-    """A second axis of time or of height counts items."""
+    """Make any second axis of time or of height count items."""
     roles = [axis.role for axis in axes]
     repeated = [role in ("T", "Z") and role in roles[:at] for at, role in enumerate(roles)]
     return [replace(a, role="N") if again else a for a, again in zip(axes, repeated, strict=True)]
@@ -113,6 +114,7 @@ def infer_roles(axes: Sequence[Axis]) -> tuple[Axis, ...]:
 
 
 def _by_letters(axes: Sequence[Axis], letters: str, origin: str, rename: bool) -> list[Axis]:
+    """Give each axis the role of its letter in the setting `axes`."""
     roles = letters.replace("S", "C")
     if twice := [role for role in "TZCYX" if roles.count(role) > 1]:
         raise InputError(f"`axes={letters!r}` has {twice[0]} twice: only N may be repeated.")
@@ -129,7 +131,10 @@ def _by_letters(axes: Sequence[Axis], letters: str, origin: str, rename: bool) -
 
 
 def _in_order(axes: Sequence[Axis], names: Sequence[str]) -> list[Axis]:
-    """The last two of `names` are Y and X. Of the others, an unknown first one counts items."""
+    """Assign roles by the order of `names`, whose last two are Y and X.
+
+    An unknown axis just before those is Z, unless it is the source's only axis to count items.
+    """
     known = {axis.name: axis.role for axis in axes}
     plain = [name for name in names if known[name] != "C"]
     whole = len(names) == len(axes)
@@ -143,9 +148,9 @@ def _in_order(axes: Sequence[Axis], names: Sequence[str]) -> list[Axis]:
 
 
 def override_roles(axes: Sequence[Axis], text: str, origin: str, rename: bool) -> tuple[Axis, ...]:
-    """The axes as the setting `axes` has them: a letter for each, or names.
+    """Apply the setting `axes`, which is a letter for each axis or a list of names.
 
-    With `rename` they take the names that it gives them, and otherwise only the roles.
+    With `rename` the axes take new names too, and otherwise only new roles.
     """
     own = [axis.name for axis in axes]
     if text not in own and re.fullmatch(f"[{''.join(LETTERS)}]+", text.upper()):

@@ -10,7 +10,7 @@ from undiffuse.files.metadata.variables import Coordinate, Variable, bounds_of, 
 
 
 def attributes_of(each: Variable | Coordinate, present: Mapping[str, Coordinate]) -> dict[str, Any]:
-    """Its attributes, without those that name a variable which is not `present`."""
+    """Return a variable's attributes, less those that name a variable which is not `present`."""
     attributes = dict(each.attributes)
     for key in ("bounds", "climatology"):
         if str(attributes.get(key)) not in present:
@@ -21,7 +21,7 @@ def attributes_of(each: Variable | Coordinate, present: Mapping[str, Coordinate]
 
 
 def as_stored(coordinates: Mapping[str, Coordinate], attributes: Mapping[str, Any]) -> Any:
-    """A Dataset of just these, which xarray writes as they are."""
+    """Build a Dataset of only these coordinates and attributes, which xarray writes unchanged."""
     xarray = optional("xarray", "netcdf")
     variables = {}
     for name, each in coordinates.items():
@@ -32,7 +32,7 @@ def as_stored(coordinates: Mapping[str, Coordinate], attributes: Mapping[str, An
 
 
 def as_decoded(coordinates: Mapping[str, Coordinate], attributes: Mapping[str, Any]) -> Any:
-    """The same with dates, where xarray can make them of their units and calendar."""
+    """Build a Dataset of these coordinates and attributes, with times decoded where possible."""
     xarray = optional("xarray", "netcdf")
     stored, parents = as_stored(coordinates, attributes), bounds_of(coordinates)
     variables = dict(stored.variables)

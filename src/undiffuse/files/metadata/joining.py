@@ -1,4 +1,4 @@
-"""The metadata of a folder's files together."""
+"""Combining the metadata of a folder's files."""
 
 import math
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from undiffuse.files.metadata.record import Metadata
 
 
 def join_metadata(parts: Sequence[Metadata]) -> Metadata:
-    """Describe several files' items together, with their times if those can be put end to end."""
+    """Return the metadata of several files' items together, with their times end to end."""
     first, count = parts[0], sum(part.arrangement.count for part in parts)
     counting = first.arrangement.counting
     result = first.of_samples(count, first.arrangement.item_shape)

@@ -11,7 +11,7 @@ MARK = "__array__"
 
 
 def to_json(value: Any) -> Any:
-    """NumPy's arrays and numbers become their bytes. What JSON has no form for becomes text."""
+    """Make a value fit for JSON: NumPy values become base64, and unknown types become text."""
     if isinstance(value, Mapping):
         return {str(key): to_json(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
@@ -30,7 +30,7 @@ def to_json(value: Any) -> Any:
 
 
 def from_json(value: Any) -> Any:
-    """The inverse of `to_json`."""
+    """Restore a value that `to_json` converted."""
     if isinstance(value, list):
         return [from_json(each) for each in value]
     if not isinstance(value, dict):

@@ -15,7 +15,7 @@ DIRECTED = ("T", "Z", "Y", "X")  # The roles of axes that have a direction.
 
 
 class Counterpart(NamedTuple):
-    """The axis of one source that stands for an axis of another, and whether it runs against it."""
+    """The axis of one source that matches an axis of another, and whether it is reversed."""
 
     name: str
     opposite: bool
@@ -39,7 +39,7 @@ def _direction(metadata: Metadata, name: str) -> float:
 
 
 def is_placed(metadata: Metadata | None) -> bool:
-    """Whether a source says which way any of its axes in space run."""
+    """Return whether coordinates or an affine give the direction of any spatial axis."""
     if metadata is None:
         return False
     spatial = (axis.name for axis in metadata.arrangement.axes if axis.role != "T")
@@ -47,7 +47,7 @@ def is_placed(metadata: Metadata | None) -> bool:
 
 
 def counterparts(own: Metadata, like: Metadata) -> dict[str, Counterpart]:
-    """Find the axis of `own` for each of `like`: by the affines, by name, or else by role."""
+    """Match each axis of `like` with one of `own`: by the affines, by name, or else by role."""
     found, axes = {}, own.arrangement.axes
     for axis in like.arrangement.axes:
         same = [a.name for a in axes if a.name == axis.name and not a.anonymous]
@@ -69,9 +69,9 @@ def counterparts(own: Metadata, like: Metadata) -> dict[str, Counterpart]:
 
 
 def orient(own: Metadata, like: Metadata, paired: bool = False) -> Arrangement:
-    """Arrange a source so that the axes of its items lie and run as those of the items of `like`.
+    """Arrange `own` so that its items have the axis order and directions of those of `like`.
 
-    If the two are `paired` item by item, the axes that count the items follow too.
+    If the two are `paired` item by item, the axes that count items follow too.
     """
     ours, theirs, found = own.arrangement, like.arrangement, counterparts(own, like)
     lost = [name for name in VOXEL_AXES if name not in theirs.names]  # Samples count no slices.
@@ -91,7 +91,7 @@ def orient(own: Metadata, like: Metadata, paired: bool = False) -> Arrangement:
 
 
 def is_turned(metadata: Metadata) -> bool:
-    """Whether a source's items are mirrored or transposed to follow another's."""
+    """Return whether a source's items are flipped or transposed to match another's."""
     arrangement = metadata.arrangement
     voxels = [name for name in arrangement.counting + arrangement.item if name in VOXEL_AXES]
     transposed = metadata.affine is not None and voxels != sorted(voxels, reverse=True)
@@ -99,7 +99,7 @@ def is_turned(metadata: Metadata) -> bool:
 
 
 def require_same_order(own: Metadata, like: Metadata, what: str) -> None:
-    """Refuse a source that has the coordinates of `like` along an axis, in another order."""
+    """Raise an InputError if `own` has the coordinates of `like` in another order."""
     for its, (name, _) in counterparts(own, like).items():
         ours, theirs = own.along(name), like.along(its)
         if ours is None or theirs is None or np.array_equal(ours, theirs):
@@ -119,7 +119,7 @@ def _extent(metadata: Metadata) -> tuple[np.ndarray, float]:
 
 
 def require_same_volume(own: Metadata, like: Metadata, what: str, cells: float) -> None:
-    """Refuse a source whose affine puts it more than so many `cells` away from `like`.
+    """Raise an InputError if the affines put the volumes more than `cells` voxels apart.
 
     One plane that serves for every slice of a volume has no place to compare.
     """
@@ -137,7 +137,7 @@ def require_same_volume(own: Metadata, like: Metadata, what: str, cells: float) 
 
 
 def require_same_area(own: Metadata, like: Metadata, what: str, cells: float) -> None:
-    """Refuse a source whose coordinates in space end more than so many `cells` from `like`'s."""
+    """Raise an InputError if the spatial coordinates end more than `cells` cells apart."""
     for its, (name, _) in counterparts(own, like).items():
         ours, theirs = own.along(name), like.along(its)
         if ours is None or theirs is None or like.arrangement[its].role == "T":

@@ -10,10 +10,10 @@ from undiffuse.files.metadata.variables import Variable
 
 @dataclass
 class Packing:
-    """How one variable is stored.
+    """The dtype, scale, offset and fill value with which one variable is stored.
 
     Attributes:
-        attributes: Those that tell a reader so, under their names in the CF conventions.
+        attributes: The CF attributes that tell a reader how to unpack the values.
         clipped: How many values so far lay beyond what `dtype` holds.
     """
 
@@ -49,7 +49,7 @@ class Packing:
         return (values.astype(np.float64) - offset) / scale
 
     def holds(self, values: np.ndarray) -> bool:
-        """Whether `pack` loses no more than its rounding."""
+        """Return whether `pack` would lose no more of `values` than its rounding."""
         if self.dtype.kind == "f" or values.dtype.kind != "f":
             return True
         whole, limits = np.rint(self._scaled(values)), np.iinfo(self.dtype)
@@ -57,7 +57,7 @@ class Packing:
         return bool((inside | (np.isnan(whole) & bool(self._marks))).all())
 
     def pack(self, values: np.ndarray) -> np.ndarray:
-        """NaN becomes the fill value, and nothing else does. No value wraps around."""
+        """Pack values for storage. Only NaN becomes the fill value, and none wraps around."""
         if values.dtype.kind != "f":
             return values.astype(self.dtype, copy=False)
         scaled, gaps = self._scaled(values), np.isnan(values)
@@ -70,6 +70,7 @@ class Packing:
         return scaled.astype(self.dtype, copy=False)
 
     def _whole(self, scaled: np.ndarray) -> np.ndarray:
+        """Round to integers that `dtype` holds, stepping off any fill value."""
         low, high, marks = np.iinfo(self.dtype).min, np.iinfo(self.dtype).max, self._marks
         while low in marks:
             low += 1

@@ -1,4 +1,4 @@
-"""What a source says about its values, in one record for all formats."""
+"""`Metadata`: a source's axes, coordinates and attributes, in one record for all formats."""
 
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
@@ -17,8 +17,8 @@ from undiffuse.files.metadata.variables import Coordinate, Variable, bounds_of, 
 
 SAMPLE, VARIABLE = "sample", "variable"  # The axes of new items, and of several variables.
 UNNAMED = "data"  # The name under which a variable without one is written.
-VOXEL_AXES = ("x", "y", "z")  # Those whose indices an affine maps.
-MOST_STORED = 2**18  # Values of one coordinate, in a model's config.
+VOXEL_AXES = ("x", "y", "z")  # The axes whose indices an affine maps.
+MOST_STORED = 2**18  # The most values of one coordinate that a model's config stores.
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,14 +26,15 @@ class Metadata:
     """Everything about a source but its values.
 
     Attributes:
-        ending: Of a file of the source's format.
-        variables: One; or several, which lie along the axis `VARIABLE`.
+        ending: The file ending of the source's format.
+        variables: The quantities that the values hold. Several lie along the axis `VARIABLE`.
         coords: Coordinates, their bounds and grid mappings, by name.
-        attributes: Of the file as a whole.
+        attributes: The global attributes of the file.
         container: What a Python caller gets: "ndarray", "DataArray" or "Dataset".
-        affine: From indices along `VOXEL_AXES` to places in the world, (4, 4).
-        header: What only the source's format knows, under that format's name.
-        particulars: The same, for what holds of these very items and not of new ones.
+        affine: The matrix from indices along `VOXEL_AXES` to world coordinates: (4, 4).
+        header: Format-specific metadata that new samples keep too, under the format's name.
+        particulars: Format-specific metadata that holds only for these very items, such as the time
+            of each plane.
     """
 
     ending: str
@@ -57,7 +58,7 @@ class Metadata:
         return cls(".npy", Arrangement(axes, (SAMPLE,), item, channel_axis or "none"))
 
     def arranged(self, arrangement: Arrangement) -> "Metadata":
-        """Divide the axes into items anew. An axis that is renamed loses its coordinates."""
+        """Return the metadata with another arrangement. Renamed axes lose their coordinates."""
         pairs = zip(self.arrangement.names, arrangement.names, strict=True)
         gone = {old for old, new in pairs if old != new}
         coords = {name: each for name, each in self.coords.items() if not gone & set(each.dims)}
@@ -78,7 +79,7 @@ class Metadata:
 
     @classmethod
     def from_stored(cls, stored: Mapping[str, Any]) -> "Metadata":
-        """The inverse of `stored`."""
+        """Restore metadata from the JSON that `stored` returned."""
         try:
             fields = from_json(dict(stored))
             how = fields["arrangement"]
@@ -101,7 +102,7 @@ class Metadata:
             raise InputError(f"The model's record of its data is damaged: {error}.") from error
 
     def _apart_from(self, dims: Collection[str]) -> dict[str, Coordinate]:
-        """The coordinates that lie along none of `dims`, and are not the source's own date."""
+        """Return the coordinates that lie along none of `dims`, less the source's own date."""
         axes = set(self.arrangement.names)
         return {
             name: each
@@ -117,12 +118,12 @@ class Metadata:
         return each.values[::-1] if name in self.arrangement.backwards else each.values
 
     def coordinates(self) -> list[np.ndarray | None]:
-        """The places along each axis of the grid, where the source gives them as plain numbers."""
+        """Return each grid axis's coordinates, or None where they are not plain numbers."""
         plain = {name for name, each in self.coords.items() if each.numeric and not each.dated}
         return [self.along(name) if name in plain else None for name in self.arrangement.grid]
 
     def times(self) -> np.ndarray | None:
-        """Each item's, in seconds since 1970 of its calendar, if one axis of dates counts them."""
+        """Return each item's time in seconds since 1970, if one axis of dates counts them."""
         name, *others = self.arrangement.counting or (None,)
         each = self.coords.get(name or "")
         if others or not each or " since " not in str(each.attributes.get("units")):
@@ -135,7 +136,7 @@ class Metadata:
         return None
 
     def channel_names(self) -> list[str] | None:
-        """The names of the variables, or those along the channels' axis."""
+        """Return the variables' names if there are several, or else the channels' labels."""
         if len(self.variables) > 1:
             return [str(variable.name) for variable in self.variables]
         along = (self.coords.get(axis.name) for axis in self.arrangement.axes if axis.role == "C")
@@ -155,7 +156,7 @@ class Metadata:
         return replace(self, arrangement=arrangement, coords=coords, particulars={})
 
     def resampled(self, positions: Sequence[np.ndarray]) -> "Metadata":
-        """On another grid, given for each axis by fractional indices into this one."""
+        """Describe another grid, given for each axis as fractional indices into this one."""
         axes, coords = {a.name: a for a in self.arrangement.axes}, dict(self.coords)
         affine, bounds = self.affine, bounds_of(self.coords)
         for name, places in zip(self.arrangement.grid, map(np.asarray, positions), strict=True):
@@ -265,7 +266,7 @@ class Metadata:
         return tuple(name for name in self.arrangement.names if not (several and name == VARIABLE))
 
     def split(self, values: np.ndarray) -> list[np.ndarray]:
-        """Each variable's part of an array that is laid out as the source."""
+        """Split an array that is laid out like the source into one array for each variable."""
         if len(self.variables) == 1:
             return [values]
         return list(np.moveaxis(values, self.arrangement.names.index(VARIABLE), 0))
@@ -280,7 +281,7 @@ class Metadata:
         return batch.clip(*ends.T.reshape(2, -1, *[1] * len(later)))
 
     def wrap(self, array: np.ndarray, draws: int | None = None) -> Any:
-        """Items, (N, ...) or (N, draws, ...), as what the source was, in its order of axes."""
+        """Return items, (N, ...) or (N, draws, ...), in the source's type and axis order."""
         whole = self.with_draws(draws)
         values = whole.arrangement.to_source(self.clip_to_valid(np.asarray(array)))
         if self.container == "ndarray":
@@ -293,7 +294,7 @@ class Metadata:
 
 
 def _agree(one: Coordinate, other: Coordinate | None) -> bool:
-    """Whether two coordinates differ by no more than a hundredth of a cell."""
+    """Return whether two coordinates differ by no more than a hundredth of a cell."""
     if other is None or one.values.shape != other.values.shape:
         return False
     if not (one.numeric and other.numeric):
@@ -303,7 +304,7 @@ def _agree(one: Coordinate, other: Coordinate | None) -> bool:
 
 
 def _unpacked(variable: Variable, values: np.ndarray) -> dict[str, Any]:
-    """Its encoding, without the packing if xarray would wrap these values around in it."""
+    """Return a variable's encoding, without its packing if `values` would overflow that."""
     encoding = dict(variable.encoding)
     dtype = np.dtype(encoding.get("dtype", values.dtype))
     if dtype.kind in "iu" and values.dtype.kind == "f":

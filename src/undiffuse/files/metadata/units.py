@@ -57,7 +57,7 @@ def _powers(units: str) -> dict[str | float, int]:
 
 
 def differ(one: Any, other: Any) -> bool:
-    """Whether both units are stated, and are not two spellings of one."""
+    """Return whether both units are stated, and are not two spellings of the same unit."""
     texts = [str(units).strip() for units in (one, other)]
     stated = not any(text.lower() in _UNSTATED for text in texts)
     return stated and _powers(texts[0]) != _powers(texts[1])

@@ -1,4 +1,4 @@
-"""What NetCDF's data model says about values: their attributes, and their coordinates."""
+"""Variables and coordinates, as in NetCDF's data model."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,7 +16,7 @@ class Variable:
 
     Attributes:
         encoding: How a file stores it, under xarray's keys: `PACKING`, and compression.
-        valid: The least and the greatest value that are no gaps, in its units, if it declares any.
+        valid: The least and the greatest valid value, in physical units, if declared.
     """
 
     name: str | None = None
@@ -25,7 +25,7 @@ class Variable:
     valid: Sequence[float] | None = None
 
     def deviation(self) -> "Variable":
-        """Its standard error, which neither its packing nor its valid range would suit."""
+        """Describe the variable's standard error, which has no packing and no valid range."""
         attributes = {k: v for k, v in self.attributes.items() if k not in RANGES + PACKING}
         if "standard_name" in attributes:
             attributes["standard_name"] = f"{attributes['standard_name']} standard_error"
@@ -40,7 +40,7 @@ class Coordinate:
     """A coordinate, its bounds or a grid mapping. Dates are numbers with units and a calendar.
 
     Attributes:
-        dated: "time" or "timedelta" if a Python caller gets the numbers as such, or else "".
+        dated: "time" or "timedelta" if the numbers are decoded to those for Python, or else "".
         listed: Whether xarray counts it among the coordinates, and not among the data.
     """
 
@@ -60,7 +60,7 @@ class Coordinate:
         return "east" in units or name == "longitude"
 
     def at(self, dim: str, positions: np.ndarray) -> "Coordinate":
-        """Linearly interpolated along `dim`, and extrapolated, at fractional indices."""
+        """Interpolate, or extrapolate, linearly along `dim` at fractional indices."""
         axis, values = self.dims.index(dim), self.values.astype(np.float64)
         circular = self.is_longitude
         line = np.unwrap(values, period=360, axis=axis) if circular else values
@@ -77,7 +77,7 @@ class Coordinate:
 
 
 def bounds_of(coordinates: Mapping[str, Coordinate]) -> dict[str, str]:
-    """The name of each variable of bounds, with that of the coordinate that it bounds."""
+    """Map the name of each bounds variable to that of the coordinate that it bounds."""
     return {
         str(each.attributes[key]): name
         for name, each in coordinates.items()
@@ -87,6 +87,6 @@ def bounds_of(coordinates: Mapping[str, Coordinate]) -> dict[str, str]:
 
 
 def mappings_of(attributes: Mapping[str, Any]) -> list[str]:
-    """The grid mappings that a variable names, as "crs" or as "crs: x y"."""
+    """Return the grid mappings that a variable's attributes name, as "crs" or as "crs: x y"."""
     words = str(attributes.get("grid_mapping", "")).split()
     return [word[:-1] for word in words if word.endswith(":")] or words

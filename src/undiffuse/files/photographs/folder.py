@@ -1,4 +1,4 @@
-"""A folder of photographs: of any sizes, decoded once, and with the odd damaged file."""
+"""Reading a folder of photographs at one size, through the cache, skipping damaged files."""
 
 import math
 import os
@@ -24,9 +24,10 @@ from undiffuse.files.items import Items
 from undiffuse.files.photographs.full_size import Picture
 from undiffuse.files.sources import BUILT_IN
 
-# All three are hand-set. Smaller pictures are icons, or a benchmark's thumbnails.
+# These limits are hand-set. SURVEYED headers are read. Images with a side under SMALLEST are icons,
+# or a benchmark's thumbnails.
 SURVEYED, SMALLEST = 200, 48
-MOST_DAMAGED = 0.2  # The share of the files. More than that is no accident.
+MOST_DAMAGED = 0.2  # The share of the files that may be damaged before it is an error.
 MOST_STRAY = 0.1  # The share of the files that may be skipped so that the rest have classes.
 EIGHT_BITS = ("L", "LA", "P", "RGB", "RGBA", "CMYK")
 
@@ -39,7 +40,7 @@ class _Header(NamedTuple):
 
 
 def _header(path: str) -> _Header | None:
-    """Read the header of a picture of 8 bits, or give None. A TIFF is taken to be a measurement."""
+    """Read the header of an 8-bit image, or return None. A TIFF counts as a measurement."""
     if path.lower().endswith(tiff.SUFFIXES):
         return None
     try:
@@ -55,10 +56,10 @@ def _header(path: str) -> _Header | None:
 
 @dataclass(frozen=True)
 class HeaderSummary:
-    """What the headers of up to 200 of a folder's pictures say.
+    """The sizes and colours of up to 200 of a folder's images, from their headers.
 
     Attributes:
-        common: Their height and width, if all have the same.
+        common: The images' height and width, if all have the same.
         side: The median of their shorter sides.
         grey: Whether none is in colour.
     """
@@ -69,12 +70,15 @@ class HeaderSummary:
 
     @property
     def photographs(self) -> bool:
-        """Grey pictures of one size are as likely to be an instrument's."""
+        """Whether the images seem to be photographs.
+
+        Tiny images are not, and grey ones of one size are as likely to come from an instrument.
+        """
         return self.side >= SMALLEST and not (self.grey and self.common)
 
 
 def summarise_headers(source: Any) -> HeaderSummary | None:
-    """Survey a folder that holds mostly pictures of 8 bits. Any other source gives None."""
+    """Summarise a folder that holds mostly 8-bit images. Return None for any other source."""
     if not (isinstance(source, str | os.PathLike) and os.path.isdir(source)) or source in BUILT_IN:
         return None
     if formats.is_file(Path(source)):
@@ -94,11 +98,12 @@ def summarise_headers(source: Any) -> HeaderSummary | None:
 
 @dataclass(frozen=True)
 class Framing:
-    """How a photograph is brought to size.
+    """The rule by which a photograph is cropped and resized.
 
     Attributes:
         size: The height and width of the result, which shows as much of the centre as fits.
-        whole: Keep all of the photograph instead. Its shorter side is brought within `size`.
+        whole: Whether to keep the whole photograph instead. `size` is then the range within which
+            its shorter side is brought.
     """
 
     size: tuple[int, int]
@@ -106,7 +111,7 @@ class Framing:
     whole: bool = False
 
     def __call__(self, image: Image.Image) -> tuple[Image.Image, bool]:
-        """The result, and whether that has more pixels than it was given."""
+        """Return the resized image, and whether it had to be enlarged."""
         width, height = image.size
         box: tuple[float, float, float, float]
         if self.whole:
@@ -122,14 +127,17 @@ class Framing:
 
 
 def eight_bits(path: str, grey: bool, side: int | None = None) -> tuple[Image.Image, list[str]]:
-    """A picture as grey or RGB, and what that changed. `side` is as for `read_image`."""
+    """Read an image as 8-bit grey or RGB, with notices of what that changed.
+
+    With `side`, a JPEG may be decoded at a fraction of its size, if its sides stay that long.
+    """
     decoded = replace(images.read_image(Path(path), side), bands=False)  # A TIFF's alpha goes too.
     picture = Picture.of(images.settle_alpha(decoded, keep=False), path).converted(grey)
     return Image.fromarray(picture.colours), list(picture.changes)
 
 
 def _attempt(path: str, framing: Framing) -> tuple[np.ndarray, list[str]] | InputError:
-    """A framed photograph and what was changed in it, or why it cannot be read."""
+    """Return a resized photograph with its notices, or the error if it cannot be read."""
     try:
         image, changes = eight_bits(path, framing.grey, 2 * max(framing.size))
     except InputError as error:
@@ -139,7 +147,7 @@ def _attempt(path: str, framing: Framing) -> tuple[np.ndarray, list[str]] | Inpu
 
 
 def _decode(paths: list[str], framing: Framing, track: Track, notes: Notes) -> Iterator[np.ndarray]:
-    """Notes the rows that are "damaged", and those that each of the "changes" was made to."""
+    """Yield the resized photographs, and list the "damaged" and the "changes" in `notes`."""
 
     one = partial(_attempt, framing=framing)
     notes |= {"damaged": [], "changes": defaultdict(list)}
@@ -157,9 +165,9 @@ def _decode(paths: list[str], framing: Framing, track: Track, notes: Notes) -> I
 
 
 def read_photographs(source: Path, framing: Framing, track: Track, classes: bool = True) -> Items:
-    """The photographs under `source`, as 8 bits, labelled as by `folder.read`.
+    """Read the photographs under `source` as 8-bit items, labelled by their subfolders.
 
-    They are decoded again only when a file's name, length or time has changed.
+    The result is cached, and is decoded again only when a file's name, size or time has changed.
 
     Args:
         classes: Whether a few files that lie beside the subfolders are skipped, such as a cover,
@@ -176,7 +184,7 @@ def read_photographs(source: Path, framing: Framing, track: Track, classes: bool
         return os.path.abspath(path), status.st_size, status.st_mtime_ns
 
     def still_damaged(notes: Notes) -> bool:
-        """A fault of the disk or of a permission may have passed."""
+        """Check that skipped files still fail, as a disk or permission fault may have passed."""
         return all(isinstance(_attempt(paths[r], framing), InputError) for r in notes["damaged"])
 
     key = "photographs", repr(framing), [*map(stamp, paths)]

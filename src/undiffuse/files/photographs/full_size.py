@@ -1,4 +1,4 @@
-"""Pictures of 8 bits at their own sizes, with their transparency and their colour profiles."""
+"""Reading 8-bit images at their full size, with their transparency and colour profiles."""
 
 import os
 import warnings
@@ -21,7 +21,7 @@ from undiffuse.files.sources import as_array
 
 @dataclass(frozen=True)
 class Picture:
-    """One picture of 8 bits.
+    """One 8-bit image.
 
     Attributes:
         colours: Grey, as H x W, or RGB, as H x W x 3.
@@ -63,14 +63,14 @@ class Picture:
         return self.colours if self.alpha is None else np.dstack([self.colours, self.alpha])
 
     def in_srgb(self) -> "Picture":
-        """The picture as it looks, with no need of a profile."""
+        """Return the image converted to sRGB, so that it needs no profile."""
         if self.profile is None:
             return self
         converted = icc.in_srgb(Image.fromarray(self.colours), self.profile)
         return replace(self, colours=np.asarray(converted.convert(self.mode)), profile=None)
 
     def converted(self, grey: bool) -> "Picture":
-        """The picture in grey or in RGB. A profile is kept only if it still applies."""
+        """Return the image in grey or in RGB. Its profile is kept only if it still applies."""
         mode = "L" if grey else "RGB"
         if mode == self.mode:
             return self if icc.describes(self.profile, mode) else replace(self, profile=None)
@@ -78,12 +78,12 @@ class Picture:
         return Picture(colours, self.alpha, None, tuple(dict.fromkeys([*self.changes, CONVERTED])))
 
     def with_alpha(self) -> "Picture":
-        """The picture with an alpha channel, which is opaque if it had none."""
+        """Return the image with an alpha channel, which is opaque if it had none."""
         opaque = np.full(self.colours.shape[:2], 255, np.uint8)
         return replace(self, alpha=opaque) if self.alpha is None else self
 
     def flattened(self) -> "Picture":
-        """The picture laid over white."""
+        """Return the image composited over white."""
         if self.alpha is None:
             return self
         return Picture(over_white(self.values), None, self.profile, (*self.changes, FLATTENED))
@@ -91,10 +91,10 @@ class Picture:
 
 @dataclass(frozen=True)
 class Album:
-    """The pictures of one source.
+    """The images of one source.
 
     Attributes:
-        origin: Their folder, or what a message calls a source that is no file.
+        origin: The images' folder, or what a message calls a source that is no file.
         paths: Each picture's file, if they come from one file or one folder.
     """
 
@@ -112,12 +112,12 @@ class Album:
             warnings.warn(notice, stacklevel=2)
 
     def items(self) -> Items:
-        """The colours alone."""
+        """Return the images' colours as `Items`, without their alpha."""
         return Items([picture.colours for picture in self.pictures], self.origin, names=self.paths)
 
 
 def is_picture_source(source: Any) -> bool:
-    """Whether `source` names a picture's file, or a folder."""
+    """Return whether `source` is the path of an image file or of a folder."""
     named = isinstance(source, str | os.PathLike)
     return named and (os.path.isdir(source) or str(source).lower().endswith(images.SUFFIXES))
 
@@ -157,7 +157,7 @@ def read_album(source: Any, grey: bool, name: str) -> Album:
 
 
 def read_whole(source: Any, grey: bool, name: str) -> Items:
-    """Read as `read_album` does, and give the pictures as they look: in sRGB, and over white."""
+    """Read images at their full size as `Items`, converted to sRGB and composited over white."""
     if isinstance(source, Items):
         return source
     album = read_album(source, grey, name)

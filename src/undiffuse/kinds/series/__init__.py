@@ -1,4 +1,13 @@
-"""Series in a table: forecasts, filled gaps and synthetic windows."""
+"""Time series in a table: probabilistic forecasts, imputation and synthetic windows.
+
+A model is a linear forecaster (`linear`) and a diffusion model of its errors (`framing`).
+
+The modules share these words. A *target* is a column to forecast. A *block* is `horizon` steps of
+all targets, and its *origin* is its first step. A *window* is a block with the `context` before it
+and some steps after it. *Drivers* are the calendar's features and the known columns. A *slot* is a
+time at which values are expected, and a *place* is a row of the `Panel` that holds all series. A
+*path* is one sampled block. *Wall* times are local, and *universal* times are UTC.
+"""
 
 from undiffuse.kinds.series.kind import SeriesKind
 

@@ -1,4 +1,4 @@
-"""The backbone of series, which only they can feed."""
+"""The backbone that sizes and builds the `Forecaster` network."""
 
 from torch import nn
 
@@ -13,7 +13,7 @@ FOR_SERIES = "That `network` is for series in a table, with `time`."
 
 
 class ForecasterBackbone(Backbone):
-    """Neighbouring windows are nearly the same, so a series supports only a narrow network."""
+    """The backbone of series. It stays narrow, as neighbouring windows are nearly the same."""
 
     name = "forecaster"
 
@@ -35,7 +35,7 @@ class ForecasterBackbone(Backbone):
         return {"columns": columns, "steps": steps, "width": width, "blocks": BLOCKS}
 
     def conditioned(self, arguments: Arguments, inputs: Inputs) -> Arguments:
-        """The layout of the condition holds the network's F, E and P."""
+        """Add the network's sizes F, E and P, which the condition's layout holds."""
         if not inputs.condition or len(inputs.condition.shape) != 3:
             raise InputError(FOR_SERIES)
         return arguments | dict(

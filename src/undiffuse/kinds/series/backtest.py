@@ -1,4 +1,4 @@
-"""The report on a model of series: forecasts from rolling origins, against what came."""
+"""The report on a model of series: a backtest of forecasts from rolling origins."""
 
 import warnings
 from collections.abc import Iterator
@@ -29,12 +29,12 @@ TRAINED = "that it may have trained on"
 
 
 def _mean(values: np.ndarray, axis: Any = None) -> Any:
-    with warnings.catch_warnings(action="ignore"):  # Of a column without any value.
+    with warnings.catch_warnings(action="ignore"):  # NumPy warns of a column without values.
         return np.nanmean(values, axis).tolist()
 
 
 class Backtest:
-    """A `Report`. Its origins are a horizon apart."""
+    """A `Report` that scores forecasts from origins a horizon apart, by CRPS and coverage."""
 
     def __init__(self, model: SeriesModel, data: Any, settings: Evaluating) -> None:
         self._model, self._codec, self._settings = model, model.codec, settings
@@ -66,7 +66,7 @@ class Backtest:
         self._fans: list[Fan] = []
 
     def _score(self, origin: np.ndarray, paths: np.ndarray) -> dict[str, np.ndarray]:
-        """Score one origin. Each score is (C, horizon), in the user's units, with NaN at gaps."""
+        """Score one origin. Each score is (C, horizon), in the user's units, NaN if missing."""
         codec = self._codec
         windows = self._panel.windows(origin[None], range(-codec.context, codec.horizon))
         context, truth = np.split(windows.values[0], [codec.context], 1)
@@ -77,7 +77,7 @@ class Backtest:
 
     @cached_property
     def _scores(self) -> dict[str, np.ndarray]:
-        """Score all origins, on a first axis, and keep the paths of a few for the chart."""
+        """The scores of all origins, along a first axis. A few paths are kept for the chart."""
         codec, origins, settings = self._history.codec, self._origins, self._settings
         sampler = PathSampler(self._model, settings.seed, settings.steps, settings.batch_size)
         batches = sampler.forecasts(self._panel, origins, origins, settings.draws or PATHS, False)
@@ -91,11 +91,12 @@ class Backtest:
 
     @cached_property
     def _coverage(self) -> Coverage:
-        """Return the 80% intervals' coverage. Forecasts within one horizon count as one case."""
+        """The 80% intervals' coverage. Forecasts within one horizon count as one case."""
         cases = self._panel.slots_of(self._origins) // self._codec.horizon
         return Coverage.of(self._scores["80"], 0.8, self._basis == UNSEEN, cases)
 
     def _skill(self) -> Section:
+        """Build the section that compares the model with the seasonal naive forecast."""
         codec, scores = self._codec, self._scores
         ours, naive = (scores[name] / codec.each("deviation") for name in ("crps", "naive_crps"))
         coverage = {f"{share}": _mean(scores[f"{share}"]) for share in INTERVALS}

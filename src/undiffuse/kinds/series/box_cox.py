@@ -1,4 +1,4 @@
-"""A power transform, for series whose seasons and noise grow with their level."""
+"""The Box-Cox transform, for series whose seasons and noise grow with their level."""
 
 from dataclasses import dataclass
 
@@ -6,8 +6,9 @@ import numpy as np
 from scipy.special import boxcox, inv_boxcox
 
 EXPONENTS = np.linspace(1, 0, 11)
-MARGIN, EACH = 1.0, 0.003  # The nats, and those for each value, by which an exponent must win.
-MOST_ZEROS, ROOM = 0.05, 4.0  # A share of the values; and a factor beyond the greatest.
+MARGIN, EACH = 1.0, 0.003  # An exponent must win by MARGIN nats, plus EACH for each value.
+# The largest share of zeros that is transformed, and `high` over the greatest value.
+MOST_ZEROS, ROOM = 0.05, 4.0
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,10 @@ class BoxCox:
 
 
 def _log_likelihood(power: BoxCox, stretches: np.ndarray, lag: int) -> float:
-    """Take the transformed values' changes, less any `lag` steps before, as Gaussian noise."""
+    """Return the log-likelihood if the transformed changes are Gaussian noise.
+
+    With a `lag`, the change that many steps earlier is subtracted first.
+    """
     changes = np.diff(power(stretches))
     changes = changes[:, lag:] - changes[:, :-lag] if lag else changes
     counts = (~np.isnan(changes)).sum(1)
@@ -59,8 +63,8 @@ def fit_power(stretches: np.ndarray, season: int) -> BoxCox | None:
     leaves of them.
 
     Args:
-        stretches: Consecutive values of one column, with NaN at gaps: (N, T). Each row has a scale
-            of its own.
+        stretches: Consecutive values of one column, with NaN where missing: (N, T). Each row has a
+            scale of its own.
         season: The steps in a season, or 1.
     """
     values = stretches[~np.isnan(stretches)]

@@ -1,4 +1,4 @@
-"""When a series has its steps, and what the calendar says of each.
+"""The frequency of a series, and the calendar features of each of its steps.
 
 A tick is a whole number of steps from an anchor. A slot is a tick at which values are expected:
 one that is in the pattern which repeats each day, week, month or year, and on no holiday.
@@ -21,15 +21,16 @@ UNITS = {"week": WEEK, "day": DAY, "hour": 3600, "minute": 60, "second": 1}
 
 
 def months_of(times: np.ndarray) -> np.ndarray:
-    """Since January 1970."""
+    """Convert seconds since 1970 to whole months since January 1970."""
     return (times // DAY).astype(np.int64).astype("M8[D]").astype("M8[M]").astype(np.int64)
 
 
 def day_keys(wall: np.ndarray) -> np.ndarray:
-    """Three ways in which a holiday recurs, as numbers: (3, N).
+    """Return three keys for each day, by which a holiday may recur each year: (3, N).
 
-    They are its date, as 1225; its month, weekday and count, as 11134 for the fourth Thursday of
-    November; and for the last such weekday of a month the same with a count of 9, or else 0.
+    The first is the date, such as 1225. The second is the month, weekday and count, such as 11134
+    for the fourth Thursday of November. The third has a count of 9 on a month's last such weekday,
+    and is 0 on other days.
     """
     days = pd.DatetimeIndex(clock.stamps(wall))
     weekly = 10_000 + 100 * days.month + 10 * days.day_of_week
@@ -43,7 +44,7 @@ def _waves(phase: np.ndarray, count: int) -> list[np.ndarray]:
 
 
 def _days_within(wall: np.ndarray, months: int) -> dict[str, list[np.ndarray]]:
-    """Tell how each month or quarter differs from that of other years, as X-13ARIMA-SEATS does."""
+    """Return the trading-day, leap-day and Easter regressors of X-13ARIMA-SEATS."""
     first = (months_of(wall) // months * months).astype("M8[M]")
     after = first + np.timedelta64(months, "M")
     start, stop = first.astype("M8[D]"), after.astype("M8[D]")
@@ -63,18 +64,18 @@ def _days_within(wall: np.ndarray, months: int) -> dict[str, list[np.ndarray]]:
 
 @dataclass(frozen=True)
 class Calendar:
-    """A frequency.
+    """The frequency of a series: its step, and the pattern of the times that have values.
 
     Attributes:
-        unit: Of `step`: "second", "month", or "number" for a column that only counts.
-        universal: Whether steps are even in UTC, and not on the wall.
-        day: For months, the day of each. 31 is its last.
-        roll: For months, where a day of the weekend moves to: "forward", "backward" or "".
-        open: The `places` in the cycle that have values, unless all do.
-        holidays: The `day_keys` of days that have none.
+        unit: The unit of `step`: "second", "month", or "number" for a column that only counts.
+        universal: Whether steps are even in UTC, and not in local time.
+        day: For monthly steps, the day of the month. 31 means the last.
+        roll: For monthly steps, how a weekend date moves: "forward", "backward" or "".
+        open: The `places` in the cycle that have values. It is empty if all do.
+        holidays: The `day_keys` of the days that have no values.
         yearly: Whether the data is long enough to learn the time of year from.
-        cycle: The name, among `CYCLES`, of that within which the pattern repeats.
-        trading: Whether months and quarters are told their weekdays, leap days and Easter.
+        cycle: The key in `CYCLES` of the cycle within which the pattern repeats.
+        trading: Whether months and quarters get trading-day, leap-day and Easter features.
     """
 
     unit: str
@@ -90,7 +91,7 @@ class Calendar:
 
     @property
     def seconds(self) -> float:
-        """The mean length of a step."""
+        """The mean length of a step, in seconds."""
         return self.step * (MONTH if self.unit == "month" else 1)
 
     @property
@@ -99,7 +100,7 @@ class Calendar:
         return CYCLES[self.cycle].length if self.open else 0.0
 
     def anchor(self, times: np.ndarray) -> float:
-        """A time near the last that is as well on the step as any."""
+        """Return a time near the last of `times` that lies on their grid of steps."""
         last = times.max()
         if self.unit == "month":
             return float(last)
@@ -118,7 +119,7 @@ class Calendar:
         return (times - anchor) / self.step
 
     def times(self, ticks: np.ndarray, anchor: float) -> np.ndarray:
-        """The inverse of `ticks`."""
+        """Return the time of each tick, which undoes `ticks`."""
         if self.unit != "month":
             times = anchor + ticks * self.step
             return times.round(9) if self.step % 1 else times
@@ -130,7 +131,7 @@ class Calendar:
         return days.astype(np.int64) * DAY + anchor % DAY
 
     def expects(self, wall: np.ndarray) -> np.ndarray:
-        """Which of the ticks at these times are slots."""
+        """Return a mask of the local times that are in the pattern and on no holiday."""
         expected = np.ones(len(wall), bool)
         if self.open:
             expected = np.isin(places(self.cycle, wall, self.seconds), self.open)
@@ -141,7 +142,7 @@ class Calendar:
 
     @property
     def _open_days(self) -> int:
-        """The days, or the months, of a cycle that have slots."""
+        """The number of days, or months, in a cycle that have slots."""
         return len({place // slots_in_a_day(self.seconds) for place in self.open})
 
     @property
@@ -160,7 +161,7 @@ class Calendar:
 
     @property
     def seasons(self) -> list[int]:
-        """The slots in a day and in a week, or for longer steps in a month and in a year."""
+        """The seasonal periods in slots: a day and a week, or else a month and a year."""
         if self.unit == "number":
             return []
         year = self.open_share * YEAR / self.seconds
@@ -176,7 +177,7 @@ class Calendar:
         return [round(count) for count in counts if count >= 1.5]
 
     def features(self, wall: np.ndarray) -> dict[str, list[np.ndarray]]:
-        """Numbers for each time, in groups that are named for what they tell."""
+        """Return the calendar features of each local time, in named groups."""
         groups: dict[str, list[np.ndarray]] = {}
         if self.unit == "second" and self.step < WEEK and not self.sparse:
             weekday = (wall - MONDAY) % WEEK // DAY
@@ -198,7 +199,7 @@ class Calendar:
 
     @cached_property
     def feature_groups(self) -> dict[str, int]:
-        """How many features each group has."""
+        """The number of features in each group."""
         return {name: len(group) for name, group in self.features(np.zeros(1)).items()}
 
     @property

@@ -1,4 +1,4 @@
-"""Fan charts."""
+"""Fan charts of forecasts."""
 
 import math
 from collections.abc import Sequence
@@ -65,7 +65,7 @@ def _draw(axes: Any, codec: SeriesCodec, panel: Panel, fan: Fan, quantiles: list
 def fan_chart(
     codec: SeriesCodec, panel: Panel, fans: Sequence[Fan], quantiles: Sequence[float] = BANDS
 ) -> Image.Image:
-    """The data, with bands between pairs of `quantiles`; or without any, with single paths."""
+    """Plot the data with bands between pairs of `quantiles`, or with paths if there are none."""
     columns = 1 if len(fans) < 3 else 2
     rows = math.ceil(len(fans) / columns)
     figure = new_figure(7 if columns == 1 else 11, 0.6 + (2.6 if rows == 1 else 2) * rows)

@@ -1,4 +1,4 @@
-"""What a model knows of its series."""
+"""The codec of series: the columns, the calendar and the window sizes that a model stores."""
 
 from dataclasses import dataclass
 from typing import Any, Literal, Self
@@ -18,13 +18,13 @@ from undiffuse.parts.layout import Layout
 
 @dataclass(frozen=True)
 class Variable:
-    """A column, with figures of the part that was trained on.
+    """A column, with statistics of its training rows.
 
     Attributes:
-        change: The usual mean change from one step to the next, in a window.
-        calm: The same, in a window that is calmer than nine in ten.
-        signed: Whether it was ever negative.
-        power: The transform under which it is modelled, if any. `change` and `calm` are after it.
+        change: The median, over windows, of the mean absolute change in one step.
+        calm: The 10% quantile of that mean absolute change.
+        signed: Whether the column was ever negative.
+        power: The column's Box-Cox transform, if any. `change` and `calm` are measured after it.
     """
 
     column: Column
@@ -37,11 +37,11 @@ class Variable:
 
     @property
     def width(self) -> int:
-        """How many numbers tell a network of its value."""
+        """The number of inputs that encode one value: 1, or one for each category."""
         return len(self.column.categories) or 1
 
     def as_inputs(self, values: np.ndarray) -> np.ndarray:
-        """Standardised, or for categories one-hot, with zeros for an empty cell: (N, width)."""
+        """Encode values as (N, width): standardised, or one-hot with zeros for an empty cell."""
         if not self.column.categories:
             return ((values[:, None] - self.mean) / self.deviation).astype(np.float32)
         return (values[:, None] == np.arange(self.width)).astype(np.float32)
@@ -49,17 +49,17 @@ class Variable:
 
 @dataclass(frozen=True)
 class SeriesCodec(Codec):
-    """An item is a block of `horizon` steps of all targets: (C, horizon).
+    """The codec of series, whose item is a block of `horizon` steps of all targets: (C, horizon).
 
-    The network sees it relative to its window, for which see `framing`.
+    The network sees a block relative to its window, as `framing` describes.
 
     Attributes:
         ids: The names of the columns that tell series apart.
-        context: How many steps before a block it is given.
-        season: The shortest period, in steps, or 1.
+        context: How many steps before a block the model sees.
+        season: The shortest seasonal period in steps, or 1 if there is none.
         period: The first and the last time that were trained on.
-        shift: The seconds by which the clocks were then ahead of the calendar's times.
-        inflation: The factor by which paths are spread.
+        shift: The seconds by which local time was then ahead of the calendar's times.
+        inflation: The factor by which paths are widened, so that intervals are calibrated.
         absent: What a time without a row means: "zero" or "gap".
     """
 
@@ -82,7 +82,7 @@ class SeriesCodec(Codec):
 
     @property
     def after(self) -> int:
-        """How many steps after a block it is given, when it is a gap."""
+        """How many steps after a block the model sees when it fills missing values."""
         return min(self.context, max(2 * self.horizon, 2 * self.season, 16))
 
     @property
@@ -92,27 +92,29 @@ class SeriesCodec(Codec):
 
     @property
     def shortest(self) -> int:
-        """The fewest values of a history."""
+        """The fewest values that a history needs for a forecast."""
         longest = max([self.season, *self.calendar.seasons])
         return max(2, min(self.context // 4, max(12, self.horizon, longest // 2)))
 
     @property
     def seasons(self) -> tuple[int, int]:
-        """The shortest period, and a longer one within the context. 1 stands for none."""
+        """The shortest seasonal period, and a longer one within the context. 1 means none."""
         longer = [each for each in self.calendar.seasons if self.season < each <= self.context]
         return self.season, max(longer, default=1)
 
     @property
     def driver_groups(self) -> list[int]:
-        """How many drivers each group of the calendar's features has, and each known column."""
+        """The number of drivers in each group of calendar features, then each known column."""
         return [*self.calendar.feature_groups.values(), *(each.width for each in self.known)]
 
     @property
     def drivers(self) -> int:
+        """The number of drivers: calendar features, and inputs from known columns."""
         return sum(self.driver_groups)
 
     @property
     def names(self) -> list[Any]:
+        """The names of the target columns."""
         return [variable.column.name for variable in self.targets]
 
     def each(self, figure: str) -> np.ndarray:
@@ -134,7 +136,7 @@ class SeriesCodec(Codec):
         return x.cpu().double().numpy() * self.each("deviation") + self.each("mean")
 
     def rounded_values(self, values: np.ndarray, whole: bool) -> np.ndarray:
-        """Blocks, (..., C, T), without digits that mean nothing. With `whole`, counts are whole."""
+        """Round blocks, (..., C, T), to meaningful digits, and with `whole` counts to integers."""
         steepest = [[v.power.slope(np.zeros(())) if v.power else 1] for v in self.targets]
         digits = 4 - np.floor(np.log10(self.each("calm") / steepest))
         if whole:
@@ -143,7 +145,7 @@ class SeriesCodec(Codec):
         return np.stack([column.round(places) + 0.0 for column, places in columns], -2)
 
     def table(self, values: np.ndarray) -> pd.DataFrame:
-        """Make a DataFrame of the targets from rows without gaps, (N, C)."""
+        """Make a DataFrame of the targets from rows without missing values, (N, C)."""
         types = ["int64" if v.column.kind == "integer" else "float64" for v in self.targets]
         return pd.DataFrame(values, columns=self.names).astype(
             dict(zip(self.names, types, strict=True))

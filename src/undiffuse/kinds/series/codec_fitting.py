@@ -1,4 +1,4 @@
-"""Finding out what a new table of series holds. The thresholds are hand-set."""
+"""Reading a new table of series, and fitting its `SeriesCodec`. The thresholds are hand-set."""
 
 import warnings
 from collections.abc import Iterator
@@ -37,6 +37,7 @@ def _variable(column: Column, values: np.ndarray) -> Variable:
 
 
 def _with_powers(codec: SeriesCodec, panel: Panel, ends: np.ndarray) -> Iterator[Variable]:
+    """Yield each target with the Box-Cox transform that suits its training rows, if any."""
     length = min(LONGEST_CONTEXT, int((ends - panel.starts).max()))
     count = max(1, 2**18 // length // len(codec.targets))
     stretches = panel.windows(
@@ -49,12 +50,13 @@ def _with_powers(codec: SeriesCodec, panel: Panel, ends: np.ndarray) -> Iterator
 def _with_changes(
     codec: SeriesCodec, panel: Panel, origins: np.ndarray, ends: np.ndarray
 ) -> Iterator[Variable]:
+    """Yield each target with its `change` and `calm`, measured on training windows."""
     count = max(16, 2**21 // codec.context // len(codec.targets))
     values = panel.windows(
         subsample(origins, min(count, 2000)), range(-codec.context, 0), ends
     ).values
     values = codec.transformed(values)
-    with warnings.catch_warnings(action="ignore"):  # Of windows without any value.
+    with warnings.catch_warnings(action="ignore"):  # NumPy warns of windows without values.
         changes = np.nanmean(abs(np.diff(values)), 2)
     for variable, own in zip(codec.targets, changes.T, strict=True):
         usual = own[own > 0] if (own > 0).any() else [1e-6 * (abs(variable.mean) or 1)]
@@ -99,7 +101,10 @@ def _read_columns(
 def _doubts(
     targets: list[_ColumnValues], inputs: list[_ColumnValues], trained: np.ndarray
 ) -> Iterator[str]:
-    """Check that each column has something to teach in the rows that are `trained` on."""
+    """Yield a notice for each known column that is constant in the `trained` rows.
+
+    A target without any value in those rows raises an InputError.
+    """
     for column, values in targets:
         if np.isnan(values[trained]).all():
             raise InputError(
@@ -115,7 +120,7 @@ def _doubts(
 
 
 def _reaches_zero(counts: np.ndarray, absent: int) -> bool:
-    """Say whether so many `absent` rows could be the lowest bar in the histogram of `counts`."""
+    """Return whether the `absent` rows could be the zeros in the histogram of `counts`."""
     least = np.nanmin(counts)
     common = np.count_nonzero(counts == least) >= max(3, absent / 10)
     return bool(least == 1 or (common and 2 * least <= np.nanmedian(counts)))
@@ -146,7 +151,7 @@ def _ask_about_absent(history: History, panel: Panel, targets: list[_ColumnValue
 
 
 def _context(settings: Training, horizon: int, seasons: list[int], length: int) -> int:
-    """Eight short seasons, two long ones or four horizons, within two thirds of a series."""
+    """Choose the context: eight short seasons, two long ones or four horizons, if data allows."""
     wanted = max(96, 4 * horizon, min(8 * seasons[0], 208), *(2 * season for season in seasons))
     most = min(2 * length // 3, length - horizon - FEWEST_WINDOWS)
     affordable = max(most, length // 3, 2)
@@ -163,7 +168,7 @@ def _require_enough(origins: np.ndarray, history: History, length: int, window: 
 
 
 def fit_codec(source: Any, settings: Training) -> tuple[SeriesCodec, History, Panel]:
-    """Read a new table of series, and fit a codec that learns from no held-out value."""
+    """Read a new table of series, and fit a codec to its training rows alone."""
     sheet = sheet_of(source, settings.time, settings)
     (time,) = named_places(sheet, [settings.time])
     ids, known = named_places(sheet, settings.id), named_places(sheet, settings.known)

@@ -17,7 +17,7 @@ class Cycle(NamedTuple):
     """A way to number days, such that the numbers repeat.
 
     Attributes:
-        length: The seconds after which they repeat.
+        length: The seconds after which the numbers repeat.
         words: What a message calls the places, with {} for the ending of a plural.
         place: The function from days to their numbers.
     """

@@ -24,11 +24,12 @@ from undiffuse.settings import Forecasting
 
 FEWEST_STEPS = 6
 QUANTILES = {"0.1": 0.1, "0.5": 0.5, "0.9": 0.9}
-PATHS, PATHS_IN_A_TAIL, MOST_PATHS = 200, 10, 4000  # Behind the quantiles.
+# How many paths the quantiles are estimated from.
+PATHS, PATHS_IN_A_TAIL, MOST_PATHS = 200, 10, 4000
 
 
 def side_by_side(*parts: pd.DataFrame | dict[Any, Any]) -> pd.DataFrame:
-    """Join columns. One from a dictionary gains a _ if a DataFrame has one of its name."""
+    """Join columns. A dict's column gains a "_" if a DataFrame has one of the same name."""
     taken = {name for part in parts if isinstance(part, pd.DataFrame) for name in part.columns}
     frames = [
         part
@@ -40,7 +41,7 @@ def side_by_side(*parts: pd.DataFrame | dict[Any, Any]) -> pd.DataFrame:
 
 
 class Forecast:
-    """A `ForecastJob`. A series goes on after its last row that has a value to forecast."""
+    """The job that forecasts each series from its last row that has a target value."""
 
     def __init__(self, model: SeriesModel, data: Any, settings: Forecasting) -> None:
         self._settings = settings
@@ -68,7 +69,7 @@ class Forecast:
             )
 
     def _long_enough(self) -> np.ndarray:
-        """The series that have enough values in their context. The others are named."""
+        """Return the series whose context has enough values, and add notices of the rest."""
         codec, panel, history = self._codec, self._panel, self._history
         first = np.maximum(panel.starts, panel.ends - codec.context)
         counts = panel.filled(first, panel.ends)
@@ -97,7 +98,10 @@ class Forecast:
         return series
 
     def _require_future(self) -> None:
-        """The known columns must reach the horizon. A time without a row gets no forecast."""
+        """Raise an InputError unless the known columns cover the horizon.
+
+        A future time that has no row gets no forecast.
+        """
         codec, history = self._codec, self._history
         self._shown = history.has_row[self._places]
         given = ~np.isnan(self._panel.known[self._places]).any(2)
@@ -150,6 +154,7 @@ class Forecast:
         return side_by_side(times, ids, {"draw": middle}, codec.table(cells))
 
     def result(self) -> pd.DataFrame:
+        """Return the quantiles, or the paths, as a DataFrame."""
         return self._table("typed", track)
 
     def _chart(self, path: Path) -> None:
@@ -169,6 +174,7 @@ class Forecast:
             chart.save(scratch, "png")
 
     def write(self, path: Path, track: Track) -> None:
+        """Write the forecast as a table, or as a fan chart if `path` is a PNG."""
         if path.suffix.lower() == ".png":
             return self._chart(path)
         if ending_of(path) not in formats.FORMATS:

@@ -1,4 +1,4 @@
-"""A block relative to its window, which is how the network sees it.
+"""Normalising a block by its window and the linear forecast, which is how the network sees it.
 
     power(block) = level + scale (effects + guess + spread unsquash(x))
 
@@ -21,19 +21,23 @@ from undiffuse.kinds.series.codec import SeriesCodec
 from undiffuse.kinds.series.linear import ALONE, BETWEEN, FORWARD, LEAST_SPREAD, LinearModel
 from undiffuse.kinds.series.panel import Windows
 
-FLOOR = 0.2  # Of a calm window's scale, which every window's has besides its own.
-MOST_CALM, LEAST_CHANGE = 4.0, 0.01  # In a window's own changes; and those, in its size.
-SQUASH, FURTHEST = 2.0, 9.0  # Where tails start to be drawn in, and the greatest x.
-RECENT, NEXT, SPANS = 48, 8, (2, 6, 24, 96)  # Steps that the network is told of. Hand-set.
+FLOOR = 0.2  # The share of a calm window's scale that is added to every window's scale.
+# A calm scale is at most MOST_CALM times a window's own mean change, which counts as at least
+# LEAST_CHANGE of its size.
+MOST_CALM, LEAST_CHANGE = 4.0, 0.01
+SQUASH, FURTHEST = 2.0, 9.0  # Where `squash` starts to compress the tails, and the largest x.
+# Counts of steps in the network's summary. They are hand-set.
+RECENT, NEXT, SPANS = 48, 8, (2, 6, 24, 96)
 EACH_STEP = 6
 
 
 def summary_size(codec: SeriesCodec) -> int:
+    """Return how many numbers summarise each column's window for the network."""
     return min(RECENT, codec.context) + min(NEXT, codec.after) + 2 * len(SPANS) + 7
 
 
 def interpolated(x: Tensor) -> Tensor:
-    """NaN replaced along the last axis: linearly, by the nearest value at an end, or else by 0."""
+    """Replace NaN along the last axis: linearly, by the nearest value at an end, or else by 0."""
     known, size = ~x.isnan(), x.shape[-1]
     steps = torch.arange(size, device=x.device)
     before = steps.where(known, -1).cummax(-1).values
@@ -70,21 +74,22 @@ def _naive_spread(before: Tensor, horizon: int) -> Tensor:
 
 
 def squash(x: Tensor) -> Tensor:
+    """Compress the tails of x with asinh, and leave small values nearly unchanged."""
     return SQUASH * torch.asinh(x / SQUASH)
 
 
 class ScaledWindows:
-    """Windows in units of their own, on the CPU.
+    """A batch of windows on the CPU, each normalised by its own level and scale.
 
     Args:
-        later: Which windows are shown their values after the block: (B,).
-        earlier: Which are shown those before it.
+        later: Whether each window shows its values after the block: (B,).
+        earlier: Whether each window shows its values before the block.
 
     Attributes:
         seen: The values that are shown, with NaN for the others: (B, C, T).
-        known: Where those are not NaN.
-        truth: Those of the block: (B, C, horizon).
-        mode: For each column of each window, which sides have values: (B, C).
+        known: The mask of the values in `seen` that are not NaN.
+        truth: The block's true values, normalised alike: (B, C, horizon).
+        mode: FORWARD, BETWEEN or ALONE, by which sides of the block have values: (B, C).
         ratio: A usual window's scale over this one's: (B, C, 1).
     """
 
@@ -122,9 +127,10 @@ class ScaledWindows:
         self.drivers[:, calendar:] = _filled(self.drivers[:, calendar:])
 
     def without_effects(self, linear: LinearModel) -> tuple[Tensor, Tensor, Tensor]:
-        """The effects, and the rest without gaps before the block and after it.
+        """Return the drivers' effects, and the remainder before and after the block.
 
-        The effects take in the constant that leaves the rest a mean of 0.
+        The remainder's missing values are filled. The effects include the constant that gives the
+        remainder a mean of 0.
         """
         effects = linear.effects(self.drivers, self.ratio)
         effects = effects + (self.seen - effects).nanmean(2, keepdim=True).nan_to_num()
@@ -140,10 +146,11 @@ class ScaledWindows:
 
 @dataclass
 class Frame:
-    """Scaled windows with the linear model's guess for their blocks.
+    """Scaled windows with the linear model's forecast, which maps their blocks to x and back.
 
-    A column that was exact in training taught no errors. Where it has errors now, it is `unlearned`
-    and gets the naive forecast: its last value, give or take its own recent changes.
+    A column that was predicted exactly in training taught the model no errors. Where it has errors
+    now, it is `unlearned`, and gets the naive forecast: its last value, give or take its own recent
+    changes.
     """
 
     scaled: ScaledWindows
@@ -167,28 +174,28 @@ class Frame:
 
     @property
     def true_errors(self) -> Tensor:
-        """The errors of the guess, in spreads, with NaN at gaps: (B, C, horizon)."""
+        """The linear forecast's errors in units of `spread`, NaN if missing: (B, C, horizon)."""
         return (self.scaled.truth - self.centre) / self.spread
 
     @property
     def x(self) -> Tensor:
-        """The blocks as they are learned."""
+        """The blocks as the diffusion model learns them: errors with compressed tails."""
         return squash(self.true_errors).clamp(-FURTHEST, FURTHEST)
 
     @staticmethod
     def errors(x: Tensor) -> Tensor:
-        """The inverse of `squash`."""
+        """Turn the diffusion model's x back into errors, which undoes `squash`."""
         return SQUASH * torch.sinh(x.clamp(-FURTHEST, FURTHEST) / SQUASH)
 
     def to_values(self, errors: Tensor) -> np.ndarray:
-        """The blocks with those errors, in the user's units: (..., B, C, horizon)."""
+        """Return the blocks that have these errors, in the user's units: (..., B, C, horizon)."""
         scaled = self.scaled
         values = scaled.level + scaled.scale * (self.centre + self.spread * errors)
         placed = scaled.codec.transformed(values.numpy(), inverse=True)
         return np.where(scaled.negative.numpy(), placed, placed.clip(0))
 
     def _at_phase(self, x: Tensor) -> Tensor:
-        """The context's values at the phase of each step of the block: (B, C, seasons, horizon)."""
+        """Gather past values at each block step's seasonal phase: (B, C, seasons, horizon)."""
         season, horizon = self.scaled.codec.season, self.scaled.codec.horizon
         count = max(1, min(14, x.shape[2] // season))
         folded = pad(x, (season, 0))[..., -count * season :].unflatten(2, (count, season))
@@ -196,7 +203,7 @@ class Frame:
 
     @cached_property
     def condition(self) -> Condition:
-        """The network is told a summary of each column, and each step's features and drivers."""
+        """The network's condition: each column's summary, and each step's features."""
         scaled, before, codec = self.scaled, self._before, self.scaled.codec
         size = before.square().mean(2, keepdim=True).sqrt() + 1
         changes = before.diff(prepend=before[..., :1]).abs()

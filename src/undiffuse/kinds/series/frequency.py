@@ -49,7 +49,7 @@ def usual_step(apart: np.ndarray, dated: bool) -> float:
 
 
 def _explained(calendar: Calendar, wall: np.ndarray) -> float:
-    """The share of the times that lie on a day which the calendar has."""
+    """Return the share of the times that fall on a day which the calendar expects."""
     ticks = calendar.ticks(wall, anchor := calendar.anchor(wall)).round().astype(np.int64)
     return float(
         ((calendar.times(ticks, anchor) // DAY == wall // DAY) & calendar.expects(wall)).mean()
@@ -69,6 +69,7 @@ def monthly_rule(wall: np.ndarray, series: np.ndarray) -> Calendar | None:
 
 
 def all_ticks(first: float, last: float, calendar: Calendar, origin: str) -> np.ndarray:
+    """Return every tick from `first` to `last`, or raise an InputError if they are too many."""
     if last - first > MOST_TICKS:
         raise InputError(
             f"The times of {origin} span {last - first:,.0f} steps, {calendar}, and the limit is "
@@ -78,13 +79,13 @@ def all_ticks(first: float, last: float, calendar: Calendar, origin: str) -> np.
 
 
 def _nats(flags: np.ndarray) -> float:
-    """The length of a code for independent flags."""
+    """Return the code length of independent Bernoulli flags, in nats."""
     share = flags.sum() / max(1, len(flags))
     return len(flags) * float(entr(share) + entr(1 - share))
 
 
 def _ticks(calendar: Calendar, wall: np.ndarray, origin: str) -> tuple[np.ndarray, np.ndarray]:
-    """The times of all ticks from the first row to the last, and whether each has a row."""
+    """Return the times of all ticks from the first row to the last, and which have a row."""
     ticks = calendar.ticks(wall, anchor := calendar.anchor(wall))
     every = all_ticks(ticks.min(), ticks.max(), calendar, origin)
     return calendar.times(every, anchor), np.isin(every, ticks.round())
@@ -156,7 +157,7 @@ def _grid(stamps: Timestamps, series: np.ndarray, apart: np.ndarray, zeros: bool
 
 
 def _holidays(wall: np.ndarray, present: np.ndarray) -> list[int]:
-    """Days of the year that are missing in every year, more often than chance would have it."""
+    """Find the days of the year that are missing every year, more often than by chance."""
     days, codes = np.unique(wall // DAY, return_inverse=True)
     absent = np.bincount(codes, present) == 0
     keys, codes, counts = np.unique(day_keys(days * DAY), return_inverse=True, return_counts=True)
@@ -168,12 +169,13 @@ def _holidays(wall: np.ndarray, present: np.ndarray) -> list[int]:
 
 
 def _misfit(calendar: Calendar, times: np.ndarray) -> float:
+    """Return the mean distance of the times from the calendar's ticks, in steps."""
     ticks = calendar.ticks(times, calendar.anchor(times))
     return round(float(abs(ticks - ticks.round()).mean()), 4)
 
 
 def infer_calendar(stamps: Timestamps, series: np.ndarray, zeros: bool = False) -> Calendar:
-    """Find the steps of rows whose `series` are numbered. With `zeros`, an absent row is a 0."""
+    """Infer the frequency from each row's time and series. With `zeros`, absent rows mean 0."""
     wall, origin = stamps.wall, stamps.cells.sheet.origin
     if not len(apart := intervals(stamps.universal, series)):
         raise InputError(f"No series of {origin} has two different times: check `time` and `id`.")
@@ -195,7 +197,7 @@ def infer_calendar(stamps: Timestamps, series: np.ndarray, zeros: bool = False) 
 
 
 def season_of(values: np.ndarray, longest: int) -> int:
-    """The period of series, (N, C), that no calendar explains; or 1.
+    """Find the seasonal period of series, (N, C), from their values alone, or return 1.
 
     It is the first peak of their autocorrelation that stands out nearly as far as any.
     """

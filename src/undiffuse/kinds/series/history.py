@@ -25,11 +25,11 @@ from undiffuse.kinds.series.stamps import Timestamps, region_of
 from undiffuse.kinds.series.timeline import Timeline, lay_out, require_step
 from undiffuse.settings import Reading
 
-SPARSEST = 20  # Slots for each row.
+SPARSEST = 20  # A table may span at most so many slots for each row that it has.
 
 
 def sheet_of(source: Any, time: Any, reading: Reading) -> Sheet:
-    """Read a table of series. An index of times needs no name, and a Series is one column."""
+    """Read a table of series. A time index needs no name, and a pandas Series is one column."""
     if isinstance(source, pd.Series):
         source = source.to_frame("value" if source.name is None else source.name)
     timed = isinstance(getattr(source, "index", None), pd.DatetimeIndex | pd.PeriodIndex)
@@ -60,13 +60,13 @@ def _numbered(table: list[Cells], rows: int, caseless: bool) -> np.ndarray:
 
 @dataclass
 class History:
-    """A table's rows, and where each belongs.
+    """A table of series, with the time and the series of each row.
 
     Attributes:
-        id_places: The places of the columns that tell series apart.
+        id_places: The indices of the columns that tell series apart.
         series: The number of each row's series.
         first_rows: One row of each series.
-        codec: The model's, with what differs in this table, if it was read for a model.
+        codec: The model's codec, adapted to this table, if the table was read for a model.
     """
 
     sheet: Sheet
@@ -79,7 +79,7 @@ class History:
 
     @staticmethod
     def of(stamps: Timestamps, id_places: list[int]) -> "History":
-        """Tell the series apart. Ids that differ in letter case alone and share no time are one."""
+        """Group rows by id. Ids that differ only in letter case and share no time are merged."""
         sheet, notices = stamps.cells.sheet, []
         table = [Cells(sheet, place, Reading()) for place in id_places]
         for cells in table:
@@ -142,14 +142,14 @@ class History:
             )
 
     def by_place(self, values: np.ndarray) -> np.ndarray:
-        """Turn a value for each row into one for each place of the panel."""
+        """Turn a value for each row into one for each place, averaging rows that share one."""
         known, size = ~np.isnan(values), self.bounds[-1]
         counts = np.bincount(self.places, known, size)
         totals = np.bincount(self.places, np.where(known, values, 0), size)
         return np.where(counts > 0, totals / counts.clip(1), np.nan)
 
     def panel(self, targets: Sequence[np.ndarray], encoded: Sequence[np.ndarray]) -> Panel:
-        """Lay out each target's values, (rows,), and each known column's, (rows, width)."""
+        """Build the panel from targets, each (rows,), and known inputs, each (rows, width)."""
         known = np.full(
             (self.bounds[-1], sum(each.shape[1] for each in encoded)), np.nan, np.float32
         )
@@ -173,7 +173,7 @@ class History:
         self.notices += outliers.notices(str(column.name), values[rows], places, real)
 
     def without_outliers(self, panel: Panel, columns: Sequence[Column]) -> Panel:
-        """Hide the markers and spikes of those columns from the panel's windows, and name them."""
+        """Return the panel with fill values and spikes hidden from its windows, with notices."""
         found = np.zeros((2, *panel.values.shape), bool)
         for place, column in enumerate(columns):
             values = panel.values[:, place]
@@ -187,7 +187,7 @@ class History:
         return replace(panel, outliers=outliers.Outliers(*found)) if found.any() else panel
 
     def without_markers(self, column: Column, values: np.ndarray) -> np.ndarray:
-        """Turn the markers among a known column's values into gaps, and name them."""
+        """Replace fill values such as -999 in a known column by NaN, and add a notice."""
         found = outliers.markers(values) & (column.kind not in NAMED)
         self._name_outliers(column, values, found)
         return np.where(found, np.nan, values)

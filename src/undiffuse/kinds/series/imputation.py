@@ -1,7 +1,7 @@
-"""Filling the gaps of series, from both sides.
+"""Imputation: filling the missing values of series from both sides.
 
-A block around each gap is sampled given the steps before and after it, and is then bent through
-its own known values, those of the other columns too. A long gap takes several blocks in turn.
+A block around each gap is sampled given the steps before and after it. Kriging then conditions it
+on the values that are known inside it, in all columns. A long gap takes several blocks in turn.
 """
 
 from collections.abc import Iterator
@@ -33,9 +33,9 @@ GUESS_PATHS, ITERATIONS = 8, 300
 
 
 def rounds(gaps: np.ndarray, panel: Panel, horizon: int) -> list[np.ndarray]:
-    """The origins of blocks that cover the `gaps`, (places, C), in groups to be filled in turn.
+    """Return the origins of blocks that cover the `gaps`, (places, C), in rounds to fill in turn.
 
-    A block waits for the last one if a gap runs through both.
+    A block waits for the one before it if a gap runs through both.
     """
     wanting, turns = np.flatnonzero(gaps.any(1)), list[list[int]]()
     starts, at, stop, turn = panel.starts[panel.series_of(wanting)], 0, -1, 0
@@ -52,7 +52,7 @@ def rounds(gaps: np.ndarray, panel: Panel, horizon: int) -> list[np.ndarray]:
 
 
 class SeriesImputation:
-    """A `FillingJob`. A time that has no row gets one."""
+    """The job that fills a series' missing values, and adds a row for each time without one."""
 
     def __init__(self, model: SeriesModel, data: Any, settings: Filling) -> None:
         self._settings = settings
@@ -113,7 +113,7 @@ class SeriesImputation:
             values[places] = np.where(self._gaps[places], new, values[places])
 
     def _completed(self) -> tuple[Sheet, np.ndarray]:
-        """The table with its new rows where they belong, and the place of each row."""
+        """Return the table with the added rows in order, and each row's place in the panel."""
         history, sheet, added = self._history, self._history.sheet, self._added
         if not len(added):
             return sheet, self._places
@@ -157,9 +157,11 @@ class SeriesImputation:
         return numbered.set_axis(table.index) if sheet.levels else numbered
 
     def result(self) -> pd.DataFrame:
+        """Return the filled table as a DataFrame."""
         return self._table("typed", track)
 
     def write(self, paths: dict[str, Path], track: Track) -> None:
+        """Write the filled table, in the dialect of the input."""
         path = paths["values"]
         style = formats.output_format(path, self.count * (self._settings.draws or 1)).style
         formats.write(path, [self._table(style, track)], self._history.sheet.dialect)

@@ -1,4 +1,4 @@
-"""Making paths as wide as their errors, on times that neither the weights nor any tuning saw."""
+"""Calibrating the width of forecasts, on times that neither training nor validation saw."""
 
 from collections.abc import Callable
 from itertools import pairwise
@@ -15,20 +15,23 @@ from undiffuse.kinds.series.panel import Panel
 from undiffuse.kinds.series.paths import PathSampler, SampledErrors
 
 LEVEL, PATHS, LIMITS = 0.8, 24, (0.6, 2.5)
-MOST_VALUES, MOST_ORIGINS = 2**14, 256  # Of the blocks of one trial.
+MOST_VALUES, MOST_ORIGINS = 2**14, 256  # The most values and origins in one trial.
 DOUBT = 0.15  # How far the factor's logarithm usually lies from 0.
 ROLLING = (0.6, 0.8, 1.0)  # Each share of the series is fitted to, and tested up to the next.
 
 
 class Trial(NamedTuple):
-    """Forecasts from some `origins`. `hits_at` gives `covered` at a factor: (origins, C, H)."""
+    """Forecasts from some `origins`.
+
+    `hits_at(factor)` tells which true values the intervals cover at that width: (origins, C, H).
+    """
 
     origins: np.ndarray
     hits_at: Callable[[float], np.ndarray]
 
 
 def _trial(panel: Panel, origins: np.ndarray, frame: Frame, drawn: SampledErrors) -> Trial:
-    """Values that the paths often put at zero do not count, as no factor moves those paths."""
+    """Build a trial. Values that paths often put at zero are left out, as no factor moves them."""
     codec = frame.scaled.codec
 
     def paths_at(factor: float) -> np.ndarray:

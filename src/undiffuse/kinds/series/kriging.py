@@ -1,4 +1,4 @@
-"""Bending paths through the values that are known."""
+"""Conditioning sampled paths on known values, by kriging."""
 
 import torch
 from torch import Tensor
@@ -7,7 +7,7 @@ from undiffuse.core import Spectrum
 
 
 def through(paths: Tensor, values: Tensor, gaussian: Spectrum, iterations: int) -> Tensor:
-    """The paths, changed to meet `values` wherever those are not NaN.
+    """Return the paths, changed to meet `values` wherever those are not NaN.
 
         change on the unknown = -P_uu^-1 P_uk (values - paths)_k,    P = the Gaussian's precision
 
@@ -16,10 +16,10 @@ def through(paths: Tensor, values: Tensor, gaussian: Spectrum, iterations: int) 
     gradients.
 
     Args:
-        paths: (B, C, T).
-        values: The same.
-        gaussian: Over the columns and the steps.
-        iterations: The most that are taken.
+        paths: The unconditioned paths: (B, C, T).
+        values: The known values, with NaN elsewhere: (B, C, T).
+        gaussian: The joint Gaussian over columns and steps.
+        iterations: The most iterations of conjugate gradients.
     """
     unknown = values.isnan()
 

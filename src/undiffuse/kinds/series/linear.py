@@ -1,8 +1,13 @@
 """The linear Gaussian model of a series, whose errors the diffusion model learns.
 
-Its guess is that of the structural model, which needs little data. Where there is more, linear
+Its forecast is that of the structural model, which needs little data. Where there is more, linear
 maps from the context add what that leaves: on long series those are hard to beat (Zeng et al. 2023,
-arXiv:2205.13504). An untrained network leaves just this model.
+arXiv:2205.13504).
+
+The head is `Wiener`, with this model as its Gaussian, so an untrained network leaves just this
+model. Below about 200 horizons of data, a network that trains to its best validation loss forecasts
+worse than that, so later weights must win by a margin (`Caution`). Known values inside a block are
+met by kriging after sampling, so the network only ever sees whole blocks.
 """
 
 from typing import Any
@@ -14,8 +19,9 @@ from undiffuse.core import Level, Spectrum
 from undiffuse.kinds.series.codec import SeriesCodec
 from undiffuse.kinds.series.structure import COMPONENTS, Structure
 
-FORWARD, BETWEEN, ALONE = range(3)  # A block has values before it, after it too, or on no side.
-LEAST_SPREAD = 1e-3  # That of a column whose guess was exact in training.
+# The modes of a block: it has values before it, on both sides, or on neither.
+FORWARD, BETWEEN, ALONE = range(3)
+LEAST_SPREAD = 1e-3  # The spread of a column that was predicted exactly in training.
 MOST_CROSSED, MOST_WEIGHTS = 384, 2**22  # Inputs and weights of the map between columns.
 
 
@@ -25,11 +31,13 @@ class LinearModel(Spectrum):
     Attributes:
         driving: The drivers' effects, in a window's units and in the user's: (2, C, F).
         components: The weights of each column's structural model: (C, K).
-        onward: From a column's context, and a 1, to what that leaves. All columns share it.
-        across: From the last steps of all columns to what that leaves of each.
-        inward: From a column's context, what follows the block, and a 1, likewise.
+        onward: The map from a column's context and a 1 to the structural model's error. All columns
+            share it.
+        across: The map from all columns' last steps to each column's remaining error.
+        inward: The map that replaces those two for a block with values on both sides. It reads a
+            column's context, the steps after the block, and a 1.
         spread: The RMS error in each mode, at the usual volatility: (3, C, horizon).
-        bridge: The Gaussian of the errors between two sides.
+        bridge: The Gaussian of the errors of blocks with values on both sides.
     """
 
     driving: Tensor
@@ -54,7 +62,7 @@ class LinearModel(Spectrum):
         self._codec, self._structure = codec, Structure(codec, self.components)
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-        """A model of release 0.2.0 has no structure: its maps give the whole guess."""
+        """Load weights, with zero `components` for release 0.2.0, whose maps do all the work."""
         if prefix + "onward" in state:
             state.setdefault(prefix + "components", torch.zeros_like(self.components))
         super()._load_from_state_dict(state, prefix, *rest)
@@ -67,9 +75,9 @@ class LinearModel(Spectrum):
         return self._structure
 
     def recoloured(self, x: Tensor, mode: Tensor, inverse: bool = False) -> Tensor:
-        """Carry errors between two sides from `bridge` to the Gaussian of forecasts, or back.
+        """Map the errors of two-sided blocks from `bridge` to the forecasts' Gaussian, or back.
 
-        The network starts from the latter, and so it draws sound fills before it has learned any.
+        The network starts from the latter, so it draws sound fills before it has learned any.
         """
         source, target = (self, self.bridge) if inverse else (self.bridge, self)
         clean = Level(torch.ones(()), torch.zeros(()))
@@ -77,16 +85,19 @@ class LinearModel(Spectrum):
         return x.index_put((between,), target.colour(source.whiten(x[between], clean), clean))
 
     def effects(self, drivers: Tensor, ratio: Tensor) -> Tensor:
-        """Give the effects of drivers, (B, F, T), on each column: (B, C, T). See `Scaled.ratio`."""
+        """Return the effects of drivers, (B, F, T), on each column: (B, C, T).
+
+        `ratio` is `ScaledWindows.ratio`, which converts the effects that are in the user's units.
+        """
         relative, absolute = (self.driving.flatten(0, 1) @ drivers).chunk(2, 1)
         return relative + ratio * absolute
 
     def recent(self, before: Tensor) -> Tensor:
-        """The inputs of `across`, in which no column's outlier may upset the others."""
+        """Return the inputs of `across`, compressed so that one outlier cannot upset others."""
         return 10 * torch.asinh(before[..., before.shape[2] - self.crossed :].flatten(1) / 10)
 
     def guess(self, before: Tensor, after: Tensor, mode: Tensor, known: Tensor) -> Tensor:
-        """The block, (B, C, horizon), from the steps on each side. See `Structure.guess`."""
+        """Predict the block, (B, C, horizon), from its two sides, as in `Structure.guess`."""
         onward = before @ self.onward[:-1] + self.onward[-1]
         onward = onward + torch.einsum("bd,cdh->bch", self.recent(before), self.across)
         inward = torch.cat([before, after], 2) @ self.inward[:-1] + self.inward[-1]

@@ -19,24 +19,26 @@ from undiffuse.kinds.series.structure import FURTHEST_BEFORE, variograms, withou
 from undiffuse.kinds.series.structure_fitting import Stretches
 from undiffuse.runtime.progress import Track
 
-MOST_VALUES, MOST_WINDOWS = 2**24, 2**14  # Of the windows that are fitted to.
-MOST_STEPS = 2**16  # That the effects are fitted to.
+MOST_VALUES, MOST_WINDOWS = 2**24, 2**14  # The most values and windows that are fitted to.
+MOST_STEPS = 2**16  # The most steps that the drivers' effects are fitted to.
 CHUNK = 2**20
 MOST_INPUTS, NEAREST, COMPONENTS = 400, 64, 192  # See `_directions`.
 VALUES_A_SECOND = 2**18  # For each second of a run, so that fitting takes about a quarter of it.
-LEAST_GAIN = 0.01  # Of a map, in cross-validation.
-ROWS_AN_INPUT, ROWS_ACROSS = 4, 20  # That the shared maps need, and the map between columns.
-STRETCH, MOST_STRUCTURES = 256, 16  # The usual steps of a stretch; and columns with their own fit.
+LEAST_GAIN = 0.01  # The share of the error that a map must save in cross-validation.
+# The rows for each input that the shared maps need, and that the map between columns needs.
+ROWS_AN_INPUT, ROWS_ACROSS = 4, 20
+# The usual length of a stretch, and the most columns that get a structural fit of their own.
+STRETCH, MOST_STRUCTURES = 256, 16
 
 
 def _weights(x: Tensor) -> Tensor:
-    """Weigh rows, (N, ...), by 1, or by less if they would rule a sum of squares."""
+    """Weigh rows, (N, ...), by 1, or by less if they would dominate a sum of squares."""
     size = x.flatten(1).square().mean(1).sqrt()
     return (4 * size[size > 0].median() / size).nan_to_num(1).clamp(max=1)
 
 
 def _least_gain(y: Tensor) -> float:
-    """Say what share of the error a map must save, which chance may do if blocks y are few."""
+    """Return the share of the error that a map must save, which is more if blocks y are few."""
     return LEAST_GAIN + 2 * y.shape[-1] / len(y)
 
 
@@ -73,7 +75,7 @@ def _shared_map(codec: SeriesCodec, x: Tensor, y: Tensor) -> Tensor:
 
 
 def _gaussian(x: Tensor) -> Spectrum:
-    """Fit a Gaussian to blocks: if most have gaps, by stochastic expectation-maximisation."""
+    """Fit a Gaussian to blocks, by stochastic EM if most of them have missing values."""
     complete = ~x.isnan().flatten(1).any(1)
     if complete.float().mean() > 0.5:
         return Spectrum.fit(x[complete], cross=True)
@@ -87,12 +89,13 @@ def _gaussian(x: Tensor) -> Spectrum:
 
 
 class LinearFit:
-    """`origins` are the first places of the blocks to fit to. Values from `ends` on are hidden.
+    """The fit of a `LinearModel` to the blocks that start at `origins`.
 
-    A run of few `seconds` fits to fewer windows.
+    Each series' values from its place in `ends` on are hidden. A run of few `seconds` fits to fewer
+    windows.
 
     Attributes:
-        linear: The model.
+        linear: The model that is being fitted.
         share: The part of the usual work that the run's time allows, up to 1.
     """
 
@@ -112,7 +115,7 @@ class LinearFit:
         self._origins = subsample(self._every, max(64, windows))
 
     def whole(self, track: Track) -> LinearModel:
-        """Fit all parts, and show `track` the stages."""
+        """Fit all parts of the model, and report each stage to `track`."""
         stages = [self._fit_structure], [self._fit_forward], [self._fit_between], [self._fit_alone]
         for (stage,) in track(stages, len(stages)):
             stage()
@@ -135,7 +138,7 @@ class LinearFit:
         return np.array_split(origins, min(len(origins), 1 + values // CHUNK))
 
     def _rows(self, mode: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The steps around each block, the block, and whether that is of use: (N, C, ...)."""
+        """Return each block's sides, its structural error, and if it is usable: (N, C, ...)."""
         parts = []
         for origins in self._chunks(mode):
             scaled = self._scaled(origins, mode)
@@ -149,7 +152,10 @@ class LinearFit:
         return sides, blocks, usable
 
     def _fit_structure(self) -> None:
-        """Columns that are too many to fit one by one share the mean of a few's weights."""
+        """Fit the structural models and the drivers' effects.
+
+        If the columns are too many to fit one by one, all share the mean weights of a few.
+        """
         codec, panel, columns = self._codec, self._panel, len(self._codec.targets)
         length = min(max(STRETCH, 3 * max(codec.seasons) // 2), FURTHEST_BEFORE)
         length = min(length, int((self._ends - panel.starts).max()))
@@ -168,7 +174,10 @@ class LinearFit:
             self.linear.driving[:, column] = effects.view(2, -1)
 
     def _fit_forward(self) -> None:
-        """The map between columns reads their changes, as levels may leave the range it knows."""
+        """Fit the maps that forecast, and the Gaussian of their errors.
+
+        The map between columns reads their changes, as levels may leave the range that it knows.
+        """
         linear, (before, blocks, usable) = self.linear, self._rows(FORWARD)
         linear.onward = _shared_map(self._codec, before[usable], blocks[usable])
         if linear.crossed > 1 and (columns := len(self._codec.targets)) > 1:
@@ -181,11 +190,13 @@ class LinearFit:
         linear.load_state_dict(self._fit_errors(FORWARD).state_dict(), strict=False)
 
     def _fit_between(self) -> None:
+        """Fit the map and the Gaussian for blocks with values on both sides."""
         sides, blocks, usable = self._rows(BETWEEN)
         self.linear.inward = _shared_map(self._codec, sides[usable], blocks[usable])
         self.linear.bridge = self._fit_errors(BETWEEN)
 
     def _fit_alone(self) -> None:
+        """Fit the spread of blocks with values on neither side."""
         self._fit_errors(ALONE)
 
     def _fit_errors(self, mode: int) -> Spectrum:

@@ -1,10 +1,10 @@
-"""The forecast that any model should beat."""
+"""The seasonal naive forecast, which is the baseline of a backtest."""
 
 import numpy as np
 
 
 def seasonal_naive(context: np.ndarray, season: int, horizon: int) -> np.ndarray:
-    """The last season again, plus each error that this rule made within `context`, (..., L).
+    """Repeat the last season, plus each error that this rule made within `context`, (..., L).
 
     Returns:
         An ensemble, with NaN for the members that it lacks: (L, ..., horizon).

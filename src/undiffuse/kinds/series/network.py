@@ -6,7 +6,9 @@ from torch.nn.functional import silu
 
 from undiffuse.nets.layers import Embedding, Modulation, zeroed
 
-EMBEDDING, STEP, PASSED = 32, 24, 4  # Of the time; of a step; and between a step and its column.
+# The widths of the time embedding, of a step's features, and of what passes between a step and its
+# column.
+EMBEDDING, STEP, PASSED = 32, 24, 4
 
 
 class _Block(nn.Module):
@@ -29,13 +31,13 @@ class Forecaster(nn.Module):
     known input act on its own step. Columns meet in learned mixtures, which start at zero.
 
     Args:
-        columns: C.
-        steps: H.
+        columns: The number of target columns: C.
+        steps: The horizon: H.
         summary: How many numbers describe each column's window: P.
-        each: How many describe each step of each column: E.
-        shared: How many describe each step of all columns: F.
-        width: Of the columns' MLP.
-        blocks: Its residual blocks.
+        each: How many numbers describe each step of each column: E.
+        shared: How many numbers describe each step of all columns: F.
+        width: The width of the columns' MLP.
+        blocks: The number of residual blocks in that MLP.
     """
 
     def __init__(
@@ -91,7 +93,7 @@ class Forecaster(nn.Module):
         return self.leave(hidden) + shift + gain * x
 
     def hidden_matrices(self) -> list[nn.Parameter]:
-        """The weights that `Muon` trains."""
+        """Return the weights that `Muon` trains."""
         return [
             w for name, w in self.blocks.named_parameters() if "first" in name or "second" in name
         ]

@@ -1,4 +1,4 @@
-"""Where blocks start, and where a series' held-out end does."""
+"""Choosing the origins of blocks, and where each series' held-out end starts."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from undiffuse.parts import Config
 
 
 def cuts(panel: Panel, holdout: float | None, horizon: int) -> np.ndarray:
-    """Each series' first held-out place. By default a tenth is held out, or one horizon."""
+    """Return each series' first held-out place. The default holds out a tenth, or one horizon."""
     lengths = panel.ends - panel.starts
     if holdout is not None:
         return panel.ends - np.ceil(holdout * lengths).astype(int)
@@ -29,7 +29,7 @@ def last_seen(config: Config[SeriesCodec]) -> float:
 def origins_between(
     panel: Panel, first: np.ndarray, stop: np.ndarray, horizon: int, context: int
 ) -> np.ndarray:
-    """The first places of the blocks between those of each series, with values in and before."""
+    """Return the origins of blocks from each series' `first` to its `stop` with enough values."""
     places = np.arange(len(panel.values) - horizon + 1)
     series = panel.series_of(places)
     places = places[(places >= first[series]) & (places + horizon <= stop[series])]
@@ -47,6 +47,6 @@ def stretch_ends(panel: Panel, stop: np.ndarray, length: int) -> np.ndarray:
 
 
 def subsample(places: np.ndarray, most: int) -> np.ndarray:
-    """At most that many, in order, and in no rhythm that a season could share."""
+    """Pick up to `most` places in order, at random so that no season aliases with them."""
     chosen = np.random.default_rng(0).choice(len(places), min(most, len(places)), replace=False)
     return places[np.sort(chosen)]

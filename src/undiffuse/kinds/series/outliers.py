@@ -1,4 +1,4 @@
-"""Finding the values that must not rule a forecast: markers such as -999, and spikes.
+"""Finding the outliers that must not rule a forecast: fill values such as -999, and spikes.
 
 A spike is found by Hampel's filter, as a value far from the median of its neighbours. A median
 follows a step, so a new level is no spike. Nor are the largest values of a heavy tail, or peaks
@@ -26,7 +26,7 @@ class Outliers(NamedTuple):
     """Two masks of values that no forecast continues from.
 
     Attributes:
-        errors: Markers and lone spikes, which count as gaps.
+        errors: Fill values and lone spikes, which count as missing.
         peaks: Spikes that come again and again, which are learned as things that can happen.
     """
 
@@ -35,7 +35,7 @@ class Outliers(NamedTuple):
 
 
 def markers(values: np.ndarray) -> np.ndarray:
-    """Mask the values that are spelt as gaps usually are, and lie outside all the others."""
+    """Mask the values that look like fill values, such as -999, and lie outside all the others."""
     distinct = np.unique(values[~np.isnan(values)])
     apart = lone_values(distinct)
     if len(distinct) > 2 and distinct[0] < 0 <= distinct[1]:
@@ -44,7 +44,7 @@ def markers(values: np.ndarray) -> np.ndarray:
 
 
 def _heights(x: np.ndarray) -> np.ndarray:
-    """Measure each value from the median of its neighbours."""
+    """Return each value's difference from the median of its neighbours."""
     usual = median_filter(x, 2 * NEIGHBOURS + 1)
     usual[:NEIGHBOURS], usual[-NEIGHBOURS:] = usual[NEIGHBOURS], usual[-NEIGHBOURS - 1]
     return x - usual
@@ -70,7 +70,7 @@ def _excess(x: np.ndarray, away: np.ndarray) -> np.ndarray:
 
 
 def _seasonal(heights: np.ndarray, spikes: np.ndarray, seasons: Sequence[int]) -> np.ndarray:
-    """Mask the `spikes`, which are places, that have a peak of their sort a season away."""
+    """Mask the `spikes`, given as indices, that have a similar peak one season away."""
     found = np.zeros(len(spikes), bool)
     for season in (each for each in seasons if NEIGHBOURS < each < 1.1 * len(heights)):
         slack = season // 12 if season > 50 else 0  # Easter moves by up to a month.
@@ -100,7 +100,7 @@ def _explained_by_known(raised: np.ndarray, spikes: np.ndarray, known: np.ndarra
 def find_outliers(
     values: np.ndarray, seasons: Sequence[int], known: np.ndarray | None = None
 ) -> Outliers:
-    """Find them in one column of one series, (T,), which has NaN at gaps. `known` is (T, K)."""
+    """Find the outliers in one column of one series, (T,), given known inputs, (T, K)."""
     found = Outliers(markers(values), np.zeros(len(values), bool))
     present = ~np.isnan(values) & ~found.errors
     if present.sum() < 3 * NEIGHBOURS:
@@ -123,7 +123,10 @@ def find_outliers(
 
 
 def notices(name: str, values: np.ndarray, places: Sequence[str], real: bool) -> Iterator[str]:
-    """Name a column's errors or `real` peaks. `places` locate the first few of these `values`."""
+    """Yield a notice of a column's errors, or of its `real` peaks.
+
+    `places` say where in the table the first few of these `values` are.
+    """
     if not len(values):
         return
     named = ", ".join(f"{x:.15g} on {place}" for x, place in zip(values, places, strict=False))

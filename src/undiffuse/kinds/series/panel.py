@@ -1,4 +1,4 @@
-"""Series on their slots, from which windows are gathered as they are needed."""
+"""All series of a table on one timeline, from which windows are gathered on demand."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,10 +11,10 @@ from undiffuse.kinds.series.timeline import Timeline
 
 
 class Windows(NamedTuple):
-    """Stretches of T slots, with NaN where nothing is known.
+    """A batch of windows of T slots, with NaN for missing values.
 
     Attributes:
-        values: Of the columns to forecast, in the user's units: (B, C, T).
+        values: The target columns, in the user's units: (B, C, T).
         drivers: The calendar's features, and then the known columns: (B, F, T).
     """
 
@@ -28,10 +28,11 @@ class Panel:
 
     Attributes:
         values: The columns to forecast: (places, C).
-        known: The known columns, as a model is told them: (places, K).
+        known: The known columns, encoded as the model's inputs: (places, K).
         bounds: Each series' first place, and then the end of the last.
         slots: Each series' first slot on the `timeline`.
-        offsets: How far each series' times lie from their slots', as another day of the week does.
+        offsets: How far each series' times lie from its slots, such as a weekly series that comes
+            on another weekday.
         outliers: Masks of the values that windows hide: errors always, and peaks before the origin.
     """
 
@@ -45,16 +46,20 @@ class Panel:
 
     @property
     def starts(self) -> np.ndarray:
+        """Each series' first place."""
         return self.bounds[:-1]
 
     def series_of(self, places: np.ndarray) -> np.ndarray:
+        """Return the index of the series that each place belongs to."""
         return np.searchsorted(self.bounds, places, "right") - 1
 
     def slots_of(self, places: np.ndarray) -> np.ndarray:
+        """Return each place's slot on the timeline."""
         series = self.series_of(places)
         return self.slots[series] + places - self.bounds[series]
 
     def times_of(self, places: np.ndarray) -> np.ndarray:
+        """Return each place's time."""
         return self.timeline.times[self.slots_of(places)] + self.offsets[self.series_of(places)]
 
     @cached_property
@@ -62,7 +67,7 @@ class Panel:
         return np.append(0, (~np.isnan(self.values)).any(1).cumsum())
 
     def filled(self, start: np.ndarray, stop: np.ndarray) -> np.ndarray:
-        """How many places of each stretch have a value."""
+        """Count the places from each `start` to its `stop` that have a value."""
         return self._counts[stop] - self._counts[start]
 
     @cached_property
@@ -71,10 +76,11 @@ class Panel:
         return np.searchsorted(self._counts, self._counts[self.bounds[1:]]).clip(self.starts)
 
     def with_values(self, values: np.ndarray) -> "Panel":
+        """Return a copy of the panel with other target values."""
         return replace(self, values=values)
 
     def windows(self, origins: np.ndarray, steps: range, ends: np.ndarray | None = None) -> Windows:
-        """The places `origin + step`. Values from each series' place in `ends` on are hidden."""
+        """Gather the places `origin + step`, hiding each series' values from its `ends` on."""
         series = self.series_of(origins)
         places = origins[:, None] + np.asarray(steps)
         inside = (places >= self.bounds[series, None]) & (places < self.bounds[series + 1, None])

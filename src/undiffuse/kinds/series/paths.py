@@ -1,4 +1,4 @@
-"""Sampling blocks for windows."""
+"""Sampling paths from the diffusion model, for forecasts and imputation."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -24,16 +24,16 @@ SeriesModel = ModelParts[SeriesCodec]
 
 
 def batch_size(model: SeriesModel) -> int:
-    """The network has tens of features for each value."""
+    """Return a quarter of the usual batch size, as the network has many features per value."""
     return max(1, model.batch_size() // 4)
 
 
 class SampledErrors(NamedTuple):
-    """Errors of the linear guess, in spreads.
+    """Sampled errors of the linear forecast, in units of its spread.
 
     Attributes:
-        members: Those of each path: (count, B, C, horizon).
-        centre: Those of the path that starts from no noise, around which the others are inflated.
+        members: The errors of each path: (count, B, C, horizon).
+        centre: The errors of the path from zero noise, around which the others are inflated.
     """
 
     members: Tensor
@@ -45,7 +45,7 @@ class SampledErrors(NamedTuple):
 
 
 class PathSampler:
-    """A path depends on the seed, on its window's key and on its number, and on nothing else."""
+    """A sampler of paths, each of which depends only on the seed, its key and its index."""
 
     def __init__(
         self, model: SeriesModel, seed: int, steps: int | None = None, size: int | None = None
@@ -57,6 +57,7 @@ class PathSampler:
         self.linear.load_state_dict(model.denoiser.get_submodule("gaussian").state_dict())
 
     def frame(self, windows: Windows, later: bool = False) -> Frame:
+        """Scale windows and add the linear forecast. `later` shows the steps after a block."""
         return Frame(ScaledWindows(self._model.codec, windows, later), self.linear)
 
     def _noise(self, key: int, count: int, paired: bool) -> Tensor:
@@ -67,9 +68,9 @@ class PathSampler:
 
     @torch.no_grad()
     def sample(self, frame: Frame, keys: np.ndarray, count: int, paired: bool) -> SampledErrors:
-        """Draw paths for each window.
+        """Draw `count` paths for each window, with the noise that its key selects.
 
-        Paths that are `paired` come from opposite noises, which steadies a mean or a quantile.
+        Paths that are `paired` come from antithetic noises, which steadies a mean or a quantile.
         """
         (denoiser, levels, solvers), device = self._plan, self._model.device
         noise = torch.stack([self._noise(int(key), count, paired) for key in keys], 1)
@@ -94,7 +95,7 @@ class PathSampler:
     def forecasts(
         self, panel: Panel, origins: np.ndarray, keys: np.ndarray, count: int, paired: bool = True
     ) -> Iterator[np.ndarray]:
-        """Paths in the user's units, for some of the origins at a time: (B, count, C, horizon)."""
+        """Yield paths in the user's units, some origins at a time: (B, count, C, horizon)."""
         codec = self._model.codec
         for rows in self.groups(len(origins), count):
             frame = self.frame(panel.windows(origins[rows], codec.steps))

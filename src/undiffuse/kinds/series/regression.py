@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 FOLDS = 5
-PENALTIES = (*(10 ** (k / 2) for k in range(-10, 5)), 1e9)  # Over the inputs' mean square.
+PENALTIES = (*(10 ** (k / 2) for k in range(-10, 5)), 1e9)  # Relative to the inputs' mean square.
 
 
 def _saved(
@@ -25,7 +25,7 @@ def _saved(
 
 
 def ridge(x: Tensor, y: Tensor, gain: float = 0.0) -> Tensor:
-    """weights = (x^T x + penalty I)^-1 x^T y, with the best penalty for each group.
+    """Fit weights = (x^T x + penalty I)^-1 x^T y, with the best penalty for each group.
 
     Hoerl and Kennard 1970, doi:10.1080/00401706.1970.10488634.
 

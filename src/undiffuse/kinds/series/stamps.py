@@ -40,7 +40,7 @@ def _digit_pattern(cells: Cells) -> str | None:
 
 
 def _refuse_restarts(cells: Cells, numbers: np.ndarray) -> None:
-    """Refuse numbers whose last digits count periods and then start again, as 2019.4 or 1952 do.
+    """Raise an InputError for numbers whose last digits restart each year, such as 2019.4.
 
     One such jump is enough after what looks like a year, and otherwise it takes two.
     """
@@ -58,7 +58,7 @@ def _refuse_restarts(cells: Cells, numbers: np.ndarray) -> None:
 
 
 def _refuse_year_first(cells: Cells, pattern: str, times: np.ndarray) -> None:
-    """Refuse dates such as 23/12/05 if they are in order and closer with the year read first."""
+    """Raise an InputError if dates such as 23/12/05 make more sense with the year first."""
     if cells.reading.dates or not (found := re.match("%d(.)%m.%y", pattern)):
         return
     swapped = found[1].join(["%y", "%m", "%d"]) + pattern[found.end() :]
@@ -76,8 +76,8 @@ class Timestamps:
     """Each row's time, in seconds since 1970; or its number, if the column only counts.
 
     Attributes:
-        wall: What the clocks showed.
-        universal: The same in UTC. Without a time zone, the two are equal.
+        wall: The local times, as the clocks showed them.
+        universal: The times in UTC. Without a time zone, they equal `wall`.
         column: How the times are written.
     """
 
@@ -118,10 +118,11 @@ class Timestamps:
 
     @property
     def dated(self) -> bool:
+        """Whether the column holds dates or times, and not plain numbers."""
         return self.column.kind == "date"
 
     def on_wall(self, universal: np.ndarray) -> np.ndarray:
-        """Convert times from UTC to the clocks: by the region, or by the last row before each."""
+        """Convert UTC to local times, by the time zone or else by the preceding row's offset."""
         if region := region_of(self.column):
             return clock.local(universal, region)
         order = self.universal.argsort()
@@ -145,13 +146,16 @@ def _require_all(cells: Cells, strays: np.ndarray, valid: np.ndarray, what: str)
 
 
 def region_of(column: Column) -> str:
-    """The time zone with whose rules the column's times change, if it names one."""
+    """Return the time zone whose rules the column's times follow, or "" if it names none."""
     form = column.form
     return form.region if isinstance(form, DateForm) and not form.zone else ""
 
 
 def format_times(column: Column, times: np.ndarray, universal: bool, style: str) -> pd.Series:
-    """Times, in UTC or else on the wall, as cells of `column` in the style of a table's format."""
+    """Format times as cells of `column`, in a table format's `style`.
+
+    The times are in UTC if `universal`, and otherwise local.
+    """
     if isinstance(form := column.form, DateForm):
         region, offset = region_of(column), clock.offset(form.zone)
         if universal and form.local:

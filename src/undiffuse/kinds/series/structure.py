@@ -30,8 +30,12 @@ COMPONENTS = UNSEASONAL + 2 * len(LIFETIMES) * len(ROUGHNESS)
 NUGGET = 1e-5  # White noise that keeps every covariance invertible.
 TINY = 1e-12  # Smaller factors are dropped, as subnormal numbers are slow.
 FURTHEST_BEFORE, FURTHEST_AFTER = 768, 128  # The steps that are read on each side of a block.
-MOST_MENDED = 24  # Gaps of a window. Those further from its block stay on straight lines.
-HALF_LIFE, WILDEST = 12, 5.0  # Of an error in a volatility: in steps, and in usual sizes.
+# The most missing values in a window that kriging fills. Those further from the block stay linearly
+# interpolated.
+MOST_MENDED = 24
+# An error's half-life in the volatility, in steps, and the largest error that counts, in standard
+# deviations.
+HALF_LIFE, WILDEST = 12, 5.0
 USUAL = 3.0  # A volatility counts so many errors of the usual size, besides those that it sees.
 
 
@@ -90,12 +94,12 @@ def from_first(x: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
 
 
 class _Kriging(NamedTuple):
-    """The matrices of some `columns` that have the same weights.
+    """The kriging matrices of the `columns` that share one set of weights.
 
     Attributes:
-        whiten: From the steps before a block, latest first, and then those after it, to their
-            innovations. It is triangular, so its first rows serve a history of any length.
-        onward: From those innovations to the block.
+        whiten: The map from the steps before a block, latest first, and then those after it, to
+            their innovations. It is triangular, so its first rows serve a history of any length.
+        onward: The map from those innovations to the block.
     """
 
     columns: Tensor
@@ -147,9 +151,9 @@ class Structure:
         return torch.cat(values, 2), torch.cat(real, 2), torch.cat(inside, 2)
 
     def fill_gaps(self, before: Tensor, after: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
-        """Give the gaps that are nearest to a block their expected values.
+        """Replace the missing values nearest to a block by their expected values.
 
-        Those make the sum of the squared innovations least. The arguments are those of `guess`.
+        Those minimise the sum of the squared innovations. The arguments are those of `guess`.
         """
         x, real, inside = self._sides(before, after, known)
         if not (gaps := inside & ~real).any():
@@ -181,8 +185,8 @@ class Structure:
         It is exact, unless a history that is shorter than the context has steps after it too.
 
         Args:
-            before: The context, with its gaps bridged: (B, C, context).
-            after: The steps after the block, likewise.
+            before: The context, with its missing values filled: (B, C, context).
+            after: The steps after the block, filled too.
             known: Which steps of the whole window are real: (B, C, T).
         """
         x, _, inside = self._sides(before, after, known)

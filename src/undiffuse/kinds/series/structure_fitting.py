@@ -24,20 +24,20 @@ from undiffuse.kinds.series.structure import (
     initial_weights,
 )
 
-MOST_STEPS = 2**11  # That the structure is fitted to. The effects are fitted to all.
-EVALUATIONS, ROUNDS = 25, 20  # Of the likelihood, in a search; and of the updates of the priors.
+MOST_STEPS = 2**11  # The most steps that the structure is fitted to. The effects use all.
+EVALUATIONS, ROUNDS = 25, 20  # Likelihood evaluations in a search, and updates of the priors.
 FREEDOM = 8  # The degrees of freedom of the errors' tails.
 
 
 @dataclass(frozen=True)
 class Stretches:
-    """Long windows of one column, each from its first value on, and less that value.
+    """Long windows of one column, each from its first value on and relative to that value.
 
     Attributes:
         rows: The drivers, in a window's units and then in the user's, and last the values:
             (N, 2 F + 1, T).
         real: Which steps have a value: (N, 1, T).
-        trust: The factor on each step's innovation, which is 0 at a gap: (N, 1, T).
+        trust: The weight of each step's innovation, which is 0 at a missing value: (N, 1, T).
         groups: Which group each of the 2 F drivers is in, as one-hot rows.
         components: The `variograms`, at T + 1 lags.
     """
@@ -87,7 +87,7 @@ class Stretches:
         return beta, prior
 
     def _deviance(self, weights: Tensor, prior: Tensor) -> Tensor:
-        """Return -2 log p(y) for each value, but for a constant."""
+        """Return -2 log p(y) per value, up to a constant."""
         shocks, determinant = self._innovations(weights)
         products = (shocks @ shocks.mT).sum(0)
         root = cholesky(products[:-1, :-1] + (1 / prior).diag())
@@ -113,7 +113,7 @@ class Stretches:
         return units * roots.detach().square()
 
     def _reweighted(self, weights: Tensor) -> "Stretches":
-        """Trust steps less in restless times and at outliers, as Student's t would."""
+        """Down-weight volatile periods and outliers, as Student's t would."""
         shocks = self._innovations(weights)[0]
         squares = (shocks[:, -1:] - self.effects(weights)[0][None] @ shocks[:, :-1]).square()
         steps = torch.arange(shocks.shape[2]).double()

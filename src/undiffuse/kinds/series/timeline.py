@@ -12,17 +12,17 @@ from undiffuse.kinds.series.calendar import Calendar
 from undiffuse.kinds.series.frequency import all_ticks, intervals, usual_step
 from undiffuse.kinds.series.stamps import Timestamps
 
-MOST_JITTER = 0.3  # Of a step.
+MOST_JITTER = 0.3  # How far a time may lie from its slot, in steps.
 RESAMPLE = "Resample it to one frequency first"
 
 
 @dataclass(frozen=True)
 class Timeline:
-    """Consecutive slots.
+    """The consecutive slots that all series of a table share.
 
     Attributes:
-        times: Of each, in UTC if the calendar is `universal`, and else on the wall.
-        features: The calendar's, of each: (slots, F).
+        times: Each slot's time, in UTC if the calendar is `universal`, and otherwise local.
+        features: Each slot's calendar features: (slots, F).
     """
 
     times: np.ndarray
@@ -30,6 +30,7 @@ class Timeline:
 
     @staticmethod
     def of(calendar: Calendar, times: np.ndarray, wall: np.ndarray) -> "Timeline":
+        """Build the timeline of `times`, with features from their local times, `wall`."""
         features = np.empty((len(times), calendar.feature_count), np.float32)
         for start in range(0, len(times), 2**16):
             groups = calendar.features(wall[start : start + 2**16]).values()
@@ -39,14 +40,14 @@ class Timeline:
 
 
 def ticks_for(calendar: Calendar, slots: int) -> int:
-    """Enough to hold that many slots, with any weekends and holidays."""
+    """Return enough ticks to hold that many slots, despite weekends and holidays."""
     closed = max(3 * WEEK, calendar.length) / calendar.seconds
     closed *= bool(calendar.open or calendar.holidays)
     return int(1.2 * slots / calendar.open_share + closed) + 1
 
 
 def require_step(calendar: Calendar, stamps: Timestamps, series: np.ndarray) -> None:
-    """Refuse times of another frequency than a model's."""
+    """Raise an InputError if the times have another frequency than a model's calendar."""
     apart = intervals(stamps.universal, series)
     if len(apart) < 3:
         return
@@ -66,7 +67,7 @@ def require_step(calendar: Calendar, stamps: Timestamps, series: np.ndarray) -> 
 
 
 def at_change_of_clocks(wall: np.ndarray, calendar: Calendar) -> np.ndarray:
-    """Whether each time is in a Sunday night of spring or autumn, when clocks are changed."""
+    """Mask the times in Sunday nights of spring and autumn, when daylight saving may change."""
     if calendar.unit != "second" or calendar.step > 3600:
         return np.zeros(len(wall), bool)
     shown = pd.DatetimeIndex(clock.stamps(wall + 3600))
@@ -76,7 +77,7 @@ def at_change_of_clocks(wall: np.ndarray, calendar: Calendar) -> np.ndarray:
 def _refuse_duplicates(
     stamps: Timestamps, calendar: Calendar, pairs: np.ndarray, ids: bool
 ) -> None:
-    """Refuse `pairs` of rows with one slot, (2, N), except in an hour that the clocks repeat."""
+    """Raise an InputError for `pairs` of rows, (2, N), in one slot, unless clocks went back."""
     wall = stamps.wall[pairs[0]]
     nights = pd.Series(wall).groupby((wall + 3600) // DAY)
     one_hour = (nights.transform("max") - nights.transform("min")).to_numpy() < 3600
@@ -95,7 +96,7 @@ def _refuse_duplicates(
 def lay_out(
     stamps: Timestamps, series: np.ndarray, calendar: Calendar, beyond: int
 ) -> tuple[Timeline, np.ndarray]:
-    """The slots from the first row to `beyond` past the last, and the slot of each row.
+    """Return the timeline from the first row to `beyond` past the last, and each row's slot.
 
     A row on a holiday or outside the opening hours makes a slot of its own.
     """
