@@ -1,4 +1,4 @@
-"""Clean images, fields, signals and vectors."""
+"""The kind for arrays without noise: images, fields, signals and vectors."""
 
 from undiffuse.kinds.array.kind import ArrayKind
 

@@ -1,4 +1,7 @@
-"""The codec of clean arrays. Each value has its own map, so a density carries over to its units."""
+"""The codec of arrays without noise.
+
+Each value has its own invertible map, so a density carries over to the data's units.
+"""
 
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field, replace
@@ -16,18 +19,20 @@ from undiffuse.likelihood import Bins
 from undiffuse.parts import ChannelCodec
 from undiffuse.parts.batches.spreading import completed
 
-WIDEST_ATOM = 0.02  # In encoded units. Hand-set.
+WIDEST_POINT_MASS = 0.02  # The greatest standard deviation of one, in encoded units. Hand-set.
 
 
 @dataclass(frozen=True)
 class ArrayCodec(ChannelCodec):
-    """encoded = (transform(item) - offset) / scale.
+    """A codec that transforms and standardises each channel.
+
+        encoded = (transform(item) - offset) / scale
 
     Attributes:
-        transforms: One for each channel, or none.
-        missing: The share of the training values that were gaps.
-        void: The places that were missing in every item, and are in every sample.
-        dispersion: What draws in gaps need to be as wide as their errors.
+        transforms: A transform for each channel, or an empty list if no channel needs one.
+        missing: The fraction of the training values that were missing.
+        void: The places that were missing in every training item, and stay so in samples.
+        dispersion: The correction that makes samples in gaps as wide as their errors.
     """
 
     transforms: list[Transform] = field(default_factory=list, kw_only=True)
@@ -44,52 +49,55 @@ class ArrayCodec(ChannelCodec):
 
     @property
     def is_nonlinear(self) -> bool:
-        """Whether it is not linear."""
+        """Whether any channel's transform is a curve, such as a logarithm."""
         return any(transform.curve != "none" for transform in self.transforms)
 
     def map_channels(self, method: Callable[[Transform, Tensor], Tensor], grids: Tensor) -> Tensor:
-        """`method` of each channel's transform, on that channel of `grids`: (B, C, ...)."""
+        """Apply a `method` of each channel's transform to that channel of `grids`, (B, C, ...)."""
         if not self.transforms:
             return grids
         return torch.stack([*map(method, self.transforms, grids.unbind(1))], 1)
 
     def column(self, values: list[float], like: Tensor) -> Tensor:
-        """As `per_channel`, in the type and on the device of `like`."""
+        """Return one value per channel as a tensor that broadcasts against `like`."""
         return like.new_tensor(self.per_channel(values))
 
     def encode_tensor(self, y: Tensor) -> Tensor:
-        """From the user's units to encoded ones, with channels first."""
+        """Map a tensor, (B, C, ...), from the data's units to encoded ones, differentiably."""
         t = self.map_channels(Transform.forward, y)
         return (t - self.column(self.offset, y)) / self.column(self.scale, y)
 
     def decode_tensor(self, x: Tensor) -> Tensor:
-        """The inverse of `encode_tensor`."""
+        """Invert `encode_tensor`, without applying limits or rounding."""
         t = x * self.column(self.scale, x) + self.column(self.offset, x)
         return self.map_channels(Transform.inverse, t)
 
     def slope(self, y: Tensor) -> Tensor:
-        """The derivative of `encode_tensor`."""
+        """Return the derivative of `encode_tensor` at each value of y."""
         slopes = self.map_channels(Transform.slope, y) if self.transforms else torch.ones_like(y)
         return slopes / self.column(self.scale, y)
 
     def encode_measured(self, batch: np.ndarray) -> Tensor:
-        """Gaps stay NaN."""
+        """Encode a batch, and keep its missing values as NaN."""
         grids = channels_first(batch, self.channel_axis)
         if not self.transforms:
             return self.standardise(grids)
         return self.encode_tensor(torch.from_numpy(grids.astype(np.float64, order="C"))).float()
 
     def encode(self, batch: np.ndarray) -> Tensor:
-        """Gaps are interpolated."""
+        """Encode a batch. A model that was trained on gaps interpolates missing values."""
         x = self.encode_measured(batch)
         return completed(x) if self.incomplete else x
 
     def apply_limits(self, y: Tensor) -> Tensor:
-        """Values in the user's units, with channels first, brought within their limits."""
+        """Bring values in the data's units, (B, C, ...), within their floors and ceilings."""
         return self.map_channels(Transform.apply_limits, y)
 
     def move_within_limits(self, x: Tensor, target: Tensor) -> Tensor:
-        """Return `target`, but x wherever either lies at a limit: what is dry stays dry."""
+        """Return `target`, except that x is kept wherever either of them lies at a limit.
+
+        Both are encoded. So a correction to a sample of rain keeps dry cells dry and wet ones wet.
+        """
         before, after = self.decode_tensor(x), self.decode_tensor(target)
         return target.where(
             (self.apply_limits(before) == before) & (self.apply_limits(after) == after), x
@@ -105,25 +113,26 @@ class ArrayCodec(ChannelCodec):
         return items
 
     def point_masses(self) -> Iterator[tuple[int, float, float]]:
-        """Each point mass: its channel, its encoded value, and the deviation that it is given.
+        """Yield the channel, encoded value and standard deviation of each point mass.
 
-        It is learned as a narrow Gaussian, which lies well within its reach.
+        A point mass is a floor or a ceiling at which many values lie. It is learned as a narrow
+        Gaussian that lies well within the limit's `reach`.
         """
         for channel, transform in enumerate(self.transforms):
             for atom in transform.point_masses:
                 t = transform.forward(torch.tensor([atom.value, atom.reach], dtype=torch.float64))
                 value, reach = ((t - self.offset[channel]) / self.scale[channel]).tolist()
-                yield channel, value, min(WIDEST_ATOM, max(abs(reach - value) / 4, 1e-3))
+                yield channel, value, min(WIDEST_POINT_MASS, max(abs(reach - value) / 4, 1e-3))
 
     def point_mass_widths(self, x: Tensor) -> Tensor:
-        """That deviation at each encoded value that lies at a point mass, and 0 at the others."""
+        """Return the point mass's standard deviation where encoded x lies at one, else 0."""
         widths = torch.zeros_like(x)
         for channel, value, width in self.point_masses():
             widths[:, channel].masked_fill_(x[:, channel] == value, width)
         return widths
 
     def with_moments(self, examples: np.ndarray) -> Self:
-        """With the offsets and scales that suit its transforms."""
+        """Return a copy whose offsets and scales standardise the transformed `examples`."""
         plain = replace(self, offset=[0.0] * len(self.low), scale=[1.0] * len(self.low))
         grids = channels_first(examples, self.channel_axis)
         ends = np.stack([self.per_channel(self.low), self.per_channel(self.high)])
@@ -135,7 +144,7 @@ class ArrayCodec(ChannelCodec):
 
     @property
     def bins(self) -> Bins | None:
-        """For integers, encoded: a bin's width, and the least and greatest value of their type."""
+        """The encoded bin width and range of an integer type, or None for floats."""
         if np.dtype(self.dtype).kind == "f":
             return None
         least, most = self.integer_range
@@ -145,12 +154,13 @@ class ArrayCodec(ChannelCodec):
 
     @property
     def integer_range(self) -> tuple[int, int]:
+        """The least and the greatest value of the data's integer or boolean type."""
         return (
             (0, 1) if self.dtype == "bool" else (np.iinfo(self.dtype).min, np.iinfo(self.dtype).max)
         )
 
     def remarks(self) -> list[str]:
-        """What it does beyond standardising, in words."""
+        """Describe the missing values and the transforms, in phrases for the user."""
         several = len(self.transforms) > 1
         said = [
             f"{t}{f' in channel {c}' * several}" for c, t in enumerate(self.transforms) if str(t)

@@ -1,8 +1,8 @@
-"""Giving the draws in a gap the spread that a network lacks.
+"""Adding to the samples in a gap the spread that the network lacks.
 
-A network that has learned from few fields knows their gaps by heart. Its draws then have the right
-fine detail, but they agree on the broad shape, which is where most of the error lies. Inflating
-them would make them rough, so what is missing is added, scale by scale:
+A network that was trained on few fields has memorised them. Its samples then have the right fine
+detail, but they agree on the broad shape, which is where most of the error lies. Inflating them
+would make them rough, so the missing variance is added scale by scale:
 
     draw = mean + kept (sample - mean) + amplitude sum over s of added_s (n_s - spread(n_s))
 
@@ -22,8 +22,8 @@ from undiffuse.core import Draws
 from undiffuse.core.level import per_item
 from undiffuse.parts.batches.spreading import doubled, spread
 
-FirstGuess = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]  # As `LowRankGuess.forward`.
-AMPLITUDES = 0.7, 2.0  # The least and the greatest. Hand-set.
+FirstGuess = Callable[[Tensor, Tensor], tuple[Tensor, Tensor]]  # A `LowRankGuess`.
+AMPLITUDES = 0.7, 2.0  # The limits of an item's factor on the noise. Hand-set.
 
 
 def gap_noise(known: Tensor, weights: list[float], shared: float, draws: Draws) -> Tensor:
@@ -44,20 +44,20 @@ def gap_noise(known: Tensor, weights: list[float], shared: float, draws: Draws) 
 
 
 def misfit(patterns: FirstGuess, y: Tensor, known: Tensor) -> Tensor:
-    """Return the RMS distance of each item's known values from the patterns' fit to them: (B,)."""
+    """Return the RMS distance of each item's known values from the low-rank fit to them: (B,)."""
     squares = (y - patterns(y, known)[0]).where(known, 0).square().flatten(1).sum(1)
     return (squares / known.flatten(1).sum(1).clamp(min=1)).sqrt()
 
 
 @dataclass(frozen=True)
 class Dispersion:
-    """What calibration found that a model's draws in gaps need.
+    """The correction that calibration found for a model's samples in gaps.
 
     Attributes:
         kept: The factor on a sample's own distance from the mean.
-        added: The weight of each scale of noise, from the finest.
-        channels: Each channel's factor on that noise.
-        shared: The correlation of that noise between channels.
+        added: The weight of the added noise at each scale, from the finest.
+        channels: Each channel's factor on the added noise.
+        shared: The correlation of the added noise between channels.
         usual_misfit: The `misfit` at which the amplitude is 1, or 0 if it is always 1.
     """
 
@@ -68,14 +68,14 @@ class Dispersion:
     usual_misfit: float = 0.0
 
     def scaled(self, factor: float) -> "Dispersion":
-        """Return the same with `factor` times the noise."""
+        """Return a copy that adds `factor` times as much noise."""
         return replace(self, added=[factor * weight for weight in self.added])
 
     def amplitude(self, patterns: FirstGuess, y: Tensor, known: Tensor) -> Tensor:
         """Return each item's factor on the noise, (B, 1, ...): sqrt(misfit / usual misfit).
 
-        The patterns fit an unusual or a new field worse, and its gaps are filled worse too. They
-        flatter the fields that they were learned from, so the error grows as about the root.
+        The first guess fits an unusual or a new field worse, and its gaps are filled worse too. Its
+        misfit on training fields is optimistic, so the error grows only as about the square root.
         """
         if not self.usual_misfit:
             return per_item(y.new_ones(len(y)), y)

@@ -1,4 +1,4 @@
-"""A few-step generator as one ONNX graph, from noise to the data's layout, type and units."""
+"""Exporting a few-step generator as one ONNX graph, from noise to the data's type and units."""
 
 import copy
 import logging
@@ -22,6 +22,7 @@ from undiffuse.settings import Exporting, Sampling
 
 
 def _first(batch: Tensor, codec: ChannelCodec) -> Tensor:
+    """Move the channels of a batch in the user's layout to axis 1."""
     return batch[:, None] if codec.channel_axis is None else batch.movedim(codec.channel_axis, 1)
 
 
@@ -30,7 +31,7 @@ def _column(values: list[float], like: Tensor) -> Tensor:
 
 
 class _Generator(nn.Module):
-    """`Hop` and the codec's `decode`, with all noise as input, and with constant levels."""
+    """The `Hop` solver and the codec's `decode` as a module, with all noise as input."""
 
     def __init__(self, generation: Generation[ArrayCodec]) -> None:
         super().__init__()
@@ -85,7 +86,7 @@ class _Generator(nn.Module):
 def export(
     model: ModelParts[ArrayCodec], path: Path, settings: Exporting, generation: type[Generation]
 ) -> dict[str, list[int]]:
-    """Write the graph, and give each input's shape without the batch's axis."""
+    """Write the model as an ONNX graph, and return each input's shape without the batch axis."""
     if model.device.type != "cpu":  # A trace would hold the moves to the device.
         model = ModelParts(model.config, copy.deepcopy(model.denoiser).cpu(), model.attachments)
     generator, shape = (

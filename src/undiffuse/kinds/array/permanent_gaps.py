@@ -14,8 +14,8 @@ class PermanentGaps:
     """The places at which no item has a value, such as land in a field of the sea.
 
     Attributes:
-        shape: Of a whole item, with its channels first.
-        bits: A bit for each value, compressed by zlib, in base 64.
+        shape: The shape of a whole item, with its channels first.
+        bits: The mask with one bit for each value, compressed by zlib and written in base 64.
     """
 
     shape: tuple[int, ...]
@@ -23,12 +23,14 @@ class PermanentGaps:
 
     @staticmethod
     def of(mask: np.ndarray) -> "PermanentGaps":
+        """Compress a boolean mask, (C, *spatial), that is true at the gaps."""
         return PermanentGaps(
             mask.shape, base64.b64encode(zlib.compress(np.packbits(mask).data)).decode()
         )
 
     @cached_property
     def mask(self) -> np.ndarray:
+        """The boolean mask, (C, *spatial), which is true at the gaps."""
         size = math.prod(self.shape)
         packed = zlib.decompressobj().decompress(base64.b64decode(self.bits), size // 8 + 1)
         return np.unpackbits(np.frombuffer(packed, np.uint8))[:size].reshape(self.shape) > 0

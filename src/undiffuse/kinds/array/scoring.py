@@ -1,4 +1,4 @@
-"""From likelihood settings to a score for each item, in the data's own units."""
+"""Computing each array's log-likelihood in the data's own units, by the ODE or the ELBO."""
 
 import math
 from dataclasses import replace
@@ -29,11 +29,11 @@ from undiffuse.runtime import processes
 from undiffuse.runtime.devices import widened
 from undiffuse.settings import Scoring
 
-OPTIONS = {"ode": ("probes", "tolerance"), "elbo": ("steps", "variance")}  # Of each method.
+OPTIONS = {"ode": ("probes", "tolerance"), "elbo": ("steps", "variance")}  # By method.
 
 
 def _method(settings: Scoring, integers: bool) -> str:
-    """The one that is named, or whose options are given, or else that suits the data."""
+    """Return the method that is named, or else implied by its options, or else suits the data."""
     implied = [name for name, options in OPTIONS.items() if settings.stated(*options)]
     method = settings.method or (implied[-1] if implied else "elbo" if integers else "ode")
     choose(OPTIONS, method, "method")
@@ -43,7 +43,7 @@ def _method(settings: Scoring, integers: bool) -> str:
 
 
 class _Part:
-    """The encoded values of items that have the same gaps, and what the codec adds to a density.
+    """A batch of encoded items with the same gaps, and what the codec adds to their density.
 
         log p(y) >= E[log p(x + width z) - sum log N(width z; 0, width^2)] + sum log (dx / dy)
 
@@ -74,17 +74,17 @@ class _Part:
         self.x, self.widths = x.to(model.device), widths.to(model.device)
 
     def jitter(self, draws: Draws) -> Tensor:
-        """The z above."""
+        """Draw the standard normal z that spreads the point masses, or zeros if there are none."""
         return draws.normal(self.x) if self.has_atoms else torch.zeros_like(self.x)
 
     def gain(self, jitter: Tensor) -> Tensor:
-        """The two sums above: (B,)."""
+        """Return what the point masses and the codec's Jacobian add to log p(x): (B,)."""
         squares = widened((jitter.square() * (self.widths > 0)).flatten(1).sum(1))
         return self._constant.to(squares.device) + squares / 2
 
 
 class Scorer:
-    """One way of scoring items under a model."""
+    """A function from batches of items to their `Scores`, by the method that `settings` choose."""
 
     def __init__(self, model: ModelParts[ArrayCodec], settings: Scoring) -> None:
         self.model, self.settings, self.size = model, settings, model.codec.layout.size
@@ -96,6 +96,7 @@ class Scorer:
         self.batch_size = settings.batch_size or model.batch_size(backward=self.method == "ode")
 
     def _choose_terms(self) -> None:
+        """Choose the discrete or the continuous ELBO, and how many noise levels estimate it."""
         schedule, prior = self.model.schedule, self.denoiser.prior
         self.strata = self.settings.steps or min(1024, max(32, 2**14 // self.size))
         self.terms: Steps | Continuum = Continuum(self.denoiser.span, prior)
@@ -108,6 +109,7 @@ class Scorer:
             self.settings.refuse(["variance"], "is for models with DDPM's betas, and this has none")
 
     def _elbo(self, part: _Part, condition: Condition, draws: Draws) -> dict[str, Tensor]:
+        """Return the ELBO's terms, its standard error and the log density, each (B,)."""
         x = part.x + part.widths * (jitter := part.jitter(draws))
         bound = elbo(part.denoiser, x, self.terms, self.strata, draws, condition, part.bins)
         gain = 0.0 if part.bins else part.gain(jitter)
@@ -115,7 +117,10 @@ class Scorer:
         return bound._asdict() | {"log_density": bound.log_density}
 
     def _ode(self, part: _Part, condition: Condition, draws: Draws) -> dict[str, Tensor]:
-        """Integers and point masses are spread anew for each probe, so the error covers that."""
+        """Return the log density by the probability flow ODE, and its standard error.
+
+        Integers and point masses are dequantised anew for each probe, so the error covers that too.
+        """
         x, few = part.x, self.size <= FEW_DIMENSIONS
         exact, count = few and not self.settings.probes, self.settings.probes or 2
         tolerance = self.settings.tolerance or (1e-5 if few else 1e-3)
@@ -143,7 +148,7 @@ class Scorer:
             )
 
     def __call__(self, items: np.ndarray, rows: range) -> Scores:
-        """The scores of `items`, which are numbered `rows`. Those of like gaps go together."""
+        """Score `items`, which are numbered `rows`. Neighbours with equal gaps share a batch."""
         if self.bins:
             self._require_integers(items, rows)
         gaps = np.isnan(items).reshape(len(items), -1)
@@ -154,6 +159,7 @@ class Scorer:
 
     @torch.no_grad()
     def _alike(self, items: np.ndarray, rows: range) -> Scores:
+        """Score items that all have the same gaps."""
         part = _Part(self.model, items)
         draws = Draws([self.settings.seed, 3], rows, block=max(1, 1024 // self.size))
         estimate = self._elbo if self.method == "elbo" else self._ode
@@ -166,6 +172,7 @@ class Scorer:
 
 
 def score(model: ModelParts[ArrayCodec], data: Any, settings: Scoring) -> ScoreBatches:
+    """Read and check `data`, and return its scores as batches that are computed on demand."""
     items = read_exactly(model, data, settings)
     scorer = Scorer(model, replace(settings, condition=matched(model, settings.condition, items)))
     require_own_grid(model, items)

@@ -1,4 +1,4 @@
-"""One pass over the training items, for their extremes and their gaps."""
+"""Measuring the range and the missing values of the training items, in one pass."""
 
 import math
 from collections.abc import Collection
@@ -11,11 +11,11 @@ from undiffuse.files.items import MOST_IN_A_CHUNK, Items
 from undiffuse.kinds.array.permanent_gaps import PermanentGaps
 from undiffuse.parts.batches.cropper import Cropper
 
-ENOUGH = 8  # Items, for a gap in all of them not to be chance.
+ENOUGH = 8  # A gap that this many items or time steps share is taken to be permanent.
 
 
 def _time_axis(items: Items) -> int | None:
-    """That of an item with its channels first, if time is an axis of the grid."""
+    """Return the time axis of an item with its channels first, or None if it has none."""
     if not items.metadata:
         return None
     how = items.metadata.arrangement
@@ -23,24 +23,23 @@ def _time_axis(items: Items) -> int | None:
 
 
 class ItemStatistics:
-    """Of the items of `cropper`, whose gaps are NaN. Infinity is refused.
+    """The range and the missing values of the items of `cropper`, which mark gaps by NaN.
+
+    An infinite value, or a channel that is missing throughout, raises an InputError.
 
     Attributes:
-        low: Each channel's least value, but for the items `held_out`.
-        high: Each channel's greatest, likewise.
-        missing: The share of all values that are gaps.
-        void: Where all items have a gap, if there is such a place.
+        low: Each channel's least value, outside the items `held_out`.
+        high: Each channel's greatest value, outside the items `held_out`.
+        missing: The fraction of all values that are missing.
+        void: The places that are missing in every item, or None if there are none.
     """
 
     def __init__(self, cropper: Cropper, held_out: Collection[int]) -> None:
         items, trained = cropper.items, np.ones(len(cropper.items), bool)
         trained[list(held_out)] = False
         low = high = np.array(np.nan)
-        always, gaps, values = (
-            np.array(items.alike and math.prod(items.shape_of(0)) <= MOST_IN_A_CHUNK),
-            0,
-            0,
-        )
+        always = np.array(items.alike and math.prod(items.shape_of(0)) <= MOST_IN_A_CHUNK)
+        gaps = values = 0
         for start, chunk in items.chunks():
             grids = channels_first(chunk, cropper.axis)
             values += grids.size

@@ -1,4 +1,4 @@
-"""Physical values: a floor or a ceiling that many values lie at, and heavy tails."""
+"""The invertible map of one channel's values, for floors, ceilings and heavy tails."""
 
 import math
 from collections.abc import Callable
@@ -9,7 +9,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-Knots = tuple[tuple[float, float], ...]  # Points (a, b) that rise in both.
+Knots = tuple[tuple[float, float], ...]  # The corners (a, b) of an increasing polyline.
 
 
 def _through(t: Tensor, knots: Knots) -> Tensor:
@@ -21,7 +21,7 @@ def _through(t: Tensor, knots: Knots) -> Tensor:
 
 
 class Curve(NamedTuple):
-    """A rising function, its inverse and its derivative."""
+    """An increasing function, its inverse and its derivative."""
 
     forward: Callable[[Tensor], Tensor]
     inverse: Callable[[Tensor], Tensor]
@@ -37,11 +37,12 @@ CURVES = {
 
 @dataclass(frozen=True)
 class Limit:
-    """The least or the greatest possible value.
+    """A floor or a ceiling: the least or the greatest value that a channel can have.
 
     Attributes:
-        share: Of the data that lies exactly at `value`.
-        reach: A sample between `value` and this is taken to lie there too.
+        value: The limit, in the data's units.
+        share: The fraction of the data that lies exactly at `value`.
+        reach: Samples between `value` and `reach` are set to `value`.
     """
 
     value: float
@@ -51,7 +52,7 @@ class Limit:
 
 @dataclass(frozen=True)
 class Transform:
-    """What is learned in place of one channel's values y:
+    """The map from one channel's values y to the values t that the model learns.
 
         t = curve((y - origin) / width),    for the curve log(1 + u), asinh(u) or u.
 
@@ -73,7 +74,7 @@ class Transform:
 
     @property
     def point_masses(self) -> list[Limit]:
-        """The limits that have a probability of their own."""
+        """The limits at which a fraction of the data lies exactly."""
         return [limit for limit in (self.floor, self.ceiling) if limit and limit.share]
 
     def _ends(self, like: Tensor) -> list[Tensor]:
@@ -85,10 +86,11 @@ class Transform:
         return curve.forward(inside) + curve.slope(inside) * (u - inside)
 
     def forward(self, y: Tensor) -> Tensor:
+        """Map values y in the data's units to t."""
         return _through(self._curved(y), self.knots)
 
     def slope(self, y: Tensor) -> Tensor:
-        """dt / dy."""
+        """Return dt / dy at each value of y."""
         inside = ((y - self.origin) / self.width).clamp(*self._ends(y))
         slope, t = CURVES[self.curve].slope(inside) / self.width, self._curved(y)
         for (a, b), (next_a, next_b) in pairwise(self.knots):
@@ -96,13 +98,14 @@ class Transform:
         return slope
 
     def inverse(self, t: Tensor) -> Tensor:
+        """Map values t back to the data's units."""
         curve, t = CURVES[self.curve], _through(t, tuple((b, a) for a, b in self.knots))
         inside = t.clamp(*map(curve.forward, self._ends(t)))
         u = curve.inverse(inside)
         return self.origin + self.width * (u + (t - inside) / curve.slope(u))
 
     def apply_limits(self, y: Tensor) -> Tensor:
-        """y, with all within a limit's reach, or beyond it, at that limit."""
+        """Set each value that lies beyond a limit, or within its reach, to that limit."""
         if self.floor:
             y = y.masked_fill(y < self.floor.reach, self.floor.value)
         if self.ceiling:
@@ -110,23 +113,23 @@ class Transform:
         return y
 
     def without_curve(self) -> "Transform":
-        """No curve, and limits that stop what passes them and draw nothing in."""
+        """Return a linear transform whose limits only clamp, and attract no nearby values."""
         floor, ceiling = (x and Limit(x.value, 0.0, x.value) for x in (self.floor, self.ceiling))
         return Transform(floor=floor, ceiling=ceiling)
 
     def snap_to_limits(self, y: Tensor) -> Tensor:
-        """y, with what differs from a limit only by the rounding of float32 at that limit."""
+        """Set each value that differs from a limit only by float32 rounding to that limit."""
         for limit in filter(None, (self.floor, self.ceiling)):
             y = y.masked_fill((y - limit.value).abs() <= 2e-7 * abs(limit.value), limit.value)
         return y
 
     def excludes(self, y: Tensor) -> Tensor:
-        """True where y lies beyond a limit."""
+        """Return a mask of the values of y that lie beyond a limit."""
         low = self.floor.value if self.floor else -math.inf
         return (y < low) | (y > (self.ceiling.value if self.ceiling else math.inf))
 
     def for_fine_tuning(self, low: float, high: float) -> "Transform":
-        """Return the transform to train on with: no knots, and no limit that new values pass."""
+        """Return a copy without knots, and without a limit that `low` or `high` passes."""
         floor = self.floor if self.floor and self.floor.value <= low else None
         ceiling = self.ceiling if self.ceiling and self.ceiling.value >= high else None
         return replace(self, floor=floor, ceiling=ceiling, knots=())

@@ -1,1 +1,1 @@
-"""What clean and noisy arrays share: items with channels, on a grid of up to three axes or none."""
+"""Code that all kinds of arrays share: items with channels, and up to three spatial axes."""

@@ -1,4 +1,4 @@
-"""Editing: noise an item part of the way, and sample from there.
+"""Image-to-image editing: adding noise to an item, and sampling from that noise level.
 
     x = alpha item + sigma noise,    at the level from which `strength` of the steps are left
 
@@ -31,7 +31,7 @@ STRENGTH = 0.6  # Hand-set. It keeps a picture's layout, and little of its detai
 
 
 def last_steps(plan: Plan, strength: float | None) -> Plan:
-    """The last `strength` of the steps: at least one, unless that is 0."""
+    """Keep the last fraction `strength` of a plan's steps: at least one, unless that is 0."""
     if strength == 0:
         return Plan(plan.denoiser, [CLEAN], [])
     kept = max(1, round((strength or STRENGTH) * len(plan.solvers)))
@@ -39,7 +39,7 @@ def last_steps(plan: Plan, strength: float | None) -> Plan:
 
 
 def _takes_pictures(model: GridModel) -> bool:
-    """Whether its items are whole pictures of 8 bits, in grey or RGB."""
+    """Return whether the model's items are whole 8-bit images, in grey or RGB."""
     codec = model.codec
     colours = codec.shape[2:] == ((3,) if codec.channel_axis else ())
     plain = not (model.crop or has_alpha(model)) and len(codec.layout.spatial) == 2
@@ -53,7 +53,7 @@ def _framed(picture: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 
 
 def read_originals(model: GridModel, source: Any) -> Items:
-    """One item or several. Pictures are cut and scaled to the model's size."""
+    """Read the item or items to edit. Images are cropped and resized to the model's size."""
     codec, described = model.codec, learned_metadata(model.config) and may_have_names(source)
     if _takes_pictures(model) and (isinstance(source, Items) or is_picture_source(source)):
         items = read_whole(source, len(codec.shape) == 2, "`from_`")

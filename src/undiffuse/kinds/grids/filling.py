@@ -1,4 +1,4 @@
-"""Sampling the gaps in items, given the rest."""
+"""Inpainting: sampling the missing or masked values of items, given the known ones."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -23,12 +23,18 @@ from undiffuse.parts.generation.matching import matched
 from undiffuse.runtime.progress import Track, track
 from undiffuse.settings import Filling
 
-UNCERTAINTY_DRAWS = 16
+UNCERTAINTY_DRAWS = 16  # The fewest samples from which a standard deviation is taken.
 Estimate = Callable[[Tensor, Tensor, Tensor, Condition, Draws], Tensor]  # As `Fill.sample`.
 
 
 class Fill:
-    """A job that fills gaps. Iterating gives batches, whose values are (B, draws, ...)."""
+    """A job that fills gaps. Iterating over it gives batches with values of shape (B, draws, ...).
+
+    Attributes:
+        count: The number of items.
+        filled: The number of values to fill.
+        notices: Warnings for the user about the data.
+    """
 
     def __init__(self, model: GridModel, data: Any, settings: Filling) -> None:
         model.require_score("Filling")
@@ -68,6 +74,7 @@ class Fill:
         self.notices = [*self._frames.items.notices, *self._doubts_about_units(low, high)]
 
     def _doubts_about_units(self, low: float, high: float) -> Iterator[str]:
+        """Yield a notice if the known values' range is far from that of the training data."""
         least, most = min(self.model.codec.low), max(self.model.codec.high)
         enough = math.prod(self._frames.items.shape_of(0)) > 16
         if enough and not 0.02 < (high - low) / (most - least) < 20:
@@ -77,7 +84,7 @@ class Fill:
             )
 
     def void(self, grids: np.ndarray) -> np.ndarray:
-        """True where a gap in `grids` is to stay one."""
+        """Return a mask of the permanent gaps in `grids`, which are not filled."""
         return np.broadcast_to(False, grids.shape)
 
     def sample(
@@ -88,7 +95,7 @@ class Fill:
         return sample_given(self.model, denoiser, y, known, condition, steps, draws)
 
     def _gaps(self, rows: range, grids: np.ndarray) -> np.ndarray:
-        """Return where items have a gap or are masked, with their channels first.
+        """Return a mask of the items' missing and masked values, with its channels first.
 
         A mask has an item's shape, with or without its channels, for all items or for each.
         """
@@ -107,7 +114,7 @@ class Fill:
         )
 
     def _draw(self, rows: range, grids: np.ndarray, draw: int) -> np.ndarray:
-        """Return the items with the sample of that number in their gaps."""
+        """Return the items with their gaps filled by sample number `draw`."""
         return self._filled(rows, grids, draw, self.sample)
 
     def _filled(self, rows: range, grids: np.ndarray, draw: int, estimate: Estimate) -> np.ndarray:
@@ -132,6 +139,7 @@ class Fill:
         return None
 
     def _batch(self, rows: range, grids: np.ndarray) -> Filled:
+        """Fill the items `rows`, and measure their uncertainty if it is asked for."""
         settings = self.settings
         guess = None if settings.draws else self._guess(rows, grids)
         kept = [] if guess is None else [guess]
@@ -157,6 +165,7 @@ class Fill:
             yield self._batch(*batch)
 
     def result(self) -> Any:
+        """Return all filled items, inside a `Filled` if `uncertainty` is asked for."""
         self._frames.require_one_shape()
         draws, items = self.settings.draws, self._frames.items
         self._frames.require_memory(draws, backward=True, whole=True)
@@ -169,6 +178,7 @@ class Fill:
         return Filled(values, items.wrap_deviations(deviations))
 
     def write(self, paths: dict[str, Path], track: Track) -> None:
+        """Write each field of `Filled` that `paths` names to its path."""
         batches = ({"samples": b.values} | vars(b) for b in track(self, self.count))
         named = {"samples" if name == "values" else name: path for name, path in paths.items()}
         write_results(

@@ -1,4 +1,4 @@
-"""The user's items in pieces that fit in memory: batches of small ones, blocks of large ones."""
+"""Cutting the user's items to fit in memory: batches of small items, blocks of large ones."""
 
 import math
 from collections.abc import Iterator
@@ -24,13 +24,13 @@ MOST_IN_A_FRAME = 2**28  # 8,192 x 8,192 in four channels.
 
 
 class Frames:
-    """Items of the model's shape, or of other sizes too if it was trained on crops.
+    """Items that a model can process: of its own shape, or of other sizes if it learned crops.
 
     Attributes:
-        axis: Of the items' channels. Grey ones may have none, though the model's items have.
-        sides: Of the model's crops, if it has any.
-        tiled: Whether any item differs in size from the model's.
-        cropper: Gathers the items, or random crops of them, at the model's own shape or less.
+        axis: The items' channel axis. Grey items may have none, though the model's items have one.
+        sides: The size of the model's crops, or () if it was trained on whole items.
+        tiled: Whether any item differs in size from the model's, and so is processed in tiles.
+        cropper: A cropper of the items, at the model's own shape or less.
     """
 
     def __init__(self, model: GridModel, items: Items, batch_size: int | None = None) -> None:
@@ -49,7 +49,7 @@ class Frames:
         self.cropper = Cropper(items, self.axis, fitting if self._thin else model.crop)
 
     def require_memory(self, draws: int | None, backward: bool, whole: bool = False) -> None:
-        """Refuse a batch or a number of draws that is too large.
+        """Raise an InputError if a batch or the `draws` would not fit in memory.
 
         Args:
             whole: Whether the draws for all items are held at once, rather than those of a batch.
@@ -61,6 +61,7 @@ class Frames:
         self.model.require_memory(batch, backward)
 
     def _check(self, shape: tuple[int, ...], name: str) -> None:
+        """Raise an InputError if the model cannot take an item of this shape."""
         codec, size = self.model.codec, math.prod(shape)
         fits, least = shape == self._shape, [math.ceil(side / MOST_PADDED) for side in self.sides]
         if self.sides and len(shape) == len(self._shape):
@@ -78,7 +79,7 @@ class Frames:
 
     @property
     def denoiser(self) -> Denoiser:
-        """Of whole frames."""
+        """The denoiser of whole frames, which is tiled if their size is not the model's."""
         return self.in_tiles() if self.tiled else self.model.denoiser
 
     def in_tiles(self, stride: list[int] | None = None) -> Denoiser:
@@ -87,27 +88,34 @@ class Frames:
         return Padded(tiled, self.sides) if self._thin else tiled
 
     def batches(self) -> Iterator[tuple[range, np.ndarray]]:
-        """The items' numbers, and the items with their channels first."""
+        """Yield each batch's item numbers, and its items with their channels first."""
         for rows in spans(len(self.items), 1 if self.tiled else self.batch_size):
             yield rows, channels_first(self.items.take(rows), self.axis)
 
     def require_one_shape(self) -> None:
+        """Raise an InputError if the items differ in size, and so fit in no single array."""
         if not self.items.alike:
             raise InputError(
                 "The items differ in size, so no array holds them: pass one at a time."
             )
 
     def pieces(self, grids: np.ndarray, tiles: int) -> Iterator[tuple[Window, Window, Window]]:
-        """As `blocks`. A batch of small items is one piece."""
+        """Cut a large frame into blocks of about `tiles` tiles. Small items stay in one piece.
+
+        Yields:
+            The index, in the frame, of a block with its margin.
+            The index of the block within that.
+            The index of the block within the frame.
+        """
         whole = (...,)
         yield from blocks(grids.shape[2:], self.sides, tiles) if self.tiled else [(whole,) * 3]
 
     def encode(self, grids: np.ndarray) -> Tensor:
-        """Measured items with their channels first, on the device."""
+        """Encode measured items, (B, C, ...), and move them to the model's device."""
         codec = self.model.codec
         return codec.encode_measured(channels_back(grids, codec.channel_axis)).to(self.model.device)
 
     def decode(self, codec: ChannelCodec, x: Tensor, dtype: Any) -> np.ndarray:
-        """Items of that type, with their channels first."""
+        """Decode x by `codec` to an array of type `dtype`, (B, C, ...)."""
         items = replace(codec, dtype=np.dtype(dtype).name).decode(x)
         return channels_first(items, codec.channel_axis)

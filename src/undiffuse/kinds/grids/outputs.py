@@ -1,4 +1,4 @@
-"""Writing what was made from the user's own items, in their size and type and under their names."""
+"""Writing results for the user's own items, with those items' size, type and file names."""
 
 import os
 from collections import deque
@@ -19,7 +19,7 @@ from undiffuse.parts import ChannelCodec
 
 
 def contents_of(model: GridModel, codec: ChannelCodec, count: int) -> Contents:
-    """Describes `count` of the model's items, at the shape that `codec` has."""
+    """Describe `count` of the model's items for a file writer, at the shape that `codec` has."""
     return replace(codec.contents([], count), alpha=has_alpha(model))
 
 
@@ -29,7 +29,7 @@ def stems_of(items: Items, draws: int) -> list[str]:
 
 
 def _like(items: Items, codec: ChannelCodec, draws: int) -> Contents:
-    """Describes `draws` results for each of `items`, each like the first of those."""
+    """Describe `draws` results for each of `items`, with the first item's shape and type."""
     shape, several = items.shape_of(0), draws if draws > 1 else None
     endings = {Path(name).suffix.lower() for name in items.names or ()}
     return replace(
@@ -52,6 +52,7 @@ def _like(items: Items, codec: ChannelCodec, draws: int) -> Contents:
 
 
 def _as_uncertainty(contents: Contents, greatest: float) -> Contents:
+    """Describe maps of standard deviations in place of the values that `contents` describes."""
     metadata = contents.metadata and contents.metadata.of_deviations()
     files = tuple((name, own.of_deviations()) for name, own in contents.files)
     plain = replace(contents, black=[0.0], white=[greatest], alpha=False, profiles={})
@@ -65,7 +66,7 @@ def _deliver(
     codec: ChannelCodec,
     greatest_deviation: float | None = None,
 ) -> None:
-    """Write batches, (B, draws, ...). In a picture of deviations, the greatest is white."""
+    """Write batches, (B, draws, ...). In an image of uncertainty, the greatest value is white."""
     first = next(parts)
     stems, draws = stems_of(items, first.shape[1]), first.shape[1]
     contents = replace(_like(items, codec, draws), dtype=first.dtype.name, stems=stems)
@@ -85,17 +86,18 @@ def write_results(
     codec: ChannelCodec,
     draws: int,
 ) -> None:
-    """Several outputs of one pass, by name. That of "samples" has a second axis, of `draws`.
+    """Write several named outputs in one pass over `batches`.
 
-    The first is written as it is made. The others' batches wait on disk, so memory stays constant.
-    So do those of "uncertainty", whose greatest value must be known first.
+    The output "samples" has a second axis of length `draws`. The first output is written as it is
+    made, and the others' batches wait on disk, so memory stays constant. The output "uncertainty"
+    always waits, because its greatest value must be known first.
     """
     for name, path in paths.items():
         if formats.output_format(path) and not items.alike:
             raise InputError(f"The items differ in size, so {path} must be a folder.")
         formats.check(path, _like(items, codec, draws if name == "samples" else 1))
     streamed = next((name for name in paths if name != "uncertainty"), None)
-    with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:  # An error holds the maps.
+    with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:  # Files may still be mapped.
         files: dict[str, list[Path]] = {name: [] for name in paths if name != streamed}
 
         def with_draws(batch: Mapping[str, np.ndarray], name: str) -> np.ndarray:

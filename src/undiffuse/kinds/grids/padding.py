@@ -1,4 +1,4 @@
-"""Frames that are thinner than a denoiser's own items."""
+"""Padding frames that are smaller than a denoiser's own items along some axis."""
 
 from collections.abc import Sequence
 
@@ -9,18 +9,18 @@ from torch import Tensor
 from undiffuse.core import Denoiser, Level, Prediction
 from undiffuse.core.condition import Condition, Conditioning
 
-MOST_PADDED = 3  # Times a frame's own length: one mirror image on each side.
+MOST_PADDED = 3  # A frame grows to at most this many times its length: a mirror image on each side.
 
 
 class Padded(Denoiser):
-    """Denoise frames that are mirrored at their ends up to `sides`, and cut the estimate back."""
+    """A denoiser that pads frames to `sides` by reflection, and crops the estimate back."""
 
     def __init__(self, inner: Denoiser, sides: Sequence[int]) -> None:
         super().__init__(inner.span)
         self.inner, self.sides = inner, sides
 
     def forward(self, x: Tensor, level: Level, condition: Conditioning = None) -> Prediction:
-        """Predict the pair for frames x, `(B, C, *spatial)`. A condition's grids cover them."""
+        """Denoise frames x, `(B, C, *spatial)`. A condition's grids are padded with them."""
         lengths = x.shape[2:]
         lacking = np.subtract(self.sides, lengths).clip(0).tolist()
 

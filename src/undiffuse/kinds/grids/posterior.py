@@ -1,4 +1,4 @@
-"""Sampling items, given a linear measurement of them."""
+"""Sampling encoded items from noise, or from their posterior given some known values."""
 
 import torch
 from torch import Tensor
@@ -11,7 +11,7 @@ from undiffuse.sampling.posterior import Posterior, stirred
 
 
 def backward_passes(model: GridModel) -> int:
-    """Backward passes for each call of a `Posterior`."""
+    """Return how many backward passes each call of a `Posterior` may use for this model."""
     return 3 if model.codec.layout.spatial else min(8, model.codec.layout.size)
 
 
@@ -24,7 +24,7 @@ def solve_from_noise(
     steps: int | None,
     draws: Draws,
 ) -> Tensor:
-    """One encoded sample for each item of `like`."""
+    """Draw one encoded sample for each item of `like`, with the solver that posteriors use."""
     steps = steps or (32 if model.codec.layout.spatial else 100)
     levels = grid("auto", steps, model.config.sampler.span, model.schedule)
     x = denoiser.prior.colour(draws.normal(like), levels[0])

@@ -1,4 +1,4 @@
-"""Reading items for a model that exists."""
+"""Reading the user's items for a trained model, and checking that they suit it."""
 
 import warnings
 from dataclasses import replace
@@ -19,24 +19,24 @@ GridModel = ModelParts[ChannelCodec]
 
 
 def has_alpha(model: GridModel) -> bool:
-    """Whether the model was trained with `alpha`."""
+    """Return whether the model was trained with an alpha channel."""
     return model.config.origin.get("alpha", False)
 
 
 def learned_metadata(config: Config) -> Metadata | None:
-    """What the model's training file said of its axes and units, if anything."""
+    """Return the axes and units that the model's training file declared, or None."""
     stored = config.origin.get("metadata")
     return Metadata.from_stored(stored) if stored else None
 
 
 def lacks_channel(shape: tuple[int, ...], codec: ChannelCodec) -> bool:
-    """Whether items of `shape` are grey, and lack the axis of the codec's one channel."""
+    """Return whether items of `shape` are grey, and lack the codec's channel axis of size 1."""
     channels, *spatial = codec.layout.shape
     return channels == 1 and 2 <= len(shape) == len(spatial) < len(codec.shape)
 
 
 def with_channel(items: Items, codec: ChannelCodec) -> Items:
-    """The items, with that axis if they lack it."""
+    """Return the items with the codec's channel axis of size 1 added, if they all lack it."""
     arrays, axis = items.arrays, codec.channel_axis
     if axis is None or not all(lacks_channel(shape, codec) for _, shape in items.shapes()):
         return items
@@ -46,13 +46,16 @@ def with_channel(items: Items, codec: ChannelCodec) -> Items:
 
 
 def reading_keywords(config: Config[ChannelCodec]) -> dict[str, Any]:
-    """The keywords by which `read` takes a source's axes and variables as a model's were."""
+    """Return the keywords that make `read` take axes and variables as the model's training did."""
     channels, *spatial = config.codec.layout.shape
     return {"rank": len(spatial), "channels": channels, "learned": learned_metadata(config)}
 
 
 def require_own_variable(config: Config, data: Any, items: Items, key: str | None) -> None:
-    """Refuse another variable than the model's, unless `key` names it or it came as a DataArray."""
+    """Raise an InputError if the items are another variable than the model was trained on.
+
+    A variable that the user chose, by `key` or as a DataArray, is accepted.
+    """
     chosen = key or isinstance(data, Items) or (is_xarray(data) and hasattr(data, "variable"))
     if not chosen and items.metadata and (learned := learned_metadata(config)):
         require_same_variable(items.metadata, learned, items.origin, "the training data")
@@ -64,7 +67,7 @@ def _how(model: GridModel, reading: Reading) -> dict[str, Any]:
 
 
 def mark_or_refuse_gaps(model: GridModel, items: Items) -> Items:
-    """A model that was trained on gaps gets them as NaN, and for any other they are refused."""
+    """Mark missing values as NaN if the model was trained on gaps, and refuse them otherwise."""
     if not model.codec.incomplete:
         items.refuse_gaps()
         return items
@@ -75,21 +78,21 @@ def mark_or_refuse_gaps(model: GridModel, items: Items) -> Items:
 
 
 def read_frames(model: GridModel, data: Any, reading: Reading, labels: Any = "none") -> Items:
-    """Items at their own size, with any gaps."""
+    """Read items at their own size, and leave any missing values in them."""
     items = read(data, labels, reading.key, **_how(model, reading))
     require_own_variable(model.config, data, items, reading.key)
     return items
 
 
 def warn_of_notices(items: Items) -> Items:
-    """The items, once their notices are raised as warnings: for a job that has no notices."""
+    """Raise the items' notices as warnings, and return the items."""
     for notice in items.notices:
         warnings.warn(notice, stacklevel=2)
     return items
 
 
 def read_exactly(model: GridModel, data: Any, reading: Reading, labels: Any = "none") -> Items:
-    """Items of the model's shape. One trained with `size` resizes them as it did its own."""
+    """Read items that must have the model's shape. A model trained with `size` resizes them."""
     size, axis = model.config.origin.get("size"), model.config.origin.get("channel_axis", "auto")
     items = read(data, labels, reading.key, size, axis, **_how(model, reading))
     require_own_variable(model.config, data, items, reading.key)
@@ -104,7 +107,10 @@ def read_exactly(model: GridModel, data: Any, reading: Reading, labels: Any = "n
 
 
 def array_like_items(codec: ChannelCodec, values: Any, what: str, gaps: bool = False) -> np.ndarray:
-    """`values` as one array that is laid out as the model's items: finite, but for any `gaps`."""
+    """Return `values` as an array of the model's items, or raise an InputError about `what`.
+
+    All values must be finite, except that NaN is allowed with `gaps`.
+    """
     array = as_array(values, what.replace("The", "the"))
     if codec.channel_axis and lacks_channel(array.shape[1:], codec):
         array = np.expand_dims(array, codec.channel_axis)

@@ -27,7 +27,7 @@ from undiffuse.settings import Restoring
 def restore(
     model: GridModel, observed: Any, operator: Operator, std: float, settings: Restoring
 ) -> np.ndarray:
-    """Items x, given observed = operator(x) + std noise, in the data's units.
+    """Sample items x, given observed = operator(x) + std noise, all in the data's units.
 
     The codec must be linear: x = offset + scale * encoded.
     """

@@ -1,4 +1,4 @@
-"""The vectors or grids that go with training items."""
+"""Reading and encoding the `condition` of each training item: a vector or a grid."""
 
 from dataclasses import replace
 from functools import partial
@@ -23,7 +23,7 @@ from undiffuse.settings import Training
 
 
 def condition_axis(conditions: Items, data: Cropper) -> ChannelAxis:
-    """The channels' axis in a batch of the conditions that go with `data`."""
+    """Return the channel axis in a batch of the conditions that go with `data`."""
     shape, whole = conditions.shape_of(0), data.spatial(0)
     if conditions.channel_axis != "auto" and len(shape) > 1:
         return channel_axis(shape, conditions.channel_axis)
@@ -38,7 +38,7 @@ def condition_axis(conditions: Items, data: Cropper) -> ChannelAxis:
         return None
 
     def skew(axis: int) -> float:
-        """How far the grid that is left is from the data's proportions."""
+        """Return how far the other axes' proportions are from those of the data."""
         return round(float(np.ptp(np.log(np.delete(shape, axis - 1) / np.array(whole)))), 1)
 
     shorter = 1 if shape[0] < shape[-1] else len(shape)
@@ -46,7 +46,7 @@ def condition_axis(conditions: Items, data: Cropper) -> ChannelAxis:
 
 
 def _differ_in_time(first: Items, second: Items) -> bool:
-    """Whether both have a time for each item, and some pair is more than a step apart."""
+    """Return whether both have times, and some pair of items is more than a time step apart."""
     times = [items.metadata.times() if items.metadata else None for items in (first, second)]
     if times[0] is None or times[1] is None or len(first) < 2:
         return False
@@ -79,9 +79,15 @@ def read_paired_conditions(
 
 
 class TrainingConditions:
-    """One for each item of `data`, whose crops have size `spatial`. The codec of `init` is kept.
+    """The encoded condition of each training item.
 
-    Where the items have `gaps`, their grids may too, and those are interpolated.
+    Args:
+        data: The training items.
+        split: Which of the items are trained on, and which are held out.
+        spatial: The size of the items' crops.
+        settings: The settings of the run, with the source of the conditions.
+        init: The config of a model to fine-tune, whose codec of conditions is kept.
+        gaps: Whether the items have missing values. If so, gaps in their grids are interpolated.
     """
 
     def __init__(
@@ -127,5 +133,5 @@ class TrainingConditions:
                 )
 
     def __call__(self, rows: np.ndarray, corners: Corners) -> Condition:
-        """Of the items `rows`, which were cropped at `corners`."""
+        """Return the conditions of the items `rows`, which were cropped at `corners`."""
         return as_condition(self.codec.encode(self._cropper.at(rows, corners)), self._spatial)

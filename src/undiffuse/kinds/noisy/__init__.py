@@ -1,4 +1,4 @@
-"""Arrays that come with noise of a known or measured strength, and no clean counterpart."""
+"""The kind for noisy arrays, which is trained without their clean counterparts."""
 
 from undiffuse.kinds.noisy.kind import NoisyKind
 

@@ -1,4 +1,8 @@
-"""The codec of noisy arrays, which makes their noise even across channels and brightness."""
+"""The codec of noisy arrays, which equalises their noise across channels and brightness.
+
+One noise level then describes the data. The denoiser's span starts at that level, so that no solver
+asks for a lower one, which training never taught.
+"""
 
 import zlib
 from collections.abc import Iterable
@@ -14,12 +18,12 @@ from undiffuse.files.items import Items
 from undiffuse.kinds.grids.noise import Noise
 from undiffuse.parts import ChannelCodec
 
-FAINTEST = 0.25  # The least deviation of a signal that is assumed, against its noise.
-REMEMBERED = 256  # Items, of which a model keeps a fingerprint.
+FAINTEST = 0.25  # The signal's standard deviation is taken to be at least this times the noise's.
+REMEMBERED = 256  # The most training items of which a model keeps a fingerprint.
 
 
 def fingerprints(items: Items, rows: Iterable[int]) -> list[int]:
-    """For the first of `rows`, a checksum of the values at each item's centre, in any type."""
+    """Return checksums of the centres of the first items of `rows`, whatever their dtype."""
     sums = []
     for row in islice(rows, REMEMBERED):
         centre = tuple(slice(max(0, n // 2 - 8), n // 2 + 8) for n in items.shape_of(row))
@@ -29,16 +33,17 @@ def fingerprints(items: Items, rows: Iterable[int]) -> list[int]:
 
 @dataclass(frozen=True)
 class NoisyCodec(ChannelCodec):
-    """Items first go through `noise.stabilise`, and share one scale.
+    """A codec that applies `noise.stabilise`, and then one scale to all channels.
 
-    So a single level describes their noise. What it decodes, and `encode` takes, are clean items.
+    `encode` takes clean items and `decode` returns them. `encode_measured` takes noisy ones.
 
     Attributes:
+        noise: The noise of the training data.
         pedestal: Photons that are added before the transform, so that it is nearly linear where
             there are few. A mean of their roots would depend on how noisy they are.
         deviation: The noise's RMS after the transform, which a pedestal takes below 1.
-        seen: The `fingerprints` of the items that were trained on.
-        values_seen: How many values those items hold.
+        seen: The `fingerprints` of the training items.
+        values_seen: The number of values in the training items.
     """
 
     noise: Noise
@@ -51,7 +56,7 @@ class NoisyCodec(ChannelCodec):
     def around(
         plain: ChannelCodec, noise: Noise, grids: np.ndarray, pedestal: float = 0.0
     ) -> "NoisyCodec":
-        """`plain`, refitted to noisy examples, (N, C, ...), so that clean items have variance 1."""
+        """Refit `plain` to noisy examples, (N, C, ...), so that clean items have variance 1."""
         raised = noise.raised(pedestal)
         share = float(np.mean(noise.variance(grids) / raised.std(grids) ** 2)) if pedestal else 1.0
         values = raised.stabilise(grids, noisy=True).swapaxes(0, 1).reshape(len(plain.low), -1)

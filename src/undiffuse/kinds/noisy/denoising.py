@@ -1,4 +1,4 @@
-"""Denoising by a model that learned from noisy items."""
+"""Denoising by a model that was trained on noisy items."""
 
 from collections.abc import Iterator
 
@@ -15,7 +15,7 @@ BLOCK = 2**19  # Values of a frame that go through a network at once, besides a 
 
 
 class NoisyDenoise(Denoise):
-    """It knows how the model was trained, and on which items."""
+    """A denoising job that allows for how the model was trained, and on which items."""
 
     def inflation(self) -> float:
         codec = self.model.codec
@@ -23,7 +23,10 @@ class NoisyDenoise(Denoise):
         return 1 + THINNING**2 if codec.pedestal else 1.0
 
     def optimism(self) -> float:
-        """A least-squares fit of P parameters to N values takes P / N of their noise's variance."""
+        """Return P / N if the model was trained on these items, and otherwise 0.
+
+        A least-squares fit of P parameters to N values absorbs that fraction of their noise.
+        """
         codec = self.model.codec
         assert isinstance(codec, NoisyCodec)
         items = self._frames.items
@@ -33,7 +36,10 @@ class NoisyDenoise(Denoise):
 
 
 class FrameDenoise(NoisyDenoise):
-    """For a network without attention, which takes large blocks of a frame with no tiling."""
+    """A denoising job for a network without attention, which needs no tiling.
+
+    It takes large blocks of a frame, and averages over mirrored and shifted views of each.
+    """
 
     def _views(self) -> list[View]:
         axes = len(self.model.codec.layout.spatial)

@@ -1,4 +1,4 @@
-"""Learning from noisy items: SURE or recorruption at their own level, and a regression above it."""
+"""Recipes for noisy items: SURE or recorruption at their noise level, and regression above it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -20,27 +20,32 @@ from undiffuse.objectives.recorruption import (
 from undiffuse.parts.samplers import Sampler
 from undiffuse.recipes.base import Profile, Recipe
 
-# Of the further noise, over the data's own. Both are hand-set, by trials on photographs and
-# micrographs: a weaker one makes a noisier loss, and a stronger one a smoother estimate.
+# The added noise's strength, over that of the data's own. Both are hand-set, on photographs and
+# micrographs: weaker noise makes a noisier loss, and stronger noise a smoother estimate.
 ANTITHETIC, THINNING = 0.2, 0.7
-CROPS_SHARE = 0.875  # Of a batch of crops, that trains the data's own level.
+CROPS_SHARE = 0.875  # The fraction of a batch of crops that trains the data's own noise level.
 
 
 def clean_count(batch_size: int) -> int:
-    """How many items at the end of a batch are clean, if there are clean ones at all."""
+    """Return how many items at the end of a batch are clean, if the run has `clean` items."""
     return max(1, batch_size // 4)
 
 
 class SureRecipe(Recipe):
+    """The recipe for whole items with white Gaussian noise: Stein's unbiased risk estimate."""
+
     compilable = False
     smallest_batch = 4
 
     def lowest(self, data: Profile) -> float:
-        """Noisy items teach no level below their own, unless some clean ones come with them."""
+        """Return the lowest noise level to learn: the data's own, unless some items are clean."""
         return min(data.finest, data.noise_level / 10) if data.some_clean else data.noise_level
 
     def extras(self, denoiser: Head, own: float, least: float) -> tuple[Levels, Levels]:
-        """Of the noise that is added to noisy items, from `least` times their own; and to clean."""
+        """Return the distributions of the noise added to noisy items, and to clean ones.
+
+        The former starts at `least` times the data's `own` noise level.
+        """
         low, high = denoiser.span
         spans = (least * own, high), (low, 1.5 * own)
         above, below = (self.level_distribution(span, denoiser.prior) for span in spans)
@@ -54,13 +59,13 @@ class SureRecipe(Recipe):
 
 @dataclass(frozen=True)
 class RecorruptionRecipe(SureRecipe):
-    """For crops of large frames, and for noise that is correlated, patchy or of few photons.
+    """The recipe for crops, and for noise that is correlated, patchy or of few photons.
 
     Attributes:
-        lags: The noise's correlation.
+        lags: The noise's correlations at lags 1, 2 and so on, for each spatial axis.
         photons: How counts are encoded, if the noise is not nearly Gaussian.
         cropped: Whether the items are crops. Such a model is for denoising more than for sampling.
-        noiseless: Marks the values of encoded items that have no noise, if there are such.
+        noiseless: A function that marks the constant background of encoded items, if they have any.
     """
 
     lags: Lags = ()
@@ -69,7 +74,10 @@ class RecorruptionRecipe(SureRecipe):
     noiseless: Callable[[Tensor], Tensor] | None = None
 
     def sampler(self, data: Profile) -> Sampler:
-        """Sampling has even, independent noise, and ends where that outweighs the data's own."""
+        """Return the sampler, which ends early for correlated noise or few photons.
+
+        A sampler's noise is white and Gaussian, so it stops while that outweighs the data's own.
+        """
         sampler = super().sampler(data)
         low, high = sampler.span
         if data.some_clean or not (self.lags or self.photons):

@@ -1,4 +1,7 @@
-"""Vectors with a condition: as a rule, a simulator's parameters given what it made."""
+"""The kind for vectors with a condition, as in simulation-based inference.
+
+As a rule the vectors are a simulator's parameters, and the condition is the observation it made.
+"""
 
 from undiffuse.kinds.posterior.kind import PosteriorKind
 

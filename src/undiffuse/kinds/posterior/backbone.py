@@ -1,4 +1,4 @@
-"""The default for vectors with a condition."""
+"""The default backbone for vectors with a condition."""
 
 from torch import nn
 
@@ -12,8 +12,8 @@ from undiffuse.kinds.posterior.network import InferenceNetwork
 class InferenceBackbone(MLPBackbone):
     """An MLP behind an encoder that suits the condition.
 
-    Its width is at most about the root of the count of items. On trial simulators, a wider one
-    learned them by heart before it learned the posterior.
+    Its width is at most about the square root of the number of simulations. In trials, a wider
+    network memorised the simulations before it learned the posterior.
     """
 
     name = "inference"

@@ -1,7 +1,7 @@
-"""Whether posteriors are as wide as they should be, by simulations that they did not learn from.
+"""Simulation-based calibration: testing the width of posteriors on unseen simulations.
 
-If they are right, a simulation's true parameters are like one more sample for its observation. So
-the truth's rank among the samples is uniform: by each parameter (Talts et al. 2018,
+If the posteriors are right, a simulation's true parameters are like one more sample for its
+observation. So the truth's rank among the samples is uniform: by each parameter (Talts et al. 2018,
 arXiv:1804.06788), and by density, which is the expected coverage of Hermans et al. 2022,
 arXiv:2110.06581. The density here is from the distance to a point's nearest neighbours.
 """
@@ -21,7 +21,8 @@ from undiffuse.report.page import Element, Figure, Section
 from undiffuse.report.sets import Sets
 from undiffuse.report.verdict import Conclusion
 
-DRAWS, MOST_SIMULATIONS, SHOWN = 100, 500, 1000
+DRAWS, MOST_SIMULATIONS = 100, 500  # The default samples for each simulation, and simulations.
+SHOWN = 1000  # The samples in the report's corner plot.
 LEVEL, LEVELS, BINS, MOST_CHARTED = 0.9, np.arange(1, 20) / 20, 10, 6
 ADVICE = {
     "overconfident": "Posteriors are too narrow or misplaced: add simulations, keep some held out, "
@@ -33,14 +34,14 @@ ADVICE = {
 
 
 def _sparseness(points: np.ndarray) -> np.ndarray:
-    """Each point's mean distance to its nearest others, in one simulation's (K, P)."""
+    """Return each point's mean distance to its nearest neighbours, among points (K, P)."""
     x = torch.from_numpy(points / points.std(0).clip(1e-300))
     distances = torch.cdist(x, x, compute_mode="donot_use_mm_for_euclid_dist")
     return distances.topk(2 + len(x) // 10, largest=False).values.mean(1).numpy()
 
 
 class Regions:
-    """The credible regions of samples, (K, N, P), of the posteriors of N truths, (N, P)."""
+    """The credible regions of N posteriors, from their samples, (K, N, P), and truths, (N, P)."""
 
     def __init__(self, samples: np.ndarray, truth: np.ndarray) -> None:
         self._samples, self._truth = samples, truth
@@ -118,6 +119,8 @@ def calibration(sets: Sets) -> Section:
 
 
 class CalibrationReport(Comparison):
+    """A report whose verdict opens with the calibration of the posteriors."""
+
     def conclude(self, figures: dict[str, Any], faults: list[str]) -> Conclusion:
         usual, statement = super().conclude(figures, faults), figures["calibration"]["statement"]
         return usual._replace(verdict=f"The posteriors' {statement} {usual.verdict}")

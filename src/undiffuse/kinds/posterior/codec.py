@@ -1,4 +1,4 @@
-"""The codec of parameters, which keeps them within their bounds."""
+"""The codec of a simulator's parameters, which keeps samples within the prior's bounds."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,15 +10,15 @@ from torch import Tensor
 from undiffuse.kinds.array.codec import ArrayCodec
 
 Bounds = tuple[float | None, float | None]
-ABRUPT = (
-    2.2  # For a uniform the ratio is about 1, and for a Gaussian about 4, or less in few draws.
-)
+# The most room that the outermost values take up at an abrupt end, over that of as many beside
+# them. For a uniform the ratio is about 1, and for a Gaussian about 4, or less in few draws.
+ABRUPT = 2.2
 
 
 def _lower_bound(values: np.ndarray) -> float | None:
-    """Of sorted values: the least, if their density ends abruptly there; or 0, if they keep to it.
+    """Return the lower bound of sorted values, or None if they show none.
 
-    An end is abrupt if the outermost values take up little more room than as many beside them.
+    It is their least value if their density ends abruptly there, or else 0 if they keep just above.
     """
     count = min(50, len(values) // 5)
     outer, inner = np.diff(values[[0, count, 2 * count]])
@@ -28,7 +28,10 @@ def _lower_bound(values: np.ndarray) -> float | None:
 
 
 def bounds_of(values: np.ndarray) -> Bounds:
-    """Those of one parameter's prior, as far as its draws show them. A share stays below 1."""
+    """Return the lower and the upper bound of a parameter's prior, as its draws show them.
+
+    Either is None if there is no sign of it. Values that keep just below 1 get that as their bound.
+    """
     values = np.sort(values[~np.isnan(values)].astype(np.float64))
     if len(values) < 2:
         return None, None
@@ -40,7 +43,7 @@ def bounds_of(values: np.ndarray) -> Bounds:
 
 @dataclass(frozen=True)
 class ParameterCodec(ArrayCodec):
-    """A sample that passes a bound is reflected in it.
+    """An array codec that reflects samples at the bounds of the prior.
 
     A model smooths the prior's edge, and what it moves out is what it lacks inside. So this is the
     boundary correction of Schuster 1985, doi:10.1080/03610928508828965.

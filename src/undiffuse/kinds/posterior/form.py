@@ -1,4 +1,4 @@
-"""Whether an observation is a vector, a series or an image, or a set of trials."""
+"""Detecting whether an observation is a vector, a grid or a set of repeated trials."""
 
 import math
 from collections.abc import Iterator
@@ -14,16 +14,20 @@ from undiffuse.errors import InputError
 from undiffuse.parts.layout import Layout
 
 # All are hand-set.
-SHORTEST_GRID, MOST_CHANNELS, MOST_IN_A_TRIAL = 32, 8, 16
-FEWEST_TESTED, MOST_TESTED, MOST_PAIRED = 200, 2**19, 32  # Simulations; values; values of one.
+SHORTEST_GRID = 32  # An observation with fewer values is a vector.
+MOST_CHANNELS, MOST_IN_A_TRIAL = 8, 16  # The most channels of a grid, and values of a trial.
+FEWEST_TESTED, MOST_TESTED = 200, 2**19  # The fewest simulations and most values to test order on.
+MOST_PAIRED = 32  # The test multiplies all pairs of values in observations up to this size.
 
 
 @dataclass(frozen=True)
 class ObservationForm:
-    """An observation is reshaped to `shape`, whose channels are first, or with `last` last.
+    """The arrangement of an observation's values, and the encoder that suits it.
 
     Attributes:
         encoder: "vector", "grid" or "trials".
+        shape: The shape to which an observation is reshaped.
+        last: Whether the channels are the last axis of `shape`, and not the first.
     """
 
     encoder: str
@@ -31,12 +35,13 @@ class ObservationForm:
     last: bool = False
 
     def arranged(self, batch: Tensor) -> Tensor:
-        """With channels first: (B, C, *spatial)."""
+        """Reshape a batch of observations to (B, C, *spatial)."""
         x = batch.reshape(-1, *self.shape)
         return x.movedim(-1, 1) if self.last else x
 
     @property
     def layout(self) -> Layout:
+        """The channels and the spatial size of an arranged observation."""
         channels, *spatial = (self.shape[-1], *self.shape[:-1]) if self.last else self.shape
         return Layout(channels, tuple(spatial))
 
@@ -55,7 +60,10 @@ def _normal_scores(x: np.ndarray, axis: int) -> np.ndarray:
 
 
 def _statistics(x: np.ndarray) -> np.ndarray:
-    """Of (N, C, trials): each value and its square, and products between trials."""
+    """Return statistics of x, (N, C, trials), that depend on the order of the trials.
+
+    They are each value, its magnitude, and products between trials.
+    """
     flat, parts = x.reshape(len(x), -1), []
     for z in x, abs(x) - 0.8:
         parts.append(z)
@@ -69,7 +77,7 @@ def _statistics(x: np.ndarray) -> np.ndarray:
 
 
 def exchangeable(parameters: np.ndarray, x: np.ndarray) -> bool:
-    """Whether shuffling each simulation's trials, (N, C, trials), changes nothing.
+    """Test whether shuffling each simulation's trials, (N, C, trials), changes nothing.
 
     If so, the change in any statistic of x is uncorrelated with any function of the parameters.
     This tests many such pairs, and errs toward no: about once in a hundred.
@@ -86,7 +94,7 @@ def exchangeable(parameters: np.ndarray, x: np.ndarray) -> bool:
 
 
 def _trials(shape: tuple[int, ...]) -> Iterator[ObservationForm]:
-    """The ways to read it as trials, those with the most first."""
+    """Yield the ways to read an observation of `shape` as trials, those with most trials first."""
     size = math.prod(shape)
     if len(shape) == 2:
         options = [ObservationForm("trials", shape, True), ObservationForm("trials", shape)]
@@ -98,7 +106,7 @@ def _trials(shape: tuple[int, ...]) -> Iterator[ObservationForm]:
 
 
 def _grid(shape: tuple[int, ...]) -> ObservationForm:
-    """A short axis at either end holds the channels."""
+    """Read an observation of `shape` as a grid. A short axis at either end holds the channels."""
     shortest = min(shape[0], shape[-1])
     if len(shape) > 4:
         raise InputError(f"A grid has up to three axes and channels, and `condition` has {shape}.")
@@ -108,13 +116,16 @@ def _grid(shape: tuple[int, ...]) -> ObservationForm:
 
 
 def _is_even(examples: np.ndarray) -> bool:
-    """Whether neighbouring values of a vector are on one scale, as those of a series are."""
+    """Return whether neighbouring values of a vector have one scale, as those of a series do."""
     spread = np.log(np.ptp(np.quantile(examples, [0.05, 0.95], 0), 0) + 1e-30)
     return bool(np.quantile(abs(np.diff(spread)), 0.75) < 0.3)
 
 
 def find_form(parameters: np.ndarray, examples: np.ndarray, wanted: str | None) -> ObservationForm:
-    """From simulations, (N, P) and (N, ...), unless the encoder is stated."""
+    """Choose the form from parameters, (N, P), and their observations, (N, ...).
+
+    `wanted` is the encoder that the user stated, if any.
+    """
     shape = tuple(side for side in examples.shape[1:] if side > 1) or (1,)
     size, x = math.prod(shape), torch.from_numpy(examples.astype(np.float64))
     vector = ObservationForm("vector", (size,))

@@ -1,8 +1,8 @@
-"""Noise on observations, against learning them by heart.
+"""Augmenting observations with noise, so that the network does not memorise them.
 
-A network soon tells each simulation by the noise in its many values. Further noise prevents that
-(Rothfuss et al. 2019, arXiv:1907.08982). Here the network is told its deviation, which is 0 in
-sampling, so posteriors do not come out wider for it.
+A network soon recognises each simulation by the noise in its many values. Further noise prevents
+that (Rothfuss et al. 2019, arXiv:1907.08982). Here the network is told the strength of that noise,
+which is 0 in sampling, so posteriors do not come out wider for it.
 """
 
 from dataclasses import dataclass, replace
@@ -13,13 +13,20 @@ from torch import Tensor
 from undiffuse.core import Condition, Part
 from undiffuse.parts.batches.augmentation import Augmentation
 
-FEWEST_VALUES = 8  # Fewer tell no simulation apart.
-STRONGEST = 0.8  # The deviation for 1,000 simulations or fewer. It is hand-set.
+FEWEST_VALUES = 8  # An observation with fewer values cannot identify its simulation.
+STRONGEST = 0.8  # The greatest standard deviation, for 1,000 simulations or fewer. Hand-set.
 
 
 @dataclass(frozen=True)
 class Jitter(Augmentation):
-    """A transform is a share of the greatest deviation, and then standard noise for each value."""
+    """An augmentation that adds Gaussian noise of a random strength to each observation.
+
+    A drawn transform holds that strength, from 0 to 1, and then standard noise for each value.
+
+    Attributes:
+        values: The number of values in an observation.
+        simulations: The number of training simulations. More of them get weaker noise.
+    """
 
     values: int
     simulations: int

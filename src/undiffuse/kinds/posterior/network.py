@@ -1,4 +1,4 @@
-"""A network for a simulator's parameters, given what it made."""
+"""The network for a simulator's parameters, with its encoders of observations."""
 
 import math
 
@@ -9,15 +9,15 @@ from torch.nn.functional import silu
 from undiffuse.nets.layers import by_name
 from undiffuse.nets.mlp import MLP
 
-SUMMARY = 32  # The numbers that a learned encoder gives. All sizes here are hand-set.
-MOST_CORRELATED = 8
+SUMMARY = 32  # The length of a learned summary. All sizes here are hand-set.
+MOST_CORRELATED = 8  # Trials with more values get no correlations in their summary.
 
 
 class TrialsEncoder(nn.Module):
-    """A summary of trials that no order changes: (B, C, trials) to (B, size).
+    """A permutation-invariant summary of repeated trials: (B, C, trials) to (B, size).
 
-    It is their means, log deviations and correlations, beside the mean of learned features of each,
-    as in Deep Sets (Zaheer et al. 2017, arXiv:1703.06114).
+    It holds their means, standard deviations and correlations, and the mean of learned features of
+    each trial, as in Deep Sets (Zaheer et al. 2017, arXiv:1703.06114).
     """
 
     pairs: Tensor
@@ -80,7 +80,7 @@ class InferenceNetwork(nn.Module):
         width: The hidden width.
         blocks: The number of residual blocks.
         observed: The observation's channels, and then the sizes of any axes.
-        unordered: Whether its one axis counts trials.
+        unordered: Whether the observation's one axis counts trials.
         classes: The number of classes, or 0 for no label.
         aimed: Whether it takes a flow map's `gap`.
         transform: The size of an augmentation's vector, or 0 for none.
@@ -109,7 +109,7 @@ class InferenceNetwork(nn.Module):
         self.mlp = MLP(size, width, blocks, classes, aimed, told, size + told)
 
     def summarise(self, vector: Tensor) -> Tensor:
-        """In sampling, neighbours with one observation share its summary."""
+        """Encode observations. In sampling on a CPU, equal neighbours share one encoding."""
         if self.encoder is None:
             return vector
         x, given = vector[:, :-1].unflatten(1, self.observed), vector[:, -1:]
@@ -130,7 +130,7 @@ class InferenceNetwork(nn.Module):
         vector: Tensor | None = None,
         transform: Tensor | None = None,
     ) -> Tensor:
-        """As `MLP`. `vector` is the flattened observation and its flag."""
+        """Run the MLP on x. `vector` is the flat observation, and a flag that it is given."""
         label, vector, _ = by_name(label, vector, None)
         summary = (
             x.new_zeros(x.shape[0], self.summary) if vector is None else self.summarise(vector)

@@ -1,4 +1,4 @@
-"""The codec of what a simulator makes, whose values may span many orders of magnitude."""
+"""The codec of a simulator's observations, whose values may span many orders of magnitude."""
 
 import math
 from dataclasses import dataclass
@@ -12,12 +12,13 @@ from undiffuse.kinds.posterior.form import ObservationForm
 from undiffuse.parts import ChannelCodec
 from undiffuse.parts.layout import Layout
 
-MOST_USED, GAIN = 2**13, 0.15  # Values of a channel; and the nats that a curve must gain.
-STRAIGHT = 30  # A width of this many deviations bends only outliers.
+MOST_USED = 2**13  # The most values of a channel that a curve is fitted to.
+GAIN = 0.15  # The log-likelihood, in nats a value, that a curve must gain over a straight line.
+STRAIGHT = 30  # A width of this many standard deviations bends only outliers.
 
 
 def _curve(values: np.ndarray) -> tuple[float, float]:
-    """The centre and the width under which the values are likeliest Gaussian (Box and Cox 1964).
+    """Return the asinh centre and width that make the values most Gaussian (Box and Cox 1964).
 
     No width is below the common distance between distinct values, or ties would ask for none.
     """
@@ -41,10 +42,14 @@ def _curve(values: np.ndarray) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class ObservationCodec(ChannelCodec):
-    """encoded = (asinh((value - centre) / width) - offset) / scale, by channel, and flattened.
+    """A codec that compresses and standardises each channel, and flattens the observation.
+
+        encoded = (asinh((value - centre) / width) - offset) / scale
 
     Attributes:
         form: How an observation is arranged, and so which encoder it gets.
+        centre: The centre of each channel's asinh curve.
+        width: The width of each channel's asinh curve.
     """
 
     form: ObservationForm
@@ -53,7 +58,7 @@ class ObservationCodec(ChannelCodec):
 
     @classmethod
     def of(cls, examples: np.ndarray, form: ObservationForm) -> Self:
-        """Fitted to finite observations."""
+        """Fit a codec to finite observations, (N, ...)."""
         grids = form.arranged(torch.from_numpy(examples.astype(np.float64))).numpy()
         channels = grids.swapaxes(0, 1).reshape(grids.shape[1], -1)
         used = np.random.default_rng(0).permutation(channels.shape[1])[:MOST_USED]
@@ -89,7 +94,7 @@ class ObservationCodec(ChannelCodec):
         return self.encode_traced(torch.from_numpy(batch.astype(np.float64))).float()
 
     def strangeness(self, batch: np.ndarray) -> float:
-        """How far the furthest value lies outside those of training, in encoded deviations."""
+        """Return how far any value lies outside the training range, in encoded units."""
         encoded = self.encode(batch).reshape(len(batch), len(self.low), -1).numpy()
         ends = np.arcsinh((np.array([self.low, self.high]) - self.centre) / self.width)
         low, high = ((ends - self.offset) / self.scale)[..., None]

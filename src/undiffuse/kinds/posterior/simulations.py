@@ -1,4 +1,4 @@
-"""Pairs of parameters and observations, without the simulations that failed."""
+"""Reading pairs of parameters and observations, without the simulations that failed."""
 
 from dataclasses import replace
 from functools import partial
@@ -14,10 +14,11 @@ from undiffuse.parts.batches.cropper import Cropper
 from undiffuse.parts.generation.conditions import read_condition
 from undiffuse.parts.generation.matching import CONDITION_METADATA
 
-FEWEST = 2
+FEWEST = 2  # The fewest simulations that must have succeeded.
 
 
 def rows_of(items: Items, rows: np.ndarray) -> np.ndarray:
+    """Gather the items `rows` into one array."""
     return Cropper(items).at(rows, None)
 
 
@@ -27,9 +28,10 @@ def _kept(items: Items, rows: np.ndarray) -> Items:
 
 
 def drop_failed(parameters: Items, source: Any, keys: dict[str, Any]) -> tuple[Items, Items]:
-    """Both, less the rows whose observation has NaN or infinity. `keys` are a run's settings.
+    """Read the observations in `source`, and return parameters and observations that succeeded.
 
-    The posterior for an observation that did not fail is the same without them.
+    A simulation failed if its observation has NaN or infinity. The posterior for an observation
+    that did not fail is the same without such simulations. `keys` are the run's settings.
     """
     stored = keys.get(CONDITION_METADATA)
     how: dict[str, Any] = {"learned": stored and Metadata.from_stored(stored), "like": parameters}

@@ -7,12 +7,12 @@ from undiffuse.core.condition import Conditioning
 
 
 class Widened(Denoiser):
-    """A denoiser whose every mode is `factor` times as wide.
+    """A denoiser whose every mode is `factor` times as wide as that of `inner`.
 
         clean = inner's clean at (alpha, sigma / factor)
 
-    A Gaussian's estimate depends only on its deviation over sigma, so for modes that are Gaussian
-    and apart this is exact. Scaling samples around their mean would move the modes instead.
+    A Gaussian's estimate depends only on its standard deviation over sigma, so this is exact for
+    separate Gaussian modes. Scaling samples around their mean would move the modes instead.
     """
 
     def __init__(self, inner: Denoiser, factor: float) -> None:

@@ -1,4 +1,4 @@
-"""Filling the gaps in clean arrays, with draws that are as wide as their errors."""
+"""Filling the gaps in arrays without noise, with samples whose spread is calibrated."""
 
 from functools import cached_property
 from typing import Any
@@ -22,7 +22,7 @@ from undiffuse.kinds.grids.posterior import solve_from_noise
 from undiffuse.parts import ModelParts
 from undiffuse.settings import Filling
 
-STEPS = 16  # For grids.
+STEPS = 16  # The default number of sampling steps for items on a grid.
 
 
 def first_guess_of(denoiser: Denoiser) -> LowRankGuess:
@@ -33,7 +33,7 @@ def first_guess_of(denoiser: Denoiser) -> LowRankGuess:
 
 @torch.no_grad()
 def mean_in_gaps(denoiser: Denoiser, y: Tensor, known: Tensor, condition: Condition) -> Tensor:
-    """Return the mean of encoded items, (B, ...), given y where that is `known`."""
+    """Predict the mean of encoded items, (B, ...), given y where `known`, in one network call."""
     condition |= Condition(cells=Part(y, known)) | Condition.of(gaps=~known)
     return denoiser(y, Level.of(1.0, 1.0), condition).clean
 
@@ -47,14 +47,17 @@ def sample_in_gaps(
     steps: int | None,
     draws: Draws,
 ) -> Tensor:
-    """Return the network's own, uncalibrated sample of items, given y where that is `known`."""
+    """Draw the network's uncalibrated sample of encoded items, given y where `known`.
+
+    The model must have been trained on gaps. Other models use `sample_given`.
+    """
     steps = steps or (STEPS if y.ndim > 2 else None)
     condition |= Condition(cells=Part(y, known))
     return solve_from_noise(model, denoiser, y, condition, steps, draws)
 
 
 class Inpainting(Fill):
-    """Filling by a model of complete items, with any noise that calibration found to be lacking."""
+    """Inpainting by a model of complete items, with any noise that calibration found lacking."""
 
     model: ModelParts[ArrayCodec]
 
@@ -68,9 +71,9 @@ class Inpainting(Fill):
 
 
 class IncompleteFill(Fill):
-    """Filling by a model that was trained on gaps, and so can be told what is known.
+    """Filling by a model that was trained on gaps, whose network is told the known values.
 
-    Without `draws`, a gap gets its mean, in one call. Land is left as it is.
+    Without `draws`, each gap gets its mean, in one network call. Permanent gaps stay missing.
     """
 
     model: ModelParts[ArrayCodec]

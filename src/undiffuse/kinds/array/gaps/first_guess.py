@@ -1,4 +1,4 @@
-"""A Gaussian of low rank, which is fitted around gaps and gives a first guess at them."""
+"""A first guess at missing values, from principal components that are fitted around gaps."""
 
 import math
 
@@ -7,13 +7,14 @@ from torch import Tensor, nn
 
 from undiffuse.parts.batches.spreading import spread
 
-# All hand-set. A pattern needs ITEMS_EACH items, or it would hold single items' own detail.
+# All hand-set. A principal component needs ITEMS_EACH items, or it would hold single items' detail.
+# MOST_STORED limits the values in all components.
 MOST_PATTERNS, MOST_STORED, ITEMS_EACH = 24, 2**22, 4
-ROUNDS, RIDGES = 4, (1e-4, 1e-3, 1e-2, 1e-1, 1e3)
+ROUNDS, RIDGES = 4, (1e-4, 1e-3, 1e-2, 1e-1, 1e3)  # Rounds of fitting, and ridges to try.
 
 
 class LowRankGuess(nn.Module):
-    """The data's mean and its leading principal components P, each scaled by its deviation.
+    """The data's mean and leading principal components P, each times its standard deviation.
 
     Given the values x at some places M, an item is guessed by ridge regression on P, and what that
     leaves is interpolated:
@@ -29,8 +30,8 @@ class LowRankGuess(nn.Module):
         shape: The shape of an item.
 
     Attributes:
-        sd: The deviation of the items from their mean.
-        left: That of `guess` from the values that it was not given.
+        sd: The standard deviation of the items around their mean.
+        left: The RMS error of `guess` at values that it was not given.
     """
 
     mean: Tensor
@@ -49,7 +50,7 @@ class LowRankGuess(nn.Module):
             self.register_buffer(name, torch.ones(()))
 
     def forward(self, x: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
-        """`fit` and `guess`, for items x, (B, ...), that count only where they are `known`."""
+        """Return `fit` and `guess` for items x, (B, ...), from their `known` values alone."""
         basis, counts = self.components, known.flatten(1).sum(1)[:, None, None]
         ridge = self.ridge * counts.clamp(min=1) * torch.eye(len(basis), device=x.device)
         gram = (basis * known.flatten(1)[:, None]) @ basis.T + ridge
@@ -75,9 +76,9 @@ class LowRankGuess(nn.Module):
 
     @staticmethod
     def fit(items: Tensor, holes: Tensor) -> "LowRankGuess":
-        """Of items, (N, ...), with NaN at their gaps.
+        """Fit a first guess to items, (N, ...), that have NaN at their gaps.
 
-        The ridge is the one that best guesses the `holes` of every fifth item, by a fit without it.
+        The ridge is chosen by validation: every fifth item is left out, and its `holes` guessed.
         """
         patterns, known = LowRankGuess(tuple(items.shape[1:])), ~items.isnan()
         tried = torch.arange(len(items)) % 5 == 4

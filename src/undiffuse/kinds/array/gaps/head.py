@@ -1,4 +1,4 @@
-"""A head for items of which only some values are there."""
+"""The head for items with missing values, and the marginal denoiser of the values present."""
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,7 @@ from undiffuse.core.level import Level, Prediction, per_item
 from undiffuse.core.spectrum import Spectrum
 from undiffuse.kinds.array.gaps.first_guess import LowRankGuess
 
-COPIES = 3  # Times the data's channels, which the network takes and gives.
+COPIES = 3  # The network takes and gives this many times the data's channels.
 
 
 class IncompleteHead(Head):
@@ -18,7 +18,7 @@ class IncompleteHead(Head):
 
     The condition's `cells` are known, its `gaps` are hidden, and of the rest x holds a noisy copy.
     Wherever a value is known or hidden, x is not looked at. `LowRankGuess` makes a guess g from the
-    known values, whose error has the deviation sd. With R = alpha^2 sd^2 + sigma^2,
+    known values, whose RMS error is sd. With R = alpha^2 sd^2 + sigma^2,
 
         F, H   = network((x - alpha g) / sqrt(R) where noisy, g, known - hidden)
         clean  = g + (alpha sd^2 / R) (x - alpha g) + (sigma sd / sqrt(R)) F    where noisy
@@ -32,7 +32,7 @@ class IncompleteHead(Head):
         network: A module called as `network(x, time)`, with three times the data's channels.
         span: The range of sigma / alpha that it knows.
         prior: The Gaussian that stands in for the data at the top of `span`.
-        gaussian: A fit to the data.
+        gaussian: The first guess, fitted to the data.
         void: Booleans in an item's shape, true where no item has a value. There, clean = g.
     """
 
@@ -48,7 +48,7 @@ class IncompleteHead(Head):
     def forward(
         self, x: Tensor, level: Level, condition: Conditioning = None, **aim: Tensor
     ) -> Prediction:
-        """The pair for x: (B, ...). It needs sigma > 0."""
+        """Predict the clean items and the noise for x, (B, ...). Sigma must be above 0."""
         given, (alpha, sigma) = Condition.read(condition), level.like(x)
         patterns = self.gaussian
         hidden = (self.void | given.gaps.values if given.gaps else self.void).expand_as(x)
@@ -71,7 +71,7 @@ class IncompleteHead(Head):
 class Marginal(Denoiser):
     """The denoiser of the values that are `present`, as a vector. The others are hidden.
 
-    A likelihood under it is that of those values alone.
+    Its likelihood is the marginal likelihood of the values that are present.
 
     Args:
         inner: The denoiser of whole items.
@@ -85,7 +85,7 @@ class Marginal(Denoiser):
         self.inner, self.present = inner, present
 
     def forward(self, x: Tensor, level: Level, condition: Conditioning = None) -> Prediction:
-        """The pair for x: (B, values that are present)."""
+        """Predict the clean values and the noise for x, (B, values that are present)."""
         whole = x.new_zeros(len(x), *self.present.shape)
         whole[:, self.present] = x
         given = Condition.read(condition) | Condition.of(gaps=~self.present.expand_as(whole))

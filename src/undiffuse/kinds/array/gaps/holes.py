@@ -1,4 +1,4 @@
-"""Hiding known values, to see how well they are filled."""
+"""Hiding known values in artificial holes, to measure how well they are filled."""
 
 from typing import NamedTuple
 
@@ -9,11 +9,17 @@ from torch import Tensor
 from undiffuse.core import Draws
 from undiffuse.kinds.array.gaps.loss import random_holes
 
-FEWEST_HIDDEN = 0.005  # The share of the values that borrowed gaps must hide, to serve. Hand-set.
+FEWEST_HIDDEN = 0.005  # Borrowed gaps must hide this fraction of the values. Hand-set.
 
 
 class Holes(NamedTuple):
-    """Items, (B, C, ...), on the CPU. What is neither `known` nor `cut` is a true gap, and is 0."""
+    """Items on the CPU, in which some known values are hidden.
+
+    Attributes:
+        truth: The items, (B, C, ...), with 0 at their true gaps.
+        known: A mask of the values that a model is given.
+        cut: A mask of the hidden values. A true gap is neither `known` nor `cut`.
+    """
 
     truth: Tensor
     known: Tensor
@@ -21,16 +27,17 @@ class Holes(NamedTuple):
 
     @property
     def given(self) -> tuple[Tensor, Tensor]:
-        """The known values with 0 between them, and where they are."""
+        """What a model is given: the known values with 0 between them, and their mask."""
         return self.truth * self.known, self.known
 
     @staticmethod
     def like(gaps: Tensor, items: Tensor, seed: list[int], share: float = 1.0) -> "Holes":
-        """Cut holes in a `share` of the items, which have NaN at their gaps, in others' shapes.
+        """Cut holes shaped like `gaps`, (N, C, ...), in a `share` of the items.
 
-        Each gets a third of the width of one of the `gaps`, (N, C, ...), so that it stays nearly as
-        easy as it was. Borrowing clouds is from Beckers, Barth and Alvera-Azcárate 2006,
-        doi:10.5194/os-2-183-2006. If that hides next to nothing, random blobs stand in.
+        The items have NaN at their own gaps. Each gets a third of the width of one mask of `gaps`,
+        so that it stays nearly as easy as it was. Borrowing clouds is from Beckers, Barth and
+        Alvera-Azcárate 2006, doi:10.5194/os-2-183-2006. If that hides next to nothing, random blobs
+        are cut instead.
         """
         count, width, present = len(items), items.shape[-1], ~items.isnan()
         rng, shape = np.random.default_rng(seed), (count, *[1] * (items.ndim - 2), -1)

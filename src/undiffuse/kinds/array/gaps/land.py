@@ -1,4 +1,4 @@
-"""Where the places that are missing in every item lie, in data that a model is given."""
+"""Locating a model's permanent gaps, such as land in ocean data, in the data it is given."""
 
 from dataclasses import replace
 
@@ -14,7 +14,7 @@ from undiffuse.parts.batches.cropper import Cropper
 
 
 def _cells(own: np.ndarray, given: np.ndarray) -> np.ndarray | None:
-    """The cell of `own` at each coordinate `given`, if all have one."""
+    """Return the index in `own` of each coordinate `given`, or None if one has no match."""
     order = np.argsort(own)
     cells = order[np.interp(given, own[order], np.arange(len(own))).round().astype(int)]
     near = np.abs(own[cells] - given.astype(float)) <= np.ptp(own) / len(own) / 4
@@ -22,7 +22,7 @@ def _cells(own: np.ndarray, given: np.ndarray) -> np.ndarray | None:
 
 
 def _training_cells(model: ModelParts[ArrayCodec], cropper: Cropper) -> list[np.ndarray] | None:
-    """For each axis of the items, its cells in the training grid; or None for another grid.
+    """Return each axis's cell indices in the training grid, or None for another grid.
 
     Without coordinates, an axis of the same length is taken to be the same.
     """
@@ -40,7 +40,10 @@ def _training_cells(model: ModelParts[ArrayCodec], cropper: Cropper) -> list[np.
 
 
 def require_own_grid(model: ModelParts[ArrayCodec], items: Items) -> None:
-    """A model of whole fields with land knows each place, and cannot take others for them."""
+    """Raise an InputError if the items' coordinates differ from those of the training data.
+
+    This concerns only a model of whole fields with permanent gaps, which has learned each place.
+    """
     if model.crop or not model.codec.void or items.shape_of(0) != model.codec.shape:
         return
     cells = _training_cells(model, Cropper(items, model.codec.channel_axis))
@@ -52,13 +55,20 @@ def require_own_grid(model: ModelParts[ArrayCodec], items: Items) -> None:
 
 
 def without_permanent_gaps(model: ModelParts[ArrayCodec]) -> ModelParts[ArrayCodec]:
-    """The model with a codec that blanks nothing, for a job that keeps its input's own gaps."""
+    """Return the model with a codec that sets no value to NaN when it decodes.
+
+    Filling and denoising use this, as they keep the gaps of their own input.
+    """
     config = replace(model.config, codec=replace(model.codec, void=None))
     return ModelParts(config, model.denoiser, model.attachments)
 
 
 def find_permanent_gaps(model: ModelParts[ArrayCodec], cropper: Cropper) -> np.ndarray | None:
-    """The model's, on any part of its grid; elsewhere, what the items lack throughout."""
+    """Return the mask of the items' permanent gaps, (C, *spatial), or None if they have none.
+
+    On any part of the training grid these are the model's. On another grid they are the places
+    that all of the items lack.
+    """
     if not (model.codec.void and cropper.items.alike):
         return None
     if (cells := _training_cells(model, cropper)) is not None:

@@ -1,4 +1,4 @@
-"""Training on items with gaps, even if none is complete."""
+"""The losses for training on items with missing values, even if no item is complete."""
 
 import math
 
@@ -19,7 +19,7 @@ def _mean_square(error: Tensor, counted: Tensor) -> Tensor:
 
 
 def _fields(like: Tensor, draws: Draws) -> Tensor:
-    """Standard normal fields, each smooth at a random scale. Mostly, the channels share one."""
+    """Draw standard normal fields, each smooth at a random scale. Most channels share a field."""
     sizes = [tuple(like.shape[2:])]
     while max(sizes[-1], default=1) > 4:
         sizes.append(tuple(math.ceil(side / 2) for side in sizes[-1]))
@@ -36,15 +36,16 @@ def _fields(like: Tensor, draws: Draws) -> Tensor:
 
 
 def random_holes(like: Tensor, draws: Draws) -> Tensor:
-    """True in random blobs, which cover 5 to 55% of each item of `like`: (B, ...)."""
+    """Draw a mask of random blobs that cover 5 to 55% of each item of `like`, (B, ...)."""
     share = per_item(0.05 + 0.5 * draws.uniform().to(like), like)
     return torch.special.ndtr(_fields(like, draws)) < share
 
 
 class IncompleteDenoising(Denoising):
-    """`Denoising` for a `IncompleteHead`, on items with NaN at their gaps.
+    """The `Denoising` loss for an `IncompleteHead`, on items with NaN at their gaps.
 
-    A gap counts in no loss. Each item is given one of four tasks:
+    A gap stays NaN all the way to this loss, so cropping and augmentation need no separate mask.
+    Gaps add nothing to the loss. Each item is given one of four tasks:
 
         estimate    random holes and the gaps are hidden, and the rest is known
         sample      the gaps are hidden, random holes are noisy, and the rest is known
@@ -65,7 +66,7 @@ class IncompleteDenoising(Denoising):
     def forward(
         self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float = 0.0
     ) -> Tensor:
-        """The loss of each item of `clean`, (B, ...), as (B,). Arguments are as in `Denoising`."""
+        """Return the loss of each item of `clean`, (B, ...), as (B,)."""
         patterns = self.denoiser.get_submodule("gaussian")
         left, present = patterns.get_buffer("left"), ~clean.isnan()
         clean = clean.where(present, patterns(clean, present)[1] + left * _fields(clean, draws))
@@ -77,7 +78,7 @@ class IncompleteDenoising(Denoising):
         return _mean_square((offset / (2 * left)).where(hidden, error), present & ~known)
 
     def _errors(self, clean: Tensor, given: Condition, draws: Draws) -> tuple[Tensor, Tensor]:
-        """That of the clean estimate, and the weighted one."""
+        """Return each value's error in the clean estimate, and its weighted error."""
         (level, mixture), noise = self._draw(clean, draws), draws.normal(clean)
         predicted = self.denoiser(level.mix(clean, noise), level, given)
         offset = predicted.clean - clean
@@ -85,12 +86,16 @@ class IncompleteDenoising(Denoising):
 
 
 class MarginalDenoising(IncompleteDenoising):
-    """The marginal task alone, for any denoiser. One that cannot hide gaps sees the mean there."""
+    """The denoising loss of the values that are present, for validating any denoiser.
+
+    This is the marginal task of `IncompleteDenoising`. A denoiser that cannot be told of gaps sees
+    the data's mean in them.
+    """
 
     def forward(
         self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float = 0.0
     ) -> Tensor:
-        """The loss of each item of `clean`, (B, ...), as (B,). Arguments are as in `Denoising`."""
+        """Return the loss of each item of `clean`, (B, ...), as (B,)."""
         gaps = clean.isnan()
         given = Condition.read(condition) | Condition.of(gaps=gaps)
         _, error = self._errors(clean.where(~gaps, self.denoiser.prior.mean), given, draws)

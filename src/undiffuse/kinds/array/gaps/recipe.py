@@ -1,4 +1,4 @@
-"""Learning from items with gaps."""
+"""The recipe for training on items with missing values."""
 
 from dataclasses import asdict
 from types import MappingProxyType
@@ -32,10 +32,11 @@ ARRAY_HEADS = MappingProxyType(HEADS | {HEAD: HeadBuilder(_build, COPIES)})
 
 
 class IncompleteRecipe(Recipe):
-    """A regression's schedule, levels and weighting, with the head and the loss for gaps."""
+    """A denoising recipe with the head and the loss for missing values."""
 
     @classmethod
     def of(cls, recipe: Recipe) -> "IncompleteRecipe":
+        """Adapt `recipe`, keeping its schedule, noise levels and weighting."""
         if not recipe.is_regression:
             raise InputError("Data with gaps is learned by `objective` edm, ddpm, score or flow.")
         return cls(**asdict(recipe) | {"head": HEAD})

@@ -1,4 +1,4 @@
-"""The report's test of filling: known values are hidden, and the draws for them are judged."""
+"""The report's section on filling, which hides known values and scores the samples for them."""
 
 from collections.abc import Callable
 from typing import Any
@@ -18,12 +18,12 @@ from undiffuse.report.sets import Sets
 from undiffuse.settings import Filling
 
 MEMBERS = 19  # The fewest whose range is a 90% interval.
-MOST_VALUES = 2**17  # Of the items that are tried.
+MOST_VALUES = 2**17  # The most values in all items that are tested.
 NAME, TITLE = "filling", "How well are gaps filled?"
 
 
 def filling_section(sets: Sets, fill: Callable[[ModelParts, Any, Filling], Fill]) -> Section:
-    """Cut holes in items, held out if any were, and judge the draws that `fill` gives."""
+    """Cut holes in items, held-out ones if there are any, and score the samples of `fill`."""
     model, cropper, settings = sets.model, sets.cropper, sets.settings
     layout, axis = model.codec.layout, model.codec.channel_axis
     rng, count = np.random.default_rng(settings.seed), settings.draws or MEMBERS

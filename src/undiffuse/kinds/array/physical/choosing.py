@@ -12,17 +12,20 @@ from undiffuse.kinds.array.transform import Limit, Transform
 from undiffuse.settings import Training
 
 SETTINGS = ("transform", "floor", "ceiling")
-MOST_CHANNELS, MOST_USED = 64, 2**16  # That are examined unasked, and values of each.
+MOST_CHANNELS = 64  # Data with more channels gets transforms only if the settings ask for them.
+MOST_USED = 2**16  # The most values of a channel that are examined.
 # All of these are hand-set. A point mass holds at least LEAST_SHARE of the values, and STANDS_OUT
 # times as many as the next value. Tails are heavy past KURTOSIS (3 for a Gaussian), if a curve
-# gains GAIN nats a value.
+# gains GAIN nats a value. A channel with under FEWEST_DISTINCT distinct values gets neither.
 FEWEST_DISTINCT, LEAST_SHARE, STANDS_OUT = 12, 0.01, 3
 KURTOSIS, GAIN = 8.0, 0.15
-REACH, MOST_SWALLOWED = 0.08, 0.03  # In deviations of what is learned; and as a share of the data.
+# A point mass attracts samples within REACH standard deviations of the transformed values, but no
+# more than the fraction MOST_SWALLOWED of the data.
+REACH, MOST_SWALLOWED = 0.08, 0.03
 
 
 def _limit(values: np.ndarray, end: float, name: str, settings: Training) -> Limit | None:
-    """The floor or the ceiling, of a channel whose least or greatest value is `end`."""
+    """Return the floor or the ceiling, if any, of a channel whose extreme value is `end`."""
     stated, sign = getattr(settings, name), 1 if name == "floor" else -1
     if stated == "none":
         return None
@@ -43,7 +46,7 @@ def _limit(values: np.ndarray, end: float, name: str, settings: Training) -> Lim
 
 
 def _fit(transform: Transform, values: torch.Tensor) -> float:
-    """A Gaussian's mean log-likelihood of the values through `transform`, up to a constant.
+    """Return the mean Gaussian log-likelihood of the transformed values, up to a constant.
 
     This is the criterion of Box and Cox 1964, doi:10.1111/j.2517-6161.1964.tb00553.x.
     """
@@ -51,7 +54,7 @@ def _fit(transform: Transform, values: torch.Tensor) -> float:
 
 
 def _curved(plain: Transform, inner: np.ndarray, settings: Training) -> Transform:
-    """With the curve that suits `inner`, the values that lie at no limit."""
+    """Return `plain` with the curve that best suits `inner`, the values that lie at no limit."""
     wanted, low = settings.transform, plain.bent[0]
     if wanted == "none" or len(np.unique(inner)) < (2 if wanted else FEWEST_DISTINCT):
         return plain
@@ -77,7 +80,10 @@ def _curved(plain: Transform, inner: np.ndarray, settings: Training) -> Transfor
 
 
 def _reaching(transform: Transform, name: str, values: np.ndarray, inner: np.ndarray) -> Transform:
-    """A sample of a point mass is a little off. The reach takes that in, and few other values."""
+    """Return the transform with the `reach` of its floor or its ceiling set.
+
+    Samples of a point mass are slightly off it. The reach takes those in, and few other values.
+    """
     limit, sign = getattr(transform, name), 1 if name == "floor" else -1
     if not (limit and limit.share and len(inner)):
         return transform
@@ -93,6 +99,7 @@ def _reaching(transform: Transform, name: str, values: np.ndarray, inner: np.nda
 
 
 def _chosen(values: np.ndarray, low: float, high: float, settings: Training) -> Transform:
+    """Choose the transform of one channel, whose values range from `low` to `high`."""
     values = values[~np.isnan(values)].astype(np.float64)
     if low == high or not len(values):
         return Transform()
@@ -113,7 +120,7 @@ def _chosen(values: np.ndarray, low: float, high: float, settings: Training) -> 
 def choose_transforms(
     grids: np.ndarray, low: np.ndarray, high: np.ndarray, settings: Training
 ) -> list[Transform]:
-    """One for each channel of the examples `grids`, (N, C, ...); or none, if none is needed."""
+    """Return a transform for each channel of `grids`, (N, C, ...), or [] if none needs one."""
     if grids.dtype.kind != "f":
         if asked := [n for n in settings.stated(*SETTINGS) if getattr(settings, n) != "none"]:
             raise InputError(f"`{asked[0]}` is for real numbers: for whole ones there is `clip`.")

@@ -10,17 +10,17 @@ from undiffuse.core.heads import Head
 from undiffuse.core.level import Level, Prediction, per_item
 
 Map = Callable[[Tensor], Tensor]
-RUNGS, NODES = 6, 16  # Calls of the inner denoiser, and points of the quadrature. Both hand-set.
-FAR = 4.0  # Deviations, past which a Gaussian has no weight.
+RUNGS, NODES = 6, 16  # Calls of the inner denoiser, and quadrature points. Both hand-set.
+FAR = 4.0  # The quadrature ignores a Gaussian beyond this many standard deviations.
 
 
 class InDataUnits(Head):
-    """An approximate denoiser of y, from one of t = bend(y), which rises in each value.
+    """An approximate denoiser of y, built from a denoiser of t = bend(y), an increasing map.
 
-    Even noise on y is uneven noise on t. For each value alone, under a standard normal t, the
-    posterior has a mean m and a variance v. They are those of a Gaussian measurement of t,
+    Noise of one strength on y has a varying strength on t. For each value alone, under a standard
+    normal t, the posterior has a mean m and a variance v. They match a Gaussian measurement of t,
 
-        measured = m / (1 - v),    with deviation s = sqrt(v / (1 - v)),
+        measured = m / (1 - v),    with standard deviation s = sqrt(v / (1 - v)),
 
     as in a step of expectation propagation (Minka 2001, arXiv:1301.2294). The inner denoiser goes
     down a ladder of levels, from an item's greatest s to its least. Each value takes its estimate
@@ -29,8 +29,8 @@ class InDataUnits(Head):
 
     Args:
         inner: The denoiser of t, which has about zero mean and unit variance.
-        bend: From y to t.
-        unbend: Its inverse.
+        bend: The map from y to t, value by value.
+        unbend: The inverse of `bend`.
     """
 
     def __init__(self, inner: Head, bend: Map, unbend: Map) -> None:
@@ -38,7 +38,7 @@ class InDataUnits(Head):
         self.bend, self.unbend, self._known = bend, unbend, inner.span
 
     def _measurement(self, y: Tensor, ratio: Tensor) -> tuple[Tensor, Tensor]:
-        """`measured` and s."""
+        """Return the Gaussian measurement of t that matches y, and its standard deviation."""
         low, high = self.bend(y - FAR * ratio), self.bend(y + FAR * ratio)
         low, high = low.maximum(high.clamp(max=0) - FAR), high.minimum(low.clamp(min=0) + FAR)
         nodes = torch.stack([low.lerp(high, (node + 0.5) / NODES) for node in range(NODES)])
@@ -49,7 +49,7 @@ class InDataUnits(Head):
         return mean / (1 - variance), (variance / (1 - variance)).sqrt().detach()
 
     def forward(self, x: Tensor, level: Level, condition: Conditioning = None) -> Prediction:
-        """The pair for x: (B, ...). It needs alpha > 0 and sigma > 0."""
+        """Predict the clean items and the noise for x, (B, ...). Alpha and sigma must be > 0."""
         alpha, sigma = level.like(x)
         measured, deviation = self._measurement(x / alpha, sigma / alpha)
         deviation = deviation.clamp(*self._known)

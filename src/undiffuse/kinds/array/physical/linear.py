@@ -1,4 +1,7 @@
-"""A model with transforms, as one without: noise and operators are linear in the data's units."""
+"""Giving a model with transforms a linear codec, for denoising and restoring.
+
+Measurement noise and operators are linear in the data's units, not in the transformed values.
+"""
 
 from dataclasses import replace
 
@@ -9,7 +12,7 @@ from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.array.physical.in_data_units import InDataUnits
 from undiffuse.parts import ModelParts
 
-STRATA = 256  # Of the Gaussian over which the data's scale is taken.
+STRATA = 256  # The number of Gaussian quantiles from which the data's mean and scale are found.
 
 
 def with_linear_codec(model: ModelParts[ArrayCodec]) -> ModelParts[ArrayCodec]:

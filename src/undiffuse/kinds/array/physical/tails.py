@@ -26,16 +26,16 @@ from undiffuse.settings import Sampling
 # All are hand-set. Rarer values than the last of these come from too few samples to be placed.
 PROBABILITIES = np.array([0.001, 0.01, 0.1, 0.5, 0.9, 0.99, 0.999])
 BEYOND = 20  # The fewest values that must lie beyond a quantile, in the data and in the samples.
-SHARE, LONGEST = 0.125, 300.0  # Of a run's time, that the samples take; and their most seconds.
+SHARE, LONGEST = 0.125, 300.0  # The fraction of a run that sampling takes, and its most seconds.
 SAMPLED_CALLS = 5  # How many calls of sampling cost as much as training on one item.
-FEWEST, MOST = 100, 2**16  # Samples.
-MOST_READ, MOST_KEPT = 2**25, 2**22  # Values of the data; and of either, to take quantiles of.
+FEWEST, MOST = 100, 2**16  # The limits on the number of samples.
+MOST_READ, MOST_KEPT = 2**25, 2**22  # The most values that are read, and kept for quantiles.
 
 
 def _quantiles(batches: Iterable[np.ndarray], values: int, codec: ArrayCodec) -> np.ndarray:
-    """Give each channel's quantiles, (C, K), of batches that hold `values` values in all.
+    """Return each channel's quantiles, (C, K), of batches that hold `values` values in all.
 
-    Those with too few values beyond them are NaN.
+    A quantile with too few values beyond it is NaN.
     """
     rng, parts = np.random.default_rng(0), []
     for batch in batches:
@@ -47,7 +47,7 @@ def _quantiles(batches: Iterable[np.ndarray], values: int, codec: ArrayCodec) ->
 
 
 def _of_data(cropper: Cropper, rows: np.ndarray, codec: ArrayCodec) -> np.ndarray:
-    """Give the quantiles of all values of the items `rows`, or of some if those are many."""
+    """Return the quantiles of the items `rows`, or of a random part if they are many."""
     items, rng = cropper.items, np.random.default_rng(0)
     if items.alike and len(rows) * np.prod(items.shape_of(0)) <= MOST_READ:
         cropper = Cropper(items, cropper.axis)
@@ -57,7 +57,10 @@ def _of_data(cropper: Cropper, rows: np.ndarray, codec: ArrayCodec) -> np.ndarra
 
 
 def _knots(transform: Transform, real: np.ndarray, sampled: np.ndarray) -> Knots:
-    """Pair the quantiles that both rise between the limits. The limits stay where they are."""
+    """Pair the data's quantiles with the samples', where both increase between the limits.
+
+    The limits map to themselves, so the fraction of values at each does not change.
+    """
     low = transform.floor.reach if transform.floor else -np.inf
     high = transform.ceiling.reach if transform.ceiling else np.inf
     pairs = [np.array([low, low])]

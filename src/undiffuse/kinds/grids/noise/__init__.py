@@ -1,6 +1,6 @@
-"""The noise in the user's grids: a model of it, its estimates, and checks against the data.
+"""Describing, estimating and checking the noise in the user's data.
 
-`grids` is always (N, C, *spatial), and `channel` is (N, *spatial).
+Throughout this package, `grids` has shape (N, C, *spatial) and `channel` (N, *spatial).
 """
 
 from undiffuse.kinds.grids.noise.background import background

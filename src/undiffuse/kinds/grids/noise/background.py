@@ -1,4 +1,4 @@
-"""Constant regions, which have no noise: masks, padding and saturated areas.
+"""Finding constant regions, which have no noise: masks, padding and saturated areas.
 
 Noise leaves equal neighbours too, where it is clipped or counts few photons. But a region that it
 made is speckled with other values, and a mask's edge is crisp. So a crisp region of one value is
@@ -13,7 +13,7 @@ from scipy import ndimage
 # All are hand-set.
 SMALLEST, SMALLEST_BLOCK = 64, 256  # Values in a crisp region, and in a block of a speckled one.
 CRISP = 0.2  # The most speckle at a crisp edge.
-CHANCE = 1e-9  # That noise fills a block with one value.
+CHANCE = 1e-9  # The accepted probability that noise alone fills a block with one value.
 # Small patches of a mask's value belong to it if they hold under STRAY of the other places, or
 # under HOLES with a step at their edge that is ABRUPT times the usual one between neighbours.
 STRAY, HOLES, ABRUPT = 0.001, 0.1, 4.0
@@ -33,7 +33,7 @@ def _constants(channel: np.ndarray) -> np.ndarray:
 
 
 def _speckle(regions: np.ndarray, count: int) -> np.ndarray:
-    """For each region, the share of steps out of it after which the next step finds its value."""
+    """Return each region's speckle: the fraction of steps out of it that next meet its value."""
     exits, returns = np.zeros((2, count + 1))
     for axis in range(1, regions.ndim):
         forwards = np.moveaxis(regions, axis, 0)
@@ -56,7 +56,7 @@ def _blocks(equal: np.ndarray, size: float) -> np.ndarray:
 
 
 def _is_abrupt(channel: np.ndarray, strays: np.ndarray, equal: np.ndarray) -> bool:
-    """Whether `strays`, some of the `equal` values, stand out from their neighbours by far."""
+    """Return whether `strays`, some of the `equal` values, stand far out from their neighbours."""
     steps = np.abs(np.diff(channel.astype(float)))
     at_edge = steps[strays[..., 1:] != strays[..., :-1]]
     usual = steps[~(equal[..., 1:] | equal[..., :-1])]

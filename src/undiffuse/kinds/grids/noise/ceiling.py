@@ -1,4 +1,4 @@
-"""How much of an estimated noise the data can vouch for.
+"""Capping an estimate of the noise, so that texture is not removed as noise.
 
 Texture that is everywhere passes for noise. But noise is as strong in the very flattest patches as
 in any, and texture is not, so their power is a ceiling on the noise.
@@ -25,19 +25,16 @@ from undiffuse.kinds.grids.noise.patches import (
 )
 
 # All are hand-set, on photographs and textures with synthetic noise.
-FLATTEST, FEWEST_FLAT = (
-    0.02,
-    20,
-)  # The share of the patches that is measured, and their least count.
-BANDS = 4  # Of frequency, each of which gives a ceiling.
+FLATTEST, FEWEST_FLAT = 0.02, 20  # The fraction of the patches that is measured, and their fewest.
+BANDS = 4  # The number of frequency bands, each of which gives a ceiling.
 FAINT = 0.05  # A power below this share of the noise's variance says little.
 ERRORS, SLACK = 2.0, 0.05  # A ceiling is raised by so many standard errors, and by this share.
-PHOTONS = 8.0  # Fewer are too far from Gaussian to be judged.
-LEAST_REMOVED = 0.25
+PHOTONS = 8.0  # Patches with fewer photons a value are too far from Gaussian to be judged.
+LEAST_REMOVED = 0.25  # The least fraction of the noise's variance that denoising removes.
 
 
 def _ceiling(channel: np.ndarray, noise: Noise, count: float) -> float:
-    """Give the most variance that a channel allows, as a share of that of its own `noise`."""
+    """Return the most noise variance that a channel allows, as a fraction of that of `noise`."""
     patches = small_patches(channel)
     sides, brightness = patches.shape[1:], patches.reshape(len(patches), -1).mean(1, dtype=float)
     variance = noise.variance(brightness[:, None])[:, 0]
@@ -64,11 +61,11 @@ def _ceiling(channel: np.ndarray, noise: Noise, count: float) -> float:
 
 
 def ceilings(grids: np.ndarray, noise: Noise, distinct: int | None = None) -> np.ndarray:
-    """Give for each channel the share of the noise's variance that its flattest patches allow.
+    """Return the fraction of the noise's variance that each channel's flattest patches allow.
 
     Args:
         grids: The data, with NaN for any background.
-        noise: What was estimated from it.
+        noise: The noise that was estimated from the data.
         distinct: How many values a channel has, if the grids are crops that overlap.
     """
     count, shares = patch_count(grids), np.ones(grids.shape[1])
@@ -80,7 +77,7 @@ def ceilings(grids: np.ndarray, noise: Noise, distinct: int | None = None) -> np
 
 
 def capped(grids: np.ndarray, noise: Noise, distinct: int | None = None) -> Noise:
-    """Bring an estimate down to its `ceilings`, and remove the less of it the further that is."""
+    """Lower an estimate to its `ceilings`. The further it falls, the less of it is `removed`."""
     shares = ceilings(grids, noise, distinct)
     floor, gain = (shares * noise.floor).tolist(), noise.gain and (shares * noise.gain).tolist()
     removed = max(LEAST_REMOVED, round(float(shares[varying(grids)].mean()) ** 2, 2))

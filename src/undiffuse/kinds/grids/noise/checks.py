@@ -15,13 +15,19 @@ from undiffuse.kinds.grids.noise.patches import FEWEST, patch_count, varying, wh
 
 # All are hand-set.
 NOTICEABLE = 0.1  # A difference of correlations that is worth a warning.
-CLIPPED = 0.005  # A share of clipped values, likewise.
+CLIPPED = 0.005  # A fraction of clipped values that is worth a warning.
 ESTIMATED = 0.03  # The relative error of an estimated variance, at best.
 MODELLED = 'Training with `noise_std="auto"` alone models that.'
 
 
 class NoiseCheck:
-    """How well `noise` describes `grids`, whose channels each have `distinct` values."""
+    """A comparison of a description of the noise with the noise that the data shows.
+
+    Args:
+        grids: The noisy data.
+        noise: The description to check.
+        distinct: How many values a channel has, if the grids are crops that overlap.
+    """
 
     def __init__(self, grids: np.ndarray, noise: Noise, distinct: int | None = None) -> None:
         grids = foreground(grids)
@@ -31,11 +37,12 @@ class NoiseCheck:
 
     @cached_property
     def _survey(self) -> NoiseFit | None:
+        """The noise that the data shows, or None if there are too few patches to tell."""
         enough = patch_count(self._grids) >= FEWEST
         return fit_noise(self._channels, self._distinct) if enough else None
 
     def _ratios(self, found: NoiseFit) -> np.ndarray:
-        """For each channel, the variance that it shows over that described."""
+        """Return each channel's measured noise variance over the described one."""
         ratios = []
         for index, levels in zip(self._used, found.levels, strict=True):
             described = self._noise.variance(levels.brightness[:, None])[:, index]
@@ -43,7 +50,7 @@ class NoiseCheck:
         return np.array(ratios)
 
     def _missed_correlations(self, found: NoiseFit) -> list[float]:
-        """How far the correlation of neighbours is from that described, along each axis."""
+        """Return how far the correlation of neighbours is from that described, on each axis."""
         both = found.correlation, self._noise.correlation
         firsts = ([sum(along[:1]) for along in lags or []] for lags in both)
         return [abs(shown - described) for shown, described in zip_longest(*firsts, fillvalue=0.0)]
@@ -53,7 +60,7 @@ class NoiseCheck:
 
     @cached_property
     def _clipped(self) -> float:
-        """The share of values at either end of their range, less the two that must lie there."""
+        """The fraction of values at either end of their range, less the two that must be."""
         values = self._grids[:, self._used]
         values = values[~np.isnan(values)]
         at_ends = values == values.max()
@@ -62,7 +69,7 @@ class NoiseCheck:
         return float(at_ends.mean() - 2 / values.size)
 
     def _bounds(self) -> np.ndarray:
-        """For each channel, the least and the most variance that it allows, over that described."""
+        """Return each channel's least and most plausible variance, over the described: (2, C)."""
         noise, found = self._noise, self._survey
         if found and (noise.gain or noise.correlation or found.correlation):
             ratios = self._ratios(found)
@@ -76,9 +83,9 @@ class NoiseCheck:
         return np.sort(bands).T
 
     def variance_error(self, given: bool) -> float:
-        """About how far the described variance may be off, as a share of it.
+        """Estimate the relative error of the described variance.
 
-        One that the user has `given` is believed, unless the data show less.
+        A variance that the user has `given` is believed, unless the data show less.
         """
         if not (found := self._survey):
             return 0.0
@@ -94,11 +101,15 @@ class NoiseCheck:
         return float(own + shape + 2 * sum(self._missed_correlations(found)) + self._clipped)
 
     def notices(self, given: Sequence[str] = ()) -> Iterator[str]:
-        """As `examine`."""
+        """Yield warnings if the data's noise is clipped, or differs from its description.
+
+        `given` names the settings by which the user stated the noise. Noise that is stronger than
+        the data allow raises an InputError if it was stated, and is a warning if it was estimated.
+        """
         if not self._channels or self._grids[:, 0].size < 100:  # Too few values to judge.
             return
         least, most = self._bounds()
-        # Where texture hides the noise, the estimate has allowed for what the survey would say.
+        # Where texture hides the noise, the estimate has allowed for what the fit would say.
         textured = self._noise.removed < 1
         if not textured and (found := self._survey):
             if self._missed_gain(found):

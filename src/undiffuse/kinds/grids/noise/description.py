@@ -1,4 +1,4 @@
-"""From the user's settings and data to a `Noise`."""
+"""Building a `Noise` from the user's settings, with whatever they leave open estimated."""
 
 from dataclasses import replace
 
@@ -38,14 +38,14 @@ def _for_all_channels(values: np.ndarray, used: np.ndarray) -> list[float]:
 
 
 def is_stated(value: PerChannel) -> bool:
-    """Whether a setting holds the user's own numbers, and does not leave them to be estimated."""
+    """Return whether a noise setting holds the user's own numbers, and is not None or "auto"."""
     return value is not None and not (isinstance(value, str) and value == "auto")
 
 
 def _line(
     levels: VarianceCurve, channel: np.ndarray, gain: float | None = None
 ) -> tuple[float, float]:
-    """The gain, unless it is given, and the floor.
+    """Fit variance = gain y + floor, and return the gain, unless it is given, and the floor.
 
     The floor is raised if need be, so that `Noise.stabilise` keeps all but a few of the darkest.
     A least value that stands more than two photons below the rest is padding, and does not count.
@@ -60,7 +60,7 @@ def _line(
 
 
 def _asked_line(levels: VarianceCurve, channel: np.ndarray, gain: float) -> tuple[float, float]:
-    """`_line`, for a user who says that there is a gain. A `gain` of 0 is estimated."""
+    """Fit as `_line` does, for a user who says that there is a gain. A `gain` of 0 is fitted."""
     rise = (gain or levels.line()[0]) * np.ptp(levels.brightness)
     if not rise > 0.1 * levels.variance.mean():
         raise InputError("The noise does not grow with brightness: leave `noise_gain` out.")
@@ -68,7 +68,7 @@ def _asked_line(levels: VarianceCurve, channel: np.ndarray, gain: float) -> tupl
 
 
 def has_gain(levels: VarianceCurve, channel: np.ndarray) -> bool:
-    """Whether the noise grows with brightness, and is not just clipped at the dark end.
+    """Return whether the noise grows with brightness, and is not just clipped at the dark end.
 
     Many values at the least one are counts of no photons only if the variance vanishes there.
     """
@@ -122,7 +122,7 @@ def _fitted(grids: np.ndarray, std: PerChannel, gain: PerChannel, dark: float) -
 def describe(
     grids: np.ndarray, std: PerChannel, gain: PerChannel = None, dark: float = 0.0
 ) -> Noise:
-    """The noise in `grids`, from a `std` and a `gain` that are each stated or "auto".
+    """Describe the noise in `grids`, from a `std` and a `gain` that are each stated or "auto".
 
     A `std` of None is estimated too, and a `gain` of None means Gaussian noise. A stated `std` is
     that at the value `dark`: floor = std^2 - gain * dark.
@@ -132,7 +132,7 @@ def describe(
 
 
 def describe_coloured(grids: np.ndarray, std: PerChannel, correlation: Lags) -> Noise:
-    """Do as `describe`, for an even noise whose `correlation` is known."""
+    """Describe Gaussian noise whose `correlation` is known. `std` is stated or "auto"."""
     noise = replace(_fitted(grids := foreground(grids), std, None, 0.0), correlation=correlation)
     if is_stated(std):
         return noise
@@ -167,7 +167,7 @@ def _uneven(grids: np.ndarray, distinct: int | None) -> Noise | None:
 
 
 def discover(grids: np.ndarray, distinct: int | None = None) -> Noise:
-    """The noise in `grids`, with a gain and a correlation if they show any.
+    """Estimate the noise in `grids`, with a gain and a correlation if they show any.
 
     Each channel has `distinct` values, if the grids are crops that overlap.
     """

@@ -33,15 +33,15 @@ Lags = list[list[float]]
 FIRST_LAG, FURTHER_LAG, GAIN = 40.0, 15.0, 25.0  # What each must take off the chi-square.
 FAINTEST = 0.025  # The least correlation that is worth a model.
 GROWTH = 1.3  # The least ratio of the variances at the bright and the dark end, for a gain.
-FEW_PATCHES = 30  # In a group. With fewer, weights that follow each power would bias the fit.
-BLURS = (0.6, 0.8, 1.0, 1.25, 1.5, 1.8)  # From which the search for a blurred noise starts.
+FEW_PATCHES = 30  # With fewer in a group, weights that follow each power would bias the fit.
+BLURS = (0.6, 0.8, 1.0, 1.25, 1.5, 1.8)  # The widths at which the search for a blur starts.
 PLAIN = 4.0  # A correlation is plain to see if it divides the chi-square by this.
-# How much more noise the rougher patches may seem to have: if it is plain, and if it is not.
+# The factor by which rougher patches may seem noisier: for a plain correlation, and for another.
 UNSTEADY, STEADY = 1.4, 1.035
 
 
 class Textures(NamedTuple):
-    """What may pass for signal.
+    """The families of spectra that the fit counts as signal, and not as noise.
 
     Attributes:
         roughness: The powers p of variograms distance^p.
@@ -63,7 +63,7 @@ class VarianceCurve(NamedTuple):
     error: np.ndarray
 
     def line(self, gain: float | None = None) -> tuple[float, float, float]:
-        """The gain, unless it is given, the floor and the chi-square of `gain y + floor`."""
+        """Fit variance = gain y + floor, and return the gain, the floor and the chi-square."""
         y, variance, weights = self.brightness, self.variance, self.error**-2.0
         if gain is None:
             centred = y - np.average(y, weights=weights)
@@ -72,7 +72,7 @@ class VarianceCurve(NamedTuple):
         return gain, floor, float(weights @ (variance - gain * y - floor) ** 2)
 
     def over(self, variance: np.ndarray) -> float:
-        """The mean ratio of these variances to others, at the same brightnesses."""
+        """Return the weighted mean ratio of these variances to others at equal brightness."""
         return float(np.average(self.variance / variance, weights=(variance / self.error) ** 2))
 
     @property
@@ -85,12 +85,12 @@ class VarianceCurve(NamedTuple):
 
 @dataclass(frozen=True)
 class NoiseFit:
-    """What the flat patches show.
+    """The noise that the flattest patches show.
 
     Attributes:
-        levels: Of each channel.
-        correlation: As in `Noise`.
-        texture: The texture's share of the power in the flat patches' upper frequencies.
+        levels: Each channel's noise variance as a function of brightness.
+        correlation: The correlations at lags 1, 2 and so on for each axis, or None for white noise.
+        texture: The texture's fraction of the power in the flat patches' upper frequencies.
     """
 
     levels: list[VarianceCurve]
@@ -99,20 +99,20 @@ class NoiseFit:
 
 
 def _trimmed(lags: Lags, least: float) -> Lags:
-    """Without the last lags along each axis, as far as they are under `least`."""
+    """Drop each axis's trailing lags whose correlation is under `least`."""
     ends = [np.flatnonzero(np.abs([1, *along]) >= least)[-1] for along in lags]
     return [along[:end] for along, end in zip(lags, ends, strict=True)]
 
 
 def _texture(levels: np.ndarray) -> float:
-    """The texture's share of the power in the upper frequencies, where the noise is best known."""
+    """Return the texture's fraction of the power in the upper frequencies."""
     _, variance, error, texture = levels.T
     weights = (variance / error) ** 2 + 1e-12
     return float(np.average(texture / (variance + texture + 1e-150), weights=weights))
 
 
 class _Fit:
-    """The least squares of all groups of patches, for any correlation."""
+    """The least-squares fit to all groups of patches, for any correlation of the noise."""
 
     def __init__(self, groups: Sequence[Spectra], textures: Textures) -> None:
         self.groups, self.sides = groups, groups[0].flat.shape
@@ -135,12 +135,12 @@ class _Fit:
 
     @staticmethod
     def _unevenness(group: Spectra) -> np.ndarray:
-        """The log of how much more power rougher patches have, near each frequency."""
+        """Return the log of how much more power rougher patches have, near each frequency."""
         logs = np.log(group.rougher + 1e-300) - np.log(group.flat + 1e-300)
         return gaussian_filter(logs, 1.5).clip(0).flatten()
 
     def _error(self, group: Spectra, excess: np.ndarray) -> np.ndarray:
-        """Of each power. The last term spares the fit the noise's faintest frequencies."""
+        """Return each power's standard error, with a floor for the faintest frequencies."""
         power = 0.25 * group.flat + 0.75 * group.rougher
         if np.mean([each.patches for each in self.groups]) < FEW_PATCHES:
             power = np.exp(gaussian_filter(np.log(power + 1e-300), 1.0))
@@ -149,7 +149,7 @@ class _Fit:
         return scale * np.sqrt(2 / group.patches + (3 * excess) ** 2 + 0.03**2)
 
     def solve(self, lags: Lags, rougher: bool = False) -> tuple[list[np.ndarray], np.ndarray]:
-        """Each group's variance and amounts of texture, and all weighted residuals."""
+        """Return each group's variance and amounts of texture, and all weighted residuals."""
         design = np.column_stack([expected_powers(self.sides, lags), self._textures])[self._used]
         amounts, residuals = [], []
         for group, errors in zip(self.groups, self._errors, strict=True):
@@ -162,7 +162,7 @@ class _Fit:
         return amounts, np.concatenate(residuals)
 
     def refined(self, lags: Lags) -> tuple[float, Lags]:
-        """The least chi-square with as many lags as `lags`, and those, less any faint last ones."""
+        """Optimise the values of `lags`, drop faint last ones, and return chi-square and lags."""
         cuts = np.cumsum([len(along) for along in lags])[:-1]
 
         def parted(values: np.ndarray) -> Lags:
@@ -179,30 +179,33 @@ class _Fit:
         return self.misfit(lags), lags
 
     def possible(self, lags: Lags) -> Lags:
-        """As many of `lags` as a patch can show."""
+        """Keep as many of `lags` as a patch can show."""
         return [along[: side - 1] for along, side in zip(lags, self.sides, strict=True)]
 
     def misfit(self, lags: Lags) -> float:
-        """The chi-square."""
+        """Return the chi-square of the best fit with this correlation."""
         return float(np.square(self.solve(lags)[1]).sum())
 
     def _steps(self, lags: Lags) -> list[list[int]]:
-        """Each axis that has room for another lag, and all of those."""
+        """List the sets of axes that can take another lag: each alone, and all together."""
         free = [axis for axis, most in enumerate(self._most) if len(lags[axis]) < most]
         return [[axis] for axis in free] + [free] * (len(free) > 1)
 
     def _price(self, misfit: float, parameters: int) -> float:
-        """The chi-square, with a charge for each parameter. A poor fit raises the charge."""
+        """Return the chi-square plus a penalty for each parameter, which a poor fit raises."""
         charge = FIRST_LAG + FURTHER_LAG * (parameters - 1) if parameters else 0
         return misfit + charge * max(1, misfit / (len(self.groups) * self._used.sum()))
 
     def _blurred(self, axes: Sequence[int], width: float) -> Lags:
-        """The correlation of white noise under a Gaussian blur along `axes`."""
+        """Return the correlation of white noise under a Gaussian blur along `axes`."""
         profile = np.exp(-((np.arange(1, 4.5 * width) / (2 * width)) ** 2)).tolist()
         return [profile[: most * (axis in axes)] for axis, most in enumerate(self._most)]
 
     def _best_blur(self) -> tuple[float, Lags]:
-        """Its one parameter is fitted where there is no texture, and tells the rest."""
+        """Fit the correlation of a Gaussian blur, and return its penalised chi-square and lags.
+
+        Its one parameter is fixed by the frequencies without texture, and predicts the others.
+        """
         starts = [(axes, width) for axes in self._steps(self.white) for width in BLURS]
         axes, start = min(starts, key=lambda pair: self.misfit(self._blurred(*pair)))
         found = minimize_scalar(
@@ -213,7 +216,7 @@ class _Fit:
         return self._price(found.fun, 1), self._blurred(axes, found.x)
 
     def _grown(self, price: float, lags: Lags) -> tuple[float, Lags]:
-        """Add lags, along one axis or along all, for as long as they pay."""
+        """Add lags, along one axis or along all, for as long as the penalised fit improves."""
         offers = []
         for step in self._steps(lags):
             longer = [[*along, 0.0] if axis in step else along for axis, along in enumerate(lags)]
@@ -222,7 +225,7 @@ class _Fit:
         return self._grown(*min(offers)) if offers and min(offers)[0] < price - 1 else (price, lags)
 
     def correlation(self) -> Lags:
-        """The one that fits best for its price."""
+        """Return the correlation with the least penalised chi-square."""
         if not any(self._most):
             return self.white
         free = self._grown(self.misfit(self.white), self.white)
@@ -235,13 +238,13 @@ class _Fit:
         return freed if freed_price < price else blur
 
     def unsteadiness(self, lags: Lags) -> float:
-        """The variance that the rougher patches seem to have, over that of the flattest."""
+        """Return the variance that rougher patches seem to have, over that of the flattest."""
         flat, rougher = ([each[0] for each in self.solve(lags, r)[0]] for r in (False, True))
         ratios = (np.array(rougher) + 1e-300) / (np.array(flat) + 1e-300)
         return float(np.median(ratios))
 
     def levels(self, lags: Lags) -> np.ndarray:
-        """Each group's brightness, variance, error and texture in the upper frequencies: (G, 4)."""
+        """Return each group's brightness, variance, error and high-frequency texture: (G, 4)."""
         rows = []
         parts = zip(self.groups, self.solve(lags)[0], self._excess, strict=True)
         for group, (variance, *amounts), excess in parts:
@@ -253,7 +256,7 @@ class _Fit:
 
 
 def _credible(fit: _Fit, lags: Lags) -> Lags:
-    """`lags`, as far as fine texture under independent noise could not have given them."""
+    """Return the part of `lags` that fine texture under white noise could not have caused."""
     if not any(lags):
         return lags
     unsteadiness = fit.unsteadiness(lags)
@@ -262,9 +265,7 @@ def _credible(fit: _Fit, lags: Lags) -> Lags:
     if unsteadiness > STEADY:
         return fit.white
     firsts = np.array([along[0] if along else 0.0 for along in lags])
-    if (
-        np.abs(firsts).max() < 0.1
-    ):  # A scanner or a readout acts along one axis, and texture along all.
+    if np.abs(firsts).max() < 0.1:  # A scanner or a readout acts along one axis, texture along all.
         strongest = np.abs(firsts).argmax()
         if len(lags) == 1 or np.ptp(firsts) < FAINTEST:
             return fit.white

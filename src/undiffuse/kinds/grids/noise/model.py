@@ -1,4 +1,4 @@
-"""What is known of the noise: its variance at each brightness, and its correlation."""
+"""The description of noise: its variance at each brightness, and its spatial correlation."""
 
 from dataclasses import dataclass, replace
 
@@ -15,8 +15,8 @@ class Noise:
     `correlation` holds for each spatial axis the correlations at lags 1, 2 and so on. That of any
     two values is the product over the axes. Without it they are independent.
 
-    `removed` is the share of it that denoising takes out. That is under 1 if some of an estimate
-    may be texture.
+    `removed` is the fraction of the variance that denoising takes out. It is under 1 if some of an
+    estimate may be texture.
     """
 
     floor: list[float]
@@ -36,31 +36,34 @@ class Noise:
         return text
 
     def neighbours(self) -> str:
-        """The correlation of adjacent values along each axis, in words."""
+        """Describe the correlation of adjacent values along each axis, in words."""
         firsts = [f"{lags[0] if lags else 0:.2g}" for lags in self.correlation or []]
         names = ["between planes", "down columns", "along rows"][-len(firsts) :]
         return ", ".join(map(" ".join, zip(firsts, names, strict=False)))
 
     def _columns(self, grids: np.ndarray) -> np.ndarray:
-        """The floor and the gain, stacked, each shaped to broadcast: (2, C, 1, ...)."""
+        """Stack the floor and the gain, each shaped to broadcast: (2, C, 1, ...)."""
         gain = self.gain or [0.0] * len(self.floor)
         spatial = [1] * (grids.ndim - 2)
         return np.reshape([self.floor, gain], (2, -1, *spatial))
 
     def raised(self, photons: float) -> "Noise":
-        """The noise if each value had so many more photons, whose mean were then taken off."""
+        """Return the noise that results if `photons` are added and their mean is subtracted."""
         if not (photons and self.gain):
             return self
         pairs = zip(self.floor, self.gain, strict=True)
         return replace(self, floor=[floor + photons * gain**2 for floor, gain in pairs])
 
     def variance(self, grids: np.ndarray) -> np.ndarray:
-        """At each value y: gain y + floor, or 0. That of a noisy y is unbiased for the clean."""
+        """Return the variance at each value y: gain y + floor, and at least 0.
+
+        For a noisy y, this is an unbiased estimate of the variance at the clean value.
+        """
         floor, gain = self._columns(grids)
         return np.maximum(gain * grids + floor, 0)
 
     def std(self, grids: np.ndarray) -> np.ndarray:
-        """The noise's standard deviation at each value y: sqrt(gain y + floor + gain^2 / 8).
+        """Return the standard deviation at each value y: sqrt(gain y + floor + gain^2 / 8).
 
         The last term makes this 1 / slope of `stabilise` for clean values, and keeps it above 0.
         """

@@ -22,21 +22,23 @@ from scipy.ndimage import maximum_filter
 # large ones resolve the spectrum.
 SMALL, LARGE = {1: 24, 2: 6, 3: 4}, {1: 48, 2: 16, 3: 8}
 PATCHES = 60_000  # How many small patches are drawn from a channel.
-VALUES = 2**22  # The most that its large ones hold.
+VALUES = 2**22  # The most values in all large patches of a channel.
 FLAT = 0.15  # The share of small patches that counts as flat.
-RUN, FLATTEST, ROUGHER = 16, 4, 11  # Of each run of equally bright large ones, the ranks used.
-GROUPS = 8  # Of brightness, at most.
-ROOM = 0.1  # The least share of the foreground at which large ones must fit.
+# Large patches of about equal brightness are ranked by roughness in runs of RUN. The ranks below
+# FLATTEST count as flat, and those from there up to ROUGHER as rougher.
+RUN, FLATTEST, ROUGHER = 16, 4, 11
+GROUPS = 8  # The most groups of brightness.
+ROOM = 0.1  # The least share of the foreground at which large patches must fit.
 FEWEST = 80  # The fewest non-overlapping small patches that an estimate needs.
 
 
 class Spectra(NamedTuple):
-    """Of the large patches of one brightness.
+    """The mean power spectra of the large patches in one group of brightness.
 
     Attributes:
-        brightness: Their mean value.
-        flat: The mean squared DCT coefficients of the flattest, in the shape of a patch.
-        rougher: The same of the next flattest. Texture raises it above `flat`; noise does not.
+        brightness: The mean value of the flattest patches.
+        flat: The mean squared DCT coefficients of the flattest patches, in the shape of a patch.
+        rougher: Those of the next flattest. Texture raises them above `flat`; noise does not.
         patches: About how many independent patches `flat` is the mean of.
     """
 
@@ -47,7 +49,7 @@ class Spectra(NamedTuple):
 
 
 def patch_count(grids: np.ndarray) -> float:
-    """About how many small patches each channel has without overlap. 0 if an item is too small."""
+    """Estimate how many small patches fit in a channel without overlap: 0 for tiny items."""
     channels, axes = grids.swapaxes(0, 1)[varying(grids)], grids.ndim - 2
     if grids[0, 0].size < 12 or not len(channels):
         return 0
@@ -56,7 +58,7 @@ def patch_count(grids: np.ndarray) -> float:
 
 
 def varying(grids: np.ndarray) -> np.ndarray:
-    """A mask of the channels that vary: a constant one, such as opacity, has no noise."""
+    """Return a mask of the channels that vary. A constant one, such as opacity, has no noise."""
     others = (0, *range(2, grids.ndim))
     return np.fmin.reduce(grids, others) < np.fmax.reduce(grids, others)
 
@@ -66,7 +68,7 @@ def _sides(channel: np.ndarray, table: dict[int, int]) -> list[int]:
 
 
 def _clear(channel: np.ndarray, sides: Sequence[int]) -> np.ndarray:
-    """For each item and each corner of a patch, whether the patch lies clear of the background."""
+    """Mark each item's patch positions at which the patch touches no background."""
     touched = np.isnan(channel)
     if touched.any():
         touched = maximum_filter(touched, (1, *sides))
@@ -82,7 +84,7 @@ def large_sides(channels: Sequence[np.ndarray]) -> list[int]:
 
 
 def _random_patches(channel: np.ndarray, sides: Sequence[int], count: int) -> np.ndarray:
-    """Patches at random positions, the same at each call: (count, *sides)."""
+    """Cut patches at random positions, which are the same at each call: (count, *sides)."""
     windows = sliding_window_view(channel, sides, tuple(range(1, channel.ndim)))
     rng = np.random.default_rng(0)
     if not (clear := _clear(channel, sides)).all():
@@ -92,26 +94,26 @@ def _random_patches(channel: np.ndarray, sides: Sequence[int], count: int) -> np
 
 
 def powers_of(patches: np.ndarray) -> np.ndarray:
-    """Each patch's squared DCT coefficients: (patches, values in a patch)."""
+    """Return each patch's squared DCT coefficients: (patches, values in a patch)."""
     coefficients = dctn(patches.astype(float), axes=range(1, patches.ndim), norm="ortho")
     return coefficients.reshape(len(patches), -1) ** 2
 
 
 def frequencies(sides: Sequence[int]) -> np.ndarray:
-    """Of each DCT coefficient, where 1 is the highest along one axis: (values in a patch,)."""
+    """Return each DCT coefficient's frequency, with 1 the highest along one axis, flattened."""
     return np.sqrt(np.square(np.indices(sides).T / sides).T.sum(0)).flatten()
 
 
 @cache
 def lag_powers(side: int) -> np.ndarray:
-    """What a covariance of 1 at each lag adds to each squared DCT coefficient: (side, lags)."""
+    """Return what a covariance of 1 at each lag adds to each squared coefficient: (side, lags)."""
     basis = dct(np.eye(side), axis=0, norm="ortho")
     sums = np.stack([np.correlate(row, row, "full")[side - 1 :] for row in basis])
     return sums * np.where(np.arange(side) > 0, 2, 1)
 
 
 def expected_powers(sides: Sequence[int], lags: Sequence[Sequence[float]] | None) -> np.ndarray:
-    """The mean of `powers_of` patches of noise with variance 1 and these correlations."""
+    """Return the mean squared DCT coefficients of unit noise with the correlations `lags`."""
     along = [
         lag_powers(side)[:, : 1 + len(own)] @ [1, *own][:side]
         for side, own in zip(sides, lags or [()] * len(sides), strict=True)
@@ -132,7 +134,7 @@ def small_patches(channel: np.ndarray) -> np.ndarray:
 
 
 def white_spectrum(channel: np.ndarray) -> np.ndarray:
-    """The mean power of the flattest small patches, by rising frequency.
+    """Return the mean power of the flattest small patches, by rising frequency.
 
     For independent noise any two coefficients are uncorrelated, so they select and measure in turn.
     """
@@ -143,13 +145,13 @@ def white_spectrum(channel: np.ndarray) -> np.ndarray:
 
 
 def white_variance(channel: np.ndarray) -> float:
-    """Of independent noise: the power in the upper frequencies, which hold the least signal."""
+    """Estimate the variance of white noise from the upper frequencies, which hold least signal."""
     spectrum = white_spectrum(channel)
     return float(spectrum[len(spectrum) // 2 :].mean())
 
 
 def _group(brightness: np.ndarray, powers: np.ndarray, sides: list[int], worth: float) -> Spectra:
-    """From runs of patches: their means, (runs, RUN), and their powers, (runs, RUN, values)."""
+    """Average runs of patches, given their means, (runs, RUN), and powers, (runs, RUN, values)."""
     frequency = frequencies(sides)
     odd = np.indices(sides).sum(0).flatten() % 2 == 1
     typical = np.median(powers, (0, 1))
@@ -167,10 +169,11 @@ def _group(brightness: np.ndarray, powers: np.ndarray, sides: list[int], worth: 
 
 
 def spectra_by_brightness(channel: np.ndarray, distinct: int, sides: list[int]) -> list[Spectra]:
-    """From the darkest to the brightest. `distinct` values are in `channel`, which may repeat them.
+    """Group a channel's patches by brightness, and return their spectra from dark to bright.
 
-    Half of a group's claim is by its count of patches, and half by their brightness, so that a few
-    bright objects on a dark ground get groups of their own.
+    `channel` holds `distinct` values, which overlapping crops may repeat. The groups divide the
+    patches half by count and half by summed brightness, so that a few bright objects on a dark
+    ground get groups of their own.
     """
     distinct = round(min(channel.size, distinct) * np.isfinite(channel).mean())
     size = int(np.prod(sides))

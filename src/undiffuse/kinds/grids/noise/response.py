@@ -1,4 +1,4 @@
-"""How an estimate responds to the noise, which gives both its uncertainty and its error.
+"""Probing a denoiser's Jacobian, which gives both its uncertainty and its error.
 
 For y = clean + noise of covariance S, and the posterior mean f(y) with Jacobian J,
 
@@ -19,18 +19,19 @@ from scipy.ndimage import gaussian_filter
 from undiffuse.objectives.recorruption import Lags, correlated
 
 Estimator = Callable[[np.ndarray], np.ndarray]  # From noisy grids to float ones, in the same units.
-STEP = 0.1  # Of a finite difference, in deviations of the noise.
-SPACINGS = {1: 16, 2: 4, 3: 2}  # Of a probe's lattice, by the number of spatial axes.
+STEP = 0.1  # The step of a finite difference, in standard deviations of the noise.
+SPACINGS = {1: 16, 2: 4, 3: 2}  # The spacing of a probe's lattice, by number of spatial axes.
 SMOOTHING = 1.0  # The width of the Gaussian that evens out the probes' error. It is hand-set.
-FLOOR = 1.5  # The posterior variance of a flat place, over the noise that passes. Likewise.
+FLOOR = 1.5  # The posterior variance of a flat place, over the noise that passes. Hand-set.
 
 
 def random_signs(shape: Sequence[int], rng: np.random.Generator) -> np.ndarray:
+    """Draw an array of +1 and -1, as float32."""
     return 2 * rng.integers(2, size=shape, dtype=np.int8) - np.float32(1)
 
 
 def lattices(shape: Sequence[int], rng: np.random.Generator) -> Iterator[np.ndarray]:
-    """Random signs on a sparse lattice, at each of its offsets: together they cover each value.
+    """Yield random signs on a sparse lattice, at each offset, so that each value is probed once.
 
     J is largest near its diagonal, so a value's probed neighbours are too far to disturb it much.
     Channels respond to each other, so they take turns in which offset they have.
@@ -50,7 +51,7 @@ def response(
     lags: Lags,
     z: np.ndarray,
 ) -> np.ndarray:
-    """J D K z, for the probe z. `at` is `estimate(y)`, and `deviation` is D."""
+    """Return J D K z for the probe z. `at` is `estimate(y)`, and `deviation` is D."""
     coloured = correlated(torch.from_numpy(z), lags).numpy()
     return (estimate(y + STEP * deviation * coloured) - at) / STEP
 
@@ -62,7 +63,7 @@ def posterior_variance(
     lags: Lags,
     rng: np.random.Generator,
 ) -> np.ndarray:
-    """Of each value of the grids y. The `estimates` are alike, and take turns with the probes.
+    """Estimate each value's posterior variance. The similar `estimates` take turns with probes.
 
     A network's J is rough, so the diagonal is smoothed. Where the picture is flat it is near 0, and
     a variance that training overstated by 2% makes it negative. The noise that passes into the

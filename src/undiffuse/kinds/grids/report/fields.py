@@ -1,4 +1,4 @@
-"""Spectra, histograms and correlations, in the data's units."""
+"""The report's section on values and scales: histograms, power spectra and correlations."""
 
 import math
 from typing import Any
@@ -11,14 +11,15 @@ from undiffuse.report import page
 from undiffuse.report.page import Element, Section
 from undiffuse.report.sets import COMPARED, Sets
 
-CHANNELS = 6  # That are drawn.
+CHANNELS = 6  # The most channels that a report shows.
 QUANTILES = (0.001, 0.01, 0.5, 0.99, 0.999)
 
 
 def spectrum(grids: np.ndarray, tapered: bool = False) -> tuple[np.ndarray, np.ndarray]:
-    """Cycles a cell, and the mean power there, of (N, *spatial). White noise gives its variance.
+    """Return frequencies in cycles a cell, and the mean power of grids, (N, *spatial), at each.
 
-    If it is `tapered`, by Hann's window, the jump between a smooth field's edges adds no power.
+    White noise has its variance as its power. If `tapered`, a Hann window keeps the jump between a
+    smooth field's edges from adding power.
     """
     spatial, side = grids.shape[1:], max(grids.shape[1:])
     if tapered:
@@ -39,7 +40,7 @@ def _correlations(grids: np.ndarray) -> np.ndarray:
 
 
 def _channel(name: str, values: dict[str, np.ndarray]) -> tuple[dict[str, Any], list[Element]]:
-    """The figures and the charts of one channel of each set: (N, *spatial)."""
+    """Return the figures and the charts for one channel of each set, (N, *spatial)."""
     figures: dict[str, Any] = {
         "quantiles": {k: np.nanquantile(x, QUANTILES).tolist() for k, x in values.items()}
     }
@@ -60,7 +61,7 @@ def _channel(name: str, values: dict[str, np.ndarray]) -> tuple[dict[str, Any], 
 
 
 def _spectrum_fault(channels: list[dict[str, Any]]) -> str | None:
-    """Advice, if at some scale the samples' power is off by a factor of 3."""
+    """Return advice if the samples' power is off by a factor of 3 at some scale, or None."""
     for channel, figures in enumerate(channels):
         if power := figures.get("spectrum"):
             ratios = (np.array(power["samples"]) + 1e-30) / (np.array(power["real"]) + 1e-30)
@@ -75,6 +76,7 @@ def _spectrum_fault(channels: list[dict[str, Any]]) -> str | None:
 
 
 def fields(sets: Sets) -> Section:
+    """Compare the histograms, quantiles, spectra and correlations of samples and real items."""
     axis = sets.model.codec.channel_axis
     grids = {k: channels_first(x, axis).astype(float) for k, x in sets.all.items()}
     channels, elements = [], []

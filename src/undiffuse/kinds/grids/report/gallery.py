@@ -1,4 +1,7 @@
-"""Pictures of items, and distances in DINOv2's features (Oquab et al. 2024, arXiv:2304.07193)."""
+"""The report's pictures of items, and its distances in DINOv2's features.
+
+DINOv2 is by Oquab et al. 2024, arXiv:2304.07193.
+"""
 
 import numpy as np
 import torch
@@ -23,6 +26,7 @@ MEAN, STD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., No
 
 
 def are_images(sets: Sets) -> bool:
+    """Return whether the items are grey or colour images of unsigned integers or booleans."""
     layout = sets.model.codec.layout
     are_pixels = layout.channels in (1, 3) or has_alpha(sets.model)
     return len(layout.spatial) == 2 and are_pixels and sets.samples.dtype.kind in "bu"
@@ -33,6 +37,7 @@ def _picture(sets: Sets, items: np.ndarray) -> Image.Image:
 
 
 def gallery(sets: Sets) -> Section:
+    """Show samples beside real items."""
     axes = len(sets.model.codec.layout.spatial)
     count, style = 64 if axes else None, "items" if axes > 1 else "items chart"
     shown = {"Samples": sets.samples[:count], "Real items": sets.reference[:count]}
@@ -41,7 +46,7 @@ def gallery(sets: Sets) -> Section:
 
 
 def pairs(sets: Sets, samples: np.ndarray, nearest: np.ndarray) -> list[Element]:
-    """Samples beside their nearest training items."""
+    """Show samples beside their nearest training items."""
     axes = len(sets.model.codec.layout.spatial)
     if not axes:
         return pairs_of_values(sets, samples, nearest)
@@ -60,6 +65,7 @@ def pairs(sets: Sets, samples: np.ndarray, nearest: np.ndarray) -> list[Element]
 
 @torch.no_grad()
 def dino(sets: Sets) -> Section:
+    """Measure the Fréchet and kernel distances to real images, in DINOv2's features."""
     codec, title, device = sets.model.codec, "Distances in DINOv2's features", sets.model.device
     try:
         transformers = optional("transformers", "hub")

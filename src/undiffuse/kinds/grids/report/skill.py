@@ -1,4 +1,4 @@
-"""How good an ensemble is, channel by channel, by the measures of weather forecasting."""
+"""The report's scores of an ensemble, channel by channel: CRPS, spread, error and coverage."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -25,7 +25,8 @@ from undiffuse.report import page
 from undiffuse.report.page import Element, Section
 from undiffuse.report.sets import Sets
 
-MEMBERS, MOST_ITEMS, MOST_VECTORS = 9, 48, 500
+MEMBERS = 9  # The default number of samples in an ensemble.
+MOST_ITEMS, MOST_VECTORS = 48, 500  # The most grids, and the most vectors, that are tested.
 Baseline = Callable[[Sets, np.ndarray], np.ndarray | None]  # From conditions to (N, C, ...).
 COLUMNS = {
     "crps": "CRPS",
@@ -45,12 +46,12 @@ class Trial(NamedTuple):
     """Ensembles for N items or crops, in the data's units, with their channels first.
 
     Attributes:
-        members: (K, N, C, ...).
-        truth: (N, C, ...), with NaN where nothing is tested.
+        members: The K samples for each item: (K, N, C, ...).
+        truth: The true values, (N, C, ...), with NaN where nothing is tested.
         plain: A simple interpolation to compare with, shaped as `truth`, if there is one.
         rows: The number of the item that each is cut from: (N,).
         unseen: Whether neither the weights nor any tuning saw the tested values.
-        learned: Whether the weights were trained on them.
+        learned: Whether the weights were trained on the tested values.
     """
 
     members: np.ndarray
@@ -96,9 +97,10 @@ def _channel(trial: Trial, channel: int) -> tuple[dict[str, Any], Coverage]:
 
 
 def ensemble_section(trial: Trial, name: str, title: str, words: str) -> Section:
-    """Report on ensembles. The first channel's figures stand at the top, and all under "channels".
+    """Score the ensembles of a trial, as a section of the report.
 
-    `words` say how the trial was made.
+    The first channel's figures stand at the top level, and all channels' under "channels". `words`
+    tell the reader how the trial was made.
     """
     tested = np.isfinite(trial.truth + trial.members[0]).swapaxes(0, 1)[:CHANNELS]
     found = {c: _channel(trial, c) for c, known in enumerate(tested) if known.any()}
@@ -150,7 +152,7 @@ def _with_spectra(section: Section, trial: Trial) -> Section:
 
 
 def skill(sets: Sets, baseline: Baseline = resampled) -> Section:
-    """Judge an ensemble for each of some items' conditions against those items."""
+    """Sample an ensemble for the condition of each of some items, and score it against them."""
     codec, cropper, settings = sets.model.codec, sets.cropper, sets.settings
     rng, count = np.random.default_rng(settings.seed), settings.draws or MEMBERS
     most = min(len(sets.samples), MOST_ITEMS if codec.layout.spatial else MOST_VECTORS)

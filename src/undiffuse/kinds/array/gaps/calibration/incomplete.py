@@ -54,10 +54,10 @@ def _guess_errors(plain: Dispersion, patterns: LowRankGuess, holes: Holes) -> Te
 
 
 def _cross_fitted_error(plain: Dispersion, patterns: LowRankGuess, folds: list[Holes]) -> float:
-    """Return the first guess's RMS error, by patterns fitted without each fold's holes.
+    """Return the first guess's RMS error in each fold's holes, when fitted without them.
 
-    It is the median over the folds, as now and then a hole joins a gap to hide a whole region.
-    A model that went on from another keeps that one's patterns, which may be worse still.
+    The median over the folds is taken, as now and then a hole joins a gap to hide a whole region.
+    A fine-tuned model keeps the earlier model's first guess, whose error counts if it is larger.
     """
     refitted, errors = deepcopy(patterns), []
     with torch.random.fork_rng([]):

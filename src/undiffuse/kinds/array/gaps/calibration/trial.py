@@ -32,7 +32,7 @@ GapSampler = Callable[..., Tensor]  # `sample_given` or `sample_in_gaps`.
 
 
 class Ensemble(NamedTuple):
-    """The network's own mean, (B, ...), and samples, (K, B, ...), in some holes."""
+    """The network's uncalibrated mean, (B, ...), and samples, (K, B, ...), in some holes."""
 
     holes: Holes
     mean: Tensor
@@ -40,12 +40,12 @@ class Ensemble(NamedTuple):
 
     @property
     def errors(self) -> Tensor:
-        """The truth less the mean, which is 0 outside the holes."""
+        """The truth minus the mean inside the holes, and 0 outside them."""
         return (self.holes.truth - self.mean) * self.holes.cut
 
     @property
     def offsets(self) -> Tensor:
-        """The samples less their own mean, scaled to have the samples' variance."""
+        """The samples minus their own mean, scaled to have an unbiased variance."""
         count = len(self.samples)
         return (self.samples - self.samples.mean(0)) * self.holes.cut * (count / (count - 1)) ** 0.5
 
@@ -72,7 +72,7 @@ def sample_in_holes(
     batch_size: int,
     seed: int,
 ) -> Tensor:
-    """Return `count` of the network's own samples in the holes, on the CPU: (K, B, ...)."""
+    """Draw `count` uncalibrated samples in the holes by `solve`, on the CPU: (K, B, ...)."""
     y, known = (each.to(model.device) for each in holes.given)
 
     def sample(member: int, rows: range) -> Tensor:
@@ -86,6 +86,7 @@ def sample_in_holes(
 
 
 def rms(values: Tensor) -> float:
+    """Return the root mean square of `values`, and at least 1e-9 so that it can divide."""
     return max(1e-9, float(values.square().mean().sqrt().nan_to_num()))
 
 
@@ -118,7 +119,7 @@ def _variogram(fields: Tensor, holes: Holes, lags: list[int]) -> np.ndarray:
 
 
 def fit_variogram(plain: Dispersion, errors: Tensor, offsets: Tensor, holes: Holes) -> Dispersion:
-    """Choose the noise whose sum with the `offsets` has the variogram of the `errors`.
+    """Fit the dispersion whose noise, added to `offsets`, has the variogram of `errors`.
 
     Variograms add, so the squared weights of the scales are found by non-negative least squares.
     """
@@ -144,7 +145,11 @@ def fit_variogram(plain: Dispersion, errors: Tensor, offsets: Tensor, holes: Hol
 def coverage_hits(
     codec: ArrayCodec, own: Ensemble, kept: float, noise: Tensor, narrowing: float, factor: float
 ) -> np.ndarray:
-    """Return `covered` of the draws with `factor` times the noise, narrowed as a whole."""
+    """Return whether the calibrated samples' intervals hold the truth, as `covered` does.
+
+    The samples keep the fraction `kept` of their offset from the mean, and get `factor` times
+    `noise`. The whole ensemble's width is then multiplied by `narrowing`.
+    """
     wide = inflated(own.samples, own.mean, kept) + factor * noise
     pairs = zip(own.samples, inflated(wide, own.mean, narrowing), strict=True)
     members = torch.stack([codec.move_within_limits(*pair) for pair in pairs]).numpy()
@@ -160,7 +165,7 @@ def unit_dispersion(holes: Holes, usual_misfit: float = 0.0) -> Dispersion:
 
 
 def differs_beyond_chance(ratio: float, holes: Holes) -> bool:
-    """Tell whether that ratio of error to spread differs enough from 1 to act on."""
+    """Return whether a ratio of error to spread is far enough from 1 to be corrected."""
     return abs(math.log(ratio)) > TOLERATED + float(holes.cut.sum().clamp(min=1)) ** -0.5
 
 
