@@ -25,7 +25,7 @@ from PIL import Image, ImageDraw
 
 import undiffuse
 from undiffuse.files.photographs.folder import Framing, read_photographs
-from undiffuse.report.distances import kernel, precision_and_recall
+from undiffuse.report.distances import kernel_distance, precision_and_recall
 from undiffuse.runtime.progress import untracked
 
 SHOWN, SIDE, TEACHER_MINUTES = 10, 64, 10
@@ -62,7 +62,10 @@ class Fashion:
         """Return the kernel distance and the recall in DINOv2's features."""
         features = self.dino.features(coloured(samples))
         recall = precision_and_recall(self.dino.reference, features)[1]
-        return {"dino_distance": kernel(self.dino.reference, features), "dino_recall": recall}
+        return {
+            "dino_distance": kernel_distance(self.dino.reference, features),
+            "dino_recall": recall,
+        }
 
 
 class Flowers:
@@ -85,7 +88,7 @@ class Flowers:
     def __call__(self, samples: np.ndarray) -> tuple[float, torch.Tensor, np.ndarray]:
         features = self.judge.features(samples)
         counts = torch.cdist(features, self.means).argmin(1).bincount(minlength=len(self.means))
-        return kernel(self.reference, features), features, (counts / len(samples)).numpy()
+        return kernel_distance(self.reference, features), features, (counts / len(samples)).numpy()
 
 
 def measure(task: Fashion | Flowers, folder: Path, **settings: int) -> dict:

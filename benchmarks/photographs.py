@@ -25,7 +25,7 @@ from transformers import Dinov2Model
 
 from undiffuse.files.photographs.folder import Framing, read_photographs
 from undiffuse.kinds.grids.report.gallery import DINO, MEAN, SIDE, STD
-from undiffuse.report.distances import kernel, precision_and_recall
+from undiffuse.report.distances import kernel_distance, precision_and_recall
 from undiffuse.runtime.progress import untracked
 
 COUNT = 1000
@@ -62,7 +62,10 @@ class Judge:
     def __call__(self, samples: np.ndarray) -> dict:
         found = self.features(samples)
         precision, recall = precision_and_recall(self.reference, found)
-        figures = {"distance": kernel(self.reference, found), "copied": self.copied(samples)}
+        figures = {
+            "distance": kernel_distance(self.reference, found),
+            "copied": self.copied(samples),
+        }
         return figures | {"precision": precision, "recall": recall}
 
 

@@ -11,7 +11,7 @@ import undiffuse
 from undiffuse.jobs.distill import distillation
 from undiffuse.parts.generation import Generation
 from undiffuse.recipes import METHODS, vsd
-from undiffuse.report.distances import frechet
+from undiffuse.report.distances import frechet_distance
 from undiffuse.settings import Distilling, Sampling
 
 pytestmark = pytest.mark.filterwarnings("ignore:At `steps")
@@ -68,7 +68,7 @@ def test_real_items_pull_a_student_from_its_teachers_faults(rng):
     def distance(weight):
         with patch("undiffuse.recipes.vsd.MATCHED", weight):
             fast = undiffuse.distill(teacher, signals, iterations=60, steps=1, learning_rate=2e-3)
-        return frechet(torch.tensor(fast.sample(400)), torch.tensor(signals))
+        return frechet_distance(torch.tensor(fast.sample(400)), torch.tensor(signals))
 
     assert distance(vsd.MATCHED) < 0.8 * distance(0)
 

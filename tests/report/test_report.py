@@ -14,11 +14,11 @@ import undiffuse
 from undiffuse.core import Level, Spectrum
 from undiffuse.kinds.grids.report.fields import spectrum
 from undiffuse.report.distances import (
-    detection,
-    discrepancy,
-    frechet,
-    kernel,
+    detection_auc,
+    frechet_distance,
+    kernel_distance,
     precision_and_recall,
+    whitened_mmd,
 )
 from undiffuse.report.verdict import advice
 
@@ -29,22 +29,22 @@ def test_distances_agree_with_their_definitions(rng):
     exact = np.square(a.mean(0) - b.mean(0)).sum() + np.trace(
         first + second - 2 * sqrtm(first @ second).real
     )
-    assert frechet(torch.tensor(a), torch.tensor(b)) == pytest.approx(exact)
+    assert frechet_distance(torch.tensor(a), torch.tensor(b)) == pytest.approx(exact)
     within = sum(polynomial_kernel(x)[~np.eye(len(x), dtype=bool)].mean() for x in (a, b))
-    assert kernel(torch.tensor(a), torch.tensor(b)) == pytest.approx(
+    assert kernel_distance(torch.tensor(a), torch.tensor(b)) == pytest.approx(
         within - 2 * polynomial_kernel(a, b).mean()
     )
 
 
 def test_detection_reaches_the_best_auc_and_recall_sees_a_lost_mode():
     a, b, c = torch.randn(3, 1500, 2)
-    assert detection(a, b) == pytest.approx(0.5, abs=0.04) and discrepancy(a, b) < 0.03
-    assert detection(a, c + torch.tensor([1.5, 0])) == pytest.approx(
+    assert detection_auc(a, b) == pytest.approx(0.5, abs=0.04) and whitened_mmd(a, b) < 0.03
+    assert detection_auc(a, c + torch.tensor([1.5, 0])) == pytest.approx(
         norm.cdf(1.5 / 2**0.5), abs=0.03
     )
     both = a + 20 * (torch.arange(1500) % 2)[:, None]
     assert precision_and_recall(both, b) == pytest.approx((0.97, 0.485), abs=0.03)
-    assert discrepancy(both, b) > 0.3
+    assert whitened_mmd(both, b) > 0.3
 
 
 def test_the_spectrum_of_noise_is_its_variance_and_a_wave_stands_out(rng):

@@ -116,7 +116,7 @@ class Items:
 
     def wrap_deviations(self, array: np.ndarray) -> Any:
         """Return each value's standard deviation in the form that the items came in."""
-        return self.metadata.of_deviations().wrap(array, None) if self.metadata else array
+        return self.metadata.for_deviations().wrap(array, None) if self.metadata else array
 
     def name(self, index: int) -> str:
         """Return an item's name, for messages."""
@@ -197,7 +197,7 @@ class Items:
             index = start + int(np.argmax(found.reshape(len(found), -1).any(1)))
             raise InputError(f"There is {cause} in {self.name(index)}: mend or drop it.")
 
-    def show(self, watch: Callable[[int, np.ndarray], None]) -> None:
+    def scan(self, watch: Callable[[int, np.ndarray], None]) -> None:
         """Pass every batch of `chunks` to `watch`, and compute the checksum on the way."""
         lazy, total = self.arrays if isinstance(self.arrays, LazyItems) else None, 0
         for start, chunk in self.chunks():

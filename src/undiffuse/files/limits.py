@@ -7,6 +7,7 @@ from undiffuse.errors import InputError
 
 MOST_VALUES = 2**22  # The most values in one item, or one crop.
 MOST_HELD = 2**33  # The most values in all the samples that one call returns.
+# Any file may unpack to FREE_BYTES. Beyond that, the limit is MOST_RATIO times its own size.
 FREE_BYTES, MOST_RATIO = 2**30, 100
 
 

@@ -29,7 +29,7 @@ def _nonzero(values: Any, metadata: Metadata | None = None) -> np.ndarray:
     return np.ma.filled(values != 0, True)
 
 
-def _axes_in(stack: Stack, like: Metadata) -> dict[str, str] | None:
+def _match_axes(stack: Stack, like: Metadata) -> dict[str, str] | None:
     """Return the axis of `like` for each of the stack's that is longer than 1.
 
     Axes that have no counterpart are matched by their sizes, to the source's or to an item's.
@@ -51,9 +51,9 @@ def _axes_in(stack: Stack, like: Metadata) -> dict[str, str] | None:
     return None
 
 
-def _over(stack: Stack, mask: np.ndarray, like: Metadata) -> np.ndarray | None:
+def _broadcast_mask(stack: Stack, mask: np.ndarray, like: Metadata) -> np.ndarray | None:
     """Lay out a stack's `mask` like one item of `like` or like all, or return None if it cannot."""
-    if (names := _axes_in(stack, like)) is None:
+    if (names := _match_axes(stack, like)) is None:
         return None
     theirs, own = like.arrangement, stack.metadata
     found = orientation.counterparts(own, like)
@@ -74,20 +74,20 @@ def _over(stack: Stack, mask: np.ndarray, like: Metadata) -> np.ndarray | None:
     return theirs.to_items(np.broadcast_to(mask, shape))
 
 
-def _over_items(stack: Stack, mask: np.ndarray, items: Items) -> np.ndarray | None:
+def _broadcast_to_items(stack: Stack, mask: np.ndarray, items: Items) -> np.ndarray | None:
     """Lay a mask over each of a folder's files, or else over all of the items together."""
     assert items.metadata
     parts = [
         np.broadcast_to(part, (own.arrangement.count, *own.arrangement.item_shape))
         for _, own in items.files
-        if (part := _over(stack, mask, own)) is not None
+        if (part := _broadcast_mask(stack, mask, own)) is not None
     ]
     if items.alike and len(parts) == len(items.files) > 0:
         return np.concatenate(parts)
-    return _over(stack, mask, items.metadata)
+    return _broadcast_mask(stack, mask, items.metadata)
 
 
-def _of_folder(path: Path, items: Items) -> np.ndarray:
+def _read_mask_folder(path: Path, items: Items) -> np.ndarray:
     """Read a mask for each of the data's files, under that file's name."""
     rank = len(items.files[0][1].arrangement.grid) if items.files else None
     masks = read(path, "none", rank=rank, like=items, name=NAME)
@@ -106,19 +106,19 @@ def as_mask(values: Any, like: Items | None = None) -> np.ndarray:
     """
     path = Path(values) if isinstance(values, str | os.PathLike) else None
     if like is not None and path and path.is_dir() and not is_file(path):
-        return _of_folder(path, like)
+        return _read_mask_folder(path, like)
     if like is None or like.metadata is None:
         return _nonzero(decoded_array(values).values)
     stack = open_stack(path, None) if path else None
     if xarrays.is_xarray(values):
-        stack = xarrays.of_object(values, None, NAME)
+        stack = xarrays.stack_from_object(values, None, NAME)
     stack = stack or Stack.plain(as_mask(values), NAME)
     with naming_damage(stack.origin):
         whole = np.asarray(stack.values[tuple(slice(0, axis.size) for axis in stack.axes)])
     placed = orientation.is_placed(stack.metadata)
     if not placed and any(orientation.is_turned(own) for _, own in like.files):
         pairing.refuse_unplaced(like, NAME)
-    if (mask := _over_items(stack, _nonzero(whole, stack.metadata), like)) is not None:
+    if (mask := _broadcast_to_items(stack, _nonzero(whole, stack.metadata), like)) is not None:
         return mask
     if placed and orientation.is_placed(like.metadata):
         raise InputError(

@@ -22,7 +22,7 @@ def files_of(items: Items) -> list[str]:
     return items.names or [name for name, _ in items.files]
 
 
-def _shared(words: list[list[str]]) -> int:
+def _common_prefix_length(words: list[list[str]]) -> int:
     """Count the first words that all of the lists have in common."""
     return len([*takewhile(lambda each: len(set(each)) == 1, zip(*words, strict=False))])
 
@@ -34,12 +34,12 @@ def _without_shared_words(stems: Sequence[str]) -> list[str]:
     """
     plain = (re.sub(r"(?<!\d)0+(?=\d)", "", stem.casefold()) for stem in stems)
     words = [re.findall(r"\d+|[^\W\d_]+", stem) for stem in plain]
-    start = _shared(words)
-    end = _shared([each[start:][::-1] for each in words])
+    start = _common_prefix_length(words)
+    end = _common_prefix_length([each[start:][::-1] for each in words])
     return [" ".join(each[start : len(each) - end]) for each in words]
 
 
-def _namings(paths: Sequence[str], folder: str | Path) -> Iterator[list[str]]:
+def _name_variants(paths: Sequence[str], folder: str | Path) -> Iterator[list[str]]:
     """Yield the files' names, then those without endings, then what tells them apart."""
     names = [Path(os.path.relpath(path, folder)).as_posix() for path in paths]
     yield names
@@ -50,7 +50,9 @@ def _namings(paths: Sequence[str], folder: str | Path) -> Iterator[list[str]]:
 def partners(paths: Sequence[str], folder: Path, data: Items, what: str) -> list[int]:
     """Return, for each of the data's files, the index in `paths` of the file with its name."""
     own, unpaired = files_of(data), []
-    for offered, wanted in zip(_namings(paths, folder), _namings(own, data.origin), strict=True):
+    for offered, wanted in zip(
+        _name_variants(paths, folder), _name_variants(own, data.origin), strict=True
+    ):
         places = {name: place for place, name in enumerate(offered)}
         if len(places) == len(offered) and len(set(wanted)) == len(wanted):
             unpaired.append([p for p, name in zip(own, wanted, strict=True) if name not in places])
@@ -74,7 +76,7 @@ def has_names(labels: Any) -> bool:
 def labels_by_name(labels: Mapping[Any, Any], data: Items) -> np.ndarray:
     """Look up each file's label by its path, its name within the folder, or that without ending."""
     paths, given = files_of(data), {str(name): label for name, label in labels.items()}
-    names, stems, _ = _namings(paths, data.origin)
+    names, stems, _ = _name_variants(paths, data.origin)
     found = []
     for keys in zip(paths, names, stems, strict=True):
         if not (known := [key for key in keys if key in given]):
@@ -89,7 +91,7 @@ def counterparts_of(count: int, data: Items) -> list[Metadata | None]:
     return [data.files[row][1] if paired else data.metadata for row in range(count)]
 
 
-def _described(given: Items, data: Items) -> Iterator[tuple[str, Metadata, Metadata]]:
+def _paired_metadata(given: Items, data: Items) -> Iterator[tuple[str, Metadata, Metadata]]:
     """Yield (name, its metadata, the data's metadata) for each source of `given` that has any."""
     sources = [*given.files]
     if given.metadata and not sources:
@@ -119,7 +121,7 @@ def require_paired(given: Items, data: Items, what: str) -> None:
     first = given.files[0][1] if given.files else given.metadata
     if len(given.shape_of(0)) > 1 and not orientation.is_placed(first):
         refuse_unplaced(data, what)
-    for name, own, like in _described(given, data):
+    for name, own, like in _paired_metadata(given, data):
         counts = own.arrangement.count, like.arrangement.count
         if len(given.files) == len(data.files) > 1 and counts[0] != counts[1]:
             raise InputError(f"{name} has {counts[0]} items, and its file of the data {counts[1]}.")
@@ -129,5 +131,5 @@ def require_paired(given: Items, data: Items, what: str) -> None:
 
 def require_same_area(given: Items, data: Items) -> None:
     """Raise an InputError unless the coordinates of `given` span the data's, to within a cell."""
-    for name, own, like in _described(given, data):
+    for name, own, like in _paired_metadata(given, data):
         orientation.require_same_area(own, like, name, cells=1)

@@ -106,8 +106,8 @@ def as_array(values: Any, name: str = "the data") -> np.ndarray:
     return _without_gaps(decoded_array(values), name)
 
 
-def _collection(source: Any, origin: str) -> Items:
-    """A list or a torch Dataset, of items or of (item, label) pairs."""
+def _read_collection(source: Any, origin: str) -> Items:
+    """Read a list or a torch Dataset, of items or of (item, label) pairs."""
     labels: list[Any] = []
     masks: list[Any] = []
     rows = source
@@ -141,11 +141,11 @@ def _items(decoded: Decoded, origin: str) -> Items:
     )
 
 
-def _file(
+def _read_file(
     path: Path, key: str | None, labels: Any, wanted: AxisOptions, alpha: bool
 ) -> tuple[Items, Any]:
     """Read a file's items, and return them with `labels`, or with the file's array of that name."""
-    items = None if alpha else named_axes.of_file(path, key, wanted)
+    items = None if alpha else named_axes.read_file(path, key, wanted)
     lone = items and items.metadata and items.metadata.container == "ndarray"
     if items and lone and not input_format(path).has_labels:
         return items, labels
@@ -166,7 +166,7 @@ def _labelled(items: Items, labels: Any) -> Items:
     if pairing.files_of(items) and pairing.has_names(labels):
         labels = pairing.labels_by_name(labels, items)
     if items.metadata and xarrays.is_xarray(labels):
-        own = xarrays.of_object(labels, None, "`labels`").metadata
+        own = xarrays.stack_from_object(labels, None, "`labels`").metadata
         orientation.require_same_order(own, items.metadata, "`labels`")
     labels = items.labels if labels is None else labels
     if labels is None:
@@ -238,7 +238,7 @@ def read(
     def axis_of(items: Items) -> int | str:
         return axis if items.channel_axis == "auto" else items.channel_axis
 
-    def show(items: Items, start: int, chunk: np.ndarray) -> None:
+    def watch_batch(items: Items, start: int, chunk: np.ndarray) -> None:
         if watch:
             marked = any(gap.find(start, chunk).any() for gap in items.gaps)
             watch(items.blank(start, chunk) if marked else chunk, axis_of(items))
@@ -256,7 +256,7 @@ def read(
             items.refuse_gaps_in(start, chunk)
             if chunk.shape[1:] != items.shape_of(start):
                 raise InputError(f"{items.name(start)} is too large to resize: use `crop`.")
-            show(items, start, chunk)
+            watch_batch(items, start, chunk)
             yield from resized_batch(chunk, size or 0, axis_of(items), alpha)
 
     def prepared(batch: Decoded, path: str) -> Decoded:
@@ -271,9 +271,9 @@ def read(
     elif isinstance(source, LazyItems):
         items = Items(source, name)
     elif isinstance(source, list | tuple | torch.utils.data.Dataset):
-        items = _collection(source, name)
+        items = _read_collection(source, name)
     elif xarrays.is_xarray(source):
-        items = named_axes.of_object(source, key, wanted, name)
+        items = named_axes.read_object(source, key, wanted, name)
         its_name = "labels" if labels is None else labels
         if isinstance(its_name, str) and its_name in getattr(source, "data_vars", ()):
             labels = source[its_name].values
@@ -282,14 +282,14 @@ def read(
     elif source in BUILT_IN:
         items = BUILT_IN[str(source)]()
     elif not (path := Path(source)).is_dir() or is_file(path):
-        items, labels = _file(path, key, labels, wanted, alpha)
+        items, labels = _read_file(path, key, labels, wanted, alpha)
     else:
         listing = folder.listing(path)
         if like and pairing.files_of(like) and listing.paths[1:]:
             rows = pairing.partners(listing.paths, path, like, name)
             paths = [listing.paths[row] for row in rows]
             listing = listing._replace(paths=paths, subfolders=listing.subfolders[rows])
-        if not alpha and (stacked := named_axes.of_folder(path, listing, key, wanted)):
+        if not alpha and (stacked := named_axes.read_folder(path, listing, key, wanted)):
             items = stacked
         else:
             items = folder.read(path, listing, prepared, alpha)
@@ -297,7 +297,7 @@ def read(
                 return replace(checked(_labelled(items, labels)), gaps=())
     items = checked(
         _labelled(
-            items if isinstance(source, Items) else named_axes.of_plain(items, wanted), labels
+            items if isinstance(source, Items) else named_axes.apply_axes(items, wanted), labels
         )
     )
     if like:
@@ -308,7 +308,7 @@ def read(
         files = tuple((file, resized_metadata(own, size)) for file, own in items.files)
         return replace(items, arrays=arrays, gaps=(), metadata=metadata, files=files)
     if watch:
-        items.show(partial(show, items))
+        items.scan(partial(watch_batch, items))
     return items
 
 

@@ -12,7 +12,7 @@ from undiffuse.errors import InputError
 from undiffuse.files.items import Items
 from undiffuse.kinds import TrainingSet, kind_of
 from undiffuse.parts import ModelParts
-from undiffuse.report.distances import discrepancy
+from undiffuse.report.distances import whitened_mmd
 from undiffuse.report.features import features
 from undiffuse.settings import Sampling
 from undiffuse.training.validation import mean_loss
@@ -95,7 +95,7 @@ class SampleDistance:
             samples = generation.rounded()
         except InputError:  # They are not finite.
             return math.inf
-        return discrepancy(self._reference, self._describe(samples))
+        return whitened_mmd(self._reference, self._describe(samples))
 
     def __call__(self, model: ModelParts) -> Metrics:
         counts = model.config.sampler.headline_counts

@@ -16,7 +16,7 @@ from undiffuse.report import page
 from undiffuse.report.page import Element, Section
 from undiffuse.report.sets import Sets
 
-FEWEST_HELD_OUT = 30
+FEWEST_HELD_OUT = 30  # With fewer, the baseline is the training items, each without itself.
 KEPT, SHOWN = 6, 8  # Neighbours kept, to see past duplicates, and pairs shown.
 
 

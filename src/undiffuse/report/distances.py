@@ -28,7 +28,7 @@ def whitened(reference: Tensor, *others: Tensor) -> list[Tensor]:
     return [points @ components[:kept].T / (component_stds[:kept] + 0.1) for points in standardised]
 
 
-def discrepancy(reference: Tensor, samples: Tensor) -> float:
+def whitened_mmd(reference: Tensor, samples: Tensor) -> float:
     """Return the MMD between the whitened sets, in a sum of Laplace kernels. 0 means alike.
 
         k(x, y) = sum over c in (1, 4, 16) of exp(-c |x - y| / bandwidth)
@@ -48,7 +48,7 @@ def discrepancy(reference: Tensor, samples: Tensor) -> float:
     return float(squared.clamp(min=0).sqrt())
 
 
-def frechet(first: Tensor, second: Tensor) -> float:
+def frechet_distance(first: Tensor, second: Tensor) -> float:
     """Return the squared Fréchet distance between Gaussians with means m and covariances S.
 
         |m1 - m2|^2 + trace(S1) + trace(S2) - 2 trace(sqrt(S1 S2))
@@ -64,7 +64,7 @@ def frechet(first: Tensor, second: Tensor) -> float:
     return float(mean_term + covariance_term)
 
 
-def kernel(first: Tensor, second: Tensor) -> float:
+def kernel_distance(first: Tensor, second: Tensor) -> float:
     """Return the unbiased MMD^2 in the kernel k(x, y) = (x . y / D + 1)^3.
 
     On Inception features this is KID (Bińkowski et al. 2018, arXiv:1801.01401).
@@ -98,7 +98,7 @@ def precision_and_recall(reference: Tensor, samples: Tensor) -> tuple[float, flo
     return precision, recall
 
 
-def detection(reference: Tensor, samples: Tensor) -> float:
+def detection_auc(reference: Tensor, samples: Tensor) -> float:
     """Return the cross-validated AUC of boosted trees that tell the sets apart. 0.5 is chance.
 
     This is a classifier two-sample test (Lopez-Paz and Oquab 2017, arXiv:1610.06545).

@@ -12,13 +12,14 @@ from undiffuse.parts import ModelParts
 from undiffuse.parts.generation import Conditions
 from undiffuse.report import page
 from undiffuse.report.copying import ShowPairs, copying, pairs_of_values
-from undiffuse.report.distances import detection, discrepancy, precision_and_recall, whitened
+from undiffuse.report.distances import detection_auc, precision_and_recall, whitened, whitened_mmd
 from undiffuse.report.features import features
 from undiffuse.report.page import Section
 from undiffuse.report.sets import COMPARED, Sets
 
 Measure = Callable[[Any], Section]  # Builds a section from the `Sets` that its kind makes.
-LEVELS, FEW_ITEMS = 7, 256
+LEVELS = 7  # The noise levels at which the denoising error is measured.
+FEW_ITEMS = 256  # The most items in the sections that are slow to measure.
 
 
 def usual_sections(sets: Sets, show: ShowPairs = pairs_of_values) -> list[Measure]:
@@ -37,7 +38,7 @@ def quality(sets: Sets) -> Section:
         pair = [reference, features(sets.encode(sets.all[name]))]
         if sets.model.codec.layout.spatial:  # In units that favour neither set.
             pair = whitened(torch.cat(pair), *pair)[1:]
-        measured = detection(*pair), *precision_and_recall(*pair)
+        measured = detection_auc(*pair), *precision_and_recall(*pair)
         for figure, value in zip(figures.values(), measured, strict=True):
             figure[name] = value
     words = (
@@ -133,7 +134,7 @@ def steps(sets: Sets) -> Section:
     reference = features(sets.encode(sets.reference[:count]))
 
     def distance(items: np.ndarray) -> float:
-        return discrepancy(reference, features(sets.encode(items[:count])))
+        return whitened_mmd(reference, features(sets.encode(items[:count])))
 
     usual = sets.settings.steps or sampler.steps
     counts = sampler.counts_to_compare(usual)

@@ -13,7 +13,8 @@ from undiffuse.parts.generation import Conditions, Generation
 from undiffuse.settings import Evaluating, Sampling
 
 COMPARED = ("samples", "real")
-FEWEST, ENOUGH_HELD_OUT = 8, 100
+FEWEST = 8  # The fewest items in a set.
+ENOUGH_HELD_OUT = 100  # With fewer held-out items, two halves of the data are compared instead.
 MOST_SEARCHED = 2**28  # The most training values that are searched for copies.
 
 

@@ -19,8 +19,8 @@ class Conclusion(NamedTuple):
     figures: dict[str, Any]
 
 
-def _copies(figures: dict[str, Any]) -> bool:
-    """Return whether samples are near-copies more often than real items, by a tenth and chance."""
+def _is_memorising(figures: dict[str, Any]) -> bool:
+    """Return whether near-copies exceed real items' share by 0.1 plus two standard errors."""
     shares = figures["copying"]["copied_fraction"]
     mean = (shares["samples"] + shares["real"]) / 2
     return (
@@ -29,7 +29,7 @@ def _copies(figures: dict[str, Any]) -> bool:
     )
 
 
-def _margin(figures: dict[str, Any]) -> float:
+def _excess_auc(figures: dict[str, Any]) -> float:
     """Return how far the samples' AUC exceeds that of real items, less two standard errors."""
     auc = figures["quality"]["detection_auc"]
     return auc["samples"] - min(0.6, max(0.5, auc["real"])) - figures["items"] ** -0.5
@@ -38,7 +38,7 @@ def _margin(figures: dict[str, Any]) -> float:
 def leaks(figures: dict[str, Any], sections: Sequence[Section]) -> list[str]:
     """List the reasons not to share a model: what the sections found, and any copying."""
     found = [section.leak for section in sections if section.leak]
-    if "copying" in figures and _copies(figures):
+    if "copying" in figures and _is_memorising(figures):
         share = figures["copying"]["copied_fraction"]["samples"]
         found.insert(
             0, f"The model copies its training data: {share:.0%} of samples are near-copies."
@@ -60,7 +60,7 @@ def sharing(figures: dict[str, Any], reasons: Sequence[str], provisos: Sequence[
 
 def verdict(figures: dict[str, Any]) -> str:
     """Say how like real items the samples are."""
-    if (margin := _margin(figures)) <= 0.02:
+    if (margin := _excess_auc(figures)) <= 0.02:
         few = (
             f", though {figures['items']} are too few to be sure" if figures["items"] < 100 else ""
         )
@@ -75,7 +75,7 @@ def advice(
 ) -> Iterator[str]:
     """Yield what to try next, given the run's `training` report and the sections' `faults`."""
     yield from faults
-    if _margin(figures) <= 0.02:
+    if _excess_auc(figures) <= 0.02:
         faster = " For faster sampling, try undiffuse distill." if distillable else ""
         yield f"Nothing {'else ' if faults else ''}needs mending.{faster}"
         return

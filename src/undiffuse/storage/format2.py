@@ -89,7 +89,7 @@ class Folder(Fields, frozen=True):
 
 
 def migrate(fields: dict[str, Any]) -> dict[str, Any]:
-    """Check the fields of a `config.json` of format 2, and give those of format 3."""
+    """Check the fields of a `config.json` of format 2, and return those of format 3."""
     msgspec.convert(fields, Folder)
     return fields | {"format": 3}
 

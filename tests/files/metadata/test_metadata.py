@@ -35,11 +35,11 @@ def test_samples_keep_the_grid_and_lose_the_times(tmp_path, weather):
     model = kept(read(xr.decode_cf(weather), key="rain"))
     assert "time" not in model.coords
     np.testing.assert_array_equal(model.coordinates()[0], weather.lat, strict=True)
-    whole = xr.load_dataset(written(tmp_path / "a.nc", model.of_samples(3, (6, 8))))
+    whole = xr.load_dataset(written(tmp_path / "a.nc", model.for_samples(3, (6, 8))))
     assert whole.rain.dims == ("sample", "lat", "lon") and whole.rain.attrs == weather.rain.attrs
     assert set(whole.variables) == {"rain", "lat", "lon", "height", "crs"}
     xr.testing.assert_identical(whole.lat, weather.lat)
-    crops = xr.load_dataset(written(tmp_path / "b.nc", model.of_samples(3, (4, 4))))
+    crops = xr.load_dataset(written(tmp_path / "b.nc", model.for_samples(3, (4, 4))))
     assert "lat" not in crops and crops.attrs["lat_spacing"] == "2 degrees_north"
     assert crops.rain.encoding["_FillValue"] == -30
     with pytest.raises(InputError, match="damaged"):
@@ -76,14 +76,14 @@ def test_an_affine_follows_a_finer_grid(tmp_path):
     image = nibabel.load(written(tmp_path / "b.nii", metadata))
     assert image.shape == (8, 6, 5) and image.header.get_zooms() == (2, 1, 3)
     np.testing.assert_allclose(image.affine @ [0.5, 2.5, 4, 1], affine @ [0, 1, 4, 1])
-    samples = nibabel.load(written(tmp_path / "c.nii", kept(items).of_samples(7, (2, 2))))
+    samples = nibabel.load(written(tmp_path / "c.nii", kept(items).for_samples(7, (2, 2))))
     assert samples.shape == (2, 2, 1, 7) and np.array_equal(samples.affine, affine)
 
 
 def test_resized_samples_have_larger_pixels_and_no_frame_interval(tmp_path):
     about = {"axes": "TYX", "PhysicalSizeX": 0.3, "PhysicalSizeY": 0.3, "TimeIncrement": 2}
     tifffile.imwrite(tmp_path / "a.ome.tif", np.ones((5, 8, 8), "f4"), metadata=about)
-    metadata = kept(read(tmp_path / "a.ome.tif", size=4)).of_samples(2, (4, 4))
+    metadata = kept(read(tmp_path / "a.ome.tif", size=4)).for_samples(2, (4, 4))
     with tifffile.TiffFile(written(tmp_path / "b.ome.tif", metadata)) as file:
         assert file.series[0].shape == (2, 4, 4) and 'PhysicalSizeX="0.6"' in file.ome_metadata
         assert "TimeIncrement" not in file.ome_metadata

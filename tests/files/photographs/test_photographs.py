@@ -10,7 +10,7 @@ from undiffuse.files.arrays import images
 from undiffuse.files.disk import cache
 from undiffuse.files.photographs.folder import (
     Framing,
-    eight_bits,
+    read_8_bit,
     read_photographs,
     summarise_headers,
 )
@@ -63,9 +63,9 @@ def test_a_damaged_photograph_is_named_and_skipped_with_its_label(folder):
 
 
 def test_photographs_are_decoded_again_only_if_they_or_the_size_changed(folder, monkeypatch):
-    first, calls, decode = read(folder), [], eight_bits
+    first, calls, decode = read(folder), [], read_8_bit
     monkeypatch.setattr(
-        "undiffuse.files.photographs.folder.eight_bits",
+        "undiffuse.files.photographs.folder.read_8_bit",
         lambda *how: calls.append(1) or decode(*how),
     )
     np.testing.assert_array_equal(read(folder).arrays, first.arrays)

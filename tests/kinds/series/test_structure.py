@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import undiffuse
-from undiffuse.kinds.series.box_cox import BoxCox, fit_power
+from undiffuse.kinds.series.box_cox import BoxCox, fit_box_cox
 from undiffuse.kinds.series.structure import COMPONENTS, LEVELS, UNSEASONAL, Structure
 
 LINEAR = {"time": "date", "iterations": 1, "width": 4, "learning_rate": 1e-9}
@@ -69,9 +69,9 @@ def test_a_power_has_an_inverse_for_every_number_and_a_slope_of_one(exponent):
 
 def test_only_noise_that_grows_with_the_level_is_transformed(rng):
     level, noise = np.geomspace(10, 1000, 300)[None], rng.normal(size=300)
-    assert fit_power(level * (1 + noise / 10), 1).exponent <= 0.2
-    assert fit_power(np.linspace(20, 1000, 300)[None] + 3 * noise, 1) is None
-    assert fit_power(level * noise, 1) is None
+    assert fit_box_cox(level * (1 + noise / 10), 1).exponent <= 0.2
+    assert fit_box_cox(np.linspace(20, 1000, 300)[None] + 3 * noise, 1) is None
+    assert fit_box_cox(level * noise, 1) is None
 
 
 def test_months_follow_their_working_days_and_easter(rng):

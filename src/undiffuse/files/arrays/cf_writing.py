@@ -14,7 +14,7 @@ from undiffuse.files.metadata.packing import Packing
 from undiffuse.files.metadata.record import UNNAMED, Metadata
 from undiffuse.files.metadata.variables import Coordinate, Variable, bounds_of, mappings_of
 
-FEWEST, MOST = 2**14, 2**21  # The range of a chunk's size, in values.
+SMALLEST_CHUNK, LARGEST_CHUNK = 2**14, 2**21  # Both count values.
 
 
 @dataclass(frozen=True)
@@ -89,9 +89,11 @@ class DatasetPlan:
         arrangement = self.metadata.arrangement
         sides = {dim: size if dim in arrangement.item else 1 for dim, size in self.sizes.items()}
         for dim in [dim for dim in arrangement.item if dim in sides]:
-            sides[dim] = max(1, min(sides[dim], sides[dim] * MOST // math.prod(sides.values())))
+            sides[dim] = max(
+                1, min(sides[dim], sides[dim] * LARGEST_CHUNK // math.prod(sides.values()))
+            )
         for dim in reversed(arrangement.counting):
-            sides[dim] = max(1, min(self.sizes[dim], FEWEST // math.prod(sides.values())))
+            sides[dim] = max(1, min(self.sizes[dim], SMALLEST_CHUNK // math.prod(sides.values())))
         return tuple(sides.values())
 
     def write_values(self, targets: list[Any]) -> None:

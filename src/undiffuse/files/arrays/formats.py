@@ -38,7 +38,7 @@ _FORMATS = [
     netcdf.FORMAT,
     zarr.FORMAT,
     nifti.FORMAT,
-    hyperstack.OME,  # Before the shorter ending.
+    hyperstack.OME,  # It comes first, as ".ome.tif" also ends in ".tif".
     hyperstack.FORMAT,
     txt.FORMAT,
     csv.FORMAT,
@@ -48,27 +48,31 @@ _FORMATS = [
 FORMATS = {ending: each for each in _FORMATS for ending in each.endings}
 
 
-def _named(path: Path) -> Format | None:
+def _format_of_ending(path: Path) -> Format | None:
     """Return the format that a path's ending names, or None."""
     return next((each for end, each in FORMATS.items() if path.name.lower().endswith(end)), None)
 
 
-def _of_directory(path: Path) -> Format | None:
+def _format_of_directory(path: Path) -> Format | None:
     """Return the format of a directory that counts as one file, such as a Zarr store."""
-    kinds = (each for each in _FORMATS if each.holds and (each is _named(path) or each.holds(path)))
+    kinds = (
+        each
+        for each in _FORMATS
+        if each.holds and (each is _format_of_ending(path) or each.holds(path))
+    )
     return next(kinds, None)
 
 
 def is_file(path: Path) -> bool:
     """Return whether `path` is a file, or a directory that counts as one, such as a Zarr store."""
-    return path.is_file() or (path.is_dir() and _of_directory(path) is not None)
+    return path.is_file() or (path.is_dir() and _format_of_directory(path) is not None)
 
 
 def input_format(path: Path) -> Format:
     """Return the format of an existing file, or raise an InputError if it has none."""
     if not is_file(path):
         raise InputError(f"There is no file {path}.")
-    found = _of_directory(path) if path.is_dir() else _named(path)
+    found = _format_of_directory(path) if path.is_dir() else _format_of_ending(path)
     if found is None:
         usual = ", ".join(each.endings[0] for each in _FORMATS if each is not images.OTHERS)
         raise InputError(
@@ -115,7 +119,7 @@ def read_array(path: Path) -> Decoded:
 
 def output_format(path: Path) -> Format | None:
     """Return the format that an output's ending names, or None for a folder."""
-    named = _named(path)
+    named = _format_of_ending(path)
     if named and named.write and (named.holds or not path.is_dir()):
         return named
     if path.is_dir() or not path.suffix:
@@ -142,7 +146,7 @@ def _write_folder(path: Path, contents: Contents) -> None:
         return folder.write(path, contents)
     for name, own in stack_folder.each_file(contents):
         (path / name).parent.mkdir(parents=True, exist_ok=True)
-        if (chosen := _named(path / name)) and chosen.write:
+        if (chosen := _format_of_ending(path / name)) and chosen.write:
             chosen.write(path / name, own)
 
 

@@ -15,7 +15,7 @@ from undiffuse.files.limits import refuse_unpacking
 def _fill_value(dataset: Any) -> Any:
     """Return HDF5's own fill value, if the writer chose one.
 
-    A fill value of 0 is only what unwritten parts start as, so it takes an attribute to mark 0.
+    HDF5's fill value of 0 is a default. Zeros are missing only if an attribute says so.
     """
     chosen = optional("h5py", "hdf5").h5d.FILL_VALUE_USER_DEFINED
     defined = dataset.id.get_create_plist().fill_value_defined() == chosen
@@ -30,13 +30,15 @@ def _markers(dataset: Any) -> Iterator[Marker]:
         yield from parse_markers(_fill_value(dataset), "the file's fillvalue")
 
 
-def _quantity(dataset: Any, path: Path) -> Stack | None:
+def _physical_stack(dataset: Any, path: Path) -> Stack | None:
     """Return a dataset in physical units, or None if it declares no more than its fill values."""
     if dataset.dtype.kind not in "iuf" or not dataset.ndim:
         return None
     if not {"units", *cf.SCALING, *cf.VALID} & set(dataset.attrs):
         return None
-    return xarrays.of_array(dataset, dataset.attrs, _fill_value(dataset), None, str(path), ".h5")
+    return xarrays.stack_from_array(
+        dataset, dataset.attrs, _fill_value(dataset), None, str(path), ".h5"
+    )
 
 
 class _Datasets(Mapping[str, Decoded]):
@@ -53,7 +55,7 @@ class _Datasets(Mapping[str, Decoded]):
         dataset = self._file.get(name) if name else None
         if not isinstance(dataset, self._h5py.Dataset) or dataset.file != self._file:
             raise KeyError(name)
-        if quantity := _quantity(dataset, self._path):
+        if quantity := _physical_stack(dataset, self._path):
             return Decoded(xarrays.LazyVariable(quantity.values))
         return Decoded(dataset, tuple(_markers(dataset)))
 
@@ -77,7 +79,7 @@ def stack(path: Path, key: str | None) -> Stack | None:
     """
     with optional("h5py", "hdf5").File(path, "r") as file:
         name = chosen_name(_Datasets(file, path), key, path)
-    return _quantity(optional("h5py", "hdf5").File(path, "r")[name], path)
+    return _physical_stack(optional("h5py", "hdf5").File(path, "r")[name], path)
 
 
 FORMAT = Format((".h5", ".hdf5", ".hdf"), read, stack=stack, has_labels=True)

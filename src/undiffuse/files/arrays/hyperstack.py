@@ -142,7 +142,7 @@ def stack(path: Path, key: str | None, linked: bool = True) -> Stack | None:
     )
 
 
-def _lettered(metadata: Metadata, convention: TiffConvention) -> dict[str, list[Axis]]:
+def _axes_by_letter(metadata: Metadata, convention: TiffConvention) -> dict[str, list[Axis]]:
     """Group the axes by their TIFF letter, in the order in which the file stores them.
 
     An axis that finds no free letter shares the convention's first spare one.
@@ -174,7 +174,7 @@ def _write(path: Path, contents: Contents, convention: TiffConvention) -> None:
     import tifffile
 
     metadata = contents.full_metadata()
-    groups = _lettered(metadata, convention)
+    groups = _axes_by_letter(metadata, convention)
     apart = next((k for k, group in groups.items() if [a.name for a in group] == [SERIES]), None)
     outer = groups.pop(apart) if apart and convention is ome.CONVENTION else []
     values = ReorderedArray(
@@ -244,11 +244,11 @@ def write_ome(path: Path, contents: Contents) -> None:
     """Write an OME-TIFF. Plain H x W x 3 items are marked as RGB."""
     if contents.metadata is None and contents.is_colour:
         plain = replace(contents, draws=None, count=contents.count // (contents.draws or 1))
-        contents = replace(contents, metadata=_in_colour(plain.full_metadata()))
+        contents = replace(contents, metadata=_marked_as_rgb(plain.full_metadata()))
     _write(path, contents, ome.CONVENTION)
 
 
-def _in_colour(metadata: Metadata) -> Metadata:
+def _marked_as_rgb(metadata: Metadata) -> Metadata:
     """Mark the last axis as red, green and blue."""
     old = metadata.arrangement
     axes = (*old.axes[:-1], replace(old.axes[-1], name=LETTERS["S"]))
@@ -257,6 +257,8 @@ def _in_colour(metadata: Metadata) -> Metadata:
     )
 
 
-_own = partial(stack, linked=False)
-OME = Format((".ome.tif", ".ome.tiff"), tiff.read, write_ome, check_ome, stack=stack, member=_own)
-FORMAT = Format(tiff.SUFFIXES, tiff.read, write, check, stack=stack, member=_own)
+_open_unlinked = partial(stack, linked=False)
+OME = Format(
+    (".ome.tif", ".ome.tiff"), tiff.read, write_ome, check_ome, stack=stack, member=_open_unlinked
+)
+FORMAT = Format(tiff.SUFFIXES, tiff.read, write, check, stack=stack, member=_open_unlinked)

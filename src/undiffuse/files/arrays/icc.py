@@ -6,7 +6,7 @@ from io import BytesIO
 import numpy as np
 from PIL import Image, ImageChops, ImageCms
 
-SPACES = {"L": b"GRAY", "RGB": b"RGB ", "CMYK": b"CMYK"}  # By Pillow's mode.
+SPACES = {"L": b"GRAY", "RGB": b"RGB ", "CMYK": b"CMYK"}  # The ICC space of each Pillow mode.
 
 
 def describes(profile: bytes | None, mode: str) -> bool:

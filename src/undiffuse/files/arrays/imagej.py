@@ -11,14 +11,23 @@ from undiffuse.files.metadata.axes import Axis
 from undiffuse.files.metadata.record import Metadata
 from undiffuse.files.metadata.units import unit_of
 
-COUNTS = ("ImageJ", "images", "channels", "slices", "frames", "hyperstack")  # tifffile writes them.
-PARTICULAR = ("Labels", "Info", "Ranges", "min", "max", "ROI", "Overlays", "Properties")
-OF_TIME = ("finterval", "fps", "tunit")
+COMPUTED_KEYS = (
+    "ImageJ",
+    "images",
+    "channels",
+    "slices",
+    "frames",
+    "hyperstack",
+)  # tifffile writes them.
+PER_IMAGE_KEYS = ("Labels", "Info", "Ranges", "min", "max", "ROI", "Overlays", "Properties")
+TIME_KEYS = ("finterval", "fps", "tunit")
 
 
 def read_metadata(file: Any, series: int) -> TiffMetadata:
     """Read the spacing, the channel names and the rest of ImageJ's description."""
-    about = {name: value for name, value in file.imagej_metadata.items() if name not in COUNTS}
+    about = {
+        name: value for name, value in file.imagej_metadata.items() if name not in COMPUTED_KEYS
+    }
     unit, steps = about.get("unit"), {}
     for letter, size in pixel_size(file).items():
         if unit or size != 1:
@@ -30,7 +39,7 @@ def read_metadata(file: Any, series: int) -> TiffMetadata:
     labels, channels = about.get("Labels"), file.imagej_metadata.get("channels", 1)
     periodic = isinstance(labels, list) and labels == labels[:channels] * (len(labels) // channels)
     names = labels[:channels] if labels and periodic else []
-    particulars = {name: about.pop(name) for name in PARTICULAR if name in about}
+    particulars = {name: about.pop(name) for name in PER_IMAGE_KEYS if name in about}
     if (colours := file.pages[0].colormap) is not None:
         about["colormap"] = colours
     return TiffMetadata(steps, names, about, particulars)
@@ -65,7 +74,7 @@ def write_options(metadata: Metadata, axes: Mapping[str, Axis]) -> dict[str, Any
         if time.unit and time.unit != "s":
             about["tunit"] = _unit(time, about.get("tunit"))
     elif time and time.role != "T":
-        about = {name: value for name, value in about.items() if name not in OF_TIME}
+        about = {name: value for name, value in about.items() if name not in TIME_KEYS}
     pages = math.prod(axis.size for letter, axis in axes.items() if letter not in "YXS")
     if "Labels" not in about and "C" in axes and (names := metadata.channel_names()):
         about["Labels"] = names * (pages // len(names))

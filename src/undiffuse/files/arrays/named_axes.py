@@ -33,7 +33,7 @@ def may_have_names(source: Any) -> bool:
     return xarrays.is_xarray(source)
 
 
-def _keyed(opener: Callable[[str | None], T], key: str | None, options: AxisOptions) -> T:
+def _open_variables(opener: Callable[[str | None], T], key: str | None, options: AxisOptions) -> T:
     """Call `opener` with a model's variables in their training order, unless `key` names others."""
     names = (
         [each.name for each in options.learned.variables if each.name] if options.learned else []
@@ -46,19 +46,20 @@ def _keyed(opener: Callable[[str | None], T], key: str | None, options: AxisOpti
     return opener(key)
 
 
-def of_object(source: Any, key: str | None, options: AxisOptions, origin: str) -> Items:
+def read_object(source: Any, key: str | None, options: AxisOptions, origin: str) -> Items:
     """Read the items of a DataArray or a Dataset."""
     return to_items(
-        [_keyed(partial(xarrays.of_object, source, origin=origin), key, options)], options
+        [_open_variables(partial(xarrays.stack_from_object, source, origin=origin), key, options)],
+        options,
     )
 
 
-def of_file(path: Path, key: str | None, options: AxisOptions) -> Items | None:
+def read_file(path: Path, key: str | None, options: AxisOptions) -> Items | None:
     """Read a file whose axes have names, or return None for a plain array.
 
     A TIFF's unnamed pages are a volume only where three axes are asked for.
     """
-    if (stack := _keyed(partial(open_stack, path), key, options)) is None:
+    if (stack := _open_variables(partial(open_stack, path), key, options)) is None:
         return None
     volume = options.stated_rank == 3 and stack.metadata.arrangement.names[:1] == (PAGE,)
     return to_items([stack], options) if stack.declared or options.axes or volume else None
@@ -78,13 +79,13 @@ def _plain_file(path: str) -> Stack:
     return Stack.plain(values, path, decoded.markers)
 
 
-def of_folder(
+def read_folder(
     path: Path, listing: folder.Listing, key: str | None, options: AxisOptions
 ) -> Items | None:
     """Read a folder of stacks, or return None if each file is one plain item."""
     if all(name.lower().endswith(folder.STACKS + tiff.SUFFIXES) for name in listing.paths):
         openers = (partial(open_stack, Path(name), in_folder=True) for name in listing.paths)
-        opened = (_keyed(opener, key, options) for opener in openers)
+        opened = (_open_variables(opener, key, options) for opener in openers)
         stacks = filter(None, opened)
         first = list(islice(stacks, stack_folder.PROBED_FILES))
         if stack_folder.is_data_set(first, options):
@@ -94,7 +95,7 @@ def of_folder(
     return None
 
 
-def of_plain(items: Items, options: AxisOptions) -> Items:
+def apply_axes(items: Items, options: AxisOptions) -> Items:
     """Divide a plain array into items by the setting `axes`, if the user gave it."""
     if not options.axes or items.metadata:
         return items

@@ -84,7 +84,7 @@ def stack(path: Path, key: str | None) -> Stack:
         dataset = _open(path, group or None)
     key = key and key.replace(f"{group}/", "")
     try:
-        return xarrays.of_file(dataset, key, str(path), ".nc")
+        return xarrays.stack_from_file(dataset, key, str(path), ".nc")
     except InputError:
         dataset.close()  # A notebook keeps the error, and the user may want to mend the file.
         raise

@@ -26,7 +26,7 @@ NAMES, ROLES = (*VOXEL_AXES, "time", "component", "sixth", "seventh"), "XYZTCNN"
 LENGTHS = {"m": "meter", "mm": "mm", "µm": "micron"}
 TIMES = {"s": "sec", "ms": "msec", "µs": "usec"}
 MOST_AT_ONCE = 2**26  # Values of a .nii.gz that are unpacked in one piece.
-LONGEST = 2**15 - 1  # The longest axis that NIfTI-1 can hold.
+LONGEST_AXIS = 2**15 - 1  # The longest axis that NIfTI-1 can hold.
 
 
 class _Voxels:
@@ -138,7 +138,7 @@ def _new_header(metadata: Metadata, shape: list[int]) -> Any:
         else nibabel.Nifti1Header
     )
     header = kind(block or None).as_byteswapped("=")
-    if max(shape) > LONGEST and kind is nibabel.Nifti1Header:
+    if max(shape) > LONGEST_AXIS and kind is nibabel.Nifti1Header:
         header = nibabel.Nifti2Header.from_header(header, check=False)
         header["sizeof_hdr"] = header.sizeof_hdr
     header["magic"], header["vox_offset"] = header.single_magic, 0
@@ -149,7 +149,7 @@ def _new_header(metadata: Metadata, shape: list[int]) -> Any:
     return header
 
 
-def _place(header: Any, metadata: Metadata, slots: list[Axis | None]) -> None:
+def _set_geometry(header: Any, metadata: Metadata, slots: list[Axis | None]) -> None:
     """Set the voxel's size, the units and the affine."""
     forms = header.get_sform(coded=True), header.get_qform(coded=True)
     before = header.get_best_affine() if any(code for _, code in forms) else None
@@ -179,7 +179,7 @@ def write(path: Path, contents: Contents) -> None:
     metadata = contents.full_metadata()
     slots = _slots(metadata)
     header = _new_header(metadata, [axis.size for axis in slots if axis])
-    _place(header, metadata, slots)
+    _set_geometry(header, metadata, slots)
     values = ReorderedArray(contents, [axis.name for axis in reversed(slots) if axis])
     plane = math.prod(values.shape[-2:])
     packing = Packing.of(

@@ -11,11 +11,11 @@ from undiffuse.files.metadata.units import unit_of
 
 STEPS = {"X": "PhysicalSizeX", "Y": "PhysicalSizeY", "Z": "PhysicalSizeZ", "T": "TimeIncrement"}
 LENGTHS, TIMES = ("km", "m", "cm", "mm", "µm", "nm", "pm", "Å"), ("d", "h", "min", "s", "ms", "µs")
-OWN = ("ID", "SamplesPerPixel", "TheT", "TheZ", "TheC")  # tifffile works these out.
+COMPUTED_KEYS = ("ID", "SamplesPerPixel", "TheT", "TheZ", "TheC")  # tifffile works these out.
 
 
-def _kept(element: Any) -> dict[str, str]:
-    return {name: value for name, value in element.attrib.items() if name not in OWN}
+def _kept_attributes(element: Any) -> dict[str, str]:
+    return {name: value for name, value in element.attrib.items() if name not in COMPUTED_KEYS}
 
 
 def read_metadata(file: Any, series: int) -> TiffMetadata:
@@ -30,12 +30,12 @@ def read_metadata(file: Any, series: int) -> TiffMetadata:
         for letter, name in STEPS.items()
         if name in pixels.attrib
     }
-    channels = [_kept(channel) for channel in pixels.findall("{*}Channel")]
+    channels = [_kept_attributes(channel) for channel in pixels.findall("{*}Channel")]
     names = [channel["Name"] for channel in channels if "Name" in channel]
     texts = {name: image.findtext(f"{{*}}{name}") for name in ("Description", "AcquisitionDate")}
     about = {name: text for name, text in ({"Name": image.get("Name")} | texts).items() if text}
     planes = [
-        ({letter: int(plane.get(f"The{letter}", 0)) for letter in "TZC"}, _kept(plane))
+        ({letter: int(plane.get(f"The{letter}", 0)) for letter in "TZC"}, _kept_attributes(plane))
         for plane in pixels.findall("{*}Plane")
     ]
     return TiffMetadata(

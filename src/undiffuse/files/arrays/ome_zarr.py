@@ -16,7 +16,7 @@ from undiffuse.files.metadata.record import Metadata
 from undiffuse.files.metadata.variables import Coordinate
 
 NAME = "ome-zarr"  # This format's key in `Metadata.header`.
-ROLES = {"time": "T", "channel": "C"}  # By an axis's type.
+ROLES = {"time": "T", "channel": "C"}  # The role of each type of axis.
 
 
 def description(group: Any) -> Mapping[str, Any]:

@@ -31,7 +31,7 @@ def require_plugin(paths: Iterable[str]) -> None:
 
 @cache
 def _formats() -> list[str]:
-    """Set Pillow up, once, and give the formats that it may try on a file."""
+    """Configure Pillow once, and return the formats that it may try on a file."""
     with suppress(InputError):  # A phone may give HEIC files any ending, so it is always loaded.
         optional("pillow_heif", "heic").register_heif_opener()
     # One colour profile or XMP packet may be as large as Pillow allows all of a PNG's text to be.

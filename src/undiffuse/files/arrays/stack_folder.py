@@ -13,7 +13,7 @@ from undiffuse.files.arrays.stacks import AxisOptions, Stack, to_items
 from undiffuse.files.items import Items
 
 PROBED_FILES = 64  # How many files are opened to tell stacks from plain images.
-MOST_CHANNELS = 4  # Up to so many pages are channels, if all of a folder's TIFFs have as many.
+MOST_CHANNELS = 4  # The most pages that are read as channels, if every TIFF has the same count.
 
 
 def is_data_set(stacks: list[Stack], options: AxisOptions) -> bool:

@@ -213,7 +213,7 @@ def _arrays(stacks: Sequence[Stack], found: Sequence[Arrangement], dtype: np.dty
     return np.concatenate(batches) if batches[1:] else batches[0]
 
 
-def _refuse_mixture(stacks: Sequence[Stack], records: Sequence[Metadata]) -> None:
+def _refuse_mismatched_files(stacks: Sequence[Stack], records: Sequence[Metadata]) -> None:
     """Raise an InputError if files differ from the first in their axes, variables or units."""
 
     def kind(each: Arrangement) -> tuple[Any, ...]:
@@ -244,7 +244,7 @@ def _aligned(records: Sequence[Metadata], options: AxisOptions) -> list[Metadata
     ]
 
 
-def _is_a_choice(stack: Stack, found: Arrangement) -> bool:
+def _is_ambiguous(stack: Stack, found: Arrangement) -> bool:
     """Return whether the axes could well be read another way, which earns a notice."""
     long = [axis for axis in found.axes if axis.size > 1]
     pairs = zip(stack.axes, found.axes, strict=True)
@@ -265,7 +265,7 @@ def to_items(stacks: Sequence[Stack], options: AxisOptions, folder: str | None =
         [s.metadata.arranged(a) for s, a in zip(stacks, found, strict=True)], options
     )
     found = [each.arrangement for each in records]
-    _refuse_mixture(stacks, records)
+    _refuse_mismatched_files(stacks, records)
     if options.learned:
         for stack, own in zip(stacks, records, strict=True):
             agreement.require_same_quantities(
@@ -277,7 +277,7 @@ def to_items(stacks: Sequence[Stack], options: AxisOptions, folder: str | None =
         gaps += [replace(marker, rows=rows) for marker in stack.markers]
         start += each.count
     notices = [*next((stack.notices for stack in stacks if stack.notices), ())]
-    if not (options.axes or options.learned) and _is_a_choice(stacks[0], first):
+    if not (options.axes or options.learned) and _is_ambiguous(stacks[0], first):
         others = f" The other files of {folder} are taken likewise." if stacks[1:] else ""
         notices.append(f"Taking {stacks[0].origin} as {first}.{others} `axes` changes that.")
     timed = bool(first.counting) and first[first.counting[0]].role == "T"

@@ -61,7 +61,7 @@ def _image(series: Any) -> np.ndarray:
     return np.moveaxis(series.asarray(), 0, -1) if series.axes == "SYX" else series.asarray()
 
 
-def _described(values: np.ndarray, file: Any) -> Decoded:
+def _with_tags(values: np.ndarray, file: Any) -> Decoded:
     """Attach a TIFF's fill value, ICC profile and flags to its values.
 
     Grey or RGB with one further band that is declared as alpha counts as a picture, but keeps that
@@ -88,7 +88,7 @@ def read_item(path: Path) -> Decoded | None:
         ):
             return None
         else:
-            item = _described(upright(_image(series), page.tags.valueof("Orientation")), file)
+            item = _with_tags(upright(_image(series), page.tags.valueof("Orientation")), file)
         return replace(item, changes=(OTHER_SIZES,) if len(pages) < len(file.series) else ())
 
 
@@ -102,7 +102,7 @@ def read(path: Path) -> Iterator[Arrays]:
                 f"{path} holds images of the shapes {', '.join(map(str, shapes))}: choose one by "
                 "its number with `key`, from 0."
             )
-        stack = _described(parts[0] if len(parts) == 1 else np.concatenate(parts), file)
+        stack = _with_tags(parts[0] if len(parts) == 1 else np.concatenate(parts), file)
         indexed = file.pages[0].photometric.name == "PALETTE"
         lone = len(file.series) == 1 and file.series[0].axes in IMAGES
     yield {"": replace(stack, changes=(INDICES,) if indexed else (), lone=lone)}

@@ -63,7 +63,7 @@ def _attributes(variable: Any) -> dict[str, Any]:
     return {key: name for key, name in moved.items() if name} | dict(variable.attrs)
 
 
-def _helpers(dataset: Any) -> set[str]:
+def _auxiliary_names(dataset: Any) -> set[str]:
     """Return the names of the variables that are only bounds or grid mappings."""
     names = set()
     for name, variable in dataset.variables.items():
@@ -74,12 +74,14 @@ def _helpers(dataset: Any) -> set[str]:
     return {str(name) for name in names if name}
 
 
-def _chosen(dataset: Any, key: str | None, origin: str) -> tuple[list[Any], tuple[str, ...]]:
+def _choose_variables(
+    dataset: Any, key: str | None, origin: str
+) -> tuple[list[Any], tuple[str, ...]]:
     """Return the names of the variables to read, and any notice about the choice.
 
     They are those that `key` names, or by default the one that has the most axes.
     """
-    helpers = _helpers(dataset)
+    helpers = _auxiliary_names(dataset)
     fields = {
         name: variable
         for name, variable in dataset.data_vars.items()
@@ -108,7 +110,7 @@ def _chosen(dataset: Any, key: str | None, origin: str) -> tuple[list[Any], tupl
 
 def arrays(dataset: Any) -> dict[str, Any]:
     """Return a Dataset's variables as arrays read on demand, without bounds and grid mappings."""
-    helpers = _helpers(dataset)
+    helpers = _auxiliary_names(dataset)
     names = [name for name in dataset.data_vars if name not in helpers]
     return {str(name): LazyVariable(cf.decode(dataset.variables[name]).variable) for name in names}
 
@@ -197,7 +199,9 @@ def _variable(name: Any, field: cf.DecodedVariable) -> Variable:
 
 def _stack(dataset: Any, key: str | None, origin: str, ending: str, from_file: bool) -> Stack:
     """Decode the variables `key` of a Dataset into one `Stack`, with several as channels."""
-    names, notices = ([None], ()) if None in dataset.data_vars else _chosen(dataset, key, origin)
+    names, notices = (
+        ([None], ()) if None in dataset.data_vars else _choose_variables(dataset, key, origin)
+    )
     mixed = len({dataset.variables[name].dtype for name in names}) > 1
     fields = [cf.decode(dataset.variables[name], floats=mixed) for name in names]
     variables = [field.variable for field in fields]
@@ -228,12 +232,12 @@ def _stack(dataset: Any, key: str | None, origin: str, ending: str, from_file: b
     return Stack(values, metadata, origin, tuple(markers), notices, stored, compressed)
 
 
-def of_file(dataset: Any, key: str | None, origin: str, ending: str) -> Stack:
+def stack_from_file(dataset: Any, key: str | None, origin: str, ending: str) -> Stack:
     """Read the variables `key` of a Dataset that was opened with `OPENING`."""
     return _stack(dataset, key, origin, ending, from_file=True)
 
 
-def of_array(
+def stack_from_array(
     array: Any,
     attributes: Mapping[str, Any],
     unwritten: Any,
@@ -259,7 +263,7 @@ def of_array(
     return replace(stack, metadata=metadata, compressed=array.chunks is not None)
 
 
-def of_object(source: Any, key: str | None, origin: str) -> Stack:
+def stack_from_object(source: Any, key: str | None, origin: str) -> Stack:
     """Read a Python caller's DataArray or Dataset."""
     container = "Dataset" if hasattr(source, "data_vars") else "DataArray"
     if container == "DataArray":  # Its name may be a coordinate's too, or none.

@@ -74,11 +74,10 @@ class _Store:
                 return ome_zarr.stack(group, level, str(self.path))
         return None
 
-    def _bare(self, array: Any) -> Stack:
+    def _bare_array(self, array: Any) -> Stack:
         """Open an array that is no part of a Dataset.
 
-        A fill value of 0 is only what unwritten chunks start as, so it takes an attribute to mark
-        0.
+        Zarr's fill value of 0 is a default. Zeros are missing only if an attribute says so.
         """
         attributes, fill = dict(array.attrs), array.fill_value
         if isinstance(mark := attributes.get("_FillValue"), str) and as_number(mark) is None:
@@ -86,7 +85,9 @@ class _Store:
             attributes["_FillValue"] = coder.decode(mark, array.dtype)
         unwritten = fill if array.dtype.kind in "iuf" and fill and np.isfinite(fill) else None
         origin = str(self.path)
-        return xarrays.of_array(array, attributes, unwritten, _names(array), origin, ".zarr")
+        return xarrays.stack_from_array(
+            array, attributes, unwritten, _names(array), origin, ".zarr"
+        )
 
     def stack(self, key: str | None) -> Stack:
         """Open `key`, which may lie in a group, as "forecast/rain" or "forecast/u,v"."""
@@ -98,8 +99,8 @@ class _Store:
             (group,) = groups
         if self.is_dataset(group):
             key = key and key.replace(f"{group}/", "")
-            return xarrays.of_file(_dataset(self.path, group), key, str(self.path), ".zarr")
-        return self._bare(self.arrays[chosen_name(self.arrays, key, self.path)])
+            return xarrays.stack_from_file(_dataset(self.path, group), key, str(self.path), ".zarr")
+        return self._bare_array(self.arrays[chosen_name(self.arrays, key, self.path)])
 
 
 def stack(path: Path, key: str | None) -> Stack:

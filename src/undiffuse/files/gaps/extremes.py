@@ -11,7 +11,7 @@ AT_ONCE = 2**17  # Values that stay in the cache while they are compared.
 MOST_JUDGED, MOST_NAMED = 1000, 3
 
 
-def _lower(least: np.ndarray, values: np.ndarray) -> None:
+def _update_least(least: np.ndarray, values: np.ndarray) -> None:
     """Update each channel's least distinct values, (C, KEPT), with further `values`, (C, n)."""
     new = values < least[:, -1:]
     for place in range(KEPT - 1):
@@ -23,7 +23,7 @@ def _lower(least: np.ndarray, values: np.ndarray) -> None:
         rest[rest == lowest[:, None]] = np.inf
 
 
-def _apart(ends: np.ndarray) -> np.ndarray:
+def _isolation(ends: np.ndarray) -> np.ndarray:
     """Measure how far each channel's outermost values lie from the rest, over the rest's range.
 
     The sorted `ends`, (C, 2 KEPT), repeat values if a channel has fewer distinct ones than that.
@@ -38,8 +38,8 @@ class Extremes:
     """The few least and greatest values of each channel."""
 
     def __init__(self) -> None:
-        # By the count of channels and the type, in which a folder's files may differ. Each holds
-        # the least values, and the least of the negated ones: (2, C, KEPT).
+        # The key is the channel count and dtype, in which a folder's files may differ. Each entry
+        # holds the least values, and the least of the negated ones: (2, C, KEPT).
         self._ends: dict[tuple[int, np.dtype], np.ndarray] = {}
 
     def add(self, batch: np.ndarray, axis: int | str) -> None:
@@ -51,8 +51,8 @@ class Extremes:
         values, step = grids.reshape(len(grids), -1), max(64, AT_ONCE // len(grids))
         for start in range(0, values.shape[1], step):
             part = values[:, start : start + step].astype(kind[1], order="C")
-            _lower(self._ends[kind][0], part)
-            _lower(self._ends[kind][1], np.negative(part, out=part))
+            _update_least(self._ends[kind][0], part)
+            _update_least(self._ends[kind][1], np.negative(part, out=part))
 
     def notices(self, where: str) -> list[str]:
         """Return a notice for each value that lies far outside the rest of its channel."""
@@ -60,7 +60,7 @@ class Extremes:
         for least, negated in self._ends.values():
             ends = np.sort(np.concatenate([least, -negated], 1))
             ends = ends[np.isfinite(ends).all(1)]
-            apart = _apart(ends.astype(np.float64))
+            apart = _isolation(ends.astype(np.float64))
             farthest = np.argsort(-apart)[:MOST_JUDGED]
             for channel in ends[farthest[apart[farthest] > SUSPECT_FAR]]:
                 # Read a float32 as it prints.

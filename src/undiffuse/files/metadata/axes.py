@@ -9,7 +9,7 @@ from undiffuse.errors import InputError
 
 LETTERS = {"T": "time", "Z": "z", "C": "channel", "Y": "y", "X": "x", "S": "rgb", "N": "item"}
 PAGE = "page"  # The axis of a TIFF's pages, if the file does not say whether it is Z or T.
-_USUAL = {
+_USUAL_NAMES = {
     "T": "t time times valid_time date day month year frame frames forecast_reference_time",
     "Z": "z depth deptht level levels lev plev pressure pressure_level isobaricinhpa altitude alt "
     "height layer slice slices plane bottom_top zlev sigma s_rho air_pressure model_level_number",
@@ -22,7 +22,7 @@ _USUAL = {
     "ensemble_member member_id draw run batch image images series step lead lead_time "
     "forecast_period model scenario subject",
 }
-ROLES = {name: role for role, names in _USUAL.items() for name in names.split()}
+ROLES = {name: role for role, names in _USUAL_NAMES.items() for name in names.split()}
 _UNITS = {
     r".+ since .+": "T",
     r"degrees?_?n(orth)?": "Y",
@@ -55,7 +55,7 @@ class Axis:
         return bool(re.fullmatch(r"(phony_)?dim_\d+", self.name))
 
     def taken_as(self, role: str) -> "Axis":
-        """Give the axis another role. It loses its spacing if that would change meaning."""
+        """Return the axis in another role, without its spacing if that would change meaning."""
         if self.role in ("", role) or {self.role, role} <= set("ZYX"):
             return replace(self, role=role)
         return Axis(self.name, self.size, role)
@@ -87,7 +87,7 @@ def role_of(name: str, attributes: Mapping[str, Any], others: Sequence[str] = ()
     return ROLES.get(standard) or by_units or vertical or ROLES.get(name.lower(), "")
 
 
-def _one_of_each(axes: Sequence[Axis]) -> list[Axis]:
+def _without_repeated_roles(axes: Sequence[Axis]) -> list[Axis]:
     """Make any second axis of time or of height count items."""
     roles = [axis.role for axis in axes]
     repeated = [role in ("T", "Z") and role in roles[:at] for at, role in enumerate(roles)]
@@ -96,7 +96,7 @@ def _one_of_each(axes: Sequence[Axis]) -> list[Axis]:
 
 def infer_roles(axes: Sequence[Axis]) -> tuple[Axis, ...]:
     """Infer the roles that are missing. For example, unknown last axes are Y and X."""
-    axes = _one_of_each(axes)
+    axes = _without_repeated_roles(axes)
     roles = [axis.role for axis in axes]
     places = [at for at, role in enumerate(roles) if role != "C"]
     leading, last = [roles[at] for at in places[:-2]], places[-2:]
@@ -144,7 +144,7 @@ def _in_order(axes: Sequence[Axis], names: Sequence[str]) -> list[Axis]:
     if rest[1 if whole else 0 :] and not known[rest[-1]] and "Z" not in known.values():
         roles[rest[-1]] = "Z"
     kept = {name: role if role in ("T", "Z", "C") else "N" for name, role in known.items()}
-    return _one_of_each([axis.taken_as((kept | roles)[axis.name]) for axis in axes])
+    return _without_repeated_roles([axis.taken_as((kept | roles)[axis.name]) for axis in axes])
 
 
 def override_roles(axes: Sequence[Axis], text: str, origin: str, rename: bool) -> tuple[Axis, ...]:
@@ -169,7 +169,9 @@ def override_roles(axes: Sequence[Axis], text: str, origin: str, rename: bool) -
                 for a, n in pairs
             ]
             if {"Y", "X"} <= {axis.role for axis in renamed}:
-                return tuple(_one_of_each([replace(a, role=a.role or "N") for a in renamed]))
+                return tuple(
+                    _without_repeated_roles([replace(a, role=a.role or "N") for a in renamed])
+                )
             return tuple(_in_order(renamed, [axis.name for axis in renamed]))
     raise InputError(
         f"`axes={text!r}` does not fit {origin}, whose axes are {list_axes(axes)}. Give a letter "

@@ -13,7 +13,7 @@ def join_metadata(parts: Sequence[Metadata]) -> Metadata:
     """Return the metadata of several files' items together, with their times end to end."""
     first, count = parts[0], sum(part.arrangement.count for part in parts)
     counting = first.arrangement.counting
-    result = first.of_samples(count, first.arrangement.item_shape)
+    result = first.for_samples(count, first.arrangement.item_shape)
 
     def in_items(part: Metadata, name: str) -> np.ndarray:
         each, backwards = part.coords[name], part.arrangement.backwards

@@ -67,7 +67,7 @@ class Metadata:
 
     def stored(self) -> dict[str, Any]:
         """Return the metadata as JSON, without what describes single items."""
-        coords = self._apart_from(self.arrangement.counting)
+        coords = self._coords_without(self.arrangement.counting)
         small = {name: vars(c) for name, c in coords.items() if c.values.size <= MOST_STORED}
         parts = {
             "arrangement": asdict(self.arrangement),
@@ -101,7 +101,7 @@ class Metadata:
         except (AttributeError, KeyError, TypeError, ValueError) as error:
             raise InputError(f"The model's record of its data is damaged: {error}.") from error
 
-    def _apart_from(self, dims: Collection[str]) -> dict[str, Coordinate]:
+    def _coords_without(self, dims: Collection[str]) -> dict[str, Coordinate]:
         """Return the coordinates that lie along none of `dims`, less the source's own date."""
         axes = set(self.arrangement.names)
         return {
@@ -142,7 +142,7 @@ class Metadata:
         along = (self.coords.get(axis.name) for axis in self.arrangement.axes if axis.role == "C")
         return next(([str(name) for name in each.values] for each in along if each), None)
 
-    def of_samples(self, count: int, shape: Sequence[int]) -> "Metadata":
+    def for_samples(self, count: int, shape: Sequence[int]) -> "Metadata":
         """Describe `count` new items of `shape`. An axis of unchanged size keeps coordinates."""
         old = self.arrangement
         if len(shape) == len(old.item) + 1 and 1 in shape:  # A lone channel, which had no axis.
@@ -152,7 +152,7 @@ class Metadata:
         within = (replace(axis, size=sizes[axis.name]) for axis in old.axes if axis.name in sizes)
         arrangement = replace(old, axes=(Axis(name, count, "N"), *within), counting=(name,))
         resized = [each for each, size in sizes.items() if size != old[each].size]
-        coords = self._apart_from([*old.counting, *resized])
+        coords = self._coords_without([*old.counting, *resized])
         return replace(self, arrangement=arrangement, coords=coords, particulars={})
 
     def resampled(self, positions: Sequence[np.ndarray]) -> "Metadata":
@@ -192,11 +192,11 @@ class Metadata:
         They take their times from the condition. With `positions`, which are fractional indices
         into the condition's grid, they take their places from it too.
         """
-        result = self.of_samples(count, shape)
+        result = self.for_samples(count, shape)
         if condition is None:
             return result
         if positions is not None and len(condition.arrangement.grid) == len(positions):
-            result = result._placed_as(condition.resampled(positions))
+            result = result._with_grid_of(condition.resampled(positions))
         theirs, ours = condition.arrangement, result.arrangement
         if theirs.count != count or set(theirs.counting) & set(ours.item):
             return result
@@ -212,21 +212,21 @@ class Metadata:
         arrangement = replace(ours, axes=tuple(axes), counting=theirs.counting)
         return replace(result, arrangement=arrangement, coords={**result.coords, **times})
 
-    def _placed_as(self, other: "Metadata") -> "Metadata":
+    def _with_grid_of(self, other: "Metadata") -> "Metadata":
         """Take the coordinates, spacing and affine of another grid of the same size."""
         ours, theirs = self.arrangement, other.arrangement
         names = dict(zip(theirs.grid, ours.grid, strict=True))
         backwards = tuple(names[name] for name in theirs.backwards if name in names)
         found = {
             names.get(name, name): replace(c, dims=tuple(names.get(dim, dim) for dim in c.dims))
-            for name, c in other._apart_from(set(theirs.names) - set(names)).items()
+            for name, c in other._coords_without(set(theirs.names) - set(names)).items()
             if set(c.dims) & set(names) or name in mappings_of(self.variables[0].attributes)
         }
         same = all(_agree(c, self.coords.get(name)) for name, c in found.items() if c.values.ndim)
         if same and any(c.values.ndim for c in found.values()):
             return self  # The model's own grid, whose coordinates are exact and have their bounds.
         placed = any(c.values.ndim for c in found.values())
-        coords = {**(self._apart_from(ours.grid) if placed else self.coords), **found}
+        coords = {**(self._coords_without(ours.grid) if placed else self.coords), **found}
         steps = {names[a.name]: a for a in theirs.axes if a.name in names and a.spacing}
         axes = tuple(
             replace(a, spacing=steps[a.name].spacing, unit=steps[a.name].unit)
@@ -254,7 +254,7 @@ class Metadata:
         coords = {**self.coords, name: member}
         return replace(self, arrangement=arrangement, coords=coords, particulars={})
 
-    def of_deviations(self) -> "Metadata":
+    def for_deviations(self) -> "Metadata":
         """Describe a map of uncertainty, which is not packed as the values are."""
         variables = tuple(variable.deviation() for variable in self.variables)
         return replace(self, variables=variables, particulars={})
@@ -289,7 +289,7 @@ class Metadata:
         dataset = datasets.as_decoded(whole.coords, whole.attributes)
         for variable, part in zip(whole.variables, whole.split(values), strict=True):
             attributes = datasets.attributes_of(variable, whole.coords)
-            dataset[variable.name] = (whole.dims, part, attributes, _unpacked(variable, part))
+            dataset[variable.name] = (whole.dims, part, attributes, _safe_encoding(variable, part))
         return dataset if self.container == "Dataset" else dataset[self.variables[0].name]
 
 
@@ -303,7 +303,7 @@ def _agree(one: Coordinate, other: Coordinate | None) -> bool:
     return np.allclose(one.values, other.values, rtol=0, atol=cell / 100)
 
 
-def _unpacked(variable: Variable, values: np.ndarray) -> dict[str, Any]:
+def _safe_encoding(variable: Variable, values: np.ndarray) -> dict[str, Any]:
     """Return a variable's encoding, without its packing if `values` would overflow that."""
     encoding = dict(variable.encoding)
     dtype = np.dtype(encoding.get("dtype", values.dtype))

@@ -24,9 +24,9 @@ from undiffuse.files.items import Items
 from undiffuse.files.photographs.full_size import Picture
 from undiffuse.files.sources import BUILT_IN
 
-# These limits are hand-set. SURVEYED headers are read. Images with a side under SMALLEST are icons,
-# or a benchmark's thumbnails.
-SURVEYED, SMALLEST = 200, 48
+# These limits are hand-set.
+MOST_HEADERS = 200  # The most headers that are read to tell whether a folder holds photographs.
+SMALLEST = 48  # Images with a shorter side are icons, or a benchmark's thumbnails.
 MOST_DAMAGED = 0.2  # The share of the files that may be damaged before it is an error.
 MOST_STRAY = 0.1  # The share of the files that may be skipped so that the rest have classes.
 EIGHT_BITS = ("L", "LA", "P", "RGB", "RGBA", "CMYK")
@@ -84,7 +84,7 @@ def summarise_headers(source: Any) -> HeaderSummary | None:
     if formats.is_file(Path(source)):
         return None
     paths = folder.scan(Path(source)).paths
-    some = paths[:: math.ceil(len(paths) / SURVEYED)]
+    some = paths[:: math.ceil(len(paths) / MOST_HEADERS)]
     headers = [header for path in some if (header := _header(path))]
     if 2 * len(headers) <= len(some):
         return None
@@ -126,7 +126,7 @@ class Framing:
         return image.resize(size, Image.Resampling.BILINEAR, box), scale > 1
 
 
-def eight_bits(path: str, grey: bool, side: int | None = None) -> tuple[Image.Image, list[str]]:
+def read_8_bit(path: str, grey: bool, side: int | None = None) -> tuple[Image.Image, list[str]]:
     """Read an image as 8-bit grey or RGB, with notices of what that changed.
 
     With `side`, a JPEG may be decoded at a fraction of its size, if its sides stay that long.
@@ -136,10 +136,10 @@ def eight_bits(path: str, grey: bool, side: int | None = None) -> tuple[Image.Im
     return Image.fromarray(picture.colours), list(picture.changes)
 
 
-def _attempt(path: str, framing: Framing) -> tuple[np.ndarray, list[str]] | InputError:
+def _try_decode(path: str, framing: Framing) -> tuple[np.ndarray, list[str]] | InputError:
     """Return a resized photograph with its notices, or the error if it cannot be read."""
     try:
-        image, changes = eight_bits(path, framing.grey, 2 * max(framing.size))
+        image, changes = read_8_bit(path, framing.grey, 2 * max(framing.size))
     except InputError as error:
         return error
     image, enlarged = framing(image)
@@ -149,7 +149,7 @@ def _attempt(path: str, framing: Framing) -> tuple[np.ndarray, list[str]] | Inpu
 def _decode(paths: list[str], framing: Framing, track: Track, notes: Notes) -> Iterator[np.ndarray]:
     """Yield the resized photographs, and list the "damaged" and the "changes" in `notes`."""
 
-    one = partial(_attempt, framing=framing)
+    one = partial(_try_decode, framing=framing)
     notes |= {"damaged": [], "changes": defaultdict(list)}
     with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:  # Decoders release the GIL.
         batches = (list(pool.map(one, paths[at : at + 64])) for at in range(0, len(paths), 64))
@@ -185,7 +185,7 @@ def read_photographs(source: Path, framing: Framing, track: Track, classes: bool
 
     def still_damaged(notes: Notes) -> bool:
         """Check that skipped files still fail, as a disk or permission fault may have passed."""
-        return all(isinstance(_attempt(paths[r], framing), InputError) for r in notes["damaged"])
+        return all(isinstance(_try_decode(paths[r], framing), InputError) for r in notes["damaged"])
 
     key = "photographs", repr(framing), [*map(stamp, paths)]
     arrays, notes = cached(key, partial(_decode, paths, framing, track), still_damaged)

@@ -122,7 +122,7 @@ def is_picture_source(source: Any) -> bool:
     return named and (os.path.isdir(source) or str(source).lower().endswith(images.SUFFIXES))
 
 
-def _of_array(source: Any, grey: bool, name: str) -> list[Picture]:
+def _pictures_in_array(source: Any, grey: bool, name: str) -> list[Picture]:
     array, axes = as_array(source, name), 3 if grey else 4
     array = array[None] if array.ndim == axes - 1 else array
     shaped = array.ndim == axes and array.shape[3:] in ((), (3,), (4,))
@@ -153,7 +153,7 @@ def read_album(source: Any, grey: bool, name: str) -> Album:
     if isinstance(source, list) and source and not isinstance(source[0], list):
         albums = (read_album(part, grey, name) for part in source)
         return Album([picture for album in albums for picture in album.pictures], name)
-    return Album(_of_array(source, grey, name), name)
+    return Album(_pictures_in_array(source, grey, name), name)
 
 
 def read_whole(source: Any, grey: bool, name: str) -> Items:

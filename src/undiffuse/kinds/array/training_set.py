@@ -29,7 +29,7 @@ from undiffuse.kinds.plan import Judge
 from undiffuse.parts import Config, ModelParts
 from undiffuse.parts.batches.cropper import Cropper
 from undiffuse.recipes import Profile, Recipe
-from undiffuse.report.distances import discrepancy
+from undiffuse.report.distances import whitened_mmd
 from undiffuse.report.features import features
 from undiffuse.settings import Training
 
@@ -82,7 +82,7 @@ class ArraySet(GridSet[ArrayCodec]):
     def judge(self) -> Judge | None:
         """Build the distance between samples and real items by which guidance is chosen."""
         reference = features(self.load(self.judged_rows(), None))
-        return lambda samples: discrepancy(reference, features(samples))
+        return lambda samples: whitened_mmd(reference, features(samples))
 
     def fit(self, cropper: Cropper, settings: Training) -> tuple[ArrayCodec, list[str]]:
         return fit_codec(cropper, self._examples, self._held_out, settings), []

@@ -53,8 +53,8 @@ def _like(items: Items, codec: ChannelCodec, draws: int) -> Contents:
 
 def _as_uncertainty(contents: Contents, greatest: float) -> Contents:
     """Describe maps of standard deviations in place of the values that `contents` describes."""
-    metadata = contents.metadata and contents.metadata.of_deviations()
-    files = tuple((name, own.of_deviations()) for name, own in contents.files)
+    metadata = contents.metadata and contents.metadata.for_deviations()
+    files = tuple((name, own.for_deviations()) for name, own in contents.files)
     plain = replace(contents, black=[0.0], white=[greatest], alpha=False, profiles={})
     return replace(plain, metadata=metadata, files=files)
 

@@ -33,7 +33,7 @@ def restore(
     """
     denoiser, codec = model.require_score("Restoring"), model.codec
     if xarrays.is_xarray(observed) and (learned := learned_metadata(model.config)):
-        own = xarrays.of_object(observed, None, "`observed`").metadata
+        own = xarrays.stack_from_object(observed, None, "`observed`").metadata
         require_same_quantities(own, learned, "the observations", "the training data")
     observed = torch.as_tensor(as_array(observed).astype(np.float32))
     zero = torch.zeros(1, *codec.layout.shape)

@@ -23,7 +23,7 @@ from undiffuse.parts.batches.augmentation import Augmentation, Reframing
 from undiffuse.parts.layout import Layout
 from undiffuse.parts.model import Attachments
 from undiffuse.recipes import Profile
-from undiffuse.report.distances import kernel
+from undiffuse.report.distances import kernel_distance
 from undiffuse.runtime.devices import pick_precision
 from undiffuse.settings import Training
 
@@ -119,6 +119,6 @@ class PhotoSet(ArraySet):
 
         def distance(samples: Tensor) -> float:
             found = torch.from_numpy(describe(self.codec.decode(samples)).vectors)
-            return kernel((reference - mean) / scale, (found - mean) / scale)
+            return kernel_distance((reference - mean) / scale, (found - mean) / scale)
 
         return distance

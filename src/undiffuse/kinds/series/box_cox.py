@@ -6,9 +6,9 @@ import numpy as np
 from scipy.special import boxcox, inv_boxcox
 
 EXPONENTS = np.linspace(1, 0, 11)
-MARGIN, EACH = 1.0, 0.003  # An exponent must win by MARGIN nats, plus EACH for each value.
+MARGIN, PER_VALUE = 1.0, 0.003  # The nats by which an exponent must win: fixed, and for each value.
 # The largest share of zeros that is transformed, and `high` over the greatest value.
-MOST_ZEROS, ROOM = 0.05, 4.0
+MOST_ZEROS, HEADROOM = 0.05, 4.0
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,8 @@ class BoxCox:
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         inside = values.clip(self.low, self.high)
-        bent = boxcox(inside / self.middle, self.exponent)
-        return self.middle * (1 + bent) + self.slope(inside) * (values - inside)
+        transformed = boxcox(inside / self.middle, self.exponent)
+        return self.middle * (1 + transformed) + self.slope(inside) * (values - inside)
 
     def inverse(self, transformed: np.ndarray) -> np.ndarray:
         """Return the values y that have this f(y)."""
@@ -56,7 +56,7 @@ def _log_likelihood(power: BoxCox, stretches: np.ndarray, lag: int) -> float:
     return float(np.nansum(slopes[moving]) - counts[moving] @ np.log(sizes[moving]))
 
 
-def fit_power(stretches: np.ndarray, season: int) -> BoxCox | None:
+def fit_box_cox(stretches: np.ndarray, season: int) -> BoxCox | None:
     """Find the mildest transform that is about as likely as any, or None if that changes nothing.
 
     It should steady both the plain changes, which hold the season, and the noise that a season
@@ -72,9 +72,9 @@ def fit_power(stretches: np.ndarray, season: int) -> BoxCox | None:
         return None
     positive = values[values > 0]
     low = positive.min() / 2 if values.all() else np.quantile(positive, MOST_ZEROS)
-    ends = float(low), float(positive.mean()), float(ROOM * values.max())
+    ends = float(low), float(positive.mean()), float(HEADROOM * values.max())
     powers = [BoxCox(round(float(exponent), 1), *ends) for exponent in EXPONENTS]
     lags = {0, season} if 1 < season < stretches.shape[1] // 2 else {0}
     likelihoods = np.mean([[_log_likelihood(p, stretches, lag) for p in powers] for lag in lags], 0)
-    mildest = int((likelihoods >= likelihoods.max() - MARGIN - EACH * len(values)).argmax())
+    mildest = int((likelihoods >= likelihoods.max() - MARGIN - PER_VALUE * len(values)).argmax())
     return powers[mildest] if mildest else None

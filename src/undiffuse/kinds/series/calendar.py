@@ -38,12 +38,12 @@ def day_keys(wall: np.ndarray) -> np.ndarray:
     return np.stack([100 * days.month + days.day, weekly + (days.day + 6) // 7, last])
 
 
-def _waves(phase: np.ndarray, count: int) -> list[np.ndarray]:
+def _fourier_terms(phase: np.ndarray, count: int) -> list[np.ndarray]:
     angles = [(2 * np.pi * (k * phase % 1)).astype(np.float32) for k in range(1, count + 1)]
     return [wave(angle) for angle in angles for wave in (np.sin, np.cos)]
 
 
-def _days_within(wall: np.ndarray, months: int) -> dict[str, list[np.ndarray]]:
+def _trading_day_features(wall: np.ndarray, months: int) -> dict[str, list[np.ndarray]]:
     """Return the trading-day, leap-day and Easter regressors of X-13ARIMA-SEATS."""
     first = (months_of(wall) // months * months).astype("M8[M]")
     after = first + np.timedelta64(months, "M")
@@ -183,7 +183,7 @@ class Calendar:
             weekday = (wall - MONDAY) % WEEK // DAY
             groups["day of the week"] = [weekday == day for day in range(7)]
             if self.step < DAY:
-                waves = _waves(wall / DAY, min(HARMONICS, max(1, int(DAY / self.step / 2))))
+                waves = _fourier_terms(wall / DAY, min(HARMONICS, max(1, int(DAY / self.step / 2))))
                 weekend = [wave * (weekday > 4) for wave in waves[: 2 * WEEKEND_HARMONICS]]
                 groups["time of day"] = waves + weekend
             elif self.step == DAY:
@@ -194,8 +194,8 @@ class Calendar:
         if self.yearly and self.unit == "month":
             groups["month"] = [months_of(wall) % 12 == month for month in range(12)]
         elif self.yearly:
-            groups["time of year"] = _waves(wall / YEAR, YEAR_HARMONICS)
-        return groups | (_days_within(wall, int(self.step)) if self.trading else {})
+            groups["time of year"] = _fourier_terms(wall / YEAR, YEAR_HARMONICS)
+        return groups | (_trading_day_features(wall, int(self.step)) if self.trading else {})
 
     @cached_property
     def feature_groups(self) -> dict[str, int]:

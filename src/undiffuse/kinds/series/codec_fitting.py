@@ -13,7 +13,7 @@ from undiffuse.files.columns.column import NAMED, Column
 from undiffuse.files.columns.schema import fit_columns
 from undiffuse.files.columns.summaries import refuse_summaries
 from undiffuse.files.tables.sheet import tidy
-from undiffuse.kinds.series.box_cox import fit_power
+from undiffuse.kinds.series.box_cox import fit_box_cox
 from undiffuse.kinds.series.codec import SeriesCodec, Variable
 from undiffuse.kinds.series.frequency import infer_calendar, season_of
 from undiffuse.kinds.series.history import History, named_places, sheet_of
@@ -36,7 +36,7 @@ def _variable(column: Column, values: np.ndarray) -> Variable:
     return Variable(column, float(values.mean()), deviation, signed=bool(values.min() < 0))
 
 
-def _with_powers(codec: SeriesCodec, panel: Panel, ends: np.ndarray) -> Iterator[Variable]:
+def _with_box_cox(codec: SeriesCodec, panel: Panel, ends: np.ndarray) -> Iterator[Variable]:
     """Yield each target with the Box-Cox transform that suits its training rows, if any."""
     length = min(LONGEST_CONTEXT, int((ends - panel.starts).max()))
     count = max(1, 2**18 // length // len(codec.targets))
@@ -44,7 +44,7 @@ def _with_powers(codec: SeriesCodec, panel: Panel, ends: np.ndarray) -> Iterator
         subsample(stretch_ends(panel, ends, length), count), range(-length, 0)
     )
     for variable, own in zip(codec.targets, stretches.values.swapaxes(0, 1), strict=True):
-        yield replace(variable, power=fit_power(own, codec.season))
+        yield replace(variable, power=fit_box_cox(own, codec.season))
 
 
 def _with_changes(
@@ -98,7 +98,7 @@ def _read_columns(
     return targets, [inputs[place] for place in known]
 
 
-def _doubts(
+def _check_training_rows(
     targets: list[_ColumnValues], inputs: list[_ColumnValues], trained: np.ndarray
 ) -> Iterator[str]:
     """Yield a notice for each known column that is constant in the `trained` rows.
@@ -192,7 +192,7 @@ def fit_codec(source: Any, settings: Training) -> tuple[SeriesCodec, History, Pa
         _ask_about_absent(history, panel, targets)
     ends = cuts(panel, settings.holdout, horizon)
     trained = history.places < ends[history.series]
-    history.notices += _doubts(targets, inputs, trained)
+    history.notices += _check_training_rows(targets, inputs, trained)
     drivers = [_variable(column, values[trained]) for column, values in inputs]
     encoded = [
         variable.as_inputs(each.values) for variable, each in zip(drivers, inputs, strict=True)
@@ -231,5 +231,5 @@ def fit_codec(source: Any, settings: Training) -> tuple[SeriesCodec, History, Pa
         shift=float((stamps.wall - stamps.universal)[stamps.wall.argmax()]) * calendar.universal,
         absent=settings.absent or "gap",
     )
-    codec = replace(codec, targets=[*_with_powers(codec, panel, ends)])
+    codec = replace(codec, targets=[*_with_box_cox(codec, panel, ends)])
     return replace(codec, targets=[*_with_changes(codec, panel, origins, ends)]), history, panel

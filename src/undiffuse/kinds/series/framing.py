@@ -28,7 +28,7 @@ MOST_CALM, LEAST_CHANGE = 4.0, 0.01
 SQUASH, FURTHEST = 2.0, 9.0  # Where `squash` starts to compress the tails, and the largest x.
 # Counts of steps in the network's summary. They are hand-set.
 RECENT, NEXT, SPANS = 48, 8, (2, 6, 24, 96)
-EACH_STEP = 6
+EACH_STEP = 6  # The network's features for each step of each column.
 
 
 def summary_size(codec: SeriesCodec) -> int:
@@ -54,7 +54,7 @@ def _filled(x: Tensor) -> Tensor:
     return x.index_put((gapped,), interpolated(x[gapped]))
 
 
-def _calm_at_most(values: Tensor, change: Tensor) -> Tensor:
+def _calm_scale_limit(values: Tensor, change: Tensor) -> Tensor:
     """Bound a calm window's scale by each window's own size and mean `change`: (B, C, 1).
 
     Otherwise a series far smaller than most would get their spread and their effects. A window that
@@ -114,7 +114,7 @@ class ScaledWindows:
         centred = (seen - self.level).float()
         scale = centred.diff().abs().nanmean(2, keepdim=True)
         scale = scale.where(~scale.isnan(), change)
-        self.scale = scale + FLOOR * calm.minimum(_calm_at_most(seen - self.zero, scale))
+        self.scale = scale + FLOOR * calm.minimum(_calm_scale_limit(seen - self.zero, scale))
         self.seen = centred / self.scale.float()
         self.known = ~self.seen.isnan()
         self.truth = ((values[..., self.block] - self.level) / self.scale).float()

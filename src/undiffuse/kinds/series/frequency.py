@@ -31,7 +31,7 @@ def intervals(times: np.ndarray, series: np.ndarray) -> np.ndarray:
     return apart[apart > 0]
 
 
-def _short(apart: np.ndarray) -> float:
+def _short_interval(apart: np.ndarray) -> float:
     """Pick the lower quartile of intervals, or the least if most rows are absent from its grid."""
     least, quartile = np.quantile(apart, [0, 0.25], method="lower")
     on_grid = not (apart % least).any() and (apart == least).mean() > FEWEST_ADJACENT
@@ -40,7 +40,7 @@ def _short(apart: np.ndarray) -> float:
 
 def usual_step(apart: np.ndarray, dated: bool) -> float:
     """Find the shortest interval that is common, whatever the gaps and the jitter."""
-    short = _short(apart)
+    short = _short_interval(apart)
     near = apart[abs(apart / short - 1) < 0.4]
     error = abs(ROUND_STEPS / near.mean() - 1)
     if dated and error.min() < 0.02 and np.ptp(near):
@@ -48,7 +48,7 @@ def usual_step(apart: np.ndarray, dated: bool) -> float:
     return round(float(np.median(near)), 6) if dated else float(f"{near.mean():.12g}")
 
 
-def _explained(calendar: Calendar, wall: np.ndarray) -> float:
+def _share_explained(calendar: Calendar, wall: np.ndarray) -> float:
     """Return the share of the times that fall on a day which the calendar expects."""
     ticks = calendar.ticks(wall, anchor := calendar.anchor(wall)).round().astype(np.int64)
     return float(
@@ -62,10 +62,10 @@ def monthly_rule(wall: np.ndarray, series: np.ndarray) -> Calendar | None:
     usual = int(days.mode()[0])
     if not len(apart) or (abs(days - usual) <= 4).mean() < 0.9:
         return None
-    step = _short(apart)
+    step = _short_interval(apart)
     rules = [(31, ""), (usual, ""), (31, "backward"), (usual, "forward"), (usual, "backward")]
     options = [Calendar("month", step, day=day, roll=roll) for day, roll in rules]
-    return max(options, key=lambda option: _explained(option, wall))
+    return max(options, key=lambda option: _share_explained(option, wall))
 
 
 def all_ticks(first: float, last: float, calendar: Calendar, origin: str) -> np.ndarray:
@@ -78,7 +78,7 @@ def all_ticks(first: float, last: float, calendar: Calendar, origin: str) -> np.
     return np.arange(round(first), round(last) + 1)
 
 
-def _nats(flags: np.ndarray) -> float:
+def _code_length(flags: np.ndarray) -> float:
     """Return the code length of independent Bernoulli flags, in nats."""
     share = flags.sum() / max(1, len(flags))
     return len(flags) * float(entr(share) + entr(1 - share))
@@ -98,13 +98,13 @@ def _with_pattern(
 
     A place of a cycle is open if it mostly has rows; or, where absent rows are `zeros`, if it ever
     has one. The choice among cycles is by minimum description length (Rissanen 1978).
-    The rows must span so many `cycles`.
+    The rows must span at least `cycles` repetitions of the pattern.
     """
     step, monthly = calendar.seconds, calendar.unit == "month"
     if not monthly and DAY % max(step, 60):
         return calendar
     times, present = _ticks(calendar, wall, origin)
-    best, shortest = calendar, _nats(present) - EVIDENCE
+    best, shortest = calendar, _code_length(present) - EVIDENCE
     for rank, (name, cycle) in enumerate(CYCLES.items()):
         suits = name == "months" if monthly else step == DAY or cycle.length <= WEEK
         repeats = np.ptp(wall) >= (11 * DAY if name == "week" else cycles * cycle.length)
@@ -115,7 +115,11 @@ def _with_pattern(
         is_open = share > (0 if zeros else 0.3 * np.quantile(share[share > 0], 0.75))
         expected = is_open[codes]
         runs = np.count_nonzero(np.diff(is_open)) * np.log(len(own))
-        nats = _nats(present[expected]) + _nats(present[~expected]) + min(_nats(is_open), runs)
+        nats = (
+            _code_length(present[expected])
+            + _code_length(present[~expected])
+            + min(_code_length(is_open), runs)
+        )
         nats += rank * (not monthly)  # The plainer cycles are the likelier.
         fewest = FEWEST_CLOSED_MONTHLY if cycle.length == MONTH else FEWEST_CLOSED
         if nats < shortest and 1 - expected.mean() >= fewest:
@@ -123,7 +127,7 @@ def _with_pattern(
     return best
 
 
-def _finer(stamps: Timestamps, series: np.ndarray, step: float) -> list[float]:
+def _finer_steps(stamps: Timestamps, series: np.ndarray, step: float) -> list[float]:
     """List the finer steps to try, if many times are off the usual one, as Mondays and Thursdays.
 
     They are the times' resolution, and whole days for rows that come at any hour.
@@ -137,19 +141,25 @@ def _finer(stamps: Timestamps, series: np.ndarray, step: float) -> list[float]:
     return [each for each in sorted({resolution, DAY}) if shortest <= each < step]
 
 
-def _grid(stamps: Timestamps, series: np.ndarray, apart: np.ndarray, zeros: bool) -> Calendar:
+def _choose_step(
+    stamps: Timestamps, series: np.ndarray, apart: np.ndarray, zeros: bool
+) -> Calendar:
     """Choose the step, and the pattern on it."""
     wall, origin, step = stamps.wall, stamps.cells.sheet.origin, usual_step(apart, True)
     monthly = monthly_rule(wall, series) if step > 27 * DAY else None
     if monthly:
         monthly = _with_pattern(monthly, wall, origin, zeros)
-        if _explained(monthly, wall) > 0.9:
+        if _share_explained(monthly, wall) > 0.9:
             return monthly
-    for finer in _finer(stamps, series, step):
+    for finer in _finer_steps(stamps, series, step):
         fine = _with_pattern(Calendar("second", float(finer)), wall, origin, zeros, cycles=1.2)
         times, present = _ticks(fine, wall, origin)
         uneven = len(fine.open) > 1 or fine.length > WEEK
-        if uneven and _explained(fine, wall) > 0.9 and present[fine.expects(times)].mean() > 0.55:
+        if (
+            uneven
+            and _share_explained(fine, wall) > 0.9
+            and present[fine.expects(times)].mean() > 0.55
+        ):
             return fine
         if (apart == finer).mean() > FEWEST_ADJACENT:  # Most rows are absent, and by no pattern.
             return fine
@@ -162,7 +172,7 @@ def _holidays(wall: np.ndarray, present: np.ndarray) -> list[int]:
     absent = np.bincount(codes, present) == 0
     keys, codes, counts = np.unique(day_keys(days * DAY), return_inverse=True, return_counts=True)
     always = np.bincount(codes.ravel(), np.tile(absent, 3)) == counts
-    least = 2  # Years.
+    least = 2  # The fewest years in which a holiday must be missing.
     while (absent.mean() ** counts[counts >= least]).sum() > 0.2:
         least += 1
     return keys[always & (counts >= least)].tolist()
@@ -181,7 +191,7 @@ def infer_calendar(stamps: Timestamps, series: np.ndarray, zeros: bool = False) 
         raise InputError(f"No series of {origin} has two different times: check `time` and `id`.")
     if not stamps.dated:
         return Calendar("number", usual_step(apart, False))
-    calendar = _grid(stamps, series, apart, zeros)
+    calendar = _choose_step(stamps, series, apart, zeros)
     step = calendar.seconds
     span = np.ptp(wall) + step / calendar.open_share
     calendar = replace(calendar, yearly=bool(span >= 2 * YEAR - DAY and step < 0.9 * YEAR))

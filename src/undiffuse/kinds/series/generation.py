@@ -23,13 +23,13 @@ from undiffuse.parts.batches.rows import spans
 from undiffuse.parts.generation.generation import Generation, require_finite
 from undiffuse.runtime.progress import Track
 
-MOST_TICKS = 2**18  # The latest of the training period, among which windows start.
+MOST_TICKS = 2**18  # Windows start within this many ticks of the training period's end.
 
 
 class WindowGeneration(Generation[SeriesCodec]):
-    """A window has `horizon` steps, at a random time of the training period.
+    """The generation of synthetic windows of `horizon` steps, at random training times.
 
-    Its known columns are at their means, and are not written.
+    The known columns are held at their means, and are not written.
     """
 
     @property
@@ -38,7 +38,7 @@ class WindowGeneration(Generation[SeriesCodec]):
 
     @cached_property
     def _empty(self) -> Panel:
-        """The training period, without values."""
+        """A panel that spans the training period and has no target values."""
         codec, calendar, anchor = (
             self.model.codec,
             self.model.codec.calendar,

@@ -25,7 +25,7 @@ from undiffuse.kinds.series.stamps import Timestamps, region_of
 from undiffuse.kinds.series.timeline import Timeline, lay_out, require_step
 from undiffuse.settings import Reading
 
-SPARSEST = 20  # A table may span at most so many slots for each row that it has.
+SPARSEST = 20  # A table may span at most this many slots for each row that it has.
 
 
 def sheet_of(source: Any, time: Any, reading: Reading) -> Sheet:
@@ -49,7 +49,7 @@ def named_places(sheet: Sheet, wanted: Any) -> list[int]:
     return places_of([*map(tidy, listed)], names, sheet.origin)
 
 
-def _numbered(table: list[Cells], rows: int, caseless: bool) -> np.ndarray:
+def _group_numbers(table: list[Cells], rows: int, caseless: bool) -> np.ndarray:
     """Number the distinct rows of these columns, in the order in which they first come."""
     numbers = np.zeros(rows, np.int64)
     for cells in table:
@@ -88,7 +88,7 @@ class History:
                     f"Column {cells.name!r} is empty on {sheet.place(int(lacking.argmax()))}, so "
                     "that row is of no series."
                 )
-        series, merged = (_numbered(table, len(sheet), caseless) for caseless in (False, True))
+        series, merged = (_group_numbers(table, len(sheet), caseless) for caseless in (False, True))
         fewer = series.max() - merged.max()
         if fewer and not pd.MultiIndex.from_arrays([merged, stamps.universal]).has_duplicates:
             series = merged
@@ -99,7 +99,7 @@ class History:
         return History(sheet, stamps, id_places, series, first_rows, notices)
 
     def ids(self, series: np.ndarray) -> pd.DataFrame:
-        """Give the cells that name each of the numbered `series`."""
+        """Return the id cells of each of the numbered `series`."""
         named = self.sheet.cells.iloc[self.first_rows[series], self.id_places]
         return named.reset_index(drop=True)
 
@@ -197,7 +197,7 @@ class History:
         return Items(panel.values, self.sheet.origin)
 
 
-def _remarks(history: History, codec: SeriesCodec, rows: Rows) -> Iterator[str]:
+def _mismatch_notices(history: History, codec: SeriesCodec, rows: Rows) -> Iterator[str]:
     """Say how a table differs from the model's. A report shows these, so they quote no cell."""
     sheet, count = history.sheet, len(codec.targets)
     used = {history.stamps.cells.place, *history.id_places, *(cells.place for cells in rows.cells)}
@@ -218,7 +218,7 @@ def _remarks(history: History, codec: SeriesCodec, rows: Rows) -> Iterator[str]:
         yield f"The model learned the clocks of {regions[0]}: convert the times to that zone."
 
 
-def _as_found(variable: Variable, values: np.ndarray) -> Variable:
+def _allowing_fractions(variable: Variable, values: np.ndarray) -> Variable:
     """Stop treating a column as whole numbers if these values have fractions."""
     fractions = np.nan_to_num(values % 1).any()
     return (
@@ -240,9 +240,11 @@ def read_history(source: Any, codec: SeriesCodec, reading: Reading) -> tuple[His
         kept = len(sheet) < 12 and own.day == calendar.day  # Too few dates may meet no weekend.
         calendar = calendar if kept else replace(calendar, day=own.day, roll=own.roll)
     history.assign_places(calendar, codec.horizon, codec.absent)
-    history.codec = replace(codec, targets=[*map(_as_found, codec.targets, rows.arrays.T)])
+    history.codec = replace(
+        codec, targets=[*map(_allowing_fractions, codec.targets, rows.arrays.T)]
+    )
     count = len(codec.targets)
-    history.notices += _remarks(history, codec, rows)
+    history.notices += _mismatch_notices(history, codec, rows)
     inputs = zip(codec.known, rows.arrays[:, count:].T, strict=True)
     encoded = [v.as_inputs(history.without_markers(v.column, x)) for v, x in inputs]
     panel = history.panel(list(rows.arrays[:, :count].T), encoded)

@@ -29,10 +29,11 @@ from undiffuse.kinds.series.timeline import at_change_of_clocks
 from undiffuse.runtime.progress import Track, track
 from undiffuse.settings import Filling
 
-GUESS_PATHS, ITERATIONS = 8, 300
+GUESS_PATHS = 8  # The paths that are averaged when no draws are asked for.
+ITERATIONS = 300  # The most iterations of conjugate gradients in kriging.
 
 
-def rounds(gaps: np.ndarray, panel: Panel, horizon: int) -> list[np.ndarray]:
+def blocks_in_rounds(gaps: np.ndarray, panel: Panel, horizon: int) -> list[np.ndarray]:
     """Return the origins of blocks that cover the `gaps`, (places, C), in rounds to fill in turn.
 
     A block waits for the one before it if a gap runs through both.
@@ -105,8 +106,8 @@ class SeriesImputation:
                 frame = paths.frame(panel.windows(origins[rows], codec.steps), later=True)
                 drawn = paths.sample(frame, origins[rows] + draw * len(values), count, paired=True)
                 errors = drawn.widened(max(1, codec.inflation) if count == 1 else 1).mean(0)
-                bent = through(errors, frame.true_errors, paths.linear.bridge, ITERATIONS)
-                blocks.append(codec.rounded_values(frame.to_values(bent), whole=True))
+                kriged = through(errors, frame.true_errors, paths.linear.bridge, ITERATIONS)
+                blocks.append(codec.rounded_values(frame.to_values(kriged), whole=True))
                 yield rows
             places = origins[:, None] + np.arange(codec.horizon)
             new = np.concatenate(blocks).swapaxes(1, 2)
@@ -136,7 +137,10 @@ class SeriesImputation:
         return replace(sheet, cells=table, lines=lines), self._places[order]
 
     def _table(self, style: str, track: Track) -> pd.DataFrame:
-        turns, draws = rounds(self._gaps, self._panel, self._codec.horizon), self._settings.draws
+        turns, draws = (
+            blocks_in_rounds(self._gaps, self._panel, self._codec.horizon),
+            self._settings.draws,
+        )
         filled = [self._panel.values.copy() for _ in range(draws or 1)]
         work = (
             rows for draw, values in enumerate(filled) for rows in self._fill(values, turns, draw)

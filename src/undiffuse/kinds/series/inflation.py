@@ -14,9 +14,10 @@ from undiffuse.kinds.series.origins import origins_between, subsample
 from undiffuse.kinds.series.panel import Panel
 from undiffuse.kinds.series.paths import PathSampler, SampledErrors
 
-LEVEL, PATHS, LIMITS = 0.8, 24, (0.6, 2.5)
+LEVEL, PATHS = 0.8, 24  # The interval that is calibrated, and the paths from each origin.
+LIMITS = (0.6, 2.5)  # The range of the inflation factor.
 MOST_VALUES, MOST_ORIGINS = 2**14, 256  # The most values and origins in one trial.
-DOUBT = 0.15  # How far the factor's logarithm usually lies from 0.
+DOUBT = 0.15  # The prior standard deviation of the factor's logarithm.
 ROLLING = (0.6, 0.8, 1.0)  # Each share of the series is fitted to, and tested up to the next.
 
 

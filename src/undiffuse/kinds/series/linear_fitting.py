@@ -22,8 +22,8 @@ from undiffuse.runtime.progress import Track
 MOST_VALUES, MOST_WINDOWS = 2**24, 2**14  # The most values and windows that are fitted to.
 MOST_STEPS = 2**16  # The most steps that the drivers' effects are fitted to.
 CHUNK = 2**20
-MOST_INPUTS, NEAREST, COMPONENTS = 400, 64, 192  # See `_directions`.
-VALUES_A_SECOND = 2**18  # For each second of a run, so that fitting takes about a quarter of it.
+MOST_INPUTS, NEAREST, COMPONENTS = 400, 64, 192  # See `_ridge_basis`.
+VALUES_A_SECOND = 2**18  # The values fitted per second of a run, which takes a quarter of it.
 LEAST_GAIN = 0.01  # The share of the error that a map must save in cross-validation.
 # The rows for each input that the shared maps need, and that the map between columns needs.
 ROWS_AN_INPUT, ROWS_ACROSS = 4, 20
@@ -31,7 +31,7 @@ ROWS_AN_INPUT, ROWS_ACROSS = 4, 20
 STRETCH, MOST_STRUCTURES = 256, 16
 
 
-def _weights(x: Tensor) -> Tensor:
+def _robust_weights(x: Tensor) -> Tensor:
     """Weigh rows, (N, ...), by 1, or by less if they would dominate a sum of squares."""
     size = x.flatten(1).square().mean(1).sqrt()
     return (4 * size[size > 0].median() / size).nan_to_num(1).clamp(max=1)
@@ -42,7 +42,7 @@ def _least_gain(y: Tensor) -> float:
     return LEAST_GAIN + 2 * y.shape[-1] / len(y)
 
 
-def _directions(x: Tensor, far: Tensor) -> Tensor:
+def _ridge_basis(x: Tensor, far: Tensor) -> Tensor:
     """Choose an orthonormal basis, (D, inputs), for a ridge on rows x, whose cost is cubic in that.
 
     Of many inputs the nearest steps stay, and the others give their principal components, by one
@@ -69,8 +69,10 @@ def _shared_map(codec: SeriesCodec, x: Tensor, y: Tensor) -> Tensor:
     far = torch.cat([torch.arange(codec.context).flip(0), torch.arange(x.shape[1] - codec.context)])
     far[-1] = 0  # The constant.
     sizes = (1 + far / 2) ** -0.5
-    weights = _weights(torch.cat([x[:, : codec.context][:, -codec.horizon :], y], 1))[:, None]
-    basis = sizes[:, None] * _directions(weights * x * sizes, far)
+    weights = _robust_weights(torch.cat([x[:, : codec.context][:, -codec.horizon :], y], 1))[
+        :, None
+    ]
+    basis = sizes[:, None] * _ridge_basis(weights * x * sizes, far)
     return basis @ ridge(weights * x @ basis, (weights * y)[:, None], _least_gain(y))[0]
 
 
@@ -182,7 +184,10 @@ class LinearFit:
         linear.onward = _shared_map(self._codec, before[usable], blocks[usable])
         if linear.crossed > 1 and (columns := len(self._codec.targets)) > 1:
             left = (blocks - before @ linear.onward[:-1] - linear.onward[-1]) * usable[..., None]
-            steps, weights = max(2, len(self._every) // ROWS_ACROSS // columns), _weights(left)
+            steps, weights = (
+                max(2, len(self._every) // ROWS_ACROSS // columns),
+                _robust_weights(left),
+            )
             inputs = torch.eye(columns * linear.crossed).unflatten(1, (columns, -1))
             basis = inputs[..., -steps:].diff().flatten(1)
             x = weights[:, None] * linear.recent(before) @ basis
@@ -200,7 +205,7 @@ class LinearFit:
         self._fit_errors(ALONE)
 
     def _fit_errors(self, mode: int) -> Spectrum:
-        """Set the spread so that x has about unit variance, and give the Gaussian of x."""
+        """Set the spread so that x has about unit variance, and return the Gaussian of x."""
         parts = []
         for origins in self._chunks(mode):
             frame = Frame(self._scaled(origins, mode), self.linear)

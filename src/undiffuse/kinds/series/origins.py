@@ -39,7 +39,7 @@ def origins_between(
 
 
 def stretch_ends(panel: Panel, stop: np.ndarray, length: int) -> np.ndarray:
-    """Cut each series, back from its `stop`, into stretches of that length, and give their ends."""
+    """Cut each series, back from its `stop`, into stretches of `length`; return their ends."""
     pairs = zip(panel.starts, stop, strict=True)
     ends = np.concatenate([np.arange(last, first, -length)[::-1] for first, last in pairs])
     first = np.maximum(ends - length, panel.starts[panel.series_of(ends - 1)])

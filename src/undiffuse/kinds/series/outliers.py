@@ -13,13 +13,14 @@ from scipy.ndimage import maximum_filter1d, median_filter
 
 from undiffuse.files.gaps.suspects import USUAL_MARKER, lone_values
 
-NEIGHBOURS = 4  # On each side. A burst of up to so many values counts as spikes.
-NEW_LEVEL = 3  # So many odd values at a series' very end are followed as a new level.
-RARE, FAR = 0.01, 5.0  # A spike is this many times further out than all but that share of values.
+NEIGHBOURS = 4  # The filter's half-width, which is also the longest burst of spikes.
+NEW_LEVEL = 3  # This many outlying values at a series' end are followed as a new level.
+RARE, FAR = 0.01, 5.0  # A spike lies FAR times further out than all but a share RARE of values.
 SHORT = 24  # A series of this length says less of what is usual, so a spike must be twice as far.
 ALIKE = 3.0  # Peaks whose heights are within this factor are of one sort.
-RECURRING, ABSURD = 3, 20.0  # So many bursts are real, unless they pass a spike's limit so far.
-NAMED = 3
+RECURRING = 3  # This many separate bursts are real peaks, and not errors.
+IMPLAUSIBLE = 20.0  # A value this many times beyond a spike's limit is an error even so.
+NAMED = 3  # The most outliers that a notice lists.
 
 
 class Outliers(NamedTuple):
@@ -51,7 +52,7 @@ def _heights(x: np.ndarray) -> np.ndarray:
 
 
 def _excess(x: np.ndarray, away: np.ndarray) -> np.ndarray:
-    """Give each spike's distance `away` as a multiple of a spike's limit, and 0 to other values."""
+    """Return each spike's distance `away` over a spike's limit, and 0 for other values."""
     moving = np.count_nonzero(away)
     if moving <= 3 * NEIGHBOURS and not np.median(x):  # Rare events among zeros.
         return np.zeros(len(x))
@@ -116,7 +117,7 @@ def find_outliers(
         among = np.searchsorted(np.flatnonzero(present), spikes)
         explained |= _explained_by_known(raised[present], among, np.nan_to_num(known[present]))
     spikes = spikes[~explained]
-    likely = spikes[excess[spikes] < ABSURD]
+    likely = spikes[excess[spikes] < IMPLAUSIBLE]
     found.peaks[likely] = 1 + (np.diff(likely) > NEIGHBOURS).sum() >= RECURRING
     found.errors[spikes] = ~found.peaks[spikes]
     return found

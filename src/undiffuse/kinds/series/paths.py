@@ -40,7 +40,7 @@ class SampledErrors(NamedTuple):
     centre: Tensor
 
     def widened(self, factor: float) -> Tensor:
-        """Return the members, inflated by that factor."""
+        """Return the members, with their spread multiplied by `factor`."""
         return inflated(self.members, self.centre, factor)
 
 

@@ -7,7 +7,7 @@ FOLDS = 5
 PENALTIES = (*(10 ** (k / 2) for k in range(-10, 5)), 1e9)  # Relative to the inputs' mean square.
 
 
-def _saved(
+def _error_saved(
     fitted: tuple[Tensor, Tensor], tested: tuple[Tensor, Tensor], penalties: Tensor, size: int
 ) -> Tensor:
     """Find the squared error that each penalty saves in each group of outputs: (penalties, G).
@@ -46,7 +46,7 @@ def ridge(x: Tensor, y: Tensor, gain: float = 0.0) -> Tensor:
     squares = y.square().sum((0, 2)).double()
     errors = squares.repeat(len(penalties), 1)
     for own in zip(grams, moments, strict=True):
-        errors -= _saved((gram - own[0], moment - own[1]), own, penalties, size)
+        errors -= _error_saved((gram - own[0], moment - own[1]), own, penalties, size)
     errors[:-1] *= 1 + gain
     best = errors.argmin(0)
     values, basis = torch.linalg.eigh(gram)

@@ -22,7 +22,7 @@ from torch.nn.functional import hardshrink
 from undiffuse.kinds.series.codec import SeriesCodec
 
 LEVELS = (-0.5, 0.0, 0.5, 0.8, 0.95)  # The autocorrelations of levels that return to their mean.
-SLOPES = (0.4, 0.75, 0.9, 0.98)  # Those of the slopes of damped trends.
+SLOPES = (0.4, 0.75, 0.9, 0.98)  # The autocorrelations of the slopes of damped trends.
 LIFETIMES = (1.5, 6.0, 25.0, torch.inf)  # The seasons over which a seasonal pattern changes.
 ROUGHNESS = (0.0, -3.0)  # A pattern's harmonic h has a variance of h to this power.
 UNSEASONAL = len(LEVELS) + len(SLOPES) + 2
@@ -32,17 +32,17 @@ TINY = 1e-12  # Smaller factors are dropped, as subnormal numbers are slow.
 FURTHEST_BEFORE, FURTHEST_AFTER = 768, 128  # The steps that are read on each side of a block.
 # The most missing values in a window that kriging fills. Those further from the block stay linearly
 # interpolated.
-MOST_MENDED = 24
+MOST_KRIGED = 24
 # An error's half-life in the volatility, in steps, and the largest error that counts, in standard
 # deviations.
-HALF_LIFE, WILDEST = 12, 5.0
-USUAL = 3.0  # A volatility counts so many errors of the usual size, besides those that it sees.
+HALF_LIFE, LARGEST_ERROR = 12, 5.0
+PRIOR_COUNT = 3.0  # The volatility starts from this many errors of the usual size.
 
 
 def variograms(codec: SeriesCodec, lags: int) -> Tensor:
     """Return each component's variogram, in float64: (COMPONENTS, lags).
 
-    Those of a season that the series lacks are zero.
+    The rows for a season that the series lacks are zero.
     """
     d = torch.arange(lags).double()
     rows = [(1 - phi**d) / (1 - phi) for phi in LEVELS] + [d, d**2]
@@ -153,7 +153,7 @@ class Structure:
     def fill_gaps(self, before: Tensor, after: Tensor, known: Tensor) -> tuple[Tensor, Tensor]:
         """Replace the missing values nearest to a block by their expected values.
 
-        Those minimise the sum of the squared innovations. The arguments are those of `guess`.
+        They minimise the sum of the squared innovations. The arguments are those of `guess`.
         """
         x, real, inside = self._sides(before, after, known)
         if not (gaps := inside & ~real).any():
@@ -165,7 +165,7 @@ class Structure:
             if not len(window):
                 continue
             row, effects = (window, columns[own]), whiten[: shocks.shape[2], : shocks.shape[2]]
-            count = min(MOST_MENDED, int(gaps[row].sum(1).max()))
+            count = min(MOST_KRIGED, int(gaps[row].sum(1).max()))
             steps = order[
                 gaps[row][:, order].argsort(dim=1, descending=True, stable=True)[:, :count]
             ]
@@ -199,7 +199,8 @@ class Structure:
     def volatility(self, before: Tensor, known: Tensor) -> Tensor:
         """Return the size of the recent errors one step ahead, over the usual size: (B, C, 1).
 
-            volatility^2 = (USUAL + sum w e^2) / (USUAL + sum w),    w = 2^(-age / HALF_LIFE)
+            volatility^2 = (PRIOR_COUNT + sum w e^2) / (PRIOR_COUNT + sum w)
+            w = 2^(-age / HALF_LIFE)
 
         The arguments are those of `guess`.
         """
@@ -208,5 +209,5 @@ class Structure:
         weights = real * 0.5 ** ((real.sum(2, keepdim=True) - real.cumsum(2)) / HALF_LIFE)
         excess = torch.zeros_like(x)
         for kriging, shocks in self._by_column(x):
-            excess[:, kriging.columns] = shocks.square().clamp(max=WILDEST**2) - 1
-        return (1 + (weights * excess).sum(2, True) / (USUAL + weights.sum(2, True))).sqrt()
+            excess[:, kriging.columns] = shocks.square().clamp(max=LARGEST_ERROR**2) - 1
+        return (1 + (weights * excess).sum(2, True) / (PRIOR_COUNT + weights.sum(2, True))).sqrt()

@@ -18,7 +18,7 @@ from undiffuse.kinds.series.framing import ScaledWindows, interpolated
 from undiffuse.kinds.series.origins import subsample
 from undiffuse.kinds.series.structure import (
     HALF_LIFE,
-    USUAL,
+    PRIOR_COUNT,
     covariance,
     from_first,
     initial_weights,
@@ -26,7 +26,7 @@ from undiffuse.kinds.series.structure import (
 
 MOST_STEPS = 2**11  # The most steps that the structure is fitted to. The effects use all.
 EVALUATIONS, ROUNDS = 25, 20  # Likelihood evaluations in a search, and updates of the priors.
-FREEDOM = 8  # The degrees of freedom of the errors' tails.
+DEGREES_OF_FREEDOM = 8  # The degrees of freedom of the errors' tails.
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Stretches:
         return total / self.real.sum().clamp(1)
 
     def _search(self, start: Tensor, prior: Tensor) -> Tensor:
-        """Make the weights more likely, by L-BFGS on their roots, in units of `first_weights`."""
+        """Fit the weights by L-BFGS on their square roots, in units of `initial_weights`."""
         units = initial_weights()
         roots = (start / units).sqrt().requires_grad_()
         search = torch.optim.LBFGS(
@@ -118,8 +118,8 @@ class Stretches:
         squares = (shocks[:, -1:] - self.effects(weights)[0][None] @ shocks[:, :-1]).square()
         steps = torch.arange(shocks.shape[2]).double()
         near = 0.5 ** ((steps[:, None] - steps).abs() / HALF_LIFE)
-        local = (USUAL + squares @ near) / (USUAL + self.trust @ near)
-        precision = self.real / (FREEDOM * local + squares)
+        local = (PRIOR_COUNT + squares @ near) / (PRIOR_COUNT + self.trust @ near)
+        precision = self.real / (DEGREES_OF_FREEDOM * local + squares)
         precision *= (squares.sum() + 1e-9) / ((precision * squares).sum() + 1e-9)
         return replace(self, trust=precision.sqrt())
 

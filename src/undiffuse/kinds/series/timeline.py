@@ -40,7 +40,7 @@ class Timeline:
 
 
 def ticks_for(calendar: Calendar, slots: int) -> int:
-    """Return enough ticks to hold that many slots, despite weekends and holidays."""
+    """Return a count of ticks that holds `slots` slots, despite weekends and holidays."""
     closed = max(3 * WEEK, calendar.length) / calendar.seconds
     closed *= bool(calendar.open or calendar.holidays)
     return int(1.2 * slots / calendar.open_share + closed) + 1

@@ -17,7 +17,7 @@ from undiffuse.kinds.grids.outputs import contents_of
 from undiffuse.kinds.grids.reading import has_alpha
 from undiffuse.report import page
 from undiffuse.report.copying import pairs_of_values
-from undiffuse.report.distances import frechet, kernel
+from undiffuse.report.distances import frechet_distance, kernel_distance
 from undiffuse.report.page import Element, Section
 from undiffuse.report.sets import Sets
 
@@ -85,9 +85,10 @@ def dino(sets: Sets) -> Section:
         )
 
     reference, samples, real = map(embed, (sets.reference, sets.samples, sets.real))
+    distances = {"frechet_distance": frechet_distance, "kernel_distance": kernel_distance}
     figures = {
         name: {"samples": distance(reference, samples), "real": distance(reference, real)}
-        for name, distance in {"frechet_distance": frechet, "kernel_distance": kernel}.items()
+        for name, distance in distances.items()
     }
     words = f"At {SIDE} pixels. Few items raise the Fréchet distance, so read it beside real ones."
     return Section("dino", title, figures, [words, page.beside(figures)])
