@@ -51,17 +51,17 @@ class Model(ModelParts[Any]):
     def sample(self, n: int | None = None, **settings: Any) -> Any:
         """New items in the training data's form and units: an array, DataFrame or DataArray."""
         with tracking("Sampling", Reporting.pop(settings)):
-            return sample.generation(self, Sampling(n=n, **settings)).samples()
+            return sample.writer(self, Sampling(n=n, **settings)).result()
 
     @keywords(Sampling)
     def stream(self, n: int | None = None, **settings: Any) -> Iterator[Any]:
         """The items of `sample`, a batch at a time."""
-        return sample.generation(self, Sampling(n=n, **settings)).stream()
+        return sample.writer(self, Sampling(n=n, **settings)).stream()
 
     @keywords(Sampling)
     def frames(self, n: int | None = None, **settings: Any) -> np.ndarray:
         """The items of `sample` from noise to data, in up to 50 frames: (frames, n, ...)."""
-        return kind_of(self).ability("frames")(sample.generation(self, Sampling(n=n, **settings)))
+        return kind_of(self).ability("frames")(sample.writer(self, Sampling(n=n, **settings)))
 
     @keywords(Scoring, Reporting)
     def likelihood(self, data: Data, **settings: Any) -> Scores:
@@ -172,7 +172,7 @@ class Model(ModelParts[Any]):
         Args:
             noise: Standard normal noise, laid out as the items.
         """
-        return sample.generation(self, interpolate.decoding(noise, Encoding(**settings))).samples()
+        return sample.writer(self, interpolate.decoding(noise, Encoding(**settings))).result()
 
     @keywords(Encoding)
     def interpolate(self, first: Data, second: Data, n: int = 8, **settings: Any) -> np.ndarray:
@@ -184,7 +184,7 @@ class Model(ModelParts[Any]):
             n: How many, both ends included.
         """
         sampling = interpolate.between(self, first, second, n, Encoding(**settings))
-        return sample.generation(self, sampling).samples()
+        return sample.writer(self, sampling).result()
 
     @keywords(Exporting)
     def export(self, path: PathName, **settings: Any) -> dict[str, list[int]]:

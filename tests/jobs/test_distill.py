@@ -155,7 +155,7 @@ def test_onnx_runtime_gives_what_pytorch_does(case, steps, student, pictures, tm
     else:
         model = undiffuse.distill(pictures[1], method="ctm", **QUICK)
     names = model.export(tmp_path / "x.onnx", steps=steps)
-    z, _, draws = Generation(model, Sampling()).start(range(5))
+    z, _, draws, _ = Generation(model, Sampling()).start(range(5))
     inputs = {
         "noise": z.movedim(1, -1).cpu().numpy(),
         "fresh": draws.normal(z).movedim(1, -1)[:, None].cpu().numpy(),

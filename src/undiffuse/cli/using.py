@@ -76,7 +76,7 @@ def sample(
     if compiled:
         model.compile()
     with tracking("Sampling"):
-        written = write_samples(model, settings, output, writing.force, track)
+        written = write_samples(model, settings, output, writing.force)
     count = written["shape"][0] * (settings.draws or 1)
     message = f"Wrote {count:,} sample{'s' * (count > 1)} to {output}."
     console.conclude({"output": str(output)} | written, as_json, message)
@@ -198,7 +198,7 @@ def interpolate(
     first, second = two_items(model, data, reading, items)
     sampling = between(model, first, second, n, settings)
     with tracking("Decoding"):
-        written = write_samples(model, sampling, output, writing.force, track)
+        written = write_samples(model, sampling, output, writing.force)
     console.conclude(
         {"output": str(output), "shape": written["shape"]}, as_json, f"Wrote {output}."
     )

@@ -70,8 +70,9 @@ class Calibrator:
     def __init__(
         self, model: ModelParts, settings: Calibrating, started: float | None = None
     ) -> None:
-        kind_of(model).require("calibrate")
-        precision = kind_of(model, settings).generation.exact_precision
+        kind_of(model, settings).require("calibrate")
+        # Weights that load only for a call are too large for float32, and keep their own precision.
+        precision = "float32" if model.denoiser.learned() else None
         model.require_score("Calibration")
         self.model, self.settings = model, settings
         self._clock = Budget(seconds=60 * settings.minutes, started=started or time.monotonic())
@@ -105,7 +106,7 @@ class Calibrator:
     @torch.no_grad()
     def _cache_key(self) -> list[Any]:
         """One answer of the denoiser tells it from others, whatever its weights or code."""
-        noise, condition, _ = self._generation.start(range(1))
+        noise, condition, *_ = self._generation.start(range(1))
         answer = self._denoiser(noise, Level.unit(1.0), condition).clean
         mark = hashlib.sha256(answer.float().cpu().numpy().tobytes()).hexdigest()
         return [self._reference_name, REFERENCE_CALLS, self.model.config.sampler.span, mark]
@@ -123,7 +124,7 @@ class Calibrator:
         wanted = done if done >= max(16, wanted // 3) else wanted
         while done < 8 or (done < wanted and self._until(1 / 3) > 0):
             rows = range(done, min(max(8, wanted), done + max(4, min(self._batch_size, done // 4))))
-            noise, condition, _ = self._generation.start(rows)
+            noise, condition, *_ = self._generation.start(rows)
             x, done = self._denoiser.prior.colour(noise, levels[0]), rows.stop
             parts.append(Reference.solve(self._denoiser, x, levels, DEIS(), condition))
             yield min(1, done / wanted)
@@ -196,7 +197,7 @@ class Calibrator:
 
     @torch.no_grad()
     def _rival_error(self, solver: str, spacing: str | None) -> float:
-        _, levels, solvers = self._generation.varied(solver=solver, grid=spacing).plan
+        _, levels, solvers = self._generation.with_settings(solver=solver, grid=spacing).plan
         prior, squares = self._denoiser.prior, []
         for part in self._parts(self._held_out):
             noise = prior.whiten(part.states[0], Level.unit(part.ratios[0]))

@@ -75,7 +75,8 @@ def distillation(
         teacher.real = None
     hindrance = checkpointer.planned("hindrance", lambda: _hindrance(teacher))
     if not hindrance:
-        teacher.perception = teacher.generation.perception()
+        load_features = teacher.generation.teaching.load_features
+        teacher.perception = load_features() if load_features else None
 
     init = checkpointer.initial_model(settings.init, copy.deepcopy(custom))
     saved = checkpointer.saved_config()
@@ -125,7 +126,7 @@ def distillation(
         batch_size=teacher.batch_size,
         monitor=monitor,
         report=report,
-        attachments=teacher.generation.needed,
+        attachments=teacher.generation.teaching.student_attachments,
         notices=[f"{hindrance} Without it, samples will be grainier."] if hindrance else [],
         opening=f"Student of {model.parameters:,} parameters, by {method.name} on {model.device}.",
     )
@@ -135,7 +136,8 @@ def distillation(
 def _hindrance(teacher: Teacher) -> str:
     """Why the features that it was trained in cannot be had, if they cannot."""
     try:
-        teacher.generation.perception()
+        if load_features := teacher.generation.teaching.load_features:
+            load_features()
     except InputError as error:
         return str(error)
     return ""
@@ -144,7 +146,7 @@ def _hindrance(teacher: Teacher) -> str:
 def _monitor(teacher: Teacher, seed: int) -> SampleDistance:
     """In the features that the teacher was trained in, if any: random ones miss what they see."""
     model, perceive = teacher.generation.model, teacher.perception
-    given = model.codec.rounded(teacher.reference), seed, teacher.generation.conditions.items
+    given = teacher.generation.rounded(teacher.reference), seed, teacher.generation.conditions.items
     if perceive is None:
         return SampleDistance(*given)
 
@@ -215,11 +217,11 @@ def _teacher(
     # Items of unknown classes do not lie where the teacher's flow does.
     if (
         cropper
-        and generation.follows_data
+        and generation.teaching.can_use_data
         and (cropper.items.labels is not None or not model.config.classes)
     ):
         read = _reader(model, cropper, stated, seed)
-        if not generation.draws_own:
+        if not generation.teaching.draw_condition:
             count = len(cropper.items)
             teacher.data = lambda number, draws: read(teacher.rows(count, number), number)
         rng = np.random.default_rng([seed, 6])

@@ -92,7 +92,7 @@ class SampleDistance:
         )
         generation = kind_of(model).generation(model, settings, always_labelled=True)
         try:
-            samples = generation.rounded()
+            samples = generation.rounded(generation.all_encoded())
         except InputError:  # They are not finite.
             return math.inf
         return whitened_mmd(self._reference, self._describe(samples))

@@ -1,5 +1,6 @@
 """Sampling."""
 
+from collections import deque
 from pathlib import Path
 from typing import Any
 
@@ -7,9 +8,8 @@ from undiffuse.files.disk.output import refuse_existing
 from undiffuse.jobs.loading import with_guide
 from undiffuse.kinds import kind_of
 from undiffuse.parts import ModelParts
-from undiffuse.parts.generation import Generation
+from undiffuse.parts.generation import Generation, Writer
 from undiffuse.runtime import processes
-from undiffuse.runtime.progress import Track
 from undiffuse.settings import Sampling
 
 FILE_COUNT = 16  # The samples in a file, if nothing says how many.
@@ -21,7 +21,15 @@ def unusual(seed: int) -> int:
 
 
 def generation(model: ModelParts, settings: Sampling) -> Generation:
-    return kind_of(model, settings).generation(model, with_guide(settings, model.device)).for_user()
+    """Return the model's `Generation` for a user's call, with all its settings checked."""
+    samples = kind_of(model, settings).generation(model, with_guide(settings, model.device))
+    samples.plan  # noqa: B018
+    return samples
+
+
+def writer(model: ModelParts, settings: Sampling) -> Writer:
+    """Return the writer of the samples that a user's call asks for."""
+    return generation(model, settings).writer()
 
 
 def compile_for_sampling(model: ModelParts) -> None:
@@ -29,16 +37,17 @@ def compile_for_sampling(model: ModelParts) -> None:
 
 
 def write_samples(
-    model: ModelParts, settings: Sampling, output: Path, force: bool, track: Track
+    model: ModelParts, settings: Sampling, output: Path, force: bool
 ) -> dict[str, Any]:
     """Write samples to `output`, and give their shape and type. Processes share the work."""
     samples = generation(model, settings)
-    if samples.stated_count is None:
-        samples = samples.varied(n=FILE_COUNT)
+    if not (settings.n or samples.default_count):
+        samples = samples.with_settings(n=FILE_COUNT)
     with processes.sharing(model.device):
+        writer = samples.writer()
         processes.first(lambda: refuse_existing(output, force))
         if processes.team.rank == 0:
-            samples.write(output, track)
-        else:
-            samples.assist(output)
-    return samples.describe()
+            writer.write(output)
+        elif output.suffix.lower() != ".gif":  # The first process makes a film alone.
+            deque(writer.batches, maxlen=0)
+    return {"shape": list(writer.shape), "dtype": writer.dtype}

@@ -44,7 +44,7 @@ def choose_guidance(
         seen: How many items the run has trained on. Each cost three calls.
         settings: Of the trials, which all start from the same noise.
     """
-    draws_own = kind_of(model).generation(model, settings).draws_own
+    draws_own = kind_of(model).generation(model, settings).teaching.draw_condition is not None
     trials: list[tuple[float, dict[str, Tensor] | None]] = [(1.0, None)]
     trials += [(weight, None) for weight in FREE if draws_own or model.config.classes]
     trials += [(weight, early) for weight in AUTO if early]
@@ -54,7 +54,7 @@ def choose_guidance(
 
     def distance(judge: Judge, trial: ModelParts) -> float:
         try:
-            return judge(sample.generation(trial, settings).rounded())
+            return judge(trial.codec.encode(sample.generation(trial, settings).array()))
         except InputError:  # They are not finite.
             return 1e30
 

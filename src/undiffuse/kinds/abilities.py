@@ -35,7 +35,7 @@ ABILITIES = {
     "encode": Ability(
         "Encoding to noise", "`interpolate`, `Model.encode`", "(model, items, Encoding) -> ndarray"
     ),
-    "frames": Ability("A film", "`Model.frames`", "(generation) -> ndarray"),
+    "frames": Ability("A film", "`Model.frames`", "(writer) -> ndarray"),
     "export": Ability("An export", "`export`", "(model, path, Exporting) -> the inputs' shapes"),
 }
 

@@ -120,7 +120,7 @@ class ChannelCodec(Codec):
         shape = channels_first(np.empty((0, *self.shape)), self.channel_axis).shape
         return Layout(shape[1], shape[2:])
 
-    def per_channel(self, values: list[float]) -> np.ndarray:
+    def per_channel(self, values: float | list[float]) -> np.ndarray:
         """A number for each channel, shaped to broadcast against items with channels first."""
         return np.reshape(values, (-1, *[1] * len(self.layout.spatial)))
 

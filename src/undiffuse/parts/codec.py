@@ -33,10 +33,6 @@ class Codec(ABC):
     def decode(self, x: Tensor) -> np.ndarray:
         """The inverse of `encode`."""
 
-    def rounded(self, x: Tensor) -> Tensor:
-        """Encoded samples as the user would get them, encoded again, on the CPU."""
-        return self.encode(self.decode(x))
-
     def encode_for_comparison(self, batch: np.ndarray) -> Tensor:
         """As `encode`, but such that equal items have equal codes."""
         return self.encode(batch)

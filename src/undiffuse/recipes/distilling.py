@@ -57,7 +57,9 @@ class Method:
 
         A mixture knows only labels. From any other condition it would start the flow astray.
         """
-        told = teacher.generation.model.config.condition or teacher.generation.draws_own
+        told = (
+            teacher.generation.model.config.condition or teacher.generation.teaching.draw_condition
+        )
         return None if told or teacher.teaches_cells else self._mixture(teacher)
 
     def _mixture(self, teacher: Teacher) -> Opening | None:

@@ -25,7 +25,7 @@ class Pairs(Method):
         levels = [*(ladder(place, student.span) for place in places), CLEAN]
         parts = []
         for number, rows in enumerate(teacher.afforded(SOLVED_SHARE, ROUGH_CALLS)):
-            noise, condition, draws = teacher.generation.start(rows)
+            noise, condition, draws, _ = teacher.generation.start(rows)
             examples = teacher.reference[(np.asarray(rows) % len(teacher.reference)).tolist()]
             condition = teacher.shown(Pool(examples, condition), number, draws)
             start = flow.start(noise, levels[0], condition)

@@ -98,7 +98,7 @@ class Teacher:
         """Roughly solved samples, from other noise than the reference's."""
         steps = ROUGH_CALLS if self.generation.layout.spatial else None
         seed = self.generation.settings.seed ^ 3 << 61
-        return self._pool(self.generation.varied(steps=steps, seed=seed), share, most)
+        return self._pool(self.generation.with_settings(steps=steps, seed=seed), share, most)
 
     @cached_property
     def stand_ins(self) -> Pool:
@@ -129,18 +129,19 @@ class Teacher:
         condition = self._conditions(self.rows(len(stated) if stated else 1, number))
         if condition.label:
             condition |= self._conditions.drawn_labels(draws.uniform())
-        if self.generation.draws_own:
+        if draw_condition := self.generation.teaching.draw_condition:
             like = self.reference[:1].expand(self.batch_size, *self.reference.shape[1:])
-            condition = self.generation.completed(condition, draws.normal(like))
+            condition = draw_condition(condition, draws.normal(like))
         return condition
 
     def shown(self, pool: Pool, number: int, draws: Draws) -> Condition:
         """What the student is told of some items: not all of their condition, and some cells."""
         condition = drop_out(pool.condition, draws.uniform)
-        if not self.teaches_cells:
+        draw_known_values = self.generation.teaching.draw_known_values
+        if not (self.teaches_cells and draw_known_values):
             return condition
         rng = np.random.default_rng([self._seed, number, 4])
-        return condition | self.generation.cells_to_teach(pool.items, rng)
+        return condition | draw_known_values(pool.items, rng)
 
     def batches(self, source: Source, as_given: bool = False) -> Callable[[int], Batch]:
         """The student's batches. Unless `as_given`, their conditions are what `shown` makes."""

@@ -44,7 +44,7 @@ def test_the_codec_standardises_the_latents_that_diffusers_gives(model, vae, pic
 def test_sampled_latents_are_those_of_their_class(model, pictures):
     blue, red = model.codec.encode(pictures).unflatten(0, (2, 12)).mean(1)
     for label, own, other in [("red", red, blue), ("blue", blue, red)]:
-        latents = sample.generation(model, Sampling(n=16, label=label)).rounded().mean(0)
+        latents = sample.generation(model, Sampling(n=16, label=label)).all_encoded().mean(0)
         assert (latents - own).norm() < 0.6 * (latents - other).norm()
 
 

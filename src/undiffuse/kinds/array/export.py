@@ -36,7 +36,7 @@ class _Generator(nn.Module):
     def __init__(self, generation: Generation[ArrayCodec]) -> None:
         super().__init__()
         flow, levels, (hop, *_) = generation.plan
-        model, self.completed = generation.model, generation.completed
+        model, self.draw_condition = generation.model, generation.teaching.draw_condition
         if not (isinstance(flow, FlowMap) and isinstance(hop, Hop)):
             raise InputError("Only a few-step generator is exported: run undiffuse distill first.")
         self.flow, self.gamma = flow, hop.gamma
@@ -74,7 +74,8 @@ class _Generator(nn.Module):
                 self.condition_codec.encode_traced(condition), self.codec.layout.spatial
             )
         noise = _first(noise, self.codec)
-        x, given = self.flow.start(noise, self.levels[0], given), self.completed(given, noise)
+        x = self.flow.start(noise, self.levels[0], given)
+        given = self.draw_condition(given, noise) if self.draw_condition else given
         for step, (level, target) in enumerate(pairwise(self.levels)):
             aim = Level(target.alpha, (1 - self.gamma**2) ** 0.5 * target.sigma)
             x = self.flow.jump(x, level, aim, given)

@@ -7,10 +7,11 @@ from torch import Tensor
 
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.downscaling.alignment import Axis
+from undiffuse.kinds.grids.residuals import ResidualCodec
 
 
 @dataclass(frozen=True)
-class DownscalingCodec(ArrayCodec):
+class DownscalingCodec(ArrayCodec, ResidualCodec):
     """It encodes fine fields. What diffuses is what a regression on the coarse one leaves out,
 
         residual = (encoded field - weights (1, enlarged coarse field)) / detail,
@@ -31,18 +32,10 @@ class DownscalingCodec(ArrayCodec):
     detail: list[float]
     inflation: list[float]
 
-    def regression(self, grid: Tensor) -> Tensor:
+    def first_guess(self, grid: Tensor) -> Tensor:
         """From the grid that the network is given, (B, 2 C, *spatial), to encoded fine fields."""
         weights = grid.new_tensor(self.weights)
         return (grid.movedim(1, -1) @ weights[:, 1:].T + weights[:, 0]).movedim(-1, 1)
-
-    def residual(self, x: Tensor, grid: Tensor) -> Tensor:
-        """What diffuses, of encoded fine fields."""
-        return (x - self.regression(grid)) / self.column(self.detail, x)
-
-    def field(self, residual: Tensor, grid: Tensor) -> Tensor:
-        """The inverse of `residual`."""
-        return self.regression(grid) + self.column(self.detail, residual) * residual
 
     @property
     def factors(self) -> list[float]:

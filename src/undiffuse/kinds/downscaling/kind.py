@@ -18,7 +18,7 @@ from undiffuse.kinds.array.physical.choosing import SETTINGS
 from undiffuse.kinds.base import Kind
 from undiffuse.kinds.downscaling.coarse import Model, enlarge
 from undiffuse.kinds.downscaling.codec import DownscalingCodec
-from undiffuse.kinds.downscaling.generation import Downscaling, Refinement
+from undiffuse.kinds.downscaling.generation import DownscalingGeneration, InflatedGeneration
 from undiffuse.kinds.downscaling.training_set import DownscalingSet, require_pairs
 from undiffuse.kinds.grids.report import gallery
 from undiffuse.kinds.grids.report.fields import fields
@@ -69,7 +69,7 @@ class DownscalingKind(Kind):
             *SETTINGS,
         }
     )
-    generation, ending = Downscaling, ".npy --condition coarse.npy"
+    generation, ending = DownscalingGeneration, ".npy --condition coarse.npy"
     hints = MappingProxyType(
         dict.fromkeys(["likelihood", "denoise", "fill"], "for that, train without `crop`")
         | dict.fromkeys(
@@ -119,7 +119,7 @@ class DownscalingKind(Kind):
         enlarged = enlarge(model, settings.condition, cropper.items)
         require_pairs(cropper, enlarged)
         settings = replace(settings, condition=enlarged, n=settings.n or 128)
-        sets = with_gaps_of_real(Sets(model, Refinement, cropper, settings))
+        sets = with_gaps_of_real(Sets(model, InflatedGeneration, cropper, settings))
         ensembles = partial(skill, baseline=_interpolation)
         copies = partial(copying, show=gallery.pairs)
         sections = gallery.gallery, ensembles, general.quality, copies, general.curves, fields

@@ -106,7 +106,7 @@ class DownscalingSet(ArraySet):
         self.codec = DownscalingCodec(**vars(self.codec) | parts)
 
     def examples_with_gaps(self) -> Tensor:
-        return self.codec.residual(*self._pairs)
+        return self.codec.to_residual(*self._pairs)
 
     @cached_property
     def profile(self) -> Profile:
@@ -126,7 +126,7 @@ class DownscalingSet(ArraySet):
     def load(self, rows: np.ndarray, corners: Corners) -> Tensor:
         """Return the residuals, followed along the channels by the enlarged coarse fields."""
         grid = self.condition.encode(self._grids.at(rows, corners))
-        return torch.cat([self.codec.residual(super().load(rows, corners), grid), grid], 1)
+        return torch.cat([self.codec.to_residual(super().load(rows, corners), grid), grid], 1)
 
     def assemble(self, items: Tensor, picked: Picked) -> tuple[Tensor, Condition]:
         items, labels = GridSet.assemble(self, items, picked)

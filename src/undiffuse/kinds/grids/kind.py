@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -32,7 +32,7 @@ from undiffuse.kinds.grids.report.skill import skill
 from undiffuse.parts import ModelParts
 from undiffuse.parts.batches.cropper import Cropper
 from undiffuse.parts.batches.rows import spans
-from undiffuse.parts.generation import Conditions, Generation
+from undiffuse.parts.generation import Conditions, Generation, Writer
 from undiffuse.parts.generation.matching import matched
 from undiffuse.report.comparison import Report
 from undiffuse.report.general import Measure, usual_sections
@@ -58,7 +58,7 @@ class GridKind(Kind):
         | {"from_", "axes", "draws", "condition_key", "uncertainty"}
     )
     abilities = GENERAL | {"denoise", "fill", "restore", "encode", "frames"}
-    generation = GridGeneration
+    generation: ClassVar[type[Generation]] = GridGeneration
 
     def read(self, model: GridModel, data: Any, reading: Reading, labels: Any = "none") -> Cropper:
         if not model.crop:
@@ -106,9 +106,9 @@ class GridKind(Kind):
             noises.append(encode(denoiser, clean, span, settings.steps, conditions(rows)))
         return channels_back(torch.cat(noises).cpu().numpy(), codec.channel_axis)
 
-    def frames(self, generation: Generation) -> np.ndarray:
-        assert isinstance(generation, GridGeneration)
-        return generation.film()
+    def frames(self, writer: Writer) -> np.ndarray:
+        assert writer.frames
+        return writer.frames()
 
     def sections(self, sets: Sets) -> list[Measure]:
         """Return the sections of the report."""

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from undiffuse.core import Clipped, Condition, Denoiser, Draws
 from undiffuse.kinds.grids.reading import GridModel
-from undiffuse.parts.generation.generation import require_finite
+from undiffuse.parts.generation.loop import require_finite
 from undiffuse.sampling import grid, masking, solve
 from undiffuse.sampling.posterior import Posterior, stirred
 

@@ -59,10 +59,6 @@ class LatentCodec(ArrayCodec):
     def decode(self, x: Tensor) -> np.ndarray:
         return self.network.decode(x * self.spread + x.new_tensor(self.centre)[:, None, None])
 
-    def rounded(self, x: Tensor) -> Tensor:
-        """Latents are compared as they are: a round trip costs far more than a sample."""
-        return x.cpu()
-
     def encode_for_comparison(self, batch: np.ndarray) -> Tensor:
         """Pictures are compared by their pixels."""
         return self.standardise(channels_first(batch, self.channel_axis))

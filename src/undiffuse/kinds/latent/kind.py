@@ -6,8 +6,6 @@ from types import MappingProxyType
 from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from undiffuse.backbones import BACKBONES
 from undiffuse.backbones.sizing import Allowance
@@ -20,48 +18,25 @@ from undiffuse.kinds.latent.autoencoder import autoencoder
 from undiffuse.kinds.latent.codec import LatentCodec
 from undiffuse.kinds.latent.encoding import latents_of
 from undiffuse.kinds.latent.filling import LatentFill
-from undiffuse.kinds.latent.noise import latent_noise
+from undiffuse.kinds.latent.generation import LatentGeneration
 from undiffuse.kinds.latent.training_set import Encoded, LatentSet
 from undiffuse.kinds.photo import KIND as PHOTO
 from undiffuse.kinds.photo import preparing
-from undiffuse.kinds.photo.generation import PhotoGeneration
 from undiffuse.kinds.photo.kind import with_features
 from undiffuse.kinds.photo.reading import affordable_side
 from undiffuse.kinds.plan import Plan
 from undiffuse.kinds.planning import choose_recipe, make_plan
-from undiffuse.parts import ChannelCodec, Config, ModelParts
+from undiffuse.parts import Config, ModelParts
 from undiffuse.parts.batches.cropper import Cropper
-from undiffuse.parts.batches.rows import spans
-from undiffuse.parts.generation import Generation
-from undiffuse.parts.generation.generation import require_finite
+from undiffuse.parts.generation import Writer
 from undiffuse.report import general
 from undiffuse.report.comparison import Report
 from undiffuse.report.copying import copying
 from undiffuse.report.sets import Sets
 from undiffuse.settings import Evaluating, Filling, Reading, Training
 
-COMPARED, PREVIEWED = 128, 4  # Samples, each of which takes about a second to decode on a CPU.
+COMPARED = 128  # Samples, each of which takes about a second to decode on a CPU.
 BATCH = 24  # Hand-set. A larger one leaves the budget too little for the network.
-
-
-class LatentGeneration(PhotoGeneration):
-    """`noise` has the latents' shape, (N, C, h, w)."""
-
-    follows_data, most_previewed = False, PREVIEWED
-
-    @property
-    def shaped_codec(self) -> ChannelCodec:
-        return self.model.codec
-
-    def perception(self) -> None:
-        """Latents are no pictures."""
-
-    def read_noise(self, noise: Any) -> np.ndarray:
-        return latent_noise(noise, self.layout)
-
-    def rounded(self) -> Tensor:
-        batches = map(self.encoded, spans(self.count, self.batch_size))
-        return require_finite(torch.cat([*batches])).cpu()
 
 
 def _encode(data: Any, settings: Training, allowance: Allowance, earlier: Config | None) -> Encoded:
@@ -131,8 +106,8 @@ class LatentKind(Kind):
     def fill(self, model: ModelParts, data: Any, settings: Filling) -> LatentFill:
         return LatentFill(model, data, settings)
 
-    def frames(self, generation: Generation) -> np.ndarray:
-        return PHOTO.frames(generation)
+    def frames(self, writer: Writer) -> np.ndarray:
+        return PHOTO.frames(writer)
 
     def report(self, model: ModelParts, data: Any, settings: Evaluating) -> Report:
         """Leave out the sections that would decode several sets of samples, or encode the data."""

@@ -1,19 +1,34 @@
-"""Samples of noisy data have its size, also where training cropped it unasked."""
+"""Samples of a model of noisy data, at the data's size even if training cropped it unasked."""
 
 from undiffuse.kinds.grids.generation import GridGeneration
-from undiffuse.parts.generation import Generation
+from undiffuse.parts import ChannelCodec, ModelParts
+from undiffuse.parts.generation import Writer
+from undiffuse.settings import Sampling
 
 
-class WholeFrames(GridGeneration):
-    @property
-    def usual_size(self) -> tuple[int, ...]:
-        return tuple(self.model.config.origin["whole"])
+def _uncropped_size(model: ModelParts[ChannelCodec], settings: Sampling) -> tuple[int, ...] | None:
+    """Return the size of the training frames, or None if the samples are to be crops.
+
+    A student cannot sample in tiles, and stated noise of a crop's shape asks for crops.
+    """
+    config = model.config
+    of_crops = getattr(settings.noise, "shape", ())[1:] == config.codec.shape
+    if "whole" not in config.origin or of_crops or not config.sampler.has_score:
+        return None
+    return tuple(config.origin["whole"])
 
 
 class NoisyGeneration(GridGeneration):
-    def for_user(self) -> Generation:
-        config, noise = self.model.config, self.settings.noise
-        of_crops = noise is not None and getattr(noise, "shape", ())[1:] == config.codec.shape
-        if "whole" not in config.origin or of_crops or not config.sampler.has_score:
-            return self
-        return WholeFrames(self.model, self.settings)
+    """Samples that are crops for previews and distillation, and whole frames for the user."""
+
+    def __init__(
+        self, model: ModelParts[ChannelCodec], settings: Sampling, always_labelled: bool = False
+    ) -> None:
+        size = None if settings.noise is None else _uncropped_size(model, settings)
+        super().__init__(model, settings, always_labelled, size)
+
+    def writer(self) -> Writer:
+        size = _uncropped_size(self.model, self.settings)
+        if size in (None, self.layout.spatial):
+            return super().writer()
+        return GridGeneration(self.model, self.settings, size=size).writer()

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 
 from undiffuse.ensembles import Coverage, covered, rank_histogram, ranked, widest_level
-from undiffuse.kinds.posterior.generation import corner_plot
+from undiffuse.kinds.posterior.writer import corner_plot
 from undiffuse.parts.generation import Conditions
 from undiffuse.report import page
 from undiffuse.report.comparison import Comparison

@@ -1,82 +1,40 @@
-"""Samples of a posterior, and their corner plot."""
+"""Samples of a posterior, for given observations."""
 
 import warnings
-from pathlib import Path
-from typing import Any
-
-import numpy as np
-from PIL import Image
 
 from undiffuse.core import Denoiser
-from undiffuse.files.disk.output import staged
 from undiffuse.kinds.grids.generation import GridGeneration
 from undiffuse.kinds.posterior.observation import ObservationCodec
 from undiffuse.kinds.posterior.widening import Widened
-from undiffuse.report.page import COLOURS, new_figure, rasterise
-from undiffuse.runtime.progress import Track
+from undiffuse.kinds.posterior.writer import PosteriorWriter
+from undiffuse.parts import ChannelCodec, ModelParts
+from undiffuse.parts.generation import Writer
+from undiffuse.parts.samplers import Plan
+from undiffuse.settings import Sampling
 
-MOST_PARAMETERS, MOST_OBSERVATIONS, MOST_POINTS = 10, 4, 10_000
-STRANGE = 1.0  # Encoded deviations beyond every simulation.
-
-
-def corner_plot(groups: list[np.ndarray], truth: np.ndarray | None = None) -> Image.Image:
-    """Each parameter's histogram and each pair's scatter, in a colour for each group: (N, P)."""
-    count = min(groups[0].shape[1], MOST_PARAMETERS)
-    figure = new_figure(*[min(12, 2.2 + 1.4 * count)] * 2)
-    grid = figure.subplots(count, count, sharex="col", squeeze=False)
-    for row, column in np.ndindex(count, count):
-        axes = grid[row, column]
-        axes.set_visible(column <= row)
-        for number, group in enumerate(groups if column <= row else ()):
-            x, style = group[:, column].astype(float), {"color": f"C{number}"}
-            if row == column:
-                label = f"condition {number}" if groups[1:] and not row else None
-                axes.hist(
-                    x[np.isfinite(x)], 50, density=True, histtype="step", label=label, **style
-                )
-            else:
-                alpha = float(np.clip(1500 / len(x), 0.15, 0.8))
-                points = x[:MOST_POINTS], group[:MOST_POINTS, row]
-                axes.plot(*points, ".", ms=2, mew=0, alpha=alpha, **style)
-        if truth is not None and column <= row:
-            _mark(axes, truth, row, column)
-        axes.tick_params(labelsize=8, labelleft=column == 0 < row, left=column < row)
-        axes.set(xlabel=f"parameter {column}" * (row == count - 1))
-        axes.set(ylabel=f"parameter {row}" * (column == 0 < row))
-    if groups[1:]:
-        figure.legend(loc="upper right", frameon=False)
-    return rasterise(figure)
-
-
-def _mark(axes: Any, truth: np.ndarray, row: int, column: int) -> None:
-    if row == column:
-        axes.axvline(truth[column], color=COLOURS["samples"])
-    else:
-        axes.plot(truth[column], truth[row], "+", color=COLOURS["samples"], ms=10, mew=2)
+STRANGE = 1.0  # An observation so many standard deviations beyond every simulation gets a warning.
 
 
 class PosteriorGeneration(GridGeneration):
-    @property
-    def _observation(self) -> ObservationCodec:
-        assert isinstance(self.model.config.condition, ObservationCodec)
-        return self.model.config.condition
+    """Samples of parameters, widened by the factor that held-out simulations called for."""
 
-    @property
-    def usual_batch_size(self) -> int:
-        """Each sample holds a copy of its observation."""
-        return max(1, min(super().usual_batch_size, 2**21 // self._observation.layout.size))
+    def __init__(
+        self, model: ModelParts[ChannelCodec], settings: Sampling, always_labelled: bool = False
+    ) -> None:
+        super().__init__(model, settings, always_labelled)
+        assert isinstance(model.config.condition, ObservationCodec)
+        self._observation = model.config.condition
+        most = 2**21 // self._observation.layout.size  # Each sample has a copy of its observation.
+        self.default_batch_size = max(1, min(self.default_batch_size, most))
 
-    def whole(self, denoiser: Denoiser) -> Denoiser:
-        """Stated noise keeps to the model's own flow, which `encode` inverts."""
+    def make_plan(self, denoiser: Denoiser) -> Plan:
+        """Widen the posterior. Stated noise keeps the model's own ODE, which `encode` inverts."""
         factor = getattr(self.model.codec, "widening", 1)
         own = self.settings.stated("noise", "from_") or not self.model.config.sampler.has_score
-        return (
-            denoiser
-            if own or factor == 1 or not self.conditions.items
-            else Widened(denoiser, factor)
-        )
+        widens = factor != 1 and self.conditions.items and not own
+        return super().make_plan(Widened(denoiser, factor) if widens else denoiser)
 
-    def _doubt(self) -> None:
+    def writer(self) -> Writer:
         given = self.conditions.items
         if given and any(self._observation.strangeness(x) > STRANGE for _, x in given.chunks()):
             warnings.warn(
@@ -84,24 +42,4 @@ class PosteriorGeneration(GridGeneration):
                 "samples are not to be trusted. Are the units the same?",
                 stacklevel=5,
             )
-
-    def samples(self) -> Any:
-        self._doubt()
-        return super().samples()
-
-    def write(self, path: Path, track: Track) -> None:
-        self._doubt()
-        if path.suffix.lower() != ".png":
-            return super().write(path, track)
-        self._refuse_too_many()
-        samples = np.concatenate(list(track(self.batches(), self.count))).reshape(self.count, -1)
-        given = len(self.conditions.items) if self.conditions.items else 1
-        numbers = self.conditioned_by(range(self.count)) % given
-        apart = 1 < given <= MOST_OBSERVATIONS <= self.count
-        groups = [samples[numbers == number] for number in range(given)] if apart else [samples]
-        if given > MOST_OBSERVATIONS:
-            warnings.warn(f"The plot pools the samples of all {given:,} conditions.", stacklevel=2)
-        if samples.shape[1] > MOST_PARAMETERS:
-            warnings.warn(f"The plot shows the first {MOST_PARAMETERS} parameters.", stacklevel=2)
-        with staged(path) as scratch:
-            corner_plot(groups).save(scratch, "png")
+        return PosteriorWriter(self, self.model.codec, given, self.originals)

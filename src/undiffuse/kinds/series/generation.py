@@ -1,16 +1,13 @@
 """Synthetic windows: blocks that are given only their place in the calendar."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from undiffuse.core import Condition, Draws
 from undiffuse.files.columns import clock
-from undiffuse.files.tables import formats
 from undiffuse.kinds.series.codec import SeriesCodec
 from undiffuse.kinds.series.forecast import side_by_side
 from undiffuse.kinds.series.framing import Frame
@@ -19,22 +16,57 @@ from undiffuse.kinds.series.panel import Panel
 from undiffuse.kinds.series.paths import PathSampler, batch_size
 from undiffuse.kinds.series.stamps import format_times, region_of
 from undiffuse.kinds.series.timeline import Timeline
-from undiffuse.parts.batches.rows import spans
-from undiffuse.parts.generation.generation import Generation, require_finite
-from undiffuse.runtime.progress import Track
+from undiffuse.parts import ModelParts
+from undiffuse.parts.generation import Generation, Writer
+from undiffuse.parts.generation.loop import require_finite
+from undiffuse.parts.generation.table_writer import TableWriter
+from undiffuse.settings import Sampling
 
 MOST_TICKS = 2**18  # Windows start within this many ticks of the training period's end.
 
 
-class WindowGeneration(Generation[SeriesCodec]):
-    """The generation of synthetic windows of `horizon` steps, at random training times.
+class WindowWriter(TableWriter):
+    """Writes windows, (B, columns, horizon), as a long table with their times and their numbers.
 
-    The known columns are held at their means, and are not written.
+    Args:
+        times: A function from the numbers of some windows to the times of all their steps.
     """
 
-    @property
-    def usual_batch_size(self) -> int:
-        return batch_size(self.model)
+    def __init__(
+        self,
+        batches: Iterable[np.ndarray],
+        count: int,
+        codec: SeriesCodec,
+        times: Callable[[range], np.ndarray],
+        style: str,
+    ) -> None:
+        super().__init__(batches, count, codec.layout.shape[::-1], None)
+        self._codec, self._times, self.style, self.rows = codec, times, style, count * codec.horizon
+
+    def tables(self, style: str) -> Iterator[pd.DataFrame]:
+        codec, rows = self._codec, range(0)
+        for values in self.batches:
+            rows = range(rows.stop, rows.stop + len(values))
+            times = format_times(codec.time, self._times(rows), codec.calendar.universal, style)
+            table = side_by_side(
+                times.to_frame(codec.time.name),
+                {"window": np.repeat(rows, codec.horizon)},
+                codec.table(values.swapaxes(1, 2).reshape(len(times), -1)),
+            )
+            yield table.set_axis(range(rows.start * codec.horizon, rows.stop * codec.horizon))
+
+
+class WindowGeneration(Generation[SeriesCodec]):
+    """Synthetic windows of `horizon` steps, each at a random time of the training period.
+
+    The known columns are at their means, and are not written.
+    """
+
+    def __init__(
+        self, model: ModelParts[SeriesCodec], settings: Sampling, always_labelled: bool = False
+    ) -> None:
+        super().__init__(model, settings, always_labelled)
+        self.default_batch_size = batch_size(model)
 
     @cached_property
     def _empty(self) -> Panel:
@@ -73,32 +105,14 @@ class WindowGeneration(Generation[SeriesCodec]):
     def condition(self, rows: range, draws: Draws) -> Condition:
         return self._frame(rows).condition.to(self.model.device)
 
-    def decoded(self, rows: range) -> np.ndarray:
+    def decode_batch(self, rows: range) -> np.ndarray:
         values = self._frame(rows).to_values(Frame.errors(require_finite(self.encoded(rows)).cpu()))
         return self.model.codec.rounded_values(values, whole=True)
 
-    def stream(self) -> Iterator[pd.DataFrame]:
-        codec, style = self.model.codec, self.settings.style or "typed"
-        for rows, values in zip(spans(self.count, self.batch_size), self.batches(), strict=True):
-            places = (self._origins(rows)[:, None] + np.arange(codec.horizon)).ravel()
-            times = format_times(
-                codec.time, self._empty.times_of(places), codec.calendar.universal, style
-            )
-            table = side_by_side(
-                times.to_frame(codec.time.name),
-                {"window": np.repeat(rows, codec.horizon)},
-                codec.table(values.swapaxes(1, 2).reshape(len(places), -1)),
-            )
-            yield table.set_axis(range(rows.start * codec.horizon, rows.stop * codec.horizon))
+    def _times(self, rows: range) -> np.ndarray:
+        places = self._origins(rows)[:, None] + np.arange(self.model.codec.horizon)
+        return self._empty.times_of(places.ravel())
 
-    def samples(self) -> pd.DataFrame:
-        self._refuse_too_many()
-        return pd.concat(self.stream())
-
-    def describe(self) -> dict[str, Any]:
-        return {"shape": [self.count, *self.layout.shape[::-1]], "dtype": None}
-
-    def write(self, path: Path, track: Track) -> None:
-        rows = self.count * self.model.codec.horizon
-        style = formats.output_format(path, rows).style
-        formats.write(path, track(self.varied(style=style).stream(), rows))
+    def writer(self) -> Writer:
+        style = self.settings.style or "typed"
+        return WindowWriter(self.batches(), self.count, self.model.codec, self._times, style)

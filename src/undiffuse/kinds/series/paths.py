@@ -16,7 +16,7 @@ from undiffuse.kinds.series.panel import Panel, Windows
 from undiffuse.parts import ModelParts
 from undiffuse.parts.batches.rows import spans
 from undiffuse.parts.generation import Generation
-from undiffuse.parts.generation.generation import require_finite
+from undiffuse.parts.generation.loop import require_finite
 from undiffuse.sampling import solve
 from undiffuse.settings import Sampling
 

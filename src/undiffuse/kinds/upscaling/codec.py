@@ -6,7 +6,7 @@ from typing import Any
 from torch import Tensor
 from torch.nn.functional import interpolate
 
-from undiffuse.parts import ChannelCodec
+from undiffuse.kinds.grids.residuals import ResidualCodec
 
 # Small pictures are made in many ways, and a model that has seen only one sharpens wrongly.
 SHRINKING = ("bicubic", "bilinear", "area")
@@ -24,20 +24,23 @@ def enlarge(x: Tensor, factor: int) -> Tensor:
 
 
 @dataclass(frozen=True)
-class UpscalingCodec(ChannelCodec):
-    """It standardises pictures. What diffuses is the detail that interpolation leaves out,
+class UpscalingCodec(ResidualCodec):
+    """Standardises images, of which the model learns the detail that interpolation leaves out.
 
-        residual = (picture - enlarge(small picture)) / detail,
+        residual = (image - enlarge(small image)) / detail,
 
-    as in Li et al. 2021, arXiv:2104.14951. The network is given the enlarged picture.
+    as in Li et al. 2021, arXiv:2104.14951. The network is given the enlarged image.
 
     Attributes:
+        detail: The standard deviation of that difference.
         factor: By how much each side grows.
-        detail: The deviation of that difference.
     """
 
-    factor: int
     detail: float
+    factor: int
+
+    def first_guess(self, grid: Tensor) -> Tensor:
+        return grid
 
     def describe(self) -> dict[str, Any]:
         return super().describe() | {"upscale": self.factor}

@@ -22,7 +22,7 @@ from undiffuse.kinds.photo.reading import read_folder, require_pictures
 from undiffuse.kinds.plan import Plan
 from undiffuse.kinds.planning import choose_recipe, make_plan
 from undiffuse.kinds.upscaling.codec import UpscalingCodec, enlarge, shrink
-from undiffuse.kinds.upscaling.generation import Detailing, Enlargement, Model
+from undiffuse.kinds.upscaling.generation import DetailGeneration, Model, UpscalingGeneration
 from undiffuse.kinds.upscaling.training_set import UpscalingSet
 from undiffuse.parts import Config
 from undiffuse.parts.batches.cropper import Cropper
@@ -65,7 +65,7 @@ class UpscalingKind(Kind):
 
     name, subject, codec = "upscaling", "pictures to enlarge", UpscalingCodec
     accepts = frozenset({"upscale", "crop", "augment", "condition"})
-    generation, ending = Enlargement, ".png --condition small.png"
+    generation, ending = UpscalingGeneration, ".png --condition small.png"
     abilities = frozenset({"train", "evaluate"})
     hints = MappingProxyType(
         dict.fromkeys(
@@ -113,7 +113,7 @@ class UpscalingKind(Kind):
             return codec.decode(enlarge(small, codec.factor))[0, : x.shape[2], : x.shape[3]]
 
         conditions = Items(spool(map(blurred, cropper.items.arrays)), "the small pictures")
-        sets = Sets(model, Detailing, cropper, replace(settings, condition=conditions))
+        sets = Sets(model, DetailGeneration, cropper, replace(settings, condition=conditions))
         copies = partial(copying, show=gallery.pairs)
         measures = general.quality, general.following, copies, general.steps, general.curves
         return self._comparison(sets, [gallery.gallery, gallery.dino, *measures, fields])

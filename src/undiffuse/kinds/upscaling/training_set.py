@@ -59,7 +59,7 @@ class UpscalingSet(GridSet[UpscalingCodec]):
         factor = self.codec.factor
         small = torch.stack([shrink(x, factor, mode) for mode in SHRINKING])
         enlarged = enlarge(small[(quantiles * len(SHRINKING)).long(), torch.arange(len(x))], factor)
-        return (x - enlarged) / self.codec.detail, enlarged
+        return self.codec.to_residual(x, enlarged), enlarged
 
     def encoded_examples(self) -> Tensor:
         x = super().encoded_examples()

@@ -1,6 +1,9 @@
-"""From a model's parts and a call's settings to conditions, guidance and samples."""
+"""From a model's parts and a call's settings to conditions, guidance, samples and their writer."""
 
 from undiffuse.parts.generation.conditions import Conditions
 from undiffuse.parts.generation.generation import Generation
+from undiffuse.parts.generation.loop import Start
+from undiffuse.parts.generation.teaching import Teaching
+from undiffuse.parts.generation.writer import Writer
 
-__all__ = ["Conditions", "Generation"]
+__all__ = ["Conditions", "Generation", "Start", "Teaching", "Writer"]

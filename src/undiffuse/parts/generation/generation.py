@@ -1,166 +1,84 @@
-"""One way of sampling one model."""
+"""`Generation`: the samples of one model, for one call's settings."""
 
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Generic, NamedTuple, Self
+from typing import Any, Generic, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from undiffuse.core import Clipped, Condition, Denoiser, Draws
-from undiffuse.core.heads import Head
 from undiffuse.errors import InputError
-from undiffuse.files.arrays import formats
-from undiffuse.files.arrays.base import Contents
-from undiffuse.files.limits import MOST_HELD
 from undiffuse.parts import ModelParts
 from undiffuse.parts.batches.rows import spans
 from undiffuse.parts.config import KindsCodec
+from undiffuse.parts.generation.calibrations import find_calibration
 from undiffuse.parts.generation.conditions import Conditions
-from undiffuse.parts.generation.guidance import guided
-from undiffuse.parts.layout import Layout
-from undiffuse.parts.model import Attachments
+from undiffuse.parts.generation.guidance import guided, unguided
+from undiffuse.parts.generation.loop import Start, final_state, require_finite
+from undiffuse.parts.generation.teaching import Teaching
+from undiffuse.parts.generation.writer import Writer
 from undiffuse.parts.samplers import Plan
 from undiffuse.runtime import processes, progress
-from undiffuse.runtime.devices import pick_precision
-from undiffuse.runtime.progress import Track
-from undiffuse.sampling import trajectory
-from undiffuse.sampling.calibrated import Calibration
-from undiffuse.sampling.loop import State
 from undiffuse.settings import Sampling
-
-STANDARD_OPTIONS = ("solver", "grid", "eta", "variance", "tolerance", "from_")
-
-
-class Start(NamedTuple):
-    """Standard normal noise, what is given, and the source of any further noise."""
-
-    noise: Tensor
-    condition: Condition
-    draws: Draws
-
-
-def require_finite(samples: Tensor) -> Tensor:
-    if not samples.isfinite().all():
-        raise InputError("The samples are not finite: use more `steps`, or train again.")
-    return samples
 
 
 class Generation(Generic[KindsCodec]):
-    """Samples of `model`, as `settings` ask. Sample i depends on the seed and on i alone.
+    """The samples of `model` that `settings` ask for. Sample i depends on the seed and on i alone.
 
-    A kind subclasses it to say what its samples are given, and how they are handed out.
+    Every batch goes the same way: `start` gives its noise and its `condition`, the loop follows the
+    plan from `make_plan`, `decode_batch` returns the result in the user's units, and the `writer`
+    hands it over. A kind of data may override those five and `preview`. Its constructor keeps this
+    signature, and may change the attributes below.
 
     Args:
         always_labelled: Draw labels even beside a stated condition. Otherwise the label is left to
             the model, which knows how the two go together.
 
     Attributes:
-        guided: The model's denoiser, at the precision and with the guidance that were asked for.
-        guidance: A description of that guidance.
+        settings: The call's settings, in which each file has been replaced by what it holds.
+        layout: The shape of an encoded sample.
+        default_count: How many samples there are without `n`, if the inputs say.
+        default_batch_size: The batch size without `batch_size`.
+        teaching: What distillation needs to know of the model.
     """
-
-    usual_precision: ClassVar[str] = "float32"
-    exact_precision: ClassVar[str | None] = (
-        "float32"  # For the solutions that others are fitted to.
-    )
 
     def __init__(
         self, model: ModelParts[KindsCodec], settings: Sampling, always_labelled: bool = False
     ) -> None:
         model.config.sampler.check(settings)
         settings.refuse(["size"], "is for a published latent pipeline: this model has its own")
-        self.model, self.settings, self._always_labelled = model, settings, always_labelled
+        self.model, self._always_labelled = model, always_labelled
         self.conditions = Conditions(model, settings.label, settings.condition)
-        precision = pick_precision(settings.precision or self.usual_precision, model.device)
-        plain = model.denoiser.at_precision(precision)
-        self.guided, self.guidance = self.guide(plain)
-        self.plan = self._plan()
-        self.batch_size = settings.batch_size or self.usual_batch_size
+        self.settings = replace(settings, condition=self.conditions.items)
+        self.layout = model.codec.layout
+        self.default_count = len(self.conditions.items) if self.conditions.items else None
+        self.default_batch_size = model.batch_size()
+        self.teaching = Teaching()
 
-    def guide(self, plain: Head) -> tuple[Denoiser, dict[str, Any]]:
-        """The values of `guided` and `guidance`."""
-        return guided(self.model, plain, self.settings, self.draws_own)
+    # What a kind of data may override.
 
-    def varied(self, **changes: Any) -> Self:
-        """The same, with some settings changed."""
-        settings = replace(self.settings, condition=self.conditions.items, **changes)
-        return type(self)(self.model, settings, self._always_labelled)
-
-    def for_user(self) -> "Generation":
-        """What `sample` gives, if not the items that the other jobs work on."""
-        return self
-
-    @property
-    def layout(self) -> Layout:
-        """Of an encoded sample."""
-        return self.model.codec.layout
-
-    @property
-    def usual_batch_size(self) -> int:
-        return self.model.batch_size()
-
-    @property
-    def block(self) -> int:
-        """How many samples share a random generator: see `Draws`."""
-        return max(1, 1024 // self.layout.size)
-
-    @property
-    def stated_count(self) -> int | None:
-        """How many samples the settings ask for, if they say."""
-        return self.settings.n or (len(self.conditions.items) if self.conditions.items else None)
-
-    @property
-    def count(self) -> int:
-        if self.stated_count is None:
-            raise InputError("`n`, the number of samples, must be given.")
-        return self.stated_count
-
-    def _calibration(self) -> Calibration | None:
-        """The stored solver for this ODE and these steps, unless another way is asked for."""
-        settings, model = self.settings, self.model
-        named = settings.solver == "calibrated"
-        steered = settings.clip or settings.given is not None
-        if not named and (settings.stated(*STANDARD_OPTIONS) or steered):
-            return None
-        conditioned = self.conditions.items is not None
-        entries = [
-            entry
-            for entry in model.config.calibrations
-            if (entry["steps"], entry["guidance"]) == (settings.steps, self.guidance)
-            and (named or (entry["used"] and entry["conditioned"] == conditioned))
-            and self.layout == model.codec.layout
-        ]
-        if entries:
-            entry = max(entries, key=lambda entry: entry["conditioned"] == conditioned)
-            return Calibration.from_tensors(model.attachments[entry["name"]], model.device)
-        if named:
-            raise InputError("No solver is calibrated for these `steps` and this guidance.")
-        return None
-
-    def _plan(self) -> Plan:
-        model, sampler, denoiser = self.model, self.model.config.sampler, self.whole(self.guided)
-        if calibration := self._calibration():
+    def make_plan(self, denoiser: Denoiser) -> Plan:
+        """Choose the levels and solvers for the guided `denoiser`, which an override may wrap."""
+        model, sampler, settings = self.model, self.model.config.sampler, self.settings
+        usual_size = self.layout == model.codec.layout
+        if calibration := find_calibration(model, settings, self.guidance, usual_size):
             top = model.schedule.at(sampler.span[1])
             return Plan(denoiser, calibration.levels(top), calibration.solvers())
-        if sampler.clip if self.settings.clip is None else self.settings.clip:
+        if sampler.clip if settings.clip is None else settings.clip:
             denoiser = Clipped(denoiser, *model.codec.bounds())
-        return sampler.plan(denoiser, model.schedule, self.settings)
-
-    def whole(self, denoiser: Denoiser) -> Denoiser:
-        """The denoiser of whole samples, where those are not of the size that it was trained on."""
-        return denoiser
-
-    def conditioned_by(self, rows: range) -> np.ndarray:
-        """The number of each sample's stated condition. With `draws`, neighbours share one."""
-        return np.asarray(rows) // (self.settings.draws or 1)
+        return sampler.plan(denoiser, model.schedule, settings)
 
     def condition(self, rows: range, draws: Draws) -> Condition:
-        """What the samples numbered `rows` are given. Noise that is stated decides them alone."""
-        stated = self.conditions(self.conditioned_by(rows), self.layout.spatial)
+        """Return what the denoiser is given for the samples numbered `rows`.
+
+        Labels are drawn as often as in training. With stated `noise` and no guidance none are, so
+        that the noise alone decides the sample.
+        """
+        stated = self.conditions(self.condition_numbers(rows), self.layout.spatial)
         if self.conditions.items and not (self._always_labelled and self.model.config.classes):
             return stated
         quantiles = draws.uniform()
@@ -168,108 +86,95 @@ class Generation(Generic[KindsCodec]):
             return stated
         return stated | self.conditions.drawn_labels(quantiles)
 
-    @property
-    def draws_own(self) -> bool:
-        """Whether `completed` adds anything."""
-        return False
-
-    def completed(self, condition: Condition, noise: Tensor) -> Condition:
-        """`condition` with any part that the model draws for itself, as `noise` decides it."""
-        return condition
-
-    @property
-    def needed(self) -> Attachments:
-        """Those of the model's attachments that a student needs for `completed` too."""
-        return {}
-
-    @property
-    def follows_data(self) -> bool:
-        """Whether the user's items, once encoded, can stand in for samples.
-
-        Noisy ones, and those with gaps, do not lie where the model's flow does.
-        """
-        return not (self.model.codec.noise_level or self.model.codec.incomplete)
-
-    def perception(self) -> Callable[[Tensor], list[Tensor]] | None:
-        """The layers of features that the model was trained in, if it was trained in any."""
-        return None
-
-    def cells_to_teach(self, items: Tensor, rng: np.random.Generator) -> Condition:
-        """Some of the values of encoded `items`, if a student is to learn to be told such."""
-        return Condition()
-
     def start(self, rows: range) -> Start:
-        """Of the samples numbered `rows`."""
-        draws = Draws([self.settings.seed], rows, self.block)
+        """Return the noise and the condition that the samples numbered `rows` start from."""
+        draws = self.draws(rows)
         noise = draws.normal(torch.empty(len(rows), *self.layout.shape, device=self.model.device))
         return Start(noise, self.condition(rows, draws), draws)
 
-    def first(self, rows: range, noise: Tensor, condition: Condition) -> Tensor:
-        """The state of the samples numbered `rows` at the first level."""
-        return self.plan.denoiser.start(noise, self.plan.levels[0], condition)
-
-    @torch.no_grad()
-    def states(self, rows: range) -> Iterator[State]:
-        """Every state of the samples numbered `rows`, from the first to the clean one."""
-        (noise, condition, draws), (denoiser, levels, solvers) = self.start(rows), self.plan
-        x = self.first(rows, noise, condition)
-        yield State(x, levels[0])
-        yield from trajectory(denoiser, x, levels, solvers, condition, draws)
-
-    def encoded(self, rows: range) -> Tensor:
-        """The samples numbered `rows`, before they are decoded."""
-        (end,) = deque(progress.steps(self.states(rows), len(self.plan.levels)), maxlen=1)
-        return end.x
-
-    def decoded(self, rows: range) -> np.ndarray:
+    def decode_batch(self, rows: range) -> np.ndarray:
+        """Draw the samples numbered `rows`, and return them in the user's units."""
         return self.model.codec.decode(require_finite(self.encoded(rows)))
 
-    def batches(self) -> Iterator[np.ndarray]:
-        """All samples as the codec decodes them. Processes that are sharing deal them out."""
-        self.model.require_memory(min(self.count, self.batch_size))
-        batches = processes.shared(self.decoded, spans(self.count, self.batch_size))
-        return progress.track(batches, self.count, self.batch_size)
-
-    def array(self) -> np.ndarray:
-        """Those batches as one."""
-        return np.concatenate(list(self.batches()))
-
-    def rounded(self) -> Tensor:
-        """All samples, as by `Codec.rounded`."""
-        return self.model.codec.encode(self.array())
-
-    def stream(self) -> Iterator[Any]:
-        """All samples as the user gets them, a batch at a time."""
-        return self.batches()
-
-    def samples(self) -> Any:
-        """Those batches as one."""
-        self._refuse_too_many()
-        return self.array()
-
-    def _refuse_too_many(self) -> None:
-        if self.count * self.layout.size > MOST_HELD:
-            raise InputError(
-                f"{self.count:,} samples are too many to return: the limit is {MOST_HELD:,} values "
-                "in all. The command line writes them to a file a batch at a time."
-            )
-
-    def describe(self) -> dict[str, Any]:
-        """The "shape" and the "dtype" of all samples together."""
-        empty = self.model.codec.decode(torch.zeros(1, *self.layout.shape))
-        return {"shape": [self.count, *empty.shape[1:]], "dtype": empty.dtype.name}
-
-    def write(self, path: Path, track: Track) -> None:
-        """Write all samples to a file. Unless a kind knows better, that is a .npy."""
-        if path.suffix.lower() != ".npy":
-            raise InputError(f"This model writes NumPy's files: end {path} in .npy.")
-        about, batches = self.describe(), track(self.batches(), self.count)
-        shape = tuple(about["shape"][1:])
-        formats.write(path, Contents(batches, self.count, shape, about["dtype"], None, [0], [1]))
-
-    def assist(self, path: Path) -> None:
-        """What the other processes do while the first one writes `path`."""
-        deque(self.batches(), maxlen=0)
+    def writer(self) -> Writer:
+        """Return the writer that hands all samples to the user."""
+        example = self.model.codec.decode(torch.zeros(1, *self.layout.shape))
+        return Writer(self.batches(), self.count, example.shape[1:], example.dtype.name)
 
     def preview(self, path: Path, batch_size: int) -> None:
-        """Show a run's progress in a file, whose ending is added to `path`. It may show none."""
+        """Save a few samples of a model in training at `path` plus an ending. By default, none."""
+
+    # What is the same for every kind.
+
+    @cached_property
+    def _guidance(self) -> tuple[Denoiser, dict[str, Any]]:
+        plain, draws_own = unguided(self.model, self.settings), bool(self.teaching.draw_condition)
+        return guided(self.model, plain, self.settings, draws_own)
+
+    @cached_property
+    def guided(self) -> Denoiser:
+        """The model's denoiser, at the precision and with the guidance that were asked for."""
+        return self._guidance[0]
+
+    @cached_property
+    def guidance(self) -> dict[str, Any]:
+        """A description of the guidance, which is empty if there is none."""
+        return self._guidance[1]
+
+    @cached_property
+    def plan(self) -> Plan:
+        """The denoiser, the levels and the solvers that every batch uses."""
+        return self.make_plan(self.guided)
+
+    @property
+    def count(self) -> int:
+        """How many samples there are, with all `draws` for each condition."""
+        if not (count := self.settings.n or self.default_count):
+            raise InputError("`n`, the number of samples, must be given.")
+        return count * (self.settings.draws or 1)
+
+    @property
+    def batch_size(self) -> int:
+        """How many samples are drawn at once."""
+        return self.settings.batch_size or self.default_batch_size
+
+    def with_settings(self, **changes: Any) -> Self:
+        """Return a generation of the same model, with some settings changed."""
+        return type(self)(self.model, replace(self.settings, **changes), self._always_labelled)
+
+    def draws(self, rows: range, *key: int) -> Draws:
+        """Return the source of noise for the samples numbered `rows`. A `key` gives another one."""
+        return Draws([self.settings.seed, *key], rows, max(1, 1024 // self.layout.size))
+
+    def condition_numbers(self, rows: range) -> np.ndarray:
+        """Return the number of each sample's condition. With `draws`, neighbours share one."""
+        return np.asarray(rows) // (self.settings.draws or 1)
+
+    def encoded(self, rows: range) -> Tensor:
+        """Draw the samples numbered `rows`, and return them before they are decoded."""
+        return final_state(self.plan, self.start(rows))
+
+    def all_encoded(self) -> Tensor:
+        """Draw all samples, and return them before they are decoded, on the CPU."""
+        batches = (self.encoded(rows).cpu() for rows in spans(self.count, self.batch_size))
+        return require_finite(torch.cat(list(batches)))
+
+    def rounded(self, x: Tensor) -> Tensor:
+        """Return encoded samples as a student's are measured: see `Teaching.rounds_samples`."""
+        codec = self.model.codec
+        return codec.encode(codec.decode(x)) if self.teaching.rounds_samples else x.cpu()
+
+    def batches(self) -> Iterable[np.ndarray]:
+        """Return all samples in the user's units, drawn a batch at a time as they are asked for.
+
+        Every writer's samples pass through here. Processes that share the work take turns.
+        """
+        self.model.require_memory(min(self.count, self.batch_size))
+        parts = spans(self.count, self.batch_size)
+        return progress.track(
+            processes.shared(self.decode_batch, parts), self.count, self.batch_size
+        )
+
+    def array(self) -> np.ndarray:
+        """Draw all samples, and return them in the user's units as one array."""
+        return np.concatenate(list(self.batches()))

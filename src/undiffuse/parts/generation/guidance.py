@@ -9,6 +9,7 @@ from undiffuse.core import Condition, Denoiser, Level, Prediction
 from undiffuse.core.condition import Conditioning
 from undiffuse.errors import InputError
 from undiffuse.parts import ModelParts
+from undiffuse.runtime.devices import pick_precision
 from undiffuse.sampling import Autoguided, ClassifierFree, Limited
 from undiffuse.settings import Sampling
 from undiffuse.settings.shared import UNGUIDED
@@ -46,6 +47,13 @@ def _early(model: ModelParts, plain: Denoiser) -> Denoiser:
     except RuntimeError as error:
         raise InputError(f"{GUIDE}.safetensors does not fit the model's network.") from error
     return _Unprompted(early)
+
+
+def unguided(model: ModelParts, settings: Sampling) -> Denoiser:
+    """Return the model's denoiser at the precision that was asked for, by default float32."""
+    return model.denoiser.at_precision(
+        pick_precision(settings.precision or "float32", model.device)
+    )
 
 
 def guided(

@@ -19,7 +19,7 @@ from undiffuse.files.photographs.full_size import is_picture_source, read_whole
 from undiffuse.kinds.grids.filling import Fill
 from undiffuse.kinds.latent.filling import continued
 from undiffuse.parts import ModelParts
-from undiffuse.parts.generation.generation import require_finite
+from undiffuse.parts.generation.loop import require_finite
 from undiffuse.pretrained.pipelines.generation import Model, PipelineGeneration
 from undiffuse.pretrained.pipelines.sizes import working_size
 from undiffuse.sampling import solve

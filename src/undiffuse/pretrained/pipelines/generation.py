@@ -5,19 +5,15 @@ from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any
 
-import numpy as np
 import torch
 
 from undiffuse.core import Condition, Denoiser, Draws, Level
-from undiffuse.core.heads import Head
 from undiffuse.errors import InputError, closest
 from undiffuse.files.items import Items
 from undiffuse.files.photographs.full_size import read_whole
-from undiffuse.kinds.grids.generation import GridGeneration
-from undiffuse.kinds.latent.noise import latent_noise
-from undiffuse.parts import ChannelCodec, ModelParts
-from undiffuse.parts.generation.guidance import guided
-from undiffuse.parts.layout import Layout
+from undiffuse.kinds.latent.generation import LatentGeneration
+from undiffuse.parts import ModelParts
+from undiffuse.parts.generation.guidance import guided, unguided
 from undiffuse.pretrained.families.base import Family, Size
 from undiffuse.pretrained.pipelines.codec import PipelineCodec
 from undiffuse.pretrained.pipelines.head import PipelineHead
@@ -79,11 +75,14 @@ def _view(model: Model, family: Family, size: Size) -> Model:
     return ModelParts(config, PipelineHead(config, model.denoiser.prior), model.attachments)
 
 
-class PipelineGeneration(GridGeneration):
-    """Sample i gets prompt i, and they cycle if they are fewer. `noise` has the latents' shape."""
+class PipelineGeneration(LatentGeneration):
+    """Samples of a published pipeline. Sample i gets prompt i, and prompts cycle if too few.
+
+    Attributes:
+        family: The pipeline's networks, at this call's precision and distilled guidance.
+    """
 
     model: Model
-    follows_data, exact_precision = False, None
 
     def __init__(self, model: Model, settings: Sampling, always_labelled: bool = False) -> None:
         settings.refuse(["guide"], "is not for a pipeline, which has its own `guidance`")
@@ -91,8 +90,8 @@ class PipelineGeneration(GridGeneration):
         if not family.encoders and settings.stated("prompt", "negative_prompt"):
             raise InputError(f"A {family.name} is told no text: leave the prompts out.")
         weight = family.guidance if settings.guidance is None else settings.guidance
-        self.family, self._weight = family.guided(weight, settings.negative_prompt)
-        if settings.negative_prompt and self._weight == 1:
+        self.family, weight = family.guided(weight, settings.negative_prompt)
+        if settings.negative_prompt and weight == 1:
             warnings.warn("`negative_prompt` does nothing without `guidance`.", stacklevel=2)
         source: Any = settings.from_
         source = None if source is None else read_whole(source, False, "`from_`")
@@ -100,18 +99,23 @@ class PipelineGeneration(GridGeneration):
         settings = replace(settings, size=None, label=label, from_=source)
         super().__init__(_view(model, self.family, size), settings)
         self.settings = replace(settings, size=size)
+        if settings.noise is None:
+            self.default_count = max(1, self.default_count or 0, len(settings.prompts))
+        pixels = AT_ONCE.get(model.device.type, ELSEWHERE)
+        self.default_batch_size = max(1, pixels // (size[0] * size[1]))
+        self.guided, self.guidance = self._with_guidance(weight, size)
         self._text = lru_cache(2 * self.batch_size)(torch.no_grad()(self.family.text))
 
-    def guide(self, plain: Head) -> tuple[Denoiser, dict[str, Any]]:
-        family, size = self.family, self.model.codec.shape[:2]
-        settings = replace(self.settings, guidance=self._weight)
-        if self._weight != 1 and not (family.encoders or family.classes):
+    def _with_guidance(self, weight: float, size: Size) -> tuple[Denoiser, dict[str, Any]]:
+        """Return the denoiser guided away from the negative prompt, and a description of that."""
+        family, settings = self.family, replace(self.settings, guidance=weight)
+        if weight != 1 and not (family.encoders or family.classes):
             raise InputError("This model is told nothing, so it has no `guidance`.")
-        told = plain if self._weight == 1 else Otherwise(plain, lambda: self._negative)
-        denoiser, about = guided(self.model, told, settings, draws_own=True)
-        return denoiser, about | family.distilled | (
-            {} if size == family.size else {"size": [*size]}
-        )
+        plain = unguided(self.model, settings)
+        told = plain if weight == 1 else Otherwise(plain, lambda: self._negative)
+        denoiser, description = guided(self.model, told, settings, draws_own=True)
+        resized = {} if size == family.size else {"size": [*size]}
+        return denoiser, description | family.distilled | resized
 
     @cached_property
     def _negative(self) -> Condition:
@@ -132,25 +136,3 @@ class PipelineGeneration(GridGeneration):
         if not self.family.encoders:
             return self.conditions.drawn_labels(draws.uniform())
         return Condition.join([self._text(self.prompts[row % len(self.prompts)]) for row in rows])
-
-    @property
-    def stated_count(self) -> int | None:
-        stated = super().stated_count or 1
-        several = self.settings.n is None and self.settings.noise is None
-        return max(stated, len(self.settings.prompts)) if several else stated
-
-    @cached_property
-    def layout(self) -> Layout:
-        return self.model.codec.layout
-
-    @property
-    def shaped_codec(self) -> ChannelCodec:
-        return self.model.codec
-
-    @property
-    def usual_batch_size(self) -> int:
-        height, width, _ = self.model.codec.shape
-        return max(1, AT_ONCE.get(self.model.device.type, ELSEWHERE) // (height * width))
-
-    def read_noise(self, noise: Any) -> np.ndarray:
-        return latent_noise(noise, self.layout)

@@ -14,7 +14,7 @@ from undiffuse.kinds.latent import KIND as LATENT
 from undiffuse.kinds.plan import Plan
 from undiffuse.parts import Config, ModelParts
 from undiffuse.parts.batches.cropper import Cropper
-from undiffuse.parts.generation import Generation
+from undiffuse.parts.generation import Writer
 from undiffuse.pretrained.configs import HEADS
 from undiffuse.pretrained.pipelines.codec import PipelineCodec
 from undiffuse.pretrained.pipelines.filling import PipelineFill
@@ -59,5 +59,5 @@ class PipelineKind(Kind):
     def fill(self, model: ModelParts, data: Any, settings: Filling) -> PipelineFill:
         return PipelineFill(model, data, settings)
 
-    def frames(self, generation: Generation) -> np.ndarray:
-        return LATENT.frames(generation)
+    def frames(self, writer: Writer) -> np.ndarray:
+        return LATENT.frames(writer)

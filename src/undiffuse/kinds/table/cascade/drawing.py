@@ -18,7 +18,7 @@ from undiffuse.kinds.table.drawing.drawer import CheckedRows, Drawer, RowScores,
 from undiffuse.kinds.table.drawing.randomness import AttemptDraws, sobol_points, uniform
 from undiffuse.kinds.table.drawing.request import Request
 from undiffuse.parts.batches.rows import spans
-from undiffuse.parts.generation.generation import Start
+from undiffuse.parts.generation import Start
 from undiffuse.runtime.devices import send
 
 # All are hand-set. Weights below the power 1 vary less, which is worth their bias in a guess.

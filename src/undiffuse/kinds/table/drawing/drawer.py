@@ -13,9 +13,9 @@ from undiffuse.kinds.table.codec import TableCodec
 from undiffuse.kinds.table.drawing.randomness import AttemptDraws
 from undiffuse.kinds.table.drawing.request import FREE, Request
 from undiffuse.parts import ModelParts
-from undiffuse.parts.generation.generation import Start, require_finite
+from undiffuse.parts.generation import Start
+from undiffuse.parts.generation.loop import final_state, require_finite
 from undiffuse.parts.samplers import Plan
-from undiffuse.sampling import solve
 
 HeadsCodec = TypeVar("HeadsCodec", bound=TableCodec)
 AT_ONCE = 2048  # Further attempts, of all rows together.
@@ -101,10 +101,8 @@ class Drawer(ABC, Generic[HeadsCodec]):
 
     @torch.no_grad()
     def attempt(self, request: Request, start: Start) -> CheckedRows:
-        (noise, condition, draws), (denoiser, levels, solvers) = start, self.plan
-        x = denoiser.start(noise, levels[0], condition)
-        end = require_finite(solve(denoiser, x, levels, solvers, condition, draws))
-        return self.check(request, self.values(end, condition, request))
+        end = require_finite(final_state(self.plan, start))
+        return self.check(request, self.values(end, start.condition, request))
 
     def redraw(
         self,

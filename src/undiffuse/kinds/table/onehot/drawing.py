@@ -14,7 +14,7 @@ from undiffuse.kinds.table.marginals.distributions import Discrete
 from undiffuse.kinds.table.onehot.codec import OneHotCodec
 from undiffuse.kinds.table.onehot.dependence import category_dependence
 from undiffuse.kinds.table.onehot.head import OneHotHead
-from undiffuse.parts.generation.generation import Start
+from undiffuse.parts.generation import Start
 
 GUESS_SAMPLES = 24
 FIRST_CALLS = 4  # Of those, the ones whose first call says which category is likeliest.
