@@ -1,4 +1,9 @@
-"""The start of a few-step generator: a mixture that is fitted to the data, at a low level."""
+"""The start of a few-step generator: a mixture that is fitted to the data, at a low level.
+
+In runs of minutes, this start gained several times what any choice of loss did. At equal time,
+SiD's loss, a discriminator on the fake score's features, a consistency start and a wider student
+gained nothing over VSD with a guided teacher and matched features.
+"""
 
 import math
 from typing import NamedTuple

@@ -1,4 +1,9 @@
-"""The kind of clean arrays."""
+"""The kind for arrays without noise, which claims whatever data no other kind does.
+
+A missing value stays NaN all the way to the loss, so cropping and augmentation need no second array
+of weights. The objective hides each gap from a head that is told which values are known, noisy or
+hidden, and a likelihood is that head's marginal.
+"""
 
 from dataclasses import replace
 from functools import partial

@@ -1,4 +1,8 @@
-"""The kind of noisy arrays."""
+"""The kind for noisy arrays, whose models learn to denoise without seeing clean data.
+
+The codec makes the noise even across channels and brightness, so that the data has one noise level.
+The denoiser's span starts at that level, and so no solver asks for what training never taught.
+"""
 
 import math
 from dataclasses import replace

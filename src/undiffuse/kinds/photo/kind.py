@@ -1,4 +1,9 @@
-"""The kind of photographs."""
+"""The kind for photographs, whose one network has two modes.
+
+Given an image's embedding, the network is trained for the eye, with a loss in a pretrained
+network's features. Without one it is a plain denoiser, so the jobs that need a score still have it.
+A sample's starting noise decides its embedding, so a student and its ONNX graph need no more input.
+"""
 
 from dataclasses import replace
 from typing import Any

@@ -1,4 +1,4 @@
-"""The kind of vectors with a condition."""
+"""The kind for simulation-based inference, whose samples are draws from a posterior."""
 
 from dataclasses import replace
 from typing import Any

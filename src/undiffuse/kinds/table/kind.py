@@ -1,4 +1,22 @@
-"""The kind of tables."""
+"""The kind for tables, whose rows are drawn by a masked network and then by a diffusion.
+
+Most cells are categories or repeated values, and one Gaussian diffusion of the whole row got their
+shares wrong by a hundredth. So a masked network (MADE) draws each cell's state exactly, in one pass
+over its units, and the diffusion places numbers within their bins. At equal time, that beat a
+masked diffusion over the states, which also needs a network call for each column.
+
+Tables overfit in seconds, and an elastic net did more against that than weight decay, dropout or
+weight noise. It leaves the diffusion's network nearly linear, on purpose: with a fifth of the
+penalty, that network learned small tables by heart. The weights are held to a budget of degrees of
+freedom for each person. That predicted how much a model favours its training rows on every table
+tried, where the gap to the validation loss is mostly noise. One stronger prior for all tables cost
+the large ones, which need none.
+
+Errors are found before the network sees them, by statistics that no single row can bend. A network
+explains the errors that it trained on, and cross-fitting it would double the time. A row's score
+charges for the same findings, as the joint density alone ranked rows that are unusual in many cells
+below those with one impossible cell.
+"""
 
 from collections.abc import Callable
 from dataclasses import replace
