@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -20,6 +20,9 @@ from undiffuse.files.disk.stems import result_stems
 from undiffuse.files.gaps.declared import Gap
 from undiffuse.files.geometry import channel_axis
 from undiffuse.files.metadata.record import Metadata
+
+if TYPE_CHECKING:
+    from undiffuse.files.datasets import IndexedDataset
 
 CHUNK = 2**21  # The values in one batch of a pass over all items.
 MOST_IN_A_CHUNK = 2**25  # A larger item that is still in its file comes in slabs.
@@ -46,6 +49,7 @@ class Items:
         files: For a folder of stacks, each file's name and its own metadata.
         lone: Whether the source is a single image, with no axis that counts items.
         profiles: The ICC colour profile of each item that has one, by the item's number.
+        random_dataset: The Dataset that the items are one draw of, if its transforms are random.
     """
 
     arrays: np.ndarray | list[np.ndarray] | LazyItems
@@ -63,6 +67,7 @@ class Items:
     files: tuple[tuple[str, Metadata], ...] = field(default=(), kw_only=True)
     lone: bool = field(default=False, kw_only=True)
     profiles: Mapping[int, bytes | None] = field(default_factory=dict, kw_only=True)
+    random_dataset: IndexedDataset | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if (isinstance(self.arrays, np.ndarray) and self.arrays.ndim == 0) or not len(self):

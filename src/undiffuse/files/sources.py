@@ -1,17 +1,17 @@
 """Reading any source that a user gives, such as a path, an array or a Dataset, into `Items`."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 
 from undiffuse.errors import InputError
-from undiffuse.files import pairing
+from undiffuse.files import datasets, pairing
 from undiffuse.files.arrays import agreement, folder, named_axes, xarrays
 from undiffuse.files.arrays.base import Decoded
 from undiffuse.files.arrays.changes import report_changes
@@ -106,26 +106,36 @@ def as_array(values: Any, name: str = "the data") -> np.ndarray:
     return _without_gaps(decoded_array(values), name)
 
 
-def _read_collection(source: Any, origin: str) -> Items:
-    """Read a list or a torch Dataset, of items or of (item, label) pairs."""
+def _masked_array(values: Any) -> np.ndarray:
+    return _with_mask(decoded_array(values))
+
+
+def _read_records(records: Iterable[datasets.Record], origin: str) -> Items:
+    """Read the items of a list or a Dataset once, into a temporary file."""
     labels: list[Any] = []
     masks: list[Any] = []
-    rows = source
-    if not isinstance(source, list | tuple | torch.utils.data.IterableDataset):
-        rows = (source[index] for index in range(len(source)))
 
-    def item(row: Any) -> np.ndarray:
-        first, *rest = row if isinstance(row, tuple) else (row,)
-        labels.extend(label.tolist() if torch.is_tensor(label) else label for label in rest[:1])
-        if (array := _with_mask(decoded_array(first))).dtype.kind not in "buif":
-            raise InputError(f"The data holds {array.dtype} values, but real numbers are needed.")
-        masks.append(np.ma.getmask(array))
-        return np.asarray(array)
+    def item(record: datasets.Record) -> np.ndarray:
+        labels.extend([] if record.label is None else [record.label])
+        masks.append(np.ma.getmask(record.values))
+        return np.asarray(record.values)
 
-    arrays = spool(map(item, rows))
+    arrays = spool(map(item, records))
     gaps = (Masks(masks),) if any(mask is not np.ma.nomask for mask in masks) else ()
     own = _maybe_masked(labels) if len(labels) == len(arrays) else None
     return Items(arrays, origin, own, gaps=gaps)
+
+
+def _read_collection(source: Any, parse: datasets.RecordParser, origin: str) -> Items:
+    """Read a list, a Dataset or a DataLoader, and note whether its transforms are random."""
+    if isinstance(source, list | tuple):
+        return _read_records(map(parse, source), origin)
+    dataset = datasets.open_dataset(source, parse)
+    items = _read_records(dataset, origin)
+    if not dataset.varies(cast(datasets.Arrays, items.arrays)):
+        return items
+    indexed = dataset if isinstance(dataset, datasets.IndexedDataset) else None
+    return replace(items, notices=(datasets.READ_ONCE,), random_dataset=indexed)
 
 
 def _items(decoded: Decoded, origin: str) -> Items:
@@ -270,8 +280,9 @@ def read(
         items = source
     elif isinstance(source, LazyItems):
         items = Items(source, name)
-    elif isinstance(source, list | tuple | torch.utils.data.Dataset):
-        items = _read_collection(source, name)
+    elif isinstance(source, list | tuple) or datasets.is_dataset(source):
+        items = _read_collection(source, datasets.RecordParser(_masked_array, key, labels), name)
+        labels = labels if items.labels is None else None
     elif xarrays.is_xarray(source):
         items = named_axes.read_object(source, key, wanted, name)
         its_name = "labels" if labels is None else labels

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -12,10 +12,11 @@ from torch import Tensor
 
 from undiffuse.core import Condition, Draws
 from undiffuse.errors import InputError
+from undiffuse.files.datasets import READ_ONCE
 from undiffuse.files.geometry import ChannelAxis, channel_axis
 from undiffuse.files.items import Items
 from undiffuse.files.limits import MOST_VALUES
-from undiffuse.files.sources import read_to_learn
+from undiffuse.files.sources import read, read_to_learn
 from undiffuse.kinds.grids.reading import reading_keywords, require_own_variable, with_channel
 from undiffuse.kinds.grids.training_conditions import TrainingConditions
 from undiffuse.kinds.training_set import Split, TrainingSet, examples
@@ -25,6 +26,7 @@ from undiffuse.parts.batches.augmentation import Augmentation, Symmetries
 from undiffuse.parts.batches.cropper import Corners, Crop, Cropper
 from undiffuse.parts.batches.dropout import drop_out
 from undiffuse.parts.batches.labels import trained_classes
+from undiffuse.parts.batches.redrawing import Redrawing
 from undiffuse.parts.batches.rows import batch_rows
 from undiffuse.recipes import Profile
 from undiffuse.runtime.devices import send
@@ -88,6 +90,7 @@ class GridSet(TrainingSet[GridCodec], ABC):
         self.augmentation = self.choose_augmentation(settings.augment)
         self._conditions: TrainingConditions | None = None
         self.read_conditions(cropper, settings, init)
+        self._redrawing = self._choose_redrawing(data, settings, init)
         if self.items.labels is not None:
             found = trained_classes(self.items.labels, split.trained, init.classes if init else ())
             self.classes, self._labels, unseen = found
@@ -119,6 +122,28 @@ class GridSet(TrainingSet[GridCodec], ABC):
                 f"{MOST_VALUES:,}: use a smaller `size` or `crop`."
             )
         return cropper
+
+    def _choose_redrawing(
+        self, data: Any, settings: Training, init: Config | None
+    ) -> Redrawing | None:
+        """Read a random Dataset anew for each batch, unless something is paired with its values.
+
+        A grid, a simulation's output, or features that a kind has computed from `Items` suit only
+        the first pass. The reader's notice then stays.
+        """
+        dataset = self.items.random_dataset
+        attributes = self._conditions and not self._conditions.codec.layout.spatial
+        paired = settings.clean is not None or (settings.condition is not None and not attributes)
+        if dataset is None or paired or isinstance(data, Items):
+            return None
+        self.notices.remove(READ_ONCE)
+        how = {name: getattr(settings, name) for name in ("size", "missing", "alpha")}
+
+        def prepare(arrays: list[np.ndarray]) -> Items:
+            items = read(arrays, axis=settings.channel_axis, **how).blanked()
+            return with_channel(items, init.codec) if init else items
+
+        return Redrawing(dataset, self.cropper, prepare, self.codec.incomplete)
 
     def default_crop(self, items: Items, axis: ChannelAxis, init: Config | None) -> Crop:
         """Return the crop to use if the settings give none."""
@@ -236,6 +261,16 @@ class GridSet(TrainingSet[GridCodec], ABC):
             picked = self.pick(size, seed, number, False, part)
             return self.load(picked.rows, picked.corners), picked
 
+        if self._redrawing:  # Not in a thread, as transforms and dropout share global generators.
+            pick = partial(self.pick, size, seed, held_out=False, part=part)
+            fresh = self._redrawing.batches(lambda number: pick(number).rows, size, seed, part)
+
+            def redrawn(number: int) -> tuple[Tensor, Condition]:
+                picked = pick(number)
+                items = self.codec.encode_measured(fresh(number, picked.corners))
+                return self.assemble(items, picked)
+
+            return redrawn
         loaded = load if self.fits_on_device() else ReadAhead(load)
         return lambda number: self.assemble(*loaded(number))
 
