@@ -5,9 +5,13 @@ from skimage import data
 
 import undiffuse
 from undiffuse import InputError
-from undiffuse.kinds.grids.noise import Noise, describe, discover, examine
+from undiffuse.kinds.grids.noise import Noise, NoiseCheck, describe, discover
 
 CAMERA = data.camera()[None, None].astype(float)
+
+
+def examine(grids, noise, given=()):
+    return NoiseCheck(grids, noise).notices(given)
 
 
 @pytest.mark.parametrize("name", ["camera", "coins", "cell"])

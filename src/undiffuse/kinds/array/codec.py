@@ -166,7 +166,7 @@ class ArrayCodec(ChannelCodec):
             f"{t}{f' in channel {c}' * several}" for c, t in enumerate(self.transforms) if str(t)
         ]
         said[3:] = [f"more in {len(said) - 3} other channel(s)"] if said[3:] else []
-        if self.incomplete:
+        if self.missing:
             fixed = f", {self.void.mask.mean():.0%} in every item" if self.void else ""
             said.insert(0, f"{100 * self.missing:.2g}% of the values missing{fixed}")
         return said

@@ -6,7 +6,6 @@ hidden, and a likelihood is that head's marginal.
 """
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from types import MappingProxyType
 from typing import Any
@@ -14,11 +13,10 @@ from typing import Any
 import numpy as np
 
 from undiffuse.backbones.sizing import Allowance
-from undiffuse.errors import InputError
 from undiffuse.kinds.array.codec import ArrayCodec
+from undiffuse.kinds.array.denoising import denoise
 from undiffuse.kinds.array.export import export
-from undiffuse.kinds.array.gaps.filling import IncompleteFill, Inpainting
-from undiffuse.kinds.array.gaps.land import require_own_grid, without_permanent_gaps
+from undiffuse.kinds.array.gaps.filling import fill
 from undiffuse.kinds.array.gaps.recipe import ARRAY_HEADS
 from undiffuse.kinds.array.gaps.report import filling_section
 from undiffuse.kinds.array.physical import tails
@@ -27,11 +25,9 @@ from undiffuse.kinds.array.physical.linear import with_linear_codec
 from undiffuse.kinds.array.scoring import score
 from undiffuse.kinds.array.training_set import ArraySet
 from undiffuse.kinds.base import Kind
-from undiffuse.kinds.grids.denoising import Denoise, FoundNoise
+from undiffuse.kinds.grids.denoising import Denoise
 from undiffuse.kinds.grids.filling import Fill
 from undiffuse.kinds.grids.kind import GridKind
-from undiffuse.kinds.grids.noise import describe
-from undiffuse.kinds.grids.reading import read_frames
 from undiffuse.kinds.plan import Plan
 from undiffuse.kinds.planning import choose_recipe, make_plan
 from undiffuse.kinds.results import ScoreBatches
@@ -44,7 +40,6 @@ from undiffuse.settings import (
     Evaluating,
     Exporting,
     Filling,
-    PerChannel,
     Restoring,
     Scoring,
     Training,
@@ -53,8 +48,8 @@ from undiffuse.settings import (
 
 def with_gaps_of_real(sets: Sets) -> Sets:
     """Give samples the missing values of real items, which would otherwise tell them apart."""
-    if sets.model.codec.incomplete:
-        sets.samples = np.where(np.isnan(sets.real), sets.real, sets.samples)
+    if (gaps := np.isnan(sets.real)).any():
+        sets.samples = np.where(gaps, sets.real, sets.samples)
     return sets
 
 
@@ -74,7 +69,7 @@ class ArrayKind(GridKind):
 
     name, subject, codec = "array", "images and arrays", ArrayCodec
     accepts = GridKind.accepts | {"size", "schedule", "weighting", *SETTINGS}
-    abilities = GridKind.abilities | {"likelihood", "export"}
+    abilities = GridKind.abilities | {"denoise", "likelihood", "export"}
     heads = ARRAY_HEADS
     hints = MappingProxyType(
         {"clean": "give `noise_std` too", "given": "a class is given with `label`"}
@@ -94,20 +89,8 @@ class ArrayKind(GridKind):
         plan = make_plan(self, items, settings, allowance, earlier, recipe=items.adapt(recipe))
         return with_final_steps(plan, items, settings)
 
-    def find_noise(self, model: ModelParts, stated: PerChannel, grids: np.ndarray) -> FoundNoise:
-        if stated is None:
-            raise InputError("This model was trained on clean data: give `noise_std`, or auto.")
-        noise = describe(grids, stated)
-        return FoundNoise(noise, np.sqrt(noise.floor), np.array(model.codec.scale))
-
     def denoise(self, model: ModelParts, data: Any, settings: Denoising) -> Denoise:
-        items = read_frames(model, data, settings)
-        require_own_grid(model, items)
-        return super().denoise(
-            with_linear_codec(without_permanent_gaps(model)),
-            items,
-            replace(settings, key=None, axes=None, missing=None),
-        )
+        return denoise(model, data, settings)
 
     def restore(
         self, model: ModelParts, observed: Any, operator: Operator, std: float, settings: Restoring
@@ -115,7 +98,7 @@ class ArrayKind(GridKind):
         return super().restore(with_linear_codec(model), observed, operator, std, settings)
 
     def fill(self, model: ModelParts, data: Any, settings: Filling) -> Fill:
-        return (IncompleteFill if model.codec.incomplete else Inpainting)(model, data, settings)
+        return fill(model, data, settings)
 
     def sets(self, model: ModelParts, data: Any, settings: Evaluating) -> Sets:
         return with_gaps_of_real(super().sets(model, data, settings))
@@ -124,10 +107,7 @@ class ArrayKind(GridKind):
         """Add a test of filling, which for complete items is slow and needs `draws`."""
         asked = sets.settings.draws and sets.reference_conditions is None
         fills = (sets.model.codec.incomplete or asked) and sets.model.config.sampler.has_score
-        return [
-            *super().sections(sets),
-            *([partial(filling_section, fill=self.fill)] if fills else []),
-        ]
+        return [*super().sections(sets), *([filling_section] if fills else [])]
 
     def likelihood(self, model: ModelParts, data: Any, settings: Scoring) -> ScoreBatches:
         return score(model, data, settings)

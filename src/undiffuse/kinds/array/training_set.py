@@ -8,19 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from undiffuse.core import Condition, Draws
+from undiffuse.core import Condition
 from undiffuse.core.heads import Head
 from undiffuse.errors import InputError
 from undiffuse.files.geometry import channels_first
 from undiffuse.files.limits import MOST_VALUES
 from undiffuse.kinds.array.codec import ArrayCodec
-from undiffuse.kinds.array.dispersion import Dispersion
-from undiffuse.kinds.array.gaps.calibration.complete import calibrate_complete
-from undiffuse.kinds.array.gaps.calibration.incomplete import calibrate_incomplete
-from undiffuse.kinds.array.gaps.first_guess import LowRankGuess
-from undiffuse.kinds.array.gaps.head import IncompleteHead
-from undiffuse.kinds.array.gaps.loss import random_holes
-from undiffuse.kinds.array.gaps.recipe import HEAD, IncompleteRecipe
+from undiffuse.kinds.array.gaps.learning import FromComplete, FromIncomplete, Learning
 from undiffuse.kinds.array.physical.choosing import choose_transforms
 from undiffuse.kinds.array.physical.tails import match_tails
 from undiffuse.kinds.array.statistics import ItemStatistics
@@ -35,7 +29,6 @@ from undiffuse.settings import Training
 
 SMALLEST_JUDGED = 24  # The side of pictures. Smaller ones are learned well without guidance.
 FEWEST_JUDGED = 100
-FEWEST_FITTED, MOST_FITTED = 128, 2**18  # Items and values that the first guess is fitted to.
 
 
 def fit_codec(
@@ -66,8 +59,11 @@ class ArraySet(GridSet[ArrayCodec]):
         self, data: Any, settings: Training, device: torch.device, init: Config | None
     ) -> None:
         super().__init__(data, settings, device, init)
-        if self.codec.incomplete and settings.head not in (None, HEAD):
-            raise InputError("Data with gaps has a head of its own: leave `head` out.")
+        self._learning: Learning = (
+            FromIncomplete(self.examples_with_gaps(), settings)
+            if self.codec.incomplete
+            else FromComplete(settings)
+        )
         layout, plain = self.codec.layout, not (self.cropper.crop or self.condition)
         pictures = self.codec.dtype == "uint8" and len(layout.spatial) == 2
         self.chooses_guidance = plain and pictures and min(layout.spatial) >= SMALLEST_JUDGED
@@ -104,26 +100,18 @@ class ArraySet(GridSet[ArrayCodec]):
 
     def adapt(self, recipe: Recipe) -> Recipe:
         """Return the recipe, with the head and the loss for missing values if there are any."""
-        return IncompleteRecipe.of(recipe) if self.codec.incomplete else recipe
+        return self._learning.adapt(recipe)
 
     def examples_with_gaps(self) -> Tensor:
         """Return the encoded examples, with NaN where values are missing."""
         return super().encoded_examples()
 
-    def _fitted_examples(self) -> Tensor:
-        return self.examples_with_gaps()[
-            : max(FEWEST_FITTED, MOST_FITTED // self.codec.layout.size)
-        ]
-
-    @cached_property
-    def _patterns(self) -> LowRankGuess:
-        x = self._fitted_examples()
-        return LowRankGuess.fit(x, random_holes(x, Draws([self.seed], range(len(x)), len(x))))
+    def encoded_examples(self) -> Tensor:
+        return self._learning.complete(self.examples_with_gaps())
 
     def initialise(self, head: Head) -> None:
         super().initialise(head)
-        if isinstance(head, IncompleteHead):
-            head.gaussian.load_state_dict(self._patterns.state_dict())
+        self._learning.initialise(head)
 
     @property
     def matches_tails(self) -> bool:
@@ -135,26 +123,13 @@ class ArraySet(GridSet[ArrayCodec]):
 
     def calibrated_codec(self, model: ModelParts) -> ArrayCodec:
         """Return the codec with its tails matched, and with its draws in gaps calibrated."""
-        codec = replace(model.codec, dispersion=self._dispersion(model))
+        held_out = len(self.split.held_out) > 0
+        cases = partial(self.batch, seed=self.seed, number=0, held_out=held_out)
+        codec = replace(model.codec, dispersion=self._learning.calibrate(model, cases, held_out))
         if not self.matches_tails:
             return codec
         transforms = match_tails(model, self.cropper, self.split.trained, self.seed)
         return replace(codec, transforms=transforms)
-
-    def _dispersion(self, model: ModelParts) -> Dispersion | None:
-        """Calibrate the draws in gaps. If the run is too short, keep the result of `init`."""
-        held_out = len(self.split.held_out) > 0
-        cases = partial(self.batch, seed=self.seed, number=0, held_out=held_out)
-        if not self.codec.incomplete:
-            return calibrate_complete(model, cases, held_out, self.seed)
-        return calibrate_incomplete(model, self._fitted_examples(), cases, held_out, self.seed)
-
-    def encoded_examples(self) -> Tensor:
-        x = self.examples_with_gaps()
-        if not self.codec.incomplete:
-            return x
-        parts = x.split(max(1, MOST_FITTED // self.codec.layout.size))
-        return torch.cat([self._patterns(part, ~part.isnan())[1] for part in parts])
 
     @cached_property
     def profile(self) -> Profile:

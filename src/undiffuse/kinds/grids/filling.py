@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -24,11 +24,42 @@ from undiffuse.runtime.progress import Track, track
 from undiffuse.settings import Filling
 
 UNCERTAINTY_DRAWS = 16  # The fewest samples from which a standard deviation is taken.
-Estimate = Callable[[Tensor, Tensor, Tensor, Condition, Draws], Tensor]  # As `Fill.sample`.
+# A function of (y, known, permanent gaps, condition, draws) that returns y with its gaps filled.
+Estimate = Callable[[Tensor, Tensor, Tensor, Condition, Draws], Tensor]
+
+
+class Filler(NamedTuple):
+    """The way in which one model fills the gaps of encoded items.
+
+    Attributes:
+        sample: A function that draws items which agree with the known values.
+        mean: A function that predicts the mean of such items, if the model has one.
+        permanent_gaps: A mask of the places that stay missing, such as land: (C, *spatial).
+    """
+
+    sample: Estimate
+    mean: Estimate | None = None
+    permanent_gaps: np.ndarray | None = None
+
+
+def posterior_filler(frames: Frames, settings: Filling) -> Filler:
+    """Return the filler that any diffusion model has, which samples by `Posterior` guidance."""
+
+    def sample(y: Tensor, known: Tensor, _: Tensor, condition: Condition, draws: Draws) -> Tensor:
+        model, denoiser = frames.model, frames.denoiser
+        return sample_given(model, denoiser, y, known, condition, settings.steps, draws)
+
+    return Filler(sample)
 
 
 class Fill:
     """A job that fills gaps. Iterating over it gives batches with values of shape (B, draws, ...).
+
+    Args:
+        model: A model that has a score, which a few-step student does not.
+        data: The items, or their source.
+        settings: The settings of the call.
+        make_filler: A function that builds the model's `Filler` for the items.
 
     Attributes:
         count: The number of items.
@@ -36,7 +67,13 @@ class Fill:
         notices: Warnings for the user about the data.
     """
 
-    def __init__(self, model: GridModel, data: Any, settings: Filling) -> None:
+    def __init__(
+        self,
+        model: GridModel,
+        data: Any,
+        settings: Filling,
+        make_filler: Callable[[Frames, Filling], Filler] = posterior_filler,
+    ) -> None:
         model.require_score("Filling")
         self.model, self.settings = model, settings
         self._frames = Frames(model, read_frames(model, data, settings), settings.batch_size)
@@ -46,6 +83,7 @@ class Fill:
         self._mask = (
             None if settings.mask is None else as_mask(settings.mask, like=self._frames.items)
         )
+        self._filler = make_filler(self._frames, settings)
         self.count, self.filled = len(self._frames.items), 0
         low, high, any_gaps = np.inf, -np.inf, False
         for rows, grids in self._frames.batches():
@@ -53,7 +91,7 @@ class Fill:
             any_gaps |= bool(gaps.any())
             if (known := grids[~gaps]).size:
                 low, high = min(low, float(known.min())), max(high, float(known.max()))
-            self.filled += int((gaps & ~self.void(grids)).sum())
+            self.filled += int((gaps & ~self._permanent_gaps(grids)).sum())
             self._frames.items.refuse(np.isinf(grids) & ~gaps, rows.start, "infinity")
         if not self.filled:
             marker = (
@@ -83,16 +121,10 @@ class Fill:
                 f"{most:g}: are they in the same units?"
             )
 
-    def void(self, grids: np.ndarray) -> np.ndarray:
+    def _permanent_gaps(self, grids: np.ndarray) -> np.ndarray:
         """Return a mask of the permanent gaps in `grids`, which are not filled."""
-        return np.broadcast_to(False, grids.shape)
-
-    def sample(
-        self, y: Tensor, known: Tensor, void: Tensor, condition: Condition, draws: Draws
-    ) -> Tensor:
-        """Draw encoded items that agree with `y` where that is `known`."""
-        denoiser, steps = self._frames.denoiser, self.settings.steps
-        return sample_given(self.model, denoiser, y, known, condition, steps, draws)
+        mask = self._filler.permanent_gaps
+        return np.broadcast_to(False if mask is None else mask, grids.shape)
 
     def _gaps(self, rows: range, grids: np.ndarray) -> np.ndarray:
         """Return a mask of the items' missing and masked values, with its channels first.
@@ -115,34 +147,29 @@ class Fill:
 
     def _draw(self, rows: range, grids: np.ndarray, draw: int) -> np.ndarray:
         """Return the items with their gaps filled by sample number `draw`."""
-        return self._filled(rows, grids, draw, self.sample)
+        return self._filled(rows, grids, draw, self._filler.sample)
 
     def _filled(self, rows: range, grids: np.ndarray, draw: int, estimate: Estimate) -> np.ndarray:
         """Fill items by `estimate`. A large frame's blocks are each given those before it."""
         frames, model, settings = self._frames, self.model, self.settings
-        result, gaps, void = grids.copy(), self._gaps(rows, grids), self.void(grids)
+        result, gaps, land = grids.copy(), self._gaps(rows, grids), self._permanent_gaps(grids)
         for number, (outer, inner, place) in enumerate(frames.pieces(grids, 4 * frames.batch_size)):
-            if not (wanted := gaps[place] & ~void[place]).any():
+            if not (wanted := gaps[place] & ~land[place]).any():
                 continue
             y = frames.encode(np.where(gaps[outer], 0, result[outer]))
-            known, its_void = (torch.tensor(mask[outer], device=y.device) for mask in (~gaps, void))
+            known, its_land = (torch.tensor(mask[outer], device=y.device) for mask in (~gaps, land))
             condition = self._conditions(rows, y.shape[2:], outer)
             draws = Draws([settings.seed, 7, draw, number], rows, max(1, 1024 // y[0].numel()))
-            end = estimate(y, known, its_void, condition, draws)[inner]
+            end = estimate(y, known, its_land, condition, draws)[inner]
             sampled = frames.decode(model.codec, end, grids.dtype)
             np.copyto(result[place], sampled, where=wanted)
             gaps[place] &= ~wanted
         return channels_back(result, frames.axis)
 
-    def _guess(self, rows: range, grids: np.ndarray) -> np.ndarray | None:
-        """Return the filling to give without `draws`, if there is a better one than a sample."""
-        return None
-
     def _batch(self, rows: range, grids: np.ndarray) -> Filled:
         """Fill the items `rows`, and measure their uncertainty if it is asked for."""
-        settings = self.settings
-        guess = None if settings.draws else self._guess(rows, grids)
-        kept = [] if guess is None else [guess]
+        settings, predict = self.settings, self._filler.mean
+        kept = [self._filled(rows, grids, 0, predict)] if predict and not settings.draws else []
         wanted = settings.draws or 1
         count = max(wanted - len(kept), UNCERTAINTY_DRAWS * settings.uncertainty)
         mean = squares = np.zeros(())
@@ -155,7 +182,8 @@ class Fill:
                 squares = squares + offset * (member - mean)
         if not settings.uncertainty:
             return Filled(np.stack(kept, 1), None)
-        stays = channels_back(self._gaps(rows, grids) & self.void(grids), self._frames.axis)
+        stays = self._gaps(rows, grids) & self._permanent_gaps(grids)
+        stays = channels_back(stays, self._frames.axis)
         deviation = np.sqrt(np.where(stays, np.nan, squares) / (count - 1))
         return Filled(np.stack(kept, 1), deviation.astype(np.float32))
 

@@ -1,8 +1,6 @@
 """The abilities and the report that clean and noisy arrays share."""
 
-from abc import abstractmethod
 from dataclasses import replace
-from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,7 +11,6 @@ from undiffuse.files.geometry import channels_back
 from undiffuse.kinds.abilities import GENERAL
 from undiffuse.kinds.base import Kind
 from undiffuse.kinds.grids import restoring
-from undiffuse.kinds.grids.denoising import Denoise, FoundNoise
 from undiffuse.kinds.grids.filling import Fill
 from undiffuse.kinds.grids.frames import Frames
 from undiffuse.kinds.grids.generation import GridGeneration
@@ -40,11 +37,9 @@ from undiffuse.report.sets import Sets
 from undiffuse.sampling.encoding import encode
 from undiffuse.sampling.operators import Operator
 from undiffuse.settings import (
-    Denoising,
     Encoding,
     Evaluating,
     Filling,
-    PerChannel,
     Reading,
     Restoring,
 )
@@ -57,7 +52,7 @@ class GridKind(Kind):
         {"labels", "condition", "crop", "alpha", "clip", "periodic", "head", "noise", "augment"}
         | {"from_", "axes", "draws", "condition_key", "uncertainty"}
     )
-    abilities = GENERAL | {"denoise", "fill", "restore", "encode", "frames"}
+    abilities = GENERAL | {"fill", "restore", "encode", "frames"}
     generation: ClassVar[type[Generation]] = GridGeneration
 
     def read(self, model: GridModel, data: Any, reading: Reading, labels: Any = "none") -> Cropper:
@@ -76,13 +71,6 @@ class GridKind(Kind):
         cropper = self.read(model, data, settings)
         settings = replace(settings, condition=matched(model, settings.condition, cropper.items))
         return Sets(model, self.generation, cropper, settings)
-
-    @abstractmethod
-    def find_noise(self, model: ModelParts, stated: PerChannel, grids: np.ndarray) -> FoundNoise:
-        """Return the noise to remove from `grids`, (N, C, ...), given the user's `noise_std`."""
-
-    def denoise(self, model: GridModel, data: Any, settings: Denoising) -> Denoise:
-        return Denoise(model, data, settings, partial(self.find_noise, model, settings.noise_std))
 
     def fill(self, model: GridModel, data: Any, settings: Filling) -> Fill:
         return Fill(model, data, settings)

@@ -1,60 +1,55 @@
 """Denoising by a model that was trained on noisy items."""
 
-from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
-from undiffuse.core import Denoiser
-from undiffuse.kinds.grids.denoising import Denoise
+from undiffuse.errors import InputError
+from undiffuse.files.items import Items
+from undiffuse.kinds.grids.denoising import Denoise, FoundNoise, InTiles, InViews
+from undiffuse.kinds.grids.noise import describe, is_stated
+from undiffuse.kinds.grids.noise.description import describe_correlated
+from undiffuse.kinds.grids.reading import read_frames
 from undiffuse.kinds.noisy.codec import NoisyCodec, fingerprints
 from undiffuse.kinds.noisy.recipe import THINNING
-from undiffuse.sampling.tiling import Window, blocks
-from undiffuse.sampling.views import View, Viewed, views
-
-BLOCK = 2**19  # Values of a frame that go through a network at once, besides a margin.
-
-
-class NoisyDenoise(Denoise):
-    """A denoising job that allows for how the model was trained, and on which items."""
-
-    def inflation(self) -> float:
-        codec = self.model.codec
-        assert isinstance(codec, NoisyCodec)
-        return 1 + THINNING**2 if codec.pedestal else 1.0
-
-    def optimism(self) -> float:
-        """Return P / N if the model was trained on these items, and otherwise 0.
-
-        A least-squares fit of P parameters to N values absorbs that fraction of their noise.
-        """
-        codec = self.model.codec
-        assert isinstance(codec, NoisyCodec)
-        items = self._frames.items
-        if not set(codec.seen) & set(fingerprints(items, range(len(items)))):
-            return 0.0
-        return self.model.parameters / codec.values_seen
+from undiffuse.nets import UNet
+from undiffuse.parts import ModelParts
+from undiffuse.settings import Denoising, PerChannel
 
 
-class FrameDenoise(NoisyDenoise):
-    """A denoising job for a network without attention, which needs no tiling.
+def _noise_to_remove(codec: NoisyCodec, stated: PerChannel, grids: np.ndarray) -> FoundNoise:
+    """Return the noise of training, at the strength that `noise_std` states or finds in `grids`."""
+    learned, scale = codec.noise, np.array(codec.scale)
+    if learned.gain:
+        if is_stated(stated):
+            raise InputError("This model has its camera's noise built in: leave `noise_std` out.")
+        inflation = 1 + THINNING**2 if codec.pedestal else 1.0
+        return FoundNoise(learned, np.array([codec.deviation]), scale, inflation=inflation)
+    noise = learned
+    if stated is not None:
+        lags = learned.correlation
+        noise = describe_correlated(grids, stated, lags) if lags else describe(grids, stated)
+    return FoundNoise(noise, np.sqrt(noise.floor), np.sqrt(learned.floor) * scale)
 
-    It takes large blocks of a frame, and averages over mirrored and shifted views of each.
+
+def _memorised(model: ModelParts[NoisyCodec], items: Items) -> float:
+    """Return P / N if the model was trained on these items, and otherwise 0.
+
+    A least-squares fit of P parameters to N values absorbs that fraction of their noise. A part
+    that was cut from a training item is not recognised.
     """
+    if not set(model.codec.seen) & set(fingerprints(items, range(len(items)))):
+        return 0.0
+    return model.parameters / model.codec.values_seen
 
-    def _views(self) -> list[View]:
-        axes = len(self.model.codec.layout.spatial)
-        return views(axes, self.model.config.network.get("transform", 0))
 
-    def denoiser(self) -> Denoiser:
-        return Viewed(self.model.denoiser, self._views())
+def denoise(model: ModelParts[NoisyCodec], data: Any, settings: Denoising) -> Denoise:
+    """Return the job that removes from `data` the sort of noise that the model was trained on."""
+    items, network = read_frames(model, data, settings), model.denoiser.bare
 
-    def quick_denoisers(self) -> list[Denoiser]:
-        unshifted = [View(view.transform, (0,) * len(view.shift)) for view in self._views()[::5]]
-        return [Viewed(self.model.denoiser, [view]) for view in unshifted]
+    def find_noise(grids: np.ndarray) -> FoundNoise:
+        found = _noise_to_remove(model.codec, settings.noise_std, grids)
+        return found._replace(memorised=_memorised(model, items))
 
-    def pieces(self, grids: np.ndarray, drawing: bool) -> Iterator[tuple[Window, Window, Window]]:
-        if drawing or not self._frames.tiled:
-            return super().pieces(grids, drawing)
-        return blocks(
-            grids.shape[2:], self._frames.sides, 8 * BLOCK // self.model.codec.layout.size
-        )
+    takes_any_size = isinstance(network, UNet) and network.is_local
+    return Denoise(model, items, settings, find_noise, InViews if takes_any_size else InTiles)

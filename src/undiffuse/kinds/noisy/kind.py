@@ -6,7 +6,6 @@ The denoiser's span starts at that level, and so no solver asks for what trainin
 
 import math
 from dataclasses import replace
-from functools import partial
 from types import MappingProxyType
 from typing import Any
 
@@ -15,22 +14,19 @@ import numpy as np
 from undiffuse.backbones import BACKBONES
 from undiffuse.backbones.sizing import Allowance
 from undiffuse.errors import InputError
-from undiffuse.kinds.grids.denoising import Denoise, FoundNoise
+from undiffuse.kinds.grids.denoising import Denoise
 from undiffuse.kinds.grids.kind import GridKind
-from undiffuse.kinds.grids.noise import describe, is_stated
-from undiffuse.kinds.grids.noise.description import describe_coloured
 from undiffuse.kinds.noisy.codec import NoisyCodec
-from undiffuse.kinds.noisy.denoising import FrameDenoise, NoisyDenoise
+from undiffuse.kinds.noisy.denoising import denoise
 from undiffuse.kinds.noisy.generation import NoisyGeneration
 from undiffuse.kinds.noisy.recipe import RECIPE
 from undiffuse.kinds.noisy.training_set import NoisySet
 from undiffuse.kinds.plan import Plan
 from undiffuse.kinds.planning import choose_recipe, make_plan
-from undiffuse.nets import UNet
 from undiffuse.parts import Config, ModelParts
 from undiffuse.report.comparison import Report
 from undiffuse.sampling.operators import Operator
-from undiffuse.settings import Denoising, Evaluating, PerChannel, Restoring, Training
+from undiffuse.settings import Denoising, Evaluating, Restoring, Training
 
 Model = ModelParts[NoisyCodec]
 CROPPED_BATCH = 2**13  # Places in a batch of crops on a CPU, where many small updates learn most.
@@ -60,6 +56,7 @@ class NoisyKind(GridKind):
 
     name, subject, codec = "noisy", "noisy data", NoisyCodec
     accepts = GridKind.accepts | {"noise_std", "noise_gain", "clean"}
+    abilities = GridKind.abilities | {"denoise"}
     hints = MappingProxyType(
         {
             "size": "resizing would change the noise, so use `crop`",
@@ -98,23 +95,7 @@ class NoisyKind(GridKind):
         return self._comparison(sets, self.sections(sets), [ADVICE])
 
     def denoise(self, model: ModelParts, data: Any, settings: Denoising) -> Denoise:
-        network = model.denoiser.bare
-        job = FrameDenoise if isinstance(network, UNet) and network.is_local else NoisyDenoise
-        return job(model, data, settings, partial(self.find_noise, model, settings.noise_std))
-
-    def find_noise(self, model: Model, stated: PerChannel, grids: np.ndarray) -> FoundNoise:
-        learned, scale = model.codec.noise, np.array(model.codec.scale)
-        if learned.gain:
-            if is_stated(stated):
-                raise InputError(
-                    "This model has its camera's noise built in: leave `noise_std` out."
-                )
-            return FoundNoise(learned, np.array([model.codec.deviation]), scale)
-        noise = learned
-        if stated is not None:
-            lags = learned.correlation
-            noise = describe_coloured(grids, stated, lags) if lags else describe(grids, stated)
-        return FoundNoise(noise, np.sqrt(noise.floor), np.sqrt(learned.floor) * scale)
+        return denoise(model, data, settings)
 
     def restore(
         self, model: Model, observed: Any, operator: Operator, std: float, settings: Restoring

@@ -1,9 +1,8 @@
 """Filling the gaps in arrays without noise, with samples whose spread is calibrated."""
 
-from functools import cached_property
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,7 +16,8 @@ from undiffuse.kinds.array.gaps.land import (
     require_own_grid,
     without_permanent_gaps,
 )
-from undiffuse.kinds.grids.filling import Fill
+from undiffuse.kinds.grids.filling import Fill, Filler, posterior_filler
+from undiffuse.kinds.grids.frames import Frames
 from undiffuse.kinds.grids.posterior import solve_from_noise
 from undiffuse.parts import ModelParts
 from undiffuse.settings import Filling
@@ -56,58 +56,52 @@ def sample_in_gaps(
     return solve_from_noise(model, denoiser, y, condition, steps, draws)
 
 
-class Inpainting(Fill):
-    """Inpainting by a model of complete items, with any noise that calibration found lacking."""
-
-    model: ModelParts[ArrayCodec]
+def _complete_filler(codec: ArrayCodec, frames: Frames, settings: Filling) -> Filler:
+    """Inpaint by a model of complete items, and add any noise that calibration found lacking."""
+    plain, dispersion = posterior_filler(frames, settings), codec.dispersion
+    if not dispersion:
+        return plain
 
     def sample(
-        self, y: Tensor, known: Tensor, void: Tensor, condition: Condition, draws: Draws
+        y: Tensor, known: Tensor, land: Tensor, condition: Condition, draws: Draws
     ) -> Tensor:
-        codec, sample = self.model.codec, super().sample(y, known, void, condition, draws)
-        if not codec.dispersion:
-            return sample
-        return codec.move_within_limits(sample, sample + codec.dispersion.noise(known, draws))
+        own = plain.sample(y, known, land, condition, draws)
+        return codec.move_within_limits(own, own + dispersion.noise(known, draws))
+
+    return Filler(sample)
 
 
-class IncompleteFill(Fill):
-    """Filling by a model that was trained on gaps, whose network is told the known values.
+def _incomplete_filler(model: ModelParts[ArrayCodec], frames: Frames, settings: Filling) -> Filler:
+    """Fill by a model that was trained on gaps, whose network is told the known values."""
+    require_own_grid(model, frames.items)
+    codec, dispersion = model.codec, model.codec.dispersion
 
-    Without `draws`, each gap gets its mean, in one network call. Permanent gaps stay missing.
+    def mean(y: Tensor, known: Tensor, land: Tensor, condition: Condition, draws: Draws) -> Tensor:
+        return mean_in_gaps(frames.denoiser, y, known, condition)
+
+    def sample(
+        y: Tensor, known: Tensor, land: Tensor, condition: Condition, draws: Draws
+    ) -> Tensor:
+        with_land = condition | Condition.of(gaps=land & ~known)
+        own = sample_in_gaps(model, frames.denoiser, y, known, with_land, settings.steps, draws)
+        if not dispersion:
+            return own
+        amplitude = dispersion.amplitude(first_guess_of(model.denoiser), y, known)
+        kept = inflated(own, mean(y, known, land, condition, draws), dispersion.kept)
+        return codec.move_within_limits(own, kept + amplitude * dispersion.noise(known, draws))
+
+    return Filler(sample, mean, find_permanent_gaps(model, frames.cropper))
+
+
+def fill(model: ModelParts[ArrayCodec], data: Any, settings: Filling) -> Fill:
+    """Return the job that fills the gaps in `data`.
+
+    A model of complete items always samples. One that was trained on gaps gives each gap its mean,
+    in one network call, unless `draws` asks for samples. Its permanent gaps stay missing.
     """
-
-    model: ModelParts[ArrayCodec]
-
-    def __init__(self, model: ModelParts[ArrayCodec], data: Any, settings: Filling) -> None:
-        self._with_land = model
-        super().__init__(without_permanent_gaps(model), data, settings)
-        if not (settings.draws or settings.uncertainty):
-            settings.refuse(["steps"], "is for samples, and this model gives means: add `draws`")
-
-    @cached_property
-    def _land(self) -> np.ndarray | None:
-        require_own_grid(self._with_land, self._frames.items)
-        return find_permanent_gaps(self._with_land, self._frames.cropper)
-
-    def void(self, grids: np.ndarray) -> np.ndarray:
-        return np.broadcast_to(False if self._land is None else self._land, grids.shape)
-
-    def _guess(self, rows: range, grids: np.ndarray) -> np.ndarray:
-        return self._filled(rows, grids, 0, self._mean)
-
-    def _mean(
-        self, y: Tensor, known: Tensor, void: Tensor, condition: Condition, draws: Draws
-    ) -> Tensor:
-        return mean_in_gaps(self._frames.denoiser, y, known, condition)
-
-    def sample(
-        self, y: Tensor, known: Tensor, void: Tensor, condition: Condition, draws: Draws
-    ) -> Tensor:
-        model, denoiser, steps = self.model, self._frames.denoiser, self.settings.steps
-        on_land = condition | Condition.of(gaps=void & ~known)
-        sample = sample_in_gaps(model, denoiser, y, known, on_land, steps, draws)
-        if not (needed := model.codec.dispersion):
-            return sample
-        amplitude = needed.amplitude(first_guess_of(model.denoiser), y, known)
-        kept = inflated(sample, mean_in_gaps(denoiser, y, known, condition), needed.kept)
-        return model.codec.move_within_limits(sample, kept + amplitude * needed.noise(known, draws))
+    if not model.codec.incomplete:
+        return Fill(model, data, settings, partial(_complete_filler, model.codec))
+    job = Fill(without_permanent_gaps(model), data, settings, partial(_incomplete_filler, model))
+    if not (settings.draws or settings.uncertainty):
+        settings.refuse(["steps"], "is for samples, and this model gives means: add `draws`")
+    return job

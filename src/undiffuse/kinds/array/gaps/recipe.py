@@ -21,8 +21,6 @@ HEAD = "incomplete"
 
 def _build(config: Config, network: nn.Module, prior: Spectrum, adapt: Adapt) -> Head:
     shape = config.codec.layout.shape
-    if not config.codec.incomplete:
-        raise InputError("That `head` is for data with gaps, and this has none.")
     void = config.codec.void_in(shape)
     mask = torch.zeros(shape, dtype=torch.bool) if void is None else torch.from_numpy(void)
     return IncompleteHead(network, config.span, prior, LowRankGuess(shape), mask)

@@ -1,16 +1,12 @@
 """The report's section on filling, which hides known values and scores the samples for them."""
 
-from collections.abc import Callable
-from typing import Any
-
 import numpy as np
 import torch
 
 from undiffuse.files.geometry import channels_back, channels_first
+from undiffuse.kinds.array.gaps.filling import fill
 from undiffuse.kinds.array.gaps.holes import Holes
-from undiffuse.kinds.grids.filling import Fill
 from undiffuse.kinds.grids.report.skill import MOST_ITEMS, MOST_VECTORS, Trial, ensemble_section
-from undiffuse.parts import ModelParts
 from undiffuse.parts.batches.spreading import spread
 from undiffuse.parts.generation import Conditions
 from undiffuse.report.page import Section
@@ -22,7 +18,7 @@ MOST_VALUES = 2**17  # The most values in all items that are tested.
 NAME, TITLE = "filling", "How well are gaps filled?"
 
 
-def filling_section(sets: Sets, fill: Callable[[ModelParts, Any, Filling], Fill]) -> Section:
+def filling_section(sets: Sets) -> Section:
     """Cut holes in items, held-out ones if there are any, and score the samples of `fill`."""
     model, cropper, settings = sets.model, sets.cropper, sets.settings
     layout, axis = model.codec.layout, model.codec.channel_axis

@@ -14,6 +14,8 @@ from torch import Tensor
 
 from undiffuse.core import VE, Condition, Denoiser, Draws, Level
 from undiffuse.files.geometry import channels_back
+from undiffuse.files.items import Items
+from undiffuse.kinds.grids.denoising.covering import Covering
 from undiffuse.kinds.grids.denoising.examples import Examples
 from undiffuse.kinds.grids.denoising.level import FoundNoise
 from undiffuse.kinds.grids.denoising.risk import stein_risk
@@ -21,7 +23,7 @@ from undiffuse.kinds.grids.frames import Frames
 from undiffuse.kinds.grids.noise import NoiseCheck, background, is_stated
 from undiffuse.kinds.grids.noise.response import Estimator, posterior_variance
 from undiffuse.kinds.grids.outputs import write_results
-from undiffuse.kinds.grids.reading import GridModel, mark_or_refuse_gaps, read_frames
+from undiffuse.kinds.grids.reading import GridModel, mark_or_refuse_gaps
 from undiffuse.kinds.results import Denoised
 from undiffuse.parts.batches.completing import interpolated
 from undiffuse.parts.generation import Conditions
@@ -47,9 +49,10 @@ class Denoise:
 
     Args:
         model: A model that has a score, which a few-step student does not.
-        data: The noisy items, or their source.
+        items: The noisy items, as `read_frames` returns them.
         settings: The settings of the call.
         find_noise: A function that describes the noise in some of the items, (N, C, ...).
+        covering: The class that applies the network to large frames: `InTiles` or `InViews`.
 
     Attributes:
         noise: The description of the noise.
@@ -60,20 +63,22 @@ class Denoise:
     def __init__(
         self,
         model: GridModel,
-        data: Any,
+        items: Items,
         settings: Denoising,
         find_noise: Callable[[np.ndarray], FoundNoise],
+        covering: Callable[[Frames], Covering],
     ) -> None:
         model.require_score("Denoising")
         self.model, self.settings = model, settings
-        items = mark_or_refuse_gaps(model, read_frames(model, data, settings))
+        items = mark_or_refuse_gaps(model, items)
         self._frames = Frames(model, items, settings.batch_size)
+        self._covering = covering(self._frames)
         self._conditions = Conditions(
             model, settings.label, matched(model, settings.condition, items)
         )
         self._conditions.match(self._frames.cropper)
         self._examples = examples = Examples(self._frames, self._conditions, settings.seed)
-        found = find_noise(examples.grids)
+        self._found = found = find_noise(examples.grids)
         self.noise = found.noise
         deviations = self.noise.std(examples.grids)[examples.noisy if examples.noisy.any() else ...]
         self.noise_std = float(np.sqrt(np.mean(deviations**2)))
@@ -92,31 +97,6 @@ class Denoise:
         self._level = Level.of(1.0, ratio)
         self._removed = self.noise.removed * min(1.0, MOST_REMOVED * fainter**2)
 
-    def denoiser(self) -> Denoiser:
-        """Return the denoiser of the blocks that `pieces` yields."""
-        return self._frames.denoiser
-
-    def quick_denoisers(self) -> list[Denoiser]:
-        """Return cheap approximations of `denoiser`, for probing its Jacobian many times."""
-        frames = self._frames
-        stride = [side - side // 8 for side in frames.sides]
-        return [frames.in_tiles(stride)]
-
-    def pieces(self, grids: np.ndarray, drawing: bool) -> Iterator[tuple[Window, Window, Window]]:
-        """Cut a batch into blocks that fit in memory, as `Frames.pieces` does.
-
-        Blocks are smaller when `drawing` posterior samples, which keep an autograd graph.
-        """
-        return self._frames.pieces(grids, self._frames.batch_size * (4 if drawing else 32))
-
-    def optimism(self) -> float:
-        """Return how far SURE may fall short on these items, over the noise's variance."""
-        return 0.0
-
-    def inflation(self) -> float:
-        """Return the noise variance that the network expects, over that of the items."""
-        return 1.0
-
     def _mean(self, denoiser: Denoiser, grids: np.ndarray, condition: Condition) -> Tensor:
         """Return the encoded posterior mean, or a shorter step toward it if the noise is unsure."""
         y = self._frames.encode(grids)
@@ -134,7 +114,7 @@ class Denoise:
         """SURE's mean squared error outside any background, and its standard error."""
         values = self._frames.batch_size * self._codec.layout.size
         at_once = max(1, values // (OVERLAP * self._examples.grids[0].size))
-        estimator = partial(self._estimator, self.denoiser())
+        estimator = partial(self._estimator, self._covering.denoiser())
         return stein_risk(self._examples, self.noise, estimator, at_once, self.settings.seed)
 
     def doubt(self) -> str | None:
@@ -144,7 +124,7 @@ class Denoise:
         if not self._examples.noisy.any():
             return "the data is all constant areas, which have no noise"
         variance = self.noise_std**2
-        memorised = self.optimism() * variance
+        memorised = self._found.memorised * variance
         misjudged = self._check.variance_error(self._stated) * variance
         # Denoising at least halves the variance, so large doubts need no call of the network.
         large = max(memorised, misjudged) > TOLERANCE * variance / 2
@@ -182,9 +162,10 @@ class Denoise:
 
         The noise's strength is taken at the denoised brightness, `mean`.
         """
-        estimates = [self._estimator(denoiser, condition) for denoiser in self.quick_denoisers()]
+        estimates = [self._estimator(each, condition) for each in self._covering.quick_denoisers()]
         rng, lags = np.random.default_rng(key), self.noise.correlation or ()
-        return self.inflation() * posterior_variance(estimates, y, self.noise.std(mean), lags, rng)
+        variance = posterior_variance(estimates, y, self.noise.std(mean), lags, rng)
+        return self._found.inflation * variance
 
     @torch.no_grad()
     def _batch(self, rows: range, grids: np.ndarray) -> Denoised:
@@ -206,9 +187,9 @@ class Denoise:
             )
 
         centre, kept = np.empty(grids.shape if count else 0), np.empty(grids.shape, bool)
-        for number, (outer, inner, place) in enumerate(self.pieces(grids, drawing=False)):
+        for number, (outer, inner, place) in enumerate(self._covering.blocks(grids)):
             condition, kept[place] = given(outer), background(grids[outer])[inner]
-            estimate = self._mean(self.denoiser(), grids[outer], condition)
+            estimate = self._mean(self._covering.denoiser(), grids[outer], condition)
             mean[place] = frames.decode(codec, estimate[inner], grids.dtype)
             if count:
                 centre[place] = frames.decode(codec, estimate[inner], float)
@@ -216,8 +197,10 @@ class Denoise:
                 unrounded = frames.decode(codec, estimate, float)
                 key = [settings.seed, 8, number, rows.start]
                 variance[place] = self._variance(grids[outer], unrounded, condition, key)[inner]
-                variance[place] += (grids.dtype.kind != "f") / 12  # Of the mean's rounding.
-        for number, (outer, inner, place) in enumerate(self.pieces(grids, True) if count else ()):
+                variance[place] += (grids.dtype.kind != "f") / 12  # The mean is rounded.
+        # Posterior samples keep an autograd graph, so their blocks are smaller.
+        smaller = frames.pieces(grids, 4 * frames.batch_size) if count else ()
+        for number, (outer, inner, place) in enumerate(smaller):
             y = frames.encode(grids[outer])
             draws = Draws([settings.seed, 6, number], rows, block=max(1, 1024 // y[0].numel()))
             for index, draw in enumerate(self._draws(y, given(outer), count, draws)):

@@ -16,11 +16,16 @@ class FoundNoise(NamedTuple):
         noise: The description of the noise, in the data's units.
         deviations: The standard deviation of the noise in each channel.
         units: The size of one encoded unit in each channel, on the scale of `deviations`.
+        memorised: The fraction of this noise's variance that the model may have learned in
+            training. SURE falls short of the true error by that much.
+        inflation: The noise variance that the network was trained at, over that of the items.
     """
 
     noise: Noise
     deviations: np.ndarray
     units: np.ndarray
+    memorised: float = 0.0
+    inflation: float = 1.0
 
     def nearest_level(self, span: Span, stated: bool) -> tuple[float, list[str]]:
         """Return the sigma / alpha within `span` that is nearest to the noise, and any notices.

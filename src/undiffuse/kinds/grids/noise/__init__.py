@@ -4,8 +4,8 @@ Throughout this package, `grids` has shape (N, C, *spatial) and `channel` (N, *s
 """
 
 from undiffuse.kinds.grids.noise.background import background
-from undiffuse.kinds.grids.noise.checks import NoiseCheck, examine
+from undiffuse.kinds.grids.noise.checks import NoiseCheck
 from undiffuse.kinds.grids.noise.description import describe, discover, is_stated
 from undiffuse.kinds.grids.noise.model import Noise
 
-__all__ = ["Noise", "NoiseCheck", "background", "describe", "discover", "examine", "is_stated"]
+__all__ = ["Noise", "NoiseCheck", "background", "describe", "discover", "is_stated"]

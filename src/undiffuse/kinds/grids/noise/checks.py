@@ -148,12 +148,3 @@ class NoiseCheck:
         if "noise_gain" in given or self._noise.gain:
             cause = f"The noise of {stated:.4g} from " + " and ".join(f"`{n}`" for n in given)
         raise InputError(f"{cause} is more than the data can have: {shown}")
-
-
-def examine(grids: np.ndarray, noise: Noise, given: Sequence[str] = ()) -> Iterator[str]:
-    """Yield warnings if the data's noise is clipped, or otherwise than `noise` says.
-
-    `given` names the settings by which the user stated it. If it is stronger than the data allow,
-    that is an InputError when it was stated, and one more warning when it was estimated.
-    """
-    return NoiseCheck(grids, noise).notices(given)

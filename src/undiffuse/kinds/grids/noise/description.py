@@ -131,7 +131,7 @@ def describe(
     return noise if is_stated(std) or is_stated(gain) else capped(grids, noise)
 
 
-def describe_coloured(grids: np.ndarray, std: PerChannel, correlation: Lags) -> Noise:
+def describe_correlated(grids: np.ndarray, std: PerChannel, correlation: Lags) -> Noise:
     """Describe Gaussian noise whose `correlation` is known. `std` is stated or "auto"."""
     noise = replace(_fitted(grids := foreground(grids), std, None, 0.0), correlation=correlation)
     if is_stated(std):
