@@ -106,3 +106,21 @@ def test_the_condition_has_variables_and_times_of_its_own(rng):
         model = undiffuse.train(fine, condition=coarse, condition_key="tas,wind", **TINY)
     assert len(model.codec.coarse.low) == 2
     assert (model.sample(condition=coarse, steps=1).time.values == coarse.time.values).all()
+
+
+@pytest.mark.slow
+def test_the_network_beats_every_linear_map_from_wind_to_its_speed(rng):
+    """A sine and its modulus are uncorrelated, so a linear map misses by the modulus' deviation."""
+    wind = np.sin(2 * np.pi * (np.arange(16) / 16 + rng.random((300, 1))))
+    speed, coarse = rng.normal(abs(wind), 0.02), wind.reshape(300, 1, 8, 2).mean(3)
+    settings = {"crop": 16, "channel_axis": "none", "iterations": 200, "batch_size": 32, "width": 8}
+    model = undiffuse.train(speed[:260], condition=coarse[:260], **settings)
+
+    def error():
+        members = model.sample(condition=coarse[260:], draws=16, steps=6)
+        return np.sqrt(np.square(members.mean(1) - speed[260:]).mean())
+
+    deviation = np.sqrt(1 / 2 - 4 / np.pi**2)
+    assert error() < 0.5 * deviation
+    model.denoiser.network.register_forward_hook(lambda network, inputs, output: 0 * output)
+    assert error() == pytest.approx(deviation, rel=0.15)  # Only the linear first guess is left.

@@ -196,3 +196,22 @@ def test_the_network_learns_a_spread_that_depends_on_the_hour(rng):
     model = undiffuse.train(table, time="date", horizon=2, context=48, iterations=250, width=16)
     morning, evening = (model.forecast(table[:end], draws=400).y.std() for end in (-20, -8))
     assert (morning, evening) == pytest.approx((1, 4), rel=0.3)
+
+
+@pytest.mark.slow
+def test_the_network_beats_every_linear_forecast_of_a_chaotic_series(rng):
+    """The logistic map has no autocorrelation, so a linear forecast misses by its deviation."""
+    values = [rng.uniform(0.1, 0.9)]
+    for _ in range(1519):
+        values.append(4 * values[-1] * (1 - values[-1]))
+    table = pd.DataFrame({"date": pd.date_range("2021-01-01", periods=1520), "y": values})
+    settings = {"time": "date", "horizon": 1, "context": 16, "iterations": 300, "width": 32}
+    model = undiffuse.train(table[:1500], **settings)
+
+    def error():
+        medians = [model.forecast(table[:end])["0.5"].item() for end in range(1500, 1520)]
+        return np.sqrt(np.square(medians - table.y[1500:]).mean())
+
+    assert error() < 0.3 * 8**-0.5
+    model.denoiser.network.register_forward_hook(lambda network, inputs, output: 0 * output)
+    assert error() == pytest.approx(8**-0.5, rel=0.25)  # Only the linear first guess is left.
