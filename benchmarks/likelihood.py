@@ -21,7 +21,7 @@ import torch
 import undiffuse
 from undiffuse.core import Linear
 from undiffuse.files.sources import read
-from undiffuse.likelihood import log_density
+from undiffuse.likelihood import log_density_by_probe
 from undiffuse.oracles import Mixture
 
 ITEMS, TOLERANCES, ERRORS = 32, np.geomspace(1e-2, 1e-5, 10), (3e-3, 1e-3, 3e-4)
@@ -78,7 +78,7 @@ def speed(source: str, path: str) -> dict:
         return scores + x[0].numel() * low.alpha.log()
 
     def ours(tolerance: float) -> torch.Tensor:
-        return log_density(denoiser, x, probes=signs[None], tolerance=tolerance)[0]
+        return log_density_by_probe(denoiser, x, probes=signs[None], tolerance=tolerance)[0]
 
     def measure(run: Callable[[float], torch.Tensor], tolerance: float) -> tuple[float, float]:
         started = time.perf_counter()

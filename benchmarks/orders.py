@@ -10,7 +10,7 @@ from scipy.integrate import solve_ivp
 from undiffuse.core import VE, Level
 from undiffuse.identities.bench import mixture
 from undiffuse.sampling import grid, solve
-from undiffuse.sampling.solvers import named
+from undiffuse.sampling.solvers import solver_by_name
 
 SOLVERS = "ddim", "euler", "heun", "dpm++2m", "dpm++3m", "unipc", "deis", "angular"
 SPANS = {"from pure noise": (0.05, 30.0), "from halfway": (0.3, 2.0)}
@@ -28,7 +28,7 @@ def _orders(span: tuple[float, float]) -> dict[str, list[float]]:
     exact = solve_ivp(slope, (high, low), x.flatten(), "DOP853", rtol=1e-13, atol=1e-13).y[:, -1]
     grids, found = [grid("log-snr", steps + 1, span, VE())[:-1] for steps in STEPS], {}
     for name in SOLVERS:
-        ends = (solve(oracle, x, levels, named(name, VE())) for levels in grids)
+        ends = (solve(oracle, x, levels, solver_by_name(name, VE())) for levels in grids)
         errors = [math.dist(end.flatten().tolist(), exact) for end in ends]
         found[name] = [round(math.log2(a / b), 2) for a, b in itertools.pairwise(errors)]
     return found

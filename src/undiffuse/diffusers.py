@@ -133,7 +133,9 @@ class Scheduler:
         """Prepare a run of so many network calls. A flow's pipeline may give `sigmas` and `mu`."""
         model = self._model
         steps = self.num_inference_steps = num_inference_steps or len(sigmas)  # type: ignore[arg-type]
-        denoiser: Denoiser = Predicting(self._answered, model.config.head, model.schedule)
+        denoiser: Denoiser = Predicting(
+            self._answered, model.config.head, model.schedule, model.config.span
+        )
         self._size: Any = None
         if entry := self._calibration(steps):
             place = torch.device(device or "cpu")

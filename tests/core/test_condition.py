@@ -30,12 +30,11 @@ def test_each_part_acts_and_one_that_is_absent_is_as_one_left_out(network, wake)
 
 
 @pytest.mark.parametrize("name", ["label", "vector", "grid"])
-def test_a_plain_tensor_is_short_for_its_part_also_under_guidance(name, wake):
+def test_guidance_of_a_condition_is_away_from_the_prediction_without_it(name, wake):
     head = Preconditioned(wake(UNet(1, [4], classes=2, vector=3, extra=2)))
-    x, values = torch.randn(3, 1, 4), parts(3)[name]
-    expected = 3 * head(x, LEVEL, values).clean - 2 * head(x, LEVEL).clean
-    for condition in (values, Condition.of(**{name: values})):
-        assert_close(ClassifierFree(head, 3)(x, LEVEL, condition).clean, expected)
+    x, condition = torch.randn(3, 1, 4), Condition.of(**{name: parts(3)[name]})
+    expected = 3 * head(x, LEVEL, condition).clean - 2 * head(x, LEVEL).clean
+    assert_close(ClassifierFree(head, 3)(x, LEVEL, condition).clean, expected)
 
 
 def test_dropout_shows_the_network_every_combination_of_parts():

@@ -75,6 +75,17 @@ class Exact(Denoiser):
         )
 
 
+class Unaimed(Denoiser):
+    """A denoiser that ignores its target, so that each jump is a DDIM step."""
+
+    def __init__(self, inner):
+        super().__init__()
+        self.inner = inner
+
+    def forward(self, x, level, condition=None, gap=None):
+        return self.inner(x, level)
+
+
 @pytest.mark.parametrize("gamma", [0, 0.6, 1])
 def test_gamma_sampling_of_an_exact_flow_map_keeps_the_distribution(gamma):
     levels, z = (
@@ -92,8 +103,8 @@ def test_the_exact_flow_map_has_almost_no_loss_and_the_teachers_own_step_has_mor
     teacher = Gaussian(torch.zeros(1).double(), torch.tensor([[0.25]]).double())
     clean, aimed = teacher.sample(2000), loss in (Trajectory, MeanFlow)
     exact, plain = (
-        loss(student, teacher, (0.002, 10))(clean, None, Draws([0], range(2000), 2000)).mean()
-        for student in (FlowMap(Exact(), aimed), FlowMap(teacher))
+        loss(FlowMap(head, aimed, (0.002, 10)), teacher)(clean, progress=1.0).mean()
+        for head in (Exact(), Unaimed(teacher))
     )
     assert exact < 0.03 * plain
 
@@ -110,7 +121,7 @@ def test_clusters_give_each_mode_its_weight_and_spread(mixture):
 def test_a_plain_miss_is_the_error_in_velocity_and_the_knee_bends_it_to_a_norm():
     level, target, (clean, noise) = Level.unit(2.0), Level.unit(0.5), torch.randn(2, 5, 3).double()
     wrong = Prediction(clean + 0.1 * level.sigma, noise - 0.1 * level.alpha)  # The same x.
-    loss = Consistency(None, None, (0.01, 10), knee=1.0)
+    loss = Consistency(FlowMap(Exact()), knee=1.0)
     assert loss.miss(wrong, target.mix(clean, noise), level, target).numpy() == pytest.approx(0.1)
     small, large = loss.distance(torch.tensor([[1e-3], [1e3]]))
     assert (small, large) == pytest.approx((1e-6, 2e3), rel=0.01)
@@ -124,5 +135,5 @@ def test_meanflows_plain_residual_at_the_exact_map_is_the_items_own_scatter():
         torch.full((9,), 0.6).double(),
     )
     own = student(x, Linear().level(t), None, Linear().level(t)).velocity(Linear().rate(t))
-    change = MeanFlow(student, None, (0.01, 10)).change(x, t, own + 0.7, Linear().level(0.2), None)
+    change = MeanFlow(student).change(x, t, own + 0.7, Linear().level(0.2), None)
     assert change.numpy() == pytest.approx(0.7, abs=1e-4)

@@ -55,7 +55,7 @@ def learn(name, head, iterations):
     start = Opening(Clusters.around(ORACLE.sample(8000), 100)) if name == "vsd" else None
     about = method.student(SPAN, head.prior, None, start)
     head.prior = start.prior if start else head.prior
-    objective = method.objective(FlowMap(head, about.aimed), ORACLE, about)
+    objective = method.objective(about.flow_map(head), ORACLE, about)
     steppers = method.optimisers(objective, method.default_rate(2.5), torch.float32)
     starts = head.prior.colour(torch.randn(8000, 2), ladder(1.0, SPAN))
     pairs = torch.stack([starts, exact(starts, 1, 0)], 1)

@@ -17,7 +17,7 @@ from undiffuse.distillation import (
     consistency,
     continuous,
 )
-from undiffuse.distillation.parts import Following
+from undiffuse.distillation.base import FlowRegression
 from undiffuse.identities import checks
 
 SEEDS = range(3)
@@ -53,7 +53,7 @@ MUTATIONS = {
         ],
     },
     "shared_noise_step": {
-        (Consistency, "forward"): [
+        (Consistency, "loss"): [
             ("place - step", "place + step"),
             ("place - step", "place - 2 * step"),
             ("level.mix(clean, noise)", "level.mix(clean, -noise)"),
@@ -68,11 +68,11 @@ MUTATIONS = {
             ("torch.no_grad()", "torch.enable_grad()"),
         ],
         (Consistency, "step"): [("-7", "7"), ("progress - 0.2", "progress + 0.2")],
-        (Following, "distance"): [(".mean(1)", ".sum(1)")],
+        (FlowRegression, "distance"): [(".mean(1)", ".sum(1)")],
         (consistency, "advance"): [("/ 2, end.clean", "/ 2, -end.clean")],
     },
     "training_is_distillation": {
-        (Consistency, "forward"): [
+        (Consistency, "loss"): [
             (".clean - goal", ".clean + goal"),
             ("nearer.mix(clean, noise)", "nearer.mix(clean, -noise)"),
             ("x, level, nearer, condition", "x, nearer, level, condition"),
@@ -90,7 +90,7 @@ MUTATIONS = {
         ],
     },
     "continuous_limit": {
-        (Continuous, "forward"): [
+        (Continuous, "loss"): [
             ("velocity - u.detach()", "velocity + u.detach()"),
             ("velocity - u.detach()", "u.detach() - velocity"),
             ("u - u.detach() - error", "u - u.detach() + error"),
@@ -98,7 +98,7 @@ MUTATIONS = {
             ("lerp(change", "lerp(-change"),
             ("x, t, velocity, target", "x, t, -velocity, target"),
             ("place > ANCHORED", "place < ANCHORED"),
-            ("if self.teacher else pair", "if False else pair"),
+            ("self.teacher is not None else pair", "False else pair"),
             ("else pair", "else Prediction(pair.clean, -pair.noise)"),
         ],
         (Continuous, "change"): [
@@ -114,7 +114,7 @@ MUTATIONS = {
         ],
     },
     "trajectory_target": {
-        (Trajectory, "forward"): [
+        (Trajectory, "loss"): [
             ("place - TAUGHT_STEP", "place + TAUGHT_STEP"),
             ("place - TAUGHT_STEP", "place - 2 * TAUGHT_STEP"),
             (".maximum(lower)", ".minimum(lower)"),
@@ -130,12 +130,12 @@ MUTATIONS = {
             ("/ (3 * TAUGHT_STEP)", "/ (2 * TAUGHT_STEP)"),
             ("torch.no_grad()", "torch.enable_grad()"),
         ],
-        (Following, "miss"): [
+        (FlowRegression, "miss"): [
             ("alpha - level.alpha", "alpha + level.alpha"),
             ("- goal", "+ goal"),
             (") / per_item", ") * per_item"),
         ],
-        (Following, "targets"): [("- 0.4", "+ 0.4"), ("ladder(share * place", "ladder(share")],
+        (FlowRegression, "targets"): [("- 0.4", "+ 0.4"), ("ladder(share * place", "ladder(share")],
     },
     "mean_flow_identity": {
         (MeanFlow, "change"): [
@@ -148,10 +148,10 @@ MUTATIONS = {
             ("condition, level).velocity", "condition, target).velocity"),
         ],
         (MeanFlow, "target"): [("self.schedule.at(level.ratio)", "level")],
-        (Continuous, "forward"): [("condition, target).velocity", "condition).velocity")],
+        (Continuous, "loss"): [("condition, target).velocity", "condition).velocity")],
     },
     "progressive_halving": {
-        (Progressive, "forward"): [
+        (Progressive, "loss"): [
             ("HALVINGS - self.stage", "HALVINGS + self.stage"),
             ("rung - down", "rung + down"),
             ("(0, 0.5, 1)", "(0, 0.25, 1)"),
@@ -166,11 +166,11 @@ MUTATIONS = {
             ("previous(halfway, middle", "previous(halfway, level"),
             ("goal, level, target", "goal, level, middle"),
         ],
-        (Progressive, "begin"): [("load_state_dict(self.student", "load_state_dict(self.earlier")],
+        (Progressive, "reach"): [("load_state_dict(self.student", "load_state_dict(self.earlier")],
         (Progressive, "_rung"): [("rung / count", "rung / (2 * count)")],
     },
     "knowledge_regression": {
-        (Knowledge, "forward"): [
+        (Knowledge, "loss"): [
             ("start, end =", "end, start ="),
             ("ladder(1.0", "ladder(0.9"),
             (".clean - end", ".clean + end"),

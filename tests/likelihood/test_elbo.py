@@ -15,7 +15,7 @@ VALUES = torch.linspace(-1, 1, 9).double()[:, None]
 
 
 def bound(oracle, x, terms, strata):
-    return elbo(oracle, x, terms, strata, Draws([0], range(len(x)), len(x)))
+    return elbo(oracle, x, terms=terms, strata=strata, generator=Draws([0], range(len(x)), len(x)))
 
 
 def test_the_continuous_bound_is_tight_for_an_exact_model(mixture):

@@ -4,7 +4,7 @@ from torch.testing import assert_close
 
 from undiffuse.core import Draws, Level
 from undiffuse.core.divergence import divergence, probes
-from undiffuse.likelihood import flow_log_density, log_density
+from undiffuse.likelihood import flow_log_density, log_density_by_probe
 
 SPAN = (1e-4, 1e5)
 
@@ -27,14 +27,16 @@ def test_any_number_of_probes_has_the_same_expectation(count):
 @torch.no_grad()
 def test_the_ode_gives_a_mixtures_closed_form(mixture):
     x = mixture.sample(200)
-    assert (log_density(mixture, x, SPAN)[0] - mixture.log_density(x)).abs().max() < 1e-3
+    assert (log_density_by_probe(mixture, x, SPAN)[0] - mixture.log_density(x)).abs().max() < 1e-3
 
 
 @torch.no_grad()
 def test_neighbours_do_not_change_an_items_score(mixture):
     x = torch.cat([mixture.sample(3), torch.tensor([[0.0, -0.6], [40.0, -30.0]])])
-    together = log_density(mixture, x, SPAN, tolerance=1e-3)[0]
-    alone = torch.cat([log_density(mixture, item[None], SPAN, tolerance=1e-3)[0] for item in x])
+    together = log_density_by_probe(mixture, x, SPAN, tolerance=1e-3)[0]
+    alone = torch.cat(
+        [log_density_by_probe(mixture, item[None], SPAN, tolerance=1e-3)[0] for item in x]
+    )
     assert_close(together, alone)
 
 
@@ -57,5 +59,5 @@ def test_no_graph_is_kept_when_none_is_asked_for():
 
 def test_a_span_that_starts_high_gives_the_density_of_the_noised_data(gaussian):
     x = gaussian.sample(5)
-    ours = log_density(gaussian, x, (1.5, 3000.0))[0]
+    ours = log_density_by_probe(gaussian, x, (1.5, 3000.0))[0]
     torch.testing.assert_close(ours, gaussian.log_density(x, Level.of(1.0, 1.5)), atol=5e-3, rtol=0)

@@ -40,7 +40,7 @@ def test_ddpm_and_ddim_steps_are_diffusers(cifar, timestep, monkeypatch):
     theirs = DDPMScheduler.from_pretrained(CIFAR).step(output, timestep, x).prev_sample
     levels = [level, model.schedule.level(timestep / 1000)]
     solver = Ancestral(model.config.sampler.variance)
-    ours = solve(denoiser, x, levels, solver, draws=Draws([0], range(1), 1))
+    ours = solve(denoiser, x, levels, solver, generator=Draws([0], range(1), 1))
     assert_close(ours, theirs, atol=1e-4, rtol=0)
 
     ddim = DDIMScheduler.from_pretrained(CIFAR)

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 from undiffuse.core import VE, Denoiser, Draws, Level, Prediction
 from undiffuse.oracles import Gaussian, Mixture
 from undiffuse.sampling import Posterior, blur, downsampling, grid, masking, solve
-from undiffuse.sampling.posterior import moments, scatter, stirred
+from undiffuse.sampling.posterior import moments, posterior_solver, scatter
 
 COUNT = 2000
 OPERATORS = {
@@ -42,7 +42,7 @@ def errors(prior, operator, std, method):
     y = operator(torch.tensor([[[1.0, 0.8, 0.3, 0.2, -0.2, -0.1]]]).double())
     x, draws = 30 * torch.randn(COUNT, 1, 6).double(), Draws([0], range(COUNT), COUNT)
     denoiser, levels = method(prior, operator, y, std), grid("auto", 100, (0.01, 30), VE())
-    samples = solve(denoiser, x, levels, stirred(100), None, draws).flatten(1)
+    samples = solve(denoiser, x, levels, posterior_solver(100), None, draws).flatten(1)
     mean, covariance = exact(prior, operator, y.flatten(), std)
     return (samples.mean(0) - mean).abs().max(), (samples.T.cov() - covariance).abs().max()
 

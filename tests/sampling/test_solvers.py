@@ -14,7 +14,7 @@ from undiffuse.oracles import Gaussian
 from undiffuse.sampling import DDIM, Adaptive, Ancestral, Heun, given, grid, solve
 from undiffuse.sampling.encoding import encode, great_circle
 from undiffuse.sampling.grids import SPACINGS
-from undiffuse.sampling.solvers import SOLVERS, named, spend
+from undiffuse.sampling.solvers import SOLVERS, solver_by_name, solvers_for_calls
 
 SPAN = (0.05, 30.0)
 PAGE = (Path(__file__).parents[2] / "docs" / "sampling.md").read_text("utf-8")
@@ -55,7 +55,7 @@ def test_each_solver_has_its_stated_order(mixture, schedule):
     x = fine[0].mix(mixture.sample(16), torch.randn(16, 2).double())
     exact, orders = exact_flow(mixture, x, fine[0], fine[-1]), {}
     for name in ORDERS:
-        ends = (solve(mixture, x, each, named(name, schedule)) for each in (coarse, fine))
+        ends = (solve(mixture, x, each, solver_by_name(name, schedule)) for each in (coarse, fine))
         first, second = ((end - exact).norm() for end in ends)
         orders[name] = math.log2(first / second)
     assert orders == pytest.approx(ORDERS, abs=0.05)
@@ -80,7 +80,7 @@ def test_four_angular_calls_keep_deviations_near_one_and_known_values(schedule):
     levels = grid("angle", 4, (0.01, 10.0), schedule)
     alpha, sigma, noise = levels[0].alpha, levels[0].sigma, torch.tensor([[1.0], [-2.0]])
     x = alpha * means + (alpha**2 * deviations**2 + sigma**2).sqrt() * noise
-    end = solve(Gaussian(means, deviations.square().diag()), x, levels, named("angular"))
+    end = solve(Gaussian(means, deviations.square().diag()), x, levels, solver_by_name("angular"))
     errors = (end - means - deviations * noise).abs() / noise.abs()
     assert errors[:, :2].max() < 1e-5 and errors.max() < 0.04
 
@@ -108,10 +108,10 @@ def test_adaptive_steps_meet_the_tolerance_for_each_item(mixture):
     ids=str,
 )
 def test_stochastic_solvers_reproduce_weights_and_moments(mixture, name, options):
-    count, solvers = 8000, spend(named(name, VP(), **options), 300)
+    count, solvers = 8000, solvers_for_calls(solver_by_name(name, VP(), **options), 300)
     levels = grid("log-snr", len(solvers), (0.02, 10.0), VP())
     x = levels[0].mix(mixture.sample(count), torch.randn(count, 2).double())
-    samples = solve(mixture, x, levels, solvers, draws=Draws([0], range(count), count))
+    samples = solve(mixture, x, levels, solvers, generator=Draws([0], range(count), count))
     assert (samples - solve(mixture, x, levels[::10][:-1] + levels[-1:], DDIM())).std() > 0.5
     nearest = torch.cdist(samples, mixture.means).argmin(1)
     for k, covariance in enumerate(mixture.bases * mixture.variances[:, None] @ mixture.bases.mT):
@@ -124,7 +124,7 @@ def test_stochastic_solvers_reproduce_weights_and_moments(mixture, name, options
 def test_each_stochastic_solver_has_its_stated_weak_order(name):
     """On a Gaussian a solver is linear in its noises, so unit vectors give its exact variance."""
 
-    class Units:
+    class Units(Draws):
         count = 0
 
         def normal(self, like):
@@ -135,7 +135,12 @@ def test_each_stochastic_solver_has_its_stated_weak_order(name):
         oracle = Gaussian(torch.zeros(1).double(), torch.full((1, 1), 0.3).double())
         levels, x = grid("log-snr", steps, SPAN, VE())[:-1], torch.eye(steps).double()[:, :1]
         end = solve(
-            oracle, x * (0.3 + SPAN[1] ** 2) ** 0.5, levels, named(name, VE()), None, Units()
+            oracle,
+            x * (0.3 + SPAN[1] ** 2) ** 0.5,
+            levels,
+            solver_by_name(name, VE()),
+            None,
+            Units([0], range(steps), steps),
         )
         return end.square().sum() - (0.3 + SPAN[0] ** 2)
 
@@ -163,7 +168,7 @@ def test_churn_stays_inside_the_denoisers_span(mixture):
 def test_steps_count_calls_on_every_grid(gaussian, spacing, steps):
     schedule, calls = Discrete.linear(), counted(gaussian)
     for name in SOLVERS.keys() - {"adaptive"}:
-        solvers = spend(named(name, schedule), steps)
+        solvers = solvers_for_calls(solver_by_name(name, schedule), steps)
         levels = grid(spacing, len(solvers), schedule.span, schedule)
         assert all(a.ratio > b.ratio for a, b in pairwise(levels))
         calls.clear()

@@ -10,7 +10,7 @@ from undiffuse import InputError
 from undiffuse.core import VE, Draws, Preconditioned
 from undiffuse.nets import MLP
 from undiffuse.objectives import Denoising, LogUniform
-from undiffuse.training import Budget, Muon, PowerAverage, fit
+from undiffuse.training import EMA, Budget, Muon, fit
 from undiffuse.training.muon import optimisers, orthogonalise
 
 
@@ -25,7 +25,7 @@ class Bowl(nn.Module):
 
 def descend(poisoned, iterations=200):
     bowl = Bowl()
-    adam, average = torch.optim.Adam(bowl.parameters(), 0.1), PowerAverage(bowl)
+    adam, average = torch.optim.Adam(bowl.parameters(), 0.1), EMA(bowl)
 
     def batches(number):
         return torch.tensor([math.nan if number in poisoned else 1.0, -2.0]), None, None
@@ -56,7 +56,7 @@ def test_many_nan_batches_in_a_row_stop_the_run():
 def test_the_average_weights_update_i_as_a_power_of_i():
     bowl, values = Bowl(), torch.randn(30, 2)
     bowl.point.data += 1e6
-    average = PowerAverage(bowl, gamma=3)
+    average = EMA(bowl, gamma=3)
     for value in values:
         bowl.point.data.copy_(value)
         average.update()

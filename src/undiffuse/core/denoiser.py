@@ -2,16 +2,22 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+import torch
 from torch import Tensor, nn
 
 from undiffuse.core.condition import Conditioning
+from undiffuse.core.conditioning import select
 from undiffuse.core.level import Level, Prediction
 from undiffuse.core.spectrum import Spectrum
+from undiffuse.errors import InputError
 
 Span = tuple[float, float]
 EVERYWHERE: Span = (0.0, math.inf)
+USUAL_SPAN: Span = (0.002, 80.0)  # That of Karras et al. 2022, arXiv:2206.00364, table 1.
 
 
 class Denoiser(nn.Module, ABC):
@@ -25,12 +31,24 @@ class Denoiser(nn.Module, ABC):
     Args:
         span: The lowest and the highest sigma / alpha that it knows.
         prior: A Gaussian that stands in for the data at the top of `span`. By default, N(0, I).
+
+    Attributes:
+        tied_to_batch: Whether it holds something for each item of one batch, such as a measurement,
+            and so can only be called on that whole batch.
     """
+
+    tied_to_batch = False
 
     def __init__(self, span: Span = EVERYWHERE, prior: Spectrum | None = None) -> None:
         super().__init__()
         self.span = span
         self.prior = Spectrum() if prior is None else prior
+
+    @property
+    def finite_span(self) -> Span:
+        """The span with the usual ends in place of 0 and infinity, which defaults are made from."""
+        low, high = self.span
+        return low or USUAL_SPAN[0], high if high < math.inf else USUAL_SPAN[1]
 
     @abstractmethod
     def forward(self, x: Tensor, level: Level, condition: Conditioning = None) -> Prediction:
@@ -39,7 +57,7 @@ class Denoiser(nn.Module, ABC):
         Args:
             x: The noisy batch: (B, ...).
             level: Its level: one for all items, or one for each.
-            condition: A `Condition`, a tensor that is short for one, or None.
+            condition: What the network is given besides: a dict of keywords, or its third argument.
 
         Returns:
             The pair of estimates, each (B, ...).
@@ -49,8 +67,62 @@ class Denoiser(nn.Module, ABC):
         __call__ = forward
 
     def start(self, noise: Tensor, level: Level, condition: Conditioning = None) -> Tensor:
-        """Where sampling starts: standard normal `noise`, (B, ...), as the prior at `level`."""
+        """Turn standard normal `noise`, (B, ...), into the first state of sampling, at `level`."""
         return self.prior.start(noise, level, condition)
+
+
+def uncompiled(denoiser: Denoiser) -> Denoiser:
+    """Return the denoiser inside a result of `torch.compile`, or any other as it is."""
+    return getattr(denoiser, "_orig_mod", denoiser)
+
+
+def require_denoiser(denoiser: Denoiser) -> Denoiser:
+    """Return the argument, or raise an InputError if it is something else, such as a network."""
+    if not isinstance(uncompiled(denoiser), Denoiser):
+        raise InputError(
+            f"A denoiser is needed, and {type(denoiser).__name__} is none. Wrap a network in a "
+            "head, as in Preconditioned(network). Of an EMA, take its module."
+        )
+    return denoiser
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Put `module` in evaluation mode within a context, and then each of its parts back."""
+    training = [part for part in module.modules() if part.training]
+    module.eval()
+    try:
+        yield
+    finally:
+        for part in training:
+            part.training = True
+
+
+def on_rows(
+    denoiser: Denoiser, condition: Conditioning, count: int
+) -> Callable[[Tensor, Level, Tensor], Prediction]:
+    """Return a function that denoises some of a batch's items, for solvers that adapt to each.
+
+    Args:
+        denoiser: The model.
+        condition: The condition of the whole batch.
+        count: The number of items in the whole batch.
+
+    Returns:
+        A function of N items, (N, ...), their levels, (N,), and their rows in the batch, (N,).
+    """
+
+    def on_those(x: Tensor, level: Level, rows: Tensor) -> Prediction:
+        return denoiser(x, level, select(condition, rows, count))
+
+    def on_all(x: Tensor, level: Level, rows: Tensor) -> Prediction:
+        """Copies of the first item fill the other rows, and their estimates are dropped."""
+        index = rows.new_zeros(count).index_put((rows,), torch.arange(len(x), device=rows.device))
+        pair = denoiser(x[index], Level(level.alpha[index], level.sigma[index]), condition)
+        return Prediction(pair.clean[rows], pair.noise[rows])
+
+    tied = any(getattr(part, "tied_to_batch", False) for part in denoiser.modules())
+    return on_all if tied else on_those
 
 
 class Clipped(Denoiser):
@@ -71,6 +143,6 @@ class Clipped(Denoiser):
         self.inner, self.low, self.high = inner, low, high
 
     def forward(self, x: Tensor, level: Level, condition: Conditioning = None) -> Prediction:
-        """The clipped pair for x: (B, ...). It needs sigma > 0."""
+        """Predict the clipped pair for x: (B, ...). It needs sigma > 0."""
         clean = self.inner(x, level, condition).clean
         return Prediction.from_clean(clean.clamp(self.low.to(x), self.high.to(x)), x, level)

@@ -5,10 +5,13 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 import torch
 from torch import Tensor
+
+from undiffuse.errors import InputError
 
 
 class Draws:
@@ -34,7 +37,7 @@ class Draws:
         self.places = range(len(items))
 
     def __getitem__(self, part: slice) -> Draws:
-        """The same draws, from their start, for some of the items."""
+        """Return the draws of some of the items, from their start."""
         draws = Draws(self.key, self.items, self._block, self._device)
         draws.places = self.places[part]
         return draws
@@ -54,16 +57,25 @@ class Draws:
         size = (self._block, *shape)
         return torch.cat([source(size, generator=g, device=self._device) for g in self._generators])
 
+    def require_batch(self, batch: Tensor) -> None:
+        """Raise an InputError unless these draws are for as many items as `batch` has."""
+        if len(batch) != len(self.places):
+            raise InputError(
+                f"These Draws are for {len(self.places)} item(s), and the batch has {len(batch)}: "
+                f"give them a range of {len(batch)} items, or leave them out."
+            )
+
     def normal(self, like: Tensor) -> Tensor:
-        """Standard normal noise with the shape, type and device of `like`: (B, ...)."""
+        """Draw standard normal noise with the shape, type and device of `like`: (B, ...)."""
+        self.require_batch(like)
         return self._draw(torch.randn, *like.shape[1:])[self._rows].to(like)
 
     def uniform(self) -> Tensor:
-        """A number in `[0, 1)` for each item: (B,)."""
+        """Draw a number in `[0, 1)` for each item: (B,)."""
         return self._draw(torch.rand)[self._rows]
 
     def stratified(self) -> Tensor:
-        """A number in `[0, 1)` for each item, spread evenly over each block: (B,).
+        """Draw a number in `[0, 1)` for each item, spread evenly over each block: (B,).
 
             u_i = (i mod block + uniform_i) / block
 
@@ -73,3 +85,39 @@ class Draws:
         jitter = self._draw(torch.rand)
         place = torch.arange(len(jitter), device=self._device) % self._block
         return ((place + jitter) / self._block)[self._rows]
+
+
+class GeneratorDraws(Draws):
+    """Draws for one batch from a `torch.Generator`, or for None from PyTorch's global one."""
+
+    def __init__(self, generator: torch.Generator | None, batch: Tensor) -> None:
+        device = batch.device if generator is None else generator.device
+        super().__init__((), range(len(batch)), len(batch), device)
+        self._generator = generator
+
+    def _draw(self, source: Callable[..., Tensor], *shape: int) -> Tensor:
+        chosen = {} if self._generator is None else {"generator": self._generator}
+        return source((self._block, *shape), device=self._device, **chosen)
+
+    def stratified(self) -> Tensor:
+        """Draw evenly spread numbers, (B,), rotated at random.
+
+        So an item's number does not depend on its place, which in a loader need not be random.
+        """
+        return (super().stratified() + self.uniform()[:1]) % 1
+
+
+Randomness: TypeAlias = Draws | torch.Generator | None
+"""A source of random numbers. None is PyTorch's global generator."""
+
+
+def as_draws(generator: Randomness, batch: Tensor) -> Draws:
+    """Return the `Draws` for the items of `batch` from any source of random numbers."""
+    if isinstance(generator, Draws):
+        generator.require_batch(batch)
+        return generator
+    if generator is not None and not isinstance(generator, torch.Generator):
+        raise InputError(
+            f"A generator is a torch.Generator or Draws, and not {type(generator).__name__}."
+        )
+    return GeneratorDraws(generator, batch)

@@ -1,27 +1,27 @@
 """Heads turn a network into a denoiser.
 
 A network is any module called as `network(x, time)`, with x: (B, ...) and time: (B,). It returns a
-tensor of the shape of x. A condition of one part is its third argument, and one of several arrives
-by keyword: `label`, `vector` and `grid`, as `Condition.network_inputs` gives them. The network of
-an aimed `FlowMap` also takes `gap`: (B,). One that is trained on augmented items takes
-`transform`, (B, T), in training.
+tensor of the shape of x. A condition follows untouched: a dict as keywords, and a tensor as the
+third argument. The network of an aimed `FlowMap` also takes the keyword `gap`: (B,).
 """
 
 import copy
 import hashlib
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Self
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
 
-from undiffuse.core.condition import Condition, Conditioning
-from undiffuse.core.denoiser import EVERYWHERE, Denoiser, Span
+from undiffuse.core.condition import Conditioning
+from undiffuse.core.conditioning import network_arguments
+from undiffuse.core.denoiser import USUAL_SPAN, Denoiser, Span
 from undiffuse.core.level import Level, Prediction, per_item, require
-from undiffuse.core.schedules import Schedule
+from undiffuse.core.precision import HALF_TYPES
+from undiffuse.core.schedules import VP, Cosine, Discrete, Linear, Schedule
 from undiffuse.core.spectrum import Spectrum
-from undiffuse.errors import choose
+from undiffuse.errors import InputError, choose
 from undiffuse.runtime.devices import send
 
 # Whatever a network predicts is some mixture p clean + q noise. These give (p, q), from the level
@@ -34,9 +34,18 @@ TARGETS: dict[str, Callable[[Level, Level], Level]] = {
     "v": lambda level, rate: Level(-level.sigma / level.norm, level.alpha / level.norm),
 }
 
+# The schedule on which each target is usually trained.
+USUAL_SCHEDULES: dict[str, Callable[[], Schedule]] = {
+    "clean": Cosine,
+    "noise": Discrete.linear,
+    "score": VP,
+    "velocity": Linear,
+    "v": Cosine,
+}
+
 
 def clock(level: Level) -> Tensor:
-    """A network's time input: log(sigma / alpha) / 4, levelled off to stay finite at both ends.
+    """Return a network's time input: log(sigma / alpha) / 4, levelled off at both ends.
 
         clock = log((sigma + 0.001 alpha) / (alpha + 0.01 sigma)) / 4
 
@@ -51,7 +60,7 @@ def clock(level: Level) -> Tensor:
 
 
 def _for_each_item(value: Tensor, x: Tensor) -> Tensor:
-    """One value, or one for each item, as (B,) on the device of x, in at least float32."""
+    """Return one value, or one for each item, as (B,) on the device of x, in at least float32."""
     return send(value.to(torch.promote_types(x.dtype, torch.float32)), x.device).expand(x.shape[0])
 
 
@@ -64,11 +73,12 @@ class Head(Denoiser):
         prior: The Gaussian that stands in for the data at the top of `span`.
 
     Attributes:
-        precision: The type that the network computes in. The head's arithmetic is not lowered.
+        precision: A half type makes the network compute in that type. With float32, it follows the
+            caller's `torch.autocast`. The head's own arithmetic is never lowered.
     """
 
     def __init__(
-        self, network: nn.Module, span: Span = EVERYWHERE, prior: Spectrum | None = None
+        self, network: nn.Module, span: Span = USUAL_SPAN, prior: Spectrum | None = None
     ) -> None:
         super().__init__(span, prior)
         self.network = network
@@ -80,23 +90,36 @@ class Head(Denoiser):
         return self.network.inner if isinstance(self.network, Standardised) else self.network
 
     def learned(self) -> dict[str, Tensor]:
-        """The state dict without the prior: all that another head needs to predict the same."""
+        """Return the state dict without the prior: all that a head needs to predict the same."""
         return {name: v for name, v in self.state_dict().items() if not name.startswith("prior.")}
 
     def count(self) -> int:
-        """How many weights it has."""
+        """Return the number of parameters."""
         return sum(weight.numel() for weight in self.parameters())
 
     def digest(self) -> str:
-        """A hash that tells its weights from any others."""
+        """Return a hash that tells these weights from any others."""
         weights = torch.cat([weight.flatten().cpu() for weight in self.parameters()])
         return hashlib.sha256(weights.numpy().data).hexdigest()[:16]
 
     def at_precision(self, precision: torch.dtype) -> Self:
-        """This head at another precision. They share their weights, and this one is unchanged."""
+        """Return a view of this head at another precision, which shares its weights."""
         view = copy.copy(self)
         view.precision = precision
         return view
+
+    def _autocast(self, device: str, weights: torch.dtype) -> AbstractContextManager[object]:
+        """Return the network's context: at this head's precision, the caller's or the weights'."""
+        if self.precision != torch.float32:
+            precision = self.precision
+        elif torch.is_autocast_enabled(device):
+            precision = torch.get_autocast_dtype(device)
+        elif weights in HALF_TYPES:
+            precision = weights
+        else:
+            return nullcontext()
+        # A weight that autocast cached without gradients would get none from a later call either.
+        return torch.autocast(device, precision, cache_enabled=torch.is_grad_enabled())
 
     def run(self, x: Tensor, time: Tensor, condition: Conditioning, **aim: Tensor) -> Tensor:
         """Call the network at this head's precision.
@@ -112,18 +135,28 @@ class Head(Denoiser):
         """
         time = _for_each_item(time, x)
         aim = {name: _for_each_item(value, x) for name, value in aim.items()}
-        inputs = Condition.read(condition).network_inputs(x.dtype)
-        if "transform" in inputs:
-            aim["transform"] = inputs.pop("transform")
-        positional, named = ((), inputs) if len(inputs) > 1 else (inputs.values(), {})
-        lowered = self.precision != torch.float32
-        with torch.autocast(x.device.type, self.precision if lowered else None, lowered):
-            return self.network(x, time, *positional, **named, **aim).to(x.dtype)
+        third, keywords = network_arguments(condition, x.dtype)
+        for name in aim:
+            if name in keywords:
+                raise InputError(
+                    f"An aimed FlowMap passes its own keyword {name!r} to the network: give the "
+                    "condition's another name."
+                )
+        weights = next(self.parameters(), x).dtype
+        with self._autocast(x.device.type, weights):
+            inputs = x.to(weights) if weights in HALF_TYPES else x
+            output = self.network(inputs, time, *third, **keywords, **aim)
+        if not isinstance(output, Tensor):
+            raise InputError(
+                f"The network must return a tensor, and returned {type(output).__name__}. For a "
+                "model of diffusers, use undiffuse.nets.from_diffusers."
+            )
+        return output.to(x.dtype)
 
 
 @contextmanager
 def full_precision(module: nn.Module) -> Iterator[None]:
-    """A context in which every head in `module` runs its network in float32."""
+    """Set the precision of every head in `module` to float32, within a context."""
     before = {head: head.precision for head in module.modules() if isinstance(head, Head)}
     for head in before:
         head.precision = torch.float32
@@ -156,7 +189,7 @@ class Preconditioned(Head):
     def __init__(
         self,
         network: nn.Module,
-        span: Span = EVERYWHERE,
+        span: Span = USUAL_SPAN,
         prior: Spectrum | None = None,
         sd: float = 1.0,
     ) -> None:
@@ -166,7 +199,7 @@ class Preconditioned(Head):
     def forward(
         self, x: Tensor, level: Level, condition: Conditioning = None, **aim: Tensor
     ) -> Prediction:
-        """The pair for x: (B, ...). `aim` holds a flow map's `gap`, for the network."""
+        """Predict the pair for x: (B, ...). `aim` holds a flow map's `gap`, for the network."""
         alpha, sigma = level.like(x)
         root = torch.sqrt((alpha * self.sd) ** 2 + sigma**2)
         unit = x / root
@@ -195,8 +228,10 @@ class Predicting(Head):
     Args:
         network: A module called as `network(x, t)`, from (B, ...) and (B,) to (B, ...).
         target: What it predicts: one of the names above.
-        schedule: The schedule whose time t it takes.
-        span: The range of sigma / alpha that it knows.
+        schedule: The schedule whose time t, from 0 to 1, it takes. By default DDPM's 1,000 steps
+            for the noise, `Linear` for the velocity, `VP` for the score, and otherwise `Cosine`.
+        span: The range of sigma / alpha that it knows. By default all steps of a `Discrete`
+            schedule, and of another the part from 0.002 to 80.
         prior: The Gaussian that stands in for the data at the top of `span`.
     """
 
@@ -204,10 +239,14 @@ class Predicting(Head):
         self,
         network: nn.Module,
         target: str,
-        schedule: Schedule,
-        span: Span = EVERYWHERE,
+        schedule: Schedule | None = None,
+        span: Span | None = None,
         prior: Spectrum | None = None,
     ) -> None:
+        schedule = schedule or choose(USUAL_SCHEDULES, target, "head")()
+        if span is None:
+            usual = USUAL_SPAN[0], min(USUAL_SPAN[1], float(schedule.level(1.0).ratio))
+            span = schedule.span if isinstance(schedule, Discrete) else usual
         super().__init__(network, span, prior)
         self.target, self.schedule = target, schedule
         self._mixture = choose(TARGETS, target, "head")
@@ -215,7 +254,7 @@ class Predicting(Head):
     def forward(
         self, x: Tensor, level: Level, condition: Conditioning = None, **aim: Tensor
     ) -> Prediction:
-        """The pair for x: (B, ...). It is an error where the two equations do not determine it."""
+        """Predict the pair for x: (B, ...). It fails where the two equations leave it open."""
         t = self.schedule.time(level.ratio)
         require(t.isfinite(), "This network's schedule never reaches alpha = 0.")
         native = self.schedule.level(t)
@@ -235,7 +274,7 @@ class Predicting(Head):
 
 
 class Standardised(nn.Module):
-    """Lets a network of unit-scale inputs and outputs serve `Predicting`, on any schedule.
+    """A wrapper by which a network of unit-scale inputs and outputs serves `Predicting`.
 
         output = sqrt(p^2 + q^2) inner(x / sqrt(alpha^2 + sigma^2), clock(level))
 
@@ -253,8 +292,8 @@ class Standardised(nn.Module):
         self.inner, self.schedule = inner, schedule
         self._mixture = choose(TARGETS, target, "head")
 
-    def forward(self, x: Tensor, t: Tensor, *condition: Tensor, **named: Tensor) -> Tensor:
-        """The target's estimate, (B, ...), from x, (B, ...), and the schedule's time t, (B,)."""
+    def forward(self, x: Tensor, t: Tensor, /, *condition: Any, **named: Any) -> Tensor:
+        """Estimate the target, (B, ...), from x, (B, ...), and the schedule's time t, (B,)."""
         level = self.schedule.level(t)
         output = self.inner(x / per_item(level.norm, x), clock(level), *condition, **named)
         return output * per_item(self._mixture(level, self.schedule.rate(t)).norm, x)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from undiffuse.core.condition import Conditioning
 from undiffuse.core.level import Level
+from undiffuse.core.precision import without_autocast
 
 # A full basis of an axis of length n takes n^2 numbers to store, and about n^3 operations to fit.
 # A longer axis than this is rotated in its leading directions alone. All three are hand-set.
@@ -124,14 +125,15 @@ class Spectrum(nn.Module):
         return self.get_buffer(f"reflectors{axis}"), self.get_buffer(f"mixing{axis}")
 
     def _apply_bases(self, x: Tensor, transposed: bool) -> Tensor:
-        for axis in self.axes:
-            basis = _like(self.get_buffer(f"basis{axis}"), x)
-            x = (x.movedim(axis, -1) @ (basis.T if transposed else basis)).movedim(-1, axis)
-        for axis in self.long_axes:
-            vectors, mixing = (part.to(x.dtype) for part in self._reflection(axis))
-            rows = x.movedim(axis, -1)
-            x = rows - rows @ vectors @ (mixing.T if transposed else mixing) @ vectors.T
-            x = x.movedim(-1, axis)
+        with without_autocast(x):
+            for axis in self.axes:
+                basis = _like(self.get_buffer(f"basis{axis}"), x)
+                x = (x.movedim(axis, -1) @ (basis.T if transposed else basis)).movedim(-1, axis)
+            for axis in self.long_axes:
+                vectors, mixing = (_like(part, x) for part in self._reflection(axis))
+                rows = x.movedim(axis, -1)
+                x = rows - rows @ vectors @ (mixing.T if transposed else mixing) @ vectors.T
+                x = x.movedim(-1, axis)
         return x
 
     def rotate(self, x: Tensor) -> Tensor:

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from undiffuse.core.condition import Condition, Conditioning
+from undiffuse.core.condition import Conditioning
+from undiffuse.core.conditioning import class_labels
 from undiffuse.core.level import Level, per_item
 from undiffuse.core.spectrum import Spectrum
 from undiffuse.distillation.clusters import Clusters, nearest_centres
@@ -172,7 +173,8 @@ class Components(Clusters):
 
     def start(self, noise: Tensor, level: Level, condition: Conditioning = None) -> Tensor:
         """`colour`, from the components that suit each item's label."""
-        return self.colour(noise, level, label=Condition.read(condition).labels(noise))
+        labels = class_labels(condition if len(self.labels) > 1 else None, noise)
+        return self.colour(noise, level, label=labels)
 
     def estimate(self, x: Tensor, ratio: float, label: Tensor | None = None) -> Tensor:
         """E[clean | x, label] under the mixture, for x = clean + ratio noise: (B, ...).

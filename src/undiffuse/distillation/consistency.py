@@ -10,7 +10,7 @@ from undiffuse.core import Draws, Level
 from undiffuse.core.condition import Conditioning
 from undiffuse.core.flowmap import ladder
 from undiffuse.core.level import per_item
-from undiffuse.distillation.parts import Following, advance
+from undiffuse.distillation.base import FlowRegression, advance
 
 # The teacher's step, as a share of the ladder. A hand-set default: a shorter step has less Heun
 # error, but what the student learns at the bottom climbs one step at a time, so it needs a longer
@@ -18,7 +18,7 @@ from undiffuse.distillation.parts import Following, advance
 TAUGHT_STEP = 1 / 12
 
 
-class Consistency(Following):
+class Consistency(FlowRegression):
     """Consistency distillation, or without a teacher consistency training, towards clean data.
 
         loss = d((Phi(x_t, t) - Phi-(x_u, u)) / (sigma_t min(1, 3 h))),
@@ -35,9 +35,13 @@ class Consistency(Following):
     Args:
         student: The flow map to train.
         teacher: The denoiser to distil, or None to learn from the data alone.
-        span: The lowest and highest sigma / alpha to train on.
         knee: The norm at which the distance d turns linear, or None for the mean square.
     """
+
+    @property
+    def needs_progress(self) -> bool:
+        """Whether calls must give `progress`: without a teacher, the step shrinks over the run."""
+        return self.teacher is None
 
     def step(self, progress: float) -> float:
         """Give the step h, as a share of the ladder, at `progress` from 0 to 1.
@@ -47,27 +51,18 @@ class Consistency(Following):
         arXiv:2406.14548). Here it holds for a fifth of the run and then halves seven times. Those
         numbers are set by hand: a short step has less bias, and a noisier gradient.
         """
-        return TAUGHT_STEP if self.teacher else 2.0 ** (-7 * max(0.0, progress - 0.2) / 0.8)
+        return (
+            TAUGHT_STEP
+            if self.teacher is not None
+            else 2.0 ** (-7 * max(0.0, progress - 0.2) / 0.8)
+        )
 
-    def forward(
-        self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float = 1.0
-    ) -> Tensor:
-        """Give each item's loss.
-
-        Args:
-            clean: The items, (B, ...).
-            condition: What student and teacher are told about each item.
-            draws: The source of places and noise.
-            progress: The share of the run that is done.
-
-        Returns:
-            The losses, (B,).
-        """
+    def loss(self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float) -> Tensor:
         place, noise, step = draws.stratified().to(clean), draws.normal(clean), self.step(progress)
         level, nearer = ladder(place, self.span), ladder((place - step).clamp(min=0), self.span)
         x, stepped, anchor = level.mix(clean, noise), nearer.mix(clean, noise), clean
         with torch.no_grad():
-            if self.teacher:
+            if self.teacher is not None:
                 stepped, anchor = advance(self.teacher, x, level, nearer, condition)
             goal = self.student(stepped, nearer, condition).clean
             goal = goal.where(per_item(place > step, x) > 0, anchor)
@@ -75,7 +70,7 @@ class Consistency(Following):
         return self.distance(error / per_item(level.sigma * min(1, 3 * step), x))
 
 
-class Trajectory(Following):
+class Trajectory(FlowRegression):
     """A consistency trajectory model: a jump from any level t to any target s below it.
 
         loss = d((Phi(x_t, t, s) - Phi-(x_u, u, s)) / (3 h sin(the angle from s to t))),
@@ -89,15 +84,13 @@ class Trajectory(Following):
     Args:
         student: An aimed flow map to train.
         teacher: The denoiser to distil. It is required.
-        span: The lowest and highest sigma / alpha to train on.
         knee: The norm at which the distance d turns linear, or None for the mean square.
     """
 
-    def forward(
-        self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float = 1.0
-    ) -> Tensor:
-        """Give the loss (B,) of each item of `clean` (B, ...). It is the same at any `progress`."""
-        assert self.teacher, "Trajectory needs a teacher."
+    needs_teacher = needs_aim = True
+
+    def loss(self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float) -> Tensor:
+        assert self.teacher is not None
         place, noise = draws.stratified().to(clean), draws.normal(clean)
         level, (lower, target) = ladder(place, self.span), self.targets(place, draws, 0.15)
         nearer, x = ladder((place - TAUGHT_STEP).maximum(lower), self.span), level.mix(clean, noise)

@@ -11,7 +11,8 @@ from undiffuse.core.condition import Conditioning
 from undiffuse.core.flowmap import ladder
 from undiffuse.core.heads import full_precision
 from undiffuse.core.level import per_item
-from undiffuse.distillation.parts import Following
+from undiffuse.core.precision import without_autocast
+from undiffuse.distillation.base import FlowRegression
 
 # The lowest share of the ladder, on which the student only denoises, so that a constant is no
 # solution. A hand-set default: more anchors it better, but a denoiser is the flow only for short
@@ -52,11 +53,11 @@ def drift(
     def phi(x: Tensor, t: Tensor) -> Tensor:
         return student.jump(x, schedule.level(t), target, condition)
 
-    with full_precision(student), sdpa_kernel(SDPBackend.MATH):
+    with full_precision(student), without_autocast(x), sdpa_kernel(SDPBackend.MATH):
         return torch.func.jvp(phi, (x, t), (velocity, torch.ones_like(t)))[1]
 
 
-class Continuous(Following):
+class Continuous(FlowRegression):
     """Continuous-time consistency, on the cosine schedule. The target is clean data.
 
     As the step of `Consistency` vanishes, its gradient tends to that of Phi . d Phi- / dt. So the
@@ -75,12 +76,16 @@ class Continuous(Following):
     Args:
         student: The flow map to train.
         teacher: The denoiser to distil, or None to learn from the data alone.
-        span: The lowest and highest sigma / alpha to train on.
         knee: The norm at which the distance d turns linear, or None for the mean square.
     """
 
     schedule: ClassVar[Schedule] = Cosine()
     damping: ClassVar[float] = 0.25
+
+    @property
+    def needs_progress(self) -> bool:
+        """True: the tangent is warmed up over the run."""
+        return True
 
     def warmth(self, progress: float) -> float:
         """Give the tangent's share w at `progress` from 0 to 1.
@@ -92,30 +97,19 @@ class Continuous(Following):
         A share `damping` of denoising wears them down, and fades as the learning rate does.
         Without a teacher there is none, as it would drop small modes.
         """
-        if not self.teacher:
+        if self.teacher is None:
             return min(1.0, max(0.0, 4 * (progress - 0.3)))
         return min(1.0, 10 * progress) * (1 - self.damping * (1 - progress))
 
-    def forward(
-        self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float = 1.0
-    ) -> Tensor:
-        """Give each item's loss.
-
-        Args:
-            clean: The items, (B, ...).
-            condition: What student and teacher are told about each item.
-            draws: The source of places and noise.
-            progress: The share of the run that is done.
-
-        Returns:
-            The losses, (B,).
-        """
+    def loss(self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float) -> Tensor:
         place, pair = draws.stratified().to(clean), Prediction(clean, draws.normal(clean))
         t = self.schedule.time(ladder(place, self.span).ratio)
         level, rate = self.schedule.level(t), self.schedule.rate(t)
         x, target = level.mix(*pair), self.target(place, draws)
         with torch.no_grad():
-            velocity = (self.teacher(x, level, condition) if self.teacher else pair).velocity(rate)
+            velocity = (
+                self.teacher(x, level, condition) if self.teacher is not None else pair
+            ).velocity(rate)
         u = self.student(x, level, condition, target).velocity(rate)
         error = velocity - u.detach()
         if warmth := self.warmth(progress):
@@ -152,10 +146,10 @@ class MeanFlow(Continuous):
     Args:
         student: An aimed flow map to train.
         teacher: The denoiser to distil, or None to learn from the data alone.
-        span: The lowest and highest sigma / alpha to train on.
         knee: The norm at which the distance turns linear, or None for the mean square.
     """
 
+    needs_aim = True
     schedule: ClassVar[Schedule] = Linear()
     damping: ClassVar[float] = 0.0  # Its items with s = t are enough.
 
@@ -165,7 +159,7 @@ class MeanFlow(Continuous):
         It is the item's own level for a quarter of them, or for half without a teacher. Those
         hand-set shares trade learning the velocity against learning the jumps.
         """
-        _, level = self.targets(place, draws, 0.25 if self.teacher else 0.5)
+        _, level = self.targets(place, draws, 0.25 if self.teacher is not None else 0.5)
         return self.schedule.at(level.ratio)
 
     @torch.no_grad()
@@ -174,6 +168,6 @@ class MeanFlow(Continuous):
     ) -> Tensor:
         """Give v - u - (t - s) du / dt, (B, ...), for the arguments of `drift`."""
         level, along = self.schedule.level(t), velocity
-        if not self.teacher:
+        if self.teacher is None:
             along = self.student(x, level, condition, level).velocity(self.schedule.rate(t))
         return velocity - along + drift(self.student, x, t, along, target, self.schedule, condition)

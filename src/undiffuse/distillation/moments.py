@@ -1,17 +1,18 @@
 """Matching the mean and the covariance of a generator's features to those of real items."""
 
 from collections.abc import Callable, Sequence
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import one_hot
 
-from undiffuse.core import Condition
 from undiffuse.core.condition import Conditioning
+from undiffuse.core.conditioning import class_labels
+from undiffuse.core.precision import without_autocast
 from undiffuse.runtime import processes
 
-Features = Callable[[Tensor, Condition], list[Tensor]]  # To layers of P vectors: (B, P, C) each.
+Features = Callable[[Tensor, Any], list[Tensor]]  # To layers of P vectors: (B, P, C) each.
 
 # All are hand-set. The most principal components of a layer, and the iterations between two
 # eigendecompositions. The running moments remember about so many vectors, and at least so many
@@ -121,9 +122,12 @@ class Matching(nn.Module):
 
     def forward(self, sample: Tensor, condition: Conditioning) -> Tensor:
         """Give a term (B,) of value 0 that carries the gradient to `sample`: (B, ...)."""
-        condition, x = Condition.read(condition), sample.detach().requires_grad_()
+        x = sample.detach().requires_grad_()
+        has_classes = len(cast(Moments, self.layers[0]).means) > 1
+        labels = class_labels(condition if has_classes else None, x)
         pairs = zip(self.layers, self.features(x, condition), strict=True)
-        terms = [layer(found.to(x.dtype), condition.labels(x)).sum() for layer, found in pairs]
+        with without_autocast(x):
+            terms = [layer(found.to(x.dtype), labels).sum() for layer, found in pairs]
         (gradient,) = torch.autograd.grad(terms, x)
         gradient = gradient.flatten(1)
         gradient = gradient / (gradient.square().mean(1, keepdim=True).sqrt() + 1e-20)

@@ -7,15 +7,15 @@ from torch import Tensor
 
 from undiffuse.core import Denoiser, Draws, FlowMap, Level
 from undiffuse.core.condition import Conditioning
-from undiffuse.core.denoiser import Span
 from undiffuse.core.flowmap import ladder
-from undiffuse.distillation.parts import Following, advance
+from undiffuse.distillation.base import FlowRegression, advance
+from undiffuse.errors import InputError
 
 # Set by hand. More start from a finer solve of the teacher, and leave each stage less of the run.
 HALVINGS = 3
 
 
-class Knowledge(Following):
+class Knowledge(FlowRegression):
     """Regress the teacher's full solve, from the top of the span to clean data.
 
         loss = d(Phi(start, top) - end)
@@ -23,21 +23,25 @@ class Knowledge(Following):
     Luhman and Luhman 2021, arXiv:2101.02388. The pairs are solved once, and used often.
 
     Args:
-        student: The flow map to train.
+        student: The flow map to train, with `steps=1`. It starts at the top of its span.
         teacher: Not called, since the pairs hold its answers.
-        span: The student starts at the top of this range of sigma / alpha.
         knee: The norm at which the distance d turns linear, or None for the mean square.
     """
 
-    def forward(
-        self, pairs: Tensor, condition: Conditioning, draws: Draws, progress: float = 1.0
-    ) -> Tensor:
+    def __init__(
+        self, student: FlowMap, teacher: Denoiser | None = None, knee: float | None = None
+    ) -> None:
+        super().__init__(student, teacher, knee)
+        if student.steps != 1:
+            raise InputError("Knowledge trains a single jump: give its FlowMap steps=1.")
+
+    def loss(self, pairs: Tensor, condition: Conditioning, draws: Draws, progress: float) -> Tensor:
         """Give the loss (B,) of each of `pairs` (B, 2, ...), which holds a start and its end."""
         start, end = pairs.unbind(1)
         return self.distance(self.student(start, ladder(1.0, self.span), condition).clean - end)
 
 
-class Progressive(Following):
+class Progressive(FlowRegression):
     """Progressive distillation: one step of the student learns two of the stage before.
 
         loss = d((Phi(x_t, t, s) - Psi(Psi(x_t, t, u), u, s)) / sin(the angle from s to t)),
@@ -47,19 +51,24 @@ class Progressive(Following):
     the teacher and then a DDIM step. The count of steps halves `HALVINGS` times.
 
     Args:
-        student: The flow map to train.
+        student: The flow map to train. Its `steps` are how many it takes in the end.
         teacher: The denoiser to distil.
-        span: The lowest and highest sigma / alpha to train on.
         knee: The norm at which the distance d turns linear, or None for the mean square.
-        steps: How many steps the student takes in the end.
     """
 
-    def __init__(
-        self, student: FlowMap, teacher: Denoiser, span: Span, knee: float | None, steps: int = 1
-    ) -> None:
-        super().__init__(student, teacher, span, knee)
+    needs_teacher = True
+
+    def __init__(self, student: FlowMap, teacher: Denoiser, knee: float | None = None) -> None:
+        super().__init__(student, teacher, knee)
+        if not student.steps:
+            raise InputError("Progressive needs the final count: give its FlowMap, say, steps=4.")
         self.earlier = copy.deepcopy(student).requires_grad_(False)
-        self.steps, self.stage = steps, 0
+        self.steps, self.stage = student.steps, 0
+
+    @property
+    def needs_progress(self) -> bool:
+        """True: the stages follow each other over the run."""
+        return True
 
     def get_extra_state(self) -> Tensor:
         """Give the stage, for a checkpoint."""
@@ -69,8 +78,8 @@ class Progressive(Following):
         """Restore the stage from a checkpoint."""
         self.stage = int(state)
 
-    def begin(self, iteration: int, progress: float) -> None:
-        """Before an iteration, start the next stage if it is due, and freeze the student as Psi.
+    def reach(self, progress: float) -> None:
+        """Start the next stage if it is due at `progress`, and freeze the student as Psi.
 
         Later stages are harder. The hand-set power of 0.6 gives the four stages 10%, 22%, 30% and
         38% of the run.
@@ -80,15 +89,15 @@ class Progressive(Following):
             self.earlier.load_state_dict(self.student.state_dict())
 
     def _rung(self, rung: Tensor, count: int) -> Level:
-        """Rung 0 is clean data."""
+        """Return the level of each `rung` on a ladder of `count` steps. Rung 0 is clean data."""
         level = ladder(rung / count, self.span)
         return Level(level.alpha.where(rung > 0, 1), level.sigma * (rung > 0))
 
-    def forward(
-        self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float = 1.0
-    ) -> Tensor:
+    def loss(self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float) -> Tensor:
         """Give the loss (B,) of each item of `clean` (B, ...), at the present stage."""
-        assert self.teacher
+        assert self.teacher is not None
+        if torch.is_grad_enabled():  # A validation loss must not end a stage.
+            self.reach(progress)
         count = self.steps * 2 ** (HALVINGS - self.stage)
         rung = (draws.stratified().to(clean) * count).floor().clamp(max=count - 1) + 1
         level, middle, target = (self._rung(rung - down, count) for down in (0, 0.5, 1))

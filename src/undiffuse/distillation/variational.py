@@ -1,7 +1,8 @@
 """Variational score distillation."""
 
+import copy
 from collections.abc import Sequence
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -9,11 +10,23 @@ from torch import Tensor, nn
 from undiffuse.core import Denoiser, Draws, FlowMap, Level
 from undiffuse.core.condition import Conditioning
 from undiffuse.core.level import per_item
+from undiffuse.distillation.base import StudentObjective
 from undiffuse.distillation.moments import Matching
-from undiffuse.objectives.levels import Levels
+from undiffuse.errors import InputError
+from undiffuse.objectives.levels import Levels, LogNormal
+
+# All are hand-set.
+LOWEST = 0.02  # The lowest sigma / alpha at which the scores are compared.
+FAKE_RATE = 2  # The fake scores' learning rate, over the student's.
+MOST_LONE_UPDATES = 10  # Of the student, before fake scores that never changed are an error.
 
 
-class Variational(nn.Module):
+def _checksum(module: nn.Module) -> float:
+    trained = (weight.detach() for weight in module.parameters() if weight.requires_grad)
+    return sum(float(weight.float().norm()) for weight in trained)
+
+
+class Variational(StudentObjective):
     """Match the distribution of the student's samples to the teacher's.
 
     With x = alpha G(z) + sigma noise, the gradient of KL(the student's x || the teacher's x) is
@@ -25,44 +38,86 @@ class Variational(nn.Module):
     call that gives the student its gradient, and keeps up by a higher learning rate. Wang et al.
     2023, arXiv:2305.16213, and Yin et al. 2024, arXiv:2311.18828, eq. 7.
 
-    The student G is called at each of `ratios`, with fresh noise between, and may stop at any
+    The student G is called at each of its `ratios`, with fresh noise between, and may stop at any
     (after Yin et al. 2024, arXiv:2405.14867). This library gives each stop a fake score of its own:
     under a shared one, the stops' faults cancel and stay.
 
+    One backward pass trains both, so one optimiser will do: give it `parameter_groups`. The batch
+    that a call gets gives only the shape, type and device, as no data is needed.
+
     Args:
-        student: The generator to train.
+        student: The generator to train. Its `ratios` say where it is called: 2.5 suits one step on
+            standardised data, and 2.5 and 0.5 two.
         teacher: The denoiser to distil.
-        fakes: A denoiser to train for each of `ratios`, or none to learn by `matchings` alone.
-        ratios: The falling values of sigma / alpha at which the student is called.
-        levels: Maps quantiles (B,) to the sigma / alpha at which the scores are compared.
+        fakes: A denoiser to train for each of those ratios, or an empty list to learn by
+            `matchings` alone. By default, copies of the student's head.
+        levels: Maps quantiles (B,) to the sigma / alpha at which the scores are compared. By
+            default a `LogNormal`.
         normalised: Whether to replace (alpha / sigma)^2 by one over the teacher's mean absolute
             residual, which evens out the levels (arXiv:2311.18828, eq. 8). If not, the gradient is
             the KL's.
-        matchings: A loss in features for each of `ratios`, or none. It holds the student to real
-            items, where the scores would hand it the teacher's faults.
+        matchings: A loss in features for each ratio, or none. It holds the student to real items,
+            where the scores would hand it the teacher's faults.
     """
+
+    needs_teacher = True
+    teacher: Denoiser
 
     def __init__(
         self,
         student: FlowMap,
         teacher: Denoiser,
-        fakes: Sequence[Denoiser],
-        ratios: Sequence[float],
-        levels: Levels,
+        fakes: Sequence[Denoiser] | None = None,
+        levels: Levels | None = None,
         normalised: bool = True,
         matchings: Sequence[Matching] = (),
     ) -> None:
-        super().__init__()
-        self.student, self.teacher, self.fakes = student, teacher, nn.ModuleList(fakes)
-        self.stops, self.levels = [*map(Level.unit, ratios)], levels
-        self.normalised, self.stop = normalised, 0
-        self.matchings = nn.ModuleList(matchings)
+        super().__init__(student, teacher)
+        if not student.ratios:
+            raise InputError(
+                "Variational trains a student at fixed levels: name them, as in "
+                "FlowMap.from_teacher(teacher, ratios=[2.5])."
+            )
+        if fakes is None:
+            fakes = [copy.deepcopy(student.head) for _ in student.ratios]
+        low, high = teacher.finite_span
+        self.fakes, self.matchings = nn.ModuleList(fakes).eval(), nn.ModuleList(matchings)
+        self.levels, self.normalised = levels or LogNormal((max(low, LOWEST), high)), normalised
+        self.stops, self.stop = [*map(Level.unit, student.ratios)], 0
+        self._turn: int | None = 0  # It counts the calls, unless a loop calls `begin`.
+        self._student_sums: set[float] = set()
+        self._fake_sums: set[float] = set()
+
+    def parameter_groups(self, lr: float) -> list[dict[str, Any]]:
+        """Return an optimiser's groups: the student at the rate `lr`, and the fakes at twice it."""
+        rates = (self.student, lr), (self.fakes, FAKE_RATE * lr)
+        return [{"params": list(module.parameters()), "lr": rate} for module, rate in rates]
 
     def begin(self, iteration: int, progress: float) -> None:
-        """Choose this iteration's stop: each in turn, and the first twice as often."""
+        """Choose the stop for all passes of one iteration. `training.fit` calls this.
+
+        In a loop that never does, each call of the objective is an iteration.
+        """
+        self._turn = None
+        self._choose_stop(iteration)
+
+    def _choose_stop(self, iteration: int) -> None:
+        """Take each stop in turn, and the first twice as often."""
         self.stop = iteration % (len(self.stops) + 1) % len(self.stops)
         if self.matchings:
             cast(Matching, self.matchings[self.stop]).advance()
+
+    def _require_learning_fakes(self) -> None:
+        """Raise an InputError if the student keeps changing and the fake scores never have."""
+        if len(self._fake_sums) > 1 or not self.fakes:
+            return
+        self._fake_sums.add(_checksum(self.fakes))
+        self._student_sums.add(_checksum(self.student))
+        if len(self._student_sums) > MOST_LONE_UPDATES:
+            raise InputError(
+                "The student is being trained and its fake score is not: give the optimiser "
+                "objective.parameter_groups(lr)."
+            )
 
     def _generate(self, like: Tensor, condition: Conditioning, draws: Draws) -> Tensor:
         last = self.stop
@@ -72,20 +127,12 @@ class Variational(nn.Module):
                 x = following.mix(self.student(x, level, condition).clean, draws.normal(like))
         return self.student(x, self.stops[last], condition).clean
 
-    def forward(
-        self, like: Tensor, condition: Conditioning, draws: Draws, progress: float = 1.0
-    ) -> Tensor:
-        """Give the fake score's loss, plus a term of value 0 that carries the student's gradient.
-
-        Args:
-            like: A batch that gives only the shape, type and device, (B, ...).
-            condition: What all three denoisers are told about each item.
-            draws: The source of levels and noise.
-            progress: Not used.
-
-        Returns:
-            The losses, (B,).
-        """
+    def loss(self, like: Tensor, condition: Conditioning, draws: Draws, progress: float) -> Tensor:
+        """Return the fake score's loss, plus a term of value 0 with the student's gradient."""
+        if self._turn is not None and torch.is_grad_enabled():
+            self._require_learning_fakes()
+            self._choose_stop(self._turn)
+            self._turn = (self._turn + 1) % (len(self.stops) + 1)
         sample = self._generate(like, condition, draws)
         terms = [self._scores(sample, condition, draws)] if self.fakes else []
         terms += [self.matchings[self.stop](sample, condition)] if self.matchings else []

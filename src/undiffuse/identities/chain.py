@@ -98,7 +98,7 @@ def _reverse(x: Tensor, lower: Level, higher: Level) -> Normal:
 
 def _bound(clean: Tensor) -> Bound:
     terms = Steps(SCHEDULE, "beta")
-    return elbo(_model(), clean, terms, terms.count, draws(len(clean)))
+    return elbo(_model(), clean, terms=terms, strata=terms.count, generator=draws(len(clean)))
 
 
 @check(3, 0.02)

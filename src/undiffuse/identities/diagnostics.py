@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from undiffuse.core import VE, Condition, Denoiser, Draws, Level, Prediction
+from undiffuse.core import VE, Denoiser, Draws, Level, Prediction
 from undiffuse.core.condition import Conditioning
+from undiffuse.core.conditioning import select
 from undiffuse.core.divergence import divergence, probes
 from undiffuse.runtime.devices import without_tf32
 from undiffuse.sampling import Multistep, grid, solve
@@ -82,7 +83,7 @@ def _measure(denoiser: Denoiser, clean: Tensor, r: float, lowest: float, draws: 
 class _Told(Denoiser):
     """A denoiser with its condition, for one batch."""
 
-    def __init__(self, inner: Denoiser, condition: Condition) -> None:
+    def __init__(self, inner: Denoiser, condition: Conditioning) -> None:
         super().__init__(inner.span, inner.prior)
         self.inner, self.condition = inner, condition
 
@@ -99,7 +100,7 @@ def diagnose(
     lowest: float,
     batch: int,
     seed: int = 0,
-    condition: Condition | None = None,
+    condition: Conditioning = None,
 ) -> dict[str, float]:
     """Measure how far a denoiser is from four identities that an exact one satisfies.
 
@@ -130,7 +131,7 @@ def diagnose(
         for start in range(0, len(clean), batch):
             items = clean[start : start + batch]
             draws = Draws([seed, 4], range(start, start + len(items)), block=1)
-            told = _Told(denoiser, condition[start : start + batch]) if condition else denoiser
+            told = _Told(denoiser, select(condition, slice(start, start + batch), len(clean)))
             parts.append(_measure(told, items, ratio, lowest, draws))
     sums = torch.cat(parts, 2).cpu().double().sum(2)
     stein, *squares = (sums[:, 0] / sums[:, 1]).tolist()

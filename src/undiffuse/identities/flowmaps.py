@@ -112,10 +112,8 @@ def vsd_gradient() -> Errors:
         return Gaussian(double([float(mean)]), double([[float(std) ** 2]]))
 
     def error(fake: Gaussian) -> Tensor:
-        student, teacher = FlowMap(Preconditioned(network)), normal(-0.5, 0.7)
-        objective = Variational(
-            student, teacher, [fake], [1e9], lambda u: 0.8 + 0 * u, normalised=False
-        )
+        student, teacher = FlowMap(Preconditioned(network), ratios=[1e9]), normal(-0.5, 0.7)
+        objective = Variational(student, teacher, [fake], lambda u: 0.8 + 0 * u, normalised=False)
         with torch.enable_grad():
             loss = objective(torch.zeros(count, 1).double(), None, draws(count)).mean()
             ours, theirs = (
@@ -173,7 +171,7 @@ def shared_noise_step() -> Errors:
         clean, noise, weights = _pairs_behind(x, level)
         head = _Shifted(clean)
         with torch.enable_grad():
-            objective = Consistency(FlowMap(head), teacher, _SPAN)
+            objective = Consistency(FlowMap(head, span=_SPAN), teacher)
             loss = objective(clean, None, Chosen(place, noise), progress=0.6)
             (slope,) = torch.autograd.grad(_unweighted(loss, level, step).sum(), head.shift)
         return x - (weights[..., None] * slope.view(len(x), -1, 2)).sum(1) / 2
@@ -192,6 +190,8 @@ def shared_noise_step() -> Errors:
 
 class _Stepped(Consistency):
     """Takes its `progress` as the length of its step."""
+
+    needs_progress = True
 
     def step(self, progress: float) -> float:
         return progress
@@ -216,10 +216,11 @@ def training_is_distillation() -> Errors:
     place, level = 0.4, ladder(0.4, _SPAN)
     x = _noised(8, level)
     (clean, noise, weights), mean_pair = _pairs_behind(x, level), mixture()(x, level)
-    lagging, exact_map = FlowMap(Preconditioned(_Lagging(1.2))), FlowMap(ExactHead(), aimed=True)
+    lagging = FlowMap(Preconditioned(_Lagging(1.2)), span=_SPAN)
+    exact_map = FlowMap(ExactHead(), aimed=True, span=_SPAN)
 
     def loss(student: FlowMap, teacher: Denoiser | None, pair: Prediction, step: float) -> Tensor:
-        objective = _Stepped(student, teacher, _SPAN)
+        objective = _Stepped(student, teacher)
         with torch.enable_grad():
             weighted = objective(pair.clean, None, Chosen(place, pair.noise), step)
         return _unweighted(weighted.detach(), level, step)
@@ -250,7 +251,8 @@ def continuous_limit() -> Errors:
     """
     count, step = 40, 1e-7
     network = _Bend([[0.7]] * count)
-    student, place = FlowMap(Preconditioned(network)), torch.linspace(0.01, 0.99, count).double()
+    student = FlowMap(Preconditioned(network), span=_SPAN)
+    place = torch.linspace(0.01, 0.99, count).double()
     t = SCHEDULE.time(ladder(place, _SPAN).ratio)
     level, nearer = SCHEDULE.level(t), SCHEDULE.level(t - step)
     item = Prediction(mixture().sample(count), torch.randn(count, 2).double())
@@ -258,7 +260,7 @@ def continuous_limit() -> Errors:
 
     @torch.enable_grad()
     def errors(teacher: Denoiser | None, progress: float, warmth: float) -> Tensor:
-        objective = Continuous(student, teacher, _SPAN)
+        objective = Continuous(student, teacher)
         loss = objective(item.clean, None, Chosen(place, item.noise), progress)
         pair, phi = teacher(x, level) if teacher else item, student(x, level).clean
         denoising = (speed / level.sigma) ** 2 * (phi - pair.clean).square().mean(1)

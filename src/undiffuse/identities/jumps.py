@@ -70,7 +70,7 @@ def trajectory_target() -> Errors:
     clean, draws = gaussian().sample(_COUNT), Chosen(place, _normal(), pick)
 
     def error(teacher: Denoiser) -> Tensor:
-        objective = Trajectory(FlowMap(head, aimed=True), teacher, _SPAN)
+        objective = Trajectory(FlowMap(head, aimed=True, span=_SPAN), teacher)
         return (3 * TAUGHT_STEP) ** 2 * head.seen(objective, clean, draws) - expected
 
     return error(gaussian()), error(mixture())
@@ -97,8 +97,9 @@ def mean_flow_identity() -> Errors:
 
     def errors(aimed: bool) -> Tensor:
         erring, exact = _Erring(_normal()), _Erring(0 * _normal())
-        taught = MeanFlow(FlowMap(erring, aimed), gaussian(), _SPAN)
-        alone = MeanFlow(FlowMap(exact, aimed), None, _SPAN)
+        taught = MeanFlow(FlowMap(erring, True, _SPAN), gaussian())
+        alone = MeanFlow(FlowMap(exact, True, _SPAN))
+        taught.student.aimed = alone.student.aimed = aimed
         return torch.stack(
             [
                 erring.seen(taught, item.clean, anywhere) - erring.error,
@@ -137,18 +138,18 @@ def progressive_halving() -> Errors:
 
     def errors(teacher: Denoiser, finer: int) -> Tensor:
         head, rows = _Stepping(), []
-        first = Progressive(FlowMap(head), teacher, _SPAN, None, steps=512)
-        later = Progressive(FlowMap(head), teacher, _SPAN, None, steps=1)
+        first = Progressive(FlowMap(head, span=_SPAN, steps=512), teacher)
+        later = Progressive(FlowMap(head, span=_SPAN, steps=1), teacher)
         for objective, progress, count in (
             (first, 0.05, 4096),
             *((later, *stage) for stage in ((0.2, 4), (0.5, 2), (1.0, 1))),
         ):
             head.error.zero_()
             head.count.fill_(finer * count)  # As the stage before left it.
-            objective.begin(0, progress)
+            objective.reach(progress)
             head.error.copy_(_normal())
             head.count.fill_(count)
-            rows.append(head.seen(objective, clean, draws) - head.error)
+            rows.append(head.seen(objective, clean, draws, progress) - head.error)
         return torch.stack(rows)
 
     return errors(gaussian(), 2), errors(mixture(), 4).abs().amax((1, 2)).min()
@@ -163,7 +164,10 @@ def knowledge_regression() -> Errors:
     """
     head, top = _Erring(_normal()), Level.unit(_SPAN[1])
     start = top.mix(gaussian().sample(_COUNT), _normal())
-    end, objective = gaussian_flow(start, top, CLEAN), Knowledge(FlowMap(head, True), None, _SPAN)
+    end, objective = (
+        gaussian_flow(start, top, CLEAN),
+        Knowledge(FlowMap(head, True, _SPAN, steps=1)),
+    )
 
     def error(ends: Tensor) -> Tensor:
         seen = head.seen(objective, torch.stack([start, ends], 1), Chosen(1.0, start))

@@ -14,7 +14,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from undiffuse.backbones.custom import custom_module, find_backbone
 from undiffuse.backbones.sizing import Allowance
-from undiffuse.core import Condition, FlowMap, Level, Spectrum
+from undiffuse.core import Condition, Level, Spectrum
 from undiffuse.errors import InputError
 from undiffuse.files.items import Items
 from undiffuse.jobs import sample
@@ -97,7 +97,7 @@ def distillation(
     # The layer that sees the target is new, and starts at 0.
     head.load_state_dict(model.denoiser.learned(), strict=False)
     head = head.to(model.device).requires_grad_().at_precision(precision)
-    flow = FlowMap(head, student.aimed)
+    flow = student.flow_map(head)
     # Without dropout, so that the student and its target are one function.
     objective = method.taught(flow, teacher, student).eval()
     if init:  # Only now, so that any copies in the objective have started as the teacher.

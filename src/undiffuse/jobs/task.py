@@ -11,7 +11,7 @@ from undiffuse.core.heads import Head
 from undiffuse.jobs.monitors import Metrics, Monitor
 from undiffuse.parts import Codec, Config, ModelParts
 from undiffuse.parts.model import Attachments
-from undiffuse.training import Budget, PowerAverage
+from undiffuse.training import EMA, Budget
 from undiffuse.training.loop import Batch, Step
 from undiffuse.training.validation import Best, Caution
 
@@ -68,9 +68,9 @@ class RunState:
 
     def __init__(self, task: Task, budget: Budget) -> None:
         self.task, self.budget = task, budget
-        self.average = PowerAverage(task.denoiser)
+        self.average = EMA(task.denoiser)
         self.model = ModelParts(task.config, self.average.module, task.attachments)
-        self.longer = PowerAverage(task.denoiser, LONG_GAMMA) if task.select else None
+        self.longer = EMA(task.denoiser, LONG_GAMMA) if task.select else None
         self.early: dict[str, Tensor] = {}
         self.step, self.due, self.best = Step(), 1, Best()
         self.history: list[Metrics] = []

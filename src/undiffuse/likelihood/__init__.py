@@ -2,7 +2,7 @@
 
 from undiffuse.likelihood.decoder import Bins
 from undiffuse.likelihood.elbo import Bound, elbo
-from undiffuse.likelihood.flow import flow_log_density, log_density, transport
+from undiffuse.likelihood.flow import flow_log_density, log_density, log_density_by_probe, transport
 from undiffuse.likelihood.terms import Continuum, Steps
 
 __all__ = [
@@ -13,5 +13,6 @@ __all__ = [
     "elbo",
     "flow_log_density",
     "log_density",
+    "log_density_by_probe",
     "transport",
 ]

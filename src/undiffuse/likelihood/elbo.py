@@ -6,8 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from undiffuse.core import Denoiser, Draws
+from undiffuse.core import Denoiser
 from undiffuse.core.condition import Conditioning
+from undiffuse.core.denoiser import evaluating, require_denoiser
+from undiffuse.core.draws import Randomness, as_draws
+from undiffuse.core.precision import at_least_float32
+from undiffuse.errors import InputError
 from undiffuse.likelihood.decoder import Bins, log_reconstruction
 from undiffuse.likelihood.terms import Continuum, Steps
 from undiffuse.runtime.devices import widened, without_tf32
@@ -57,10 +61,11 @@ def stratified_mean(values: list[Tensor]) -> tuple[Tensor, Tensor]:
 def elbo(
     denoiser: Denoiser,
     clean: Tensor,
-    terms: Steps | Continuum,
-    strata: int,
-    draws: Draws,
     condition: Conditioning = None,
+    *,
+    terms: Steps | Continuum | None = None,
+    strata: int = 64,
+    generator: Randomness = None,
     bins: Bins | None = None,
 ) -> Bound:
     """Estimate the evidence lower bound of each item, without bias.
@@ -69,33 +74,39 @@ def elbo(
                          + the KL of each reverse step      diffusion
                          - E log p(clean | x_bottom)        reconstruction
 
-    Ho, Jain and Abbeel 2020, arXiv:2006.11239, eq. 5.
+    Ho, Jain and Abbeel 2020, arXiv:2006.11239, eq. 5. The denoiser runs in evaluation mode.
 
     Args:
         denoiser: The model.
         clean: The items, (B, ...).
-        terms: The levels that the diffusion term sums over.
-        strata: How many equally likely ranges to draw one level from. Each costs one call.
-        draws: The source of levels and noise.
         condition: What the denoiser is told about each item.
+        terms: The levels that the diffusion term sums over. By default, the `Continuum` of the
+            denoiser's span.
+        strata: How many equally likely ranges to draw one level from. Each costs one call.
+        generator: The source of levels and noise. By default, PyTorch's global one.
         bins: The bins of integer data, or None for a density.
 
     Returns:
         The three costs and the standard error of their sum, each (B,). They are float64, and so on
         the CPU if the device lacks that type.
     """
+    if strata < 2:
+        raise InputError(f"The ELBO's standard error needs at least 2 strata, not {strata}.")
+    terms = terms or Continuum(require_denoiser(denoiser).finite_span, denoiser.prior)
+    clean, draws = at_least_float32(clean), as_draws(generator, clean)
     exact, errors, decodings = widened(clean), [], []
-    for stratum in range(strata):
-        quantile = (stratum + widened(draws.uniform()).to(exact)) / strata
-        (level, weight), noise = terms.draw(quantile), draws.normal(clean)
-        predicted = denoiser(level.mix(clean, noise), level, condition).noise
-        errors.append(weight * widened((predicted - noise).square().flatten(1).sum(1)))
-    # Two draws are the fewest that give a variance. One for 16 strata is a hand-set split of calls.
-    for _ in range(max(2, math.ceil(strata / 16))):
-        x, variance = terms.bottom.mix(clean, draws.normal(clean)), terms.decoder_variance
-        decodings.append(
-            -log_reconstruction(denoiser, clean, x, terms.bottom, condition, variance, bins)
-        )
+    with evaluating(denoiser):
+        for stratum in range(strata):
+            quantile = (stratum + widened(draws.uniform()).to(exact)) / strata
+            (level, weight), noise = terms.draw(quantile), draws.normal(clean)
+            predicted = denoiser(level.mix(clean, noise), level, condition).noise
+            errors.append(weight * widened((predicted - noise).square().flatten(1).sum(1)))
+        # Two draws are the fewest that give a variance. One for 16 strata is hand-set.
+        for _ in range(max(2, math.ceil(strata / 16))):
+            x, variance = terms.bottom.mix(clean, draws.normal(clean)), terms.decoder_variance
+            decodings.append(
+                -log_reconstruction(denoiser, clean, x, terms.bottom, condition, variance, bins)
+            )
     diffusion, diffusion_variance = stratified_mean(errors)
     reconstruction, reconstruction_variance = stratified_mean(decodings)
     return Bound(

@@ -7,12 +7,15 @@ from torch import Tensor
 
 from undiffuse.core import Denoiser, Level
 from undiffuse.core.condition import Conditioning
-from undiffuse.core.denoiser import Span
-from undiffuse.core.divergence import divergence
-from undiffuse.core.divergence import probes as axes
+from undiffuse.core.denoiser import Span, evaluating, on_rows, require_denoiser
+from undiffuse.core.divergence import FEW_DIMENSIONS, divergence
+from undiffuse.core.divergence import probes as draw_probes
+from undiffuse.core.draws import Randomness, as_draws
 from undiffuse.core.ode import integrate
+from undiffuse.core.precision import at_least_float32
 from undiffuse.runtime.devices import without_tf32
 
+LOOSE_TOLERANCE = 1e-3  # Hand-set, for random probes, whose own noise is far larger.
 TOLERANCE = 1e-5  # The tolerance that Song et al. 2021, arXiv:2011.13456, give their solver.
 # Time is linear in sigma / alpha below this, and logarithmic above. It is set by hand, and changes
 # only how many steps the solver needs: the ODE is the same.
@@ -48,7 +51,7 @@ def transport(
         The integral of div v by each probe, (P, B).
     """
     size, exact = x[0].numel(), probes is None
-    directions = axes(x) if probes is None else probes
+    directions = draw_probes(x) if probes is None else probes
 
     def field(t: Tensor, state: Tensor, rows: Tensor) -> Tensor:
         y = state[:, :size].reshape(-1, *x.shape[1:])
@@ -91,7 +94,7 @@ def flow_log_density(
     return log_prior(z) + change.mean(0)
 
 
-def log_density(
+def log_density_by_probe(
     denoiser: Denoiser,
     x: Tensor,
     span: Span | None = None,
@@ -120,17 +123,58 @@ def log_density(
     Returns:
         The log-density in nats by each probe, (P, B).
     """
+    predict = on_rows(denoiser, condition, len(x))
 
     def level(t: Tensor) -> Level:
         return Level.unit(KNEE * t.sinh())
 
     def velocity(y: Tensor, t: Tensor, rows: Tensor) -> Tensor:
         here = level(t)
-        pair = denoiser(y, here, None if condition is None else condition[rows])
+        pair = predict(y, here, rows)
         angle_rate = KNEE * t.cosh() * here.alpha**2
         return Level(-angle_rate * here.sigma, angle_rate * here.alpha).mix(*pair)
 
-    ends = (torch.tensor(span or denoiser.span, dtype=torch.float64) / KNEE).asinh()
+    ends = (
+        torch.tensor(span or (denoiser.span[0], denoiser.finite_span[1]), dtype=torch.float64)
+        / KNEE
+    ).asinh()
     alpha = level(ends[0]).alpha
     z, change = transport(velocity, alpha * x, (float(ends[0]), float(ends[1])), probes, tolerance)
     return denoiser.prior.log_density(z, level(ends[1])) + change + x[0].numel() * alpha.log()
+
+
+@torch.no_grad()
+def log_density(
+    denoiser: Denoiser,
+    x: Tensor,
+    condition: Conditioning = None,
+    *,
+    span: Span | None = None,
+    probes: int | None = None,
+    tolerance: float | None = None,
+    generator: Randomness = None,
+) -> Tensor:
+    """Return each item's log-likelihood under a denoiser's probability-flow ODE.
+
+    The denoiser runs in evaluation mode, and no gradients are kept. `log_density_by_probe` gives
+    the formula, and is differentiable.
+
+    Args:
+        denoiser: The model.
+        x: The items, (B, ...).
+        condition: What the denoiser is told about each item.
+        span: The lowest and highest sigma / alpha. By default, the denoiser's.
+        probes: How many random probes estimate the divergence, without bias. With 0 it is exact, at
+            a backward pass for each value of an item. By default 0 up to 16 values, and else 1.
+        tolerance: The error allowed in one step. By default 1e-5, or 1e-3 with random probes.
+        generator: The source of the probes. By default, PyTorch's global one.
+
+    Returns:
+        The log-density in nats, (B,).
+    """
+    x = at_least_float32(x)
+    count = int(x[0].numel() > FEW_DIMENSIONS) if probes is None else probes
+    signs = draw_probes(x, count, as_draws(generator, x)) if count else None
+    tolerance = tolerance or (LOOSE_TOLERANCE if count else TOLERANCE)
+    with evaluating(require_denoiser(denoiser)):
+        return log_density_by_probe(denoiser, x, span, condition, signs, tolerance).mean(0)

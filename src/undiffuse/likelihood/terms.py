@@ -100,7 +100,9 @@ class Steps:
         weights: The factor of its squared noise error, (count,).
     """
 
-    def __init__(self, schedule: Discrete, variance: str, prior: Spectrum | None = None) -> None:
+    def __init__(
+        self, schedule: Discrete, variance: str = "posterior", prior: Spectrum | None = None
+    ) -> None:
         times = torch.arange(1, schedule.steps + 1).double() / schedule.steps
         lower, self.levels = schedule.level(times[:-1]), schedule.level(times[1:])
         self.bottom, self.top = schedule.level(times[0]), schedule.level(times[-1])

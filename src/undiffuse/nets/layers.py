@@ -6,6 +6,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention, silu
 
+from undiffuse.errors import InputError
+
 Layer = TypeVar("Layer", bound=nn.Module)
 
 
@@ -36,7 +38,9 @@ class Aim(nn.Module):
     def forward(self, gap: Tensor) -> Tensor:
         """Embed `gap`, (B,), as (B, width)."""
         angle = gap[:, None] * torch.linspace(0.5, 4, 8, device=gap.device)
-        return self.project(torch.cat([angle.sin(), 1 - angle.cos()], 1))
+        return self.project(
+            torch.cat([angle.sin(), 1 - angle.cos()], 1).to(self.project.weight.dtype)
+        )
 
 
 def by_name(
@@ -58,9 +62,15 @@ def by_name(
     return (None, first, None) if first.ndim == 2 else (None, None, first)
 
 
+def _refuse_unexpected(given: Tensor | None, what: str, argument: str) -> None:
+    if given is not None:
+        raise InputError(f"The network was given {what}, but was built without {argument}.")
+
+
 def with_grid(x: Tensor, grid: Tensor | None, channels: int) -> Tensor:
     """Append a grid of `channels` to x, (B, C, ...), or zeros if `grid` is None."""
     if not channels:
+        _refuse_unexpected(grid, "a grid", "extra channels")
         return x
     return torch.cat([x, x.new_zeros(len(x), channels, *x.shape[2:]) if grid is None else grid], 1)
 
@@ -118,15 +128,21 @@ class Embedding(nn.Module):
         Returns:
             The embedding: (B, width).
         """
+        if self.classes is None:
+            _refuse_unexpected(label, "a label", "classes")
+        if self.vector is None:
+            _refuse_unexpected(vector, "a vector", "a size for one")
+        if self.aim is None:
+            _refuse_unexpected(gap, "a flow map's gap", "aimed=True")
         with torch.autocast(time.device.type, enabled=False):
-            angle = time[:, None] * self.frequencies
-            hidden = self.first(torch.cat([angle.sin(), angle.cos()], 1))
+            angle, dtype = time[:, None] * self.frequencies, self.first.weight.dtype
+            hidden = self.first(torch.cat([angle.sin(), angle.cos()], 1).to(dtype))
             if self.classes is not None:
                 hidden = hidden + (
                     self.classes.weight[0] if label is None else self.classes(label + 1)
                 )
             if self.vector is not None and vector is not None:
-                hidden = hidden + 2 * self.vector(vector)
+                hidden = hidden + 2 * self.vector(vector.to(dtype))
             if self.aim is not None and gap is not None:
                 hidden = hidden + self.aim(gap)
             if self.transform is not None:  # Zeros keep it in the graph, as several processes need.

@@ -3,7 +3,7 @@
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from undiffuse.nets.layers import Embedding, Modulation, by_name, hidden_matrices, zeroed
+from undiffuse.nets.layers import Embedding, Modulation, by_name, hidden_matrices, with_grid, zeroed
 
 EMBEDDING = 64  # The size of the embedding of time and conditions. It is hand-set.
 
@@ -75,7 +75,8 @@ class MLP(nn.Module):
         Returns:
             The output, in the shape of x, or (B, size) if `inputs` is set.
         """
-        label, vector, _ = by_name(label, vector, None)
+        label, vector, grid = by_name(label, vector, None)
+        x = with_grid(x, grid, 0)
         if time.stride(0) == 0 and label is None and vector is None and gap is None:
             time = time[:1]  # One level for all, as in sampling.
         embedding = self.embed(time, label, vector, gap)

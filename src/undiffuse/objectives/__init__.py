@@ -1,9 +1,10 @@
 """Objectives: modules that map a batch to a loss for each item.
 
-Each is called as `objective(clean, condition, draws, progress)`, with items of shape (B, ...), and
-returns (B,). D counts the numbers in an item.
+Each is called as `objective(clean, condition)`, with items of shape (B, ...), and returns (B,): see
+`Objective`. In the formulas, D counts the numbers in an item.
 """
 
+from undiffuse.objectives.base import Objective
 from undiffuse.objectives.denoising import Denoising
 from undiffuse.objectives.levels import LogNormal, LogUniform, UniformTime
 from undiffuse.objectives.likelihood import Elbo
@@ -17,6 +18,7 @@ __all__ = [
     "LogNormal",
     "LogUniform",
     "Noisy",
+    "Objective",
     "UniformTime",
     "hyvarinen",
     "sure",

@@ -1,15 +1,17 @@
 """The one regression behind DDPM, denoising score matching, flow matching and EDM."""
 
-from torch import Tensor, nn
+from torch import Tensor
 
-from undiffuse.core import Denoiser, Draws, Level, Schedule
+from undiffuse.core import VE, Denoiser, Draws, Level, Predicting, Schedule
 from undiffuse.core.condition import Conditioning
+from undiffuse.core.denoiser import require_denoiser, uncompiled
 from undiffuse.core.heads import TARGETS
 from undiffuse.errors import choose
-from undiffuse.objectives.levels import Levels
+from undiffuse.objectives.base import Objective
+from undiffuse.objectives.levels import Levels, LogNormal, UniformTime
 
 
-class Denoising(nn.Module):
+class Denoising(Objective):
     """The squared error of a denoiser on items noised to random levels.
 
         loss = |p (predicted clean - clean) + q (predicted noise - noise)|^2 / D
@@ -26,6 +28,10 @@ class Denoising(nn.Module):
     The two errors of a pair are proportional, so the choice only weights the levels, and every
     choice has the same minimiser: the posterior mean.
 
+    The defaults follow the head. For `Predicting` they are its own schedule, uniform times, and the
+    error in its own target, which gives DDPM and flow matching; a score's is weighted as the noise,
+    and a clean estimate's as v. For any other denoiser they are EDM's: `VE`, `LogNormal` and v.
+
     Args:
         denoiser: The denoiser to train.
         schedule: Turns each drawn sigma / alpha into a level, and defines the velocity.
@@ -34,32 +40,28 @@ class Denoising(nn.Module):
     """
 
     def __init__(
-        self, denoiser: Denoiser, schedule: Schedule, levels: Levels, weighting: str = "v"
+        self,
+        denoiser: Denoiser,
+        schedule: Schedule | None = None,
+        levels: Levels | None = None,
+        weighting: str | None = None,
     ) -> None:
         super().__init__()
-        self.denoiser, self.schedule, self.levels = denoiser, schedule, levels
+        span, head = require_denoiser(denoiser).finite_span, uncompiled(denoiser)
+        if isinstance(head, Predicting):
+            schedule, levels = schedule or head.schedule, levels or UniformTime(span, head.schedule)
+            weighting = weighting or {"score": "noise", "clean": "v"}.get(head.target, head.target)
+        self.denoiser, self.schedule = denoiser, schedule or VE()
+        self.levels, weighting = levels or LogNormal(span), weighting or "v"
         self._mixture = choose(TARGETS, weighting, "weighting")
 
     def _draw(self, clean: Tensor, draws: Draws) -> tuple[Level, Level]:
-        """A level for each item, and the weighting's (p, q) there."""
+        """Draw a level for each item, and return it with the weighting's (p, q) there."""
         t = self.schedule.time(self.levels(draws.stratified().to(clean)))
         level = self.schedule.level(t)
         return level, self._mixture(level, self.schedule.rate(t))
 
-    def forward(
-        self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float = 0.0
-    ) -> Tensor:
-        """The loss of each item, at a level and a noise of its own.
-
-        Args:
-            clean: The clean items: (B, ...).
-            condition: What is given.
-            draws: The source of the levels and the noise.
-            progress: The share of the run that is over. It is not used.
-
-        Returns:
-            The losses: (B,).
-        """
+    def loss(self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float) -> Tensor:
         level, mixture = self._draw(clean, draws)
         noise = draws.normal(clean)
         predicted = self.denoiser(level.mix(clean, noise), level, condition)

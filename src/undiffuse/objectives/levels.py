@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import NormalDist
 
 import torch
 from torch import Tensor
 
-from undiffuse.core import Discrete, Schedule
-from undiffuse.core.denoiser import Span
+from undiffuse.core import Discrete, Linear, Schedule
+from undiffuse.core.denoiser import USUAL_SPAN, Span
 from undiffuse.errors import InputError
 
 Levels = Callable[[Tensor], Tensor]
@@ -17,7 +17,7 @@ Levels = Callable[[Tensor], Tensor]
 
 @dataclass(frozen=True)
 class _Within:
-    span: Span
+    span: Span = USUAL_SPAN
 
     def __post_init__(self) -> None:
         if not 0 < self.span[0] < self.span[1] < math.inf:
@@ -37,7 +37,7 @@ class LogUniform(_Within):
     """
 
     def __call__(self, quantile: Tensor) -> Tensor:
-        """The sigma / alpha at each quantile, in the same shape."""
+        """Return the sigma / alpha at each quantile, in the same shape."""
         low, high = self.span
         return low * (high / low) ** quantile
 
@@ -64,7 +64,7 @@ class LogNormal(_Within):
     std: float = 1.4
 
     def __call__(self, quantile: Tensor) -> Tensor:
-        """The sigma / alpha at each quantile, in the same shape."""
+        """Return the sigma / alpha at each quantile, in the same shape."""
         low, high = (NormalDist(self.mean, self.std).cdf(math.log(end)) for end in self.span)
         normal = math.sqrt(2) * torch.erfinv(2 * (low + (high - low) * quantile) - 1)
         return torch.exp(self.mean + self.std * normal).clamp(*self.span)
@@ -84,11 +84,17 @@ class UniformTime(_Within):
         schedule: The schedule whose time is drawn.
     """
 
-    schedule: Schedule
+    schedule: Schedule = field(default_factory=Linear)
+    _times: tuple[float, ...] = field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        times = tuple(float(self.schedule.time(end)) for end in self.span)
+        object.__setattr__(self, "_times", times)
 
     def __call__(self, quantile: Tensor) -> Tensor:
-        """The sigma / alpha at each quantile, in the same shape."""
-        start, stop = (float(self.schedule.time(end)) for end in self.span)
+        """Return the sigma / alpha at each quantile, in the same shape."""
+        start, stop = self._times
         if not isinstance(self.schedule, Discrete):
             return self.schedule.level(start + (stop - start) * quantile).ratio
         steps = self.schedule.steps

@@ -1,13 +1,15 @@
 """Training for likelihood: the ELBO's diffusion term, at importance-sampled levels."""
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from undiffuse.core import Denoiser, Draws
 from undiffuse.core.condition import Conditioning
+from undiffuse.core.denoiser import require_denoiser
 from undiffuse.likelihood import Continuum
+from undiffuse.objectives.base import Objective
 
 
-class Elbo(nn.Module):
+class Elbo(Objective):
     """The diffusion term of the negative ELBO in continuous time, in nats a dimension.
 
         loss = integral of E|predicted noise - noise|^2 / D over log(sigma / alpha)
@@ -24,12 +26,9 @@ class Elbo(nn.Module):
     def __init__(self, denoiser: Denoiser) -> None:
         super().__init__()
         self.denoiser = denoiser
-        self.terms = Continuum(denoiser.span, denoiser.prior)
+        self.terms = Continuum(require_denoiser(denoiser).finite_span, denoiser.prior)
 
-    def forward(
-        self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float = 0.0
-    ) -> Tensor:
-        """The loss of each item of `clean`, (B, ...), as (B,). Arguments are as in `Denoising`."""
+    def loss(self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float) -> Tensor:
         level, weight = self.terms.draw(draws.stratified().to(clean))
         noise = draws.normal(clean)
         predicted = self.denoiser(level.mix(clean, noise), level, condition).noise

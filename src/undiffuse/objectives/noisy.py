@@ -3,12 +3,14 @@
 from bisect import bisect_left
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from undiffuse.core import Denoiser, Draws, Level
 from undiffuse.core.condition import Conditioning
+from undiffuse.core.conditioning import select
 from undiffuse.core.divergence import probes
 from undiffuse.core.level import per_item
+from undiffuse.objectives.base import Objective
 from undiffuse.objectives.levels import Levels
 from undiffuse.objectives.stein import sure
 
@@ -17,7 +19,7 @@ from undiffuse.objectives.stein import sure
 SURE_SHARE = 0.75
 
 
-class Noisy(nn.Module):
+class Noisy(Objective):
     """A loss that learns the clean data's denoiser from noisy items, y = clean + own noise.
 
     At the level `own`, SURE stands in for the true error. Above it, x = y + extra z has the level
@@ -47,26 +49,14 @@ class Noisy(nn.Module):
         self.denoiser, self.own, self.clean = denoiser, own, clean
         self.above, self.below = above, below
 
-    def forward(
-        self, items: Tensor, condition: Conditioning, draws: Draws, progress: float = 0.0
-    ) -> Tensor:
-        """The loss of each item: SURE for the first ones, and the regression for the rest.
-
-        Args:
-            items: The noisy items, and then any clean ones: (B, ...).
-            condition: What is given.
-            draws: The source of randomness. It also says where the items lie in the whole batch.
-            progress: The share of the run that is over. It is not used.
-
-        Returns:
-            The losses: (B,).
-        """
+    def loss(self, items: Tensor, condition: Conditioning, draws: Draws, progress: float) -> Tensor:
+        """Return SURE for the first items, and the regression for the rest. Clean ones are last."""
         # `items` may be part of a batch, so an item's role goes by its place in the whole.
         all_noisy = len(draws.items) - self.clean
         all_sure = max(1, round(SURE_SHARE * all_noisy))
         noisy = torch.arange(len(items), device=items.device) < bisect_left(draws.places, all_noisy)
         split = bisect_left(draws.places, all_sure)
-        first, rest = (None, None) if condition is None else (condition[:split], condition[split:])
+        first, rest = (select(condition, s, len(items)) for s in (slice(split), slice(split, None)))
 
         # SURE, at the data's level.
         level = Level.of(1.0, self.own)

@@ -18,11 +18,13 @@ from functools import cache
 
 import torch
 from scipy.stats import binom
-from torch import Tensor, nn
+from torch import Tensor
 
 from undiffuse.core import Condition, Denoiser, Draws, Level
 from undiffuse.core.condition import Conditioning
+from undiffuse.core.conditioning import select
 from undiffuse.core.level import per_item
+from undiffuse.objectives.base import Objective
 from undiffuse.objectives.levels import Levels
 
 Lags = Sequence[Sequence[float]]  # For each spatial axis, the correlations at lags 1, 2 and so on.
@@ -200,7 +202,7 @@ class Thinning(Corruption):
         return self.photons.encode(x), error
 
 
-class Recorrupted(nn.Module):
+class Recorrupted(Objective):
     """As `Noisy`, with a `Corruption` in place of SURE, and for noise of any covariance S.
 
         at own:  loss = (1 + own^2) corruption's error
@@ -250,15 +252,13 @@ class Recorrupted(nn.Module):
         swapped = live * correlated((live * z).mT, self.lags).mT
         return swapped.where(per_item(told.values[:, -1], z) > 0, plain)
 
-    def forward(
-        self, items: Tensor, condition: Conditioning, draws: Draws, progress: float = 0.0
-    ) -> Tensor:
-        """The loss of each of `items`, (B, ...), as (B,). The arguments are as in `Noisy`."""
+    def loss(self, items: Tensor, condition: Conditioning, draws: Draws, progress: float) -> Tensor:
         # `items` may be part of a batch, so an item's role goes by its place in the whole.
-        all_noisy, given = len(draws.items) - self.clean, Condition.read(condition)
+        all_noisy = len(draws.items) - self.clean
         split = bisect_left(draws.places, max(1, int(self.share * all_noisy)))
         noisy = torch.arange(len(items), device=items.device) < bisect_left(draws.places, all_noisy)
         normal, quantile = draws.normal(items), draws.uniform().to(items)
+        given = condition if isinstance(condition, Condition) else Condition()
         first, rest = given[:split], given[split:]
         live = (~self.noiseless(items)).to(items) if self.noiseless else torch.ones_like(items)
         inputs, error = self.corruption(
@@ -272,10 +272,12 @@ class Recorrupted(nn.Module):
         extra = self.above(quantile).where(noisy, self.below(quantile))[split:]
         ratio = (own**2 + extra**2).sqrt()
         ratios = torch.cat([ratio.new_full((len(inputs),), self.own), ratio])
+        rows = torch.arange(len(items), device=items.device)
+        rows = torch.cat([rows[:split].repeat(self.corruption.copies), rows[split:]])
         predicted = self.denoiser(
             torch.cat([inputs, y + per_item(extra, z) * z]),
             Level(torch.ones_like(ratios), ratios),
-            Condition.join([*[first] * self.corruption.copies, rest]),
+            select(condition, rows, len(items)),
         )
 
         coloured = self.corruption.variance(y) * self._colour(z, rest, live[split:])

@@ -80,10 +80,7 @@ class Hyvarinen(Denoising):
     arXiv:1905.07088. It takes the arguments of `Denoising`.
     """
 
-    def forward(
-        self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float = 0.0
-    ) -> Tensor:
-        """The loss of each item of `clean`, (B, ...), as (B,). Arguments are as in `Denoising`."""
+    def loss(self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float) -> Tensor:
         level, mixture = self._draw(clean, draws)
         x = level.mix(clean, draws.normal(clean))
         signs = draw_probes(clean, 1, draws)

@@ -8,6 +8,7 @@ from torch import Tensor
 from undiffuse.core import Denoiser, Level, Prediction
 from undiffuse.core.condition import Conditioning
 from undiffuse.core.level import require
+from undiffuse.core.precision import without_autocast
 
 
 class Finite(Denoiser):
@@ -38,7 +39,8 @@ class Finite(Denoiser):
 
     def forward(self, x: Tensor, level: Level, condition: Conditioning = None) -> Prediction:
         """The exact pair for x: (B, ...). It needs sigma > 0, and ignores `condition`."""
-        clean = self._log_kernels(x, level).softmax(1) @ self.items.flatten(1)
+        with without_autocast(x):
+            clean = self._log_kernels(x, level).softmax(1) @ self.items.flatten(1)
         return Prediction.from_clean(clean.reshape(x.shape), x, level)
 
     def log_density(self, x: Tensor, level: Level) -> Tensor:

@@ -6,7 +6,9 @@ import torch
 from torch import Tensor
 
 from undiffuse.core import CLEAN, Denoiser, Level, Prediction
-from undiffuse.core.condition import Condition, Conditioning
+from undiffuse.core.condition import Conditioning
+from undiffuse.core.conditioning import class_labels
+from undiffuse.core.precision import without_autocast
 from undiffuse.errors import InputError
 
 
@@ -52,11 +54,15 @@ class Mixture(Denoiser):
         return self.weights.log() - energy, offset / variance
 
     def forward(self, x: Tensor, level: Level, condition: Conditioning = None) -> Prediction:
-        """The exact pair for x: (B, ...). A label in `condition` names an item's component."""
+        """Return the exact pair for x: (B, ...). `condition` names each item's component, or -1."""
+        with without_autocast(x):
+            return self._pair(x, level, None if condition is None else class_labels(condition, x))
+
+    def _pair(self, x: Tensor, level: Level, labels: Tensor | None) -> Prediction:
         log_joint, pull = self._components(x, level)
-        if label := Condition.read(condition).label:
-            other = label.values[:, None] != torch.arange(len(self.weights), device=x.device)
-            log_joint = log_joint.masked_fill(other & label.given[:, None], -math.inf)
+        if labels is not None:
+            other = labels[:, None] != torch.arange(len(self.weights), device=x.device)
+            log_joint = log_joint.masked_fill(other & (labels[:, None] >= 0), -math.inf)
         responsibility = log_joint.softmax(1)
 
         def average(rotated: Tensor) -> Tensor:

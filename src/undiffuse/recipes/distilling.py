@@ -87,7 +87,7 @@ class Method:
 
     def objective(self, flow: FlowMap, teacher: Denoiser, student: Student) -> nn.Module:
         """A module with `flow` as its `student`."""
-        return self.loss(flow, teacher, student.span, self.knee_of(flow))
+        return self.loss(flow, teacher, self.knee_of(flow))
 
     def taught(self, flow: FlowMap, teacher: Teacher, student: Student) -> nn.Module:
         """`objective`, with any help that a whole model and its data can give."""

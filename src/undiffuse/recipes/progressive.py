@@ -2,9 +2,7 @@
 
 from dataclasses import replace
 
-from torch import nn
-
-from undiffuse.core import Denoiser, FlowMap, Spectrum
+from undiffuse.core import Spectrum
 from undiffuse.core.denoiser import Span
 from undiffuse.distillation import Progressive
 from undiffuse.parts.samplers import Student
@@ -23,9 +21,6 @@ class Halving(Method):
     ) -> Student:
         steps = steps or 1
         return replace(super().student(span, spectrum, steps, start), steps=steps, counts=[steps])
-
-    def objective(self, flow: FlowMap, teacher: Denoiser, student: Student) -> nn.Module:
-        return self.loss(flow, teacher, student.span, self.knee_of(flow), student.steps)
 
 
 METHOD = Halving("progressive", Progressive, gamma=0.0, momentum=0.9)

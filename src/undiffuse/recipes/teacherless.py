@@ -52,10 +52,8 @@ class Teacherless(Recipe):
 
     def objective(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module:
         """Build the loss without dropout, so that student and target are one function."""
-        flow = FlowMap(denoiser.eval(), self.method.aimed)
-        return self.method.loss(
-            flow, None, self.sampler(data).span, max(KNEE, self.method.knee_of(flow))
-        )
+        flow = FlowMap(denoiser, self.method.aimed, self.sampler(data).span)
+        return self.method.loss(flow, None, max(KNEE, self.method.knee_of(flow)))
 
     def optimisers(
         self, objective: nn.Module, rate: float | None, precision: torch.dtype

@@ -82,7 +82,7 @@ class ScoreDistillation(Method):
         low, high = student.span
         middle = centre(teacher.prior) + (0 if student.rank else 0.6)
         levels = LogNormal((max(low, 0.02), high), middle, SPREAD)
-        return self.loss(flow, teacher, fakes, student.ratios, levels, matchings=matchings)
+        return self.loss(flow, teacher, fakes, levels, matchings=matchings)
 
     def taught(self, flow: FlowMap, teacher: Teacher, student: Student) -> nn.Module:
         """Real items are matched in the teacher's own features.

@@ -15,10 +15,12 @@ from undiffuse.sampling.first_order import DDIM, Ancestral, Euler
 from undiffuse.sampling.grids import given, grid
 from undiffuse.sampling.guidance import Autoguided, ClassifierFree, Limited
 from undiffuse.sampling.hop import Hop
-from undiffuse.sampling.loop import Solver, solve, trajectory
-from undiffuse.sampling.multistep import Multistep
+from undiffuse.sampling.loop import Solver, State, Visit, Walk, solve, trajectory
+from undiffuse.sampling.multistep import Multistep, polynomial_mean
 from undiffuse.sampling.operators import blur, downsampling, masking
 from undiffuse.sampling.posterior import Posterior
+from undiffuse.sampling.samples import sample
+from undiffuse.sampling.tiling import Tiled
 from undiffuse.sampling.two_call import Corrected, Heun
 
 __all__ = [
@@ -37,7 +39,11 @@ __all__ = [
     "Multistep",
     "Posterior",
     "Solver",
+    "State",
+    "Tiled",
     "UniPC",
+    "Visit",
+    "Walk",
     "annealed_langevin",
     "blur",
     "downsampling",
@@ -45,7 +51,9 @@ __all__ = [
     "grid",
     "langevin",
     "masking",
+    "polynomial_mean",
     "reverse_drift",
+    "sample",
     "simulate",
     "solve",
     "trajectory",

@@ -6,6 +6,7 @@ from typing import ClassVar
 from torch import Tensor
 
 from undiffuse.core import Level
+from undiffuse.core.denoiser import on_rows
 from undiffuse.core.ode import integrate
 from undiffuse.sampling.loop import Solver, Walk
 
@@ -28,14 +29,15 @@ class Adaptive(Solver):
 
     tolerance: float = 1e-4
     calls: ClassVar[int] = 0  # Not fixed.
+    spacing: ClassVar[str] = "log-snr"  # Its two levels are then the ends of the span.
 
     def step(self, walk: Walk, x: Tensor, level: Level, target: Level) -> Tensor:
         """Integrate from `level` to `target`, in as many calls as each item needs."""
+        predict = on_rows(walk.denoiser, walk.condition, len(x))
 
         def slope(log_ratio: Tensor, y: Tensor, rows: Tensor) -> Tensor:
             alpha, sigma = (-2 * log_ratio).sigmoid().sqrt(), (2 * log_ratio).sigmoid().sqrt()
-            condition = None if walk.condition is None else walk.condition[rows]
-            pair = walk.denoiser(y.reshape(-1, *x.shape[1:]), Level(alpha, sigma), condition)
+            pair = predict(y.reshape(-1, *x.shape[1:]), Level(alpha, sigma), rows)
             return Level(-alpha * sigma**2, alpha**2 * sigma).mix(*pair).flatten(1)
 
         start, stop = float(level.ratio.log()), float(target.ratio.log())

@@ -5,7 +5,8 @@ from itertools import pairwise
 
 from torch import Tensor
 
-from undiffuse.core import Draws, Level
+from undiffuse.core import Level
+from undiffuse.core.draws import Randomness, as_draws
 
 Field = Callable[[Tensor, Tensor], Tensor]  # Of x and t.
 Diffusion = Callable[[Tensor], Tensor | float]  # Of t.
@@ -31,7 +32,11 @@ def langevin_step(x: Tensor, score: Tensor, size: Tensor | float, noise: Tensor)
 
 
 def langevin(
-    score: Callable[[Tensor], Tensor], x: Tensor, size: Tensor | float, steps: int, draws: Draws
+    score: Callable[[Tensor], Tensor],
+    x: Tensor,
+    size: Tensor | float,
+    steps: int,
+    generator: Randomness = None,
 ) -> Tensor:
     """Run unadjusted Langevin dynamics, which settles on the score's density up to O(size).
 
@@ -44,11 +49,12 @@ def langevin(
         x: The start, (B, ...).
         size: The step size, which broadcasts against x.
         steps: How many steps to take.
-        draws: The source of z.
+        generator: The source of z. By default, PyTorch's global one.
 
     Returns:
         The last state, (B, ...).
     """
+    draws = as_draws(generator, x)
     for _ in range(steps):
         x = langevin_step(x, score(x), size, draws.normal(x))
     return x
@@ -60,7 +66,7 @@ def annealed_langevin(
     levels: Sequence[Level],
     size: float,
     steps: int,
-    draws: Draws,
+    generator: Randomness = None,
 ) -> Tensor:
     """Run Langevin dynamics at each of `levels` in turn.
 
@@ -74,11 +80,12 @@ def annealed_langevin(
         levels: Falling levels.
         size: The step size, in units of sigma^2.
         steps: How many steps to take at each level.
-        draws: The source of z.
+        generator: The source of z. By default, PyTorch's global one.
 
     Returns:
         The last state, (B, ...).
     """
+    draws = as_draws(generator, x)
     for level in levels:
         for _ in range(steps):
             x = langevin_step(x, score(x, level), size * level.sigma**2, draws.normal(x))
@@ -105,7 +112,13 @@ def reverse_drift(f: Field, g: Diffusion, score: Field, eta: float = 1.0) -> Fie
     return lambda x, t: f(x, t) - (1 + eta) * g(t) ** 2 * score(x, t) / 2
 
 
-def simulate(f: Field, g: Diffusion, x: Tensor, times: Tensor, draws: Draws) -> Iterator[Tensor]:
+def simulate(
+    f: Field,
+    g: Diffusion,
+    x: Tensor,
+    times: Tensor,
+    generator: Randomness = None,
+) -> Iterator[Tensor]:
     """Simulate dx = f(x, t) dt + g(t) dw by the Euler-Maruyama method.
 
         x <- x + f(x, t) dt + g(t) sqrt(|dt|) z
@@ -118,11 +131,12 @@ def simulate(f: Field, g: Diffusion, x: Tensor, times: Tensor, draws: Draws) -> 
         g: The diffusion coefficient, a function of t.
         x: The state at the first time, (B, ...).
         times: Rising times, or falling ones for a reverse-time SDE, (T,).
-        draws: The source of z.
+        generator: The source of z. By default, PyTorch's global one.
 
     Yields:
         The state at each time after the first, (B, ...).
     """
+    draws = as_draws(generator, x)
     for t, next_t in pairwise(times):
         dt = next_t - t
         x = x + f(x, t) * dt + g(t) * dt.abs().sqrt() * draws.normal(x)

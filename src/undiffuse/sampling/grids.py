@@ -6,13 +6,14 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from undiffuse.core import CLEAN, Level, Schedule
-from undiffuse.core.denoiser import Span
+from undiffuse.core import CLEAN, VE, Level, Schedule
+from undiffuse.core.denoiser import USUAL_SPAN, Span
 from undiffuse.errors import InputError, choose
 
 # Below this many calls, the steps are so long that another grid and solver do better. The threshold
 # is set by hand. At five calls on CIFAR-10, DEIS's error was three times UniPC's.
 FEW = 10
+_VE = VE()
 
 
 def _time(share: Tensor, low: float, high: float, schedule: Schedule) -> Tensor:
@@ -70,7 +71,7 @@ SPACINGS: dict[str, Callable[[Tensor, float, float, Schedule], Tensor]] = {
 }
 
 
-def given(ratios: Sequence[float] | Tensor, schedule: Schedule) -> list[Level]:
+def given(ratios: Sequence[float] | Tensor, schedule: Schedule = _VE) -> list[Level]:
     """Make a grid from chosen values of sigma / alpha.
 
     Args:
@@ -89,7 +90,9 @@ def given(ratios: Sequence[float] | Tensor, schedule: Schedule) -> list[Level]:
     return [*map(schedule.at, ratios), CLEAN]
 
 
-def grid(spacing: str, count: int, span: Span, schedule: Schedule) -> list[Level]:
+def grid(
+    spacing: str, count: int, span: Span = USUAL_SPAN, schedule: Schedule = _VE
+) -> list[Level]:
     """Space `count` levels over a range of r = sigma / alpha.
 
         karras     even in r^(1/7)

@@ -3,20 +3,50 @@
 Both predictions mix to x, so the guided one does too.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from undiffuse.core import Condition, Denoiser, Level, Prediction
-from undiffuse.core.condition import Conditioning, doubled
-from undiffuse.core.denoiser import Span
+from undiffuse.core.condition import Conditioning
+from undiffuse.core.conditioning import is_texts
+from undiffuse.core.denoiser import Span, require_denoiser
 from undiffuse.core.level import per_item
 from undiffuse.errors import InputError
 
 
+def _for_batch(negative: Any, positive: Any, count: int) -> Any:
+    """Return the negative condition of `count` items, in the form of their own one, `positive`."""
+    if isinstance(negative, Mapping) and isinstance(positive, Mapping):
+        given = {key: _for_batch(v, positive.get(key), count) for key, v in negative.items()}
+        return {**positive, **given}
+    if isinstance(negative, Condition):
+        return Condition.read(positive) | negative.map(lambda t: t.expand(count, *t.shape[1:]))
+    if is_texts(positive) and (isinstance(negative, str) or is_texts(negative)):
+        texts = [negative] if isinstance(negative, str) else negative
+        return texts * len(positive) if len(texts) == 1 else texts
+    if isinstance(negative, list | tuple) and isinstance(positive, list | tuple):
+        return [_for_batch(*pair, count) for pair in zip(negative, positive, strict=True)]
+    if not isinstance(positive, Tensor) or not isinstance(negative, Tensor | int | float):
+        return negative
+    if not isinstance(negative, Tensor):
+        return torch.full_like(positive, negative)
+    negative = negative.to(positive.device)
+    negative = negative[None] if negative.ndim < positive.ndim else negative
+    if positive.shape[:1] != (count,):
+        return negative
+    if len(negative) not in (1, count):
+        raise InputError(
+            f"`negative` is for {len(negative)} items and the batch has {count}: give one for all "
+            "items or one for each. Tiles have their own batch, so guide outside of Tiled."
+        )
+    return negative.expand(count, *negative.shape[1:])
+
+
 class ClassifierFree(Denoiser):
-    """Guide away from the same denoiser's prediction without the label.
+    """Classifier-free guidance: away from the same denoiser's prediction without the condition.
 
         guided = unconditional + weight (conditional - unconditional)
 
@@ -25,21 +55,49 @@ class ClassifierFree(Denoiser):
     Args:
         inner: A denoiser that was trained both with its condition and without.
         weight: 1 is no guidance. More trades variety for typicality.
+        negative: What stood for no condition in training, or a negative prompt, in the form of the
+            condition: for one item or for each. A number fills a tensor, and keys that a dict
+            leaves out keep the condition's values. Without it, the network is called with no
+            condition at all, or with a `Condition` whose parts are not given.
     """
 
-    def __init__(self, inner: Denoiser, weight: float) -> None:
-        super().__init__(inner.span, inner.prior)
+    def __init__(self, inner: Denoiser, weight: float, negative: Any = None) -> None:
+        super().__init__(require_denoiser(inner).span, inner.prior)
         self.inner, self.weight = inner, weight
+        self._negative = [negative]  # In a list, so that a learned one is not registered again.
+        self.tied_to_batch = negative is not None
 
-    def forward(self, x: Tensor, level: Level, condition: Conditioning = None) -> Prediction:
-        """Predict the guided pair for x (B, ...), by one call on a batch of twice the size."""
-        if condition is None:
-            raise InputError("Classifier-free guidance needs a label for each item.")
+    def _in_one_call(self, x: Tensor, level: Level, condition: Condition) -> Iterable[Any]:
+        """Return the estimates without and with a `Condition`, from a batch of twice the size."""
         if level.sigma.ndim:
             level = Level(level.alpha.repeat(2), level.sigma.repeat(2))
-        both = self.inner(torch.cat([x, x]), level, doubled(condition))
-        halves = ((estimate[: len(x)], estimate[len(x) :]) for estimate in both)
-        return Prediction(*(weak.lerp(strong, self.weight) for weak, strong in halves))
+        both = self.inner(torch.cat([x, x]), level, Condition.join([condition.absent(), condition]))
+        return ((estimate[: len(x)], estimate[len(x) :]) for estimate in both)
+
+    def _unconditional(self, x: Tensor, level: Level, condition: Conditioning) -> Prediction:
+        (negative,) = self._negative
+        if negative is not None:
+            if isinstance(negative, Mapping) != isinstance(condition, Mapping):
+                raise InputError("`negative` and the condition must both be dicts, or neither.")
+            return self.inner(x, level, _for_batch(negative, condition, len(x)))
+        try:
+            return self.inner(x, level, None)
+        except (TypeError, AttributeError) as error:  # The call with the condition has worked.
+            raise InputError(
+                "The network cannot be called without its condition: give ClassifierFree a "
+                "`negative`, such as the empty prompt's tokens or the class that means none."
+            ) from error
+
+    def forward(self, x: Tensor, level: Level, condition: Conditioning = None) -> Prediction:
+        """Predict the guided pair for x (B, ...)."""
+        if condition is None:
+            raise InputError("Classifier-free guidance needs a condition, such as a label.")
+        if isinstance(condition, Condition) and not self.tied_to_batch:
+            pairs = self._in_one_call(x, level, condition)
+        else:  # The two conditions need not have one shape, or be tensors at all.
+            conditional = self.inner(x, level, condition)
+            pairs = zip(self._unconditional(x, level, condition), conditional, strict=True)
+        return Prediction(*(weak.lerp(strong, self.weight) for weak, strong in pairs))
 
 
 class Otherwise(Denoiser):

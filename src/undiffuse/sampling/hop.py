@@ -1,10 +1,12 @@
 """Sampling with a flow map: one call carries x the whole way to the next level."""
 
 from dataclasses import dataclass
+from typing import cast
 
 from torch import Tensor
 
 from undiffuse.core import FlowMap, Level
+from undiffuse.core.denoiser import uncompiled
 from undiffuse.errors import InputError
 from undiffuse.sampling.loop import Solver, Walk
 
@@ -30,9 +32,9 @@ class Hop(Solver):
 
     def land(self, walk: Walk, x: Tensor, level: Level, target: Level) -> Tensor:
         """Jump to `target`, with no fresh noise."""
-        if not isinstance(walk.denoiser, FlowMap):
+        if not isinstance(uncompiled(walk.denoiser), FlowMap):
             raise InputError("Hop is the solver of a FlowMap, and this denoiser is none.")
-        return walk.denoiser.jump(x, level, target, walk.condition)
+        return cast(FlowMap, walk.denoiser).jump(x, level, target, walk.condition)
 
     def step(self, walk: Walk, x: Tensor, level: Level, target: Level) -> Tensor:
         """Jump below `target`, and add the noise that is missing."""

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from undiffuse.core import Denoiser, Draws, Level, Prediction
 from undiffuse.core.condition import Conditioning
-from undiffuse.errors import InputError
+from undiffuse.core.draws import Randomness, as_draws
 
 
 class Visit(NamedTuple):
@@ -49,13 +49,13 @@ class Walk:
     Attributes:
         denoiser: The model.
         condition: What the denoiser is told about each item.
-        draws: The source of fresh noise, if there is one.
+        draws: The source of fresh noise.
         past: The latest calls of the denoiser, oldest first.
     """
 
     denoiser: Denoiser
     condition: Conditioning
-    draws: Draws | None
+    draws: Draws
     past: deque[Visit]
 
     def predict(self, x: Tensor, level: Level) -> Prediction:
@@ -65,8 +65,6 @@ class Walk:
 
     def noise(self, like: Tensor) -> Tensor:
         """Draw standard normal noise in the shape of `like`."""
-        if self.draws is None:
-            raise InputError("A stochastic solver needs `draws`, its source of noise.")
         return self.draws.normal(like)
 
 
@@ -110,7 +108,7 @@ def trajectory(
     levels: Sequence[Level],
     solver: Solver | Sequence[Solver],
     condition: Conditioning = None,
-    draws: Draws | None = None,
+    generator: Randomness = None,
 ) -> Iterator[State]:
     """Carry a batch through a grid of levels, and yield each step.
 
@@ -120,14 +118,14 @@ def trajectory(
         levels: The grid. Rising levels run an ODE solver from data towards noise.
         solver: One solver for all steps, or one for each.
         condition: What the denoiser is told about each item.
-        draws: The source of fresh noise, which a stochastic solver needs.
+        generator: The source of a stochastic solver's noise. By default, PyTorch's global one.
 
     Yields:
         The state at each level after the first.
     """
     solvers = [solver] * (len(levels) - 1) if isinstance(solver, Solver) else solver
     memory = max((rule.memory for rule in solvers), default=1)
-    walk = Walk(denoiser, condition, draws, deque(maxlen=memory))
+    walk = Walk(denoiser, condition, as_draws(generator, x), deque(maxlen=memory))
     for rule, (level, target) in zip(solvers, pairwise(levels), strict=True):
         step = rule.step if target.sigma > 0 else rule.land
         x = step(walk, x, level, target)
@@ -140,7 +138,7 @@ def solve(
     levels: Sequence[Level],
     solver: Solver | Sequence[Solver],
     condition: Conditioning = None,
-    draws: Draws | None = None,
+    generator: Randomness = None,
 ) -> Tensor:
     """Carry a batch through a grid of levels, and return where `trajectory` ends.
 
@@ -150,11 +148,11 @@ def solve(
         levels: The grid. Rising levels run an ODE solver from data towards noise.
         solver: One solver for all steps, or one for each.
         condition: What the denoiser is told about each item.
-        draws: The source of fresh noise, which a stochastic solver needs.
+        generator: The source of a stochastic solver's noise. By default, PyTorch's global one.
 
     Returns:
         The batch at the last level, (B, ...).
     """
-    for state in trajectory(denoiser, x, levels, solver, condition, draws):
+    for state in trajectory(denoiser, x, levels, solver, condition, generator):
         x = state.x
     return x

@@ -8,6 +8,7 @@ from torch import Tensor
 from undiffuse.core import Denoiser, Level, Prediction
 from undiffuse.core.condition import Conditioning
 from undiffuse.core.level import per_item
+from undiffuse.core.precision import without_autocast
 from undiffuse.sampling.multistep import Multistep
 from undiffuse.sampling.operators import Operator
 
@@ -107,23 +108,28 @@ class Posterior(Denoiser):
         super().__init__(inner.span, inner.prior)
         self.inner, self.operator, self.observed = inner, operator, observed
         self.std, self.iterations = std, iterations
+        self.tied_to_batch = True
 
     def forward(self, x: Tensor, level: Level, condition: Conditioning = None) -> Prediction:
         """Predict the pair given x (B, ...) and the measurement."""
         mean, covariance = moments(self.inner, x, level, condition)
+        with without_autocast(x):
+            return Prediction.from_clean(mean + self._change(mean, covariance, level), x, level)
+
+    def _change(self, mean: Tensor, covariance: Operator, level: Level) -> Tensor:
+        """Return what the measurement adds to the clean estimate `mean`."""
         measured, adjoint, *_ = torch.func.vjp(self.operator, mean)
-        ridge = RIDGE * per_item(level.ratio**2 / (1 + level.ratio**2), x)
+        ridge = RIDGE * per_item(level.ratio**2 / (1 + level.ratio**2), mean)
 
         def apply(u: Tensor) -> tuple[Tensor, Tensor]:
             (pulled_back,) = adjoint(u)
             change = covariance(pulled_back) + ridge * pulled_back
             return self.operator(change) + self.std**2 * u, change
 
-        change = _krylov(apply, self.observed - measured, self.iterations)
-        return Prediction.from_clean(mean + change, x, level)
+        return _krylov(apply, self.observed.to(measured.device) - measured, self.iterations)
 
 
-def stirred(steps: int) -> Multistep:
+def posterior_solver(steps: int) -> Multistep:
     """Choose the solver for a `Posterior`: `Multistep` of order 2, with eta = max(1, steps / 20).
 
     The Gaussian is worst at high levels, where it misjudges the weights of modes. Fresh noise lets
@@ -183,6 +189,7 @@ class Replaced(Denoiser):
     def __init__(self, inner: Denoiser, y: Tensor, known: Tensor) -> None:
         super().__init__(inner.span, inner.prior)
         self.inner, self.y, self.known = inner, y, known
+        self.tied_to_batch = True
 
     def forward(self, x: Tensor, level: Level, condition: Conditioning = None) -> Prediction:
         """The pair for x: (B, ...). It needs sigma > 0."""

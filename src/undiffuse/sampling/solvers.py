@@ -27,14 +27,12 @@ SOLVERS: dict[str, Any] = {
     "ancestral": Ancestral(),
     "euler-maruyama": Euler(eta=1.0),
     "dpm++2m-sde": Multistep(2, eta=1.0),
-    "churn": Heun(
-        eta=0.5
-    ),  # Set by hand: more noise mends earlier errors, and lengthens the steps.
+    "churn": Heun(eta=0.5),  # Hand-set: more noise mends earlier errors, and lengthens the steps.
     "langevin": Corrected(),
 }
 
 
-def default(calls: int, usual: str) -> str:
+def default_solver(calls: int, usual: str) -> str:
     """Name the default solver: `usual`, or "unipc" for fewer than `FEW` calls.
 
     Long steps cannot remove fresh noise again, and a polynomial through the noise estimates swings
@@ -43,7 +41,7 @@ def default(calls: int, usual: str) -> str:
     return "unipc" if calls < FEW else usual
 
 
-def named(name: str, schedule: Schedule = VP(), **options: object) -> Solver:  # noqa: B008
+def solver_by_name(name: str, schedule: Schedule = VP(), **options: object) -> Solver:  # noqa: B008
     """Look a solver up by name, and set its options.
 
     Args:
@@ -65,7 +63,7 @@ def named(name: str, schedule: Schedule = VP(), **options: object) -> Solver:  #
     return replace(solver, **options)
 
 
-def spend(solver: Solver, calls: int) -> list[Solver]:
+def solvers_for_calls(solver: Solver, calls: int) -> list[Solver]:
     """List a solver for each step down to clean data, so that together they make `calls` calls.
 
     The last step takes one call. A call that a two-call solver leaves over goes to a DDIM step. An

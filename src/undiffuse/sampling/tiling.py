@@ -3,13 +3,15 @@
 import itertools
 import math
 from collections.abc import Iterator, Sequence
+from functools import cache
 from types import EllipsisType
 
 import torch
 from torch import Tensor
 
 from undiffuse.core import Denoiser, Level, Prediction
-from undiffuse.core.condition import Condition, Conditioning
+from undiffuse.core.condition import Conditioning
+from undiffuse.core.conditioning import map_items
 
 Window = tuple[EllipsisType | slice, ...]
 # About how many tiles hold each value. More average more errors away, and cost as many more calls.
@@ -72,7 +74,7 @@ class Tiled(Denoiser):
     def forward(self, x: Tensor, level: Level, condition: Conditioning = None) -> Prediction:
         """Predict the pair for frames x, `(B, C, *spatial)`, at one level for the whole batch.
 
-        A condition's grids cover the frame, and are cut into the same tiles.
+        A tensor of the condition that has the frames' spatial shape is cut into the same tiles.
         """
         index, weight = (table.to(x.device) for table in self._index(x.shape[2:]))
 
@@ -80,13 +82,18 @@ class Tiled(Denoiser):
             tiles = frames.flatten(2)[:, :, index].transpose(1, 2).flatten(0, 1)
             return tiles.unflatten(2, _each(self.side, x.ndim - 2))
 
+        @cache
         def share(part: Tensor) -> Tensor:
             covers = part.shape[2:] == x.shape[2:]
             return cut(part) if covers else part.repeat_interleave(len(index), 0)
 
-        tiles, shared = cut(x), Condition.read(condition).map(share)
+        def denoise(rows: slice) -> Tensor:
+            given = map_items(condition, lambda part: share(part)[rows], len(x))
+            return self.inner(tiles[rows], level, given).clean
+
+        tiles = cut(x)
         batches = (slice(start, start + self.batch) for start in range(0, len(tiles), self.batch))
-        parts = [self.inner(tiles[rows], level, shared[rows]).clean for rows in batches]
+        parts = [denoise(rows) for rows in batches]
         cleans = (torch.cat(parts).flatten(2) * weight).unflatten(0, (len(x), -1)).transpose(1, 2)
         total = torch.zeros_like(x.flatten(2)).index_add(2, index.flatten(), cleans.flatten(2))
         all_weights = weight.to(x).repeat(len(index))

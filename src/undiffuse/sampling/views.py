@@ -1,6 +1,6 @@
 """One denoiser's estimates of a frame from several views of it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import torch
@@ -9,6 +9,7 @@ from torch.nn.functional import pad
 
 from undiffuse.core import Denoiser, Level, Prediction
 from undiffuse.core.condition import Condition, Conditioning
+from undiffuse.core.conditioning import map_items
 
 
 class View(NamedTuple):
@@ -75,10 +76,17 @@ class Viewed(Denoiser):
         super().__init__(inner.span)
         self.inner, self.views = inner, views
 
-    def _seen(self, x: Tensor, level: Level, condition: Condition, view: View) -> Tensor:
-        condition = condition.map(lambda p: view.apply(p) if p.shape[2:] == x.shape[2:] else p)
+    def _seen(self, x: Tensor, level: Level, condition: Conditioning, view: View) -> Tensor:
+        def as_seen(part: Tensor) -> Tensor:
+            return view.apply(part) if part.shape[2:] == x.shape[2:] else part
+
+        condition = map_items(condition, as_seen, len(x))
         if view.transform:
-            condition |= Condition.of(transform=x.new_tensor(view.transform).expand(len(x), -1))
+            transform = x.new_tensor(view.transform).expand(len(x), -1)
+            if isinstance(condition, Mapping):
+                condition = {**condition, "transform": transform}
+            else:
+                condition = Condition.read(condition) | Condition.of(transform=transform)
         return self.inner(view.apply(x), level, condition).clean
 
     def forward(self, x: Tensor, level: Level, condition: Conditioning = None) -> Prediction:
@@ -86,7 +94,7 @@ class Viewed(Denoiser):
         total, count = torch.zeros_like(x), torch.zeros_like(x[:1, :1])
         for view in self.views:
             if max(view.shift) < min(x.shape[2:]) / 2:
-                clean = self._seen(x, level, Condition.read(condition), view)
+                clean = self._seen(x, level, condition, view)
                 total = total + view.undo(clean)
                 count = count + view.undo(torch.ones_like(clean[:1, :1]))
         return Prediction.from_clean(total / count, x, level)

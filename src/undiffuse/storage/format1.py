@@ -150,4 +150,4 @@ def migrate_report(report: dict[str, Any]) -> dict[str, Any]:
 def migrate_attachment(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
     """Split the condition of reference trajectories, which format 1 held as one tensor."""
     others = {name: tensor for name, tensor in tensors.items() if name != "labels"}
-    return others | Condition.read(tensors.get("labels")).tensors()
+    return others | Condition.of_labels(tensors.get("labels")).tensors()

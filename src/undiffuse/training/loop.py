@@ -12,10 +12,11 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from undiffuse.core import Condition, Draws
+from undiffuse.core.conditioning import select
 from undiffuse.errors import InputError
 from undiffuse.runtime import processes
 from undiffuse.runtime.processes import team
-from undiffuse.training.average import PowerAverage
+from undiffuse.training.ema import EMA
 
 # Both are hand-set. The warm-up lets the optimisers' moments settle, and is short because runs are.
 # The limit on skips lets a few bad batches pass, and soon ends a run that has diverged.
@@ -97,8 +98,12 @@ class Step(NamedTuple):
 
 
 def _part(batch: tuple[Any, ...], index: int, count: int) -> tuple[Any, ...]:
-    """Every `count`th item, each with the draws that it has in the whole batch."""
-    return batch if count == 1 else tuple(x if x is None else x[index::count] for x in batch)
+    """Return every `count`th item, each with its condition and its draws in the whole batch."""
+    if count == 1:
+        return batch
+    (items, *rest), rows = batch, slice(index, None, count)
+    parts = (x[rows] if isinstance(x, Draws) else select(x, rows, len(items)) for x in rest)
+    return items[rows], *parts
 
 
 def _gradients(objective: nn.Module, batch: tuple[Any, ...], progress: float, parts: int) -> Tensor:
@@ -109,7 +114,7 @@ def _gradients(objective: nn.Module, batch: tuple[Any, ...], progress: float, pa
     for index in range(parts):
         waiting = isinstance(objective, DistributedDataParallel) and index < parts - 1
         with objective.no_sync() if waiting else nullcontext():  # type: ignore[operator]
-            loss = objective(*_part(share, index, parts), progress).sum() / count
+            loss = objective(*_part(share, index, parts), progress=progress).sum() / count
             (team.size * loss).backward()  # The processes' gradients are averaged, not summed.
         losses.append(loss.detach())
     return processes.total(torch.stack(losses).sum())
@@ -150,12 +155,12 @@ def fit(
     objective: nn.Module,
     batches: Callable[[int], tuple[Any, ...]],
     optimisers: Sequence[torch.optim.Optimizer],
-    average: PowerAverage | None,
+    average: EMA | None,
     budget: Budget,
     step: Step = Step(),  # noqa: B008
     parts: int = 1,
 ) -> Iterator[Step]:
-    """Minimise the mean of `objective(*batches(i), progress)`, one iteration at a time.
+    """Minimise the mean of `objective(*batches(i), progress=progress)`, one iteration at a time.
 
     Learning rates warm up, and then fall linearly to zero at the end of the budget:
 
@@ -168,7 +173,8 @@ def fit(
     Args:
         objective: A module that returns a loss for each item: (B,). If it has a method
             `begin(iteration, progress)`, that is called before each iteration.
-        batches: Gives batch number i, from 0, as `(clean, condition, draws)`, or as a `Share`.
+        batches: Gives batch number i, from 0, as `(clean, condition, draws)`, or as a `Share`. The
+            last two may be left out.
         optimisers: The optimisers. Their learning rates are the peaks. They are lowered only during
             a step, so the optimisers can serve another run.
         average: A weight average to update after each iteration, or None.
@@ -204,7 +210,7 @@ def fit(
         bad = _guard(weights, loss)
         for optimiser in optimisers:
             _update(optimiser, min(1, iteration / warm_up), 1 - step.progress, bad)
-        if average:
+        if average is not None:
             average.update()
         skipped = skipped + bad
         in_a_row = (in_a_row + 1) * bad

@@ -22,7 +22,9 @@ def mean_loss(
             of weights meet the same test.
         numbers: The numbers of the batches.
     """
-    return float(torch.cat([objective(*batches(number), 1.0) for number in numbers]).mean())
+    return float(
+        torch.cat([objective(*batches(number), progress=1.0) for number in numbers]).mean()
+    )
 
 
 class Caution(NamedTuple):

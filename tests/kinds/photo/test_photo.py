@@ -168,7 +168,7 @@ def test_drawn_vectors_are_the_blurred_ones_of_the_class():
     centres = torch.tensor([10.0, 0, 30, 20])[:, None].expand(4, SIZE)
     mixture = Prior.of(centres, torch.tensor([1, 0, 1, 1]), 2, 0.5)
     for label, expected in {0: [1, 0, 0, 0], 1: [0, 1 / 3, 1 / 3, 1 / 3], -1: [0.25] * 4}.items():
-        condition = Condition.read(torch.full((4000,), label))
+        condition = Condition.of_labels(torch.full((4000,), label))
         vectors = mixture.draw(condition, torch.randn(4000, 50)).vector.values * 1.25**0.5
         nearest = (vectors.mean(1) / 10).round()
         assert (nearest.long().bincount(minlength=4) / 4000).tolist() == pytest.approx(

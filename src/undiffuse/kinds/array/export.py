@@ -68,7 +68,7 @@ class _Generator(nn.Module):
         label: Tensor | None = None,
         condition: Tensor | None = None,
     ) -> Tensor:
-        given = Condition.read(label)
+        given = Condition.of_labels(label)
         if condition is not None and self.condition_codec:
             given |= as_condition(
                 self.condition_codec.encode_traced(condition), self.codec.layout.spatial

@@ -19,7 +19,7 @@ from undiffuse.kinds.array.gaps.land import require_own_grid
 from undiffuse.kinds.array.transform import Transform
 from undiffuse.kinds.grids.reading import read_exactly
 from undiffuse.kinds.results import ScoreBatches, Scores
-from undiffuse.likelihood import Continuum, Steps, elbo, log_density
+from undiffuse.likelihood import Continuum, Steps, elbo, log_density_by_probe
 from undiffuse.parts import ModelParts
 from undiffuse.parts.batches.cropper import Cropper
 from undiffuse.parts.batches.rows import spans
@@ -111,7 +111,15 @@ class Scorer:
     def _elbo(self, part: _Part, condition: Condition, draws: Draws) -> dict[str, Tensor]:
         """Return the ELBO's terms, its standard error and the log density, each (B,)."""
         x = part.x + part.widths * (jitter := part.jitter(draws))
-        bound = elbo(part.denoiser, x, self.terms, self.strata, draws, condition, part.bins)
+        bound = elbo(
+            part.denoiser,
+            x,
+            condition,
+            terms=self.terms,
+            strata=self.strata,
+            generator=draws,
+            bins=part.bins,
+        )
         gain = 0.0 if part.bins else part.gain(jitter)
         bound = bound._replace(reconstruction=bound.reconstruction - gain)
         return bound._asdict() | {"log_density": bound.log_density}
@@ -131,7 +139,7 @@ class Scorer:
             uniform = torch.special.ndtr(jitter) - 0.5
             y = x + (part.bins.width.to(x) * uniform if part.bins else part.widths * jitter)
             signs = None if exact else probes(x, 1 if spread else count, draws)
-            found = log_density(part.denoiser, y, None, condition, signs, tolerance)
+            found = log_density_by_probe(part.denoiser, y, None, condition, signs, tolerance)
             estimates += widened(found) + part.gain(jitter)
         stack = torch.stack(estimates)
         unknown = torch.full_like(stack[0], 0.0 if exact else math.nan)

@@ -7,7 +7,7 @@ from undiffuse.core import Clipped, Condition, Denoiser, Draws
 from undiffuse.kinds.grids.reading import GridModel
 from undiffuse.parts.generation.loop import require_finite
 from undiffuse.sampling import grid, masking, solve
-from undiffuse.sampling.posterior import Posterior, stirred
+from undiffuse.sampling.posterior import Posterior, posterior_solver
 
 
 def backward_passes(model: GridModel) -> int:
@@ -30,7 +30,7 @@ def solve_from_noise(
     x = denoiser.prior.colour(draws.normal(like), levels[0])
     if model.codec.clip:
         denoiser = Clipped(denoiser, *model.codec.bounds())
-    return require_finite(solve(denoiser, x, levels, stirred(steps), condition, draws))
+    return require_finite(solve(denoiser, x, levels, posterior_solver(steps), condition, draws))
 
 
 def sample_given(

@@ -235,7 +235,9 @@ class NoisySet(GridSet[NoisyCodec]):
         given = self.given(picked)
         of_clean = given[:spare].absent()
         if self.classes:  # Any label will do: at their levels, the item says more than its class.
-            of_clean |= Condition.read(torch.from_numpy(rng.integers(-1, len(self.classes), spare)))
+            of_clean |= Condition.of_labels(
+                torch.from_numpy(rng.integers(-1, len(self.classes), spare))
+            )
         items = torch.cat([send(self.load(picked.rows, picked.corners), self.device), clean])
         return items, Condition.join([given, of_clean]).to(self.device)
 

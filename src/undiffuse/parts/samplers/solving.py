@@ -8,7 +8,7 @@ from undiffuse.core import Denoiser, Schedule
 from undiffuse.errors import InputError
 from undiffuse.parts.samplers.base import Plan, Sampler
 from undiffuse.sampling import given, grid
-from undiffuse.sampling.solvers import SOLVERS, default, named, spend
+from undiffuse.sampling.solvers import SOLVERS, default_solver, solver_by_name, solvers_for_calls
 from undiffuse.settings import Sampling
 
 SHORT_STEPS = 16  # For any other solver, on a model whose own takes long steps.
@@ -53,9 +53,9 @@ class Solving(Sampler):
         if self._long_steps:
             return self.solver
         if settings.noise is not None:
-            return default(steps, "deis")
+            return default_solver(steps, "deis")
         if self.solver != "ancestral":
-            return default(steps, self.solver)
+            return default_solver(steps, self.solver)
         return "dpm++2m-sde" if settings.stated("eta") else self.solver
 
     def plan(self, denoiser: Denoiser, schedule: Schedule, settings: Sampling) -> Plan:
@@ -64,10 +64,10 @@ class Solving(Sampler):
         name = settings.solver or self._usual_solver(steps, settings)
         variance = settings.variance or (self.variance if name == "ancestral" else None)
         options = {"variance": variance, "eta": settings.eta, "tolerance": settings.tolerance}
-        solver = named(name, schedule, **options)
+        solver = solver_by_name(name, schedule, **options)
         wanted = spacing_or_ratios(self.grid if settings.grid is None else settings.grid)
         if isinstance(wanted, str):
-            solvers = spend(solver, steps)
+            solvers = solvers_for_calls(solver, steps)
             spacing = solver.spacing if wanted == "auto" else wanted
             spacing = spacing if solver.calls else "log-snr"
             span = self.span if settings.grid is None else self.whole_span(denoiser)

@@ -3,13 +3,11 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
-from undiffuse.core import CLEAN, Denoiser, FlowMap, Level, Schedule, Spectrum
-from undiffuse.core.flowmap import ladder
+from undiffuse.core import Denoiser, FlowMap, Schedule, Spectrum
 from undiffuse.distillation.clusters import Clusters
 from undiffuse.distillation.components import Components
 from undiffuse.errors import InputError
 from undiffuse.parts.samplers.base import Plan, Sampler
-from undiffuse.parts.samplers.solving import Solving
 from undiffuse.sampling import Hop
 from undiffuse.settings import Sampling
 
@@ -59,12 +57,14 @@ class Student(Sampler):
                 f'{steps}: distil again for that count, or with `method="consistency"` or ctm, '
                 "which take any."
             )
-        if self.ratios:
-            levels = [Level.unit(ratio) for ratio in self.ratios[:steps]]
-        else:
-            levels = [ladder(1 - step / steps, self.span) for step in range(steps)]
+        flow = self.flow_map(denoiser)
         hop = Hop(self.gamma if settings.gamma is None else settings.gamma)
-        return Plan(FlowMap(denoiser, self.aimed), [*levels, CLEAN], [hop] * steps)
+        return Plan(flow, flow.levels(steps), [hop] * steps)
+
+    def flow_map(self, head: Denoiser) -> FlowMap:
+        """Return `head` as the flow map that this record describes."""
+        fixed = self.counts[0] if self.counts and len(self.counts) == 1 else None
+        return FlowMap(head, self.aimed, self.span, self.ratios, fixed)
 
     def counts_to_compare(self, usual: int) -> list[int]:
         return self.counts or sorted({1, 2, 4, usual})
@@ -76,7 +76,6 @@ class Student(Sampler):
         return sorted({counts[0], counts[-1]})
 
     def describe(self) -> dict[str, Any]:
-        hopping = Solving(solver="hop", steps=self.steps, grid="ladder", span=self.span)
         student = {
             "method": self.method,
             "aimed": self.aimed,
@@ -86,7 +85,7 @@ class Student(Sampler):
             "guidance": self.guidance,
             "clusters": self.clusters,
         }
-        return hopping.describe() | {"student": student}
+        return {"sampler": {"steps": self.steps, "span": self.span}, "student": student}
 
     def untrained_prior(self, shape: tuple[int, ...]) -> Spectrum:
         if self.rank:

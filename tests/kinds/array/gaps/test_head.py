@@ -7,7 +7,7 @@ from undiffuse.kinds.array.gaps.first_guess import LowRankGuess
 from undiffuse.kinds.array.gaps.head import IncompleteHead, Marginal
 from undiffuse.kinds.array.gaps.loss import MarginalDenoising
 from undiffuse.kinds.array.physical.in_data_units import InDataUnits
-from undiffuse.likelihood import log_density
+from undiffuse.likelihood import log_density_by_probe
 from undiffuse.nets import UNet
 from undiffuse.objectives.levels import LogNormal
 from undiffuse.parts.batches.spreading import spread
@@ -66,7 +66,7 @@ def test_the_likelihood_is_the_marginal_of_what_is_present():
     normal = torch.distributions.Normal(denoiser.gaussian.mean[present], 0.5)
     x = normal.sample((3,))
     with torch.no_grad():
-        (found,) = log_density(Marginal(denoiser, present), x)
+        (found,) = log_density_by_probe(Marginal(denoiser, present), x)
     assert_close(found, normal.log_prob(x).sum(1), atol=0.01, rtol=0)
 
 

@@ -63,9 +63,7 @@ class IncompleteDenoising(Denoising):
     of `Denoising`.
     """
 
-    def forward(
-        self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float = 0.0
-    ) -> Tensor:
+    def loss(self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float) -> Tensor:
         """Return the loss of each item of `clean`, (B, ...), as (B,)."""
         patterns = self.denoiser.get_submodule("gaussian")
         left, present = patterns.get_buffer("left"), ~clean.isnan()
@@ -92,9 +90,7 @@ class MarginalDenoising(IncompleteDenoising):
     the data's mean in them.
     """
 
-    def forward(
-        self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float = 0.0
-    ) -> Tensor:
+    def loss(self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float) -> Tensor:
         """Return the loss of each item of `clean`, (B, ...), as (B,)."""
         gaps = clean.isnan()
         given = Condition.read(condition) | Condition.of(gaps=gaps)

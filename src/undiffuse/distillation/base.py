@@ -1,31 +1,80 @@
 """What the objectives of flow maps share."""
 
+from typing import ClassVar, Self
+
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from undiffuse.core import Denoiser, Draws, FlowMap, Level, Prediction
 from undiffuse.core.condition import Conditioning
-from undiffuse.core.denoiser import Span
+from undiffuse.core.denoiser import Span, require_denoiser, uncompiled
 from undiffuse.core.flowmap import ladder
 from undiffuse.core.level import per_item
+from undiffuse.errors import InputError
+from undiffuse.objectives import Objective
 
 
-class Following(nn.Module):
-    """The base of the objectives in which a student learns the probability-flow ODE's flow.
+class StudentObjective(Objective):
+    """An objective that trains a `FlowMap`. The teacher gets no gradient.
+
+    Its networks stay in evaluation mode, also after `train()`. Dropout would blur the teacher, and
+    make the student and its own target two functions.
 
     Args:
         student: The flow map to train.
+        teacher: The denoiser to distil, or None to learn from the data alone.
+    """
+
+    needs_teacher: ClassVar[bool] = False
+    needs_aim: ClassVar[bool] = False  # Whether the student must be told its target level.
+
+    def __init__(self, student: FlowMap, teacher: Denoiser | None) -> None:
+        super().__init__()
+        name = type(self).__name__
+        if not isinstance(uncompiled(student), FlowMap):
+            raise InputError(f"{name} trains a FlowMap, such as FlowMap.from_teacher(denoiser).")
+        if self.needs_aim and not student.aimed:
+            raise InputError(
+                f"{name} needs a FlowMap with aimed=True, whose network takes the keyword gap."
+            )
+        if teacher is None and self.needs_teacher:
+            raise InputError(f"{name} needs a teacher.")
+        trained = {weight for weight in student.parameters() if weight.requires_grad}
+        if teacher is not None and trained & set(require_denoiser(teacher).parameters()):
+            raise InputError(
+                "The student shares its weights with the teacher, which would change with it: use "
+                "FlowMap.from_teacher(teacher), which copies them."
+            )
+        self.student, self.teacher = student, teacher
+        self.train()
+
+    def train(self, mode: bool = True) -> Self:
+        """Set this objective's own mode, and keep its networks in evaluation mode."""
+        super().train(False)
+        self.training = mode
+        return self
+
+
+class FlowRegression(StudentObjective):
+    """The base of the objectives in which a student learns the probability-flow ODE's flow.
+
+    Args:
+        student: The flow map to train, over its own span.
         teacher: The denoiser whose flow is learned, or None to learn from the data alone.
-        span: The lowest and highest sigma / alpha to train on.
         knee: The norm at which `distance` turns from quadratic to linear. That tames the spikes
             where the flow parts between modes. The theorems are for None, the plain square.
     """
 
     def __init__(
-        self, student: FlowMap, teacher: Denoiser | None, span: Span, knee: float | None = None
+        self, student: FlowMap, teacher: Denoiser | None = None, knee: float | None = None
     ) -> None:
-        super().__init__()
-        self.student, self.teacher, self.span, self.knee = student, teacher, span, knee
+        super().__init__(student, teacher)
+        self.knee = knee
+
+    @property
+    def span(self) -> Span:
+        """The lowest and highest sigma / alpha to train on, which are the student's."""
+        return self.student.span
 
     def distance(self, error: Tensor) -> Tensor:
         """Measure each item's error by its mean square, or with a knee c by the pseudo-Huber loss.
