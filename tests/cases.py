@@ -19,15 +19,16 @@ SERIES = pd.DataFrame({"day": DAYS, "a": SIGNALS[:, 3], "b": SIGNALS[:, 4]})
 
 @dataclass
 class Case:
-    """Data of one kind, the settings that train on it, and what a call to sample must be given."""
+    """A case holds one kind's data, its training settings, and the keywords given to `sample`."""
 
     data: Any
     settings: dict = field(default_factory=dict)
     given: dict = field(default_factory=dict)
-    shape: tuple | None = None  # Of two samples, if it is not that of two items.
+    shape: tuple | None = None  # The shape of two samples, where it differs from two items'.
 
     @property
     def paired(self):
+        """The `condition` keyword, for calls that take it along with the training data."""
         return {name: v for name, v in self.settings.items() if name == "condition"}
 
 

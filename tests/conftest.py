@@ -1,3 +1,5 @@
+"""Fixtures that all tests share, and patches that keep tiny training runs quick."""
+
 import gc
 import os
 import runpy
@@ -23,18 +25,19 @@ from undiffuse.runtime.devices import keep_freed_memory
 torch.set_num_threads(1)
 keep_freed_memory()
 gc.set_threshold(50_000)  # Each full collection walks all of PyTorch's and diffusers' objects.
-# Most runs here are a few updates of a tiny network. Measuring them twelve times would take longer
-# than the updates, and bfloat16 would slow them and tie their results to the machine.
+# Most runs here are a few updates of a tiny network. Validating them as often as a user's would
+# take longer than the updates, and bfloat16 would slow them and tie their results to the machine.
+# The fixture `full_validation` undoes these patches.
 MEASUREMENTS, run.MEASUREMENTS = run.MEASUREMENTS, 3
 VALIDATION_BATCHES, monitors.VALIDATION_BATCHES = monitors.VALIDATION_BATCHES, 2
 MEASURED_VECTORS, teacher.MEASURED_VECTORS = teacher.MEASURED_VECTORS, 600
 HAS_BFLOAT16, torch.cpu._is_avx512_bf16_supported = torch.cpu._is_avx512_bf16_supported, bool
-# A Mac runs the tests on its CPU. Those of CI offer an MPS device that cannot hold a tensor.
+# Tests never use MPS, because the Macs of CI report an MPS device that cannot hold a tensor.
 torch.mps.is_available = bool
 
 
 def small_resnet():
-    """Random weights under ResNet-18's names, so that no test needs the Hub for them."""
+    """Return small random weights under ResNet-18's names, so that no test downloads them."""
     generator, widths = torch.Generator().manual_seed(0), [8, 8, 8, 16, 40]
     layers = {"conv1": ("bn1", 3, 8, 7)}
     for stage in range(1, 5):
@@ -75,8 +78,8 @@ def seeded():
 
 
 @pytest.fixture
-def unhurried(monkeypatch):
-    """Runs are measured as often, and in the precision, that a user's are."""
+def full_validation(monkeypatch):
+    """Validate training runs as often as a user's are, and allow bfloat16 again."""
     monkeypatch.setattr(run, "MEASUREMENTS", MEASUREMENTS)
     monkeypatch.setattr(monitors, "VALIDATION_BATCHES", VALIDATION_BATCHES)
     monkeypatch.setattr(teacher, "MEASURED_VECTORS", MEASURED_VECTORS)
@@ -84,8 +87,8 @@ def unhurried(monkeypatch):
 
 
 @pytest.fixture
-def unpainted(monkeypatch):
-    """Charts are made, and left blank: painting them takes most of a small report's time."""
+def blank_charts(monkeypatch):
+    """Build charts without drawing them, since drawing takes most of a small report's time."""
     monkeypatch.setattr("matplotlib.figure.Figure.draw", lambda figure, renderer: None)
 
 
@@ -112,8 +115,8 @@ def mixture(covariance):
 
 
 @pytest.fixture
-def wake():
-    """Gives a fresh network's zero layers random weights, so that every path carries signal."""
+def randomised():
+    """Return a function that fills a network's zero layers, so that every path carries signal."""
 
     def randomise(network):
         for weight in network.parameters():
@@ -126,7 +129,7 @@ def wake():
 
 @pytest.fixture
 def command(capsys, tmp_path, monkeypatch):
-    """Runs the command line in a scratch folder: gives the exit status, output and errors."""
+    """Return a function that runs a command in a scratch folder: (status, stdout, stderr)."""
     monkeypatch.chdir(tmp_path)
 
     def run_line(line):
@@ -139,7 +142,7 @@ def command(capsys, tmp_path, monkeypatch):
 
 @pytest.fixture(scope="session")
 def blobs(tmp_path_factory):
-    """The folder of a model of two labelled clusters, at x = 100 (a quarter) and x = 200."""
+    """Return the folder of a model of two labelled clusters: 25% at x = 100, 75% at x = 200."""
     rng = np.random.default_rng(0)
     right = rng.random(4000) < 0.75
     points = rng.normal([100, -3], [10, 0.5], (4000, 2)) + np.outer(right, [100, 0])
@@ -151,7 +154,7 @@ def blobs(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def album(tmp_path_factory):
-    """A folder of 24 JPEGs of mixed sizes, each a disc on dark ground, in two classes of colour."""
+    """Return a folder of 24 JPEGs of mixed sizes: red and blue discs, in a subfolder each."""
     folder, rng = tmp_path_factory.mktemp("album"), np.random.default_rng(0)
     for number in range(24):
         name, colour = [("red", (220, 40, 40)), ("blue", (40, 40, 220))][number % 2]
@@ -167,7 +170,7 @@ def album(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def save_autoencoder():
-    """Writes a tiny `AutoencoderKL` with random weights, whose latents have a quarter the side."""
+    """Return a function that saves a tiny random `AutoencoderKL`, which downsamples 4 times."""
     from diffusers import AutoencoderKL
 
     def save(folder, seed=0):
@@ -182,7 +185,7 @@ def save_autoencoder():
 
 @pytest.fixture(scope="session")
 def case_files(tmp_path_factory, save_autoencoder):
-    """The folder of the checkpoints that `CASES` names: an autoencoder and a pipeline."""
+    """Return the folder of the autoencoder and the pipeline that `CASES` refers to."""
     folder = tmp_path_factory.mktemp("kinds")
     save_autoencoder(folder / "autoencoder")
     builders = runpy.run_path(str(Path(__file__).parent / "pretrained/conftest.py"))["BUILDERS"]
@@ -192,7 +195,7 @@ def case_files(tmp_path_factory, save_autoencoder):
 
 @pytest.fixture(scope="session")
 def model_of(case_files):
-    """Gives the tiny, barely trained model of a kind. All tests share it, so none may change it."""
+    """Return a function from a kind's name to its tiny, shared model. No test may change one."""
     from .cases import CASES, TINY  # Not at the top: training/team.py runs this file as a script.
 
     @cache

@@ -102,7 +102,7 @@ CALLS = {
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
 @pytest.mark.parametrize("name", CALLS)
-def test_other_long_calls_report_from_start_to_end(name, model_of, unpainted):
+def test_other_long_calls_report_from_start_to_end(name, model_of, blank_charts):
     seen = []
     CALLS[name](model_of, callback=seen.append)
     shares = [each.share for each in seen]

@@ -12,7 +12,7 @@ from sklearn.svm import SVC
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("unhurried")
+@pytest.mark.usefixtures("full_validation")
 def test_digits_from_the_command_line_are_recognised(command):
     status, output, _ = command(
         "train digits -o model --iterations 300 --width 24 --learning-rate 0.006 --json"

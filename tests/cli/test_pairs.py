@@ -10,7 +10,7 @@ import undiffuse
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::UserWarning"),
-    pytest.mark.usefixtures("unpainted"),
+    pytest.mark.usefixtures("blank_charts"),
 ]
 QUICK = {"iterations": 2, "width": 16, "batch_size": 4}
 COMMANDS = {
@@ -38,7 +38,7 @@ KINDS = {
 
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.usefixtures("unhurried")
+@pytest.mark.usefixtures("full_validation")
 def test_each_command_works_or_says_why_not(kind, command, rng, monkeypatch):
     monkeypatch.setattr("undiffuse.kinds.grids.report.gallery.are_images", lambda sets: False)
     (settings, refused), items = KINDS[kind], rng.integers(0, 256, (20, 3, 3), np.uint8)

@@ -16,8 +16,8 @@ def parts(count):
 
 
 @pytest.mark.parametrize("network", [UNet, Transformer])
-def test_each_part_acts_and_one_that_is_absent_is_as_one_left_out(network, wake):
-    head = Preconditioned(wake(network(1, [4], classes=2, vector=3, extra=2)))
+def test_each_part_acts_and_one_that_is_absent_is_as_one_left_out(network, randomised):
+    head = Preconditioned(randomised(network(1, [4], classes=2, vector=3, extra=2)))
     x, given = torch.randn(3, 1, 4), parts(3)
     whole = head(x, LEVEL, Condition.of(**given)).clean
     for name in given:
@@ -30,8 +30,8 @@ def test_each_part_acts_and_one_that_is_absent_is_as_one_left_out(network, wake)
 
 
 @pytest.mark.parametrize("name", ["label", "vector", "grid"])
-def test_guidance_of_a_condition_is_away_from_the_prediction_without_it(name, wake):
-    head = Preconditioned(wake(UNet(1, [4], classes=2, vector=3, extra=2)))
+def test_guidance_of_a_condition_is_away_from_the_prediction_without_it(name, randomised):
+    head = Preconditioned(randomised(UNet(1, [4], classes=2, vector=3, extra=2)))
     x, condition = torch.randn(3, 1, 4), Condition.of(**{name: parts(3)[name]})
     expected = 3 * head(x, LEVEL, condition).clean - 2 * head(x, LEVEL).clean
     assert_close(ClassifierFree(head, 3)(x, LEVEL, condition).clean, expected)

@@ -56,8 +56,8 @@ def test_an_ideal_network_gives_the_exact_denoiser_at_any_level(mixture, target,
 @pytest.mark.parametrize("name", SCHEDULES)
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("end", [CLEAN, NOISE], ids=["clean", "noise"])
-def test_end_points_are_finite_or_explained(wake, target, name, end):
-    head, x = Predicting(wake(MLP(2)), target, SCHEDULES[name]()), torch.randn(3, 2)
+def test_end_points_are_finite_or_explained(randomised, target, name, end):
+    head, x = Predicting(randomised(MLP(2)), target, SCHEDULES[name]()), torch.randn(3, 2)
     if end is CLEAN:
         preserving = name in ("vp", "ddpm", "ddpm-cosine")
         exists = target in ("noise", "v") or (target == "velocity" and not preserving)
@@ -71,9 +71,9 @@ def test_end_points_are_finite_or_explained(wake, target, name, end):
 
 
 @pytest.mark.parametrize("end", [CLEAN, NOISE, Level.of(0.4, 3.0)])
-def test_preconditioning_is_finite_everywhere(wake, end):
+def test_preconditioning_is_finite_everywhere(randomised, end):
     x = torch.randn(3, 2)
-    assert_close(end.mix(*Preconditioned(wake(MLP(2)))(x, end)), x)
+    assert_close(end.mix(*Preconditioned(randomised(MLP(2)))(x, end)), x)
 
 
 def test_preconditioning_is_edms():
@@ -103,8 +103,8 @@ def test_clipping_recomputes_the_noise(mixture):
     assert_close(level.mix(*clipped), x)
 
 
-def test_bfloat16_touches_only_the_network(wake):
-    head, x, level = Preconditioned(wake(MLP(2))), torch.randn(64, 2), Level.of(1.0, 0.01)
+def test_bfloat16_touches_only_the_network(randomised):
+    head, x, level = Preconditioned(randomised(MLP(2))), torch.randn(64, 2), Level.of(1.0, 0.01)
     full, embeddings = head(x, level), []
     head.network.embed.register_forward_hook(lambda *call: embeddings.append(call[-1]))
     head.precision = torch.bfloat16

@@ -32,12 +32,12 @@ TAKE_INDICES = {"index", "index_put", "_index_put_impl"}
 
 
 class DeviceFault(Exception):
-    """Not a RuntimeError, so that no handler in the library hides it."""
+    """The device refused an operation. This is no RuntimeError, which the library might catch."""
 
 
 @dataclass(frozen=True)
 class Hardware:
-    """A device's type, the types of number that it lacks, and CUDA's compute capability."""
+    """A device is described by its type, the dtypes it lacks, and its CUDA compute capability."""
 
     type: str
     lacks: tuple[torch.dtype, ...] = ()
@@ -54,7 +54,7 @@ HARDWARE = {
 
 @functools.cache
 def missing_on_mps():
-    """The operations without a kernel for MPS, by the table that PyTorch is built from."""
+    """Return the operations that have no MPS kernel, by PyTorch's native_functions.yaml."""
     table = Path(torchgen.__file__).parent / "packaged/ATen/native/native_functions.yaml"
     rows = yaml.load(table.read_bytes(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
     entries = {row["func"].partition("(")[0]: row for row in rows}
@@ -95,7 +95,7 @@ def _mark(tensor, on_device=True):
 
 
 class _Kernels(TorchDispatchMode):
-    """Is entered only for a call that involves the device."""
+    """This mode checks each operation of a call that involves the device."""
 
     def __init__(self, hardware):
         super().__init__()
@@ -240,7 +240,7 @@ class _Calls(TorchFunctionMode):
 
 
 def _group_by_device(lists, with_indices=False):
-    """PyTorch's own function is C++, where every tensor is still seen to be on the CPU."""
+    """Group tensors in Python, since PyTorch's C++ function sees all of them on the CPU."""
     groups = defaultdict(list)
     for index, tensor in enumerate(lists[0]):
         groups[tensor.device, tensor.dtype].append(index)
@@ -266,7 +266,7 @@ def _cuda_functions(capability):
 
 @contextmanager
 def simulated(name):
-    """A context in which the machine has this of `HARDWARE`. What it gives counts `calls`."""
+    """Simulate the device of this name in `HARDWARE`, and yield a mode that counts `calls`."""
     import torch._dynamo  # It asks about the hardware once, as it is imported.
 
     hardware, autocast = HARDWARE[name], torch.autocast.__init__

@@ -33,7 +33,7 @@ from .simulator import simulated
 pytestmark = [
     pytest.mark.slow,
     pytest.mark.filterwarnings("ignore::UserWarning"),
-    pytest.mark.usefixtures("unpainted"),
+    pytest.mark.usefixtures("blank_charts"),
 ]
 everywhere = pytest.mark.parametrize(
     "hardware", ["mac", "t4", pytest.param("card", marks=pytest.mark.gpu)]

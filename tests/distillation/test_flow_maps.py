@@ -42,8 +42,8 @@ HEADS = {
 
 @pytest.mark.parametrize("schedule", [Cosine(), Linear()])
 @pytest.mark.parametrize("kind", HEADS)
-def test_the_jvp_agrees_with_finite_differences_through_attention(kind, schedule, wake):
-    student = FlowMap(wake(HEADS[kind]()).double().eval(), aimed=True)
+def test_the_jvp_agrees_with_finite_differences_through_attention(kind, schedule, randomised):
+    student = FlowMap(randomised(HEADS[kind]()).double().eval(), aimed=True)
     x, velocity = torch.randn(2, 3, 2, 8, 8, dtype=torch.float64)
     t, target = torch.tensor([0.33, 0.52, 0.77]).double(), schedule.level(0.2)
     # diffusers embeds its time in float32, whatever the weights.
@@ -55,8 +55,12 @@ def test_the_jvp_agrees_with_finite_differences_through_attention(kind, schedule
     assert (exact - (ahead - behind) / (2 * step)).norm() < tolerance * exact.norm()
 
 
-def test_a_flow_map_to_its_own_level_is_the_identity_and_others_depend_on_the_target(wake):
-    student, x, level = FlowMap(wake(HEADS["mlp"]()), True), torch.randn(4, 128), Level.unit(2.0)
+def test_a_flow_map_to_its_own_level_is_the_identity_and_others_depend_on_the_target(randomised):
+    student, x, level = (
+        FlowMap(randomised(HEADS["mlp"]()), True),
+        torch.randn(4, 128),
+        Level.unit(2.0),
+    )
     torch.testing.assert_close(student.jump(x, level, level), x)
     assert (student(x, level, None, level).clean - student(x, level).clean).abs().max() > 1e-4
 

@@ -1,4 +1,4 @@
-"""Scientific files to read, and a job that only copies its input."""
+"""Fixtures for the tests of scientific files: data to read, and a job that copies its input."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -14,15 +14,15 @@ from undiffuse.kinds.grids.outputs import write_results
 
 
 @pytest.fixture(params=["loaded", "lazy"])
-def either_way(request, monkeypatch):
-    """Runs a test again as if its files were too large to load."""
+def loaded_or_lazy(request, monkeypatch):
+    """Run a test twice: with its files loaded, and read lazily as if too large for memory."""
     if request.param == "lazy":
         monkeypatch.setattr(stacks, "MOST_LOADED", 0)
 
 
 @pytest.fixture
 def copy_to():
-    """Writes items as a job's results. Draw d is the item plus d."""
+    """Return a function that writes items as a job's results. Draw d is the item plus d."""
 
     def write(items, path, draws=1, name="samples", change=lambda batch: batch):
         shape = items.shape_of(0)
@@ -46,7 +46,7 @@ def copy_to():
 
 @pytest.fixture
 def weather(rng):
-    """Two packed or masked fields in a 360-day calendar, with bounds and a grid mapping."""
+    """Return a packed and a masked field in a 360-day calendar, with bounds and a grid mapping."""
     import xarray as xr
 
     dims, days = ("time", "lat", "lon"), 30.0 * np.arange(5)

@@ -29,9 +29,9 @@ def test_with_no_correction_the_head_is_the_posterior_mean(size, sigma):
     assert (head(x, level).clean - exact).norm() < 0.06 * exact.norm()
 
 
-def test_the_pair_mixes_back(wake):
+def test_the_pair_mixes_back(randomised):
     items, _ = low_rank(200, 40)
-    head = Wiener(wake(MLP(40, 8)), SPAN, Spectrum(), Spectrum.fit(items + 1))
+    head = Wiener(randomised(MLP(40, 8)), SPAN, Spectrum(), Spectrum.fit(items + 1))
     level = Level.of(torch.rand(200), torch.rand(200))
     assert_close(level.mix(*head(items, level)), items, atol=1e-4, rtol=1e-4)
 

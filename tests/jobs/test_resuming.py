@@ -72,7 +72,7 @@ def break_off(run, after):
 
 @pytest.mark.slow
 @posix
-@pytest.mark.usefixtures("unhurried")
+@pytest.mark.usefixtures("full_validation")
 def test_kills_and_signals_lose_nothing_and_end_as_an_unbroken_run(command):
     """Each process resumes the last, and dies in another write or of another signal."""
     for flush in (3, 7):

@@ -114,7 +114,7 @@ def test_after_300_iterations_the_average_is_no_worse_than_the_raw_weights(mixtu
 
 
 @pytest.mark.slow
-@pytest.mark.usefixtures("unhurried")
+@pytest.mark.usefixtures("full_validation")
 def test_overfitting_is_reported_and_the_best_weights_kept(tmp_path, rng):
     data, settings = rng.normal(size=(32, 12)), {"iterations": 300, "batch_size": 64, "width": 64}
     with pytest.warns(UserWarning, match="Overfitting"):
@@ -133,7 +133,7 @@ def test_without_a_holdout_the_last_weights_are_kept(rng):
     assert (report["items"], report["validation_loss"], report["kept_iteration"]) == (32, None, 3)
 
 
-@pytest.mark.usefixtures("unhurried")
+@pytest.mark.usefixtures("full_validation")
 def test_minutes_end_the_run_on_time(rng, monkeypatch):
     """On a clock that only the network moves: 10 ms a call."""
     network, calls = Own(), []

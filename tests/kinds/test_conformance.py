@@ -185,7 +185,7 @@ USES: dict[str, Callable] = {
 
 @every_kind
 @pytest.mark.parametrize("ability", ABILITIES)
-@pytest.mark.usefixtures("unpainted")
+@pytest.mark.usefixtures("blank_charts")
 def test_an_ability_works_or_is_refused(name, ability, model_of, tmp_path, monkeypatch):
     monkeypatch.setattr("torch.onnx.export", lambda module, f, **options: f.touch())
     kind, arguments = KINDS[name], (model_of(name), CASES[name], tmp_path)

@@ -49,9 +49,9 @@ def test_the_discretised_gaussian_sums_to_one_and_keeps_its_tails(mean, std):
     assert logs.exp().sum().item() == pytest.approx(1)
 
 
-def test_a_bounded_head_decodes_to_a_distribution_and_mixes_back(wake):
+def test_a_bounded_head_decodes_to_a_distribution_and_mixes_back(randomised):
     ends = torch.tensor([[-1.0], [0.75]])
-    head = Bounded(wake(MLP(3)), (0.1, 10.0), Spectrum(), *ends)
+    head = Bounded(randomised(MLP(3)), (0.1, 10.0), Spectrum(), *ends)
     x, level = torch.full((9, 1), -0.9), Level.unit(0.12)
     logs = log_reconstruction(head, VALUES.float(), x, level, None, 0.12**2, BINS)
     assert logs.exp().sum().item() == pytest.approx(1)

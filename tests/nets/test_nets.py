@@ -11,10 +11,10 @@ TIME, LABEL = torch.tensor([0.3, -0.8]).double(), torch.tensor([1, -1])
 
 
 @pytest.fixture(params=SHAPES, ids=str)
-def case(request, wake):
+def case(request, randomised):
     channels, *spatial = request.param
     network = UNet(channels, spatial, (8, 16), classes=2) if spatial else MLP(channels, classes=2)
-    return wake(network).double(), torch.randn(2, *request.param).double()
+    return randomised(network).double(), torch.randn(2, *request.param).double()
 
 
 def difference(function, h=1e-6):
@@ -65,16 +65,16 @@ def test_folding_keeps_patches_together_and_is_undone(shape):
     assert unfold(folded, 2, shape[1:]).equal(x)
 
 
-def test_attention_is_pytorchs(wake):
-    ours, x = wake(Attention(64)), torch.randn(2, 64, 5)
+def test_attention_is_pytorchs(randomised):
+    ours, x = randomised(Attention(64)), torch.randn(2, 64, 5)
     theirs = torch.nn.MultiheadAttention(64, 2, bias=False, batch_first=True)
     theirs.in_proj_weight, theirs.out_proj.weight = ours.project.weight, ours.merge.weight
     tokens = torch.nn.functional.rms_norm(x.mT, (64,), eps=1e-4)
     assert_close(ours(x, None), x + theirs(tokens, tokens, tokens)[0].mT)
 
 
-def test_a_thin_volume_has_the_same_gradient_in_bfloat16(wake):
-    network, x = wake(UNet(1, (4, 8, 8), (48,), (1,))), torch.randn(32, 1, 4, 8, 8)
+def test_a_thin_volume_has_the_same_gradient_in_bfloat16(randomised):
+    network, x = randomised(UNet(1, (4, 8, 8), (48,), (1,))), torch.randn(32, 1, 4, 8, 8)
 
     def gradient(lowered):
         with torch.autocast("cpu", torch.bfloat16, lowered):

@@ -19,10 +19,10 @@ def draws():
 
 
 @pytest.fixture
-def parts(wake):
+def parts(randomised):
     """A network, a clean batch, and the quantiles and noise that the objective will draw."""
     clean, source = torch.randn(8, 3).double(), draws()
-    return wake(MLP(3)).double(), clean, source.stratified().double(), source.normal(clean)
+    return randomised(MLP(3)).double(), clean, source.stratified().double(), source.normal(clean)
 
 
 def test_ddpms_simple_loss(parts):

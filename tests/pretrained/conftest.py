@@ -1,4 +1,4 @@
-"""Tiny pipelines with random weights. All but their widths and depths are as published."""
+"""Tiny pipelines with random weights. Only their widths and depths differ from the published."""
 
 import string
 from functools import cache
@@ -151,7 +151,7 @@ BUILDERS = {
 
 @pytest.fixture(scope="session")
 def published(tmp_path_factory):
-    """For one of those names: the folder of a saved pipeline, and the pipeline."""
+    """Return a function from a name in `BUILDERS` to the saved folder and the pipeline."""
 
     @cache
     def save(name):
@@ -170,7 +170,7 @@ def published(tmp_path_factory):
 
 @pytest.fixture
 def theirs():
-    """A pipeline's pictures, from 0 to 1, from noise of the latents' shape."""
+    """Return a function that runs diffusers' own pipeline on latent noise: images in [0, 1]."""
 
     def run(pipeline, noise, prompt="a cat", label=1, **options):
         name = type(pipeline).__name__
@@ -194,7 +194,7 @@ def theirs():
 
 @pytest.fixture(autouse=True)
 def exact(monkeypatch):
-    """The peers run in float32 on the CPU, so on a GPU that is the default here too."""
+    """Default to float32 without TF32 on a GPU too, to match diffusers' results on the CPU."""
     usual = Family.dtype.fget
     exact = property(lambda family: usual(family) if family.precision else torch.float32)
     monkeypatch.setattr(Family, "dtype", exact)

@@ -32,8 +32,8 @@ def test_an_error_that_follows_a_networks_patches_cancels():
 @pytest.mark.parametrize(
     ("side", "spatial"), [(8, (45, 32)), (7, (40, 23)), (8, (8, 9)), (6, (77,))]
 )
-def test_blocks_give_what_the_whole_frame_gives(wake, side, spatial):
-    network = wake(UNet(1, [side] * len(spatial), (8,), (1,), positions=False))
+def test_blocks_give_what_the_whole_frame_gives(randomised, side, spatial):
+    network = randomised(UNet(1, [side] * len(spatial), (8,), (1,), positions=False))
     tiled, x = Tiled(Preconditioned(network), side, 16), torch.randn(1, 1, *spatial)
     result = torch.full_like(x, torch.nan)
     for outer, inner, place in blocks(spatial, side, 4):

@@ -55,7 +55,7 @@ def unfinished(folder, data):
 
 
 def latent(pictures):
-    """Its autoencoder lies beside it, and is named by a path from there."""
+    """Save a latent model, which refers to the autoencoder beside it by a relative path."""
     torch.manual_seed(0)
     blocks = ["DownEncoderBlock2D"] * 2, ["UpDecoderBlock2D"] * 2
     AutoencoderKL(3, 3, *blocks, [2, 2], norm_num_groups=1).save_pretrained(HOME / "autoencoder")
@@ -66,7 +66,7 @@ def latent(pictures):
 
 
 def pipeline():
-    """Likewise its checkpoint."""
+    """Save a calibrated pipeline, which refers to the checkpoint beside it by a relative path."""
     torch.manual_seed(0)
     small = {"block_out_channels": [2], "norm_num_groups": 1, "layers_per_block": 1}
     blocks = {"down_block_types": ["DownBlock2D"], "up_block_types": ["UpBlock2D"]}
@@ -80,7 +80,7 @@ def pipeline():
 
 
 def with_rules(rng):
-    """A table with one rule of each class, and one with a function."""
+    """Return a table with one rule of each class, and one rule with a function."""
     city, start, (net, tax) = (
         rng.integers(4, size=80),
         rng.integers(900, size=80),
@@ -93,7 +93,7 @@ def with_rules(rng):
 
 
 def visits(rng):
-    """People of three rows each, with a key, a rare town, and dates on business days."""
+    """Return people of three rows each, with a key, a rare town, and dates on business days."""
     who, towns = np.arange(60).repeat(3), np.array([*"abc" * 19, *"xyz"])
     days = pd.bdate_range("2021-01-04", periods=300).strftime("%Y-%m-%d")
     table = pd.DataFrame({"who": [f"P{k:04}" for k in who], "town": towns[who]})

@@ -65,7 +65,7 @@ def test_a_call_gives_what_it_gave_also_after_saving_again(home, case, tmp_path,
         assert_same(getattr(result, "log_density", result), value(case["result"]))
 
 
-@pytest.mark.usefixtures("unhurried")
+@pytest.mark.usefixtures("full_validation")
 def test_a_checkpoint_resumes_to_the_model_that_it_led_to(tmp_path):
     folder, case = shutil.copytree(FIRST / "unfinished", tmp_path / "m"), EXPECTED["resumed"]
     model = undiffuse.train(np.array(case["data"]), folder, resume=True, **case["settings"])
@@ -73,7 +73,7 @@ def test_a_checkpoint_resumes_to_the_model_that_it_led_to(tmp_path):
 
 
 @pytest.mark.parametrize(("home", "case"), recorded("resumed"))
-@pytest.mark.usefixtures("unhurried")
+@pytest.mark.usefixtures("full_validation")
 def test_a_checkpoint_of_each_kind_resumes_to_the_same_model(home, case, tmp_path):
     folder = shutil.copytree(home / case["folder"], tmp_path / "m")
     settings = case["settings"] | {"output": folder, "resume": True}

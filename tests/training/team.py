@@ -1,4 +1,4 @@
-"""What each of two processes does under torchrun, and what one does to compare."""
+"""The script that two processes run under torchrun. Tests repeat its runs in one process."""
 
 import json
 import os
@@ -49,7 +49,7 @@ def make(case, output=None, resume=False, **settings):
 
 
 def weights(run):
-    """Of every network that the objective has."""
+    """Finish a run, and return the weights of all its objective's networks as one vector."""
     for _ in run:
         pass
     return torch.cat(

@@ -52,7 +52,7 @@ SAVERS = {
 
 @pytest.mark.parametrize("name", SAVERS)
 @pytest.mark.parametrize("crop", [5, 6])
-def test_a_tiff_comes_back(tmp_path, copy_to, name, crop, either_way):
+def test_a_tiff_comes_back(tmp_path, copy_to, name, crop, loaded_or_lazy):
     items = read(SAVERS[name](tmp_path / name), crop=crop)
     expected = VALUES.swapaxes(1, 2) if crop == 5 else VALUES.reshape(15, 2, 6, 8)
     np.testing.assert_array_equal(items.arrays, expected, strict=True)
@@ -90,7 +90,7 @@ def test_colour_and_several_series_stay_so(tmp_path, copy_to, rng):
 
 @pytest.mark.parametrize("name", ["a.nii", "a.nii.gz"])
 @pytest.mark.parametrize("scaled", [False, True])
-def test_a_nifti_comes_back(tmp_path, copy_to, name, scaled, either_way):
+def test_a_nifti_comes_back(tmp_path, copy_to, name, scaled, loaded_or_lazy):
     values = VALUES[:, :, 0].T
     before = nibabel.load(nifti(tmp_path / name, values / 7 if scaled else values, "i2"))
     items = read(tmp_path / name)

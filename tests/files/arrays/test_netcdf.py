@@ -57,7 +57,7 @@ def test_python_callers_get_back_what_they_gave(tmp_path, weather, copy_to):
     xr.testing.assert_identical(after, dataset.drop_vars("rain"))
 
 
-def test_draws_are_members_after_time(tmp_path, weather, copy_to, either_way):
+def test_draws_are_members_after_time(tmp_path, weather, copy_to, loaded_or_lazy):
     items = read(saved(weather, tmp_path), key="heat")
     heat = opened(copy_to(items, tmp_path / "out.nc", draws=3)).heat
     assert heat.dims == ("time", "member", "lat", "lon")
@@ -127,7 +127,7 @@ def test_a_file_that_is_cut_short_is_named(tmp_path, weather, name):
         read(path, key="rain")
 
 
-def test_a_folder_of_years_is_one_series(tmp_path, weather, copy_to, either_way):
+def test_a_folder_of_years_is_one_series(tmp_path, weather, copy_to, loaded_or_lazy):
     (tmp_path / "in").mkdir()
     parts = {"1.nc": weather.isel(time=slice(3)), "2.nc": weather.isel(time=slice(3, 5))}
     for name, part in parts.items():

@@ -87,7 +87,7 @@ def linked(folder, name_of):
 
 
 @pytest.mark.parametrize("name", ["p{0}", "p{0}t{1}", "t{1}"])
-def test_each_plane_of_linked_files_is_read_once(tmp_path, copy_to, either_way, name):
+def test_each_plane_of_linked_files_is_read_once(tmp_path, copy_to, loaded_or_lazy, name):
     items = read(linked(tmp_path / "in", name.format))
     for each in items, read(copy_to(items, tmp_path / "out")):
         planes = np.asarray(each.arrays)

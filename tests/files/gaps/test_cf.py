@@ -110,7 +110,7 @@ def test_values_and_gaps_are_those_of_netcdf4(tmp_path, copy_to, container, case
         assert file[variable.name or "data"].dtype.itemsize == values.itemsize
 
 
-def test_large_files_are_screened_window_by_window(tmp_path, either_way):
+def test_large_files_are_screened_window_by_window(tmp_path, loaded_or_lazy):
     for source, _ in hdf5(tmp_path, *stored("packed range")), opened(tmp_path, *stored("range")):
         window = read(source).window(2, (slice(1, 3), slice(2, 6)))
         np.testing.assert_array_equal(np.isnan(window), COUNTS[2, 1:3, 2:] % 7 == 0)

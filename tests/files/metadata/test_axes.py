@@ -38,7 +38,7 @@ def field(dims):
         ("time foo y x", {"axes": "y,x"}, "time foo", "y x", "none"),
     ],
 )
-def test_axes_become_items_and_come_back(dims, how, counting, item, channels, either_way):
+def test_axes_become_items_and_come_back(dims, how, counting, item, channels, loaded_or_lazy):
     source = field(dims)
     items = read(source, **how)
     expected = source.transpose(*counting.split(), *item.split()).values
@@ -112,7 +112,7 @@ def test_a_mask_is_laid_out_as_the_items():
     np.testing.assert_array_equal(as_mask(flat, items), flat.values.T[None])
 
 
-def test_gaps_become_nan_only_where_they_occur(either_way):
+def test_gaps_become_nan_only_where_they_occur(loaded_or_lazy):
     counts = field("time y x").astype("i2")
     assert read_to_learn(counts, missing=-1, gaps=True).blanked().dtype == np.int16
     counts[1, 2, 3] = -9999

@@ -51,7 +51,7 @@ def test_a_volume_that_lies_elsewhere_is_refused(tmp_path, change):
 
 @turns
 def test_a_folder_is_read_in_one_orientation_and_written_in_each(
-    tmp_path, copy_to, either_way, turn
+    tmp_path, copy_to, loaded_or_lazy, turn
 ):
     files = nifti(tmp_path / "in/a.nii", VOLUME), nifti(tmp_path / "in/b.nii", VOLUME, turn)
     items = read(tmp_path / "in")
@@ -97,7 +97,9 @@ def test_a_mask_and_a_condition_follow_the_coordinates():
         read(data, data.time[::-1])
 
 
-def test_data_lies_as_a_model_learned_it_and_comes_back_as_it_came(tmp_path, copy_to, either_way):
+def test_data_lies_as_a_model_learned_it_and_comes_back_as_it_came(
+    tmp_path, copy_to, loaded_or_lazy
+):
     falling = field(VOLUME)[:, ::-1]
     falling.to_netcdf(tmp_path / "x.nc")
     items = read(tmp_path / "x.nc", learned=read(field(VOLUME)).metadata)

@@ -128,8 +128,8 @@ def test_an_observation_is_taken_for_what_it_is(form, rng):
     assert str(find_form(theta, FORMS[form](rng, theta), None)) == form
 
 
-def test_trials_count_in_any_order_and_shared_summaries_change_nothing(wake):
-    network = wake(InferenceNetwork(2, 8, 1, [2, 5], unordered=True))
+def test_trials_count_in_any_order_and_shared_summaries_change_nothing(randomised):
+    network = randomised(InferenceNetwork(2, 8, 1, [2, 5], unordered=True))
     x, time, trials = torch.randn(4, 2), torch.rand(4), torch.randn(2, 2, 5)[[0, 0, 1, 0]]
 
     def run(observed):

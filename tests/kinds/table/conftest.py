@@ -1,3 +1,5 @@
+"""Fixtures for the tests of tables: a codec without a network, and a table full of rules."""
+
 import json
 
 import numpy as np
@@ -11,9 +13,9 @@ from undiffuse.settings import Training
 
 
 class Fitted:
-    """A table's codec without a network: it gives the rows back, or independent columns.
+    """A codec fitted to a table, stored as JSON and read back. No network is trained.
 
-    It keeps every value, unless it is given `pool=None`.
+    Rare values are kept, unless `pool=None` asks for the default pooling.
     """
 
     def __init__(self, source, **settings):
@@ -25,9 +27,11 @@ class Fitted:
         self.kinds = list(self.codec.describe()["columns"].values())
 
     def again(self, style="typed"):
+        """Return the table's own rows, encoded and decoded."""
         return frame(self.codec, self.codec.decode(self.codec.encode(self.values)), 0, style)
 
     def drawn(self, style="typed", count=2000):
+        """Return rows whose columns are drawn independently from their marginals."""
         rng, codec = np.random.default_rng(0), self.codec
         columns = []
         for each in codec.partitions[: codec.ruleset.shown]:
@@ -45,7 +49,7 @@ def fitted():
 
 @pytest.fixture
 def from_csv(tmp_path):
-    """Fits the cells of one column, as a CSV holds them beside a second."""
+    """Return a function that writes cells as a column of a CSV file, and fits a codec to it."""
 
     def fit(cells, name="x", **settings):
         table = pd.DataFrame({name: list(cells), "other": np.resize(["a", "b"], len(cells))})
@@ -59,7 +63,7 @@ CITIES = {"Paris": "FR", "Lyon": "FR", "Nice": "FR", "Bonn": "DE", "Kiel": "DE",
 
 
 def _orders(count, seed=0):
-    """A table with every sort of rule."""
+    """Return a table of orders that has a rule of every sort."""
     rng = np.random.default_rng(seed)
     city, code = rng.choice(list(CITIES), count), rng.integers(101, 107, count)
     quantity, price = rng.integers(1, 9, count), rng.lognormal(3, 0.6, count).round(2)
@@ -90,7 +94,7 @@ def _orders(count, seed=0):
 
 
 def _faults(rows):
-    """The names of the rules of `_orders` that some row breaks, checked without the library."""
+    """Return the names of the rules of `_orders` that some row breaks, without the library."""
     kept = {
         "country": rows.city.map(CITIES) == rows.country,
         "product": rows.code.map(lambda code: chr(int(code) - 36)) == rows["product"],

@@ -13,7 +13,7 @@ from undiffuse.kinds.table.privacy.people import People
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore::UserWarning"),
-    pytest.mark.usefixtures("unpainted"),
+    pytest.mark.usefixtures("blank_charts"),
 ]
 QUICK = {"iterations": 2, "width": 8}
 CITIES = {"Paris": "FR", "Lyon": "FR", "Bonn": "DE", "Kiel": "DE", "Rome": "IT", "Bari": "IT"}

@@ -48,9 +48,9 @@ def test_a_silent_network_gives_the_gaussians_estimate():
     assert_close(denoiser(x, LEVEL).clean, expected)
 
 
-def test_x_counts_only_where_it_is_noisy(wake):
+def test_x_counts_only_where_it_is_noisy(randomised):
     denoiser, (x, other, values) = (
-        head(wake(UNet(3, SHAPE[1:], [4], [1], 1))),
+        head(randomised(UNet(3, SHAPE[1:], [4], [1], 1))),
         torch.randn(3, 2, *SHAPE),
     )
     role = torch.randint(3, x.shape)
@@ -80,9 +80,9 @@ def test_the_loss_is_a_mean_over_the_values_that_are_present():
     assert loss.mean().item() == pytest.approx(1, abs=0.05)
 
 
-def test_a_linear_bend_changes_nothing(wake):
+def test_a_linear_bend_changes_nothing(randomised):
     inner, x = (
-        Preconditioned(wake(UNet(1, SHAPE[1:], [4], [1], 1)), (0.01, 50)),
+        Preconditioned(randomised(UNet(1, SHAPE[1:], [4], [1], 1)), (0.01, 50)),
         torch.randn(2, *SHAPE),
     )
     unbent = InDataUnits(inner, lambda y: y / 2 + 0.1, lambda t: 2 * t - 0.2)
