@@ -32,7 +32,7 @@ DAYS = pd.date_range("2021-01-01", periods=900)
 def test_a_last_row_that_matches_by_chance_is_data(fitted, columns, noticed):
     table = fitted(pd.DataFrame(columns))
     assert len(table.values) == len(columns["g"])
-    assert any("sums up" in notice for notice in table.notices) == noticed
+    assert any("is a total of" in notice for notice in table.notices) == noticed
 
 
 @pytest.mark.parametrize("label", ["Total", "Total (all)", None])

@@ -1,1 +1,1 @@
-"""What a table's cell means: numbers, dates, durations and names, and how each is spelled."""
+"""Parse and format the cells of a table: numbers, dates, durations and categories."""

@@ -1,4 +1,4 @@
-"""One column's cells, held so that each distinct cell is parsed once."""
+"""Hold the cells of one column so that each distinct cell is parsed only once."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from undiffuse.settings import Reading
 
 
 def text_of(cell: Any) -> str:
-    """A cell as text. A midnight without a time zone is written as a date."""
+    """Convert a cell to text. A midnight without a time zone is written as a date."""
     if isinstance(cell, str):
         return tidy(cell)
     if isinstance(cell, datetime) and cell.time() == time() and not cell.tzinfo:
@@ -26,7 +26,7 @@ def text_of(cell: Any) -> str:
 
 
 def _distinct(series: pd.Series) -> tuple[np.ndarray, pd.Series]:
-    """Each row's code, and the distinct cells. Dates and durations get NumPy's dtypes."""
+    """Return each row's code, and the distinct cells. Dates and durations get NumPy's dtypes."""
     try:
         codes, found = pd.factorize(series)
     except (TypeError, NotImplementedError) as error:
@@ -48,9 +48,9 @@ class Cells:
         counts: The number of rows for each distinct cell.
         native: "number", "date" or "duration" if the dtype already holds such values, and None if
             the cells must be parsed from text.
-        expected: The form that a model has for this column, if one has.
-        parsed: What each class of form has made of the cells so far.
-        promising: Whether each has found them worth parsing.
+        expected: The format that a trained model has for this column, if there is a model.
+        parsed: A cache of the parses that each subclass of `Form` has made of the cells.
+        promising: A cache of whether each subclass of `Form` finds the cells worth parsing.
     """
 
     def __init__(self, sheet: Sheet, place: int, reading: Reading, expected: Any = None) -> None:
@@ -69,12 +69,12 @@ class Cells:
         self.native = "number" if exact_integers else natives.get(kind)
 
     def counts_in(self, rows: np.ndarray | slice) -> np.ndarray:
-        """How many of `rows` hold each distinct cell."""
+        """Count how many of `rows` hold each distinct cell."""
         codes = self.codes[rows]
         return np.bincount(codes[codes >= 0], minlength=len(self.distinct))
 
     def with_cells(self, name: Any, cells: Any) -> Cells:
-        """Other cells, which count as standing in this column's place."""
+        """Wrap other cells as a column that has this column's position in the table."""
         result = Cells(Sheet(pd.DataFrame({name: cells}), self.sheet.origin), 0, self.reading)
         result.place = self.place
         return result
@@ -89,19 +89,22 @@ class Cells:
         return float(pd.to_numeric(str(self.reading.missing).replace(",", "."), errors="coerce"))
 
     def equal_to_declared(self, values: np.ndarray) -> np.ndarray:
-        """A mask of the numbers that `missing` names. A huge one need only have seven digits."""
+        """Mark the numbers that equal the setting `missing`.
+
+        Very large numbers and float32 values need only agree to seven digits.
+        """
         number = self._declared_number
         rough = values.dtype == np.float32 or abs(number) >= 1e16
         return np.isclose(values.astype(float), number, rtol=1e-6 if rough else 0, atol=0)
 
     @cached_property
     def stored(self) -> np.ndarray:
-        """The distinct cells of a column whose dtype holds numbers, in that precision."""
+        """The distinct cells of a numeric column, as an array of the column's own dtype."""
         return self.distinct.to_numpy(getattr(self.distinct.dtype, "numpy_dtype", None))
 
     @cached_property
     def declared(self) -> np.ndarray:
-        """A mask of the distinct cells that `missing` names: as text, or as the same number."""
+        """A mask of the distinct cells that equal the setting `missing`, as text or as a number."""
         if self.reading.missing is None:
             return np.zeros(len(self.distinct), bool)
         if self.native == "number":
@@ -115,7 +118,7 @@ class Cells:
 
     @cached_property
     def markers(self) -> np.ndarray:
-        """A mask of the distinct cells that are spelt like a missing value."""
+        """A mask of the distinct cells that stand for a missing value, such as "" and "NA"."""
         if self.native:
             return self.declared
         return self.texts.str.lower().isin(MARKERS).to_numpy(bool) | self.declared
@@ -130,7 +133,7 @@ class Cells:
         return np.append(values.astype(float), np.nan)[self.codes]
 
     def text(self, index: Any) -> str:
-        """The text of one distinct cell."""
+        """Return the text of one distinct cell."""
         return text_of(self.distinct.iloc[[index]].tolist()[0])
 
     def describe(self, chosen: np.ndarray) -> str:

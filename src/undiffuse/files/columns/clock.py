@@ -1,4 +1,4 @@
-"""Times as seconds since 1970: to timestamps and back, their regular steps, and time zones."""
+"""Work with times as seconds since 1970: convert them, find their step, and shift time zones."""
 
 import re
 from email.utils import parsedate_tz
@@ -7,12 +7,13 @@ import numpy as np
 import pandas as pd
 
 DAY, HOUR = 86400, 3600
-WEEK, MONDAY = 7 * DAY, 4 * DAY  # The second is the first Monday of 1970.
+WEEK, MONDAY = 7 * DAY, 4 * DAY  # `MONDAY` is the first Monday of 1970.
 RANGE = (-6.2e10, 2.5e11)  # The seconds since 1970 that every time zone can show.
 STEPS = (DAY, HOUR, 60, 1, 1e-3, 1e-6)  # Resolutions in seconds, from a day to a microsecond.
 PARTS = ("year", "month", "day", "weekday", "hour")  # What `part_of` reads from a date.
-REGULAR = 8  # With this many values, a common step such as a week is no accident.
-ODD_ROWS, ODD_VALUES = 0.01, 0.05  # The shares that may be off a step which the rest keep.
+REGULAR = 8  # A step that this many values share, such as a week, is no accident.
+# The shares of rows and of distinct values that may be off the step of the rest.
+ODD_ROWS, ODD_VALUES = 0.01, 0.05
 _LAST = np.datetime64("9999-12-31T23:59:59.999999").astype(np.int64)
 _OFFSET = re.compile(r"([-+])(\d\d?):?(\d\d)?(?!\d)")
 
@@ -24,7 +25,10 @@ def seconds(stamps: pd.Series) -> np.ndarray:
 
 
 def microseconds(values: np.ndarray) -> np.ndarray:
-    """Seconds as whole microseconds. Centuries from 1970, a float holds only milliseconds."""
+    """Convert seconds to whole microseconds.
+
+    Centuries away from 1970 a float holds only milliseconds, so such times are rounded to those.
+    """
     values = np.nan_to_num(values)
     coarse = np.round(values * 1e3).astype(np.int64) * 1000
     return np.where(np.abs(values) > 1e10, coarse, np.round(values * 1e6).astype(np.int64))
@@ -38,16 +42,16 @@ def stamps(values: np.ndarray) -> pd.Series:
 
 
 def resolution(values: np.ndarray) -> float:
-    """The largest of `STEPS` that divides every value."""
+    """Return the largest of `STEPS` that divides every value."""
     whole = microseconds(values)
     return next(step for step in STEPS if not (whole % round(step * 1e6)).any())
 
 
 def on_step(values: np.ndarray, counts: np.ndarray | None = None) -> np.ndarray:
-    """A mask of the distinct times that keep the largest step which nearly all of them share.
+    """Mark the distinct times that lie on the largest step that nearly all of them share.
 
-    It leaves out a stray time among dates, or 01:00 on a day whose clocks skip midnight. `counts`
-    are the rows that hold each time.
+    The mask leaves out a stray time of day among dates, or 01:00 on a day whose clocks skip
+    midnight. `counts` is the number of rows that hold each time.
     """
     whole = microseconds(values)
     counts = np.ones(len(whole)) if counts is None else counts
@@ -66,7 +70,7 @@ def on_step(values: np.ndarray, counts: np.ndarray | None = None) -> np.ndarray:
 
 
 def grid(values: np.ndarray) -> tuple[float, float]:
-    """The (step, phase) of distinct times: a day and nine hours, if all are at 09:00."""
+    """Return the (step, phase) of distinct times, such as a day and nine hours for 09:00 daily."""
     whole = microseconds(values)
     step = int(np.gcd.reduce(whole - whole[0]))
     if len(values) < REGULAR or not step:
@@ -75,14 +79,14 @@ def grid(values: np.ndarray) -> tuple[float, float]:
 
 
 def monthly(values: np.ndarray) -> bool:
-    """Whether all are at one time of day, and on one day of the month or on its last."""
+    """Return whether all times share a time of day, and a day of the month or the month's end."""
     days = stamps(values).dt
     same_day = days.day.nunique() == 1 or days.is_month_end.all()
     return bool(same_day and resolution(values - values[0]) == DAY)
 
 
 def part_of(seconds: np.ndarray, part: str) -> np.ndarray:
-    """Each date's year, month, day, weekday or hour, counted from 0, or NaN for none."""
+    """Return each date's year, month, day, weekday or hour, counted from 0. NaN stays NaN."""
     days = np.floor(np.nan_to_num(seconds) / DAY).astype(np.int64)
     months = days.astype("M8[D]").astype("M8[M]")
     parts = {
@@ -96,7 +100,9 @@ def part_of(seconds: np.ndarray, part: str) -> np.ndarray:
 
 
 def offset(zone: str) -> float:
-    """The seconds by which +01:00 or EST is ahead of UTC. 0 for a name that RFC 2822 lacks."""
+    """Return the seconds by which a zone such as +01:00 or EST is ahead of UTC. A name that RFC
+    2822 lacks gives 0.
+    """
     if match := _OFFSET.search(zone):
         sign, hours, minutes = match.groups("0")
         return float(f"{sign}1") * (3600 * int(hours) + 60 * int(minutes))
@@ -105,24 +111,24 @@ def offset(zone: str) -> float:
 
 
 def local(values: np.ndarray, region: str) -> np.ndarray:
-    """What the clocks of a region, such as Europe/Berlin, show at these times in UTC."""
+    """Convert times in UTC to the local time of a region, such as Europe/Berlin."""
     return seconds(stamps(values).dt.tz_localize("UTC").dt.tz_convert(region).dt.tz_localize(None))
 
 
 def wall_time(values: np.ndarray, ahead: float, region: str) -> np.ndarray:
-    """What a region's clocks show, or without one, clocks that are `ahead` by so many seconds."""
+    """Convert times to the local time of `region`, or without a region add `ahead` seconds."""
     return local(values, region) if region else values + ahead
 
 
 def universal(values: np.ndarray, region: str) -> np.ndarray:
-    """The inverse of `local`. Of an hour that comes twice, this takes the first."""
+    """Convert a region's local times to UTC. An hour that occurs twice is taken as the first."""
     first = np.ones(len(values), bool)
     zoned = stamps(values).dt.tz_localize(region, ambiguous=first, nonexistent="shift_forward")
     return seconds(zoned)
 
 
 def region_of(zone: object) -> str:
-    """The name under which pandas finds a time zone again, or UTC if there is none."""
+    """Return the name under which pandas finds a time zone again, or UTC if there is none."""
     name = re.sub(r"^tzfile\('(.*zoneinfo/)?(.*)'\)$", r"\2", str(zone))
     try:
         pd.DatetimeTZDtype(tz=name)

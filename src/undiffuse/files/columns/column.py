@@ -1,4 +1,4 @@
-"""A column's schema, and conversion between its cells and their values.
+"""The schema of a column, and the conversion between its cells and their values.
 
 A value is a float: a number, a date's seconds since 1970, a duration's seconds, or a category's
 index. NaN is missing.
@@ -39,17 +39,17 @@ class Column:
     """The schema of one column: its kind, one of `KINDS`, and how its values are written.
 
     Attributes:
-        dtype: The source's, if it had one.
+        dtype: The name of the column's pandas dtype, if the source had dtypes.
         marker: The source's text for a missing value.
-        step: Values are `phase` plus multiples of this, unless it is 0.
-        start: New identifiers count up from here.
-        missing: What `missing` named in training. It marks a gap in later tables too.
+        step: The resolution. Values are `phase` plus multiples of the step, unless it is 0.
+        start: The number from which new identifiers count up.
+        missing: The setting `missing` in training. It marks missing values in later tables too.
         cell: The name of the type of the source's cells, where those were objects.
         levels: The categories that the dtype declares, whose own dtype is `level_dtype`.
         index: Whether the column is a level of a DataFrame's index.
-        zone_of: The name of the column of dates whose time zones this one holds. It is learned as
-            a column, but read and written as a part of that one.
-        pooled: The index of the category that stands for all that are not listed, or UNSEEN.
+        zone_of: The name of the date column whose time zones this column holds. The zones are
+            learned as a column, but are read and written as a part of the dates.
+        pooled: The index of the category that stands for all unlisted ones, or `UNSEEN`.
     """
 
     name: str | int
@@ -76,7 +76,7 @@ class Column:
         return replace(Column(**fields), form=form_class(**fields["form"]))
 
     def _places(self, cells: Cells) -> np.ndarray:
-        """The category index of each distinct cell: NaN if missing, and UNSEEN if new."""
+        """Return the category index of each distinct cell: NaN if missing, and UNSEEN if new."""
         known = pd.Index([tidy(category) for category in self.categories], dtype=str)
         places = known.get_indexer(cells.texts).astype(float)
         unmatched = (places < 0) & ~cells.markers
@@ -100,13 +100,13 @@ class Column:
         return np.where(gaps, np.nan, np.where(places < 0, self.pooled, places))
 
     def with_edges(self, levels: list[Any]) -> Column:
-        """Give a column of bins other edges, for the same bins in the same order."""
+        """Return a copy of a binned column with new edges for the same bins, in order."""
         old, new = (dtypes.level_index(each, self.level_dtype) for each in (self.levels, levels))
         texts = {text_of(before): text_of(after) for before, after in zip(old, new, strict=True)}
         return replace(self, levels=levels, categories=[texts[each] for each in self.categories])
 
     def _with_edges_of(self, cells: Cells) -> Column:
-        """Take the exact edges of the cells' bins, if this column has them rounded."""
+        """Adopt the exact bin edges of `cells`, if this column holds their rounded form."""
         if not (self.dtype in dtypes.CATEGORICAL and self.level_dtype.startswith("interval")):
             return self
         found = dtypes.describe(cells, np.ones(len(cells.distinct), bool))
@@ -115,9 +115,10 @@ class Column:
         return self.with_edges(found["levels"]) if rounded else self
 
     def read(self, cells: Cells, others: Iterable[Cells] = ()) -> tuple[np.ndarray, Column]:
-        """Each row's value, and this column with the date format or decimal mark of `cells`.
+        """Return each row's value, and a copy of this column with the cells' own format.
 
-        `others` are the table's columns that may settle an ambiguous format.
+        The format is the date pattern or the decimal mark. `others` are the table's other columns,
+        which may settle an ambiguous format.
         """
         if self.kind in NAMED:
             column = self._with_edges_of(cells)
@@ -152,12 +153,12 @@ class Column:
     def objects(self, values: np.ndarray, zones: pd.Series | None = None) -> pd.Series:
         """Convert values to numbers, timestamps, durations or categories.
 
-        Those that only text can represent, such as 00123 or 14:30, become text.
+        Values that only text can represent, such as 00123 or 14:30, become text.
         """
         gaps = np.isnan(values)
         if self.kind in NAMED:
             series = pd.Series(self._picked(self.categories, None, values), dtype=object)
-            # Beside a gap, integers would become floats, which long ones do not fit in.
+            # With a missing value, pandas would turn long integers into floats and lose digits.
             long = any(isinstance(each, int) and abs(each) > 2**53 for each in self.categories)
             return series if long else series.infer_objects()
         series = self.form.objects(values)
@@ -169,7 +170,7 @@ class Column:
         return series
 
     def _categorical(self, values: np.ndarray) -> pd.Series:
-        """In the levels that the source's dtype declared."""
+        """Convert values to a Categorical with the levels that the source's dtype declared."""
         ordered = self.dtype == "ordered"
         if not (self.levels and self.kind in NAMED):
             dtype = pd.CategoricalDtype(self.categories or None, ordered)

@@ -1,4 +1,4 @@
-"""Finding the strptime patterns of a column of dates. pandas then parses them."""
+"""Find the strptime patterns of a column of dates, and parse the dates with pandas."""
 
 import calendar
 import re
@@ -44,7 +44,8 @@ _DAYS = {
     )
     for order, fields in ORDERS.items()
 }
-_DOTTED = "%d.%m.%Y"  # It holds in either order, unless a text such as 04.25.2021 rules it out.
+# This pattern is day-first under either order, unless a text such as 04.25.2021 rules that out.
+_DOTTED = "%d.%m.%Y"
 _DOTTED_MONTH_FIRST = r"\d\d?\.(?:1[3-9]|[23]\d)\.\d{4}"
 # The time of day at the end of a text.
 _CLOCK = re.compile(
@@ -79,11 +80,12 @@ MOST_SPELLINGS = 4  # How many patterns one column may mix.
 
 
 def is_digits(pattern: str) -> bool:
+    """Return whether a pattern writes only digits, as %Y%m%d does."""
     return bool(re.fullmatch("(%[YymdHMSGVqjsK])+", pattern))
 
 
 def split_zones(texts: pd.Series) -> tuple[pd.Series, np.ndarray]:
-    """The texts without their time zones, and those. A text without one has ""."""
+    """Split texts into the part without a time zone and the zone, which is "" if there is none."""
     zoned = texts.str.fullmatch(_ZONED).to_numpy(bool)
     zones = np.full(len(texts), "", object)
     if not zoned.any():
@@ -93,7 +95,7 @@ def split_zones(texts: pd.Series) -> tuple[pd.Series, np.ndarray]:
 
 
 def with_zone(pattern: str, text: str) -> str:
-    """The pattern with %z where `text` has its time zone, if it has one."""
+    """Add %z to a pattern at the place where `text` has a time zone, if it has one."""
     if not (match := re.fullmatch(_ZONED, text)):
         return pattern
     year = " %Y" if match[4] else ""
@@ -101,7 +103,7 @@ def with_zone(pattern: str, text: str) -> str:
 
 
 def _clock_pattern(match: re.Match[str]) -> str:
-    """The strptime pattern for a match of `_CLOCK`."""
+    """Return the strptime pattern for a match of `_CLOCK`."""
     separator, seconds, fraction, am_pm = match.groups("")
     pattern = separator + ("%I:%M" if am_pm else "%H:%M")
     pattern += ":%S" * bool(seconds) + ".%f" * bool(fraction)
@@ -109,7 +111,7 @@ def _clock_pattern(match: re.Match[str]) -> str:
 
 
 def _guess(text: str) -> str | None:
-    """pandas's pattern for a rarer spelling, if it has a whole date in a sure order."""
+    """Let pandas guess the pattern of a rare format, if it holds a full and unambiguous date."""
     if not re.search(r"[A-Za-z]{3}.*\d{4}|\d{4}.*[A-Za-z]{3}|^\d{8}[T ]\d{4}", text):
         return None
     with warnings.catch_warnings(action="ignore"), suppress(ValueError, OverflowError):
@@ -120,9 +122,10 @@ def _guess(text: str) -> str | None:
 
 
 def _named(text: str) -> str | None:
-    """Find the pattern of a date with its month's name, whatever stands between the fields.
+    """Find the pattern of a date that names its month, whatever separates the fields.
 
-    Short numbers are the day and then the year. One alone is a year only as in Apr-07.
+    Numbers of one or two digits are the day and then the year. A single such number is a year only
+    in a text like Apr-07.
     """
     short = iter(["%y"] if re.fullmatch(r"[A-Za-z]+(-| ?')\d\d", text) else ["%d", "%y"])
 
@@ -138,7 +141,7 @@ def _named(text: str) -> str | None:
 
 
 def _pattern(text: str, days: tuple[str, ...]) -> str | None:
-    """The strptime pattern of a date, a time or both, or None if the text is neither."""
+    """Return the strptime pattern of a date, a time or both, or None if the text is neither."""
     time = _CLOCK.search(text)
     day = text[: time.start()] if time else text
     time_pattern = _clock_pattern(time) if time else ""
@@ -156,7 +159,7 @@ def _pattern(text: str, days: tuple[str, ...]) -> str | None:
 
 
 def _seconds(texts: pd.Series, pattern: str) -> np.ndarray:
-    """Each text's seconds since 1970, or NaN if the pattern does not fit it."""
+    """Return each text's seconds since 1970, or NaN if the pattern does not fit it."""
     if periods.is_period(pattern):
         return _in_century(periods.seconds(texts, pattern), pattern)
     if is_digits(pattern):  # As integers, they lose their leading zeros.
@@ -180,13 +183,13 @@ def _in_century(values: np.ndarray, pattern: str) -> np.ndarray:
 
 
 def plausible(values: np.ndarray) -> np.ndarray:
-    """A mask of the times in years from 1800 to 2199, or in one that stands for "never"."""
+    """Mark the times in the years 1800 to 2199, or in 2999 or 9999, which stand for "never"."""
     years = clock.stamps(values).dt.year
     return (years.between(1800, 2199) | years.isin([2999, 9999])).to_numpy(bool)
 
 
 def _digit_pattern(texts: pd.Series, order: str) -> str | None:
-    """The pattern that fits best, if most of the texts are only digits."""
+    """Return the pattern that fits best, if most of the texts are only digits."""
     texts = texts.iloc[:: 1 + len(texts) // 2000]
     digits = texts[texts.str.fullmatch("[0-9]+").to_numpy(bool)]
     if 2 * len(digits) <= len(texts):
@@ -200,12 +203,12 @@ def _digit_pattern(texts: pd.Series, order: str) -> str | None:
 
 
 def parse(texts: pd.Series, order: str, expected: str = "") -> tuple[np.ndarray, np.ndarray]:
-    """Each text's seconds since 1970 and its pattern, or NaN and "" if it is no date.
+    """Return each text's seconds since 1970 and its pattern, or NaN and "" if it is no date.
 
     Args:
-        texts: Without time zones.
-        order: "dmy" or "mdy", for a date such as 01/02/2024.
-        expected: The pattern that the column had before. Only one of digits needs telling.
+        texts: The texts, without their time zones.
+        order: "dmy" or "mdy", which decides a date such as 01/02/2024.
+        expected: The column's pattern in training. It matters only if it is all digits.
     """
     values, patterns = np.full(len(texts), np.nan), np.full(len(texts), "", object)
     days = _DAYS[order]

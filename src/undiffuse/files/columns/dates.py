@@ -1,4 +1,4 @@
-"""The form of dates and times. Their values are seconds since 1970."""
+"""Parse and format dates and times. Their values are seconds since 1970."""
 
 from __future__ import annotations
 
@@ -23,7 +23,11 @@ _ORDINALS = {1: "st", 2: "nd", 3: "rd", 21: "st", 22: "nd", 23: "rd", 31: "st"}
 
 @dataclass(frozen=True)
 class ParsedDates(Parsed):
-    """`values` are times as written. Each cell has a time zone and a pattern, or else ""."""
+    """A column's distinct cells, parsed as dates.
+
+    `values` are the times as written, not shifted to UTC. `zones` and `patterns` hold each cell's
+    time zone and strptime pattern, or "" if it has none.
+    """
 
     zones: np.ndarray = field(default_factory=lambda: np.array([], object))
     patterns: np.ndarray = field(default_factory=lambda: np.array([], object))
@@ -36,7 +40,11 @@ class ParsedDates(Parsed):
 
 
 def _evident(parsed: ParsedDates) -> bool:
-    """Digits alone are dates only if all are, in likely years. And 09:00-17:00 has no zone."""
+    """Return whether a person would read the cells as dates without being told.
+
+    Bare digits count only if all of them parse and their years are plausible. A range such as
+    09:00-17:00 is not a time with a zone.
+    """
     pattern, values = commonest(parsed.patterns[parsed.valid][:300]), parsed.values[parsed.valid]
     if not is_digits(pattern) and re.search("%[qV]|[Mm]%m", pattern):  # 4821M3 is a code.
         return bool(date_patterns.plausible(values).mean() > 0.9)
@@ -49,7 +57,7 @@ def _evident(parsed: ParsedDates) -> bool:
 
 
 def _conflict(cells: Cells, day_first: Parsed, month_first: Parsed) -> str:
-    """A message, if the two orders together read a column that neither reads alone."""
+    """Return an error message if a column mixes day-first and month-first dates, and else ""."""
     first, second = day_first.valid & month_first.strays, month_first.valid & day_first.strays
     neither = cells.counts[day_first.strays & month_first.strays].sum()
     if not (first.any() and second.any()) or neither > 0.05 * cells.counts.sum():
@@ -70,16 +78,16 @@ class DateForm(Form):
     """The format of a column's dates.
 
     Attributes:
-        pattern: For strftime.
-        bare: The letters of its fields that take no leading zero, such as "dm".
+        pattern: The strftime pattern.
+        bare: The letters of the pattern's fields that take no leading zero, such as "dm".
         decimals: The number of digits in %f, or in the fraction of a count of seconds or days.
         case: "upper" or "lower", if the names of months and weekdays are written so.
-        zone: The text of %z. Without it, that is the region's offset at each time.
+        zone: The text written for %z. If it is empty, the region's offset at each time is written.
         region: The time zone of timestamps, such as Europe/Berlin.
-        local: Whether values are what the clocks show, and not UTC. Without a region, each row has
-            a zone of its own.
+        local: Whether values are local times rather than UTC. If there is no `region`, each row
+            then has a time zone of its own.
         integers: Whether the dates are held as integers, such as 20240131.
-        week: The weekdays and hours that the dates keep.
+        week: The weekdays and hours at which the dates occur.
     """
 
     what = "a date"
@@ -96,7 +104,7 @@ class DateForm(Form):
     week: Week = field(default_factory=Week)
 
     def __post_init__(self) -> None:
-        if isinstance(self.week, dict):  # As a model's folder has it.
+        if isinstance(self.week, dict):  # A model's folder stores it as a dict.
             object.__setattr__(self, "week", msgspec.convert(self.week, Week))
 
     @classmethod
@@ -165,7 +173,10 @@ class DateForm(Form):
 
     @classmethod
     def _of_timestamps(cls, values: np.ndarray, zone: Any) -> Self:
-        """ISO, as fine as is needed. Local time is learned if it is the more regular."""
+        """Choose an ISO format for timestamps, with only as many fields as they need.
+
+        The values are local times if those are more regular than the times in UTC.
+        """
         step, region = clock.resolution(values), clock.region_of(zone)
         pattern = "%Y-%m-%d" + " %H:%M:%S" * (step < clock.DAY) + ".%f" * (step < 1)
         if zone is None or region == "UTC":
@@ -178,12 +189,13 @@ class DateForm(Form):
         return cls("%Y-%m-%d %H:%M:%S" + ".%f" * (step < 1) + "%z", region=region, local=regular)
 
     def with_week(self, values: np.ndarray, counts: np.ndarray, step: float) -> Self:
-        """Learn the weekdays and hours of sorted distinct dates, which keep that step."""
+        """Learn the weekdays and hours of sorted distinct dates whose resolution is `step`."""
         region = "" if self.local or self.zone else self.region
         return replace(self, week=Week.fit(values, counts, step, self.offset, region))
 
     @property
     def zone_varies(self) -> bool:
+        """Whether each row has a time zone of its own."""
         return self.local and not self.region
 
     @property
@@ -192,11 +204,11 @@ class DateForm(Form):
 
     @property
     def offset(self) -> float:
-        """The seconds from a value to the time that is written in `zone`."""
+        """The seconds to add to a value to get the time that is written in `zone`."""
         return 0.0 if self.local else clock.offset(self.zone)
 
     def values(self, parsed: ParsedDates) -> np.ndarray:
-        """A column without any time zone is taken to be in this form's."""
+        """Convert parsed dates to values. Dates without a time zone are taken to be in this one."""
         zoned = (parsed.zones != "").any()
         if self.zone_varies or (self.local and not zoned):
             return parsed.values

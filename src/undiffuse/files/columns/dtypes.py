@@ -1,4 +1,4 @@
-"""Keeping a DataFrame's dtypes in a model's folder, and giving them to its samples."""
+"""Record a DataFrame's dtypes in a model's folder, and restore them in its samples."""
 
 import math
 import re
@@ -29,7 +29,7 @@ FROM_TEXT: dict[str, Callable[[str], Any]] = {
 
 
 def plain(cell: Any, text: str | None = None) -> Any:
-    """The cell as JSON can hold it: a bool or a finite number, and otherwise its text."""
+    """Convert a cell to a JSON value: a bool or a finite number, and otherwise its text."""
     if isinstance(cell, np.bool_ | np.number):
         cell = cell.item()
     if isinstance(cell, bool | int) or (isinstance(cell, float) and math.isfinite(cell)):
@@ -38,7 +38,7 @@ def plain(cell: Any, text: str | None = None) -> Any:
 
 
 def cell_type(cells: Cells) -> str:
-    """The name of the type that the first cells share, if they do."""
+    """Return the name of the Python type that the first cells share, or "" if they differ."""
     examples = cells.distinct[~cells.markers].iloc[:100].tolist()
     names = {"str" if isinstance(cell, str) else type(cell).__name__ for cell in examples}
     return names.pop() if len(names) == 1 else ""
@@ -52,12 +52,15 @@ def _name(dtype: Any) -> str:
     if isinstance(dtype, pd.StringDtype) and dtype.na_value is pd.NA:
         return f"string[{dtype.storage}]"
     if isinstance(dtype, pd.ArrowDtype) and str(dtype) == "string[pyarrow]":
-        return "utf8[pyarrow]"  # Its own name stands for another dtype.
+        return "utf8[pyarrow]"  # pandas reads the name "string[pyarrow]" as another dtype.
     return "str" if isinstance(dtype, pd.StringDtype) else str(dtype)
 
 
 def describe(cells: Cells, taught: np.ndarray) -> dict[str, Any]:
-    """The fields of a `Column` that hold its dtype. `taught` masks the cells to learn from."""
+    """Return the fields of a `Column` that record its dtype.
+
+    The mask `taught` selects the distinct cells that occur in the training rows.
+    """
     if cells.sheet.lines is not None:  # A text file or a workbook.
         return {}
     dtype = cells.series.dtype
@@ -72,7 +75,7 @@ def describe(cells: Cells, taught: np.ndarray) -> dict[str, Any]:
 
 
 def level_index(levels: list[Any], dtype: str) -> pd.Index:
-    """The levels that `describe` stored."""
+    """Rebuild a pandas index from the levels that `describe` stored."""
     if not dtype.startswith("interval"):
         return pd.Index(cast(pd.Series(levels, dtype=object), dtype, False), dtype=None)
     interval = pandas_dtype(dtype)
@@ -81,9 +84,9 @@ def level_index(levels: list[Any], dtype: str) -> pd.Index:
 
 
 def _nullable(dtype: str) -> str:
-    """The pandas dtype like `dtype` that can hold missing values."""
+    """Return the pandas dtype like `dtype` that can hold missing values."""
     if "[" in dtype or not dtype.startswith(("int", "uint", "bool")):
-        return dtype  # It already can, as can all such as "int64[pyarrow]".
+        return dtype  # Such a dtype holds missing values already, as "int64[pyarrow]" does.
     if dtype == "bool":
         return "boolean"
     return dtype.replace("uint", "UInt").replace("int", "Int")
@@ -104,12 +107,13 @@ def _timestamps(series: pd.Series, dtype: Any) -> pd.Series:
 
 
 def cast(series: pd.Series, dtype: str, gaps: bool) -> pd.Series:
-    """Give a series the dtype of this name. With `gaps`, one like it that can hold those."""
+    """Cast a series to the named dtype, or to its nullable counterpart if `gaps` is true."""
     if dtype.startswith(("datetime", "timestamp", "period")):
         return _timestamps(series, pandas_dtype(dtype))
-    if dtype == "str":  # Before pandas 3 that means objects, and would spell a gap "nan".
+    if dtype == "str":  # Before pandas 3, "str" means objects, and NaN would become "nan".
         return series.astype(str).where(series.notna())
-    if digits := re.fullmatch(r"(decimal\d+)\((\d+), (\d+)\)\[pyarrow\]", dtype):  # pandas cannot.
+    # pandas cannot parse the name of this dtype.
+    if digits := re.fullmatch(r"(decimal\d+)\((\d+), (\d+)\)\[pyarrow\]", dtype):
         make = getattr(optional("pyarrow", "tables"), digits[1])
         return series.astype(pd.ArrowDtype(make(int(digits[2]), int(digits[3]))))
     return series.astype(_nullable(dtype) if gaps else dtype)

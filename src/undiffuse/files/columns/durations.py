@@ -1,4 +1,4 @@
-"""The form of durations, such as 31:23, 25:23:17, 1h 30m or PT5M. Their values are seconds."""
+"""Parse and format durations, such as 31:23, 25:23:17, 1h 30m or PT5M. Values are seconds."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ _ISO = "P(?:[0-9]{1,5}D)?T(?:[0-9]{1,6}[HMS])+|P[0-9]{1,5}D"
 
 
 def _seconds(texts: pd.Series) -> np.ndarray:
-    """Each text's seconds, or NaN. pandas reads neither 31:23 nor hours of three digits."""
+    """Parse each text as seconds, or NaN. pandas reads neither 31:23 nor three-digit hours."""
     values = np.full(len(texts), np.nan)
     valid = texts.str.fullmatch(f"(?:{_SHORT}|{_LONG})").to_numpy(bool)
     fields = texts[valid].str.extract(_FIELDS)
@@ -41,16 +41,16 @@ def _seconds(texts: pd.Series) -> np.ndarray:
 
 @dataclass(frozen=True)
 class DurationForm(Form):
-    """The format of a column's durations. Of two fields, the last counts as seconds.
+    """The format of a column's durations. Two fields, as in 31:23, are minutes and seconds.
 
     Attributes:
         hours: Whether hours are written: "always", "never", or "if any".
-        days: Whether days are, as pandas writes them.
-        width: To which the first field is padded with zeros.
-        decimals: Of the seconds.
-        labels: If there are no colons, the text after the number of each of `UNITS` in use.
-        start: What comes before the first of those numbers: P, in ISO 8601.
-        typed: Whether the source held durations, and not their text.
+        days: Whether days are written, in the way that pandas writes them.
+        width: The width to which the first field is padded with zeros.
+        decimals: The number of decimals of the seconds.
+        labels: In a format without colons, the text after the number of each of `UNITS` in use.
+        start: The text before the first of those numbers, which is P in ISO 8601.
+        typed: Whether the source held duration objects rather than text.
     """
 
     what = "a duration, such as 31:23 or 25:23:17"
@@ -69,7 +69,7 @@ class DurationForm(Form):
             values = cells.distinct.to_numpy("timedelta64[us]").astype(np.int64) / 1e6
             return [Parsed.of(cells, values)]
         values = _seconds(cells.texts)
-        # In one unit alone, such as 30 min, they pass for numbers with a unit.
+        # Durations with a single unit, such as 30 min, are read as numbers with a unit.
         evident = cells.texts[np.isfinite(values)].str.contains(":|^P|[a-z] ?[0-9]").any()
         return [Parsed.of(cells, values, evident=bool(evident))]
 
@@ -106,7 +106,7 @@ class DurationForm(Form):
         return pd.Series(durations)
 
     def _worded(self, seconds: int) -> str:
-        """Without the units of which there are none, unless that leaves nothing."""
+        """Format seconds as in 1h 30m. Units with a count of 0 are left out, unless all are 0."""
         counts = {}
         for letter in self.labels:
             counts[letter], seconds = divmod(seconds, UNITS[letter])

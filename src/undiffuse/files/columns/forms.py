@@ -1,4 +1,4 @@
-"""How a column spells ordered values. Numbers, dates and durations each have a `Form`."""
+"""Define `Form`, the format in which a column writes its numbers, dates or durations."""
 
 from __future__ import annotations
 
@@ -14,12 +14,12 @@ import pandas as pd
 from undiffuse.errors import InputError
 from undiffuse.files.columns.cells import Cells
 
-PROBED = 500  # A long column is parsed only if this many of its distinct cells suggest the form.
-SEVERAL = 12  # With more distinct values, a pattern among them is no accident.
+PROBED = 500  # A long column is parsed only if this many of its first distinct cells fit the form.
+SEVERAL = 12  # A pattern that more distinct values than this share is no accident.
 
 
 def commonest(things: Iterable[Any], default: Any = "") -> Any:
-    """The most frequent one. A tie goes to the first."""
+    """Return the most frequent item. A tie goes to the first."""
     return next((thing for thing, _ in Counter(things).most_common(1)), default)
 
 
@@ -28,11 +28,11 @@ class Parsed:
     """A column's distinct cells, parsed in one way.
 
     Attributes:
-        values: NaN where a cell is a gap, or did not parse.
-        strays: A mask of the cells that are neither valid values nor gaps.
+        values: The value of each cell, or NaN if it is missing or did not parse.
+        strays: A mask of the cells that are neither valid values nor missing.
         convention: The decimal mark, or the order of day and month.
-        evident: Whether a person would read the column so without being told.
-        conflict: A message, if the cells follow two conventions.
+        evident: Whether a person would read the column this way without being told.
+        conflict: An error message, if the cells mix two conventions.
     """
 
     values: np.ndarray
@@ -43,20 +43,23 @@ class Parsed:
 
     @classmethod
     def of(cls, cells: Cells, values: np.ndarray, **fields: Any) -> Self:
-        """Take out what `missing` names, and find the strays."""
+        """Build a parse from values: apply the setting `missing`, and find the invalid cells."""
         values = np.where(cells.declared, np.nan, values)
         return cls(values, ~np.isfinite(values) & ~cells.markers, **fields)
 
     @property
     def valid(self) -> np.ndarray:
+        """A mask of the cells that have a value."""
         return np.isfinite(self.values)
 
 
 @dataclass(frozen=True)
 class Form(ABC):
-    """A subclass is a frozen dataclass of plain values, which the model's folder keeps.
+    """The format of a column of ordered values, which can parse them and write them as text.
 
-    For messages, `what` says what a cell should be, and `keywords` what settles a convention.
+    A subclass is a frozen dataclass of plain values, which the model's folder stores. Error
+    messages use two class attributes: `what` says what a cell should be, and `keywords` names the
+    settings that resolve an ambiguity.
     """
 
     what: ClassVar[str]
@@ -65,24 +68,24 @@ class Form(ABC):
     @classmethod
     @abstractmethod
     def parse(cls, cells: Cells) -> list[Parsed]:
-        """The cells under each convention that may hold."""
+        """Parse the cells once under each convention that may hold."""
 
     @classmethod
     @abstractmethod
     def fit(cls, cells: Cells, parsed: Any, chosen: np.ndarray) -> Self:
-        """The form of the distinct cells in the mask `chosen`, which are all valid."""
+        """Learn the format from the distinct cells in the mask `chosen`, which are all valid."""
 
     @abstractmethod
     def grid(self, values: np.ndarray) -> tuple[float, float]:
-        """(step, phase), such that each value is phase + k step. Continuous ones have step 0."""
+        """Return (step, phase) such that each value is phase + k step. Step 0 means continuous."""
 
     @abstractmethod
     def render(self, values: np.ndarray) -> list[str]:
-        """Values as text."""
+        """Format values as text."""
 
     @abstractmethod
     def objects(self, values: np.ndarray) -> pd.Series | None:
-        """Values, of which some may be NaN, in a dtype. None if only text can hold them."""
+        """Convert values, which may be NaN, to a typed Series. Return None if only text fits."""
 
     @property
     def annotated(self) -> bool:
@@ -90,18 +93,18 @@ class Form(ABC):
         return False
 
     def values(self, parsed: Any) -> np.ndarray:
-        """The parsed cells in this form's terms."""
+        """Convert parsed cells to values on this format's scale."""
         return parsed.values
 
     def read(self, cells: Cells, others: Iterable[Cells]) -> tuple[np.ndarray, Self]:
-        """The distinct cells' values, and the form in which to write more of them there."""
+        """Return the values of the distinct cells, and the format in which those are written."""
         parsed = self.choose(cells, others)
         self.refuse_strays(cells, parsed.strays)
         return parsed.values, self.fit(cells, parsed, parsed.valid) if parsed.valid.any() else self
 
     @classmethod
     def options(cls, cells: Cells) -> list[Parsed]:
-        """The parses that leave the fewest rows as strays."""
+        """Return the parses that leave the fewest rows invalid."""
         if cls not in cells.parsed:
             options = cls.parse(cells)
             stray_rows = [cells.counts[parsed.strays].sum() for parsed in options]
@@ -111,7 +114,7 @@ class Form(ABC):
 
     @classmethod
     def _promising(cls, cells: Cells) -> bool:
-        """Whether the first cells are worth parsing the rest for."""
+        """Return whether the first cells fit this format well enough to parse the rest."""
         first = cells.distinct[~cells.markers].iloc[:PROBED]
         if not any(character.isdigit() for character in "".join(map(str, first.tolist()))):
             return False
@@ -120,7 +123,7 @@ class Form(ABC):
 
     @classmethod
     def suggested(cls, cells: Cells) -> Parsed | None:
-        """The best parse, if a person would read some of the cells in this form."""
+        """Return the best parse, if a person would read some of the cells in this form."""
         if cls not in cells.promising:
             cells.promising[cls] = cls._promising(cells)
         if not cells.promising[cls]:
@@ -130,7 +133,7 @@ class Form(ABC):
 
     @classmethod
     def _proof(cls, cells: Cells) -> str | None:
-        """The convention, if exactly one parses this whole column."""
+        """Return the convention that this column proves, if exactly one parses all of it."""
         parsed = None if cells.native else cls.suggested(cells)
         if parsed and len(cls.options(cells)) == 1 and not parsed.strays.any():
             return None if parsed.conflict else parsed.convention
@@ -138,15 +141,16 @@ class Form(ABC):
 
     @classmethod
     def _usual(cls, cells: Cells, ambiguous: np.ndarray) -> str | None:
-        """The convention to take if no column proves one."""
+        """Return the convention to take if no column proves one."""
         return None
 
     @classmethod
     def choose(cls, cells: Cells, others: Iterable[Cells]) -> Any:
-        """The one parse to go by.
+        """Choose one parse among those that the cells allow.
 
-        Cells such as 1.234 or 01/02/2024 are ambiguous. The `others` columns decide if they prove
-        one convention, and what is usual otherwise. If nothing decides, raise an InputError.
+        Cells such as 1.234 or 01/02/2024 are ambiguous. The columns `others` decide if they prove
+        one convention, and otherwise the usual convention does. If nothing decides, raise an
+        InputError.
         """
         first, *rest = options = cls.options(cells)
         if first.conflict:
@@ -169,13 +173,16 @@ class Form(ABC):
 
     @classmethod
     def refuse_strays(cls, cells: Cells, strays: np.ndarray, what: str = "") -> None:
-        """Raise an InputError that names the first stray, if any. `what` is what it should be."""
+        """Raise an InputError that names the first invalid cell, if there is one.
+
+        `what` says what the cell should be.
+        """
         if not strays.any():
             return
-        remedy = "`missing` if it marks a gap"
+        remedy = "`missing` if it marks a missing value"
         if cells.sheet.lines is not None and strays[0] and cells.counts[0] == 1:
             remedy += ", or `header` if that line names the columns"
         raise InputError(
-            f"{cells.describe(strays)}, is not {what or cls.what}: mend it, or give {remedy}, or "
-            "train with `types` if the column is of another kind."
+            f"{cells.describe(strays)}, is not {what or cls.what}: correct it, or give {remedy}, "
+            "or train with `types` if the column is of another kind."
         )

@@ -1,4 +1,4 @@
-"""Fresh identifiers, which look like the real ones where they can, and equal none of them."""
+"""Generate new identifiers that look like the real ones where possible, and equal none of them."""
 
 from dataclasses import replace
 
@@ -11,14 +11,14 @@ from undiffuse.files.columns.column import Column
 from undiffuse.files.columns.numerals import NumberForm
 
 LAST = 2**63 - 1
-ROOM = 10**10  # For new identifiers, below the last.
+ROOM = 10**10  # The room to leave for new identifiers below `LAST`.
 
 
 def _start(taken: list[int]) -> int:
-    """Choose the first new identifier: past the highest, or else in the longest free stretch.
+    """Choose the first new identifier: above the highest, or else in the longest unused range.
 
-    It follows the last of a counter, which is no secret. Among scattered keys it is a round
-    number, which does not give away the key before it.
+    After a counter it is simply the next number, since a counter's end is no secret. Among
+    scattered keys it is a round number, so that it does not reveal the key before it.
     """
     low, high = min(taken, default=0), max([0, *taken])
     spacing = (high - low) // max(1, len(taken))
@@ -32,12 +32,12 @@ def _start(taken: list[int]) -> int:
 
 
 def fit(cells: Cells, column: Column) -> Column:
-    """Set how new identifiers are made: on from the highest, or from 1 under an unused prefix.
+    """Decide how new identifiers count: on from the highest, or from 1 under an unused prefix.
 
     Held-out rows count here too, or a new identifier could be one of theirs.
     """
     if cells.native in ("date", "duration") or column.cell not in ("", "str", "int"):
-        column = replace(column, dtype=None)  # New identifiers are of no such type.
+        column = replace(column, dtype=None)  # New identifiers cannot have such a type.
     column = replace(column, levels=[], level_dtype="")
     if cells.distinct.dtype.kind in "iuf":
         numbers = cells.stored[np.isfinite(cells.stored) & ~cells.declared]
@@ -59,7 +59,10 @@ def fit(cells: Cells, column: Column) -> Column:
 
 
 def fresh(column: Column, first: int, count: int, style: str) -> pd.Series:
-    """The identifiers of `count` new rows, from number `first`. They never pass through floats."""
+    """Return `count` new identifiers, skipping the first `first`.
+
+    They are never converted to floats, which would lose digits.
+    """
     form, dtype = column.form, column.dtype or ""
     assert isinstance(form, NumberForm)
     series = pd.Series(np.arange(count, dtype=np.int64) + (column.start + first))

@@ -1,4 +1,4 @@
-"""Inferring a column's kind. Its values decide, and its name only where they leave a doubt."""
+"""Infer the kind of a column from its values, and from its name where those leave a doubt."""
 
 import re
 
@@ -11,7 +11,7 @@ from undiffuse.files.columns.forms import SEVERAL, Parsed
 from undiffuse.files.columns.numerals import NumberForm
 from undiffuse.files.columns.personal import is_personal
 
-MOST_CATEGORIES = 10_000  # In one column.
+MOST_CATEGORIES = 10_000  # The limit for one column.
 _THINGS = "user|customer|cust|client|patient|order|invoice|serial|account|member|employee|ticket"
 # Column names that say "identifier". All but the last alternative ignore case.
 ID_NAME = re.compile(
@@ -20,7 +20,7 @@ ID_NAME = re.compile(
     rf"|({_THINGS})[\W_]?(number|key|nr|no)\.?$)"
     r"|[a-z]I[Dd]$"  # shopId, but not "paid".
 )
-# Those that may as well name a measurement: NO is a gas. The last are a saved DataFrame's index.
+# Column names that may also name a measurement (NO is a gas), and those of a saved index.
 VAGUE_ID_NAME = re.compile(r"(^|[\W_])(key|nr|no)\.?$|^$|^index$|^unnamed", re.I)
 # Column names that suggest phone, account or identity numbers.
 CONTACT = re.compile(r"phone|\btel\b|mobile|ssn|iban|passport|(account|card)([\W_]?(num|$))", re.I)
@@ -34,19 +34,21 @@ AMOUNT_NAME = re.compile(
     r"(?![\W_]?(?i:cent(er|re)|class|grade|group|id|type))"
 )
 ADDRESS = r"[^@\s]+@[^@\s]+\.\w+|https?://\S+|\d{1,3}(\.\d{1,3}){3}"  # E-mail, a URL or an IP.
-MANY = 50  # Distinct values under an identifier's name. Fewer may be shops or regions.
+# A column named like an identifier is one if it has more distinct values than this. Fewer may be
+# shops or regions.
+MANY = 50
 
 
 def _uniqueness(cells: Cells) -> float:
-    """Distinct values divided by rows, without the gaps. 0 under 20 rows, too few to tell."""
+    """Return distinct values divided by rows, ignoring missing ones. Under 20 rows, return 0."""
     counts = cells.counts[~cells.markers]
     return len(counts) / counts.sum() if counts.sum() >= 20 else 0.0
 
 
 def ordered_kind(cells: Cells) -> str | None:
-    """The kind, "date", "duration" or "number", as which nearly all cells parse, or None.
+    """Return "date", "duration" or "number" if nearly all cells parse as that, and else None.
 
-    A few strays are allowed, so that they are reported and not learned as categories.
+    A few invalid cells are allowed, so that they are reported and not learned as categories.
     """
     if isinstance(cells.series.dtype, pd.CategoricalDtype | pd.IntervalDtype):
         return None
@@ -68,7 +70,7 @@ def ordered_kind(cells: Cells) -> str | None:
             return kind
         if any(getattr(option, "mixed", False) for option in FORMS[kind].options(cells)):
             continue
-        # Strays look like errors if they are rare, or of one or two spellings, among many values.
+        # Invalid cells among many values look like errors if they are rare or all alike.
         few_strays = stray_rows < 0.2 * present_rows or parsed.strays.sum() <= 2
         if few_strays and parsed.valid.sum() > SEVERAL:
             with_strays = with_strays or kind
@@ -76,14 +78,17 @@ def ordered_kind(cells: Cells) -> str | None:
 
 
 def _are_versions(cells: Cells, parsed: Parsed) -> bool:
-    """Whether decimals count on as 1.9, 1.10, 1.11 do: some end in 0, and none starts with it."""
+    """Return whether decimals count like versions, as 1.9, 1.10, 1.11 do.
+
+    Some fractions then end in 0, and none has a leading 0.
+    """
     if cells.native or parsed.strays.any() or parsed.valid.sum() > MOST_CATEGORIES:
         return False
     texts = cells.texts[parsed.valid]
     if not texts.str.fullmatch(r"[0-9]+(?:\.(?:0|[1-9][0-9]*))?").all():
         return False
     ten, short = texts[texts.str.contains(r"\.[0-9]+0$")], texts[texts.str.contains(r"\.[0-9]$")]
-    # Among many values, a few with a second decimal are slips: 21.50 beside 21.5.
+    # Among many values, a few with a second decimal are typos, as 21.50 beside 21.5 is.
     longer = texts.str.contains(r"\.[0-9]{2}").sum()
     if len(texts) > SEVERAL and longer <= 0.1 * len(texts):
         return False
@@ -92,7 +97,7 @@ def _are_versions(cells: Cells, parsed: Parsed) -> bool:
 
 
 def _are_codes(cells: Cells, parsed: Parsed, values: np.ndarray) -> bool:
-    """Whether whole numbers are names, as postcodes are, so that none between them exists."""
+    """Return whether integers are codes, such as postcodes, with no values in between."""
     if len(values) > MOST_CATEGORIES or values.min() < 0 or getattr(parsed, "unit", ""):
         return False
     if NumberForm.fit(cells, parsed, parsed.valid).width and _uniqueness(cells) < 0.5:
@@ -111,7 +116,7 @@ def _are_codes(cells: Cells, parsed: Parsed, values: np.ndarray) -> bool:
 
 
 def _integer_kind(cells: Cells, parsed: Parsed, named: bool) -> str:
-    """The kind of a column of whole numbers. `named` says that it is named like an identifier."""
+    """Infer the kind of a column of integers. `named` says that its name suggests an identifier."""
     values, uniqueness = parsed.values[parsed.valid], _uniqueness(cells)
     unit = getattr(parsed, "unit", "")
     if named and (not unit or unit.isalpha()):
@@ -131,7 +136,7 @@ def _integer_kind(cells: Cells, parsed: Parsed, named: bool) -> str:
 
 
 def _string_kind(cells: Cells, named: bool) -> str:
-    """The kind of a column of strings, judged by the first 1,000 distinct ones."""
+    """Return the kind of a column of strings, judged by the first 1,000 distinct ones."""
     texts = cells.texts[~cells.markers][:1000]
     if isinstance(cells.distinct.dtype, pd.IntervalDtype) or not len(texts):
         return "category"
@@ -161,7 +166,10 @@ def _string_kind(cells: Cells, named: bool) -> str:
 
 
 def _named_as_identifier(cells: Cells) -> bool:
-    """A name counts only with many or diverse values, and a vague one only with unique values."""
+    """Return whether a column's name marks it as an identifier.
+
+    The name counts only with many or diverse values, and a vague name only with unique values.
+    """
     distinct, uniqueness, name = (~cells.markers).sum(), _uniqueness(cells), str(cells.name)
     varied = distinct > MANY or (distinct > 15 and uniqueness > 0.2)
     vague = uniqueness > 0.98 and VAGUE_ID_NAME.search(name)
@@ -169,7 +177,7 @@ def _named_as_identifier(cells: Cells) -> bool:
 
 
 def infer_kind(cells: Cells, others: list[Cells]) -> str:
-    """One of `KINDS`, where "category" stands for all of `NAMED`."""
+    """Infer a column's kind, one of `KINDS`. "category" stands for all of `NAMED`."""
     named, kind = _named_as_identifier(cells), ordered_kind(cells)
     if kind == "number":
         parsed = NumberForm.choose(cells, others)

@@ -1,8 +1,9 @@
-"""Rounding the edges of binned categories. Those of `pd.qcut` are people's own values."""
+"""Round the edges of binned categories, because `pd.qcut` takes them from people's own values."""
 
 from typing import Any
 
-CHOSEN, KEPT = 4, 3  # The significant digits of an edge that someone chose, and of a rounded one.
+# An edge of up to `CHOSEN` significant digits was chosen by hand. Others are rounded to `KEPT`.
+CHOSEN, KEPT = 4, 3
 
 
 def _rounded(edge: float, digits: int) -> float:
@@ -10,7 +11,7 @@ def _rounded(edge: float, digits: int) -> float:
 
 
 def rounded_edges(levels: list[Any]) -> list[Any]:
-    """Round pairs of edges to the fewest digits that keep them apart, unless all look chosen."""
+    """Round bin edges to the fewest digits that keep them apart, unless all are round already."""
     edges = {edge for pair in levels for edge in pair}
     if any(isinstance(edge, str) for edge in edges):
         return levels

@@ -1,4 +1,4 @@
-"""Finding the values that stand far apart from the rest of a column, such as 9999-12-31."""
+"""Find the values that lie far from the rest of a column, such as 9999-12-31."""
 
 import numpy as np
 
@@ -9,9 +9,9 @@ FEW_VALUES = 20  # Among this many distinct values or fewer, it is no evidence t
 
 
 def isolated_values(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """A mask of the sorted distinct `values` that lie far from the rest, as 9999-12-31 does.
+    """Mark the sorted distinct `values` that lie far from the rest, as 9999-12-31 does.
 
-    One that repeats, which few of the rest do, need only be as far as their range is wide.
+    A value that repeats much more than the others need only be as far away as their range is wide.
     """
     far = np.zeros(len(values), bool)
     for outer in range(MOST_APART):

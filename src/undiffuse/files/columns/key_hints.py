@@ -1,4 +1,4 @@
-"""What one column's values and name suggest by themselves: a key, a person or a thing."""
+"""Guess from one column's name and values whether it holds a key, a person or a thing."""
 
 import re
 
@@ -9,7 +9,7 @@ from scipy.stats import kstest
 from undiffuse.files.columns.inference import AMOUNT_NAME, ID_NAME, TIMED
 from undiffuse.files.columns.personal import PEOPLE, THING, plain_words
 
-MOST = 0.8  # The share of a column's distinct values that decides its look. Hand-set.
+MOST = 0.8  # A column has a pattern if this share of its distinct values does. It is heuristic.
 PERSON = re.compile(rf"\b(({PEOPLE}|subject|household|account) ?(id|no|nr|number|key|code)?|mrn)$")
 BIRTH = re.compile(r"birth|\b(dob|born)\b")
 GOODS = re.compile(r"\b(sku|stock|upc|ean|isbn|merchant|route|flight)")
@@ -19,7 +19,7 @@ PLACE_OR_TIME = re.compile(
 
 
 def meaning(name: object) -> str:
-    """Guess a column's meaning from its name: person, birth, sex, thing, key, value or nothing."""
+    """Guess from a column's name what it holds: person, birth, sex, thing, key, value or ""."""
     words = plain_words(str(name))
     guesses = {
         "person": PERSON.search(words),
@@ -33,24 +33,26 @@ def meaning(name: object) -> str:
 
 
 def are_long_numbers(values: np.ndarray, digits: int) -> bool:
-    """Whether distinct whole numbers mostly have one length of at least `digits`, unrounded."""
+    """Return whether distinct integers are mostly unrounded and of one length, `digits` or more."""
     lengths = np.bincount(np.log10(values.clip(1)).astype(int) + 1, minlength=digits + 1)
     alike, rounded = lengths[digits:].max() > MOST * len(values), (values % 100 == 0).mean() > 0.2
     return bool(values.min() >= 0 and alike and not rounded)
 
 
 def are_uniform(values: np.ndarray) -> bool:
-    """Whether distinct numbers are spread evenly, as random keys are and measurements are not."""
+    """Return whether distinct numbers are uniform, like random keys and unlike measurements."""
     return bool(kstest(values, "uniform", (values.min(), np.ptp(values))).pvalue > 0.01)
 
 
 def are_codes(texts: pd.Series) -> bool:
-    """Whether distinct texts are mostly single words with digits, such as `C17` or `a3f9-02`."""
+    """Return whether distinct texts are mostly single words with digits, such as `C17` or
+    `a3f9-02`.
+    """
     return bool(texts.str.fullmatch(r"\S*\d\S*").mean() > MOST)
 
 
 def are_numbered(texts: pd.Series) -> bool:
-    """Whether distinct texts are mostly one prefix and as many digits, as `P0042`, or hashes."""
+    """Return whether distinct texts are mostly hashes, or a prefix and digits, as in `P0042`."""
     shapes = texts.str.replace(r"\d", "9", regex=True)
     shapes = shapes.mask(
         texts.str.fullmatch(r"[0-9a-fA-F-]{8,}"), "999" + texts.str.len().astype(str)

@@ -1,4 +1,4 @@
-"""Values that the user types, in a rule or a condition, read as a column's own cells are."""
+"""Parse the values that a user types in a rule or a condition, as the column's cells are parsed."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,17 +14,18 @@ from undiffuse.settings import Reading
 
 
 def literal_cells(column: Column, cells: Sequence[Any]) -> Cells:
+    """Wrap typed values as the cells of `column`."""
     sheet = Sheet(pd.DataFrame({column.name: list(cells)}), "the value")
     return Cells(sheet, 0, Reading(missing=column.missing), column.form)
 
 
 def read_literals(column: Column, cells: Sequence[Any], origin: str, hint: str = "") -> np.ndarray:
-    """Their values. `origin` is what a message says that they are part of."""
+    """Parse typed values for `column`. An error message names `origin`, and ends with `hint`."""
     try:
         return column.read(literal_cells(column, cells))[0]
-    except InputError as error:  # Its remedies are for files.
+    except InputError as error:  # The original message suggests remedies for files.
         usual = {"date": 981_158_400.0, "duration": 5400.0}.get(column.kind, 12.0)
         example = column.texts(np.array([usual + column.phase]))[0]
         raise InputError(
-            f"{origin} cannot be read: spell a value as in {example}{hint}."
+            f"{origin} cannot be read: write a value as in {example}{hint}."
         ) from error

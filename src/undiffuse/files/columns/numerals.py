@@ -1,4 +1,4 @@
-"""Parsing and formatting numbers with thousands marks, units and decimal commas."""
+"""Parse and format numbers with thousands separators, units and decimal commas."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from undiffuse.files.columns.cells import Cells
 from undiffuse.files.columns.forms import Form, Parsed, commonest
 from undiffuse.files.columns.units import Affixes, is_measure, is_symbolic
 
-MOST_DECIMALS = 8  # With more, a column counts as continuous.
+MOST_DECIMALS = 8  # A column with more decimals counts as continuous.
 _SPACES = " \u00a0\u202f'\u2019"  # The spaces and apostrophes that may separate thousands.
 _OTHER_MARK = {".": ",", ",": "."}
 _INDIAN = "[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"  # 14,16,920
@@ -24,16 +24,16 @@ EXAMINED = 200  # About the most cells from which a column's notation is learned
 
 
 def _digits(mark: str) -> str:
-    """The regular expression for a number with this decimal mark, without sign or unit."""
+    """Return the regular expression for a number with this decimal mark, without sign or unit."""
     grouped = f"[1-9][0-9]{{0,2}}(?:[{_SPACES}{_OTHER_MARK[mark]}][0-9]{{3}})+"
-    # Or up to the 15 plain digits that a float holds exactly.
+    # Plain digits may number up to 15, which a float holds exactly.
     whole = f"(?:{grouped}|{_INDIAN + '|' if mark == '.' else ''}[0-9]{{1,15}})"
     # 12, 12., 12.5 or .5, with an optional exponent.
     return f"(?:{whole}(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][-+]?[0-9]{{1,3}})?"
 
 
 def _pattern(mark: str) -> str:
-    """Three groups: what comes before the digits, those, and what follows. Rs.500 is 500."""
+    """Return a regular expression with three groups: prefix, digits and suffix. Rs.500 is 500."""
     before, after = r"[^0-9]*[A-Za-z]\.|[^0-9]*[^0-9.,]|", "[^0-9]*(?:m[23]|[A-Za-z]/100 ?[a-z]+)?"
     return f"^({before})({_digits(mark)})({after})$"
 
@@ -51,7 +51,7 @@ def _split(texts: pd.Series, mark: str) -> tuple[pd.Series, pd.Series]:
 
 
 def resolution(values: np.ndarray) -> tuple[int | None, float]:
-    """How many decimals the values need, and the largest step that divides them all.
+    """Return how many decimals the values need, and the largest step that divides them all.
 
     Continuous values give (None, 0.0).
     """
@@ -71,9 +71,10 @@ def resolution(values: np.ndarray) -> tuple[int | None, float]:
 
 @dataclass(frozen=True)
 class ParsedNumbers(Parsed):
-    """`unit` is the column's. A cell with any other is a stray.
+    """A column's distinct cells, parsed as numbers.
 
-    `mixed` says that it and another one both have letters, as in 833 MB and 4 GB, or 9A and 34B.
+    `unit` is the column's unit, and a cell with any other is invalid. `mixed` says that this unit
+    and another both have letters, as in 833 MB and 4 GB, or 9A and 34B.
     """
 
     unit: str = ""
@@ -81,7 +82,7 @@ class ParsedNumbers(Parsed):
 
 
 def _unit(affixes: list[Affixes | None], rows: np.ndarray) -> str:
-    """The unit of the most rows. A symbol wins against none, since cells may leave it out."""
+    """Return the commonest unit. A symbol wins against no unit, since cells may leave it out."""
     tally: Counter[str] = Counter()
     for each, count in zip(affixes, rows, strict=True):
         if each:
@@ -92,7 +93,10 @@ def _unit(affixes: list[Affixes | None], rows: np.ndarray) -> str:
 
 
 def _parse_texts(cells: Cells, mark: str) -> ParsedNumbers:
-    """As in accounting, (5) and 5- are -5. Units are dropped, so 5% is 5."""
+    """Parse cells with the decimal mark `mark`.
+
+    As in accounting, (5) and 5- are -5. Units are dropped, so 5% is 5.
+    """
     digits, shapes = _split(cells.texts[~cells.markers], mark)
     codes, distinct_shapes = pd.factorize(shapes)
     affixes, counts = [*map(Affixes.of, distinct_shapes)], cells.counts[digits.index]
@@ -127,13 +131,15 @@ class NumberForm(Form):
     """The format of a column's numbers.
 
     Attributes:
-        decimals: None for full precision.
+        decimals: The number of decimals, or None for full precision.
         fixed: Whether trailing zeros are kept.
-        width: To which the integer part is padded with zeros.
-        prefix: A unit before the digits. `suffix` is one after them.
+        width: The width to which the integer part is padded with zeros.
+        prefix: The unit before the digits.
+        suffix: The unit after the digits.
         mark: The decimal mark.
-        thousands: The mark between groups of digits, which if `indian` are pairs but for the last.
-        negative: Where the signs of a negative number stand, as in `Affixes`.
+        thousands: The separator between groups of digits.
+        indian: Whether all groups but the last have two digits, as in 14,16,920.
+        negative: The position of a negative number's signs, written as in `Affixes`.
     """
 
     what = "a finite number"
@@ -155,18 +161,18 @@ class NumberForm(Form):
             finite = np.isfinite(cells.stored) & ~cells.declared
             decimals, _ = resolution(cells.stored[finite])
             values = cells.stored.astype(float)
-            if decimals is not None:  # So that float32's 0.1 becomes float64's.
+            if decimals is not None:  # This turns float32's 0.1 into float64's.
                 values[finite] = values[finite].round(decimals)
             return [ParsedNumbers.of(cells, values, convention=".")]
         marks = cells.reading.decimal or ".,"
         if cells.texts.str.contains("[.,]").any():
             return [_parse_texts(cells, mark) for mark in marks]
-        parsed = _parse_texts(cells, ".")  # It serves both marks.
+        parsed = _parse_texts(cells, ".")  # One parse serves both decimal marks.
         return [replace(parsed, convention=mark) for mark in marks]
 
     @classmethod
     def _usual(cls, cells: Cells, ambiguous: np.ndarray) -> str | None:
-        """A point, unless the delimiter or the `ambiguous` cells make a decimal comma likely."""
+        """Return ".", unless the delimiter or the `ambiguous` cells make a decimal comma likely."""
         delimiter = cells.sheet.dialect.delimiter if cells.sheet.dialect else ","
         # A file with decimal commas has another delimiter, most often a semicolon.
         if delimiter == "," or not ambiguous.any():
@@ -205,7 +211,10 @@ class NumberForm(Form):
         )
 
     def with_mark(self, mark: str) -> Self:
-        """The same with another decimal mark, which the thousands mark gives way to."""
+        """Return a copy with another decimal mark.
+
+        A thousands separator that clashes is swapped.
+        """
         thousands = _OTHER_MARK[mark] if self.thousands == mark else self.thousands
         return replace(self, mark=mark, thousands=thousands)
 

@@ -1,4 +1,4 @@
-"""Writing imputed values into a copy of the user's table, with its other cells unchanged."""
+"""Write filled values into a copy of the user's table, and leave its other cells unchanged."""
 
 from datetime import datetime, timedelta
 
@@ -50,7 +50,7 @@ def _new_cells(
 def with_filled_cells(
     rows: Rows, values: np.ndarray, filled: np.ndarray, style: str
 ) -> pd.DataFrame:
-    """The table of `rows`, with the cells in the mask `filled` taken from `values`.
+    """Return the table of `rows`, with the cells in the mask `filled` taken from `values`.
 
     `filled` is (N, columns). `values` is (N * copies, columns), with a row's copies adjacent, and
     the result repeats each row likewise. `style` is the output's: "text", "cells" or "typed".
@@ -67,7 +67,7 @@ def with_filled_cells(
     for place, column, zones in with_zones(rows.columns, values):
         cells, column_values = rows.cells[place], values[:, place]
         old, gaps = result.iloc[:, cells.place], filled[:, place].repeat(copies)
-        empty = gaps & np.isnan(column_values)  # As a rule may demand.
+        empty = gaps & np.isnan(column_values)  # A rule may require a cell to be empty.
         erased, gaps = empty & ~np.isnan(rows.arrays[:, place]).repeat(copies), gaps & ~empty
         if retyped and column.kind not in NAMED and not column.form.annotated:
             result.isetitem(cells.place, column.objects(column_values))

@@ -1,6 +1,6 @@
-"""Fields of a date's pattern that strptime lacks: %q for a quarter, `EPOCH` and `SERIAL`.
+"""Parse the date fields that strptime lacks: %q for a quarter, `EPOCH` and `SERIAL`.
 
-A period's value is its first moment. An ISO week, %G and %V, starts on its Monday.
+The value of a period is its first moment. An ISO week, %G and %V, starts on its Monday.
 """
 
 import re
@@ -11,13 +11,13 @@ import pandas as pd
 from undiffuse.files.columns import clock
 
 EPOCH = "%s"  # Seconds since 1970, or with 3, 6 or 9 more digits their fractions.
-SERIAL, SERIAL_OF_1970 = "%K", 25569  # The days that spreadsheets count, with a fraction.
+SERIAL, SERIAL_OF_1970 = "%K", 25569  # A spreadsheet's day number, with a fraction.
 _DIGITS = {"%Y": r"\d{4}", "%G": r"\d{4}", "%q": "[1-4]", "%V": r"\d\d?", "%u": "[1-7]"}
 _DIGITS |= {"%y": r"\d\d", "%j": r"\d{3}"}
 _COUNT = r"^(-?[0-9]{1,19})(?:\.0+)?$"
 _QUARTER, _WEEK = "(?i:q|(?:qtr|quarter) ?)", "(?i:w|(?:wk|week) ?)"
 _PART = r"[-/ :._]{0,2}"
-# How periods are spelt. Each group of a match is literal text, in the order of the pattern.
+# The formats of periods. Each group of a match is literal text, in the order of the pattern.
 _SPELLINGS = {
     rf"\d{{4}}({_PART}{_QUARTER})[1-4]": "%Y{}%q",
     rf"({_QUARTER})[1-4]({_PART})\d{{4}}": "{}%q{}%Y",
@@ -31,7 +31,7 @@ _SPELLINGS = {
 
 
 def is_period(pattern: str) -> bool:
-    """Whether a pattern is one that `seconds` reads."""
+    """Return whether a pattern is one that `seconds` reads."""
     return bool(re.search("%[qVjsK]", pattern))
 
 
@@ -42,7 +42,7 @@ def pattern_of(text: str) -> str | None:
 
 
 def epoch_decimals(texts: pd.Series) -> int:
-    """Count the digits of times since 1970 that are fractions of a second, by the longest."""
+    """Count the digits of Unix times that are fractions of a second, judging by the longest."""
     digits = max(map(len, texts.str.extract("([0-9]+)")[0].dropna()), default=0)
     return int(np.clip((digits - 8) // 3 * 3, 0, 9))
 

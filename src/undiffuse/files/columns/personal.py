@@ -1,7 +1,7 @@
-"""Telling names, addresses and other text that points at someone from categories.
+"""Tell names, addresses and other personal text from ordinary categories.
 
-Such text repeats where a person has several rows, so its count of values does not show it. The
-evidence is the column's name, the shape of its values, and how few rows most values have.
+Such text repeats when a person has several rows, so the number of distinct values does not reveal
+it. The evidence is the column's name, the shape of its values, and how few rows most values have.
 """
 
 import re
@@ -20,7 +20,7 @@ PEOPLE = (
     "surgeon|assignee|head|lead|officer|operator|technician|reviewer|approver|supervisor|"
     "consultant|therapist|tutor|instructor|resident|visitor|candidate|participant|subscriber"
 )
-# All match a column's name in lower case, with spaces between its words.
+# These patterns match a column's name in lower case, with spaces between its words.
 PERSON_NAME = re.compile(
     rf"\b(({PEOPLE}|first|last|full|given|family|middle|maiden|nick|sur|fore|vor|nach|f|l) ?name"
     r"|prenom|apellidos?|cognome|\u0444\u0438\u043e)s?\b|\u59d3\u540d|\u6c0f\u540d"
@@ -55,7 +55,7 @@ def plain_words(text: str) -> str:
 
 
 def _like_full_names(texts: pd.Series) -> bool:
-    """Whether most are two to four capitalised words."""
+    """Return whether most texts are two to four capitalised words."""
     word = r"[^\W\d_a-z][^\s\d]*"
     name = re.compile(rf"{word}(?:,? (?:[a-z]+ )?{word}){{1,3}}")
     return sum(bool(name.fullmatch(text)) for text in texts) > 0.8 * len(texts)
@@ -68,7 +68,7 @@ def _has_given_name(text: str) -> bool:
 
 
 def is_personal(cells: Cells) -> bool:
-    """For a column of strings that would otherwise be categories."""
+    """Return whether a column of strings holds names or addresses rather than categories."""
     texts, counts = cells.texts[~cells.markers][:1000], cells.counts[~cells.markers]
     name, words = plain_words(str(cells.name)), [plain_words(text).split() for text in texts]
     if len(texts) < 3:
@@ -88,7 +88,7 @@ def is_personal(cells: Cells) -> bool:
         return True
     if varied and not thing and counts.mean() < 3 * FEW_ROWS and _like_full_names(texts):
         return True
-    # Other phrases are near-unique if a good part of the rows have one of their own, or nearly.
+    # Other phrases are personal if many rows have one that few other rows share.
     phrases = sum(word.isalpha() for own in words for word in own) > 1.5 * len(texts)
     return bool(
         varied

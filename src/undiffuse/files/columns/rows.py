@@ -1,4 +1,4 @@
-"""Reading a table as an array of values, for columns whose schema is known."""
+"""Read a table as an array of values, for columns whose schema is known."""
 
 from __future__ import annotations
 
@@ -21,9 +21,13 @@ from undiffuse.settings import Reading
 
 @dataclass(frozen=True)
 class Rows(Items):
-    """The values of the learned columns, (N, columns), and the cells that they were read from.
+    """The values of a table's learned columns, and the cells that they were read from.
 
-    `spelt` are those columns as this table writes them, and `places` names rows in a message.
+    Attributes:
+        arrays: The values, of shape (rows, columns).
+        cells: The cells of each column.
+        columns: The schema of each column, with the format that this table uses.
+        places: A function that names rows in a message.
     """
 
     arrays: np.ndarray
@@ -36,11 +40,12 @@ class Rows(Items):
         return self.cells[0].sheet
 
     def without_cells(self) -> Rows:
-        """The same with far less memory."""
+        """Return a copy without the original cells, which take most of the memory."""
         return replace(self, cells=[])
 
 
 def match_columns(columns: list[Column], named: dict[str, Cells]) -> Rows:
+    """Read the values of `columns` from cells that are keyed by column name."""
     sheet = next(iter(named.values())).sheet
     cells = [
         named[tidy(column.name)]
@@ -61,11 +66,12 @@ def match_columns(columns: list[Column], named: dict[str, Cells]) -> Rows:
 
 
 def places_by_name(sheet: Sheet) -> dict[str, int]:
+    """Map each column's name to its position in the sheet."""
     return {tidy(name): place for place, name in enumerate(sheet.cells.columns)}
 
 
 def read_rows(source: Any, columns: list[Column], reading: Reading) -> Rows:
-    """Rows with these columns, in any order and among any others."""
+    """Read `columns` from a table that may hold them in any order and among other columns."""
     sheet = read_sheet(source, reading)
     shown = [column for column in columns if column.zone_of is None]
     places = places_of(
@@ -88,7 +94,7 @@ def read_rows(source: Any, columns: list[Column], reading: Reading) -> Rows:
 def with_zones(
     columns: list[Column], values: np.ndarray
 ) -> Iterator[tuple[int, Column, pd.Series | None]]:
-    """The learned columns that a table shows: each with its place, and its rows' time zones."""
+    """Yield each visible learned column with its position and, if they vary, its time zones."""
     pairs = zip(columns, values.T, strict=True)
     zones = {
         column.zone_of: column.texts(np.where(x < 0, np.nan, x))

@@ -1,8 +1,8 @@
-"""Fitting a `Column` to each column of a table.
+"""Fit a `Column` to each column of a table.
 
-All rows say how the table is to be read: its kinds, its conventions and its words for a gap. Only
-the rows to train on give what is learned: categories, steps and formats. For each distinct cell,
-`taught` counts how many of those hold it.
+All rows decide how the table is read: its kinds, its conventions and its markers of missing values.
+Only the training rows decide what is learned: categories, steps and formats. For each distinct
+cell, `taught` counts the training rows that hold it.
 """
 
 from collections.abc import Mapping
@@ -27,7 +27,7 @@ YES_NO = ("yes no", "true false", "y n", "t f", "ja nein", "oui non", "sí no", 
 
 
 def _commonest_marker(cells: Cells, gaps: np.ndarray, counts: np.ndarray) -> str:
-    """The most frequent text among the distinct cells in the mask `gaps`."""
+    """Return the most frequent text among the distinct cells in the mask `gaps`."""
     counts = np.where(gaps, counts, 0)
     return cells.text(counts.argmax()) if counts.any() else ""
 
@@ -93,7 +93,7 @@ def _ordered(cells: Cells, column: Column, others: list[Cells], taught: np.ndarr
 
 
 def zone_cells(cells: Cells, name: Any) -> Cells:
-    """The time zones of a column of dates, as a column of that name."""
+    """Return the time zones of a column of dates, as a column of that name."""
     parsed: Any = DateForm.options(cells)[0]
     return cells.with_cells(
         name, np.append(np.where(parsed.valid, parsed.zones, ""), "")[cells.codes]
@@ -101,16 +101,16 @@ def zone_cells(cells: Cells, name: Any) -> Cells:
 
 
 def _zones(cells: Cells, trained: np.ndarray) -> Column:
-    """The column that learns the time zones of `cells`."""
+    """Return the column that learns the time zones of `cells`."""
     column = Column(f"{cells.name} (zone)", "category", zone_of=tidy(cells.name))
     zones = zone_cells(cells, column.name)
     return _categorical(zones, column, zones.markers, zones.counts_in(trained))
 
 
 def _gap_words(table: list[Cells], columns: list[Column]) -> set[str]:
-    """The words that are gaps among categories.
+    """Return the words that mean a missing value in a column of categories.
 
-    One such as NA is, only in a file without dtypes whose numbers or dates use it so.
+    A word such as NA counts only in a file without dtypes whose numbers or dates use it that way.
     """
     if table[0].reading.missing is not None:
         return {""}

@@ -1,4 +1,4 @@
-"""Finding the rows that sum a table up or comment on it, which would be learned as data."""
+"""Find rows of totals, statistics or notes, which would otherwise be learned as data."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -12,18 +12,18 @@ from undiffuse.files.columns.cells import Cells
 from undiffuse.files.columns.dates import DateForm
 from undiffuse.files.columns.numerals import NumberForm
 
-LAST_ROWS = 8  # How many may be summaries.
-FEWEST_UNDER_HEADER = 30  # Among fewer rows, words that come once are no surprise.
+LAST_ROWS = 8  # The number of rows at the end of a table that are examined.
+FEWEST_UNDER_HEADER = 30  # In a shorter table, words that occur only once are no surprise.
 TOTAL = re.compile(r"(grand |sub-?)?(totals?|sum|summe|gesamt|totale|totaal|合计|合計):?", re.I)
-# These may be data too, such as a rating, so the row's numbers have to bear them out.
+# These labels may also be data, such as a rating, so the row's numbers must confirm them.
 STATISTICS: dict[str, Callable[[np.ndarray], Any]] = {
     r"average|avg|mean|mittelwert|durchschnitt|moyenne": np.mean,
     r"median": np.median,
     r"count": len,
 }
-# A row that holds one of these throughout is a summary, whatever it is called.
+# A row that holds one of these statistics in every column is a summary, whatever its label.
 EXACT = (np.mean, np.median, np.std, partial(np.std, ddof=1))
-# A sorted table ends on these, so the label has to name them too.
+# A sorted table ends on its extremes, so the row's label must name these statistics too.
 ENDS = {r"max(imum)?": np.max, r"min(imum)?": np.min}
 BY_CHANCE, NAMED_BY_CHANCE = 1e-5, 0.02  # A match that is likelier than this proves nothing.
 
@@ -31,7 +31,7 @@ Pairs = list[tuple[float, np.ndarray]]  # For each column: a row's number, and t
 
 
 def _numbers(table: list[Cells]) -> Iterator[tuple[int, np.ndarray]]:
-    """The place of each column of numbers, and each row's value in it."""
+    """Yield the position of each numeric column, and its value in each row."""
     for place, cells in enumerate(table):
         if cells.native in (None, "number") and (parsed := NumberForm.suggested(cells)):
             yield place, cells.spread(np.where(parsed.valid, parsed.values, np.nan))
@@ -42,16 +42,16 @@ def _texts(table: list[Cells], row: int) -> list[str]:
 
 
 def _is_sum(value: float, others: np.ndarray, fewest: int) -> bool:
-    """Whether it is their sum, as far as rounding goes, and stands well outside them."""
+    """Return whether `value` is the sum of `others`, up to rounding, and well outside them."""
     if np.count_nonzero(others) < fewest or not abs(value) > 1.2 * np.abs(others).max():
         return False
     return bool(np.isclose(value, others.sum(), rtol=1e-4 if (others % 1).any() else 0, atol=1e-9))
 
 
 def _chance(pairs: Pairs, statistic: Callable[[np.ndarray], Any]) -> float:
-    """How likely a row of data is to match `statistic` as this one does, to the digits it shows.
+    """Return the chance that a row of data matches `statistic` to the digits that this row shows.
 
-    It is 1 unless there are several numbers, and all of them match.
+    The chance is 1 unless the row has several numbers and all of them match.
     """
     chance = 1.0
     for value, others in pairs:
@@ -69,7 +69,7 @@ def _starts(label: str, words: str) -> bool:
 
 
 def _is_statistic(label: str, pairs: Pairs) -> bool:
-    """Whether all of a row's numbers are the same statistic of their columns."""
+    """Return whether all of a row's numbers are the same statistic of their columns."""
     named = (statistic for words, statistic in ENDS.items() if _starts(label, words))
     if any(_chance(pairs, statistic) < NAMED_BY_CHANCE for statistic in named):
         return True
@@ -77,7 +77,7 @@ def _is_statistic(label: str, pairs: Pairs) -> bool:
 
 
 def _is_date(cells: Cells, row: int) -> bool:
-    """Whether a row's cell is a date, which labels data and is neither a note nor a statistic."""
+    """Return whether a row's cell is a date, which labels data rather than a note or a total."""
     if cells.native:
         return cells.native == "date"
     parsed = DateForm.suggested(cells)
@@ -85,7 +85,7 @@ def _is_date(cells: Cells, row: int) -> bool:
 
 
 def _is_remark(table: list[Cells], row: int) -> bool:
-    """Whether a line of a file calls itself a total, or is a last one that holds only a note."""
+    """Return whether a line is labelled as a total, or is the last and holds only a note."""
     texts = _texts(table, row)
     first = next((place for place, text in enumerate(texts) if text), None)
     if first is None:
@@ -101,7 +101,7 @@ def _is_remark(table: list[Cells], row: int) -> bool:
 def _judge(
     table: list[Cells], numbers: dict[int, np.ndarray], row: int, data: slice
 ) -> Literal["summary", "doubtful", "data"]:
-    """Whether a row sums up the rows `data`, by its label or by its numbers."""
+    """Decide from its label and its numbers whether a row summarises the rows `data`."""
     if _is_remark(table, row):
         return "summary"
     texts = _texts(table, row)
@@ -129,7 +129,7 @@ def _judge(
 
 
 def _subtotal(cells: Cells) -> int | None:
-    """The first row that calls itself a subtotal."""
+    """Return the first row that is labelled as a subtotal, or None."""
     if cells.native:
         return None
     found = cells.texts.str.fullmatch(r"(?i)sub-?total\b.*|zwischensumme").to_numpy(bool)
@@ -137,9 +137,10 @@ def _subtotal(cells: Cells) -> int | None:
 
 
 def _is_second_header(table: list[Cells]) -> bool:
-    """Whether a file's first row holds only words or dashes that no other row has, as units do.
+    """Return whether the first row is a second header, such as a row of units.
 
-    In two columns or more, it must be the only row of that sort.
+    Such a row holds only words or dashes that no other row has. In at least two columns, it must be
+    the only row of that sort.
     """
     sheet, alone = table[0].sheet, 0
     if sheet.lines is None or len(sheet) < FEWEST_UNDER_HEADER:
@@ -158,7 +159,7 @@ def _named(table: list[Cells], row: int) -> str:
 
 
 def refuse_summaries(table: list[Cells]) -> list[str]:
-    """Refuse a total, an average or a note among the last rows, and a total or units in the first.
+    """Refuse a total, average or note in the last rows, and a total or units in the first row.
 
     Returns:
         A notice for each row that may be either a summary or data.
@@ -184,7 +185,7 @@ def refuse_summaries(table: list[Cells]) -> list[str]:
             "line, and any others like it."
         )
     return [
-        f"{_named(table, row)} is learned as data. If it sums up the other rows, remove it."
+        f"{_named(table, row)} is learned as data. If it is a total of the other rows, remove it."
         for row, verdict in verdicts.items()
         if verdict == "doubtful"
     ]

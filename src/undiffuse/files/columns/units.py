@@ -1,4 +1,4 @@
-"""What stands around a number's digits: its sign, and a unit or a currency."""
+"""Parse the text around a number's digits: its sign, and a unit or a currency."""
 
 from __future__ import annotations
 
@@ -23,13 +23,17 @@ def _is_symbol(character: str) -> bool:
 
 
 def _is_unit(text: str) -> bool:
-    """Letters or symbols, with the few marks that units have: km/h, m², Rs., sq ft."""
+    """Return whether a text looks like a unit, such as km/h, m², Rs. or sq ft."""
     core = re.sub(r"[\s./²³\d]", "", text)
     return bool(core) and all(each.isalpha() or _is_symbol(each) for each in core)
 
 
 class Affixes(NamedTuple):
-    """`negative` shows where a negative number's signs are: p is its prefix, and s its suffix."""
+    """The text before and after a number's digits.
+
+    `negative` is a template for negative numbers, such as "-p0s" or "(p0s)", in which p stands for
+    the prefix, 0 for the digits and s for the suffix. It is empty for a positive number.
+    """
 
     prefix: str = ""
     suffix: str = ""
@@ -37,7 +41,7 @@ class Affixes(NamedTuple):
 
     @staticmethod
     def of(shape: str) -> Affixes | None:
-        """From a text whose digits are replaced by #. None if it is no number's."""
+        """Parse a text whose digits are replaced by #. Return None if it is not a number."""
         match = _SHAPE.fullmatch(shape.replace(MINUS, "-"))
         if not match:
             return None
@@ -52,20 +56,22 @@ class Affixes(NamedTuple):
 
     @property
     def unit(self) -> str:
-        """The same for $5 and 5 $, and for 1 day and 2 days."""
+        """The unit in a normal form, which is equal for $5 and 5 $, and for 1 day and 2 days."""
         unit = "".join((self.prefix + self.suffix).split())
         return unit.removesuffix("s") if len(unit) > 3 else unit
 
 
 def is_symbolic(unit: str) -> bool:
-    """As $, R$, % and °C are. No code looks like that, and some cells may go without it."""
+    """Return whether a unit is a symbol, such as $, R$, % or °C. No code looks like that, and some
+    cells may leave it out.
+    """
     return any(map(_is_symbol, unit)) and sum(map(str.isalpha, unit)) <= 2
 
 
 def is_measure(affixes: Affixes, digits: pd.Series, values: np.ndarray, rows: int) -> bool:
-    """Whether the affixes are a unit, as in 12 kg or CHF 7.50, and not part of a name like C0012.
+    """Return whether the affixes are a unit, as in 12 kg or CHF 7.50, and not a code like C0012.
 
-    `digits` and `values` are those of the distinct cells, which fill that many `rows`.
+    `digits` and `values` belong to the distinct cells, and `rows` counts the rows that hold them.
     """
     if not affixes.unit or is_symbolic(affixes.unit):
         return True

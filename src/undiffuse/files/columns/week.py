@@ -1,4 +1,4 @@
-"""The weekdays and hours that a column's dates keep, such as business days or office hours.
+"""Learn the weekdays and hours at which dates occur, such as business days or office hours.
 
 Dates are taken as a Poisson process whose rate is a step function of the time of the week. The
 integral of that rate is a clock which stands still at closed times. A distribution that is
@@ -18,8 +18,8 @@ from undiffuse.files.columns import clock
 from undiffuse.files.columns.clock import DAY, MONDAY, WEEK
 
 SHORTEST_SLOT = 900  # Seconds. Opening hours are learned to the quarter of an hour.
-PENALTY = 6.0  # The log-likelihood that one more step of the rate must gain. Hand-set.
-FEWEST = 5  # A stretch of the week with fewer dates is closed, so that no rate tells of one date.
+PENALTY = 6.0  # The log-likelihood that one more step of the rate must gain. Heuristic.
+FEWEST = 5  # A part of the week with fewer dates is closed, so that no rate reveals one date.
 
 
 def _step_function(counts: np.ndarray, exposure: np.ndarray) -> tuple[np.ndarray, float]:
@@ -43,9 +43,10 @@ def _step_function(counts: np.ndarray, exposure: np.ndarray) -> tuple[np.ndarray
 
 
 def _hours(counts: np.ndarray) -> np.ndarray:
-    """Each weekday's shares of its slots, from their counts: (7, slots).
+    """Return each time slot's share of its weekday, from counts of shape (7, slots).
 
-    Weekdays share one profile, and the two likest groups of them merge for as long as that pays.
+    Similar weekdays share a profile: the two most similar groups are merged for as long as that
+    raises the penalised likelihood.
     """
     fits: dict[tuple[int, ...], tuple[np.ndarray, float]] = {}
 
@@ -70,15 +71,15 @@ def _hours(counts: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Week:
-    """The rate of a column's dates over the week. Without `starts`, all times are alike.
+    """The rate at which a column's dates occur over the week. Without `starts` it is constant.
 
     Attributes:
         starts: The seconds after Monday's midnight at which the rate changes, from 0.
         rates: The rate from each start on, relative to the highest. It is 0 at closed times.
         step: The column's resolution, in seconds. It divides a day.
-        phase: The seconds by which the clocks' times lie after multiples of the step.
-        ahead: The seconds by which the clocks are ahead of the column's values.
-        region: The time zone of the clocks, instead.
+        phase: The seconds by which local times lie after multiples of the step.
+        ahead: The seconds by which local time is ahead of the column's values.
+        region: The time zone of local time. If it is given, it replaces `ahead`.
     """
 
     starts: list[float] = field(default_factory=list)
@@ -90,11 +91,11 @@ class Week:
 
     @staticmethod
     def fit(values: np.ndarray, counts: np.ndarray, step: float, ahead: float, region: str) -> Week:
-        """Learn the pattern of sorted distinct dates with those counts, if they have one."""
+        """Learn the weekly pattern, if any, of sorted distinct dates that occur `counts` times."""
         slot = round(step * np.ceil(SHORTEST_SLOT / step))
         if DAY % slot or np.ptp(values) < 2 * DAY or clock.monthly(values + ahead):
             return Week()
-        region = region if step <= clock.HOUR else ""  # A change of clocks breaks a longer step.
+        region = region if step <= clock.HOUR else ""  # Daylight saving breaks a longer step.
         phase = float(np.median(clock.wall_time(values, ahead, region) % step)) * (step >= 1)
         week = Week([], [], step, phase, ahead, region)
         since = week._since_monday(values)
@@ -117,7 +118,7 @@ class Week:
         return 0 in self.rates
 
     def even(self) -> Week:
-        """The same open times, all at one rate."""
+        """Return a copy with the same open times, all at one rate."""
         return replace(self, starts=self.starts or [0], rates=[*map(np.sign, self.rates or [1.0])])
 
     @cached_property
@@ -126,7 +127,7 @@ class Week:
         return edges, np.append(0, (np.diff(edges) * self.rates).cumsum())
 
     def _since_monday(self, values: np.ndarray) -> np.ndarray:
-        """Seconds since a Monday, such that each date lies in the middle of its own step."""
+        """Return the seconds since a Monday, with each date in the middle of its own step."""
         return (
             clock.wall_time(values, self.ahead, self.region) - MONDAY - self.phase + self.step / 2
         )

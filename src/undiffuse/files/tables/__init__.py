@@ -1,1 +1,1 @@
-"""Files of tables. Only `endings` may be imported without waiting for pandas."""
+"""Read and write table files. Only `endings` can be imported without loading pandas."""

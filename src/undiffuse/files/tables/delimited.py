@@ -1,4 +1,4 @@
-"""Reading CSV and other delimited text files, as rows of strings with their line numbers."""
+"""Read and write CSV and other delimited text, as rows of strings with their line numbers."""
 
 import codecs
 import csv
@@ -36,7 +36,7 @@ class Dialect:
 
 
 def _encoding(reading: Reading) -> str:
-    """The codec to read with. That for UTF-8 skips a byte-order mark."""
+    """Return the codec to read with. The codec for UTF-8 skips a byte-order mark."""
     try:
         name = codecs.lookup(reading.encoding or "utf-8").name
     except LookupError as error:
@@ -71,7 +71,7 @@ def _lines(path: Path, reading: Reading) -> Iterator[str]:
 
 
 def _delimiter_score(lines: list[str], delimiter: str) -> tuple[float, int]:
-    """The share of rows that have the commonest number of cells, and that number."""
+    """Return the share of rows that have the commonest number of cells, and that number."""
     rows = [row for row in csv.reader(lines, delimiter=delimiter, skipinitialspace=True) if row]
     if not rows:
         return 0, 0
@@ -82,7 +82,7 @@ def _delimiter_score(lines: list[str], delimiter: str) -> tuple[float, int]:
 
 
 def _delimiter(lines: list[str], path: Path, candidates: str) -> str:
-    """The candidate that splits the most lines into the same number of cells."""
+    """Return the candidate that splits the most lines into the same number of cells."""
     scores = {candidate: _delimiter_score(lines, candidate) for candidate in candidates}
     best, second = sorted(scores, key=scores.__getitem__, reverse=True)[:2]
     share, _ = scores[best]
@@ -96,7 +96,10 @@ def _delimiter(lines: list[str], path: Path, candidates: str) -> str:
 
 
 def read_rows(path: Path, reading: Reading) -> tuple[Rows, Dialect]:
-    """A file's rows, read lazily, and its dialect. The delimiter is detected unless it is given."""
+    """Read a file's rows lazily, and return them with its dialect.
+
+    The delimiter is detected unless it is given.
+    """
     lines = _lines(path, reading)
     head = list(islice(lines, LINES_SEEN))
     delimiter = "\t" if reading.delimiter in ("tab", r"\t") else reading.delimiter
@@ -141,7 +144,7 @@ def read_rows(path: Path, reading: Reading) -> tuple[Rows, Dialect]:
         has_bom = file.read(3).encode("latin-1") == codecs.BOM_UTF8
     encoding = "utf-8-sig" if has_bom else reading.encoding or "utf-8"
     newline = "\r\n" if any(line.endswith("\r\n") for line in head[:2]) else "\n"
-    # Results have a header and may have gaps, so spaces that nobody asked for become commas.
+    # Output has a header and may have empty cells, so a detected space becomes a comma.
     written = "," if delimiter == " " != reading.delimiter else delimiter
     return rows(), Dialect(written, encoding, newline)
 

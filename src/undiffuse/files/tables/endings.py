@@ -1,4 +1,4 @@
-"""Telling a table from other data, without importing pandas."""
+"""Tell a table from other data, without importing pandas."""
 
 import os
 from collections.abc import Iterator
@@ -12,14 +12,14 @@ COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".zip")  # Endings that may follow
 
 
 def _files(folder: Path) -> Iterator[Path]:
-    """Yield a folder's files lazily, less the hidden ones and markers such as _SUCCESS."""
+    """Yield a folder's files lazily, except hidden ones and markers such as _SUCCESS."""
     for place, folders, names in os.walk(folder):
         folders[:] = [name for name in folders if not name.startswith((".", "_"))]
         yield from (Path(place, name) for name in names if not name.startswith((".", "_")))
 
 
 def _is_parquet(path: Path) -> bool:
-    """Go by the first bytes, as Hive gives the parts of a data set no ending."""
+    """Recognise a Parquet file by its first bytes, since Hive gives its parts no file ending."""
     if not (path.is_file() and os.access(path, os.R_OK)):
         return False
     with path.open("rb") as file:
@@ -27,7 +27,7 @@ def _is_parquet(path: Path) -> bool:
 
 
 def ending_of(path: Path) -> str:
-    """The ending that names a table's format, in lower case: ".csv" for a.CSV.gz.
+    """Return the ending that names a table's format, in lower case: ".csv" for a.CSV.gz.
 
     A folder of nothing but Parquet files is one partitioned table. Any other folder gives "".
     """
@@ -40,7 +40,7 @@ def ending_of(path: Path) -> str:
 
 
 def is_table(source: Any) -> bool:
-    """Whether `source` is a DataFrame, or names a table's file or folder."""
+    """Return whether `source` is a DataFrame, or names a table's file or folder."""
     if isinstance(source, str | os.PathLike):
         return ending_of(Path(source)) in ENDINGS
     return hasattr(source, "columns") and hasattr(source, "iloc")

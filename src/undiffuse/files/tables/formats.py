@@ -1,4 +1,4 @@
-"""The formats of tables, found by the ending of a file's name."""
+"""Read and write tables in the format that the ending of a file's name selects."""
 
 import os
 from collections.abc import Callable, Iterable
@@ -21,10 +21,14 @@ from undiffuse.settings import Reading
 
 @dataclass(frozen=True)
 class Format:
-    """`style` is what its cells hold: "text", a workbook's "cells", or "typed" columns.
+    """A file format for tables.
 
-    Only a format of typed columns holds an index. `write` is given a scratch path, the rows, their
-    dialect, and the path that the result will have.
+    Attributes:
+        style: What the cells hold: "text", a workbook's "cells", or "typed" columns. Only typed
+            columns can hold an index.
+        read: A function that reads a file into a `Sheet`.
+        write: A function of a scratch path, batches of rows, their dialect, and the final path.
+        most_rows: The most rows that a file can hold, if there is a limit.
     """
 
     style: str
@@ -83,7 +87,7 @@ def read_sheet(source: Any, reading: Reading) -> Sheet:
 
 
 def output_format(path: Path, rows: int = 0) -> Format:
-    """The format that the path's ending names, if it can hold that many rows."""
+    """Return the format that the path's ending names, if it can hold that many rows."""
     if path.is_dir():
         raise InputError(f"{path} is a folder, and a table is written as one file: name another.")
     chosen = FORMATS.get(ending_of(path))
@@ -95,7 +99,7 @@ def output_format(path: Path, rows: int = 0) -> Format:
 
 
 def _untyped(table: pd.DataFrame) -> pd.DataFrame:
-    """The index becomes columns, and a period its first moment."""
+    """Turn the index into columns, and each period into its first moment."""
     table = without_index(table).copy(deep=False)
     for place, dtype in enumerate(table.dtypes):
         if isinstance(dtype, pd.PeriodDtype):

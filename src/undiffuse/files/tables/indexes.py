@@ -1,14 +1,17 @@
-"""A DataFrame's index as its first columns, and back."""
+"""Convert a DataFrame's index to its first columns, and back."""
 
 import pandas as pd
 
 from undiffuse.files.tables.sheet import Sheet, tidy
 
-UNNAMED = "level_{}"  # As pandas calls a level without a name.
+UNNAMED = "level_{}"  # The name that pandas gives to a level without one.
 
 
 def sheet_of_frame(frame: pd.DataFrame, origin: str) -> Sheet:
-    """A named index or a MultiIndex is data. Any other only labels the rows."""
+    """Convert a DataFrame to a `Sheet`.
+
+    A named index or a MultiIndex becomes data. Any other index only labels the rows.
+    """
     index = frame.index
     if index.names == [None]:
         notice = (
@@ -24,7 +27,7 @@ def sheet_of_frame(frame: pd.DataFrame, origin: str) -> Sheet:
 
 
 def with_index(table: pd.DataFrame, levels: int) -> pd.DataFrame:
-    """The table with that many of its first columns as its index."""
+    """Turn the first `levels` columns of a table into its index."""
     if not levels:
         return table
     names = list(table.columns[:levels])
@@ -34,12 +37,12 @@ def with_index(table: pd.DataFrame, levels: int) -> pd.DataFrame:
 
 
 def only_counts(index: pd.Index) -> bool:
-    """Whether an index holds nothing but the rows' numbers."""
+    """Return whether an index holds nothing but the rows' numbers."""
     return index.names == [None] and index.dtype.kind in "iu"
 
 
 def without_index(table: pd.DataFrame) -> pd.DataFrame:
-    """The table with its index as its first columns, unless that adds nothing."""
+    """Turn a table's index into its first columns, unless the index adds nothing."""
     if only_counts(table.index) or {*table.index.names} <= {*table.columns}:
         return table
     return table.reset_index(allow_duplicates=True)

@@ -1,6 +1,6 @@
-"""Delimited text that holds only numbers, as NumPy, pandas, R and spreadsheets save it.
+"""Read delimited text that holds only numbers, as NumPy, pandas, R and spreadsheets save it.
 
-Unlike a table, it may lack a header, and may have any number of columns.
+Unlike a table, such a file may lack a header, and may have any number of columns.
 """
 
 import re
@@ -31,22 +31,23 @@ from undiffuse.files.tables.sheet import (
 )
 from undiffuse.settings import Reading
 
-GROUPED = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")  # It may be a thousand times as much.
+# The mark in such a number may separate either decimals or thousands.
+GROUPED = re.compile(r"[-+\u2212]?[1-9]\d{0,2}[.,]\d{3}")
 Row = tuple[int, list[str]]
 
 
 class Numbers(NamedTuple):
-    """The names of the columns, if they have any, and the values: (rows, columns)."""
+    """A table of numbers: its column names, if it has any, and its values, (rows, columns)."""
 
     names: list[str]
     values: np.ndarray
 
 
 def _rows(path: Path, delimiter: str | None = None) -> tuple[Rows, str]:
-    """The rows that hold anything, and their delimiter, which for np.savetxt is a space."""
+    """Return the rows that are not empty, and their delimiter, which np.savetxt makes a space."""
     try:
         rows, dialect = delimited.read_rows(path, Reading(delimiter=delimiter))
-    except InputError as error:  # Its remedies are settings of tables.
+    except InputError as error:  # The original message suggests settings that only tables have.
         cause, _, remedy = str(error).rpartition(": ")
         if "`" not in remedy:
             raise
@@ -56,8 +57,8 @@ def _rows(path: Path, delimiter: str | None = None) -> tuple[Rows, str]:
     if last is None:
         raise InputError(f"{path} is empty.")
     if not delimiter and (inside := re.search(r"\d *([;\t|])", "".join(last))):
-        return _rows(path, inside[1])  # Decimal commas split the lines more often than it does.
-    # In a single column, pandas writes a gap as "", and that is no empty line.
+        return _rows(path, inside[1])  # Decimal commas were taken for the delimiter.
+    # In a single column, pandas writes a missing value as "", which is not an empty line.
     gap = [""] if len(last) == 1 else None
     filled = (each for each in chain(head, rows) if _width(each[1]) or each[1] == gap)
     if len(last) == 1 and len(words := last[0].split()) > 1 and all(map(_is_value, words)):
@@ -74,7 +75,10 @@ def _width(row: list[str]) -> int:
 
 
 def _numbers_its_columns(head: list[Row], path: Path) -> bool:
-    """Whether a first row of numbers is a header, as pandas writes 0,1,2. Doubt is refused."""
+    """Return whether a first row of numbers is a header, like the 0,1,2 that pandas writes.
+
+    A row that could be either a header or data is refused.
+    """
     line, first = head[0][0], [*map(tidy, head[0][1][: _width(head[0][1])])]
     labels = first[1:] if first[1:] and not first[0] else first  # An index has no name.
     if not head[1:]:
@@ -90,19 +94,19 @@ def _numbers_its_columns(head: list[Row], path: Path) -> bool:
     if counts or (rising and alone):
         raise InputError(
             f"Line {line} of {path} may be a header or the first item: begin the file with a line "
-            "of column names that are no numbers."
+            "of column names that are not numbers."
         )
     return False
 
 
 def _header(head: list[Row], path: Path) -> tuple[int, list[str]]:
-    """How many rows come before the values, and the columns' names, if one of those gives them."""
+    """Return the number of rows before the values, and the column names if a row gives them."""
     width = max(_width(row) for _, row in head[len(head) // 2 :])
     start, names, previous = 0, list[str](), 0
     for line, row in head:
         own = [tidy(cell.lstrip("#")) for cell in row[: _width(row)]]
         spans = len(own) >= width
-        # Any other text below the names, or beside a number, is reported as a stray.
+        # Any other text below the names, or beside a number, is reported as an invalid cell.
         if all(map(_is_value, row)):
             break
         if (names and line == previous + 1) or (spans and any(map(NUMBER.fullmatch, own))):
@@ -136,7 +140,7 @@ def _cells(rows: list[Row], width: int, path: Path) -> list[list[str]]:
 def _floats(rows: list[Row], width: int, mark: str, path: Path) -> np.ndarray:
     cells = _cells(rows, width, path)
     if mark == ".":
-        with suppress(ValueError):  # Nearly every file needs no more.
+        with suppress(ValueError):  # This fast path reads nearly every file.
             return np.array(cells, float)
 
     def value(cell: str, line: int) -> float:
@@ -145,7 +149,7 @@ def _floats(rows: list[Row], width: int, mark: str, path: Path) -> np.ndarray:
         if not NUMBER.fullmatch(text) or (".,".replace(mark, "") in text):
             raise InputError(
                 f"{text[:60]!r} on line {line} of {path} is not a plain number with {mark!r} as "
-                "its decimal mark: mend it."
+                "its decimal mark: correct it."
             )
         return float(text.replace(",", ".").replace("\u2212", "-"))
 
@@ -154,7 +158,9 @@ def _floats(rows: list[Row], width: int, mark: str, path: Path) -> np.ndarray:
 
 
 def _decimal_mark(head: list[Row], delimiter: str, path: Path) -> str:
-    """A comma if the cells have one. Cells that could all have a thousands mark are refused."""
+    """Return "," if the cells have commas, and else ".". If every mark could also separate
+    thousands, the file is refused.
+    """
     cells = [(line, tidy(cell)) for line, row in head for cell in row]
     marked = [(n, text) for n, text in cells if NUMBER.fullmatch(text) and {*text} & {*".,"}]
     mark = "," if any("," in text for _, text in marked) else "."
@@ -174,7 +180,7 @@ def _chunks(rows: Rows, width: int) -> Iterator[list[Row]]:
 
 
 def read_numbers(path: Path) -> Numbers:
-    """Read as float64, unless all values are integers and some are too long for that.
+    """Read a file of numbers as float64, or as integers if all are and some would lose digits.
 
     Titles, empty rows and a first column without a name, which is a DataFrame's index, are skipped.
     """
@@ -223,16 +229,19 @@ def _only_count(names: list[str]) -> bool:
 
 
 def column_names(source: Any) -> list[str]:
-    """The names of a table's columns. An array has none, nor has a table that only numbers them."""
+    """Return the names of a table's columns.
+
+    An array has none, nor has a table that only numbers them.
+    """
     found = _named(source)
     return [] if found is None or _only_count(found.names) else found.names
 
 
 def by_name(source: Any, names: Sequence[str], what: str) -> Any:
-    """Take the columns `names` of a table, in that order. A source without names keeps its own.
+    """Select the columns `names` of a table, in that order. A source without names is unchanged.
 
     Args:
-        what: What a message calls a source that is no file.
+        what: The name that a message gives to a source that is not a file.
     """
     if (found := _named(source)) is None or _only_count(found.names):
         return source

@@ -1,4 +1,4 @@
-"""Parquet files, and folders of them that hold one partitioned table."""
+"""Read and write Parquet files, and read folders that hold one partitioned table."""
 
 import warnings
 from collections.abc import Iterable
@@ -14,6 +14,7 @@ from undiffuse.files.tables.sheet import Sheet, check_header
 
 
 def read(path: Path) -> Sheet:
+    """Read a Parquet file, or a folder of partitions."""
     library = optional("pyarrow.parquet", "tables")
     schema = library.ParquetDataset(path).schema if path.is_dir() else library.read_schema(path)
     check_header(schema.names, str(path))
@@ -22,7 +23,7 @@ def read(path: Path) -> Sheet:
         if table[name].cat.categories.dtype.kind == "i":  # A partition, as year=2024 is.
             table[name] = table[name].to_numpy()
     for name in table.select_dtypes("float64"):
-        # Beside a null, pandas reads integers as floats, which long ones do not fit in.
+        # With a null, pandas reads integers as floats, and long ones would lose digits.
         stored = str(schema.field(name).type) if name in schema.names else ""
         if stored.endswith("int64") and table[name].abs().max() >= 2**53:
             exact = pd.read_parquet(path, columns=[name], dtype_backend="numpy_nullable")
@@ -33,7 +34,10 @@ def read(path: Path) -> Sheet:
 
 
 def _storable(cells: pd.Series, path: Path) -> pd.Series:
-    """A column is dense and has one type. Its categories are no intervals or periods."""
+    """Convert a column to what Parquet can store, with a warning if it becomes text.
+
+    A stored column is dense and has one type, and its categories are not intervals or periods.
+    """
     if isinstance(cells.dtype, pd.SparseDtype):
         return cells.sparse.to_dense()
     levels = getattr(cells.dtype, "categories", None)
@@ -49,6 +53,7 @@ def _storable(cells: pd.Series, path: Path) -> pd.Series:
 
 
 def write(path: Path, frames: Iterable[pd.DataFrame]) -> None:
+    """Write batches of rows as one Parquet file."""
     optional("pyarrow", "tables")
     table = pd.concat(frames)
     sheet = sheet_of_frame(table, str(path))

@@ -1,4 +1,4 @@
-"""A table's cells as the user has them, under its header."""
+"""Hold a table's cells as the user wrote them, and find the header among a file's rows."""
 
 from __future__ import annotations
 
@@ -18,29 +18,33 @@ from undiffuse.files.tables.delimited import LINES_SEEN, Dialect, Rows
 from undiffuse.files.tables.endings import UNNAMED
 
 MOST_COLUMNS = 500
-CHUNK = 2**19  # Cells that are Python objects at one time.
+CHUNK = 2**19  # The number of cells that are held as Python objects at one time.
 # Common spellings of a missing value, in lower case.
 MARKERS = {"", "?", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>", "\\n"}
 MARKERS |= {"-", "--", ".", "\u2013", "\u2014"}
 NUMBER = re.compile(r"[-+\u2212]?(?:(?:\d+[.,]?\d*|[.,]\d+)(?:e[-+]?\d+)?|inf|infinity)", re.I)
 WHOLE = re.compile(r"[-+]?\d+")
 VALUE = re.compile(r"[-+]?[\d.,]*\d([eE][-+]\d+)?|\d+[-/.]\d+[-/.]\d+")  # A number or a date.
-FEWEST_IN_AN_AXIS = 7  # So many random numbers rise by chance once in 5,040 times.
+FEWEST_IN_AN_AXIS = 7  # Seven random numbers are in rising order once in 5,040 times.
 
 
 def tidy(cell: Any) -> str:
-    """A cell's text, without the spaces around it, and with its accents composed."""
+    """Return a cell's text, without the spaces around it, and with its accents composed."""
     return unicodedata.normalize("NFC", str(cell)).strip().strip("\ufeff\u200b")
 
 
 @dataclass(frozen=True)
 class Sheet:
-    """A table's cells.
+    """The cells of a table, under its header.
 
     Attributes:
-        lines: The rows' places in a file of text or a workbook. Other tables have dtypes.
-        levels: How many of the first columns are a DataFrame's index.
-        notices: What reading left out.
+        cells: The cells, not yet parsed.
+        origin: The name of the table in messages.
+        lines: Each row's line number in a text file or a workbook. It is None for a DataFrame or
+            a Parquet file, whose columns have dtypes.
+        dialect: The conventions of a text file.
+        levels: The number of leading columns that were a DataFrame's index.
+        notices: Messages about what reading left out.
         titles: The text of the rows above the header.
     """
 
@@ -61,19 +65,19 @@ class Sheet:
         return len(self.cells)
 
     def place(self, row: int) -> str:
-        """What a message calls a row."""
+        """Name a row for a message, as in "line 7 of data.csv"."""
         where = f"row {row}" if self.lines is None else f"line {self.lines[row]}"
         return f"{where} of {self.origin}"
 
     def places(self, rows: Sequence[int]) -> str:
-        """What a message calls several."""
+        """Name several rows for a message, as in "lines 7, 9 of data.csv"."""
         numbers = ", ".join(str(row if self.lines is None else self.lines[row]) for row in rows)
         word = "row" if self.lines is None else "line"
         return f"{word}{'s' * (len(rows) > 1)} {numbers} of {self.origin}"
 
 
 def check_header(names: list[str], origin: str, remedy: str = "") -> None:
-    """Refuse too many columns, or two of one name. `remedy` is one besides renaming them."""
+    """Refuse too many columns, or two of one name. `remedy` is added to the advice to rename."""
     if len(names) > MOST_COLUMNS:
         raise InputError(f"{origin} has {len(names):,} columns, and the limit is {MOST_COLUMNS}.")
     for name, count in Counter(names).most_common(1):
@@ -100,7 +104,7 @@ def places_of(wanted: Sequence[str], names: list[str], origin: str) -> list[int]
 
 
 def refuse_dashes(row: list, where: str) -> None:
-    """Refuse a first row of nothing but dashes, which underlines the header or gives no units."""
+    """Refuse a first row of only dashes, which underlines the header or stands for no units."""
     if all(re.fullmatch("[-=]+", tidy(cell)) for cell in row):
         raise InputError(f"{where} holds only dashes, and may not be data: remove that line.")
 
@@ -111,16 +115,16 @@ def _rises(row: list) -> bool:
 
 
 def refuse_axis(first: list, second: list, where: str) -> None:
-    """Refuse a first row of numbers that alone rises, as a header of wavelengths or times does."""
+    """Refuse a first row of rising numbers, like a header of wavelengths, unless the next rises."""
     if len(first) >= FEWEST_IN_AN_AXIS and _rises(first) and not _rises(second):
         raise InputError(
             f"{where} may be a header or the first item: begin the file with a line of column "
-            "names that are no numbers."
+            "names that are not numbers."
         )
 
 
 def _lacks_header(head: list[tuple[int, list]], origin: str) -> bool:
-    """Whether a table is only numbers from its first row on, as np.savetxt writes it.
+    """Return whether a table is only numbers from its first row on, as np.savetxt writes it.
 
     A first row with a whole number may number the columns, so it is left in doubt.
     """
@@ -141,7 +145,10 @@ def _filled(row: list) -> list[int]:
 
 
 def _header(head: list[tuple[int, list]], origin: str, line: int | None) -> int:
-    """The place in `head` of the first row to name the columns in use. Titles name fewer."""
+    """Return the position in `head` of the header: the first row that names the columns in use.
+
+    A title fills fewer cells.
+    """
     if line:
         if line not in (lines := [number for number, _ in head]):
             raise InputError(f"`header={line}` is an empty line of {origin}, or lies past its end.")
@@ -174,14 +181,17 @@ def _header(head: list[tuple[int, list]], origin: str, line: int | None) -> int:
 
 
 def _frame(rows: list[list], dtype: type) -> pd.DataFrame:
-    """Equal cells share one object."""
+    """Build a DataFrame in which equal cells share one object, to save memory."""
     columns = (pd.factorize(np.array(cells, object)) for cells in zip(*rows, strict=True))
     arrays = (pd.Series(values, dtype=dtype).take(codes).array for codes, values in columns)
     return pd.DataFrame(dict(enumerate(arrays)))
 
 
 def sheet_of_rows(rows: Rows, origin: str, line: int | None, dialect: Dialect | None) -> Sheet:
-    """Make a sheet of a file's rows, less titles and empty rows. `line` may name the header."""
+    """Build a `Sheet` from a file's rows, without titles and empty rows.
+
+    `line` is the header's line number, if the user gave it.
+    """
     # The first cell settles it for nearly every row, and costs far less than all of them.
     rows = ((number, row) for number, row in rows if _filled(row[:1]) or _filled(row))
     if not (head := list(islice(rows, LINES_SEEN + (line or 0)))):
@@ -205,7 +215,7 @@ def sheet_of_rows(rows: Rows, origin: str, line: int | None, dialect: Dialect | 
             if _filled(row)[-1] >= width or (dialect and len(row) < width):
                 raise InputError(
                     f"Line {number} of {origin} has {len(row)} cells, and the header on line "
-                    f"{head[place][0]} has {width}: mend it, or give `header` or `delimiter`."
+                    f"{head[place][0]} has {width}: correct it, or give `header` or `delimiter`."
                 )
             row[:] = (row + [""] * width)[:width]
         lines.append(np.array([number for number, _ in chunk]))

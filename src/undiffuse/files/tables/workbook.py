@@ -1,4 +1,4 @@
-"""Excel workbooks. Nothing in one is evaluated, and no text becomes a formula."""
+"""Read and write Excel workbooks. No formula is evaluated, and no text becomes a formula."""
 
 import math
 import re
@@ -21,8 +21,9 @@ from undiffuse.files.limits import refuse_archive
 from undiffuse.files.tables.delimited import Rows
 
 MOST_ROWS = 2**20 - 1
-MOST_CHARACTERS, MOST_DIGITS = 2**15 - 1, 15  # In one cell.
-ILLEGAL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")  # In XML.
+MOST_CHARACTERS, MOST_DIGITS = 2**15 - 1, 15  # The limits of one cell.
+# XML forbids these characters.
+ILLEGAL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 NUMPY_NUMBER = np.bool_ | np.integer | np.floating
 # What a workbook may hold besides values, by the start of the names of its archive's members.
 EXTRAS = {
@@ -37,14 +38,14 @@ EXTRAS = {
 
 
 def _value(cell: Any) -> Any:
-    """A number that is shown with leading zeros is that text."""
+    """Return a cell's value. An integer that is shown with leading zeros becomes that text."""
     if isinstance(cell.value, int) and re.fullmatch("00+", cell.number_format):
         return str(cell.value).zfill(len(cell.number_format))
     return "" if cell.value is None else cell.value
 
 
 def _spans(sheet: Any, columns: int) -> bool:
-    """Whether two of its first rows have that many values."""
+    """Return whether two of a sheet's first rows have at least `columns` values."""
     rows = sheet.iter_rows(max_row=100, values_only=True)
     return sum(len(row) - row.count(None) >= columns for row in rows) > 1
 
@@ -86,7 +87,10 @@ def read_rows(path: Path, name: str | None) -> Rows:
 
 
 def _storable(value: Any) -> tuple[Any, str]:
-    """A value as a cell can hold it, or None for a gap. Also what that changes, if anything."""
+    """Convert a value to what a cell can hold, or to None if it is missing.
+
+    The second result describes what the conversion lost, if anything.
+    """
     if isinstance(value, str):
         text = ILLEGAL.sub("\ufffd", re.sub("\r\n?", "\n", value))
         if len(text) > MOST_CHARACTERS:
@@ -108,12 +112,12 @@ def _storable(value: Any) -> tuple[Any, str]:
 
 
 def _sheet_name(replaced: Path) -> str:
-    """The name of the sheet with values in a workbook that is about to be replaced, if any."""
+    """Return the name of the used sheet of a workbook that is to be replaced, if any."""
     return next(iter(used_sheets(replaced)), "Sheet1") if zipfile.is_zipfile(replaced) else "Sheet1"
 
 
 def write(path: Path, frames: Iterable[pd.DataFrame], replaced: Path) -> None:
-    """Write one sheet, which keeps its name in the workbook that is to be `replaced`.
+    """Write one sheet. It takes the name of the sheet in the workbook `replaced`, if that exists.
 
     Long integers, time zones and dates before 1900, which Excel lacks, are kept as text.
     """

@@ -1,4 +1,4 @@
-"""What the codecs of tables share. An item is a row of values, one for each learned column."""
+"""Define the base class of table codecs. An item is a row with one value per learned column."""
 
 import warnings
 from abc import abstractmethod
@@ -25,22 +25,23 @@ from undiffuse.parts import Codec
 
 MOST_WIDTH = 4096
 CONDITIONED = 0.3  # The share of training rows that come with known cells.
-FEWEST_KEYS, KEY_ROWS = 20, 20  # A key has at least so many values, with fewer rows for each.
+# A lookup lists people if it has at least `FEWEST_KEYS` keys, with under `KEY_ROWS` rows for each.
+FEWEST_KEYS, KEY_ROWS = 20, 20
 
 
 def learned_columns(columns: list[Column]) -> list[Column]:
-    """Those whose values the network sees."""
+    """Return the columns that the network sees: all but identifiers and free text."""
     return [column for column in columns if column.kind not in ("identifier", "text")]
 
 
 def gap_shares(columns: list[Column], values: np.ndarray) -> list[float]:
-    """Each column's share of missing values. Those of a time zone belong to its dates."""
+    """Return each column's share of missing values. A column of time zones gets 0."""
     is_zone = [column.zone_of is not None for column in columns]
     return np.where(is_zone, 0, np.isnan(values).mean(0)).tolist()
 
 
 def check_width(width: int, origin: str) -> None:
-    """Refuse a row that encodes to no number, or to too many."""
+    """Refuse a table whose rows encode to no numbers at all, or to too many."""
     if not width:
         raise InputError(
             f"{origin} has nothing to learn: its columns are constants, identifiers or free "
@@ -56,20 +57,21 @@ def check_width(width: int, origin: str) -> None:
 
 @dataclass(frozen=True, kw_only=True)
 class TableCodec(Codec):
-    """Each column's distribution, and the rules between columns. A subclass encodes for one head.
+    """The columns' distributions and the rules between them. A subclass encodes for one head.
 
     Attributes:
-        columns: All of the table's. The other lists run over those of a wide row: see `RuleSet`.
+        columns: All columns of the table. The other lists have one entry for each column of a wide
+            row, which `RuleSet` describes.
         marginals: Each column's distribution.
-        peaks: The values that crowd each column.
+        peaks: Each column's frequent or far-off values.
         gaps: Each column's share of missing values.
         rows: The number of people that the codec was fitted to.
-        rules: Those that every row keeps.
-        accepted: The share of the model's rows that keep them without being drawn again.
-        person: The columns that show whose a row is.
-        fewest: The number of people who share each value that is stored. It is 0 before format 3,
-            which did not count them.
-        trends: The regressions that find gross errors, or None if training left no rows out.
+        rules: The rules that every row obeys.
+        accepted: The share of the model's rows that obey them without being drawn again.
+        person: The columns that identify a row's person.
+        fewest: The least number of people who share any stored value. It is 0 before format 3,
+            which did not count people.
+        trends: The regressions that find gross errors, or None if training did not look for any.
     """
 
     columns: list[Column]
@@ -98,7 +100,7 @@ class TableCodec(Codec):
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Any:
-        """As the subclass that the fields name. Format 1 names none."""
+        """Rebuild the subclass that the stored fields name. Format 1 names none, and is one-hot."""
         heads = {each.head: each for each in TableCodec.__subclasses__()}
         codec = heads[fields.get("head", "mixed")]
         opened = codec(**codec.parse_fields(fields))
@@ -111,14 +113,14 @@ class TableCodec(Codec):
         return opened
 
     def lists_people(self, rule: Rule) -> bool:
-        """Whether a rule looks up a key: it has many entries, of few rows or their own answers."""
+        """Return whether a rule may list people: many keys, with few rows or unique answers."""
         if not isinstance(rule, Lookup) or rule.part or len(rule.lows) < FEWEST_KEYS:
             return False
         return 2 * len(set(rule.answers)) > len(rule.lows) or self.rows < KEY_ROWS * len(rule.lows)
 
     @classmethod
     def parse_fields(cls, fields: dict[str, Any]) -> dict[str, Any]:
-        """The arguments that stored fields stand for."""
+        """Convert stored fields to the constructor's arguments."""
         return {
             "columns": [Column.from_json(column) for column in fields["columns"]],
             "marginals": [
@@ -153,11 +155,12 @@ class TableCodec(Codec):
 
     @cached_property
     def ruleset(self) -> RuleSet:
+        """The rules, combined so that they can be enforced together."""
         return RuleSet(learned_columns(self.columns), self.rules)
 
     @cached_property
     def extremes(self) -> np.ndarray:
-        """Each column's least and greatest value: (2, columns)."""
+        """The least and the greatest value of each column, in shape (2, columns)."""
         pairs = zip(self.marginals, self.peaks, strict=True)
         seen = [
             [*each.rounded(np.array(each.values)[[0, -1]]), *peak.values] for each, peak in pairs
@@ -165,13 +168,16 @@ class TableCodec(Codec):
         return np.array([[*map(min, seen)], [*map(max, seen)]])
 
     def value_list(self, place: int) -> Discrete | None:
-        """A column's values, if no other can stand in it: a number near many counts as those do."""
+        """Return a column's list of values if only those can be encoded, and else None.
+
+        A numeric column with many values gives None, since a new number counts as its nearest.
+        """
         marginal = self.marginals[place]
         many = self.ruleset.columns[place].kind in ORDERED and len(marginal.values) > FEW_VALUES
         return marginal if isinstance(marginal, Discrete) and not many else None
 
     def usable(self, batch: np.ndarray) -> np.ndarray:
-        """The cells that have a code: neither missing nor of a value that was never seen."""
+        """Mark the cells that can be encoded: those that are neither missing nor unseen values."""
         usable = ~np.isnan(batch)
         for place in range(batch.shape[1]):
             if listed := self.value_list(place):
@@ -183,7 +189,7 @@ class TableCodec(Codec):
         return self.encode_wide(wide, np.random.default_rng(0).random(wide.shape))
 
     def decode(self, x: Tensor) -> np.ndarray:
-        """As the network has them, before any rule mends them."""
+        """Decode rows as the network gave them, before any rule corrects them."""
         return self.decode_wide(x)[:, : self.ruleset.shown]
 
     @abstractmethod
@@ -192,8 +198,11 @@ class TableCodec(Codec):
 
     @abstractmethod
     def decode_wide(self, x: Tensor) -> np.ndarray:
-        """Decode to wide rows."""
+        """Decode encoded rows to wide rows of values."""
 
     @abstractmethod
     def random_cells(self, x: Tensor, values: np.ndarray, rng: np.random.Generator) -> Condition:
-        """What training tells the network of the rows x, whose wide `values` those are."""
+        """Choose at random the cells that training reveals to the network.
+
+        `x` holds the encoded rows, and `values` the same rows as wide values.
+        """

@@ -1,4 +1,4 @@
-"""How much likelier a row's numbers are under a model than if they were independent."""
+"""Measure how much likelier a row's numbers are under a model than if they were independent."""
 
 import math
 from collections.abc import Callable
@@ -43,9 +43,10 @@ def number_dependence(
 
     Args:
         head: The table's denoiser.
-        cells: The encoded rows, (B, D), and which of their cells are scored.
-        encode: Encodes the rows again, (B, D), with their ties spread afresh.
-        strata: How many ranges of log r to draw one level from. Each costs two calls.
+        cells: The encoded rows, (B, D), and a mask of the cells to score.
+        encode: A function that encodes the rows again, (B, D), with new dequantisation noise.
+        strata: The number of ranges of log r, from each of which one level is drawn. Each costs two
+            calls of the network.
         draws: The source of levels and noise.
 
     Returns:

@@ -1,4 +1,4 @@
-"""Turning sampled rows into a DataFrame."""
+"""Turn sampled rows into a DataFrame."""
 
 import numpy as np
 import pandas as pd
@@ -10,9 +10,10 @@ from undiffuse.kinds.table.codec import TableCodec, learned_columns
 
 
 def frame(codec: TableCodec, values: np.ndarray, first: int, style: str = "typed") -> pd.DataFrame:
-    """New rows, numbered from `first`, with fresh identifiers and without the free text.
+    """Convert sampled values to a DataFrame, with new identifiers and without the free text.
 
-    `style` is that of a format of tables. Only "typed" rows get the source's index.
+    The rows are numbered from `first`. `style` is that of a table format: "text", "cells" or
+    "typed". Only "typed" rows get the source's index.
     """
     series = {
         column.name: identifiers.fresh(column, first, len(values), style)

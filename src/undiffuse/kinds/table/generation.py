@@ -86,7 +86,7 @@ class RowGeneration(Generation[TableCodec]):
             asked, fault = self.settings.given is not None, self.drawer.fault(result.faults[:, row])
             remedy = "ask for less" if asked else "train for longer, or with `rules=False`"
             raise InputError(
-                f"No row{f' for `given`{where}' * asked} kept to {fault} in {MOST_ATTEMPTS:,} "
+                f"No row{f' for `given`{where}' * asked} satisfied {fault} in {MOST_ATTEMPTS:,} "
                 f"attempts: {remedy}."
             )
         return result.values[:, : self.model.codec.ruleset.shown]

@@ -1,4 +1,4 @@
-"""Filling a table's gaps, with values that keep its rules."""
+"""Fill a table's missing cells with values that obey its rules."""
 
 import warnings
 from collections.abc import Iterator
@@ -24,14 +24,19 @@ from undiffuse.parts.batches.rows import spans
 from undiffuse.runtime.progress import Track, track
 from undiffuse.settings import Filling, Sampling
 
-# Hand-set chances of a value, below which a cell may be meant to be empty, and surely is.
+# If the chance that a cell has a value is below the first of these, it may be meant to be empty.
+# Below the second it surely is. Both are heuristic.
 SELDOM, HARDLY_EVER = 0.2, 0.07
-MOST_ATTEMPTS = 256  # For one row.
+MOST_ATTEMPTS = 256  # The most times that one row is drawn.
 COPIES = 3  # The result is held as numbers, as cells and as a table.
 
 
 class Imputation:
-    """A `FillingJob`. Iterating gives batches of values, (B, draws, columns), of rows with gaps."""
+    """The `FillingJob` for a table.
+
+    Iterating over it yields batches of values, of shape (B, draws, columns), for the rows that have
+    missing cells.
+    """
 
     def __init__(self, model: TableModel, data: Any, settings: Filling) -> None:
         model.require_score("Filling")
@@ -67,9 +72,10 @@ class Imputation:
         self.notices = list(self._remarks())
 
     def _expected_gaps(self) -> np.ndarray:
-        """Mark the gaps that the rest of their row accounts for, as for a cause of death.
+        """Mark the cells that the rest of their row says should be empty.
 
-        A column's doubtful gaps follow the most of them, so that like rows are treated alike.
+        An example is a living patient's cause of death. A column's doubtful cells follow the
+        majority, so that similar rows are treated alike.
         """
         codec, filled = self.model.codec, np.ones(self._gaps.shape, np.float32)
         usual = 1 - np.array(codec.gaps[: filled.shape[1]])
@@ -111,10 +117,13 @@ class Imputation:
             broken = rule.broken(self._values) & ~self._gaps[:, rule.places].any(1)
             if broken.any():
                 breach = describe_breach(rule, broken, self._rows.sheet.places)
-                yield f"The rule {breach}. Known cells stay."
+                yield f"The rule {breach}. Known cells are not changed."
 
     def _completed(self, numbers: np.ndarray, rows: range, draw: int | None) -> np.ndarray:
-        """A draw, or for None a guess. A row that can keep no rule otherwise keeps its gaps."""
+        """Complete rows with draw number `draw`, or with a best guess if that is None.
+
+        A row for which no attempt obeys the rules keeps its missing cells.
+        """
         rules, drawer, seed = self.model.codec.ruleset, self._generation.drawer, self.settings.seed
         values, known = self._values[numbers], ~self._gaps[numbers]
         request = Request.of(rules.widened(values), rules.widened_mask(known), whole=True)
@@ -146,8 +155,8 @@ class Imputation:
         if rows := sorted(self._unmet):
             warnings.warn(
                 f"{len(rows):,} row(s) keep their gaps, as {MOST_ATTEMPTS} attempts found no "
-                f"values for them. The first is {self._rows.sheet.place(rows[0])}, where none kept "
-                f"to {self._unmet[rows[0]]}.",
+                f"values for them. The first is {self._rows.sheet.place(rows[0])}, where none "
+                f"satisfied {self._unmet[rows[0]]}.",
                 stacklevel=2,
             )
         return with_filled_cells(self._rows, values.reshape(-1, values.shape[2]), self._gaps, style)

@@ -1,11 +1,11 @@
-"""Phrases that name a table's rows and columns in messages."""
+"""Build the phrases that name a table's rows and columns in messages."""
 
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 NAMED_ROWS = 5
-Places = Callable[[Sequence[int]], str]  # What a message calls some rows.
+Places = Callable[[Sequence[int]], str]  # A function that names rows in a message.
 
 
 def name_rows(marked: np.ndarray, places: Places, most: int = NAMED_ROWS) -> str:

@@ -1,4 +1,4 @@
-"""What the user should hear about a table's columns before training: doubts, and changes."""
+"""Write the notices about a table's columns that the user sees before training."""
 
 import re
 import unicodedata
@@ -29,7 +29,7 @@ def _like_postcodes(column: Column) -> bool:
 
 
 def about_schema(columns: list[Column], chosen: Container[str]) -> Iterator[str]:
-    """Columns that are not learned, near-duplicate categories, and formula-like text.
+    """Yield notices about unlearned columns, near-duplicate categories and formula-like text.
 
     `chosen` names the columns whose kind the user gave, which need no notice about their kind.
     """
@@ -57,7 +57,7 @@ def about_schema(columns: list[Column], chosen: Container[str]) -> Iterator[str]
 def about_values(
     column: Column, values: np.ndarray, trained: np.ndarray, kept: np.ndarray
 ) -> Iterator[str]:
-    """Categories that only held-out rows have, and values that may mark a gap.
+    """Yield notices about categories that only held-out rows have, and likely missing values.
 
     `kept` is a mask of the rows that are not left out as errors.
     """
@@ -88,7 +88,7 @@ def about_values(
 
 
 def about_people(owners: PersonColumns, people: People) -> Iterator[str]:
-    """Say whose the rows are taken to be, if they repeat, and how to correct that."""
+    """Yield a notice that names the people found in the table, and how to correct that."""
     if not owners.keys:
         return
     kept = f" Nothing that fewer than {people.fewest} people share is kept." * (people.fewest > 1)
@@ -118,7 +118,7 @@ def about_pooled(columns: list[Column], values: np.ndarray, fewest: int) -> Iter
 
 
 def about_order(column: Column, values: np.ndarray) -> Iterator[str]:
-    """A hint, if the column's dates make the rows a regular series, or several."""
+    """Yield a hint about forecasting, if the column's dates make the rows a regular series."""
     if column.kind != "date":
         return
     times, counts = np.unique(values[~np.isnan(values)], return_counts=True)
@@ -137,7 +137,7 @@ def about_order(column: Column, values: np.ndarray) -> Iterator[str]:
 
 
 def about_cells(column: Column, cells: Cells, values: np.ndarray) -> Iterator[str]:
-    """What a learned column's cells lose on their way back. `values` has one for each row."""
+    """Yield notices about what a column's cells lose in samples. `values` has one per row."""
     name = f"Column {column.name!r}"
     if column.cell not in KEPT_CELLS and not column.cell.startswith(("int", "float", "bool")):
         yield f"{name} holds {column.cell} objects, which do not come back as such."
@@ -163,7 +163,7 @@ def about_cells(column: Column, cells: Cells, values: np.ndarray) -> Iterator[st
 
 
 def lost_unit(column: Column, style: str, path: Path) -> str | None:
-    """For a file that holds numbers as such, if that leaves out a column's unit."""
+    """Return a notice if the output stores a column as bare numbers, without its unit."""
     form, as_text = column.form, style == "typed" and column.dtype
     if column.kind in ORDERED and isinstance(form, NumberForm) and form.annotated and not as_text:
         unit = (form.prefix + form.suffix).strip()

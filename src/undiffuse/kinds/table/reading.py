@@ -1,4 +1,4 @@
-"""Between a table and the values of its rows."""
+"""Read a table for training: infer its columns, find its people, and screen its cells."""
 
 from __future__ import annotations
 
@@ -35,9 +35,9 @@ def _numbered(owners: PersonColumns, sheet: Sheet, reading: Reading, fewest: int
 def identify_people(
     rows: Rows, codec: TableCodec, again: bool, person: str | int | None = None
 ) -> tuple[PersonColumns, People]:
-    """Say whose the rows of a table for an existing model are.
+    """Identify the people in a table that is read for an existing model.
 
-    The model's own keys count, unless the table lacks them or they are to be looked for `again`.
+    The model's own keys are used, unless the table lacks them or `again` asks for a new search.
     """
     sheet, reading, owners = rows.sheet, rows.cells[0].reading, codec.person
     if again or not places_by_name(sheet).keys() >= {*owners.columns}:
@@ -53,7 +53,7 @@ def identify_people(
 
 
 class FittedTable(NamedTuple):
-    """A table as a new model reads it. The rows have let their cells go."""
+    """A table as a new model reads it. Its `rows` no longer hold the original cells."""
 
     rows: Rows
     columns: list[Column]
@@ -99,7 +99,8 @@ def fit_table(source: Any, settings: Training, track: Track = untracked) -> Fitt
         Screening(len(sheet), not settings.keep_outliers),
     )
     screening.check_cells(learned_columns(columns), rows.cells, rows.arrays)
-    if len(kept := screening.among(trained)) < len(trained):  # An error sets no step or category.
+    # Errors must not set a step or a category.
+    if len(kept := screening.among(trained)) < len(trained):
         columns = _fit_columns(table, types, kept, people[kept])
         rows = match_columns(learned_columns(columns), named)
     each = zip(learned_columns(columns), rows.cells, rows.arrays.T, strict=True)

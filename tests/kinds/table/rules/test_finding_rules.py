@@ -196,7 +196,7 @@ def test_a_stated_rule_is_kept_as_written(fitted, orders, rule):
         ("total", "compares nothing"),
         ("total >= ", "lacks a column or a number"),
         ("(total >= net", "closing bracket"),
-        ("total >= net net", "where a sign should be"),
+        ("total >= net net", "where an operator should be"),
         ("ordered >= 2024-01-01", "is broken by rows"),
         ("net / 0 > 1", "in no row"),
         ("delivered is empty exactly when age < 30", "is broken by rows"),

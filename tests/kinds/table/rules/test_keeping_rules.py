@@ -106,10 +106,10 @@ def test_a_table_of_conditions_has_a_row_for_each_sample(command, folder, faults
         (["age=20", "age>30"], "fixes 'age' outside"),
         (["city>Rome"], "is a range, and the column has Bonn"),
         (["city=Rome|Oslo"], "city=Oslo is not in the training data"),
-        (["age=18-30"], "cannot be read: spell a value as in 12, a range as"),
+        (["age=18-30"], "cannot be read: write a value as in 12, a range as"),
         (["age=>65"], "did you mean age>=65"),
         (pd.DataFrame({"age": [20, 7]}), "age=7, on row 1 of the DataFrame, is not in"),
-        (["band=young", "age>50"], "No row for `given` kept to .* in 4,096 attempts"),
+        (["band=young", "age>50"], "No row for `given` satisfied .* in 4,096 attempts"),
     ],
     ids=str,
 )

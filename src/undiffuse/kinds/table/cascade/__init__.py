@@ -1,1 +1,1 @@
-"""Rows as a cascade: a chain draws the state of each cell, and a diffusion places the numbers."""
+"""Model rows as a cascade: a chain draws each cell's state, and a diffusion places the numbers."""

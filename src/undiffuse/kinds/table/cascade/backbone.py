@@ -8,24 +8,24 @@ from undiffuse.kinds.table.layout import RowLayout
 from undiffuse.parts.layout import Layout
 
 BLOCKS, NARROWEST = 2, 32
-SUPPORT = 4.5  # The width that rows support, over the fourth root of their count. It is hand-set.
+SUPPORT = 4.5  # The rows support a width of this times the fourth root of their number. Heuristic.
 
 
 def chain_width(layout: RowLayout, width: int) -> int:
-    """The units of the chain that goes with an MLP of that width. Each variable needs its own."""
+    """Return the chain's width for an MLP of this width. Each variable needs units of its own."""
     count = len(layout.states)
     return max(min(4 * width, 128 + 2 * width), min(3 * count, 256), 5 * count // 4)
 
 
 class CascadeMLP(MLPBackbone):
-    """Its width sets the chain's too."""
+    """The backbone of a cascade. Its width also sets the width of the chain."""
 
     def narrow(self, layout: Layout) -> bool:
-        """No noise has to pass through it."""
+        """Return False, since the network never has to carry the noise through."""
         return False
 
     def multiplications(self, layout: Layout, width: int) -> float:
-        """With those of the chain."""
+        """Count the multiplications for one row, including those of the chain."""
         assert isinstance(layout, RowLayout)
         units = chain_width(layout, width)
         own = 2 * BLOCKS * width**2 + width * (feature_count(layout) + 3 * layout.numbers)

@@ -1,7 +1,7 @@
-"""Bringing the shares of the states in a cascade's samples to those in the data.
+"""Correct a cascade so that the states' shares in its samples match those in the data.
 
-The prior on the weights, and rows that are drawn again, leave the shares a little off. Adding b to
-a state's logit multiplies its share by about exp(b), which takes that back.
+The prior on the weights, and the redrawing of rows, leave the shares a little off. Adding b to a
+state's logit multiplies its share by about exp(b), which undoes that.
 """
 
 from collections.abc import Callable
@@ -12,15 +12,21 @@ import torch
 from undiffuse.kinds.table.cascade.codec import CascadeCodec
 from undiffuse.parts import ModelParts
 
-STEPS = (0.6, 0.5, 0.4, 0.3)  # Short of 1, since columns that go together correct each other too.
-SHARE = 0.04  # Of the run's work.
-FEWEST, MOST = 2**11, 2**15  # Samples in a round. With fewer, chance outweighs the error.
+# The steps are below 1, since correlated columns also correct each other.
+STEPS = (0.6, 0.5, 0.4, 0.3)
+SHARE = 0.04  # The share of the run's work that balancing may take.
+# The samples in one round. With fewer, sampling noise outweighs the error.
+FEWEST, MOST = 2**11, 2**15
 
 
 def balance(
     model: ModelParts[CascadeCodec], seen: int, sampling: Callable[[int, int], np.ndarray]
 ) -> None:
-    """`seen` counts the rows of all training batches. `sampling` gives a round's accepted rows."""
+    """Shift the chain's biases until the states' shares in samples match the data's.
+
+    `seen` counts the rows of all training batches, and `sampling(round, count)` returns a round's
+    accepted rows.
+    """
     codec, count = model.codec, min(MOST, int(SHARE * seen / len(STEPS)) // FEWEST * FEWEST)
     bias = model.denoiser.get_parameter("chain.bias").detach()
     for number, step in enumerate(STEPS if count else (), 1):

@@ -1,4 +1,4 @@
-"""Building a `Cascade` and its chain from a table's codec."""
+"""Build a `Cascade` and its chain from a table's codec."""
 
 from collections.abc import Iterator
 
@@ -17,14 +17,13 @@ from undiffuse.kinds.table.rules.base import Rule
 from undiffuse.parts import Config
 from undiffuse.recipes.heads import Adapt
 
-# All are hand-set. Changing any changes what stored weights mean.
-TRUST = (
-    10,
-    60_000,
-)  # A number's state is half free of its neighbours at a + b / N rows, of N in all.
-REACH = 2.2  # Of the bumps, in normal scores.
-LINEAR, SQUARE, BUMP = 2.5, 0.4, 0.7  # The scales of features. A larger one costs less to use.
-MOST_CELLS = 2**22  # Pairs of atoms on which a rule is tried.
+# These constants are heuristic. Changing any of them changes what stored weights mean.
+# (a, b): in a table of N rows, a number's state is half free of its neighbours at a + b / N rows.
+TRUST = 10, 60_000
+REACH = 2.2  # The bumps' centres reach this far from 0, in normal scores.
+# The scales of the features. The lasso penalises a larger one less.
+LINEAR, SQUARE, BUMP = 2.5, 0.4, 0.7
+MOST_CELLS = 2**22  # The most pairs of atoms on which a rule is tried.
 
 
 def _tensor(array: np.ndarray) -> Tensor:
@@ -32,12 +31,12 @@ def _tensor(array: np.ndarray) -> Tensor:
 
 
 def _by_state(partition: Partition, of_atoms: np.ndarray) -> np.ndarray:
-    """For a column of one variable."""
+    """Reorder values from the order of atoms to that of states, for a column of one variable."""
     return of_atoms[partition.atoms.state.argsort()]
 
 
 def _features(partition: Partition, rows: int) -> np.ndarray:
-    """Each state's normal score, its standardised value, and bumps along the score: (K, R)."""
+    """Return each state's normal score, standardised value and Gaussian bumps: (K, R)."""
     shares, score = partition.shares[0], _by_state(partition, partition.scores(slice(None)))
     value = _by_state(partition, np.mean(partition.ends, 0))
     present = ~np.isnan(value)
@@ -65,7 +64,7 @@ def _variables(partition: Partition, rows: int) -> list[Variable]:
 
 
 def _compatible(codec: CascadeCodec, rule: Rule) -> np.ndarray:
-    """Which states of a rule's two columns can meet: those of which any two ends keep it."""
+    """Mark the compatible states of a rule's two columns: those with any two ends that obey it."""
     first, second = (codec.partitions[place] for place in rule.places)
     pairs = np.indices([len(first.indices), len(second.indices)]).reshape(2, -1)
     # Only two columns are read, so the rule is moved to those of a narrow array.
@@ -79,7 +78,7 @@ def _compatible(codec: CascadeCodec, rule: Rule) -> np.ndarray:
 
 
 def _factors(codec: CascadeCodec) -> Iterator[Factor]:
-    """Each group's own categories, and the pairs of states that a rule forbids."""
+    """Yield the factors that tie categories to their groups, and those that enforce rules."""
     for place, variables in codec.variables.items():
         if (each := codec.partitions[place]).groups:
             table = np.full([len(shares) for shares in each.shares], FORBIDDEN)
@@ -88,7 +87,7 @@ def _factors(codec: CascadeCodec) -> Iterator[Factor]:
             table[group, member] = np.log(each.atoms.share / alone)
             yield Factor(variables.start, variables.start + 1, _tensor(table))
     for rule in (rule for rule in codec.rules if rule.pairwise):
-        # Of a column that is computed, only the gaps are as they were drawn.
+        # A computed column keeps only its empty cells as they were drawn.
         sizes = [len(codec.partitions[place].indices) for place in rule.places]
         if set(rule.value_places) & set(codec.computed) or sizes[0] * sizes[1] > MOST_CELLS:
             continue
@@ -119,6 +118,7 @@ def _bins(codec: CascadeCodec, variables: list[Variable]) -> Bins:
 def build_cascade(
     config: Config[CascadeCodec], network: nn.Module, prior: Spectrum, adapt: Adapt
 ) -> Cascade:
+    """Build the head of a cascade around `network`, with a new chain."""
     codec = config.codec
     each = (_variables(codec.partitions[place], codec.rows) for place in codec.variables)
     variables = [variable for own in each for variable in own]

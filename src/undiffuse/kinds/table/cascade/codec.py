@@ -1,4 +1,4 @@
-"""The codec of rows as positions within bins, and the indices of states."""
+"""Encode rows as the positions of numbers within their bins, and the indices of states."""
 
 import math
 from dataclasses import dataclass
@@ -27,11 +27,12 @@ from undiffuse.kinds.table.rules.combinations import RADIX, Gap, Pairs
 from undiffuse.kinds.table.rules.lookup import Lookup
 from undiffuse.kinds.table.rules.ruleset import RuleSet
 
-STATES, LARGEST_VARIABLE = 2048, 512  # About the most in a row, and the most in one variable.
+# About the most states in a row, and the most in one variable.
+STATES, LARGEST_VARIABLE = 2048, 512
 
 
 class CellLocations(NamedTuple):
-    """Wide rows as `Partition.locate` has each column: (B, columns)."""
+    """The results of `Partition.locate` for each column of wide rows, each (B, columns)."""
 
     atom: np.ndarray
     start: np.ndarray
@@ -43,7 +44,10 @@ def _lookups(rules: RuleSet) -> list[Lookup]:
 
 
 def _groups(place: int, categories: list[float], shares: list[float], rules: RuleSet) -> list[int]:
-    """Groups of about the root of the count, which keep apart the parents in any hierarchy."""
+    """Split categories into groups of about the root of their number.
+
+    No group mixes the parents of a hierarchy.
+    """
     rows = np.full((len(categories), len(rules.columns)), np.nan)
     rows[:, place], size = categories, math.isqrt(len(categories) - 1) + 1
     parents = [rule.derived(rows) for rule in _lookups(rules) if rule.places[1] == place]
@@ -67,7 +71,7 @@ def _groups(place: int, categories: list[float], shares: list[float], rules: Rul
 def _with_thresholds(
     cuts: list[float], place: int, marginal: Ordered, rules: RuleSet
 ) -> list[float]:
-    """Bins also end where another cell starts to be empty, so that the chain can keep that rule."""
+    """Add cuts where another cell starts to be empty, so that the chain can enforce that rule."""
     edges = list(cuts)
     for rule in rules.rules:
         if isinstance(rule, Gap) and rule.places[1] == place:
@@ -81,15 +85,16 @@ def _with_thresholds(
 
 @dataclass(frozen=True, kw_only=True)
 class CascadeCodec(TableCodec):
-    """An encoded row holds a normal for each column with bins, and then each variable's state.
+    """The codec of a cascade: one normal for each binned column, then each variable's state.
 
-    A normal is Phi^-1 of the value's position in its bin, and is random where a state settles the
-    cell. A table without bins has one that means nothing. The variables are in the order of the
-    columns, but those that a rule computes come last, where nothing depends on what is drawn.
+    A normal is Phi^-1 of the value's position in its bin, and is random where the state alone
+    determines the cell. A table without bins has one dummy normal. The variables are in the order
+    of the columns, except that those which a rule computes come last, so that nothing depends on
+    what is drawn for them.
 
     Attributes:
-        cuts: For each column, as in `Partition`.
-        groups: Likewise.
+        cuts: For each column, the quantiles between its bins.
+        groups: For each column that is drawn as two variables, the group of each category.
     """
 
     cuts: list[list[float]]
@@ -143,12 +148,13 @@ class CascadeCodec(TableCodec):
 
     @cached_property
     def partitions(self) -> list[Partition]:
+        """The states of each column of a wide row."""
         lists = self.ruleset.columns, self.marginals, self.peaks, self.gaps, self.cuts, self.groups
         return [Partition(*parts) for parts in zip(*lists, strict=True)]
 
     @cached_property
     def computed(self) -> list[int]:
-        """The derived columns, in their order, but for those that the chain can draw rightly."""
+        """The derived columns in their order, except those that the chain can draw correctly."""
         computed: list[int] = []
         for target, rule in self.ruleset.derivers.items():
             both = [self.partitions[place] for place in rule.places]
@@ -159,7 +165,7 @@ class CascadeCodec(TableCodec):
 
     @cached_property
     def variables(self) -> dict[int, slice]:
-        """Those of each column, in the order in which they are drawn."""
+        """The slice of variables of each column, in the order in which they are drawn."""
         order = [place for place in range(len(self.partitions)) if place not in self.computed]
         order += self.computed
         counts = [len(self.partitions[place].shares) for place in order]
@@ -182,15 +188,16 @@ class CascadeCodec(TableCodec):
         return RowLayout(len(self.binned) + len(states), states=states)
 
     def locate(self, batch: np.ndarray) -> CellLocations:
+        """Find each cell's atom, and its interval within that atom's bin."""
         each = (p.locate(values) for p, values in zip(self.partitions, batch.T, strict=True))
         return CellLocations(*(np.stack(parts, 1) for parts in zip(*each, strict=True)))
 
     def states(self, atom: np.ndarray) -> np.ndarray:
-        """From each column's atoms to each variable's states."""
+        """Convert each column's atoms to each variable's states."""
         return np.hstack([self.partitions[p].indices[atom[:, p]] for p in self.variables])
 
     def has_state(self, batch: np.ndarray) -> np.ndarray:
-        """The cells that are `usable`, or are gaps in a column that has such."""
+        """Mark the cells that are `usable`, or are missing in a column that has missing values."""
         return self.usable(batch) | (np.isnan(batch) & np.greater(self.gaps, 0))
 
     def encode_wide(self, batch: np.ndarray, uniform: np.ndarray) -> Tensor:
@@ -211,7 +218,9 @@ class CascadeCodec(TableCodec):
         )
 
     def cells(self, x: Tensor, placed: np.ndarray, stated: np.ndarray) -> Condition:
-        """Of the rows x: the normals of the `placed` cells, and the states of the `stated` ones."""
+        """Build a condition from rows x: the normals of `placed` cells, the states of `stated`
+        ones.
+        """
         given = np.hstack([placed[:, self.binned], stated[:, self.owners]])
         return Condition(cells=Part(x, torch.from_numpy(given).to(x.device)))
 
@@ -220,13 +229,13 @@ class CascadeCodec(TableCodec):
         return self.cells(x, ~stated, stated)
 
     def random_cells(self, x: Tensor, values: np.ndarray, rng: np.random.Generator) -> Condition:
-        """All states, and for some of the rows a random share of their numbers."""
+        """Reveal all states, and for some of the rows a random share of their numbers."""
         chance, share = rng.random((2, len(x), 1))
         placed = rng.random(values.shape) < share * (chance < CONDITIONED)
         return self.cells(x, placed, self.has_state(values))
 
     def copula(self, batch: np.ndarray) -> Copula:
-        """Fitted to wide rows, for the numbers in bins. Computed columns have no part in it."""
+        """Fit a copula to wide rows, for the binned numbers. Computed columns are left out."""
         atom, start, stop = self.locate(batch)
         middle, scores = (start + stop) / 2, np.zeros((len(batch), len(self.owners)))
         for place in self.variables.keys() - self.computed:
@@ -236,7 +245,11 @@ class CascadeCodec(TableCodec):
         return Copula.fit(torch.from_numpy(scores), targets)
 
     def encode_for_comparison(self, batch: np.ndarray) -> Tensor:
-        """A number is its normal score and a flag for a gap, and a category is one-hot, times 2."""
+        """Encode rows for measuring distances.
+
+        A number becomes its normal score and a missing flag, and a category becomes one-hot. Flags
+        and one-hot values are scaled by 2.
+        """
         wide, parts = self.ruleset.widened(batch), []
         (atom, start, stop), usable = self.locate(wide), self.has_state(wide)
         for place, each in enumerate(self.partitions[: self.ruleset.shown]):

@@ -1,8 +1,8 @@
-"""Drawing a cascade's states under conditions, by importance sampling.
+"""Draw a cascade's states under conditions, by importance sampling.
 
-A range or a set is first made one value, by the column's own distribution within it. The chain is
-told those values and the fixed cells, and proposes the rest. It has learned that from part of its
-training only, so each proposal is weighed by the model that is told nothing:
+A range or a set is first replaced by one value, drawn from the column's own distribution within it.
+The chain is told those values and the fixed cells, and proposes the rest. It has learned that task
+from only a part of its training, so each proposal is weighted by the unconditional model:
 
     weight = p(states) / (q(states | told) prod share(state picked from a choice))
 
@@ -21,11 +21,11 @@ from undiffuse.kinds.table.drawing.request import FREE, Request
 from undiffuse.kinds.table.rules.combinations import Gap
 from undiffuse.runtime.devices import send
 
-UNWISHED = -200.0  # The log-factor on a gap in `fill`. It gives way to that of a rule.
+UNWISHED = -200.0  # The log-factor on a missing value in `fill`. A rule's factor overrides it.
 
 
 class Proposal(NamedTuple):
-    """Rows' states, with the `values` that the chain was told in the `known` cells."""
+    """Proposed states and their log-weights. The chain was told the `known` cells' `values`."""
 
     values: np.ndarray
     known: np.ndarray
@@ -34,7 +34,7 @@ class Proposal(NamedTuple):
 
 
 def _picked(codec: CascadeCodec, request: Request, levels: np.ndarray) -> np.ndarray:
-    """The request's values, with one from each choice at the quantile `levels`."""
+    """Return the request's values, with one from each choice at the quantile `levels`."""
     values = request.values.copy()
     for place, choice, rows in request.each_choice():
         each = codec.partitions[place]
@@ -57,7 +57,10 @@ def _against_gaps(codec: CascadeCodec, chain: MADE) -> dict[int, Tensor]:
 
 
 def _due_gaps(codec: CascadeCodec, request: Request) -> np.ndarray:
-    """The open cells that a fixed one leaves empty. No factor says so of a computed column."""
+    """Mark the free cells that a fixed cell forces to be empty.
+
+    The chain has no factor that does this for a computed column.
+    """
     due = np.zeros_like(request.fixed)
     for rule in (rule for rule in codec.rules if isinstance(rule, Gap)):
         (target, source), filled = rule.places, request.values.copy()
@@ -69,7 +72,11 @@ def _due_gaps(codec: CascadeCodec, request: Request) -> np.ndarray:
 def propose(
     codec: CascadeCodec, chain: MADE, request: Request, points: np.ndarray, levels: np.ndarray
 ) -> Proposal:
-    """`points`, (B, variables), decide the states, and `levels`, (B, columns), the choices."""
+    """Propose states for the requested rows.
+
+    The uniform numbers `points`, (B, variables), decide the states, and `levels`, (B, columns),
+    pick a value from each range or set.
+    """
 
     def there(array: np.ndarray) -> Tensor:
         return send(torch.from_numpy(array), chain.bias.device)

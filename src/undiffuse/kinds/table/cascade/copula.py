@@ -5,19 +5,20 @@ from __future__ import annotations
 import torch
 from torch import Tensor, nn
 
-SHRINKAGE = 0.01  # Added to the covariance's diagonal, times columns over rows. It is hand-set.
+SHRINKAGE = 0.01  # Times columns over rows, this is added to the covariance's diagonal. Heuristic.
 
 
 class Copula(nn.Module):
-    """For n of V standard normal scores z, with the precision matrix P of their Gaussian,
+    """A Gaussian copula, which predicts n of V standard normal scores z from the others.
 
-        z_j | the others ~ N(sum_k slope_kj z_k, variance_j),    slope_kj = -P_kj / P_jj
+        z_j | the others ~ N(sum_k slope_kj z_k, variance_j)
+        slope_kj = -P_kj / P_jj,    variance_j = 1 / P_jj
 
-    and variance_j = 1 / P_jj. It starts as independence.
+    P is the precision matrix of the scores. A new copula is that of independence.
 
     Attributes:
-        slopes: (V, n).
-        variance: (n,).
+        slopes: The regression slopes: (V, n).
+        variance: The residual variances: (n,).
     """
 
     slopes: Tensor
@@ -30,7 +31,7 @@ class Copula(nn.Module):
 
     @staticmethod
     def fit(scores: Tensor, targets: Tensor) -> Copula:
-        """To scores, (N, V), of which those at the places `targets`, (n,), are regressed.
+        """Fit a copula to scores, (N, V), regressing those at the indices `targets`, (n,).
 
         The variance is that on new rows, by generalised cross-validation (Craven and Wahba 1978).
         With fewer than two rows for each score, it stays at independence.
@@ -47,8 +48,8 @@ class Copula(nn.Module):
         return copula
 
     def forward(self, scores: Tensor, blur: Tensor, targets: Tensor) -> tuple[Tensor, Tensor]:
-        """Each target's mean and variance, (B, n), given the other `scores`, (B, V).
+        """Return each target's mean and variance, (B, n), given the other `scores`, (B, V).
 
-        Those at the places `targets` are themselves uncertain, with the deviations `blur`, (B, n).
+        The scores at `targets` are themselves uncertain, with standard deviations `blur`, (B, n).
         """
         return scores @ self.slopes, self.variance + blur.square() @ self.slopes[targets].square()

@@ -1,4 +1,4 @@
-"""Rows from a `Cascade`: the chain draws their states, and the solver places their numbers."""
+"""Draw rows from a `Cascade`: the chain draws their states, and the solver places their numbers."""
 
 from functools import cached_property
 
@@ -21,11 +21,14 @@ from undiffuse.parts.batches.rows import spans
 from undiffuse.parts.generation import Start
 from undiffuse.runtime.devices import send
 
-# All are hand-set. Weights below the power 1 vary less, which is worth their bias in a guess.
+# These constants are heuristic. Importance weights raised to a power below 1 vary less, which is
+# worth the bias in a best guess.
 PROPOSALS, GUESS_SAMPLES, TEMPER = 12, 32, 0.5
 
 
 class CascadeDrawer(Drawer[CascadeCodec]):
+    """The drawer for a cascade, which meets conditions by importance sampling."""
+
     guessing = "angular", 3
 
     @cached_property
@@ -40,14 +43,14 @@ class CascadeDrawer(Drawer[CascadeCodec]):
 
     @property
     def batch_size(self) -> int:
-        """The chain does many small operations, which large batches pay for."""
+        """The default batch size, which is large since the chain does many small operations."""
         values = 2**21 if self.model.device.type == "cpu" else 2**23
         return max(256, min(2**15, values // len(self.chain.degree)))
 
     def _start(
         self, values: np.ndarray, known: np.ndarray, states: Tensor, leftover: Tensor, draws: Draws
     ) -> Start:
-        """What is left of the uniforms that chose the states is the noise of the numbers."""
+        """Build a start whose noise is the remainder of the uniforms that chose the states."""
         codec, channels = self.codec, self.head.channels_of(states)
         normals = normal_score(leftover[:, self.head.variable])
         told = torch.zeros_like(normals)
@@ -58,7 +61,7 @@ class CascadeDrawer(Drawer[CascadeCodec]):
         return Start(torch.cat([normals, 0 * channels], 1), condition, draws)
 
     def _resampled(self, request: Request, draws: Draws) -> Start:
-        """Of several proposals for each row, the one that Gumbel's trick picks by weight."""
+        """Make several proposals for each row, and pick one by weight with the Gumbel-max trick."""
         count, rows, parts = len(self.codec.owners), np.arange(len(request)), []
         numbers = uniform(draws, (len(rows), PROPOSALS, count + request.values.shape[1] + 1))
         gumbel = -np.log(-np.log(numbers[..., -1].clip(1e-12, 1 - 1e-12)))
@@ -94,9 +97,9 @@ class CascadeDrawer(Drawer[CascadeCodec]):
         return self.codec.decode_wide(cells.values.where(cells.given, end))
 
     def guess(self, request: Request, seed: int, rows: range) -> CheckedRows:
-        """From weighted samples: the commonest category, and the mean number.
+        """Guess the commonest category and the mean number, from weighted samples.
 
-        Where those do not keep the rules together, it is the weightiest sample that does.
+        Where those together break a rule, the guess is the heaviest sample that obeys the rules.
         """
         codec, count = self.codec, len(self.codec.owners)
         shift = AttemptDraws([seed, 7], np.asarray(rows), 0).uniforms(count)

@@ -1,4 +1,4 @@
-"""A head for rows whose states are settled first, and whose numbers then diffuse within bins."""
+"""The head for rows whose states are drawn first, and whose numbers then diffuse within bins."""
 
 import math
 from typing import NamedTuple
@@ -15,20 +15,20 @@ from undiffuse.kinds.table.cascade.copula import Copula
 from undiffuse.kinds.table.cascade.made import sum_embeddings
 from undiffuse.kinds.table.layout import RowLayout
 
-EMBEDDING = 32  # Of a row's states. It is hand-set.
-SHARPEST = 4.0  # The most that H, below, can be. It is hand-set.
+EMBEDDING = 32  # The size of the embedding of a row's states. Heuristic.
+SHARPEST = 4.0  # The bound on the network's output H, which `Cascade` defines. Heuristic.
 
 
 class Bins(NamedTuple):
-    """What a `Cascade` knows of the T states of its V variables.
+    """The constants that describe the T states of a `Cascade`'s V variables.
 
     Attributes:
-        variable: That of each of the n numbers: (n,).
+        variable: The variable of each of the n numbers: (n,).
         low: The quantile at which each state's bin starts: (T,).
-        mass: The bin's width in quantiles, or 0 for a state that settles its cell: (T,).
-        score: Each state's normal score, or 0 if it lies in no order: (T,).
+        mass: The bin's width in quantiles, or 0 for a state that is a single value: (T,).
+        score: Each state's normal score, or 0 if the states have no order: (T,).
         freedom: The scale of each state's own embedding: (T,).
-        shown: The variables that the network sees: (V,).
+        shown: A mask of the variables that the network sees: (V,).
     """
 
     variable: Tensor
@@ -40,22 +40,25 @@ class Bins(NamedTuple):
 
 
 def _frequencies(layout: RowLayout) -> Tensor:
-    """Of a number's Fourier features: 4 from 2 to 32, or 2 for a wide table. They are hand-set."""
+    """Return the frequencies of a number's Fourier features: 4 from 2 to 32, or 2 if wide.
+
+    They are heuristic.
+    """
     return torch.logspace(1, 5, 4, base=2)[:: 1 if layout.numbers <= 32 else 2]
 
 
 def feature_count(layout: RowLayout) -> int:
-    """How many features the network of a `Cascade` gets. It returns three for each number."""
+    """Return the number of inputs of a `Cascade`'s network. It has three outputs per number."""
     return (5 + 2 * len(_frequencies(layout))) * layout.numbers + len(layout.states) + EMBEDDING
 
 
 def normal_cdf(x: Tensor) -> Tensor:
-    """Phi(x)."""
+    """Return Phi(x), the standard normal distribution function."""
     return (1 + torch.erf(x / math.sqrt(2))) / 2
 
 
 def normal_score(quantile: Tensor) -> Tensor:
-    """Phi^-1, kept within 5 deviations."""
+    """Return Phi^-1(quantile), clipped to about 5 standard deviations."""
     return math.sqrt(2) * torch.erfinv((2 * quantile - 1).clamp(-1 + 5e-7, 1 - 5e-7))
 
 
@@ -81,10 +84,10 @@ class Cascade(Head):
 
     Args:
         network: Maps `(B, feature_count(layout))` to (B, 3 n).
-        span: The range of sigma / alpha that it knows.
+        span: The range of sigma / alpha that the network is trained on.
         prior: A standard normal.
         layout: The row's numbers and states.
-        bins: What the states mean.
+        bins: The meaning of each state.
         chain: The model of the states, which the head only carries.
     """
 
@@ -124,29 +127,32 @@ class Cascade(Head):
         nn.init.normal_(self.embedding, std=len(sizes) ** -0.5)
 
     def requires_grad_(self, requires_grad: bool = True) -> "Cascade":
-        """The chain stays as it is taught, by its own loss alone: a student keeps its teacher's."""
+        """Set `requires_grad`, but freeze the chain.
+
+        Only its own loss trains it, so a student keeps its teacher's chain.
+        """
         super().requires_grad_(requires_grad).chain.requires_grad_(False)
         return self
 
     def states_of(self, rows: Tensor) -> Tensor:
-        """The indices, (B, V), that clean rows, (B, D), end in."""
+        """Return the state indices, (B, V), that clean rows, (B, D), end in."""
         places = (rows[:, self.layout.numbers :] / math.sqrt(12) + 0.5) * self.sizes
         return places.clamp(min=0).long().minimum(self.sizes - 1)
 
     def channels_of(self, states: Tensor) -> Tensor:
-        """The inverse of `states_of`: indices, spread to about unit variance."""
+        """Encode state indices with about unit variance. This is the inverse of `states_of`."""
         return ((states + 0.5) / self.sizes - 0.5) * math.sqrt(12)
 
     def start(self, noise: Tensor, level: Level, condition: Conditioning = None) -> Tensor:
-        """Within any bin, a number is standard normal."""
+        """Scale the noise to the level, since a number is standard normal within any bin."""
         return noise * per_item(level.norm, noise)
 
     def independent(self, x: Tensor, level: Level) -> Prediction:
-        """The exact pair for x, (B, D), if each number is uniform in its bin."""
+        """Return the exact prediction for x, (B, D), if each number is uniform in its bin."""
         return self(x, level)
 
     def open(self, condition: Conditioning) -> Tensor:
-        """Which numbers the network has to place, (B, n): those in a bin that are not given."""
+        """Mark the numbers that the network must place, (B, n): those in a bin and not given."""
         cells, n = Condition.read(condition).cells, self.layout.numbers
         assert cells is not None
         rows = (self.states_of(cells.values) + self.starts)[:, self.variable]
@@ -154,16 +160,17 @@ class Cascade(Head):
         return (self.mass[rows] > 0) & seen & ~cells.given[:, :n]
 
     def _waves(self, score: Tensor, blur: Tensor) -> Tensor:
-        """The mean of Fourier features: a wave fades as exp(-(w blur)^2 / 2)."""
+        """Return the mean of Fourier features: a wave fades as exp(-(w blur)^2 / 2)."""
         phase = score[..., None] * self.frequencies
-        fading = (blur[..., None] * self.frequencies).square().clamp(max=40)  # Clear of denormals.
+        # The clamp avoids denormals.
+        fading = (blur[..., None] * self.frequencies).square().clamp(max=40)
         strength = (-fading / 2).exp()
         return torch.cat([strength * phase.sin(), strength * (1 - phase.cos())], 1).flatten(1)
 
     def _change(
         self, mean: Tensor, spread: Tensor, cells: Part, level: Level, **aim: Tensor
     ) -> Tensor:
-        """What the other cells add to the numbers' means: (B, n)."""
+        """Return what the other cells add to the numbers' means: (B, n)."""
         n = self.layout.numbers
         rows, seen = self.states_of(cells.values) + self.starts, cells.given[:, n:] & self.shown
         own, known, visible = rows[:, self.variable], cells.given[:, :n], seen[:, self.variable]
@@ -176,7 +183,7 @@ class Cascade(Head):
         blur, scores = self.width[own] * spread, self.score[rows] * seen
         scores = scores.index_copy(1, self.variable, score.where(binned, scores[:, self.variable]))
         expected, variance = self.gaussian(scores, blur, self.variable)
-        # The bin has counted the score's own N(0, 1) already.
+        # The bin already accounts for the score's own N(0, 1).
         surprise = (expected - (1 - variance).clamp(min=0) * score) * variance.rsqrt()
         tie = blur * variance.rsqrt()
         hint = (surprise * tie / (1 + tie**2)).clamp(-3, 3)
@@ -194,7 +201,7 @@ class Cascade(Head):
     def forward(
         self, x: Tensor, level: Level, condition: Conditioning = None, **aim: Tensor
     ) -> Prediction:
-        """The pair for noisy rows x: (B, D). It needs sigma > 0."""
+        """Return the prediction for noisy rows x, (B, D). It needs sigma > 0."""
         n, cells = self.layout.numbers, Condition.read(condition).cells
         (alpha, sigma), norm = level.like(x), per_item(level.norm, x)
         clean = x * (alpha / norm**2)

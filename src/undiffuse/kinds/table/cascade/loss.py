@@ -14,14 +14,15 @@ from undiffuse.kinds.table.cascade.head import Cascade, normal_cdf
 from undiffuse.kinds.table.cascade.made import BLOCKS, MADE
 from undiffuse.objectives.levels import Levels
 
-# All are hand-set, by the held-out likelihood of public tables of 200 to 30,000 rows.
-TOLD = 0.35  # The share of rows of which the chain is told some states.
-UNSEEN, DROPPED = 0.03, 0.15  # The shares of earlier states, and of units, that training hides.
+# All constants were chosen by the held-out likelihood of public tables of 200 to 30,000 rows.
+TOLD = 0.35  # The share of rows for which the chain is told some states.
+# The shares of earlier states, and of hidden units, that training drops.
+UNSEEN, DROPPED = 0.03, 0.15
 LASSO, SMALL_LASSO, RIDGE = 0.009, 10.0, 0.04
 FREE, PRUNED, PRUNING = 0.15, 0.35, 10.0  # Two shares of the run, and the blocks' lasso.
 ACTIVE = 0.05  # A smaller weight is zero but for the optimiser's jitter.
-BUDGET, STRONGEST = 0.35, 10.0  # The degrees of freedom for each row, and the lasso's top factor.
-PLACING = 0.1  # The weight of the numbers' squared error, beside nats.
+BUDGET, STRONGEST = 0.35, 10.0  # The degrees of freedom per row, and the lasso's greatest factor.
+PLACING = 0.1  # The weight of the numbers' squared error, relative to nats.
 
 
 class CascadeLoss(nn.Module):
@@ -78,7 +79,7 @@ class CascadeLoss(nn.Module):
 
     @torch.no_grad()
     def freedom(self) -> Tensor:
-        """The chain's degrees of freedom for each row, d."""
+        """Return the chain's degrees of freedom for each row, d."""
         weights = (w for w in self.denoiser.chain.parameters() if w.ndim > 1)
         active = torch.stack([(w.abs() > ACTIVE).sum() for w in weights]).sum()
         return (active + 2 * sum(self.denoiser.layout.states)) / self.items
@@ -100,7 +101,10 @@ class CascadeLoss(nn.Module):
     def forward(
         self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float = 0.0
     ) -> Tensor:
-        """The loss of each row of `clean`, (B, D), as (B,). The condition holds its states."""
+        """Return the loss of each row of `clean`, (B, D), as (B,).
+
+        The condition holds its states.
+        """
         head, n = self.denoiser, self.denoiser.layout.numbers
         level = Level.unit(self.levels(draws.stratified().to(clean)))
         estimate = head(level.mix(clean, draws.normal(clean)), level, condition).clean
@@ -115,9 +119,9 @@ class CascadeLoss(nn.Module):
 
 
 class ElasticNet(torch.autograd.Function):
-    """A term of value 0, whose gradient is that of lasso |w|_1 + ridge |w|^2 / 2.
+    """A penalty whose value is 0, and whose gradient is that of lasso |w|_1 + ridge |w|^2 / 2.
 
-    It leaves the loss that is shown a measure of the fit, and takes half the work.
+    The reported loss thus still measures only the fit, and the penalty takes half the work.
     """
 
     @staticmethod

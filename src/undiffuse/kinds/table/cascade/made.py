@@ -1,4 +1,4 @@
-"""A masked network that gives each of a row's discrete states given those before it."""
+"""MADE, a masked autoregressive network for the discrete states of a row."""
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate, compress, pairwise
@@ -15,19 +15,19 @@ FORBIDDEN = -1e4  # A log-factor that leaves a state no probability, unless all 
 
 
 def sum_embeddings(table: Tensor, rows: Tensor, weights: Tensor) -> Tensor:
-    """Weighted sums of a table's rows: (T, W), (B, V) and (B, V) to (B, W)."""
+    """Sum rows of an embedding table, (T, W), with indices and weights (B, V), to (B, W)."""
     if table.device.type == "cpu":
         return embedding_bag(rows, table, per_sample_weights=weights.to(table), mode="sum")
     return table.new_zeros(len(rows), len(table)).scatter_(1, rows, weights.to(table)) @ table
 
 
 class Variable(NamedTuple):
-    """One discrete variable, of K states.
+    """A discrete variable with K states.
 
     Attributes:
         shares: Each state's share of the data: (K,).
         freedom: The scale of each state's own weights: (K,).
-        features: Of states that lie in an order, (K, R), through which they share weights.
+        features: For ordered states, the features through which they share weights: (K, R).
     """
 
     shares: Tensor
@@ -47,9 +47,10 @@ class DrawnStates(NamedTuple):
     """The result of `MADE.draw`.
 
     Attributes:
-        states: (B, V).
-        leftover: Where each uniform fell within its state's interval, which is uniform again.
-        log_probability: Of each state, as it was drawn: (B, V).
+        states: The index of each variable's state: (B, V).
+        leftover: Where each uniform number fell within its state's interval, which is uniform
+            again: (B, V).
+        log_probability: The log-probability with which each state was drawn: (B, V).
     """
 
     states: Tensor
@@ -58,7 +59,7 @@ class DrawnStates(NamedTuple):
 
 
 class _Block(nn.Module):
-    """h + output(silu(gate(h)) value(h)), which starts as the identity."""
+    """A gated residual block, h + output(silu(gate(h)) value(h)), that starts as the identity."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -66,7 +67,7 @@ class _Block(nn.Module):
         self.output = zeroed(nn.Linear(width, width, bias=False))
 
     def forward(self, hidden: Tensor, mask: Tensor, kept: Tensor | float) -> Tensor:
-        """For all units, (B, W), through the weights that the `mask` leaves."""
+        """Apply the block to all units, (B, W), using only the weights that `mask` allows."""
         gate, value = (linear(hidden, f.weight * mask, f.bias) for f in (self.gate, self.value))
         return hidden + linear(silu(gate) * value * kept, self.output.weight * mask)
 
@@ -80,7 +81,10 @@ class _Block(nn.Module):
         return hidden.addmm(gated.mul_(linear(hidden, value, self.value.bias[own])), output.T)
 
     def extend(self, hidden: Tensor, units: Tensor, new: slice) -> Tensor:
-        """The same for the `new` ones alone, of (W, B). `units` keeps the gated products so far."""
+        """Apply the block to the `new` units alone, in layout (W, B).
+
+        `units` holds the gated products so far, and is extended in place.
+        """
         weight = torch.cat([f.weight[new, : new.stop] for f in (self.gate, self.value)])
         shift = torch.cat([f.bias[new, None] for f in (self.gate, self.value)])
         gate, value = torch.addmm(shift, weight, hidden[: new.stop]).chunk(2)
@@ -89,7 +93,7 @@ class _Block(nn.Module):
 
 
 class MADE(nn.Module):
-    """The chain rule for V discrete variables, of which any may be told beforehand.
+    """An autoregressive model of V discrete variables, any of which may be given ("told").
 
         p(s | told) = prod_v softmax(log share + factors + F_v(s_1 ... s_{v-1}, told))[s_v]
 
@@ -101,9 +105,9 @@ class MADE(nn.Module):
     A state's weights are its own, times its `freedom`, plus a linear map of its `features`.
 
     Args:
-        variables: In the order in which they are drawn. They have T states in all.
-        factors: What is known beforehand of pairs of them, such as combinations that cannot be.
-        width: The count of hidden units, W.
+        variables: The variables in the order in which they are drawn. They have T states in all.
+        factors: Fixed log-factors on pairs of variables, such as forbidden combinations.
+        width: The number of hidden units, W.
     """
 
     owner: Tensor
@@ -140,7 +144,7 @@ class MADE(nn.Module):
         for name, tensor in constants.items():
             self.register_buffer(name, tensor, persistent=False)
 
-        # Each holds the weights of a state that came before, of one that is told, and of a logit.
+        # Each holds three sets of weights: for an earlier state, for a told state, and for a logit.
         self.own = nn.Parameter(torch.empty(bounds[-1], 3 * width))
         self.shared = nn.Parameter(torch.empty(len(blocks), self.features.shape[1], 3 * width))
         for weights, scale in (self.own, 0.4), (self.shared, 0.3):
@@ -151,7 +155,7 @@ class MADE(nn.Module):
         self.blocks = nn.ModuleList(_Block(width) for _ in range(BLOCKS))
 
     def _tables(self) -> tuple[Tensor, Tensor, Tensor]:
-        """For each state: its weights as an earlier one, as a told one, and of its logit."""
+        """Return each state's weights as an earlier state, as a told state, and for its logit."""
         blocks = self.features.split([*compress(self.sizes, self.featured)])
         mapped = map(torch.mm, blocks, self.shared.unbind())
         smooth = torch.cat(
@@ -165,7 +169,7 @@ class MADE(nn.Module):
         return before * later, told.contiguous(), leave * ~later * (4 / len(self.degree) ** 0.5)
 
     def _factors(self, place: int, states: Tensor, seen: Tensor, told: Tensor) -> list[Tensor]:
-        """Those on one variable, each (B, K), from earlier states and from later told ones."""
+        """Return a variable's log-factors, (B, K), from earlier states and later told ones."""
         found = []
         for number, (first, second) in enumerate(self.pairs):
             if place == second:
@@ -179,16 +183,16 @@ class MADE(nn.Module):
     def forward(
         self, states: Tensor, seen: Tensor, told: Tensor, kept: Tensor | None = None
     ) -> Tensor:
-        """The log-probability of every state, given the row's earlier states and its told ones.
+        """Return each state's log-probability, given the row's earlier states and its told ones.
 
         Args:
-            states: Each variable's index: (B, V).
-            seen: Which of them later ones may depend on: (B, V).
-            told: Which of them all may depend on: (B, V).
+            states: The index of each variable's state: (B, V).
+            seen: A mask of the variables that later ones may depend on: (B, V).
+            told: A mask of the variables that all may depend on: (B, V).
             kept: Factors on the blocks' units, for dropout: (B, BLOCKS, W).
 
         Returns:
-            (B, T).
+            The log-probabilities: (B, T).
         """
         before, aside, leave = self._tables()
         rows, mask = states + self.starts, self.degree[:, None] >= self.degree
@@ -208,12 +212,12 @@ class MADE(nn.Module):
     def given_the_rest(
         self, states: Tensor, told: Tensor, groups: Sequence[slice]
     ) -> Iterator[Tensor]:
-        """Each variable's log-probabilities, (B, K), given the other states that are told.
+        """Yield each variable's log-probabilities, (B, K), given the other told states.
 
         Args:
-            states: Each variable's index: (B, V).
-            told: Which of them are known: (B, V).
-            groups: For each variable, those that belong with it. Its later ones are not told.
+            states: The index of each variable's state: (B, V).
+            told: A mask of the known variables: (B, V).
+            groups: For each variable, the variables of its column. The later of those are hidden.
         """
         before, aside, leave = self._tables()
         rows, mask = states + self.starts, self.degree[:, None] >= self.degree
@@ -230,7 +234,10 @@ class MADE(nn.Module):
             yield sum(self._factors(place, states, others, others), logits).log_softmax(1)
 
     def _logits(self, states: Tensor, told: Tensor) -> Iterator[Tensor]:
-        """Each variable's, (K, B). It reads a variable's state only after yielding its logits."""
+        """Yield each variable's logits, (K, B).
+
+        A state is read only after its logits are yielded.
+        """
         before, aside, leave = self._tables()
         seen, bias = torch.ones_like(told), self.bias + self.shares.log()
         # Units run down the first axis, so that those of one degree lie together.
@@ -253,7 +260,10 @@ class MADE(nn.Module):
 
     @torch.no_grad()
     def log_probability(self, states: Tensor) -> Tensor:
-        """Of each of the states, (B, V), with nothing told: `forward`'s, at half the cost."""
+        """Return each state's log-probability, (B, V), with nothing told.
+
+        The result equals that of `forward`, at half the cost.
+        """
         each = zip(
             self._logits(states, torch.zeros_like(states, dtype=torch.bool)), states.T, strict=True
         )
@@ -266,15 +276,16 @@ class MADE(nn.Module):
         """Draw the states that are not told, each by the inverse of its distribution function.
 
         Args:
-            states: The indices of those that are told: (B, V).
-            told: Which they are: (B, V).
+            states: The state indices, of which only the told ones matter: (B, V).
+            told: A mask of the told variables: (B, V).
             uniform: A number from 0 to 1 for each variable: (B, V).
-            tilts: For some variables, by their place, a log-factor on each state: (K,).
+            tilts: A log-factor on each state, (K,), for some variables, keyed by their index.
         """
         states, leftovers, chances = states.clone(), [], []
         for place, own in enumerate(self._logits(states, told)):
             logits = own + tilts[place][:, None] if place in tilts else own
-            odds = (logits - logits.amax(0)).clamp_(min=-60).exp_()  # Clear of denormal numbers.
+            # The clamp avoids denormal numbers.
+            odds = (logits - logits.amax(0)).clamp_(min=-60).exp_()
             tops = odds.cumsum(0)
             level = uniform[:, place].clamp(1e-9, 1 - 1e-7) * tops[-1]
             chosen = (tops[:-1] < level).sum(0, keepdim=True, dtype=torch.int16).long()

@@ -1,8 +1,8 @@
-"""A column's values, divided into the states that a chain draws.
+"""Divide a column's values into the states that a chain draws.
 
-A state is one category, one frequent number, a bin of other numbers, or the gap. The states of an
-ordered column lie in the order of their values. Very many categories are drawn as two variables:
-a group, and a place in it.
+A state is one category, one frequent number, a bin of other numbers, or the missing value. Each of
+these is an atom. The states of an ordered column lie in the order of their values. A column with
+very many categories is drawn as two variables: a group, and a position in it.
 
 In the methods, `values` and each variable's states have one entry for each row: (N,).
 """
@@ -28,18 +28,19 @@ from undiffuse.kinds.table.marginals.fitting import (
 )
 from undiffuse.kinds.table.privacy.tally import Tally
 
-# All are hand-set.
+# These constants are heuristic.
 MOST_BINS, MOST_PEAKS = 96, 128
-BINS = 1.5  # Times the cube root of the count of rows, as for a histogram.
+BINS = 1.5  # The number of bins is this times the cube root of the number of rows.
 FEWEST_IN_PEAK = 10
 TAPER = 0.7  # Bins narrow towards the ends of a column, whose values lie far apart.
 TINY = 1e-12  # The share of a state that never occurs.
 
 
 def fit(tally: Tally, room: int, listed: bool) -> tuple[Ordered | Discrete, Peaks, list[float]]:
-    """Fit a column's distribution without its peaks, its peaks, and the quantiles between its bins.
+    """Fit a column: its distribution without peaks, its peaks, and the quantiles between bins.
 
-    It has about `room` peaks at most, and as many bins. A `listed` one keeps to its own values.
+    The column gets at most about `room` peaks, and as many bins. A `listed` column keeps to the
+    values that it has.
     """
     most = min(MOST_PEAKS, room)
     if tally.column.kind not in ORDERED or is_list(tally, most) or listed:
@@ -57,14 +58,14 @@ def fit(tally: Tally, room: int, listed: bool) -> tuple[Ordered | Discrete, Peak
 
 
 class Pieces(NamedTuple):
-    """Parts of a column's distribution: single values, or stretches of quantiles within one bin.
+    """Parts of a column's distribution: single values, or ranges of quantiles within one bin.
 
     Attributes:
-        value: Of a single one. It is NaN for a stretch, and for the gap.
-        low: The quantile at which a stretch starts.
-        mass: Its width in quantiles, or 0 for any other piece.
-        share: Of the rows.
-        state: That of the column's first variable.
+        value: The value of a single one. It is NaN for a range, and for the missing value.
+        low: The quantile at which a range starts.
+        mass: The range's width in quantiles, or 0 for any other piece.
+        share: The piece's share of the rows.
+        state: The piece's state in the column's first variable.
     """
 
     value: np.ndarray
@@ -79,9 +80,9 @@ class Partition:
     """The states of one column.
 
     Attributes:
-        gap: Its share of missing values.
-        cuts: The quantiles of `marginal` between its bins.
-        groups: The group of each category, if it is drawn as two variables.
+        gap: The column's share of missing values.
+        cuts: The quantiles of `marginal` at which its bins meet.
+        groups: The group of each category, if the column is drawn as two variables.
     """
 
     column: Column
@@ -93,7 +94,7 @@ class Partition:
 
     @cached_property
     def _points(self) -> tuple[np.ndarray, np.ndarray]:
-        """The sorted values that stand alone, and their shares."""
+        """The sorted values that are states of their own, and their shares."""
         own = self.marginal if isinstance(self.marginal, Discrete) else self.peaks
         return np.array(own.values, float), np.array(own.shares, float)
 
@@ -103,6 +104,7 @@ class Partition:
 
     @property
     def binned(self) -> bool:
+        """Whether the column has bins, rather than only single values."""
         return isinstance(self.marginal, Ordered)
 
     def _quantile(self, shares: np.ndarray) -> np.ndarray:
@@ -110,7 +112,7 @@ class Partition:
 
     @cached_property
     def atoms(self) -> Pieces:
-        """The single values, then the bins, and then the gap if there is one."""
+        """The single values, then the bins, and then the missing value if the column has it."""
         (points, shares), low, mass = self._points, self._edges[:-1], np.diff(self._edges)
         middles = np.append(points, self._quantile(low + mass / 2))
         state = np.array(self.groups) if self.groups else middles.argsort(kind="stable").argsort()
@@ -126,7 +128,7 @@ class Partition:
 
     @cached_property
     def indices(self) -> np.ndarray:
-        """Each atom's state in each variable: (atoms, 1 or 2)."""
+        """The state of each atom in each variable: (atoms, 1 or 2)."""
         state = self.atoms.state
         if not self.groups:
             return state[:, None]
@@ -136,19 +138,19 @@ class Partition:
 
     @cached_property
     def shares(self) -> list[np.ndarray]:
-        """Each variable's distribution."""
+        """The distribution of each of the column's variables."""
         return [np.bincount(states, self.atoms.share) for states in self.indices.T]
 
     @cached_property
     def _atom_at(self) -> np.ndarray:
-        """The inverse of `indices`. A place that its group lacks counts as the group's first."""
+        """The inverse of `indices`. A position that its group lacks counts as the group's first."""
         atoms = np.full([len(shares) for shares in self.shares], -1)
         atoms[tuple(self.indices.T)] = np.arange(len(self.indices))
         return np.where(atoms < 0, atoms[:, :1], atoms) if self.groups else atoms
 
     @cached_property
     def ends(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each atom's least and greatest value."""
+        """The least and the greatest value of each atom."""
         atoms = self.atoms
         ends = (self._quantile(atoms.low + share * atoms.mass) for share in (1e-9, 1 - 1e-9))
         low, high = (np.where(atoms.mass > 0, end, atoms.value) for end in ends)
@@ -158,7 +160,7 @@ class Partition:
     def ranks(self) -> tuple[np.ndarray, np.ndarray]:
         """The quantile of the whole column at which each atom starts, and the atom's share of it.
 
-        A category and the gap lie at the median, and have no share.
+        A category and the missing value lie at the median, and have no share.
         """
         present = ~np.isnan(self.ends[0]) & (self.column.kind in ORDERED)
         shares = self.atoms.share * present / (self.atoms.share @ present or 1)
@@ -166,12 +168,12 @@ class Partition:
         return np.where(present, below, 0.5), shares
 
     def scores(self, atom: np.ndarray | slice, position: np.ndarray | float = 0.5) -> np.ndarray:
-        """The normal scores at those positions, from 0 to 1, in those atoms."""
+        """Return the normal scores at `position`, from 0 to 1, within the given atoms."""
         below, shares = self.ranks
         return ndtri((below[atom] + shares[atom] * position).clip(1e-6, 1 - 1e-6))
 
     def locate(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each value's atom, or the nearest; and its interval, as shares of a bin's width."""
+        """Return each value's nearest atom, and its interval as shares of the bin's width."""
         points, missing = self._points[0], np.isnan(values)
         atom = np.searchsorted((points[1:] + points[:-1]) / 2, values)
         start, stop = np.zeros(len(values)), np.ones(len(values))
@@ -181,23 +183,23 @@ class Partition:
             bins = np.searchsorted(self._edges[1:-1], (low + high) / 2)
             edge, mass = self._edges[bins], np.diff(self._edges)[bins]
             atom[inside] = len(points) + bins
-            # A value that has no probability, as past the rounded range, is anywhere in its bin.
+            # A value without probability, such as one past the rounded range, fills its whole bin.
             low, high = np.where(low < high, (low, high), (edge, edge + mass))
             start[inside], stop[inside] = (((x - edge) / mass).clip(0, 1) for x in (low, high))
         return np.where(missing, len(self.indices) - 1, atom), start, stop
 
     def values_at(self, pieces: Pieces, chosen: np.ndarray, position: np.ndarray) -> np.ndarray:
-        """The values at those positions, from 0 to 1, in the `chosen` pieces."""
+        """Return the values at those positions, from 0 to 1, in the `chosen` pieces."""
         mass = pieces.mass[chosen]
         inside = self._quantile(pieces.low[chosen] + mass * position.clip(1e-9, 1 - 1e-9))
         return np.where(mass > 0, inside, pieces.value[chosen])
 
     def decode(self, states: np.ndarray, position: np.ndarray) -> np.ndarray:
-        """From each variable's states, (N, 1 or 2), and the positions in any bins."""
+        """Decode each variable's states, (N, 1 or 2), and the positions within bins to values."""
         return self.values_at(self.atoms, self._atom_at[tuple(states.T)], position)
 
     def within(self, choice: Choice) -> Pieces:
-        """The pieces that a choice admits."""
+        """Return the pieces that a choice admits."""
         atoms = self.atoms
         admitted = choice.admits(atoms.value) & (atoms.mass == 0)
         parts = [Pieces(*(field[admitted] for field in atoms))]
@@ -212,7 +214,10 @@ class Partition:
         return Pieces(*(np.concatenate(field) for field in zip(*parts, strict=True)))
 
     def log_within(self, values: np.ndarray, atom: np.ndarray, rows: int) -> np.ndarray:
-        """log p of each value given its atom. One that has none counts as a hundredth of a row."""
+        """Return log p of each value given its atom.
+
+        An unseen one counts as a hundredth of a row.
+        """
         mass, share = self.atoms.mass[atom], self.atoms.share[atom]
         if isinstance(self.marginal, Ordered):
             own = self.marginal.log_probability(np.nan_to_num(values), rows)

@@ -1,4 +1,4 @@
-"""Rows as a cascade: their states by the chain rule, and then their numbers by diffusion."""
+"""The recipe that trains a cascade: its states by the chain rule, and its numbers by diffusion."""
 
 import torch
 from torch import nn
@@ -11,11 +11,13 @@ from undiffuse.kinds.table.cascade.loss import CascadeLoss
 from undiffuse.objectives.levels import Levels, LogNormal
 from undiffuse.recipes.base import Profile, Recipe
 
-CENTRE, SPREAD = -0.2, 1.2  # Of log(sigma / alpha). Both are hand-set.
+CENTRE, SPREAD = -0.2, 1.2  # The mean and standard deviation of log(sigma / alpha). Heuristic.
 RATE = 8e-3
 
 
 class CascadeRecipe(Recipe):
+    """The recipe for a `Cascade`: its loss, its noise levels and its optimiser."""
+
     def level_distribution(self, span: Span, prior: Spectrum) -> Levels:
         if self.levels == "log-normal":
             return LogNormal(span, CENTRE, SPREAD)
@@ -28,12 +30,12 @@ class CascadeRecipe(Recipe):
         return CascadeLoss(denoiser, levels, data.items, data.private)
 
     def yardstick(self, denoiser: Head, data: Profile, batch_size: int) -> None:
-        """A Gaussian says nothing of states."""
+        """Return None, since a Gaussian baseline says nothing about discrete states."""
 
     def optimisers(
         self, objective: nn.Module, rate: float | None, precision: torch.dtype
     ) -> list[torch.optim.Optimizer]:
-        """Adam alone: Muon's steps of one size would undo the prior on the weights."""
+        """Use Adam alone, since Muon's steps of one size would undo the prior on the weights."""
         return [torch.optim.Adam(objective.parameters(), rate or RATE, (0.9, 0.99), fused=True)]
 
 

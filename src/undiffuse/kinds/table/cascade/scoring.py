@@ -1,4 +1,4 @@
-"""The log-probability of rows under a cascade and its rules.
+"""Compute the log-probability of rows under a cascade and its rules.
 
     log p = sum log p(state | earlier states) + sum log p(value | its bin) + gain - log accepted
 
@@ -26,7 +26,7 @@ from undiffuse.kinds.table.drawing.randomness import uniform
 
 @torch.no_grad()
 def _of_states(head: Cascade, cells: Part) -> tuple[np.ndarray, np.ndarray]:
-    """For each variable, log p of its state, and of its last state: (B, V)."""
+    """Return log p of each variable's own state and of its last state, each (B, V)."""
     chain, states = head.chain, head.states_of(cells.values)
     assert isinstance(chain, MADE)
     seen = cells.given[:, head.layout.numbers :]
@@ -44,7 +44,7 @@ def score(
         return codec.encode_wide(values, uniform(draws, values.shape)).to(head.low.device)
 
     rules, stated, atom = codec.ruleset, codec.has_state(values), codec.locate(values).atom
-    # A number that a list lacks has the nearest one's state, and so never scores above that.
+    # A number that a list lacks gets the nearest one's state, so it never scores above that.
     stated |= ~np.isnan(values) & [column.kind in ORDERED for column in rules.columns]
     cells = codec.cells(encode(), stated, stated).cells
     assert cells is not None
@@ -76,7 +76,7 @@ def score(
 def _given_the_others(
     codec: CascadeCodec, chain: MADE, values: np.ndarray, known: np.ndarray
 ) -> Iterator[tuple[int, Tensor, Tensor]]:
-    """For each variable: its column, its states, and its distribution given the other cells."""
+    """Yield each variable's column, its states, and its distribution given the other cells."""
     states = torch.from_numpy(codec.states(codec.locate(values).atom)).to(chain.bias.device)
     told = torch.from_numpy((known & codec.has_state(values))[:, codec.owners]).to(states.device)
     groups = [codec.variables[place] for place in codec.owners]
@@ -86,7 +86,7 @@ def _given_the_others(
 def surprises(
     codec: CascadeCodec, chain: MADE, values: np.ndarray, suspect: np.ndarray
 ) -> np.ndarray:
-    """For each cell, -log of the chance of a state as unlikely as its own, given the others."""
+    """Return each cell's -log chance of a state as unlikely as its own, given the other cells."""
     found, usable = np.zeros(values.shape), codec.has_state(values)
     for place, states, logs in _given_the_others(codec, chain, values, ~suspect):
         rarer = logs <= logs.gather(1, states[:, None])
@@ -98,7 +98,7 @@ def surprises(
 def chances_of_gaps(
     codec: CascadeCodec, chain: MADE, values: np.ndarray, known: np.ndarray
 ) -> np.ndarray:
-    """For each cell, the chance that it is empty, given the `known` cells of its row."""
+    """Return each cell's chance of being empty, given the `known` cells of its row."""
     found: dict[int, np.ndarray] = {}
     for place, _, logs in _given_the_others(codec, chain, values, known):
         found.setdefault(place, logs[:, -1].exp().cpu().numpy() * (codec.gaps[place] > 0))

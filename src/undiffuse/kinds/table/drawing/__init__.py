@@ -1,1 +1,1 @@
-"""Drawing rows that keep a table's rules and the user's conditions, with either head."""
+"""Draw rows that obey a table's rules and the user's conditions, with either head."""

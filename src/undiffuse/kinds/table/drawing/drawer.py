@@ -1,4 +1,4 @@
-"""Drawing rows that keep a table's rules, whatever the head."""
+"""Draw rows, check them against the rules, and redraw those that fail, for any head."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -18,14 +18,16 @@ from undiffuse.parts.generation.loop import final_state, require_finite
 from undiffuse.parts.samplers import Plan
 
 HeadsCodec = TypeVar("HeadsCodec", bound=TableCodec)
-AT_ONCE = 2048  # Further attempts, of all rows together.
-PATIENCE = 32  # After so many attempts, conditions may take a row outside a rule's range.
+AT_ONCE = 2048  # The most further attempts in one batch, for all rows together.
+# After this many attempts, conditions may take a row outside the range that a rule has seen.
+PATIENCE = 32
 
 
 class CheckedRows(NamedTuple):
-    """Wide rows, and the `faults` of each: (rules + 2, B).
+    """Wide rows, and a mask of their `faults`, of shape (rules + 2, B).
 
-    After the rules come a choice that is not met, and a value outside what the data has for a rule.
+    The mask has one row for each rule. The next marks an unmet range or set, and the last a value
+    outside what the data has for a rule.
     """
 
     values: np.ndarray
@@ -33,11 +35,12 @@ class CheckedRows(NamedTuple):
 
     @property
     def good(self) -> np.ndarray:
+        """A mask of the rows without any fault."""
         return np.logical_not(self.faults.any(0))
 
 
 class RowScores(NamedTuple):
-    """For each row, log p of independent cells, what the model adds, and that one's error."""
+    """The scores of rows: log p of independent cells, the model's gain, and its standard error."""
 
     independent: np.ndarray
     gain: np.ndarray
@@ -45,10 +48,10 @@ class RowScores(NamedTuple):
 
 
 class Drawer(ABC, Generic[HeadsCodec]):
-    """The rows of one model, by one plan. A subclass knows one head.
+    """The source of one model's rows, under one sampling plan. A subclass handles one head.
 
     Attributes:
-        guessing: The solver and its calls, for each of the samples behind a best guess.
+        guessing: The solver and its NFE for each of the samples behind a best guess.
     """
 
     guessing: ClassVar[tuple[str, int]]
@@ -59,36 +62,40 @@ class Drawer(ABC, Generic[HeadsCodec]):
     @property
     @abstractmethod
     def batch_size(self) -> int:
-        """The usual count of rows to draw at once."""
+        """The default number of rows to draw at once."""
 
     @abstractmethod
     def start(
         self, request: Request, draws: Draws, evenly: tuple[int, range] | None = None
     ) -> Start:
-        """`evenly` is a seed and the rows' numbers, if all are asked the same."""
+        """Return the starting noise and the condition for the requested rows.
+
+        If all rows have the same request, `evenly` holds a seed and the rows' indices, for
+        quasi-random sampling.
+        """
 
     @abstractmethod
     def guess(self, request: Request, seed: int, rows: range) -> CheckedRows:
-        """The likeliest category and the mean number, for the cells that are not fixed."""
+        """Fill the cells that are not fixed with the likeliest category or the mean number."""
 
     @abstractmethod
     def score(self, values: np.ndarray, strata: int, draws: Draws) -> RowScores:
-        """Of wide rows, with `strata` levels for their numbers."""
+        """Score wide rows, with `strata` noise levels for their numbers."""
 
     @abstractmethod
     def surprises(self, values: np.ndarray, suspect: np.ndarray) -> np.ndarray:
-        """Rate each cell of wide rows, in nats, given the others that are not `suspect`."""
+        """Return each cell's surprise in nats, given the row's cells that are not `suspect`."""
 
     def chances_of_gaps(self, values: np.ndarray, known: np.ndarray) -> np.ndarray:
-        """The chance that each cell of wide rows is empty, given the `known` ones."""
+        """Return the chance that each cell of wide rows is empty, given the `known` ones."""
         return np.broadcast_to(self.codec.gaps, values.shape)
 
     @abstractmethod
     def values(self, end: Tensor, condition: Condition, request: Request) -> np.ndarray:
-        """The wide rows that a solve ends in."""
+        """Decode the end of a solve to wide rows."""
 
     def check(self, request: Request, drawn: np.ndarray) -> CheckedRows:
-        """Put in the fixed cells, mend the rows, and find what is still wrong."""
+        """Put in the fixed cells, enforce the rules, and mark what is still wrong."""
         rules, (low, high) = self.codec.ruleset, self.codec.extremes
         drawn = np.where(request.fixed, request.values, drawn)
         values = rules.enforce(drawn, request.fixed, high - low)
@@ -101,6 +108,7 @@ class Drawer(ABC, Generic[HeadsCodec]):
 
     @torch.no_grad()
     def attempt(self, request: Request, start: Start) -> CheckedRows:
+        """Solve from `start` once, and check the rows."""
         end = require_finite(final_state(self.plan, start))
         return self.check(request, self.values(end, start.condition, request))
 
@@ -113,10 +121,11 @@ class Drawer(ABC, Generic[HeadsCodec]):
         most: int,
         hasty: bool,
     ) -> CheckedRows:
-        """The `first` rows, each faulty one replaced by the first good one of up to `most` more.
+        """Replace each faulty row of `first` by the first good one of up to `most` new attempts.
 
-        Attempts are keyed, so the result does not depend on the batch. Rows get ever more attempts
-        at once. If `hasty`, the first runs ahead, and one that has used them up ends the work.
+        Each attempt has its own random key, so the result does not depend on the batch. Rows get
+        ever more attempts at once. If `hasty`, the first faulty row runs ahead of the others, and
+        the work stops as soon as one row has used up its attempts.
         """
         values, faults = first.values.copy(), first.faults.copy()
         made, steered = (
@@ -144,14 +153,17 @@ class Drawer(ABC, Generic[HeadsCodec]):
         return CheckedRows(values, faults)
 
     def fault(self, faults: np.ndarray) -> str:
-        """For a message: the first of one row's faults."""
+        """Describe the first of one row's faults, for a message."""
         texts = [f"the rule {rule.text!r}" for rule in self.codec.rules]
         return [*texts, "all conditions at once", "the range that the data has for a rule"][
             faults.argmax()
         ]
 
     def mean(self, samples: np.ndarray, place: int, weights: np.ndarray) -> np.ndarray:
-        """Of one column's (samples, rows). A far-off value or a gap counts only if most are."""
+        """Average one column's samples, (samples, rows).
+
+        A far-off or missing value is the result only if most samples have one.
+        """
         odd = np.isin(samples, self.codec.peaks[place].far) | np.isnan(samples)
         usual = (weights * ~odd).sum(0)
         mean = np.where(odd, 0, weights * samples).sum(0) / usual.clip(1e-12)
@@ -160,7 +172,7 @@ class Drawer(ABC, Generic[HeadsCodec]):
 
 
 def commonest(samples: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The value with the most weight in each of (samples, rows). A tie goes to the least."""
+    """Return the value with the most weight in each column of (samples, rows). Ties go low."""
     order = samples.argsort(0)
     values, weights = (np.take_along_axis(each, order, 0) for each in (samples, weights))
     codes = np.nan_to_num(values, nan=np.inf)

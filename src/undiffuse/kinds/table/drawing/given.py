@@ -1,4 +1,4 @@
-"""Reading `given`: values, ranges and sets for some columns, once for all rows or row by row."""
+"""Parse `given`: values, ranges and sets for some columns, for all rows or row by row."""
 
 import os
 import re
@@ -28,13 +28,13 @@ from undiffuse.settings import Reading
 
 SIGN = r"(>=|<=|!=|>|<|=)"
 HINT = ", a range as >=A or A..B, and a set as A|B"
-MOST_CHOICES = 1000  # Different ranges and sets.
+MOST_CHOICES = 1000  # The most distinct ranges and sets.
 Collections = list | tuple | set | frozenset | range | np.ndarray | pd.Series | pd.Index
 
 
 @contextmanager
 def _without_flags() -> Iterator[None]:
-    """A reader's remedies are settings that sampling does not have."""
+    """Replace a reader's advice about settings, which sampling does not have, with other advice."""
     try:
         yield
     except InputError as error:
@@ -46,11 +46,11 @@ def _without_flags() -> Iterator[None]:
 
 
 class Given:
-    """What `source` asks of a model's rows.
+    """The conditions that `source` puts on a model's rows.
 
     Attributes:
-        request: Of the wide rows: one for all, or one for each row of a table.
-        sheet: That table, if it is one.
+        request: The conditions on wide rows: one for all rows, or one for each row of a table.
+        sheet: The table of conditions, if `source` is one.
     """
 
     def __init__(self, codec: TableCodec, source: Any) -> None:
@@ -76,7 +76,7 @@ class Given:
         return is_table(source)
 
     def _conditions(self, source: Any) -> Iterator[tuple[Any, Any]]:
-        """The name of each column, and what is asked of it. The longest name wins."""
+        """Yield each column's name and its condition. The longest name that matches wins."""
         if isinstance(source, Mapping):
             yield from source.items()
             return
@@ -92,11 +92,11 @@ class Given:
             ordered = name in self._places and self._columns[self._places[name]].kind not in NAMED
             if ordered and sign == "=" and (second := rest[:1]) in ("<", ">", "="):
                 meant = f"{name}{second.strip('=')}={rest[1:].lstrip('=')}"
-                raise InputError(f"`given` {text} has no such sign: did you mean {meant}?")
+                raise InputError(f"`given` {text} has an unknown operator: did you mean {meant}?")
             yield name, rest if sign == "=" else sign + rest
 
     def where(self, row: int) -> str:
-        """For a message."""
+        """Name a row of the table of conditions for a message, or return "" without a table."""
         return f", on {self.sheet.place(row)}," if self.sheet else ""
 
     def _has(self, place: int) -> str:
@@ -131,7 +131,7 @@ class Given:
             )
 
     def _fix(self, place: int, sheet: Sheet, rows: np.ndarray) -> None:
-        """Fix those rows' cells as the sheet has them, with any time zones that they name."""
+        """Fix one column of `rows` to the sheet's cells, with any time zones that they name."""
         name = tidy(self._columns[place].name)
         places = [place, *(i for i, column in enumerate(self._columns) if column.zone_of == name)]
         read = read_rows(sheet, [self._columns[i] for i in places], Reading())
@@ -142,7 +142,7 @@ class Given:
             self._narrow.values[own, i], self._narrow.fixed[own, i] = values[own], True
 
     def _is_choice(self, place: int, wanted: Any) -> bool:
-        """Text that is a category stands for itself, as <=50K does."""
+        """Return whether a condition is a range or a set. A category such as <=50K is neither."""
         if not isinstance(wanted, str):
             levels = self._columns[place].level_dtype.startswith("interval")
             return isinstance(wanted, Collections) or (
@@ -176,7 +176,7 @@ class Given:
                 far if end is None or end == far else read_literals(column, [end], origin, HINT)[0]
             )
             if np.isnan(value) or (column.kind in NAMED and value == UNSEEN):
-                raise InputError(f"{origin} has an end that is no value of the column.")
+                raise InputError(f"{origin} has an end that is not a value of the column.")
             # A day without a time stands for all of it.
             whole_day = column.kind == "date" and isinstance(end, str) and ":" not in end
             if whole_day and column.step < DAY and is_closed == (far > 0):
@@ -209,7 +209,7 @@ class Given:
         return self._set(place, members, text, row)
 
     def _limit(self, place: int, choice: Choice, rows: np.ndarray) -> None:
-        """Refuse a choice that admits none of the column's values."""
+        """Limit one column of `rows` to a choice. A choice that admits no value is refused."""
         codec, column = self._codec, self._columns[place]
         (low, high), own = codec.extremes[:, place], codec.marginals[place]
         possible = any(a <= high and low <= b for a, b in choice.on_steps(column))
@@ -228,7 +228,10 @@ class Given:
         self._choices.append(choice)
 
     def _read_one(self, place: int, wanted: Any) -> None:
-        """A later value replaces an earlier one, and ranges and sets narrow each other."""
+        """Apply one condition.
+
+        A later value replaces an earlier one, and ranges and sets intersect.
+        """
         column, request, rows = self._columns[place], self._narrow, np.zeros(1, int)
         if self._is_choice(place, wanted):
             choice, earlier = self._choice(place, wanted, 0), request.chosen[0, place]
@@ -244,7 +247,7 @@ class Given:
             request.chosen[0, place] = FREE
 
     def _read_table(self, sheet: Sheet) -> None:
-        """An empty cell asks for nothing."""
+        """Apply a table of conditions, in which an empty cell asks for nothing."""
         unlearned = {tidy(column.name) for column in self._codec.columns} - set(self._places)
         for number, name in enumerate(sheet.cells.columns):
             if tidy(name) in unlearned:
@@ -267,7 +270,7 @@ class Given:
                 self._fix(place, own, np.flatnonzero(stated))
 
     def _widened(self) -> Request:
-        """Refuse fixed cells that break a rule by themselves."""
+        """Extend the request to wide rows, and refuse fixed cells that alone break a rule."""
         rules, narrow = self._codec.ruleset, self._narrow
         for rule in rules.rules:
             broken = rule.broken(narrow.values) & narrow.fixed[:, rule.places].all(1)

@@ -1,4 +1,4 @@
-"""Random numbers for rows: spread evenly over a first attempt, and fresh for each further one."""
+"""Draw random numbers for rows: quasi-random for a first attempt, and keyed for later ones."""
 
 import copy
 from collections.abc import Sequence
@@ -12,18 +12,19 @@ from torch import Tensor
 from undiffuse.core import Draws
 
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
-SEQUENCE, SHUFFLED = 2**17, 32  # The rows of one Sobol sequence, and those that change places.
+# The length of one Sobol sequence, and the size of the groups of rows that are shuffled.
+SEQUENCE, SHUFFLED = 2**17, 32
 
 
 def _mixed(x: np.ndarray) -> np.ndarray:
-    """The finaliser of SplitMix64 (Steele, Lea and Flood 2014)."""
+    """Apply the finaliser of SplitMix64 (Steele, Lea and Flood 2014)."""
     x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return x ^ (x >> np.uint64(31))
 
 
 class AttemptDraws(Draws):
-    """Draws that depend only on a key, on each row's number and on that of its attempt."""
+    """Random draws that depend only on a key, the row's index and the attempt's number."""
 
     def __init__(self, key: Sequence[int], rows: np.ndarray, attempts: np.ndarray | int) -> None:
         super().__init__(key, range(len(rows)), len(rows))
@@ -33,7 +34,7 @@ class AttemptDraws(Draws):
         self._used = 0
 
     def uniforms(self, count: int) -> np.ndarray:
-        """The next numbers in (0, 1): (B, count)."""
+        """Return each row's next `count` uniform numbers in (0, 1), in shape (B, count)."""
         counters = np.arange(self._used, self._used + count, dtype=np.uint64) * GOLDEN
         self._used += count
         return ((_mixed(self._streams[:, None] + counters) >> np.uint64(12)) + 0.5) / 2**52
@@ -47,7 +48,7 @@ class AttemptDraws(Draws):
 
 
 def uniform(draws: Draws, shape: tuple[int, ...]) -> np.ndarray:
-    """Numbers in (0, 1), with a row for each item."""
+    """Draw uniform numbers in (0, 1), with one row for each item."""
     return torch.special.ndtr(draws.normal(torch.empty(shape, dtype=torch.float64))).numpy()
 
 
@@ -58,7 +59,7 @@ def _engine(dimensions: int, seed: int, sequence: int) -> torch.quasirandom.Sobo
 
 
 def sobol_points(seed: int, rows: range, dimensions: int) -> np.ndarray:
-    """Each row's point of a scrambled Sobol sequence: (B, dimensions).
+    """Return each row's point of a scrambled Sobol sequence, in shape (B, dimensions).
 
     A point alone is uniform, and together they fill the cube more evenly than independent ones do,
     so a sample's shares lie nearer to the model's (Owen 1997, doi:10.1214/aos/1031594731).

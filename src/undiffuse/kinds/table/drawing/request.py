@@ -1,4 +1,4 @@
-"""What is asked of rows: cells that are fixed, and cells that must lie in a range or a set."""
+"""Represent conditions on rows: cells that are fixed, and cells limited to a range or a set."""
 
 from __future__ import annotations
 
@@ -14,9 +14,9 @@ FREE = -1
 
 @dataclass(frozen=True)
 class Choice:
-    """The values that a cell may have: sorted closed intervals, which lie apart, and the gap.
+    """The values that a cell may have: sorted, disjoint closed intervals, and perhaps missing.
 
-    `text` is how the user said it.
+    `text` is the condition as the user wrote it.
     """
 
     text: str
@@ -24,6 +24,7 @@ class Choice:
     missing: bool = False
 
     def admits(self, values: np.ndarray) -> np.ndarray:
+        """Mark the values that the choice allows."""
         lows, highs = np.array([(-np.inf, np.nan), *self.intervals]).T
         inside = values <= highs[np.searchsorted(lows, values, "right") - 1]
         return inside | (self.missing & np.isnan(values))
@@ -34,7 +35,7 @@ class Choice:
         return Choice(f"{self.text} and {other.text}", intervals, self.missing and other.missing)
 
     def on_steps(self, column: Column) -> Iterator[tuple[float, float]]:
-        """The intervals, each from the first to the last value in it that the column can hold."""
+        """Yield each interval, narrowed to the first and last value that the column can hold."""
         for ends in np.array(self.intervals):
             if column.step:
                 near = np.round((ends - column.phase) / column.step)
@@ -46,12 +47,13 @@ class Choice:
 
 @dataclass(frozen=True)
 class Request:
-    """What is asked of each cell of some wide rows. The arrays are (B, columns).
+    """The conditions on each cell of some wide rows. All arrays have shape (B, columns).
 
     Attributes:
-        values: Those of the cells that are `fixed`. NaN is a gap.
+        values: The values of the fixed cells. NaN asks for an empty cell.
+        fixed: A mask of the cells whose value is given.
         chosen: The index of each cell's choice among `choices`, or FREE.
-        whole: Whether no other cell is to be empty, unless a rule demands it.
+        whole: Whether all other cells must have a value, unless a rule requires an empty one.
     """
 
     values: np.ndarray
@@ -62,17 +64,17 @@ class Request:
 
     @staticmethod
     def of(values: np.ndarray, fixed: np.ndarray, whole: bool = False) -> Request:
-        """With no choices."""
+        """Build a request that only fixes cells."""
         return Request(values, fixed, np.full(values.shape, FREE, np.int32), (), whole)
 
     @staticmethod
     def nothing(count: int, columns: int) -> Request:
-        """For rows that may be any."""
+        """Build a request without any condition."""
         return Request.of(np.full((count, columns), np.nan), np.zeros((count, columns), bool))
 
     @property
     def asks(self) -> bool:
-        """Whether anything is asked."""
+        """Whether the request has any condition."""
         return self.whole or bool(self.choices) or bool(self.fixed.any())
 
     def __len__(self) -> int:
@@ -83,14 +85,14 @@ class Request:
         return replace(self, **arrays)
 
     def each_choice(self) -> Iterator[tuple[int, Choice, np.ndarray]]:
-        """Each with its column, and a mask of the rows that have it."""
+        """Yield each choice's column, the choice, and a mask of the rows that have it."""
         for place in np.flatnonzero((self.chosen != FREE).any(0)).tolist():
             for index in np.unique(self.chosen[:, place]):
                 if index != FREE:
                     yield place, self.choices[index], self.chosen[:, place] == index
 
     def unmet(self, values: np.ndarray) -> np.ndarray:
-        """Which rows have a cell that its choice does not admit."""
+        """Mark the rows that have a cell outside its range or set."""
         unmet = np.zeros(len(values), bool)
         for place, choice, rows in self.each_choice():
             unmet[rows] |= ~choice.admits(values[rows, place])

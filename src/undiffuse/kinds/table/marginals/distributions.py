@@ -38,7 +38,8 @@ class Ordered:
     values: list[float]
     shares: list[float]
     step: float
-    monthly: bool = False  # Dates at the turn of a month: only those that were seen come back.
+    # Dates fall on one day of the month, and only those in `values` come back.
+    monthly: bool = False
     phase: float = 0.0
     week: Week = field(default_factory=Week)  # F is linear on the clock of these open times.
 
@@ -49,14 +50,15 @@ class Ordered:
             return self.step
         span = self.values[-1] - self.values[0]
         magnitude = max(map(abs, self.values))
-        return 1e-10 * max(span, 1e-3 * magnitude)  # The second keeps it above rounding errors.
+        # The second term keeps it above rounding errors.
+        return 1e-10 * max(span, 1e-3 * magnitude)
 
     @cached_property
     def _knots(self) -> tuple[np.ndarray, np.ndarray]:
         return self.week.elapsed(np.array(self.values)), np.array(self.shares)
 
     def interval(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """F at the lower and upper edge of each value's bin."""
+        """Return F at the lower and the upper edge of each value's bin."""
         points, shares = self._knots
         half_width = 0.5 * self.width
         low = np.interp(self.week.elapsed(values - half_width), points, shares)
@@ -64,13 +66,13 @@ class Ordered:
         return low, high
 
     def encode(self, values: np.ndarray, uniform: np.ndarray) -> np.ndarray:
-        """z = Phi^-1(low + u (high - low)). A missing value gets a random draw, Phi^-1(u)."""
+        """Encode values as z = Phi^-1(low + u (high - low)). A missing one gets Phi^-1(u)."""
         low, high = self.interval(values)
         quantiles = np.where(np.isnan(values), uniform, low + (high - low) * uniform)
         return ndtri(quantiles.clip(1e-8, 1 - 1e-8))  # Keeps |z| under 5.7.
 
     def rounded(self, values: np.ndarray) -> np.ndarray:
-        """The nearest values that the column can hold."""
+        """Round to the nearest values that the column can hold."""
         if self.monthly:
             return Discrete(self.values, self.shares).rounded(values)
         if not self.step:
@@ -80,15 +82,15 @@ class Ordered:
         return self.week.next_open(multiples.round(8) + 0.0)
 
     def quantile(self, shares: np.ndarray) -> np.ndarray:
-        """F^-1, rounded."""
+        """Return F^-1(shares), rounded to the column's step."""
         return self.rounded(self.week.dates(np.interp(shares, *self._knots[::-1])))
 
     def decode(self, normal: np.ndarray) -> np.ndarray:
-        """x = F^-1(Phi(z)), rounded."""
+        """Decode normals as x = F^-1(Phi(z)), rounded to the column's step."""
         return self.quantile(ndtr(normal))
 
     def log_probability(self, values: np.ndarray, rows: int) -> np.ndarray:
-        """The log-probability of each value's bin, or the log-density if continuous.
+        """Return the log-probability of each value's bin, or the log-density if continuous.
 
             P(x) = (rows (high - low) + cauchy(x) width) / (rows + 1)
 
@@ -131,7 +133,7 @@ class Discrete:
         return [math.ceil(count / base), base]
 
     def places(self, values: np.ndarray) -> np.ndarray:
-        """Each value's index, or -1 if it is missing or unseen."""
+        """Return each value's index, or -1 if it is missing or unseen."""
         places = np.searchsorted(self.values, values).clip(max=len(self.values) - 1)
         return np.where(np.array(self.values)[places] == values, places, -1)
 
@@ -140,24 +142,27 @@ class Discrete:
         return list(np.unravel_index(places, self.bases)) if self.bases else []
 
     def encode(self, values: np.ndarray, uniform: np.ndarray) -> list[np.ndarray]:
-        """The digits of each value. A missing or unseen value gets a random draw."""
+        """Return the digits of each value. A missing or unseen value gets a random draw."""
         places = self.places(values)
         drawn = np.cumsum(self.shares)[:-1].searchsorted(uniform)
         return self.digits(np.where(places < 0, drawn, places))
 
     def rounded(self, values: np.ndarray) -> np.ndarray:
-        """The nearest of the known values."""
+        """Round to the nearest known value."""
         known = np.array(self.values)
         midpoints = (known[1:] + known[:-1]) / 2
         return known[midpoints.searchsorted(values)]
 
     def decode(self, digits: list[np.ndarray], count: int) -> np.ndarray:
-        """The values of `count` rows, from their digits. An index past the last wraps around."""
+        """Return the values of `count` rows, from their digits.
+
+        An index past the last wraps around.
+        """
         places = np.ravel_multi_index(digits, self.bases) if digits else np.zeros(count, int)
         return np.array(self.values)[places % len(self.values)]
 
     def digit_shares(self) -> list[np.ndarray]:
-        """The marginal distribution of each digit: (base,)."""
+        """Return the marginal distribution of each digit: (base,)."""
         digits = self.digits(np.arange(len(self.values)))
         return [
             np.bincount(digit, weights=self.shares, minlength=base)
@@ -165,7 +170,7 @@ class Discrete:
         ]
 
     def log_probability(self, values: np.ndarray, rows: int) -> np.ndarray:
-        """log P(x) = sum of log P(digit), as if the digits were independent.
+        """Return log P(x) = sum of log P(digit), as if the digits were independent.
 
         An unseen value counts as a hundredth of one of the training `rows`.
         """
@@ -178,7 +183,7 @@ class Discrete:
 
 @dataclass(frozen=True)
 class Peaks:
-    """An ordered column's most frequent or far-off `values` and their probabilities, as one digit.
+    """The frequent or far-off `values` of an ordered column and their shares, as one digit.
 
     State i stands for `values[i]`, and one last state for any other value. `far` are those of
     `values` that lie far from the rest of the column, so that nothing exists in between.
@@ -194,17 +199,19 @@ class Peaks:
         return np.append(self.shares, 1 - sum(self.shares))
 
     def digit(self, values: np.ndarray) -> np.ndarray:
-        """The state of each value."""
+        """Return the state of each value."""
         is_peak = values[:, None] == self.values
         fallback = np.ones((len(values), 1), bool)
         return np.append(is_peak, fallback, axis=1).argmax(1)
 
     def encode(self, values: np.ndarray, uniform: np.ndarray) -> np.ndarray:
-        """The state of each value. A missing value gets a random draw."""
+        """Return the state of each value. A missing value gets a random draw."""
         drawn = np.cumsum(self.shares).searchsorted(uniform)
         return np.where(np.isnan(values), drawn, self.digit(values))
 
     def decode(self, digit: np.ndarray, others: np.ndarray) -> np.ndarray:
-        """The peak that each digit names, or in the last state the row's value from `others`."""
+        """Return the peak that each digit names, or in the last state the row's value from
+        `others`.
+        """
         peaks = np.append(self.values, 0)[digit]  # The 0 only pads for the last state.
         return np.where(digit < len(self.values), peaks, others)

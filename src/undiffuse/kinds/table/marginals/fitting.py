@@ -1,4 +1,4 @@
-"""Choosing and fitting a column's marginal distribution, from a tally of its values."""
+"""Choose and fit a column's marginal distribution, from a tally of its values."""
 
 import numpy as np
 
@@ -15,23 +15,27 @@ FEW_VALUES = 20  # An ordered column with at most this many values, seen often, 
 CROWDED = 0.25  # A column has peaks if one value holds more than this share of its rows.
 SPIKES = 512  # About the most point masses in a distribution function.
 SNAPPED = 0.05  # The greatest share of a list's rows that may move to a nearby, shared value.
-SEVERAL_SHARED, LONG_TAIL = 5, 0.1  # A list of so many has a tail at this share of its range.
+# A list of at least `SEVERAL_SHARED` values has a tail if its rare values lie `LONG_TAIL` of its
+# range beyond it.
+SEVERAL_SHARED, LONG_TAIL = 5, 0.1
 
 
 def is_complete(tally: Tally) -> bool:
-    """Whether the values that were seen are taken as all that there are."""
+    """Return whether the values seen so far are taken to be all that exist."""
     return tally.lone_share < 0.02 and len(tally) <= SPIKES
 
 
 def is_list(tally: Tally, most: int) -> bool:
-    """Whether a column of numbers or dates is learned as a list of at most `most` values."""
+    """Return whether a column of numbers or dates is learned as a list of at most `most` values."""
     few = len(tally) <= max(2, min(FEW_VALUES, tally.people.sum() / 10))
     short = few or (is_complete(tally) and len(tally) <= most)
     return (short and tally.rare_share <= SNAPPED and not _has_tail(tally)) or _is_flag(tally)
 
 
 def _has_tail(tally: Tally) -> bool:
-    """Whether enough people have rare values well past the shared ones, which a list would cut."""
+    """Return whether enough people have rare values well past the shared ones, which a list would
+    cut.
+    """
     shared = tally.values[tally.shared]
     if len(shared) < SEVERAL_SHARED:
         return False
@@ -41,7 +45,7 @@ def _has_tail(tally: Tally) -> bool:
 
 
 def _is_flag(tally: Tally) -> bool:
-    """Whether the values are 0 and 1, which say nothing of anyone by being stored."""
+    """Return whether the values are only 0 and 1, which reveal nothing about anyone."""
     return bool(np.isin(tally.values, (0, 1)).all())
 
 
@@ -51,7 +55,7 @@ def without_rare_outliers(tally: Tally) -> Tally:
 
 
 def can_be_smoothed(tally: Tally) -> bool:
-    """Whether enough people have these values for a density to be fitted to them."""
+    """Return whether enough people have these values for a density to be fitted to them."""
     return len(tally) > 1 and tally.people_in() >= tally.fewest
 
 
@@ -64,7 +68,7 @@ def _spikes(tally: Tally) -> np.ndarray:
 
 
 def fit_ordered(tally: Tally) -> Ordered:
-    """Fit F as point masses at the heaped values, and a histogram of the others."""
+    """Fit F as point masses at the frequent values, and a histogram of the others."""
     column, form = tally.column, tally.column.form
     monthly = isinstance(form, DateForm) and clock.monthly(tally.values + form.offset)
     is_spike, edges, below = _spikes(tally), np.zeros(0), np.zeros(0)
@@ -91,7 +95,7 @@ def fit_ordered(tally: Tally) -> Ordered:
 
 
 def fit_discrete(tally: Tally) -> Discrete:
-    """List a column's categories, or its shared numbers with the rare ones at the nearest."""
+    """List a column's categories, or its shared numbers with each rare one moved to the nearest."""
     whole = tally.column.kind not in ORDERED or _is_flag(tally)
     if not (len(tally) if whole else tally.shared.any()):
         return Discrete([0.0], [1.0])
@@ -100,7 +104,7 @@ def fit_discrete(tally: Tally) -> Discrete:
 
 
 def with_peaks(tally: Tally, ranked: np.ndarray, most: int) -> tuple[Ordered, Peaks]:
-    """Fit a column whose far-off values, and then those of the indices `ranked`, become peaks."""
+    """Fit a column with up to `most` peaks: its far-off values, then those indexed by `ranked`."""
     far = np.flatnonzero(isolated_values(tally.values, tally.people) & tally.shared)
     ranked = ranked[tally.shared[ranked] & ~np.isin(ranked, far)]
     peaks = np.append(far, ranked)[: min(most, len(tally) - 2)]

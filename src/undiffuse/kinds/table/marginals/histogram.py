@@ -1,4 +1,4 @@
-"""Histograms that give no one's value away: each bin holds several people, and has round edges."""
+"""Build histograms that reveal no one's value: each bin has several people and round edges."""
 
 import math
 
@@ -14,7 +14,7 @@ TAIL, TAIL_GROWTH = 7, 2.5  # The people in the outermost bin, and the factor fr
 
 
 def histogram(tally: Tally) -> tuple[np.ndarray, np.ndarray]:
-    """The edges of bins that each hold enough people, and the rows below each edge.
+    """Return the edges of bins that each hold enough people, and the rows below each edge.
 
     Edges lie near even quantiles, and ever closer in the tails. More than sqrt(N) / 2 would follow
     the sampling noise. No edge is anyone's rare value.
@@ -47,7 +47,7 @@ def histogram(tally: Tally) -> tuple[np.ndarray, np.ndarray]:
 
 
 def monthly_histogram(tally: Tally) -> tuple[np.ndarray, np.ndarray]:
-    """Every month of a range of monthly dates, and the rows that a histogram gives each."""
+    """Return every month in the range of monthly dates, and the rows that a histogram gives it."""
     offset = tally.column.form.offset if isinstance(tally.column.form, DateForm) else 0
     days = clock.stamps(tally.values + offset)
     every = np.gcd.reduce(np.diff(12 * days.dt.year + days.dt.month))

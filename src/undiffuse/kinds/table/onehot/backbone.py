@@ -1,4 +1,4 @@
-"""The MLP behind the head of rows of numbers and categories."""
+"""The MLP behind a `OneHotHead`."""
 
 from undiffuse.backbones.base import Arguments
 from undiffuse.backbones.mlp import MLPBackbone
@@ -11,10 +11,10 @@ NARROWEST = 128
 
 
 class OneHotMLP(MLPBackbone):
-    """It takes the head's features, which are several for each value."""
+    """The backbone of a `OneHotHead`. Its inputs are the head's features, several per value."""
 
     def narrow(self, layout: Layout) -> bool:
-        """It is as wide as the table has columns."""
+        """Return False, since the network is always as wide as the table has columns."""
         return False
 
     def design(self, demand: Demand) -> Arguments:

@@ -1,8 +1,8 @@
-"""Bringing the shares of a table's categories in its samples to those in the data.
+"""Correct a one-hot model so that the categories' shares in samples match those in the data.
 
 Over a whole solve, a network's small errors add up to shares that are off by about a hundredth.
-Adding b to a category's logit multiplies its share by about exp(b), which takes that back. The
-correction goes into the bias of the network's last layer, so all that the model does has it.
+Adding b to a category's logit multiplies its share by about exp(b), which undoes that. The
+correction goes into the bias of the network's last layer, so every use of the model includes it.
 """
 
 from collections.abc import Callable
@@ -14,16 +14,22 @@ from undiffuse.parts import ModelParts
 from undiffuse.parts.batches.rows import spans
 from undiffuse.parts.generation import Generation
 
-STEPS = (0.6, 0.45, 0.3)  # Short of 1, since columns that go together correct each other too.
-SHARE = 0.06  # Of the run's work.
-FEWEST, MOST = 5000, 50_000  # Samples in a round. With fewer, chance outweighs the error.
+STEPS = (0.6, 0.45, 0.3)  # The steps are below 1, since correlated columns also correct each other.
+SHARE = 0.06  # The share of the run's work that balancing may take.
+# The samples in one round. With fewer, sampling noise outweighs the error.
+FEWEST, MOST = 5000, 50_000
 
 
 def balance(model: ModelParts, seen: int, sampling: Callable[[int], Generation]) -> None:
-    """`seen` counts the rows of all training batches, and `sampling` gives each round's samples."""
+    """Shift the last layer's bias until the categories' shares in samples match the data's.
+
+    `seen` counts the rows of all training batches, and `sampling(round)` returns a round's
+    generation.
+    """
     head, sampler = model.denoiser, model.config.sampler
     assert isinstance(head, OneHotHead)
-    count = min(MOST, int(SHARE * 3 * seen / (len(STEPS) * sampler.steps)))  # Calls: 3 an update.
+    # One update costs as much as three calls.
+    count = min(MOST, int(SHARE * 3 * seen / (len(STEPS) * sampler.steps)))
     if not sampler.has_score or count < FEWEST:
         return
     bias = head.network.get_parameter("leave.bias").detach()

@@ -1,4 +1,4 @@
-"""The codec of rows as normal numbers and one-hot digits."""
+"""Encode rows as normal numbers and one-hot digits."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -48,10 +48,11 @@ def _fit_column(tally: Tally) -> tuple[Ordered | Discrete, Peaks]:
 
 @dataclass(frozen=True, kw_only=True)
 class OneHotCodec(TableCodec):
-    """An encoded row holds the normals of the ordered columns, and then the one-hot digits.
+    """The one-hot codec: the normals of the ordered columns, and then the one-hot digits.
 
-    A column with peaks has a further digit for those, and one with gaps a digit that says
-    "missing". Where either digit settles the cell, the rest of its code is random.
+    A digit is one categorical variable. A column with peaks has an extra digit for those, and a
+    column with missing values has a digit that says "missing". Where either digit determines the
+    cell, the rest of its code is random.
     """
 
     head: ClassVar[str] = "mixed"
@@ -101,7 +102,7 @@ class OneHotCodec(TableCodec):
 
     @cached_property
     def shares(self) -> list[np.ndarray]:
-        """Each digit's distribution."""
+        """The distribution of each digit."""
         digits = [s for marginal in self._discrete.values() for s in marginal.digit_shares()]
         digits += [self.peaks[i].states for i in self._peaked]
         return digits + [np.array([1 - self.gaps[i], self.gaps[i]]) for i in self._gapped]
@@ -113,7 +114,7 @@ class OneHotCodec(TableCodec):
 
     @cached_property
     def _owners(self) -> tuple[np.ndarray, np.ndarray]:
-        """For each encoded number: its column, and whether it belongs to a "missing" digit."""
+        """The column of each encoded number, and whether it belongs to a "missing" digit."""
         of_values = list(self._ordered)
         of_values += [
             i for i, marginal in self._discrete.items() for _ in range(sum(marginal.bases))
@@ -123,7 +124,7 @@ class OneHotCodec(TableCodec):
         return columns, np.arange(len(columns)) >= len(of_values)
 
     def encode_for_comparison(self, batch: np.ndarray) -> Tensor:
-        """Ties go to the middle of their interval."""
+        """Encode rows for measuring distances, with each value in the middle of its interval."""
         wide = self.ruleset.widened(batch)
         return self.encode_wide(wide, np.full(wide.shape, 0.5))
 
@@ -144,7 +145,7 @@ class OneHotCodec(TableCodec):
         return torch.from_numpy(x)
 
     def decode_wide(self, x: Tensor, whole: bool = False) -> np.ndarray:
-        """If `whole`, without gaps."""
+        """Decode to wide rows. If `whole` is true, no cell is decoded as missing."""
         code, values = x.cpu().numpy(), np.empty((len(x), len(self.marginals)))
         slices = zip(self.layout.starts, self.layout.slices, strict=True)
         digits = (code[:, start : start + size].argmax(1) for start, size in slices)
@@ -161,24 +162,24 @@ class OneHotCodec(TableCodec):
 
     @property
     def order(self) -> list[int]:
-        """Of the digits, as they can be given: first whether cells are missing, then the rest."""
+        """The order in which the digits can be given: the "missing" digits first, then the rest."""
         return np.roll(range(len(self.shares)), len(self._gapped)).tolist()
 
     @cached_property
     def _second_digits(self) -> np.ndarray:
-        """Which encoded numbers belong to the second digit of a value that has two."""
+        """A mask of the encoded numbers that belong to the second digit of a two-digit value."""
         second = [digit > 0 for d in self._discrete.values() for digit in range(len(d.bases))]
         second += [False] * (len(self.shares) - len(second))
         digits = np.repeat(second, self.layout.slices).astype(bool)
         return np.append(np.zeros(self.layout.numbers, bool), digits)
 
     def cells(self, x: Tensor, known: np.ndarray, flagged: np.ndarray, halved: Any = False) -> Part:
-        """Some of the encoded rows x, as a condition's known cells.
+        """Select some cells of the encoded rows x, as the known cells of a condition.
 
         Args:
-            known: The cells whose value is given: (B, columns).
-            flagged: The cells of which it is given whether they are missing: (B, columns).
-            halved: The rows that give only the first digit of a value that has two: (B, 1).
+            known: A mask of the cells whose value is given: (B, columns).
+            flagged: A mask of the cells that are known to be missing or present: (B, columns).
+            halved: A mask of the rows that give only the first digit of two-digit values: (B, 1).
         """
         columns, is_flag = self._owners
         given = np.where(is_flag, flagged[:, columns], known[:, columns])
@@ -186,16 +187,19 @@ class OneHotCodec(TableCodec):
         return Part(x, torch.from_numpy(given).to(x.device))
 
     def random_cells(self, x: Tensor, values: np.ndarray, rng: np.random.Generator) -> Condition:
-        """For some of the rows, a random share of their cells."""
+        """Reveal a random share of the cells, for some of the rows."""
         chance, share, coin = rng.random((3, len(x), 1))
         chosen = chance < CONDITIONED
         known = rng.random(values.shape) < share * chosen
-        # `fill` also says of the cells that it asks for that they are not to be missing.
+        # `fill` also tells the network that the cells to fill are not missing.
         flagged = known | (chosen & (coin < 0.5))
         return Condition(cells=self.cells(x, known & self.usable(values), flagged, coin > 0.8))
 
     def log_independent(self, batch: np.ndarray) -> np.ndarray:
-        """log p of each row if its cells were independent. An unseen gap costs nothing."""
+        """Return log p of each row if its cells were independent.
+
+        A missing value costs nothing in a column that had none.
+        """
         total = np.zeros(len(batch))
         columns = zip(batch.T, self.marginals, self.peaks, self.gaps, strict=True)
         for values, marginal, peak, share in columns:

@@ -1,4 +1,4 @@
-"""How much likelier a row's categories are under a model than if they were independent."""
+"""Measure how much likelier a row's categories are under a model than if independent."""
 
 import torch
 from torch import Tensor
@@ -20,7 +20,7 @@ def category_dependence(head: OneHotHead, row: Part, order: list[int]) -> Tensor
 
     Args:
         head: The table's denoiser.
-        row: The encoded rows, (B, D), and which of their cells are scored.
+        row: The encoded rows, (B, D), and a mask of the cells to score.
         order: The order in which to take the categories, as indices of the layout's slices.
 
     Returns:

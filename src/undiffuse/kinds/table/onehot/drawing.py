@@ -1,4 +1,4 @@
-"""Rows from a `OneHotHead` head, which was trained with known cells, and is simply told them."""
+"""Draw rows from a `OneHotHead`, which was trained with known cells and is simply told them."""
 
 import numpy as np
 import torch
@@ -17,17 +17,17 @@ from undiffuse.kinds.table.onehot.head import OneHotHead
 from undiffuse.parts.generation import Start
 
 GUESS_SAMPLES = 24
-FIRST_CALLS = 4  # Of those, the ones whose first call says which category is likeliest.
+FIRST_CALLS = 4  # The number of those samples whose first call decides which category is likeliest.
 
 
 class OneHotDrawer(Drawer[OneHotCodec]):
-    """A range or a set is met only by drawing again."""
+    """The drawer for a one-hot model. It meets a range or a set only by drawing again."""
 
     guessing = "dpm++2m", 8
 
     @property
     def batch_size(self) -> int:
-        """The head does many small operations, which larger batches pay for."""
+        """The default batch size, which is large since the head does many small operations."""
         return max(2 * self.model.batch_size(), 256)
 
     def _told(self, request: Request, draws: Draws) -> Condition:
@@ -41,7 +41,7 @@ class OneHotDrawer(Drawer[OneHotCodec]):
     def start(
         self, request: Request, draws: Draws, evenly: tuple[int, range] | None = None
     ) -> Start:
-        """The order of the draws is that of format 1."""
+        """Return the starting noise and the condition, drawn in the same order as in format 1."""
         like = torch.empty(len(request), self.codec.layout.size, device=self.model.device)
         if request.whole:
             condition = self._told(request, draws)
@@ -57,7 +57,7 @@ class OneHotDrawer(Drawer[OneHotCodec]):
 
     @torch.no_grad()
     def guess(self, request: Request, seed: int, rows: range) -> CheckedRows:
-        """From pairs of opposite noises."""
+        """Guess the likeliest category and the mean number, from antithetic pairs of samples."""
         (denoiser, levels, _), codec, first_calls, solved = self.plan, self.codec, [], []
         for number in range(GUESS_SAMPLES):
             start = self.start(request, Draws([seed, 7, number // 2], rows, 64))
@@ -77,7 +77,7 @@ class OneHotDrawer(Drawer[OneHotCodec]):
         return self.check(request, guess)
 
     def surprises(self, values: np.ndarray, suspect: np.ndarray) -> np.ndarray:
-        """Each cell counts alone: a number by its tail's share, and a category by its own."""
+        """Rate each cell alone: a number by the share of its tail, and a category by its share."""
         chances = np.ones(values.shape)
         for place, marginal in enumerate(self.codec.marginals):
             cells = values[:, place]

@@ -1,4 +1,4 @@
-"""A head for rows of numbers and categories, all under the same Gaussian noise."""
+"""The head for rows of numbers and one-hot categories, all under the same Gaussian noise."""
 
 from collections.abc import Sequence
 
@@ -13,20 +13,20 @@ from undiffuse.core.spectrum import Spectrum
 from undiffuse.distillation.clusters import Clusters
 from undiffuse.kinds.table.layout import RowLayout
 
-# The height of a one-hot slice, beside numbers of unit variance. It is hand-set: the higher it is,
-# the higher the noise level at which sampling settles the categories.
+# The height of a one-hot slice, beside numbers of unit variance. It is heuristic. The higher it is,
+# the higher the noise level at which sampling decides the categories.
 HOT = 2.0
 
-# Added to the shares that the network's features divide by, so that a rare category's features stay
-# near unit scale. Both are hand-set.
+# These are added to the shares that the network's features divide by, so that a rare category's
+# features stay near unit scale. Both are heuristic.
 SURPRISE_FLOOR = 0.05
 EVIDENCE_FLOOR = 3e-3
 
 
 def _frequencies(layout: RowLayout) -> Tensor:
-    """The frequencies of a number's Fourier features: 8 from 1 to 40, or 3 for a wide table.
+    """Return the frequencies of a number's Fourier features: 8 from 1 to 40, or 3 if wide.
 
-    They are hand-set: higher ones resolve sharper edges, and each adds two inputs a number.
+    They are heuristic. Higher ones resolve sharper edges, and each adds two inputs per number.
     """
     return torch.logspace(0, 1.6, 8)[:: 1 if layout.numbers <= 32 else 3]
 
@@ -53,7 +53,7 @@ class OneHotHead(Head):
 
     Args:
         network: Maps `(B, feature_count(layout))` to (B, D).
-        span: The range of sigma / alpha that it knows.
+        span: The range of sigma / alpha that the network is trained on.
         prior: The Gaussian that stands in for the data at the top of `span`.
         layout: The row's numbers and slices.
         shares: For each slice, the share of each of its categories in the data.
@@ -61,8 +61,8 @@ class OneHotHead(Head):
     Attributes:
         owner: The slice of each of the K categories: (K,).
         members: The same as a one-hot matrix, for S slices: (K, S).
-        tilt: Added to the logits when the condition has no cells: (K,). Only a model of format 1
-            has one that is not 0. Later ones keep this correction in the network's last bias.
+        tilt: A bias on the logits when the condition has no cells: (K,). It is 0 except in models
+            of format 1. Later models keep this correction in the network's last bias.
     """
 
     shares: Tensor
@@ -90,7 +90,7 @@ class OneHotHead(Head):
         self.register_buffer("tilt", torch.zeros(len(owner)))
 
     def _softmax(self, logits: Tensor) -> Tensor:
-        """The softmax within each slice. The floor keeps it clear of denormal numbers."""
+        """Take the softmax within each slice. The floor avoids denormal numbers."""
         tops = logits.new_zeros(len(logits), self.members.shape[1]).scatter_reduce(
             1, self.owner.expand_as(logits), logits.detach(), "amax", include_self=False
         )
@@ -100,7 +100,10 @@ class OneHotHead(Head):
     def _posterior(
         self, x: Tensor, level: Level, condition: Conditioning, alone: bool, **aim: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The numbers' estimate, and the categories' probabilities. If `alone`, with no network."""
+        """Return the numbers' estimate and the categories' probabilities.
+
+        If `alone` is true, the columns are taken as independent and the network is not called.
+        """
         require(level.sigma > 0, "A head with categories has no prediction at sigma = 0.")
         n = self.layout.numbers
         alpha, sigma = level.like(x)
@@ -127,7 +130,7 @@ class OneHotHead(Head):
         # E[sin(w clean)] = exp(-(w spread)^2 / 2) sin(w mean), and likewise for the cosine.
         phase = mean[..., None] * self.frequencies
         blur = spread[..., None] * self.frequencies
-        strength = (-blur.square().clamp(max=40) / 2).exp()  # Clear of denormal numbers.
+        strength = (-blur.square().clamp(max=40) / 2).exp()  # The clamp avoids denormal numbers.
         waves = (strength * phase.sin()).flatten(1), (strength * phase.cos()).flatten(1)
         surprise = (marginal - self.shares) * (self.shares + SURPRISE_FLOOR).rsqrt()
         # A log-likelihood ratio, which adds up across columns.
@@ -144,12 +147,12 @@ class OneHotHead(Head):
     def forward(
         self, x: Tensor, level: Level, condition: Conditioning = None, **aim: Tensor
     ) -> Prediction:
-        """The pair for noisy rows x: (B, D). It needs sigma > 0."""
+        """Return the prediction for noisy rows x, (B, D). It needs sigma > 0."""
         numbers, probabilities = self._posterior(x, level, condition, False, **aim)
         return Prediction.from_clean(torch.cat([numbers, HOT * probabilities], 1), x, level)
 
     def start(self, noise: Tensor, level: Level, condition: Conditioning = None) -> Tensor:
-        """A prior of clusters starts from one that suits the known cells, by naive Bayes.
+        """Draw the start. A clustered prior picks a cluster for the known cells by naive Bayes.
 
         Within a cluster, a category's probability is its centre's value over HOT, and a number is
         normal around its centre, with the variance that the centres leave unexplained.
@@ -167,12 +170,12 @@ class OneHotHead(Head):
         return prior.colour(noise, level, of_numbers + of_categories)
 
     def independent(self, x: Tensor, level: Level) -> Prediction:
-        """The exact pair for x, (B, D), if the columns are independent. It calls no network."""
+        """Return the exact prediction for x, (B, D), for independent columns, with no network."""
         numbers, probabilities = self._posterior(x, level, None, True)
         return Prediction.from_clean(torch.cat([numbers, HOT * probabilities], 1), x, level)
 
     def loss(self, clean: Tensor, x: Tensor, level: Level, condition: Conditioning) -> Tensor:
-        """Squared error as EDM weights it, and cross-entropy, of the unknown cells.
+        """Return the loss of the unknown cells: EDM's weighted squared error, and cross-entropy.
 
             loss = (|numbers' error|^2 (alpha^2 + sigma^2) / sigma^2 - 2 sum log p(true k | x)) / n
 

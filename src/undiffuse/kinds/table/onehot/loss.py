@@ -1,4 +1,4 @@
-"""Denoising rows of numbers and categories, by the head's own loss."""
+"""The denoising loss for rows of numbers and one-hot categories."""
 
 from torch import Tensor, nn
 
@@ -9,7 +9,7 @@ from undiffuse.objectives.levels import Levels
 
 
 class OneHotLoss(nn.Module):
-    """`OneHotHead.loss` of a table's rows, noised to random levels of norm 1.
+    """The objective that noises rows to random levels of norm 1 and takes `OneHotHead.loss`.
 
     Args:
         denoiser: The head to train.
@@ -23,6 +23,9 @@ class OneHotLoss(nn.Module):
     def forward(
         self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float = 0.0
     ) -> Tensor:
-        """The loss of each row of `clean`, (B, D), as (B,). Arguments are as in `Denoising`."""
+        """Return the loss of each row of `clean`, (B, D), as (B,).
+
+        Arguments are as in `Denoising`.
+        """
         level = Level.unit(self.levels(draws.stratified().to(clean)))
         return self.denoiser.loss(clean, level.mix(clean, draws.normal(clean)), level, condition)

@@ -1,4 +1,4 @@
-"""Rows of numbers and categories: squared error for the one, and cross-entropy for the other."""
+"""The recipe for one-hot rows: squared error for numbers, and cross-entropy for categories."""
 
 from torch import nn
 
@@ -11,10 +11,13 @@ from undiffuse.objectives.levels import Levels, LogNormal
 from undiffuse.recipes.base import Profile, Recipe
 from undiffuse.recipes.levels import SPREAD
 
-CENTRE = -0.2  # Of log(sigma / alpha), where categories are settled. From trials on UCI Adult.
+# The mean of log(sigma / alpha), where categories are decided. It comes from trials on UCI Adult.
+CENTRE = -0.2
 
 
 class OneHotRecipe(Recipe):
+    """The recipe for a `OneHotHead`: its loss and its noise levels."""
+
     def level_distribution(self, span: Span, prior: Spectrum) -> Levels:
         if self.levels == "log-normal":
             return LogNormal(span, CENTRE, SPREAD)
@@ -25,7 +28,7 @@ class OneHotRecipe(Recipe):
         return OneHotLoss(denoiser, self.level_distribution(denoiser.span, denoiser.prior))
 
     def yardstick(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module:
-        """The squared error of categories too: a Gaussian has no probabilities for them."""
+        """Return the plain squared error, since a Gaussian baseline has no class probabilities."""
         return super().objective(denoiser, data, batch_size)
 
 

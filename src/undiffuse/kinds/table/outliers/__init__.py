@@ -1,1 +1,1 @@
-"""Finding the rows of a table that look like errors, so that training leaves them out."""
+"""Find the rows of a table that look like errors, so that training can leave them out."""

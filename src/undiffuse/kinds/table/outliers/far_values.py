@@ -1,8 +1,8 @@
-"""Finding the few values that a wide gap parts from the rest of their column, as an age of 999.
+"""Find the few values that a wide gap separates from their column, such as an age of 999.
 
 A heavy tail has gaps too. In a Pareto tail, the logarithms of successive distances from the centre
 differ by exponential amounts, whose mean is at most the tail's index (Renyi 1953). So a gap counts
-only if it is several times that index, as Hill's (1975) estimate from the next values has it.
+only if it is several times that index, as estimated from the next values (Hill 1975).
 """
 
 import math
@@ -12,17 +12,18 @@ import numpy as np
 from undiffuse.kinds.table.rules.rare_classes import MOST_CLASSES
 from undiffuse.kinds.table.rules.tolerance import most_errors
 
-# All are hand-set.
-LEAST_GAP, AMONG_FEW = math.log(2), math.log(10)  # The second holds beside under `FEW` values.
-AMONG_MANY = math.log(5)  # Past such a gap, twice the usual count of rows may be slips.
+# These thresholds are heuristic.
+# The least gap, as a log ratio. The second applies to a column of under `FEW` distinct values.
+LEAST_GAP, AMONG_FEW = math.log(2), math.log(10)
+AMONG_MANY = math.log(5)  # Beyond a gap this wide, twice the usual number of rows may be errors.
 FEW, INDICES, TAIL_ROWS = 6, 5.0, 30
-DEVIATIONS = 5.0  # A far value also lies so far out on its column's own scale.
+DEVIATIONS = 5.0  # A far value must also lie this many standard deviations out.
 SMALL = 0.2  # An amount that is far below the others is at most this share of their first decile.
 FEWEST_ROWS = 30
 
 
 def is_skewed(cells: np.ndarray) -> bool:
-    """Whether numbers without gaps are amounts, whose logarithms are more symmetric than they."""
+    """Return whether numbers, without NaN, are positive amounts that are skewed to the right."""
     positive = cells[cells > 0]
     if len(positive) < 3 or (cells < 0).sum() > most_errors(len(cells)):
         return False
@@ -51,7 +52,7 @@ def _beyond_gap(cells: np.ndarray, side: int, step: float, most: int) -> np.ndar
 
 
 def _far(cells: np.ndarray, dates: bool) -> np.ndarray:
-    """Mark the far ones of a column's cells, which have no gaps."""
+    """Mark the far values among a column's cells, none of which is missing."""
     values, counts = np.unique(cells, return_counts=True)
     # A column that is mostly one value, such as 0, is judged by the others.
     others = (cells != values[counts.argmax()]) | (2 * counts.max() <= len(cells))
@@ -65,7 +66,8 @@ def _far(cells: np.ndarray, dates: bool) -> np.ndarray:
         scaled, others = np.log(cells.clip(1e-300)), others & positive
     low, centre, high = np.quantile(scaled[others], [0.1, 0.5, 0.9])
     far &= np.abs(scaled - centre) > DEVIATIONS * (high - low) / 2.56
-    # Amounts in too large a unit lie just above 0. The 1 of a short list, as January, is not such.
+    # Amounts in too large a unit lie just above 0. The 1 of a short list, such as months, is not
+    # one.
     listed = len(values) <= MOST_CLASSES and not (values % 1).any()
     if positive.sum() >= 4 * most + FEWEST_ROWS and not listed:
         amounts = cells[positive]

@@ -1,4 +1,4 @@
-"""Keeping a table's gross errors out of training, and telling the user where they are."""
+"""Keep a table's gross errors out of training, and tell the user where they are."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -17,26 +17,26 @@ from undiffuse.kinds.table.rules.rare_classes import class_members, classes_amon
 from undiffuse.kinds.table.rules.ruleset import RuleSet
 from undiffuse.kinds.table.rules.tolerance import most_errors
 
-MOST_LEFT_OUT = 0.2  # Of all rows.
-MOST_FITTED = 2**16  # The rows that trends are fitted to.
-NAMED_ROWS, MOST_FINDINGS = 20, 20  # In a message.
+MOST_LEFT_OUT = 0.2  # The greatest share of all rows that is left out.
+MOST_FITTED = 2**16  # The most rows that trends are fitted to.
+NAMED_ROWS, MOST_FINDINGS = 20, 20  # The most rows and findings that a message names.
 
 
 @dataclass(frozen=True)
 class Finding:
-    """Some rows that look wrong. `words` say why, and end where the rows are to be named."""
+    """A mask of rows that look wrong, and the `words` that precede their line numbers."""
 
     words: str
     rows: np.ndarray
 
 
 class Screening:
-    """What looks wrong in a table of so many `rows`. If it is not `active`, nothing does.
+    """The search for errors in a table of `rows` rows. It finds none unless it is `active`.
 
     Attributes:
         findings: Each sort of error that was found, with its rows.
-        kept: A mask of the rows that have none.
-        slips: The most rows that may break a rule.
+        kept: A mask of the rows without errors.
+        allowed_errors: The most rows that may break a rule.
     """
 
     def __init__(self, rows: int, active: bool) -> None:
@@ -56,9 +56,8 @@ class Screening:
             return
         labels = values.copy()
         for place, column in enumerate(columns):
-            if (
-                column.kind in NAMED and column.zone_of is None
-            ):  # Pooled categories are classes too.
+            # Pooled categories are classes too.
+            if column.kind in NAMED and column.zone_of is None:
                 labels[:, place] = table[place].value_codes()
             labels[wrong.get(place, []), place] = np.nan  # One error does not vouch for another.
         for place, rows in wrong.items():
@@ -71,13 +70,13 @@ class Screening:
             self.kept = self.kept & ~rows
 
     def among(self, rows: np.ndarray) -> np.ndarray:
-        """Select the kept ones from some row numbers."""
+        """Select the kept rows from some row indices."""
         return rows[self.kept[rows]]
 
     def evidence(
         self, columns: list[Column], values: np.ndarray, trained: np.ndarray, people: People
     ) -> Evidence:
-        """Gather the rows that are kept so far, for rules to be found in."""
+        """Gather the rows that are kept so far, as the evidence in which to find rules."""
         kept = slice(None) if self.kept.all() else self.kept
         numbers = (self.kept.cumsum() - 1)[self.among(trained)]
         return Evidence(columns, values[kept], numbers, people[kept], self.allowed_errors)
@@ -85,7 +84,7 @@ class Screening:
     def check_rows(
         self, rules: RuleSet, values: np.ndarray, trained: np.ndarray, people: People
     ) -> list[Trend] | None:
-        """Leave out the rows that break a rule or lie far off a trend, and give the trends."""
+        """Leave out the rows that break a rule or lie far from a trend, and return the trends."""
         if not self.active:
             return None
         for rule in rules.rules:
@@ -97,7 +96,7 @@ class Screening:
         return trends
 
     def _check_trends(self, rules: RuleSet, trends: list[Trend], wide: np.ndarray) -> None:
-        """Leave out the rows past a trend's limits, each under the one that it is furthest off."""
+        """Leave out the rows beyond a trend's limits, each reported under its worst trend."""
         furthest, worst = np.zeros(len(wide), int), np.zeros(len(wide))
         for number, trend in enumerate(trends):
             excess = (trend.reach(wide) - 1).clip(0) * self.kept

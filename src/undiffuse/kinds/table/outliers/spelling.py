@@ -1,4 +1,4 @@
-"""Finding the categories that are another one, mistyped."""
+"""Find the categories that are typos of another category."""
 
 import re
 from collections.abc import Iterable
@@ -9,9 +9,11 @@ import pandas as pd
 from undiffuse.files.columns.cells import Cells
 from undiffuse.kinds.table.rules.tolerance import RATE, most_errors
 
-WORD, LONGEST = re.compile(r"[^\W\d_]{5,}"), 64  # A code's digits and short words mean too much.
-CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])")  # It starts a word, as in GradeF.
-REPEATED = 5  # A text in so many rows may be a true category, and needs more against it.
+# Only words of five letters or more can have typos. One change in a code or a short word is more
+# often another real value.
+WORD, LONGEST = re.compile(r"[^\W\d_]{5,}"), 64
+CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])")  # A capital that starts a word, as in GradeF.
+REPEATED = 5  # A text in this many rows may be a real category, and needs more evidence against it.
 
 
 def _plain(category: object) -> str:
@@ -26,7 +28,7 @@ def _shortened(text: str, margin: int = 0) -> set[str]:
 
 
 def _variants(category: object) -> set[str]:
-    """Give the text in lower case, whole and without each letter of its words in turn.
+    """Return the text in lower case, both whole and without each letter of its words in turn.
 
     Two texts share a variant if a letter was added, lost, changed, or swapped with the next.
     """
@@ -35,7 +37,7 @@ def _variants(category: object) -> set[str]:
 
 
 def _is_garbled(category: object, rival: object) -> bool:
-    """Whether two texts that share a variant differ in a way that seldom makes another word.
+    """Return whether two texts that share a variant differ in a way that seldom makes another word.
 
     A changed letter often does, as in Iceland and Ireland, and so does one more at a word's end or
     start, as in typical and atypical.
@@ -66,7 +68,7 @@ def mistyped(cells: Cells) -> np.ndarray:
 
 
 def resembling(cells: Cells, unknown: np.ndarray, categories: Iterable[object]) -> np.ndarray:
-    """Mark those of the `unknown` rows whose cell resembles one of the categories."""
+    """Mark the `unknown` rows whose cell resembles one of the categories."""
     codes = np.unique(cells.codes[unknown & (cells.codes >= 0)])
     known = set[str]().union(*map(_variants, categories if len(codes) else ()))
     near = [code for code in codes if not known.isdisjoint(_variants(cells.texts[code]))]

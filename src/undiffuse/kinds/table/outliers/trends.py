@@ -1,9 +1,9 @@
-"""Robust regressions of each number on the few columns that say most about it.
+"""Regress each number robustly on the few columns that say most about it.
 
-They find the cells that are wrong only beside the rest of their row, in the manner of Rousseeuw and
+The regressions find cells that are wrong only in view of the rest of their row, as in Rousseeuw and
 Van den Bossche 2018, "Detecting deviating data cells". No single row can bend a regression, so a
-row does not vouch for itself. Each one's limits lie where the tail of its residuals runs out, so a
-heavy tail widens them.
+row does not vouch for itself. The limits lie where the tail of the residuals runs out, so a heavy
+tail widens them.
 """
 
 from collections.abc import Sequence
@@ -19,18 +19,22 @@ from undiffuse.kinds.table.rules.rare_classes import Class, class_members, class
 from undiffuse.kinds.table.rules.ruleset import RuleSet
 from undiffuse.kinds.table.rules.tolerance import most_errors
 
-# All are hand-set.
+# These thresholds are heuristic.
 SAMPLE, FEWEST_PEOPLE, FEWEST_IN_GROUP, MOST_GROUPS = 4096, 60, 15, 32
-MOST_SOURCES, GAIN, TIGHT = 4, 0.95, 0.85  # A source, and all together, shrink residuals so much.
-NEAREST, FURTHEST = 5.0, 50.0  # In deviations: the least limit, and where values are clipped.
-NEARING = 0.45  # Only as many rows as may be slips lie past this share of a limit.
-TAIL_SPAN = 6  # A tail is measured from the rank of the last slip to so many times that rank.
+# Each source must shrink the residuals by the factor `GAIN`, and all together by `TIGHT`.
+MOST_SOURCES, GAIN, TIGHT = 4, 0.95, 0.85
+# The least limit, and the point where values are clipped, in standard deviations.
+NEAREST, FURTHEST = 5.0, 50.0
+NEARING = 0.45  # No more rows than may be errors lie beyond this share of a limit.
+# A tail is measured from the rank of the last possible error to this many times that rank.
+TAIL_SPAN = 6
 
 
 class Scale(msgspec.Struct, frozen=True):
-    """A column's numbers, or their logarithms, less `centre` and over `spread`.
+    """A feature that standardises a column's numbers, or their logarithms: (x - centre) / spread.
 
-    A number that has no logarithm lies furthest out if the column is `positive`, and else is a gap.
+    A number without a logarithm lies furthest out if the column is `positive`, and otherwise counts
+    as missing.
     """
 
     place: int
@@ -47,7 +51,7 @@ class Scale(msgspec.Struct, frozen=True):
 
 
 class Groups(msgspec.Struct, frozen=True):
-    """A flag for each of some common categories of a column. All are NaN for any other."""
+    """One-hot features for a column's common categories. Any other category gives NaN."""
 
     place: int
     categories: list[float]
@@ -58,7 +62,7 @@ class Groups(msgspec.Struct, frozen=True):
 
 
 class Trend(msgspec.Struct, frozen=True):
-    """One column's regression. A row that lacks a source has no residual.
+    """The regression of one column on others. A row that lacks a source has no residual.
 
         residual = (target - expected) / sqrt(1 + expected^2 / 4)
 
@@ -66,8 +70,8 @@ class Trend(msgspec.Struct, frozen=True):
 
     Attributes:
         slopes: The constant, and then a factor for each of the sources' features.
-        limits: The least and the greatest residual that is no slip.
-        exempt: The rare classes that do not follow it. Their rows have no residual.
+        limits: The least and the greatest residual that is not an error.
+        exempt: The rare classes that do not follow the trend. Their rows have no residual.
     """
 
     target: Scale
@@ -79,16 +83,17 @@ class Trend(msgspec.Struct, frozen=True):
 
     @property
     def sources(self) -> list[int]:
+        """The columns that the target is regressed on."""
         return [each.place for each in self.numbers] + [each.place for each in self.groups]
 
     def residuals(self, values: np.ndarray) -> np.ndarray:
-        """Work out the residual of each wide row: (N,)."""
+        """Compute the residual of each wide row: (N,)."""
         expected = _design([*self.numbers, *self.groups], values) @ self.slopes
         expected[class_members(self.exempt, values)] = np.nan
         return (self.target(values)[:, 0] - expected) / np.hypot(1, expected / 2)
 
     def reach(self, values: np.ndarray) -> np.ndarray:
-        """Divide each wide row's residual by the limit on its side, so that a slip is above 1."""
+        """Divide each wide row's residual by the limit on its side, so that an error is above 1."""
         residuals = np.nan_to_num(self.residuals(values))
         return np.maximum(residuals / self.limits[0], residuals / self.limits[1])
 
@@ -102,12 +107,12 @@ def _rounded(number: float) -> float:
 
 
 def _deviation(residuals: np.ndarray) -> float:
-    """Estimate a normal's deviation from the central four fifths."""
+    """Estimate a normal's standard deviation from the central 80% of its values."""
     return float(np.quantile(np.abs(residuals), 0.8)) / 1.28
 
 
 def _scale(place: int, kind: str, values: np.ndarray) -> Scale | None:
-    """Standardise a column by round numbers, which are no one's own."""
+    """Standardise a column with rounded constants, which are no one's own values."""
     cells = values[~np.isnan(values[:, place]), place]
     logarithmic = kind != "date" and is_skewed(cells) and bool((cells > 0).mean() > 0.9)
     positive = bool((cells > 0).all())
@@ -131,7 +136,7 @@ def _groups(place: int, sample: np.ndarray, people: People) -> Groups | None:
 
 
 def _regression(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Fit slopes with Cauchy weights, and less for far-out sources. Also give the residuals."""
+    """Return slopes and residuals, by Cauchy weights and less weight on far-out sources."""
     weights = usual = 1 / np.square(np.abs(x).max(1) / 3).clip(1)
     for _ in range(5):
         weighted = x.T * weights
@@ -142,7 +147,7 @@ def _regression(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 class _ForwardSelection:
-    """Forward selection of sources among some rows."""
+    """The forward selection of each trend's sources, on a sample of rows."""
 
     def __init__(self, sources: list[Scale | Groups], sample: np.ndarray, people: int) -> None:
         self.sources, self.sample, self.people = sources, sample, people
@@ -155,7 +160,7 @@ class _ForwardSelection:
         self.features /= np.linalg.norm(self.features, axis=0).clip(1e-9)
 
     def _best(self, residuals: np.ndarray, used: list[int], rows: np.ndarray) -> int | None:
-        """The source that goes best with the residuals, of those that most of the `rows` have."""
+        """Return the source that best explains the residuals, among those that most `rows` have."""
         spread = np.zeros(len(rows), np.float32)
         spread[rows] = residuals.clip(*(3 * _deviation(residuals) * np.array([-1, 1])))
         gains = np.square(spread @ self.features) - spread @ spread / rows.sum()
@@ -165,7 +170,7 @@ class _ForwardSelection:
         return int(gains.argmax()) if gains.max() > 0 else None
 
     def trend(self, number: int) -> Trend | None:
-        """Regress the source of that number on the others, if they say enough about it."""
+        """Regress source `number` on the others. Return None if they say too little about it."""
         target, used, rows = self.sources[number], [number], self.present[number]
         assert isinstance(target, Scale)
         if rows.sum() < FEWEST_PEOPLE:
@@ -189,7 +194,7 @@ class _ForwardSelection:
 
 
 def _limit(residuals: np.ndarray, nearest: float) -> float:
-    """Extend the upper tail, as a power law, from where no slip reaches to its last row."""
+    """Extrapolate the upper tail as a power law, from below all possible errors to the last row."""
     falling, rank = np.sort(residuals)[::-1].clip(nearest / 10), most_errors(len(residuals))
     logs = np.log(falling[rank : TAIL_SPAN * rank + 1])
     index = (logs[0] - logs[-1]) / np.log(TAIL_SPAN)
@@ -212,7 +217,7 @@ def _with_exemptions(
 
 
 def fit_trends(rules: RuleSet, values: np.ndarray, people: People) -> list[Trend]:
-    """Fit the trends of wide rows in random order. Columns that rules compute have no part."""
+    """Fit the trends of shuffled wide rows. Columns that rules compute are left out."""
     sample, sampled = values[:SAMPLE], people[:SAMPLE]
     free = [
         (place, column.kind)

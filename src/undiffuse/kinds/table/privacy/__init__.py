@@ -1,1 +1,1 @@
-"""Counting a table's rows in people, so that a model stores nothing that only a few share."""
+"""Count a table's rows in people, so that a model stores nothing that only a few people share."""

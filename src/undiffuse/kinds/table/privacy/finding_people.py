@@ -1,9 +1,9 @@
-"""Finding the columns that say whose a table's row is.
+"""Find the columns that say which person a row belongs to.
 
-A person's key repeats, has many values, and keeps other columns constant. So does a city, which
-fixes its country. What marks a person is a key that looks like one, a birth date, or constants that
-are too varied for a hierarchy. A name counts only where the values leave a doubt. In doubt a column
-is taken for a person's, which costs some detail and leaks nothing.
+A person's key repeats, has many values, and keeps other columns constant. But so does a city, which
+fixes its country. What marks a person is a column that looks like a key, a birth date, or constant
+columns that are too varied for a hierarchy. A column's name counts only where its values leave a
+doubt. In doubt a column is taken to mark people, which costs some detail and leaks nothing.
 """
 
 from collections.abc import Iterator, Sequence
@@ -22,18 +22,21 @@ from undiffuse.files.tables.sheet import tidy
 from undiffuse.kinds.table.privacy.people import FEWEST, PersonColumns
 from undiffuse.kinds.table.privacy.repeats import Grouping, Repeats
 
-# All are hand-set. The first three are the fewest groups, for ever weaker evidence.
+# These thresholds are heuristic. The first three are the fewest groups that are needed, for ever
+# weaker evidence.
 FEW, SOME, MANY = 8, 20, 40
-TELLING = 0.5  # Constants identify the groups if they have this many combinations for each.
-ALIKE = 0.7  # A grouping with this share of another's groups is taken for the same.
-FIRM = 0.97  # The kappa of a constant that is evidence all by itself.
-EXPLAINED, SAME = 0.8, 0.98  # The R^2 of a number that follows from others, or only restates one.
-MOST_KEYS, MOST_JOINT_KEYS = 100, 12  # The columns that are tried alone, and with others.
+TELLING = 0.5  # Constant columns identify the groups if they have this many combinations per group.
+ALIKE = 0.7  # A grouping with this share of another's groups is taken to be the same.
+FIRM = 0.97  # A constant column with at least this kappa is evidence by itself.
+# The R^2 at which a number follows from others, and at which it only restates one.
+EXPLAINED, SAME = 0.8, 0.98
+# The most columns that are tried alone, and together with others.
+MOST_KEYS, MOST_JOINT_KEYS = 100, 12
 UNLEARNED = ("identifier", "text")
 
 
 class _PersonSearch:
-    """The evidence about one table, whose columns have those `kinds`."""
+    """The search for people in one table, whose columns have the given `kinds`."""
 
     def __init__(self, table: list[Cells], kinds: Sequence[str]) -> None:
         self.table, self.kinds = table, kinds
@@ -42,7 +45,7 @@ class _PersonSearch:
         self.by, self.numbers = cache(self.repeats.by), cache(self._numbers)
 
     def _numbers(self, place: int) -> np.ndarray:
-        """The sampled rows' values. They are NaN for a column that holds no numbers or times."""
+        """Return a column's values in the sampled rows, or NaN if it holds no numbers or times."""
         cells, kind = self.table[place], self.kinds[place]
         if kind not in ORDERED:
             digits = cells.texts.where(cells.texts.str.fullmatch(r"[0-9]{1,15}"))
@@ -51,7 +54,7 @@ class _PersonSearch:
         return cells.spread(np.where(parsed.valid, parsed.values, np.nan))[self.repeats.rows]
 
     def _texts(self, place: int) -> pd.Series | None:
-        """Some distinct texts of a column of categories, unless all are whole numbers."""
+        """Return some distinct texts of a category column, or None if all are whole numbers."""
         cells = self.table[place]
         if self.kinds[place] not in NAMED:
             return None
@@ -59,10 +62,9 @@ class _PersonSearch:
         return None if texts.str.fullmatch(r"[0-9]{1,15}").all() else texts
 
     def looks_like_key(self, place: int, surely: bool = False) -> bool:
-        """Whether a column holds codes with digits, or long numbers.
+        """Return whether a column holds codes with digits, or long numbers.
 
-        Serial numbers count too, and any whole numbers in the first column, unless it is to look
-        `surely` like a key.
+        Unless `surely` is true, serial numbers count too, as do any integers in the first column.
         """
         kind, meaning, firsts = self.kinds[place], self.meanings[place], self.by(place).firsts
         if kind in UNLEARNED or (meaning in ("person", "key") and kind in ("integer", *NAMED)):
@@ -77,20 +79,23 @@ class _PersonSearch:
         return key_hints.are_long_numbers(values, 5 + surely) or (serial and not (surely or years))
 
     def is_thing(self, groups: Grouping) -> bool:
-        """Whether the key, or a constant that is as varied as it, is named as a thing."""
+        """Return whether the key, or a constant column as varied as it, is named like a thing."""
         twins = (p for p in groups.constants() if self.repeats.distinct[p] > ALIKE * len(groups))
         meanings = {self.meanings[place] for place in (*groups.key, *twins)}
         return "thing" in meanings and not meanings & {"person", "birth"}
 
     def _is_time_axis(self, place: int) -> bool:
-        """Whether a column's dates fill most of their range at one step, as days of sales do."""
+        """Return whether a column's dates fill their range at one step, as daily sales do."""
         if self.kinds[place] != "date":
             return False
         steps = np.diff(np.unique(self.numbers(place)[self.by(place).firsts]))
         return bool(len(steps) > SOME and np.nanmedian(steps) < 1.2 * np.nanmin(steps))
 
     def _explained(self, place: int, others: Sequence[int], groups: Grouping) -> float:
-        """The R^2 of a number's ranks on others. It is near 1 for a total and its parts."""
+        """Return the R^2 of a number's ranks on those of others.
+
+        A total and its parts give about 1.
+        """
         columns = [place, *(each for each in others if self.kinds[each] in ORDERED)]
         if self.kinds[place] not in ORDERED or len(columns) < 2:
             return 0.0
@@ -100,7 +105,7 @@ class _PersonSearch:
         return float(1 - misses @ misses / (own @ own or 1))
 
     def _restates(self, place: int, groups: Grouping) -> bool:
-        """Whether a constant is the key in other terms: a synonym, a band or a part of a date."""
+        """Return whether a constant column is a synonym, a band or a date part of the key."""
         key, distinct = groups.key[0], self.repeats.distinct
         if self.kinds[key] not in ORDERED:
             return self.kinds[place] in NAMED and distinct[place] == distinct[key]
@@ -115,31 +120,31 @@ class _PersonSearch:
         return bool(banded or self._explained(key, [place], groups) > SAME)
 
     def _traits(self, groups: Grouping, places: Sequence[int]) -> list[int]:
-        """Keep the constants that say something new, or none if the key follows from them."""
+        """Keep the constant columns that say something new, or none if they determine the key."""
         own = [place for place in places if not self._restates(place, groups)]
         both = {groups.key[0], *own}
         follows = any(self._explained(p, [*both - {p}], groups) > EXPLAINED for p in groups.key)
         return [] if follows else own
 
     def _identify(self, groups: Grouping, traits: Sequence[int]) -> bool:
-        """Whether the traits tell apart most groups, of which there are many and small ones."""
+        """Return whether the groups are many and small, and the traits tell most of them apart."""
         many = len(groups) >= max(SOME, groups.sizes.sum() ** 0.5 / 2)
         return many and self.repeats.combinations(groups, traits) >= TELLING * len(groups)
 
     def _cross(self, groups: Grouping, traits: Sequence[int]) -> bool:
-        """Whether two traits vary apart, as sex and plan do, and country and continent do not."""
+        """Return whether two traits cross, as sex and plan do, and country and continent do not."""
         pairs = combinations(sorted(traits, key=self.repeats.distinct.__getitem__)[:FEW], 2)
         count = self.repeats.combinations
         return any(count(groups, [a, b]) > 1.4 * count(groups, [b]) for a, b in pairs)
 
     def has_birth_date(self, groups: Grouping) -> bool:
-        """Whether a constant is a date that nearly each group has to itself."""
+        """Return whether a constant column is a date that nearly every group has to itself."""
         dates = (p for p in groups.constants() if self.kinds[p] == "date")
         varied = (p for p in dates if self.repeats.distinct[p] > TELLING * len(groups))
         return any(not self._is_time_axis(place) for place in varied)
 
     def _is_key(self, groups: Grouping, traits: Sequence[int]) -> bool:
-        """Whether a column that looks like a key is a person's."""
+        """Return whether a column that looks like a key is a person's."""
         (place,), count = groups.key, len(groups)
         named, sure = self.meanings[place] == "person", self.looks_like_key(place, surely=True)
         known = self.kinds[place] in UNLEARNED or self.meanings[place] in ("person", "key")
@@ -157,7 +162,7 @@ class _PersonSearch:
         return bool(sure and repeated and count >= SOME)
 
     def is_person(self, groups: Grouping) -> bool:
-        """Whether the groups of one column are taken for people."""
+        """Return whether the groups of one column are taken for people."""
         (place,), count = groups.key, len(groups)
         if self._is_time_axis(place):
             return False
@@ -175,7 +180,7 @@ class _PersonSearch:
             return born or bool((groups.kappa[traits] >= FIRM).any())
         if kind in NAMED and self.has_birth_date(groups):
             return True
-        # An amount that most rows have, such as 0, is no one's own.
+        # An amount that most rows have, such as 0, identifies no one.
         heaped = kind in ORDERED and groups.sizes.max() > groups.sizes.sum() / 2
         if heaped or not groups.mostly_repeat or count < max(SOME, groups.sizes.sum() ** 0.5 / 2):
             return False
@@ -185,10 +190,10 @@ class _PersonSearch:
         return crossed or identified or (sexed and kind in ORDERED)
 
     def joint(self, place: int) -> Grouping | None:
-        """People whom no column tells apart alone, as when birth dates collide in a large table."""
+        """Find people whom only several columns tell apart, as when birth dates collide."""
         groups = self.by(place)
         if self.kinds[place] == "date" and not self._is_time_axis(place):
-            # Among people of one row each, dates that collide by chance hide the few with many.
+            # If most people have one row, dates that collide by chance hide the few with many rows.
             large = self.by(place, fewest=FEWEST)
             found = [each for each in large.constants(FIRM) if self.repeats.distinct[each] >= MANY]
             if traits := self._traits(groups, found):
@@ -205,7 +210,8 @@ class _PersonSearch:
             found = [each for each in groups.constants(FIRM) if each not in known]
             if found and groups.sizes[groups.sizes > 1].sum() > 0.3 * groups.sizes.sum():
                 dated = self.kinds[place] == "date" and len(groups) >= MANY
-                # Columns of which one nearly fixes another describe a thing, as a model its seats.
+                # Columns that nearly determine each other describe a thing, as a car model and its
+                # seats do.
                 apart = all(self.by(each).kappa[[*groups.key]].max() < 0.6 for each in groups.key)
                 traits = self._traits(groups, [*groups.key[1:], *found])
                 if dated or (apart and len(groups) >= MANY and self._identify(groups, traits)):
@@ -213,7 +219,7 @@ class _PersonSearch:
         return None
 
     def candidates(self) -> list[Grouping]:
-        """All groupings that may be people, the finest first."""
+        """Return all groupings that may be people, the finest first."""
         distinct, present = self.repeats.distinct, (self.repeats.codes >= 0).sum(1)
         order = np.argsort(-distinct, kind="stable").tolist()
         tried = [place for place in order if 1 < distinct[place] < present[place]][:MOST_KEYS]
@@ -223,7 +229,7 @@ class _PersonSearch:
         return found or [*filter(None, [next(joint, None)])]
 
     def is_surely_key(self, groups: Grouping) -> bool:
-        """Whether a grouping's column is to get fresh values, as it is no measurement or date."""
+        """Return whether a grouping's column is a key to replace, not a measurement or a date."""
         place, *more = groups.key
         if more or self._texts(place) is not None or self.looks_like_key(place):
             return not more
@@ -234,14 +240,15 @@ class _PersonSearch:
 def _different(search: _PersonSearch, found: list[Grouping]) -> Iterator[Grouping]:
     """Keep one of each set of nearly equal groupings, and things only if nothing else is left."""
     found = [each for each in found if not search.is_thing(each)] or found
-    most = max(map(len, found))  # A further key of few groups would cost much, and is seldom one.
+    # A further key with few groups would cost much detail, and is seldom a real key.
+    most = max(map(len, found))
     found = [g for g in found if len(g) >= min(most, MANY) or search.has_birth_date(g)]
     kept: list[Grouping] = []
     for groups in sorted(found, key=lambda each: not search.is_surely_key(each)):
         alike = (each for each in kept if groups.key[0] in each.constants())
         if not any(len(groups) > ALIKE * len(each) for each in alike):
             kept.append(groups)
-    # The split goes by the first, which is to hold whole groups of the others where it can.
+    # The held-out split follows the first key, which should hold whole groups of the others.
     first = max(kept, key=len)
     for groups in sorted(kept, key=len, reverse=True):
         first = groups if groups.key[0] in first.constants() else first
@@ -252,15 +259,16 @@ def _different(search: _PersonSearch, found: list[Grouping]) -> Iterator[Groupin
 def find_people(
     table: list[Cells], kinds: Sequence[str], stated: str | int | None
 ) -> tuple[PersonColumns, list[int]]:
-    """Find whose each row is.
+    """Find the columns that say which person each row belongs to.
 
     Args:
         table: The table's columns.
         kinds: The kind of each column.
-        stated: The name of the person's column, "none" to deny that there is one, or None to look.
+        stated: The name of the person's column, "none" if there is none, or None to search.
 
     Returns:
-        The columns that show the people, and the places of the keys, which are to come back fresh.
+        The columns that identify people, and the indices of the key columns, whose values samples
+            replace with new identifiers.
     """
     if stated == "none" or not len(table[0].sheet):
         return PersonColumns(), []
@@ -274,7 +282,7 @@ def find_people(
         found = keys = [search.by(place)]
         fresh = [place] * (kinds[place] in ("integer", *NAMED))
     traits = {place for each in keys for place in each.constants()}
-    # A second key of the same people, such as a record number, and the key of a part of a person.
+    # Also replace a second key of the same people, such as a record number, and any finer key.
     finer = (each.key[0] for each in found if keys[0].key[0] in each.constants())
     twins = (p for p in traits if search.repeats.distinct[p] >= min(map(len, keys)) >= FEW)
     fresh += [place for place in {*finer, *twins} if search.looks_like_key(place)]

@@ -1,4 +1,4 @@
-"""Whose each row of a table is, so that everything can be counted in people."""
+"""Record which person each row belongs to, so that everything can be counted in people."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ MOST_PAIRS = 20_000  # About the most pairs of rows from which a correlation is 
 
 @dataclass(frozen=True)
 class PersonColumns:
-    """The columns that show whose a row is. A model stores their names, and none of their values.
+    """The columns that identify a row's person. A model stores their names, not their values.
 
     Attributes:
         keys: The columns of each key. There may be several keys, as for patients and doctors.
@@ -35,7 +35,7 @@ class PersonColumns:
 
 
 def joint_codes(*codes: np.ndarray) -> np.ndarray:
-    """Number the distinct combinations of whole-number codes from 0. A code of -1 is a gap."""
+    """Number the distinct combinations of integer codes from 0. A code of -1 means missing."""
     result = np.zeros(len(codes[0]), np.int64)
     for own in codes:
         result = np.unique(result * (own.max(initial=0) + 2) + own + 1, return_inverse=True)[1]
@@ -47,7 +47,8 @@ class People:
     """The person behind each row.
 
     Attributes:
-        ids: Each row's person under each key: (keys, rows). A count is the least under any key.
+        ids: Each row's person under each key, in shape (keys, rows). A count of people is the least
+            under any key.
         fewest: The number of people who must share a value before a model may store it.
     """
 
@@ -107,7 +108,7 @@ class People:
         return np.sort(firsts[rng.random(len(sizes)) * usual < sizes])
 
     def independent_rows(self, values: np.ndarray) -> int:
-        """The number of independent rows that would teach as much as these `values` do.
+        """Return the number of independent rows that would teach as much as `values` do.
 
             N / (1 + (m - 1) rho)
 
@@ -128,7 +129,7 @@ class People:
         return max(self.count, round(len(values) / max(effects)))
 
     def split(self, holdout: float | None, seed: int) -> tuple[np.ndarray, np.ndarray]:
-        """The rows to train on and the rows to hold out, with each person on one side only."""
+        """Split the rows into training and held-out ones, with each person on one side only."""
         ids = self.ids[0]
         trained, held_out = split(int(ids.max(initial=-1)) + 1, holdout, seed)
         turn = np.append(held_out, trained).argsort()[ids]

@@ -1,4 +1,4 @@
-"""Merging a column's rare categories into one, so that neither samples nor the folder hold them."""
+"""Merge each column's rare categories into one, so that neither samples nor the model hold them."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -33,7 +33,10 @@ def refuse_too_few(people: People, owners: PersonColumns, origin: str) -> None:
 def too_sparse(
     table: list[Cells], types: Mapping[str, str], trained: np.ndarray, people: People
 ) -> dict[str, str]:
-    """Make categories of the numbers and dates that too few people have at all, to be pooled."""
+    """Find the numeric and date columns that too few people have any value in.
+
+    The result is an override of `types` that makes them categories, so that they are pooled.
+    """
     ordered = (cells for cells in table if types[tidy(cells.name)] in ORDERED)
     having = {
         c.name: people.count_sharing(c.value_codes()[trained].clip(max=0), 1)[0] for c in ordered
@@ -59,7 +62,8 @@ def pool_categories(
         if binned and column.kind in NAMED and people.fewest > 1:
             column = column.with_edges(rounded_edges(column.levels))
         if column.zone_of is not None and column.pooled != UNSEEN:
-            dates = result.pop()  # They come just before, and name a zone too.
+            # The date column comes just before its zones, and names a zone too.
+            dates = result.pop()
             assert isinstance(dates.form, DateForm)
             form = replace(dates.form, zone=column.categories[int(column.pooled)])
             result.append(replace(dates, form=form))
@@ -68,7 +72,7 @@ def pool_categories(
 
 
 def _is_impersonal(column: Column) -> bool:
-    """Whether a column holds the bins or flags, which are not pooled."""
+    """Return whether a column holds bins or flags, which are not pooled."""
     flags = all(isinstance(each, bool) for each in column.categories)
     return flags or column.level_dtype.startswith("interval")
 
@@ -91,7 +95,8 @@ def _with_other(column: Column, counts: np.ndarray, fewest: int) -> Column:
     if len(common) == len(column.categories):
         # A Categorical's further levels may be those of held-out rows.
         return replace(column, levels=[each for each in column.levels if text_of(each) in shown])
-    if not all(isinstance(each, str) for each in common):  # No other type can stand beside text.
+    # A column with text in it can hold no other type.
+    if not all(isinstance(each, str) for each in common):
         kept = column.dtype if column.dtype in dtypes.CATEGORICAL else None
         column, common = replace(column, dtype=kept, cell=""), [*map(text_of, common)]
     categories = [*common, *[OTHER] * (OTHER not in shown)]

@@ -1,4 +1,4 @@
-"""Which of a table's columns stay constant among the rows that agree in some others."""
+"""Find the columns that stay constant among rows that agree in some other columns."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,10 +8,10 @@ from scipy.special import bdtrc
 
 from undiffuse.kinds.table.privacy.people import joint_codes
 
-# All are hand-set.
+# These thresholds are heuristic.
 MOST_ROWS, MOST_PAIRS = 200_000, 3000
-PAIRS_IN_GROUP = 3  # More would let one large group, such as that of guests, decide.
-FEW_PAIRS = 2  # Pairs of unlike rows that are added to those seen, for tables of few groups.
+PAIRS_IN_GROUP = 3  # More pairs would let one large group, such as that of guests, decide.
+FEW_PAIRS = 2  # The pairs of differing rows that are added as a prior, for tables with few groups.
 CONSTANT = 0.9  # The least kappa of a constant column. It leaves room for typing errors.
 RISK = 1e-3  # The chance that any column is found constant by accident.
 
@@ -41,16 +41,16 @@ class Grouping:
         return bool(self.sizes.sum() >= 2 * len(self))
 
     def constants(self, least: float = CONSTANT) -> list[int]:
-        """The other columns that do not vary within a group."""
+        """Return the other columns that do not vary within a group."""
         return np.flatnonzero(self.kappa >= least).tolist()
 
 
 class Repeats:
-    """A random sample of a table's rows, as the codes of their cells. A gap has the code -1.
+    """A random sample of a table's rows, as the codes of their cells. A missing cell has -1.
 
     Attributes:
-        rows: The numbers of the sampled rows.
-        codes: Their cells: (columns, rows).
+        rows: The indices of the sampled rows.
+        codes: The codes of their cells, in shape (columns, rows).
         distinct: The number of different values in each column.
     """
 
@@ -62,7 +62,10 @@ class Repeats:
         self._chance = np.array([own @ own / max(1, own.sum()) ** 2 for own in counts])
 
     def by(self, *key: int, fewest: int = 2) -> Grouping:
-        """Group the rows by those columns. Groups of `fewest` rows or more give the evidence."""
+        """Group the rows by the `key` columns.
+
+        Only groups of `fewest` rows or more count for kappa.
+        """
         rows = np.flatnonzero((self.codes[[*key]] >= 0).all(0))
         ids = joint_codes(*self.codes[[*key]][:, rows])
         rows, sizes = rows[ids.argsort(kind="stable")], np.bincount(ids)

@@ -1,4 +1,4 @@
-"""The steps and opening hours of a table's columns, fitted so that they reveal no one's value."""
+"""Fit the steps and opening hours of a table's columns so that they reveal no one's value."""
 
 from dataclasses import replace
 
@@ -15,7 +15,7 @@ from undiffuse.kinds.table.privacy.people import People
 
 
 def _time_weights(dates: np.ndarray, codes: np.ndarray, people: People) -> np.ndarray:
-    """Weigh distinct `dates`, so that at a weekday or hour of few people each counts only once."""
+    """Weight distinct `dates` so that each person counts once at a rare weekday or hour."""
     weights = np.ones(len(dates))
     for part in ("weekday", "hour"):
         own = np.nan_to_num(clock.part_of(dates, part), nan=-1).astype(int)
@@ -47,7 +47,7 @@ def _with_week(
 
 
 def _with_safe_step(column: Column, cells: Cells, trained: np.ndarray, fewest: int) -> Column:
-    """Step by the last decimal if there are few amounts: the step of one amount is that amount."""
+    """Step by the last decimal if there are few amounts, since a lone amount is its own step."""
     form, taught = column.form, cells.counts_in(trained) > 0
     assert isinstance(form, NumberForm)
     amounts = (parsed.values[parsed.valid & taught] for parsed in form.options(cells))

@@ -1,4 +1,4 @@
-"""A column's values counted in people, and round numbers to store in place of rare ones."""
+"""Count a column's values in people, and find round numbers to store in place of rare ones."""
 
 from __future__ import annotations
 
@@ -12,14 +12,16 @@ from scipy.special import pdtrc
 from undiffuse.files.columns.column import Column
 from undiffuse.kinds.table.privacy.people import People
 
-NEIGHBOURS = 8  # The distinct values on each side that give a value's expected count.
-HEAPED = 1e-3  # A count that is less likely than this, given its neighbours, is a heap.
-WELL_KNOWN = 50  # The share of a value that so many people have needs no smoothing.
-EDGE = 0.49  # In steps. An end lies so far past its value, which then has all of its interval.
+# The number of distinct values on each side from which a value's expected count is estimated.
+NEIGHBOURS = 8
+HEAPED = 1e-3  # A count that is less likely than this, given its neighbours, is a spike.
+WELL_KNOWN = 50  # The share of a value that this many people have needs no smoothing.
+# The end of a range lies this many steps past its last value, which thus keeps its whole interval.
+EDGE = 0.49
 
 
 class Tally:
-    """The values that one column has in some rows, without the gaps.
+    """The distinct values of one column, counted in rows and in people. NaN is left out.
 
     Attributes:
         values: The distinct values, in rising order: (K,).
@@ -42,7 +44,7 @@ class Tally:
         return len(self.values)
 
     def without(self, dropped: np.ndarray) -> Tally:
-        """The tally of the other values. `dropped` is a mask, or the indices, of `values`."""
+        """Return the tally without some values. `dropped` is a mask or the indices of `values`."""
         rest, kept = copy.copy(self), np.ones(len(self), bool)
         kept[dropped] = False
         vars(rest).pop("_by_value", None)
@@ -53,7 +55,7 @@ class Tally:
         return rest
 
     def only(self, kept: slice) -> Tally:
-        """The tally of a run of `values`."""
+        """Return the tally of a slice of `values`."""
         return self.without(np.delete(np.arange(len(self)), kept))
 
     @cached_property
@@ -61,7 +63,7 @@ class Tally:
         return self._owners[self._codes.argsort(kind="stable")], np.append(0, self.rows.cumsum())
 
     def people_in(self, start: int = 0, stop: int | None = None) -> int:
-        """The number of different people who have any of `values[start:stop]`."""
+        """Return the number of different people who have any of `values[start:stop]`."""
         owners, offsets = self._by_value
         return owners[offsets[start] : offsets[-1 if stop is None else stop]].count
 
@@ -72,11 +74,11 @@ class Tally:
 
     @property
     def lone_share(self) -> float:
-        """The chance that another person has a new value, by Good and Turing's estimate."""
+        """The Good-Turing estimate of the chance that another person has a new value."""
         return float((self.people == 1).sum() / max(1, self.people.sum()))
 
     def merged_into_shared(self) -> tuple[np.ndarray, np.ndarray]:
-        """The shared values, and their rows once each rare value has joined the nearest of them."""
+        """Merge each rare value into the nearest shared one. Return those and their row counts."""
         kept = self.values[self.shared]
         nearest = np.searchsorted((kept[1:] + kept[:-1]) / 2, self.values)
         return kept, np.bincount(nearest, self.rows, len(kept))
@@ -91,22 +93,26 @@ class Tally:
         return (pdtrc(self.people - 1, expected) < HEAPED) | (self.people >= WELL_KNOWN)
 
     def grid(self, width: float) -> float:
-        """The greatest multiple of the column's step by a power of two within `width`."""
+        """Return the column's step times the greatest power of two that fits within `width`."""
         unit = self.column.step or 1.0
         power = math.floor(math.log2(max(width, 1e-300) / unit))
         return unit * 2.0 ** (max(0, power) if self.column.step else power)
 
     def _round_down(self, value: float, width: float, side: int = 1) -> float:
-        """Round towards -`side` on a grid of about `width`."""
+        """Round down to a grid of about `width`, or round up if `side` is -1."""
         grid, phase = self.grid(width), self.column.phase
         return side * math.floor(side * (value - phase) / grid + 1e-6) * grid + phase
 
     def between(self, value: float, width: float) -> float:
-        """A round number within about `width` of `value`, which no cell of the column can hold."""
+        """Return a round number within about `width` of `value`, which no cell of the column can
+        hold.
+        """
         return self._round_down(value + width / 2, width) + self.column.step / 2
 
     def roundest(self, low: float, high: float) -> float:
-        """The number with the fewest digits between two values, or `low` if they are neighbours."""
+        """Return the number with the fewest digits between two values, or `low` if they are
+        adjacent.
+        """
         step = self.column.step or 1e-3 * (high - low)
         unit = 10.0 ** math.ceil(math.log10(high - low))
         while unit >= step:
@@ -118,7 +124,9 @@ class Tally:
         return float(low if high - low < 1.5 * step else round(low + step, 9))
 
     def safe_value_near(self, index: int) -> float:
-        """A value near `values[index]` that is shared or is no one's, or NaN if there is none."""
+        """Return a value near `values[index]` that is shared or is no one's, or NaN if there is
+        none.
+        """
         for near in range(index, min(len(self), index + NEIGHBOURS)):
             if self.shared[near]:
                 return float(self.values[near])
@@ -129,12 +137,12 @@ class Tally:
         return math.nan
 
     def _inside(self, side: int) -> float:
-        """The value that lies `fewest` people from the upper end, or for -1 from the lower."""
+        """Return the value `fewest` people from the upper end, or from the lower for side -1."""
         enough = np.searchsorted(self.people[::-side].cumsum(), self.fewest)
         return float(self.values[::-side][min(int(enough), len(self) - 1)])
 
     def end(self, side: int, inner: float) -> float:
-        """Where the values past `inner` end, without giving away an extreme that is rare.
+        """Estimate where the values beyond `inner` end, without revealing a rare extreme.
 
         The end of a uniform distribution lies twice as far out as its mean. That estimate is
         rounded, and is kept inside the true extreme.
@@ -156,5 +164,5 @@ class Tally:
         return value + side * EDGE * step
 
     def span(self) -> tuple[float, float]:
-        """Two numbers just inside the least and the greatest value, or those if they are shared."""
+        """Return the least and greatest value if they are shared, or else numbers just inside."""
         return self.end(-1, self._inside(-1)), self.end(1, self._inside(1))

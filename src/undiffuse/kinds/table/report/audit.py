@@ -1,4 +1,4 @@
-"""The report's section on whether a table's samples keep its rules."""
+"""Report whether a table's samples obey its rules."""
 
 import numpy as np
 
@@ -7,12 +7,12 @@ from undiffuse.kinds.table.report.sets import RowSets
 from undiffuse.report import page
 from undiffuse.report.page import Section
 
-CHECKED = 5000  # Samples, against the rules.
+CHECKED = 5000  # The number of samples that are checked against the rules.
 NAMED_ROWS = 20
 
 
 def rules(sets: RowSets) -> Section:
-    """How many of the samples, and of the given rows, break each rule, and which rows."""
+    """Count the samples and the real rows that break each rule, and name those rows."""
     data, marked = sets.values, dict[str, np.ndarray]()
     samples = sets.sample(sets.settings.n or CHECKED) if sets.model.codec.rules else sets.samples
     counts: dict[str, dict[str, int]] = {}

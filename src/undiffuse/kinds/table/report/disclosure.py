@@ -1,4 +1,4 @@
-"""The report's tests of whether a table's samples or folder give its people away."""
+"""Test whether a table's samples or model folder disclose the people in its data."""
 
 from collections.abc import Iterator
 from itertools import combinations
@@ -27,11 +27,11 @@ RATIO, MARGIN = 1.5, 0.02
 
 
 class Match(NamedTuple):
-    """How often a combination of columns points at a few people who were trained on.
+    """The result of testing how often a combination of columns singles out training people.
 
     Attributes:
         samples: The share of samples that have such a person's values.
-        control: That share among the rows of people whom the model does not know.
+        control: The same share among the rows of people whom the model has not seen.
         excess: How far `samples` lies above what `control` allows, in standard errors.
     """
 
@@ -42,7 +42,7 @@ class Match(NamedTuple):
 
 
 def _combinations(sets: RowSets) -> Iterator[tuple[int, ...]]:
-    """List the most telling columns alone, in twos and in threes, then all traits together."""
+    """Yield the most revealing columns alone, in pairs and in triples, then all traits together."""
     values, columns = sets.values[:MOST_SAMPLES], learned_columns(sets.model.codec.columns)
     distinct = [len(np.unique(cells)) for cells in values.T]
     varied = [place for place, count in enumerate(distinct) if count > 1]
@@ -54,7 +54,10 @@ def _combinations(sets: RowSets) -> Iterator[tuple[int, ...]]:
 
 
 def _matches(sets: RowSets, drawn: np.ndarray) -> Iterator[Match]:
-    """A real row is compared with the training rows of everyone but its own person."""
+    """Yield a `Match` for each combination of columns.
+
+    For the control, a real row is compared with the training rows of everyone but its own person.
+    """
     rows = np.append(sets.trained[: 10 * MOST_SAMPLES], sets.held_out)
     trained, people = np.arange(len(rows)) < len(rows) - len(sets.held_out), sets.people[rows]
     knows = np.isin(people.ids[0], people.ids[0, trained])
@@ -68,7 +71,8 @@ def _matches(sets: RowSets, drawn: np.ndarray) -> Iterator[Match]:
         own = joint_codes(people.ids[0], real)
         others = sharing[real] - (knows & np.isin(own, own[trained]))
         ours, control = (((n > 0) & (n < FEWEST)).mean() for n in (sharing[samples], others))
-        if strangers := people[~knows].count:  # A key that is learned never matches another's.
+        # A key that is learned never matches another person's.
+        if strangers := people[~knows].count:
             unknown = people[~knows].count_sharing(real[~knows], len(sharing)) * (sharing < FEWEST)
             control = max(
                 control, (unknown[samples] > 0).mean() * people[trained].count / strangers
@@ -110,7 +114,7 @@ def matches(sets: RowSets) -> Section:
 
 
 def folder(sets: RowSets) -> Section:
-    """Say whether training counted people before it stored a value."""
+    """Report whether training counted people before it stored a value."""
     codec, leak = sets.model.codec, None
     if codec.fewest < FEWEST:
         leak = f"The folder holds values that fewer than {FEWEST} people share."
@@ -132,12 +136,12 @@ def folder(sets: RowSets) -> Section:
 
 
 def _auc(members: np.ndarray, others: np.ndarray) -> float:
-    """The chance that a member has the higher score. A tie counts half."""
+    """Return the chance that a member has the higher score. A tie counts half."""
     return float((np.sign(members[:, None] - others).mean() + 1) / 2)
 
 
 def _tested(sets: RowSets, rows: np.ndarray) -> np.ndarray:
-    """The rows of up to `MOST_TESTED` of these people, with as many for each as there is room."""
+    """Select the rows of up to `MOST_TESTED` people, with as many for each as there is room for."""
     owners = pd.Series(pd.factorize(sets.owner_of(rows))[0])
     each = MOST_ROWS // min(MOST_TESTED, owners.nunique() or 1)
     return rows[(owners < MOST_TESTED) & (owners.groupby(owners).cumcount() < each)]
@@ -166,7 +170,8 @@ def membership(sets: RowSets) -> Section:
         scores["by_likelihood"] = Scores.join(list(batches)).log_density
     means = pd.DataFrame(scores).groupby(sets.owner_of(np.concatenate(sides)), sort=False).mean()
     aucs = {str(name): _auc(*np.split(own.to_numpy(), [members])) for name, own in means.items()}
-    error = ((members + others + 1) / (12 * members * others)) ** 0.5  # Mann and Whitney's.
+    # This is the null standard error of the Mann-Whitney statistic.
+    error = ((members + others + 1) / (12 * members * others)) ** 0.5
     figures: dict[str, Any] = {"auc": aucs, "std_error": error, "held_out": others}
     words = (
         f"An attacker is shown {members:,} people who were trained on and {others:,} held-out "

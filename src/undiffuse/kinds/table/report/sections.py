@@ -1,4 +1,4 @@
-"""A report on a table's columns: each alone, in pairs, and as a predictor's training data."""
+"""Report on a table's columns: each alone, in pairs, and as training data for a predictor."""
 
 from dataclasses import replace
 from itertools import combinations
@@ -22,11 +22,10 @@ BySet = dict[str, np.ndarray]
 
 
 def _binned(tally: Tally, values: BySet) -> tuple[list[str], BySet]:
-    """Name a column's bins, and put each set into them.
+    """Name a column's bins, and put each set of values into them.
 
-    The bins are the commonest categories, each of a few numbers, or lie between quantiles. The last
-    holds the gaps.
-    No name is a value that only a few people in `tally` have.
+    The bins are the commonest categories, each of a few numbers, or ranges between quantiles. The
+    last bin holds missing values. No name is a value that only a few people in `tally` have.
     """
     column = tally.column
     if column.kind in NAMED or len(tally) < 2 or (is_list(tally, 0) and len(tally) <= COMMONEST):
@@ -59,7 +58,7 @@ def _cramer(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def _associations(binned: dict[str, BySet]) -> list[dict[str, Any]]:
-    """Of each pair of columns in each set, with those first where the samples are furthest off."""
+    """Return Cramér's V for each pair of columns in each set, the samples' worst pairs first."""
     found: list[dict[str, Any]] = [
         {"columns": [a, b]}
         | {name: _cramer(binned[a][name], binned[b][name]) for name in binned[a]}
@@ -108,6 +107,7 @@ def columns(sets: RowSets) -> Section:
 
 
 def utility(sets: RowSets) -> Section:
+    """Train boosted trees on samples and on real rows, and test both on other real rows."""
     from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
     from sklearn.metrics import roc_auc_score
 
@@ -140,7 +140,7 @@ def utility(sets: RowSets) -> Section:
 
 
 def pairs(sets: Sets, samples: np.ndarray, nearest: np.ndarray) -> list[Element]:
-    """Each sample above its nearest training row."""
+    """Show each sample above its nearest training row."""
     both = np.stack([samples, nearest], 1).reshape(-1, samples.shape[1])
     table = learned_columns(sets.model.codec.columns)
     texts = [

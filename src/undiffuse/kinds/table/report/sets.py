@@ -15,19 +15,21 @@ FEWEST_APART = 64  # With fewer people, one row of each would be too few to comp
 
 
 class RowSets(Sets):
-    """Sets of a table's rows. A classifier could learn a person by heart, so none has two in them.
+    """The sets of rows that a report compares.
+
+    Each person has at most one row in them, since a classifier could learn a person by heart.
 
     Attributes:
-        values: The rows of the data.
-        places: What a message calls some of those.
-        owners: The columns that show whose a row is.
+        values: All rows of the data.
+        places: A function that names rows in a message.
+        owners: The columns that identify a row's person.
         people: The person behind each row of the data.
     """
 
     def __init__(self, model: TableModel, data: object, settings: Evaluating) -> None:
         rows, codec = read_rows(data, learned_columns(model.codec.columns), settings), model.codec
         known = rows.digest()["the data"] == model.config.origin.get("digest")
-        # Training's own keys repeat its split. If it had none, people may still be there.
+        # Training's own keys reproduce its split. If it had none, the table may still have people.
         self._as_trained = identify_people(rows, codec, again=False)[1]
         self.owners, self.people = identify_people(
             rows, codec, again=not (known and codec.person.keys)

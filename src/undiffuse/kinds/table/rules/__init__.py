@@ -1,4 +1,5 @@
-"""Rules that every row of a table keeps: what they are, and how they are found, read and kept.
+"""Find, parse and enforce the rules that every row of a table obeys, such as total = net + tax.
 
-Rules work on values, (N, learned columns), as `columns` defines those, and know no network.
+Rules work on arrays of shape (rows, learned columns), whose values `files.columns` defines. They
+know nothing of the network.
 """

@@ -1,4 +1,4 @@
-"""Rules between numbers, dates and durations: equations, and order."""
+"""Rules between numbers, dates and durations: equations and inequalities."""
 
 import numpy as np
 from msgspec import field
@@ -9,16 +9,17 @@ from undiffuse.kinds.table.rules.expressions import Term
 
 
 class Equation(Rule, frozen=True, kw_only=True, tag="equation"):
-    """`left` equals `right`, to its rounding. If it `derives`, `left` is a column.
+    """The rule that `left` equals `right` up to rounding. If it `derives`, `left` is a column.
 
     Attributes:
-        step: That of `left`, as it counts in an expression.
-        loose: Whether the two sides were rounded apart, so that they may differ by a little more.
+        step: The resolution of `left`, in the units of an expression.
+        loose: Whether the two sides were rounded separately, so that they may differ a little more.
         blank_is_zero: Whether an empty cell of `right` counts as 0, as in a spreadsheet's sums.
-        by_zero: What `left` is where `right` has no value, as where it divides by zero: nothing,
-            one value, or with two any.
-        spikes: For a loose function of one column, its frequent values and then the data's results
-            for them. Those are kept to the last digit, which the formula may not give.
+        by_zero: The value of `left` where `right` is undefined, as in a division by zero. An empty
+            list means that this never occurs, and two values mean that any value may.
+        spikes: For a loose function of one column, a list of its frequent values and a list of the
+            data's results for them. Those results are reproduced to the last digit, which the
+            formula may not give.
     """
 
     left: Term
@@ -35,7 +36,7 @@ class Equation(Rule, frozen=True, kw_only=True, tag="equation"):
         return self.right.evaluate(values, self.loose)
 
     def tolerance(self, values: np.ndarray) -> np.ndarray:
-        """How far the sides may differ in each row, or NaN where one has no value."""
+        """Return how far the sides may differ in each row, or NaN where one has no value."""
         errors = self.left.evaluate(values, self.loose)[1] + self._right(values)[1]
         return errors + self.step * (0.999 if self.loose else 0.5) * (1 + 1e-6)
 
@@ -44,11 +45,11 @@ class Equation(Rule, frozen=True, kw_only=True, tag="equation"):
         return np.abs(difference) > self.tolerance(values)
 
     def undefined(self, values: np.ndarray) -> np.ndarray:
-        """Which rows have all of its cells, and yet give it no value."""
+        """Mark the rows that have all cells of the equation, and in which it is still undefined."""
         return ~np.isnan(values[:, self.places]).any(1) & np.isnan(self.tolerance(values))
 
     def rejected(self, values: np.ndarray, fixed: np.ndarray) -> np.ndarray:
-        """Also rows in which it is `undefined`, if it is so in none of the data's."""
+        """Mark the broken rows, and the `undefined` ones if the data has none of those."""
         wrong = self.broken(values) | (self.undefined(values) & (not self.by_zero))
         return wrong & ~fixed[:, self.places].all(1)
 
@@ -68,18 +69,18 @@ class Equation(Rule, frozen=True, kw_only=True, tag="equation"):
         return self.right.trend(values) * self.left.number
 
     def log_share(self, values: np.ndarray) -> np.ndarray | float:
-        """A loose one shares the derived cell's probability among the values that it allows."""
+        """Share the derived cell's probability among the values that a loose equation allows."""
         if not (self.loose and self.step and self.derives):
             return 0.0
         return np.nan_to_num(-np.log(np.floor(2 * self.tolerance(values) / self.step) + 1))
 
 
 class Order(Rule, frozen=True, kw_only=True, tag="order"):
-    """`high` is at least `low`, or with `strict` more; with `unequal`, it only differs from it.
+    """The rule `high >= low`. It is `high > low` if `strict`, and `high != low` if `unequal`.
 
     Attributes:
         spaced: Whether the model learns `high` as its distance from `low`. Both are then columns.
-        by_day: Whether only the days of two dates count, so that a time may lie on its due day.
+        by_day: Whether only the days of two dates count, so that a time may fall on its due day.
     """
 
     high: Term
@@ -91,7 +92,7 @@ class Order(Rule, frozen=True, kw_only=True, tag="order"):
 
     @property
     def plain(self) -> bool:
-        """Whether it puts two columns in order."""
+        """Whether the rule is an inequality between two bare columns."""
         return self.high.kind == self.low.kind == "column" and not self.unequal
 
     @property

@@ -1,21 +1,21 @@
-"""Rules that say which cells of two columns go together."""
+"""Rules that say which cells of two columns may occur together."""
 
 import numpy as np
 
 from undiffuse.files.columns.column import UNSEEN
 from undiffuse.kinds.table.rules.base import Rule
 
-RADIX = 2**16  # More than a column has categories.
+RADIX = 2**16  # This exceeds the number of categories in any column.
 
 
 def pair_codes(values: np.ndarray, places: list[int]) -> np.ndarray:
-    """One number for each row's two categories, or NaN if either is missing or unseen."""
+    """Encode each row's two categories as one number, or as NaN if either is missing or unseen."""
     first, second = (np.where(cells == UNSEEN, np.nan, cells) for cells in values[:, places].T)
     return first * RADIX + second
 
 
 class Pairs(Rule, frozen=True, kw_only=True, tag="pairs"):
-    """Two categories never occur as any of `codes`, or with `only` in no other way."""
+    """The rule that two categories never form a pair in `codes`, or, with `only`, always do."""
 
     codes: list[int]
     only: bool = False
@@ -30,14 +30,14 @@ class Pairs(Rule, frozen=True, kw_only=True, tag="pairs"):
 
 
 class Gap(Rule, frozen=True, kw_only=True, tag="gap"):
-    """The first column is empty where the second has one of `values`.
+    """The rule that the first column is empty where the second has one of `values`.
 
     Attributes:
-        exact: Whether it is empty nowhere else.
-        bound: Whether it is all values up to the one in `values` that count.
-        unless: Whether it is the second's other values that count, instead.
-        if_empty: Whether it is empty where the second is, or None if that says nothing.
-        named: Whether the second column holds categories, of which an unseen one says nothing.
+        exact: Whether the first column is empty nowhere else.
+        bound: Whether `values` holds one threshold, and every value up to it counts.
+        unless: Whether the condition is negated, so that the second column's other values count.
+        if_empty: Whether the first column is empty where the second is, or None if either may be.
+        named: Whether the second column holds categories. An unseen one then decides nothing.
     """
 
     values: list[float]

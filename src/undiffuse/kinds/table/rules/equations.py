@@ -1,4 +1,4 @@
-"""From an equation that may hold to the rule that keeps it."""
+"""Test a candidate equation, and turn it into a rule that can be enforced."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -12,15 +12,18 @@ from undiffuse.kinds.table.rules.evidence import Evidence
 from undiffuse.kinds.table.rules.expressions import Term
 from undiffuse.kinds.table.rules.tolerance import RATE
 
-TIGHT = 0.02  # The most that rounding may blur a found rule, in its result's deviations. Hand-set.
-MOST_SPIKES, FEWEST_IN_SPIKE = 128, 10  # As for the peaks of a column.
-FEWEST_CUT = 5  # The values of a result that is rounded down or up. A flag would fit too much.
+# The most that rounding may blur a found rule, in standard deviations of its result. Heuristic.
+TIGHT = 0.02
+MOST_SPIKES, FEWEST_IN_SPIKE = 128, 10  # These match the limits for a column's frequent values.
+# A result that is rounded down or up needs this many distinct values. A flag would fit too much.
+FEWEST_CUT = 5
 
 
 def equation_forms(evidence: Evidence, text: str, left: Term, right: Term) -> Iterator[Equation]:
-    """The ways to keep `left = right`, the best first: exact, and deriving its most varied column.
+    """Yield the ways to enforce `left = right`, the best first.
 
-    The small parts of a sum are then learned, with their spikes. The last ways only check.
+    The best is exact and derives the most varied column, so that the small parts of a sum are
+    learned, with their frequent values. The last ways derive nothing and only check.
     """
     leaves, columns = left.leaves + right.leaves, evidence.columns
     places = [leaf.place for leaf in leaves]
@@ -52,7 +55,7 @@ def equation_forms(evidence: Evidence, text: str, left: Term, right: Term) -> It
 
 
 def _spikes(evidence: Evidence, rule: Equation) -> list[list[float]]:
-    """The source's commonest values, each with the result that most of its rows have."""
+    """Return the source's commonest values, each with the result that most of its rows have."""
     rows = evidence.values[:, rule.places[::-1]][evidence.trained]
     rows = rows[evidence.people[evidence.trained].once_each(*rows.T)]
     pairs, counts = np.unique(rows[~np.isnan(rows).any(1)], axis=0, return_counts=True)
@@ -62,7 +65,7 @@ def _spikes(evidence: Evidence, rule: Equation) -> list[list[float]]:
 
 
 def with_special_cases(evidence: Evidence, rule: Equation) -> Equation:
-    """The rule, with what the data has for a division by zero, a spike, and empty parts."""
+    """Add to an equation what the data does at a division by zero, a spike or an empty part."""
     values = evidence.values
     if rule.loose and rule.derives and len(rule.places) == 2:
         rule = replace(rule, spikes=_spikes(evidence, rule))
@@ -77,7 +80,7 @@ def with_special_cases(evidence: Evidence, rule: Equation) -> Equation:
 
 
 def _readings(evidence: Evidence, target: int, words: str, right: Term) -> Iterator[Equation]:
-    """The exact `forms`, then those whose result is rounded down or up, and then loose ones."""
+    """Yield the exact forms of an equation, then those rounded down or up, then the loose ones."""
     left, name, step = evidence.term(target), evidence.name(target), evidence.columns[target].step
     plain = list(equation_forms(evidence, f"{name} = {words}", left, right))
     yield from (rule for rule in plain if not rule.loose)
@@ -100,10 +103,14 @@ def try_equation(
     loosely: bool = True,
     breaches: int = 0,
 ) -> bool:
-    """That a column equals `right`, which reads as `words`. Say whether it does in some form.
+    """Test whether column `target` equals the expression `right`, whose text is `words`.
 
-    The first such form is added, if it is sharp and beyond chance. If a few more rows than
-    `breaches` break each form, the claim is postponed: a longer formula may yet explain those rows.
+    The first form that holds is added to the rules, if it is tight and beyond chance. If a few more
+    rows than `breaches` break every form, the test is postponed, since a longer formula may yet
+    explain those rows.
+
+    Returns:
+        Whether the equation holds in some form.
     """
     equations = (rule for rule in evidence.rules.rules if isinstance(rule, Equation))
     if breaches and any(rule.places[0] == target for rule in equations):
@@ -125,11 +132,11 @@ def try_equation(
         blur = np.median(tolerance) / (results.std() or 1e-300)
         if blur > (TIGHT if rule.loose else 2.5 * TIGHT if fitted > 1 else np.inf):
             continue
-        # Much rounds to a flag, and anything small enough to a constant.
+        # Many things round to a flag, and anything small enough rounds to a constant.
         exact = np.allclose(results, rule.right.evaluate(sample)[0])
         if len(np.unique(results)) < (2 if exact else 3):
             continue
-        # One that can derive no column would be kept by drawing again, which seldom hits it.
+        # An equation that derives no column is enforced by redrawing, which seldom satisfies it.
         rule = with_special_cases(evidence, rule)
         keepable = (rule.derives or evidence.break_rate(rule) < 0.9) and len(rule.by_zero) < 2
         new = keepable and not evidence.relates(set(rule.places))
@@ -145,7 +152,7 @@ def try_equation(
 
 
 def try_postponed(evidence: Evidence) -> None:
-    """Add the equations that a few rows break, and first those that the fewest do."""
+    """Add the equations that a few rows break, starting with the least broken."""
     for _, again in sorted(evidence.postponed, key=lambda each: each[0]):
         again()
     evidence.postponed.clear()

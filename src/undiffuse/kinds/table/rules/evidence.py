@@ -1,11 +1,12 @@
-"""The rules of a table so far, and whether chance could explain one more.
+"""Collect the rules of a table, and test whether chance could explain one more.
 
-The null hypothesis is that the columns are independent, but for the rules so far. A candidate that
-shuffled rows break with probability v survives n people by chance with probability (1 - v)^n. It
-is claimed if that, times the count of candidates of its sort, is below `RISK` (Bonferroni).
+The null hypothesis is that the columns are independent, except for the rules so far. A candidate
+that shuffled rows break with probability v holds for n people by chance with probability (1 - v)^n.
+It is accepted if that, times the number of candidates of its sort, is below `RISK` (Bonferroni's
+correction).
 
 A few rows may break a rule, if they are a small part of the v n that would by chance. Each choice
-of those rows is then another candidate.
+of those rows then counts as another candidate.
 """
 
 import math
@@ -26,24 +27,28 @@ from undiffuse.kinds.table.rules.ruleset import RuleSet
 from undiffuse.kinds.table.rules.tolerance import RATE
 
 RISK = 1e-3
-SAMPLE = 4096  # Of rows, in which candidates are sought. All rows then check them.
-MOST_SEARCHED = 100  # Columns of numbers and dates, and columns of categories.
+SAMPLE = 4096  # Candidates are sought in this many rows, and are then checked in all.
+# The most columns of numbers and dates that are searched, and the most columns of categories.
+MOST_SEARCHED = 100
 MOST_RULES = 200
 CLASHING = 0.1  # The share of real rows that may break a rule once derived cells are computed.
 
 
 class Evidence:
-    """A table's `values`. Any row can break a rule, and only `trained` ones supply its values.
+    """A table's values, the rules found in them so far, and the statistical tests for more.
 
     Attributes:
-        slips: The most rows that may break a rule.
-        postponed: The claims of equations that a few rows break, each after the count of those.
+        values: All rows. Any of them can break a rule.
+        trained: The indices of the training rows. Only those supply values that a rule stores.
+        allowed_errors: The most rows that may break a rule.
+        postponed: For each equation that a few rows break, the number of those rows and a function
+            that tests it again.
         people: The person behind each row.
-        sample: Some of the rows, in random order.
-        sampled: The person behind each of those.
-        distinct: Each column's count of different values.
+        sample: A random sample of the rows.
+        sampled: The person behind each row of `sample`.
+        distinct: The number of distinct values in each column.
         ordered: The columns of numbers, dates and durations that are searched.
-        named: Those of categories.
+        named: The columns of categories that are searched.
     """
 
     def __init__(
@@ -54,10 +59,8 @@ class Evidence:
         people: People,
         allowed_errors: int,
     ) -> None:
-        self.allowed_errors, self.postponed = (
-            allowed_errors,
-            list[tuple[int, Callable[[], object]]](),
-        )
+        self.allowed_errors = allowed_errors
+        self.postponed: list[tuple[int, Callable[[], object]]] = []
         self.columns, self.values, self.trained, self.people = columns, values, trained, people
         rng = np.random.default_rng(0)
         rows = rng.permutation(len(values))[:SAMPLE]
@@ -72,22 +75,23 @@ class Evidence:
         self._computed = self.sample
 
     def name(self, place: int) -> str:
-        """A column's, as a rule spells it: in quotes if it could pass for anything else."""
+        """Return a column's name for a rule's text, in quotes if it could be mistaken."""
         name = str(self.columns[place].name)
         return name if name[:1].isalpha() else f'"{name}"'
 
     def tally(self, place: int, cells: np.ndarray | None = None) -> Tally:
-        """Count a column's values in the trained rows. `cells`, for all rows, may replace them."""
+        """Count a column's values in the training rows. `cells` may replace the whole column."""
         cells = self.values[:, place] if cells is None else cells
         return Tally(cells[self.trained], self.people[self.trained], self.columns[place])
 
     def term(self, place: int) -> Term:
+        """Return a column as a term of an expression."""
         if place not in self._terms:
             self._terms[place] = Term.of(self.columns[place], place, self.sample[:, place])
         return self._terms[place]
 
     def local(self, place: int) -> Term:
-        """A column of dates, as its own clocks show them."""
+        """Return a column of dates as a term in its own local time."""
         form = self.columns[place].form
         assert isinstance(form, DateForm)
         region = "" if form.local or form.zone else form.region
@@ -99,6 +103,7 @@ class Evidence:
         return wide[:, : len(self.columns)]
 
     def add(self, rule: Rule) -> None:
+        """Accept a rule, and update the null hypothesis so that shuffled rows obey it too."""
         if len(self.rules.rules) >= MOST_RULES:
             return
         self.rules = RuleSet(self.columns, [*self.rules.rules, rule])
@@ -112,11 +117,11 @@ class Evidence:
             self._null = null[inside] if inside.sum() >= 100 else null
 
     def relates(self, places: set[int]) -> bool:
-        """Whether an equation ties just these columns already."""
+        """Return whether an equation already relates exactly these columns."""
         return any(isinstance(r, Equation) and set(r.places) == places for r in self.rules.rules)
 
     def computes(self, first: int, second: int) -> bool:
-        """Whether equations already compute one of two columns from the other."""
+        """Return whether equations already compute one of two columns from the other."""
         equations = RuleSet(self.columns, (r for r in self.rules.rules if isinstance(r, Equation)))
         return first in equations.ancestors(second) or second in equations.ancestors(first)
 
@@ -125,7 +130,7 @@ class Evidence:
         return int(rule.broken(self.values).sum())
 
     def tolerates(self, rule: Rule) -> bool:
-        """Whether the rows that break a rule, if any, are few and scattered enough to be slips."""
+        """Return whether the rows that break a rule are few and scattered enough to be errors."""
         broken = rule.broken(self.values)
         if not (count := broken.sum()):
             return True
@@ -133,7 +138,10 @@ class Evidence:
         return bool(few) and not any(classes_among(broken, self.columns, self.values))
 
     def holds(self, rule: Rule) -> bool:
-        """Whether it holds in the rows, and in samples, where loose rules give other digits."""
+        """Return whether a rule holds in the data, and would in samples too.
+
+        Loose rules give samples other last digits than the data has.
+        """
         if rule.broken(self.sample).sum() > self.allowed_errors or not self.tolerates(rule):
             return False
         free = np.zeros(self.sample.shape, bool)
@@ -143,20 +151,28 @@ class Evidence:
         return bool(clashes.mean() <= CLASHING)
 
     def break_rate(self, rule: Rule) -> float:
-        """The v above. It is 0 for a rule that follows from the others, or from the ranges.
+        """Return the share v of shuffled rows that break a rule.
 
-        Derived columns may leave their ranges in shuffled rows, so it is also taken without them.
+        The share is 0 for a rule that follows from the others, or from the columns' ranges. Derived
+        columns may leave their ranges in shuffled rows, so the share is also measured without
+        deriving them, and the smaller one counts.
         """
         nulls = self._null, self._shuffled
         return min(float(rule.broken(rows).sum() / (len(rows) + 1)) for rows in nulls)
 
     def is_significant(self, log_chance: float, candidates: float, breaches: int = 0) -> bool:
-        """Whether that chance is small enough. It is that of the rows without the `breaches`."""
+        """Return whether a chance is small enough, after allowing for the number of candidates.
+
+        `log_chance` covers the rows other than the `breaches` that break the rule.
+        """
         choices = breaches * (1 + math.log(len(self.values) / max(1, breaches)))
         return log_chance + choices + math.log(max(1, candidates)) < math.log(RISK)
 
     def beyond_chance(self, rule: Rule, candidates: float, fitted: int = 0) -> bool:
-        """`fitted` counts the numbers that were chosen to make it hold. Each uses up a person."""
+        """Return whether chance is unlikely to explain that a rule holds.
+
+        `fitted` counts the constants that were chosen to make it hold, and each uses up one person.
+        """
         breaches = int(rule.broken(self.sample).sum())
         log_chance = (self.people.count - fitted - breaches) * math.log1p(-self.break_rate(rule))
         return self.is_significant(log_chance, candidates, breaches)

@@ -1,4 +1,7 @@
-"""Arithmetic on a row's cells, as a tree. Dates and durations count in days."""
+"""Represent arithmetic on a row's cells as an expression tree.
+
+Dates and durations count in days.
+"""
 
 from __future__ import annotations
 
@@ -13,15 +16,17 @@ EXACT, SINGLE = 1e-13, 1e-6  # The relative errors of float64 and of float32, wi
 
 
 class Term(msgspec.Struct, frozen=True, omit_defaults=True):
-    """A "number", a "column", one of + - * / on two `parts`, or one of `FUNCTIONS` of its parts.
+    """A node of an expression tree.
 
     Attributes:
-        number: Its value; for a column, what its values are divided by.
-        place: The column's.
-        rounding: How far a cell may lie from the amount that it was rounded from.
-        precision: The same as a share of the cell.
-        offset: For dates, the seconds by which their clocks are ahead.
-        region: The time zone of their clocks, instead.
+        kind: "number", "column", one of + - * /, or a name in `FUNCTIONS`.
+        parts: The operands or arguments.
+        number: The value of a number. For a column, what its values are divided by.
+        place: The index of the column.
+        rounding: The most that a cell may differ from the amount that it was rounded from.
+        precision: The same error as a share of the cell.
+        offset: For dates, the seconds by which local time is ahead of the values.
+        region: For dates, the time zone of local time. If it is given, it replaces `offset`.
     """
 
     kind: str
@@ -35,7 +40,7 @@ class Term(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @staticmethod
     def of(column: Column, place: int, values: np.ndarray) -> Term:
-        """Of a column with those values. Counts and times are exact, and amounts are rounded."""
+        """Build the term for a column. Counts and times are exact, and amounts count as rounded."""
         timed = column.kind in ("date", "duration")
         large = bool(np.nanmedian(np.abs(np.append(values, 0))) >= 1000)
         rounded = column.kind == "number" or (column.kind == "integer" and large)
@@ -46,25 +51,27 @@ class Term(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @staticmethod
     def constant(number: float) -> Term:
+        """Build the term for a number."""
         return Term("number", number=number)
 
     def join(self, operator: str, other: Term) -> Term:
+        """Build the term `self operator other`."""
         return Term(operator, [self, other])
 
     @property
     def leaves(self) -> list[Term]:
-        """Its columns, as often as they occur."""
+        """The columns in the expression, each as often as it occurs."""
         own = [self] * (self.kind == "column")
         return own + [leaf for part in self.parts for leaf in part.leaves]
 
     @property
     def stepped(self) -> bool:
-        """Whether it counts whole units anywhere, and so has one result for a range of cells."""
+        """Whether the expression counts whole units anywhere, so that it is a step function."""
         function = FUNCTIONS.get(self.kind)
         return bool(function and function.trend) or any(part.stepped for part in self.parts)
 
     def evaluate(self, values: np.ndarray, loose: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's result, and a bound on its error: if `loose`, with that of rounded cells."""
+        """Return each row's result and a bound on its error, which if `loose` includes rounding."""
         if self.kind == "number":
             return np.full(len(values), self.number), np.zeros(len(values))
         if self.kind == "column":
@@ -72,7 +79,7 @@ class Term(msgspec.Struct, frozen=True, omit_defaults=True):
             error = np.abs(cells) * (EXACT + loose * self.precision) + loose * self.rounding
             return cells / self.number, error / self.number
         function = FUNCTIONS.get(self.kind)
-        loose = loose and not (function and function.trend)  # A step has no error to pass on.
+        loose = loose and not (function and function.trend)  # A step function passes on no error.
         results, errors = zip(*(part.evaluate(values, loose) for part in self.parts), strict=True)
         with np.errstate(all="ignore"):
             if function:
@@ -87,7 +94,7 @@ class Term(msgspec.Struct, frozen=True, omit_defaults=True):
             return (a + b if self.kind == "+" else a - b), a_error + b_error
 
     def trend(self, values: np.ndarray) -> np.ndarray:
-        """Each row's result without the steps of whole numbers, so that it has a slope."""
+        """Evaluate the expression with its step functions smoothed, so that it has a slope."""
         if not self.parts:
             return self.evaluate(values)[0]
         parts = np.column_stack([part.trend(values) for part in self.parts])
@@ -97,7 +104,7 @@ class Term(msgspec.Struct, frozen=True, omit_defaults=True):
         return Term(self.kind, columns).evaluate(parts)[0]
 
     def solve_for(self, place: int, other: Term) -> Term | None:
-        """From `self = other`, what that column equals, if it is only added or subtracted."""
+        """Solve `self = other` for a column that is only added or subtracted, or return None."""
         if self.kind == "column":
             return other if self.place == place else None
         if self.kind not in ("+", "-"):

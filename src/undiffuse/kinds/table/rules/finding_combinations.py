@@ -1,4 +1,4 @@
-"""Finding the categories that never go together."""
+"""Find the pairs of categories that never occur together."""
 
 import math
 from itertools import combinations
@@ -12,17 +12,18 @@ from undiffuse.kinds.table.rules.evidence import RISK, Evidence
 from undiffuse.kinds.table.rules.finding_functions import log_chance_of_agreeing
 from undiffuse.kinds.table.rules.tolerance import RATE
 
-# Both are hand-set.
+# These thresholds are heuristic.
 NESTED = 0.75  # In a hierarchy, this share of the finer categories has one parent.
 TELLING = 0.1  # Elsewhere, the pairs that never occur would hold this share of independent rows.
-MOST_CELLS = 10**6  # Combinations of two columns.
+MOST_CELLS = 10**6  # The most combinations of two columns that are examined.
 
 
 def _pairs(evidence: Evidence, places: list[int], candidates: int) -> Pairs | None:
-    """In a hierarchy every unseen pair is ruled out. Elsewhere each needs its own evidence.
+    """Return the rule about the combinations of two columns, or None if there is none.
 
-    A hierarchy lists no rare pair: a category that has one, or is pooled, may go with any other.
-    The exception is a pair that is so rare for its category as to be a slip.
+    In a hierarchy every unseen pair is ruled out. Elsewhere each pair needs its own evidence. A
+    hierarchy lists no rare pair: a category that has one, or is pooled, may go with any other. The
+    exception is a pair that is so rare for its category as to be an error.
     """
     codes = pair_codes(evidence.values, places)
     pooled = evidence.columns[places[0]].pooled
@@ -38,7 +39,7 @@ def _pairs(evidence: Evidence, places: list[int], candidates: int) -> Pairs | No
     errors = (table < FEWEST) & (table <= RATE * table.max(1, keepdims=True))
     usual = np.where(errors, 0, table) if table[errors].sum() <= evidence.allowed_errors else table
     seen, parents, repeated = seen[usual[fine, coarse] > 0], (usual > 0).sum(1), table.sum(1) >= 3
-    # A pair that occurs once, of a category that occurs more, tells of pairs yet to be seen.
+    # A pair that occurs once, of a category that occurs more often, suggests more unseen pairs.
     strays = (usual[table.sum(1) > 1] == 1).sum()
     shares = table.sum(0) / table.sum()
     if repeated.sum() > 3 and (parents[repeated] == 1).mean() >= NESTED and shares.max() < NESTED:
@@ -54,7 +55,7 @@ def _pairs(evidence: Evidence, places: list[int], candidates: int) -> Pairs | No
             text = f"{names} occur only in their {len(seen):,} known combinations"
             return Pairs(text=text, places=places, codes=allowed, only=True)
     expected = np.outer(table.sum(1), shares)
-    # Columns that go together have thin cells, so chance is given twice the room.
+    # Correlated columns have sparse cells anyway, so twice the usual evidence is required.
     telling = expected > 2 * math.log(candidates * table.size / RISK)
     erroneous = telling & (table <= RATE / 2 * expected)
     rows = np.isin(every, np.argwhere(erroneous) @ [RADIX, 1]).sum()
@@ -70,6 +71,7 @@ def _pairs(evidence: Evidence, places: list[int], candidates: int) -> Pairs | No
 
 
 def find_pairs(evidence: Evidence) -> None:
+    """Add a rule for each pair of category columns with combinations that never occur."""
     named = sorted(evidence.named, key=lambda place: -evidence.distinct[place])
     pairs = [[a, b] for a, b in combinations(named, 2)]
     for places in pairs:

@@ -1,4 +1,4 @@
-"""Finding logarithms, and products of powers such as a square, a volume or a body mass index."""
+"""Find logarithms, and power laws such as a square, a volume or a body mass index."""
 
 from collections.abc import Iterator
 from itertools import combinations, compress, product
@@ -13,17 +13,20 @@ from undiffuse.kinds.table.rules.finding_sums import complete_rows, roundings, w
 from undiffuse.kinds.table.rules.parsing import Parser
 from undiffuse.kinds.table.rules.tolerance import RATE, passes_trial
 
-# All are hand-set.
+# These thresholds are heuristic.
 PROBED = 32  # The rows in which every pair of columns is tried.
-FEWEST_VALUES = 12  # A function of fewer is left to `find_functions`, which lists it.
-CLOSE = 0.01  # The least eigenvalue of the logarithms' correlations, below which a law is tried.
-SEARCHED = {2: 100, 3: 100, 4: 24, 5: 16}  # For a law of so many columns, the first so many.
+# A function of fewer distinct values is left to `find_functions`, which lists them.
+FEWEST_VALUES = 12
+# A law is tried if the least eigenvalue of the logarithms' correlations is below this.
+CLOSE = 0.01
+# For each number of columns in a law, how many of the table's first columns are searched.
+SEARCHED = {2: 100, 3: 100, 4: 24, 5: 16}
 MOST_LAWS, HIGHEST_POWER = 300, 4
 LOGARITHMS = ("log({})", "log(1 + {})", "log10({})", "log10(1 + {})", "log2({})", "exp({})")
 
 
 class Candidate(NamedTuple):
-    """The arguments of `claim`."""
+    """A candidate equation, as the arguments of `try_equation`."""
 
     target: int
     words: str
@@ -32,7 +35,7 @@ class Candidate(NamedTuple):
 
 
 def _claim_best(evidence: Evidence, candidates: list[Candidate]) -> None:
-    """Of the ways round a relation, an exact one is best, and then that with the finest result.
+    """Try the arrangements of a relation: exact ones first, then by the finest result.
 
     A column of floats counts as exact within their precision.
     """
@@ -62,7 +65,7 @@ def _logarithms(evidence: Evidence, places: list[int]) -> None:
 
 
 def _monomial(powers: list[float]) -> str:
-    """As a formula that goes on from a factor: ` * {1} / {0}^2`."""
+    """Write a product of powers as text that follows a factor, as in ` * {1} / {0}^2`."""
     words = ""
     for number, power in sorted(enumerate(powers), key=lambda pair: pair[1] < 0):
         spelt = {0.5: "sqrt(x)", 1: "x"}.get(abs(power), f"x^{abs(power):g}")
@@ -71,7 +74,10 @@ def _monomial(powers: list[float]) -> str:
 
 
 def _laws(evidence: Evidence, target: int, powers: dict[int, float]) -> Iterator[tuple[str, int]]:
-    """With each factor or divisor that fits, the shortest first, and its count of free numbers."""
+    """Yield a power law with each constant that fits, the shortest first.
+
+    Each formula comes with its number of free constants.
+    """
     words, step = _monomial([*powers.values()]), evidence.columns[target].step
     bare = words.removeprefix(" * ") if words.startswith(" *") else f"1{words}"
     amounts, errors = Parser.formula(bare, evidence, *powers)[1].evaluate(evidence.sample, True)
@@ -99,7 +105,7 @@ def _laws(evidence: Evidence, target: int, powers: dict[int, float]) -> Iterator
 
 
 def _ways_round(evidence: Evidence, powers: dict[int, float]) -> Iterator[Candidate]:
-    """The product of those powers is constant. Any column may be the one that was computed."""
+    """Yield a power law solved for each column, since any of them may be the computed one."""
     for target, own in powers.items():
         places = sorted(set(powers) - {target})
         found = np.array([-powers[place] / own for place in places])
@@ -113,7 +119,7 @@ def _ways_round(evidence: Evidence, powers: dict[int, float]) -> Iterator[Candid
 
 
 def _power_laws(evidence: Evidence, places: list[int], trimming: bool) -> None:
-    """Among the least sets of columns whose logarithms are nearly linearly dependent."""
+    """Try power laws in the smallest sets of columns with nearly linearly dependent logarithms."""
     with np.errstate(divide="ignore"):
         logs = np.log(np.abs(evidence.sample))
     data, chosen = complete_rows(np.where(np.isinf(logs), np.nan, logs), places)
@@ -139,7 +145,7 @@ def _power_laws(evidence: Evidence, places: list[int], trimming: bool) -> None:
 
 
 def find_curves(evidence: Evidence) -> None:
-    """Among numbers. It comes after `find_equations`, which has the plain products and ratios."""
+    """Add logarithms and power laws. Run it after `find_equations`, which finds plain products."""
     places = [p for p in evidence.ordered if evidence.columns[p].kind in ("number", "integer")]
     if len(places) > 1:
         _logarithms(evidence, places)

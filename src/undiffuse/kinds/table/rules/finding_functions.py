@@ -1,4 +1,4 @@
-"""Finding the columns that are functions of others."""
+"""Find the columns that others determine, as a code determines a name."""
 
 import math
 from collections.abc import Iterator
@@ -15,9 +15,9 @@ from undiffuse.kinds.table.rules.evidence import SAMPLE, Evidence
 from undiffuse.kinds.table.rules.lookup import PERIODIC, Lookup
 from undiffuse.kinds.table.rules.tolerance import RATE, majority, run_breakers
 
-# All are hand-set.
+# These thresholds are heuristic.
 PROBED = 1000  # The rows in which every pair of columns is tried.
-MOST_LEVELS = 100  # Of a column that is one part of a key.
+MOST_LEVELS = 100  # The most distinct values of a column that is one part of a key.
 DENSE = 0.25  # The least share of the parts' combinations that a key must use.
 UNLISTED = 0.1  # The greatest share of rows whose key may be too rare to be listed.
 
@@ -28,7 +28,7 @@ def _present(*columns: np.ndarray) -> list[np.ndarray]:
 
 
 def log_chance_of_agreeing(keys: np.ndarray, answers: np.ndarray) -> float:
-    """That all rows of each key have one answer, if answers are drawn by their shares p.
+    """Return the log chance that each key has one answer, if answers are drawn by their shares p.
 
     log chance = sum over keys of log sum_a p_a^(the key's rows)
     """
@@ -39,7 +39,7 @@ def log_chance_of_agreeing(keys: np.ndarray, answers: np.ndarray) -> float:
 
 
 def _runs(evidence: Evidence, source: int, keys: np.ndarray, answers: np.ndarray) -> np.ndarray:
-    """The low end, the high end and the answer of each run of keys that enough people share."""
+    """Return the two ends and the answer of each run of keys that enough people share."""
     tally, trained = evidence.tally(source, keys), evidence.trained
     first = np.unique(keys[trained], return_index=True)[1][: len(tally)]
     answers = answers[trained][first]
@@ -52,9 +52,9 @@ def _runs(evidence: Evidence, source: int, keys: np.ndarray, answers: np.ndarray
 
 
 def _entries(evidence: Evidence, rule: Lookup, keys: np.ndarray, answers: np.ndarray) -> np.ndarray:
-    """Each key that enough people share, twice, and its answer.
+    """Return the low end, the high end and the answer of each key that enough people share.
 
-    A column that only repeats a part of a date tells nothing of anyone, and is listed whole.
+    A column that only repeats a part of a date reveals nothing of anyone, and is listed whole.
     """
     tally, trained = evidence.tally(rule.places[1], keys), evidence.trained
     first = np.unique(keys[trained], return_index=True)[1][: len(tally)]
@@ -66,9 +66,9 @@ def _entries(evidence: Evidence, rule: Lookup, keys: np.ndarray, answers: np.nda
 
 
 def fit_lookup(evidence: Evidence, rule: Lookup, stepped: bool = False) -> Lookup | None:
-    """Fill in the answer that training has for each key, or for each run of keys.
+    """Fill a lookup with the training rows' answer for each key, or for each run of keys.
 
-    It lists only what enough people share. Other categories, and pooled ones, are left free.
+    The lookup lists only what enough people share. Other and pooled categories are left free.
     """
     (target, source, *_), values = rule.places, evidence.values
     column, answers = evidence.columns[source], values[:, target]
@@ -94,13 +94,13 @@ def fit_lookup(evidence: Evidence, rule: Lookup, stepped: bool = False) -> Looku
 
 
 def _covers(evidence: Evidence, rule: Lookup) -> bool:
-    """Whether it lists the keys of nearly all rows, as a model gives no others."""
+    """Return whether a lookup lists nearly all rows' keys, since a model outputs no others."""
     rows = evidence.values[evidence.trained[:SAMPLE]]
     return bool(rule.unsupported(rows, np.zeros(rows.shape, bool)).mean() <= UNLISTED)
 
 
 def _agreeing(evidence: Evidence, keys: np.ndarray, source: int) -> list[int]:
-    """The columns that hardly ever differ between some pairs of sampled rows with one key."""
+    """Return the columns that hardly ever differ between sampled rows with the same key."""
     order = np.argsort(keys, kind="stable")
     twins = np.flatnonzero(np.diff(keys[order]) == 0)
     twins = twins[:: len(twins) // PROBED + 1]
@@ -112,7 +112,10 @@ def _agreeing(evidence: Evidence, keys: np.ndarray, source: int) -> list[int]:
 
 
 def _only_errors(evidence: Evidence, rule: Lookup) -> bool:
-    """Whether the rows that break it are no second answer for one key, nor in another zone."""
+    """Return whether the rows that break a lookup are errors.
+
+    They are not if they are a second answer for one key, or if another time zone explains them.
+    """
     if not (broken := rule.broken(evidence.values)).any():
         return True
     if rule.part and evidence.columns[rule.places[1]].step < DAY:
@@ -124,7 +127,7 @@ def _only_errors(evidence: Evidence, rule: Lookup) -> bool:
 
 
 def _convincing(evidence: Evidence, draft: Lookup) -> Lookup | None:
-    """The rule, if it holds, is beyond chance, and does not follow from the others."""
+    """Fit a lookup, and return it if it holds, is beyond chance and adds to the other rules."""
     rule, sample = fit_lookup(evidence, draft), evidence.sample
     if not (
         rule and evidence.holds(rule) and evidence.break_rate(rule) and _covers(evidence, rule)
@@ -139,11 +142,12 @@ def _convincing(evidence: Evidence, draft: Lookup) -> Lookup | None:
 
 
 def _plain(evidence: Evidence, source: int) -> Iterator[Lookup]:
+    """Yield a lookup for each column that `source` determines."""
     keys = evidence.sample[:, source]
     vague = np.isin(keys, (UNSEEN, evidence.columns[source].pooled))
     keys = np.where(vague & (source in evidence.named), np.nan, keys)
     for target in _agreeing(evidence, keys, source):
-        if evidence.computes(source, target):  # A table would only quarrel over the last digits.
+        if evidence.computes(source, target):  # A lookup would only disagree about the last digits.
             continue
         text = f"{evidence.name(source)} determines {evidence.name(target)}"
         if rule := _convincing(evidence, Lookup(text=text, places=[target, source])):
@@ -151,7 +155,7 @@ def _plain(evidence: Evidence, source: int) -> Iterator[Lookup]:
 
 
 def _is_code(evidence: Evidence, place: int) -> bool:
-    """Whether a column's values are a list, which a model loses nothing by keeping to."""
+    """Return whether a column's values form a list that samples can keep to without loss."""
     if place in evidence.named:
         return True
     few = evidence.distinct[place] <= min(SPIKES, len(evidence.values) / 3)
@@ -159,8 +163,9 @@ def _is_code(evidence: Evidence, place: int) -> bool:
 
 
 def _calendar(evidence: Evidence, source: int) -> None:
+    """Add a lookup for each column that a date's year, month, day, weekday or hour determines."""
     term = evidence.local(source)
-    # A few dates that repeat are each a state of the model, which leaves nothing to move within.
+    # If a few dates repeat, each is a state of the model, and has no bin to move within.
     binned = not _is_code(evidence, source) or evidence.distinct[source] > MOST_LEVELS
     for part in sorted(PARTS, key=lambda part: part not in PERIODIC):
         draft = Lookup(
@@ -176,7 +181,7 @@ def _calendar(evidence: Evidence, source: int) -> None:
 
 
 def _steps(evidence: Evidence, source: int) -> None:
-    """Columns of which each value goes with one range of the source, as an age group does."""
+    """Add a lookup for each column whose values are ranges of `source`, as age groups are."""
     sample = evidence.sample[evidence.sampled.once_each(evidence.sample[:, source])[:PROBED]]
     sample = sample[np.argsort(sample[:, source])[: (~np.isnan(sample[:, source])).sum()]]
     for target in evidence.named + evidence.ordered:
@@ -205,7 +210,7 @@ def _steps(evidence: Evidence, source: int) -> None:
 
 
 def _keyed(evidence: Evidence, target: int) -> None:
-    """A column of many values that its few-valued functions spell out, as a time has its parts."""
+    """Add a lookup for a column that several coarser ones determine, as its parts do a time."""
     parts = [rule.places[0] for rule in _plain(evidence, target)]
     parts = [place for place in parts if evidence.distinct[place] <= MOST_LEVELS]
 
@@ -226,7 +231,7 @@ def _keyed(evidence: Evidence, target: int) -> None:
 
 
 def find_functions(evidence: Evidence) -> None:
-    """Coarse sources come first, so that a city's country follows from its region's."""
+    """Add all lookups. Coarse sources go first, so a city's country follows from its region's."""
     for source in evidence.ordered:
         if evidence.columns[source].kind == "date":
             _calendar(evidence, source)

@@ -1,4 +1,4 @@
-"""Finding the cells that others leave empty."""
+"""Find the rules that say when a cell is empty."""
 
 import math
 from collections.abc import Iterator
@@ -14,7 +14,8 @@ from undiffuse.kinds.table.rules.evidence import RISK, Evidence
 from undiffuse.kinds.table.rules.finding_functions import log_chance_of_agreeing
 from undiffuse.kinds.table.rules.tolerance import RATE, majority, run_breakers
 
-MOST_LISTED, SHOWN = 100, 6  # The values behind a gap, and how many of those a rule's text names.
+# The most values that a rule may list, and how many of those its text names.
+MOST_LISTED, SHOWN = 100, 6
 PROBED = 200  # The rows in which every pair of columns is tried.
 
 
@@ -30,7 +31,7 @@ def _text(evidence: Evidence, rule: Gap) -> str:
 
 
 def _exact(draft: Gap, empty: np.ndarray, cells: np.ndarray) -> tuple[Gap, float] | None:
-    """The rule, and its log chance, if the source's values in the empty rows occur in no others."""
+    """Return an exact rule and its log chance, if the source tells empty rows from others."""
     present = ~np.isnan(cells)
     sets = [np.unique(cells[rows & present]) for rows in (empty, ~empty)]
     if np.isin(sets[0], sets[1]).any():
@@ -49,7 +50,7 @@ def _exact(draft: Gap, empty: np.ndarray, cells: np.ndarray) -> tuple[Gap, float
         return None
     if not (draft.named or all((cells == value).sum() >= 5 for value in listed)):
         return None
-    # Of a number, only single frequent values say anything: all the others are one key.
+    # Only a number's frequent values say anything, so all its other values count as one key.
     keys = np.where(present, np.where(np.isin(cells, listed) | draft.named, cells, np.inf), -np.inf)
     counted = present | (rule.if_empty is not None)
     chance = log_chance_of_agreeing(keys[counted], empty[counted])
@@ -57,7 +58,7 @@ def _exact(draft: Gap, empty: np.ndarray, cells: np.ndarray) -> tuple[Gap, float
 
 
 def _filled(empty: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The source's values that occur beside a gap, and each one's empty rows and filled rows."""
+    """Return the source's values in empty rows, with each one's counts of empty and filled rows."""
     keys, codes = np.unique(cells, return_inverse=True)
     counts, filled = (np.bincount(codes[rows], minlength=len(keys)) for rows in (empty, ~empty))
     return keys[counts > 0], counts[counts > 0], filled[counts > 0]
@@ -66,9 +67,9 @@ def _filled(empty: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarra
 def _one_way(
     evidence: Evidence, draft: Gap, empty: np.ndarray, cells: np.ndarray, rate: float
 ) -> Gap | None:
-    """List the source's values whose rows are empty, each beyond chance by itself.
+    """Build a rule that lists the source's values whose rows are empty, each beyond chance.
 
-    A share `rate` of the rows that chance would fill may be filled.
+    Of the rows that chance would fill, a share `rate` may be filled.
     """
     keys, counts, filled = _filled(empty, cells)
     candidates = len(evidence.columns) ** 2 * len(keys)
@@ -96,7 +97,9 @@ def _without_rare_values(evidence: Evidence, rule: Gap) -> Gap | None:
 
 
 def _possible_errors(empty: np.ndarray, cells: np.ndarray, named: bool) -> Iterator[np.ndarray]:
-    """Mark the possible errors: none, then rows unlike their twins or their neighbours."""
+    """Yield masks of possible errors: none, then rows that differ from others with the same key,
+    then rows that differ from their neighbours.
+    """
     keys, answers = np.nan_to_num(cells, nan=np.inf), empty.astype(float)
     yield np.zeros(len(cells), bool)
     yield majority(keys, answers) != answers
@@ -107,7 +110,7 @@ def _possible_errors(empty: np.ndarray, cells: np.ndarray, named: bool) -> Itera
 def _candidates(
     evidence: Evidence, draft: Gap, empty: np.ndarray, cells: np.ndarray
 ) -> Iterator[Gap | None]:
-    """The exact rules that are beyond chance, and then those that hold one way."""
+    """Yield the exact rules that are beyond chance, and then the rules that hold one way."""
     for errors in _possible_errors(empty, cells, draft.named):
         if (count := int(errors.sum())) <= evidence.allowed_errors:
             exact = _exact(draft, empty[~errors], cells[~errors])
@@ -121,7 +124,8 @@ def _gaps(evidence: Evidence, target: int, sources: list[int]) -> Iterator[Gap]:
     probe = evidence.sample[:PROBED]
     probed = np.isnan(probe[:, target])
     for source in sources:
-        # Some value of the source, or its gap, must occur nearly only beside the target's gap.
+        # Some value of the source, perhaps the empty one, must nearly always go with an empty
+        # target.
         _, counts, filled = _filled(probed, probe[:, source])
         if probed.sum() > PROBED / 10 and (filled > 4 * RATE * counts * (~probed).mean()).all():
             continue
@@ -137,7 +141,7 @@ def _gaps(evidence: Evidence, target: int, sources: list[int]) -> Iterator[Gap]:
 
 
 def _weakness(evidence: Evidence, rule: Gap) -> tuple[bool, int, int, bool, int]:
-    """An exact rule is best, then an unbroken one, one that explains most gaps, and a short one."""
+    """Rank rules: exact ones first, then by fewest breaches, most gaps explained, shortest list."""
     filled = evidence.sample[:, rule.places]
     filled[:, 0] = 0
     return (
@@ -150,7 +154,7 @@ def _weakness(evidence: Evidence, rule: Gap) -> tuple[bool, int, int, bool, int]
 
 
 def find_gaps(evidence: Evidence) -> None:
-    """One rule for each column at most, and none that only repeats another the other way round."""
+    """Add at most one rule for each column's empty cells, and none that only reverses another."""
     shares = enumerate(np.isnan(evidence.values).mean(0))
     gapped = [i for i, share in shares if 0 < share < 1 and evidence.columns[i].zone_of is None]
     sources = sorted({*evidence.named, *evidence.ordered, *gapped})

@@ -1,4 +1,4 @@
-"""Finding order among a table's numbers and dates, and choosing where to learn a distance."""
+"""Find inequalities between numbers or dates, and choose which to learn as a distance."""
 
 import math
 from collections.abc import Iterator
@@ -15,14 +15,14 @@ from undiffuse.kinds.table.rules.arithmetic import Order
 from undiffuse.kinds.table.rules.evidence import Evidence
 from undiffuse.kinds.table.rules.ruleset import RuleSet
 
-# All are hand-set.
-CLOSE = 0.4  # A distance is learned if it varies less than this share of what its ends do.
+# These thresholds are heuristic.
+CLOSE = 0.4  # A distance is learned if its spread is below this share of its two ends' spread.
 FEW_ROWS = 40
-SHARP = 20  # So many times as many rows lie just inside an order's boundary as outside it.
+SHARP = 20  # A real boundary has this many times more rows just inside it than outside it.
 
 
 def _is_bounded(evidence: Evidence, rule: Order, distance: np.ndarray) -> bool:
-    """Whether the negative distances, if any, are slips, and not the tail of the others."""
+    """Return whether any negative distances are errors rather than the tail of the others."""
     outside = -distance[distance < 0]
     if not 0 < len(outside) <= evidence.allowed_errors:
         return not len(outside)
@@ -71,7 +71,11 @@ def _orders_by_day(evidence: Evidence) -> Iterator[Order]:
 
 
 def _is_order(evidence: Evidence, rule: Order) -> bool:
-    """Numbers may be in order just by their units, or in a small table by going together."""
+    """Return whether an inequality is a rule.
+
+    Numbers may be in order merely because of their units, or in a small table because they are
+    correlated.
+    """
     candidates = len(evidence.ordered) ** 2
     if evidence.columns[rule.places[0]].kind in ("date", "duration"):
         return evidence.beyond_chance(rule, candidates)
@@ -85,7 +89,7 @@ def _is_order(evidence: Evidence, rule: Order) -> bool:
 
 
 def _closeness(evidence: Evidence, rule: Order) -> float:
-    """The spread of the distance over that of its ends, or 1 if `high` has values of its own."""
+    """Return the distance's spread over that of its ends, or 1 if `high` has special values."""
     high, low = evidence.sample[~np.isnan(evidence.sample[:, rule.places]).any(1)][:, rule.places].T
     values, counts = np.unique(high, return_counts=True)
     if (
@@ -101,7 +105,7 @@ def _closeness(evidence: Evidence, rule: Order) -> float:
 
 
 def find_orders(evidence: Evidence) -> None:
-    """Add the orders that do not follow from two others, even if an equation implies them."""
+    """Add the inequalities that do not follow from two others, even if an equation implies them."""
     stated = [set(r.places) for r in evidence.rules.rules if isinstance(r, Order) and r.plain]
     candidates = *_orders(evidence), *_orders_by_day(evidence)
     holding = [rule for rule in candidates if set(rule.places) not in stated]
@@ -118,13 +122,15 @@ def find_orders(evidence: Evidence) -> None:
 
 
 def _worth_spacing(evidence: Evidence, rule: Order) -> bool:
-    """Whether a column is derived from two close ends, as a count of nights is from two dates."""
+    """Return whether a column is derived from two close ends, as a count of nights is from two
+    dates.
+    """
     both = any(set(rule.places) <= set(r.places[1:]) for r in evidence.rules.derivers.values())
     return both and _closeness(evidence, rule) < CLOSE
 
 
 def with_learned_distances(evidence: Evidence) -> RuleSet:
-    """The rules, with the closest orders kept by learning a distance."""
+    """Return the rules, with the tightest inequalities enforced by learning a distance."""
     rules = list(evidence.rules.rules)
     plain = {i: r for i, r in enumerate(rules) if isinstance(r, Order) and r.plain}
     closeness = {number: _closeness(evidence, rule) for number, rule in plain.items()}

@@ -1,4 +1,4 @@
-"""Finding short formulas, such as products and ratios, by trying them all in a few rows."""
+"""Find short formulas, such as products and ratios, by trying them all on a few rows."""
 
 from collections.abc import Iterator
 from functools import reduce
@@ -12,21 +12,21 @@ from undiffuse.kinds.table.rules.expressions import Term
 from undiffuse.kinds.table.rules.finding_sums import find_sums
 from undiffuse.kinds.table.rules.tolerance import passes_trial
 
-# All are hand-set.
+# These thresholds are heuristic.
 PROBED = 32  # The rows in which every triple of columns is tried.
-MOST_TRIED = 5  # Of the formulas that pass there, for each result and form.
-MOST_COMPOUNDED = 24  # Columns, among which formulas of three are tried.
+MOST_TRIED = 5  # The most formulas that are then tested in full, for each result and form.
+MOST_COMPOUNDED = 24  # The most columns among which formulas with three operands are tried.
 
 Triple = tuple[list[int], str, float]
 
 
 def _best(passed: np.ndarray, missed: np.ndarray) -> np.ndarray:
-    """Choose among the `passed` pairs of columns those that the fewest rows break: (pairs, 2)."""
+    """Choose the `passed` pairs of columns that the fewest rows break, in shape (pairs, 2)."""
     return np.argwhere(passed)[missed[:, passed].sum(0).argsort(kind="stable")[:MOST_TRIED]]
 
 
 def _likely_triples(evidence: Evidence) -> Iterator[Triple]:
-    """The columns c, a and b, and the operator and factor, that come near in a few rows."""
+    """Yield the columns [c, a, b], operator and factor of each formula that fits a few rows."""
     places = evidence.ordered
     bounded = [evidence.term(place).evaluate(evidence.sample, loose=True) for place in places]
     data, errors = (np.array(each).T for each in zip(*bounded, strict=True))
@@ -55,9 +55,9 @@ def _likely_triples(evidence: Evidence) -> Iterator[Triple]:
 
 
 def _triples(evidence: Evidence, triples: list[Triple], looseness: tuple[bool, ...]) -> None:
-    """Try c = a + b, which gaps may have hidden, and c = a b or a / b, also in per cent.
+    """Try c = a + b, which missing values may have hidden, and c = a b or a / b, also in per cent.
 
-    Of a product and its ratios, the one whose result has the most digits says the most. A count
+    Among a product and its ratios, the one whose result has the most digits comes first. A count
     that is a rounded ratio comes last.
     """
     turns = []
@@ -78,7 +78,7 @@ def _triples(evidence: Evidence, triples: list[Triple], looseness: tuple[bool, .
 
 
 def _amendments(name: str, term: Term) -> Iterator[tuple[str, str, Term]]:
-    """The ways in which one more column amends an amount: each as its text, operator and term."""
+    """Yield the ways in which a column can adjust an amount, each as (text, operator, term)."""
     yield from ((name, operator, term) for operator in "+-*")
     for sign in "+-":
         yield f"(1 {sign} {name})", "*", Term.constant(1).join(sign, term)
@@ -109,7 +109,7 @@ def _compounds(evidence: Evidence) -> None:
             ):
                 factors = [others[k] for k in pair if k < len(others)]
                 if len(factors) == 1 and amendment.kind == "column":
-                    continue  # That is a triple.
+                    continue  # `_triples` tries this form.
                 amount = reduce(lambda a, b: a.join("*", b), map(evidence.term, factors))
                 words = f"{' * '.join(map(evidence.name, factors))} {operator} {text}"
                 try_equation(
@@ -118,7 +118,10 @@ def _compounds(evidence: Evidence) -> None:
 
 
 def find_equations(evidence: Evidence) -> None:
-    """Products come first, as each has one column that it can derive, and a sum has any."""
+    """Add products, ratios and sums.
+
+    Products come first, because each can derive only one of its columns, and a sum can derive any.
+    """
     if len(evidence.ordered) < 2:
         return
     triples = list(_likely_triples(evidence))

@@ -1,4 +1,4 @@
-"""Finding the numbers that count the time between two dates, as an age or a stay does."""
+"""Find the numbers that count the time between two dates, such as an age or a length of stay."""
 
 from itertools import permutations
 
@@ -9,7 +9,8 @@ from undiffuse.kinds.table.rules.evidence import Evidence
 from undiffuse.kinds.table.rules.parsing import Parser
 from undiffuse.kinds.table.rules.tolerance import passes_trial
 
-MOST_DATES, PROBED = 12, 32  # The columns that are searched, and the rows that try each formula.
+# The most date columns that are searched, and the rows on which each formula is tried.
+MOST_DATES, PROBED = 12, 32
 UNITS = (" * 24", " * 1440", " / 7", " / 30", " / 365", " / 365.25", " / 365.2425")
 AMOUNTS = ("{1} - {0}", *(f"({{1}} - {{0}}){unit}" for unit in UNITS))
 FORMULAS = (
@@ -25,7 +26,7 @@ FORMULAS = (
 
 
 def find_spans(evidence: Evidence) -> None:
-    """Where the plain difference of the dates is exact, `find_sums` says it more simply."""
+    """Add equations for time spans. An exact difference of dates is left to `find_sums`."""
     kinds = {place: evidence.columns[place].kind for place in evidence.ordered}
     dates = [place for place, kind in kinds.items() if kind == "date"][:MOST_DATES]
     counts = np.array([place for place, kind in kinds.items() if kind in ("integer", "number")])

@@ -1,4 +1,4 @@
-"""Finding the columns that are sums of others, with any simple factors, by regression."""
+"""Find by regression the columns that are sums of others, with any simple factors."""
 
 import numpy as np
 
@@ -11,12 +11,12 @@ TRIMMINGS = 4
 
 
 def roundings(number: float) -> list[float]:
-    """To 1, 2, ... 8 significant digits."""
+    """Round a number to 1, 2, ... 8 significant digits."""
     return [float(f"{number:.{digits}g}") for digits in range(1, 9)]
 
 
 def _simplest(number: float, error: float) -> tuple[str, float] | None:
-    """The factor, or else the divisor, of the fewest digits within `error` of a positive number."""
+    """Return the factor or divisor with the fewest digits within `error` of a positive number."""
     for factor, divisor in zip(roundings(number)[:6], roundings(1 / number), strict=False):
         if abs(factor - number) <= error:
             return "*", factor
@@ -26,7 +26,7 @@ def _simplest(number: float, error: float) -> tuple[str, float] | None:
 
 
 def _regression(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-    """For centred data: the slopes, five standard errors of each, and the residual's deviation."""
+    """Return the slopes, 5 standard errors of each, and the residual std, for centred data."""
     scale = x.std(0)
     inverse = np.linalg.pinv(x / scale)
     slopes = inverse @ y / scale
@@ -37,7 +37,11 @@ def _regression(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, f
 def _claim_linear(
     evidence: Evidence, target: int, sources: list[int], data: np.ndarray, within: float
 ) -> bool:
-    """`data` holds complete rows, as they count in expressions. `within` bounds the residual."""
+    """Try to explain `target` as a weighted sum of `sources`, and return whether that holds.
+
+    `data` holds complete rows, in the units of expressions. The residual's standard deviation may
+    be at most `within` times the target's.
+    """
     centred = data - data.mean(0)
     slopes, errors, left = _regression(centred[:, sources], centred[:, target])
     sources = sorted(np.array(sources)[np.abs(slopes) > errors].tolist())
@@ -47,9 +51,8 @@ def _claim_linear(
     added = [place for place, slope in zip(sources, slopes, strict=True) if slope > 0]
     places = [target, *sources]
     if len(added) == 1 < len(sources) and np.allclose(np.abs(slopes), 1, atol=0.01):
-        places.sort(
-            key=lambda place: place not in added
-        )  # A difference is a sum, and reads better.
+        # A difference reads better as a sum.
+        places.sort(key=lambda place: place not in added)
     # Any of the columns may be the one that was computed and rounded, as a tax is.
     waiting = len(evidence.postponed)
     held = any(
@@ -62,6 +65,7 @@ def _claim_linear(
 def _claim_form(
     evidence: Evidence, target: int, sources: list[int], data: np.ndarray, loosely: bool
 ) -> bool:
+    """Try one arrangement of a sum, with its factors and its constant rounded to few digits."""
     centred = data - data.mean(0)
     slopes, errors, _ = _regression(centred[:, sources], centred[:, target])
     formula, text, rest, fitted = None, "", data[:, target].copy(), 1
@@ -80,7 +84,8 @@ def _claim_form(
     errors = result.join("-", formula).evaluate(evidence.sample, loose=True)[1]
     if np.ptp(rest) > 2 * (np.nanmax(errors) + evidence.columns[target].step / result.number):
         return False  # No constant would do.
-    loosely &= len(sources) == 1 or fitted == 1  # With both, too much could be made to fit.
+    # With both rounding and free factors, too much could be made to fit.
+    loosely &= len(sources) == 1 or fitted == 1
     text = text.removeprefix(" +").strip()
     for constant in dict.fromkeys([0.0, *roundings(np.median(rest))]):
         ending = f" {'+' if constant > 0 else '-'} {abs(constant):.8g}" if constant else ""
@@ -96,7 +101,7 @@ def _added_first(term: tuple[int, float, float]) -> bool:
 
 
 def complete_rows(sample: np.ndarray, places: list[int]) -> tuple[np.ndarray, list[int]]:
-    """Rows without gaps in as many of those columns as leave enough, and the columns."""
+    """Choose as many of the columns as leave enough complete rows. Return the rows and columns."""
     complete, chosen = np.ones(len(sample), bool), list[int]()
     for place in sorted(places, key=lambda place: np.isnan(sample[:, place]).sum()):
         narrowed = complete & ~np.isnan(sample[:, place])
@@ -106,9 +111,9 @@ def complete_rows(sample: np.ndarray, places: list[int]) -> tuple[np.ndarray, li
 
 
 def without_high_leverage(data: np.ndarray, places: list[int]) -> np.ndarray:
-    """Drop the rows of most leverage in those columns, which include any that alone break a sum.
+    """Drop the rows with the highest leverage, which include any that alone break a sum.
 
-    The gross slips hide the slight ones, so it takes several rounds.
+    Gross errors hide slight ones, so this takes several rounds.
     """
     for _ in range(TRIMMINGS if places else 0):
         centred = data[:, places] - data[:, places].mean(0)
@@ -120,12 +125,12 @@ def without_high_leverage(data: np.ndarray, places: list[int]) -> np.ndarray:
 
 
 def find_sums(evidence: Evidence, trimming: bool = False) -> None:
-    """Regress each column on the independent ones that vary less, in rows that have them all."""
+    """Add sums, by regressing each column on the independent columns that vary less."""
     data, chosen = complete_rows(evidence.sample, evidence.ordered)
     data = without_high_leverage(data, chosen) if trimming else data
     for place in chosen:
         data[:, place] /= evidence.term(place).number
-    # Columns that follow from others up to rounding count as new, where a sum of them is exact.
+    # `finer` also holds columns that follow from others only up to rounding, for exact sums.
     basis, finer = list[int](), list[int]()
     for place in sorted(chosen, key=lambda place: data[:, place].std()):
         if not np.ptp(data[:, place]) or (

@@ -11,12 +11,14 @@ YEAR = 365.2425  # The Gregorian mean, in days.
 
 
 class Function(NamedTuple):
-    """What a name stands for.
+    """A function that a rule may call.
 
     Attributes:
-        trend: If its values are whole numbers, the straight line that they keep near.
-        side: The way in which its arguments move by their errors, so that a step is not missed.
-        dated: Whether it takes dates, which it reads in their own time zone.
+        exact: The function itself.
+        arguments: The number of its arguments.
+        trend: For a step function, the straight line that its values stay close to.
+        side: The direction in which arguments are moved by their errors, so that no step is missed.
+        dated: Whether the function takes dates, which it reads in their own time zone.
     """
 
     exact: Callable[..., np.ndarray]
@@ -26,7 +28,7 @@ class Function(NamedTuple):
     dated: bool = False
 
     def evaluate(self, values: np.ndarray, errors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The result, or NaN, and its error, from the arguments' own: (arguments, N)."""
+        """Return the result, or NaN, and its error. `values` and `errors` are (arguments, N)."""
         result = self.exact(*(values + self.side * errors))
         result = np.where(np.isfinite(result), result, np.nan)
         if self.trend:
@@ -44,7 +46,7 @@ def _month(days: np.ndarray) -> np.ndarray:
 
 
 def _months(start: np.ndarray, end: np.ndarray) -> np.ndarray:
-    """Whole ones: a month is complete on the day of the month on which it began."""
+    """Count whole months. A month is complete on the day of the month on which it began."""
     early = part_of(end * DAY, "day") < part_of(start * DAY, "day")
     return 12 * (_year(end) - _year(start)) + _month(end) - _month(start) - early
 
@@ -53,7 +55,7 @@ def _between(exact: Callable[..., np.ndarray], unit: float) -> Function:
     return Function(exact, 2, lambda start, end: (end - start) / unit, dated=True)
 
 
-# A folder stores these names, so each keeps its meaning.
+# Models store these names, so their meanings must not change.
 FUNCTIONS = {
     "abs": Function(np.abs),
     "exp": Function(np.exp),

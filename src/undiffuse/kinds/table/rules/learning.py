@@ -1,4 +1,4 @@
-"""A new model's rules: those that the user states, and then those that are found."""
+"""Learn a new model's rules: first those that the user states, then those found in the data."""
 
 from collections.abc import Sequence
 
@@ -33,7 +33,7 @@ FINDERS = (
 
 
 def describe_breach(rule: Rule, broken: np.ndarray, places: Places) -> str:
-    """For a message: which rows break a rule."""
+    """Say which rows break a rule, for a message."""
     return f"{rule.text!r} is broken by {name_rows(broken, places)}"
 
 
@@ -45,14 +45,17 @@ def learn_rules(
     places: Places,
     track: Track = untracked,
 ) -> RuleSet:
-    """Learn from the evidence. A stated rule that any of the rows `values` breaks is refused."""
+    """Parse the `stated` rules and, if `find` is true, search the evidence for more.
+
+    A stated rule that any row of `values` breaks is refused.
+    """
     for text in stated:
         for rule in Parser(text, evidence).rules():
             if len(evidence.rules.rules) >= MOST_RULES:
                 raise InputError(f"`rule` is given too often: the limit is {MOST_RULES} rules.")
             if (broken := rule.broken(values)).any():
                 raise InputError(
-                    f"`rule` {describe_breach(rule, broken, places)}: mend those, or the rule."
+                    f"`rule` {describe_breach(rule, broken, places)}: correct the data or the rule."
                 )
             evidence.add(rule)
     for (finder,) in track([[finder] for finder in FINDERS], len(FINDERS)) if find else ():

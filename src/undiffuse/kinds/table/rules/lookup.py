@@ -1,4 +1,4 @@
-"""A column that is a function of others, as a name is of its code."""
+"""The rule that one column is a function of others, as a name is of its code."""
 
 import numpy as np
 from msgspec import field
@@ -10,17 +10,18 @@ PERIODIC = ("weekday", "hour")
 
 
 class Lookup(Rule, frozen=True, kw_only=True, tag="lookup"):
-    """The first column holds `answers[i]` where the key of the others is `lows[i]` to `highs[i]`.
+    """The rule that the first column is `answers[i]` where its key is from `lows[i]` to `highs[i]`.
 
-    The data vouches for no other key, so a model gives none of its own accord.
+    The other columns make up the key. The data supports no other key, so a model outputs none
+    unless a condition asks for it.
 
     Attributes:
-        free: The keys that say nothing of the first column, such as that of pooled categories.
-        stepped: Whether the keys are ranges of a number, so that the nearest one answers for any.
-        levels: With several sources, the values of each. The key counts through their combinations.
+        free: The keys that do not determine the first column, such as that of pooled categories.
+        stepped: Whether the keys are ranges of a number. The nearest range then answers any value.
+        levels: With several source columns, the values of each. The key numbers their combinations.
         part: If the source is a date, the one of `PARTS` that is the key, after `offset` is added.
-        region: The time zone in which that is read, if the date is in UTC.
-        moves: Whether the date is moved to suit the first column, which the model then draws. A
+        region: The time zone in which that part is read, if the date is in UTC.
+        moves: Whether the model draws the first column, and the date is then moved to match it. A
             weekday or an hour says much that a bin of dates does not.
     """
 
@@ -40,7 +41,7 @@ class Lookup(Rule, frozen=True, kw_only=True, tag="lookup"):
         return not (self.part or self.levels or self.stepped)
 
     def keys(self, values: np.ndarray) -> np.ndarray:
-        """Each row's, or NaN if a source is empty."""
+        """Return each row's key, or NaN if a source cell is empty."""
         sources = values[:, self.places[1:]]
         if self.part:
             return part_of(wall_time(sources[:, 0], self.offset, self.region), self.part)
@@ -53,7 +54,7 @@ class Lookup(Rule, frozen=True, kw_only=True, tag="lookup"):
         return keys
 
     def _nearest(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each row's nearest answer, and whether its key is one that the data vouches for."""
+        """Return each row's nearest answer, and whether the data supports its key."""
         keys, lows, highs = self.keys(values), np.array(self.lows), np.array(self.highs)
         keys = np.where(np.isin(keys, self.free), np.nan, keys)
         runs = np.searchsorted((highs[:-1] + lows[1:]) / 2, keys)
@@ -79,7 +80,9 @@ class Lookup(Rule, frozen=True, kw_only=True, tag="lookup"):
         )
 
     def prepare(self, values: np.ndarray, fixed: np.ndarray) -> None:
-        """To the nearest day of that weekday, or to that hour of the same day."""
+        """Move each date to the nearest day with the drawn weekday, or to the drawn hour of its
+        day.
+        """
         if not self.moves:
             return
         target, date = self.places
@@ -89,7 +92,7 @@ class Lookup(Rule, frozen=True, kw_only=True, tag="lookup"):
         values[:, date] += np.where(matches.any(1) & ~fixed[:, date], seconds, 0)
 
     def log_share(self, values: np.ndarray) -> np.ndarray | float:
-        """A date that is moved to gathers the probability of one date for each of the keys."""
+        """Account for moved dates: each gathers the probability of one date for every key."""
         if not self.moves:
             return 0.0
         return np.log(len(self.lows)) * ~np.isnan(values[:, self.places]).any(1)

@@ -1,4 +1,4 @@
-"""Reading a rule that the user states. It becomes a tree of terms, and is never run as code.
+"""Parse a rule that the user states into an expression tree. It is never run as code.
 
 rule    = sum (comparison sum)+ | NAME determines NAME | NAME is empty [exactly] when condition
 sum     = product (("+" | "-") product)*
@@ -29,11 +29,8 @@ from undiffuse.kinds.table.rules.finding_functions import fit_lookup
 from undiffuse.kinds.table.rules.functions import FUNCTIONS
 from undiffuse.kinds.table.rules.lookup import Lookup
 
-LONGEST, MOST_TOKENS, DEEPEST = (
-    2000,
-    200,
-    32,
-)  # Characters; tokens; brackets and signs in one another.
+MOST_CHARACTERS, MOST_TOKENS = 2000, 200
+MOST_DEPTH = 32  # How deeply brackets and signs may nest.
 COMPARISONS = (">=", "<=", "==", "!=", "=", ">", "<")
 SIGNS = str.maketrans(
     {"\u2265": ">=", "\u2264": "<=", "\u2260": "!=", "\u00d7": "*", "\u2212": "-"}
@@ -44,21 +41,22 @@ QUOTED = r"\"[^\"]*\"|'[^']*'|`[^`]*`"
 
 
 class Parser:
-    """One rule's `text`, about the columns of `evidence`."""
+    """A recursive-descent parser for one rule's `text`, over the columns of `evidence`."""
 
     def __init__(self, text: str, evidence: Evidence) -> None:
         self.text, self.evidence, self.columns = tidy(text), evidence, evidence.columns
-        if len(self.text) > LONGEST:
+        if len(self.text) > MOST_CHARACTERS:
             raise InputError(
-                f"A `rule` has {len(text):,} characters, and the limit is {LONGEST:,}."
+                f"A `rule` has {len(text):,} characters, and the limit is {MOST_CHARACTERS:,}."
             )
         shown = enumerate(self.columns)
         self.places = {tidy(column.name): i for i, column in shown if column.zone_of is None}
         self.tokens: list[str] = []
-        self._calendars = 0  # The open calls that read dates by their own clocks.
-        self._depth = 0  # The factors that are being read, one inside another.
+        self._calendars = 0  # The number of open calls that read dates in their local time.
+        self._depth = 0  # The number of nested factors that are being read.
 
     def error(self, reason: str) -> InputError:
+        """Build an InputError that quotes the rule and gives `reason`."""
         return InputError(f"`rule` {self.text!r} {reason}.")
 
     def _place(self, token: str) -> int | None:
@@ -69,12 +67,16 @@ class Parser:
             meant = closest(token, self.places)
             hint = "a rule cannot use identifiers or free text"
             hint = f"did you mean {meant!r}" if meant else hint
-            reason = f"has {token.strip()!r}, which is no learned column: {hint}"
+            reason = f"has {token.strip()!r}, which is not a learned column: {hint}"
             raise InputError(f"`rule` {self.text!r} {reason}{'?' if meant else '.'}")
         return place
 
     def _split(self) -> list[str]:
-        """The longest name wins, so one may hold spaces and signs. A bare number is a number."""
+        """Split the text into tokens.
+
+        The longest column name wins, so a name may hold spaces and signs. A bare number is always a
+        number.
+        """
         names = (name for name in self.places if name and not re.fullmatch(NUMBER, name))
         named = [re.escape(name) + r"(?!\w)" for name in sorted(names, key=len, reverse=True)]
         others = [
@@ -108,8 +110,10 @@ class Parser:
 
     def _factor(self) -> Term:
         self._depth += 1
-        if self._depth > DEEPEST:
-            raise self.error(f"nests too deeply: the limit is {DEEPEST} brackets, signs or powers")
+        if self._depth > MOST_DEPTH:
+            raise self.error(
+                f"nests too deeply: the limit is {MOST_DEPTH} brackets, signs or powers"
+            )
         if self._take("-"):
             term = Term.constant(0).join("-", self._factor())
         else:
@@ -119,7 +123,7 @@ class Parser:
         return term
 
     def _bracketed(self, count: int) -> list[Term]:
-        """So many sums, after an opening bracket."""
+        """Parse `count` sums and the closing bracket, after an opening bracket."""
         terms = [self._sum()]
         while self._take(","):
             terms.append(self._sum())
@@ -145,7 +149,7 @@ class Parser:
         if self._take("("):
             return self._bracketed(1)[0]
         if not self.tokens or self.tokens[0] in (*COMPARISONS, "**", *"+*/^,)"):
-            raise self.error("lacks a column or a number beside a sign")
+            raise self.error("lacks a column or a number beside an operator")
         token = self.tokens.pop(0)
         if token.isidentifier() and self._take("("):
             return self._call(token)
@@ -155,7 +159,7 @@ class Parser:
             origin = f"`rule` {self.text!r}"
             (seconds,) = read_literals(self._timed[0], [token.strip("\"'`")], origin)
             if np.isnan(seconds):
-                raise self.error(f"has {token}, which is no date or duration")
+                raise self.error(f"has {token}, which is not a date or a duration")
             return Term.constant(float(seconds) / DAY)
         place = self._column(token)
         if self.columns[place].kind not in ORDERED:
@@ -164,7 +168,7 @@ class Parser:
         return self.evidence.local(place) if local else self.evidence.term(place)
 
     def _categories(self, first: int, sign: str, second: int) -> Rule:
-        """Two columns of categories are equal, or differ, by their text."""
+        """Build the rule that two columns of categories are equal, or differ, in their text."""
         others = {tidy(each): i for i, each in enumerate(self.columns[second].categories)}
         own = enumerate(map(tidy, self.columns[first].categories))
         codes = [i * RADIX + others[text] for i, text in own if text in others]
@@ -174,7 +178,7 @@ class Parser:
         if not left.leaves + right.leaves:
             raise self.error("compares no column")
         if np.isnan(left.join("-", right).evaluate(self.evidence.values)[0]).all():
-            raise self.error("can be worked out in no row: each lacks a cell, or gives no number")
+            raise self.error("cannot be computed in any row: each lacks a cell or gives no number")
         if sign in ("=", "=="):
             ways = list(equation_forms(self.evidence, self.text, left, right))
             best = min(ways, key=lambda way: way.broken(self.evidence.values).sum())
@@ -187,7 +191,7 @@ class Parser:
         return Order(text=self.text, places=places, high=high, low=low, **how)
 
     def _begin(self) -> list[int]:
-        """Make the tokens, and give the columns that they name."""
+        """Tokenise the text, and return the columns that it names."""
         self.tokens = self._split()
         places = [place for place in map(self._place, self.tokens) if place is not None]
         self._timed = [c for p in places if (c := self.columns[p]).kind in ("date", "duration")]
@@ -202,14 +206,17 @@ class Parser:
         while sign := self._take(*COMPARISONS):
             signs, sides = [*signs, sign], [*sides, self._sum()]
         if self.tokens:
-            raise self.error(f"has {self.tokens[0]!r} where a sign should be")
+            raise self.error(f"has {self.tokens[0]!r} where an operator should be")
         if not signs:
             raise self.error("compares nothing: it needs one of = != < <= > >=")
         for sign, (left, right) in zip(signs, pairwise(sides), strict=True):
             yield self._compared(left, sign, right)
 
     def _function(self, source: int, target: int) -> Rule:
-        """Ranges of a number stand for the values between those that were seen."""
+        """Build the rule `source determines target`.
+
+        For a numeric source, ranges cover the values between those that were seen.
+        """
         draft = Lookup(text=self.text, places=[target, source])
         rule = fit_lookup(self.evidence, draft, stepped=self.columns[source].kind in ORDERED)
         if rule is None or source == target:
@@ -226,9 +233,7 @@ class Parser:
         values = read_literals(column, match[3].split("|"), f"`rule` {self.text!r}")
         if column.kind in NAMED and (values == UNSEEN).any():
             unknown = match[3].split("|")[(values == UNSEEN).argmax()].strip()
-            raise self.error(
-                f"has {unknown!r}, which {column.name!r} has in no row that is trained on"
-            )
+            raise self.error(f"has {unknown!r}, which no training row has in {column.name!r}")
         bound = sign[0] in "<>"
         if bound and (column.kind in NAMED or len(values) > 1 or np.isnan(values).any()):
             raise self.error(f"must have one number, date or duration after {sign}")
@@ -246,7 +251,7 @@ class Parser:
 
     @classmethod
     def formula(cls, template: str, evidence: Evidence, *places: int) -> tuple[str, Term]:
-        """The words and the term of an expression in which {0}, {1} ... stand for those columns."""
+        """Return the text and the term of a formula in which {0}, {1}, ... stand for `places`."""
         names = {f"x{number}": place for number, place in enumerate(places)}
         parser = cls(template.format(*names), evidence)
         parser.places = names
@@ -254,7 +259,10 @@ class Parser:
         return template.format(*map(evidence.name, places)), parser._sum()
 
     def rules(self) -> Iterator[Rule]:
-        """One for each comparison."""
+        """Yield the rules that the text states.
+
+        A chain such as a < b < c gives one for each sign.
+        """
         if match := re.fullmatch(r"(.+?) is empty (exactly )?when (.+)", self.text):
             yield replace(self._gap(self._column(match[1]), match[3]), exact=bool(match[2]))
         elif match := re.fullmatch(r"(.+?)(?: determines |->)(.+)", self.text):

@@ -1,8 +1,8 @@
-"""Telling a rare class of rows, such as frauds or lorries, from scattered errors.
+"""Tell a rare class of rows, such as frauds or lorries, from scattered errors.
 
-Errors fall on rows of every sort. If the rows that look wrong are a good part of one category, or
-of one value of a flag or a short list, they are what that class is like, and leaving them out would
-erase it from the samples.
+Errors fall on rows of every sort. If the rows that look wrong are a large part of one category, or
+of one value of a flag or a short list, then they are what that class is like. Leaving them out
+would erase the class from the samples.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -14,12 +14,13 @@ from scipy.special import bdtrc
 from undiffuse.files.columns.column import NAMED, Column
 from undiffuse.kinds.table.rules.tolerance import IMPLAUSIBLE
 
-# All are hand-set.
+# These thresholds are heuristic.
 FEWEST_MARKED = 3
-MOST_CLASSES = 24  # The distinct values of a column of numbers that stand for classes.
-MUCH = 0.1  # So much of a class counts if it is beyond chance. Most of it always does.
+# A numeric column stands for classes if it has at most this many distinct values.
+MOST_CLASSES = 24
+MUCH = 0.1  # This share of a class is enough if it is beyond chance. More than half always is.
 
-Class = tuple[int, float]  # A column's place, and a value in it.
+Class = tuple[int, float]  # A column's index, and a value in that column.
 
 
 def classes_among(

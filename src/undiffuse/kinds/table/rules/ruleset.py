@@ -1,4 +1,4 @@
-"""A table's rules together: the columns that they add, and the mending of rows to keep them."""
+"""Combine a table's rules: add the columns that they need, and repair rows to obey them."""
 
 from collections.abc import Iterable, Sequence
 from graphlib import TopologicalSorter
@@ -14,18 +14,19 @@ from undiffuse.kinds.table.rules.lookup import Lookup
 from undiffuse.kinds.table.rules.spacing import Spacing
 
 StoredRule = Equation | Order | Lookup | Pairs | Gap
-FURTHEST = 1e7  # A step that is so many times the first follows only rounding errors.
-SECANT_STEPS = 12  # One solves an equation that is linear in the unknown, and the rest a curve.
+FURTHEST = 1e7  # A secant step that is this many times the first one follows only rounding errors.
+SECANT_STEPS = 12  # One step solves an equation that is linear in the unknown. A curve needs more.
 
 
 class RuleSet:
-    """Rules on rows of those learned `columns`.
+    """A set of rules on the rows of the learned `columns`.
 
-    A model works on wide rows, which end in one more value for each `Order` that is spaced: the
+    A model works on wide rows. Those end in one extra value for each `Order` that is `spaced`: the
     distance between its two columns.
 
     Attributes:
-        columns: Those of a wide row.
+        columns: The columns of a wide row.
+        shown: The number of columns without the distances.
         derivers: The rule that computes each derived column, in an order in which they can run.
     """
 
@@ -40,28 +41,30 @@ class RuleSet:
         self.derivers = {place: derivers[place] for place in order if place in derivers}
 
     def ancestors(self, place: int) -> set[int]:
-        """The columns from which one is derived, at any remove."""
+        """Return the columns from which a column is derived, directly or not."""
         parents = self.derivers[place].places[1:] if place in self.derivers else []
         return set(parents).union(*map(self.ancestors, parents))
 
     def can_derive(self, target: int, sources: Iterable[int]) -> bool:
-        """Whether a further rule could, with no column derived twice or from itself."""
+        """Return whether a new rule may derive `target`, with no column derived twice or from
+        itself.
+        """
         moved = (rule.places for rule in self.rules if isinstance(rule, Lookup) and rule.moves)
         taken = target in self.derivers or any(target in places for places in moved)
         return not taken and all(target not in {each, *self.ancestors(each)} for each in sources)
 
     def widened(self, values: np.ndarray) -> np.ndarray:
-        """Rows with their distances."""
+        """Append the distances to rows, which makes them wide rows."""
         distances = [spacing.distance(values) for spacing in self._spaced]
         rounded = (self.rounded(x, place) for place, x in enumerate(distances, self.shown))
         return np.column_stack([values[:, : self.shown], *rounded])
 
     def widened_mask(self, known: np.ndarray) -> np.ndarray:
-        """A distance is known where both of its ends are."""
+        """Extend a mask of known cells to wide rows. A distance is known if both its ends are."""
         return np.column_stack([known, *(known[:, s.places[:2]].all(1) for s in self._spaced)])
 
     def lacks_distance(self, values: np.ndarray) -> np.ndarray:
-        """Which wide rows have both ends of a distance, and not that."""
+        """Mark the wide rows that have both ends of a distance but not the distance itself."""
         return (np.isnan(values) & ~np.isnan(self.widened(values))).any(1)
 
     def rounded(self, values: np.ndarray, place: int) -> np.ndarray:
@@ -73,7 +76,7 @@ class RuleSet:
         return form.week.next_open(values) if isinstance(form, DateForm) else values
 
     def rejected(self, values: np.ndarray, fixed: np.ndarray) -> np.ndarray:
-        """For each rule, the rows that a model must not give: (rules, N)."""
+        """Mark the rows that each rule rejects, in an array of shape (rules, N)."""
         found = [rule.rejected(values, fixed) for rule in self.rules]
         return np.array(found, bool).reshape(len(found), len(values))
 
@@ -89,9 +92,10 @@ class RuleSet:
     def _solved(
         self, rule: Rule, place: int, values: np.ndarray, settled: np.ndarray
     ) -> np.ndarray:
-        """The rows, with one cell changed by the secant method until a settled result is met.
+        """Change one cell of each row, by the secant method, until a rule's settled result is met.
 
-        It follows the rule's trend, so a count of whole years moves a date and not its birthday.
+        The search follows the rule's trend, so a count of whole years moves a date by years and
+        keeps its birthday.
         """
         trial, held, drawn = values.copy(), settled.copy(), values[:, place].copy()
         held[:, place] = True
@@ -122,14 +126,14 @@ class RuleSet:
                 last, last_miss = np.where(lost, last, x), np.where(lost, last_miss, now)
                 if ((x := np.where(lost, last / 4, moved)) == last).all():
                     break
-            # A cell that has no say, as beside a factor of 0, stays as it was drawn.
+            # A cell that has no effect, as beside a factor of 0, stays as it was drawn.
             helps = np.abs(miss(x)) < np.abs(first_miss) / 2
         trial[:, place] = np.where(helps, self.rounded(np.where(helps, x, drawn), place), drawn)
         self._derive(trial, held)
         return trial
 
     def _settle_last_unknowns(self, values: np.ndarray, settled: np.ndarray) -> bool:
-        """Where a rule has one cell left that is not settled, compute it. Say whether any had.
+        """Compute each cell that is a rule's last unsettled one, and return whether there was any.
 
         A rule with steps only narrows a cell down, so the other rules still get their turn at it.
         """
@@ -149,10 +153,10 @@ class RuleSet:
         return bool(settled.sum() > before)
 
     def enforce(self, values: np.ndarray, fixed: np.ndarray, spans: np.ndarray) -> np.ndarray:
-        """Wide rows with their derived cells computed, and none of the `fixed` ones changed.
+        """Return wide rows with their derived cells computed and their `fixed` cells unchanged.
 
-        Where a derived cell is fixed, one that it is derived from gives way: that of the most
-        steps, by the width of each column's range in `spans`. Rows may still break rules.
+        Where a derived cell is fixed, one of its sources is changed instead: the one whose range,
+        given in `spans`, holds the most steps. The rows may still break rules.
         """
         values, settled = values.copy(), fixed.copy()
         for rule in self.rules:

@@ -1,4 +1,4 @@
-"""Learning the later of two ordered columns as its distance from the earlier one."""
+"""Learn the later of two ordered columns as its distance from the earlier one."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -20,7 +20,7 @@ class Spacing(Equation, frozen=True, kw_only=True):
     """The equation high = low + distance, whose `places` are those three in a wide row.
 
     Attributes:
-        order: The rule that it keeps.
+        order: The inequality that this equation enforces.
         week: The open times of `high`, if the distance counts only those, or counts whole days.
     """
 
@@ -29,7 +29,7 @@ class Spacing(Equation, frozen=True, kw_only=True):
 
     @staticmethod
     def of(order: Order, columns: Sequence[Column], place: int) -> "Spacing":
-        """The spacing of an order among those columns, with its distance at `place`."""
+        """Build the spacing for an inequality, with its distance in column `place`."""
         high, low = order.high.place, order.low.place
         week: Week = getattr(columns[high].form, "week", Week())
         return Spacing(
@@ -45,20 +45,20 @@ class Spacing(Equation, frozen=True, kw_only=True):
         )
 
     def column(self, columns: Sequence[Column]) -> Column:
-        """The schema of the distance."""
+        """Return the schema of the distance."""
         high, low = (columns[place] for place in self.places[:2])
         step = self.week.step if self.week else min(high.step, low.step)
         phase = (high.phase - low.phase) % step if step and not self.week else 0.0
         return Column(f"{high.name} - {low.name}", "number", step=step, phase=phase)
 
     def _low(self, values: np.ndarray) -> np.ndarray:
-        """The earlier column, or for an order by days the midnight before it."""
+        """Return the earlier column, or the midnight before it if only days count."""
         if not self.order.by_day:
             return values[:, self.places[1]]
         return np.floor(self.order.low.evaluate(values)[0]) * DAY - self.order.high.offset
 
     def _position(self, cells: np.ndarray) -> np.ndarray:
-        """Where the cells lie on the scale of the distance."""
+        """Convert cells to the scale on which the distance is measured."""
         if not self.week:
             return cells
         return (np.floor(self.week.elapsed(cells) / self.week.step + 1e-6) + 0.5) * self.week.step
@@ -71,7 +71,7 @@ class Spacing(Equation, frozen=True, kw_only=True):
         return self._position(values[:, self.places[0]]) - self._position(self._low(values))
 
     def earlier(self, values: np.ndarray) -> np.ndarray:
-        """Solve for the earlier cell of wide rows. An order by days keeps its time of day."""
+        """Solve wide rows for their earlier cell. If only days count, it keeps its time of day."""
         high, low, distance = values[:, self.places].T
         return self._cells(self._position(high) - distance) + (low - self._low(values))
 

@@ -1,25 +1,28 @@
-"""How many of a table's rows may be slips of the pen, before they count as a part of the data."""
+"""Decide how many of a table's rows may be errors before they count as part of the data."""
 
 import numpy as np
 from scipy.special import bdtrc
 
-# Both are hand-set.
-RATE = 0.03  # The greatest share of rows that slip, of those that could.
-IMPLAUSIBLE = 1e-4  # One key's slips are a pattern if that rate explains them less often.
+# These thresholds are heuristic.
+RATE = 0.03  # The greatest share of erroneous rows, among those that could be wrong.
+IMPLAUSIBLE = 1e-4  # Errors that `RATE` explains with a smaller chance than this are a pattern.
 
 
 def most_errors(rows: int) -> int:
-    """The most rows that one sort of error may affect: 3% of 300, 1.7% of 3,000, 1% of 30,000."""
+    """Return the most rows that one sort of error may affect.
+
+    That is 3% of 300 rows, 1.7% of 3,000 and 1% of 30,000.
+    """
     return int(rows**0.75 / 8)
 
 
 def passes_trial(missed: np.ndarray, met: np.ndarray) -> np.ndarray:
-    """Whether formulas deserve a full test, after a trial in the rows along the first axis."""
+    """Mark the formulas that deserve a full test, after a trial on the rows along axis 0."""
     return (met.sum(0) >= 3) & (8 * missed.sum(0) <= met.sum(0))
 
 
 def majority(keys: np.ndarray, answers: np.ndarray) -> np.ndarray:
-    """Give each row the commonest answer of its key, unless the others are too many to be slips.
+    """Give each row its key's commonest answer, unless the others are too many to be errors.
 
     Both arguments are (N,). A row that lacks either keeps its answer.
     """

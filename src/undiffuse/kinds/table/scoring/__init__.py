@@ -1,1 +1,1 @@
-"""The `likelihood` command for tables: each row's score, key and most surprising column."""
+"""Score a table's rows for `likelihood`, with each one's key and most surprising column."""

@@ -1,4 +1,4 @@
-"""The columns by which a user finds a row again."""
+"""Copy the columns by which a user can find a scored row again."""
 
 from contextlib import suppress
 

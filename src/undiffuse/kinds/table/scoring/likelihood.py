@@ -1,4 +1,4 @@
-"""The log-probability of rows: that of independent cells, plus what the network finds."""
+"""Compute the log-probability of rows: that of independent cells, plus the model's gain."""
 
 import math
 from typing import Any
@@ -20,11 +20,11 @@ from undiffuse.runtime import processes
 from undiffuse.settings import Sampling, Scoring
 
 STRATA = 32
-SUSPECT = 5.0  # In nats. A cell that has so much against it is no evidence about the others.
+SUSPECT = 5.0  # A cell that is blamed for more nats than this is no evidence about the others.
 
 
 def _most_surprising(drawer: Drawer, values: np.ndarray, blame: np.ndarray) -> np.ndarray:
-    """Name the cell of each wide row that has the most against it."""
+    """Name the most surprising column of each wide row."""
     rules = drawer.codec.ruleset
     names = [column.zone_of or column.name for column in rules.columns[: rules.shown]]
     ends = {rule.places[-1]: place for place, rule in rules.derivers.items()}
@@ -35,7 +35,11 @@ def _most_surprising(drawer: Drawer, values: np.ndarray, blame: np.ndarray) -> n
 def score_values(
     model: TableModel, values: np.ndarray, settings: Scoring, read: Rows | None = None
 ) -> ScoreBatches:
-    """Score rows of the learned columns. If it is given as they were `read`, say more of each."""
+    """Score rows of the learned columns.
+
+    Given the rows as they were `read`, also report each one's key, its typos and its most
+    surprising column.
+    """
     drawer = RowGeneration(model, Sampling()).drawer
     keys = None if read is None else keys_of(read, model.codec)
     typos = np.zeros(values.shape, bool) if read is None else misspelt(model.codec, read)
@@ -55,6 +59,7 @@ def score_values(
 
 
 def score(model: TableModel, data: Any, settings: Scoring) -> ScoreBatches:
+    """Read a table and score its rows, for the `likelihood` command."""
     model.require_score("A likelihood")
     Conditions(model, settings.label)
     if settings.method not in (None, "elbo") or settings.stated("variance", "probes", "tolerance"):

@@ -1,8 +1,8 @@
-"""What a row's score loses for looking like an error, and which of its cells is most to blame.
+"""Penalise the score of rows that look like errors, and find the cell that is most to blame.
 
-A model learns no gross errors, and so has nothing to say of them. Each has a fixed cost, and more
-the further out it lies. Costs are never negative, so a score stays a lower bound on a
-log-probability. Few ordinary rows have any.
+A model does not learn gross errors, so it says nothing about them. Each error has a fixed cost,
+which grows the further out it lies. Costs are never negative, so a score stays a lower bound on a
+log-probability. Few ordinary rows have any cost.
 """
 
 import math
@@ -19,19 +19,19 @@ from undiffuse.kinds.table.outliers.spelling import mistyped, resembling
 from undiffuse.kinds.table.outliers.trends import NEARING
 from undiffuse.kinds.table.rules.tolerance import most_errors
 
-# All are hand-set.
-ERROR = 2.5  # An error costs as much as so many unseen values.
-COMMON = 25  # The people in a category that is not rare.
-GROSS = 6.0  # Past so many of its tail's scales, a number starts to count as an error.
+# These constants are heuristic.
+ERROR = 2.5  # An error costs as much as this many unseen values.
+COMMON = 25  # A category with this many people is not rare.
+GROSS = 6.0  # A number starts to count as an error beyond this many times its tail's scale.
 OUTER = 0.02, 0.002  # The shares of rows between which a tail's scale is measured.
 
 
 class Costs(NamedTuple):
-    """What wide rows lose, in nats.
+    """The penalties of wide rows, in nats.
 
     Attributes:
-        total: For each row: (B,).
-        blame: For each cell, with a rule counted against all of its cells: (B, columns).
+        total: The penalty of each row: (B,).
+        blame: The penalty of each cell, with a rule counted against all its cells: (B, columns).
     """
 
     total: np.ndarray
@@ -39,12 +39,12 @@ class Costs(NamedTuple):
 
 
 def _error(codec: TableCodec) -> float:
-    """The cost of a gross error, which puts it below nearly all rows that are merely unusual."""
+    """Return the cost of a gross error, which ranks it below nearly all merely unusual rows."""
     return ERROR * math.log(100 * codec.rows)
 
 
 def _past_range(codec: TableCodec, place: int, cells: np.ndarray) -> np.ndarray:
-    """The cost of numbers past their column's range, which a far peak does not widen.
+    """Return the cost of numbers past their column's range, which a far peak does not widen.
 
         cost = E / 2 log(1 + 2 d / E + (d / GROSS)^2)
 
@@ -83,14 +83,14 @@ def misspelt(codec: TableCodec, rows: Rows) -> np.ndarray:
             unknown = _unlisted(codec, place, rows.arrays[:, place])
             names = (column.categories[int(index)] for index in listed)
             marked[:, place] = resembling(cells, unknown, names)
-            # A category in another letter case is read as that category, but may still be a slip.
+            # A category in another letter case is read as that category, but may still be a typo.
             exact = cells.spread(cells.texts.isin([*map(tidy, column.categories)]).to_numpy()) == 1
             marked[:, place] |= mistyped(cells) & ~exact
     return marked
 
 
 def _of_category(codec: TableCodec, place: int, cells: np.ndarray, typos: np.ndarray) -> np.ndarray:
-    """The cost of a category that the model lacks.
+    """Return the cost of a category that the model lacks.
 
     A pooled one shares its probability with the others. Any is an error if it is mistyped, or if
     the list looks complete: no listed category is rare, and the pooled rows are few.
@@ -105,7 +105,7 @@ def _of_category(codec: TableCodec, place: int, cells: np.ndarray, typos: np.nda
 
 
 def outlier_costs(codec: TableCodec, values: np.ndarray, typos: np.ndarray) -> Costs:
-    """Work out what wide rows lose beyond the model's own log-probability.
+    """Compute the penalties that wide rows get on top of the model's own log-probability.
 
     `typos` marks the cells that are `misspelt`.
     """
