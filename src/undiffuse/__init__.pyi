@@ -13,7 +13,7 @@ from undiffuse.errors import InputError
 from undiffuse.kinds.results import DenoisingJob, Scores
 from undiffuse.parts import ModelParts
 from undiffuse.runtime.progress import Progress
-from undiffuse.settings.types import Array
+from undiffuse.settings.types import Array, Loader
 
 __version__: str
 __all__ = [
@@ -29,7 +29,13 @@ __all__ = [
 ]
 
 class Model(ModelParts[Any]):
-    """What `train` and `load` return. No call changes what a later one gives.
+    """A trained model, as `train` and `load` return it. No call changes what a later one gives.
+
+    Attributes:
+        denoiser: The network with its parameterisation, a `core.Denoiser` on encoded tensors, which
+            the library's solvers, guidance and likelihoods take.
+        codec: The map between the data and those tensors: `encode(items)` and `decode(tensor)`.
+        config: The description that the model's folder stores in config.json.
     """
 
     def __repr__(
@@ -44,10 +50,10 @@ class Model(ModelParts[Any]):
         *,
         steps: int | None = None,
         draws: int | None = None,
-        noise: str | PathLike[str] | Array | None = None,
-        from_: str | PathLike[str] | Array | None = None,
+        noise: str | PathLike[str] | Array | Loader | None = None,
+        from_: str | PathLike[str] | Array | Loader | None = None,
         strength: float | None = None,
-        given: list[str] | Mapping[Any, Any] | str | PathLike[str] | Array | None = None,
+        given: list[str] | Mapping[Any, Any] | str | PathLike[str] | Array | Loader | None = None,
         solver: str | None = None,
         grid: str | Sequence[float] | None = None,
         eta: float | None = None,
@@ -63,56 +69,65 @@ class Model(ModelParts[Any]):
         guidance: float | None = None,
         guide: str | PathLike[str] | Model | None = None,
         guidance_interval: tuple[float, float] | None = None,
-        condition: str | PathLike[str] | Array | float | None = None,
+        condition: str | PathLike[str] | Array | Loader | float | None = None,
         label: str | int | None = None,
         batch_size: int | None = None,
         seed: int = 0,
         progress: bool = True,
         callback: Callable[[Any], object] | None = None,
     ) -> Any:
-        """New items in the training data's form and units: an array, DataFrame or DataArray.
+        """Draw samples in the training data's form and units: an array, DataFrame or DataArray.
 
         Args:
-            n: How many samples; by default one for each noise, condition, prompt or picture.
-                Must be from 1 to 10,000,000,000.
-            steps: Network calls for each sample. Must be from 1 to 100,000.
-            draws: Samples for each condition, on an axis of their own. Must be from 1 to
-                1,000,000.
-            noise: Standard normal noise to start from, laid out as the samples.
-            from_: A picture or item to edit, or several, in place of pure noise.
-            strength: With `from_`: the share of the steps to redo, by default 0.6. Must be from
-                0 to 1.
-            given: For a table: conditions such as sex=Female, age>=65 or state=CA|NY; or a
-                table of them, with a row for each sample.
+            n: The number of samples. By default there is one for each noise, condition, prompt
+                or image that is given. Must be from 1 to 10,000,000,000.
+            steps: The number of network calls (NFE) for each sample. Must be from 1 to 100,000.
+            draws: The number of samples for each condition. They get an axis of their own. Must
+                be from 1 to 1,000,000.
+            noise: Standard normal noise to start from, in the shape of the samples.
+            from_: One or more images or items to edit (image-to-image), in place of pure noise.
+            strength: The fraction of the steps to redo when editing with `from_`. The default
+                is 0.6. Must be from 0 to 1.
+            given: Conditions on a table's rows, such as sex=Female, age>=65 or state=CA|NY; or
+                a table of given values, with a row for each sample.
             solver: Deterministic: deis, unipc, dpm++2m, dpm++3m, heun, ddim, euler, angular,
                 adaptive, calibrated. Stochastic: dpm++2m-sde, ancestral, euler-maruyama, churn,
                 langevin.
-            grid: The levels: auto, karras, log-snr, time, angle, a pipeline's own as
-                checkpoint, or falling values such as 15,5,1,0.2.
-            eta: How much fresh noise the solver adds. Must be from 0 to 1,000,000.
-            gamma: For a ctm or meanflow student: the share of fresh noise. Must be from 0 to 1.
-            variance: For ancestral: posterior or beta.
-            tolerance: For adaptive: each step's error. Must be above 0 and at most 1,000,000.
-            clip: Keep each step's clean estimate in the data's range.
-            precision: The network's arithmetic: auto, bfloat16 or float32, the default but for
-                tables.
-            style: For a table: typed columns (the default), text as the data spelt it, or cells
-                for Excel.
-            prompt: For a model of text: what to show. In Python, also a list.
-            negative_prompt: For a model of text: what guidance pushes away from.
-            size: For a published latent pipeline: the height and width, as 512x768, or one
-                side.
-            guidance: Above 1 trades variety for typicality; 1 is unguided. By default, the
-                model's own. Must be from -1,000,000 to 1,000,000.
-            guide: A weaker model to guide away from.
-            guidance_interval: Guide only between these two values of sigma / alpha.
-            condition: What each item is conditioned on: a number, a vector or an aligned grid.
-            label: The class that the items belong to.
-            batch_size: Items in one network call. Must be from 1 to 1,000,000,000.
-            seed: Decides every random draw. Must be from 0 to 9,223,372,036,854,775,807.
-            progress: Show a progress bar on standard error, if the call is long.
-            callback: A function to call after each step of the work. It gets an
-                `undiffuse.Progress`, or from train and distill a `TrainingProgress`.
+            grid: The noise levels that the solver visits: auto, karras, log-snr, time, angle,
+                checkpoint (a pipeline's own), or decreasing values such as 15,5,1,0.2.
+            eta: The amount of fresh noise that the solver adds at each step. Must be from 0 to
+                1,000,000.
+            gamma: The fraction of fresh noise between the steps of a ctm or meanflow student.
+                Must be from 0 to 1.
+            variance: The variance of the ancestral solver's steps: posterior or beta.
+            tolerance: The error that the adaptive solver allows in each step. Must be above 0
+                and at most 1,000,000.
+            clip: Clip each step's estimate of the clean item to the range of the data.
+            precision: The precision that the network computes in: auto, bfloat16 or float32.
+                The default is float32, except for tables.
+            style: The form of a table's values: typed columns (the default), text as the data
+                spelt it, or cells for Excel.
+            prompt: The text that describes the image, for a text-to-image model. Python also
+                takes a list of texts.
+            negative_prompt: The text that guidance steers away from, for a text-to-image model.
+            size: The image size, for a pretrained latent pipeline: height and width, as
+                512x768, or one side.
+            guidance: The guidance scale. 1 is unguided, and higher values give more typical and
+                less varied samples. By default the model's own is used. Must be from -1,000,000
+                to 1,000,000.
+            guide: A weaker model to guide away from (autoguidance).
+            guidance_interval: Apply guidance only between these two noise levels, sigma /
+                alpha.
+            condition: The input that each item is conditioned on: a number, a vector, or an
+                image or grid that is aligned with the item.
+            label: The class of the items, for a model that was trained with labels.
+            batch_size: The number of items in a batch. By default it is chosen to suit the
+                items and the device. Must be from 1 to 1,000,000,000.
+            seed: The random seed, which decides every random draw. Must be from 0 to
+                9,223,372,036,854,775,807.
+            progress: Show a progress bar on standard error during a long call.
+            callback: A function to call after each step of the work. It is given an
+                `undiffuse.Progress`, which for train and distill is a `TrainingProgress`.
         """
 
     def stream(
@@ -121,10 +136,10 @@ class Model(ModelParts[Any]):
         *,
         steps: int | None = None,
         draws: int | None = None,
-        noise: str | PathLike[str] | Array | None = None,
-        from_: str | PathLike[str] | Array | None = None,
+        noise: str | PathLike[str] | Array | Loader | None = None,
+        from_: str | PathLike[str] | Array | Loader | None = None,
         strength: float | None = None,
-        given: list[str] | Mapping[Any, Any] | str | PathLike[str] | Array | None = None,
+        given: list[str] | Mapping[Any, Any] | str | PathLike[str] | Array | Loader | None = None,
         solver: str | None = None,
         grid: str | Sequence[float] | None = None,
         eta: float | None = None,
@@ -140,51 +155,60 @@ class Model(ModelParts[Any]):
         guidance: float | None = None,
         guide: str | PathLike[str] | Model | None = None,
         guidance_interval: tuple[float, float] | None = None,
-        condition: str | PathLike[str] | Array | float | None = None,
+        condition: str | PathLike[str] | Array | Loader | float | None = None,
         label: str | int | None = None,
         batch_size: int | None = None,
         seed: int = 0,
     ) -> Iterator[Any]:
-        """The items of `sample`, a batch at a time.
+        """Yield the samples that `sample` would return, a batch at a time.
 
         Args:
-            n: How many samples; by default one for each noise, condition, prompt or picture.
-                Must be from 1 to 10,000,000,000.
-            steps: Network calls for each sample. Must be from 1 to 100,000.
-            draws: Samples for each condition, on an axis of their own. Must be from 1 to
-                1,000,000.
-            noise: Standard normal noise to start from, laid out as the samples.
-            from_: A picture or item to edit, or several, in place of pure noise.
-            strength: With `from_`: the share of the steps to redo, by default 0.6. Must be from
-                0 to 1.
-            given: For a table: conditions such as sex=Female, age>=65 or state=CA|NY; or a
-                table of them, with a row for each sample.
+            n: The number of samples. By default there is one for each noise, condition, prompt
+                or image that is given. Must be from 1 to 10,000,000,000.
+            steps: The number of network calls (NFE) for each sample. Must be from 1 to 100,000.
+            draws: The number of samples for each condition. They get an axis of their own. Must
+                be from 1 to 1,000,000.
+            noise: Standard normal noise to start from, in the shape of the samples.
+            from_: One or more images or items to edit (image-to-image), in place of pure noise.
+            strength: The fraction of the steps to redo when editing with `from_`. The default
+                is 0.6. Must be from 0 to 1.
+            given: Conditions on a table's rows, such as sex=Female, age>=65 or state=CA|NY; or
+                a table of given values, with a row for each sample.
             solver: Deterministic: deis, unipc, dpm++2m, dpm++3m, heun, ddim, euler, angular,
                 adaptive, calibrated. Stochastic: dpm++2m-sde, ancestral, euler-maruyama, churn,
                 langevin.
-            grid: The levels: auto, karras, log-snr, time, angle, a pipeline's own as
-                checkpoint, or falling values such as 15,5,1,0.2.
-            eta: How much fresh noise the solver adds. Must be from 0 to 1,000,000.
-            gamma: For a ctm or meanflow student: the share of fresh noise. Must be from 0 to 1.
-            variance: For ancestral: posterior or beta.
-            tolerance: For adaptive: each step's error. Must be above 0 and at most 1,000,000.
-            clip: Keep each step's clean estimate in the data's range.
-            precision: The network's arithmetic: auto, bfloat16 or float32, the default but for
-                tables.
-            style: For a table: typed columns (the default), text as the data spelt it, or cells
-                for Excel.
-            prompt: For a model of text: what to show. In Python, also a list.
-            negative_prompt: For a model of text: what guidance pushes away from.
-            size: For a published latent pipeline: the height and width, as 512x768, or one
-                side.
-            guidance: Above 1 trades variety for typicality; 1 is unguided. By default, the
-                model's own. Must be from -1,000,000 to 1,000,000.
-            guide: A weaker model to guide away from.
-            guidance_interval: Guide only between these two values of sigma / alpha.
-            condition: What each item is conditioned on: a number, a vector or an aligned grid.
-            label: The class that the items belong to.
-            batch_size: Items in one network call. Must be from 1 to 1,000,000,000.
-            seed: Decides every random draw. Must be from 0 to 9,223,372,036,854,775,807.
+            grid: The noise levels that the solver visits: auto, karras, log-snr, time, angle,
+                checkpoint (a pipeline's own), or decreasing values such as 15,5,1,0.2.
+            eta: The amount of fresh noise that the solver adds at each step. Must be from 0 to
+                1,000,000.
+            gamma: The fraction of fresh noise between the steps of a ctm or meanflow student.
+                Must be from 0 to 1.
+            variance: The variance of the ancestral solver's steps: posterior or beta.
+            tolerance: The error that the adaptive solver allows in each step. Must be above 0
+                and at most 1,000,000.
+            clip: Clip each step's estimate of the clean item to the range of the data.
+            precision: The precision that the network computes in: auto, bfloat16 or float32.
+                The default is float32, except for tables.
+            style: The form of a table's values: typed columns (the default), text as the data
+                spelt it, or cells for Excel.
+            prompt: The text that describes the image, for a text-to-image model. Python also
+                takes a list of texts.
+            negative_prompt: The text that guidance steers away from, for a text-to-image model.
+            size: The image size, for a pretrained latent pipeline: height and width, as
+                512x768, or one side.
+            guidance: The guidance scale. 1 is unguided, and higher values give more typical and
+                less varied samples. By default the model's own is used. Must be from -1,000,000
+                to 1,000,000.
+            guide: A weaker model to guide away from (autoguidance).
+            guidance_interval: Apply guidance only between these two noise levels, sigma /
+                alpha.
+            condition: The input that each item is conditioned on: a number, a vector, or an
+                image or grid that is aligned with the item.
+            label: The class of the items, for a model that was trained with labels.
+            batch_size: The number of items in a batch. By default it is chosen to suit the
+                items and the device. Must be from 1 to 1,000,000,000.
+            seed: The random seed, which decides every random draw. Must be from 0 to
+                9,223,372,036,854,775,807.
         """
 
     def frames(
@@ -193,10 +217,10 @@ class Model(ModelParts[Any]):
         *,
         steps: int | None = None,
         draws: int | None = None,
-        noise: str | PathLike[str] | Array | None = None,
-        from_: str | PathLike[str] | Array | None = None,
+        noise: str | PathLike[str] | Array | Loader | None = None,
+        from_: str | PathLike[str] | Array | Loader | None = None,
         strength: float | None = None,
-        given: list[str] | Mapping[Any, Any] | str | PathLike[str] | Array | None = None,
+        given: list[str] | Mapping[Any, Any] | str | PathLike[str] | Array | Loader | None = None,
         solver: str | None = None,
         grid: str | Sequence[float] | None = None,
         eta: float | None = None,
@@ -212,63 +236,72 @@ class Model(ModelParts[Any]):
         guidance: float | None = None,
         guide: str | PathLike[str] | Model | None = None,
         guidance_interval: tuple[float, float] | None = None,
-        condition: str | PathLike[str] | Array | float | None = None,
+        condition: str | PathLike[str] | Array | Loader | float | None = None,
         label: str | int | None = None,
         batch_size: int | None = None,
         seed: int = 0,
     ) -> ndarray:
-        """The items of `sample` from noise to data, in up to 50 frames: (frames, n, ...).
+        """Return up to 50 frames of samples on their way from noise to data: (frames, n, ...).
 
         Args:
-            n: How many samples; by default one for each noise, condition, prompt or picture.
-                Must be from 1 to 10,000,000,000.
-            steps: Network calls for each sample. Must be from 1 to 100,000.
-            draws: Samples for each condition, on an axis of their own. Must be from 1 to
-                1,000,000.
-            noise: Standard normal noise to start from, laid out as the samples.
-            from_: A picture or item to edit, or several, in place of pure noise.
-            strength: With `from_`: the share of the steps to redo, by default 0.6. Must be from
-                0 to 1.
-            given: For a table: conditions such as sex=Female, age>=65 or state=CA|NY; or a
-                table of them, with a row for each sample.
+            n: The number of samples. By default there is one for each noise, condition, prompt
+                or image that is given. Must be from 1 to 10,000,000,000.
+            steps: The number of network calls (NFE) for each sample. Must be from 1 to 100,000.
+            draws: The number of samples for each condition. They get an axis of their own. Must
+                be from 1 to 1,000,000.
+            noise: Standard normal noise to start from, in the shape of the samples.
+            from_: One or more images or items to edit (image-to-image), in place of pure noise.
+            strength: The fraction of the steps to redo when editing with `from_`. The default
+                is 0.6. Must be from 0 to 1.
+            given: Conditions on a table's rows, such as sex=Female, age>=65 or state=CA|NY; or
+                a table of given values, with a row for each sample.
             solver: Deterministic: deis, unipc, dpm++2m, dpm++3m, heun, ddim, euler, angular,
                 adaptive, calibrated. Stochastic: dpm++2m-sde, ancestral, euler-maruyama, churn,
                 langevin.
-            grid: The levels: auto, karras, log-snr, time, angle, a pipeline's own as
-                checkpoint, or falling values such as 15,5,1,0.2.
-            eta: How much fresh noise the solver adds. Must be from 0 to 1,000,000.
-            gamma: For a ctm or meanflow student: the share of fresh noise. Must be from 0 to 1.
-            variance: For ancestral: posterior or beta.
-            tolerance: For adaptive: each step's error. Must be above 0 and at most 1,000,000.
-            clip: Keep each step's clean estimate in the data's range.
-            precision: The network's arithmetic: auto, bfloat16 or float32, the default but for
-                tables.
-            style: For a table: typed columns (the default), text as the data spelt it, or cells
-                for Excel.
-            prompt: For a model of text: what to show. In Python, also a list.
-            negative_prompt: For a model of text: what guidance pushes away from.
-            size: For a published latent pipeline: the height and width, as 512x768, or one
-                side.
-            guidance: Above 1 trades variety for typicality; 1 is unguided. By default, the
-                model's own. Must be from -1,000,000 to 1,000,000.
-            guide: A weaker model to guide away from.
-            guidance_interval: Guide only between these two values of sigma / alpha.
-            condition: What each item is conditioned on: a number, a vector or an aligned grid.
-            label: The class that the items belong to.
-            batch_size: Items in one network call. Must be from 1 to 1,000,000,000.
-            seed: Decides every random draw. Must be from 0 to 9,223,372,036,854,775,807.
+            grid: The noise levels that the solver visits: auto, karras, log-snr, time, angle,
+                checkpoint (a pipeline's own), or decreasing values such as 15,5,1,0.2.
+            eta: The amount of fresh noise that the solver adds at each step. Must be from 0 to
+                1,000,000.
+            gamma: The fraction of fresh noise between the steps of a ctm or meanflow student.
+                Must be from 0 to 1.
+            variance: The variance of the ancestral solver's steps: posterior or beta.
+            tolerance: The error that the adaptive solver allows in each step. Must be above 0
+                and at most 1,000,000.
+            clip: Clip each step's estimate of the clean item to the range of the data.
+            precision: The precision that the network computes in: auto, bfloat16 or float32.
+                The default is float32, except for tables.
+            style: The form of a table's values: typed columns (the default), text as the data
+                spelt it, or cells for Excel.
+            prompt: The text that describes the image, for a text-to-image model. Python also
+                takes a list of texts.
+            negative_prompt: The text that guidance steers away from, for a text-to-image model.
+            size: The image size, for a pretrained latent pipeline: height and width, as
+                512x768, or one side.
+            guidance: The guidance scale. 1 is unguided, and higher values give more typical and
+                less varied samples. By default the model's own is used. Must be from -1,000,000
+                to 1,000,000.
+            guide: A weaker model to guide away from (autoguidance).
+            guidance_interval: Apply guidance only between these two noise levels, sigma /
+                alpha.
+            condition: The input that each item is conditioned on: a number, a vector, or an
+                image or grid that is aligned with the item.
+            label: The class of the items, for a model that was trained with labels.
+            batch_size: The number of items in a batch. By default it is chosen to suit the
+                items and the device. Must be from 1 to 1,000,000,000.
+            seed: The random seed, which decides every random draw. Must be from 0 to
+                9,223,372,036,854,775,807.
         """
 
     def likelihood(
         self,
-        data: str | PathLike[str] | Array,
+        data: str | PathLike[str] | Array | Loader,
         *,
         steps: int | None = None,
         method: str | None = None,
         variance: str | None = None,
         probes: int | None = None,
         tolerance: float | None = None,
-        condition: str | PathLike[str] | Array | float | None = None,
+        condition: str | PathLike[str] | Array | Loader | float | None = None,
         label: str | int | None = None,
         batch_size: int | None = None,
         seed: int = 0,
@@ -283,44 +316,53 @@ class Model(ModelParts[Any]):
         progress: bool = True,
         callback: Callable[[Any], object] | None = None,
     ) -> Scores:
-        """The log-density of each item.
+        """Compute the log-likelihood of each item, in nats and in bits per dimension.
 
         Args:
             data: Items like the model's, from any source that `train` reads.
-            steps: For elbo: the levels tried for each item. Must be from 2 to 100,000.
-            method: ode or elbo; by default elbo for integers, and else ode.
-            variance: For DDPM's elbo: beta or posterior.
-            probes: For ode: probes of the divergence. Must be from 1 to 100,000.
-            tolerance: For ode: each step's error. Must be above 0 and at most 1,000,000.
-            condition: What each item is conditioned on: a number, a vector or an aligned grid.
-            label: The class that the items belong to.
-            batch_size: Items in one network call. Must be from 1 to 1,000,000,000.
-            seed: Decides every random draw. Must be from 0 to 9,223,372,036,854,775,807.
-            key: Which array, variable or sheet of a file. Several variables, a,b, become
-                channels.
-            axes: The data's axes, as TZCYX or as names such as time,lat,lon; by default the
-                file's own.
-            encoding: A table's encoding, such as cp1252; by default UTF-8.
-            delimiter: What parts a table's cells, such as ; or tab.
-            decimal: A table's decimal mark: . or ,
-            dates: The order in dates such as 01/02/2024: dmy or mdy.
-            missing: What marks a gap, such as -999, besides NaN or an empty cell.
-            header: The line with a table's column names. Must be from 1 to 1,000,000.
-            progress: Show a progress bar on standard error, if the call is long.
-            callback: A function to call after each step of the work. It gets an
-                `undiffuse.Progress`, or from train and distill a `TrainingProgress`.
+            steps: The number of noise levels at which elbo evaluates each item. Must be from 2
+                to 100,000.
+            method: The estimator: ode, or elbo for a lower bound. The default is elbo for
+                integer data, and otherwise ode.
+            variance: The variance of the reverse steps in a DDPM's elbo: beta or posterior.
+            probes: The number of random probes with which ode estimates the divergence. Must be
+                from 1 to 100,000.
+            tolerance: The error that ode allows in each step. Must be above 0 and at most
+                1,000,000.
+            condition: The input that each item is conditioned on: a number, a vector, or an
+                image or grid that is aligned with the item.
+            label: The class of the items, for a model that was trained with labels.
+            batch_size: The number of items in a batch. By default it is chosen to suit the
+                items and the device. Must be from 1 to 1,000,000,000.
+            seed: The random seed, which decides every random draw. Must be from 0 to
+                9,223,372,036,854,775,807.
+            key: The name of the array, variable or sheet to read from a file, or of the entry
+                in a Dataset's dicts. Several variables, as a,b, become channels.
+            axes: The order of the data's axes, as letters (TZCYX) or names (time,lat,lon). By
+                default the file's own is used.
+            encoding: The text encoding of a table, such as cp1252. The default is UTF-8.
+            delimiter: The character between a table's cells, such as ; or tab.
+            decimal: The decimal mark of a table's numbers: a point (.) or a comma (,).
+            dates: The order of day and month in dates such as 01/02/2024: dmy or mdy.
+            missing: The value that marks missing data, such as -999. NaN and empty cells always
+                do.
+            header: The number of the line that holds a table's column names. Must be from 1 to
+                1,000,000.
+            progress: Show a progress bar on standard error during a long call.
+            callback: A function to call after each step of the work. It is given an
+                `undiffuse.Progress`, which for train and distill is a `TrainingProgress`.
         """
 
     def scores(
         self,
-        data: str | PathLike[str] | Array,
+        data: str | PathLike[str] | Array | Loader,
         *,
         steps: int | None = None,
         method: str | None = None,
         variance: str | None = None,
         probes: int | None = None,
         tolerance: float | None = None,
-        condition: str | PathLike[str] | Array | float | None = None,
+        condition: str | PathLike[str] | Array | Loader | float | None = None,
         label: str | int | None = None,
         batch_size: int | None = None,
         seed: int = 0,
@@ -333,39 +375,48 @@ class Model(ModelParts[Any]):
         missing: str | float | None = None,
         header: int | None = None,
     ) -> Iterator[Scores]:
-        """The scores of `likelihood`, a batch at a time.
+        """Yield the scores that `likelihood` would return, a batch at a time.
 
         Args:
             data: Items like the model's.
-            steps: For elbo: the levels tried for each item. Must be from 2 to 100,000.
-            method: ode or elbo; by default elbo for integers, and else ode.
-            variance: For DDPM's elbo: beta or posterior.
-            probes: For ode: probes of the divergence. Must be from 1 to 100,000.
-            tolerance: For ode: each step's error. Must be above 0 and at most 1,000,000.
-            condition: What each item is conditioned on: a number, a vector or an aligned grid.
-            label: The class that the items belong to.
-            batch_size: Items in one network call. Must be from 1 to 1,000,000,000.
-            seed: Decides every random draw. Must be from 0 to 9,223,372,036,854,775,807.
-            key: Which array, variable or sheet of a file. Several variables, a,b, become
-                channels.
-            axes: The data's axes, as TZCYX or as names such as time,lat,lon; by default the
-                file's own.
-            encoding: A table's encoding, such as cp1252; by default UTF-8.
-            delimiter: What parts a table's cells, such as ; or tab.
-            decimal: A table's decimal mark: . or ,
-            dates: The order in dates such as 01/02/2024: dmy or mdy.
-            missing: What marks a gap, such as -999, besides NaN or an empty cell.
-            header: The line with a table's column names. Must be from 1 to 1,000,000.
+            steps: The number of noise levels at which elbo evaluates each item. Must be from 2
+                to 100,000.
+            method: The estimator: ode, or elbo for a lower bound. The default is elbo for
+                integer data, and otherwise ode.
+            variance: The variance of the reverse steps in a DDPM's elbo: beta or posterior.
+            probes: The number of random probes with which ode estimates the divergence. Must be
+                from 1 to 100,000.
+            tolerance: The error that ode allows in each step. Must be above 0 and at most
+                1,000,000.
+            condition: The input that each item is conditioned on: a number, a vector, or an
+                image or grid that is aligned with the item.
+            label: The class of the items, for a model that was trained with labels.
+            batch_size: The number of items in a batch. By default it is chosen to suit the
+                items and the device. Must be from 1 to 1,000,000,000.
+            seed: The random seed, which decides every random draw. Must be from 0 to
+                9,223,372,036,854,775,807.
+            key: The name of the array, variable or sheet to read from a file, or of the entry
+                in a Dataset's dicts. Several variables, as a,b, become channels.
+            axes: The order of the data's axes, as letters (TZCYX) or names (time,lat,lon). By
+                default the file's own is used.
+            encoding: The text encoding of a table, such as cp1252. The default is UTF-8.
+            delimiter: The character between a table's cells, such as ; or tab.
+            decimal: The decimal mark of a table's numbers: a point (.) or a comma (,).
+            dates: The order of day and month in dates such as 01/02/2024: dmy or mdy.
+            missing: The value that marks missing data, such as -999. NaN and empty cells always
+                do.
+            header: The number of the line that holds a table's column names. Must be from 1 to
+                1,000,000.
         """
 
     def denoise(
         self,
-        data: str | PathLike[str] | Array,
+        data: str | PathLike[str] | Array | Loader,
         *,
         noise_std: float | Sequence[float] | str | None = None,
         uncertainty: bool = False,
         draws: int | None = None,
-        condition: str | PathLike[str] | Array | float | None = None,
+        condition: str | PathLike[str] | Array | Loader | float | None = None,
         label: str | int | None = None,
         batch_size: int | None = None,
         seed: int = 0,
@@ -380,42 +431,47 @@ class Model(ModelParts[Any]):
         progress: bool = True,
         callback: Callable[[Any], object] | None = None,
     ) -> Any:
-        """The posterior mean of noisy items, in their own size, type and units.
+        """Return the posterior mean of noisy items, in their own size, type and units.
 
         Args:
             data: Items like the model's; for a model of crops, of any larger size too.
-            noise_std: The noise's deviation, one for each channel, or auto; by default the
-                model's.
-            uncertainty: Also find each value's posterior deviation.
-            draws: Posterior samples for each item: on a second axis, or in a file one after
-                another. Must be from 1 to 10,000.
-            condition: What each item is conditioned on: a number, a vector or an aligned grid.
-            label: The class that the items belong to.
-            batch_size: Items in one network call. Must be from 1 to 1,000,000,000.
-            seed: Decides every random draw. Must be from 0 to 9,223,372,036,854,775,807.
-            key: Which array, variable or sheet of a file. Several variables, a,b, become
-                channels.
-            axes: The data's axes, as TZCYX or as names such as time,lat,lon; by default the
-                file's own.
-            encoding: A table's encoding, such as cp1252; by default UTF-8.
-            delimiter: What parts a table's cells, such as ; or tab.
-            decimal: A table's decimal mark: . or ,
-            dates: The order in dates such as 01/02/2024: dmy or mdy.
-            missing: What marks a gap, such as -999, besides NaN or an empty cell.
-            header: The line with a table's column names. Must be from 1 to 1,000,000.
-            progress: Show a progress bar on standard error, if the call is long.
-            callback: A function to call after each step of the work. It gets an
-                `undiffuse.Progress`, or from train and distill a `TrainingProgress`.
+            noise_std: The standard deviation of the noise: one number, one for each channel, or
+                auto. By default the model's own is used.
+            uncertainty: Also estimate the posterior standard deviation of each value.
+            draws: The number of posterior samples for each item. They lie on a second axis, or
+                one after another in a file. Must be from 1 to 10,000.
+            condition: The input that each item is conditioned on: a number, a vector, or an
+                image or grid that is aligned with the item.
+            label: The class of the items, for a model that was trained with labels.
+            batch_size: The number of items in a batch. By default it is chosen to suit the
+                items and the device. Must be from 1 to 1,000,000,000.
+            seed: The random seed, which decides every random draw. Must be from 0 to
+                9,223,372,036,854,775,807.
+            key: The name of the array, variable or sheet to read from a file, or of the entry
+                in a Dataset's dicts. Several variables, as a,b, become channels.
+            axes: The order of the data's axes, as letters (TZCYX) or names (time,lat,lon). By
+                default the file's own is used.
+            encoding: The text encoding of a table, such as cp1252. The default is UTF-8.
+            delimiter: The character between a table's cells, such as ; or tab.
+            decimal: The decimal mark of a table's numbers: a point (.) or a comma (,).
+            dates: The order of day and month in dates such as 01/02/2024: dmy or mdy.
+            missing: The value that marks missing data, such as -999. NaN and empty cells always
+                do.
+            header: The number of the line that holds a table's column names. Must be from 1 to
+                1,000,000.
+            progress: Show a progress bar on standard error during a long call.
+            callback: A function to call after each step of the work. It is given an
+                `undiffuse.Progress`, which for train and distill is a `TrainingProgress`.
         """
 
     def denoising(
         self,
-        data: str | PathLike[str] | Array,
+        data: str | PathLike[str] | Array | Loader,
         *,
         noise_std: float | Sequence[float] | str | None = None,
         uncertainty: bool = False,
         draws: int | None = None,
-        condition: str | PathLike[str] | Array | float | None = None,
+        condition: str | PathLike[str] | Array | Loader | float | None = None,
         label: str | int | None = None,
         batch_size: int | None = None,
         seed: int = 0,
@@ -428,35 +484,43 @@ class Model(ModelParts[Any]):
         missing: str | float | None = None,
         header: int | None = None,
     ) -> DenoisingJob:
-        """`denoise` as a job: with `error()`, and a `result()` that holds draws and uncertainty.
+        """Prepare to denoise, and return a job with more to give than the mean.
+
+        The job's `error()` estimates the error that is left, and its `result()` holds the mean, the
+        posterior samples and the uncertainty.
 
         Args:
-            data: As for `denoise`.
-            noise_std: The noise's deviation, one for each channel, or auto; by default the
-                model's.
-            uncertainty: Also find each value's posterior deviation.
-            draws: Posterior samples for each item: on a second axis, or in a file one after
-                another. Must be from 1 to 10,000.
-            condition: What each item is conditioned on: a number, a vector or an aligned grid.
-            label: The class that the items belong to.
-            batch_size: Items in one network call. Must be from 1 to 1,000,000,000.
-            seed: Decides every random draw. Must be from 0 to 9,223,372,036,854,775,807.
-            key: Which array, variable or sheet of a file. Several variables, a,b, become
-                channels.
-            axes: The data's axes, as TZCYX or as names such as time,lat,lon; by default the
-                file's own.
-            encoding: A table's encoding, such as cp1252; by default UTF-8.
-            delimiter: What parts a table's cells, such as ; or tab.
-            decimal: A table's decimal mark: . or ,
-            dates: The order in dates such as 01/02/2024: dmy or mdy.
-            missing: What marks a gap, such as -999, besides NaN or an empty cell.
-            header: The line with a table's column names. Must be from 1 to 1,000,000.
+            data: Noisy items, in any form that `denoise` takes.
+            noise_std: The standard deviation of the noise: one number, one for each channel, or
+                auto. By default the model's own is used.
+            uncertainty: Also estimate the posterior standard deviation of each value.
+            draws: The number of posterior samples for each item. They lie on a second axis, or
+                one after another in a file. Must be from 1 to 10,000.
+            condition: The input that each item is conditioned on: a number, a vector, or an
+                image or grid that is aligned with the item.
+            label: The class of the items, for a model that was trained with labels.
+            batch_size: The number of items in a batch. By default it is chosen to suit the
+                items and the device. Must be from 1 to 1,000,000,000.
+            seed: The random seed, which decides every random draw. Must be from 0 to
+                9,223,372,036,854,775,807.
+            key: The name of the array, variable or sheet to read from a file, or of the entry
+                in a Dataset's dicts. Several variables, as a,b, become channels.
+            axes: The order of the data's axes, as letters (TZCYX) or names (time,lat,lon). By
+                default the file's own is used.
+            encoding: The text encoding of a table, such as cp1252. The default is UTF-8.
+            delimiter: The character between a table's cells, such as ; or tab.
+            decimal: The decimal mark of a table's numbers: a point (.) or a comma (,).
+            dates: The order of day and month in dates such as 01/02/2024: dmy or mdy.
+            missing: The value that marks missing data, such as -999. NaN and empty cells always
+                do.
+            header: The number of the line that holds a table's column names. Must be from 1 to
+                1,000,000.
         """
 
     def fill(
         self,
-        data: str | PathLike[str] | Array,
-        mask: str | PathLike[str] | Array | None = None,
+        data: str | PathLike[str] | Array | Loader,
+        mask: str | PathLike[str] | Array | Loader | None = None,
         *,
         steps: int | None = None,
         uncertainty: bool = False,
@@ -465,7 +529,7 @@ class Model(ModelParts[Any]):
         prompt: str | Sequence[str] | None = None,
         negative_prompt: str | None = None,
         draws: int | None = None,
-        condition: str | PathLike[str] | Array | float | None = None,
+        condition: str | PathLike[str] | Array | Loader | float | None = None,
         label: str | int | None = None,
         batch_size: int | None = None,
         seed: int = 0,
@@ -480,46 +544,55 @@ class Model(ModelParts[Any]):
         progress: bool = True,
         callback: Callable[[Any], object] | None = None,
     ) -> Any:
-        """The items with a sample in each gap.
+        """Fill in the missing or masked values of items (inpainting, or imputation).
 
-        Without `draws`, a model of a table or of data with gaps gives best guesses. With
-        `uncertainty`, the result is a `Filled`, which has those `values` and their `uncertainty`.
+        Each gap gets a posterior sample. Without `draws`, a model of a table or of data with gaps
+        gives its best guess instead. With `uncertainty`, the result is a `Filled`, which holds the
+        `values` and their `uncertainty`.
 
         Args:
             data: Items or rows like the model's, with NaN or empty cells where nothing is known.
-            steps: Network calls, each with backward passes. Must be from 1 to 100,000.
-            mask: Nonzero where to fill, for all items or for each. Gaps, such as NaN, are
-                filled too.
-            uncertainty: Also find each value's posterior deviation.
-            guidance: For a published latent pipeline: as for sample. Must be from 0 to
+            steps: The number of network calls (NFE), each with backward passes. Must be from 1
+                to 100,000.
+            mask: A mask that is nonzero where to fill (inpaint): one for all items, or one for
+                each. Missing values, such as NaN, are filled too.
+            uncertainty: Also estimate the posterior standard deviation of each value.
+            guidance: The guidance scale, for a pretrained latent pipeline. Must be from 0 to
                 1,000,000.
-            precision: For a published latent pipeline: as for sample.
-            prompt: For a model of text: what to show. In Python, also a list.
-            negative_prompt: For a model of text: what guidance pushes away from.
-            draws: Posterior samples for each item: on a second axis, or in a file one after
-                another. Must be from 1 to 10,000.
-            condition: What each item is conditioned on: a number, a vector or an aligned grid.
-            label: The class that the items belong to.
-            batch_size: Items in one network call. Must be from 1 to 1,000,000,000.
-            seed: Decides every random draw. Must be from 0 to 9,223,372,036,854,775,807.
-            key: Which array, variable or sheet of a file. Several variables, a,b, become
-                channels.
-            axes: The data's axes, as TZCYX or as names such as time,lat,lon; by default the
-                file's own.
-            encoding: A table's encoding, such as cp1252; by default UTF-8.
-            delimiter: What parts a table's cells, such as ; or tab.
-            decimal: A table's decimal mark: . or ,
-            dates: The order in dates such as 01/02/2024: dmy or mdy.
-            missing: What marks a gap, such as -999, besides NaN or an empty cell.
-            header: The line with a table's column names. Must be from 1 to 1,000,000.
-            progress: Show a progress bar on standard error, if the call is long.
-            callback: A function to call after each step of the work. It gets an
-                `undiffuse.Progress`, or from train and distill a `TrainingProgress`.
+            precision: The precision that a pretrained latent pipeline computes in: auto,
+                bfloat16 or float32.
+            prompt: The text that describes the image, for a text-to-image model. Python also
+                takes a list of texts.
+            negative_prompt: The text that guidance steers away from, for a text-to-image model.
+            draws: The number of posterior samples for each item. They lie on a second axis, or
+                one after another in a file. Must be from 1 to 10,000.
+            condition: The input that each item is conditioned on: a number, a vector, or an
+                image or grid that is aligned with the item.
+            label: The class of the items, for a model that was trained with labels.
+            batch_size: The number of items in a batch. By default it is chosen to suit the
+                items and the device. Must be from 1 to 1,000,000,000.
+            seed: The random seed, which decides every random draw. Must be from 0 to
+                9,223,372,036,854,775,807.
+            key: The name of the array, variable or sheet to read from a file, or of the entry
+                in a Dataset's dicts. Several variables, as a,b, become channels.
+            axes: The order of the data's axes, as letters (TZCYX) or names (time,lat,lon). By
+                default the file's own is used.
+            encoding: The text encoding of a table, such as cp1252. The default is UTF-8.
+            delimiter: The character between a table's cells, such as ; or tab.
+            decimal: The decimal mark of a table's numbers: a point (.) or a comma (,).
+            dates: The order of day and month in dates such as 01/02/2024: dmy or mdy.
+            missing: The value that marks missing data, such as -999. NaN and empty cells always
+                do.
+            header: The number of the line that holds a table's column names. Must be from 1 to
+                1,000,000.
+            progress: Show a progress bar on standard error during a long call.
+            callback: A function to call after each step of the work. It is given an
+                `undiffuse.Progress`, which for train and distill is a `TrainingProgress`.
         """
 
     def forecast(
         self,
-        data: str | PathLike[str] | Array,
+        data: str | PathLike[str] | Array | Loader,
         *,
         steps: int | None = None,
         quantiles: str | float | Sequence[float | str] | None = None,
@@ -537,40 +610,45 @@ class Model(ModelParts[Any]):
         progress: bool = True,
         callback: Callable[[Any], object] | None = None,
     ) -> Any:
-        """The next steps of series, as a DataFrame of quantiles or of paths.
+        """Forecast time series, and return a DataFrame of quantiles or of sample paths.
 
         Args:
             data: The history: a DataFrame or a table's file, with the model's columns.
-            steps: Network calls for each sample. Must be from 1 to 100,000.
-            quantiles: Those to give, each in a column of that name; by default 0.1,0.5,0.9.
-            draws: Give this many joint paths instead; or with `quantiles`, theirs. Must be from
-                1 to 1,000,000.
-            batch_size: Items in one network call. Must be from 1 to 1,000,000,000.
-            seed: Decides every random draw. Must be from 0 to 9,223,372,036,854,775,807.
-            key: Which array, variable or sheet of a file. Several variables, a,b, become
-                channels.
-            axes: The data's axes, as TZCYX or as names such as time,lat,lon; by default the
-                file's own.
-            encoding: A table's encoding, such as cp1252; by default UTF-8.
-            delimiter: What parts a table's cells, such as ; or tab.
-            decimal: A table's decimal mark: . or ,
-            dates: The order in dates such as 01/02/2024: dmy or mdy.
-            missing: What marks a gap, such as -999, besides NaN or an empty cell.
-            header: The line with a table's column names. Must be from 1 to 1,000,000.
-            progress: Show a progress bar on standard error, if the call is long.
-            callback: A function to call after each step of the work. It gets an
-                `undiffuse.Progress`, or from train and distill a `TrainingProgress`.
+            steps: The number of network calls (NFE) for each sample. Must be from 1 to 100,000.
+            quantiles: The quantiles to forecast, each in a column of that name. The default is
+                0.1,0.5,0.9.
+            draws: Return this many sample paths in place of quantiles. With `quantiles`,
+                compute those from this many paths. Must be from 1 to 1,000,000.
+            batch_size: The number of items in a batch. By default it is chosen to suit the
+                items and the device. Must be from 1 to 1,000,000,000.
+            seed: The random seed, which decides every random draw. Must be from 0 to
+                9,223,372,036,854,775,807.
+            key: The name of the array, variable or sheet to read from a file, or of the entry
+                in a Dataset's dicts. Several variables, as a,b, become channels.
+            axes: The order of the data's axes, as letters (TZCYX) or names (time,lat,lon). By
+                default the file's own is used.
+            encoding: The text encoding of a table, such as cp1252. The default is UTF-8.
+            delimiter: The character between a table's cells, such as ; or tab.
+            decimal: The decimal mark of a table's numbers: a point (.) or a comma (,).
+            dates: The order of day and month in dates such as 01/02/2024: dmy or mdy.
+            missing: The value that marks missing data, such as -999. NaN and empty cells always
+                do.
+            header: The number of the line that holds a table's column names. Must be from 1 to
+                1,000,000.
+            progress: Show a progress bar on standard error during a long call.
+            callback: A function to call after each step of the work. It is given an
+                `undiffuse.Progress`, which for train and distill is a `TrainingProgress`.
         """
 
     def restore(
         self,
-        observed: str | PathLike[str] | Array,
+        observed: str | PathLike[str] | Array | Loader,
         operator: Callable[[Tensor], Tensor],
         noise_std: float = 0.0,
         *,
         steps: int | None = None,
         draws: int | None = None,
-        condition: str | PathLike[str] | Array | float | None = None,
+        condition: str | PathLike[str] | Array | Loader | float | None = None,
         label: str | int | None = None,
         batch_size: int | None = None,
         seed: int = 0,
@@ -583,78 +661,87 @@ class Model(ModelParts[Any]):
         missing: str | float | None = None,
         header: int | None = None,
     ) -> ndarray:
-        """Samples of items x, given observed = operator(x) + Gaussian noise, in the data's units.
+        """Sample items x, given observed = operator(x) + Gaussian noise, in the data's units.
 
         Args:
-            observed: Laid out as the operator's results are, or as the data is.
+            observed: The measurements, laid out as the operator's results or as the data.
             operator: Any linear function of a tensor with its channels first: (B, C, *spatial).
-            noise_std: The deviation of the noise in `observed`.
-            steps: Network calls, each with backward passes. Must be from 1 to 100,000.
-            draws: Posterior samples for each item: on a second axis, or in a file one after
-                another. Must be from 1 to 10,000.
-            condition: What each item is conditioned on: a number, a vector or an aligned grid.
-            label: The class that the items belong to.
-            batch_size: Items in one network call. Must be from 1 to 1,000,000,000.
-            seed: Decides every random draw. Must be from 0 to 9,223,372,036,854,775,807.
-            key: Which array, variable or sheet of a file. Several variables, a,b, become
-                channels.
-            axes: The data's axes, as TZCYX or as names such as time,lat,lon; by default the
-                file's own.
-            encoding: A table's encoding, such as cp1252; by default UTF-8.
-            delimiter: What parts a table's cells, such as ; or tab.
-            decimal: A table's decimal mark: . or ,
-            dates: The order in dates such as 01/02/2024: dmy or mdy.
-            missing: What marks a gap, such as -999, besides NaN or an empty cell.
-            header: The line with a table's column names. Must be from 1 to 1,000,000.
+            noise_std: The standard deviation of the noise in `observed`.
+            steps: The number of network calls (NFE), each with backward passes. Must be from 1
+                to 100,000.
+            draws: The number of posterior samples for each item. They lie on a second axis, or
+                one after another in a file. Must be from 1 to 10,000.
+            condition: The input that each item is conditioned on: a number, a vector, or an
+                image or grid that is aligned with the item.
+            label: The class of the items, for a model that was trained with labels.
+            batch_size: The number of items in a batch. By default it is chosen to suit the
+                items and the device. Must be from 1 to 1,000,000,000.
+            seed: The random seed, which decides every random draw. Must be from 0 to
+                9,223,372,036,854,775,807.
+            key: The name of the array, variable or sheet to read from a file, or of the entry
+                in a Dataset's dicts. Several variables, as a,b, become channels.
+            axes: The order of the data's axes, as letters (TZCYX) or names (time,lat,lon). By
+                default the file's own is used.
+            encoding: The text encoding of a table, such as cp1252. The default is UTF-8.
+            delimiter: The character between a table's cells, such as ; or tab.
+            decimal: The decimal mark of a table's numbers: a point (.) or a comma (,).
+            dates: The order of day and month in dates such as 01/02/2024: dmy or mdy.
+            missing: The value that marks missing data, such as -999. NaN and empty cells always
+                do.
+            header: The number of the line that holds a table's column names. Must be from 1 to
+                1,000,000.
         """
 
     def encode(
         self,
-        items: str | PathLike[str] | Array,
+        items: str | PathLike[str] | Array | Loader,
         *,
         steps: int = 100,
         label: str | int | None = None,
     ) -> ndarray:
-        """The standard normal noise that the ODE carries to each item, laid out as they are.
+        """Return the standard normal noise that the probability flow ODE maps to each item.
 
         Args:
             items: An array of items of the model's shape.
-            steps: Network calls each way. Must be from 1 to 100,000.
-            label: The class that the items belong to.
+            steps: The number of network calls (NFE) in each direction. Must be from 1 to
+                100,000.
+            label: The class of the items, for a model that was trained with labels.
         """
 
     def decode(
         self,
-        noise: str | PathLike[str] | Array,
+        noise: str | PathLike[str] | Array | Loader,
         *,
         steps: int = 100,
         label: str | int | None = None,
     ) -> ndarray:
-        """The inverse of `encode`.
+        """Return the items that the probability flow ODE maps noise to. This inverts `encode`.
 
         Args:
             noise: Standard normal noise, laid out as the items.
-            steps: Network calls each way. Must be from 1 to 100,000.
-            label: The class that the items belong to.
+            steps: The number of network calls (NFE) in each direction. Must be from 1 to
+                100,000.
+            label: The class of the items, for a model that was trained with labels.
         """
 
     def interpolate(
         self,
-        first: str | PathLike[str] | Array,
-        second: str | PathLike[str] | Array,
+        first: str | PathLike[str] | Array | Loader,
+        second: str | PathLike[str] | Array | Loader,
         n: int = 8,
         *,
         steps: int = 100,
         label: str | int | None = None,
     ) -> ndarray:
-        """Items from one to another, through their noises.
+        """Return items on a path from one item to another, by interpolating their noises.
 
         Args:
             first: The item to start from.
             second: The item to end at.
-            n: How many, both ends included.
-            steps: Network calls each way. Must be from 1 to 100,000.
-            label: The class that the items belong to.
+            n: The number of items, with both ends.
+            steps: The number of network calls (NFE) in each direction. Must be from 1 to
+                100,000.
+            label: The class of the items, for a model that was trained with labels.
         """
 
     def export(
@@ -664,11 +751,12 @@ class Model(ModelParts[Any]):
         steps: int | None = None,
         force: bool = False,
     ) -> dict[str, list[int]]:
-        """Write a student as an ONNX file, and give each input's shape without the batch's axis.
+        """Export a student to ONNX, and return each input's shape without the batch axis.
 
         Args:
             path: The file, which ends in .onnx.
-            steps: The network calls that the graph makes. Must be from 1 to 1,000.
+            steps: The number of network calls (NFE) that the exported graph makes. Must be from
+                1 to 1,000.
             force: Overwrite the output if it exists.
         """
 
@@ -678,10 +766,10 @@ class Model(ModelParts[Any]):
         *,
         force: bool = False,
     ) -> None:
-        """Write a model folder.
+        """Save the model to a folder, which `load` opens.
 
         Args:
-            path: The folder.
+            path: The folder to write.
             force: Overwrite the output if it exists.
         """
 
@@ -694,14 +782,14 @@ class Model(ModelParts[Any]):
     def info(
         self,
     ) -> dict[str, Any]:
-        """What the model is, and how it was trained.
+        """Return a dictionary that describes the model and how it was trained.
         """
 
     @property
     def caveat(
         self,
     ) -> str | None:
-        """What its samples lack, if anything is known to.
+        """A warning about what the model's samples are known to lack, or None.
         """
 
 def calibrate(
@@ -716,42 +804,47 @@ def calibrate(
     guidance: float | None = None,
     guide: str | PathLike[str] | Model | None = None,
     guidance_interval: tuple[float, float] | None = None,
-    condition: str | PathLike[str] | Array | float | None = None,
+    condition: str | PathLike[str] | Array | Loader | float | None = None,
     batch_size: int | None = None,
     seed: int = 0,
     progress: bool = True,
     callback: Callable[[Any], object] | None = None,
 ) -> Model:
-    """The same model, with a few-call solver fitted to it, which `sample` then finds.
+    """Fit a few-step solver to a model, and return a copy of the model that samples with it.
 
     The result's `config.calibrations` gives the solver's error beside the best standard one's.
 
     Args:
         model: A model, its folder or a Hub id.
-        minutes: The most time to take. Must be above 0 and at most 10,000,000.
-        steps: Network calls for each sample. Must be from 1 to 32.
-        jump: For a diffusers checkpoint: fit the first call's input too, as for our own
-            models. That gives a little less error, and costs a diffusers pipeline one more
-            call.
-        prompts: For a model of text: a file of typical prompts, one a line.
-        negative_prompt: For a model of text: what guidance pushes away from.
-        size: For a published latent pipeline: the height and width, as 512x768, or one
-            side.
-        guidance: Above 1 trades variety for typicality; 1 is unguided. By default, the
-            model's own. Must be from -1,000,000 to 1,000,000.
-        guide: A weaker model to guide away from.
-        guidance_interval: Guide only between these two values of sigma / alpha.
-        condition: What each item is conditioned on: a number, a vector or an aligned grid.
-        batch_size: Items in one network call. Must be from 1 to 1,000,000,000.
-        seed: Decides every random draw. Must be from 0 to 9,223,372,036,854,775,807.
-        progress: Show a progress bar on standard error, if the call is long.
-        callback: A function to call after each step of the work. It gets an
-            `undiffuse.Progress`, or from train and distill a `TrainingProgress`.
+        minutes: The time limit, in minutes. Must be above 0 and at most 10,000,000.
+        steps: The number of network calls (NFE) for each sample. Must be from 1 to 32.
+        jump: Also fit the input of the first network call for a diffusers checkpoint, as is
+            always done for undiffuse's own models. The error is a little lower, and a
+            diffusers pipeline makes one more call.
+        prompts: A file of typical prompts, one on each line, for a text-to-image model.
+        negative_prompt: The text that guidance steers away from, for a text-to-image model.
+        size: The image size, for a pretrained latent pipeline: height and width, as
+            512x768, or one side.
+        guidance: The guidance scale. 1 is unguided, and higher values give more typical and
+            less varied samples. By default the model's own is used. Must be from -1,000,000
+            to 1,000,000.
+        guide: A weaker model to guide away from (autoguidance).
+        guidance_interval: Apply guidance only between these two noise levels, sigma /
+            alpha.
+        condition: The input that each item is conditioned on: a number, a vector, or an
+            image or grid that is aligned with the item.
+        batch_size: The number of items in a batch. By default it is chosen to suit the
+            items and the device. Must be from 1 to 1,000,000,000.
+        seed: The random seed, which decides every random draw. Must be from 0 to
+            9,223,372,036,854,775,807.
+        progress: Show a progress bar on standard error during a long call.
+        callback: A function to call after each step of the work. It is given an
+            `undiffuse.Progress`, which for train and distill is a `TrainingProgress`.
     """
 
 def distill(
     model: str | PathLike[str] | Model,
-    data: str | PathLike[str] | Array | None = None,
+    data: str | PathLike[str] | Array | Loader | None = None,
     output: str | PathLike[str] | None = None,
     *,
     minutes: float | None = None,
@@ -761,7 +854,7 @@ def distill(
     guidance: float | None = None,
     guide: str | PathLike[str] | Model | None = None,
     guidance_interval: tuple[float, float] | None = None,
-    labels: str | PathLike[str] | Array | None = None,
+    labels: str | PathLike[str] | Array | Loader | None = None,
     init: str | PathLike[str] | Model | None = None,
     resume: bool = False,
     checkpoint_seconds: float = 60.0,
@@ -769,7 +862,7 @@ def distill(
     tensorboard: bool = False,
     learning_rate: float | None = None,
     precision: str = 'auto',
-    condition: str | PathLike[str] | Array | float | None = None,
+    condition: str | PathLike[str] | Array | Loader | float | None = None,
     batch_size: int | None = None,
     seed: int = 0,
     device: str = 'auto',
@@ -785,55 +878,68 @@ def distill(
     progress: bool = True,
     callback: Callable[[Any], object] | None = None,
 ) -> Model:
-    """Make a student that samples in one or two network calls.
+    """Distil a model into a student that samples in one or two network calls.
 
     Args:
         model: The teacher: a model, its folder or a Hub id.
-        data: The teacher's data. It makes a better student. Without it, the samples stand in.
+        data: The teacher's training data, which makes a better student. Without it, the teacher's
+            own samples are used.
         output: The model folder to write. It gets checkpoints during the run.
-        minutes: Wall-clock time; 2 without `iterations`. Must be above 0 and at most
-            10,000,000.
-        iterations: Updates; reproducible with `seed`. Must be above 0 and at most
-            10,000,000,000.
-        steps: For vsd and progressive: the calls to train for. Must be from 1 to 8.
-        method: The recipe: vsd, kd, progressive, consistency, continuous, ctm or meanflow.
-        guidance: Above 1 trades variety for typicality; 1 is unguided. By default, the
-            model's own. Must be from -1,000,000 to 1,000,000.
-        guide: A weaker model to guide away from.
-        guidance_interval: Guide only between these two values of sigma / alpha.
-        labels: Each item's class: an array or a file, the name of an array in the data, or
-            none.
-        init: A model to start from: to fine-tune it, or to go on.
-        resume: Go on with the run in the output folder.
-        checkpoint_seconds: The time between checkpoints. Must be above 0 and at most 1e+18.
-        accumulate: Passes that share each batch, to save memory. Must be from 1 to
-            1,000,000.
-        tensorboard: Also log to tensorboard/ in the output folder.
-        learning_rate: Adam's rate; Muon's follows. Must be above 0 and at most 1,000,000.
-        precision: The network's arithmetic: auto, float32 or bfloat16.
-        condition: What each item is conditioned on: a number, a vector or an aligned grid.
-        batch_size: Items in one network call. Must be from 1 to 1,000,000,000.
-        seed: Decides every random draw. Must be from 0 to 9,223,372,036,854,775,807.
-        device: Where the network runs: auto, cpu, cuda, cuda:1 or mps.
+        minutes: The wall-clock time to train for. The default is 2, unless `iterations` is
+            given. Must be above 0 and at most 10,000,000.
+        iterations: The number of optimiser updates. With the same `seed`, such a run is
+            reproducible. Must be above 0 and at most 10,000,000,000.
+        steps: The number of network calls (NFE) to train a vsd or progressive student for.
+            Must be from 1 to 8.
+        method: The distillation method: vsd, kd, progressive, consistency, continuous, ctm
+            or meanflow.
+        guidance: The guidance scale. 1 is unguided, and higher values give more typical and
+            less varied samples. By default the model's own is used. Must be from -1,000,000
+            to 1,000,000.
+        guide: A weaker model to guide away from (autoguidance).
+        guidance_interval: Apply guidance only between these two noise levels, sigma /
+            alpha.
+        labels: The class of each item: an array, a file, or the name of an array in the
+            data. Give none to ignore the data's own labels.
+        init: A model whose weights to start from, to fine-tune it or to train it for
+            longer.
+        resume: Continue from the checkpoint in the output folder, if there is one.
+        checkpoint_seconds: The seconds between checkpoints. Must be above 0 and at most
+            1e+18.
+        accumulate: Split each batch into this many passes, to save memory (gradient
+            accumulation). Must be from 1 to 1,000,000.
+        tensorboard: Also write TensorBoard logs, to tensorboard/ in the output folder.
+        learning_rate: Adam's learning rate. Muon's rate is scaled in proportion. Must be
+            above 0 and at most 1,000,000.
+        precision: The precision that the network computes in: auto, float32 or bfloat16.
+        condition: The input that each item is conditioned on: a number, a vector, or an
+            image or grid that is aligned with the item.
+        batch_size: The number of items in a batch. By default it is chosen to suit the
+            items and the device. Must be from 1 to 1,000,000,000.
+        seed: The random seed, which decides every random draw. Must be from 0 to
+            9,223,372,036,854,775,807.
+        device: The device that runs the network: auto, cpu, cuda, cuda:1 or mps.
         force: Overwrite the output if it exists.
-        key: Which array, variable or sheet of a file. Several variables, a,b, become
-            channels.
-        axes: The data's axes, as TZCYX or as names such as time,lat,lon; by default the
-            file's own.
-        encoding: A table's encoding, such as cp1252; by default UTF-8.
-        delimiter: What parts a table's cells, such as ; or tab.
-        decimal: A table's decimal mark: . or ,
-        dates: The order in dates such as 01/02/2024: dmy or mdy.
-        missing: What marks a gap, such as -999, besides NaN or an empty cell.
-        header: The line with a table's column names. Must be from 1 to 1,000,000.
-        progress: Show a progress bar on standard error, if the call is long.
-        callback: A function to call after each step of the work. It gets an
-            `undiffuse.Progress`, or from train and distill a `TrainingProgress`.
+        key: The name of the array, variable or sheet to read from a file, or of the entry
+            in a Dataset's dicts. Several variables, as a,b, become channels.
+        axes: The order of the data's axes, as letters (TZCYX) or names (time,lat,lon). By
+            default the file's own is used.
+        encoding: The text encoding of a table, such as cp1252. The default is UTF-8.
+        delimiter: The character between a table's cells, such as ; or tab.
+        decimal: The decimal mark of a table's numbers: a point (.) or a comma (,).
+        dates: The order of day and month in dates such as 01/02/2024: dmy or mdy.
+        missing: The value that marks missing data, such as -999. NaN and empty cells always
+            do.
+        header: The number of the line that holds a table's column names. Must be from 1 to
+            1,000,000.
+        progress: Show a progress bar on standard error during a long call.
+        callback: A function to call after each step of the work. It is given an
+            `undiffuse.Progress`, which for train and distill is a `TrainingProgress`.
     """
 
 def evaluate(
     model: str | PathLike[str] | Model,
-    data: str | PathLike[str] | Array,
+    data: str | PathLike[str] | Array | Loader,
     output: str | PathLike[str] | None = None,
     *,
     n: int | None = None,
@@ -841,7 +947,7 @@ def evaluate(
     draws: int | None = None,
     target: str | None = None,
     show_real: bool = False,
-    condition: str | PathLike[str] | Array | float | None = None,
+    condition: str | PathLike[str] | Array | Loader | float | None = None,
     batch_size: int | None = None,
     seed: int = 0,
     device: str = 'auto',
@@ -857,37 +963,44 @@ def evaluate(
     progress: bool = True,
     callback: Callable[[Any], object] | None = None,
 ) -> dict[str, Any]:
-    """Say whether a model may be shared, whether it is any good, and what to try next.
+    """Report whether a model leaks its data, how good its samples are, and what to try next.
 
     Args:
         model: A model, its folder or a Hub id.
-        data: The training data, whose held-out items are found again.
+        data: The model's training data, in which its validation items are found again.
         output: The .html page to write.
-        n: The most samples to compare, or origins to test. Must be from 1 to 1,000,000,000.
-        steps: Network calls for each sample. Must be from 1 to 100,000.
-        draws: The samples for each `condition`, origin or filling: by default 9 to 100.
-            Must be from 2 to 1,000.
-        target: A table's column, to measure utility for.
-        show_real: Put real rows, keys and the names of pictures in the report, which is
-            then private.
-        condition: What each item is conditioned on: a number, a vector or an aligned grid.
-        batch_size: Items in one network call. Must be from 1 to 1,000,000,000.
-        seed: Decides every random draw. Must be from 0 to 9,223,372,036,854,775,807.
-        device: Where the network runs: auto, cpu, cuda, cuda:1 or mps.
+        n: The most samples to compare, or the most forecast origins to backtest. Must be
+            from 1 to 1,000,000,000.
+        steps: The number of network calls (NFE) for each sample. Must be from 1 to 100,000.
+        draws: The number of samples for each `condition`, forecast origin or filled item.
+            The default is between 9 and 100. Must be from 2 to 1,000.
+        target: The column of a table to predict, when measuring how useful the samples are
+            for training other models.
+        show_real: Show real rows, keys and image names in the report, which must then be
+            kept private.
+        condition: The input that each item is conditioned on: a number, a vector, or an
+            image or grid that is aligned with the item.
+        batch_size: The number of items in a batch. By default it is chosen to suit the
+            items and the device. Must be from 1 to 1,000,000,000.
+        seed: The random seed, which decides every random draw. Must be from 0 to
+            9,223,372,036,854,775,807.
+        device: The device that runs the network: auto, cpu, cuda, cuda:1 or mps.
         force: Overwrite the output if it exists.
-        key: Which array, variable or sheet of a file. Several variables, a,b, become
-            channels.
-        axes: The data's axes, as TZCYX or as names such as time,lat,lon; by default the
-            file's own.
-        encoding: A table's encoding, such as cp1252; by default UTF-8.
-        delimiter: What parts a table's cells, such as ; or tab.
-        decimal: A table's decimal mark: . or ,
-        dates: The order in dates such as 01/02/2024: dmy or mdy.
-        missing: What marks a gap, such as -999, besides NaN or an empty cell.
-        header: The line with a table's column names. Must be from 1 to 1,000,000.
-        progress: Show a progress bar on standard error, if the call is long.
-        callback: A function to call after each step of the work. It gets an
-            `undiffuse.Progress`, or from train and distill a `TrainingProgress`.
+        key: The name of the array, variable or sheet to read from a file, or of the entry
+            in a Dataset's dicts. Several variables, as a,b, become channels.
+        axes: The order of the data's axes, as letters (TZCYX) or names (time,lat,lon). By
+            default the file's own is used.
+        encoding: The text encoding of a table, such as cp1252. The default is UTF-8.
+        delimiter: The character between a table's cells, such as ; or tab.
+        decimal: The decimal mark of a table's numbers: a point (.) or a comma (,).
+        dates: The order of day and month in dates such as 01/02/2024: dmy or mdy.
+        missing: The value that marks missing data, such as -999. NaN and empty cells always
+            do.
+        header: The number of the line that holds a table's column names. Must be from 1 to
+            1,000,000.
+        progress: Show a progress bar on standard error during a long call.
+        callback: A function to call after each step of the work. It is given an
+            `undiffuse.Progress`, which for train and distill is a `TrainingProgress`.
     """
 
 def load(
@@ -896,16 +1009,16 @@ def load(
     network: Module | None = None,
     device: str = 'auto',
 ) -> Model:
-    """Open a model.
+    """Load a model from a folder or from the Hugging Face Hub.
 
     Args:
         source: A model folder, a diffusers folder or a Hub id.
-        network: For a model that was trained with a network of your own, an instance of it.
-        device: Where the network runs: auto, cpu, cuda, cuda:1 or mps.
+        network: An instance of your own network, if the model was trained with one.
+        device: The device that runs the network: auto, cpu, cuda, cuda:1 or mps.
     """
 
 def train(
-    data: str | PathLike[str] | Array,
+    data: str | PathLike[str] | Array | Loader,
     output: str | PathLike[str] | None = None,
     *,
     minutes: float | None = None,
@@ -927,7 +1040,7 @@ def train(
     noise_std: float | Sequence[float] | str | None = None,
     noise_gain: float | Sequence[float] | str | None = None,
     noise_offset: float = 0.0,
-    clean: str | PathLike[str] | Array | None = None,
+    clean: str | PathLike[str] | Array | Loader | None = None,
     types: Mapping[Any, str] | None = None,
     rule: list[str] | str | None = None,
     rules: bool | None = None,
@@ -950,7 +1063,7 @@ def train(
     periodic: bool = False,
     width: int | None = None,
     compile: bool | None = None,
-    labels: str | PathLike[str] | Array | None = None,
+    labels: str | PathLike[str] | Array | Loader | None = None,
     init: str | PathLike[str] | Model | None = None,
     resume: bool = False,
     checkpoint_seconds: float = 60.0,
@@ -958,7 +1071,7 @@ def train(
     tensorboard: bool = False,
     learning_rate: float | None = None,
     precision: str = 'auto',
-    condition: str | PathLike[str] | Array | float | None = None,
+    condition: str | PathLike[str] | Array | Loader | float | None = None,
     batch_size: int | None = None,
     seed: int = 0,
     device: str = 'auto',
@@ -974,99 +1087,126 @@ def train(
     progress: bool = True,
     callback: Callable[[Any], object] | None = None,
 ) -> Model:
-    """Train a model. Whatever is not given is worked out from the data and the time.
+    """Train a model. Settings that are left out are chosen from the data and the time budget.
 
     Args:
-        data: A path, a built-in name, an array, a tensor, a torch Dataset, a DataFrame, or a
-            DataArray or Dataset of xarray.
+        data: A path, a built-in name, an array, a tensor, a torch Dataset or DataLoader, a
+            DataFrame, or a DataArray or Dataset of xarray.
         output: The model folder to write. It gets checkpoints during the run.
-        minutes: Wall-clock time; 2 without `iterations`. Must be above 0 and at most
-            10,000,000.
-        iterations: Updates; reproducible with `seed`. Must be above 0 and at most
-            10,000,000,000.
-        size: Resize each item's centre to this side. Must be from 1 to 4,194,304.
-        crop: Train on random crops of this side, or with a size for each axis, as 8x64x64.
-        condition_key: Which variables of `condition` to take, such as a,b; by default those
-            of `key`.
-        augment: Also learn from mirrored or reframed items, without making such; on for
-            photographs and for crops of noisy data.
-        perceptual: Learn with the help of a pretrained network's features; on for
-            photographs.
-        autoencoder: Train in the latents of this diffusers AutoencoderKL: a Hub id or a
-            folder.
-        upscale: Learn to enlarge pictures by this factor. Must be from 2 to 16.
-        channel_axis: The axis of the data that holds channels, or none.
-        transform: For heavy tails: log, asinh or none. By default the data decides.
-        floor: The least possible value, or none. By default the data decides.
-        ceiling: The greatest, likewise.
-        alpha: Keep the images' transparency as a channel, not laid over white.
-        clip: Keep samples in the data's range; on for unsigned integers.
-        holdout: The share kept for validation; by default a tenth, up to 1,000 items. Must
-            be from 0 to 1.
-        noise_std: The data is noisy: a deviation, one for each channel (3,5,4), or auto,
-            which also finds any gain and correlation.
-        noise_gain: A camera's noise: the variance gained per unit of value, or auto.
-        noise_offset: A camera's dark value, at which `noise_std` holds. Must be from -1e+30
-            to 1e+30.
-        clean: A few clean items, to teach what the noise hides.
-        types: The kinds of a table's columns: number, integer, date, duration, category,
+        minutes: The wall-clock time to train for. The default is 2, unless `iterations` is
+            given. Must be above 0 and at most 10,000,000.
+        iterations: The number of optimiser updates. With the same `seed`, such a run is
+            reproducible. Must be above 0 and at most 10,000,000,000.
+        size: Crop each item to its central square, and resize that to this side. Must be
+            from 1 to 4,194,304.
+        crop: Train on random crops with this side, or with a size for each axis, as
+            8x64x64.
+        condition_key: The variables to read from `condition`, such as a,b. By default they
+            are those of `key`.
+        augment: Augment the data with flips, turns or zooms, which do not leak into
+            samples. It is on by default for photographs and for crops of noisy data.
+        perceptual: Train with the help of a pretrained network's features. It is on by
+            default for photographs.
+        autoencoder: Train a latent diffusion model with this diffusers AutoencoderKL: a Hub
+            id or a folder.
+        upscale: Train a super-resolution model that enlarges images by this factor. Must be
+            from 2 to 16.
+        channel_axis: The axis of the data that holds the channels, or none.
+        transform: The transform for heavy-tailed values: log, asinh or none. By default it
+            is chosen from the data.
+        floor: The lowest possible value, such as 0 for rain, or none. By default it is
+            inferred from the data.
+        ceiling: The highest possible value, or none. By default it is inferred from the
+            data.
+        alpha: Keep the images' transparency as a channel. Otherwise they are laid over
+            white.
+        clip: Clip samples to the range of the data. It is on by default for unsigned
+            integers.
+        holdout: The fraction of the items held out for validation. The default is a tenth,
+            and at most 1,000 items. Must be from 0 to 1.
+        noise_std: Train on noisy data, whose noise has this standard deviation: one number,
+            one for each channel (3,5,4), or auto, which also estimates any gain and
+            correlation.
+        noise_gain: The gain of a camera's shot noise, which is the variance added per unit
+            of value, or auto.
+        noise_offset: A camera's dark level: the value at which the noise is just
+            `noise_std`. Must be from -1e+30 to 1e+30.
+        clean: A few clean items, from which a model of noisy data learns the detail that
+            the noise hides.
+        types: The types of a table's columns: number, integer, date, duration, category,
             identifier, or text, which is left out.
-        rule: A rule that every row of a table keeps, such as "end >= start".
-        rules: Find the rules that a table's rows keep; on by default.
-        person: The column that says whose a table's row is, or none. By default the values
-            decide.
-        pool: The fewest people who must share a table's value for it to be kept; 5 by
-            default. Rarer categories become (other). Must be from 1 to 1,000,000,000.
-        keep_outliers: Learn from a table's rows that look like errors, too.
-        time: A table's column of times: its rows are a series to forecast.
-        horizon: How many steps to forecast; by default one season. Must be from 1 to 2,048.
-        context: How many steps a forecast looks back; by default the frequency decides.
-            Must be from 2 to 2,048.
-        id: The column that tells many series apart, or several as a,b.
-        known: A series' columns whose future is given, such as a,b.
-        absent: What a time without a row means in a series of counts: zero or gap.
-        encoder: What a vector's `condition` is: a vector, a grid (a series or an image), or
-            trials in no order. By default the data decides.
-        objective: The recipe: edm (the default), ddpm, score, flow, elbo or hyvarinen. For
-            a few-step generator: consistency, continuous or meanflow.
-        head: What the network predicts: edm, bounded, wiener, direct, noise, clean, score,
-            velocity or v.
-        schedule: The schedule: ve, vp, cosine, linear, ddpm, ddpm-cosine, or DDPM's betas
-            or their file.
-        levels: The training levels: log-normal, log-uniform or uniform.
-        weighting: Whose error counts: noise, clean, score, velocity or v.
-        network: The backbone: auto, unet, mlp, transformer, unet-patches, unet-fine,
-            unet-frames, unet-large or transformer-large. In Python, also a module that is
-            called as network(x, time).
-        periodic: The grid wraps around at its edges.
-        width: The network's width. Must be from 1 to 16,384.
-        compile: Compile the network; by default for long runs on CUDA.
-        labels: Each item's class: an array or a file, the name of an array in the data, or
-            none.
-        init: A model to start from: to fine-tune it, or to go on.
-        resume: Go on with the run in the output folder.
-        checkpoint_seconds: The time between checkpoints. Must be above 0 and at most 1e+18.
-        accumulate: Passes that share each batch, to save memory. Must be from 1 to
-            1,000,000.
-        tensorboard: Also log to tensorboard/ in the output folder.
-        learning_rate: Adam's rate; Muon's follows. Must be above 0 and at most 1,000,000.
-        precision: The network's arithmetic: auto, float32 or bfloat16.
-        condition: What each item is conditioned on: a number, a vector or an aligned grid.
-        batch_size: Items in one network call. Must be from 1 to 1,000,000,000.
-        seed: Decides every random draw. Must be from 0 to 9,223,372,036,854,775,807.
-        device: Where the network runs: auto, cpu, cuda, cuda:1 or mps.
+        rule: A constraint that every row of a table satisfies, such as "end >= start".
+        rules: Discover the constraints that a table's rows satisfy. It is on by default.
+        person: The column that identifies the person behind each row of a table, or none.
+            By default it is inferred from the values.
+        pool: The fewest people who must share a value of a table for it to be kept. Rarer
+            categories become (other). The default is 5. Must be from 1 to 1,000,000,000.
+        keep_outliers: Also train on the rows of a table that look like errors.
+        time: The time column of a table. With it, the rows are a time series to forecast.
+        horizon: The number of time steps to forecast. The default is one season. Must be
+            from 1 to 2,048.
+        context: The number of past time steps that a forecast sees. The default depends on
+            the frequency. Must be from 2 to 2,048.
+        id: The column that identifies each of many series, or several columns, as a,b.
+        known: The columns of a series whose future values are known (covariates), as a,b.
+        absent: The meaning of a time that has no row in a series of counts: zero, or gap
+            for a missing value.
+        encoder: How the network reads the `condition` of a vector: as a vector, as a grid
+            (a series or an image), or as trials in no order. By default it is inferred from
+            the data.
+        objective: The training objective: edm (the default), ddpm, score, flow, elbo or
+            hyvarinen. To train a few-step generator without a teacher: consistency,
+            continuous or meanflow.
+        head: The parameterisation, or what the network predicts: edm, bounded, wiener,
+            direct, noise, clean, score, velocity or v.
+        schedule: The noise schedule: ve, vp, cosine, linear, ddpm, ddpm-cosine, or DDPM's
+            betas, as numbers or a file.
+        levels: The distribution of noise levels in training: log-normal, log-uniform or
+            uniform.
+        weighting: The loss weighting, named by the target whose squared error counts:
+            noise, clean, score, velocity or v.
+        network: The network architecture: auto, unet, mlp, transformer, unet-patches,
+            unet-fine, unet-frames, unet-large or transformer-large. Python also takes a
+            module that is called as network(x, time).
+        periodic: Treat the grid as periodic, so that it wraps around at its edges.
+        width: The width of the network. By default it suits the time and the amount of
+            data. Must be from 1 to 16,384.
+        compile: Compile the network with torch.compile. It is on by default for long runs
+            on CUDA.
+        labels: The class of each item: an array, a file, or the name of an array in the
+            data. Give none to ignore the data's own labels.
+        init: A model whose weights to start from, to fine-tune it or to train it for
+            longer.
+        resume: Continue from the checkpoint in the output folder, if there is one.
+        checkpoint_seconds: The seconds between checkpoints. Must be above 0 and at most
+            1e+18.
+        accumulate: Split each batch into this many passes, to save memory (gradient
+            accumulation). Must be from 1 to 1,000,000.
+        tensorboard: Also write TensorBoard logs, to tensorboard/ in the output folder.
+        learning_rate: Adam's learning rate. Muon's rate is scaled in proportion. Must be
+            above 0 and at most 1,000,000.
+        precision: The precision that the network computes in: auto, float32 or bfloat16.
+        condition: The input that each item is conditioned on: a number, a vector, or an
+            image or grid that is aligned with the item.
+        batch_size: The number of items in a batch. By default it is chosen to suit the
+            items and the device. Must be from 1 to 1,000,000,000.
+        seed: The random seed, which decides every random draw. Must be from 0 to
+            9,223,372,036,854,775,807.
+        device: The device that runs the network: auto, cpu, cuda, cuda:1 or mps.
         force: Overwrite the output if it exists.
-        key: Which array, variable or sheet of a file. Several variables, a,b, become
-            channels.
-        axes: The data's axes, as TZCYX or as names such as time,lat,lon; by default the
-            file's own.
-        encoding: A table's encoding, such as cp1252; by default UTF-8.
-        delimiter: What parts a table's cells, such as ; or tab.
-        decimal: A table's decimal mark: . or ,
-        dates: The order in dates such as 01/02/2024: dmy or mdy.
-        missing: What marks a gap, such as -999, besides NaN or an empty cell.
-        header: The line with a table's column names. Must be from 1 to 1,000,000.
-        progress: Show a progress bar on standard error, if the call is long.
-        callback: A function to call after each step of the work. It gets an
-            `undiffuse.Progress`, or from train and distill a `TrainingProgress`.
+        key: The name of the array, variable or sheet to read from a file, or of the entry
+            in a Dataset's dicts. Several variables, as a,b, become channels.
+        axes: The order of the data's axes, as letters (TZCYX) or names (time,lat,lon). By
+            default the file's own is used.
+        encoding: The text encoding of a table, such as cp1252. The default is UTF-8.
+        delimiter: The character between a table's cells, such as ; or tab.
+        decimal: The decimal mark of a table's numbers: a point (.) or a comma (,).
+        dates: The order of day and month in dates such as 01/02/2024: dmy or mdy.
+        missing: The value that marks missing data, such as -999. NaN and empty cells always
+            do.
+        header: The number of the line that holds a table's column names. Must be from 1 to
+            1,000,000.
+        progress: Show a progress bar on standard error during a long call.
+        callback: A function to call after each step of the work. It is given an
+            `undiffuse.Progress`, which for train and distill is a `TrainingProgress`.
     """

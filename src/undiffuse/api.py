@@ -1,4 +1,4 @@
-"""The functions that make and judge models."""
+"""The Python functions that train, distil, calibrate and evaluate models."""
 
 from dataclasses import dataclass, field
 from functools import partial
@@ -28,7 +28,7 @@ from undiffuse.training.loop import Step
 
 @dataclass(frozen=True)
 class TrainingProgress(Progress):
-    """What the `callback` of `train` or `distill` is told after each iteration.
+    """A report on a run, which the `callback` of `train` or `distill` gets after each iteration.
 
     Attributes:
         iteration: The number of iterations so far, with those before the run was resumed.
@@ -53,7 +53,7 @@ class TrainingProgress(Progress):
 
 
 def _complete(run: Run, title: str, reporting: Reporting) -> Model:
-    """Carry out a run with progress. Ctrl-C still interrupts, but does not lose the model."""
+    """Train to the end, and report progress. Ctrl-C interrupts, but does not lose the model."""
 
     def watch(step: Step) -> None:
         details = {"iteration": step.iteration, "loss": step.loss, "metrics": run.metrics}
@@ -72,11 +72,11 @@ def _complete(run: Run, title: str, reporting: Reporting) -> Model:
 
 @keywords(Training, Reporting)
 def train(data: Data, output: PathName | None = None, **settings: Any) -> Model:
-    """Train a model. Whatever is not given is worked out from the data and the time.
+    """Train a model. Settings that are left out are chosen from the data and the time budget.
 
     Args:
-        data: A path, a built-in name, an array, a tensor, a torch Dataset, a DataFrame, or a
-            DataArray or Dataset of xarray.
+        data: A path, a built-in name, an array, a tensor, a torch Dataset or DataLoader, a
+            DataFrame, or a DataArray or Dataset of xarray.
         output: The model folder to write. It gets checkpoints during the run.
     """
     reporting = Reporting.pop(settings)
@@ -89,11 +89,12 @@ def train(data: Data, output: PathName | None = None, **settings: Any) -> Model:
 def distill(
     model: ModelSource, data: Data | None = None, output: PathName | None = None, **settings: Any
 ) -> Model:
-    """Make a student that samples in one or two network calls.
+    """Distil a model into a student that samples in one or two network calls.
 
     Args:
         model: The teacher: a model, its folder or a Hub id.
-        data: The teacher's data. It makes a better student. Without it, the samples stand in.
+        data: The teacher's training data, which makes a better student. Without it, the teacher's
+            own samples are used.
         output: The model folder to write. It gets checkpoints during the run.
     """
     reporting = Reporting.pop(settings)
@@ -104,7 +105,7 @@ def distill(
 
 @keywords(Calibrating, Reporting)
 def calibrate(model: ModelSource, steps: int, **settings: Any) -> Model:
-    """The same model, with a few-call solver fitted to it, which `sample` then finds.
+    """Fit a few-step solver to a model, and return a copy of the model that samples with it.
 
     The result's `config.calibrations` gives the solver's error beside the best standard one's.
 
@@ -121,11 +122,11 @@ def calibrate(model: ModelSource, steps: int, **settings: Any) -> Model:
 def evaluate(
     model: ModelSource, data: Data, output: PathName | None = None, **settings: Any
 ) -> dict[str, Any]:
-    """Say whether a model may be shared, whether it is any good, and what to try next.
+    """Report whether a model leaks its data, how good its samples are, and what to try next.
 
     Args:
         model: A model, its folder or a Hub id.
-        data: The training data, whose held-out items are found again.
+        data: The model's training data, in which its validation items are found again.
         output: The .html page to write.
     """
     reporting = Reporting.pop(settings)

@@ -19,15 +19,16 @@ EXHAUSTED = re.compile(
     r"|_ALLOC_FAILED|array is too big|Storage size calculation overflowed",
     re.IGNORECASE,
 )
-SIZES = ("batch_size", "draws", "n", "size", "crop", "width", "horizon", "context")  # Settings.
+# The settings that decide how much memory a job needs.
+SIZES = ("batch_size", "draws", "n", "size", "crop", "width", "horizon", "context")
 
 
 class InputError(ValueError):
-    """A fault in what the caller gave. The message names the cause and the mend."""
+    """A mistake in the caller's input. The message names the cause and how to fix it."""
 
 
 class UnknownKeyword(InputError, TypeError):
-    """A keyword that a function does not have."""
+    """A function was called with a keyword that it does not have."""
 
 
 class DiskFull(InputError, OSError):
@@ -72,19 +73,19 @@ def naming_sizes(settings: Mapping[str, Any]) -> Iterator[None]:
 
 
 def closest(name: str, names: Iterable[str]) -> str | None:
-    """The one of `names` of which `name` may be a misspelling."""
+    """Return the entry of `names` that `name` is most likely a misspelling of, or None."""
     return next(iter(difflib.get_close_matches(name, list(names), n=1)), None)
 
 
 def choose(table: Mapping[str, T], name: str, what: str) -> T:
-    """Look `name` up in a table of names, or say which names there are."""
+    """Return `table[name]`, or raise an InputError that lists the valid names."""
     if name not in table:
         raise InputError(f"Unknown {what} {name!r}: choose from {', '.join(table)}.")
     return table[name]
 
 
 def optional(module: str, extra: str) -> ModuleType:
-    """Import a module that an extra provides, or say how to install it."""
+    """Import an optional dependency, or raise an InputError that names the extra to install."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

@@ -1,4 +1,4 @@
-"""`Model` and `load`: a trained model as its user sees it, in the data's own layout and units."""
+"""`Model` and `load`: a trained model that takes and returns data in its own layout and units."""
 
 import warnings
 from collections.abc import Iterator
@@ -37,11 +37,18 @@ __all__ = ["Model", "Scores", "load"]
 
 
 class Model(ModelParts[Any]):
-    """What `train` and `load` return. No call changes what a later one gives."""
+    """A trained model, as `train` and `load` return it. No call changes what a later one gives.
+
+    Attributes:
+        denoiser: The network with its parameterisation, a `core.Denoiser` on encoded tensors, which
+            the library's solvers, guidance and likelihoods take.
+        codec: The map between the data and those tensors: `encode(items)` and `decode(tensor)`.
+        config: The description that the model's folder stores in config.json.
+    """
 
     @classmethod
     def of(cls, parts: ModelParts) -> Self:
-        """The model of a job's result."""
+        """Wrap the parts that a job returns as a `Model`."""
         return cls(parts.config, parts.denoiser, parts.attachments)
 
     def __repr__(self) -> str:
@@ -49,23 +56,23 @@ class Model(ModelParts[Any]):
 
     @keywords(Sampling, Reporting)
     def sample(self, n: int | None = None, **settings: Any) -> Any:
-        """New items in the training data's form and units: an array, DataFrame or DataArray."""
+        """Draw samples in the training data's form and units: an array, DataFrame or DataArray."""
         with tracking("Sampling", Reporting.pop(settings)):
             return sample.writer(self, Sampling(n=n, **settings)).result()
 
     @keywords(Sampling)
     def stream(self, n: int | None = None, **settings: Any) -> Iterator[Any]:
-        """The items of `sample`, a batch at a time."""
+        """Yield the samples that `sample` would return, a batch at a time."""
         return sample.writer(self, Sampling(n=n, **settings)).stream()
 
     @keywords(Sampling)
     def frames(self, n: int | None = None, **settings: Any) -> np.ndarray:
-        """The items of `sample` from noise to data, in up to 50 frames: (frames, n, ...)."""
+        """Return up to 50 frames of samples on their way from noise to data: (frames, n, ...)."""
         return kind_of(self).ability("frames")(sample.writer(self, Sampling(n=n, **settings)))
 
     @keywords(Scoring, Reporting)
     def likelihood(self, data: Data, **settings: Any) -> Scores:
-        """The log-density of each item.
+        """Compute the log-likelihood of each item, in nats and in bits per dimension.
 
         Args:
             data: Items like the model's, from any source that `train` reads.
@@ -77,7 +84,7 @@ class Model(ModelParts[Any]):
 
     @keywords(Scoring)
     def scores(self, data: Data, **settings: Any) -> Iterator[Scores]:
-        """The scores of `likelihood`, a batch at a time.
+        """Yield the scores that `likelihood` would return, a batch at a time.
 
         Args:
             data: Items like the model's.
@@ -87,7 +94,7 @@ class Model(ModelParts[Any]):
 
     @keywords(Denoising, Reporting)
     def denoise(self, data: Data, **settings: Any) -> Any:
-        """The posterior mean of noisy items, in their own size, type and units.
+        """Return the posterior mean of noisy items, in their own size, type and units.
 
         Args:
             data: Items like the model's; for a model of crops, of any larger size too.
@@ -99,20 +106,24 @@ class Model(ModelParts[Any]):
 
     @keywords(Denoising)
     def denoising(self, data: Data, **settings: Any) -> DenoisingJob:
-        """`denoise` as a job: with `error()`, and a `result()` that holds draws and uncertainty.
+        """Prepare to denoise, and return a job with more to give than the mean.
+
+        The job's `error()` estimates the error that is left, and its `result()` holds the mean, the
+        posterior samples and the uncertainty.
 
         Args:
-            data: As for `denoise`.
+            data: Noisy items, in any form that `denoise` takes.
         """
         denoising = Denoising(**settings)
         return kind_of(self, denoising).ability("denoise")(self, data, denoising)
 
     @keywords(Filling, Reporting)
     def fill(self, data: Data, mask: Data | None = None, **settings: Any) -> Any:
-        """The items with a sample in each gap.
+        """Fill in the missing or masked values of items (inpainting, or imputation).
 
-        Without `draws`, a model of a table or of data with gaps gives best guesses. With
-        `uncertainty`, the result is a `Filled`, which has those `values` and their `uncertainty`.
+        Each gap gets a posterior sample. Without `draws`, a model of a table or of data with gaps
+        gives its best guess instead. With `uncertainty`, the result is a `Filled`, which holds the
+        `values` and their `uncertainty`.
 
         Args:
             data: Items or rows like the model's, with NaN or empty cells where nothing is known.
@@ -127,7 +138,7 @@ class Model(ModelParts[Any]):
 
     @keywords(Forecasting, Reporting)
     def forecast(self, data: Data, **settings: Any) -> Any:
-        """The next steps of series, as a DataFrame of quantiles or of paths.
+        """Forecast time series, and return a DataFrame of quantiles or of sample paths.
 
         Args:
             data: The history: a DataFrame or a table's file, with the model's columns.
@@ -144,12 +155,12 @@ class Model(ModelParts[Any]):
     def restore(
         self, observed: Data, operator: Operator, noise_std: float = 0.0, **settings: Any
     ) -> np.ndarray:
-        """Samples of items x, given observed = operator(x) + Gaussian noise, in the data's units.
+        """Sample items x, given observed = operator(x) + Gaussian noise, in the data's units.
 
         Args:
-            observed: Laid out as the operator's results are, or as the data is.
+            observed: The measurements, laid out as the operator's results or as the data.
             operator: Any linear function of a tensor with its channels first: (B, C, *spatial).
-            noise_std: The deviation of the noise in `observed`.
+            noise_std: The standard deviation of the noise in `observed`.
         """
         restoring = Restoring(**settings)
         return kind_of(self, restoring).ability("restore")(
@@ -158,7 +169,7 @@ class Model(ModelParts[Any]):
 
     @keywords(Encoding)
     def encode(self, items: Data, **settings: Any) -> np.ndarray:
-        """The standard normal noise that the ODE carries to each item, laid out as they are.
+        """Return the standard normal noise that the probability flow ODE maps to each item.
 
         Args:
             items: An array of items of the model's shape.
@@ -167,7 +178,7 @@ class Model(ModelParts[Any]):
 
     @keywords(Encoding)
     def decode(self, noise: Data, **settings: Any) -> np.ndarray:
-        """The inverse of `encode`.
+        """Return the items that the probability flow ODE maps noise to. This inverts `encode`.
 
         Args:
             noise: Standard normal noise, laid out as the items.
@@ -176,19 +187,19 @@ class Model(ModelParts[Any]):
 
     @keywords(Encoding)
     def interpolate(self, first: Data, second: Data, n: int = 8, **settings: Any) -> np.ndarray:
-        """Items from one to another, through their noises.
+        """Return items on a path from one item to another, by interpolating their noises.
 
         Args:
             first: The item to start from.
             second: The item to end at.
-            n: How many, both ends included.
+            n: The number of items, with both ends.
         """
         sampling = interpolate.between(self, first, second, n, Encoding(**settings))
         return sample.writer(self, sampling).result()
 
     @keywords(Exporting)
     def export(self, path: PathName, **settings: Any) -> dict[str, list[int]]:
-        """Write a student as an ONNX file, and give each input's shape without the batch's axis.
+        """Export a student to ONNX, and return each input's shape without the batch axis.
 
         Args:
             path: The file, which ends in .onnx.
@@ -197,10 +208,10 @@ class Model(ModelParts[Any]):
 
     @keywords(Writing)
     def save(self, path: PathName, **settings: Any) -> None:
-        """Write a model folder.
+        """Save the model to a folder, which `load` opens.
 
         Args:
-            path: The folder.
+            path: The folder to write.
         """
         save_folder(Path(path), self, Writing(**settings).force)
 
@@ -210,22 +221,22 @@ class Model(ModelParts[Any]):
         return self
 
     def info(self) -> dict[str, Any]:
-        """What the model is, and how it was trained."""
+        """Return a dictionary that describes the model and how it was trained."""
         return info.info(self)
 
     @property
     def caveat(self) -> str | None:
-        """What its samples lack, if anything is known to."""
+        """A warning about what the model's samples are known to lack, or None."""
         return kind_of(self).caveat(self)
 
 
 @keywords(Placing)
 def load(source: PathName, *, network: nn.Module | None = None, **settings: Any) -> Model:
-    """Open a model.
+    """Load a model from a folder or from the Hugging Face Hub.
 
     Args:
         source: A model folder, a diffusers folder or a Hub id.
-        network: For a model that was trained with a network of your own, an instance of it.
+        network: An instance of your own network, if the model was trained with one.
     """
     model = Model.of(open_model(source, Placing(**settings).device, network))
     preload(model)

@@ -1,4 +1,4 @@
-"""Tables of names, to which outside code can add."""
+"""Registries of kinds, recipes and backbones, to which outside code can add."""
 
 from collections.abc import Iterator, Mapping
 from functools import cached_property
@@ -11,15 +11,15 @@ T = TypeVar("T")
 
 
 class Registry(Mapping[str, T]):
-    """Kinds, recipes or backbones by name. Each is imported when it is first asked for.
+    """A registry maps names to kinds, recipes or backbones, and imports each on first use.
 
     A program adds one with `register`. An installed package adds one with an entry point in
     `group`, and then the command line finds it too.
 
     Args:
-        what: What a message calls an entry.
-        group: The group of entry points.
-        built_in: Where each of the library's own lies, as `module:attribute`.
+        what: The word for an entry in messages, such as "kind".
+        group: The name of the entry point group that installed packages add to.
+        built_in: The location of each of the library's own entries, as `module:attribute`.
     """
 
     def __init__(self, what: str, group: str, built_in: Mapping[str, str]) -> None:
@@ -45,7 +45,7 @@ class Registry(Mapping[str, T]):
         del self._entries[name]
 
     def find(self, name: str) -> T:
-        """The entry `name`, or an error that lists the names."""
+        """Return the entry `name`, or raise an InputError that lists the valid names."""
         return choose(self, name, self._what)
 
     def __getitem__(self, name: str) -> T:

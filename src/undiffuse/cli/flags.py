@@ -1,4 +1,4 @@
-"""From classes of settings to flags, and from keywords in a message to the same flags."""
+"""Turning settings into flags, both in a command's signature and in the text of messages."""
 
 import ast
 import functools
@@ -30,7 +30,7 @@ KEYWORDS = {"output", "items"} | {
 
 
 def flag(keyword: str) -> str:
-    """A keyword that Python reserves ends in an underscore, which its flag drops."""
+    """Return a keyword's flag: `noise_std` gives --noise-std, and `from_` gives --from."""
     return f"-{keyword}" if len(keyword) == 1 else f"--{keyword.rstrip('_').replace('_', '-')}"
 
 
@@ -55,7 +55,7 @@ def as_flags(message: str) -> str:
 
 
 def _types(field: Field[Any]) -> list[Any]:
-    """Those that a setting takes besides None."""
+    """Return the types that a setting takes, other than None."""
     members = get_args(field.type) if isinstance(field.type, UnionType) else [field.type]
     return [member for member in members if member is not NoneType]
 
@@ -65,7 +65,10 @@ def _is_mapping(field: Field[Any]) -> bool:
 
 
 def _parameter(field: Field[Any]) -> Parameter:
-    """A setting of several types takes text. A list or a mapping takes a flag for each entry."""
+    """Return a setting as a Typer option.
+
+    A setting of several types takes text. A list or a mapping takes its flag once for each entry.
+    """
     first, *others = _types(field)
     repeated = get_origin(first) is list
     given_as: Any = list[str] if repeated or _is_mapping(field) else str if others else first
@@ -73,9 +76,9 @@ def _parameter(field: Field[Any]) -> Parameter:
     if given_as is bool and field.default is None:
         names += f"/--no-{names[2:]}"
     meaning = as_flags(explain(field)) + (
-        " Give COLUMN=VALUE once for each." if _is_mapping(field) else ""
+        " Give COLUMN=VALUE for each column." if _is_mapping(field) else ""
     )
-    meaning += " Give it once for each." * repeated
+    meaning += " Repeat the flag to give several." * repeated
     annotation = Annotated[given_as | None, Option(names, help=meaning)]
     return Parameter(
         field.name, Parameter.KEYWORD_ONLY, default=default_of(field), annotation=annotation
@@ -83,6 +86,7 @@ def _parameter(field: Field[Any]) -> Parameter:
 
 
 def _mapping(texts: list[str] | None, keyword: str) -> dict[str, str] | None:
+    """Parse the COLUMN=VALUE texts of a repeated flag."""
     for text in texts or ():
         if "=" not in text:
             raise InputError(f"`{keyword}` takes COLUMN=VALUE, and {text!r} has no equals sign.")
@@ -92,7 +96,7 @@ def _mapping(texts: list[str] | None, keyword: str) -> dict[str, str] | None:
 def command(without: Collection[str] = ()) -> Callable[[Command], Command]:
     """Replace each parameter that is a class of settings by a flag for each of its fields.
 
-    The fields `without` are for Python alone. A parameter that is a `Path` is an output.
+    The fields named in `without` get no flag. A parameter of type `Path` is taken to be an output.
     """
 
     def decorate(function: Command) -> Command:

@@ -1,4 +1,4 @@
-"""The commands that give figures: `likelihood`, `evaluate`, `verify` and `info`."""
+"""The commands that measure a model: `likelihood`, `evaluate`, `verify` and `info`."""
 
 import json
 import math
@@ -24,11 +24,11 @@ def likelihood(
     placing: Placing,
     writing: Writing,
     output: Annotated[
-        Path | None, output("A .csv, .xlsx or .parquet with a row for each item.")
+        Path | None, output("The table of scores to write: .csv, .xlsx or .parquet.")
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Score each item by its log-density, in nats in the data's units and in bits/dim."""
+    """Compute each item's log-likelihood, in nats in the data's units and in bits/dim."""
     from undiffuse.files.disk.output import note_unread
     from undiffuse.jobs.likelihood import write_scores
     from undiffuse.model import load
@@ -49,12 +49,12 @@ def likelihood(
 @command()
 def evaluate(
     source: ModelName,
-    data: Annotated[str, Argument(help="The training data, whose held-out items are found again.")],
+    data: Annotated[str, Argument(help="The data that the model was trained on.")],
     settings: Evaluating,
     output: Annotated[Path | None, output("The .html page to write.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Say whether a model may be shared, whether it is any good, and what to try next."""
+    """Report whether a model leaks its data, how good its samples are, and what to try next."""
     from undiffuse.jobs.evaluate import Evaluation
     from undiffuse.model import load
 
@@ -89,10 +89,10 @@ def verify(
     settings: Diagnosing,
     placing: Placing,
     source: Annotated[str | None, Argument(metavar="[MODEL]", help="A model to diagnose.")] = None,
-    data: Annotated[str | None, Argument(help="Clean items of the kind that it models.")] = None,
+    data: Annotated[str | None, Argument(help="Clean data like the model's.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Check each result of the theory numerically; or, with MODEL and DATA, diagnose a model."""
+    """Check each result of the theory numerically, or with MODEL and DATA diagnose a model."""
     if source is None:
         return _verify_theory(as_json)
     if data is None:
@@ -124,7 +124,7 @@ def _show(facts: dict[str, Any], indent: str = "") -> None:
 
 @command()
 def info(source: ModelName, as_json: Json = False) -> None:
-    """Say what a model is and how it was trained."""
+    """Describe a model and how it was trained."""
     from undiffuse.model import load
 
     facts = load(source, device="cpu").info()

@@ -23,6 +23,7 @@ DATA = (
 
 
 def _carry_out(run: "Run", title: str, as_json: bool) -> None:
+    """Train to the end with a progress bar, and print the outcome."""
     from undiffuse.jobs.info import info
     from undiffuse.jobs.journal import closing_notices
 
@@ -60,7 +61,7 @@ def train(
     settings: Training,
     as_json: Json = False,
 ) -> None:
-    """Train a model. Whatever is not given is worked out from the data and the time."""
+    """Train a model. Settings that are left out are chosen from the data and the time budget."""
     started = time.monotonic()
     from undiffuse.jobs.train import training
 
@@ -79,7 +80,7 @@ def distill(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Make a student that samples in one or two network calls."""
+    """Distil a model into a student that samples in one or two network calls."""
     started = time.monotonic()
     from undiffuse.jobs.distill import distillation
 
@@ -98,7 +99,7 @@ def calibrate(
     writing: Writing,
     as_json: Json = False,
 ) -> None:
-    """Fit a few-call solver to a model, without data and without changing its weights."""
+    """Fit a few-step solver to a model, without data and without changing its weights."""
     started = time.monotonic()
     from undiffuse.jobs.calibrate import Calibrator
     from undiffuse.jobs.loading import open_model
@@ -126,7 +127,7 @@ def export(
     settings: Exporting,
     as_json: Json = False,
 ) -> None:
-    """Write a student as one ONNX graph, from noise to the data's units."""
+    """Export a student as one ONNX graph, from noise to the data's units."""
     from undiffuse.model import load
 
     inputs = load(source, device="cpu").export(output, **vars(settings))

@@ -26,12 +26,15 @@ if TYPE_CHECKING:
     from undiffuse.parts import ModelParts
 
 Uncertainty = Annotated[
-    Path | None, Option(help="Also write each value's posterior deviation here.")
+    Path | None, Option(help="Also write each value's posterior standard deviation to this file.")
 ]
 
 
 def _refuse_unread(model: "ModelParts", data: str, key: str | None) -> None:
-    """A model reads the variables that `key` names, or else those that it was trained on."""
+    """Refuse to overwrite a file that holds variables that the model does not read.
+
+    The model reads those that `key` names, or else those that it was trained on.
+    """
     from undiffuse.files.disk.output import refuse_unread
     from undiffuse.files.metadata.record import Metadata
 
@@ -61,7 +64,7 @@ def sample(
     placing: Placing,
     writing: Writing,
     compiled: Annotated[
-        bool, Option("--compile", help="Compile the network first: for long runs.")
+        bool, Option("--compile", help="Compile the network first, for a long job.")
     ] = False,
     as_json: Json = False,
 ) -> None:
@@ -90,7 +93,9 @@ def denoise(
     settings: Denoising,
     placing: Placing,
     writing: Writing,
-    samples: Annotated[Path | None, Option(help="Also write posterior samples here.")] = None,
+    samples: Annotated[
+        Path | None, Option(help="Also write posterior samples to this file.")
+    ] = None,
     uncertainty: Uncertainty = None,
     as_json: Json = False,
 ) -> None:
@@ -129,7 +134,7 @@ def fill(
     uncertainty: Uncertainty = None,
     as_json: Json = False,
 ) -> None:
-    """Fill masked, NaN or empty values from the rest. Without --draws, a table gets guesses."""
+    """Fill in masked or missing values (inpainting). Without --draws, a table gets best guesses."""
     from undiffuse.jobs.loading import open_model
     from undiffuse.kinds import kind_of
 
@@ -150,13 +155,13 @@ def fill(
 def forecast(
     source: ModelName,
     data: Annotated[str, Argument(help="The history: a table with the model's columns.")],
-    output: Annotated[Path, output(".csv, .parquet or .xlsx; or .png, for a fan chart.")],
+    output: Annotated[Path, output("The output: .csv, .parquet, .xlsx, or .png for a fan chart.")],
     settings: Forecasting,
     placing: Placing,
     writing: Writing,
     as_json: Json = False,
 ) -> None:
-    """Continue series, with quantiles or with whole paths."""
+    """Forecast time series, as quantiles or as sample paths."""
     from undiffuse.files.disk.output import note_unread, refuse_existing
     from undiffuse.jobs.loading import open_model
     from undiffuse.kinds import kind_of
@@ -181,11 +186,11 @@ def interpolate(
     reading: Reading,
     placing: Placing,
     writing: Writing,
-    items: Annotated[tuple[int, int], Option(help="Which two items of DATA.")] = (0, 1),
-    n: Annotated[int, Option("-n", help="How many, both ends included.")] = 8,
+    items: Annotated[tuple[int, int], Option(help="The indices of two items in DATA.")] = (0, 1),
+    n: Annotated[int, Option("-n", help="The number of items, with both ends.")] = 8,
     as_json: Json = False,
 ) -> None:
-    """Go from one item to another, through the noises that encode them."""
+    """Interpolate between two items, through the noises that encode them."""
     from undiffuse.files.disk.output import refuse_existing
     from undiffuse.jobs.interpolate import between, two_items
     from undiffuse.jobs.sample import write_samples

@@ -1,4 +1,4 @@
-"""Whether, and how, a run compiles its network."""
+"""Deciding whether and how a run compiles its network with torch.compile."""
 
 from importlib.util import find_spec
 
@@ -13,7 +13,7 @@ OLDEST_CARD = (7, 0)  # The compute capability that PyTorch's compiler needs.
 
 
 def _obstacle(device: torch.device) -> str | None:
-    """Why nothing can be compiled for this CUDA device, if that is so."""
+    """Return the reason why nothing can be compiled for a CUDA device, or None."""
     if find_spec("triton") is None:
         return "Triton is not installed"
     if torch.cuda.get_device_capability(device) < OLDEST_CARD:
@@ -26,13 +26,13 @@ def _obstacle(device: torch.device) -> str | None:
 
 
 def check_compiler(settings: Training, device: torch.device) -> None:
-    """Refuse `compile` on a CUDA device that cannot. Call this before the run writes anything."""
+    """Refuse `compile` on a GPU that cannot compile. Call this before the run writes anything."""
     if settings.compile and device.type == "cuda" and (obstacle := _obstacle(device)):
         raise InputError(f"Nothing compiles for this GPU ({obstacle}): leave `compile` out.")
 
 
 def compile_for_training(network: nn.Module, settings: Training, device: torch.device) -> None:
-    """Compile if asked to, or unasked for a long run on a CUDA device that can.
+    """Compile the network on request, or by default for a long run on a GPU that can compile.
 
     A small network's time goes on launching kernels, which a CUDA graph does at once.
     """

@@ -1,4 +1,4 @@
-"""From a model and its data to diagnostics by noise level."""
+"""Diagnosing a trained model on its data, at several noise levels."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -15,11 +15,11 @@ from undiffuse.parts.generation import Conditions
 from undiffuse.settings import Diagnosing
 
 LEVELS = 5
-VALUES_USED = 2**14  # Of the data, in 4 to 1,024 items.
+VALUES_USED = 2**14  # The values of the data to use, in 4 to 1,024 items.
 
 
 class _Unconditional(Denoiser):
-    """A model that takes labels or conditions, asked about items of any."""
+    """This wrapper calls a conditional model with its labels and conditions marked as absent."""
 
     def __init__(self, model: ModelParts) -> None:
         super().__init__(model.denoiser.span, model.denoiser.prior)
@@ -30,7 +30,7 @@ class _Unconditional(Denoiser):
 
 
 def diagnostics(model: ModelParts, data: Any, settings: Diagnosing) -> Iterator[dict[str, float]]:
-    """A row for each level, from fine detail to drowned data, on items drawn from `data`."""
+    """Yield a row of diagnostics for each noise level, from low to high, on items from `data`."""
     kind_of(model).require("verify")
     denoiser, cropper = _Unconditional(model), kind_of(model, settings).read(model, data, settings)
     rng = np.random.default_rng(settings.seed)

@@ -1,4 +1,4 @@
-"""Is a model any good? One page, and the same figures as a dictionary."""
+"""Evaluating a model, as a web page and as a dictionary of the same figures."""
 
 import math
 from collections.abc import Iterator
@@ -15,7 +15,7 @@ from undiffuse.settings import Evaluating, PathName
 
 
 def _finite(value: Any) -> Any:
-    """JSON has no NaN."""
+    """Replace NaN and infinity by None throughout, as JSON has neither."""
     if isinstance(value, dict):
         return {key: _finite(entry) for key, entry in value.items()}
     if isinstance(value, list):
@@ -24,7 +24,7 @@ def _finite(value: Any) -> Any:
 
 
 class Evaluation:
-    """Iterate over it for (share done, what was done), then call `finish`."""
+    """An evaluation yields (share done, section's title) as it works. Then call `finish`."""
 
     def __init__(
         self, model: ModelParts, data: Any, output: PathName | None, settings: Evaluating
@@ -46,6 +46,7 @@ class Evaluation:
             yield len(self._sections) / len(self._report), section.title
 
     def finish(self) -> dict[str, Any]:
+        """Write the page if there is an output, and return the verdict, advice and figures."""
         sections = self._sections
         figures = {section.name: section.figures for section in sections if section.name}
         faults = [section.fault for section in sections if section.fault]
@@ -63,7 +64,7 @@ class Evaluation:
         return _finite(top | head | figures)
 
     def _real_content(self) -> list[str]:
-        """Say so if the page itself shows real data."""
+        """Return a warning if the page itself shows real data."""
         elements = (element for section in self._sections for element in section.elements)
         if any(isinstance(element, Figure) and element.real for element in elements):
             return ["This page shows training images or charts of real data: keep it as private."]

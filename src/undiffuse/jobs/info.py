@@ -1,4 +1,4 @@
-"""What a model is, and how it was trained."""
+"""Describing a model and how it was trained."""
 
 import copy
 from typing import Any
@@ -6,10 +6,11 @@ from typing import Any
 from undiffuse.jobs.health import doubts
 from undiffuse.parts import ModelParts
 
-INTERNAL = ("plan", "inputs", "history")  # Of a run's report.
+INTERNAL = ("plan", "inputs", "history")  # The entries of a run's report that are left out.
 
 
 def info(model: ModelParts) -> dict[str, Any]:
+    """Return the facts about a model, as a dictionary that JSON can hold."""
     config, schedule, codec = model.config, model.config.schedule, model.codec.describe()
     facts = {
         "kind": config.kind,

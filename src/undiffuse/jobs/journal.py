@@ -1,4 +1,4 @@
-"""What a run tells of itself: a metrics log, previews, and notices at its end."""
+"""A run's metrics log, its previews, and the warnings at its end."""
 
 import json
 from collections.abc import Iterator
@@ -14,7 +14,10 @@ from undiffuse.storage.folder import METRICS
 
 
 class Journal:
-    """`history` is what a resumed run had measured by its checkpoint."""
+    """A journal writes a run's metrics and previews to its folder.
+
+    It starts from `history`, the measurements in a resumed checkpoint, and drops anything later.
+    """
 
     def __init__(self, folder: Path, history: list[dict[str, Any]], tensorboard: bool) -> None:
         self._metrics, self._previews = folder / METRICS, folder / "previews"
@@ -29,6 +32,7 @@ class Journal:
             self._board = writer(str(folder / "tensorboard"), purge_step=last + 1)
 
     def log(self, metrics: dict[str, Any]) -> None:
+        """Append a measurement to metrics.jsonl, and to TensorBoard if that is on."""
         with self._metrics.open("a") as file:
             print(json.dumps(metrics), file=file)
         for name, value in metrics.items():
@@ -37,14 +41,14 @@ class Journal:
                 self._board.flush()
 
     def preview(self, model: ModelParts, iteration: int, batch_size: int) -> None:
-        """The same noise each time, so that previews show only what training changed."""
+        """Write samples from fixed noise, so that previews show only what training changed."""
         settings = Sampling(steps=model.config.sampler.preview_steps)
         path = self._previews / f"iteration-{iteration:07}"
         kind_of(model).generation(model, settings).preview(path, batch_size)
 
 
 def closing_notices(report: dict[str, Any]) -> Iterator[str]:
-    """What the user should hear about a finished run."""
+    """Yield the warnings that the user should get about a finished run."""
     yield from doubts(report)
     if report["skipped_batches"]:
         yield f"Skipped {report['skipped_batches']} batch(es) whose loss was not finite."

@@ -1,4 +1,4 @@
-"""Scoring items."""
+"""Scoring items by their log-likelihood, and writing the scores as a table."""
 
 import math
 import warnings
@@ -32,7 +32,7 @@ def _write(path: Path, scores: Scores) -> None:
 def write_scores(
     model: ModelParts, data: Any, settings: Scoring, output: Path | None, force: bool, track: Track
 ) -> dict[str, Any]:
-    """Write each item's score to `output`, if any, and give the means. Processes share the work."""
+    """Write each item's score to any `output`, and return the means. Processes share the work."""
     if output and not is_table(output):
         raise InputError(f"Scores are written as a table: end {output} in .csv, .xlsx or .parquet.")
     with processes.sharing(model.device):

@@ -1,4 +1,4 @@
-"""Carrying out a `Task`: the loop, its measurements, its checkpoints and its best weights."""
+"""Running a `Task`: the training loop, its measurements, its checkpoints and its best weights."""
 
 import copy
 import time
@@ -25,21 +25,21 @@ from undiffuse.training.loop import Batch, Budget, Step, fit
 from undiffuse.training.signals import halting
 from undiffuse.training.validation import Best
 
-MEASUREMENTS = 12  # In a run. Every third brings a preview.
-SHORT, LONG = 0.05, 0.1  # The lengths of the two averages, as shares of the run.
+MEASUREMENTS = 12  # The validations in a run. Every third also writes a preview.
+SHORT, LONG = 0.05, 0.1  # The lengths of the two EMAs, as shares of the run.
 EARLY = 0.25  # The share of a run after which its weights are kept as a guide. It is hand-set.
 
 
 def budget_of(settings: Running, started: float | None) -> Budget:
-    """`started` is when the time began to count, if not now."""
+    """Return the budget that the settings give. Its time counts from `started`, or from now."""
     return Budget(settings.iterations, settings.seconds, started or time.monotonic())
 
 
 class Run:
-    """Iterate over it to train, then take the model from `finish`.
+    """A run trains as it is iterated over. Then `finish` returns the model.
 
     Attributes:
-        notices: What the user should hear at the start.
+        notices: The warnings for the start of the run.
     """
 
     def __init__(
@@ -65,10 +65,11 @@ class Run:
 
     @property
     def on_cpu(self) -> bool:
+        """Whether the model is trained on the CPU."""
         return self.state.model.device.type == "cpu"
 
     def _batch(self, number: int) -> Batch:
-        """Also seeds networks that draw numbers of their own: dropout."""
+        """Return batch `number`, and seed the global generators, from which dropout draws."""
         seed = hash((self.settings.seed, number, team.rank)) % 2**63
         torch.default_generator.manual_seed(seed)
         if self.state.model.device.type == "cuda":
@@ -79,7 +80,7 @@ class Run:
         return self.task.batches(number)
 
     def _catching_signals(self) -> AbstractContextManager[None]:
-        """Only a run that can be saved waits with stopping."""
+        """Delay Ctrl-C and SIGTERM until the next checkpoint, if the run has a folder for one."""
         return halting(self.state.budget) if self.checkpointer.path else nullcontext()
 
     def __iter__(self) -> Generator[Step, None, None]:
@@ -157,7 +158,7 @@ class Run:
         state.due = max(state.due, int(progress * MEASUREMENTS)) + 1
 
     def measure(self) -> Metrics:
-        """The model as it is now."""
+        """Measure the model as it is now, with its EMA weights."""
         return processes.first(lambda: self.task.monitor(self.state.model))
 
     def _record(self, measured: Metrics, preview: bool) -> None:
@@ -173,7 +174,7 @@ class Run:
                 self._journal.preview(state.model, iteration, self.task.batch_size)
 
     def _record_last(self) -> float:
-        """Take the best of the averages and the raw weights, and give its length in runs."""
+        """Keep the best of the EMAs and the raw weights, and return its length, as a share."""
 
         def score(measured: Metrics) -> float:
             return next(value for value in reversed(measured.values()) if value is not None)

@@ -1,4 +1,4 @@
-"""The folder that a run writes: whether it may, its lock, and what it holds to resume from."""
+"""A run's output folder: whether it may be written, its lock, and its checkpoint."""
 
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -21,19 +21,26 @@ BEFORE_A_CHECKPOINT = (LOCK, METRICS, "previews", "tensorboard", ".partial-")
 
 
 class Checkpoint(NamedTuple):
-    """`about` holds "settings", "inputs" and "plan", and for an unfinished run the rest."""
+    """A checkpoint is what a folder holds of a run.
+
+    Attributes:
+        tensors: The weights and the optimisers' state. A finished run has none.
+        about: The "settings", "inputs" and "plan", and for an unfinished run its other state.
+    """
 
     tensors: dict[str, Tensor]
     about: dict[str, Any]
 
 
 class RunFolder:
+    """A run folder is written by one run at a time, and overwritten only with `force`."""
+
     def __init__(self, path: Path, force: bool, resume: bool) -> None:
         self.path, self._force, self._resume = path, force, resume
         self._lock: BaseFileLock | None = None
 
     def open(self) -> Checkpoint | None:
-        """Refuse a folder that is taken, and give what it holds of the run to resume."""
+        """Return the checkpoint to resume from, or None. Refuse a folder that is taken."""
         if not (self.path / LOCK).exists():  # No run holds it, and a refusal leaves no lock.
             return self._checkpoint()
         held = atomic.lock(self.path)
@@ -66,8 +73,10 @@ class RunFolder:
             self.drop_checkpoint()
 
     def drop_checkpoint(self) -> None:
+        """Delete the checkpoint, if there is one."""
         (self.path / STATE).unlink(missing_ok=True)
 
     def unlock(self) -> None:
+        """Release the lock, if this run holds it."""
         if self._lock:
             self._lock.release()

@@ -1,4 +1,4 @@
-"""Where, and at what precision, networks run."""
+"""Choosing the device and the precision that networks run in, and moving tensors there."""
 
 import ctypes
 import os
@@ -33,7 +33,10 @@ def _best_device() -> str:
 
 
 def _take_own_gpu(rank: int) -> None:
-    """Every process of a machine raises the same error, as only the first may get to speak."""
+    """Select this process's GPU.
+
+    If there are too few, every process raises the same error, as only the first may get to print.
+    """
     processes, gpus = int(os.environ.get("LOCAL_WORLD_SIZE", rank + 1)), torch.cuda.device_count()
     if processes > gpus:
         raise InputError(
@@ -44,7 +47,10 @@ def _take_own_gpu(rank: int) -> None:
 
 
 def pick_device(name: str | torch.device) -> torch.device:
-    """The named device; for "auto", CUDA, MPS or the CPU. Under torchrun, this process's GPU."""
+    """Return the named device. "auto" tries CUDA, MPS and then the CPU.
+
+    Under torchrun, "cuda" is this process's own GPU.
+    """
     chosen = _best_device() if name == "auto" else str(name)
     if chosen == "cuda" and "LOCAL_RANK" in os.environ and torch.cuda.is_available():
         _take_own_gpu(int(os.environ["LOCAL_RANK"]))
@@ -60,7 +66,7 @@ def pick_device(name: str | torch.device) -> torch.device:
 
 
 def pick_precision(name: str, device: torch.device) -> torch.dtype:
-    """The named precision; for "auto", bfloat16 where the hardware computes in it."""
+    """Return the named dtype. "auto" is bfloat16 on hardware that computes in it, else float32."""
     if device.type == "cuda":
         native = torch.cuda.get_device_capability(device) >= (8, 0)  # A T4 only emulates it.
     else:
@@ -71,18 +77,18 @@ def pick_precision(name: str, device: torch.device) -> torch.dtype:
 
 
 def widest(device: torch.device) -> torch.dtype:
-    """The most exact type that `device` has: float64, except on MPS."""
+    """Return the most precise dtype that `device` has: float64, except on MPS."""
     return torch.float32 if device.type == "mps" else torch.float64
 
 
 def widened(tensor: torch.Tensor) -> torch.Tensor:
-    """A tensor in float64: on its own device if that has the type, and otherwise on the CPU."""
+    """Convert a tensor to float64, and move it to the CPU if its device lacks that dtype."""
     return (tensor if widest(tensor.device) == torch.float64 else tensor.cpu()).double()
 
 
 @contextmanager
 def without_tf32() -> Iterator[None]:
-    """A context, or a decorator, in which float32 on CUDA keeps all of its 23 bits.
+    """Switch off TF32, as a context or a decorator, so that float32 on CUDA keeps its 23 bits.
 
     By default cuDNN's convolutions round to TF32's 10 bits, which a difference of two nearby
     outputs does not survive. The switches are the whole process's, so never yield from within.
@@ -113,7 +119,7 @@ def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
 
 
 class Placed:
-    """Constant tables, copied once to each device and type that they are asked for.
+    """A cache of constant tensors, which copies them once to each device and dtype.
 
     Args:
         *tables: The tensors to keep.
@@ -124,7 +130,7 @@ class Placed:
         self._copies: dict[tuple[torch.device, torch.dtype], list[torch.Tensor]] = {}
 
     def __call__(self, like: torch.Tensor) -> list[torch.Tensor]:
-        """The tables, with the device and type of `like`."""
+        """Return the tensors on the device and in the dtype of `like`."""
         key = like.device, like.dtype
         if key not in self._copies:
             self._copies[key] = [table.to(*key) for table in self._tables]

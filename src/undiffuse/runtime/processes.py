@@ -1,4 +1,4 @@
-"""Several processes, as `torchrun` starts them. With one, everything here does nothing."""
+"""Working in several processes, as `torchrun` starts them. A lone process skips all of it."""
 
 import atexit
 import os
@@ -19,10 +19,10 @@ Result = TypeVar("Result")
 
 @dataclass
 class _Team:
-    """This process's place among the others.
+    """The team describes this process's place among the others.
 
     Attributes:
-        rank: Its number, from 0.
+        rank: The number of this process, from 0.
         size: The number of processes.
         talk: A gloo group for small messages, so that none waits for an accelerator.
         sharing: Whether `shared` divides its jobs.
@@ -55,6 +55,7 @@ def join(device: torch.device) -> None:
 
 
 def _attempt(job: Callable[[], T]) -> T | Exception:
+    """Return a job's result, or the error that it raised, to be sent to the other processes."""
     try:
         return job()
     except (InputError, OSError) as error:
@@ -77,7 +78,7 @@ def first(job: Callable[[], T]) -> T:
 
 
 def largest(*values: float) -> list[float]:
-    """The greatest of each value over the processes."""
+    """Return the maximum of each value over all processes."""
     if team.size == 1:
         return list(values)
     shared = torch.tensor(values, dtype=torch.float64)
@@ -86,7 +87,7 @@ def largest(*values: float) -> list[float]:
 
 
 def total(tensor: torch.Tensor) -> torch.Tensor:
-    """The sum of every process's tensor, which is written over it."""
+    """Sum a tensor over all processes, in place, and return it."""
     if team.size > 1:
         torch.distributed.all_reduce(tensor)
     return tensor
@@ -94,7 +95,7 @@ def total(tensor: torch.Tensor) -> torch.Tensor:
 
 @contextmanager
 def sharing(device: torch.device) -> Iterator[None]:
-    """A context in which `shared` divides its jobs. Every process must make the same calls."""
+    """Open a context in which `shared` divides its jobs. All processes must make the same calls."""
     join(device)
     team.sharing = team.size > 1
     try:
@@ -104,7 +105,7 @@ def sharing(device: torch.device) -> Iterator[None]:
 
 
 def shared(work: Callable[[T], Result], jobs: Iterable[T]) -> Iterator[Result]:
-    """Like `map`, with the jobs dealt out in turn. Every process gets all results, in order."""
+    """Map `work` over jobs that the processes take in turn. All get every result, in order."""
     if not team.sharing:
         yield from map(work, jobs)
         return

@@ -27,7 +27,7 @@ SHOWN = Reporting()
 
 @dataclass(frozen=True)
 class Progress:
-    """What a `callback` is told about the job that calls it.
+    """A report on how far a job has come, which its `callback` gets.
 
     Attributes:
         share: The share of the job that is done, from 0 to 1.
@@ -54,7 +54,7 @@ _in_callback: ContextVar[bool] = ContextVar("in_callback", default=False)
 
 
 class Reporter:
-    """Shows one job's progress on standard error, and passes it to the user's callback.
+    """A reporter shows one job's progress on standard error, and calls the user's callback.
 
     A terminal or a notebook gets a bar. It is tqdm's plain one, which needs no ipywidgets. A log
     gets at most a line for each tenth of the job. A short job shows nothing, and neither does one
@@ -90,7 +90,7 @@ class Reporter:
         """Show that `share` of the job is done, and call the callback.
 
         Args:
-            record: Builds the callback's argument from the three fields of `Progress`.
+            record: The function that builds the callback's argument from the fields of `Progress`.
         """
         now = record(share, time.monotonic() - self._started, status)
         if self._shown:
@@ -240,10 +240,11 @@ def steps(parts: Iterable[T], count: int) -> Iterator[T]:
 
 
 class Track(Protocol):
-    """Passes batches on, and may count their items towards `count`."""
+    """A function of this type passes batches on, and may report their items out of `count`."""
 
     def __call__(self, batches: Iterable[Batch], count: int) -> Iterable[Batch]: ...
 
 
 def untracked(batches: Iterable[Batch], count: int) -> Iterable[Batch]:
+    """Return the batches without reporting any progress."""
     return batches

@@ -19,7 +19,7 @@ PATIENCE = 30.0  # Seconds before a choice is tried again.
 
 
 class Throttle:
-    """Halves PyTorch's threads while this thread is kept waiting, if that makes steps faster.
+    """A throttle halves PyTorch's threads while cores are busy, if that makes steps faster.
 
     On an idle machine it changes nothing. `most` is the count to come back to.
     """
@@ -33,7 +33,7 @@ class Throttle:
         self._ticks, self._worked = [time.monotonic()], time.thread_time()
 
     def tick(self) -> None:
-        """Call it after each of many like steps."""
+        """Record the end of a step, and adjust the threads. Steps must take about equal work."""
         ticks = self._ticks
         ticks.append(now := time.monotonic())
         if self._most == 1 or now - ticks[0] < WINDOW or len(ticks) <= FEWEST_STEPS:
@@ -55,7 +55,7 @@ class Throttle:
 
 @contextmanager
 def throttled(wanted: bool) -> Iterator[Throttle]:
-    """A count of threads that the user chose by OMP_NUM_THREADS is kept."""
+    """Yield a throttle, which does nothing unless `wanted`, or if OMP_NUM_THREADS is set."""
     before = torch.get_num_threads()
     try:
         yield Throttle(before if wanted and "OMP_NUM_THREADS" not in os.environ else 1)

@@ -1,7 +1,7 @@
 """Every setting, stated once with its type, default, limits and meaning.
 
 The keywords of the Python functions and the flags of the commands are both generated from these
-frozen dataclasses. None means "work it out". Nothing here imports PyTorch, so `--help` is instant.
+frozen dataclasses. None means "choose it". Nothing here imports PyTorch, so `--help` is instant.
 """
 
 from undiffuse.settings.declaring import Settings

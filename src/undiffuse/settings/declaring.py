@@ -1,4 +1,4 @@
-"""How a setting is stated, and checked."""
+"""Declaring a setting with its default, help text and limits, and checking its value."""
 
 from collections.abc import Iterable
 from dataclasses import Field, dataclass, field, fields
@@ -9,9 +9,11 @@ from undiffuse.errors import InputError
 
 @dataclass(frozen=True)
 class Limits:
-    """The numbers from `low` to `high`. With `above`, `low` itself is not among them.
+    """The range of numbers from `low` to `high` that a setting accepts.
 
-    With `whole`, only integers are.
+    Attributes:
+        above: Whether `low` itself is excluded.
+        whole: Whether only integers are accepted.
     """
 
     low: float
@@ -35,10 +37,12 @@ class Limits:
 
 
 def positive(most: float) -> Limits:
+    """Return the limits of a number above 0, up to `most`."""
     return Limits(0, most, above=True)
 
 
 def count(most: int) -> Limits:
+    """Return the limits of an integer from 1 to `most`."""
     return Limits(1, most, whole=True)
 
 
@@ -51,24 +55,29 @@ def setting(
     recorded: bool = True,
     particular: bool = False,
 ) -> Any:
-    """A field of `Settings`.
+    """Declare a field of a `Settings` class.
 
-    One that is `recorded` is kept in the folder that a run writes. One that is `particular` applies
-    only to the kinds of data that say that they accept it.
+    Args:
+        default: The default value. None usually means that the value is chosen automatically.
+        meaning: The help text, which names other settings in backticks.
+        limits: The range of a number.
+        choices: The only values allowed, if there is such a list.
+        recorded: Whether a run stores the value in its model folder.
+        particular: Whether only the kinds that list the setting in `accepts` take it.
     """
     about = {"meaning": meaning, "limits": limits, "choices": choices}
     return field(default=default, metadata=about | {"recorded": recorded, "particular": particular})
 
 
 def explain(setting: Field[Any]) -> str:
-    """A setting's meaning and its limits, as help shows them."""
+    """Return a setting's help text, followed by its limits."""
     meaning, limits = setting.metadata["meaning"], setting.metadata["limits"]
     return f"{meaning} Must be {limits}." if limits else meaning
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Checks each field against its limits. A subclass adds the rules between fields."""
+    """The base of all settings checks each field's limits. Subclasses add rules between fields."""
 
     def __post_init__(self) -> None:
         for each in fields(self):
@@ -88,7 +97,7 @@ class Settings:
                 raise InputError(f"`{each.name}` must be {listed}, not {value!r}.")
 
     def stated(self, *names: str) -> list[str]:
-        """Those of `names` that are not left at their default."""
+        """Return the `names` whose values differ from their defaults."""
         defaults = {each.name: each.default for each in fields(self)}
 
         def differs(value: Any, default: Any) -> bool:
@@ -97,12 +106,12 @@ class Settings:
         return [name for name in names if differs(getattr(self, name), defaults[name])]
 
     def refuse(self, names: Iterable[str], reason: str) -> None:
-        """Fail if any of `names` is stated. `reason` goes on from the setting's name."""
+        """Raise an InputError, "`name` reason.", if any of `names` differs from its default."""
         if stated := self.stated(*names):
             raise InputError(f"`{stated[0]}` {reason}.")
 
     def among(self, other: type["Settings"]) -> dict[str, Any]:
-        """The values of the fields that `other` has too."""
+        """Return the values of the fields that the class `other` has too."""
         return {
             each.name: vars(self)[each.name] for each in fields(other) if each.name in vars(self)
         }

@@ -1,4 +1,4 @@
-"""Giving a function the fields of a class of settings as its keywords."""
+"""Turning the fields of a class of settings into a function's documented keywords."""
 
 import functools
 import inspect
@@ -17,18 +17,19 @@ WRAPPER = textwrap.TextWrapper(88, " " * 4, " " * 8, break_on_hyphens=False)
 
 
 def in_order(settings: type[Settings]) -> list[Field[Any]]:
-    """The fields, with the most used first, and those that every job has last."""
+    """Return the fields in the order of the help: the most used first, and shared ones last."""
     names = ["n", "minutes", "iterations", "steps"]
     names += [name for base in settings.__mro__ for name in inspect.get_annotations(base)]
     return sorted(fields(settings), key=lambda field: names.index(field.name))
 
 
 def default_of(field: Field[Any]) -> Any:
+    """Return a field's default, in the form that `inspect.Parameter` takes."""
     return Parameter.empty if field.default is MISSING else field.default
 
 
 def type_name(annotation: Any) -> str:
-    """A type as a reader would write it, without the modules of its parts."""
+    """Return a type annotation as text, without module names."""
     return re.sub(r"(\w+\.)+", "", inspect.formatannotation(annotation))
 
 

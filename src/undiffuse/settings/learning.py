@@ -25,28 +25,50 @@ MINUTES, SIDES = positive(10**7), count(2**22)
 
 @dataclass(frozen=True, kw_only=True)
 class Running(Conditioned, Batching, Placing, Writing, Reading):
-    """What `train` and `distill` share."""
+    """The settings that `train` and `distill` share."""
 
     minutes: float | None = setting(
-        None, f"Wall-clock time; {DEFAULT_MINUTES:g} without `iterations`.", MINUTES
+        None,
+        f"The wall-clock time to train for. The default is {DEFAULT_MINUTES:g}, unless "
+        "`iterations` is given.",
+        MINUTES,
     )
-    iterations: int | None = setting(None, "Updates; reproducible with `seed`.", positive(10**10))
+    iterations: int | None = setting(
+        None,
+        "The number of optimiser updates. With the same `seed`, such a run is reproducible.",
+        positive(10**10),
+    )
     labels: Data | None = setting(
         None,
-        "Each item's class: an array or a file, the name of an array in the data, or none.",
+        "The class of each item: an array, a file, or the name of an array in the data. Give none "
+        "to ignore the data's own labels.",
         recorded=False,
         particular=True,
     )
-    init: ModelSource | None = setting(None, "A model to start from: to fine-tune it, or to go on.")
-    resume: bool = setting(False, "Go on with the run in the output folder.", recorded=False)
-    checkpoint_seconds: float = setting(60.0, "The time between checkpoints.", positive(1e18))
-    accumulate: int = setting(1, "Passes that share each batch, to save memory.", count(10**6))
-    tensorboard: bool = setting(False, "Also log to tensorboard/ in the output folder.")
-    learning_rate: float | None = setting(None, "Adam's rate; Muon's follows.", positive(10**6))
-    precision: str = setting("auto", "The network's arithmetic: auto, float32 or bfloat16.")
+    init: ModelSource | None = setting(
+        None, "A model whose weights to start from, to fine-tune it or to train it for longer."
+    )
+    resume: bool = setting(
+        False, "Continue from the checkpoint in the output folder, if there is one.", recorded=False
+    )
+    checkpoint_seconds: float = setting(60.0, "The seconds between checkpoints.", positive(1e18))
+    accumulate: int = setting(
+        1,
+        "Split each batch into this many passes, to save memory (gradient accumulation).",
+        count(10**6),
+    )
+    tensorboard: bool = setting(
+        False, "Also write TensorBoard logs, to tensorboard/ in the output folder."
+    )
+    learning_rate: float | None = setting(
+        None, "Adam's learning rate. Muon's rate is scaled in proportion.", positive(10**6)
+    )
+    precision: str = setting(
+        "auto", "The precision that the network computes in: auto, float32 or bfloat16."
+    )
 
     def summary(self) -> dict[str, Any]:
-        """For a model folder to keep. A model or an array is only said to be given."""
+        """Return the settings that a model folder records. A model or an array becomes "given"."""
         summary = {f.name: getattr(self, f.name) for f in fields(self) if f.metadata["recorded"]}
         for name in summary.keys() & {"init", "guide", "schedule", "condition"}:
             if not isinstance(summary[name], str | os.PathLike | None):
@@ -55,7 +77,7 @@ class Running(Conditioned, Batching, Placing, Writing, Reading):
 
     @property
     def seconds(self) -> float | None:
-        """The time allowed, if there is a limit."""
+        """The time budget in seconds, or None if only `iterations` limits the run."""
         minutes = self.minutes or (None if self.iterations else DEFAULT_MINUTES)
         return None if minutes is None else 60 * minutes
 
@@ -65,163 +87,222 @@ class Training(Running):
     """The keywords of `undiffuse.train`."""
 
     size: int | None = setting(
-        None, "Resize each item's centre to this side.", SIDES, particular=True
+        None,
+        "Crop each item to its central square, and resize that to this side.",
+        SIDES,
+        particular=True,
     )
     crop: int | str | tuple[int, ...] | None = setting(
         None,
-        "Train on random crops of this side, or with a size for each axis, as 8x64x64.",
+        "Train on random crops with this side, or with a size for each axis, as 8x64x64.",
         particular=True,
     )
     condition_key: str | None = setting(
         None,
-        "Which variables of `condition` to take, such as a,b; by default those of `key`.",
+        "The variables to read from `condition`, such as a,b. By default they are those of `key`.",
         particular=True,
     )
     augment: bool | None = setting(
         None,
-        "Also learn from mirrored or reframed items, without making such; on for photographs "
-        "and for crops of noisy data.",
+        "Augment the data with flips, turns or zooms, which do not leak into samples. It is on by "
+        "default for photographs and for crops of noisy data.",
         particular=True,
     )
     perceptual: bool | None = setting(
         None,
-        "Learn with the help of a pretrained network's features; on for photographs.",
+        "Train with the help of a pretrained network's features. It is on by default for "
+        "photographs.",
         particular=True,
     )
     autoencoder: PathName | None = setting(
         None,
-        "Train in the latents of this diffusers AutoencoderKL: a Hub id or a folder.",
+        "Train a latent diffusion model with this diffusers AutoencoderKL: a Hub id or a folder.",
         particular=True,
     )
     upscale: int | None = setting(
         None,
-        "Learn to enlarge pictures by this factor.",
+        "Train a super-resolution model that enlarges images by this factor.",
         Limits(2, 16, whole=True),
         particular=True,
     )
-    channel_axis: int | str = setting("auto", "The axis of the data that holds channels, or none.")
+    channel_axis: int | str = setting(
+        "auto", "The axis of the data that holds the channels, or none."
+    )
     transform: str | None = setting(
         None,
-        "For heavy tails: log, asinh or none. By default the data decides.",
+        "The transform for heavy-tailed values: log, asinh or none. By default it is chosen from "
+        "the data.",
         choices=("log", "asinh", "none"),
         particular=True,
     )
     floor: float | str | None = setting(
-        None, "The least possible value, or none. By default the data decides.", particular=True
+        None,
+        "The lowest possible value, such as 0 for rain, or none. By default it is inferred from "
+        "the data.",
+        particular=True,
     )
-    ceiling: float | str | None = setting(None, "The greatest, likewise.", particular=True)
+    ceiling: float | str | None = setting(
+        None,
+        "The highest possible value, or none. By default it is inferred from the data.",
+        particular=True,
+    )
     alpha: bool = setting(
-        False, "Keep the images' transparency as a channel, not laid over white.", particular=True
+        False,
+        "Keep the images' transparency as a channel. Otherwise they are laid over white.",
+        particular=True,
     )
     clip: bool | None = setting(
-        None, "Keep samples in the data's range; on for unsigned integers.", particular=True
+        None,
+        "Clip samples to the range of the data. It is on by default for unsigned integers.",
+        particular=True,
     )
     holdout: float | None = setting(
-        None, "The share kept for validation; by default a tenth, up to 1,000 items.", Limits(0, 1)
+        None,
+        "The fraction of the items held out for validation. The default is a tenth, and at most "
+        "1,000 items.",
+        Limits(0, 1),
     )
     noise_std: PerChannel = setting(
         None,
-        "The data is noisy: a deviation, one for each channel (3,5,4), or auto, which also finds "
-        "any gain and correlation.",
+        "Train on noisy data, whose noise has this standard deviation: one number, one for each "
+        "channel (3,5,4), or auto, which also estimates any gain and correlation.",
         particular=True,
     )
     noise_gain: PerChannel = setting(
-        None, "A camera's noise: the variance gained per unit of value, or auto.", particular=True
+        None,
+        "The gain of a camera's shot noise, which is the variance added per unit of value, or "
+        "auto.",
+        particular=True,
     )
     noise_offset: float = setting(
-        0.0, "A camera's dark value, at which `noise_std` holds.", Limits(-1e30, 1e30)
+        0.0,
+        "A camera's dark level: the value at which the noise is just `noise_std`.",
+        Limits(-1e30, 1e30),
     )
     clean: Data | None = setting(
-        None, "A few clean items, to teach what the noise hides.", recorded=False, particular=True
+        None,
+        "A few clean items, from which a model of noisy data learns the detail that the noise "
+        "hides.",
+        recorded=False,
+        particular=True,
     )
     types: Mapping[Any, str] | None = setting(
         None,
-        "The kinds of a table's columns: number, integer, date, duration, category, identifier, "
+        "The types of a table's columns: number, integer, date, duration, category, identifier, "
         "or text, which is left out.",
         particular=True,
     )
     rule: list[str] | str | None = setting(
-        None, 'A rule that every row of a table keeps, such as "end >= start".', particular=True
+        None,
+        'A constraint that every row of a table satisfies, such as "end >= start".',
+        particular=True,
     )
     rules: bool | None = setting(
-        None, "Find the rules that a table's rows keep; on by default.", particular=True
+        None,
+        "Discover the constraints that a table's rows satisfy. It is on by default.",
+        particular=True,
     )
     person: str | int | None = setting(
         None,
-        "The column that says whose a table's row is, or none. By default the values decide.",
+        "The column that identifies the person behind each row of a table, or none. By default it "
+        "is inferred from the values.",
         particular=True,
     )
     pool: int | None = setting(
         None,
-        "The fewest people who must share a table's value for it to be kept; 5 by default. Rarer "
-        "categories become (other).",
+        "The fewest people who must share a value of a table for it to be kept. Rarer categories "
+        "become (other). The default is 5.",
         count(10**9),
         particular=True,
     )
     keep_outliers: bool | None = setting(
-        None, "Learn from a table's rows that look like errors, too.", particular=True
+        None, "Also train on the rows of a table that look like errors.", particular=True
     )
     time: str | int | None = setting(
-        None, "A table's column of times: its rows are a series to forecast.", particular=True
+        None,
+        "The time column of a table. With it, the rows are a time series to forecast.",
+        particular=True,
     )
     horizon: int | None = setting(
-        None, "How many steps to forecast; by default one season.", count(2048), particular=True
+        None,
+        "The number of time steps to forecast. The default is one season.",
+        count(2048),
+        particular=True,
     )
     context: int | None = setting(
         None,
-        "How many steps a forecast looks back; by default the frequency decides.",
+        "The number of past time steps that a forecast sees. The default depends on the frequency.",
         Limits(2, 2048, whole=True),
         particular=True,
     )
     id: str | Sequence[str] | None = setting(
-        None, "The column that tells many series apart, or several as a,b.", particular=True
+        None,
+        "The column that identifies each of many series, or several columns, as a,b.",
+        particular=True,
     )
     known: str | Sequence[str] | None = setting(
-        None, "A series' columns whose future is given, such as a,b.", particular=True
+        None,
+        "The columns of a series whose future values are known (covariates), as a,b.",
+        particular=True,
     )
     absent: str | None = setting(
         None,
-        "What a time without a row means in a series of counts: zero or gap.",
+        "The meaning of a time that has no row in a series of counts: zero, or gap for a missing "
+        "value.",
         choices=("zero", "gap"),
         particular=True,
     )
     encoder: str | None = setting(
         None,
-        "What a vector's `condition` is: a vector, a grid (a series or an image), or trials in no "
-        "order. By default the data decides.",
+        "How the network reads the `condition` of a vector: as a vector, as a grid (a series or "
+        "an image), or as trials in no order. By default it is inferred from the data.",
         choices=("vector", "grid", "trials"),
         particular=True,
     )
     objective: str | None = setting(
         None,
-        "The recipe: edm (the default), ddpm, score, flow, elbo or hyvarinen. For a few-step "
-        "generator: consistency, continuous or meanflow.",
+        "The training objective: edm (the default), ddpm, score, flow, elbo or hyvarinen. To "
+        "train a few-step generator without a teacher: consistency, continuous or meanflow.",
     )
     head: str | None = setting(
         None,
-        "What the network predicts: edm, bounded, wiener, direct, noise, clean, score, velocity "
-        "or v.",
+        "The parameterisation, or what the network predicts: edm, bounded, wiener, direct, noise, "
+        "clean, score, velocity or v.",
         particular=True,
     )
     schedule: str | Sequence[float] | None = setting(
         None,
-        "The schedule: ve, vp, cosine, linear, ddpm, ddpm-cosine, or DDPM's betas or their file.",
+        "The noise schedule: ve, vp, cosine, linear, ddpm, ddpm-cosine, or DDPM's betas, as "
+        "numbers or a file.",
         particular=True,
     )
-    levels: str | None = setting(None, "The training levels: log-normal, log-uniform or uniform.")
+    levels: str | None = setting(
+        None, "The distribution of noise levels in training: log-normal, log-uniform or uniform."
+    )
     weighting: str | None = setting(
-        None, "Whose error counts: noise, clean, score, velocity or v.", particular=True
+        None,
+        "The loss weighting, named by the target whose squared error counts: noise, clean, score, "
+        "velocity or v.",
+        particular=True,
     )
     network: str | Callable[..., Any] = setting(
         "auto",
-        "The backbone: auto, unet, mlp, transformer, unet-patches, unet-fine, unet-frames, "
-        "unet-large or transformer-large. In Python, also a module that is called as "
-        "network(x, time).",
+        "The network architecture: auto, unet, mlp, transformer, unet-patches, unet-fine, "
+        "unet-frames, unet-large or transformer-large. Python also takes a module that is called "
+        "as network(x, time).",
         recorded=False,
     )
-    periodic: bool = setting(False, "The grid wraps around at its edges.", particular=True)
-    width: int | None = setting(None, "The network's width.", count(2**14))
-    compile: bool | None = setting(None, "Compile the network; by default for long runs on CUDA.")
+    periodic: bool = setting(
+        False, "Treat the grid as periodic, so that it wraps around at its edges.", particular=True
+    )
+    width: int | None = setting(
+        None,
+        "The width of the network. By default it suits the time and the amount of data.",
+        count(2**14),
+    )
+    compile: bool | None = setting(
+        None, "Compile the network with torch.compile. It is on by default for long runs on CUDA."
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -246,7 +327,7 @@ class Training(Running):
 
     @property
     def cropping(self) -> int | tuple[int, ...] | None:
-        """`crop` in numbers: a side for all axes, or a size for each."""
+        """The setting `crop` as numbers: one side for all axes, or a size for each."""
         if self.crop is None:
             return None
         parts = self.crop.lower().split("x") if isinstance(self.crop, str) else self.crop
@@ -267,22 +348,30 @@ class Distilling(Guiding, Running):
     """The keywords of `undiffuse.distill`."""
 
     method: str = setting(
-        "vsd", "The recipe: vsd, kd, progressive, consistency, continuous, ctm or meanflow."
+        "vsd",
+        "The distillation method: vsd, kd, progressive, consistency, continuous, ctm or meanflow.",
     )
-    steps: int | None = setting(None, "For vsd and progressive: the calls to train for.", count(8))
+    steps: int | None = setting(
+        None,
+        "The number of network calls (NFE) to train a vsd or progressive student for.",
+        count(8),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Calibrating(Avoiding, Sizing, Guiding, Conditioned, Batching):
     """The keywords of `undiffuse.calibrate`."""
 
-    steps: int = setting(MISSING, "Network calls for each sample.", count(32))
-    minutes: float = setting(14.0, "The most time to take.", MINUTES)
+    steps: int = setting(MISSING, "The number of network calls (NFE) for each sample.", count(32))
+    minutes: float = setting(14.0, "The time limit, in minutes.", MINUTES)
     jump: bool = setting(
         False,
-        "For a diffusers checkpoint: fit the first call's input too, as for our own models. That "
-        "gives a little less error, and costs a diffusers pipeline one more call.",
+        "Also fit the input of the first network call for a diffusers checkpoint, as is always "
+        "done for undiffuse's own models. The error is a little lower, and a diffusers pipeline "
+        "makes one more call.",
     )
     prompts: PathName | Sequence[str] | None = setting(
-        None, "For a model of text: a file of typical prompts, one a line.", particular=True
+        None,
+        "A file of typical prompts, one on each line, for a text-to-image model.",
+        particular=True,
     )

@@ -1,4 +1,4 @@
-"""Settings that several jobs have."""
+"""The settings that several jobs share."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
@@ -14,30 +14,32 @@ UNGUIDED = "needs a `guidance` other than 1"
 
 @dataclass(frozen=True, kw_only=True)
 class Placing(Settings):
-    """Where the network runs."""
+    """The setting of the device that runs the network."""
 
-    device: str = setting("auto", "Where the network runs: auto, cpu, cuda, cuda:1 or mps.")
+    device: str = setting(
+        "auto", "The device that runs the network: auto, cpu, cuda, cuda:1 or mps."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Writing(Settings):
-    """How an output is written."""
+    """The setting of whether an output may be overwritten."""
 
     force: bool = setting(False, "Overwrite the output if it exists.", recorded=False)
 
 
 @dataclass(frozen=True, kw_only=True)
 class Reporting(Settings):
-    """How a long call reports its progress.
+    """The settings of how a long call reports its progress.
 
     These keywords are kept apart from a job's other settings, so that no folder records them.
     """
 
-    progress: bool = setting(True, "Show a progress bar on standard error, if the call is long.")
+    progress: bool = setting(True, "Show a progress bar on standard error during a long call.")
     callback: Callable[[Any], object] | None = setting(
         None,
-        "A function to call after each step of the work. It gets an `undiffuse.Progress`, or from "
-        "train and distill a `TrainingProgress`.",
+        "A function to call after each step of the work. It is given an `undiffuse.Progress`, "
+        "which for train and distill is a `TrainingProgress`.",
     )
 
     def __post_init__(self) -> None:
@@ -55,32 +57,51 @@ class Reporting(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class Seeding(Settings):
-    seed: int = setting(0, "Decides every random draw.", Limits(0, 2**63 - 1, whole=True))
+    """The setting of the random seed."""
+
+    seed: int = setting(
+        0, "The random seed, which decides every random draw.", Limits(0, 2**63 - 1, whole=True)
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Batching(Seeding):
-    batch_size: int | None = setting(None, "Items in one network call.", count(10**9))
+    """The settings of the seed and the batch size."""
+
+    batch_size: int | None = setting(
+        None,
+        "The number of items in a batch. By default it is chosen to suit the items and the device.",
+        count(10**9),
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Conditioned(Settings):
+    """The setting of a vector or a grid that items are conditioned on."""
+
     condition: Data | float | None = setting(
         None,
-        "What each item is conditioned on: a number, a vector or an aligned grid.",
+        "The input that each item is conditioned on: a number, a vector, or an image or grid that "
+        "is aligned with the item.",
         particular=True,
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Labelled(Settings):
-    label: str | int | None = setting(None, "The class that the items belong to.")
+    """The setting of the items' class."""
+
+    label: str | int | None = setting(
+        None, "The class of the items, for a model that was trained with labels."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Avoiding(Settings):
+    """The setting of a negative prompt."""
+
     negative_prompt: str | None = setting(
-        None, "For a model of text: what guidance pushes away from.", particular=True
+        None, "The text that guidance steers away from, for a text-to-image model.", particular=True
     )
 
     def __post_init__(self) -> None:
@@ -90,7 +111,7 @@ class Avoiding(Settings):
 
 
 def texts(value: Any, name: str) -> list[str]:
-    """From a text, or several."""
+    """Return one text, or several, as a list. Errors call the setting `name`."""
     found = [value] if isinstance(value, str) or not isinstance(value, Iterable) else [*value]
     if not (found and all(isinstance(each, str) for each in found)):
         raise InputError(f"`{name}` must be a text, or a list of them.")
@@ -99,45 +120,72 @@ def texts(value: Any, name: str) -> list[str]:
 
 @dataclass(frozen=True, kw_only=True)
 class Prompting(Avoiding):
+    """The settings of a prompt and a negative prompt."""
+
     prompt: str | Sequence[str] | None = setting(
-        None, "For a model of text: what to show. In Python, also a list.", particular=True
+        None,
+        "The text that describes the image, for a text-to-image model. Python also takes a list "
+        "of texts.",
+        particular=True,
     )
 
     @property
     def prompts(self) -> list[str]:
-        """Those that `prompt` states."""
+        """The prompts as a list, which is empty if there are none."""
         return [] if self.prompt is None else texts(self.prompt, "prompt")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Sizing(Settings):
+    """The setting of a pretrained pipeline's image size."""
+
     size: str | int | tuple[int, int] | None = setting(
-        None, "For a published latent pipeline: the height and width, as 512x768, or one side."
+        None,
+        "The image size, for a pretrained latent pipeline: height and width, as 512x768, or one "
+        "side.",
     )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Reading(Settings):
-    """How to read a file. All but `key`, `axes` and `missing` are for tables. `missing` is text."""
+    """The settings of how a file is read.
+
+    All but `key`, `axes` and `missing` are only for tables. `missing` is stored as text.
+    """
 
     key: str | None = setting(
-        None, "Which array, variable or sheet of a file. Several variables, a,b, become channels."
+        None,
+        "The name of the array, variable or sheet to read from a file, or of the entry in a "
+        "Dataset's dicts. Several variables, as a,b, become channels.",
     )
     axes: str | None = setting(
         None,
-        "The data's axes, as TZCYX or as names such as time,lat,lon; by default the file's own.",
+        "The order of the data's axes, as letters (TZCYX) or names (time,lat,lon). By default the "
+        "file's own is used.",
         particular=True,
     )
-    encoding: str | None = setting(None, "A table's encoding, such as cp1252; by default UTF-8.")
-    delimiter: str | None = setting(None, "What parts a table's cells, such as ; or tab.")
-    decimal: str | None = setting(None, "A table's decimal mark: . or ,", choices=(".", ","))
+    encoding: str | None = setting(
+        None, "The text encoding of a table, such as cp1252. The default is UTF-8."
+    )
+    delimiter: str | None = setting(
+        None, "The character between a table's cells, such as ; or tab."
+    )
+    decimal: str | None = setting(
+        None,
+        "The decimal mark of a table's numbers: a point (.) or a comma (,).",
+        choices=(".", ","),
+    )
     dates: str | None = setting(
-        None, "The order in dates such as 01/02/2024: dmy or mdy.", choices=("dmy", "mdy")
+        None,
+        "The order of day and month in dates such as 01/02/2024: dmy or mdy.",
+        choices=("dmy", "mdy"),
     )
     missing: str | float | None = setting(
-        None, "What marks a gap, such as -999, besides NaN or an empty cell."
+        None, "The value that marks missing data, such as -999. NaN and empty cells always do."
     )
-    header: int | None = setting(None, "The line with a table's column names.", count(10**6))
+    header: int | None = setting(
+        None, "The number of the line that holds a table's column names.", count(10**6)
+    )
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -147,16 +195,17 @@ class Reading(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class Guiding(Settings):
-    """Guidance: weak + guidance (strong - weak)."""
+    """The settings of guidance, whose prediction is weak + guidance (strong - weak)."""
 
     guidance: float | None = setting(
         None,
-        "Above 1 trades variety for typicality; 1 is unguided. By default, the model's own.",
+        "The guidance scale. 1 is unguided, and higher values give more typical and less varied "
+        "samples. By default the model's own is used.",
         Limits(-(10**6), 10**6),
     )
-    guide: ModelSource | None = setting(None, "A weaker model to guide away from.")
+    guide: ModelSource | None = setting(None, "A weaker model to guide away from (autoguidance).")
     guidance_interval: tuple[float, float] | None = setting(
-        None, "Guide only between these two values of sigma / alpha."
+        None, "Apply guidance only between these two noise levels, sigma / alpha."
     )
 
     def __post_init__(self) -> None:

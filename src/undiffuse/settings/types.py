@@ -1,23 +1,29 @@
 """The types of what users hand in, described without importing NumPy, PyTorch or pandas."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, Protocol
 
 
 class Array(Protocol):
-    """A NumPy array, a tensor, a list, a torch Dataset or a DataFrame."""
+    """An array is anything that can be indexed: a tensor, a list, a Dataset or a DataFrame too."""
 
     def __getitem__(self, index: Any, /) -> Any: ...
 
 
+class Loader(Protocol):
+    """A loader is a torch DataLoader, or an IterableDataset."""
+
+    def __iter__(self) -> Iterator[Any]: ...
+
+
 class Model(Protocol):
-    """What `train` and `load` return."""
+    """A model is what `train` and `load` return."""
 
     def digest(self) -> str: ...
 
 
 PathName = str | os.PathLike[str]
-Data = PathName | Array
+Data = PathName | Array | Loader
 ModelSource = PathName | Model
 PerChannel = float | Sequence[float] | str | None  # A number, one for each channel, or "auto".

@@ -23,12 +23,12 @@ from undiffuse.settings.types import Data, PerChannel
 
 ENCODING_STEPS, MOST_QUANTILES = 100, 999
 STEPS, DRAWS, TOLERANCE = count(MOST_STEPS), count(10**6), positive(10**6)
-RUNS = count(10**4)  # Draws of which each is a whole run of the sampler.
+RUNS = count(10**4)  # The limit on draws that each take a whole run of the sampler.
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Stepping(Batching):
-    steps: int | None = setting(None, "Network calls for each sample.", STEPS)
+    steps: int | None = setting(None, "The number of network calls (NFE) for each sample.", STEPS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,25 +37,33 @@ class Sampling(Prompting, Sizing, Guiding, Conditioned, Labelled, _Stepping):
 
     n: int | None = setting(
         None,
-        "How many samples; by default one for each noise, condition, prompt or picture.",
+        "The number of samples. By default there is one for each noise, condition, prompt or "
+        "image that is given.",
         count(10**10),
     )
     draws: int | None = setting(
-        None, "Samples for each condition, on an axis of their own.", DRAWS, particular=True
+        None,
+        "The number of samples for each condition. They get an axis of their own.",
+        DRAWS,
+        particular=True,
     )
     noise: Data | None = setting(
-        None, "Standard normal noise to start from, laid out as the samples.", particular=True
+        None, "Standard normal noise to start from, in the shape of the samples.", particular=True
     )
     from_: Data | None = setting(
-        None, "A picture or item to edit, or several, in place of pure noise.", particular=True
+        None,
+        "One or more images or items to edit (image-to-image), in place of pure noise.",
+        particular=True,
     )
     strength: float | None = setting(
-        None, "With `from_`: the share of the steps to redo, by default 0.6.", Limits(0, 1)
+        None,
+        "The fraction of the steps to redo when editing with `from_`. The default is 0.6.",
+        Limits(0, 1),
     )
     given: list[str] | Mapping[Any, Any] | Data | None = setting(
         None,
-        "For a table: conditions such as sex=Female, age>=65 or state=CA|NY; or a table of them, "
-        "with a row for each sample.",
+        "Conditions on a table's rows, such as sex=Female, age>=65 or state=CA|NY; or a table of "
+        "given values, with a row for each sample.",
         particular=True,
     )
     solver: str | None = setting(
@@ -65,24 +73,37 @@ class Sampling(Prompting, Sizing, Guiding, Conditioned, Labelled, _Stepping):
     )
     grid: str | Sequence[float] | None = setting(
         None,
-        "The levels: auto, karras, log-snr, time, angle, a pipeline's own as checkpoint, or "
-        "falling values such as 15,5,1,0.2.",
+        "The noise levels that the solver visits: auto, karras, log-snr, time, angle, checkpoint "
+        "(a pipeline's own), or decreasing values such as 15,5,1,0.2.",
     )
-    eta: float | None = setting(None, "How much fresh noise the solver adds.", Limits(0, 10**6))
+    eta: float | None = setting(
+        None, "The amount of fresh noise that the solver adds at each step.", Limits(0, 10**6)
+    )
     gamma: float | None = setting(
-        None, "For a ctm or meanflow student: the share of fresh noise.", Limits(0, 1)
+        None,
+        "The fraction of fresh noise between the steps of a ctm or meanflow student.",
+        Limits(0, 1),
     )
-    variance: str | None = setting(None, "For ancestral: posterior or beta.")
-    tolerance: float | None = setting(None, "For adaptive: each step's error.", TOLERANCE)
+    variance: str | None = setting(
+        None, "The variance of the ancestral solver's steps: posterior or beta."
+    )
+    tolerance: float | None = setting(
+        None, "The error that the adaptive solver allows in each step.", TOLERANCE
+    )
     clip: bool | None = setting(
-        None, "Keep each step's clean estimate in the data's range.", particular=True
+        None,
+        "Clip each step's estimate of the clean item to the range of the data.",
+        particular=True,
     )
     precision: str | None = setting(
-        None, "The network's arithmetic: auto, bfloat16 or float32, the default but for tables."
+        None,
+        "The precision that the network computes in: auto, bfloat16 or float32. The default is "
+        "float32, except for tables.",
     )
     style: str | None = setting(
         None,
-        "For a table: typed columns (the default), text as the data spelt it, or cells for Excel.",
+        "The form of a table's values: typed columns (the default), text as the data spelt it, or "
+        "cells for Excel.",
         choices=("typed", "text", "cells"),
         particular=True,
     )
@@ -105,20 +126,31 @@ class Sampling(Prompting, Sizing, Guiding, Conditioned, Labelled, _Stepping):
 class Scoring(Conditioned, Labelled, Batching, Reading):
     """The keywords of `Model.likelihood`."""
 
-    method: str | None = setting(None, "ode or elbo; by default elbo for integers, and else ode.")
-    steps: int | None = setting(
-        None, "For elbo: the levels tried for each item.", Limits(2, MOST_STEPS, whole=True)
+    method: str | None = setting(
+        None,
+        "The estimator: ode, or elbo for a lower bound. The default is elbo for integer data, and "
+        "otherwise ode.",
     )
-    variance: str | None = setting(None, "For DDPM's elbo: beta or posterior.")
-    probes: int | None = setting(None, "For ode: probes of the divergence.", count(10**5))
-    tolerance: float | None = setting(None, "For ode: each step's error.", TOLERANCE)
+    steps: int | None = setting(
+        None,
+        "The number of noise levels at which elbo evaluates each item.",
+        Limits(2, MOST_STEPS, whole=True),
+    )
+    variance: str | None = setting(
+        None, "The variance of the reverse steps in a DDPM's elbo: beta or posterior."
+    )
+    probes: int | None = setting(
+        None, "The number of random probes with which ode estimates the divergence.", count(10**5)
+    )
+    tolerance: float | None = setting(None, "The error that ode allows in each step.", TOLERANCE)
 
 
 @dataclass(frozen=True, kw_only=True)
 class _Posterior(Conditioned, Labelled, Batching, Reading):
     draws: int | None = setting(
         None,
-        "Posterior samples for each item: on a second axis, or in a file one after another.",
+        "The number of posterior samples for each item. They lie on a second axis, or one after "
+        "another in a file.",
         RUNS,
     )
 
@@ -128,16 +160,22 @@ class Denoising(_Posterior):
     """The keywords of `Model.denoise` and `Model.denoising`."""
 
     noise_std: PerChannel = setting(
-        None, "The noise's deviation, one for each channel, or auto; by default the model's."
+        None,
+        "The standard deviation of the noise: one number, one for each channel, or auto. By "
+        "default the model's own is used.",
     )
-    uncertainty: bool = setting(False, "Also find each value's posterior deviation.")
+    uncertainty: bool = setting(
+        False, "Also estimate the posterior standard deviation of each value."
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Restoring(_Posterior):
     """The keywords of `Model.restore`."""
 
-    steps: int | None = setting(None, "Network calls, each with backward passes.", STEPS)
+    steps: int | None = setting(
+        None, "The number of network calls (NFE), each with backward passes.", STEPS
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,16 +183,23 @@ class Filling(Prompting, Restoring):
     """The keywords of `Model.fill`."""
 
     mask: Data | None = setting(
-        None, "Nonzero where to fill, for all items or for each. Gaps, such as NaN, are filled too."
+        None,
+        "A mask that is nonzero where to fill (inpaint): one for all items, or one for each. "
+        "Missing values, such as NaN, are filled too.",
     )
     uncertainty: bool = setting(
-        False, "Also find each value's posterior deviation.", particular=True
+        False, "Also estimate the posterior standard deviation of each value.", particular=True
     )
     guidance: float | None = setting(
-        None, "For a published latent pipeline: as for sample.", Limits(0, 10**6), particular=True
+        None,
+        "The guidance scale, for a pretrained latent pipeline.",
+        Limits(0, 10**6),
+        particular=True,
     )
     precision: str | None = setting(
-        None, "For a published latent pipeline: as for sample.", particular=True
+        None,
+        "The precision that a pretrained latent pipeline computes in: auto, bfloat16 or float32.",
+        particular=True,
     )
 
 
@@ -163,10 +208,14 @@ class Forecasting(_Stepping, Reading):
     """The keywords of `Model.forecast`."""
 
     quantiles: str | float | Sequence[float | str] | None = setting(
-        None, "Those to give, each in a column of that name; by default 0.1,0.5,0.9."
+        None,
+        "The quantiles to forecast, each in a column of that name. The default is 0.1,0.5,0.9.",
     )
     draws: int | None = setting(
-        None, "Give this many joint paths instead; or with `quantiles`, theirs.", DRAWS
+        None,
+        "Return this many sample paths in place of quantiles. With `quantiles`, compute those "
+        "from this many paths.",
+        DRAWS,
     )
 
     def __post_init__(self) -> None:
@@ -176,7 +225,7 @@ class Forecasting(_Stepping, Reading):
 
     @property
     def levels(self) -> dict[str, float]:
-        """The quantiles that were stated, by their names."""
+        """The quantiles that were asked for, by the names of their columns."""
         given: Any = () if self.quantiles is None else self.quantiles
         given = given.split(",") if isinstance(given, str) else given
         names = [str(each).strip() for each in (given if isinstance(given, Iterable) else [given])]
@@ -197,30 +246,43 @@ class Forecasting(_Stepping, Reading):
 class Encoding(Labelled):
     """The keywords of `Model.encode`, `Model.decode` and `Model.interpolate`."""
 
-    steps: int = setting(ENCODING_STEPS, "Network calls each way.", STEPS)
+    steps: int = setting(
+        ENCODING_STEPS, "The number of network calls (NFE) in each direction.", STEPS
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Exporting(Writing):
     """The keywords of `Model.export`."""
 
-    steps: int | None = setting(None, "The network calls that the graph makes.", count(1000))
+    steps: int | None = setting(
+        None, "The number of network calls (NFE) that the exported graph makes.", count(1000)
+    )
 
 
 @dataclass(frozen=True, kw_only=True)
 class Evaluating(Conditioned, _Stepping, Placing, Writing, Reading):
     """The keywords of `undiffuse.evaluate`."""
 
-    n: int | None = setting(None, "The most samples to compare, or origins to test.", count(10**9))
+    n: int | None = setting(
+        None, "The most samples to compare, or the most forecast origins to backtest.", count(10**9)
+    )
     draws: int | None = setting(
         None,
-        "The samples for each `condition`, origin or filling: by default 9 to 100.",
+        "The number of samples for each `condition`, forecast origin or filled item. The default "
+        "is between 9 and 100.",
         Limits(2, 1000, whole=True),
         particular=True,
     )
-    target: str | None = setting(None, "A table's column, to measure utility for.", particular=True)
+    target: str | None = setting(
+        None,
+        "The column of a table to predict, when measuring how useful the samples are for training "
+        "other models.",
+        particular=True,
+    )
     show_real: bool = setting(
-        False, "Put real rows, keys and the names of pictures in the report, which is then private."
+        False,
+        "Show real rows, keys and image names in the report, which must then be kept private.",
     )
 
 
