@@ -29,6 +29,9 @@ nav:
   - Reference:
       - commands.md
       - api.md
+      - reference/files.md
+      - reference/series.md
+      - reference/report.md
       - reference/undiffuse.md
       - reference/core.md
       - reference/learning.md
