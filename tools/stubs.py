@@ -27,6 +27,7 @@ from undiffuse.errors import InputError
 from undiffuse.kinds.results import DenoisingJob, Scores
 from undiffuse.parts import ModelParts
 from undiffuse.runtime.progress import Progress
+from undiffuse.sampling import Solver
 from undiffuse.settings.types import Array, Loader
 
 __version__: str

@@ -13,6 +13,7 @@ from undiffuse.errors import InputError
 from undiffuse.kinds.results import DenoisingJob, Scores
 from undiffuse.parts import ModelParts
 from undiffuse.runtime.progress import Progress
+from undiffuse.sampling import Solver
 from undiffuse.settings.types import Array, Loader
 
 __version__: str
@@ -54,7 +55,8 @@ class Model(ModelParts[Any]):
         from_: str | PathLike[str] | Array | Loader | None = None,
         strength: float | None = None,
         given: list[str] | Mapping[Any, Any] | str | PathLike[str] | Array | Loader | None = None,
-        solver: str | None = None,
+        solver: str | Solver | None = None,
+        wrap: Callable[[Any], Any] | None = None,
         grid: str | Sequence[float] | None = None,
         eta: float | None = None,
         gamma: float | None = None,
@@ -92,7 +94,9 @@ class Model(ModelParts[Any]):
                 a table of given values, with a row for each sample.
             solver: Deterministic: deis, unipc, dpm++2m, dpm++3m, heun, ddim, euler, angular,
                 adaptive, calibrated. Stochastic: dpm++2m-sde, ancestral, euler-maruyama, churn,
-                langevin.
+                langevin. In Python, also a sampling.Solver of your own.
+            wrap: Your own guidance: a function from the model's denoiser to the one to sample
+                with.
             grid: The noise levels that the solver visits: auto, karras, log-snr, time, angle,
                 checkpoint (a pipeline's own), or decreasing values such as 15,5,1,0.2.
             eta: The amount of fresh noise that the solver adds at each step. Must be from 0 to
@@ -140,7 +144,8 @@ class Model(ModelParts[Any]):
         from_: str | PathLike[str] | Array | Loader | None = None,
         strength: float | None = None,
         given: list[str] | Mapping[Any, Any] | str | PathLike[str] | Array | Loader | None = None,
-        solver: str | None = None,
+        solver: str | Solver | None = None,
+        wrap: Callable[[Any], Any] | None = None,
         grid: str | Sequence[float] | None = None,
         eta: float | None = None,
         gamma: float | None = None,
@@ -176,7 +181,9 @@ class Model(ModelParts[Any]):
                 a table of given values, with a row for each sample.
             solver: Deterministic: deis, unipc, dpm++2m, dpm++3m, heun, ddim, euler, angular,
                 adaptive, calibrated. Stochastic: dpm++2m-sde, ancestral, euler-maruyama, churn,
-                langevin.
+                langevin. In Python, also a sampling.Solver of your own.
+            wrap: Your own guidance: a function from the model's denoiser to the one to sample
+                with.
             grid: The noise levels that the solver visits: auto, karras, log-snr, time, angle,
                 checkpoint (a pipeline's own), or decreasing values such as 15,5,1,0.2.
             eta: The amount of fresh noise that the solver adds at each step. Must be from 0 to
@@ -221,7 +228,8 @@ class Model(ModelParts[Any]):
         from_: str | PathLike[str] | Array | Loader | None = None,
         strength: float | None = None,
         given: list[str] | Mapping[Any, Any] | str | PathLike[str] | Array | Loader | None = None,
-        solver: str | None = None,
+        solver: str | Solver | None = None,
+        wrap: Callable[[Any], Any] | None = None,
         grid: str | Sequence[float] | None = None,
         eta: float | None = None,
         gamma: float | None = None,
@@ -257,7 +265,9 @@ class Model(ModelParts[Any]):
                 a table of given values, with a row for each sample.
             solver: Deterministic: deis, unipc, dpm++2m, dpm++3m, heun, ddim, euler, angular,
                 adaptive, calibrated. Stochastic: dpm++2m-sde, ancestral, euler-maruyama, churn,
-                langevin.
+                langevin. In Python, also a sampling.Solver of your own.
+            wrap: Your own guidance: a function from the model's denoiser to the one to sample
+                with.
             grid: The noise levels that the solver visits: auto, karras, log-snr, time, angle,
                 checkpoint (a pipeline's own), or decreasing values such as 15,5,1,0.2.
             eta: The amount of fresh noise that the solver adds at each step. Must be from 0 to

@@ -56,7 +56,7 @@ def _outputs(writing: Writing, **wanted: Path | None) -> dict[str, Path]:
     return paths
 
 
-@command(without=["style"])
+@command(without=["style", "wrap"])
 def sample(
     source: ModelName,
     output: ItemsFile,

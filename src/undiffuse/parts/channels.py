@@ -120,6 +120,20 @@ class ChannelCodec(Codec):
         shape = channels_first(np.empty((0, *self.shape)), self.channel_axis).shape
         return Layout(shape[1], shape[2:])
 
+    @property
+    def noise_level(self) -> float:
+        """The standard deviation of the noise in the training items, in encoded units."""
+        return 0.0
+
+    @property
+    def incomplete(self) -> bool:
+        """Whether the training items had missing values."""
+        return False
+
+    def void_in(self, shape: tuple[int, ...]) -> np.ndarray | None:
+        """Return the mask of places where no item has a value, if it is known for that shape."""
+        return None
+
     def per_channel(self, values: float | list[float]) -> np.ndarray:
         """A number for each channel, shaped to broadcast against items with channels first."""
         return np.reshape(values, (-1, *[1] * len(self.layout.spatial)))

@@ -45,20 +45,6 @@ class Codec(ABC):
         """The least and greatest encoded values, to broadcast against a batch."""
         raise InputError("This kind of data has no range to keep samples in.")
 
-    @property
-    def noise_level(self) -> float:
-        """The deviation of the noise that the training items come with, once they are encoded."""
-        return 0.0
-
-    @property
-    def incomplete(self) -> bool:
-        """Whether the training items had gaps."""
-        return False
-
-    def void_in(self, shape: tuple[int, ...]) -> np.ndarray | None:
-        """True where no item has a value, if that is known of encoded items of this shape."""
-        return None
-
     def describe(self) -> dict[str, Any]:
         """The first entries of `Model.info`."""
         return {}

@@ -23,6 +23,12 @@ class Model(Protocol):
     def digest(self) -> str: ...
 
 
+class Solver(Protocol):
+    """An instance of `undiffuse.sampling.Solver`."""
+
+    def step(self, walk: Any, x: Any, level: Any, target: Any) -> Any: ...
+
+
 PathName = str | os.PathLike[str]
 Data = PathName | Array | Loader
 ModelSource = PathName | Model

@@ -1,6 +1,6 @@
 """The settings of the jobs that use a model."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +19,7 @@ from undiffuse.settings.shared import (
     Sizing,
     Writing,
 )
-from undiffuse.settings.types import Data, PerChannel
+from undiffuse.settings.types import Data, PerChannel, Solver
 
 ENCODING_STEPS, MOST_QUANTILES = 100, 999
 STEPS, DRAWS, TOLERANCE = count(MOST_STEPS), count(10**6), positive(10**6)
@@ -66,10 +66,16 @@ class Sampling(Prompting, Sizing, Guiding, Conditioned, Labelled, _Stepping):
         "given values, with a row for each sample.",
         particular=True,
     )
-    solver: str | None = setting(
+    solver: str | Solver | None = setting(
         None,
         "Deterministic: deis, unipc, dpm++2m, dpm++3m, heun, ddim, euler, angular, adaptive, "
-        "calibrated. Stochastic: dpm++2m-sde, ancestral, euler-maruyama, churn, langevin.",
+        "calibrated. Stochastic: dpm++2m-sde, ancestral, euler-maruyama, churn, langevin. In "
+        "Python, also a sampling.Solver of your own.",
+    )
+    wrap: Callable[[Any], Any] | None = setting(
+        None,
+        "Your own guidance: a function from the model's denoiser to the one to sample with.",
+        particular=True,
     )
     grid: str | Sequence[float] | None = setting(
         None,
@@ -118,8 +124,18 @@ class Sampling(Prompting, Sizing, Guiding, Conditioned, Labelled, _Stepping):
             self.refuse(["noise", "from_"], "decides each sample by itself: leave `draws` out")
         if self.from_ is None:
             self.refuse(["strength"], "needs `from_`, the picture to edit")
-        elif self.solver in ("calibrated", "adaptive"):
-            raise InputError(f"`from_` needs another `solver` than {self.solver}.")
+        elif self.solver == "calibrated" or self.has_adaptive_solver:
+            name = "adaptive" if self.has_adaptive_solver else self.solver
+            raise InputError(f"`from_` needs another `solver` than {name}.")
+        if self.solver == "calibrated":
+            self.refuse(["wrap"], "changes the ODE that was calibrated: choose another `solver`")
+        if not (self.wrap is None or callable(self.wrap)):
+            raise InputError("`wrap` must be a function that takes a denoiser, and returns one.")
+
+    @property
+    def has_adaptive_solver(self) -> bool:
+        """Whether `solver` chooses its own steps."""
+        return self.solver == "adaptive" or getattr(self.solver, "calls", 1) == 0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -75,7 +75,7 @@ class DownscalingKind(Kind):
         | dict.fromkeys(
             ["distill", "calibrate"], "it samples in tiles. For speed, give fewer `steps`"
         )
-        | {"verify": "use undiffuse evaluate"}
+        | {"verify": "use undiffuse evaluate", "wrap": "its denoiser sees only residuals"}
     )
     heads = ARRAY_HEADS
     abilities = frozenset({"train", "evaluate"})

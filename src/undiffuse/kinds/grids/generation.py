@@ -101,7 +101,7 @@ class GridGeneration(Generation[ChannelCodec]):
         if not self.model.crop or self.layout == self.model.codec.layout:
             return denoiser
         self.model.require_score("A frame larger than the crops")
-        if self.settings.solver == "adaptive":
+        if self.settings.has_adaptive_solver:
             raise InputError("A frame larger than the crops needs another `solver` than adaptive.")
         return Tiled(denoiser, self.model.codec.layout.spatial, self.model.batch_size())
 

@@ -50,7 +50,7 @@ class GridKind(Kind):
 
     accepts = frozenset(
         {"labels", "condition", "crop", "alpha", "clip", "periodic", "head", "noise", "augment"}
-        | {"from_", "axes", "draws", "condition_key", "uncertainty"}
+        | {"from_", "axes", "draws", "condition_key", "uncertainty", "wrap"}
     )
     abilities = GENERAL | {"fill", "restore", "encode", "frames"}
     generation: ClassVar[type[Generation]] = GridGeneration

@@ -63,7 +63,7 @@ class LatentKind(Kind):
     name, subject, codec = "latent", "an autoencoder's latents", LatentCodec
     accepts = frozenset(
         {"autoencoder", "size", "labels", "augment", "perceptual", "noise", "from_"}
-        | {"head", "schedule", "weighting", "uncertainty"}
+        | {"head", "schedule", "weighting", "uncertainty", "wrap"}
     )
     abilities = GENERAL | {"fill", "frames"}
     inherits = PHOTO.inherits

@@ -60,7 +60,7 @@ class SeriesKind(Kind):
     abilities = frozenset({"train", "evaluate", "forecast", "fill"})
     hints = MappingProxyType(
         {"condition": "columns whose future is given are `known`", "uncertainty": "use `draws`"}
-        | {"verify": "use undiffuse evaluate"}
+        | {"verify": "use undiffuse evaluate", "wrap": "its denoiser sees only residuals"}
     )
     generation, ending = WindowGeneration, ".csv"
     heads = MappingProxyType({HEAD: HeadBuilder(_head)})

@@ -124,6 +124,7 @@ class TableKind(Kind):
     inherits = ("person",)
     hints = MappingProxyType(
         {"labels": USE_GIVEN, "condition": USE_GIVEN, "uncertainty": "use `draws`"}
+        | {"wrap": "its categories are drawn before the denoiser runs, so use `given`"}
         | dict.fromkeys(["horizon", "context", "id", "known", "forecast"], USE_TIME)
     )
     generation = RowGeneration

@@ -71,7 +71,7 @@ class UpscalingKind(Kind):
         dict.fromkeys(
             ["distill", "calibrate"], "it samples in tiles. For speed, give fewer `steps`"
         )
-        | {"verify": "use undiffuse evaluate"}
+        | {"verify": "use undiffuse evaluate", "wrap": "its denoiser sees only residuals"}
         | {"size": "it trains on crops of any size, whose side is `crop`"}
     )
 

@@ -8,7 +8,7 @@ from undiffuse.sampling.calibrated import Calibration
 from undiffuse.settings import Sampling
 
 # A call that states any of these has chosen its own way, or solves another ODE than was calibrated.
-OVERRIDING = ("solver", "grid", "eta", "variance", "tolerance", "from_", "given")
+OVERRIDING = ("solver", "grid", "eta", "variance", "tolerance", "from_", "given", "wrap")
 
 
 def find_calibration(

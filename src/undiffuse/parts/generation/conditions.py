@@ -78,7 +78,7 @@ def _read(source: Any, codec: ChannelCodec, model: ModelParts) -> Items:
     source = np.array([source]) if isinstance(source, Number) else source
     rank, crop = len(codec.layout.spatial), model.crop
     items = read_condition(source, rank, model.config.origin)
-    gaps = bool(model.codec.incomplete and rank)
+    gaps = bool(rank) and isinstance(model.codec, ChannelCodec) and model.codec.incomplete
     items = items.blanked() if gaps else items
     items.refuse_marked()
     items = replace(items, origin="`condition`", names=None, gaps=())

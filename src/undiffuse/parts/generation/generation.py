@@ -17,7 +17,7 @@ from undiffuse.parts.batches.rows import spans
 from undiffuse.parts.config import KindsCodec
 from undiffuse.parts.generation.calibrations import find_calibration
 from undiffuse.parts.generation.conditions import Conditions
-from undiffuse.parts.generation.guidance import guided, unguided
+from undiffuse.parts.generation.guidance import guided, unguided, wrapped
 from undiffuse.parts.generation.loop import Start, final_state, require_finite
 from undiffuse.parts.generation.teaching import Teaching
 from undiffuse.parts.generation.writer import Writer
@@ -68,6 +68,9 @@ class Generation(Generic[KindsCodec]):
         if calibration := find_calibration(model, settings, self.guidance, usual_size):
             top = model.schedule.at(sampler.span[1])
             return Plan(denoiser, calibration.levels(top), calibration.solvers())
+        if settings.wrap is not None:
+            model.require_score("`wrap`")
+            denoiser = wrapped(denoiser, settings.wrap)
         if sampler.clip if settings.clip is None else settings.clip:
             denoiser = Clipped(denoiser, *model.codec.bounds())
         return sampler.plan(denoiser, model.schedule, settings)

@@ -1,6 +1,7 @@
 """From the settings of guidance to a guided denoiser."""
 
 import copy
+from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor
@@ -88,3 +89,36 @@ def guided(
         denoiser = Limited(denoiser, plain, settings.guidance_interval)
         description["interval"] = [float(end) for end in settings.guidance_interval]
     return denoiser, description
+
+
+class _UsersDenoiser(Denoiser):
+    """A user's function or module as a denoiser, whose output is checked.
+
+    Args:
+        function: It takes x, a level and a condition, and returns a `Prediction`.
+        like: The denoiser whose span and prior to use.
+    """
+
+    def __init__(self, function: Callable[..., Any], like: Denoiser) -> None:
+        super().__init__(like.span, like.prior)
+        self.function = function
+
+    def forward(self, x: Tensor, level: Level, condition: Conditioning = None) -> Prediction:
+        prediction = self.function(x, level, condition)
+        if not isinstance(prediction, Prediction):
+            raise InputError(
+                f"The denoiser from `wrap` must return a Prediction, not a "
+                f"{type(prediction).__name__}: use Prediction.from_clean(clean, x, level)."
+            )
+        return prediction
+
+
+def wrapped(denoiser: Denoiser, wrap: Callable[[Denoiser], Any]) -> Denoiser:
+    """Apply the user's `wrap`. If it returns a plain function, `denoiser` lends that its prior."""
+    result = wrap(denoiser)
+    if not callable(result):
+        raise InputError(
+            "`wrap` must return a Denoiser, or a function of x, a level and a condition, not a "
+            f"{type(result).__name__}."
+        )
+    return _UsersDenoiser(result, result if isinstance(result, Denoiser) else denoiser)

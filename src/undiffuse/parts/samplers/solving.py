@@ -1,13 +1,13 @@
 """Sampling a diffusion model, by any solver of its ODE or SDE."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from undiffuse.core import Denoiser, Schedule
 from undiffuse.errors import InputError
 from undiffuse.parts.samplers.base import Plan, Sampler
-from undiffuse.sampling import given, grid
+from undiffuse.sampling import Euler, Solver, given, grid
 from undiffuse.sampling.solvers import SOLVERS, default_solver, solver_by_name, solvers_for_calls
 from undiffuse.settings import Sampling
 
@@ -58,13 +58,25 @@ class Solving(Sampler):
             return default_solver(steps, self.solver)
         return "dpm++2m-sde" if settings.stated("eta") else self.solver
 
+    def _solver(self, steps: int, schedule: Schedule, settings: Sampling) -> Solver:
+        """Return the user's own solver, the one that they name, or else the model's default."""
+        if not isinstance(own := settings.solver, str | None):
+            if not isinstance(own, Solver):
+                raise InputError(
+                    f"`solver` must be a name or an instance of sampling.Solver, not {own!r}."
+                )
+            settings.refuse(["variance", "eta", "tolerance"], "is for a named `solver` only")
+            # Euler's steps are right only on the schedule that the levels lie on.
+            return replace(own, schedule=schedule) if isinstance(own, Euler) else own
+        name = own or self._usual_solver(steps, settings)
+        variance = settings.variance or (self.variance if name == "ancestral" else None)
+        options = {"variance": variance, "eta": settings.eta, "tolerance": settings.tolerance}
+        return solver_by_name(name, schedule, **options)
+
     def plan(self, denoiser: Denoiser, schedule: Schedule, settings: Sampling) -> Plan:
         replaced = self._long_steps and settings.solver not in (None, self.solver)
         steps = settings.steps or (SHORT_STEPS if replaced else self.steps)
-        name = settings.solver or self._usual_solver(steps, settings)
-        variance = settings.variance or (self.variance if name == "ancestral" else None)
-        options = {"variance": variance, "eta": settings.eta, "tolerance": settings.tolerance}
-        solver = solver_by_name(name, schedule, **options)
+        solver = self._solver(steps, schedule, settings)
         wanted = spacing_or_ratios(self.grid if settings.grid is None else settings.grid)
         if isinstance(wanted, str):
             solvers = solvers_for_calls(solver, steps)
