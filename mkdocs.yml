@@ -9,6 +9,7 @@ nav:
       - photographs.md
       - images.md
       - arrays.md
+      - datasets.md
       - scientific-files.md
       - gaps.md
       - physical-values.md
@@ -26,6 +27,7 @@ nav:
       - distillation.md
       - evaluation.md
       - scaling.md
+      - gpus.md
   - Reference:
       - commands.md
       - api.md
