@@ -24,11 +24,11 @@ __all__ = ["Scheduler"]
 
 
 def _weight(entry: dict[str, Any]) -> float:
-    """The guidance that a solver was calibrated at."""
+    """Return the guidance scale that a solver was calibrated at."""
     return float(entry["guidance"].get("distilled", entry["guidance"].get("weight", 1)))
 
 
-class _Answered(nn.Module):
+class _KnownOutput(nn.Module):
     """Stands in for the network, whose output the pipeline has worked out already."""
 
     output: Tensor
@@ -37,7 +37,7 @@ class _Answered(nn.Module):
         return self.output
 
 
-class _Drawn:
+class _GeneratorDraws:
     """Stands in for `Draws`, with the pipeline's generator."""
 
     generator: Any = None
@@ -64,7 +64,7 @@ class Scheduler:
 
     Attributes:
         timesteps: What the network is told at each call, once `set_timesteps` has been called.
-        init_noise_sigma: The deviation of the first state.
+        init_noise_sigma: The standard deviation of the first state.
     """
 
     order = 1
@@ -90,14 +90,14 @@ class Scheduler:
         published = self._family.scheduler().config if self._family else {}
         frozen = optional("diffusers.configuration_utils", "hub").FrozenDict
         self.config = frozen({**published, "num_train_timesteps": steps})
-        self._first = int(isinstance(model.schedule, Discrete))  # As in `Borrowed`.
-        self._answered, self._drawn = _Answered(), _Drawn()
+        self._first = int(isinstance(model.schedule, Discrete))  # DDPM's timesteps count from 0.
+        self._network, self._draws = _KnownOutput(), _GeneratorDraws()
         entries = model.config.calibrations if solver == "calibrated" else []
         counts = [entry["steps"] for entry in entries if guidance in (None, _weight(entry))]
         self.set_timesteps(counts[-1] if counts else model.config.sampler.steps)
 
     def _calibration(self, steps: int) -> dict[str, Any] | None:
-        """The entry of the solver to use."""
+        """Return the record of the calibrated solver to use for `steps` calls, if there is one."""
         named = self._settings.solver == "calibrated"
         if not named and self._settings.stated("solver", "grid", "eta"):
             return None
@@ -110,7 +110,7 @@ class Scheduler:
         return None
 
     def _standard(self, steps: int, timing: dict[str, Any]) -> Plan:
-        """A flow's pipeline says, in `timing`, how its picture's size shifts the levels."""
+        """Plan a standard solver. In `timing`, a flow's pipeline shifts levels for image size."""
         model, listed = self._model, not isinstance(self._settings.grid, str | None)
         settings = replace(self._settings, steps=None if listed else steps)
         uncalibrated = ModelParts(replace(model.config, calibrations=[]), model.denoiser)
@@ -134,7 +134,7 @@ class Scheduler:
         model = self._model
         steps = self.num_inference_steps = num_inference_steps or len(sigmas)  # type: ignore[arg-type]
         denoiser: Denoiser = Predicting(
-            self._answered, model.config.head, model.schedule, model.config.span
+            self._network, model.config.head, model.schedule, model.config.span
         )
         self._size: Any = None
         if entry := self._calibration(steps):
@@ -160,27 +160,27 @@ class Scheduler:
         self.init_noise_sigma = 1.0 if entry else float(Level(std * top.alpha, top.sigma).norm)
 
     def _native(self, level: Level) -> Level:
-        """The level of the same sigma / alpha on the checkpoint's own schedule."""
+        """Return the level of the same sigma / alpha on the checkpoint's own schedule."""
         return self._model.schedule.at(level.ratio) if level.sigma > 0 else level
 
     def set_begin_index(self, begin_index: int = 0) -> None:
-        """Pipelines say where they start, but `step` reads that off the timestep."""
+        """Do nothing, since `step` reads its place in the run off the timestep."""
 
     def scale_model_input(self, sample: Tensor, timestep: Any = None) -> Tensor:
-        """States are kept at the network's own scale."""
+        """Return `sample` unchanged, since states are kept at the network's own scale."""
         return sample
 
     def add_noise(self, original_samples: Tensor, noise: Tensor, timesteps: Tensor) -> Tensor:
-        """alpha original + sigma noise, at one timestep or at one for each item."""
+        """Return alpha original + sigma noise, at one timestep or at one for each item."""
         times = (timesteps.cpu().double().flatten() + self._first) / self.config.num_train_timesteps
         return self._model.schedule.level(times).mix(original_samples, noise).to(noise.dtype)
 
     def scale_noise(self, sample: Tensor, timestep: Tensor, noise: Tensor) -> Tensor:
-        """`add_noise`, as the pipelines of flows call it."""
+        """Call `add_noise`, under the name that flow-matching pipelines use."""
         return self.add_noise(sample, noise, timestep)
 
     def _unpacked(self, held: Tensor) -> Tensor:
-        """A calibrated solver mixes places, so it needs the latents as a grid of its own size."""
+        """Return the pipeline's latents as a grid, which a calibrated solver's filters need."""
         if self._size is None:
             return held.float()
         if self._family and held[0].numel() == torch.Size(self._size).numel():
@@ -211,10 +211,10 @@ class Scheduler:
         solver, (level, target) = solvers[number], levels[number : number + 2]
         if self._size and number and not (self._past or isinstance(solvers[number - 1], Jump)):
             raise InputError("A calibrated solver starts from noise: to edit, name a `solver`.")
-        self._answered.output, self._drawn.generator = self._unpacked(model_output), generator
+        self._network.output, self._draws.generator = self._unpacked(model_output), generator
         x = self._unpacked(sample) * float(level.norm / self._native(level).norm)
         step = solver.step if target.sigma > 0 else solver.land
-        x = step(Walk(denoiser, None, self._drawn, self._past), x, level, target)  # type: ignore[arg-type]
+        x = step(Walk(denoiser, None, self._draws, self._past), x, level, target)  # type: ignore[arg-type]
         x = x * float(self._native(target).norm / target.norm)
         x = (self._family.packed(x) if self._size and self._family else x).to(sample.dtype)
         self._next = number + 1

@@ -32,7 +32,7 @@ def test_the_trial_that_the_judge_prefers_becomes_the_default(run, best, tmp_pat
     )
     undiffuse.Model.of(chosen).save(tmp_path)
     assert (tmp_path / "guide.safetensors").exists() == ("early" in list(trials)[best])
-    samples = undiffuse.load(tmp_path).sample(2, steps=3, seed=sample.unusual(0))
+    samples = undiffuse.load(tmp_path).sample(2, steps=3, seed=sample.unusual_seed(0))
     same = [model.codec.encode(samples).equal(trial) for trial in seen]
     assert same == [trial == best for trial in range(5)]
 

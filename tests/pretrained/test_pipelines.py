@@ -18,7 +18,7 @@ from safetensors.torch import load_file, save_file
 import undiffuse
 from undiffuse import InputError
 from undiffuse.core import Draws
-from undiffuse.kinds.latent.filling import continued
+from undiffuse.kinds.latent.filling import extend_into_gaps
 
 FAMILIES = ["sd1", "xl", "sd3.5", "flux-dev", "dit", "ldm"]
 WEIGHTS = "diffusion_pytorch_model.safetensors"
@@ -90,7 +90,7 @@ def test_filling_is_the_usual_blending_of_latents(published, rng):
     mask[9:20, 8:16] = True
     known = torch.ones(8, 8, dtype=torch.bool)
     known[2:5, 2:4] = False
-    vae, whole = pipeline.vae, continued(picture.transpose(2, 0, 1), mask[None])
+    vae, whole = pipeline.vae, extend_into_gaps(picture.transpose(2, 0, 1), mask[None])
     mean = vae.encode(torch.tensor(whole)[None] / 127.5 - 1).latent_dist.mean
     latents = (mean - vae.config.shift_factor) * vae.config.scaling_factor
     noise = Draws([0, 7, 0], range(1), 1).normal(latents)

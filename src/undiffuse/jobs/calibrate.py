@@ -1,4 +1,4 @@
-"""From a model to the same model with a calibrated solver."""
+"""The job behind `calibrate`: fitting a solver of few calls to one model."""
 
 import hashlib
 import json
@@ -24,7 +24,7 @@ from undiffuse.kinds import kind_of
 from undiffuse.parts import ModelParts
 from undiffuse.parts.batches.rows import batch_rows, spans
 from undiffuse.parts.generation import Conditions
-from undiffuse.parts.generation.matching import matched
+from undiffuse.parts.generation.matching import matched_condition
 from undiffuse.sampling import DEIS, grid, solve
 from undiffuse.sampling.calibrated import Calibration
 from undiffuse.sampling.calibration.reference import Reference
@@ -38,8 +38,8 @@ from undiffuse.training import Budget, fit
 
 REFERENCE_CALLS = 48
 RIVALS = ("deis", "unipc", "dpm++2m", "ddim", "angular")
-RATE = 0.15  # In the units of `Refinement`.
-TRIALS, UPDATES = 30, 400  # At most: a small model is done long before its time is.
+RATE = 0.15  # Adam's learning rate, in the units of `Refinement`'s parameters.
+TRIALS, UPDATES = 30, 400  # With these limits, a small model finishes long before its time is up.
 # Hand-set. The levels are few, so that many values choose them. In refining, many small batches
 # gained more than a few large ones.
 SEARCHED_VALUES, BATCHED_VALUES = 2**16, 2**12
@@ -50,7 +50,7 @@ def _suffix(description: Any) -> str:
 
 
 def _shuffled_prompts(settings: Calibrating) -> list[str] | None:
-    """In an order in which the first few stand for all."""
+    """Read the prompts and shuffle them, so that the first few are typical."""
     if (source := settings.prompts) is None:
         return None
     if isinstance(source, str | os.PathLike):
@@ -76,10 +76,10 @@ class Calibrator:
         model.require_score("Calibration")
         self.model, self.settings = model, settings
         self._clock = Budget(seconds=60 * settings.minutes, started=started or time.monotonic())
-        condition = matched(model, settings.condition)
+        condition = matched_condition(model, settings.condition)
         conditions = Conditions(model, None, condition).shuffled(settings.seed)
         sampling = Sampling(**settings.among(Sampling), clip=False, precision=precision)
-        prompts, seed = _shuffled_prompts(settings), sample.unusual(settings.seed)
+        prompts, seed = _shuffled_prompts(settings), sample.unusual_seed(settings.seed)
         sampling = replace(sampling, condition=conditions, prompt=prompts, seed=seed)
         self._generation = sample.generation(model, sampling)
         self._denoiser, self._batch_size = self._generation.guided, self._generation.batch_size
@@ -95,7 +95,7 @@ class Calibrator:
         self._reference_name = f"reference-{_suffix(reference_key)}"
 
     def _until(self, share: float) -> float:
-        """The seconds until that share of the time is gone."""
+        """Return the seconds until that share of the time budget is gone."""
         return share * 60 * self.settings.minutes - self._clock.elapsed
 
     def _parts(self, reference: Reference) -> Iterator[Reference]:
@@ -105,14 +105,14 @@ class Calibrator:
 
     @torch.no_grad()
     def _cache_key(self) -> list[Any]:
-        """One answer of the denoiser tells it from others, whatever its weights or code."""
+        """Return the trajectories' cache key, in which one output of the denoiser identifies it."""
         noise, condition, *_ = self._generation.start(range(1))
         answer = self._denoiser(noise, Level.unit(1.0), condition).clean
         mark = hashlib.sha256(answer.float().cpu().numpy().tobytes()).hexdigest()
         return [self._reference_name, REFERENCE_CALLS, self.model.config.sampler.span, mark]
 
     def _solve_references(self) -> Iterator[float]:
-        """The trajectories in the folder or the cache, or else those of a third of the time."""
+        """Load the reference trajectories, or solve them for up to a third of the time budget."""
         model, key = self.model, self._cache_key()
         stored = model.attachments.get(self._reference_name)
         if not stored and (content := cache.recall(key)):

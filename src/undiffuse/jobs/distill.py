@@ -28,7 +28,7 @@ from undiffuse.parts import ModelParts
 from undiffuse.parts.batches.cropper import Cropper
 from undiffuse.parts.batches.labels import class_indices
 from undiffuse.parts.generation import Conditions
-from undiffuse.parts.generation.matching import matched
+from undiffuse.parts.generation.matching import matched_condition
 from undiffuse.parts.samplers import Student
 from undiffuse.recipes import METHODS, Method
 from undiffuse.recipes.starting import items_to_fit
@@ -188,7 +188,7 @@ def _teacher(
         raise InputError("The teacher has a `condition`: give those that the student is for.")
     labels = settings.labels if model.config.classes else "none"
     cropper = None if data is None else kind.read(model, data, settings, labels)
-    condition = matched(model, settings.condition, cropper.items if cropper else None)
+    condition = matched_condition(model, settings.condition, cropper.items if cropper else None)
     stated = Conditions(model, None, condition)
     digests = {"the teacher": model.digest(), "the data": "", "the labels": ""}
     if stated.items:
@@ -205,7 +205,7 @@ def _teacher(
     batch_size = settings.batch_size or usual
     calls = checkpointer.planned("calls", lambda: _affordable_calls(model, allowance, batch_size))
     sampling = Sampling(
-        seed=sample.unusual(seed),
+        seed=sample.unusual_seed(seed),
         precision=settings.precision,
         condition=stated.shuffled(seed),
         **guidance,

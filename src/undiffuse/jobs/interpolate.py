@@ -1,4 +1,4 @@
-"""Between items and their noises, and from one item to another."""
+"""Decoding noise to items, and interpolating between two items through their noises."""
 
 from typing import Any
 
@@ -17,12 +17,12 @@ MOST_BETWEEN = 10**6
 
 
 def decoding(noise: Any, settings: Encoding) -> Sampling:
-    """The sampling that undoes encoding: along the ODE, finely and without clipping."""
+    """Return the settings that invert `encode`: along the ODE, finely and without clipping."""
     return Sampling(noise=noise, grid="karras", clip=False, **settings.among(Sampling))
 
 
 def between(model: ModelParts, first: Any, second: Any, n: int, settings: Encoding) -> Sampling:
-    """The sampling of `n` items from `first` to `second`, through their noises."""
+    """Return the settings that sample `n` items along the arc between two items' noises."""
     if not 2 <= n <= MOST_BETWEEN:
         raise InputError(f"`n` counts both ends, and must be from 2 to {MOST_BETWEEN:,}, not {n}.")
     described = "metadata" in model.config.origin

@@ -1,4 +1,4 @@
-"""From a folder or a Hub id to a model."""
+"""Opening a model from a folder or a Hub id."""
 
 import os
 from dataclasses import replace
@@ -22,7 +22,7 @@ Guided = TypeVar("Guided", bound=Guiding)
 
 
 def _read(folder: Path, hub_id: str | None, name: str, network: nn.Module | None) -> ModelParts:
-    """From the Hub, `folder` holds only configs. Weights follow if they are of a known family."""
+    """Read the model in `folder`. For a Hub id that holds only configs, and weights are fetched."""
     if is_ours(folder):
         return read_folder(hub.fetch(name, "*.safetensors") if hub_id else folder, network)
     if pipelines.is_pipeline(folder):
@@ -35,7 +35,7 @@ def _read(folder: Path, hub_id: str | None, name: str, network: nn.Module | None
 def open_model(
     source: ModelSource, device: str | torch.device, network: nn.Module | None = None
 ) -> ModelParts:
-    """The model that `source` names. One that is open already stays where it is."""
+    """Open the model that `source` names. A model that is open already stays on its device."""
     if isinstance(source, ModelParts):
         return source
     if not isinstance(source, str | os.PathLike):
@@ -58,7 +58,7 @@ def preload(model: ModelParts) -> None:
 
 
 def with_guide(settings: Guided, device: torch.device) -> Guided:
-    """The settings, with their `guide` opened."""
+    """Return the settings with their `guide` opened as a model."""
     if settings.guide is None:
         return settings
     return replace(settings, guide=open_model(settings.guide, device))

@@ -1,4 +1,4 @@
-"""Sampling."""
+"""The job behind `sample`: from a model and settings to samples, in memory or in a file."""
 
 from collections import deque
 from pathlib import Path
@@ -15,8 +15,8 @@ from undiffuse.settings import Sampling
 FILE_COUNT = 16  # The samples in a file, if nothing says how many.
 
 
-def unusual(seed: int) -> int:
-    """A seed apart from any that a user is likely to give, so that its noises are fresh."""
+def unusual_seed(seed: int) -> int:
+    """Return a seed far from any that a user is likely to give, so that its noises are fresh."""
     return seed ^ 2**62
 
 
@@ -39,7 +39,7 @@ def compile_for_sampling(model: ModelParts) -> None:
 def write_samples(
     model: ModelParts, settings: Sampling, output: Path, force: bool
 ) -> dict[str, Any]:
-    """Write samples to `output`, and give their shape and type. Processes share the work."""
+    """Write samples to `output`, and return their shape and type. Processes share the work."""
     samples = generation(model, settings)
     if not (settings.n or samples.default_count):
         samples = samples.with_settings(n=FILE_COUNT)

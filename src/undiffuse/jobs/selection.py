@@ -50,7 +50,7 @@ def choose_guidance(
     trials += [(weight, early) for weight in AUTO if early]
     calls = (2 * len(trials) - 1) * model.config.sampler.steps
     count = min(MOST, int(3 * SHARE * seen / calls))
-    settings = replace(settings, n=max(1, count), seed=sample.unusual(settings.seed))
+    settings = replace(settings, n=max(1, count), seed=sample.unusual_seed(settings.seed))
 
     def distance(judge: Judge, trial: ModelParts) -> float:
         try:

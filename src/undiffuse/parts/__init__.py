@@ -1,4 +1,4 @@
-"""The plain record of a model that jobs take and give: its config, codec and denoiser."""
+"""The record of a model that jobs take and return: its config, codec and denoiser."""
 
 from undiffuse.parts.channels import ChannelCodec
 from undiffuse.parts.codec import Codec

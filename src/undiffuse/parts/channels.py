@@ -1,4 +1,4 @@
-"""Standardising each channel: what the codecs of arrays and of conditions share."""
+"""The codec that standardises each channel, which arrays and conditions share."""
 
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ COMPARABLE = 4.0  # Channels whose deviations lie within this factor share one s
 def _extremes(
     items: Items, axis: ChannelAxis, held_out: Collection[int]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each channel's least and greatest value, but for `held_out`. Any item's gaps are refused."""
+    """Return each channel's extremes outside `held_out`. Missing values anywhere are refused."""
     trained = np.ones(len(items), bool)
     trained[list(held_out)] = False
     low, high = np.array(np.inf), np.array(-np.inf)
@@ -38,10 +38,12 @@ def _extremes(
 
 @dataclass(frozen=True)
 class ChannelCodec(Codec):
-    """encoded = (item - offset) / scale, with channels first. The lists run over channels.
+    """Standardises each channel, and puts the channels first.
 
-    `low` and `high` are the training data's extremes. With `clip`, decoded values stay between
-    them; a constant channel always does.
+        encoded = (item - offset) / scale
+
+    Each list has an entry for each channel. `low` and `high` are the training data's extremes.
+    With `clip`, decoded values stay between them, as those of a constant channel always do.
     """
 
     shape: tuple[int, ...]
@@ -62,12 +64,12 @@ class ChannelCodec(Codec):
         clip: bool | None,
         held_out: Collection[int] = (),
     ) -> Self:
-        """Take the extremes from `items` that are not held out, and the moments from examples."""
+        """Fit a codec: its extremes to the `items` not held out, and its moments to `examples`."""
         return cls.between(*_extremes(items, axis, held_out), examples, axis, clip, items.origin)
 
     @staticmethod
     def moments(grids: np.ndarray, low: np.ndarray, high: np.ndarray) -> dict[str, Any]:
-        """The offsets and the scales for examples, (N, C, ...), whose NaN do not count."""
+        """Return the offsets and the scales for examples, (N, C, ...), ignoring any NaN."""
         values = grids.swapaxes(0, 1).reshape(len(low), -1)
         values = np.ma.masked_invalid(values) if np.isnan(values).any() else values
         mean = np.ma.filled(values.mean(1, dtype=np.float64), (low + high) / 2)
@@ -91,7 +93,7 @@ class ChannelCodec(Codec):
         clip: bool | None,
         origin: str,
     ) -> Self:
-        """As `fit`, given each channel's extremes. `origin` is what a message calls the items."""
+        """Fit a codec, given each channel's extremes. Errors call the items `origin`."""
         if not (low < high).any():
             raise InputError(f"Every channel of {origin} is constant: nothing to learn.")
         return cls(
@@ -105,12 +107,12 @@ class ChannelCodec(Codec):
         )
 
     def takes(self, batch: np.ndarray) -> bool:
-        """Whether the items have this shape and type. Any two widths of float are alike."""
+        """Return whether the items have this shape and type. All float types count as one."""
         floats = batch.dtype.kind == np.dtype(self.dtype).kind == "f"
         return batch.shape[1:] == self.shape and (floats or batch.dtype.name == self.dtype)
 
     def widened(self, items: Items, held_out: Collection[int]) -> Self:
-        """The same units, with the extremes of `items` too."""
+        """Return a codec with the same units, whose extremes also cover `items`."""
         low, high = _extremes(items, self.channel_axis, held_out)
         low, high = np.minimum(low, self.low), np.maximum(high, self.high)
         return replace(self, low=low.tolist(), high=high.tolist())
@@ -135,11 +137,11 @@ class ChannelCodec(Codec):
         return None
 
     def per_channel(self, values: float | list[float]) -> np.ndarray:
-        """A number for each channel, shaped to broadcast against items with channels first."""
+        """Reshape one number a channel, to broadcast against items with their channels first."""
         return np.reshape(values, (-1, *[1] * len(self.layout.spatial)))
 
     def standardise(self, grids: np.ndarray) -> Tensor:
-        """(grids - offset) / scale, of items with channels first."""
+        """Return (grids - offset) / scale, for items that have their channels first."""
         standard = (grids - self.per_channel(self.offset)) / self.per_channel(self.scale)
         return torch.from_numpy(standard.astype(np.float32, order="C"))
 
@@ -153,16 +155,16 @@ class ChannelCodec(Codec):
         return (x - offset) / scale
 
     def encode_measured(self, batch: np.ndarray) -> Tensor:
-        """As `encode`, for items that have whatever noise the training items had."""
+        """Encode items as they were measured, with the noise or the gaps of the training data."""
         return self.encode(batch)
 
     def values(self, x: Tensor) -> np.ndarray:
-        """An encoded batch in the user's units, with its channels still first."""
+        """Convert an encoded batch to the user's units, and keep its channels first."""
         standard = x.cpu().double().numpy()
         return standard * self.per_channel(self.scale) + self.per_channel(self.offset)
 
     def decode(self, x: Tensor) -> np.ndarray:
-        """The inverse of `encode`, rounded to the data's type."""
+        """Return the items that x encodes, rounded to the data's type."""
         values, low, high = self.values(x), self.per_channel(self.low), self.per_channel(self.high)
         values = values.clip(low, high) if self.clip else np.where(low == high, low, values)
         if np.dtype(self.dtype).kind != "f":
@@ -178,7 +180,7 @@ class ChannelCodec(Codec):
         return low, high
 
     def contents(self, batches: Iterable[np.ndarray], count: int) -> Contents:
-        """Decoded items, ready to be written. Channels of one scale are shown on one scale."""
+        """Prepare decoded items for a file. Channels that share a scale share one in images too."""
         shared = len(set(self.scale)) == 1
         black, white = ([min(self.low)], [max(self.high)]) if shared else (self.low, self.high)
         return Contents(batches, count, self.shape, self.dtype, self.channel_axis, black, white)

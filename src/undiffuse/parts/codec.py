@@ -1,4 +1,4 @@
-"""What a codec is."""
+"""The interface between a kind's items and the tensors that are diffused."""
 
 from abc import ABC, abstractmethod
 from dataclasses import asdict, dataclass
@@ -23,34 +23,34 @@ class Codec(ABC):
     @property
     @abstractmethod
     def layout(self) -> Layout:
-        """Of an encoded item."""
+        """The shape of an encoded item."""
 
     @abstractmethod
     def encode(self, batch: np.ndarray) -> Tensor:
-        """Items in the user's units, to float32 of shape (B, C, *spatial)."""
+        """Encode items in the user's units as a float32 tensor of shape (B, C, *spatial)."""
 
     @abstractmethod
     def decode(self, x: Tensor) -> np.ndarray:
-        """The inverse of `encode`."""
+        """Return the items, in the user's units, that the tensor x encodes."""
 
     def encode_for_comparison(self, batch: np.ndarray) -> Tensor:
-        """As `encode`, but such that equal items have equal codes."""
+        """Encode items for a report, without randomness, so that equal items have equal codes."""
         return self.encode(batch)
 
     def settled(self, x: Tensor) -> Condition:
-        """The part of clean encoded items that is drawn before the diffusion, and given to it."""
+        """Return what is drawn before the diffusion and given to it, for clean encoded items x."""
         return Condition()
 
     def bounds(self) -> tuple[Tensor, Tensor]:
-        """The least and greatest encoded values, to broadcast against a batch."""
+        """Return the least and the greatest encoded values, which broadcast against a batch."""
         raise InputError("This kind of data has no range to keep samples in.")
 
     def describe(self) -> dict[str, Any]:
-        """The first entries of `Model.info`."""
+        """Return the entries of `Model.info` that describe the items."""
         return {}
 
     def __str__(self) -> str:
-        """What the items are, for a model card. It holds none of the user's text."""
+        """Describe the items for a model card, without any of the user's own text."""
         return f"items of {self.layout.size} values"
 
     def to_json(self) -> dict[str, Any]:
@@ -58,5 +58,5 @@ class Codec(ABC):
 
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> Self:
-        """The inverse of `to_json`. Each field is checked against its type."""
+        """Rebuild a codec from the output of `to_json`, and check each field against its type."""
         return msgspec.convert(fields, cls)

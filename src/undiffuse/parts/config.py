@@ -1,4 +1,4 @@
-"""All that describes a model besides its weights."""
+"""`Config`: everything that describes a model besides its weights."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -20,18 +20,20 @@ class Config(Generic[KindsCodec]):
     """A model's description. `storage` maps it to and from each format's schema.
 
     Attributes:
-        kind: The name of its kind of data.
-        network: The name of its backbone, as "kind", and that backbone's arguments.
+        kind: The name of the model's kind of data.
+        codec: The map between the user's items and the tensors that are diffused.
+        network: The name of the backbone, under "kind", and that backbone's arguments.
         head: What the network predicts.
         schedule: A schedule's name, or DDPM's betas.
         span: The range of sigma / alpha that the denoiser knows.
+        sampler: The model's way of sampling, with its defaults.
         fitted_prior: Whether the prior was fitted to data, and is not just standard normal.
-        classes: Each class's count of items.
-        condition: The codec of its vector or grid, if it takes one.
-        known_cells: Whether it was trained to be told some of an item's values.
-        calibrations: Its calibrated solvers, each with its error beside the best standard one's.
+        classes: The number of training items in each class, by the class's name.
+        condition: The codec of the vector or grid that the model is conditioned on, if any.
+        known_cells: Whether the model was trained to be given some of an item's values.
+        calibrations: The calibrated solvers, each with its error beside the best standard one's.
         origin: The training data's digest, how it was split, and how its items were cut.
-        training: The report of the run that made it.
+        training: The report of the run that made the model.
     """
 
     kind: str
@@ -51,7 +53,7 @@ class Config(Generic[KindsCodec]):
 
 
 def build_schedule(schedule: str | Sequence[float]) -> Schedule:
-    """From a name, or from DDPM's betas."""
+    """Build a noise schedule from its name, or from DDPM's betas."""
     if isinstance(schedule, str):
         return choose(SCHEDULES, schedule, "schedule")()
     return Discrete(schedule)

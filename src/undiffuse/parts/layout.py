@@ -1,4 +1,4 @@
-"""All that the mathematics knows about the user's data."""
+"""`Layout`: the shape of encoded items, which is all that the mathematics knows of the data."""
 
 import math
 from dataclasses import dataclass
@@ -23,5 +23,5 @@ class Layout:
 
     @property
     def size(self) -> int:
-        """How many values an item holds."""
+        """The number of values in an item."""
         return math.prod(self.shape)

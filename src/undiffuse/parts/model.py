@@ -17,12 +17,14 @@ UNCHECKED = 16  # So many of a model's usual batches fit in any machine's memory
 
 
 class ModelParts(Generic[KindsCodec]):
-    """What a job knows of a model. No job changes any of it.
+    """A model's config, denoiser and codec, as jobs take them. No job changes any of these.
 
     Attributes:
-        config: Its description.
-        denoiser: Its head and network, at full precision, on tensors that `codec` has encoded.
-        attachments: The tensors of its calibrated solvers.
+        config: The model's description.
+        denoiser: The head and the network, in float32, on tensors that `codec` has encoded.
+        codec: The map between the user's items and those tensors.
+        schedule: The noise schedule on which the solvers' levels lie.
+        attachments: Further tensors by name, such as those of calibrated solvers.
     """
 
     def __init__(
@@ -35,7 +37,7 @@ class ModelParts(Generic[KindsCodec]):
 
     @property
     def device(self) -> torch.device:
-        """Where the network runs."""
+        """The device that the network runs on."""
         return self.denoiser.prior.mean.device
 
     @property
@@ -46,11 +48,11 @@ class ModelParts(Generic[KindsCodec]):
 
     @property
     def parameters(self) -> int:
-        """How many weights the network has."""
+        """The number of the network's weights."""
         return self.denoiser.count()
 
     def batch_size(self, backward: bool = False) -> int:
-        """Enough items to keep the device busy, and on a CPU few enough to stay in its cache."""
+        """Return a batch size that keeps the device busy, and on a CPU fits in its cache."""
         values = (2**16 if self.device.type == "cpu" else 2**21) // (2 if backward else 1)
         return min(4096, max(1, values // self.codec.layout.size))
 
@@ -62,7 +64,7 @@ class ModelParts(Generic[KindsCodec]):
             memory.require_for_batch(self.denoiser, item, count, backward)
 
     def require_score(self, purpose: str) -> Head:
-        """The denoiser, for a `purpose` that needs it to be one."""
+        """Return the denoiser, or refuse `purpose` if the model is a generator with no score."""
         sampler = self.config.sampler
         if not sampler.has_score:
             raise InputError(
@@ -72,5 +74,5 @@ class ModelParts(Generic[KindsCodec]):
         return self.denoiser
 
     def digest(self) -> str:
-        """A hash that tells these weights from any others."""
+        """Return a hash that tells the model's weights from any others."""
         return self.denoiser.digest()

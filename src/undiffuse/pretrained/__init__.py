@@ -1,1 +1,1 @@
-"""Other people's checkpoints: one adapter for each family, and the Hub that they come from."""
+"""Loading published diffusers checkpoints, from a folder or from the Hugging Face Hub."""

@@ -12,7 +12,7 @@ HEADS = {"epsilon": "noise", "sample": "clean", "v_prediction": "v"}  # By "pred
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    """The file's content, or nothing if there is no such file."""
+    """Return a JSON file's content, or an empty dict if there is no such file."""
     try:
         return dict(json.loads(path.read_bytes())) if path.is_file() else {}
     except (ValueError, TypeError) as error:
@@ -20,13 +20,13 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def defaults_of(configured: type) -> dict[str, Any]:
-    """What a diffusers class assumes for the keys that a config lacks."""
+    """Return the defaults that a diffusers class assumes for the keys that a config lacks."""
     parameters = inspect.signature(configured).parameters.values()
     return {each.name: each.default for each in parameters if each.default is not each.empty}
 
 
 def refuse_absent(place: Path, weights: list[str]) -> None:
-    """Name the `weights` that the file or folder `place` lacks, if there are any."""
+    """Raise an InputError that names the `weights` that `place` lacks, if there are any."""
     if weights:
         more = f" and {len(weights) - 3:,} more" if weights[3:] else ""
         raise InputError(

@@ -1,4 +1,4 @@
-"""diffusers' unconditional `UNet2DModel` checkpoints on pixels."""
+"""Loading diffusers' unconditional `UNet2DModel` checkpoints, which work on pixels."""
 
 import inspect
 import warnings
@@ -33,14 +33,14 @@ def _unsupported(name: str, reason: str) -> InputError:
 
 
 def _json(folder: Path, *places: str) -> tuple[Path, dict[str, Any]]:
-    """The folder and the content of the first of `places` that exists."""
+    """Return the folder and the content of the first JSON file among `places` that exists."""
     for path in (folder / place for place in places if (folder / place).is_file()):
         return path.parent, read_json(path)
     return folder, {}
 
 
 def _with_defaults(stated: dict[str, Any], pipeline: dict[str, Any]) -> dict[str, Any]:
-    """A scheduler's config as its class reads it. One that diffusers lacks has no defaults."""
+    """Add its class's defaults to a scheduler's config, if diffusers has that class."""
     name = stated.get("_class_name") or pipeline.get("scheduler", ["DDPMScheduler"])[-1]
     scheduler = getattr(optional("diffusers", "hub"), str(name).removeprefix("Flax"), None)
     if not inspect.isclass(scheduler):
@@ -52,7 +52,7 @@ def _with_defaults(stated: dict[str, Any], pipeline: dict[str, Any]) -> dict[str
 
 
 def _clips(scheduler: dict[str, Any], name: str) -> bool:
-    """Whether each step's clean estimate is kept in the pixels' range, which is -1 to 1.
+    """Return whether each step's clean estimate is clipped to the pixels' range, -1 to 1.
 
     Dynamic thresholding is clamp(clean, -s, s) / s, for a quantile s of |clean| that is kept
     between 1 and `sample_max_value`. At that key's default of 1, it is the same as clipping.
@@ -91,7 +91,7 @@ def _schedule(scheduler: dict[str, Any], name: str) -> Discrete:
 
 
 def _describe(folder: Path, name: str) -> tuple[Path, Config]:
-    """Where the weights lie, and our config for them."""
+    """Return the folder of the checkpoint's weights, and our config for them."""
     place, unet = _json(folder, f"unet/{CONFIG}", CONFIG)
     _, scheduler = _json(folder, "scheduler/scheduler_config.json", "scheduler_config.json")
     pipeline = read_json(folder / INDEX)
@@ -139,13 +139,13 @@ def _describe(folder: Path, name: str) -> tuple[Path, Config]:
 
 
 def weight_files(folder: Path, name: str) -> list[str]:
-    """What to download besides the configs in `folder`, if they are of a supported model."""
+    """Return the files to download besides the configs in `folder`, or refuse the model."""
     _describe(folder, name)
     return [WEIGHTS, f"unet/{WEIGHTS}"]
 
 
 def _absent_weights(config: Config, place: Path) -> list[str]:
-    """Those that the network has and its file lacks. diffusers would leave them random."""
+    """List the weights that the checkpoint's file lacks, which diffusers would leave random."""
     with suppress(InputError, SafetensorError):  # Loading says what is wrong with such a file.
         with safe_open(place / WEIGHTS, "pt") as file:
             stored = set(file.keys())

@@ -36,7 +36,7 @@ def _ask(name: str) -> list[str]:
 
 
 def listing(name: str) -> list[str] | None:
-    """The files of the model `name`, if the Hub answers."""
+    """List the files of the model `name`, or return None if the Hub does not answer."""
     try:
         return _ask(name)
     except Exception:  # Downloading will name the fault, unless the cache holds the files.
@@ -44,7 +44,7 @@ def listing(name: str) -> list[str] | None:
 
 
 def _download(name: str, patterns: tuple[str, ...]) -> Path:
-    """File by file, as some mirrors serve the main branch but not the commit that they name."""
+    """Download file by file, as some mirrors serve the main branch but not its commit's hash."""
     import huggingface_hub as hub
 
     if (files := listing(name)) is None:
@@ -60,7 +60,7 @@ def _download(name: str, patterns: tuple[str, ...]) -> Path:
 
 
 def fetch(name: str, *patterns: str) -> Path:
-    """The cache's folder of the model `name`, with at least the files that match `patterns`."""
+    """Download the files of the model `name` that match `patterns`, and return their folder."""
     from huggingface_hub import constants
     from huggingface_hub.errors import GatedRepoError
 
@@ -82,5 +82,5 @@ def fetch(name: str, *patterns: str) -> Path:
 
 
 def configs(name: str) -> Path:
-    """That folder, with the files that say what the model is."""
+    """Download the config files of the model `name`, and return their folder in the cache."""
     return fetch(name, "model_index.json", "*config.json")

@@ -1,4 +1,4 @@
-"""diffusers' `UNet2DModel` as one of our networks."""
+"""The adapter that calls diffusers' `UNet2DModel` as one of our networks."""
 
 from typing import Any
 
@@ -11,7 +11,7 @@ from undiffuse.nets.layers import Aim
 
 
 def _contiguous(norm: nn.Module, inputs: tuple[Tensor]) -> Tensor:
-    """GroupNorm's forward-mode derivative crashes on channels-last input."""
+    """Make a dual input contiguous: GroupNorm's forward-mode AD crashes on channels-last."""
     x = inputs[0]
     has_tangent = forward_ad.unpack_dual(x).tangent is not None
     return x.contiguous() if has_tangent else x
@@ -40,6 +40,6 @@ class DiffusersUNet(nn.Module):
             self.unet.class_embedding = Aim(self.unet.time_embedding.linear_2.out_features)
 
     def forward(self, x: Tensor, time: Tensor, gap: Tensor | None = None) -> Tensor:
-        """The U-Net's output for x, (B, C, H, W), at `time`, (B,), and with `gap`, (B,)."""
+        """Return the U-Net's output for x, (B, C, H, W), at `time`, (B,), with `gap`, (B,)."""
         x = x.contiguous(memory_format=torch.channels_last)
         return self.unet(x, time * self.steps - 1, gap, return_dict=False)[0]

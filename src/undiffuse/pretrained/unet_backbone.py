@@ -1,4 +1,4 @@
-"""The `UNet2DModel` of a diffusers checkpoint."""
+"""The backbone that rebuilds the `UNet2DModel` of a diffusers checkpoint."""
 
 from torch import nn
 
@@ -10,7 +10,7 @@ from undiffuse.pretrained.unet import DiffusersUNet
 
 
 class DiffusersBackbone(Backbone):
-    """Its arguments come from its checkpoint, and it was trained on its schedule's own scales."""
+    """A checkpoint's U-Net, which takes inputs at its schedule's own scale, unpreconditioned."""
 
     name = "diffusers"
 

@@ -9,7 +9,7 @@ from undiffuse import InputError
 from undiffuse.jobs import sample
 from undiffuse.jobs.train import training
 from undiffuse.kinds import kind_of
-from undiffuse.kinds.latent.autoencoder import Autoencoder, autoencoder
+from undiffuse.kinds.latent.autoencoder import Autoencoder, load_autoencoder
 from undiffuse.settings import Reading, Sampling, Training
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -102,6 +102,6 @@ def test_a_wrong_autoencoder_or_size_is_named(album, vae, tmp_path, save_autoenc
     save_autoencoder(tmp_path)
     model = undiffuse.train(album, autoencoder=tmp_path, iterations=1, **SMALL)
     save_autoencoder(tmp_path, seed=1)
-    autoencoder.cache_clear()
+    load_autoencoder.cache_clear()
     with pytest.raises(InputError, match="other weights"):
         model.sample(1, steps=1)

@@ -24,7 +24,7 @@ from undiffuse.parts import ModelParts
 from undiffuse.parts.batches.cropper import Cropper
 from undiffuse.parts.batches.rows import spans
 from undiffuse.parts.generation import Conditions
-from undiffuse.parts.generation.matching import matched
+from undiffuse.parts.generation.matching import matched_condition
 from undiffuse.runtime import processes
 from undiffuse.runtime.devices import widened
 from undiffuse.settings import Scoring
@@ -182,7 +182,9 @@ class Scorer:
 def score(model: ModelParts[ArrayCodec], data: Any, settings: Scoring) -> ScoreBatches:
     """Read and check `data`, and return its scores as batches that are computed on demand."""
     items = read_exactly(model, data, settings)
-    scorer = Scorer(model, replace(settings, condition=matched(model, settings.condition, items)))
+    scorer = Scorer(
+        model, replace(settings, condition=matched_condition(model, settings.condition, items))
+    )
     require_own_grid(model, items)
     scorer.conditions.match(Cropper(items, model.codec.channel_axis))
     model.require_memory(min(len(items), scorer.batch_size), backward=scorer.method == "ode")

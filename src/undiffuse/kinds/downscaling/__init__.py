@@ -1,4 +1,4 @@
-"""Fine fields, given coarse ones of any extent."""
+"""Statistical downscaling: sampling fine fields, given coarse ones of any extent."""
 
 from undiffuse.kinds.downscaling.kind import DownscalingKind
 

@@ -12,7 +12,7 @@ MOST_OUTSIDE = 2.0  # Coarse cells by which the fine grid may pass the outermost
 
 
 def _usable(values: Coordinates) -> bool:
-    """Whether they are numbers that rise or fall."""
+    """Return whether the coordinates are numbers that strictly rise or strictly fall."""
     if values is None or values.dtype.kind not in "iuf" or len(values) < 2:
         return False
     steps = np.diff(values.astype(float))
@@ -21,11 +21,11 @@ def _usable(values: Coordinates) -> bool:
 
 @dataclass(frozen=True)
 class Axis:
-    """Along one axis, the centre of fine cell i lies at first + step i, counted in coarse cells.
+    """One axis of both grids. Fine cell i has its centre at first + step i, in coarse cells.
 
     Attributes:
         coarse: The length of the coarse grid in training.
-        fine: That of the fine one.
+        fine: The length of the fine grid in training.
         ends: The coarse grid's first and last coordinate, if it had any.
     """
 
@@ -37,7 +37,7 @@ class Axis:
 
     @staticmethod
     def of(coarse: int, fine: int, at_coarse: Coordinates, at_fine: Coordinates) -> "Axis":
-        """By their coordinates, if both have some. Otherwise the two cover the same extent."""
+        """Align two axes by their coordinates, or without those take them to span one extent."""
         if at_coarse is None or at_fine is None or not (_usable(at_coarse) and _usable(at_fine)):
             return Axis((coarse / fine - 1) / 2, coarse / fine, coarse, fine)
         order = np.argsort(at_coarse)
@@ -55,7 +55,7 @@ class Axis:
         return Axis(float(first), float(step), coarse, fine, ends)
 
     def is_same(self, length: int, coordinates: Coordinates) -> bool:
-        """Whether a coarse axis is the one of training, as far as can be told."""
+        """Return whether a coarse axis is the one of training, as far as can be told."""
         if length != self.coarse or self.ends is None or coordinates is None:
             return length == self.coarse
         cell = abs(self.ends[1] - self.ends[0]) / (length - 1)
@@ -74,11 +74,11 @@ class Axis:
             )
 
     def length(self, coarse: int) -> int:
-        """Of the fine axis that goes with a coarse one of that length."""
+        """Return the length of the fine axis that goes with a coarse one of length `coarse`."""
         return self.fine if coarse == self.coarse else max(1, round(coarse / abs(self.step)))
 
     def positions(self, length: int) -> np.ndarray:
-        """Of the fine cells, in a coarse axis of that length."""
+        """Return the fractional index of each fine cell in a coarse axis of that length."""
         count = self.length(length)
         if length == self.coarse:
             return self.first + self.step * np.arange(count)
@@ -86,7 +86,7 @@ class Axis:
 
     @lru_cache(maxsize=16)  # noqa: B019
     def taps(self, length: int, least: int) -> tuple[np.ndarray, np.ndarray]:
-        """For each fine cell, four coarse ones, (n, 4), and their weights, (2, n, 4).
+        """Return four coarse cells for each fine one, (n, 4), and their weights, (2, n, 4).
 
         The first weights are the cubic of Keys 1981, doi:10.1109/TASSP.1981.1163711, and the second
         pick the nearest cell. The last fine cell repeats until there are `least`.
@@ -103,7 +103,7 @@ class Axis:
 def enlarged(
     grid: np.ndarray, axes: list[Axis], least: tuple[int, ...], window: tuple[slice, ...]
 ) -> np.ndarray:
-    """A `window` of the fine grid, from a coarse one, (C, *spatial): (2 C, *window).
+    """Interpolate a coarse grid, (C, *spatial), to a `window` of the fine one: (2 C, *window).
 
     The first C channels are interpolated smoothly. The rest are what each coarse cell differs from
     that, which tells a network where the cells' edges are.

@@ -16,22 +16,22 @@ from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.downscaling.alignment import Axis, Coordinates, enlarged
 from undiffuse.kinds.downscaling.codec import DownscalingCodec
 from undiffuse.parts import ModelParts
-from undiffuse.parts.batches.cropper import parted
+from undiffuse.parts.batches.cropper import channels_and_size
 from undiffuse.parts.batches.spreading import completed
 from undiffuse.parts.generation.matching import read_as_learned
 
 Model = ModelParts[DownscalingCodec]
-FAR = 8.0  # Deviations of the training fields.
-MOST_HELD = 2**25  # Values of enlarged fields.
+FAR = 8.0  # A coarse field whose mean is off by so many standard deviations gets a warning.
+MOST_HELD = 2**25  # The most interpolated values to keep in memory.
 
 
 def coordinates(items: Items, axes: int) -> list[Coordinates]:
-    """Of each axis of their grid, where the source has any."""
+    """Return the coordinates of each axis of the items' grid, or None where there are none."""
     return items.metadata.coordinates() if items.metadata else [None] * axes
 
 
 def read_coarse(model: Model, source: Any, fine: Items | None = None) -> Items:
-    """Coarse fields of any size, with NaN at their gaps. One alone needs no first axis."""
+    """Read coarse fields of any size, with NaN at their gaps. A single one needs no batch axis."""
     if source is None:
         raise InputError("This model makes a coarse field finer: give that as `condition`.")
     codec, rank = model.codec.coarse, len(model.codec.axes)
@@ -40,7 +40,9 @@ def read_coarse(model: Model, source: Any, fine: Items | None = None) -> Items:
     if items.metadata is None and items.alike and len(items.shape_of(0)) == len(codec.shape) - 1:
         items = Items(np.asarray(items.arrays)[None], items.origin)
     for row, shape in items.shapes():
-        if len(shape) != len(codec.shape) or parted(shape, codec.channel_axis)[0] != len(codec.low):
+        if len(shape) != len(codec.shape) or channels_and_size(shape, codec.channel_axis)[0] != len(
+            codec.low
+        ):
             raise InputError(
                 f"`condition` must hold fields like those of training, of shape {codec.shape} or "
                 f"another extent, but {items.name(row)} has shape {shape}."
@@ -58,12 +60,13 @@ def read_coarse(model: Model, source: Any, fine: Items | None = None) -> Items:
 
 @dataclass(frozen=True)
 class Enlarged(Items):
-    """Each item is what `enlarged` gives for a coarse field. Of a large set, only windows are made.
+    """Coarse fields interpolated to the fine grid. For a large set, only windows are computed.
 
     Attributes:
         arrays: The encoded coarse fields, without gaps.
-        coarse: Those as the user gave them.
-        least: The size to which a small one is padded.
+        coarse: The coarse fields as the user gave them.
+        axes: The alignment of the two grids along each axis.
+        least: The size to which a smaller field is padded.
     """
 
     coarse: Items = field(kw_only=True)
@@ -74,7 +77,7 @@ class Enlarged(Items):
     def of(
         coarse: Items, codec: ArrayCodec, axes: list[Axis], least: tuple[int, ...]
     ) -> "Enlarged":
-        """`codec` is that of the coarse fields."""
+        """Encode the coarse fields by their `codec`, and interpolate across their gaps."""
 
         def encoded() -> Iterator[np.ndarray]:
             for start, chunk in coarse.chunks():
@@ -87,11 +90,11 @@ class Enlarged(Items):
         return Enlarged(grids, "`condition`", coarse=coarse, axes=axes, least=least)
 
     def positions(self, row: int) -> list[np.ndarray]:
-        """Of an item's fine cells in its coarse grid, without any padding."""
+        """Return where an item's fine cells lie in its coarse grid, without any padding."""
         return [*map(Axis.positions, self.axes, self.arrays[row].shape[1:])]
 
     def size_of(self, row: int) -> tuple[int, ...]:
-        """How many of those there are."""
+        """Return the size of an item's fine grid, without any padding."""
         return tuple(map(Axis.length, self.axes, self.arrays[row].shape[1:]))
 
     def shape_of(self, row: int) -> tuple[int, ...]:
@@ -99,7 +102,7 @@ class Enlarged(Items):
 
     @cached_property
     def _held(self) -> list[np.ndarray] | None:
-        """All items, if they are small enough to be made at once."""
+        """All interpolated items, or None if they are too large to keep in memory."""
         if sum(math.prod(self.shape_of(row)) for row in range(len(self))) > MOST_HELD:
             return None
         whole = (slice(None),) * len(self.axes)

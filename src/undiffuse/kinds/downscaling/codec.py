@@ -12,17 +12,17 @@ from undiffuse.kinds.grids.residuals import ResidualCodec
 
 @dataclass(frozen=True)
 class DownscalingCodec(ArrayCodec, ResidualCodec):
-    """It encodes fine fields. What diffuses is what a regression on the coarse one leaves out,
+    """Encodes fine fields, of which the model learns what a regression on the coarse one misses.
 
-        residual = (encoded field - weights (1, enlarged coarse field)) / detail,
+        residual = (encoded field - weights (1, enlarged coarse field)) / detail
 
-    as in Mardani et al. 2025, arXiv:2309.15214, whose regression is a network.
+    This follows Mardani et al. 2025, arXiv:2309.15214, whose regression is a network.
 
     Attributes:
         coarse: The codec of coarse fields, which are encoded before they are enlarged.
-        axes: How the two grids lie to each other.
-        weights: A row for each channel.
-        detail: Each channel's deviation of that difference.
+        axes: The alignment of the two grids along each axis.
+        weights: The regression's coefficients, in a row for each channel.
+        detail: The standard deviation of the regression's error in each channel.
         inflation: For each channel, the factor by which samples are spread around their mean.
     """
 
@@ -33,13 +33,13 @@ class DownscalingCodec(ArrayCodec, ResidualCodec):
     inflation: list[float]
 
     def first_guess(self, grid: Tensor) -> Tensor:
-        """From the grid that the network is given, (B, 2 C, *spatial), to encoded fine fields."""
+        """Regress encoded fine fields on the network's conditioning grid, (B, 2 C, *spatial)."""
         weights = grid.new_tensor(self.weights)
         return (grid.movedim(1, -1) @ weights[:, 1:].T + weights[:, 0]).movedim(-1, 1)
 
     @property
     def factors(self) -> list[float]:
-        """How many fine cells a coarse one has, along each axis."""
+        """The number of fine cells in a coarse one, along each axis."""
         return [round(1 / abs(axis.step), 2) for axis in self.axes]
 
     def describe(self) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The kind of models that make coarse fields finer."""
+"""How downscaling models are recognised, trained and evaluated."""
 
 from dataclasses import replace
 from functools import partial
@@ -28,7 +28,7 @@ from undiffuse.kinds.grids.training_set import channels_of
 from undiffuse.kinds.plan import Plan
 from undiffuse.kinds.planning import choose_recipe, make_plan
 from undiffuse.parts import Config
-from undiffuse.parts.batches.cropper import Cropper, parted
+from undiffuse.parts.batches.cropper import Cropper, channels_and_size
 from undiffuse.parts.generation.conditions import read_condition
 from undiffuse.report import general
 from undiffuse.report.comparison import Report
@@ -94,7 +94,10 @@ class DownscalingKind(Kind):
         items = read(data, "none", settings.key, axis=settings.channel_axis, **how)
         fine = Cropper(items, channels_of(items, settings), settings.cropping)
         given = read_condition(settings.condition, len(fine.sides), vars(settings))
-        coarse, size = parted(given.shape_of(0), condition_axis(given, fine))[1], fine.spatial(0)
+        coarse, size = (
+            channels_and_size(given.shape_of(0), condition_axis(given, fine))[1],
+            fine.spatial(0),
+        )
         return len(coarse) == len(size) and coarse != size and all(np.less_equal(coarse, size))
 
     def continues(self, found: Kind) -> bool:

@@ -19,7 +19,7 @@ from undiffuse.kinds.grids.posterior import sample_given
 from undiffuse.kinds.grids.reading import GridModel, read_frames
 from undiffuse.kinds.results import Filled
 from undiffuse.parts.generation import Conditions
-from undiffuse.parts.generation.matching import matched
+from undiffuse.parts.generation.matching import matched_condition
 from undiffuse.runtime.progress import Track, track
 from undiffuse.settings import Filling
 
@@ -77,7 +77,7 @@ class Fill:
         model.require_score("Filling")
         self.model, self.settings = model, settings
         self._frames = Frames(model, read_frames(model, data, settings), settings.batch_size)
-        condition = matched(model, settings.condition, self._frames.items)
+        condition = matched_condition(model, settings.condition, self._frames.items)
         self._conditions = Conditions(model, settings.label, condition)
         self._conditions.match(self._frames.cropper)
         self._mask = (

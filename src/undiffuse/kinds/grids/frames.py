@@ -16,7 +16,7 @@ from undiffuse.kinds.grids.padding import MOST_PADDED, Padded
 from undiffuse.kinds.grids.reading import GridModel, lacks_channel
 from undiffuse.parts import ChannelCodec
 from undiffuse.parts.batches import memory
-from undiffuse.parts.batches.cropper import Cropper, parted, spelt
+from undiffuse.parts.batches.cropper import Cropper, channels_and_size, format_crop
 from undiffuse.parts.batches.rows import spans
 from undiffuse.sampling.tiling import Tiled, Window, blocks
 
@@ -43,7 +43,7 @@ class Frames:
         for row, shape in items.shapes():
             self._check(shape, items.name(row))
         self.tiled = any(shape != self._shape for _, shape in items.shapes())
-        sizes = [parted(shape, self.axis)[1] for _, shape in items.shapes()]
+        sizes = [channels_and_size(shape, self.axis)[1] for _, shape in items.shapes()]
         fitting = tuple(np.min([self.sides, *sizes], 0).tolist()) if self.sides else ()
         self._thin = fitting != self.sides
         self.cropper = Cropper(items, self.axis, fitting if self._thin else model.crop)
@@ -65,10 +65,10 @@ class Frames:
         codec, size = self.model.codec, math.prod(shape)
         fits, least = shape == self._shape, [math.ceil(side / MOST_PADDED) for side in self.sides]
         if self.sides and len(shape) == len(self._shape):
-            channels, spatial = parted(shape, self.axis)
+            channels, spatial = channels_and_size(shape, self.axis)
             fits = channels == codec.layout.channels and not np.less(spatial, least).any()
         if not fits:
-            others = f" or larger, or down to {spelt(tuple(least))}"
+            others = f" or larger, or down to {format_crop(tuple(least))}"
             others = others if self.sides else " only, as it was trained without `crop`"
             raise InputError(
                 f"The model takes items of shape {codec.shape}{others}, but {name} has shape "

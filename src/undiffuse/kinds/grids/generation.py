@@ -17,7 +17,7 @@ from undiffuse.kinds.grids.writer import ArrayWriter, save_preview
 from undiffuse.parts import ChannelCodec, Layout, ModelParts
 from undiffuse.parts.batches.cropper import Cropper
 from undiffuse.parts.generation import Generation, Start, Teaching, Writer
-from undiffuse.parts.generation.matching import matched
+from undiffuse.parts.generation.matching import matched_condition
 from undiffuse.parts.samplers import Plan
 from undiffuse.sampling.tiling import Tiled
 from undiffuse.settings import Sampling
@@ -44,7 +44,7 @@ class GridGeneration(Generation[ChannelCodec]):
         always_labelled: bool = False,
         size: tuple[int, ...] | None = None,
     ) -> None:
-        settings = replace(settings, condition=matched(model, settings.condition))
+        settings = replace(settings, condition=matched_condition(model, settings.condition))
         super().__init__(model, settings, always_labelled)
         codec = model.codec
         self.originals: Items | None = None

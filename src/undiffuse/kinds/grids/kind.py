@@ -30,7 +30,7 @@ from undiffuse.parts import ModelParts
 from undiffuse.parts.batches.cropper import Cropper
 from undiffuse.parts.batches.rows import spans
 from undiffuse.parts.generation import Conditions, Generation, Writer
-from undiffuse.parts.generation.matching import matched
+from undiffuse.parts.generation.matching import matched_condition
 from undiffuse.report.comparison import Report
 from undiffuse.report.general import Measure, usual_sections
 from undiffuse.report.sets import Sets
@@ -69,7 +69,9 @@ class GridKind(Kind):
     def sets(self, model: ModelParts, data: Any, settings: Evaluating) -> Sets:
         """Return the samples and the real items that the report compares."""
         cropper = self.read(model, data, settings)
-        settings = replace(settings, condition=matched(model, settings.condition, cropper.items))
+        settings = replace(
+            settings, condition=matched_condition(model, settings.condition, cropper.items)
+        )
         return Sets(model, self.generation, cropper, settings)
 
     def fill(self, model: GridModel, data: Any, settings: Filling) -> Fill:

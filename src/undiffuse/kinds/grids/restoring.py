@@ -18,7 +18,7 @@ from undiffuse.parts.batches import memory
 from undiffuse.parts.batches.cropper import Cropper
 from undiffuse.parts.batches.rows import spans
 from undiffuse.parts.generation import Conditions
-from undiffuse.parts.generation.matching import matched
+from undiffuse.parts.generation.matching import matched_condition
 from undiffuse.sampling.operators import Operator
 from undiffuse.sampling.posterior import Posterior
 from undiffuse.settings import Restoring
@@ -49,7 +49,7 @@ def restore(
             f"The operator gives items of shape {tuple(baseline.shape[1:])}: the observations, "
             f"of shape {tuple(observed.shape)}, must be finite ones, and `noise_std` 0 to 1e15."
         )
-    conditions = Conditions(model, settings.label, matched(model, settings.condition))
+    conditions = Conditions(model, settings.label, matched_condition(model, settings.condition))
     wanted = np.broadcast_to(0.0, (len(observed), *codec.shape))
     conditions.match(Cropper(Items(wanted, "the result"), codec.channel_axis))
     unit, parts = float(scale.mean()), []

@@ -16,7 +16,7 @@ from undiffuse.files.sources import read_to_learn
 from undiffuse.kinds.training_set import Split
 from undiffuse.parts import ChannelCodec, Config
 from undiffuse.parts.batches.completing import without_gaps
-from undiffuse.parts.batches.cropper import Corners, Cropper, parted
+from undiffuse.parts.batches.cropper import Corners, Cropper, channels_and_size
 from undiffuse.parts.generation.conditions import as_condition, read_condition
 from undiffuse.parts.generation.matching import CONDITION_METADATA, learned_condition
 from undiffuse.settings import Training
@@ -106,7 +106,7 @@ class TrainingConditions:
         require_same_area(self.items, data.items)
         known = init.condition if init else None
         axis = condition_axis(self.items, data)
-        is_grid = bool(parted(self.items.shape_of(0), axis)[1])
+        is_grid = bool(channels_and_size(self.items.shape_of(0), axis)[1])
         if gaps and is_grid:
             self.items = without_gaps(self.items, axis)
         if is_grid and settings.size:
@@ -125,7 +125,7 @@ class TrainingConditions:
 
     def _require_same_sizes(self, data: Cropper, axis: ChannelAxis) -> None:
         for row in range(1 if data.items.alike and self.items.alike else len(self.items)):
-            size = parted(self.items.shape_of(row), axis)[1]
+            size = channels_and_size(self.items.shape_of(row), axis)[1]
             if size != data.spatial(row):
                 raise InputError(
                     f"{data.items.name(row)} has size {data.spatial(row)}, and its `condition` "

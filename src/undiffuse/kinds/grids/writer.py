@@ -48,7 +48,7 @@ class ArrayWriter(Writer):
     """Gives samples the training data's metadata, and the times and file names of their inputs.
 
     Args:
-        generation: What draws the samples.
+        generation: The generation that draws the samples.
         codec: The model's codec, with the shape of these samples.
         conditions: The conditions, as the user gave them.
         originals: The items of which the samples are edits.

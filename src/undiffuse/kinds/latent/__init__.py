@@ -1,4 +1,4 @@
-"""Photographs in the latents of an autoencoder (Rombach et al. 2022, arXiv:2112.10752)."""
+"""Latent diffusion on photographs (Rombach et al. 2022, arXiv:2112.10752)."""
 
 from undiffuse.kinds.latent.kind import LatentKind
 

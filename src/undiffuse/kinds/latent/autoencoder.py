@@ -1,9 +1,14 @@
-"""A diffusers `AutoencoderKL` (Rombach et al. 2022, arXiv:2112.10752, section 3.1), on arrays."""
+"""The autoencoder of a latent diffusion model (Rombach et al. 2022, arXiv:2112.10752, section 3.1).
+
+Our own models of latents and published pipelines both call theirs through `Autoencoder`.
+"""
 
 import hashlib
 import os
 import warnings
+from collections.abc import Callable, Mapping
 from functools import cached_property, lru_cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,71 +17,92 @@ from torch import Tensor
 from undiffuse.errors import InputError, optional
 from undiffuse.runtime.devices import pick_precision
 
-AT_ONCE = 2**16  # Pixels in one call on a CPU. Each takes about 4 kB while it is decoded.
+AT_ONCE = 2**16  # The pixels in one call on a CPU. Each takes about 4 kB while it is decoded.
+
+
+def to_pixels(images: np.ndarray) -> Tensor:
+    """Convert images from 0 to 255, (B, H, W, 3), to a tensor from -1 to 1, (B, 3, H, W)."""
+    return torch.from_numpy(images.astype(np.float32)).movedim(-1, 1) / 127.5 - 1
+
+
+def to_images(pixels: Tensor) -> np.ndarray:
+    """Convert a tensor from -1 to 1, (B, 3, H, W), to 8-bit images, (B, H, W, 3)."""
+    return ((pixels + 1) * 127.5).round().to("cpu", torch.uint8).movedim(1, -1).numpy()
+
+
+def downsampling_factor(config: Mapping[str, Any]) -> int:
+    """Return how many pixels along each side one latent covers, given an autoencoder's config."""
+    return int(2 ** (len(config["block_out_channels"]) - 1))
 
 
 class Autoencoder:
-    """Only its config and its safetensors are read, and no code of its own is run.
+    """Runs a diffusers `AutoencoderKL` or `VQModel` without gradients, in small enough batches.
+
+    Args:
+        network: The diffusers model. It is moved to the device of each call's input.
+        precision: The precision of autocast. With float32 there is none, and the network computes
+            in the type of its weights.
 
     Attributes:
-        factor: How many pixels a side one latent stands for.
+        factor: The number of pixels along each side that one latent covers.
     """
 
-    def __init__(self, name: str) -> None:
-        warnings.filterwarnings("ignore", "The `local_dir_use_symlinks`")  # It is diffusers' own.
-        diffusers = optional("diffusers", "hub")
-        where = "vae" if os.path.isdir(os.path.join(name, "vae")) else None
-        try:
-            family = diffusers.AutoencoderKL.load_config(name, subfolder=where).get("_class_name")
-            if family != "AutoencoderKL":
-                raise ValueError(f"it is a {family}")
-            self._network = diffusers.AutoencoderKL.from_pretrained(
-                name, subfolder=where, use_safetensors=True, low_cpu_mem_usage=False
-            )
-        except Exception as error:  # Bad ids, damaged files and network faults share no base.
-            raise InputError(
-                f"The autoencoder {name} cannot be loaded. It must be the folder or the Hub id of "
-                f"a diffusers AutoencoderKL, in safetensors: {str(error).splitlines()[0]}"
-            ) from error
-        self._network.requires_grad_(False).to(memory_format=torch.channels_last)
-        self.factor = 2 ** (len(self._network.config.block_out_channels) - 1)
+    def __init__(self, network: Any, precision: str = "float32") -> None:
+        self._network, self._precision = network, precision
+        self.factor = downsampling_factor(network.config)
 
     @cached_property
     def digest(self) -> str:
-        """A hash that tells its weights from any others."""
+        """A hash that tells the network's weights from any others."""
         total = hashlib.sha256()
         for weight in self._network.parameters():
             total.update(weight.cpu().numpy().tobytes())
         return total.hexdigest()[:16]
 
-    def batch_size(self, pixels: int, device: torch.device) -> int:
-        """Of pictures of so many pixels."""
-        return max(1, AT_ONCE * (1 if device.type == "cpu" else 8) // pixels)
-
-    def _precision(self, device: torch.device) -> torch.autocast:
-        self._network.to(device)
-        lowered = pick_precision("auto", device) == torch.bfloat16
-        return torch.autocast(device.type, torch.bfloat16 if lowered else None, lowered)
-
     @torch.no_grad()
-    def encode(self, pictures: np.ndarray, device: torch.device) -> Tensor:
-        """The mean latents, (B, C, h, w) on the CPU, of pictures from 0 to 255: (B, H, W, 3)."""
-        x = torch.from_numpy(pictures.astype(np.float32)).movedim(-1, 1) / 127.5 - 1
-        with self._precision(device):
-            parts = x.split(self.batch_size(x[0, 0].numel(), device))
-            latents = [self._network.encode(part.to(device)).latent_dist.mean for part in parts]
-        return torch.cat(latents).float().cpu().contiguous()
+    def _in_batches(self, call: Callable[[Tensor], Tensor], x: Tensor, pixels: int) -> Tensor:
+        """Apply `call` to x a few items at a time, where each item's image has `pixels` pixels."""
+        device, size = x.device, AT_ONCE * (1 if x.device.type == "cpu" else 8) // pixels
+        dtype = self._network.to(device).dtype
+        lowered = pick_precision(self._precision, device) == torch.bfloat16
+        with torch.autocast(device.type, torch.bfloat16 if lowered else None, lowered):
+            return torch.cat([call(part.to(dtype)).float() for part in x.split(max(1, size))])
 
-    @torch.no_grad()
-    def decode(self, latents: Tensor) -> np.ndarray:
-        """The inverse of `encode`, as 8 bits. It runs on the device of the latents."""
-        size = self.batch_size(latents[0, 0].numel() * self.factor**2, latents.device)
-        with self._precision(latents.device):
-            x = torch.cat([self._network.decode(part).sample.cpu() for part in latents.split(size)])
-        return ((x.float() + 1) * 127.5).round().clamp(0, 255).byte().movedim(1, -1).numpy()
+    def encode(self, pixels: Tensor) -> Tensor:
+        """Return the mean latents, (B, C, h, w), of pixels from -1 to 1, (B, 3, H, W)."""
+
+        def mean_latents(part: Tensor) -> Tensor:
+            (found,) = self._network.encode(part, return_dict=False)
+            return found if isinstance(found, Tensor) else found.mode()
+
+        return self._in_batches(mean_latents, pixels, pixels[0, 0].numel()).contiguous()
+
+    def decode(self, latents: Tensor) -> Tensor:
+        """Return the pixels from -1 to 1, (B, 3, H, W), of latents, (B, C, h, w)."""
+        count = latents[0, 0].numel() * self.factor**2
+        pixels = self._in_batches(lambda part: self._network.decode(part).sample, latents, count)
+        return pixels.clamp(-1, 1)
 
 
 @lru_cache(maxsize=1)
-def autoencoder(name: str) -> Autoencoder:
-    """The one of that folder or Hub id, which is loaded once."""
-    return Autoencoder(name)
+def load_autoencoder(name: str) -> Autoencoder:
+    """Load the `AutoencoderKL` of a folder or a Hub id, or return it again if it was the last one.
+
+    Only its config and its safetensors are read, so no code from the repository runs.
+    """
+    warnings.filterwarnings("ignore", "The `local_dir_use_symlinks`")  # diffusers itself sets it.
+    diffusers = optional("diffusers", "hub")
+    where = "vae" if os.path.isdir(os.path.join(name, "vae")) else None
+    try:
+        family = diffusers.AutoencoderKL.load_config(name, subfolder=where).get("_class_name")
+        if family != "AutoencoderKL":
+            raise ValueError(f"it is a {family}")
+        network = diffusers.AutoencoderKL.from_pretrained(
+            name, subfolder=where, use_safetensors=True, low_cpu_mem_usage=False
+        )
+    except Exception as error:  # Bad ids, damaged files and network faults share no base class.
+        raise InputError(
+            f"The autoencoder {name} cannot be loaded. It must be the folder or the Hub id of "
+            f"a diffusers AutoencoderKL, in safetensors: {str(error).splitlines()[0]}"
+        ) from error
+    return Autoencoder(network.requires_grad_(False).to(memory_format=torch.channels_last), "auto")

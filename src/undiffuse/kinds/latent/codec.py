@@ -1,29 +1,30 @@
-"""The codec of pictures that pass through an autoencoder."""
+"""The codec of images that pass through a pretrained autoencoder."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from undiffuse.errors import InputError
 from undiffuse.files.geometry import channels_first
 from undiffuse.kinds.array.codec import ArrayCodec
-from undiffuse.kinds.latent.autoencoder import Autoencoder, autoencoder
+from undiffuse.kinds.latent.autoencoder import Autoencoder, load_autoencoder, to_images, to_pixels
 from undiffuse.parts.layout import Layout
 
 
 @dataclass(frozen=True)
 class LatentCodec(ArrayCodec):
-    """encoded = (autoencoder's mean latents - centre) / spread. The other fields are the pixels'.
+    """Encodes images as standardised latents. The inherited fields describe the pixels.
+
+        encoded = (autoencoder's mean latents - centre) / spread
 
     Attributes:
-        autoencoder: Its Hub id, or the path of its folder.
-        digest: Of its weights.
-        latents: Their shape: (C, h, w).
+        autoencoder: The autoencoder's Hub id, or the path of its folder.
+        digest: The hash of the autoencoder's weights.
+        latents: The shape of an image's latents: (C, h, w).
         centre: Each latent channel's mean.
-        spread: The latents' deviation about it.
+        spread: The latents' standard deviation about that mean.
     """
 
     autoencoder: str
@@ -38,7 +39,7 @@ class LatentCodec(ArrayCodec):
 
     @property
     def network(self) -> Autoencoder:
-        found = autoencoder(self.autoencoder)
+        found = load_autoencoder(self.autoencoder)
         if found.digest != self.digest:
             raise InputError(
                 f"The autoencoder {self.autoencoder} has other weights than when this model was "
@@ -47,20 +48,21 @@ class LatentCodec(ArrayCodec):
         return found
 
     def scaled(self, latents: Tensor) -> Tensor:
-        """The autoencoder's own latents, (B, C, h, w), as encoded items."""
+        """Standardise the autoencoder's own latents, (B, C, h, w)."""
         return (latents - latents.new_tensor(self.centre)[:, None, None]) / self.spread
 
     def encode(self, batch: np.ndarray) -> Tensor:
-        return self.scaled(self.network.encode(batch, torch.device("cpu")))
+        return self.scaled(self.network.encode(to_pixels(batch)))
 
     def encode_measured(self, batch: np.ndarray) -> Tensor:
         return self.encode(batch)
 
     def decode(self, x: Tensor) -> np.ndarray:
-        return self.network.decode(x * self.spread + x.new_tensor(self.centre)[:, None, None])
+        latents = x * self.spread + x.new_tensor(self.centre)[:, None, None]
+        return to_images(self.network.decode(latents))
 
     def encode_for_comparison(self, batch: np.ndarray) -> Tensor:
-        """Pictures are compared by their pixels."""
+        """Standardise the pixels, since a report compares images and not their latents."""
         return self.standardise(channels_first(batch, self.channel_axis))
 
     def bounds(self) -> tuple[Tensor, Tensor]:

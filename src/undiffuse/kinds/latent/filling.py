@@ -1,8 +1,9 @@
-"""Filling gaps in pictures by way of their latents."""
+"""Inpainting images in an autoencoder's latents."""
 
 import numpy as np
 import torch
-from torch.nn.functional import max_pool2d
+from torch import Tensor
+from torch.nn.functional import adaptive_max_pool2d
 
 from undiffuse.core import Draws
 from undiffuse.files.arrays.transparency import nearest_known
@@ -12,28 +13,37 @@ from undiffuse.kinds.grids.posterior import backward_passes, solve_from_noise
 from undiffuse.sampling import Posterior, masking
 
 
-def continued(picture: np.ndarray, gaps: np.ndarray) -> np.ndarray:
-    """(C, H, W), with the nearest known pixel in each gap, so that the encoder sees no edge."""
+def extend_into_gaps(image: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    """Copy the nearest known pixel into each gap of an image, (C, H, W), to hide the gap's edge."""
     unknown = np.asarray(gaps.any(0))
     if unknown.all():
-        return np.where(gaps, 128, picture)
+        return np.where(gaps, 128, image)
     rows, columns = nearest_known(unknown)
-    return picture[:, rows, columns]
+    return image[:, rows, columns]
 
 
 class LatentFill(Fill):
-    """A latent is sampled if any of its pixels is missing. Known pixels are kept as they were."""
+    """Inpaints by sampling each latent that covers a missing pixel. Known pixels are unchanged."""
+
+    def encode(self, images: np.ndarray) -> Tensor:
+        """Return the latents of images without gaps, (B, 3, H, W), on the model's device."""
+        return self._frames.encode(images)
+
+    def sample_latents(self, rows: range, latents: Tensor, known: Tensor, draws: Draws) -> Tensor:
+        """Sample the latents of the images numbered `rows`, given those that are `known`."""
+        model, mask, condition = self.model, masking(known), self._conditions(rows)
+        posterior = Posterior(model.denoiser, mask, mask(latents), 0.0, backward_passes(model))
+        return solve_from_noise(model, posterior, latents, condition, self.settings.steps, draws)
+
+    def decode(self, latents: Tensor) -> np.ndarray:
+        """Return the images of latents, (B, H, W, 3), at the size of the user's."""
+        return self.model.codec.decode(latents)
 
     def _draw(self, rows: range, grids: np.ndarray, draw: int) -> np.ndarray:
-        model, settings, gaps = self.model, self.settings, self._gaps(rows, grids)
-        factor = grids.shape[-1] // model.codec.layout.spatial[-1]
-        hidden = max_pool2d(torch.from_numpy(gaps.any(1, keepdims=True)).float(), factor) > 0
-        latents = self._frames.encode(np.stack([*map(continued, grids, gaps)]))
-        known = masking(~hidden.expand(latents.shape))
-        posterior = Posterior(model.denoiser, known, known(latents), 0.0, backward_passes(model))
-        draws = Draws([settings.seed, 7, draw], rows, 1)
-        end = solve_from_noise(
-            model, posterior, latents, self._conditions(rows), settings.steps, draws
-        )
-        sampled = model.codec.decode(end).astype(grids.dtype)
-        return np.where(channels_back(gaps, 3), sampled, channels_back(grids, 3))
+        gaps = self._gaps(rows, grids)
+        latents = self.encode(np.stack([*map(extend_into_gaps, grids, gaps)]))
+        missing = torch.from_numpy(gaps.any(1, keepdims=True)).float()
+        known = adaptive_max_pool2d(missing, latents.shape[2:]).to(latents.device) == 0
+        draws = Draws([self.settings.seed, 7, draw], rows, 1)
+        images = self.decode(self.sample_latents(rows, latents, known.expand_as(latents), draws))
+        return np.where(channels_back(gaps, 3), images.astype(grids.dtype), channels_back(grids, 3))

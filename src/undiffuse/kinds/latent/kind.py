@@ -1,4 +1,4 @@
-"""The kind of photographs in latents."""
+"""How latent diffusion models are trained, evaluated and used for inpainting."""
 
 import os
 from dataclasses import replace
@@ -14,7 +14,7 @@ from undiffuse.kinds.abilities import GENERAL
 from undiffuse.kinds.base import Kind
 from undiffuse.kinds.grids.report import gallery
 from undiffuse.kinds.grids.report.fields import fields
-from undiffuse.kinds.latent.autoencoder import autoencoder
+from undiffuse.kinds.latent.autoencoder import load_autoencoder
 from undiffuse.kinds.latent.codec import LatentCodec
 from undiffuse.kinds.latent.encoding import latents_of
 from undiffuse.kinds.latent.filling import LatentFill
@@ -35,7 +35,7 @@ from undiffuse.report.copying import copying
 from undiffuse.report.sets import Sets
 from undiffuse.settings import Evaluating, Filling, Reading, Training
 
-COMPARED = 128  # Samples, each of which takes about a second to decode on a CPU.
+COMPARED = 128  # The samples in a report on a CPU, where each takes about a second to decode.
 BATCH = 24  # Hand-set. A larger one leaves the budget too little for the network.
 
 
@@ -45,7 +45,7 @@ def _encode(data: Any, settings: Training, allowance: Allowance, earlier: Config
     if earlier and name == earlier.training.get("settings", {}).get("autoencoder"):
         name = name if os.path.isdir(name) else earlier.codec.autoencoder  # From anywhere.
     name = os.path.abspath(name) if os.path.isdir(name) else name
-    network, side = autoencoder(name), min(256, 2 * affordable_side(allowance))
+    network, side = load_autoencoder(name), min(256, 2 * affordable_side(allowance))
     items = preparing.read_images(data, settings, earlier, track, side, network.factor)
     if any(length % network.factor for length in items.arrays[0].shape[:2]):
         raise InputError(

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from undiffuse.core import Spectrum
 from undiffuse.errors import InputError
-from undiffuse.kinds.latent.autoencoder import autoencoder
+from undiffuse.kinds.latent.autoencoder import load_autoencoder
 from undiffuse.kinds.latent.codec import LatentCodec
 from undiffuse.kinds.photo.preparing import Photographs
 from undiffuse.kinds.photo.training_set import PhotoSet
@@ -20,13 +20,13 @@ from undiffuse.parts.batches.cropper import Corners, Cropper
 from undiffuse.recipes import Profile
 from undiffuse.settings import Training
 
-EXAMPLES = 4096  # That the codec and the prior are fitted to.
+EXAMPLES = 4096  # The most images that the codec and the prior are fitted to.
 STEPS = 12  # Hand-set. As in pixels, a solver of first order did better than one of second.
 
 
 @dataclass(frozen=True)
 class Encoded(Photographs):
-    """Photographs come here with an autoencoder's name and their latents: (N, C, h, w)."""
+    """Photographs, with an autoencoder's name and their latents: (N, C, h, w)."""
 
     autoencoder: str = field(kw_only=True)
     latents: np.ndarray = field(kw_only=True)
@@ -52,7 +52,7 @@ class LatentSet(PhotoSet):
         codec = LatentCodec(
             **asdict(replace(pixels, low=[0.0] * 3, high=[255.0] * 3)),
             autoencoder=self._name,
-            digest=autoencoder(self._name).digest,
+            digest=load_autoencoder(self._name).digest,
             latents=some.shape[1:],
             centre=centre.tolist(),
             spread=float((some - centre[:, None, None]).std()),
@@ -61,7 +61,7 @@ class LatentSet(PhotoSet):
 
     def kept(self, codec: ChannelCodec, cropper: Cropper) -> tuple[LatentCodec, list[str]]:
         assert isinstance(codec, LatentCodec)
-        if not codec.takes(self._examples) or autoencoder(self._name).digest != codec.digest:
+        if not codec.takes(self._examples) or load_autoencoder(self._name).digest != codec.digest:
             raise InputError(f"The earlier model is of {codec}: keep its `size` and `autoencoder`.")
         return replace(codec, autoencoder=self._name), []
 

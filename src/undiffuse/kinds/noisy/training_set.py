@@ -32,7 +32,7 @@ from undiffuse.kinds.noisy.recipe import RecorruptionRecipe, clean_count
 from undiffuse.objectives.recorruption import Photons
 from undiffuse.parts import ChannelCodec, Config
 from undiffuse.parts.batches.augmentation import Augmentation, Symmetries
-from undiffuse.parts.batches.cropper import Crop, Cropper, parted
+from undiffuse.parts.batches.cropper import Crop, Cropper, channels_and_size
 from undiffuse.parts.batches.rows import batch_rows, split
 from undiffuse.recipes import Profile, Recipe
 from undiffuse.runtime.devices import send
@@ -137,7 +137,7 @@ class NoisySet(GridSet[NoisyCodec]):
         if init:
             crop = init.origin.get("crop")
             return tuple(crop) if isinstance(crop, list) else crop
-        grids = [parted(shape, axis)[1] for _, shape in items.shapes()]
+        grids = [channels_and_size(shape, axis)[1] for _, shape in items.shapes()]
         axes = len(grids[0])
         if axes not in CROPS or any(len(grid) != axes for grid in grids):
             return None

@@ -1,4 +1,4 @@
-"""Enlarging pictures: a model of the detail that interpolation lacks."""
+"""Super-resolution: a model of the detail that interpolating a small image lacks."""
 
 from undiffuse.kinds.upscaling.kind import UpscalingKind
 

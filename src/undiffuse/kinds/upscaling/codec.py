@@ -1,4 +1,4 @@
-"""The codec of pictures that are sampled as a correction to an interpolated one."""
+"""The codec of images that are sampled as a correction to an interpolated one."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,13 +13,13 @@ SHRINKING = ("bicubic", "bilinear", "area")
 
 
 def shrink(x: Tensor, factor: int, mode: str = SHRINKING[0]) -> Tensor:
-    """Pictures, (B, C, H, W), at 1 / `factor` of their size."""
+    """Downsample images, (B, C, H, W), to 1 / `factor` of their size."""
     size = [side // factor for side in x.shape[2:]]
     return interpolate(x, size, mode=mode, antialias=mode != "area")
 
 
 def enlarge(x: Tensor, factor: int) -> Tensor:
-    """Pictures, (B, C, H, W), at `factor` times their size, by bicubic interpolation."""
+    """Upsample images, (B, C, H, W), to `factor` times their size, by bicubic interpolation."""
     return interpolate(x, scale_factor=factor, mode="bicubic")
 
 
@@ -33,7 +33,7 @@ class UpscalingCodec(ResidualCodec):
 
     Attributes:
         detail: The standard deviation of that difference.
-        factor: By how much each side grows.
+        factor: The factor by which each side grows.
     """
 
     detail: float

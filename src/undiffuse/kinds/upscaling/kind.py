@@ -1,4 +1,4 @@
-"""The kind of models that enlarge pictures."""
+"""How super-resolution models are trained and evaluated."""
 
 import math
 from dataclasses import replace

@@ -1,1 +1,1 @@
-"""Which items a batch holds, and how they are cut. A batch depends on the seed and its number."""
+"""Choosing, cropping and augmenting a batch, which depends only on the seed and its number."""

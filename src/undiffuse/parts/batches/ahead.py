@@ -8,7 +8,7 @@ T = TypeVar("T")
 
 
 class ReadAhead(Generic[T]):
-    """`load`, with the call for the next number begun in a thread. It must have no side effects."""
+    """Calls `load`, and prefetches the next batch in a thread. `load` must have no side effects."""
 
     def __init__(self, load: Callable[[int], T]) -> None:
         self._load, self._thread = load, ThreadPoolExecutor(1, "read-ahead")

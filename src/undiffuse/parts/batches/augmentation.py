@@ -26,16 +26,16 @@ class Augmentation(ABC):
 
     @abstractmethod
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Random transforms: (count, D)."""
+        """Draw the vectors of `count` random transforms: (count, D)."""
 
     @abstractmethod
     def apply(self, x: Tensor, transforms: Tensor) -> Tensor:
-        """Each item of x, (B, C, *spatial), under its own transform, (B, D)."""
+        """Transform each item of x, (B, C, *spatial), by its own vector in `transforms`, (B, D)."""
 
     def __call__(
         self, clean: Tensor, condition: Condition, transforms: Tensor
     ) -> tuple[Tensor, Condition]:
-        """The items and any aligned grids, transformed alike, and a condition that says how."""
+        """Transform the items and any aligned grids alike, and add the vectors to the condition."""
         grids = {name: part for name, part in condition.parts.items() if part.values.ndim > 2}
         moved = {k: Part(self.apply(p.values, transforms), p.given) for k, p in grids.items()}
         condition |= Condition(**moved)
@@ -44,7 +44,7 @@ class Augmentation(ABC):
 
 @dataclass(frozen=True)
 class Symmetries(Augmentation):
-    """Mirroring each axis, and swapping the last two if they are alike. No value changes.
+    """Flips each axis, and swaps the last two if they have one length. No value changes.
 
     The vector holds a 1 for each that was done. Half of the items are left as they are.
     """
@@ -65,7 +65,7 @@ class Symmetries(Augmentation):
 
 
 class Mirror(Augmentation):
-    """Left for right, for half of the items."""
+    """Flips half of the items horizontally."""
 
     size = 1
 
@@ -77,7 +77,7 @@ class Mirror(Augmentation):
 
 
 def _resampling(length: int, extent: Tensor, centre: Tensor) -> Tensor:
-    """Matrices, (B, 1, length, length), that stretch a part of an axis to all of it.
+    """Return matrices, (B, 1, length, length), that stretch a part of an axis to all of it.
 
     `extent` is the part's share of the axis, and `centre` its middle, from -1 to 1. The kernel is
     the cubic of Keys 1981, doi:10.1109/TASSP.1981.1163711, with a = -1/2.
@@ -93,7 +93,7 @@ def _resampling(length: int, extent: Tensor, centre: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Reframing(Augmentation):
-    """What a photographer might have done: a mirror image, and a closer view of some part.
+    """Flips images horizontally, and zooms in on a part of them, as a photographer might.
 
     The vector is (mirrored, zoom, down, across). The view's side is 2^(-zoom / 2) of the whole, and
     its centre lies (down, across) / 3 of half the side from the middle.

@@ -1,4 +1,4 @@
-"""Items whose gaps are interpolated, for whatever cannot be told of gaps."""
+"""Interpolating missing values, for the code that cannot take a mask of them."""
 
 from dataclasses import replace
 
@@ -12,7 +12,7 @@ from undiffuse.parts.batches.spreading import completed
 
 
 def interpolated(batch: np.ndarray, axis: ChannelAxis) -> np.ndarray:
-    """A batch, with a smooth surface in place of its NaN."""
+    """Return the batch with a smooth surface in place of its NaN."""
     if batch.dtype.kind != "f" or not np.isnan(batch).any():
         return batch
     grids = completed(torch.from_numpy(channels_first(batch, axis).astype(np.float64)))
@@ -20,7 +20,7 @@ def interpolated(batch: np.ndarray, axis: ChannelAxis) -> np.ndarray:
 
 
 def without_gaps(items: Items, axis: ChannelAxis) -> Items:
-    """The same for all `items`. A channel that is missing throughout an item is refused."""
+    """Interpolate the missing values of all `items`. A wholly missing channel is refused."""
     items, found = items.blanked(), False
     for start, chunk in items.chunks():
         gaps = np.isnan(channels_first(chunk, axis))

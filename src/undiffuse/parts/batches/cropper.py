@@ -12,13 +12,13 @@ Corners = list[np.ndarray] | None  # Where each crop starts. Whole items have no
 Crop = int | tuple[int, ...] | None  # A side for all axes, or a size for each.
 
 
-def spelt(crop: Crop) -> str:
-    """As the user gives it: 32, or 8x64x64."""
+def format_crop(crop: Crop) -> str:
+    """Format a crop's size as the user gives it: 32, or 8x64x64."""
     return "x".join(map(str, np.ravel(crop or ())))
 
 
-def parted(shape: tuple[int, ...], axis: ChannelAxis) -> tuple[int, tuple[int, ...]]:
-    """The channels and the grid of an item of `shape`."""
+def channels_and_size(shape: tuple[int, ...], axis: ChannelAxis) -> tuple[int, tuple[int, ...]]:
+    """Return the number of channels and the spatial size of an item of `shape`."""
     return (1, shape) if axis is None else (shape[axis - 1], shape[: axis - 1] + shape[axis:])
 
 
@@ -27,13 +27,13 @@ class Cropper:
 
     Attributes:
         sides: A crop's size along each axis of the grid. Without crops there are none.
-        size: The values in one item that it gives.
+        size: The number of values in one crop, or in one whole item.
     """
 
     def __init__(self, items: Items, axis: ChannelAxis = None, crop: Crop = None) -> None:
         self.items, self.axis, self.crop = items, axis, crop
         first = items.shape_of(0)
-        channels, spatial = parted(first, axis)
+        channels, spatial = channels_and_size(first, axis)
         if crop and not spatial:
             raise InputError(
                 '`crop` is for images and grids: for signals, add `channel_axis="none"`.'
@@ -41,12 +41,14 @@ class Cropper:
         self.sides = (crop,) * len(spatial) if isinstance(crop, int) else crop or ()
         if crop and len(self.sides) != len(spatial):
             raise InputError(
-                f"`crop={spelt(crop)}` has {len(self.sides)} sizes, but the grid of "
+                f"`crop={format_crop(crop)}` has {len(self.sides)} sizes, but the grid of "
                 f"{items.name(0)} has {len(spatial)} axes: {spatial}."
             )
         self.size = channels * math.prod(self.sides or spatial)
         for row, shape in items.shapes():
-            same_channels = len(shape) == len(first) and parted(shape, axis)[0] == channels
+            same_channels = (
+                len(shape) == len(first) and channels_and_size(shape, axis)[0] == channels
+            )
             if not same_channels or (not crop and shape != first):
                 mend = "use `size` to resize them or `crop` to train on crops"
                 raise InputError(
@@ -55,17 +57,18 @@ class Cropper:
                 )
             if crop and np.less(self.spatial(row), self.sides).any():
                 raise InputError(
-                    f"`crop={spelt(crop)}` does not fit in {items.name(row)}, of shape {shape}."
+                    f"`crop={format_crop(crop)}` does not fit in {items.name(row)}, of shape "
+                    f"{shape}."
                 )
 
     def spatial(self, row: int) -> tuple[int, ...]:
-        """The size of an item before it is cut."""
-        return parted(self.items.shape_of(row), self.axis)[1]
+        """Return the spatial size of item `row` before it is cropped."""
+        return channels_and_size(self.items.shape_of(row), self.axis)[1]
 
     def corners(self, rows: np.ndarray, rng: np.random.Generator) -> Corners:
-        """A random place for the crop of each of `rows`.
+        """Draw a random corner for the crop of each of `rows`.
 
-        One that hangs over an edge is moved inside, so that edges count about as much as the rest.
+        A crop that overhangs an edge is moved inside, so edges count about as much as the rest.
         """
         if not self.crop:
             return None
@@ -82,7 +85,7 @@ class Cropper:
         return tuple(index)
 
     def at(self, rows: np.ndarray, corners: Corners) -> np.ndarray:
-        """The items `rows`, cut at `corners`. Those of another cropper keep two arrays aligned."""
+        """Crop the items `rows` at `corners`. Two croppers with the same corners stay aligned."""
         arrays = self.items.arrays
         if not self.crop or corners is None:
             listed = isinstance(arrays, list)
@@ -94,5 +97,5 @@ class Cropper:
         return self.at(rows, self.corners(rows, rng))
 
     def up_to(self, rows: np.ndarray, count: int) -> np.ndarray:
-        """The first `count` of `rows`. An item has many crops, so for those the rows repeat."""
+        """Return the first `count` of `rows`. With crops the rows repeat, as each has many."""
         return np.resize(rows, count) if self.crop else rows[:count]

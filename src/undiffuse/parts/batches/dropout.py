@@ -1,4 +1,4 @@
-"""Hiding conditions in training, so that a model also works without them and can be guided."""
+"""Condition dropout, so that a model also works without its condition and can be guided."""
 
 from collections.abc import Callable
 
@@ -6,7 +6,7 @@ from torch import Tensor
 
 from undiffuse.core import Condition
 
-HIDDEN = 0.1  # As in Ho and Salimans 2022, arXiv:2207.12598.
+HIDDEN = 0.1  # The dropout rate of Ho and Salimans 2022, arXiv:2207.12598.
 
 
 def drop_out(condition: Condition, uniform: Callable[[], Tensor]) -> Condition:

@@ -1,4 +1,4 @@
-"""From the user's labels to the numbers of classes."""
+"""Converting the user's labels to class indices."""
 
 from collections.abc import Collection
 
@@ -10,7 +10,7 @@ MOST_CLASSES = 10_000
 
 
 def classes(labels: np.ndarray) -> tuple[dict[str, int], np.ndarray]:
-    """Each class's name and count, and the index of each item's class."""
+    """Return the count of each class by its name, and the index of each item's class."""
     if labels.dtype.kind == "f":
         odd = np.flatnonzero(~np.isfinite(labels) | (labels != labels.round()))
         if odd.size:
@@ -28,9 +28,9 @@ def classes(labels: np.ndarray) -> tuple[dict[str, int], np.ndarray]:
 def trained_classes(
     labels: np.ndarray, trained: np.ndarray, known: Collection[str]
 ) -> tuple[dict[str, int], np.ndarray, list[str]]:
-    """As `classes`, of the items `trained` alone; and the other classes, whose index is -1.
+    """Return the `classes` of the items `trained`, and the names of the classes left out.
 
-    Those that an earlier model has `known` stay.
+    Items of those get the index -1. A class that an earlier model has `known` is always kept.
     """
     found, indices = classes(labels)
     counts = np.bincount(indices[trained], minlength=len(found))
@@ -41,7 +41,7 @@ def trained_classes(
 
 
 def class_indices(labels: np.ndarray, known: list[str], own: bool = False) -> np.ndarray:
-    """Each label's place among a model's classes. Its `own` data may hold others, which get -1."""
+    """Return each label's index in `known`. In a model's `own` data, unknown labels get -1."""
     found, indices = classes(labels)
     places = dict.fromkeys(found if own else (), -1) | {name: i for i, name in enumerate(known)}
     return np.array([choose(places, name, "label") for name in found])[indices]

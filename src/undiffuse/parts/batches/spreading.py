@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor
 
-SWEEPS = 2  # Of smoothing at each scale. Hand-set.
+SWEEPS = 2  # The smoothing passes at each scale. It is hand-set.
 
 
 def smoothed(x: Tensor) -> Tensor:
-    """x, (B, C, *spatial), under the kernel (1, 2, 1) / 4 along each axis of its grid."""
+    """Smooth x, (B, C, *spatial), with the kernel (1, 2, 1) / 4 along each spatial axis."""
     for axis in range(2, x.ndim):
         length = x.shape[axis]
         padded = torch.cat([x.narrow(axis, 0, 1), x, x.narrow(axis, length - 1, 1)], axis)
@@ -16,14 +16,14 @@ def smoothed(x: Tensor) -> Tensor:
 
 
 def doubled(x: Tensor, spatial: tuple[int, ...]) -> Tensor:
-    """x at twice its resolution, by linear interpolation, and cut to `spatial`."""
+    """Upsample x twofold by linear interpolation, and crop it to `spatial`."""
     for axis, length in enumerate(spatial, 2):
         x = x.repeat_interleave(2, axis).narrow(axis, 0, length)
     return smoothed(x)
 
 
 def _summed(x: Tensor) -> Tensor:
-    """Over blocks of side 2."""
+    """Sum x over blocks of side 2."""
     for axis in range(2, x.ndim):
         if x.shape[axis] % 2:
             x = torch.cat([x, torch.zeros_like(x.narrow(axis, 0, 1))], axis)
@@ -43,19 +43,19 @@ def _pulled(total: Tensor, weight: Tensor) -> Tensor:
 
 
 def spread(values: Tensor, known: Tensor) -> Tensor:
-    """The known values, and between them a smooth surface. It is 0 where a channel has none.
+    """Return the known values with a smooth surface between them, or 0 if a channel has none.
 
     Known values are averaged down a pyramid, and each level's gaps are filled from the next: the
     pull-push of Gortler, Grzeszczuk, Szeliski and Cohen 1996, doi:10.1145/237170.237200.
 
     Args:
-        values: (B, C, *spatial). Those that are not known may be NaN.
-        known: Booleans of the same shape.
+        values: The grids, (B, C, *spatial). Values that are not known may be NaN.
+        known: A mask of the same shape.
     """
     return _pulled(values.where(known, 0), known.to(values.dtype))
 
 
 def completed(values: Tensor) -> Tensor:
-    """`values`, (B, C, *spatial), with each NaN replaced as by `spread`."""
+    """Return `values`, (B, C, *spatial), with each NaN interpolated by `spread`."""
     gaps = values.isnan()
     return spread(values, ~gaps) if gaps.any() else values

@@ -1,4 +1,4 @@
-"""From a model's parts and a call's settings to conditions, guidance, samples and their writer."""
+"""Sampling a model for one call: its conditions, its guidance, the loop and the writers."""
 
 from undiffuse.parts.generation.conditions import Conditions
 from undiffuse.parts.generation.generation import Generation

@@ -1,4 +1,4 @@
-"""From the label and the condition that a call states to a `Condition` for its items."""
+"""Reading the label and the condition that a call states, and encoding them for the denoiser."""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -19,17 +19,17 @@ from undiffuse.files.items import Items
 from undiffuse.files.sources import read
 from undiffuse.parts import ChannelCodec, ModelParts
 from undiffuse.parts.batches.completing import without_gaps
-from undiffuse.parts.batches.cropper import Corners, Crop, Cropper, parted
+from undiffuse.parts.batches.cropper import Corners, Crop, Cropper, channels_and_size
 from undiffuse.runtime.devices import send
 from undiffuse.sampling.tiling import Window
 
 SMOOTH = {1: "linear", 2: "bilinear", 3: "trilinear"}
-MOST_CROPS, MOST_CROPPED_VALUES = 2**13, 2**24  # Of those that stand in for whole frames.
+MOST_CROPS, MOST_CROPPED_VALUES = 2**13, 2**24  # Limits on the crops that stand in for frames.
 MOST_SHUFFLED = 2**26
 
 
 def as_condition(encoded: Tensor, spatial: Sequence[int], given: bool = True) -> Condition:
-    """Encoded vectors as they are, or encoded grids interpolated to the items' `spatial` size."""
+    """Make a `Condition` of encoded vectors, or of grids, which are interpolated to `spatial`."""
     if encoded.ndim == 2:
         return Condition(vector=Part.whole(encoded, given))
     if encoded.shape[2:] != tuple(spatial):
@@ -38,24 +38,24 @@ def as_condition(encoded: Tensor, spatial: Sequence[int], given: bool = True) ->
 
 
 def _fits(shape: tuple[int, ...], codec: ChannelCodec, crop: Crop) -> bool:
-    """Whether that is a condition's shape, or for a model of crops a larger grid's."""
+    """Return whether `shape` is a condition's, or for a model of crops that of a larger grid."""
     if not (crop and codec.layout.spatial and len(shape) == len(codec.shape)):
         return shape == codec.shape
-    channels, spatial = parted(shape, codec.channel_axis)
+    channels, spatial = channels_and_size(shape, codec.channel_axis)
     return channels == codec.layout.channels and not np.less(spatial, crop).any()
 
 
 def read_condition(
     source: Any, rank: int, keys: Mapping[str, Any], reader: Callable[..., Items] = read
 ) -> Items:
-    """For items whose grid has `rank` axes.
+    """Read conditions for items that have `rank` spatial axes.
 
     `keys` are a run's settings, or a model's `origin`. Without a "condition_key" among them, the
     data's own "key" chooses, if the source has those variables. A table's columns are taken by
     the names in "condition_columns", if there are any.
     """
     if columns := keys.get("condition_columns"):
-        from undiffuse.files.tables.numeric import by_name  # It waits for pandas.
+        from undiffuse.files.tables.numeric import by_name  # Importing pandas is slow.
 
         source = by_name(source, columns, "`condition`")
     how = {"rank": rank or None, "name": "`condition`"}
@@ -69,7 +69,7 @@ def read_condition(
 
 
 def _read(source: Any, codec: ChannelCodec, model: ModelParts) -> Items:
-    """A single condition needs no first axis, and a number no axis of its own."""
+    """Read and check a call's conditions. A single one needs no batch axis."""
     if isinstance(source, Items):
         return source
     if isinstance(source, str) and not os.path.exists(source):
@@ -99,7 +99,7 @@ def _read(source: Any, codec: ChannelCodec, model: ModelParts) -> Items:
 
 
 class Conditions:
-    """What a call says of its items. Item i gets condition i, and they cycle if they are fewer.
+    """A call's label and conditions. Item i gets condition i, and they cycle if they are fewer.
 
     A part that the model takes and the call does not state is absent for every item.
 
@@ -132,7 +132,7 @@ class Conditions:
 
     @property
     def frame_sizes(self) -> list[tuple[int, ...]] | None:
-        """For a model of crops, the size of each grid, which is that of its item too."""
+        """The size of each condition's grid, and so of its item, if the model is one of crops."""
         if not self.items or not (cropper := self._cropper).crop:
             return None
         return [cropper.spatial(row) for row in range(len(self.items))]
@@ -151,11 +151,11 @@ class Conditions:
                 )
 
     def cut(self, rows: np.ndarray, corners: Corners) -> np.ndarray | None:
-        """The stated values for the items `rows`, which were cropped at `corners`."""
+        """Return the stated conditions of the items `rows`, cropped at `corners`."""
         return self._cropper.at(rows % len(self.items), corners) if self.items else None
 
     def of_one_size(self, seed: int) -> np.ndarray | None:
-        """The stated values; or if some are larger than the model's crops, random crops of them."""
+        """Return the stated conditions, or random crops of them if some exceed the model's size."""
         if not self.items:
             return None
         cropper, rows = self._cropper, np.arange(len(self.items))
@@ -166,7 +166,7 @@ class Conditions:
         return cropper(cropper.up_to(rng.permutation(rows), count), rng)
 
     def shuffled(self, seed: int) -> np.ndarray | None:
-        """Those, in an order in which the first few stand for all."""
+        """Return the conditions of `of_one_size` in random order, so that any few are typical."""
         values = self.of_one_size(seed)
         if values is None:
             return None
@@ -174,7 +174,7 @@ class Conditions:
         return values[order[: MOST_SHUFFLED // values[0].size]]
 
     def drawn_labels(self, quantiles: Tensor) -> Condition:
-        """The class that was stated, or else classes as common as in the training data."""
+        """Return the stated label, or else pick labels at `quantiles` of the training data's."""
         classes, device = self._model.config.classes, self._model.device
         if self.label is not None or not classes:
             return self._labels(len(quantiles))
@@ -191,7 +191,7 @@ class Conditions:
     def __call__(
         self, rows: range | np.ndarray, spatial: Sequence[int] = (), window: Window = (...,)
     ) -> Condition:
-        """The condition of the items `rows`, or of the `window` of size `spatial` in each."""
+        """Return the condition of the items `rows`, or of a `window` of size `spatial` in each."""
         labels, codec, device = self._labels(len(rows)), self._codec, self._model.device
         spatial = spatial or self._model.codec.layout.spatial
         if codec is None:

@@ -1,4 +1,4 @@
-"""From the settings of guidance to a guided denoiser."""
+"""Building the guided denoiser that a call's settings ask for."""
 
 import copy
 from collections.abc import Callable
@@ -19,7 +19,7 @@ GUIDE = "guide"  # The attachment that holds a model's early weights, if it is g
 
 
 def _check_guide(model: ModelParts, guide: ModelParts) -> None:
-    """A guide must encode data, labels and conditions exactly as the model does."""
+    """Refuse a guide that does not encode data, labels and conditions exactly as the model does."""
     guide.require_score("Guiding")
     ours, theirs = ((m.codec, [*m.config.classes], m.config.condition) for m in (model, guide))
     if ours != theirs:
@@ -29,8 +29,8 @@ def _check_guide(model: ModelParts, guide: ModelParts) -> None:
         )
 
 
-class _Unprompted(Denoiser):
-    """A denoiser that is told nothing, whatever its caller is."""
+class _Unconditional(Denoiser):
+    """A denoiser that ignores its condition."""
 
     def __init__(self, inner: Denoiser) -> None:
         super().__init__(inner.span, inner.prior)
@@ -41,13 +41,13 @@ class _Unprompted(Denoiser):
 
 
 def _early(model: ModelParts, plain: Denoiser) -> Denoiser:
-    """The model as it was early in its run. One call of it serves both sorts of guidance."""
+    """Return the unconditional model from early in the run, which serves both sorts of guidance."""
     early = copy.deepcopy(plain)
     try:
         early.load_state_dict(model.attachments[GUIDE])
     except RuntimeError as error:
         raise InputError(f"{GUIDE}.safetensors does not fit the model's network.") from error
-    return _Unprompted(early)
+    return _Unconditional(early)
 
 
 def unguided(model: ModelParts, settings: Sampling) -> Denoiser:
@@ -60,7 +60,7 @@ def unguided(model: ModelParts, settings: Sampling) -> Denoiser:
 def guided(
     model: ModelParts, plain: Denoiser, settings: Sampling, draws_own: bool = False
 ) -> tuple[Denoiser, dict[str, Any]]:
-    """`plain` under guidance, and a description that tells its ODE from any other.
+    """Return `plain` with guidance, and a description that tells its ODE from any other.
 
     The settings' `guide` must have been loaded. Stated noise is by default unguided, so that it can
     come from `encode`.
@@ -107,7 +107,7 @@ class _UsersDenoiser(Denoiser):
         prediction = self.function(x, level, condition)
         if not isinstance(prediction, Prediction):
             raise InputError(
-                f"The denoiser from `wrap` must return a Prediction, not a "
+                "The denoiser from `wrap` must return a Prediction, not a "
                 f"{type(prediction).__name__}: use Prediction.from_clean(clean, x, level)."
             )
         return prediction

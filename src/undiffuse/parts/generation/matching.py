@@ -28,7 +28,7 @@ def read_as_learned(model: ModelParts, source: Any, rank: int, data: Items | Non
     return read_condition(source, rank, model.config.origin, reader).blanked()
 
 
-def matched(model: ModelParts, source: Any, data: Items | None = None) -> Any:
+def matched_condition(model: ModelParts, source: Any, data: Items | None = None) -> Any:
     """Return a source for `Conditions`: one that names its files or axes is matched by those."""
     codec = model.config.condition
     if source is None or codec is None or isinstance(source, Items):

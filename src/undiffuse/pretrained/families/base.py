@@ -1,4 +1,4 @@
-"""What a family of checkpoints is, and the table of their names."""
+"""`Family`, the adapter for one class of diffusers pipeline, and the registry of families."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from undiffuse.core import Condition
 from undiffuse.errors import InputError, optional
+from undiffuse.kinds.latent.autoencoder import Autoencoder, downsampling_factor
 from undiffuse.pretrained.families.checkpoint import Checkpoint
 from undiffuse.registry import Registry
 from undiffuse.runtime.devices import pick_precision
@@ -28,16 +29,16 @@ class Family(ABC):
 
     Attributes:
         name: The pipeline's class, which is its name in `FAMILIES`.
-        denoising: The part that is the denoising network.
-        autoencoding: The part that is the autoencoder.
-        encoders: The parts that encode text. Each has a tokenizer of the like name.
-        dispensable: Those of them that a checkpoint may lack.
-        arguments: What else the pipeline's class is built with.
-        repairs: What that class overrides in its scheduler's config.
+        denoiser_part: The name of the part that is the denoising network.
+        autoencoder_part: The name of the part that is the autoencoder.
+        encoders: The names of the text encoders. Each has a tokenizer of the like name.
+        optional_encoders: The text encoders that a checkpoint may lack.
+        arguments: Further arguments of the pipeline's constructor.
+        scheduler_overrides: The entries that the pipeline overrides in its scheduler's config.
         flow: Whether it predicts the velocity of alpha = 1 - t, sigma = t. Otherwise its schedule
             is DDPM's, with its scheduler's betas.
         steps: The pipeline's default count of steps.
-        precision: Of the weights: a name for `pick_precision`, or None for what the device suits.
+        precision: The weights' precision, as a name for `pick_precision`. None suits the device.
     """
 
     checkpoint: Checkpoint
@@ -45,99 +46,101 @@ class Family(ABC):
     precision: str | None = None
 
     name: ClassVar[str]
-    denoising: ClassVar[str] = "unet"
-    autoencoding: ClassVar[str] = "vae"
+    denoiser_part: ClassVar[str] = "unet"
+    autoencoder_part: ClassVar[str] = "vae"
     encoders: ClassVar[tuple[str, ...]] = ()
-    dispensable: ClassVar[tuple[str, ...]] = ()
+    optional_encoders: ClassVar[tuple[str, ...]] = ()
     arguments: ClassVar[Mapping[str, Any]] = MappingProxyType({})
-    repairs: ClassVar[MappingProxyType[str, Any]] = MappingProxyType({})
+    scheduler_overrides: ClassVar[MappingProxyType[str, Any]] = MappingProxyType({})
     flow: ClassVar[bool] = False
     steps: ClassVar[int] = 50
 
     # What the configs say.
 
-    def _kept(self, name: str, make: Any) -> Any:
-        if name not in self.checkpoint.held:
-            self.checkpoint.held[name] = make()
-        return self.checkpoint.held[name]
+    def _cached(self, name: str, make: Any) -> Any:
+        if name not in self.checkpoint.cache:
+            self.checkpoint.cache[name] = make()
+        return self.checkpoint.cache[name]
 
     def settings(self, part: str | None = None) -> dict[str, Any]:
-        """The config of a part, by default the denoising network."""
-        part = part or self.denoising
-        return self._kept(f"{part}/config", lambda: self.checkpoint.settings(part))
+        """Return the config of a part, by default that of the denoising network."""
+        part = part or self.denoiser_part
+        return self._cached(f"{part}/config", lambda: self.checkpoint.settings(part))
 
     @property
-    def present(self) -> list[str]:
-        """The text encoders that it has, or cannot do without."""
-        return [e for e in self.encoders if self.checkpoint.has(e) or e not in self.dispensable]
+    def present_encoders(self) -> list[str]:
+        """The text encoders that the checkpoint has, or that its pipeline cannot do without."""
+        return [
+            e for e in self.encoders if self.checkpoint.has(e) or e not in self.optional_encoders
+        ]
 
     @property
     def networks(self) -> list[str]:
-        """All parts that have weights."""
-        return [self.denoising, self.autoencoding, *self.present]
+        """The names of all parts that have weights."""
+        return [self.denoiser_part, self.autoencoder_part, *self.present_encoders]
 
     @property
     def digest(self) -> str:
-        """Of the denoising network's weights."""
-        return self.checkpoint.digest(self.denoising)
+        """The hash of the denoising network's weights."""
+        return self.checkpoint.digest(self.denoiser_part)
 
     def scheduler(self, **changes: Any) -> Any:
-        """A new one, as the pipeline would have it."""
-        return self.checkpoint.scheduler(**self.repairs | changes)
+        """Build the checkpoint's scheduler as its pipeline would, with any `changes`."""
+        return self.checkpoint.scheduler(**self.scheduler_overrides | changes)
 
     def faults(self) -> Iterator[str]:
-        """Why the checkpoint cannot be run, by its configs."""
-        if (sort := self.checkpoint.class_name(self.autoencoding)) not in AUTOENCODERS:
+        """Yield each reason in the configs why the checkpoint cannot be run."""
+        if (sort := self.checkpoint.class_name(self.autoencoder_part)) not in AUTOENCODERS:
             yield f"its autoencoder is a {sort}"
-        if self.settings(self.autoencoding)["out_channels"] != 3:
+        if self.settings(self.autoencoder_part)["out_channels"] != 3:
             yield "its pictures do not have three colours"
-        if self.channels != self.settings(self.autoencoding)["latent_channels"]:
+        if self.channels != self.settings(self.autoencoder_part)["latent_channels"]:
             yield "its network takes more than the latents, as those for inpainting or control do"
 
     @property
     def channels(self) -> int:
-        """Of the latents."""
+        """The number of latent channels."""
         return int(self.settings()["in_channels"])
 
     @property
     def factor(self) -> int:
-        """How many pixels a side one latent stands for."""
-        return int(2 ** (len(self.settings(self.autoencoding)["block_out_channels"]) - 1))
+        """The number of pixels along each side that one latent covers."""
+        return downsampling_factor(self.settings(self.autoencoder_part))
 
     @property
-    def multiple(self) -> int:
-        """Of which each side of a picture must be one."""
+    def side_multiple(self) -> int:
+        """Image sides must be divisible by this number."""
         return self.factor
 
     @property
     def size(self) -> Size:
-        """The default, in pixels."""
+        """The default height and width of an image, in pixels."""
         side = self.settings()["sample_size"]
         height, width = side if isinstance(side, list | tuple) else (side, side)
         return height * self.factor, width * self.factor
 
     @property
-    def longest(self) -> int | None:
-        """The most pixels a side, if the network has a limit."""
+    def max_side(self) -> int | None:
+        """The longest side of an image in pixels, if the network has a limit."""
         return None
 
     @property
     def resizable(self) -> bool:
-        """Whether it takes other sizes than its default."""
+        """Whether the network takes other image sizes than its default."""
         return True
 
     @property
     def guidance(self) -> float:
-        """The pipeline's default weight."""
+        """The pipeline's default guidance scale."""
         return 1.0
 
     @property
     def classes(self) -> list[list[str]]:
-        """The names of each class that it can be told."""
+        """The names of each class, for a class-conditional network."""
         return []
 
-    def timing(self, steps: int, latents: Size) -> dict[str, Any]:
-        """What the pipeline hands to its scheduler's `set_timesteps`."""
+    def timestep_arguments(self, steps: int, latents: Size) -> dict[str, Any]:
+        """Return the arguments that the pipeline gives its scheduler's `set_timesteps`."""
         return {"num_inference_steps": steps}
 
     # The networks.
@@ -147,7 +150,7 @@ class Family(ABC):
 
     @property
     def dtype(self) -> torch.dtype:
-        """By default float32 on a CPU, and elsewhere bfloat16 if it is native, or else float16."""
+        """The weights' type: by default float32 on a CPU, else native bfloat16, else float16."""
         if self.precision not in (None, "auto") or self.device.type == "cpu":
             return pick_precision(self.precision or "float32", self.device)
         native = pick_precision("auto", self.device) == torch.bfloat16
@@ -155,7 +158,7 @@ class Family(ABC):
 
     def tokenizer(self, encoder: str) -> Any:
         part = encoder.replace("text_encoder", "tokenizer")
-        tokenizer = self._kept(part, lambda: self.checkpoint.tokenizer(part))
+        tokenizer = self._cached(part, lambda: self.checkpoint.tokenizer(part))
         if most := self.checkpoint.config(encoder).get("max_position_embeddings"):
             tokenizer.model_max_length = min(tokenizer.model_max_length, most)
         return tokenizer
@@ -163,21 +166,21 @@ class Family(ABC):
     def _load(self) -> Any:
         parts: dict[str, Any] = {}
         for encoder in self.encoders:
-            tokenizer = self.tokenizer(encoder) if encoder in self.present else None
+            tokenizer = self.tokenizer(encoder) if encoder in self.present_encoders else None
             parts |= {encoder: None, encoder.replace("text_encoder", "tokenizer"): tokenizer}
         for part in self.networks:  # An autoencoder's activations can overflow float16.
-            wide = part == self.autoencoding and self.dtype == torch.float16
+            wide = part == self.autoencoder_part and self.dtype == torch.float16
             dtype = torch.float32 if wide else self.dtype
             parts[part] = self.checkpoint.network(part, self.device, dtype)
-        if options := self.checkpoint.held.get("compiling"):
-            parts[self.denoising].compile(**options)
+        if options := self.checkpoint.cache.get("compiling"):
+            parts[self.denoiser_part].compile(**options)
         pipeline = getattr(optional("diffusers", "hub"), self.name)
         return pipeline(scheduler=self.scheduler(), **parts, **self.arguments)
 
     @property
     def pipeline(self) -> Any:
-        """diffusers' own. Only the last device and precision that were asked for stay loaded."""
-        held, place = self.checkpoint.held, (self.device, self.dtype)
+        """The diffusers pipeline. Only the latest device and precision stay loaded."""
+        held, place = self.checkpoint.cache, (self.device, self.dtype)
         if held.get("place") != place:
             held["place"] = held["pipeline"] = None
             held["pipeline"], held["place"] = self._load(), place
@@ -185,46 +188,46 @@ class Family(ABC):
 
     def compile(self, **options: Any) -> None:
         """Have the denoising network compiled, when it is next loaded."""
-        self.checkpoint.held |= {"compiling": options, "place": None}
+        self.checkpoint.cache |= {"compiling": options, "place": None}
 
     @property
     def network(self) -> Any:
-        return getattr(self.pipeline, self.denoising)
+        return getattr(self.pipeline, self.denoiser_part)
 
     @abstractmethod
     def predict(self, x: Tensor, timestep: Tensor, condition: Condition) -> Tensor:
-        """The network's output for latents x, (B, C, h, w), at its own `timestep`: (B,)."""
+        """Return the network's output for latents x, (B, C, h, w), at its `timestep`, (B,)."""
 
     def packed(self, latents: Tensor) -> Tensor:
-        """Latents, (B, C, h, w), as the pipeline holds them."""
+        """Rearrange latents, (B, C, h, w), into the layout in which the pipeline holds them."""
         return latents
 
     def unpacked(self, held: Tensor, size: Size) -> Tensor:
-        """The inverse of `packed`, for latents of that size."""
+        """Undo `packed`, for latents of that height and width."""
         return held
 
     # Conditions.
 
     def guided(self, weight: float, negative: str | None) -> tuple[Self, float]:
-        """What `guidance` comes to: the family to call, and the weight of `ClassifierFree`.
+        """Return the family to call for a guidance scale, and the weight of `ClassifierFree`.
 
         As in diffusers, any weight up to 1 is no guidance.
         """
         return self, max(weight, 1.0)
 
     @property
-    def distilled(self) -> dict[str, float]:
-        """Any guidance that the network itself is told of."""
+    def distilled_guidance(self) -> dict[str, float]:
+        """The guidance scale that the network takes as an input, if it was distilled to."""
         return {}
 
     @property
-    def tokens(self) -> tuple[str, int]:
-        """The text encoder that reads the most tokens, and how many."""
-        return self.present[-1], self.tokenizer(self.present[-1]).model_max_length
+    def token_limit(self) -> tuple[str, int]:
+        """The name of the text encoder that reads the most tokens, and their number."""
+        return self.present_encoders[-1], self.tokenizer(self.present_encoders[-1]).model_max_length
 
     def check_length(self, prompt: str, name: str) -> None:
         """Refuse a prompt whose end no encoder would read. `name` is what the message calls it."""
-        encoder, most = self.tokens
+        encoder, most = self.token_limit
         if (count := len(self.tokenizer(encoder)(prompt, verbose=False).input_ids)) > most:
             raise InputError(
                 f"{name} is too long: {prompt[:40]!r}... has {count:,} tokens, and this model "
@@ -232,41 +235,41 @@ class Family(ABC):
             )
 
     def text(self, prompt: str) -> Condition:
-        """One item's condition, as the pipeline encodes it."""
+        """Encode a prompt as the pipeline does, into the condition of one item."""
         raise NotImplementedError
 
     def negative(self, prompt: str | None) -> Condition:
-        """The condition that guidance pushes away from, for one item."""
+        """Return the condition that guidance steers away from, for one item."""
         return self.text(prompt or "")
 
     # The codec.
 
-    def _standard(self, like: Tensor) -> tuple[Tensor, Tensor]:
-        """The autoencoder's latents are centre + spread x, where x is what the network sees."""
-        config = self.settings(self.autoencoding)
+    def _latent_moments(self, like: Tensor) -> tuple[Tensor, Tensor]:
+        """Return centre and spread. The network sees (autoencoder's latents - centre) / spread."""
+        config = self.settings(self.autoencoder_part)
         centre = like.new_tensor(config.get("latents_mean") or config.get("shift_factor") or 0.0)
         spread = like.new_tensor(config.get("latents_std") or 1.0) / config["scaling_factor"]
         return centre.reshape(-1, 1, 1), spread.reshape(-1, 1, 1)
 
-    @torch.no_grad()
+    @property
+    def autoencoder(self) -> Autoencoder:
+        """The pipeline's autoencoder."""
+        return Autoencoder(getattr(self.pipeline, self.autoencoder_part))
+
     def encode(self, pixels: Tensor) -> Tensor:
-        """The latents' mean, in float32, of pictures from -1 to 1: (B, 3, H, W)."""
-        autoencoder = getattr(self.pipeline, self.autoencoding)
-        (found,) = autoencoder.encode(pixels.to(self.device, autoencoder.dtype), return_dict=False)
-        latents = (found if isinstance(found, Tensor) else found.mode()).float()
-        centre, spread = self._standard(latents)
+        """Return the latents that the network sees, for pixels from -1 to 1, (B, 3, H, W)."""
+        latents = self.autoencoder.encode(pixels.to(self.device))
+        centre, spread = self._latent_moments(latents)
         return (latents - centre) / spread
 
-    @torch.no_grad()
     def decode(self, x: Tensor) -> Tensor:
-        """The inverse of `encode`."""
-        autoencoder, (centre, spread) = getattr(self.pipeline, self.autoencoding), self._standard(x)
-        latents = (centre + spread * x).to(self.device, autoencoder.dtype)
-        return autoencoder.decode(latents).sample.float().clamp(-1, 1)
+        """Return the pixels from -1 to 1 for the latents x that the network sees."""
+        centre, spread = self._latent_moments(x)
+        return self.autoencoder.decode((centre + spread * x).to(self.device))
 
 
 def embedded(tokens: Tensor, pooled: Tensor | None = None) -> Condition:
-    """A text's embeddings, (1, L, D), and any vector that sums it up, (1, C), as a condition."""
+    """Make a condition of a text's embeddings, (1, L, D), and any pooled vector, (1, C)."""
     return Condition.of(text=tokens, **({} if pooled is None else {"vector": pooled}))
 
 

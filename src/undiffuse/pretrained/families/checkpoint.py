@@ -14,7 +14,7 @@ from undiffuse.errors import InputError, optional
 from undiffuse.pretrained import hub
 from undiffuse.pretrained.configs import INDEX, defaults_of, read_json, refuse_absent
 
-STEMS = {"diffusers": "diffusion_pytorch_model", "transformers": "model"}  # Of files of weights.
+STEMS = {"diffusers": "diffusion_pytorch_model", "transformers": "model"}  # The weights' files.
 VARIANTS = ("", ".fp16", ".bf16")  # The first that is there is taken.
 VOCABULARIES = ["tokenizer.json"], ["vocab.json", "merges.txt"], ["spiece.model"], ["vocab.txt"]
 PLAIN_ATTENTION = (None, "eager", "sdpa")  # Any other name can fetch a kernel from the Hub.
@@ -26,8 +26,8 @@ class Checkpoint:
 
     Attributes:
         source: The absolute path of the folder, or the id.
-        index: The content of its `model_index.json`.
-        held: What has been loaded from it, by name, for all who use it.
+        index: The content of the checkpoint's `model_index.json`.
+        cache: Everything that has been loaded from the checkpoint, by name, for all who use it.
     """
 
     def __init__(self, source: str, folder: Path | None = None) -> None:
@@ -37,7 +37,7 @@ class Checkpoint:
         self.source = source
         self.folder = folder or (hub.configs(source) if self._remote else Path(source))
         self.index = read_json(self.folder / INDEX)
-        self.held: dict[str, Any] = {}
+        self.cache: dict[str, Any] = {}
         self._listed = (hub.listing(source) if self._remote else None) or []
 
     def refusal(self, reason: str) -> InputError:
@@ -56,7 +56,7 @@ class Checkpoint:
         return name
 
     def _class(self, part: str, *bases: str) -> Any:
-        """The part's class, which must derive from one of its library's `bases`."""
+        """Return the part's class, which must derive from one of its library's `bases`."""
         name = self.class_name(part)
         library = optional(self.index[part][0], "hub")
         found, allowed = getattr(library, name, None), [getattr(library, b, ()) for b in bases]
@@ -65,7 +65,7 @@ class Checkpoint:
         return found
 
     def config(self, part: str) -> dict[str, Any]:
-        """Of a network. It is refused if it would bring in outside code."""
+        """Return a network's config. One that would bring in outside code is refused."""
         self.class_name(part)
         if not (config := read_json(self.folder / part / "config.json")):
             raise self.refusal(f"it has no {part}/config.json")
@@ -77,11 +77,11 @@ class Checkpoint:
         return config
 
     def settings(self, part: str) -> dict[str, Any]:
-        """The config of one of diffusers' networks, with its class's defaults."""
+        """Return the config of one of diffusers' networks, with its class's defaults."""
         return defaults_of(self._class(part, "ModelMixin")) | self.config(part)
 
     def scheduler(self, **changes: Any) -> Any:
-        """A new one, with those of the `changes` that its class knows."""
+        """Build the checkpoint's scheduler, with those of the `changes` that its class knows."""
         scheduler = self._class("scheduler", "SchedulerMixin")
         if not (config := read_json(self.folder / "scheduler" / "scheduler_config.json")):
             raise self.refusal("it has no scheduler/scheduler_config.json")
@@ -96,7 +96,7 @@ class Checkpoint:
             hub.fetch(self.source, INDEX, *(f"{part}/{pattern}" for pattern in patterns))
 
     def _offers(self, part: str, name: str) -> bool:
-        """Whether it has that file, which need not have been downloaded."""
+        """Return whether the checkpoint has that file, downloaded or not."""
         return f"{part}/{name}" in self._listed or (self.folder / part / name).is_file()
 
     def _shards(self, part: str, index: str) -> list[str]:
@@ -110,7 +110,7 @@ class Checkpoint:
         return names
 
     def locate(self, part: str) -> tuple[str, list[str]]:
-        """The variant of a network's weights that there is, and the names of its files."""
+        """Return the available variant of a network's weights, and the names of its files."""
         stem = STEMS[self.index[part][0]]
         for variant in VARIANTS:
             for middle in f".index{variant}", f"{variant}.index":  # The second is the older.
@@ -124,14 +124,14 @@ class Checkpoint:
         )
 
     def files(self, part: str) -> list[Path]:
-        """Of a network's weights."""
+        """Return the paths of a network's weights, after downloading any that are missing."""
         paths = [self.folder / part / name for name in self.locate(part)[1]]
         if not all(path.is_file() for path in paths):
             self._fetch(part, *(path.name for path in paths))
         return paths
 
     def count(self, part: str) -> int:
-        """How many weights a network's files hold, by their headers."""
+        """Count a network's weights from the headers of its files."""
         total = 0
         for path in self.files(part):
             try:
@@ -142,7 +142,7 @@ class Checkpoint:
         return total
 
     def digest(self, part: str) -> str:
-        """A hash that tells a network's weights from others, without reading gigabytes."""
+        """Return a hash that tells a network's weights from others, without reading gigabytes."""
         total = hashlib.sha256()
         for path in self.files(part):
             with path.open("rb") as file:
@@ -162,7 +162,7 @@ class Checkpoint:
             raise self.refusal(f"its {part} is damaged ({_first_line(error)})") from error
 
     def network(self, part: str, device: torch.device, dtype: torch.dtype) -> Any:
-        """A network with all of its weights. Its library would leave a missing one random."""
+        """Load a network, and refuse it if a weight is missing, which would be left random."""
         network, place = self._class(part, "ModelMixin", "PreTrainedModel"), self.folder / part
         self.count(part)  # It downloads the files, and names one that is damaged.
         options = {

@@ -1,4 +1,4 @@
-"""DiT, which is told a class: Peebles and Xie 2023, arXiv:2212.09748."""
+"""The class-conditional diffusion transformer: Peebles and Xie 2023, arXiv:2212.09748."""
 
 import torch
 from torch import Tensor
@@ -8,9 +8,9 @@ from undiffuse.pretrained.families.base import Family
 
 
 class DiT(Family):
-    """Its output may go on with a learned variance. The pipeline uses none of that, nor do we."""
+    """A DiT checkpoint. Any learned variance in its output is ignored, as in its pipeline."""
 
-    name, denoising = "DiTPipeline", "transformer"
+    name, denoiser_part = "DiTPipeline", "transformer"
 
     @property
     def guidance(self) -> float:
@@ -27,7 +27,7 @@ class DiT(Family):
         return [[name.strip() for name in each.split(",") if name] for each in listed]
 
     def negative(self, prompt: str | None) -> Condition:
-        """The row after the last class stands for none."""
+        """Return the null class, whose index follows the last class's."""
         return Condition.of(label=torch.tensor([len(self.classes)], device=self.device))
 
     def predict(self, x: Tensor, timestep: Tensor, condition: Condition) -> Tensor:

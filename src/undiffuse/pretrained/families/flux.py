@@ -29,7 +29,7 @@ class Flux(Family):
 
     weight: float = GUIDANCE
 
-    name, denoising, flow, steps = "FluxPipeline", "transformer", True, 28
+    name, denoiser_part, flow, steps = "FluxPipeline", "transformer", True, 28
     encoders = "text_encoder", "text_encoder_2"
 
     @property
@@ -37,7 +37,7 @@ class Flux(Family):
         return super().channels // PATCH**2
 
     @property
-    def multiple(self) -> int:
+    def side_multiple(self) -> int:
         return PATCH * self.factor
 
     @property
@@ -45,27 +45,27 @@ class Flux(Family):
         return (LATENTS * self.factor,) * 2
 
     @property
-    def tokens(self) -> tuple[str, int]:
+    def token_limit(self) -> tuple[str, int]:
         return "text_encoder_2", T5_TOKENS
 
     @property
-    def distilled(self) -> dict[str, float]:
+    def distilled_guidance(self) -> dict[str, float]:
         return {"distilled": float(self.weight)} if self.settings()["guidance_embeds"] else {}
 
     @property
     def guidance(self) -> float:
-        return GUIDANCE if self.distilled else 1.0
+        return GUIDANCE if self.distilled_guidance else 1.0
 
     def guided(self, weight: float, negative: str | None) -> tuple[Self, float]:
-        if self.distilled and negative is not None:
+        if self.distilled_guidance and negative is not None:
             raise InputError(
                 "This model's guidance is distilled in, so it has no `negative_prompt`."
             )
-        if not self.distilled and negative is None and weight > 1:
+        if not self.distilled_guidance and negative is None and weight > 1:
             warnings.warn("Without `negative_prompt`, this model has no `guidance`.", stacklevel=2)
         return replace(self, weight=weight), 1.0 if negative is None else max(weight, 1.0)
 
-    def timing(self, steps: int, latents: Size) -> dict[str, Any]:
+    def timestep_arguments(self, steps: int, latents: Size) -> dict[str, Any]:
         mu = shift(self.checkpoint, latents[0] * latents[1] // PATCH**2)
         return {"sigmas": np.linspace(1, 1 / steps, steps), "mu": mu}
 
@@ -74,7 +74,7 @@ class Flux(Family):
         return embedded(tokens, pooled)
 
     def packed(self, latents: Tensor) -> Tensor:
-        """A sequence of patches: (B, h w / 4, 4 C)."""
+        """Rearrange latents into a sequence of patches: (B, h w / 4, 4 C)."""
         return pixel_unshuffle(latents, PATCH).flatten(2).mT
 
     def unpacked(self, held: Tensor, size: Size) -> Tensor:
@@ -86,7 +86,7 @@ class Flux(Family):
         output = self.network(
             hidden_states=self.packed(x),
             timestep=timestep / 1000,
-            guidance=torch.full_like(timestep, self.weight) if self.distilled else None,
+            guidance=torch.full_like(timestep, self.weight) if self.distilled_guidance else None,
             encoder_hidden_states=tokens,
             pooled_projections=condition.values("vector"),
             txt_ids=timestep.new_zeros(tokens.shape[1], 3),

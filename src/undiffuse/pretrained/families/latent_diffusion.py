@@ -11,10 +11,10 @@ from undiffuse.pretrained.families.base import Family
 class LatentDiffusion(Family):
     """A plain U-Net on the latents of a VQ-GAN, which are quantised only as they are decoded."""
 
-    name, autoencoding = "LDMPipeline", "vqvae"
+    name, autoencoder_part = "LDMPipeline", "vqvae"
 
     @property
-    def multiple(self) -> int:
+    def side_multiple(self) -> int:
         return int(self.factor * 2 ** (len(self.settings()["block_out_channels"]) - 1))
 
     def faults(self) -> Iterator[str]:

@@ -1,10 +1,10 @@
-"""Higher levels for larger pictures: Esser et al. 2024, arXiv:2403.03206, section 5.3.2."""
+"""Shifting levels up for larger images: Esser et al. 2024, arXiv:2403.03206, section 5.3.2."""
 
 from undiffuse.pretrained.families.checkpoint import Checkpoint
 
 
 def shift(checkpoint: Checkpoint, patches: int) -> float:
-    """The mu of a scheduler with dynamic shifting, which multiplies sigma / alpha by exp(mu).
+    """Return the mu of dynamic shifting, which multiplies sigma / alpha by exp(mu).
 
     It is linear in the count of patches, through the two points that the scheduler's config gives.
     """

@@ -20,11 +20,11 @@ class StableDiffusion(Family):
         {"safety_checker": None, "feature_extractor": None, "requires_safety_checker": False}
     )
 
-    repairs = MappingProxyType({"steps_offset": 1, "clip_sample": False})
+    scheduler_overrides = MappingProxyType({"steps_offset": 1, "clip_sample": False})
 
     @property
     def size(self) -> Size:
-        """Configs from before diffusers 0.9 may state too few latents, and mean 64."""
+        """The default image size. Configs from before diffusers 0.9 may understate 64 latents."""
         old = re.match(r"0\.[0-8]\.", str(self.settings().get("_diffusers_version")))
         height, width = (max(side, 64 * self.factor if old else 0) for side in super().size)
         return height, width
@@ -42,7 +42,7 @@ class StableDiffusion(Family):
         return embedded(self.pipeline.encode_prompt(prompt, self.device, 1, False)[0])
 
     def _added(self, x: Tensor, condition: Condition) -> dict[str, Any] | None:
-        """What the U-Net adds to its embedding of the time."""
+        """Return the further conditions that the U-Net adds to its time embedding."""
         return None
 
     def predict(self, x: Tensor, timestep: Tensor, condition: Condition) -> Tensor:

@@ -14,31 +14,31 @@ T5_TOKENS = 256  # The pipeline's default.
 class StableDiffusion3(Family):
     """A transformer over patches and text, trained by flow matching. It can do without its T5."""
 
-    name, denoising, flow, steps = "StableDiffusion3Pipeline", "transformer", True, 28
+    name, denoiser_part, flow, steps = "StableDiffusion3Pipeline", "transformer", True, 28
     encoders = "text_encoder", "text_encoder_2", "text_encoder_3"
-    dispensable = ("text_encoder_3",)
+    optional_encoders = ("text_encoder_3",)
 
     @property
     def guidance(self) -> float:
         return 7.0
 
     @property
-    def multiple(self) -> int:
+    def side_multiple(self) -> int:
         return int(self.factor * self.settings()["patch_size"])
 
     @property
-    def longest(self) -> int | None:
+    def max_side(self) -> int | None:
         places = self.settings()["pos_embed_max_size"]
-        return places and places * self.multiple
+        return places and places * self.side_multiple
 
     @property
-    def tokens(self) -> tuple[str, int]:
-        encoder, most = super().tokens
+    def token_limit(self) -> tuple[str, int]:
+        encoder, most = super().token_limit
         return encoder, T5_TOKENS if encoder == "text_encoder_3" else most
 
-    def timing(self, steps: int, latents: Size) -> dict[str, Any]:
+    def timestep_arguments(self, steps: int, latents: Size) -> dict[str, Any]:
         patches = latents[0] * latents[1] // self.settings()["patch_size"] ** 2
-        return super().timing(steps, latents) | {"mu": shift(self.checkpoint, patches)}
+        return super().timestep_arguments(steps, latents) | {"mu": shift(self.checkpoint, patches)}
 
     def text(self, prompt: str) -> Condition:
         options = {"device": self.device, "do_classifier_free_guidance": False}

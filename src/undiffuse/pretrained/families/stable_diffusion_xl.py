@@ -12,12 +12,12 @@ from undiffuse.pretrained.families.stable_diffusion import StableDiffusion
 
 
 class StableDiffusionXL(StableDiffusion):
-    """It has two encoders, and is also told the picture's size and where it was cropped."""
+    """A U-Net with two text encoders, which is also given the image's size and crop."""
 
     name = "StableDiffusionXLPipeline"
-    encoders, dispensable = ("text_encoder", "text_encoder_2"), ("text_encoder",)
+    encoders, optional_encoders = ("text_encoder", "text_encoder_2"), ("text_encoder",)
     arguments = MappingProxyType({"add_watermarker": False})
-    repairs = MappingProxyType({})
+    scheduler_overrides = MappingProxyType({})
 
     @property
     def guidance(self) -> float:

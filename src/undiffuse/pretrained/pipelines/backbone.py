@@ -1,4 +1,4 @@
-"""The place of a published pipeline's network, which its kind's head brings along."""
+"""An empty backbone for published pipelines, whose head brings the network along."""
 
 from torch import nn
 

@@ -5,11 +5,10 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from undiffuse.errors import InputError
-from undiffuse.files.geometry import channels_back, channels_first
+from undiffuse.kinds.latent.autoencoder import to_images, to_pixels
 from undiffuse.parts import ChannelCodec
 from undiffuse.parts.layout import Layout
 from undiffuse.pretrained.families.base import FAMILIES, Family, Size
@@ -18,14 +17,14 @@ from undiffuse.pretrained.families.checkpoint import Checkpoint
 
 @dataclass(frozen=True)
 class PipelineCodec(ChannelCodec):
-    """Pictures of 8 bits to the latents that the network sees. The other fields are the pixels'.
+    """Encodes 8-bit images as the network's latents. The inherited fields describe the pixels.
 
     It is all that a model's folder keeps of the checkpoint, whose weights stay where they are.
 
     Attributes:
         source: The checkpoint's Hub id, or the absolute path of its folder.
-        digest: Of its denoising network's weights, once it has been saved.
-        latents: Their shape: (C, h, w).
+        digest: The hash of the denoising network's weights, once the model has been saved.
+        latents: The shape of an image's latents: (C, h, w).
     """
 
     source: str
@@ -34,14 +33,14 @@ class PipelineCodec(ChannelCodec):
 
     @classmethod
     def of(cls, family: Family) -> Self:
-        """At the checkpoint's default size."""
+        """Return the codec for the checkpoint's default image size."""
         middle, low, high = ([value] * 3 for value in (127.5, 0.0, 255.0))
         named = family.checkpoint.source, None
         unsized = cls((), "uint8", 3, middle, middle, low, high, True, *named, (0, 0, 0))
         return unsized.at(family, family.size)
 
     def at(self, family: Family, size: Size) -> Self:
-        """For pictures of that size, through `family`."""
+        """Return the codec for images of `size`, which runs the autoencoder of `family`."""
         latents = family.channels, size[0] // family.factor, size[1] // family.factor
         codec = replace(self, shape=(*size, 3), latents=latents)
         vars(codec)["family"] = family
@@ -63,11 +62,10 @@ class PipelineCodec(ChannelCodec):
         return Layout(self.latents[0], self.latents[1:])
 
     def encode(self, batch: np.ndarray) -> Tensor:
-        return self.family.encode(self.standardise(channels_first(batch, 3))).cpu()
+        return self.family.encode(to_pixels(batch)).cpu()
 
     def decode(self, x: Tensor) -> np.ndarray:
-        pixels = self.family.on(x.device).decode(x)
-        return channels_back(((pixels + 1) * 127.5).round().to("cpu", torch.uint8).numpy(), 3)
+        return to_images(self.family.on(x.device).decode(x))
 
     def bounds(self) -> tuple[Tensor, Tensor]:
         raise InputError("Latents have no range, which `clip` needs.")

@@ -9,15 +9,15 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
-from torch.nn.functional import adaptive_max_pool2d, interpolate
+from torch.nn.functional import interpolate
 
 from undiffuse.core import Draws
 from undiffuse.errors import InputError
 from undiffuse.files.arrays.images import read_image
 from undiffuse.files.geometry import channels_back
 from undiffuse.files.photographs.full_size import is_picture_source, read_whole
-from undiffuse.kinds.grids.filling import Fill
-from undiffuse.kinds.latent.filling import continued
+from undiffuse.kinds.latent.autoencoder import to_images, to_pixels
+from undiffuse.kinds.latent.filling import LatentFill
 from undiffuse.parts import ModelParts
 from undiffuse.parts.generation.loop import require_finite
 from undiffuse.pretrained.pipelines.generation import Model, PipelineGeneration
@@ -33,8 +33,8 @@ def _resized(pixels: Tensor, size: tuple[int, ...]) -> Tensor:
     return interpolate(pixels, size, mode="bicubic", antialias=True).clamp(-1, 1)
 
 
-def _painted(mask: Any, height: int, width: int) -> Any:
-    """A picture's file marks where it is more than half bright, and may be at another scale."""
+def _read_mask(mask: Any, height: int, width: int) -> Any:
+    """Read an image file as a mask, true where it is over half bright, at the given size."""
     if not is_picture_source(mask) or os.path.isdir(mask):
         return mask
     values = np.atleast_3d(read_image(Path(mask)).values)
@@ -51,8 +51,8 @@ def _painted(mask: Any, height: int, width: int) -> Any:
     return np.asarray(Image.fromarray(marked).resize((width, height)))
 
 
-class PipelineFill(Fill):
-    """A latent is sampled if any of its pixels is missing. Known pixels are kept as they were.
+class PipelineFill(LatentFill):
+    """Inpaints with a published pipeline, at a size near the one that it was trained at.
 
     The known latents are replaced at each step. `Posterior` would cost these large networks several
     backward passes a step.
@@ -66,26 +66,26 @@ class PipelineFill(Fill):
         shared: dict[str, Any] = settings.among(Sampling) | {"draws": None}
         sampling = Sampling(**shared, size=working_size(family, height, width))
         if family.encoders and sampling.prompt is None:  # Nothing is there to guide towards.
-            plain = None if family.distilled or settings.negative_prompt else 1.0
+            plain = None if family.distilled_guidance or settings.negative_prompt else 1.0
             sampling = replace(sampling, prompt="", guidance=settings.guidance or plain)
         self._generation = PipelineGeneration(model, replace(sampling, grid="checkpoint"))
         config = replace(model.config, codec=model.codec.at(family, (height, width)))
         plainly = replace(settings, label=None, batch_size=self._generation.batch_size)
-        plainly = replace(plainly, mask=_painted(settings.mask, height, width))
+        plainly = replace(plainly, mask=_read_mask(settings.mask, height, width))
         super().__init__(ModelParts(config, model.denoiser), items, plainly)
 
+    def encode(self, images: np.ndarray) -> Tensor:
+        pixels, codec = to_pixels(channels_back(images, 3)), self._generation.model.codec
+        return self._generation.family.encode(_resized(pixels, codec.shape[:2]))
+
     @torch.no_grad()
-    def _draw(self, rows: range, grids: np.ndarray, draw: int) -> np.ndarray:
-        generation, gaps = self._generation, self._gaps(rows, grids)
-        codec, (denoiser, levels, solvers) = generation.model.codec, generation.plan
-        pixels = codec.standardise(np.stack([*map(continued, grids, gaps)]))
-        latents = generation.family.encode(_resized(pixels, codec.shape[:2]))
-        missing = torch.from_numpy(gaps.any(1, keepdims=True)).float()
-        known = (adaptive_max_pool2d(missing, codec.latents[1:]) == 0).to(latents.device)
-        draws = Draws([self.settings.seed, 7, draw], rows, 1)
-        noise, condition = draws.normal(latents), generation.condition(rows, draws)
+    def sample_latents(self, rows: range, latents: Tensor, known: Tensor, draws: Draws) -> Tensor:
+        denoiser, levels, solvers = self._generation.plan
+        noise, condition = draws.normal(latents), self._generation.condition(rows, draws)
         x = levels[0].mix(latents, noise).where(known, denoiser.start(noise, levels[0]))
         end = solve(Replaced(denoiser, latents, known), x, levels, solvers, condition, draws)
-        decoded = generation.family.decode(require_finite(latents.where(known, end))).cpu()
-        sampled = codec.values(_resized(decoded, grids.shape[2:])).round().astype(grids.dtype)
-        return channels_back(np.where(gaps, sampled, grids), 3)
+        return require_finite(latents.where(known, end))
+
+    def decode(self, latents: Tensor) -> np.ndarray:
+        pixels = self._generation.family.decode(latents).cpu()
+        return to_images(_resized(pixels, self.model.codec.shape[:2]))

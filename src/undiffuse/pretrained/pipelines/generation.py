@@ -17,18 +17,18 @@ from undiffuse.parts.generation.guidance import guided, unguided
 from undiffuse.pretrained.families.base import Family, Size
 from undiffuse.pretrained.pipelines.codec import PipelineCodec
 from undiffuse.pretrained.pipelines.head import PipelineHead
-from undiffuse.pretrained.pipelines.levels import Published, published_levels
+from undiffuse.pretrained.pipelines.levels import CheckpointSampler, published_levels
 from undiffuse.pretrained.pipelines.sizes import stated_size, working_size
 from undiffuse.sampling.guidance import Otherwise
 from undiffuse.settings import Sampling
 
 Model = ModelParts[PipelineCodec]
-AT_ONCE = {"cpu": 2**18}  # Pixels in a batch, by device. Both figures are hand-set.
+AT_ONCE = {"cpu": 2**18}  # The pixels in a batch, by device. Both figures are hand-set.
 ELSEWHERE = 2**20
 
 
 def class_number(family: Family, label: str | int | None) -> str | int | None:
-    """From the number of a class, or one of its names in any case."""
+    """Return a class's number, given that number or one of its names in any case."""
     if label is None or not (classes := family.classes):
         return label
     numbers: dict[str, list[int]] = {str(number): [number] for number in range(len(classes))}
@@ -63,14 +63,16 @@ def _size(model: Model, stated: Any, originals: Items | None) -> Size:
 
 
 def _view(model: Model, family: Family, size: Size) -> Model:
-    """The model as one call sees it. It shares all weights."""
+    """Return the model at one call's size and precision. It shares all weights."""
     codec = model.codec.at(family, size)
 
     def levels(steps: int) -> list[Level]:
-        return published_levels(family, model.schedule, family.timing(steps, codec.latents[1:]))
+        return published_levels(
+            family, model.schedule, family.timestep_arguments(steps, codec.latents[1:])
+        )
 
     fields: dict[str, Any] = vars(model.config.sampler) | {"levels": levels}
-    sampler = Published(**fields)
+    sampler = CheckpointSampler(**fields)
     config = replace(model.config, codec=codec, sampler=sampler)
     return ModelParts(config, PipelineHead(config, model.denoiser.prior), model.attachments)
 
@@ -115,7 +117,7 @@ class PipelineGeneration(LatentGeneration):
         told = plain if weight == 1 else Otherwise(plain, lambda: self._negative)
         denoiser, description = guided(self.model, told, settings, draws_own=True)
         resized = {} if size == family.size else {"size": [*size]}
-        return denoiser, description | family.distilled | resized
+        return denoiser, description | family.distilled_guidance | resized
 
     @cached_property
     def _negative(self) -> Condition:
@@ -124,7 +126,7 @@ class PipelineGeneration(LatentGeneration):
 
     @cached_property
     def prompts(self) -> list[str]:
-        """They are checked before any network is loaded."""
+        """The call's prompts, whose lengths are checked before any network is loaded."""
         if not (prompts := self.settings.prompts):
             raise InputError("This model is told a text: give `prompt`, or to calibrate `prompts`.")
         for prompt in dict.fromkeys(prompts):

@@ -1,4 +1,4 @@
-"""The kind of published latent checkpoints."""
+"""What published latent pipelines can do, and what they refuse."""
 
 from types import MappingProxyType
 from typing import Any

@@ -1,4 +1,4 @@
-"""From a checkpoint's diffusers scheduler to our schedule, levels and solver."""
+"""Translating a checkpoint's diffusers scheduler into our schedule, levels and solver."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -41,11 +41,11 @@ SOLVERS = {
 PURE_NOISE = 1e9  # The sigma / alpha that stands for alpha = 0. Float32 cannot tell the two apart.
 # Both are hand-set. No polynomial is laid through a call above the first. The named grids start at
 # the second, as calls above it would be wasted.
-REMEMBERED, HIGHEST = 1e3, 200.0
+MULTISTEP_LIMIT, HIGHEST = 1e3, 200.0
 
 
 def faults(family: Family) -> Iterator[str]:
-    """Why the checkpoint's scheduler cannot be followed."""
+    """Yield each reason why the checkpoint's scheduler cannot be followed."""
     name = family.checkpoint.class_name("scheduler")
     if name not in SOLVERS or family.flow != (name == FLOW_SCHEDULER):
         yield f"its scheduler is a {name}"
@@ -65,19 +65,19 @@ def solver_for(scheduler: Any) -> str:
 
 
 def betas_of(scheduler: Any) -> list[float]:
-    """Those that give its own products, which may end at zero signal (Lin et al. 2024)."""
+    """Return the betas of the scheduler's products, which may end at zero SNR (Lin et al. 2024)."""
     signal = scheduler.alphas_cumprod.double().clamp(min=PURE_NOISE**-2)
     return (1 - signal / torch.cat([signal.new_ones(1), signal[:-1]])).tolist()
 
 
 def prior_std(scheduler: Any) -> float:
-    """Of the data that the first state allows for. Some schedulers start from sigma noise alone."""
+    """Return the data's standard deviation that the first state assumes: 0 if it is noise alone."""
     scales = float(getattr(scheduler, "init_noise_sigma", 1)) != 1
     return 0.0 if scales and scheduler.config.get("timestep_spacing") != "leading" else 1.0
 
 
 def _ratios(scheduler: Any, schedule: Schedule) -> Tensor:
-    """sigma / alpha at each call, and then at the end."""
+    """Return sigma / alpha at each of the scheduler's calls, and then at its end."""
     if isinstance(schedule, Linear):
         return schedule.level(scheduler.sigmas.double()).ratio.clamp(max=PURE_NOISE)
     if hasattr(scheduler, "sigmas"):
@@ -89,7 +89,7 @@ def _ratios(scheduler: Any, schedule: Schedule) -> Tensor:
 
 
 def published_levels(family: Family, schedule: Schedule, timing: dict[str, Any]) -> list[Level]:
-    """Those that the pipeline passes through. As there, the last may keep some noise."""
+    """Return the levels that the pipeline passes through. The last may keep some noise."""
     scheduler = family.scheduler(skip_prk_steps=True)
     try:
         scheduler.set_timesteps(**timing)
@@ -101,7 +101,7 @@ def published_levels(family: Family, schedule: Schedule, timing: dict[str, Any])
 
 
 @dataclass(frozen=True)
-class Opening(DDIM):
+class StepFromPureNoise(DDIM):
     """DDIM's step from pure noise, which later steps forget: its log(sigma / alpha) is infinite."""
 
     def step(self, walk: Walk, x: Tensor, level: Level, target: Level) -> Tensor:
@@ -111,11 +111,11 @@ class Opening(DDIM):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Published(Solving):
-    """Solving on a checkpoint's own levels, unless `grid` asks for others.
+class CheckpointSampler(Solving):
+    """A sampler that solves on a checkpoint's own levels, unless `grid` asks for others.
 
     Attributes:
-        levels: For a count of steps.
+        levels: A function from the number of steps to the checkpoint's levels.
     """
 
     levels: Callable[[int], list[Level]]
@@ -133,5 +133,5 @@ class Published(Solving):
         if own and solvers[0].calls:
             levels = self.levels(len(solvers))
             solvers = solvers[: len(levels) - 1]
-        opening = [Opening()] if levels[0].ratio > REMEMBERED else solvers[:1]
+        opening = [StepFromPureNoise()] if levels[0].ratio > MULTISTEP_LIMIT else solvers[:1]
         return Plan(denoiser, levels, [*opening, *solvers[1:]])

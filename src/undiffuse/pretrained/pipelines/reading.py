@@ -1,4 +1,4 @@
-"""From a pipeline's folder to a model."""
+"""Building a model from the configs of a diffusers pipeline."""
 
 import warnings
 from itertools import chain
@@ -18,12 +18,12 @@ LOWEST = 1e-3  # The sigma / alpha of a flow's last training step, of 1,000.
 
 
 def is_pipeline(folder: Path) -> bool:
-    """Whether the folder's configs are of one of the `FAMILIES`."""
+    """Return whether the folder's configs are those of one of the `FAMILIES`."""
     return str(read_json(folder / INDEX).get("_class_name")) in FAMILIES
 
 
 def _checked(checkpoint: Checkpoint) -> Family:
-    """By its configs and the names of its files. No weights are downloaded."""
+    """Return the checkpoint's family, after checking its configs and the names of its files."""
     family = FAMILIES[checkpoint.index["_class_name"]](checkpoint)
     for part in family.networks:
         checkpoint.config(part)
@@ -35,7 +35,7 @@ def _checked(checkpoint: Checkpoint) -> Family:
 
 
 def read(folder: Path, source: str) -> ModelParts:
-    """The model of the configs in `folder`. `source` is its absolute path, or its Hub id."""
+    """Build the model of the configs in `folder`. `source` is its absolute path, or its Hub id."""
     family = _checked(Checkpoint(source, folder))
     scheduler = family.scheduler()
     for key in "clip_sample", "thresholding":

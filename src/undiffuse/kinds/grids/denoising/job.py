@@ -27,7 +27,7 @@ from undiffuse.kinds.grids.reading import GridModel, mark_or_refuse_gaps
 from undiffuse.kinds.results import Denoised
 from undiffuse.parts.batches.completing import interpolated
 from undiffuse.parts.generation import Conditions
-from undiffuse.parts.generation.matching import matched
+from undiffuse.parts.generation.matching import matched_condition
 from undiffuse.runtime.progress import Track, track
 from undiffuse.sampling import Multistep, grid, solve
 from undiffuse.sampling.posterior import moments, scatter
@@ -74,7 +74,7 @@ class Denoise:
         self._frames = Frames(model, items, settings.batch_size)
         self._covering = covering(self._frames)
         self._conditions = Conditions(
-            model, settings.label, matched(model, settings.condition, items)
+            model, settings.label, matched_condition(model, settings.condition, items)
         )
         self._conditions.match(self._frames.cropper)
         self._examples = examples = Examples(self._frames, self._conditions, settings.seed)
