@@ -39,7 +39,7 @@ def test_camera_noise_is_found_and_made_even(rng):
     errors = stated.stabilise(noisy, noisy=True) - stated.stabilise(clean, noisy=False)
     for part in (errors[clean < 400], errors[clean > 1500]):
         assert (part.mean(), part.std()) == pytest.approx((0, 1), abs=0.02)
-    np.testing.assert_allclose(stated.restore(stated.stabilise(clean, noisy=False)), clean)
+    np.testing.assert_allclose(stated.unstabilise(stated.stabilise(clean, noisy=False)), clean)
 
 
 @pytest.mark.parametrize("name", ["camera", "grass", "gravel", "brick"])

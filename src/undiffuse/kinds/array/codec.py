@@ -19,7 +19,7 @@ from undiffuse.likelihood import Bins
 from undiffuse.parts import ChannelCodec
 from undiffuse.parts.batches.spreading import completed
 
-WIDEST_POINT_MASS = 0.02  # The greatest standard deviation of one, in encoded units. Hand-set.
+WIDEST_POINT_MASS = 0.02  # A point mass's greatest encoded standard deviation. Hand-set.
 
 
 @dataclass(frozen=True)
@@ -119,8 +119,8 @@ class ArrayCodec(ChannelCodec):
         Gaussian that lies well within the limit's `reach`.
         """
         for channel, transform in enumerate(self.transforms):
-            for atom in transform.point_masses:
-                t = transform.forward(torch.tensor([atom.value, atom.reach], dtype=torch.float64))
+            for limit in transform.point_masses:
+                t = transform.forward(torch.tensor([limit.value, limit.reach], dtype=torch.float64))
                 value, reach = ((t - self.offset[channel]) / self.scale[channel]).tolist()
                 yield channel, value, min(WIDEST_POINT_MASS, max(abs(reach - value) / 4, 1e-3))
 
@@ -162,14 +162,14 @@ class ArrayCodec(ChannelCodec):
     def remarks(self) -> list[str]:
         """Describe the missing values and the transforms, in phrases for the user."""
         several = len(self.transforms) > 1
-        said = [
+        phrases = [
             f"{t}{f' in channel {c}' * several}" for c, t in enumerate(self.transforms) if str(t)
         ]
-        said[3:] = [f"more in {len(said) - 3} other channel(s)"] if said[3:] else []
+        phrases[3:] = [f"more in {len(phrases) - 3} other channel(s)"] if phrases[3:] else []
         if self.missing:
             fixed = f", {self.void.mask.mean():.0%} in every item" if self.void else ""
-            said.insert(0, f"{100 * self.missing:.2g}% of the values missing{fixed}")
-        return said
+            phrases.insert(0, f"{100 * self.missing:.2g}% of the values missing{fixed}")
+        return phrases
 
     def describe(self) -> dict[str, Any]:
         transforms = {f"channel {c}": str(t) for c, t in enumerate(self.transforms) if str(t)}

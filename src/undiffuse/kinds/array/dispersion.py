@@ -43,9 +43,9 @@ def gap_noise(known: Tensor, weights: list[float], shared: float, draws: Draws) 
     return field - spread(field, known)
 
 
-def misfit(patterns: FirstGuess, y: Tensor, known: Tensor) -> Tensor:
+def misfit(first_guess: FirstGuess, y: Tensor, known: Tensor) -> Tensor:
     """Return the RMS distance of each item's known values from the low-rank fit to them: (B,)."""
-    squares = (y - patterns(y, known)[0]).where(known, 0).square().flatten(1).sum(1)
+    squares = (y - first_guess(y, known)[0]).where(known, 0).square().flatten(1).sum(1)
     return (squares / known.flatten(1).sum(1).clamp(min=1)).sqrt()
 
 
@@ -71,7 +71,7 @@ class Dispersion:
         """Return a copy that adds `factor` times as much noise."""
         return replace(self, added=[factor * weight for weight in self.added])
 
-    def amplitude(self, patterns: FirstGuess, y: Tensor, known: Tensor) -> Tensor:
+    def amplitude(self, first_guess: FirstGuess, y: Tensor, known: Tensor) -> Tensor:
         """Return each item's factor on the noise, (B, 1, ...): sqrt(misfit / usual misfit).
 
         The first guess fits an unusual or a new field worse, and its gaps are filled worse too. Its
@@ -79,7 +79,7 @@ class Dispersion:
         """
         if not self.usual_misfit:
             return per_item(y.new_ones(len(y)), y)
-        ratio = misfit(patterns, y, known) / self.usual_misfit
+        ratio = misfit(first_guess, y, known) / self.usual_misfit
         return per_item(ratio.sqrt().clamp(*AMPLITUDES), y)
 
     def noise(self, known: Tensor, draws: Draws) -> Tensor:

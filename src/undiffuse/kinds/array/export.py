@@ -21,12 +21,13 @@ from undiffuse.sampling import Hop
 from undiffuse.settings import Exporting, Sampling
 
 
-def _first(batch: Tensor, codec: ChannelCodec) -> Tensor:
+def _channels_first(batch: Tensor, codec: ChannelCodec) -> Tensor:
     """Move the channels of a batch in the user's layout to axis 1."""
     return batch[:, None] if codec.channel_axis is None else batch.movedim(codec.channel_axis, 1)
 
 
-def _column(values: list[float], like: Tensor) -> Tensor:
+def _per_channel(values: list[float], like: Tensor) -> Tensor:
+    """Return one value for each channel, shaped to broadcast against `like`."""
     return like.new_tensor(values).reshape(-1, *[1] * (like.ndim - 2))
 
 
@@ -47,10 +48,15 @@ class _Generator(nn.Module):
         self.fresh = len(self.levels) - 2 if self.gamma else 0
 
     def _decode(self, x: Tensor) -> Tensor:
+        """Decode as `ArrayCodec.decode` does, in operations that can be traced."""
         codec, kind = self.codec, np.dtype(self.codec.dtype).kind
         wide = codec.dtype in ("float64", "int32", "uint32", "int64", "uint64")
         x = x.double() if wide else x
-        x, low, high = codec.decode_tensor(x), _column(codec.low, x), _column(codec.high, x)
+        x, low, high = (
+            codec.decode_tensor(x),
+            _per_channel(codec.low, x),
+            _per_channel(codec.high, x),
+        )
         x = codec.apply_limits(x)
         x = x.clamp(low, high) if codec.clip else torch.where(low == high, low, x)
         if self.void is not None:
@@ -73,14 +79,14 @@ class _Generator(nn.Module):
             given |= as_condition(
                 self.condition_codec.encode_traced(condition), self.codec.layout.spatial
             )
-        noise = _first(noise, self.codec)
+        noise = _channels_first(noise, self.codec)
         x = self.flow.start(noise, self.levels[0], given)
         given = self.draw_condition(given, noise) if self.draw_condition else given
         for step, (level, target) in enumerate(pairwise(self.levels)):
             aim = Level(target.alpha, (1 - self.gamma**2) ** 0.5 * target.sigma)
             x = self.flow.jump(x, level, aim, given)
             if fresh is not None and step < self.fresh:
-                x = x + self.gamma * target.sigma * _first(fresh[:, step], self.codec)
+                x = x + self.gamma * target.sigma * _channels_first(fresh[:, step], self.codec)
         return self._decode(x)
 
 

@@ -32,7 +32,7 @@ from undiffuse.settings import Scoring
 OPTIONS = {"ode": ("probes", "tolerance"), "elbo": ("steps", "variance")}  # By method.
 
 
-def _method(settings: Scoring, integers: bool) -> str:
+def _choose_method(settings: Scoring, integers: bool) -> str:
     """Return the method that is named, or else implied by its options, or else suits the data."""
     implied = [name for name, options in OPTIONS.items() if settings.stated(*options)]
     method = settings.method or (implied[-1] if implied else "elbo" if integers else "ode")
@@ -42,7 +42,7 @@ def _method(settings: Scoring, integers: bool) -> str:
     return method
 
 
-class _Part:
+class _EncodedBatch:
     """A batch of encoded items with the same gaps, and what the codec adds to their density.
 
         log p(y) >= E[log p(x + width z) - sum log N(width z; 0, width^2)] + sum log (dx / dy)
@@ -54,7 +54,7 @@ class _Part:
     def __init__(self, model: ModelParts[ArrayCodec], items: np.ndarray) -> None:
         codec = model.codec
         self.denoiser: Denoiser = model.denoiser
-        self.bins, self.has_atoms = codec.bins, any(codec.point_masses())
+        self.bins, self.has_point_masses = codec.bins, any(codec.point_masses())
         y = torch.from_numpy(channels_first(items, codec.channel_axis).astype(np.float64, "C"))
         y = codec.map_channels(Transform.snap_to_limits, y)
         x = codec.encode_tensor(y).float()
@@ -75,9 +75,9 @@ class _Part:
 
     def jitter(self, draws: Draws) -> Tensor:
         """Draw the standard normal z that spreads the point masses, or zeros if there are none."""
-        return draws.normal(self.x) if self.has_atoms else torch.zeros_like(self.x)
+        return draws.normal(self.x) if self.has_point_masses else torch.zeros_like(self.x)
 
-    def gain(self, jitter: Tensor) -> Tensor:
+    def correction(self, jitter: Tensor) -> Tensor:
         """Return what the point masses and the codec's Jacobian add to log p(x): (B,)."""
         squares = widened((jitter.square() * (self.widths > 0)).flatten(1).sum(1))
         return self._constant.to(squares.device) + squares / 2
@@ -90,7 +90,7 @@ class Scorer:
         self.model, self.settings, self.size = model, settings, model.codec.layout.size
         self.denoiser, self.bins = model.require_score("A likelihood"), model.codec.bins
         self.conditions = Conditions(model, settings.label, settings.condition)
-        self.method = _method(settings, integers=self.bins is not None)
+        self.method = _choose_method(settings, integers=self.bins is not None)
         if self.method == "elbo":
             self._choose_terms()
         self.batch_size = settings.batch_size or model.batch_size(backward=self.method == "ode")
@@ -108,45 +108,46 @@ class Scorer:
         else:
             self.settings.refuse(["variance"], "is for models with DDPM's betas, and this has none")
 
-    def _elbo(self, part: _Part, condition: Condition, draws: Draws) -> dict[str, Tensor]:
+    def _elbo(self, batch: _EncodedBatch, condition: Condition, draws: Draws) -> dict[str, Tensor]:
         """Return the ELBO's terms, its standard error and the log density, each (B,)."""
-        x = part.x + part.widths * (jitter := part.jitter(draws))
+        x = batch.x + batch.widths * (jitter := batch.jitter(draws))
         bound = elbo(
-            part.denoiser,
+            batch.denoiser,
             x,
             condition,
             terms=self.terms,
             strata=self.strata,
             generator=draws,
-            bins=part.bins,
+            bins=batch.bins,
         )
-        gain = 0.0 if part.bins else part.gain(jitter)
-        bound = bound._replace(reconstruction=bound.reconstruction - gain)
+        correction = 0.0 if batch.bins else batch.correction(jitter)
+        bound = bound._replace(reconstruction=bound.reconstruction - correction)
         return bound._asdict() | {"log_density": bound.log_density}
 
-    def _ode(self, part: _Part, condition: Condition, draws: Draws) -> dict[str, Tensor]:
+    def _ode(self, batch: _EncodedBatch, condition: Condition, draws: Draws) -> dict[str, Tensor]:
         """Return the log density by the probability flow ODE, and its standard error.
 
         Integers and point masses are dequantised anew for each probe, so the error covers that too.
         """
-        x, few = part.x, self.size <= FEW_DIMENSIONS
+        x, few = batch.x, self.size <= FEW_DIMENSIONS
         exact, count = few and not self.settings.probes, self.settings.probes or 2
         tolerance = self.settings.tolerance or (1e-5 if few else 1e-3)
-        spread = bool(part.bins or part.has_atoms)
+        dequantised = bool(batch.bins or batch.has_point_masses)
         estimates: list[Tensor] = []
-        for _ in range(count if spread else 1):
+        for _ in range(count if dequantised else 1):
             jitter = draws.normal(x)
             uniform = torch.special.ndtr(jitter) - 0.5
-            y = x + (part.bins.width.to(x) * uniform if part.bins else part.widths * jitter)
-            signs = None if exact else probes(x, 1 if spread else count, draws)
-            found = log_density_by_probe(part.denoiser, y, None, condition, signs, tolerance)
-            estimates += widened(found) + part.gain(jitter)
+            y = x + (batch.bins.width.to(x) * uniform if batch.bins else batch.widths * jitter)
+            signs = None if exact else probes(x, 1 if dequantised else count, draws)
+            found = log_density_by_probe(batch.denoiser, y, None, condition, signs, tolerance)
+            estimates += widened(found) + batch.correction(jitter)
         stack = torch.stack(estimates)
         unknown = torch.full_like(stack[0], 0.0 if exact else math.nan)
         error = stack.std(0) / len(stack) ** 0.5 if len(stack) > 1 else unknown
         return {"log_density": stack.mean(0), "std_error": error}
 
     def _require_integers(self, items: np.ndarray, rows: range) -> None:
+        """Raise an InputError unless all values are whole numbers in the range of the data type."""
         least, most = self.model.codec.integer_range
         valid = (items == items.round()) & (least <= items) & (items <= most)
         if not valid.all():
@@ -163,18 +164,19 @@ class Scorer:
         if gaps.all(1).any():
             raise InputError(f"Item {rows[int(gaps.all(1).argmax())]} has no value to score.")
         edges = [0, *np.flatnonzero((gaps[1:] != gaps[:-1]).any(1)) + 1, len(items)]
-        return Scores.join([self._alike(items[a:b], rows[a:b]) for a, b in pairwise(edges)])
+        runs = pairwise(edges)
+        return Scores.join([self._score_same_gaps(items[a:b], rows[a:b]) for a, b in runs])
 
     @torch.no_grad()
-    def _alike(self, items: np.ndarray, rows: range) -> Scores:
+    def _score_same_gaps(self, items: np.ndarray, rows: range) -> Scores:
         """Score items that all have the same gaps."""
-        part = _Part(self.model, items)
+        batch = _EncodedBatch(self.model, items)
         draws = Draws([self.settings.seed, 3], rows, block=max(1, 1024 // self.size))
         estimate = self._elbo if self.method == "elbo" else self._ode
-        parts = estimate(part, self.conditions(rows), draws)
+        parts = estimate(batch, self.conditions(rows), draws)
         columns = {name: column.cpu().numpy() for name, column in parts.items()}
         density, error = columns.pop("log_density"), columns.pop("std_error")
-        nats_per_bit = part.x[0].numel() * math.log(2)
+        nats_per_bit = batch.x[0].numel() * math.log(2)
         terms = {name: nats / nats_per_bit for name, nats in columns.items()}
         return Scores(self.method, density, -density / nats_per_bit, error, terms)
 

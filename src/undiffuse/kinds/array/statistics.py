@@ -11,7 +11,7 @@ from undiffuse.files.items import MOST_IN_A_CHUNK, Items
 from undiffuse.kinds.array.permanent_gaps import PermanentGaps
 from undiffuse.parts.batches.cropper import Cropper
 
-ENOUGH = 8  # A gap that this many items or time steps share is taken to be permanent.
+FEWEST_SHARING = 8  # A gap that this many items or time steps share is taken to be permanent.
 
 
 def _time_axis(items: Items) -> int | None:
@@ -38,7 +38,7 @@ class ItemStatistics:
         items, trained = cropper.items, np.ones(len(cropper.items), bool)
         trained[list(held_out)] = False
         low = high = np.array(np.nan)
-        always = np.array(items.alike and math.prod(items.shape_of(0)) <= MOST_IN_A_CHUNK)
+        in_all = np.array(items.alike and math.prod(items.shape_of(0)) <= MOST_IN_A_CHUNK)
         gaps = values = 0
         for start, chunk in items.chunks():
             grids = channels_first(chunk, cropper.axis)
@@ -47,9 +47,9 @@ class ItemStatistics:
                 items.refuse(np.isinf(grids), start, "infinity")
                 found = np.isnan(grids)
                 gaps += int(np.count_nonzero(found))
-                always = always & found.all(0) if always.any() else always
+                in_all = in_all & found.all(0) if in_all.any() else in_all
             else:
-                always = np.array(False)
+                in_all = np.array(False)
             if len(kept := grids[trained[start : start + len(chunk)]]):
                 each = np.ascontiguousarray(kept.swapaxes(0, 1)).reshape(kept.shape[1], -1)
                 low = np.fmin(low, np.fmin.reduce(each, 1))
@@ -62,8 +62,8 @@ class ItemStatistics:
         self.low, self.high = low.astype(np.float64), high.astype(np.float64)
         self.missing = gaps / values
         # Crops learn any place from others, so a few frames' common gaps are not taken for land.
-        fixed = len(items) > 1 and gaps == len(items) * np.count_nonzero(always)
-        sure = fixed or len(items) >= ENOUGH or not cropper.crop
-        if always.any() and (time := _time_axis(items)) and always.shape[time] >= ENOUGH:
-            always, sure = np.broadcast_to(always.all(time, keepdims=True), always.shape), True
-        self.void = PermanentGaps.of(always) if sure and always.any() else None
+        fixed = len(items) > 1 and gaps == len(items) * np.count_nonzero(in_all)
+        sure = fixed or len(items) >= FEWEST_SHARING or not cropper.crop
+        if in_all.any() and (time := _time_axis(items)) and in_all.shape[time] >= FEWEST_SHARING:
+            in_all, sure = np.broadcast_to(in_all.all(time, keepdims=True), in_all.shape), True
+        self.void = PermanentGaps.of(in_all) if sure and in_all.any() else None

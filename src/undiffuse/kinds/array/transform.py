@@ -12,7 +12,7 @@ from torch import Tensor
 Knots = tuple[tuple[float, float], ...]  # The corners (a, b) of an increasing polyline.
 
 
-def _through(t: Tensor, knots: Knots) -> Tensor:
+def _piecewise_linear(t: Tensor, knots: Knots) -> Tensor:
     """Map t along straight lines from knot to knot, and with a slope of 1 beyond them."""
     moved = t + (knots[0][1] - knots[0][0]) if knots else t
     for (a, b), (next_a, next_b) in pairwise(knots):
@@ -78,16 +78,18 @@ class Transform:
         return [limit for limit in (self.floor, self.ceiling) if limit and limit.share]
 
     def _ends(self, like: Tensor) -> list[Tensor]:
+        """Return the ends of the training data's range, as values of u."""
         return [like.new_tensor((end - self.origin) / self.width) for end in self.bent]
 
     def _curved(self, y: Tensor) -> Tensor:
+        """Map y through the curve and its tangents, but not through the knots."""
         u, curve = (y - self.origin) / self.width, CURVES[self.curve]
         inside = u.clamp(*self._ends(y))
         return curve.forward(inside) + curve.slope(inside) * (u - inside)
 
     def forward(self, y: Tensor) -> Tensor:
         """Map values y in the data's units to t."""
-        return _through(self._curved(y), self.knots)
+        return _piecewise_linear(self._curved(y), self.knots)
 
     def slope(self, y: Tensor) -> Tensor:
         """Return dt / dy at each value of y."""
@@ -99,7 +101,7 @@ class Transform:
 
     def inverse(self, t: Tensor) -> Tensor:
         """Map values t back to the data's units."""
-        curve, t = CURVES[self.curve], _through(t, tuple((b, a) for a, b in self.knots))
+        curve, t = CURVES[self.curve], _piecewise_linear(t, tuple((b, a) for a, b in self.knots))
         inside = t.clamp(*map(curve.forward, self._ends(t)))
         u = curve.inverse(inside)
         return self.origin + self.width * (u + (t - inside) / curve.slope(u))

@@ -38,7 +38,7 @@ def last_steps(plan: Plan, strength: float | None) -> Plan:
     return Plan(plan.denoiser, plan.levels[-kept - 1 :], plan.solvers[-kept:])
 
 
-def _takes_pictures(model: GridModel) -> bool:
+def _takes_images(model: GridModel) -> bool:
     """Return whether the model's items are whole 8-bit images, in grey or RGB."""
     codec = model.codec
     colours = codec.shape[2:] == ((3,) if codec.channel_axis else ())
@@ -46,20 +46,21 @@ def _takes_pictures(model: GridModel) -> bool:
     return plain and colours and codec.dtype == "uint8" and max(codec.high) > 127
 
 
-def _framed(picture: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    if picture.shape[:2] == size:
-        return picture
-    return np.asarray(Framing(size)(Image.fromarray(picture))[0])
+def _resized(image: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    """Crop and resize an image to `size`, as training does."""
+    if image.shape[:2] == size:
+        return image
+    return np.asarray(Framing(size)(Image.fromarray(image))[0])
 
 
 def read_originals(model: GridModel, source: Any) -> Items:
     """Read the item or items to edit. Images are cropped and resized to the model's size."""
     codec, described = model.codec, learned_metadata(model.config) and may_have_names(source)
-    if _takes_pictures(model) and (isinstance(source, Items) or is_picture_source(source)):
+    if _takes_images(model) and (isinstance(source, Items) or is_picture_source(source)):
         items = read_whole(source, len(codec.shape) == 2, "`from_`")
         size = codec.shape[0], codec.shape[1]
-        framed = np.stack([_framed(picture, size) for picture in items.arrays])
-        return Items(framed, items.origin, names=items.names)
+        resized = np.stack([_resized(image, size) for image in items.arrays])
+        return Items(resized, items.origin, names=items.names)
     if not (isinstance(source, Items) or is_picture_source(source) or described):
         array = as_array(source, "`from_`")
         source = array[None] if array.ndim == len(codec.shape) else array

@@ -109,9 +109,9 @@ class Fill:
             raise InputError(
                 "`mask` is nonzero everywhere, so nothing is known. Transparency counts as white."
             )
-        self.notices = [*self._frames.items.notices, *self._doubts_about_units(low, high)]
+        self.notices = [*self._frames.items.notices, *self._notices_about_units(low, high)]
 
-    def _doubts_about_units(self, low: float, high: float) -> Iterator[str]:
+    def _notices_about_units(self, low: float, high: float) -> Iterator[str]:
         """Yield a notice if the known values' range is far from that of the training data."""
         least, most = min(self.model.codec.low), max(self.model.codec.high)
         enough = math.prod(self._frames.items.shape_of(0)) > 16
@@ -147,9 +147,11 @@ class Fill:
 
     def _draw(self, rows: range, grids: np.ndarray, draw: int) -> np.ndarray:
         """Return the items with their gaps filled by sample number `draw`."""
-        return self._filled(rows, grids, draw, self._filler.sample)
+        return self._fill_with(rows, grids, draw, self._filler.sample)
 
-    def _filled(self, rows: range, grids: np.ndarray, draw: int, estimate: Estimate) -> np.ndarray:
+    def _fill_with(
+        self, rows: range, grids: np.ndarray, draw: int, estimate: Estimate
+    ) -> np.ndarray:
         """Fill items by `estimate`. A large frame's blocks are each given those before it."""
         frames, model, settings = self._frames, self.model, self.settings
         result, gaps, land = grids.copy(), self._gaps(rows, grids), self._permanent_gaps(grids)
@@ -169,7 +171,7 @@ class Fill:
     def _batch(self, rows: range, grids: np.ndarray) -> Filled:
         """Fill the items `rows`, and measure their uncertainty if it is asked for."""
         settings, predict = self.settings, self._filler.mean
-        kept = [self._filled(rows, grids, 0, predict)] if predict and not settings.draws else []
+        kept = [self._fill_with(rows, grids, 0, predict)] if predict and not settings.draws else []
         wanted = settings.draws or 1
         count = max(wanted - len(kept), UNCERTAINTY_DRAWS * settings.uncertainty)
         mean = squares = np.zeros(())

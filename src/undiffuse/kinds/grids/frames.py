@@ -41,12 +41,12 @@ class Frames:
         self.sides = model.codec.layout.spatial if model.crop else ()
         self.batch_size = batch_size or model.batch_size(backward=True)
         for row, shape in items.shapes():
-            self._check(shape, items.name(row))
+            self._check_shape(shape, items.name(row))
         self.tiled = any(shape != self._shape for _, shape in items.shapes())
         sizes = [channels_and_size(shape, self.axis)[1] for _, shape in items.shapes()]
         fitting = tuple(np.min([self.sides, *sizes], 0).tolist()) if self.sides else ()
-        self._thin = fitting != self.sides
-        self.cropper = Cropper(items, self.axis, fitting if self._thin else model.crop)
+        self._needs_padding = fitting != self.sides
+        self.cropper = Cropper(items, self.axis, fitting if self._needs_padding else model.crop)
 
     def require_memory(self, draws: int | None, backward: bool, whole: bool = False) -> None:
         """Raise an InputError if a batch or the `draws` would not fit in memory.
@@ -60,7 +60,7 @@ class Frames:
         memory.require_for_draws(draws, (len(items) if whole else batch) * largest)
         self.model.require_memory(batch, backward)
 
-    def _check(self, shape: tuple[int, ...], name: str) -> None:
+    def _check_shape(self, shape: tuple[int, ...], name: str) -> None:
         """Raise an InputError if the model cannot take an item of this shape."""
         codec, size = self.model.codec, math.prod(shape)
         fits, least = shape == self._shape, [math.ceil(side / MOST_PADDED) for side in self.sides]
@@ -85,7 +85,7 @@ class Frames:
     def in_tiles(self, stride: list[int] | None = None) -> Denoiser:
         """Return a denoiser of whole frames that calls the model on tiles of its own size."""
         tiled = Tiled(self.model.denoiser, self.sides, self.batch_size, stride)
-        return Padded(tiled, self.sides) if self._thin else tiled
+        return Padded(tiled, self.sides) if self._needs_padding else tiled
 
     def batches(self) -> Iterator[tuple[range, np.ndarray]]:
         """Yield each batch's item numbers, and its items with their channels first."""

@@ -28,7 +28,7 @@ def stems_of(items: Items, draws: int) -> list[str]:
     return [stem + f"-{draw}" * (draws > 1) for stem in items.stems() for draw in range(draws)]
 
 
-def _like(items: Items, codec: ChannelCodec, draws: int) -> Contents:
+def _contents_like(items: Items, codec: ChannelCodec, draws: int) -> Contents:
     """Describe `draws` results for each of `items`, with the first item's shape and type."""
     shape, several = items.shape_of(0), draws if draws > 1 else None
     endings = {Path(name).suffix.lower() for name in items.names or ()}
@@ -59,7 +59,7 @@ def _as_uncertainty(contents: Contents, greatest: float) -> Contents:
     return replace(plain, metadata=metadata, files=files)
 
 
-def _deliver(
+def _write_batches(
     path: Path,
     parts: Iterator[np.ndarray],
     items: Items,
@@ -69,14 +69,14 @@ def _deliver(
     """Write batches, (B, draws, ...). In an image of uncertainty, the greatest value is white."""
     first = next(parts)
     stems, draws = stems_of(items, first.shape[1]), first.shape[1]
-    contents = replace(_like(items, codec, draws), dtype=first.dtype.name, stems=stems)
+    contents = replace(_contents_like(items, codec, draws), dtype=first.dtype.name, stems=stems)
     if greatest_deviation is not None:
         contents = _as_uncertainty(contents, greatest_deviation)
     parts = chain(iter([first]), parts)
     del first
     batches = (part.reshape(-1, *part.shape[2:]) for part in parts)
     formats.write(path, replace(contents, batches=batches))
-    next(parts, None)  # A writer may stop at the last item, before what makes them has ended.
+    next(parts, None)  # Exhaust the generator, as a writer may stop at the last item.
 
 
 def write_results(
@@ -95,7 +95,7 @@ def write_results(
     for name, path in paths.items():
         if formats.output_format(path) and not items.alike:
             raise InputError(f"The items differ in size, so {path} must be a folder.")
-        formats.check(path, _like(items, codec, draws if name == "samples" else 1))
+        formats.check(path, _contents_like(items, codec, draws if name == "samples" else 1))
     streamed = next((name for name in paths if name != "uncertainty"), None)
     with TemporaryDirectory(ignore_cleanup_errors=True) as scratch:  # Files may still be mapped.
         files: dict[str, list[Path]] = {name: [] for name in paths if name != streamed}
@@ -111,9 +111,13 @@ def write_results(
 
         passing = map(set_aside, batches)
         if streamed:
-            _deliver(paths[streamed], (with_draws(b, streamed) for b in passing), items, codec)
+            _write_batches(
+                paths[streamed], (with_draws(b, streamed) for b in passing), items, codec
+            )
         deque(passing, maxlen=0)
         for name, kept in files.items():
             peaks = (np.nan_to_num(np.fmax.reduce(np.load(file, "r"), None)) for file in kept)
             greatest = float(max(peaks)) if name == "uncertainty" else None
-            _deliver(paths[name], (np.load(file, "r") for file in kept), items, codec, greatest)
+            _write_batches(
+                paths[name], (np.load(file, "r") for file in kept), items, codec, greatest
+            )

@@ -61,7 +61,8 @@ def require_own_variable(config: Config, data: Any, items: Items, key: str | Non
         require_same_variable(items.metadata, learned, items.origin, "the training data")
 
 
-def _how(model: GridModel, reading: Reading) -> dict[str, Any]:
+def _read_options(model: GridModel, reading: Reading) -> dict[str, Any]:
+    """Return the keywords of `read` for this model and the user's settings."""
     stated = {"axes": reading.axes, "missing": reading.missing, "alpha": has_alpha(model)}
     return reading_keywords(model.config) | stated
 
@@ -79,7 +80,7 @@ def mark_or_refuse_gaps(model: GridModel, items: Items) -> Items:
 
 def read_frames(model: GridModel, data: Any, reading: Reading, labels: Any = "none") -> Items:
     """Read items at their own size, and leave any missing values in them."""
-    items = read(data, labels, reading.key, **_how(model, reading))
+    items = read(data, labels, reading.key, **_read_options(model, reading))
     require_own_variable(model.config, data, items, reading.key)
     return items
 
@@ -94,7 +95,7 @@ def warn_of_notices(items: Items) -> Items:
 def read_exactly(model: GridModel, data: Any, reading: Reading, labels: Any = "none") -> Items:
     """Read items that must have the model's shape. A model trained with `size` resizes them."""
     size, axis = model.config.origin.get("size"), model.config.origin.get("channel_axis", "auto")
-    items = read(data, labels, reading.key, size, axis, **_how(model, reading))
+    items = read(data, labels, reading.key, size, axis, **_read_options(model, reading))
     require_own_variable(model.config, data, items, reading.key)
     items = with_channel(items, model.codec)
     for row, shape in items.shapes():

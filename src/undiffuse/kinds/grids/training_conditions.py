@@ -58,23 +58,23 @@ def read_paired_conditions(
 ) -> Items:
     """Read a condition for each item of `data`, and note their units and axes in `split.origin`."""
     learned = learned_condition(init) if init else None
-    how: dict[str, Any] = {
+    options: dict[str, Any] = {
         "missing": settings.missing,
         "gaps": gaps,
         "learned": learned,
         "like": data.items,
     }
-    reader = partial(read_to_learn, **how)
+    reader = partial(read_to_learn, **options)
     items = read_condition(settings.condition, len(data.spatial(0)), vars(settings), reader)
     if len(items) != len(data.items):
         raise InputError(f"`condition` has {len(items)} items, and the data {len(data.items)}.")
     if items.metadata:
         split.origin[CONDITION_METADATA] = items.metadata.stored()
     if _differ_in_time(items, data.items):
-        doubt = (
+        notice = (
             "The times of `condition` are not the data's: items are paired by their order alone."
         )
-        return replace(items, notices=(*items.notices, doubt))
+        return replace(items, notices=(*items.notices, notice))
     return items
 
 
@@ -124,12 +124,13 @@ class TrainingConditions:
         self.codec = known or fitted
 
     def _require_same_sizes(self, data: Cropper, axis: ChannelAxis) -> None:
+        """Raise an InputError if an item and its grid differ in size, as both get one crop."""
         for row in range(1 if data.items.alike and self.items.alike else len(self.items)):
             size = channels_and_size(self.items.shape_of(row), axis)[1]
             if size != data.spatial(row):
                 raise InputError(
                     f"{data.items.name(row)} has size {data.spatial(row)}, and its `condition` "
-                    f"{size}: with `crop` they must be the same, or that coarser."
+                    f"{size}: with `crop` they must be the same, or the condition coarser."
                 )
 
     def __call__(self, rows: np.ndarray, corners: Corners) -> Condition:

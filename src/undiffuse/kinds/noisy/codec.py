@@ -19,13 +19,13 @@ from undiffuse.kinds.grids.noise import Noise
 from undiffuse.parts import ChannelCodec
 
 FAINTEST = 0.25  # The signal's standard deviation is taken to be at least this times the noise's.
-REMEMBERED = 256  # The most training items of which a model keeps a fingerprint.
+MOST_FINGERPRINTS = 256  # The most training items of which a model keeps a fingerprint.
 
 
 def fingerprints(items: Items, rows: Iterable[int]) -> list[int]:
     """Return checksums of the centres of the first items of `rows`, whatever their dtype."""
     sums = []
-    for row in islice(rows, REMEMBERED):
+    for row in islice(rows, MOST_FINGERPRINTS):
         centre = tuple(slice(max(0, n // 2 - 8), n // 2 + 8) for n in items.shape_of(row))
         sums.append(zlib.crc32(items.window(row, centre).astype("<f4").tobytes()))
     return sums
@@ -53,13 +53,13 @@ class NoisyCodec(ChannelCodec):
     values_seen: int = 0
 
     @staticmethod
-    def around(
+    def fitted(
         plain: ChannelCodec, noise: Noise, grids: np.ndarray, pedestal: float = 0.0
     ) -> "NoisyCodec":
         """Refit `plain` to noisy examples, (N, C, ...), so that clean items have variance 1."""
-        raised = noise.raised(pedestal)
-        share = float(np.mean(noise.variance(grids) / raised.std(grids) ** 2)) if pedestal else 1.0
-        values = raised.stabilise(grids, noisy=True).swapaxes(0, 1).reshape(len(plain.low), -1)
+        shifted = noise.with_pedestal(pedestal)
+        share = float(np.mean(noise.variance(grids) / shifted.std(grids) ** 2)) if pedestal else 1.0
+        values = shifted.stabilise(grids, noisy=True).swapaxes(0, 1).reshape(len(plain.low), -1)
         scale = max(float(values.var(1).mean()) - share, FAINTEST**2 * share) ** 0.5
         moments = {"offset": values.mean(1).tolist(), "scale": [scale] * len(values)}
         fields = asdict(plain) | moments
@@ -71,7 +71,7 @@ class NoisyCodec(ChannelCodec):
 
     def _encode(self, batch: np.ndarray, noisy: bool) -> Tensor:
         grids = channels_first(batch, self.channel_axis)
-        return self.standardise(self.noise.raised(self.pedestal).stabilise(grids, noisy))
+        return self.standardise(self.noise.with_pedestal(self.pedestal).stabilise(grids, noisy))
 
     def encode(self, batch: np.ndarray) -> Tensor:
         return self._encode(batch, noisy=False)
@@ -80,7 +80,7 @@ class NoisyCodec(ChannelCodec):
         return self._encode(batch, noisy=True)
 
     def values(self, x: Tensor) -> np.ndarray:
-        return self.noise.raised(self.pedestal).restore(super().values(x))
+        return self.noise.with_pedestal(self.pedestal).unstabilise(super().values(x))
 
     def describe(self) -> dict[str, Any]:
         noise = asdict(self.noise)

@@ -41,7 +41,7 @@ class SureRecipe(Recipe):
         """Return the lowest noise level to learn: the data's own, unless some items are clean."""
         return min(data.finest, data.noise_level / 10) if data.some_clean else data.noise_level
 
-    def extras(self, denoiser: Head, own: float, least: float) -> tuple[Levels, Levels]:
+    def added_levels(self, denoiser: Head, own: float, least: float) -> tuple[Levels, Levels]:
         """Return the distributions of the noise added to noisy items, and to clean ones.
 
         The former starts at `least` times the data's `own` noise level.
@@ -53,8 +53,8 @@ class SureRecipe(Recipe):
 
     def objective(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module:
         clean = clean_count(batch_size) if data.some_clean else 0
-        extras = self.extras(denoiser, data.noise_level, 0.5)
-        return objectives.Noisy(denoiser, data.noise_level, *extras, clean)
+        added_levels = self.added_levels(denoiser, data.noise_level, 0.5)
+        return objectives.Noisy(denoiser, data.noise_level, *added_levels, clean)
 
 
 @dataclass(frozen=True)
@@ -89,10 +89,10 @@ class RecorruptionRecipe(SureRecipe):
         corruption: Corruption = Antithetic(own, ANTITHETIC)
         if self.photons:
             corruption = Thinning(own, THINNING, self.photons)
-        extras = self.extras(denoiser, own, 1.0 if self.photons else 0.5)
+        added_levels = self.added_levels(denoiser, own, 1.0 if self.photons else 0.5)
         share = CROPS_SHARE if self.cropped else SURE_SHARE
         return Recorrupted(
-            denoiser, own, corruption, self.lags, *extras, share, clean, self.noiseless
+            denoiser, own, corruption, self.lags, *added_levels, share, clean, self.noiseless
         )
 
 

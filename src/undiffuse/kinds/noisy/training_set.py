@@ -181,7 +181,7 @@ class NoisySet(GridSet[NoisyCodec]):
         else:
             noise = discover(grids, distinct)
         examples = channels_first(self._examples, cropper.axis)
-        codec = NoisyCodec.around(plain, noise, examples, PEDESTAL * _few_photons(noise, grids))
+        codec = NoisyCodec.fitted(plain, noise, examples, PEDESTAL * _few_photons(noise, grids))
         return codec, list(NoiseCheck(grids, noise, distinct).notices(given))
 
     def adapt(self, recipe: Recipe) -> Recipe:

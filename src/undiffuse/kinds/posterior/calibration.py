@@ -33,7 +33,7 @@ ADVICE = {
 }
 
 
-def _sparseness(points: np.ndarray) -> np.ndarray:
+def _neighbour_distances(points: np.ndarray) -> np.ndarray:
     """Return each point's mean distance to its nearest neighbours, among points (K, P)."""
     x = torch.from_numpy(points / points.std(0).clip(1e-300))
     distances = torch.cdist(x, x, compute_mode="donot_use_mm_for_euclid_dist")
@@ -46,7 +46,7 @@ class Regions:
     def __init__(self, samples: np.ndarray, truth: np.ndarray) -> None:
         self._samples, self._truth = samples, truth
         points = np.concatenate([truth[None], samples]).swapaxes(0, 1)
-        self._sparse = np.stack([*map(_sparseness, points)], 1)
+        self._distances = np.stack([*map(_neighbour_distances, points)], 1)
 
     def hits(self, level: float) -> np.ndarray:
         """Return whether the joint region, and each parameter's interval, hold the truth.
@@ -54,7 +54,7 @@ class Regions:
         Returns:
             Chances, as `covered` gives them: (N, 1 + P).
         """
-        joint = ranked(self._sparse[1:], self._sparse[0], 0, level)
+        joint = ranked(self._distances[1:], self._distances[0], 0, level)
         return np.column_stack([joint, covered(self._samples, self._truth, level)])
 
 
@@ -94,7 +94,7 @@ def calibration(sets: Sets) -> Section:
     truth = sets.cropper.at(rows, None).reshape(len(rows), -1).astype(float)
     samples = sets.sample(len(rows), None, observed, count).reshape(len(rows), count, -1)
     samples = samples.swapaxes(0, 1).astype(float)
-    truth = np.where(np.isnan(truth), samples[0], truth)  # A gap tests nothing.
+    truth = np.where(np.isnan(truth), samples[0], truth)  # A missing value tests nothing.
     figures = calibration_of(samples, truth, not sets.is_training_data, sets.all_learned)
     coverage = {"samples": figures["expected_coverage"], "reference": LEVELS}
     ranks = {f"parameter {p}": h for p, h in enumerate(figures["rank_histograms"][:MOST_CHARTED])}

@@ -56,10 +56,11 @@ class ObservationForm:
 
 
 def _normal_scores(x: np.ndarray, axis: int) -> np.ndarray:
+    """Replace each value by the standard normal quantile of its rank along `axis`."""
     return ndtri(rankdata(x, axis=axis) / (x.shape[axis] + 1)).astype(np.float32)
 
 
-def _statistics(x: np.ndarray) -> np.ndarray:
+def _order_features(x: np.ndarray) -> np.ndarray:
     """Return statistics of x, (N, C, trials), that depend on the order of the trials.
 
     They are each value, its magnitude, and products between trials.
@@ -87,13 +88,13 @@ def exchangeable(parameters: np.ndarray, x: np.ndarray) -> bool:
     x = _normal_scores(x.swapaxes(0, 1).reshape(x.shape[1], -1), 1).reshape(x.shape[1], len(x), -1)
     x = x.swapaxes(0, 1)
     order = np.random.default_rng(0).random((len(x), 1, x.shape[2])).argsort(2)
-    change = _statistics(x) - _statistics(np.take_along_axis(x, order, 2))
+    change = _order_features(x) - _order_features(np.take_along_axis(x, order, 2))
     weights = np.column_stack([np.ones(len(x)), parameters, abs(parameters) - 0.8])
     scores = weights.T @ change / np.sqrt(weights.T**2 @ change**2 + 1e-3)
     return bool(abs(scores).max() < -ndtri(0.005 / scores.size))
 
 
-def _trials(shape: tuple[int, ...]) -> Iterator[ObservationForm]:
+def _as_trials(shape: tuple[int, ...]) -> Iterator[ObservationForm]:
     """Yield the ways to read an observation of `shape` as trials, those with most trials first."""
     size = math.prod(shape)
     if len(shape) == 2:
@@ -105,7 +106,7 @@ def _trials(shape: tuple[int, ...]) -> Iterator[ObservationForm]:
             yield from [ObservationForm("trials", (channels, size // channels))] * (channels > 1)
 
 
-def _grid(shape: tuple[int, ...]) -> ObservationForm:
+def _as_grid(shape: tuple[int, ...]) -> ObservationForm:
     """Read an observation of `shape` as a grid. A short axis at either end holds the channels."""
     shortest = min(shape[0], shape[-1])
     if len(shape) > 4:
@@ -115,7 +116,7 @@ def _grid(shape: tuple[int, ...]) -> ObservationForm:
     return ObservationForm("grid", (1, *shape))
 
 
-def _is_even(examples: np.ndarray) -> bool:
+def _looks_like_series(examples: np.ndarray) -> bool:
     """Return whether neighbouring values of a vector have one scale, as those of a series do."""
     spread = np.log(np.ptp(np.quantile(examples, [0.05, 0.95], 0), 0) + 1e-30)
     return bool(np.quantile(abs(np.diff(spread)), 0.75) < 0.3)
@@ -130,8 +131,8 @@ def find_form(parameters: np.ndarray, examples: np.ndarray, wanted: str | None) 
     size, x = math.prod(shape), torch.from_numpy(examples.astype(np.float64))
     vector = ObservationForm("vector", (size,))
     if wanted in ("vector", "grid"):
-        return vector if wanted == "vector" else _grid(shape)
-    options = [form for form in _trials(shape) if form.layout.spatial[0] > 1]
+        return vector if wanted == "vector" else _as_grid(shape)
+    options = [form for form in _as_trials(shape) if form.layout.spatial[0] > 1]
     for form in options if wanted or len(x) >= FEWEST_TESTED else ():
         few = form.layout.channels <= MOST_IN_A_TRIAL
         if few and exchangeable(parameters, form.arranged(x).numpy()):
@@ -142,4 +143,5 @@ def find_form(parameters: np.ndarray, examples: np.ndarray, wanted: str | None) 
         return ObservationForm("trials", shape, True) if shape[1:] else options[0]
     if size < SHORTEST_GRID or len(shape) > 4:
         return vector
-    return _grid(shape) if shape[1:] or _is_even(examples.reshape(len(x), -1)) else vector
+    is_grid = shape[1:] or _looks_like_series(examples.reshape(len(x), -1))
+    return _as_grid(shape) if is_grid else vector

@@ -17,7 +17,7 @@ GAIN = 0.15  # The log-likelihood, in nats a value, that a curve must gain over 
 STRAIGHT = 30  # A width of this many standard deviations bends only outliers.
 
 
-def _curve(values: np.ndarray) -> tuple[float, float]:
+def _fit_asinh(values: np.ndarray) -> tuple[float, float]:
     """Return the asinh centre and width that make the values most Gaussian (Box and Cox 1964).
 
     No width is below the common distance between distinct values, or ties would ask for none.
@@ -27,7 +27,7 @@ def _curve(values: np.ndarray) -> tuple[float, float]:
     if len(distinct) < 6:
         return straight
 
-    def fit(curve: tuple[float, float]) -> float:
+    def likelihood(curve: tuple[float, float]) -> float:
         u = (values - curve[0]) / curve[1]
         return -np.log(curve[1] * np.hypot(1, u)).mean() - np.log(np.arcsinh(u).std())
 
@@ -36,8 +36,8 @@ def _curve(values: np.ndarray) -> tuple[float, float]:
         apart = abs(values - centre)
         narrowest = np.quantile(apart[apart > 0], 0.02 if centre < middle else 0.1)
         curves += [(centre, width) for width in np.geomspace(narrowest, straight[1], 12).tolist()]
-    best = max(curves, key=fit)
-    return best if fit(best) > fit(straight) + GAIN else straight
+    best = max(curves, key=likelihood)
+    return best if likelihood(best) > likelihood(straight) + GAIN else straight
 
 
 @dataclass(frozen=True)
@@ -62,14 +62,14 @@ class ObservationCodec(ChannelCodec):
         grids = form.arranged(torch.from_numpy(examples.astype(np.float64))).numpy()
         channels = grids.swapaxes(0, 1).reshape(grids.shape[1], -1)
         used = np.random.default_rng(0).permutation(channels.shape[1])[:MOST_USED]
-        centre, width = np.array([_curve(values[used]) for values in channels]).T
-        bent = np.arcsinh((channels - centre[:, None]) / width[:, None])
+        centre, width = np.array([_fit_asinh(values[used]) for values in channels]).T
+        compressed = np.arcsinh((channels - centre[:, None]) / width[:, None])
         return cls(
             shape=examples.shape[1:],
             dtype=examples.dtype.name,
             channel_axis=1 if examples.ndim > 1 else None,
-            offset=bent.mean(1).tolist(),
-            scale=np.where(np.ptp(bent, 1) > 0, bent.std(1), 1).tolist(),
+            offset=compressed.mean(1).tolist(),
+            scale=np.where(np.ptp(compressed, 1) > 0, compressed.std(1), 1).tolist(),
             low=channels.min(1).tolist(),
             high=channels.max(1).tolist(),
             clip=False,

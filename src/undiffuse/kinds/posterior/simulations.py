@@ -14,7 +14,7 @@ from undiffuse.parts.batches.cropper import Cropper
 from undiffuse.parts.generation.conditions import read_condition
 from undiffuse.parts.generation.matching import CONDITION_METADATA
 
-FEWEST = 2  # The fewest simulations that must have succeeded.
+FEWEST_SUCCEEDED = 2  # The fewest simulations that must have succeeded.
 
 
 def rows_of(items: Items, rows: np.ndarray) -> np.ndarray:
@@ -22,7 +22,8 @@ def rows_of(items: Items, rows: np.ndarray) -> np.ndarray:
     return Cropper(items).at(rows, None)
 
 
-def _kept(items: Items, rows: np.ndarray) -> Items:
+def _select(items: Items, rows: np.ndarray) -> Items:
+    """Return the items `rows`, in memory and with their labels."""
     labels = None if items.labels is None else items.labels[rows]
     return replace(items, arrays=rows_of(items, rows), labels=labels, names=None, files=())
 
@@ -34,8 +35,9 @@ def drop_failed(parameters: Items, source: Any, keys: dict[str, Any]) -> tuple[I
     that did not fail is the same without such simulations. `keys` are the run's settings.
     """
     stored = keys.get(CONDITION_METADATA)
-    how: dict[str, Any] = {"learned": stored and Metadata.from_stored(stored), "like": parameters}
-    reader = partial(read_to_learn, gaps=True, missing=keys.get("missing"), **how)
+    learned = stored and Metadata.from_stored(stored)
+    options: dict[str, Any] = {"learned": learned, "like": parameters}
+    reader = partial(read_to_learn, gaps=True, missing=keys.get("missing"), **options)
     observed = read_condition(source, 0, keys, reader).blanked()
     if len(observed) != len(parameters):
         raise InputError(f"`condition` has {len(observed)} items, and the data {len(parameters)}.")
@@ -45,7 +47,7 @@ def drop_failed(parameters: Items, source: Any, keys: dict[str, Any]) -> tuple[I
     rows = np.flatnonzero(np.concatenate(finite))
     if len(rows) == len(observed):
         return parameters, observed
-    if len(rows) < FEWEST:
+    if len(rows) < FEWEST_SUCCEEDED:
         raise InputError(
             f"All but {len(rows)} of the items of `condition` have NaN or infinity, as a failed "
             "simulation does. If some of their values are always missing, drop those."
@@ -54,5 +56,5 @@ def drop_failed(parameters: Items, source: Any, keys: dict[str, Any]) -> tuple[I
         f"{len(observed) - len(rows):,} of {len(observed):,} simulations failed, with NaN or "
         "infinity in `condition`, and are left out."
     )
-    kept = _kept(observed, rows)
-    return _kept(parameters, rows), replace(kept, notices=(*kept.notices, notice))
+    kept = _select(observed, rows)
+    return _select(parameters, rows), replace(kept, notices=(*kept.notices, notice))

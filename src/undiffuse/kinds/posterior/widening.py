@@ -20,5 +20,5 @@ class Widened(Denoiser):
         self.inner, self.factor = inner, factor
 
     def forward(self, x: Tensor, level: Level, condition: Conditioning = None) -> Prediction:
-        told = self.inner(x, Level(level.alpha, level.sigma / self.factor), condition)
-        return Prediction(told.clean, told.noise / self.factor)
+        inner = self.inner(x, Level(level.alpha, level.sigma / self.factor), condition)
+        return Prediction(inner.clean, inner.noise / self.factor)

@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from undiffuse.parts.batches.spreading import spread
 
-# All hand-set. A principal component needs ITEMS_EACH items, or it would hold single items' detail.
-# MOST_STORED limits the values in all components.
-MOST_PATTERNS, MOST_STORED, ITEMS_EACH = 24, 2**22, 4
+# All are hand-set. A principal component of too few items would hold single items' detail.
+# MOST_STORED limits the number of values in all components.
+MOST_COMPONENTS, MOST_STORED, ITEMS_PER_COMPONENT = 24, 2**22, 4
 ROUNDS, RIDGES = 4, (1e-4, 1e-3, 1e-2, 1e-1, 1e3)  # Rounds of fitting, and ridges to try.
 
 
@@ -43,7 +43,7 @@ class LowRankGuess(nn.Module):
     def __init__(self, shape: tuple[int, ...]) -> None:
         super().__init__()
         size = math.prod(shape)
-        count = max(1, min(MOST_PATTERNS, size, MOST_STORED // size))
+        count = max(1, min(MOST_COMPONENTS, size, MOST_STORED // size))
         self.register_buffer("mean", torch.zeros(shape))
         self.register_buffer("components", torch.zeros(count, size))
         for name in "ridge", "sd", "left":
@@ -55,8 +55,8 @@ class LowRankGuess(nn.Module):
         ridge = self.ridge * counts.clamp(min=1) * torch.eye(len(basis), device=x.device)
         gram = (basis * known.flatten(1)[:, None]) @ basis.T + ridge
         projected = (x - self.mean).where(known, 0).flatten(1) @ basis.T
-        solving = "cpu" if x.is_mps else x.device
-        weights = torch.linalg.solve_ex(gram.to(solving), projected.to(solving))[0].to(x.device)
+        device = "cpu" if x.is_mps else x.device
+        weights = torch.linalg.solve_ex(gram.to(device), projected.to(device))[0].to(x.device)
         fit = self.mean + (weights @ basis).reshape(x.shape)
         return fit, fit + spread(x - fit, known)
 
@@ -65,7 +65,7 @@ class LowRankGuess(nn.Module):
         seen = known.any(0, keepdim=True)
         self.mean.copy_(spread(items.nanmean(0, keepdim=True), seen)[0])
         self.components.zero_()
-        rank = min(len(self.components), len(items) // ITEMS_EACH)
+        rank = min(len(self.components), len(items) // ITEMS_PER_COMPONENT)
         for _ in range(ROUNDS):
             whole = self(items, known)[1]
             self.mean.copy_(spread(whole.mean(0, keepdim=True), seen)[0])
@@ -80,21 +80,22 @@ class LowRankGuess(nn.Module):
 
         The ridge is chosen by validation: every fifth item is left out, and its `holes` guessed.
         """
-        patterns, known = LowRankGuess(tuple(items.shape[1:])), ~items.isnan()
-        tried = torch.arange(len(items)) % 5 == 4
-        asked, errors = (known & holes)[tried], {}
-        patterns.ridge.fill_(RIDGES[1])
+        result, known = LowRankGuess(tuple(items.shape[1:])), ~items.isnan()
+        validation = torch.arange(len(items)) % 5 == 4
+        hidden, errors = (known & holes)[validation], {}
+        result.ridge.fill_(RIDGES[1])
         with torch.random.fork_rng([]):
             torch.default_generator.manual_seed(0)
-            if asked.any():
-                patterns.learn(items[~tried], known[~tried])
+            if hidden.any():
+                result.learn(items[~validation], known[~validation])
                 for ridge in RIDGES:
-                    patterns.ridge.fill_(ridge)
-                    guess = patterns(items[tried], (known & ~holes)[tried])[1]
-                    errors[ridge] = float((guess - items[tried])[asked].square().mean().sqrt())
-                patterns.ridge.fill_(min(errors, key=errors.__getitem__))
-            patterns.learn(items, known)
-        sd = float((items - patterns.mean).square().nanmean().sqrt())
-        patterns.sd.fill_(sd if sd > 1e-3 else 1.0)
-        patterns.left.fill_(max(1e-3, min(errors.values(), default=float(patterns.sd))))
-        return patterns
+                    result.ridge.fill_(ridge)
+                    guess = result(items[validation], (known & ~holes)[validation])[1]
+                    error = (guess - items[validation])[hidden]
+                    errors[ridge] = float(error.square().mean().sqrt())
+                result.ridge.fill_(min(errors, key=errors.__getitem__))
+            result.learn(items, known)
+        sd = float((items - result.mean).square().nanmean().sqrt())
+        result.sd.fill_(sd if sd > 1e-3 else 1.0)
+        result.left.fill_(max(1e-3, min(errors.values(), default=float(result.sd))))
+        return result

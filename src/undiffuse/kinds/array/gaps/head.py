@@ -50,17 +50,17 @@ class IncompleteHead(Head):
     ) -> Prediction:
         """Predict the clean items and the noise for x, (B, ...). Sigma must be above 0."""
         given, (alpha, sigma) = Condition.read(condition), level.like(x)
-        patterns = self.gaussian
+        first_guess = self.gaussian
         hidden = (self.void | given.gaps.values if given.gaps else self.void).expand_as(x)
-        known, sd = torch.zeros_like(hidden), patterns.sd
-        fit = guess = patterns.mean.expand_as(x)
+        known, sd = torch.zeros_like(hidden), first_guess.sd
+        fit = guess = first_guess.mean.expand_as(x)
         if given.cells:
             known = given.cells.given & ~hidden
-            fit, guess = patterns(given.cells.values, known)
-            sd = per_item(patterns.left.where(known.flatten(1).any(1), sd), x)
+            fit, guess = first_guess(given.cells.values, known)
+            sd = per_item(first_guess.left.where(known.flatten(1).any(1), sd), x)
         root = torch.sqrt((alpha * sd) ** 2 + sigma**2)
         unit = ((x - alpha * guess) / root).where(~(known | hidden), (guess - fit) / sd)
-        anomaly, state = (guess - patterns.mean) / patterns.sd, known.to(x) - hidden.to(x)
+        anomaly, state = (guess - first_guess.mean) / first_guess.sd, known.to(x) - hidden.to(x)
         inputs = torch.cat([unit, anomaly, state], 1)
         output, unseen, _ = self.run(inputs, clock(level), condition, **aim).chunk(COPIES, 1)
         change = unseen.where(hidden, (alpha * sd * unit + sigma * output) / root)

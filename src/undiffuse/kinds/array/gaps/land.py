@@ -13,7 +13,7 @@ from undiffuse.parts import ModelParts
 from undiffuse.parts.batches.cropper import Cropper
 
 
-def _cells(own: np.ndarray, given: np.ndarray) -> np.ndarray | None:
+def _matching_cells(own: np.ndarray, given: np.ndarray) -> np.ndarray | None:
     """Return the index in `own` of each coordinate `given`, or None if one has no match."""
     order = np.argsort(own)
     cells = order[np.interp(given, own[order], np.arange(len(own))).round().astype(int)]
@@ -31,9 +31,9 @@ def _training_cells(model: ModelParts[ArrayCodec], cropper: Cropper) -> list[np.
     learned, unknown = learned_metadata(model.config), [None] * len(sizes)
     places = (each.coordinates() if each and sizes else unknown for each in (learned, given))
     found = []
-    for size, length, own, its in zip(sizes, cropper.spatial(0), *places, strict=True):
+    for size, length, own, new in zip(sizes, cropper.spatial(0), *places, strict=True):
         plain = np.arange(size) if size == length else None
-        if (cells := plain if own is None or its is None else _cells(own, its)) is None:
+        if (cells := plain if own is None or new is None else _matching_cells(own, new)) is None:
             return None
         found.append(cells)
     return found

@@ -14,11 +14,12 @@ from undiffuse.parts.batches.spreading import doubled
 ESTIMATE, SAMPLE, MARGINAL = 0.3, 0.5, 0.65  # Where each task's share of the items ends. Hand-set.
 
 
-def _mean_square(error: Tensor, counted: Tensor) -> Tensor:
+def _masked_mean_square(error: Tensor, counted: Tensor) -> Tensor:
+    """Return each item's mean squared `error` over the values that are `counted`: (B,)."""
     return (error.square() * counted).flatten(1).sum(1) / counted.flatten(1).sum(1).clamp(min=1)
 
 
-def _fields(like: Tensor, draws: Draws) -> Tensor:
+def _smooth_fields(like: Tensor, draws: Draws) -> Tensor:
     """Draw standard normal fields, each smooth at a random scale. Most channels share a field."""
     sizes = [tuple(like.shape[2:])]
     while max(sizes[-1], default=1) > 4:
@@ -38,7 +39,7 @@ def _fields(like: Tensor, draws: Draws) -> Tensor:
 def random_holes(like: Tensor, draws: Draws) -> Tensor:
     """Draw a mask of random blobs that cover 5 to 55% of each item of `like`, (B, ...)."""
     share = per_item(0.05 + 0.5 * draws.uniform().to(like), like)
-    return torch.special.ndtr(_fields(like, draws)) < share
+    return torch.special.ndtr(_smooth_fields(like, draws)) < share
 
 
 class IncompleteDenoising(Denoising):
@@ -65,15 +66,17 @@ class IncompleteDenoising(Denoising):
 
     def loss(self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float) -> Tensor:
         """Return the loss of each item of `clean`, (B, ...), as (B,)."""
-        patterns = self.denoiser.get_submodule("gaussian")
-        left, present = patterns.get_buffer("left"), ~clean.isnan()
-        clean = clean.where(present, patterns(clean, present)[1] + left * _fields(clean, draws))
+        first_guess = self.denoiser.get_submodule("gaussian")
+        left, present = first_guess.get_buffer("left"), ~clean.isnan()
+        clean = clean.where(
+            present, first_guess(clean, present)[1] + left * _smooth_fields(clean, draws)
+        )
         task, cut = per_item(draws.uniform().to(clean), clean), random_holes(clean, draws)
         known = present & ~cut & (task < SAMPLE)
         hidden = (~present & (task < MARGINAL)) | (cut & (task < ESTIMATE))
         given = Condition.read(condition) | Condition(cells=Part(clean, known))
         offset, error = self._errors(clean, given | Condition.of(gaps=hidden), draws)
-        return _mean_square((offset / (2 * left)).where(hidden, error), present & ~known)
+        return _masked_mean_square((offset / (2 * left)).where(hidden, error), present & ~known)
 
     def _errors(self, clean: Tensor, given: Condition, draws: Draws) -> tuple[Tensor, Tensor]:
         """Return each value's error in the clean estimate, and its weighted error."""
@@ -95,4 +98,4 @@ class MarginalDenoising(IncompleteDenoising):
         gaps = clean.isnan()
         given = Condition.read(condition) | Condition.of(gaps=gaps)
         _, error = self._errors(clean.where(~gaps, self.denoiser.prior.mean), given, draws)
-        return _mean_square(error, ~gaps)
+        return _masked_mean_square(error, ~gaps)

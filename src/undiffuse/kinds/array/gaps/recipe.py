@@ -19,14 +19,15 @@ from undiffuse.recipes.heads import HEADS, Adapt, HeadBuilder
 HEAD = "incomplete"
 
 
-def _build(config: Config, network: nn.Module, prior: Spectrum, adapt: Adapt) -> Head:
+def _build_head(config: Config, network: nn.Module, prior: Spectrum, adapt: Adapt) -> Head:
+    """Build an `IncompleteHead`, whose first guess is still to be fitted or loaded."""
     shape = config.codec.layout.shape
     void = config.codec.void_in(shape)
     mask = torch.zeros(shape, dtype=torch.bool) if void is None else torch.from_numpy(void)
     return IncompleteHead(network, config.span, prior, LowRankGuess(shape), mask)
 
 
-ARRAY_HEADS = MappingProxyType(HEADS | {HEAD: HeadBuilder(_build, COPIES)})
+ARRAY_HEADS = MappingProxyType(HEADS | {HEAD: HeadBuilder(_build_head, COPIES)})
 
 
 class IncompleteRecipe(Recipe):

@@ -32,7 +32,7 @@ def filling_section(sets: Sets) -> Section:
     holes = Holes.like(gaps, grids, [settings.seed, 12])
     if not holes.cut.any():
         return Section(NAME, TITLE, {}, ["No value could be hidden."])
-    asked = Filling(
+    filling = Filling(
         mask=channels_back(holes.cut.numpy(), axis),
         draws=count,
         condition=Conditions(model, None, settings.condition).cut(rows, corners),
@@ -40,10 +40,10 @@ def filling_section(sets: Sets) -> Section:
         batch_size=settings.batch_size,
         seed=settings.seed,
     )
-    drawn = fill(model, items, asked).result().swapaxes(0, 1)
+    drawn = fill(model, items, filling).result().swapaxes(0, 1)
     members = np.stack([channels_first(each, axis) for each in drawn]).astype(float)
-    plain = spread(*holes.given).numpy() if layout.spatial else None
+    baseline = spread(*holes.given).numpy() if layout.spatial else None
     truth = grids.where(holes.cut, torch.nan).numpy()
-    trial = Trial(members, truth, plain, rows, not sets.is_training_data, sets.all_learned)
-    words = f"Known values are hidden {len(rows)} times, and filled with {count} draws."
-    return ensemble_section(trial, NAME, TITLE, words)
+    trial = Trial(members, truth, baseline, rows, not sets.is_training_data, sets.all_learned)
+    description = f"Known values are hidden {len(rows)} times, and filled with {count} draws."
+    return ensemble_section(trial, NAME, TITLE, description)

@@ -14,17 +14,17 @@ from undiffuse.settings import Training
 SETTINGS = ("transform", "floor", "ceiling")
 MOST_CHANNELS = 64  # Data with more channels gets transforms only if the settings ask for them.
 MOST_USED = 2**16  # The most values of a channel that are examined.
-# All of these are hand-set. A point mass holds at least LEAST_SHARE of the values, and STANDS_OUT
+# All are hand-set. A point mass holds at least LEAST_SHARE of the values, and STANDS_OUT
 # times as many as the next value. Tails are heavy past KURTOSIS (3 for a Gaussian), if a curve
 # gains GAIN nats a value. A channel with under FEWEST_DISTINCT distinct values gets neither.
 FEWEST_DISTINCT, LEAST_SHARE, STANDS_OUT = 12, 0.01, 3
 KURTOSIS, GAIN = 8.0, 0.15
 # A point mass attracts samples within REACH standard deviations of the transformed values, but no
-# more than the fraction MOST_SWALLOWED of the data.
-REACH, MOST_SWALLOWED = 0.08, 0.03
+# more than the fraction MOST_ATTRACTED of the data.
+REACH, MOST_ATTRACTED = 0.08, 0.03
 
 
-def _limit(values: np.ndarray, end: float, name: str, settings: Training) -> Limit | None:
+def _find_limit(values: np.ndarray, end: float, name: str, settings: Training) -> Limit | None:
     """Return the floor or the ceiling, if any, of a channel whose extreme value is `end`."""
     stated, sign = getattr(settings, name), 1 if name == "floor" else -1
     if stated == "none":
@@ -32,10 +32,10 @@ def _limit(values: np.ndarray, end: float, name: str, settings: Training) -> Lim
     count = int(np.count_nonzero(values == end))
     if stated is None:
         inner = sign * values[values != end]
-        beside = int(np.count_nonzero(inner == inner.min(initial=np.inf)))
-        massive = count >= max(LEAST_SHARE * len(values), STANDS_OUT * max(beside, 2))
+        at_next_value = int(np.count_nonzero(inner == inner.min(initial=np.inf)))
+        is_point_mass = count >= max(LEAST_SHARE * len(values), STANDS_OUT * max(at_next_value, 2))
         varied = len(np.unique(values)) >= FEWEST_DISTINCT
-        return Limit(end, count / len(values), end) if massive and varied else None
+        return Limit(end, count / len(values), end) if is_point_mass and varied else None
     if (number := as_number(stated)) is None or not math.isfinite(number):
         raise InputError(f"`{name}` must be a number or none, not {stated!r}.")
     if math.isclose(number, end, rel_tol=1e-6):
@@ -45,7 +45,7 @@ def _limit(values: np.ndarray, end: float, name: str, settings: Training) -> Lim
     return Limit(float(number), 0.0, float(number))
 
 
-def _fit(transform: Transform, values: torch.Tensor) -> float:
+def _box_cox_likelihood(transform: Transform, values: torch.Tensor) -> float:
     """Return the mean Gaussian log-likelihood of the transformed values, up to a constant.
 
     This is the criterion of Box and Cox 1964, doi:10.1111/j.2517-6161.1964.tb00553.x.
@@ -53,7 +53,7 @@ def _fit(transform: Transform, values: torch.Tensor) -> float:
     return float(transform.slope(values).log().mean() - transform.forward(values).std().log())
 
 
-def _curved(plain: Transform, inner: np.ndarray, settings: Training) -> Transform:
+def _with_best_curve(plain: Transform, inner: np.ndarray, settings: Training) -> Transform:
     """Return `plain` with the curve that best suits `inner`, the values that lie at no limit."""
     wanted, low = settings.transform, plain.bent[0]
     if wanted == "none" or len(np.unique(inner)) < (2 if wanted else FEWEST_DISTINCT):
@@ -74,12 +74,15 @@ def _curved(plain: Transform, inner: np.ndarray, settings: Training) -> Transfor
         widths = (np.median(np.abs(inner - middle)) or inner.std()) * np.geomspace(0.5, 8, 5)
         options += [replace(plain, curve="asinh", origin=middle, width=w) for w in widths.tolist()]
     values = torch.from_numpy(inner)
-    best = max(options, key=lambda option: _fit(option, values), default=plain)
+    best = max(options, key=lambda option: _box_cox_likelihood(option, values), default=plain)
     heavy = np.mean(((inner - inner.mean()) / inner.std()) ** 4) > KURTOSIS
-    return best if wanted or (heavy and _fit(best, values) > _fit(plain, values) + GAIN) else plain
+    gains = _box_cox_likelihood(best, values) > _box_cox_likelihood(plain, values) + GAIN
+    return best if wanted or (heavy and gains) else plain
 
 
-def _reaching(transform: Transform, name: str, values: np.ndarray, inner: np.ndarray) -> Transform:
+def _with_reach(
+    transform: Transform, name: str, values: np.ndarray, inner: np.ndarray
+) -> Transform:
     """Return the transform with the `reach` of its floor or its ceiling set.
 
     Samples of a point mass are slightly off it. The reach takes those in, and few other values.
@@ -91,14 +94,14 @@ def _reaching(transform: Transform, name: str, values: np.ndarray, inner: np.nda
         sign * transform.forward(torch.from_numpy(np.array(y)))
         for y in (limit.value, inner, values)
     )
-    few = others.quantile(min(0.5, MOST_SWALLOWED * len(values) / len(inner)))
+    few = others.quantile(min(0.5, MOST_ATTRACTED * len(values) / len(inner)))
     reach = torch.maximum((end + others.min()) / 2, torch.minimum(end + REACH * every.std(), few))
     return replace(
         transform, **{name: replace(limit, reach=float(transform.inverse(sign * reach)))}
     )
 
 
-def _chosen(values: np.ndarray, low: float, high: float, settings: Training) -> Transform:
+def _choose_transform(values: np.ndarray, low: float, high: float, settings: Training) -> Transform:
     """Choose the transform of one channel, whose values range from `low` to `high`."""
     values = values[~np.isnan(values)].astype(np.float64)
     if low == high or not len(values):
@@ -106,14 +109,14 @@ def _chosen(values: np.ndarray, low: float, high: float, settings: Training) -> 
     if len(values) > MOST_USED:
         values = values[np.random.default_rng(0).integers(len(values), size=MOST_USED)]
     floor, ceiling = (
-        _limit(values, low, "floor", settings),
-        _limit(values, high, "ceiling", settings),
+        _find_limit(values, low, "floor", settings),
+        _find_limit(values, high, "ceiling", settings),
     )
     plain = Transform(bent=(low, high), floor=floor, ceiling=ceiling)
-    inner = values[~np.isin(values, [atom.value for atom in plain.point_masses])]
-    transform = _curved(plain, inner, settings)
+    inner = values[~np.isin(values, [mass.value for mass in plain.point_masses])]
+    transform = _with_best_curve(plain, inner, settings)
     for name in "floor", "ceiling":
-        transform = _reaching(transform, name, values, inner)
+        transform = _with_reach(transform, name, values, inner)
     return transform
 
 
@@ -128,5 +131,5 @@ def choose_transforms(
     if len(low) > MOST_CHANNELS and not settings.stated(*SETTINGS):
         return []
     channels = zip(grids.swapaxes(0, 1), low.tolist(), high.tolist(), strict=True)
-    transforms = [_chosen(*channel, settings) for channel in channels]
+    transforms = [_choose_transform(*channel, settings) for channel in channels]
     return transforms if any(map(str, transforms)) else []

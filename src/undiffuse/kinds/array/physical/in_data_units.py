@@ -15,7 +15,7 @@ FAR = 4.0  # The quadrature ignores a Gaussian beyond this many standard deviati
 
 
 class InDataUnits(Head):
-    """An approximate denoiser of y, built from a denoiser of t = bend(y), an increasing map.
+    """An approximate denoiser of y, built from a denoiser of t = transform(y).
 
     Noise of one strength on y has a varying strength on t. For each value alone, under a standard
     normal t, the posterior has a mean m and a variance v. They match a Gaussian measurement of t,
@@ -29,20 +29,20 @@ class InDataUnits(Head):
 
     Args:
         inner: The denoiser of t, which has about zero mean and unit variance.
-        bend: The map from y to t, value by value.
-        unbend: The inverse of `bend`.
+        transform: The increasing map from y to t, value by value.
+        inverse: The inverse of `transform`.
     """
 
-    def __init__(self, inner: Head, bend: Map, unbend: Map) -> None:
+    def __init__(self, inner: Head, transform: Map, inverse: Map) -> None:
         super().__init__(inner, (inner.span[0] / 10, inner.span[1]))
-        self.bend, self.unbend, self._known = bend, unbend, inner.span
+        self.transform, self.inverse, self._inner_span = transform, inverse, inner.span
 
     def _measurement(self, y: Tensor, ratio: Tensor) -> tuple[Tensor, Tensor]:
         """Return the Gaussian measurement of t that matches y, and its standard deviation."""
-        low, high = self.bend(y - FAR * ratio), self.bend(y + FAR * ratio)
+        low, high = self.transform(y - FAR * ratio), self.transform(y + FAR * ratio)
         low, high = low.maximum(high.clamp(max=0) - FAR), high.minimum(low.clamp(min=0) + FAR)
         nodes = torch.stack([low.lerp(high, (node + 0.5) / NODES) for node in range(NODES)])
-        misfit = torch.stack([(self.unbend(node) - y) / ratio for node in nodes])
+        misfit = torch.stack([(self.inverse(node) - y) / ratio for node in nodes])
         weights = (-(nodes**2 + misfit**2) / 2).softmax(0)
         mean = (weights * nodes).sum(0)
         variance = (weights * (nodes - mean) ** 2).sum(0).clamp(1e-12, 0.99)
@@ -52,7 +52,7 @@ class InDataUnits(Head):
         """Predict the clean items and the noise for x, (B, ...). Alpha and sigma must be > 0."""
         alpha, sigma = level.like(x)
         measured, deviation = self._measurement(x / alpha, sigma / alpha)
-        deviation = deviation.clamp(*self._known)
+        deviation = deviation.clamp(*self._inner_span)
         top, bottom = deviation.flatten(1).amax(1), deviation.flatten(1).amin(1)
         estimate, settled = measured, torch.zeros_like(x, dtype=torch.bool)
         for rung in range(RUNGS):
@@ -63,4 +63,4 @@ class InDataUnits(Head):
             fresh = self.network(damped.where(settled, measured), Level.of(1.0, here), condition)
             estimate = estimate.where(settled, fresh.clean)
             settled = settled | (deviation > per_item(half_down, x))
-        return Prediction.from_clean(self.unbend(estimate), x, level)
+        return Prediction.from_clean(self.inverse(estimate), x, level)

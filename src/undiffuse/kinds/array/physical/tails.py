@@ -23,12 +23,12 @@ from undiffuse.parts.batches.rows import spans
 from undiffuse.runtime import processes
 from undiffuse.settings import Sampling
 
-# All are hand-set. Rarer values than the last of these come from too few samples to be placed.
+# All are hand-set. Quantiles beyond these probabilities rest on too few samples to be matched.
 PROBABILITIES = np.array([0.001, 0.01, 0.1, 0.5, 0.9, 0.99, 0.999])
 BEYOND = 20  # The fewest values that must lie beyond a quantile, in the data and in the samples.
 SHARE, LONGEST = 0.125, 300.0  # The fraction of a run that sampling takes, and its most seconds.
 SAMPLED_CALLS = 5  # How many calls of sampling cost as much as training on one item.
-FEWEST, MOST = 100, 2**16  # The limits on the number of samples.
+FEWEST_SAMPLES, MOST_SAMPLES = 100, 2**16
 MOST_READ, MOST_KEPT = 2**25, 2**22  # The most values that are read, and kept for quantiles.
 
 
@@ -46,7 +46,7 @@ def _quantiles(batches: Iterable[np.ndarray], values: int, codec: ArrayCodec) ->
     return np.where(beyond >= BEYOND, np.nanquantile(kept, PROBABILITIES, axis=1).T, np.nan)
 
 
-def _of_data(cropper: Cropper, rows: np.ndarray, codec: ArrayCodec) -> np.ndarray:
+def _data_quantiles(cropper: Cropper, rows: np.ndarray, codec: ArrayCodec) -> np.ndarray:
     """Return the quantiles of the items `rows`, or of a random part if they are many."""
     items, rng = cropper.items, np.random.default_rng(0)
     if items.alike and len(rows) * np.prod(items.shape_of(0)) <= MOST_READ:
@@ -82,15 +82,17 @@ def match_tails(
     """
     codec, training = model.codec, model.config.training
     seen = training["iterations"] * training["batch_size"]
-    count = min(MOST, int(SAMPLED_CALLS * SHARE * seen / model.config.sampler.steps))
+    count = min(MOST_SAMPLES, int(SAMPLED_CALLS * SHARE * seen / model.config.sampler.steps))
 
     def matched() -> list[Transform]:
         batches = GridGeneration(model, Sampling(n=count, seed=seed ^ 1 << 56)).batches()
         try:
             sampled = _quantiles(batches, count * codec.layout.size, codec)
-        except InputError:  # They are not finite, which sampling will tell the user.
+        except InputError:  # The samples are not finite, as `sample` will tell the user.
             return codec.transforms
-        channels = zip(codec.transforms, _of_data(cropper, rows, codec), sampled, strict=True)
+        channels = zip(
+            codec.transforms, _data_quantiles(cropper, rows, codec), sampled, strict=True
+        )
         return [replace(each, knots=_knots(each, *quantiles)) for each, *quantiles in channels]
 
-    return processes.first(matched) if count >= FEWEST else codec.transforms
+    return processes.first(matched) if count >= FEWEST_SAMPLES else codec.transforms

@@ -13,7 +13,7 @@ from undiffuse.parts.batches.cropper import Cropper
 from undiffuse.parts.generation import Conditions
 from undiffuse.sampling.tiling import Window
 
-EXAMINED = 2**20  # The most values that are chosen.
+MOST_EXAMINED = 2**20  # The most values that are chosen.
 WINDOW = 2**15  # About how many values a window of a large frame holds.
 
 
@@ -22,14 +22,14 @@ def _choose(
 ) -> tuple[Cropper, np.ndarray]:
     """Return a cropper of whole items or of windows, and the numbers of the items to cut."""
     items, layout = frames.items, frames.model.codec.layout
-    if not frames.tiled or (items.alike and sizes.sum() <= EXAMINED):
+    if not frames.tiled or (items.alike and sizes.sum() <= MOST_EXAMINED):
         cropper = Cropper(items, frames.axis)
-        return cropper, rng.permutation(len(items))[: max(1, EXAMINED // cropper.size)]
+        return cropper, rng.permutation(len(items))[: max(1, MOST_EXAMINED // cropper.size)]
     shortest = np.min([frames.cropper.spatial(row) for row, _ in items.shapes()], 0)
     widest = round((WINDOW / layout.channels) ** (1 / len(layout.spatial)))
     wanted = np.clip(widest, frames.sides, np.multiply(4, frames.sides))
     cropper = Cropper(items, frames.axis, tuple(np.minimum(shortest, wanted).tolist()))
-    count = max(1, min(EXAMINED, 4 * sizes.sum()) // cropper.size)
+    count = max(1, min(MOST_EXAMINED, 4 * sizes.sum()) // cropper.size)
     return cropper, rng.choice(len(items), count, p=sizes / sizes.sum())
 
 

@@ -17,7 +17,7 @@ from undiffuse.kinds.grids.noise.patches import FEWEST, patch_count, varying, wh
 NOTICEABLE = 0.1  # A difference of correlations that is worth a warning.
 CLIPPED = 0.005  # A fraction of clipped values that is worth a warning.
 ESTIMATED = 0.03  # The relative error of an estimated variance, at best.
-MODELLED = 'Training with `noise_std="auto"` alone models that.'
+ADVICE = 'Training with `noise_std="auto"` alone models that.'
 
 
 class NoiseCheck:
@@ -36,7 +36,7 @@ class NoiseCheck:
         self._channels = [grids[:, index] for index in self._used]
 
     @cached_property
-    def _survey(self) -> NoiseFit | None:
+    def _measured(self) -> NoiseFit | None:
         """The noise that the data shows, or None if there are too few patches to tell."""
         enough = patch_count(self._grids) >= FEWEST
         return fit_noise(self._channels, self._distinct) if enough else None
@@ -44,9 +44,9 @@ class NoiseCheck:
     def _ratios(self, found: NoiseFit) -> np.ndarray:
         """Return each channel's measured noise variance over the described one."""
         ratios = []
-        for index, levels in zip(self._used, found.levels, strict=True):
-            described = self._noise.variance(levels.brightness[:, None])[:, index]
-            ratios.append(levels.over(described.clip(1e-6 * described.max() + 1e-150)))
+        for index, curve in zip(self._used, found.curves, strict=True):
+            described = self._noise.variance(curve.brightness[:, None])[:, index]
+            ratios.append(curve.ratio_to(described.clip(1e-6 * described.max() + 1e-150)))
         return np.array(ratios)
 
     def _missed_correlations(self, found: NoiseFit) -> list[float]:
@@ -56,7 +56,8 @@ class NoiseCheck:
         return [abs(shown - described) for shown, described in zip_longest(*firsts, fillvalue=0.0)]
 
     def _missed_gain(self, found: NoiseFit) -> bool:
-        return not self._noise.gain and any(map(has_gain, found.levels, self._channels))
+        """Return whether the noise grows with brightness, though it is described as even."""
+        return not self._noise.gain and any(map(has_gain, found.curves, self._channels))
 
     @cached_property
     def _clipped(self) -> float:
@@ -70,7 +71,7 @@ class NoiseCheck:
 
     def _bounds(self) -> np.ndarray:
         """Return each channel's least and most plausible variance, over the described: (2, C)."""
-        noise, found = self._noise, self._survey
+        noise, found = self._noise, self._measured
         if found and (noise.gain or noise.correlation or found.correlation):
             ratios = self._ratios(found)
             return np.stack([ratios, ratios / max(0.1, 1 - found.texture)])
@@ -87,7 +88,7 @@ class NoiseCheck:
 
         A variance that the user has `given` is believed, unless the data show less.
         """
-        if not (found := self._survey):
+        if not (found := self._measured):
             return 0.0
         if self._missed_gain(found) or self._noise.removed < 1:
             return 1.0
@@ -111,15 +112,15 @@ class NoiseCheck:
         least, most = self._bounds()
         # Where texture hides the noise, the estimate has allowed for what the fit would say.
         textured = self._noise.removed < 1
-        if not textured and (found := self._survey):
+        if not textured and (found := self._measured):
             if self._missed_gain(found):
-                yield f"The noise grows with brightness, but is taken to be even. {MODELLED}"
+                yield f"The noise grows with brightness, but is taken to be even. {ADVICE}"
                 return
             if max(self._missed_correlations(found), default=0) > NOTICEABLE:
                 shown = Noise([], correlation=found.correlation).neighbours() or "none"
                 yield (
                     "The noise looks correlated between neighbouring values otherwise than it is "
-                    f"taken to be: the data show {shown}. {MODELLED}"
+                    f"taken to be: the data show {shown}. {ADVICE}"
                 )
         if least.min() > 2 and not textured:
             yield (
@@ -137,6 +138,7 @@ class NoiseCheck:
             yield self._too_strong(self._used[most.argmin()], most.min(), given)
 
     def _too_strong(self, channel: int, bound: float, given: Sequence[str]) -> str:
+        """Return a notice that an estimate is too strong, or raise an InputError if stated."""
         stated = float(np.nanmedian(self._noise.std(self._grids)[:, channel]))
         shown = (
             f"channel {channel} shows noise of at most {stated * bound**0.5:.4g}, in the "

@@ -12,8 +12,8 @@ from undiffuse.kinds.grids.noise.model import Noise
 from undiffuse.kinds.grids.noise.patches import FEWEST, patch_count, varying, white_variance
 from undiffuse.settings import PerChannel
 
-# A correlated noise whose ceiling is below this share of it was texture. It is hand-set.
-STEADY = 0.55
+# A correlated noise whose ceiling is below this fraction of it counts as texture. Hand-set.
+LOWEST_CEILING = 0.55
 
 
 def _per_channel(asked: PerChannel, channels: int, flag: str) -> np.ndarray:
@@ -42,15 +42,15 @@ def is_stated(value: PerChannel) -> bool:
     return value is not None and not (isinstance(value, str) and value == "auto")
 
 
-def _line(
-    levels: VarianceCurve, channel: np.ndarray, gain: float | None = None
+def _fit_line(
+    curve: VarianceCurve, channel: np.ndarray, gain: float | None = None
 ) -> tuple[float, float]:
     """Fit variance = gain y + floor, and return the gain, unless it is given, and the floor.
 
     The floor is raised if need be, so that `Noise.stabilise` keeps all but a few of the darkest.
     A least value that stands more than two photons below the rest is padding, and does not count.
     """
-    gain, floor, _ = levels.line(gain)
+    gain, floor, _ = curve.line(gain)
     channel = channel[~np.isnan(channel)]
     others = channel[channel > (least := channel.min())]
     if others.size and np.quantile(others, 0.002) > least + 2 * gain and gain * least + floor < 0:
@@ -59,28 +59,28 @@ def _line(
     return gain, max(floor, -gain * darkest - 3 / 8 * gain**2)
 
 
-def _asked_line(levels: VarianceCurve, channel: np.ndarray, gain: float) -> tuple[float, float]:
-    """Fit as `_line` does, for a user who says that there is a gain. A `gain` of 0 is fitted."""
-    rise = (gain or levels.line()[0]) * np.ptp(levels.brightness)
-    if not rise > 0.1 * levels.variance.mean():
+def _fit_stated_gain(curve: VarianceCurve, channel: np.ndarray, gain: float) -> tuple[float, float]:
+    """Fit as `_fit_line` does, when the user says that there is a gain. A `gain` of 0 is fitted."""
+    rise = (gain or curve.line()[0]) * np.ptp(curve.brightness)
+    if not rise > 0.1 * curve.variance.mean():
         raise InputError("The noise does not grow with brightness: leave `noise_gain` out.")
-    return _line(levels, channel, gain or None)
+    return _fit_line(curve, channel, gain or None)
 
 
-def has_gain(levels: VarianceCurve, channel: np.ndarray) -> bool:
+def has_gain(curve: VarianceCurve, channel: np.ndarray) -> bool:
     """Return whether the noise grows with brightness, and is not just clipped at the dark end.
 
     Many values at the least one are counts of no photons only if the variance vanishes there.
     """
-    gain, floor, _ = levels.line()
+    gain, floor, _ = curve.line()
     channel = channel[~np.isnan(channel)]
     least = float(channel.min())
     piled_up = (channel == least).mean() > 0.005
-    left = (gain * least + floor) / (gain * levels.brightness[-1] + floor + 1e-300)
-    return levels.grows and not (piled_up and left > 0.2)
+    left = (gain * least + floor) / (gain * curve.brightness[-1] + floor + 1e-300)
+    return curve.grows and not (piled_up and left > 0.2)
 
 
-def _fitted(grids: np.ndarray, std: PerChannel, gain: PerChannel, dark: float) -> Noise:
+def _describe_uncapped(grids: np.ndarray, std: PerChannel, gain: PerChannel, dark: float) -> Noise:
     """Do the work of `describe`, for grids whose background is NaN, and with no ceiling."""
     channel_count = grids.shape[1]
     estimate_std, estimate_gain = not is_stated(std), gain is not None and not is_stated(gain)
@@ -101,8 +101,8 @@ def _fitted(grids: np.ndarray, std: PerChannel, gain: PerChannel, dark: float) -
     if gain is not None and not estimate_gain:
         gains = _per_channel(gain, channel_count, "`noise_gain`")[used]
     if gain is not None and estimating:
-        levels = fit_noise(channels).levels
-        gains, floors = np.array(list(map(_asked_line, levels, channels, gains))).T
+        curves = fit_noise(channels).curves
+        gains, floors = np.array(list(map(_fit_stated_gain, curves, channels, gains))).T
     elif estimate_std:
         floors = np.array([white_variance(channel) for channel in channels])
     if not estimate_std:
@@ -127,40 +127,41 @@ def describe(
     A `std` of None is estimated too, and a `gain` of None means Gaussian noise. A stated `std` is
     that at the value `dark`: floor = std^2 - gain * dark.
     """
-    noise = _fitted(grids := foreground(grids), std, gain, dark)
+    noise = _describe_uncapped(grids := foreground(grids), std, gain, dark)
     return noise if is_stated(std) or is_stated(gain) else capped(grids, noise)
 
 
 def describe_correlated(grids: np.ndarray, std: PerChannel, correlation: Lags) -> Noise:
     """Describe Gaussian noise whose `correlation` is known. `std` is stated or "auto"."""
-    noise = replace(_fitted(grids := foreground(grids), std, None, 0.0), correlation=correlation)
+    grids = foreground(grids)
+    noise = replace(_describe_uncapped(grids, std, None, 0.0), correlation=correlation)
     if is_stated(std):
         return noise
     used = varying(grids)
     found = fit_noise([grids[:, index] for index in np.flatnonzero(used)], known=correlation)
-    floors = np.array([levels.line(0.0)[1] for levels in found.levels])
+    floors = np.array([curve.line(0.0)[1] for curve in found.curves])
     return capped(grids, replace(noise, floor=_for_all_channels(floors, used)))
 
 
-def _uneven(grids: np.ndarray, distinct: int | None) -> Noise | None:
+def _fit_gain_or_correlation(grids: np.ndarray, distinct: int | None) -> Noise | None:
     """Fit a noise with a gain or a correlation, if the grids show either."""
     used = varying(grids)
     channels = [grids[:, index] for index in np.flatnonzero(used)]
     found = fit_noise(channels, distinct)
-    pairs = list(zip(found.levels, channels, strict=True))
+    pairs = list(zip(found.curves, channels, strict=True))
     if any(has_gain(*pair) for pair in pairs):
         # A channel whose own noise is even gets a gain too small to matter.
         ranges = [float(np.nanmax(channel)) - float(np.nanmin(channel)) for channel in channels]
-        least = 0.01 * np.array([own.line(0.0)[1] for own in found.levels]) / ranges
+        least = 0.01 * np.array([own.line(0.0)[1] for own in found.curves]) / ranges
         fits = [
-            _line(*pair, None if pair[0].line()[0] > gain else gain)
+            _fit_line(*pair, None if pair[0].line()[0] > gain else gain)
             for pair, gain in zip(pairs, least, strict=True)
         ]
         gains, floors = np.array(fits).T
         if (gains > 0).all():
             floor, gain = _for_all_channels(floors, used), _for_all_channels(gains, used)
             return Noise(floor, gain, found.correlation)
-    floors = np.array([levels.line(0.0)[1] for levels in found.levels])
+    floors = np.array([curve.line(0.0)[1] for curve in found.curves])
     if found.correlation and (floors > 0).all():
         return Noise(_for_all_channels(floors, used), None, found.correlation)
     return None
@@ -172,7 +173,7 @@ def discover(grids: np.ndarray, distinct: int | None = None) -> Noise:
     Each channel has `distinct` values, if the grids are crops that overlap.
     """
     grids = foreground(grids)
-    noise = _uneven(grids, distinct) if patch_count(grids) >= FEWEST else None
-    if noise and noise.correlation and ceilings(grids, noise, distinct).mean() < STEADY:
+    noise = _fit_gain_or_correlation(grids, distinct) if patch_count(grids) >= FEWEST else None
+    if noise and noise.correlation and ceilings(grids, noise, distinct).mean() < LOWEST_CEILING:
         noise = None
-    return capped(grids, noise or _fitted(grids, "auto", None, 0.0), distinct)
+    return capped(grids, noise or _describe_uncapped(grids, "auto", None, 0.0), distinct)

@@ -8,6 +8,9 @@ N is the spectrum of a separable correlation of a few lags, which all brightness
 share. The T_j are spectra of texture: power laws, and smooth Gaussian fields. Noise is the same in
 every patch and texture is not, so a frequency counts for less where rougher patches have more of
 it. A lag, or a gain, is taken only if it improves the fit by far more than chance would.
+
+A correlation reaches up to 7 pixels in an image. That covers blurred, resized and row-wise noise,
+but not long stripes, diagonal smear or correlation between channels.
 """
 
 from collections.abc import Sequence
@@ -30,14 +33,14 @@ from undiffuse.kinds.grids.noise.patches import (
 Lags = list[list[float]]
 
 # All are hand-set, on scikit-image's pictures with synthetic noise.
-FIRST_LAG, FURTHER_LAG, GAIN = 40.0, 15.0, 25.0  # What each must take off the chi-square.
+FIRST_LAG, FURTHER_LAG, GAIN = 40.0, 15.0, 25.0  # How far each must lower the chi-square.
 FAINTEST = 0.025  # The least correlation that is worth a model.
 GROWTH = 1.3  # The least ratio of the variances at the bright and the dark end, for a gain.
 FEW_PATCHES = 30  # With fewer in a group, weights that follow each power would bias the fit.
 BLURS = (0.6, 0.8, 1.0, 1.25, 1.5, 1.8)  # The widths at which the search for a blur starts.
-PLAIN = 4.0  # A correlation is plain to see if it divides the chi-square by this.
-# The factor by which rougher patches may seem noisier: for a plain correlation, and for another.
-UNSTEADY, STEADY = 1.4, 1.035
+OBVIOUS = 4.0  # A correlation is obvious if it divides the chi-square by this.
+# The factor by which rougher patches may seem noisier: for an obvious correlation, and others.
+ROUGH_IF_OBVIOUS, ROUGH_OTHERWISE = 1.4, 1.035
 
 
 class Textures(NamedTuple):
@@ -71,7 +74,7 @@ class VarianceCurve(NamedTuple):
         floor = float(np.average(variance - gain * y, weights=weights))
         return gain, floor, float(weights @ (variance - gain * y - floor) ** 2)
 
-    def over(self, variance: np.ndarray) -> float:
+    def ratio_to(self, variance: np.ndarray) -> float:
         """Return the weighted mean ratio of these variances to others at equal brightness."""
         return float(np.average(self.variance / variance, weights=(variance / self.error) ** 2))
 
@@ -88,12 +91,12 @@ class NoiseFit:
     """The noise that the flattest patches show.
 
     Attributes:
-        levels: Each channel's noise variance as a function of brightness.
+        curves: Each channel's noise variance as a function of brightness.
         correlation: The correlations at lags 1, 2 and so on for each axis, or None for white noise.
         texture: The texture's fraction of the power in the flat patches' upper frequencies.
     """
 
-    levels: list[VarianceCurve]
+    curves: list[VarianceCurve]
     correlation: Lags | None
     texture: float
 
@@ -104,14 +107,14 @@ def _trimmed(lags: Lags, least: float) -> Lags:
     return [along[:end] for along, end in zip(lags, ends, strict=True)]
 
 
-def _texture(levels: np.ndarray) -> float:
+def _texture_fraction(table: np.ndarray) -> float:
     """Return the texture's fraction of the power in the upper frequencies."""
-    _, variance, error, texture = levels.T
+    _, variance, error, texture = table.T
     weights = (variance / error) ** 2 + 1e-12
     return float(np.average(texture / (variance + texture + 1e-150), weights=weights))
 
 
-class _Fit:
+class _SpectrumFit:
     """The least-squares fit to all groups of patches, for any correlation of the noise."""
 
     def __init__(self, groups: Sequence[Spectra], textures: Textures) -> None:
@@ -125,16 +128,17 @@ class _Fit:
         covariances = [-(distance**power) for power in textures.roughness]
         covariances += [np.exp(-((distance / (2 * width)) ** 2)) for width in textures.smoothness]
         self._textures = np.stack([self._spectrum(each) for each in covariances], 1)
-        self._excess = [self._unevenness(group) for group in groups]
+        self._excess = [self._rough_excess(group) for group in groups]
         self._errors = [self._error(*pair) for pair in zip(groups, self._excess, strict=True)]
 
     def _spectrum(self, covariance: np.ndarray) -> np.ndarray:
+        """Return the mean squared DCT coefficients of a field with this covariance at each lag."""
         for table in self._tables:
             covariance = np.tensordot(covariance, table, (0, 1))
         return covariance.flatten()
 
     @staticmethod
-    def _unevenness(group: Spectra) -> np.ndarray:
+    def _rough_excess(group: Spectra) -> np.ndarray:
         """Return the log of how much more power rougher patches have, near each frequency."""
         logs = np.log(group.rougher + 1e-300) - np.log(group.flat + 1e-300)
         return gaussian_filter(logs, 1.5).clip(0).flatten()
@@ -176,25 +180,25 @@ class _Fit:
             max_nfev=12,
         )
         lags = _trimmed(parted(found.x), FAINTEST)
-        return self.misfit(lags), lags
+        return self.chi_square(lags), lags
 
-    def possible(self, lags: Lags) -> Lags:
+    def truncated(self, lags: Lags) -> Lags:
         """Keep as many of `lags` as a patch can show."""
         return [along[: side - 1] for along, side in zip(lags, self.sides, strict=True)]
 
-    def misfit(self, lags: Lags) -> float:
+    def chi_square(self, lags: Lags) -> float:
         """Return the chi-square of the best fit with this correlation."""
         return float(np.square(self.solve(lags)[1]).sum())
 
-    def _steps(self, lags: Lags) -> list[list[int]]:
+    def _growable_axes(self, lags: Lags) -> list[list[int]]:
         """List the sets of axes that can take another lag: each alone, and all together."""
         free = [axis for axis, most in enumerate(self._most) if len(lags[axis]) < most]
         return [[axis] for axis in free] + [free] * (len(free) > 1)
 
-    def _price(self, misfit: float, parameters: int) -> float:
+    def _penalised(self, chi_square: float, parameters: int) -> float:
         """Return the chi-square plus a penalty for each parameter, which a poor fit raises."""
-        charge = FIRST_LAG + FURTHER_LAG * (parameters - 1) if parameters else 0
-        return misfit + charge * max(1, misfit / (len(self.groups) * self._used.sum()))
+        penalty = FIRST_LAG + FURTHER_LAG * (parameters - 1) if parameters else 0
+        return chi_square + penalty * max(1, chi_square / (len(self.groups) * self._used.sum()))
 
     def _blurred(self, axes: Sequence[int], width: float) -> Lags:
         """Return the correlation of white noise under a Gaussian blur along `axes`."""
@@ -206,44 +210,46 @@ class _Fit:
 
         Its one parameter is fixed by the frequencies without texture, and predicts the others.
         """
-        starts = [(axes, width) for axes in self._steps(self.white) for width in BLURS]
-        axes, start = min(starts, key=lambda pair: self.misfit(self._blurred(*pair)))
+        starts = [(axes, width) for axes in self._growable_axes(self.white) for width in BLURS]
+        axes, start = min(starts, key=lambda pair: self.chi_square(self._blurred(*pair)))
         found = minimize_scalar(
-            lambda width: self.misfit(self._blurred(axes, width)),
+            lambda width: self.chi_square(self._blurred(axes, width)),
             bounds=(0.8 * start, 1.2 * start),
             options={"xatol": 0.005},
         )
-        return self._price(found.fun, 1), self._blurred(axes, found.x)
+        return self._penalised(found.fun, 1), self._blurred(axes, found.x)
 
-    def _grown(self, price: float, lags: Lags) -> tuple[float, Lags]:
+    def _add_lags(self, cost: float, lags: Lags) -> tuple[float, Lags]:
         """Add lags, along one axis or along all, for as long as the penalised fit improves."""
-        offers = []
-        for step in self._steps(lags):
+        candidates = []
+        for step in self._growable_axes(lags):
             longer = [[*along, 0.0] if axis in step else along for axis, along in enumerate(lags)]
-            misfit, longer = self.refined(longer)
-            offers.append((self._price(misfit, sum(map(len, longer))), longer))
-        return self._grown(*min(offers)) if offers and min(offers)[0] < price - 1 else (price, lags)
+            chi_square, longer = self.refined(longer)
+            candidates.append((self._penalised(chi_square, sum(map(len, longer))), longer))
+        if candidates and min(candidates)[0] < cost - 1:
+            return self._add_lags(*min(candidates))
+        return cost, lags
 
     def correlation(self) -> Lags:
         """Return the correlation with the least penalised chi-square."""
         if not any(self._most):
             return self.white
-        free = self._grown(self.misfit(self.white), self.white)
-        if not any(free[1]) and _texture(self.levels(self.white)) < 0.05:
+        free = self._add_lags(self.chi_square(self.white), self.white)
+        if not any(free[1]) and _texture_fraction(self.variance_table(self.white)) < 0.05:
             return self.white
-        price, blur = self._best_blur()
-        if price > free[0]:
+        cost, blur = self._best_blur()
+        if cost > free[0]:
             return free[1]
-        freed_price, freed = self._grown(price, _trimmed(blur, 0.2))
-        return freed if freed_price < price else blur
+        freed_cost, freed = self._add_lags(cost, _trimmed(blur, 0.2))
+        return freed if freed_cost < cost else blur
 
-    def unsteadiness(self, lags: Lags) -> float:
+    def rough_over_flat(self, lags: Lags) -> float:
         """Return the variance that rougher patches seem to have, over that of the flattest."""
         flat, rougher = ([each[0] for each in self.solve(lags, r)[0]] for r in (False, True))
         ratios = (np.array(rougher) + 1e-300) / (np.array(flat) + 1e-300)
         return float(np.median(ratios))
 
-    def levels(self, lags: Lags) -> np.ndarray:
+    def variance_table(self, lags: Lags) -> np.ndarray:
         """Return each group's brightness, variance, error and high-frequency texture: (G, 4)."""
         rows = []
         parts = zip(self.groups, self.solve(lags)[0], self._excess, strict=True)
@@ -255,14 +261,15 @@ class _Fit:
         return np.array(rows)
 
 
-def _credible(fit: _Fit, lags: Lags) -> Lags:
+def _credible_lags(fit: _SpectrumFit, lags: Lags) -> Lags:
     """Return the part of `lags` that fine texture under white noise could not have caused."""
     if not any(lags):
         return lags
-    unsteadiness = fit.unsteadiness(lags)
-    if fit.misfit(fit.white) > PLAIN * fit.misfit(lags) and unsteadiness < UNSTEADY:
+    rough_over_flat = fit.rough_over_flat(lags)
+    obvious = fit.chi_square(fit.white) > OBVIOUS * fit.chi_square(lags)
+    if obvious and rough_over_flat < ROUGH_IF_OBVIOUS:
         return lags
-    if unsteadiness > STEADY:
+    if rough_over_flat > ROUGH_OTHERWISE:
         return fit.white
     firsts = np.array([along[0] if along else 0.0 for along in lags])
     if np.abs(firsts).max() < 0.1:  # A scanner or a readout acts along one axis, texture along all.
@@ -270,9 +277,9 @@ def _credible(fit: _Fit, lags: Lags) -> Lags:
         if len(lags) == 1 or np.ptp(firsts) < FAINTEST:
             return fit.white
         return fit.refined([along * int(axis == strongest) for axis, along in enumerate(lags)])[1]
-    sceptic = _Fit(fit.groups, FINE)
-    needed = 1.5 * sceptic.refined(lags)[0] + FIRST_LAG
-    return lags if sceptic.misfit(fit.white) > needed else fit.white
+    fine_fit = _SpectrumFit(fit.groups, FINE)
+    needed = 1.5 * fine_fit.refined(lags)[0] + FIRST_LAG
+    return lags if fine_fit.chi_square(fit.white) > needed else fit.white
 
 
 def fit_noise(
@@ -284,9 +291,10 @@ def fit_noise(
     """
     sides = large_sides(channels)
     groups = [spectra_by_brightness(each, distinct or each.size, sides) for each in channels]
-    fit = _Fit([group for channel in groups for group in channel], USUAL)
-    lags = fit.possible(known) if known else _credible(fit, fit.correlation())
-    table = fit.levels(lags)
+    fit = _SpectrumFit([group for channel in groups for group in channel], USUAL)
+    lags = fit.truncated(known) if known else _credible_lags(fit, fit.correlation())
+    table = fit.variance_table(lags)
     parts = np.split(table, np.cumsum([len(channel) for channel in groups])[:-1])
     rounded = [[round(value, 3) for value in along] for along in lags] if any(lags) else None
-    return NoiseFit([VarianceCurve(*part.T[:3]) for part in parts], rounded, _texture(table))
+    curves = [VarianceCurve(*part.T[:3]) for part in parts]
+    return NoiseFit(curves, rounded, _texture_fraction(table))

@@ -12,8 +12,8 @@ class Noise:
     Without a gain it is Gaussian. With one it is Poisson-Gaussian, and the generalised Anscombe
     transform makes its variance constant (Mäkitalo and Foi, doi:10.1109/TIP.2012.2202675).
 
-    `correlation` holds for each spatial axis the correlations at lags 1, 2 and so on. That of any
-    two values is the product over the axes. Without it they are independent.
+    `correlation` holds for each spatial axis the correlations at lags 1, 2 and so on. Any two
+    values' correlation is the product over the axes. Without it they are independent.
 
     `removed` is the fraction of the variance that denoising takes out. It is under 1 if some of an
     estimate may be texture.
@@ -47,7 +47,7 @@ class Noise:
         spatial = [1] * (grids.ndim - 2)
         return np.reshape([self.floor, gain], (2, -1, *spatial))
 
-    def raised(self, photons: float) -> "Noise":
+    def with_pedestal(self, photons: float) -> "Noise":
         """Return the noise that results if `photons` are added and their mean is subtracted."""
         if not (photons and self.gain):
             return self
@@ -84,8 +84,8 @@ class Noise:
         offset = gain**2 * (3 if noisy else 1) / 8
         return 2 / gain * np.sqrt(np.maximum(gain * grids + floor + offset, 0))
 
-    def restore(self, grids: np.ndarray) -> np.ndarray:
-        """Invert `stabilise` for clean values: with a gain, y = gain (z^2/4 - 1/8) - floor/gain."""
+    def unstabilise(self, grids: np.ndarray) -> np.ndarray:
+        """Invert `stabilise` for clean values. With a gain, y = gain (z^2/4 - 1/8) - floor/gain."""
         floor, gain = self._columns(grids)
         if not self.gain:
             return grids * np.sqrt(floor)

@@ -53,7 +53,9 @@ def patch_count(grids: np.ndarray) -> float:
     channels, axes = grids.swapaxes(0, 1)[varying(grids)], grids.ndim - 2
     if grids[0, 0].size < 12 or not len(channels):
         return 0
-    share = min(_clear(channel, _sides(channel, SMALL)).mean() for channel in channels)
+    share = min(
+        _clear_of_background(channel, _sides(channel, SMALL)).mean() for channel in channels
+    )
     return float(share * grids[:, 0].size / SMALL[axes] ** axes)
 
 
@@ -64,10 +66,11 @@ def varying(grids: np.ndarray) -> np.ndarray:
 
 
 def _sides(channel: np.ndarray, table: dict[int, int]) -> list[int]:
+    """Return a patch's sides from `table`, cut down to fit in the channel."""
     return [min(table[channel.ndim - 1], length) for length in channel.shape[1:]]
 
 
-def _clear(channel: np.ndarray, sides: Sequence[int]) -> np.ndarray:
+def _clear_of_background(channel: np.ndarray, sides: Sequence[int]) -> np.ndarray:
     """Mark each item's patch positions at which the patch touches no background."""
     touched = np.isnan(channel)
     if touched.any():
@@ -79,7 +82,10 @@ def _clear(channel: np.ndarray, sides: Sequence[int]) -> np.ndarray:
 def large_sides(channels: Sequence[np.ndarray]) -> list[int]:
     """Choose the patches that show the spectrum: large ones, unless the foreground is too thin."""
     sides = _sides(channels[0], LARGE)
-    fit = (_clear(each, sides).mean() > ROOM * np.isfinite(each).mean() for each in channels)
+    fit = (
+        _clear_of_background(each, sides).mean() > ROOM * np.isfinite(each).mean()
+        for each in channels
+    )
     return sides if all(fit) else _sides(channels[0], SMALL)
 
 
@@ -87,7 +93,7 @@ def _random_patches(channel: np.ndarray, sides: Sequence[int], count: int) -> np
     """Cut patches at random positions, which are the same at each call: (count, *sides)."""
     windows = sliding_window_view(channel, sides, tuple(range(1, channel.ndim)))
     rng = np.random.default_rng(0)
-    if not (clear := _clear(channel, sides)).all():
+    if not (clear := _clear_of_background(channel, sides)).all():
         return windows[np.unravel_index(rng.choice(np.flatnonzero(clear), count), clear.shape)]
     positions = [rng.integers(places, size=count) for places in windows.shape[: channel.ndim]]
     return windows[tuple(positions)]
@@ -150,7 +156,9 @@ def white_variance(channel: np.ndarray) -> float:
     return float(spectrum[len(spectrum) // 2 :].mean())
 
 
-def _group(brightness: np.ndarray, powers: np.ndarray, sides: list[int], worth: float) -> Spectra:
+def _average_spectra(
+    brightness: np.ndarray, powers: np.ndarray, sides: list[int], independence: float
+) -> Spectra:
     """Average runs of patches, given their means, (runs, RUN), and powers, (runs, RUN, values)."""
     frequency = frequencies(sides)
     odd = np.indices(sides).sum(0).flatten() % 2 == 1
@@ -164,7 +172,7 @@ def _group(brightness: np.ndarray, powers: np.ndarray, sides: list[int], worth: 
         flat[measured] = powers[runs, ranks[:, :FLATTEST]].mean((0, 1))[measured]
         rougher[measured] = powers[runs, ranks[:, FLATTEST:ROUGHER]].mean((0, 1))[measured]
         means.append(brightness[runs, ranks[:, :FLATTEST]].mean())
-    count = worth * len(runs) * FLATTEST
+    count = independence * len(runs) * FLATTEST
     return Spectra(float(np.mean(means)), flat.reshape(sides), rougher.reshape(sides), count)
 
 
@@ -190,6 +198,8 @@ def spectra_by_brightness(channel: np.ndarray, distinct: int, sides: list[int]) 
     parts = min(GROUPS, max(3, distinct // (8 * size)))
     groups = np.split(runs, np.searchsorted(claims, np.arange(1, parts) / parts))
     # Patches that overlap are worth about twice as much as those that would tile the same values.
-    worth = 1 / (1 + count * size / (2 * distinct))
+    independence = 1 / (1 + count * size / (2 * distinct))
     powers = powers_of(patches)
-    return [_group(brightness[g], powers[g], sides, worth) for g in groups if len(g)]
+    return [
+        _average_spectra(brightness[g], powers[g], sides, independence) for g in groups if len(g)
+    ]

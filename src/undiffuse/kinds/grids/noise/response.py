@@ -71,10 +71,10 @@ def posterior_variance(
     So it gives a floor.
     """
     diagonal, passed = np.zeros((2, *y.shape))
-    ats = [estimate(y) for estimate in estimates]
+    at_y = [estimate(y) for estimate in estimates]
     for turn, z in enumerate(lattices(y.shape, rng)):
-        index = (turn + turn // len(ats)) % len(ats)
-        change = response(estimates[index], y, ats[index], deviation, lags, z)
+        index = (turn + turn // len(at_y)) % len(at_y)
+        change = response(estimates[index], y, at_y[index], deviation, lags, z)
         diagonal += deviation * z * change
         passed += change**2
     # The probes had K where its root belongs. J passes low frequencies, where K is this large.

@@ -34,12 +34,15 @@ def spectrum(grids: np.ndarray, tapered: bool = False) -> tuple[np.ndarray, np.n
 
 
 def _correlations(grids: np.ndarray) -> np.ndarray:
+    """Return the matrix of correlations between the first 256 channels."""
     values = grids[:, :256].swapaxes(0, 1).reshape(min(256, grids.shape[1]), -1)
     with np.errstate(invalid="ignore", divide="ignore"):
         return np.nan_to_num(np.corrcoef(values))
 
 
-def _channel(name: str, values: dict[str, np.ndarray]) -> tuple[dict[str, Any], list[Element]]:
+def _compare_channel(
+    name: str, values: dict[str, np.ndarray]
+) -> tuple[dict[str, Any], list[Element]]:
     """Return the figures and the charts for one channel of each set, (N, *spatial)."""
     figures: dict[str, Any] = {
         "quantiles": {k: np.nanquantile(x, QUANTILES).tolist() for k, x in values.items()}
@@ -60,7 +63,7 @@ def _channel(name: str, values: dict[str, np.ndarray]) -> tuple[dict[str, Any], 
     return figures, charts
 
 
-def _spectrum_fault(channels: list[dict[str, Any]]) -> str | None:
+def _spectrum_advice(channels: list[dict[str, Any]]) -> str | None:
     """Return advice if the samples' power is off by a factor of 3 at some scale, or None."""
     for channel, figures in enumerate(channels):
         if power := figures.get("spectrum"):
@@ -81,7 +84,7 @@ def fields(sets: Sets) -> Section:
     grids = {k: channels_first(x, axis).astype(float) for k, x in sets.all.items()}
     channels, elements = [], []
     for channel in range(min(grids["real"].shape[1], CHANNELS)):
-        figures, charts = _channel(
+        figures, charts = _compare_channel(
             f"Channel {channel}", {k: x[:, channel] for k, x in grids.items()}
         )
         channels.append(figures)
@@ -101,5 +104,5 @@ def fields(sets: Sets) -> Section:
             corner = matrices[name][:CHANNELS, :CHANNELS].round(2).tolist()
             elements.append(page.Table([], corner, f"Correlations, {name}"))
         elements.append(page.beside({"largest_correlation_error": errors}))
-    fault = _spectrum_fault(channels) if len(sets.samples) >= 30 else None
+    fault = _spectrum_advice(channels) if len(sets.samples) >= 30 else None
     return Section("fields", "Values and scales", result, elements, fault)

@@ -33,6 +33,7 @@ def are_images(sets: Sets) -> bool:
 
 
 def _picture(sets: Sets, items: np.ndarray) -> Image.Image:
+    """Draw items side by side in one image."""
     return picture(items, contents_of(sets.model, sets.model.codec, len(items)))
 
 

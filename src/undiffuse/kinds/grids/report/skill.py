@@ -75,7 +75,8 @@ def resampled(sets: Sets, conditions: np.ndarray) -> np.ndarray | None:
     return interpolate(grids, codec.layout.spatial, mode=mode).numpy()
 
 
-def _channel(trial: Trial, channel: int) -> tuple[dict[str, Any], Coverage]:
+def _score_channel(trial: Trial, channel: int) -> tuple[dict[str, Any], Coverage]:
+    """Return the scores of one channel's ensembles, and their coverage."""
     members, truth = trial.members[:, :, channel], trial.truth[:, channel]
     level = widest_level(len(members))
     coverage = Coverage.of(covered(members, truth, level), level, trial.unseen, trial.rows)
@@ -96,14 +97,14 @@ def _channel(trial: Trial, channel: int) -> tuple[dict[str, Any], Coverage]:
     return figures, coverage
 
 
-def ensemble_section(trial: Trial, name: str, title: str, words: str) -> Section:
+def ensemble_section(trial: Trial, name: str, title: str, description: str) -> Section:
     """Score the ensembles of a trial, as a section of the report.
 
-    The first channel's figures stand at the top level, and all channels' under "channels". `words`
-    tell the reader how the trial was made.
+    The first channel's figures stand at the top level, and all channels' under "channels". The
+    `description` tells the reader how the trial was made.
     """
     tested = np.isfinite(trial.truth + trial.members[0]).swapaxes(0, 1)[:CHANNELS]
-    found = {c: _channel(trial, c) for c, known in enumerate(tested) if known.any()}
+    found = {c: _score_channel(trial, c) for c, known in enumerate(tested) if known.any()}
     if not found:
         return Section(name, title, {}, ["No value could be tested."])
     channels = [found[c][0] if c in found else {} for c in range(len(tested))]
@@ -112,7 +113,7 @@ def ensemble_section(trial: Trial, name: str, title: str, words: str) -> Section
     table = [[c, *(channels[c][key] for key in shown)] for c in found]
     statement = worst.sentence("items")
     elements: list[Element] = [
-        f"{words} {statement} CRPS is in the data's units, and for a single guess it is the "
+        f"{description} {statement} CRPS is in the data's units, and for a single guess it is the "
         "absolute error. Right ensembles spread as far as their mean is from the truth, whose "
         "rank among the members is then flat: a U means too narrow, and a slope a bias.",
         page.Table(["Channel", *map(COLUMNS.get, shown)], table),
@@ -166,6 +167,6 @@ def skill(sets: Sets, baseline: Baseline = resampled) -> Section:
     )
     members, plain = drawn.reshape(count, *truth.shape), baseline(sets, conditions)
     trial = Trial(members, truth, plain, rows, not sets.is_training_data, sets.all_learned)
-    words = f"{len(rows)} {'crops' if cropper.crop else 'items'} get {count} samples each."
+    description = f"{len(rows)} {'crops' if cropper.crop else 'items'} get {count} samples each."
     title = "How good is an ensemble for each condition?"
-    return _with_spectra(ensemble_section(trial, "skill", title, words), trial)
+    return _with_spectra(ensemble_section(trial, "skill", title, description), trial)

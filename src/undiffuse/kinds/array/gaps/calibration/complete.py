@@ -42,13 +42,13 @@ def dispersion_of_posterior(
     holes, count = Holes.like(items.isnan(), items, [seed, 9]), MEMBERS
     size = model.batch_size(backward=True)
     samples = sample_in_holes(model, sample_given, holes, cases[1], count, size, seed)
-    own = Ensemble(holes, samples.mean(0), samples)
-    errors = own.errors * (count / (count + 1)) ** 0.5
-    if not differs_beyond_chance(max(1, rms(errors) / rms(own.offsets)), holes):
+    ensemble = Ensemble(holes, samples.mean(0), samples)
+    errors = ensemble.errors * (count / (count + 1)) ** 0.5
+    if not differs_beyond_chance(max(1, rms(errors) / rms(ensemble.offsets)), holes):
         return None
-    found = fit_variogram(unit_dispersion(holes), errors, own.offsets, holes)
+    found = fit_variogram(unit_dispersion(holes), errors, ensemble.offsets, holes)
     hits_at = partial(
-        coverage_hits, model.codec, own, 1.0, noise_in_holes(found, holes, count), 1.0
+        coverage_hits, model.codec, ensemble, 1.0, noise_in_holes(found, holes, count), 1.0
     )
     return found.scaled(fit_inflation(hits_at, widest_level(count), LIMITS, doubt=DOUBT))
 

@@ -47,26 +47,26 @@ MOST_FOLDS, MOST_REFITTED = 12, 2**23  # The most refits of the first guess, and
 TRUSTED = 1.5  # Samples are kept whole if their error is at most this many times their spread.
 
 
-def _guess_errors(plain: Dispersion, patterns: LowRankGuess, holes: Holes) -> Tensor:
+def _guess_errors(unit: Dispersion, first_guess: LowRankGuess, holes: Holes) -> Tensor:
     """Return the first guess's errors in the holes, each over its item's amplitude."""
-    errors = patterns(*holes.given)[1] - holes.truth
-    return (errors / plain.amplitude(patterns, *holes.given))[holes.cut]
+    errors = first_guess(*holes.given)[1] - holes.truth
+    return (errors / unit.amplitude(first_guess, *holes.given))[holes.cut]
 
 
-def _cross_fitted_error(plain: Dispersion, patterns: LowRankGuess, folds: list[Holes]) -> float:
+def _cross_fitted_error(unit: Dispersion, first_guess: LowRankGuess, folds: list[Holes]) -> float:
     """Return the first guess's RMS error in each fold's holes, when fitted without them.
 
     The median over the folds is taken, as now and then a hole joins a gap to hide a whole region.
-    A fine-tuned model keeps the earlier model's first guess, whose error counts if it is larger.
+    If the model's own first guess has a larger error in the same holes, that error is returned.
     """
-    refitted, errors = deepcopy(patterns), []
+    refitted, errors = deepcopy(first_guess), []
     with torch.random.fork_rng([]):
         torch.default_generator.manual_seed(0)
         for holes in folds:
             refitted.learn(holes.truth.where(holes.known, torch.nan), holes.known)
-            errors.append(_guess_errors(plain, refitted, holes))
-    own = [_guess_errors(plain, patterns, holes) for holes in folds]
-    return max(median(map(rms, errors)), median(map(rms, own)))
+            errors.append(_guess_errors(unit, refitted, holes))
+    unchanged = [_guess_errors(unit, first_guess, holes) for holes in folds]
+    return max(median(map(rms, errors)), median(map(rms, unchanged)))
 
 
 def _fit_dispersion(
@@ -77,7 +77,7 @@ def _fit_dispersion(
     seed: int,
 ) -> Dispersion | None:
     """Fit the dispersion to holes in `cases`, or return None if the spread is already right."""
-    gaps, patterns = examples.isnan(), deepcopy(first_guess_of(model.denoiser)).cpu()
+    gaps, first_guess = examples.isnan(), deepcopy(first_guess_of(model.denoiser)).cpu()
     count = max(1, min(MOST_FOLDS, MOST_REFITTED // examples.numel()))
     folds = [Holes.like(gaps, examples, [seed, 10, fold], 0.5) for fold in range(count)]
     folds = [fold for fold in folds if fold.cut.any()]
@@ -88,31 +88,32 @@ def _fit_dispersion(
     mean = mean_in_gaps(model.denoiser, y, known, cases[1]).cpu()
     size = model.batch_size(backward=False)
     samples = sample_in_holes(model, sample_in_gaps, holes, cases[1], MEMBERS, size, seed)
-    own = Ensemble(holes, mean, samples)
+    ensemble = Ensemble(holes, mean, samples)
     whole_fields = examples.ndim > 2 and not model.crop
-    plain = unit_dispersion(holes, rms(misfit(patterns, examples, ~gaps)) if whole_fields else 0.0)
-    amplitude = plain.amplitude(patterns, *holes.given)
-    errors = own.errors / amplitude
-    # The network gains on its first guess by mending the misfit, which is less in training items.
-    gain = 1 - rms(errors[holes.cut]) / rms(_guess_errors(plain, patterns, holes))
+    usual_misfit = rms(misfit(first_guess, examples, ~gaps)) if whole_fields else 0.0
+    unit = unit_dispersion(holes, usual_misfit)
+    amplitude = unit.amplitude(first_guess, *holes.given)
+    errors = ensemble.errors / amplitude
+    # The network beats its first guess by correcting the misfit, and training items have less.
+    gain = 1 - rms(errors[holes.cut]) / rms(_guess_errors(unit, first_guess, holes))
     carried_over = held_out / max(1.0, rms(amplitude) ** 2)
     gain *= carried_over
-    error = (1 - gain) * _cross_fitted_error(plain, patterns, folds)
-    spread = rms(own.offsets[:, holes.cut])
+    error = (1 - gain) * _cross_fitted_error(unit, first_guess, folds)
+    spread = rms(ensemble.offsets[:, holes.cut])
     if not differs_beyond_chance(error / spread, holes):
         return None
     kept = min(1.0, error / spread, TRUSTED * spread / error)
-    cost = own.drift_cost(kept) ** carried_over
+    cost = ensemble.drift_cost(kept) ** carried_over
     errors = cost * errors * error / rms(errors[holes.cut])
     error = rms(errors[holes.cut])
-    found = fit_variogram(replace(plain, kept=kept), errors, kept * own.offsets, holes)
+    found = fit_variogram(replace(unit, kept=kept), errors, kept * ensemble.offsets, holes)
     given = rms(torch.cat([noise_in_holes(found, f, 1, n)[0, f.cut] for n, f in enumerate(folds)]))
     found = found.scaled(max(0.0, error**2 - (kept * spread) ** 2) ** 0.5 / given)
-    # Last, coverage allows for tails that are not a Gaussian's, at the held-out errors' own size.
+    # Finally, allow for non-Gaussian tails by fitting coverage at the held-out errors' own size.
     noise = amplitude * noise_in_holes(found, holes, MEMBERS)
-    width = rms((kept * own.offsets + noise)[:, holes.cut])
-    narrowing = rms((cost * own.errors)[holes.cut]) / width
-    hits_at = partial(coverage_hits, model.codec, own, kept, noise, narrowing)
+    width = rms((kept * ensemble.offsets + noise)[:, holes.cut])
+    narrowing = rms((cost * ensemble.errors)[holes.cut]) / width
+    hits_at = partial(coverage_hits, model.codec, ensemble, kept, noise, narrowing)
     return found.scaled(fit_inflation(hits_at, widest_level(MEMBERS), LIMITS, doubt=DOUBT))
 
 

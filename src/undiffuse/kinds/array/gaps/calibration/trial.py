@@ -20,7 +20,7 @@ from undiffuse.parts.batches.rows import spans
 
 # All hand-set.
 MOST_SCALES = 6  # The most scales of noise in a dispersion.
-MOST_TRIED = 2**17  # The most values in all items of a trial.
+MOST_TRIAL_VALUES = 2**17  # The most values in all items of a trial.
 FEWEST_CASES, MOST_CASES = 8, 1024  # The limits on the number of items in a trial.
 TOLERATED = 0.1  # A spread that misses the error by less, beyond chance, is left as it is.
 POOLED = 50  # A channel with this many hidden values is judged half by the other channels.
@@ -58,8 +58,8 @@ class Ensemble(NamedTuple):
         missed = self.errors - kept * (self.samples.mean(0) - self.mean) * self.holes.cut
         by_chance = (kept * self.offsets).square().mean(0) / len(self.samples)
         excess = missed.square() - by_chance - self.errors.square()
-        sure = (_by_channel(excess) - _by_channel(excess.square()).sqrt()).clamp(min=0)
-        cost = (1 + (sure / _by_channel(self.errors.square())).nan_to_num(0, 0)).sqrt()
+        significant = (_by_channel(excess) - _by_channel(excess.square()).sqrt()).clamp(min=0)
+        cost = (1 + (significant / _by_channel(self.errors.square())).nan_to_num(0, 0)).sqrt()
         return cost.reshape(-1, *[1] * (missed.ndim - 2))
 
 
@@ -118,7 +118,7 @@ def _variogram(fields: Tensor, holes: Holes, lags: list[int]) -> np.ndarray:
     return np.array(sums, float) / len(fields)
 
 
-def fit_variogram(plain: Dispersion, errors: Tensor, offsets: Tensor, holes: Holes) -> Dispersion:
+def fit_variogram(start: Dispersion, errors: Tensor, offsets: Tensor, holes: Holes) -> Dispersion:
     """Fit the dispersion whose noise, added to `offsets`, has the variogram of `errors`.
 
     Variograms add, so the squared weights of the scales are found by non-negative least squares.
@@ -126,34 +126,40 @@ def fit_variogram(plain: Dispersion, errors: Tensor, offsets: Tensor, holes: Hol
     squares, variance, counts = map(
         _by_channel, (errors.square(), offsets.square().mean(0), holes.cut)
     )
-    trust, overall = counts / (counts + POOLED), squares.sum() / variance.sum().clamp(min=1e-30)
-    channels = (((overall * variance).lerp(squares, trust) - variance) / counts).clamp(min=0).sqrt()
+    weight, overall = counts / (counts + POOLED), squares.sum() / variance.sum().clamp(min=1e-30)
+    pooled = (overall * variance).lerp(squares, weight)
+    channels = ((pooled - variance) / counts).clamp(min=0).sqrt()
     channels = channels.nan_to_num(float(channels.nanmean()))
     columns = errors.movedim(1, -1).flatten(0, -2)
     units, count = columns / columns.norm(dim=0).clamp(min=1e-9), len(channels)
     shared = (units.sum(1).square().sum() - units.square().sum()) / max(1, count * (count - 1))
-    plain = replace(plain, channels=channels.tolist(), shared=float(shared.clamp(0, 1)))
-    alone, lags = np.eye(len(plain.added)), [2**scale for scale in range(len(plain.added) - 1)]
-    fields = (noise_in_holes(replace(plain, added=row), holes, 4) for row in alone.tolist())
+    start = replace(start, channels=channels.tolist(), shared=float(shared.clamp(0, 1)))
+    alone, lags = np.eye(len(start.added)), [2**scale for scale in range(len(start.added) - 1)]
+    fields = (noise_in_holes(replace(start, added=row), holes, 4) for row in alone.tolist())
     each = np.stack([_variogram(field, holes, lags) for field in fields], 1)
     wanted = _variogram(errors[None], holes, lags) + 1e-30
     system = np.vstack([each / wanted[:, None], RIDGE * alone])
     lacking = np.append(1 - _variogram(offsets, holes, lags) / wanted, 0 * alone[0])
-    return replace(plain, added=np.sqrt(nnls(system, lacking)[0]).tolist())
+    return replace(start, added=np.sqrt(nnls(system, lacking)[0]).tolist())
 
 
 def coverage_hits(
-    codec: ArrayCodec, own: Ensemble, kept: float, noise: Tensor, narrowing: float, factor: float
+    codec: ArrayCodec,
+    ensemble: Ensemble,
+    kept: float,
+    noise: Tensor,
+    narrowing: float,
+    factor: float,
 ) -> np.ndarray:
     """Return whether the calibrated samples' intervals hold the truth, as `covered` does.
 
     The samples keep the fraction `kept` of their offset from the mean, and get `factor` times
     `noise`. The whole ensemble's width is then multiplied by `narrowing`.
     """
-    wide = inflated(own.samples, own.mean, kept) + factor * noise
-    pairs = zip(own.samples, inflated(wide, own.mean, narrowing), strict=True)
+    wide = inflated(ensemble.samples, ensemble.mean, kept) + factor * noise
+    pairs = zip(ensemble.samples, inflated(wide, ensemble.mean, narrowing), strict=True)
     members = torch.stack([codec.move_within_limits(*pair) for pair in pairs]).numpy()
-    truth = own.holes.truth.where(own.holes.cut, torch.nan).numpy()
+    truth = ensemble.holes.truth.where(ensemble.holes.cut, torch.nan).numpy()
     return covered(members, truth, widest_level(len(members)))
 
 
@@ -176,4 +182,4 @@ def items_seen(model: ModelParts) -> int:
 
 def most_cases(model: ModelParts) -> int:
     """Return the most items of the model's size that a trial may use."""
-    return max(4, min(MOST_CASES, MOST_TRIED // model.codec.layout.size))
+    return max(4, min(MOST_CASES, MOST_TRIAL_VALUES // model.codec.layout.size))
