@@ -795,13 +795,6 @@ class Model(ModelParts[Any]):
         """Return a dictionary that describes the model and how it was trained.
         """
 
-    @property
-    def caveat(
-        self,
-    ) -> str | None:
-        """A warning about what the model's samples are known to lack, or None.
-        """
-
 def calibrate(
     model: str | PathLike[str] | Model,
     steps: int,

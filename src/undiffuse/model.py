@@ -224,11 +224,6 @@ class Model(ModelParts[Any]):
         """Return a dictionary that describes the model and how it was trained."""
         return info.info(self)
 
-    @property
-    def caveat(self) -> str | None:
-        """A warning about what the model's samples are known to lack, or None."""
-        return kind_of(self).caveat(self)
-
 
 @keywords(Placing)
 def load(source: PathName, *, network: nn.Module | None = None, **settings: Any) -> Model:

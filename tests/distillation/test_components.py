@@ -6,7 +6,7 @@ import torch
 from undiffuse.core import Condition, Level
 from undiffuse.distillation.components import Components
 from undiffuse.oracles import Mixture
-from undiffuse.recipes.starting import opening
+from undiffuse.recipes.starting import fit_starting_prior
 
 WEIGHTS = torch.tensor([0.5, 0.3, 0.2])
 MEANS = torch.tensor([[-8.0, 0, 0, 0], [8, 4, 0, 0], [0, -9, 0, 0]])
@@ -59,7 +59,7 @@ def test_a_lone_item_is_no_components_centre():
 
 def test_a_student_starts_where_the_mixture_covers_what_shows():
     """Of D dimensions of variance 1, D / (1 + r^2) show. That is a quarter of 128 at r = 4."""
-    start = opening(torch.randn(1400, 544), Condition(), 0, (0.002, 80), 0.25)
+    start = fit_starting_prior(torch.randn(1400, 544), Condition(), 0, (0.002, 80), 0.25)
     assert start.prior.directions.shape[1] == 128 and 4 <= start.ratio < 4 * 1.3
 
 
@@ -74,4 +74,6 @@ def test_a_student_starts_where_the_mixture_covers_what_shows():
 )
 def test_a_mixture_is_used_only_if_each_class_can_have_a_component(labels, mixes):
     given, classes = Condition.of(label=labels), int(labels.max()) + 1
-    assert bool(opening(torch.randn(2000, 16), given, classes, (0.002, 80), 0.5)) == mixes
+    assert (
+        bool(fit_starting_prior(torch.randn(2000, 16), given, classes, (0.002, 80), 0.5)) == mixes
+    )

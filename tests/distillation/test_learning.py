@@ -13,7 +13,7 @@ from undiffuse.nets import MLP
 from undiffuse.objectives import Denoising, LogNormal
 from undiffuse.oracles import Mixture
 from undiffuse.recipes import METHODS, RECIPES, Profile
-from undiffuse.recipes.starting import Opening
+from undiffuse.recipes.starting import StartingPrior
 from undiffuse.sampling import DEIS, Hop, solve
 from undiffuse.training import Budget, fit
 from undiffuse.training.muon import optimisers
@@ -52,7 +52,7 @@ def denoiser():
 
 def learn(name, head, iterations):
     method = METHODS[name]
-    start = Opening(Clusters.around(ORACLE.sample(8000), 100)) if name == "vsd" else None
+    start = StartingPrior(Clusters.around(ORACLE.sample(8000), 100)) if name == "vsd" else None
     about = method.student(SPAN, head.prior, None, start)
     head.prior = start.prior if start else head.prior
     objective = method.objective(about.flow_map(head), ORACLE, about)

@@ -74,8 +74,6 @@ def sample(
     from undiffuse.model import Model
 
     model = Model.of(open_model(source, placing.device))
-    if model.caveat:
-        console.say(model.caveat)
     if compiled:
         model.compile()
     with tracking("Sampling"):

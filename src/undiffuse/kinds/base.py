@@ -96,10 +96,6 @@ class Kind(ABC):
         sets = Sets(model, self.generation, self.read(model, data, settings), settings)
         return self._comparison(sets, usual_sections(sets))
 
-    def caveat(self, model: ModelParts) -> str | None:
-        """Return what the user should know of the model's samples, if anything."""
-        return None
-
     def _comparison(
         self, sets: Sets, sections: Sequence[Measure], advice: Sequence[str] = ()
     ) -> Comparison:

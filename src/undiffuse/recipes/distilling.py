@@ -1,4 +1,4 @@
-"""What a recipe for learning from a teacher is, and the table of their names."""
+"""The interface of a method of distillation, and the registry of those methods."""
 
 import math
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from undiffuse.core.denoiser import Span
 from undiffuse.errors import InputError
 from undiffuse.parts.samplers import Student
 from undiffuse.recipes.levels import sampled_span
-from undiffuse.recipes.starting import Opening, opening
+from undiffuse.recipes.starting import StartingPrior, fit_starting_prior
 from undiffuse.recipes.teacher import Teacher
 from undiffuse.registry import Registry
 from undiffuse.training.loop import Batch
@@ -21,19 +21,20 @@ from undiffuse.training.muon import optimisers
 
 @dataclass(frozen=True)
 class Method:
-    """One way to train a few-step generator. The numbers of each are hand-set defaults.
+    """A method is one way to train a few-step generator. Its numbers are hand-set defaults.
 
     Attributes:
-        name: Its name in `METHODS`.
-        loss: Its class in `undiffuse.distillation`.
-        aimed: Whether the student is told its target level.
-        gamma: The share of fresh noise between the student's steps.
-        steps: The student's count of calls, if training fixes it.
-        rate: Adam's.
-        momentum: A target that moves with the student swings under much of it.
-        knee: Where the loss turns from the square of an error to its norm, as the root mean square
-            of that error.
-        resolved: The `share` of `opening`, which decides how low the student starts.
+        name: The method's name in `METHODS`.
+        loss: The class of its objective, in `undiffuse.distillation`.
+        aimed: Whether the student's network is given the level that it jumps to.
+        gamma: The share of fresh noise that is added between the student's steps.
+        steps: The student's NFE, if training fixes it.
+        rate: Adam's learning rate.
+        momentum: The optimisers' momentum. With much of it, a target that moves with the student
+            oscillates.
+        knee: The root mean square error at which the pseudo-Huber loss turns from quadratic to
+            linear.
+        resolved: The `share` for `fit_starting_prior`, which decides how low the student starts.
     """
 
     name: str
@@ -47,29 +48,32 @@ class Method:
     resolved: float = 0.4
 
     def check(self, steps: int | None) -> None:
-        """Refuse a count of steps that it cannot train for."""
+        """Raise an InputError for a step count that the method cannot train for."""
         if steps and steps != self.steps:
             how = "takes one step" if self.steps else "takes any count when it samples"
             raise InputError(f"A student of {self.name} {how}: leave `steps` out.")
 
-    def opening(self, teacher: Teacher) -> Opening | None:
-        """A prior for the student that is better than the teacher's own.
+    def starting_prior(self, teacher: Teacher) -> StartingPrior | None:
+        """Fit a prior for the student that is nearer to the data than the teacher's Gaussian.
 
-        A mixture knows only labels. From any other condition it would start the flow astray.
+        A mixture can be conditioned only on labels. Under any other condition it would start the
+        flow in the wrong place, so the result is then None.
         """
         told = (
             teacher.generation.model.config.condition or teacher.generation.teaching.draw_condition
         )
-        return None if told or teacher.teaches_cells else self._mixture(teacher)
+        return None if told or teacher.teaches_known_values else self._mixture(teacher)
 
-    def _mixture(self, teacher: Teacher) -> Opening | None:
+    def _mixture(self, teacher: Teacher) -> StartingPrior | None:
         config = teacher.generation.model.config
-        return opening(*teacher.examples, len(config.classes), config.sampler.span, self.resolved)
+        return fit_starting_prior(
+            *teacher.examples, len(config.classes), config.sampler.span, self.resolved
+        )
 
     def student(
-        self, span: Span, spectrum: Spectrum, steps: int | None, start: Opening | None = None
+        self, span: Span, spectrum: Spectrum, steps: int | None, start: StartingPrior | None = None
     ) -> Student:
-        """The sampler of a student of a teacher that samples over `span`."""
+        """Return the sampler for the student of a teacher that samples over `span`."""
         low, high = sampled_span(span, spectrum)
         student = Student(
             method=self.name,
@@ -81,30 +85,31 @@ class Method:
         )
         return student.starting_from(start.prior) if start else student
 
-    def knee_of(self, flow: FlowMap) -> float:
-        """As a norm."""
+    def huber_scale(self, flow: FlowMap) -> float:
+        """Return `knee` as a Euclidean norm over a whole item."""
         return self.knee * math.sqrt(flow.prior.mean.numel())
 
     def objective(self, flow: FlowMap, teacher: Denoiser, student: Student) -> nn.Module:
-        """A module with `flow` as its `student`."""
-        return self.loss(flow, teacher, self.knee_of(flow))
+        """Build the loss, as a module whose submodule `student` is `flow`."""
+        return self.loss(flow, teacher, self.huber_scale(flow))
 
-    def taught(self, flow: FlowMap, teacher: Teacher, student: Student) -> nn.Module:
-        """`objective`, with any help that a whole model and its data can give."""
+    def objective_with_data(self, flow: FlowMap, teacher: Teacher, student: Student) -> nn.Module:
+        """Build `objective`, with any further loss that the teacher's model and data allow."""
         return self.objective(flow, teacher.generation.guided, student)
 
     def default_rate(self, rate_factor: float) -> float:
-        """`rate_factor` is the backbone's."""
+        """Return the learning rate, given the backbone's factor for it."""
         return self.rate
 
     def optimisers(
         self, objective: nn.Module, rate: float, precision: torch.dtype
     ) -> list[torch.optim.Optimizer]:
+        """Build the optimisers of the objective's trainable networks."""
         return optimisers(objective.get_submodule("student"), rate, precision, self.momentum)
 
     def batches(self, teacher: Teacher, flow: FlowMap, student: Student) -> Callable[[int], Batch]:
-        """The user's items, or else the teacher's samples."""
-        return teacher.batches(teacher.data or teacher.pooled(teacher.stand_ins))
+        """Return the training batches: of the user's items, or else of the teacher's samples."""
+        return teacher.batches(teacher.data or teacher.minibatches(teacher.synthetic_data))
 
 
 _NAMES = "vsd kd progressive consistency continuous ctm meanflow"

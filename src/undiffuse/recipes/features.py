@@ -14,7 +14,7 @@ from undiffuse.core.heads import Head
 from undiffuse.distillation.moments import Features, Moments
 from undiffuse.nets import UNet
 from undiffuse.nets.unet import fold
-from undiffuse.recipes.teacher import Pool
+from undiffuse.recipes.teacher import Examples
 
 # All are hand-set. A layer of so few places is one vector, which also says what lies where.
 FEW_PLACES = 16
@@ -69,7 +69,7 @@ def hidden(teacher: Head) -> Features | None:
 
 
 @torch.no_grad()
-def moments(features: Features, real: Pool, classes: int, batch_size: int) -> list[Moments]:
+def moments(features: Features, real: Examples, classes: int, batch_size: int) -> list[Moments]:
     """Compute each layer's moments, from as many real items as fit in memory."""
     parts: list[list[Tensor]] = []
     held = 0

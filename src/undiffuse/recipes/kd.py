@@ -10,28 +10,30 @@ from undiffuse.core.flowmap import ladder
 from undiffuse.distillation import Knowledge
 from undiffuse.parts.samplers import Student
 from undiffuse.recipes.distilling import Method
-from undiffuse.recipes.teacher import ROUGH_CALLS, Pool, Teacher
+from undiffuse.recipes.teacher import ROUGH_CALLS, Examples, Teacher
 from undiffuse.sampling import DEIS, solve
 from undiffuse.training.loop import Batch
 
-SOLVED_SHARE = 0.3  # Of the budget.
+SOLVED_SHARE = 0.3  # The share of the budget that is spent on solving the teacher's ODE.
 
 
-class Pairs(Method):
+class KnowledgeDistillation(Method):
+    """This method regresses the student on the two ends of the teacher's ODE paths."""
+
     @torch.no_grad()
     def batches(self, teacher: Teacher, flow: FlowMap, student: Student) -> Callable[[int], Batch]:
-        """Starts from the student's prior, and where the teacher's ODE takes them."""
+        """Pair draws from the student's prior with where the teacher's ODE takes them."""
         places = torch.linspace(1, 0.1, ROUGH_CALLS, dtype=torch.float64)
         levels = [*(ladder(place, student.span) for place in places), CLEAN]
         parts = []
-        for number, rows in enumerate(teacher.afforded(SOLVED_SHARE, ROUGH_CALLS)):
+        for number, rows in enumerate(teacher.affordable_batches(SOLVED_SHARE, ROUGH_CALLS)):
             noise, condition, draws, _ = teacher.generation.start(rows)
             examples = teacher.reference[(np.asarray(rows) % len(teacher.reference)).tolist()]
-            condition = teacher.shown(Pool(examples, condition), number, draws)
+            condition = teacher.training_condition(Examples(examples, condition), number, draws)
             start = flow.start(noise, levels[0], condition)
             end = solve(teacher.generation.guided, start, levels, DEIS(), condition)
-            parts.append(Pool(torch.stack([start, end], 1), condition))
-        return teacher.batches(teacher.pooled(Pool.join(parts)), as_given=True)
+            parts.append(Examples(torch.stack([start, end], 1), condition))
+        return teacher.batches(teacher.minibatches(Examples.join(parts)), as_given=True)
 
 
-METHOD = Pairs("kd", Knowledge, steps=1, momentum=0.95)
+METHOD = KnowledgeDistillation("kd", Knowledge, steps=1, momentum=0.95)

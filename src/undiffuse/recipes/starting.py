@@ -18,12 +18,12 @@ from undiffuse.distillation.components import Components
 
 # All are hand-set. More directions gained more than more components did.
 MOST_DIRECTIONS, MOST_COMPONENTS, SMALLEST_COMPONENT = 128, 512, 20
-MOST_STORED = 2**22  # Numbers in the directions, and in the centres.
-MOST_ITEMS, MOST_VALUES = 2**15, 2**26  # To fit to, in a run of ten minutes or more.
-STRIDE = 2**0.25  # Between the levels that are tried.
+MOST_STORED = 2**22  # The most numbers in the directions, and in the centres.
+MOST_ITEMS, MOST_VALUES = 2**15, 2**26  # The most to fit to, in ten minutes or more.
+STRIDE = 2**0.25  # The ratio between successive levels that are tried.
 
 
-class Opening(NamedTuple):
+class StartingPrior(NamedTuple):
     """A generator starts from `prior`, and at the sigma / alpha `ratio` if that is set."""
 
     prior: Clusters
@@ -45,9 +45,9 @@ def _resolved(prior: Components, items: Tensor, labels: Tensor, ratio: float) ->
     return float(error.square().sum()) / len(items) / ratio**2
 
 
-def opening(
+def fit_starting_prior(
     items: Tensor, condition: Condition, classes: int, span: Span, share: float
-) -> Opening | None:
+) -> StartingPrior | None:
     """Fit a mixture, and find the lowest level at which it can stand in for the data.
 
     That is where unseen items show no more dimensions than `share` of the mixture's directions.
@@ -77,4 +77,4 @@ def opening(
     ratio = max(2.5 * components**-0.25, 5 * span[0])
     while ratio < span[1] and _resolved(prior, items[:held], labels[:held], ratio) > share * rank:
         ratio *= STRIDE
-    return Opening(prior, min(ratio, span[1]))
+    return StartingPrior(prior, min(ratio, span[1]))

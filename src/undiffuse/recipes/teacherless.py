@@ -12,7 +12,7 @@ from undiffuse.core.heads import Head
 from undiffuse.parts.samplers import Sampler
 from undiffuse.recipes.base import Profile, Recipe
 from undiffuse.recipes.distilling import Method
-from undiffuse.recipes.starting import Opening, opening
+from undiffuse.recipes.starting import StartingPrior, fit_starting_prior
 from undiffuse.training.loop import Batch
 
 KNEE = 15.0  # Without a teacher errors are mostly noise, and a low knee drops small modes.
@@ -24,7 +24,7 @@ class Teacherless(Recipe):
     """This recipe trains a few-step generator from the data alone, by `method`."""
 
     method: Method
-    start: Opening | None = None
+    start: StartingPrior | None = None
     student: Sampler | None = None
 
     compilable = False
@@ -38,7 +38,7 @@ class Teacherless(Recipe):
 
     def fitted(self, examples: Callable[[], Batch], classes: int, data: Profile) -> Self:
         clean, condition, _ = examples()
-        start = opening(clean, condition, classes, self.span(data), self.method.resolved)
+        start = fit_starting_prior(clean, condition, classes, self.span(data), self.method.resolved)
         return replace(self, start=start)
 
     def resumed(self, sampler: Sampler) -> Self:
@@ -53,7 +53,7 @@ class Teacherless(Recipe):
     def objective(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module:
         """Build the loss without dropout, so that student and target are one function."""
         flow = FlowMap(denoiser, self.method.aimed, self.sampler(data).span)
-        return self.method.loss(flow, None, max(KNEE, self.method.knee_of(flow)))
+        return self.method.loss(flow, None, max(KNEE, self.method.huber_scale(flow)))
 
     def optimisers(
         self, objective: nn.Module, rate: float | None, precision: torch.dtype

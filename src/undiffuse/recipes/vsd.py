@@ -16,52 +16,59 @@ from undiffuse.parts.samplers import Student
 from undiffuse.recipes import features
 from undiffuse.recipes.distilling import Method
 from undiffuse.recipes.levels import SPREAD, centre
-from undiffuse.recipes.starting import Opening
-from undiffuse.recipes.teacher import Pool, Teacher
+from undiffuse.recipes.starting import StartingPrior
+from undiffuse.recipes.teacher import Examples, Teacher
 from undiffuse.training.loop import Batch
 from undiffuse.training.muon import optimisers
 
 MOST_CLUSTERS, CLUSTER_SIZE = 512, 20
-CLUSTERED_SHARE = 0.08  # Of the budget, for the samples that are clustered.
+CLUSTERED_SHARE = 0.08  # The share of the budget that is spent on samples to cluster.
 USUAL_STEPS = 2
 MATCHED = 1.0  # The weight of the loss in features: about twice that of the scores.
 
 
 class ScoreDistillation(Method):
+    """This method trains a generator on the gap between the teacher's score and its own."""
+
     def check(self, steps: int | None) -> None:
-        """It trains for every count up to any."""
+        """Accept any step count. The student learns every count up to it."""
 
-    def opening(self, teacher: Teacher) -> Opening | None:
-        """It learns to suit a start to the condition that a model draws for itself.
+    def starting_prior(self, teacher: Teacher) -> StartingPrior | None:
+        """Fit a mixture as the student's prior, even for a model that draws its own condition.
 
-        Known cells choose among plain clusters, which are many and small. So does the noise of a
-        teacher of grids that has no data, as it affords too few samples for covariances.
+        This student can learn to adapt its start to such a condition. A student that is given known
+        values starts from plain clusters, which are many and small. So does the student of a
+        teacher of grids that has no data, as the run affords too few samples to estimate
+        covariances.
         """
         config = teacher.generation.model.config
         if config.condition:
             return None
         scarce = teacher.generation.layout.spatial and teacher.real is None and not config.classes
-        if not teacher.teaches_cells and not scarce:
+        if not teacher.teaches_known_values and not scarce:
             return self._mixture(teacher)
         if config.classes:
             return None
         items = teacher.samples(CLUSTERED_SHARE, CLUSTER_SIZE * MOST_CLUSTERS).items.cpu()
-        return Opening(Clusters.around(items, max(1, len(items) // CLUSTER_SIZE)))
+        return StartingPrior(Clusters.around(items, max(1, len(items) // CLUSTER_SIZE)))
 
     def student(
-        self, span: Span, spectrum: Spectrum, steps: int | None, start: Opening | None = None
+        self, span: Span, spectrum: Spectrum, steps: int | None, start: StartingPrior | None = None
     ) -> Student:
-        """Unless its prior decides, it starts where the teacher's estimates already differ.
+        """Choose the level of each of the student's steps.
 
-        The more of the item that a cluster settles, the lower that can be. The constants are
-        hand-set.
+        Unless the prior sets the first level, it is one at which the teacher's estimates already
+        differ from each other. The more of an item a cluster determines, the lower that can be. The
+        constants are hand-set.
         """
         student, steps = super().student(span, spectrum, steps), steps or USUAL_STEPS
         student = student.starting_from(start.prior) if start else student
         low, high = student.span
         unsettled = max(2.5, spectrum.largest / 2) * max(1, student.clusters) ** -0.17
         first = min(high, max((start and start.ratio) or unsettled, 3 * low))
-        fall = 0.4 if student.rank or student.clusters > 20 else 0.2  # To the last call's level.
+        fall = (
+            0.4 if student.rank or student.clusters > 20 else 0.2
+        )  # The last level over the first.
         ratios = [max(low, first * fall ** (step / max(1, steps - 1))) for step in range(steps)]
         return replace(student, ratios=ratios, counts=[*range(1, steps + 1)])
 
@@ -73,9 +80,10 @@ class ScoreDistillation(Method):
         matchings: Sequence[Matching] = (),
         scored: bool = True,
     ) -> nn.Module:
-        """Each stop has a fake score, which starts as the teacher.
+        """Build the VSD loss, with one fake score for each step, which starts as the teacher.
 
-        A mixture has settled what the high levels decide, so the scores are then compared lower.
+        A mixture prior has already decided what the high levels would, so the scores are then
+        compared at lower levels.
         """
         assert student.ratios
         fakes = [copy.deepcopy(flow.head) for _ in student.ratios if scored]
@@ -84,11 +92,11 @@ class ScoreDistillation(Method):
         levels = LogNormal((max(low, 0.02), high), middle, SPREAD)
         return self.loss(flow, teacher, fakes, levels, matchings=matchings)
 
-    def taught(self, flow: FlowMap, teacher: Teacher, student: Student) -> nn.Module:
-        """Real items are matched in the teacher's own features.
+    def objective_with_data(self, flow: FlowMap, teacher: Teacher, student: Student) -> nn.Module:
+        """Add a loss that matches the moments of real items in the teacher's own features.
 
-        A teacher that was trained in another network's features is no score, and its difference
-        from a fake score only adds grain. Its student learns in those features alone.
+        A teacher that was trained with a perceptual loss gives no true score, and its difference
+        from a fake score only adds grain. Its student learns from the perceptual features alone.
         """
         generation, model = teacher.generation, teacher.generation.model
         perceive = teacher.perception
@@ -96,7 +104,7 @@ class ScoreDistillation(Method):
         if perceive:
             found = features.perceived(perceive)
         if found is None:
-            return super().taught(flow, teacher, student)
+            return super().objective_with_data(flow, teacher, student)
         classes = len(model.config.classes)
         layers = features.moments(found, teacher.examples, classes, generation.batch_size)
         matchings = [Matching(found, copy.deepcopy(layers), MATCHED) for _ in student.ratios or ()]
@@ -108,18 +116,18 @@ class ScoreDistillation(Method):
     def optimisers(
         self, objective: nn.Module, rate: float, precision: torch.dtype
     ) -> list[torch.optim.Optimizer]:
-        """The fake scores keep up with the student by twice its rate."""
+        """Add optimisers for the fake scores, at twice the rate so that they keep up."""
         steppers = super().optimisers(objective, rate, precision)
         for fake in objective.get_submodule("fakes").children():
             steppers += optimisers(fake, 2 * rate, precision, self.momentum)
         return steppers
 
     def batches(self, teacher: Teacher, flow: FlowMap, student: Student) -> Callable[[int], Batch]:
-        """The items give only a shape, and any cells that the student is told."""
-        examples = teacher.pooled(Pool(teacher.reference, Condition()))
+        """Return batches whose items give only the shape, and any known values."""
+        examples = teacher.minibatches(Examples(teacher.reference, Condition()))
 
-        def source(number: int, draws: Draws) -> Pool:
-            return Pool(examples(number, draws).items, teacher.drawn_conditions(number, draws))
+        def source(number: int, draws: Draws) -> Examples:
+            return Examples(examples(number, draws).items, teacher.drawn_conditions(number, draws))
 
         return teacher.batches(source)
 

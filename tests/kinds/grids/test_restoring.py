@@ -1,4 +1,5 @@
 import json
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -69,11 +70,12 @@ def test_noisy_data_gives_samples_without_its_noise(noisy_only, rng):
     def across(model):
         return np.var(model.sample(4000) @ [1, -1]) / 2
 
-    assert across(noisy_only) == pytest.approx(2.2, abs=1)
-    assert "smoother" in noisy_only.caveat
+    with pytest.warns(UserWarning, match="smoother than clean data"):
+        assert across(noisy_only) == pytest.approx(2.2, abs=1)
     noisy, clean = rng.normal(pairs(rng, 20_000), 6), pairs(rng, 2000)
     helped = undiffuse.train(noisy, clean=clean, noise_std=6, iterations=400, **QUICK)
-    assert (across(helped), helped.caveat) == (pytest.approx(10, abs=1.5), None)
+    with warnings.catch_warnings(action="error"):
+        assert across(helped) == pytest.approx(10, abs=1.5)
     with pytest.raises(InputError, match="no likelihood"):
         noisy_only.likelihood(clean)
 

@@ -1,9 +1,17 @@
 """Samples of a model of noisy data, at the data's size even if training cropped it unasked."""
 
+import warnings
+
 from undiffuse.kinds.grids.generation import GridGeneration
 from undiffuse.parts import ChannelCodec, ModelParts
 from undiffuse.parts.generation import Writer
 from undiffuse.settings import Sampling
+
+SMOOTHER = (
+    "This model learned from noisy items alone. Structure above their noise is sampled; finer "
+    "detail cannot be, so each sample is the mean over it, and is smoother than clean data. A few "
+    "`clean` items in training would teach that detail."
+)
 
 
 def _uncropped_size(model: ModelParts[ChannelCodec], settings: Sampling) -> tuple[int, ...] | None:
@@ -28,6 +36,8 @@ class NoisyGeneration(GridGeneration):
         super().__init__(model, settings, always_labelled, size)
 
     def writer(self) -> Writer:
+        if self.model.config.span[0] >= self.model.codec.noise_level:
+            warnings.warn(SMOOTHER, stacklevel=2)
         size = _uncropped_size(self.model, self.settings)
         if size in (None, self.layout.spatial):
             return super().writer()

@@ -105,12 +105,3 @@ class NoisyKind(GridKind):
                 "A model of a camera's noise is not linear in the data: it only fills."
             )
         return super().restore(model, observed, operator, std, settings)
-
-    def caveat(self, model: Model) -> str | None:
-        if model.config.span[0] < model.codec.noise_level:
-            return None
-        return (
-            "This model learned from noisy items alone. Structure above their noise is sampled; "
-            "finer detail cannot be, so each sample is the mean over it, and is smoother than "
-            "clean data. A few `clean` items in training would teach that detail."
-        )
