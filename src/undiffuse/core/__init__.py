@@ -14,6 +14,7 @@ from undiffuse.core.draws import Draws
 from undiffuse.core.flowmap import FlowMap
 from undiffuse.core.heads import Preconditioned, Predicting
 from undiffuse.core.level import CLEAN, Level, Prediction
+from undiffuse.core.prior import Prior
 from undiffuse.core.schedules import VE, VP, Cosine, Discrete, Linear, Schedule
 from undiffuse.core.spectrum import Spectrum
 
@@ -34,6 +35,7 @@ __all__ = [
     "Preconditioned",
     "Predicting",
     "Prediction",
+    "Prior",
     "Schedule",
     "Spectrum",
     "forward_step",

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from undiffuse.core.condition import Conditioning
 from undiffuse.core.conditioning import select
 from undiffuse.core.level import Level, Prediction
+from undiffuse.core.prior import Prior
 from undiffuse.core.spectrum import Spectrum
 from undiffuse.errors import InputError
 
@@ -30,7 +31,7 @@ class Denoiser(nn.Module, ABC):
 
     Args:
         span: The lowest and the highest sigma / alpha that it knows.
-        prior: A Gaussian that stands in for the data at the top of `span`. By default, N(0, I).
+        prior: The stand-in for the data at the top of `span`. By default, N(0, I).
 
     Attributes:
         tied_to_batch: Whether it holds something for each item of one batch, such as a measurement,
@@ -39,16 +40,26 @@ class Denoiser(nn.Module, ABC):
 
     tied_to_batch = False
 
-    def __init__(self, span: Span = EVERYWHERE, prior: Spectrum | None = None) -> None:
+    def __init__(self, span: Span = EVERYWHERE, prior: Prior | None = None) -> None:
         super().__init__()
         self.span = span
-        self.prior = Spectrum() if prior is None else prior
+        self.prior: Prior = Spectrum() if prior is None else prior
 
     @property
     def finite_span(self) -> Span:
         """The span with the usual ends in place of 0 and infinity, which defaults are made from."""
         low, high = self.span
         return low or USUAL_SPAN[0], high if high < math.inf else USUAL_SPAN[1]
+
+    @property
+    def gaussian_prior(self) -> Spectrum:
+        """The prior, for code that needs its density or its variances. Any other is refused."""
+        if not isinstance(self.prior, Spectrum):
+            raise InputError(
+                "This needs a denoiser whose prior is a Gaussian, a Spectrum, and its prior is a "
+                f"{type(self.prior).__name__}."
+            )
+        return self.prior
 
     @abstractmethod
     def forward(self, x: Tensor, level: Level, condition: Conditioning = None) -> Prediction:

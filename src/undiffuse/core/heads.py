@@ -19,6 +19,7 @@ from undiffuse.core.conditioning import network_arguments
 from undiffuse.core.denoiser import USUAL_SPAN, Denoiser, Span
 from undiffuse.core.level import Level, Prediction, per_item, require
 from undiffuse.core.precision import HALF_TYPES
+from undiffuse.core.prior import Prior
 from undiffuse.core.schedules import VP, Cosine, Discrete, Linear, Schedule
 from undiffuse.core.spectrum import Spectrum
 from undiffuse.errors import InputError, choose
@@ -70,7 +71,7 @@ class Head(Denoiser):
     Args:
         network: A module called as `network(x, time)`, with x: (B, ...) and time: (B,).
         span: The range of sigma / alpha that it knows.
-        prior: The Gaussian that stands in for the data at the top of `span`.
+        prior: The stand-in for the data at the top of `span`.
 
     Attributes:
         precision: A half type makes the network compute in that type. With float32, it follows the
@@ -78,7 +79,7 @@ class Head(Denoiser):
     """
 
     def __init__(
-        self, network: nn.Module, span: Span = USUAL_SPAN, prior: Spectrum | None = None
+        self, network: nn.Module, span: Span = USUAL_SPAN, prior: Prior | None = None
     ) -> None:
         super().__init__(span, prior)
         self.network = network
@@ -181,8 +182,7 @@ class Preconditioned(Head):
     Args:
         network: A module called as `network(x, time)`, from (B, ...) and (B,) to (B, ...).
         span: The range of sigma / alpha that it knows.
-        prior: The Gaussian that stands in for the data at the top of `span`. By default, N(0, sd^2
-            I).
+        prior: The stand-in for the data at the top of `span`. By default, N(0, sd^2 I).
         sd: The data's standard deviation, the paper's sigma_data.
     """
 
@@ -190,7 +190,7 @@ class Preconditioned(Head):
         self,
         network: nn.Module,
         span: Span = USUAL_SPAN,
-        prior: Spectrum | None = None,
+        prior: Prior | None = None,
         sd: float = 1.0,
     ) -> None:
         super().__init__(network, span, Spectrum(std=sd) if prior is None else prior)
@@ -232,7 +232,7 @@ class Predicting(Head):
             for the noise, `Linear` for the velocity, `VP` for the score, and otherwise `Cosine`.
         span: The range of sigma / alpha that it knows. By default all steps of a `Discrete`
             schedule, and of another the part from 0.002 to 80.
-        prior: The Gaussian that stands in for the data at the top of `span`.
+        prior: The stand-in for the data at the top of `span`.
     """
 
     def __init__(
@@ -241,7 +241,7 @@ class Predicting(Head):
         target: str,
         schedule: Schedule | None = None,
         span: Span | None = None,
-        prior: Spectrum | None = None,
+        prior: Prior | None = None,
     ) -> None:
         schedule = schedule or choose(USUAL_SCHEDULES, target, "head")()
         if span is None:

@@ -9,6 +9,8 @@ Phi is the student's jump, and Phi- is the same with no gradient. A place is a p
 `core.flowmap.ladder`, from 0 at the bottom of the span to 1 at its top.
 """
 
+from undiffuse.distillation.clusters import Clusters
+from undiffuse.distillation.components import Components
 from undiffuse.distillation.consistency import Consistency, Trajectory
 from undiffuse.distillation.continuous import Continuous, MeanFlow
 from undiffuse.distillation.moments import Matching, Moments
@@ -16,6 +18,8 @@ from undiffuse.distillation.regression import Knowledge, Progressive
 from undiffuse.distillation.variational import Variational
 
 __all__ = [
+    "Clusters",
+    "Components",
     "Consistency",
     "Continuous",
     "Knowledge",

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import warnings
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from undiffuse.core.condition import Conditioning
 from undiffuse.core.level import Level, per_item
 from undiffuse.core.spectrum import Spectrum
 
 
 def nearest_centres(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """k-means from the first `count` of the points (N, D): the centres, and each point's: (N,)."""
+    """Run k-means from the first `count` points, (N, D). Return the centres and each point's."""
     from scipy.cluster.vq import kmeans2
 
     with warnings.catch_warnings(action="ignore"):  # An empty cluster is just never drawn.
@@ -20,7 +22,7 @@ def nearest_centres(points: Tensor, count: int) -> tuple[Tensor, Tensor]:
     return torch.from_numpy(found[0]), torch.from_numpy(found[1]).long()
 
 
-class Clusters(Spectrum):
+class Clusters(nn.Module):
     """A mixture of Gaussians as the prior of a one-step generator.
 
         clean = centre_k + offset,    offset ~ N(mean, U diag(variance) U^T)
@@ -29,13 +31,13 @@ class Clusters(Spectrum):
     modes too. Fed by clusters, it need not: the noise has chosen a mode before the network is
     called. This is the library's own construction, from k-means and `Spectrum`.
 
-    Only `colour` uses the centres. The inherited methods describe the offset alone.
-
     Args:
         shape: The shape of an item.
         count: The number of clusters, K.
 
     Attributes:
+        offsets: The Gaussian of an item's offset from its centre. In a state dict its tensors stand
+            beside the others, with no prefix of their own.
         centres: The clusters' centres: (K, ...).
         edges: Points that cut a standard normal into the clusters' shares: (K - 1,).
     """
@@ -44,9 +46,23 @@ class Clusters(Spectrum):
     edges: Tensor
 
     def __init__(self, shape: tuple[int, ...], count: int) -> None:
-        super().__init__(shape)
+        super().__init__()
+        self.offsets = Spectrum(shape)
         self.register_buffer("centres", torch.zeros(count, *shape))
         self.register_buffer("edges", torch.zeros(count - 1))
+
+    def state_dict(self, *arguments: Any, prefix: str = "", **options: Any) -> Any:
+        """Return the tensors under the names that model folders store."""
+        state = super().state_dict(*arguments, prefix=prefix, **options)
+        for name, _ in self.offsets.named_buffers():
+            state[prefix + name] = state.pop(f"{prefix}offsets.{name}")
+        return state
+
+    def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
+        for name, _ in self.offsets.named_buffers():
+            if prefix + name in state:
+                state[f"{prefix}offsets.{name}"] = state.pop(prefix + name)
+        super()._load_from_state_dict(state, prefix, *rest)
 
     @staticmethod
     def around(items: Tensor, count: int) -> Clusters:
@@ -68,7 +84,7 @@ class Clusters(Spectrum):
 
     @property
     def shares(self) -> Tensor:
-        """Each cluster's probability: (K,)."""
+        """The probability of each cluster: (K,)."""
         below = torch.special.ndtr(self.edges)
         return below.diff(prepend=below.new_zeros(1), append=below.new_ones(1))
 
@@ -80,9 +96,14 @@ class Clusters(Spectrum):
 
             p(k | evidence) = softmax(log share_k + evidence_k).
         """
-        pick, edges = self.rotate(noise).flatten(1)[:, :1], self.edges
+        pick, edges = self.offsets.rotate(noise).flatten(1)[:, :1], self.edges
         if evidence is not None:
             pick = torch.special.ndtr(pick)
             edges = (self.shares.log() + evidence).softmax(1).cumsum(1)[:, :-1]
         chosen = (pick > edges).sum(1)
-        return super().colour(noise, level) + per_item(level.alpha, noise) * self.centres[chosen]
+        offset = self.offsets.colour(noise, level)
+        return offset + per_item(level.alpha, noise) * self.centres[chosen]
+
+    def start(self, noise: Tensor, level: Level, condition: Conditioning = None) -> Tensor:
+        """Carry standard normal noise, (B, ...), to the mixture, which ignores `condition`."""
+        return self.colour(noise, level)

@@ -21,7 +21,7 @@ ROUNDS = 8  # Of expectation-maximisation. Later ones gain little on what k-mean
 
 
 def _normal_quantile(share: Tensor) -> Tensor:
-    """Tukey's lambda approximation, to 0.01 within 3 deviations. ONNX has no exact one."""
+    """Return Tukey's approximate quantile, to 0.01 within 3 deviations. ONNX has no exact one."""
     return 4.91 * (share**0.14 - (1 - share) ** 0.14)
 
 
@@ -35,7 +35,7 @@ class Components(Clusters):
     mixtures model images well apart from fine detail (Richardson and Weiss 2018,
     arXiv:1805.12462); their use as a prior is this library's own.
 
-    The inherited Gaussian is that of the rest.
+    The Gaussian `offsets` is that of the rest.
 
     Args:
         shape: The shape of an item, of D values.
@@ -107,7 +107,7 @@ class Components(Clusters):
         return prior
 
     def _fit_covariances(self, points: Tensor, weights: Tensor, means: Tensor) -> None:
-        """From points (N, R), their weights in each component (N, K), and the means (K, R)."""
+        """Fit each covariance to points (N, R), their weights (N, K), and the means (K, R)."""
         scatters = []
         for weight, mean in zip(weights.T.contiguous(), means, strict=True):
             members = weight.nonzero()[:, 0]
@@ -120,7 +120,7 @@ class Components(Clusters):
         self.turns.copy_(turns)
 
     def _log_densities(self, points: Tensor, means: Tensor, noise: float) -> Tensor:
-        """Of points (N, R) under each component, with `noise` added to its variances: (N, K)."""
+        """Score points (N, R) under each component, with `noise` added to its variances: (N, K)."""
         variances = self.variances + noise
         whitening = self.turns * variances.rsqrt()[:, None]
         shift, whitening = (means[:, None] @ whitening)[:, 0], whitening.movedim(0, 1).flatten(1)
@@ -136,7 +136,7 @@ class Components(Clusters):
         return odds if label is None else odds + self.labels[label + 1]
 
     def _outside(self, x: Tensor) -> Tensor:
-        """What the directions leave of x: (B, ...)."""
+        """Return the part of x, (B, ...), that is orthogonal to the directions."""
         return x - (x.flatten(1) @ self.directions @ self.directions.T).reshape(x.shape)
 
     def colour(
@@ -167,17 +167,17 @@ class Components(Clusters):
         alpha, sigma = (per_item(part, inside) for part in (level.alpha, level.sigma))
         turns, spread = self.turns[chosen], (alpha**2 * self.variances[chosen] + sigma**2).sqrt()
         inside = (turns @ (spread * (inside[:, None] @ turns)[:, 0])[..., None])[..., 0]
-        rest = self._outside(Spectrum.colour(self, self._outside(noise), level))
+        rest = self._outside(self.offsets.colour(self._outside(noise), level))
         offset = rest + (inside @ self.directions.T).reshape(noise.shape)
         return offset + per_item(level.alpha, noise) * self.centres[chosen]
 
     def start(self, noise: Tensor, level: Level, condition: Conditioning = None) -> Tensor:
-        """`colour`, from the components that suit each item's label."""
+        """Carry standard normal noise, (B, ...), to the components that suit each item's label."""
         labels = class_labels(condition if len(self.labels) > 1 else None, noise)
         return self.colour(noise, level, label=labels)
 
     def estimate(self, x: Tensor, ratio: float, label: Tensor | None = None) -> Tensor:
-        """E[clean | x, label] under the mixture, for x = clean + ratio noise: (B, ...).
+        """Return `E[clean | x, label]` under the mixture, for x = clean + ratio noise: (B, ...).
 
         The components are weighed by the R directions alone.
         """
@@ -188,5 +188,5 @@ class Components(Clusters):
         inside = torch.einsum("bk,kbr->br", weights, (points - means[:, None]) @ gains)
         centre = torch.tensordot(weights, self.centres, 1)
         level = Level(torch.ones(()), torch.tensor(ratio))
-        rest = self._outside(self.denoise(self._outside(x - centre), level))
+        rest = self._outside(self.offsets.denoise(self._outside(x - centre), level))
         return centre + rest + (inside @ self.directions.T).reshape(x.shape)

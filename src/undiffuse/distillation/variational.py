@@ -18,16 +18,17 @@ from undiffuse.objectives.levels import Levels, LogNormal
 # All are hand-set.
 LOWEST = 0.02  # The lowest sigma / alpha at which the scores are compared.
 FAKE_RATE = 2  # The fake scores' learning rate, over the student's.
-MOST_LONE_UPDATES = 10  # Of the student, before fake scores that never changed are an error.
+MOST_LONE_UPDATES = 10  # The student's updates before untrained fake scores are an error.
 
 
 def _checksum(module: nn.Module) -> float:
+    """Return a number that each step of an optimiser changes, even at a gradient of zero."""
     trained = (weight.detach() for weight in module.parameters() if weight.requires_grad)
-    return sum(float(weight.float().norm()) for weight in trained)
+    return sum(float(weight.float().norm()) + weight._version for weight in trained)
 
 
 class Variational(StudentObjective):
-    """Match the distribution of the student's samples to the teacher's.
+    """Variational score distillation (VSD, DMD), which matches the teacher's distribution.
 
     With x = alpha G(z) + sigma noise, the gradient of KL(the student's x || the teacher's x) is
 
@@ -108,7 +109,7 @@ class Variational(StudentObjective):
             cast(Matching, self.matchings[self.stop]).advance()
 
     def _require_learning_fakes(self) -> None:
-        """Raise an InputError if the student keeps changing and the fake scores never have."""
+        """Raise an InputError if the student keeps being updated and the fake scores never are."""
         if len(self._fake_sums) > 1 or not self.fakes:
             return
         self._fake_sums.add(_checksum(self.fakes))

@@ -7,7 +7,7 @@ from undiffuse.core.condition import Conditioning
 from undiffuse.core.denoiser import Span
 from undiffuse.core.heads import Head, clock
 from undiffuse.core.level import Level, Prediction, per_item, require
-from undiffuse.core.spectrum import Spectrum
+from undiffuse.core.prior import Prior
 
 OUTPUTS = 3  # The network's channels for each of the data's: F, F_low and F_high.
 
@@ -33,7 +33,7 @@ class Bounded(Head):
     Args:
         network: Maps (B, 3 C, ...) to the same, for items of C channels.
         span: The range of sigma / alpha that it knows.
-        prior: The Gaussian that stands in for the data at the top of `span`.
+        prior: The stand-in for the data at the top of `span`.
         low: The lowest value. It broadcasts against an item, and has as many axes.
         high: The highest value, in the shape of `low`.
     """
@@ -41,7 +41,7 @@ class Bounded(Head):
     ends: Tensor
 
     def __init__(
-        self, network: nn.Module, span: Span, prior: Spectrum, low: Tensor, high: Tensor
+        self, network: nn.Module, span: Span, prior: Prior, low: Tensor, high: Tensor
     ) -> None:
         super().__init__(network, span, prior)
         self.register_buffer("ends", torch.stack([low, high])[:, None], persistent=False)

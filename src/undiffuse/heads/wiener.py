@@ -7,6 +7,7 @@ from undiffuse.core.condition import Conditioning
 from undiffuse.core.denoiser import Span
 from undiffuse.core.heads import Head, clock
 from undiffuse.core.level import Level, Prediction
+from undiffuse.core.prior import Prior
 from undiffuse.core.spectrum import Spectrum
 
 
@@ -28,11 +29,11 @@ class Wiener(Head):
     Args:
         network: A module called as `network(x, time)`, from (B, ...) and (B,) to (B, ...).
         span: The range of sigma / alpha that it knows.
-        prior: The Gaussian that stands in for the data at the top of `span`.
+        prior: The stand-in for the data at the top of `span`.
         gaussian: The Gaussian of the filter, for data of about unit variance.
     """
 
-    def __init__(self, network: nn.Module, span: Span, prior: Spectrum, gaussian: Spectrum) -> None:
+    def __init__(self, network: nn.Module, span: Span, prior: Prior, gaussian: Spectrum) -> None:
         super().__init__(network, span, prior)
         self.gaussian = gaussian
 

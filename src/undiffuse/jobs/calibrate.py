@@ -125,7 +125,7 @@ class Calibrator:
         while done < 8 or (done < wanted and self._until(1 / 3) > 0):
             rows = range(done, min(max(8, wanted), done + max(4, min(self._batch_size, done // 4))))
             noise, condition, *_ = self._generation.start(rows)
-            x, done = self._denoiser.prior.colour(noise, levels[0]), rows.stop
+            x, done = self._denoiser.prior.start(noise, levels[0]), rows.stop
             parts.append(Reference.solve(self._denoiser, x, levels, DEIS(), condition))
             yield min(1, done / wanted)
         self._reference = Reference.join(parts)
@@ -198,7 +198,7 @@ class Calibrator:
     @torch.no_grad()
     def _rival_error(self, solver: str, spacing: str | None) -> float:
         _, levels, solvers = self._generation.with_settings(solver=solver, grid=spacing).plan
-        prior, squares = self._denoiser.prior, []
+        prior, squares = self._denoiser.gaussian_prior, []
         for part in self._parts(self._held_out):
             noise = prior.whiten(part.states[0], Level.unit(part.ratios[0]))
             x = prior.colour(noise, levels[0])

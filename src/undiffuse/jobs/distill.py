@@ -11,7 +11,7 @@ from torch import Tensor
 
 from undiffuse.backbones.custom import custom_module, find_backbone
 from undiffuse.backbones.sizing import Allowance
-from undiffuse.core import Spectrum
+from undiffuse.core import Prior, Spectrum
 from undiffuse.errors import InputError
 from undiffuse.jobs.checkpoints import Checkpointer
 from undiffuse.jobs.loading import open_model, with_guide
@@ -162,13 +162,11 @@ def _refuse_teachers_folder(output: PathName | None, *teachers: ModelSource | No
         raise InputError(f"The student would replace its teacher in {output}: choose another name.")
 
 
-def _new_student(
-    method: Method, teacher: Teacher, settings: Distilling
-) -> tuple[Student, Spectrum]:
+def _new_student(method: Method, teacher: Teacher, settings: Distilling) -> tuple[Student, Prior]:
     """Return the sampler and the prior of a new student."""
     model = teacher.generation.model
     fitted = model.config.fitted_prior
-    spectrum = model.denoiser.prior if fitted else Spectrum.fit(teacher.reference.cpu())
+    spectrum = model.denoiser.gaussian_prior if fitted else Spectrum.fit(teacher.reference.cpu())
     start = method.starting_prior(teacher)
     student = method.student(model.config.sampler.span, spectrum, settings.steps, start)
     student = replace(student, guidance=teacher.generation.guidance)
@@ -177,7 +175,7 @@ def _new_student(
 
 def _continued_student(
     init: ModelParts, teacher: Teacher, settings: Distilling
-) -> tuple[Student, Spectrum]:
+) -> tuple[Student, Prior]:
     """Return the sampler and the prior of the student `init`, which is trained further."""
     student, model = init.config.sampler, teacher.generation.model
     if (

@@ -92,7 +92,7 @@ def elbo(
     """
     if strata < 2:
         raise InputError(f"The ELBO's standard error needs at least 2 strata, not {strata}.")
-    terms = terms or Continuum(require_denoiser(denoiser).finite_span, denoiser.prior)
+    terms = terms or Continuum(require_denoiser(denoiser).finite_span, denoiser.gaussian_prior)
     clean, draws = at_least_float32(clean), as_draws(generator, clean)
     exact, errors, decodings = widened(clean), [], []
     with evaluating(denoiser):
@@ -110,7 +110,7 @@ def elbo(
     diffusion, diffusion_variance = stratified_mean(errors)
     reconstruction, reconstruction_variance = stratified_mean(decodings)
     return Bound(
-        denoiser.prior.divergence_from(exact, terms.top),
+        denoiser.gaussian_prior.divergence_from(exact, terms.top),
         diffusion + clean[0].numel() * terms.constant,
         reconstruction,
         (diffusion_variance + reconstruction_variance).sqrt(),

@@ -140,7 +140,9 @@ def log_density_by_probe(
     ).asinh()
     alpha = level(ends[0]).alpha
     z, change = transport(velocity, alpha * x, (float(ends[0]), float(ends[1])), probes, tolerance)
-    return denoiser.prior.log_density(z, level(ends[1])) + change + x[0].numel() * alpha.log()
+    return (
+        denoiser.gaussian_prior.log_density(z, level(ends[1])) + change + x[0].numel() * alpha.log()
+    )
 
 
 @torch.no_grad()

@@ -26,7 +26,7 @@ class Elbo(Objective):
     def __init__(self, denoiser: Denoiser) -> None:
         super().__init__()
         self.denoiser = denoiser
-        self.terms = Continuum(require_denoiser(denoiser).finite_span, denoiser.prior)
+        self.terms = Continuum(require_denoiser(denoiser).finite_span, denoiser.gaussian_prior)
 
     def loss(self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float) -> Tensor:
         level, weight = self.terms.draw(draws.stratified().to(clean))

@@ -38,7 +38,7 @@ class ModelParts(Generic[KindsCodec]):
     @property
     def device(self) -> torch.device:
         """The device that the network runs on."""
-        return self.denoiser.prior.mean.device
+        return next(self.denoiser.get_submodule("prior").buffers()).device
 
     @property
     def crop(self) -> Crop:

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from undiffuse import objectives
-from undiffuse.core import Discrete, Spectrum
+from undiffuse.core import Discrete, Prior, Spectrum
 from undiffuse.core.denoiser import Span
 from undiffuse.core.heads import Head
 from undiffuse.errors import choose
@@ -115,7 +115,7 @@ class Recipe:
         """Return the recipe for going on with a checkpoint whose model has this `sampler`."""
         return self
 
-    def prior(self, data: Profile) -> Spectrum:
+    def prior(self, data: Profile) -> Prior:
         """Return the distribution that sampling starts from."""
         return data.spectrum
 
@@ -156,7 +156,7 @@ class Recipe:
 
     def objective(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module:
         """Build the module that maps a batch to a loss for each item."""
-        levels = self.level_distribution(denoiser.span, denoiser.prior)
+        levels = self.level_distribution(denoiser.span, denoiser.gaussian_prior)
         return objectives.Denoising(denoiser, build_schedule(self.schedule), levels, self.weighting)
 
     def yardstick(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module | None:

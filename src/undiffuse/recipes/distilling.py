@@ -9,6 +9,7 @@ from torch import nn
 
 from undiffuse.core import Denoiser, FlowMap, Spectrum
 from undiffuse.core.denoiser import Span
+from undiffuse.distillation import Clusters
 from undiffuse.errors import InputError
 from undiffuse.parts.samplers import Student
 from undiffuse.recipes.levels import sampled_span
@@ -87,7 +88,8 @@ class Method:
 
     def huber_scale(self, flow: FlowMap) -> float:
         """Return `knee` as a Euclidean norm over a whole item."""
-        return self.knee * math.sqrt(flow.prior.mean.numel())
+        gaussian = flow.prior.offsets if isinstance(flow.prior, Clusters) else flow.gaussian_prior
+        return self.knee * math.sqrt(gaussian.mean.numel())
 
     def objective(self, flow: FlowMap, teacher: Denoiser, student: Student) -> nn.Module:
         """Build the loss, as a module whose submodule `student` is `flow`."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from torch import nn
 
-from undiffuse.core import Preconditioned, Predicting, Schedule, Spectrum
+from undiffuse.core import Preconditioned, Predicting, Prior, Schedule, Spectrum
 from undiffuse.core.heads import TARGETS, Head
 from undiffuse.heads.bounded import OUTPUTS, Bounded
 from undiffuse.heads.direct import Direct
@@ -25,28 +25,28 @@ class HeadBuilder:
         carries_noise: Whether the noise must pass through its network, to be taken away.
     """
 
-    build: Callable[[Config, nn.Module, Spectrum, Adapt], Head]
+    build: Callable[[Config, nn.Module, Prior, Adapt], Head]
     copies: int = 1
     carries_noise: bool = True
 
 
-def _edm(config: Config, network: nn.Module, prior: Spectrum, adapt: Adapt) -> Head:
+def _edm(config: Config, network: nn.Module, prior: Prior, adapt: Adapt) -> Head:
     return Preconditioned(network, config.span, prior)
 
 
-def _bounded(config: Config, network: nn.Module, prior: Spectrum, adapt: Adapt) -> Head:
+def _bounded(config: Config, network: nn.Module, prior: Prior, adapt: Adapt) -> Head:
     return Bounded(network, config.span, prior, *config.codec.bounds())
 
 
-def _wiener(config: Config, network: nn.Module, prior: Spectrum, adapt: Adapt) -> Head:
+def _wiener(config: Config, network: nn.Module, prior: Prior, adapt: Adapt) -> Head:
     return Wiener(network, config.span, prior, Spectrum(config.codec.layout.shape))
 
 
-def _direct(config: Config, network: nn.Module, prior: Spectrum, adapt: Adapt) -> Head:
+def _direct(config: Config, network: nn.Module, prior: Prior, adapt: Adapt) -> Head:
     return Direct(network, config.span, prior)
 
 
-def _predicting(config: Config, network: nn.Module, prior: Spectrum, adapt: Adapt) -> Head:
+def _predicting(config: Config, network: nn.Module, prior: Prior, adapt: Adapt) -> Head:
     schedule = build_schedule(config.schedule)
     adapted = adapt(network, config.head, schedule)
     return Predicting(adapted, config.head, schedule, config.span, prior)

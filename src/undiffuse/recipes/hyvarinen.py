@@ -14,7 +14,7 @@ class Hyvarinen(Recipe):
     compilable = False
 
     def objective(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module:
-        levels = self.level_distribution(denoiser.span, denoiser.prior)
+        levels = self.level_distribution(denoiser.span, denoiser.gaussian_prior)
         return objectives.Hyvarinen(denoiser, build_schedule(self.schedule), levels, self.weighting)
 
 

@@ -7,7 +7,7 @@ from typing import Self
 import torch
 from torch import nn
 
-from undiffuse.core import FlowMap, Spectrum
+from undiffuse.core import FlowMap, Prior
 from undiffuse.core.heads import Head
 from undiffuse.parts.samplers import Sampler
 from undiffuse.recipes.base import Profile, Recipe
@@ -44,7 +44,7 @@ class Teacherless(Recipe):
     def resumed(self, sampler: Sampler) -> Self:
         return replace(self, student=sampler)
 
-    def prior(self, data: Profile) -> Spectrum:
+    def prior(self, data: Profile) -> Prior:
         return self.start.prior if self.start else data.spectrum
 
     def sampler(self, data: Profile) -> Sampler:

@@ -88,7 +88,7 @@ class ScoreDistillation(Method):
         assert student.ratios
         fakes = [copy.deepcopy(flow.head) for _ in student.ratios if scored]
         low, high = student.span
-        middle = centre(teacher.prior) + (0 if student.rank else 0.6)
+        middle = centre(teacher.gaussian_prior) + (0 if student.rank else 0.6)
         levels = LogNormal((max(low, 0.02), high), middle, SPREAD)
         return self.loss(flow, teacher, fakes, levels, matchings=matchings)
 

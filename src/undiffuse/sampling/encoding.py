@@ -31,7 +31,9 @@ def encode(
         The noise, (B, ...).
     """
     rising = grid("karras", calls + 1, span, VE())[-2::-1]
-    return denoiser.prior.whiten(solve(denoiser, clean, rising, DEIS(), condition), rising[-1])
+    return denoiser.gaussian_prior.whiten(
+        solve(denoiser, clean, rising, DEIS(), condition), rising[-1]
+    )
 
 
 def great_circle(first: Tensor, second: Tensor, count: int) -> Tensor:

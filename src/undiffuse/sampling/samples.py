@@ -65,7 +65,8 @@ def _leading_tensor(denoiser: Denoiser) -> Tensor:
     weights = (weight for weight in denoiser.parameters() if weight.is_floating_point())
     if (weight := next(weights, None)) is not None:
         return weight
-    return max((b for b in denoiser.buffers() if b.is_floating_point()), key=Tensor.numel)
+    buffers = (buffer for buffer in denoiser.buffers() if buffer.is_floating_point())
+    return max(buffers, key=Tensor.numel, default=torch.empty(0))
 
 
 @torch.no_grad()

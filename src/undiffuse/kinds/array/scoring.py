@@ -97,7 +97,7 @@ class Scorer:
 
     def _choose_terms(self) -> None:
         """Choose the discrete or the continuous ELBO, and how many noise levels estimate it."""
-        schedule, prior = self.model.schedule, self.denoiser.prior
+        schedule, prior = self.model.schedule, self.denoiser.gaussian_prior
         self.strata = self.settings.steps or min(1024, max(32, 2**14 // self.size))
         self.terms: Steps | Continuum = Continuum(self.denoiser.span, prior)
         if isinstance(schedule, Discrete):

@@ -27,7 +27,7 @@ def solve_from_noise(
     """Draw one encoded sample for each item of `like`, with the solver that posteriors use."""
     steps = steps or (32 if model.codec.layout.spatial else 100)
     levels = grid("auto", steps, model.config.sampler.span, model.schedule)
-    x = denoiser.prior.colour(draws.normal(like), levels[0])
+    x = denoiser.prior.start(draws.normal(like), levels[0])
     if model.codec.clip:
         denoiser = Clipped(denoiser, *model.codec.bounds())
     return require_finite(solve(denoiser, x, levels, posterior_solver(steps), condition, draws))

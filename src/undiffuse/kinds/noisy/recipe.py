@@ -48,7 +48,7 @@ class SureRecipe(Recipe):
         """
         low, high = denoiser.span
         spans = (least * own, high), (low, 1.5 * own)
-        above, below = (self.level_distribution(span, denoiser.prior) for span in spans)
+        above, below = (self.level_distribution(span, denoiser.gaussian_prior) for span in spans)
         return above, below
 
     def objective(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module:

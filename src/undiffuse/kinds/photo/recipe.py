@@ -44,7 +44,7 @@ class Photographic(Recipe):
         return Solving(solver="ancestral", steps=STEPS, span=(LOWEST, high), clip=data.clipped)
 
     def objective(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module:
-        levels = self.level_distribution(denoiser.span, denoiser.prior)
+        levels = self.level_distribution(denoiser.span, denoiser.gaussian_prior)
         return Perceptual(denoiser, levels, data.features)
 
     def yardstick(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module:

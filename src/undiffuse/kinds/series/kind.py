@@ -14,7 +14,7 @@ import pandas as pd
 from torch import nn
 
 from undiffuse.backbones.sizing import Allowance
-from undiffuse.core import Spectrum
+from undiffuse.core import Prior
 from undiffuse.errors import InputError
 from undiffuse.files.tables.endings import is_table
 from undiffuse.heads import Wiener
@@ -47,7 +47,7 @@ FINISH_SHARE = 0.03  # Of a timed run, for calibrating the width of the interval
 HEAD = "linear"
 
 
-def _head(config: Config[SeriesCodec], network: nn.Module, prior: Spectrum, _: Adapt) -> Wiener:
+def _head(config: Config[SeriesCodec], network: nn.Module, prior: Prior, _: Adapt) -> Wiener:
     return Wiener(network, config.span, prior, LinearModel(config.codec))
 
 

@@ -27,7 +27,7 @@ from torch import nn
 
 from undiffuse.backbones import Backbone
 from undiffuse.backbones.sizing import Allowance
-from undiffuse.core import Spectrum
+from undiffuse.core import Prior
 from undiffuse.errors import InputError
 from undiffuse.files.columns.rows import read_rows
 from undiffuse.files.tables.endings import is_table
@@ -66,7 +66,7 @@ USE_TIME = "to learn a series, name its column of times with `time` in training"
 
 
 def _mixed(
-    config: Config[OneHotCodec], network: nn.Module, prior: Spectrum, adapt: Adapt
+    config: Config[OneHotCodec], network: nn.Module, prior: Prior, adapt: Adapt
 ) -> OneHotHead:
     return OneHotHead(network, config.span, prior, config.codec.layout, config.codec.shares)
 

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple
 
-from undiffuse.core import Denoiser, Level, Schedule, Spectrum
+from undiffuse.core import Denoiser, Level, Prior, Schedule, Spectrum
 from undiffuse.core.denoiser import Span
 from undiffuse.sampling import Solver
 from undiffuse.settings import Sampling
@@ -70,7 +70,7 @@ class Sampler(ABC):
         """The counts of steps by which it is judged."""
         return [self.steps]
 
-    def untrained_prior(self, shape: tuple[int, ...]) -> Spectrum:
+    def untrained_prior(self, shape: tuple[int, ...]) -> Prior:
         """What sampling starts from, ready to be fitted or loaded."""
         return Spectrum(shape)
 

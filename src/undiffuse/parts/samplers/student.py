@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
-from undiffuse.core import Denoiser, FlowMap, Schedule, Spectrum
+from undiffuse.core import Denoiser, FlowMap, Prior, Schedule, Spectrum
 from undiffuse.distillation.clusters import Clusters
 from undiffuse.distillation.components import Components
 from undiffuse.errors import InputError
@@ -87,7 +87,7 @@ class Student(Sampler):
         }
         return {"sampler": {"steps": self.steps, "span": self.span}, "student": student}
 
-    def untrained_prior(self, shape: tuple[int, ...]) -> Spectrum:
+    def untrained_prior(self, shape: tuple[int, ...]) -> Prior:
         if self.rank:
             return Components(shape, self.clusters, self.rank, self.classes)
         return Clusters(shape, self.clusters) if self.clusters else Spectrum(shape)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
-from undiffuse.core import Condition, Discrete, Predicting, Spectrum
+from undiffuse.core import Condition, Discrete, Predicting, Prior
 from undiffuse.core.condition import Conditioning
 from undiffuse.parts import Config, build_schedule
 from undiffuse.pretrained.families.base import Family
@@ -40,7 +40,7 @@ class FamilyNetwork(nn.Module):
 class PipelineHead(Predicting):
     """A published network as a denoiser. It computes in the precision of its weights."""
 
-    def __init__(self, config: Config, prior: Spectrum) -> None:
+    def __init__(self, config: Config, prior: Prior) -> None:
         schedule, family = build_schedule(config.schedule), config.codec.family
         network = FamilyNetwork(
             family, config.network["steps"], int(isinstance(schedule, Discrete))

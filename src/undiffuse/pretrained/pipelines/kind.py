@@ -7,7 +7,7 @@ import numpy as np
 from torch import nn
 
 from undiffuse.backbones.sizing import Allowance
-from undiffuse.core import Spectrum
+from undiffuse.core import Prior, Spectrum
 from undiffuse.errors import InputError
 from undiffuse.kinds import Kind
 from undiffuse.kinds.latent import KIND as LATENT
@@ -26,7 +26,7 @@ from undiffuse.settings import Filling, Reading, Training
 FROZEN = "its weights are only run here, to sample, to fill and to calibrate a solver"
 
 
-def _head(config: Config, network: nn.Module, prior: Spectrum, adapt: Adapt) -> PipelineHead:
+def _head(config: Config, network: nn.Module, prior: Prior, adapt: Adapt) -> PipelineHead:
     return PipelineHead(config, Spectrum(std=config.network["prior_std"]))
 
 

@@ -7,6 +7,7 @@ from undiffuse.core.condition import Condition, Conditioning
 from undiffuse.core.denoiser import Denoiser, Span
 from undiffuse.core.heads import Head, clock
 from undiffuse.core.level import Level, Prediction, per_item
+from undiffuse.core.prior import Prior
 from undiffuse.core.spectrum import Spectrum
 from undiffuse.kinds.array.gaps.first_guess import LowRankGuess
 
@@ -39,7 +40,7 @@ class IncompleteHead(Head):
     void: Tensor
 
     def __init__(
-        self, network: nn.Module, span: Span, prior: Spectrum, gaussian: LowRankGuess, void: Tensor
+        self, network: nn.Module, span: Span, prior: Prior, gaussian: LowRankGuess, void: Tensor
     ) -> None:
         super().__init__(network, span, prior)
         self.gaussian = gaussian
@@ -80,7 +81,10 @@ class Marginal(Denoiser):
 
     def __init__(self, inner: IncompleteHead, present: Tensor) -> None:
         prior = Spectrum()
-        prior.mean, prior.variance = inner.prior.mean[present], inner.prior.variance.mean()
+        prior.mean, prior.variance = (
+            inner.gaussian_prior.mean[present],
+            inner.gaussian_prior.variance.mean(),
+        )
         super().__init__(inner.span, prior)
         self.inner, self.present = inner, present
 

@@ -97,5 +97,5 @@ class MarginalDenoising(IncompleteDenoising):
         """Return the loss of each item of `clean`, (B, ...), as (B,)."""
         gaps = clean.isnan()
         given = Condition.read(condition) | Condition.of(gaps=gaps)
-        _, error = self._errors(clean.where(~gaps, self.denoiser.prior.mean), given, draws)
+        _, error = self._errors(clean.where(~gaps, self.denoiser.gaussian_prior.mean), given, draws)
         return _masked_mean_square(error, ~gaps)

@@ -6,7 +6,7 @@ from types import MappingProxyType
 import torch
 from torch import nn
 
-from undiffuse.core import Spectrum
+from undiffuse.core import Prior
 from undiffuse.core.heads import Head
 from undiffuse.errors import InputError
 from undiffuse.kinds.array.gaps.first_guess import LowRankGuess
@@ -19,7 +19,7 @@ from undiffuse.recipes.heads import HEADS, Adapt, HeadBuilder
 HEAD = "incomplete"
 
 
-def _build_head(config: Config, network: nn.Module, prior: Spectrum, adapt: Adapt) -> Head:
+def _build_head(config: Config, network: nn.Module, prior: Prior, adapt: Adapt) -> Head:
     """Build an `IncompleteHead`, whose first guess is still to be fitted or loaded."""
     shape = config.codec.layout.shape
     void = config.codec.void_in(shape)
@@ -46,7 +46,7 @@ class IncompleteRecipe(Recipe):
         return HEAD
 
     def _loss(self, loss: type[IncompleteDenoising], denoiser: Head) -> IncompleteDenoising:
-        levels = self.level_distribution(denoiser.span, denoiser.prior)
+        levels = self.level_distribution(denoiser.span, denoiser.gaussian_prior)
         return loss(denoiser, build_schedule(self.schedule), levels, self.weighting)
 
     def objective(self, denoiser: Head, data: Profile, batch_size: int) -> IncompleteDenoising:

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from undiffuse.core import Spectrum
+from undiffuse.core import Prior
 from undiffuse.files.columns.column import ORDERED
 from undiffuse.kinds.table.cascade.backbone import chain_width
 from undiffuse.kinds.table.cascade.codec import CascadeCodec
@@ -116,7 +116,7 @@ def _bins(codec: CascadeCodec, variables: list[Variable]) -> Bins:
 
 
 def build_cascade(
-    config: Config[CascadeCodec], network: nn.Module, prior: Spectrum, adapt: Adapt
+    config: Config[CascadeCodec], network: nn.Module, prior: Prior, adapt: Adapt
 ) -> Cascade:
     """Build the head of a cascade around `network`, with a new chain."""
     codec = config.codec

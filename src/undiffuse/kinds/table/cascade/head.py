@@ -10,7 +10,7 @@ from undiffuse.core.condition import Condition, Conditioning, Part
 from undiffuse.core.denoiser import Span
 from undiffuse.core.heads import Head, clock
 from undiffuse.core.level import Level, Prediction, per_item
-from undiffuse.core.spectrum import Spectrum
+from undiffuse.core.prior import Prior
 from undiffuse.kinds.table.cascade.copula import Copula
 from undiffuse.kinds.table.cascade.made import sum_embeddings
 from undiffuse.kinds.table.layout import RowLayout
@@ -106,7 +106,7 @@ class Cascade(Head):
         self,
         network: nn.Module,
         span: Span,
-        prior: Spectrum,
+        prior: Prior,
         layout: RowLayout,
         bins: Bins,
         chain: nn.Module,

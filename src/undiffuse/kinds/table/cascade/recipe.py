@@ -26,7 +26,7 @@ class CascadeRecipe(Recipe):
     def objective(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module:
         assert isinstance(denoiser, Cascade)
         denoiser.chain.requires_grad_(denoiser.training)
-        levels = self.level_distribution(denoiser.span, denoiser.prior)
+        levels = self.level_distribution(denoiser.span, denoiser.gaussian_prior)
         return CascadeLoss(denoiser, levels, data.items, data.private)
 
     def yardstick(self, denoiser: Head, data: Profile, batch_size: int) -> None:

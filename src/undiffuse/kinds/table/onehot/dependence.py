@@ -28,7 +28,7 @@ def category_dependence(head: OneHotHead, row: Part, order: list[int]) -> Tensor
     """
     layout, level = head.layout, Level.unit(head.span[1] / 2)
     given, gain = torch.zeros_like(row.given), row.values.new_zeros(len(row.values))
-    blank = (level.alpha * head.prior.mean).expand_as(row.values)
+    blank = (level.alpha * head.gaussian_prior.mean).expand_as(row.values)
     for start, size in ((layout.starts[i], layout.slices[i]) for i in order):
         part = slice(start, start + size)
         earlier = Condition(cells=Part(row.values, given))

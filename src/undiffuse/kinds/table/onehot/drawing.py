@@ -63,7 +63,7 @@ class OneHotDrawer(Drawer[OneHotCodec]):
             start = self.start(request, Draws([seed, 7, number // 2], rows, 64))
             start = start._replace(noise=(-1) ** number * start.noise)
             if number < FIRST_CALLS:  # At the top level, the estimate sees only the known cells.
-                x = denoiser.prior.colour(start.noise, levels[0])
+                x = denoiser.prior.start(start.noise, levels[0])
                 first_calls.append(denoiser(x, levels[0], start.condition).clean)
             solved.append(self.attempt(request, start).values)
         samples, guess = np.stack(solved), codec.decode_wide(torch.stack(first_calls).mean(0), True)

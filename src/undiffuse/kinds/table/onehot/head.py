@@ -9,7 +9,7 @@ from undiffuse.core.condition import Condition, Conditioning
 from undiffuse.core.denoiser import Span
 from undiffuse.core.heads import Head, clock
 from undiffuse.core.level import Level, Prediction, per_item, require
-from undiffuse.core.spectrum import Spectrum
+from undiffuse.core.prior import Prior
 from undiffuse.distillation.clusters import Clusters
 from undiffuse.kinds.table.layout import RowLayout
 
@@ -72,7 +72,7 @@ class OneHotHead(Head):
     tilt: Tensor
 
     def __init__(
-        self, network: nn.Module, span: Span, prior: Spectrum, layout: RowLayout, shares: Sequence
+        self, network: nn.Module, span: Span, prior: Prior, layout: RowLayout, shares: Sequence
     ) -> None:
         super().__init__(network, span, prior)
         self.layout = layout

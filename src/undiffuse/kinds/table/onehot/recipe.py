@@ -25,7 +25,7 @@ class OneHotRecipe(Recipe):
 
     def objective(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module:
         assert isinstance(denoiser, OneHotHead)
-        return OneHotLoss(denoiser, self.level_distribution(denoiser.span, denoiser.prior))
+        return OneHotLoss(denoiser, self.level_distribution(denoiser.span, denoiser.gaussian_prior))
 
     def yardstick(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module:
         """Return the plain squared error, since a Gaussian baseline has no class probabilities."""
