@@ -92,9 +92,10 @@ class Model(ModelParts[Any]):
                 is 0.6. Must be from 0 to 1.
             given: Conditions on a table's rows, such as sex=Female, age>=65 or state=CA|NY; or
                 a table of given values, with a row for each sample.
-            solver: Deterministic: deis, unipc, dpm++2m, dpm++3m, heun, ddim, euler, angular,
-                adaptive, calibrated. Stochastic: dpm++2m-sde, ancestral, euler-maruyama, churn,
-                langevin. In Python, also a sampling.Solver of your own.
+            solver: The solver, or sampler. Deterministic: deis, unipc, dpm++2m, dpm++3m, heun,
+                ddim, euler, angular, adaptive, calibrated. Stochastic: dpm++2m-sde, ancestral,
+                euler-maruyama, churn, langevin. Python also takes a sampling.Solver of your
+                own.
             wrap: Your own guidance: a function from the model's denoiser to the one to sample
                 with.
             grid: The noise levels that the solver visits: auto, karras, log-snr, time, angle,
@@ -179,9 +180,10 @@ class Model(ModelParts[Any]):
                 is 0.6. Must be from 0 to 1.
             given: Conditions on a table's rows, such as sex=Female, age>=65 or state=CA|NY; or
                 a table of given values, with a row for each sample.
-            solver: Deterministic: deis, unipc, dpm++2m, dpm++3m, heun, ddim, euler, angular,
-                adaptive, calibrated. Stochastic: dpm++2m-sde, ancestral, euler-maruyama, churn,
-                langevin. In Python, also a sampling.Solver of your own.
+            solver: The solver, or sampler. Deterministic: deis, unipc, dpm++2m, dpm++3m, heun,
+                ddim, euler, angular, adaptive, calibrated. Stochastic: dpm++2m-sde, ancestral,
+                euler-maruyama, churn, langevin. Python also takes a sampling.Solver of your
+                own.
             wrap: Your own guidance: a function from the model's denoiser to the one to sample
                 with.
             grid: The noise levels that the solver visits: auto, karras, log-snr, time, angle,
@@ -263,9 +265,10 @@ class Model(ModelParts[Any]):
                 is 0.6. Must be from 0 to 1.
             given: Conditions on a table's rows, such as sex=Female, age>=65 or state=CA|NY; or
                 a table of given values, with a row for each sample.
-            solver: Deterministic: deis, unipc, dpm++2m, dpm++3m, heun, ddim, euler, angular,
-                adaptive, calibrated. Stochastic: dpm++2m-sde, ancestral, euler-maruyama, churn,
-                langevin. In Python, also a sampling.Solver of your own.
+            solver: The solver, or sampler. Deterministic: deis, unipc, dpm++2m, dpm++3m, heun,
+                ddim, euler, angular, adaptive, calibrated. Stochastic: dpm++2m-sde, ancestral,
+                euler-maruyama, churn, langevin. Python also takes a sampling.Solver of your
+                own.
             wrap: Your own guidance: a function from the model's denoiser to the one to sample
                 with.
             grid: The noise levels that the solver visits: auto, karras, log-snr, time, angle,

@@ -56,8 +56,14 @@ def _complete(run: Run, title: str, reporting: Reporting) -> Model:
     """Train to the end, and report progress. Ctrl-C interrupts, but does not lose the model."""
 
     def watch(step: Step) -> None:
-        details = {"iteration": step.iteration, "loss": step.loss, "metrics": run.metrics}
-        reporter.report(step.progress, run.status, partial(TrainingProgress, **details, _run=run))
+        record = partial(
+            TrainingProgress,
+            iteration=step.iteration,
+            loss=step.loss,
+            metrics=run.metrics,
+            _run=run,
+        )
+        reporter.report(step.progress, run.status, record)
 
     try:
         with Reporter(title, reporting) as reporter:

@@ -15,6 +15,7 @@ from undiffuse import InputError, settings
 from undiffuse.cli import app
 from undiffuse.cli.flags import as_flags, flag
 
+NOT_FLAGS = ("style", "uncertainty", "wrap")
 FRONTS = {
     "train": (undiffuse.train, settings.Training),
     "distill": (undiffuse.distill, settings.Distilling),
@@ -31,7 +32,7 @@ def test_help_and_the_command_give_every_setting_with_its_default_and_meaning(na
     function, group = FRONTS[name]
     parameters, text = inspect.signature(function).parameters, pydoc.render_doc(function)
     flags = {f: p for p in typer.main.get_command(app).commands[name].params for f in p.opts}
-    for field in (field for field in fields(group) if field.name not in ("style", "uncertainty")):
+    for field in (field for field in fields(group) if field.name not in NOT_FLAGS):
         meaning = field.metadata["meaning"]
         assert parameters[field.name].annotation == field.type
         assert f"{field.name}: {meaning}" in " ".join(text.split())

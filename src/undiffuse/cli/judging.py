@@ -28,7 +28,7 @@ def likelihood(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Compute each item's log-likelihood, in nats in the data's units and in bits/dim."""
+    """Compute each item's log-likelihood. It is in nats in the data's units, and in bits/dim."""
     from undiffuse.files.disk.output import note_unread
     from undiffuse.jobs.likelihood import write_scores
     from undiffuse.model import load
@@ -54,7 +54,7 @@ def evaluate(
     output: Annotated[Path | None, output("The .html page to write.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Report whether a model leaks its data, how good its samples are, and what to try next."""
+    """Report on a model's quality and leaks. The report also says what to try next."""
     from undiffuse.jobs.evaluate import Evaluation
     from undiffuse.model import load
 
@@ -92,7 +92,11 @@ def verify(
     data: Annotated[str | None, Argument(help="Clean data like the model's.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Check each result of the theory numerically, or with MODEL and DATA diagnose a model."""
+    """Check the theory, or diagnose a model.
+
+    Without arguments, each result of the theory is checked numerically. With MODEL and DATA, the
+    model is measured at several noise levels.
+    """
     if source is None:
         return _verify_theory(as_json)
     if data is None:

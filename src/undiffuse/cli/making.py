@@ -80,7 +80,7 @@ def distill(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Distil a model into a student that samples in one or two network calls."""
+    """Distil a one- or two-step generator from a model."""
     started = time.monotonic()
     from undiffuse.jobs.distill import distillation
 
@@ -99,7 +99,7 @@ def calibrate(
     writing: Writing,
     as_json: Json = False,
 ) -> None:
-    """Fit a few-step solver to a model, without data and without changing its weights."""
+    """Fit a few-step solver to a model. It needs no data, and changes no weights."""
     started = time.monotonic()
     from undiffuse.jobs.calibrate import Calibrator
     from undiffuse.jobs.loading import open_model
@@ -127,7 +127,7 @@ def export(
     settings: Exporting,
     as_json: Json = False,
 ) -> None:
-    """Export a student as one ONNX graph, from noise to the data's units."""
+    """Export a student to ONNX. The graph goes from noise to the data's units."""
     from undiffuse.model import load
 
     inputs = load(source, device="cpu").export(output, **vars(settings))

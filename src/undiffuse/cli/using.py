@@ -97,7 +97,7 @@ def denoise(
     uncertainty: Uncertainty = None,
     as_json: Json = False,
 ) -> None:
-    """Remove noise: write the posterior mean, and estimate the error that is left."""
+    """Remove noise from data. Write the posterior mean, and estimate the error that is left."""
     if settings.draws not in (None, 1) and not samples:
         raise InputError("--draws counts the samples that --samples writes: give both.")
     from undiffuse.model import load
@@ -188,7 +188,7 @@ def interpolate(
     n: Annotated[int, Option("-n", help="The number of items, with both ends.")] = 8,
     as_json: Json = False,
 ) -> None:
-    """Interpolate between two items, through the noises that encode them."""
+    """Interpolate between two items. The path runs through the noises that encode them."""
     from undiffuse.files.disk.output import refuse_existing
     from undiffuse.jobs.interpolate import between, two_items
     from undiffuse.jobs.sample import write_samples

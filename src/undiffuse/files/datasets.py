@@ -9,6 +9,7 @@ import os
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import count, islice
 from typing import Any, NamedTuple
 
@@ -47,7 +48,8 @@ class Record(NamedTuple):
         return np.array_equal(self.values, values, equal_nan=True)
 
 
-class RecordParser(NamedTuple):
+@dataclass(frozen=True)
+class RecordParser:
     """A parser finds the values and the label in an array, an (x, label) tuple or a dict.
 
     Attributes:

@@ -68,9 +68,9 @@ class Sampling(Prompting, Sizing, Guiding, Conditioned, Labelled, _Stepping):
     )
     solver: str | Solver | None = setting(
         None,
-        "Deterministic: deis, unipc, dpm++2m, dpm++3m, heun, ddim, euler, angular, adaptive, "
-        "calibrated. Stochastic: dpm++2m-sde, ancestral, euler-maruyama, churn, langevin. In "
-        "Python, also a sampling.Solver of your own.",
+        "The solver, or sampler. Deterministic: deis, unipc, dpm++2m, dpm++3m, heun, ddim, euler, "
+        "angular, adaptive, calibrated. Stochastic: dpm++2m-sde, ancestral, euler-maruyama, churn, "
+        "langevin. Python also takes a sampling.Solver of your own.",
     )
     wrap: Callable[[Any], Any] | None = setting(
         None,
