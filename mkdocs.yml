@@ -23,6 +23,7 @@ nav:
   - Tasks:
       - training.md
       - sampling.md
+      - solvers.md
       - likelihood.md
       - distillation.md
       - evaluation.md
@@ -38,6 +39,7 @@ nav:
       - reference/core.md
       - reference/learning.md
       - reference/sampling.md
+      - reference/pipelines.md
       - reference/extending.md
       - format.md
       - benchmarks.md

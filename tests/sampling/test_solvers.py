@@ -17,7 +17,7 @@ from undiffuse.sampling.grids import SPACINGS
 from undiffuse.sampling.solvers import SOLVERS, solver_by_name, solvers_for_calls
 
 SPAN = (0.05, 30.0)
-PAGE = (Path(__file__).parents[2] / "docs" / "sampling.md").read_text("utf-8")
+PAGE = (Path(__file__).parents[2] / "docs" / "solvers.md").read_text("utf-8")
 STATED = [
     (name, int(order), bool(weak))
     for names, order, weak in re.findall(r"^\| (`.*?`) \| (\d)(, weak)? \|", PAGE, re.MULTILINE)

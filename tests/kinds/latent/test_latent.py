@@ -90,7 +90,7 @@ def test_distilling_and_evaluating_work_and_a_likelihood_says_why_not(model, alb
         student = undiffuse.distill(model, album, iterations=2, batch_size=4)
     assert student.sample(2).shape == (2, 16, 16, 3)
     assert undiffuse.evaluate(model, album, n=8, steps=2)["is_training_data"]
-    with pytest.raises(InputError, match="density of latents is none of pictures"):
+    with pytest.raises(InputError, match="latents give no density"):
         model.likelihood(album)
 
 
