@@ -18,6 +18,7 @@ nav:
       - series.md
       - posteriors.md
       - noisy-data.md
+      - inpainting.md
       - hub.md
       - your-own-network.md
   - Tasks:
@@ -40,6 +41,7 @@ nav:
       - reference/learning.md
       - reference/sampling.md
       - reference/pipelines.md
+      - reference/arrays.md
       - reference/extending.md
       - format.md
       - benchmarks.md
