@@ -130,8 +130,8 @@ class Denoise:
         large = max(memorised, misjudged) > TOLERANCE * variance / 2
         risk, chance = (0.0, 0.0) if large else self._risk
         doubts = {
-            "the model was trained on these items, and may have learned some of their noise: take "
-            "it from others": memorised,
+            "the model was trained on these items, and may have learned some of their noise: "
+            "denoise other items to measure it": memorised,
             "the noise is not known exactly enough, beside so small an error": misjudged,
             "there are too few values to measure so small an error": 2 * chance,
         }
