@@ -1,4 +1,4 @@
-"""How downscaling models are recognised, trained and evaluated."""
+"""The kind of downscaling models: recognising their data, training and evaluation."""
 
 from dataclasses import replace
 from functools import partial

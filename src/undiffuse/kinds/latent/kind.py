@@ -1,4 +1,4 @@
-"""How latent diffusion models are trained, evaluated and used for inpainting."""
+"""The kind of latent diffusion models: their training, evaluation and inpainting."""
 
 import os
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""How super-resolution models are trained and evaluated."""
+"""The kind of super-resolution models: their training and evaluation."""
 
 import math
 from dataclasses import replace

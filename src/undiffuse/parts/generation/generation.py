@@ -131,14 +131,14 @@ class Generation(Generic[KindsCodec]):
 
     @property
     def count(self) -> int:
-        """How many samples there are, with all `draws` for each condition."""
+        """The number of samples, counting all `draws` for each condition."""
         if not (count := self.settings.n or self.default_count):
             raise InputError("`n`, the number of samples, must be given.")
         return count * (self.settings.draws or 1)
 
     @property
     def batch_size(self) -> int:
-        """How many samples are drawn at once."""
+        """The number of samples that are drawn at once."""
         return self.settings.batch_size or self.default_batch_size
 
     def with_settings(self, **changes: Any) -> Self:

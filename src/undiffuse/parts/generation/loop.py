@@ -16,7 +16,7 @@ from undiffuse.sampling.loop import State
 
 
 class Start(NamedTuple):
-    """What a batch of samples starts from.
+    """The noise and the condition that a batch of samples starts from.
 
     Attributes:
         noise: Standard normal noise: (B, C, *spatial).

@@ -1,4 +1,4 @@
-"""What distillation needs to know of a teacher, beyond its denoiser and its samples."""
+"""`Teaching`: the facts that distillation needs of a teacher, beyond its denoiser and samples."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -14,7 +14,7 @@ Features = Callable[[Tensor], list[Tensor]]  # From encoded items to their layer
 
 @dataclass(frozen=True, kw_only=True)
 class Teaching:
-    """How a model teaches a student. The defaults suit most kinds of data.
+    """The ways in which a model can teach a student. The defaults suit most kinds of data.
 
     Attributes:
         can_use_data: Whether the user's items, once encoded, can stand in for the model's samples.

@@ -1,4 +1,4 @@
-"""What published latent pipelines can do, and what they refuse."""
+"""The kind of published latent pipelines: their abilities and their refusals."""
 
 from types import MappingProxyType
 from typing import Any
