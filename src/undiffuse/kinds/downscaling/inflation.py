@@ -29,8 +29,7 @@ def mean_residual(model: Model, denoiser: Denoiser, like: Tensor, condition: Con
 def inflations(model: Model, truth: Tensor, condition: Condition, seed: int) -> list[float]:
     """Fit each channel's inflation to residuals, (B, C, ...), which have NaN at their gaps."""
     rows, denoiser, steps = range(len(truth)), model.denoiser, model.config.sampler.steps
-    if model.codec.incomplete:
-        condition |= Condition.of(gaps=truth.isnan())
+    condition |= Condition.of(gaps=truth.isnan())  # A head of complete fields ignores these.
     mean = mean_residual(model, denoiser, truth, condition)
     draws = (Draws([seed, 8, member], rows, len(rows)) for member in range(MEMBERS))
     samples = [solve_from_noise(model, denoiser, mean, condition, steps, each) for each in draws]
