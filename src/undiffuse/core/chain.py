@@ -28,7 +28,7 @@ class Normal(NamedTuple):
 
 
 def transition(lower: Level, higher: Level) -> tuple[Tensor, Tensor]:
-    """The scale and the added variance of the step from `lower`, s, to `higher`, t.
+    """Return the scale and the added variance of the step from `lower`, s, to `higher`, t.
 
         a = alpha_t / alpha_s,    beta = sigma_t^2 - a^2 sigma_s^2
 
@@ -42,7 +42,7 @@ def transition(lower: Level, higher: Level) -> tuple[Tensor, Tensor]:
 
 
 def forward_step(x: Tensor, lower: Level, higher: Level) -> Normal:
-    """One step of the chain that adds noise.
+    """Return the distribution of one step of the chain that adds noise.
 
         q(x_t | x_s) = N(a x_s, beta),    a = alpha_t / alpha_s,    beta = sigma_t^2 - a^2 sigma_s^2
 
@@ -62,7 +62,7 @@ def forward_step(x: Tensor, lower: Level, higher: Level) -> Normal:
 
 
 def posterior(x: Tensor, clean: Tensor, lower: Level, higher: Level) -> Normal:
-    """One step back when the clean item is known: q(x_s | x_t, clean), by Bayes' rule.
+    """Return q(x_s | x_t, clean), the step back when the clean item is known, by Bayes' rule.
 
         mean     = (alpha_s beta clean + a sigma_s^2 x_t) / sigma_t^2
         variance = beta sigma_s^2 / sigma_t^2

@@ -127,7 +127,7 @@ def on_rows(
         return denoiser(x, level, select(condition, rows, count))
 
     def on_all(x: Tensor, level: Level, rows: Tensor) -> Prediction:
-        """Copies of the first item fill the other rows, and their estimates are dropped."""
+        """Fill the other rows with copies of the first item, and drop their estimates."""
         index = rows.new_zeros(count).index_put((rows,), torch.arange(len(x), device=rows.device))
         pair = denoiser(x[index], Level(level.alpha[index], level.sigma[index]), condition)
         return Prediction(pair.clean[rows], pair.noise[rows])

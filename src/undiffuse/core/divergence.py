@@ -15,7 +15,7 @@ FEW_DIMENSIONS = 16
 
 
 def probes(like: Tensor, count: int | None = None, draws: Draws | None = None) -> Tensor:
-    """Vectors v with `E[v v^T] = I`, for `divergence`.
+    """Return probe vectors v with `E[v v^T] = I`, for `divergence`.
 
     Random signs have the least variance among probes with independent entries (Hutchinson 1989).
     The D axes, scaled by sqrt(D), make the mean over probes exact.
@@ -40,7 +40,7 @@ def probes(like: Tensor, count: int | None = None, draws: Draws | None = None) -
 def divergence(
     field: Callable[[Tensor], Tensor], x: Tensor, probes: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """A field's value, and estimates of its divergence at one backward pass each.
+    """Return a field's value, and estimates of its divergence at one backward pass each.
 
         div f = trace(J) = E[v^T J v],    J = df/dx,    for any probes v with E[v v^T] = I
 

@@ -23,7 +23,7 @@ def require(holds: Tensor, message: str) -> None:
 
 
 def exact(value: Tensor | float) -> Tensor:
-    """A tensor as it is, and a Python number in float64."""
+    """Return a tensor as it is, and a Python number as a float64 tensor."""
     return value if isinstance(value, Tensor) else torch.tensor(value, dtype=torch.float64)
 
 
@@ -54,33 +54,33 @@ class Level:
 
     @staticmethod
     def of(alpha: Tensor | float, sigma: Tensor | float) -> Level:
-        """A level from numbers or tensors, broadcast to one shape. Numbers become float64."""
+        """Make a level from numbers or tensors, broadcast to one shape. Numbers become float64."""
         pair = exact(alpha), exact(sigma)
         device = max(pair, key=Tensor.dim).device
         return Level(*torch.broadcast_tensors(*(scale.to(device) for scale in pair)))
 
     @staticmethod
     def unit(ratio: Tensor | float) -> Level:
-        """The level of norm 1 whose sigma / alpha is `ratio`: alpha = 1 / sqrt(1 + ratio^2)."""
+        """Make the level of norm 1 whose sigma / alpha is `ratio`: alpha = (1 + ratio^2)^-0.5."""
         alpha = (1 + exact(ratio) ** 2).rsqrt()
         return Level(alpha, ratio * alpha)
 
     @property
     def ratio(self) -> Tensor:
-        """sigma / alpha, which alone decides how much of the data is left."""
+        """The ratio sigma / alpha, which alone decides how much of the data is left."""
         return self.sigma / self.alpha
 
     @property
     def norm(self) -> Tensor:
-        """sqrt(alpha^2 + sigma^2): the standard deviation of x, for data of unit variance."""
+        """The standard deviation sqrt(alpha^2 + sigma^2) of x, for data of unit variance."""
         return (self.alpha**2 + self.sigma**2).sqrt()
 
     def like(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        """alpha and sigma, shaped to broadcast against x."""
+        """Return alpha and sigma, shaped to broadcast against x."""
         return per_item(self.alpha, x), per_item(self.sigma, x)
 
     def mix(self, clean: Tensor, noise: Tensor) -> Tensor:
-        """The noisy batch alpha clean + sigma noise. All three are (B, ...)."""
+        """Return the noisy batch alpha clean + sigma noise. All three are (B, ...)."""
         alpha, sigma = self.like(clean)
         return alpha * clean + sigma * noise
 
@@ -118,7 +118,7 @@ class Prediction(NamedTuple):
         return Prediction(clean, (x - alpha * clean) / sigma)
 
     def score(self, level: Level) -> Tensor:
-        """The score of the noised data, by Tweedie's formula (Efron 2011).
+        """Return the score of the noised data, by Tweedie's formula (Efron 2011).
 
             grad log p(x) = -noise / sigma
 
@@ -134,7 +134,7 @@ class Prediction(NamedTuple):
         return -self.noise / per_item(level.sigma, self.noise)
 
     def velocity(self, rate: Level) -> Tensor:
-        """The velocity of the probability-flow ODE.
+        """Return the velocity of the probability-flow ODE.
 
             dx/dt = alpha' clean + sigma' noise = f x - g^2 score / 2
 

@@ -28,7 +28,7 @@ STEP_FACTORS = (0.2, 2)  # The least and the most that a step is multiplied by.
 
 
 def _polynomial_mean(times: Tensor, slopes: Tensor) -> Tensor:
-    """The mean from 0 to 1 of the polynomial through slopes (B, K, D) at times (B, K): (B, D)."""
+    """Average, from 0 to 1, the polynomial through slopes (B, K, D) at times (B, K): (B, D)."""
     diagonal = torch.eye(times.shape[1], dtype=torch.bool, device=times.device)
     gaps = times[:, :, None] - times[:, None]
     lagrange = [

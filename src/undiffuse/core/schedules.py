@@ -29,28 +29,28 @@ class Schedule(ABC):
 
     @abstractmethod
     def level(self, t: Tensor | float) -> Level:
-        """The level (alpha, sigma) at time t."""
+        """Return the level (alpha, sigma) at time t."""
 
     @abstractmethod
     def rate(self, t: Tensor | float) -> Level:
-        """The derivatives (alpha', sigma') at time t."""
+        """Return the derivatives (alpha', sigma') at time t."""
 
     @abstractmethod
     def time(self, ratio: Tensor | float) -> Tensor:
-        """The time at which sigma / alpha equals `ratio`."""
+        """Return the time at which sigma / alpha equals `ratio`."""
 
     def at(self, ratio: Tensor | float) -> Level:
-        """This schedule's level with the given sigma / alpha."""
+        """Return this schedule's level with the given sigma / alpha."""
         return self.level(self.time(ratio))
 
     def f(self, t: Tensor | float) -> Tensor:
-        """The drift's coefficient at time t: f = alpha' / alpha."""
+        """Return the drift's coefficient at time t: f = alpha' / alpha."""
         alpha = self.level(t).alpha
         require(alpha > 0, "The SDE's drift is infinite at alpha = 0.")
         return self.rate(t).alpha / alpha
 
     def g2(self, t: Tensor | float) -> Tensor:
-        """The squared diffusion coefficient at time t: g^2 = 2 sigma sigma' - 2 f sigma^2."""
+        """Return the squared diffusion coefficient at t: g^2 = 2 sigma sigma' - 2 f sigma^2."""
         sigma = self.level(t).sigma
         return 2 * sigma * self.rate(t).sigma - 2 * self.f(t) * sigma**2
 
@@ -70,21 +70,21 @@ class VE(Schedule):
     sigma_max: float = 80.0
 
     def level(self, t: Tensor | float) -> Level:
-        """(alpha, sigma) = (1, sigma_max t)."""
+        """Return (alpha, sigma) = (1, sigma_max t)."""
         return Level(torch.ones_like(exact(t)), self.sigma_max * exact(t))
 
     def rate(self, t: Tensor | float) -> Level:
-        """(alpha', sigma') = (0, sigma_max)."""
+        """Return (alpha', sigma') = (0, sigma_max)."""
         return Level(torch.zeros_like(exact(t)), torch.full_like(exact(t), self.sigma_max))
 
     def time(self, ratio: Tensor | float) -> Tensor:
-        """t = ratio / sigma_max."""
+        """Return t = ratio / sigma_max."""
         return exact(ratio) / self.sigma_max
 
 
 @dataclass(frozen=True)
 class Cosine(Schedule):
-    """A quarter circle, at constant speed.
+    """The cosine schedule, on which (alpha, sigma) follows a quarter circle at constant speed.
 
         alpha = cos(pi t / 2),    sigma = sin(pi t / 2)
 
@@ -93,17 +93,17 @@ class Cosine(Schedule):
     """
 
     def level(self, t: Tensor | float) -> Level:
-        """(alpha, sigma) = (cos(pi t / 2), sin(pi t / 2))."""
+        """Return (alpha, sigma) = (cos(pi t / 2), sin(pi t / 2))."""
         t = exact(t)  # Two sines, so that both end points are exact.
         return Level(torch.sin((1 - t) * math.pi / 2), torch.sin(t * math.pi / 2))
 
     def rate(self, t: Tensor | float) -> Level:
-        """(alpha', sigma') = (-sigma, alpha) pi / 2."""
+        """Return (alpha', sigma') = (-sigma, alpha) pi / 2."""
         level = self.level(t)
         return Level(-math.pi / 2 * level.sigma, math.pi / 2 * level.alpha)
 
     def time(self, ratio: Tensor | float) -> Tensor:
-        """t = 2 atan(ratio) / pi."""
+        """Return t = 2 atan(ratio) / pi."""
         return exact(ratio).atan() / (math.pi / 2)
 
 
@@ -118,36 +118,36 @@ class Linear(Schedule):
     """
 
     def level(self, t: Tensor | float) -> Level:
-        """(alpha, sigma) = (1 - t, t)."""
+        """Return (alpha, sigma) = (1 - t, t)."""
         return Level(1 - exact(t), exact(t))
 
     def rate(self, t: Tensor | float) -> Level:
-        """(alpha', sigma') = (-1, 1)."""
+        """Return (alpha', sigma') = (-1, 1)."""
         return Level(-torch.ones_like(exact(t)), torch.ones_like(exact(t)))
 
     def time(self, ratio: Tensor | float) -> Tensor:
-        """t = ratio / (1 + ratio)."""
+        """Return t = ratio / (1 + ratio)."""
         return 1 / (1 + 1 / exact(ratio))
 
 
 class _Preserving(Schedule):
-    """alpha^2 = exp(-B(t)) = 1 - sigma^2, where B is the integral of beta(t) = g^2 = -2 f."""
+    """A schedule with alpha^2 = exp(-B(t)) = 1 - sigma^2. B integrates beta(t) = g^2 = -2 f."""
 
     @abstractmethod
     def _integral(self, t: Tensor) -> Tensor:
-        """B(t)."""
+        """Return B(t), the integral of beta from 0 to t."""
 
     @abstractmethod
     def g2(self, t: Tensor | float) -> Tensor:
-        """beta(t)."""
+        """Return the squared diffusion coefficient g^2 = beta(t)."""
 
     def level(self, t: Tensor | float) -> Level:
-        """(alpha, sigma) = (exp(-B / 2), sqrt(1 - exp(-B))), where B is the integral of beta."""
+        """Return (alpha, sigma) = (exp(-B / 2), sqrt(1 - exp(-B))). B is the integral of beta."""
         integral = self._integral(exact(t))
         return Level(torch.exp(-integral / 2), torch.sqrt(-torch.expm1(-integral)))
 
     def rate(self, t: Tensor | float) -> Level:
-        """(alpha', sigma') = (-alpha, alpha^2 / sigma) beta / 2. At time 0, sigma' is infinite."""
+        """Return (alpha', sigma') = (-alpha, alpha^2 / sigma) beta / 2, infinite at time 0."""
         level, beta = self.level(t), self.g2(t)
         return Level(-beta * level.alpha / 2, beta * level.alpha**2 / (2 * level.sigma))
 
@@ -174,11 +174,11 @@ class VP(_Preserving):
         return self.beta_min * t + (self.beta_max - self.beta_min) * t**2 / 2
 
     def g2(self, t: Tensor | float) -> Tensor:
-        """g^2 = beta(t)."""
+        """Return g^2 = beta(t)."""
         return self.beta_min + (self.beta_max - self.beta_min) * exact(t)
 
     def time(self, ratio: Tensor | float) -> Tensor:
-        """The root of the quadratic B(t) = log(1 + ratio^2)."""
+        """Return the root of the quadratic B(t) = log(1 + ratio^2)."""
         integral = exact(ratio).square().log1p()
         beta = torch.sqrt(self.beta_min**2 + 2 * (self.beta_max - self.beta_min) * integral)
         return 2 * integral / (self.beta_min + beta)
@@ -211,7 +211,7 @@ class Discrete(_Preserving):
 
     @staticmethod
     def linear(steps: int = 1000, first: float = 1e-4, last: float = 0.02) -> Discrete:
-        """Evenly spaced betas.
+        """Make DDPM's schedule, whose betas are evenly spaced.
 
         The defaults are those of Ho, Jain and Abbeel 2020, arXiv:2006.11239, section 4.
 
@@ -224,7 +224,7 @@ class Discrete(_Preserving):
 
     @staticmethod
     def cosine(steps: int = 1000) -> Discrete:
-        """The betas of the cosine schedule, each at most 0.999.
+        """Make the schedule of the cosine's betas, each at most 0.999.
 
             alpha is proportional to cos(pi/2 (t + s) / (1 + s)),    s = 0.008
 
@@ -240,7 +240,7 @@ class Discrete(_Preserving):
 
     @property
     def span(self) -> tuple[float, float]:
-        """sigma / alpha at the first step and at the last."""
+        """The values of sigma / alpha at the first step and at the last."""
         return float(self.level(1 / self.steps).ratio), float(self.level(1.0).ratio)
 
     def _segment(self, t: Tensor) -> Tensor:
@@ -252,13 +252,13 @@ class Discrete(_Preserving):
         return starts[i] + slopes[i] * (t * self.steps - i)
 
     def g2(self, t: Tensor | float) -> Tensor:
-        """g^2 = -T log(1 - beta_i), for the step i that holds time t."""
+        """Return g^2 = -T log(1 - beta_i), for the step i that holds time t."""
         t = exact(t)
         slopes, _, _ = self._tables(t)
         return self.steps * slopes[self._segment(t)]
 
     def time(self, ratio: Tensor | float) -> Tensor:
-        """The time at which -log alpha^2 = log(1 + ratio^2), by linear interpolation."""
+        """Return the time at which -log alpha^2 = log(1 + ratio^2), by linear interpolation."""
         integral = exact(ratio).square().log1p()
         slopes, starts, ends = self._tables(integral)
         i = torch.searchsorted(ends, integral.detach()).clamp(max=self.steps - 1)

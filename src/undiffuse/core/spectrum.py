@@ -20,7 +20,7 @@ MOST_STORED = 2**23  # Numbers in those directions.
 
 
 def _reflections(rows: Tensor, most: int) -> tuple[Tensor, Tensor]:
-    """V and T of the orthogonal I - V T V^T, whose first columns are the rows' principal axes.
+    """Return V and T of an orthogonal I - V T V^T that starts with the rows' principal axes.
 
     This is Householder's QR in the compact form of Schreiber and Van Loan 1989,
     doi:10.1137/0910005, of a randomised SVD (Halko, Martinsson and Tropp 2011, arXiv:0909.4061).
@@ -81,7 +81,7 @@ class Spectrum(nn.Module):
             self.register_buffer(f"mixing{axis}", torch.zeros(count, count))
 
     def _load_from_state_dict(self, state: dict[str, Tensor], prefix: str, *rest: Any) -> None:
-        """Weights without a long axis's reflections leave that axis as it is."""
+        """Load a state dict. A long axis whose reflections it lacks is left unrotated."""
         for name in (f"{part}{a}" for a in self.long_axes for part in ("reflectors", "mixing")):
             state.setdefault(prefix + name, torch.zeros_like(self.get_buffer(name)))
         super()._load_from_state_dict(state, prefix, *rest)
@@ -137,15 +137,15 @@ class Spectrum(nn.Module):
         return x
 
     def rotate(self, x: Tensor) -> Tensor:
-        """The coefficients U^T x of a batch: (B, ...)."""
+        """Return the coefficients U^T x of a batch: (B, ...)."""
         return self._apply_bases(x, transposed=False)
 
     def unrotate(self, coefficients: Tensor) -> Tensor:
-        """The inverse of `rotate`: U coefficients, (B, ...)."""
+        """Return the batch U coefficients, (B, ...), which undoes `rotate`."""
         return self._apply_bases(coefficients, transposed=True)
 
     def _noised(self, level: Level, like: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean at `level`, and each coefficient's deviation there."""
+        """Return the mean at `level`, and each coefficient's deviation there."""
         alpha, sigma = level.like(like)
         mean, variance = (_like(moment, like) for moment in (self.mean, self.variance))
         return alpha * mean, torch.sqrt(alpha**2 * variance + sigma**2)
@@ -166,16 +166,16 @@ class Spectrum(nn.Module):
         return mean + self.unrotate(spread * self.rotate(noise))
 
     def start(self, noise: Tensor, level: Level, condition: Conditioning = None) -> Tensor:
-        """`colour`, for items that are given `condition`. One Gaussian is the same for all."""
+        """Carry standard normal noise to this Gaussian at `level`. It ignores `condition`."""
         return self.colour(noise, level)
 
     def whiten(self, x: Tensor, level: Level) -> Tensor:
-        """The inverse of `colour`: U diag(1 / spread) U^T (x - alpha mean), for x: (B, ...)."""
+        """Undo `colour`: return U diag(1 / spread) U^T (x - alpha mean), for x: (B, ...)."""
         mean, spread = self._noised(level, x)
         return self.unrotate(self.rotate(x - mean) / spread)
 
     def denoise(self, x: Tensor, level: Level) -> Tensor:
-        """The exact clean estimate under this Gaussian: Wiener's filter.
+        """Return the exact clean estimate under this Gaussian: Wiener's filter.
 
             E[clean | x] = mean + U diag(alpha variance / spread^2) U^T (x - alpha mean)
 
@@ -192,13 +192,13 @@ class Spectrum(nn.Module):
         return self.mean + self.unrotate(gain * self.rotate(x - mean))
 
     def log_density(self, x: Tensor, level: Level) -> Tensor:
-        """The log-density of x, (B, ...), under this Gaussian at `level`, in nats: (B,)."""
+        """Return the log-density of x, (B, ...), under this Gaussian at `level`, in nats: (B,)."""
         spread = self._noised(level, x)[1]
         energy = self.whiten(x, level).square() / 2 + torch.log(math.sqrt(2 * math.pi) * spread)
         return -energy.flatten(1).sum(1)
 
     def divergence_from(self, clean: Tensor, level: Level) -> Tensor:
-        """The ELBO's prior term: KL(N(alpha clean, sigma^2 I) || this Gaussian at `level`).
+        """Return KL(N(alpha clean, sigma^2 I) || this Gaussian at `level`), the ELBO's prior term.
 
             KL = sum(whiten(alpha clean)^2 + s - 1 - log s) / 2,    s = sigma^2 / spread^2
 

@@ -84,7 +84,7 @@ class Continuous(FlowRegression):
 
     @property
     def needs_progress(self) -> bool:
-        """True: the tangent is warmed up over the run."""
+        """Whether calls must give `progress`. They must, as the tangent is warmed up."""
         return True
 
     def warmth(self, progress: float) -> float:

@@ -66,11 +66,11 @@ class Moments(nn.Module):
         self._seen = 0
 
     def get_extra_state(self) -> Tensor:
-        """Give the count of iterations, for a checkpoint."""
+        """Return the count of iterations, for a checkpoint."""
         return torch.tensor(self._seen)
 
     def set_extra_state(self, state: Tensor) -> None:
-        """Restore that count."""
+        """Restore the count of iterations from a checkpoint."""
         self._seen = int(state)
 
     def advance(self) -> None:
@@ -116,7 +116,7 @@ class Matching(nn.Module):
         self.features, self.layers, self.weight = features, nn.ModuleList(layers), weight
 
     def advance(self) -> None:
-        """Call this before each iteration."""
+        """Update each layer's running moments. Call this before each iteration."""
         for layer in self.layers:
             cast(Moments, layer).advance()
 

@@ -67,7 +67,7 @@ class Progressive(FlowRegression):
 
     @property
     def needs_progress(self) -> bool:
-        """True: the stages follow each other over the run."""
+        """Whether calls must give `progress`. They must, as it decides the stage."""
         return True
 
     def get_extra_state(self) -> Tensor:

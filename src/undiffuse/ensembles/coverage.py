@@ -69,13 +69,13 @@ class Coverage:
 
     @property
     def margin(self) -> float:
-        """Half the width of a 95% confidence interval for `share`, by Student's t."""
+        """The half-width of a 95% confidence interval for `share`, by Student's t."""
         quantile = stdtrit(max(1, self.cases - 1), 1 - 0.025 / self.comparisons)
         return float(quantile) * self.standard_error
 
     @property
     def verdict(self) -> str:
-        """One of overconfident, underconfident, untested, undecided and calibrated.
+        """The verdict: overconfident, underconfident, untested, undecided or calibrated.
 
         Intervals are wrong if they miss their level by more than chance and by more than 5 points.
         They are calibrated only if unseen cases put them within 5 points, give or take at most 10.

@@ -48,7 +48,7 @@ def fit_inflation(
         limits: The least and the greatest factor to try.
         prior: The factor to expect before any case is seen.
         doubt: The standard deviation of the factor's logarithm around that of `prior`.
-        owners: Which rows of the hits are one case, as for `Coverage.of`.
+        owners: The case that each row of the hits belongs to, as in `Coverage.of`.
     """
     hits = cache(lambda logarithm: hits_at(math.exp(logarithm)))
 

@@ -49,7 +49,7 @@ class Bounded(Head):
     def cases(
         self, x: Tensor, level: Level, condition: Conditioning, **aim: Tensor
     ) -> tuple[Tensor, Tensor]:
-        """The probability of each case (low, high, between), and the noise that it implies.
+        """Return the probability of each case (low, high, between), and the noise that it implies.
 
         Args:
             x: The noisy batch: (B, ...).
@@ -81,7 +81,7 @@ class Bounded(Head):
     def forward(
         self, x: Tensor, level: Level, condition: Conditioning = None, **aim: Tensor
     ) -> Prediction:
-        """The mean of the pair over the three cases, for x: (B, ...)."""
+        """Predict the pair for x, (B, ...), as its mean over the three cases."""
         log_shares, noises = self.cases(x, level, condition, **aim)
         alpha, sigma = level.like(x)
         noise = (log_shares.exp() * noises).sum(0)

@@ -11,7 +11,7 @@ REST = 0.07  # Hand-set: about what a small network leaves unexplained of a clea
 
 
 class Direct(Head):
-    """The network estimates the clean item, to within Gaussian detail of deviation k = `REST`.
+    """A head whose network estimates the clean item, up to Gaussian detail of deviation k = `REST`.
 
         F     = network(x / sqrt(alpha^2 + sigma^2), clock(level)),    R = alpha^2 k^2 + sigma^2
         clean = F + alpha k^2 (x - alpha F) / R
@@ -25,7 +25,7 @@ class Direct(Head):
     def forward(
         self, x: Tensor, level: Level, condition: Conditioning = None, **aim: Tensor
     ) -> Prediction:
-        """The pair for x: (B, ...). `aim` holds a flow map's `gap`, for the network."""
+        """Predict the pair for x: (B, ...). `aim` holds a flow map's `gap`, for the network."""
         alpha, sigma = level.like(x)
         output = self.run(x * torch.rsqrt(alpha**2 + sigma**2), clock(level), condition, **aim)
         rest, total = x - alpha * output, (alpha * REST) ** 2 + sigma**2

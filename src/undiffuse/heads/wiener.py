@@ -12,7 +12,7 @@ from undiffuse.core.spectrum import Spectrum
 
 
 class Wiener(Head):
-    """A Gaussian's exact estimate, and the network's correction to it.
+    """A head that adds the network's correction to a Gaussian's exact estimate.
 
     Under `Preconditioned`, the noise must pass through the network to be taken away, which a
     network narrower than its input cannot do. Here Wiener's filter takes it away. For each
@@ -40,7 +40,7 @@ class Wiener(Head):
     def forward(
         self, x: Tensor, level: Level, condition: Conditioning = None, **aim: Tensor
     ) -> Prediction:
-        """The pair for x: (B, ...). `aim` holds a flow map's `gap`, for the network."""
+        """Predict the pair for x: (B, ...). `aim` holds a flow map's `gap`, for the network."""
         gaussian, (alpha, sigma) = self.gaussian, level.like(x)
         sd = gaussian.variance.sqrt()
         root = torch.sqrt((alpha * sd) ** 2 + sigma**2)

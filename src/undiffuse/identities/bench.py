@@ -36,7 +36,7 @@ def plane(reach: float = 9.0, count: int = 181) -> Tensor:
 
 
 def draws(count: int) -> Draws:
-    """Fresh draws for `count` items, keyed from the global generator."""
+    """Make fresh draws for `count` items, keyed from the global generator."""
     return Draws([int(torch.randint(2**31, ()))], range(count), count)
 
 

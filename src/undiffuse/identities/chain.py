@@ -24,7 +24,7 @@ def _density(normal: Normal) -> Density:
 
 
 def _simulated() -> list[Tensor]:
-    """Many chains from the one item 1.5."""
+    """Simulate many chains from the one item 1.5."""
     path = [torch.full((COUNT, 1), 1.5, dtype=torch.float64)]
     for lower, higher in pairwise(LEVELS):
         path.append(forward_step(path[-1], lower, higher).draw(torch.randn_like(path[0])))
@@ -32,7 +32,7 @@ def _simulated() -> list[Tensor]:
 
 
 def _from_white(z: Tensor, other: Tensor) -> Tensor:
-    """How far z is from having mean 0, variance 1, and no correlation with `other`."""
+    """Measure how far z is from having mean 0, variance 1, and no correlation with `other`."""
     return torch.stack([z.mean(), z.var() - 1, (z * other).mean()])
 
 
@@ -78,7 +78,7 @@ def conditional_kl() -> Errors:
     item_kls = torch.stack([kl_divergence(given, model)[:, 0] for model in models])
 
     def error(shares: Tensor) -> Tensor:
-        """Both are parabolas in the guess, so level ends put the minimum in the middle."""
+        """Compare two ends: both KLs are parabolas, so level ends put the minimum midway."""
         conditional = item_kls @ shares
         return torch.cat([(conditional - marginal).diff(), conditional[::2].diff()])
 
@@ -91,7 +91,7 @@ def _model() -> Gaussian:
 
 
 def _reverse(x: Tensor, lower: Level, higher: Level) -> Normal:
-    """The model's step, with variance beta."""
+    """Return the model's step, with variance beta."""
     mean = posterior(x, _model()(x, higher).clean, lower, higher).mean
     return Normal(mean, forward_step(x, lower, higher).variance)
 

@@ -25,14 +25,14 @@ def _dot(first: Tensor, second: Tensor) -> Tensor:
 
 
 def _stein(score: Score, x: Tensor, signs: Tensor) -> Tensor:
-    """E |s|^2 + E div s = 0, relative to the first. Above 0, the score is too strong."""
+    """Measure E |s|^2 + E div s = 0, relative to the first. Above 0, the score is too strong."""
     s, traces = divergence(score, x, signs)
     return torch.stack([_dot(s, s) + traces.mean(0), _dot(s, s)])
 
 
 @torch.enable_grad()
 def _fokker_planck(score: Score, change: Tensor, x: Tensor, signs: Tensor) -> Tensor:
-    """ds / d(r^2 / 2) = grad(div s + |s|^2), relative to the left side, which is `change`.
+    """Measure ds / d(r^2 / 2) = grad(div s + |s|^2), relative to its left side, `change`.
 
     The product of the residuals by two independent probes estimates the square without bias.
     """
@@ -47,7 +47,7 @@ def _fokker_planck(score: Score, change: Tensor, x: Tensor, signs: Tensor) -> Te
 
 @torch.enable_grad()
 def _asymmetry(estimate: Score, x: Tensor, v: Tensor) -> Tensor:
-    """|J v - J^T v|^2 against |J v + J^T v|^2, for the clean estimate's Jacobian."""
+    """Measure |J v - J^T v|^2 against |J v + J^T v|^2, for the clean estimate's Jacobian."""
     x, u = x.detach().requires_grad_(), v.clone().requires_grad_()
     (pulled,) = torch.autograd.grad(estimate(x), x, u, create_graph=True)
     (pushed,) = torch.autograd.grad(pulled, u, v)
@@ -56,7 +56,7 @@ def _asymmetry(estimate: Score, x: Tensor, v: Tensor) -> Tensor:
 
 
 def _round_trip(denoiser: Denoiser, clean: Tensor, span: tuple[float, float]) -> Tensor:
-    """The squared error of the ODE up to the top of `span` and back, against the item's own."""
+    """Measure the squared error of the ODE up `span` and back, against the item's own square."""
     falling = grid("karras", ROUND_TRIP_CALLS + 1, span, VE())[:-1]
     solver = Multistep(2)  # The way up is stiff between modes, where a corrector is less stable.
     error = solve(denoiser, solve(denoiser, clean, falling[::-1], solver), falling, solver) - clean
@@ -64,7 +64,7 @@ def _round_trip(denoiser: Denoiser, clean: Tensor, span: tuple[float, float]) ->
 
 
 def _measure(denoiser: Denoiser, clean: Tensor, r: float, lowest: float, draws: Draws) -> Tensor:
-    """Each diagnostic's numerator and denominator: (4, 2, B)."""
+    """Return each diagnostic's numerator and denominator: (4, 2, B)."""
 
     def score(x: Tensor, r: float = r) -> Tensor:
         return denoiser(x, Level.of(1.0, r)).score(Level.of(1.0, r))

@@ -23,7 +23,7 @@ COUNT, STEPS = 20_000, 100
 
 
 def _residual(log_p: Field, drift: Field, g2: Tensor | float, x: Tensor, t: Tensor) -> Tensor:
-    """dp/dt + div(drift p - g^2 grad p / 2), with a time for each item."""
+    """Return dp/dt + div(drift p - g^2 grad p / 2), with a time for each item."""
 
     def flux(x: Tensor) -> Tensor:
         spreading = per_item(g2 * torch.ones_like(t), x) * gradient(lambda x: log_p(x, t), x) / 2
@@ -71,7 +71,7 @@ def _shared_marginals(
     start: float,
     stop: float,
 ) -> Errors:
-    """Four ways between two times, each from exact samples and against exact samples."""
+    """Take four ways between two times, each from exact samples and against exact samples."""
 
     def error(drift: Field, diffusion: Diffusion, source: float, goal: float) -> Tensor:
         times = torch.linspace(source, goal, STEPS + 1, dtype=torch.float64)
@@ -106,7 +106,7 @@ def shared_marginals() -> Errors:
 
 @check(8, 0.035)
 def nonlinear_drift() -> Errors:
-    """They do for a nonlinear drift too: dx = 2 t tanh(x) dt + sqrt(2 t) dw.
+    """The SDEs and the ODE share marginals for a nonlinear drift: 2 t tanh(x) dt + sqrt(2 t) dw.
 
     This is Beneš's SDE at time s = t^2. From 0.3 it has two Gaussians, N(0.3 ± s, s), with weights
     exp(±0.3). Control: the reverse SDE with the ODE's drift.

@@ -51,7 +51,7 @@ class ExactHead(Denoiser):
 
 
 class Chosen(Draws):
-    """Hands an objective chosen numbers in place of random ones.
+    """Draws that hand an objective chosen numbers in place of random ones.
 
     Args:
         place: The items' places on the ladder: a number, or (B,).

@@ -89,7 +89,7 @@ def pulled_back_loss() -> Errors:
 
 
 class _Affine(nn.Module):
-    """Makes a preconditioned head the generator G(z) = scale z + shift, at pure noise."""
+    """A network that makes its head the generator G(z) = scale z + shift, at pure noise."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -133,7 +133,7 @@ def _noised(count: int, level: Level) -> Tensor:
 
 
 def _pairs_behind(x: Tensor, level: Level) -> tuple[Tensor, Tensor, Tensor]:
-    """N pairs that mix to each x: clean and noise (B N, 2), and posterior weights (B, N)."""
+    """Return N pairs that mix to each x: clean and noise (B N, 2), and posterior weights (B, N)."""
     grid = plane(6.0, 61)
     noise = grid.repeat(len(x), 1)
     clean = (x.repeat_interleave(len(grid), 0) - level.sigma * noise) / level.alpha
@@ -142,12 +142,12 @@ def _pairs_behind(x: Tensor, level: Level) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _unweighted(loss: Tensor, level: Level, step: float) -> Tensor:
-    """|Phi - Phi-|^2, from the loss of `Consistency` in the plane, for a step below 1/3."""
+    """Recover |Phi - Phi-|^2 from the loss of `Consistency` in the plane, for a step below 1/3."""
     return 2 * (3 * step * level.sigma) ** 2 * loss
 
 
 class _Shifted(Denoiser):
-    """Phi(x) = x + shift, where each value has a shift of its own, at 0."""
+    """The map Phi(x) = x + shift, where each value has a shift of its own, at 0."""
 
     def __init__(self, like: Tensor) -> None:
         super().__init__()
@@ -189,7 +189,7 @@ def shared_noise_step() -> Errors:
 
 
 class _Stepped(Consistency):
-    """Takes its `progress` as the length of its step."""
+    """A consistency loss that takes its `progress` as the length of its step."""
 
     needs_progress = True
 
@@ -198,7 +198,7 @@ class _Stepped(Consistency):
 
 
 class _Lagging(_Bend):
-    """Is another function where no gradient passes, as a moving average for a target would."""
+    """A network that is another function where no gradient passes, as a target's EMA would be."""
 
     def forward(self, x: Tensor, time: Tensor) -> Tensor:
         return super().forward(x if torch.is_grad_enabled() else x / 3, time)
@@ -226,7 +226,7 @@ def training_is_distillation() -> Errors:
         return _unweighted(weighted.detach(), level, step)
 
     def sizes(step: float) -> Tensor:
-        """The gap and the distance, with the right teacher and with a wrong one: (2, 2)."""
+        """Return the gap and the distance, with the right teacher and with a wrong one: (2, 2)."""
         trained = loss(lagging, None, Prediction(clean, noise), step).view_as(weights)
         expected = (weights * trained).sum(1)
         rows = []

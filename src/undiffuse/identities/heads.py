@@ -48,7 +48,7 @@ def parametrisations() -> Errors:
 
 
 class _Constant(nn.Module):
-    """Answers with one number, and remembers what it was shown."""
+    """A network that answers with one number, and remembers what it was shown."""
 
     def __init__(self, answer: float) -> None:
         super().__init__()

@@ -30,7 +30,7 @@ def _places() -> Tensor:
 
 
 class _Erring(ExactHead):
-    """Adds `error` to the velocity: a jump is off by -(sigma_t alpha_s - alpha_t sigma_s) error."""
+    """A head with `error` in its velocity: -(sigma_t alpha_s - alpha_t sigma_s) of it a jump."""
 
     def __init__(self, error: Tensor) -> None:
         super().__init__()
@@ -46,7 +46,7 @@ class _Erring(ExactHead):
     def seen(
         self, objective: nn.Module, items: Tensor, draws: Chosen, progress: float = 1.0
     ) -> Tensor:
-        """The gradient of each item's loss in its error. In the plane, that of d(e) in e is e."""
+        """Return each loss's gradient in its error. In the plane, that of d(e) in e is e."""
         return torch.autograd.grad(objective(items, None, draws, progress).sum(), self.error)[0]
 
 
@@ -112,7 +112,7 @@ def mean_flow_identity() -> Errors:
 
 
 class _Stepping(_Erring):
-    """Is not aimed: from any level, it jumps one of `count` even steps down the ladder."""
+    """A head that is not aimed, and jumps one of `count` even steps down the ladder."""
 
     def __init__(self) -> None:
         super().__init__(0 * _normal())

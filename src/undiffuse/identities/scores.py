@@ -17,7 +17,7 @@ LEVEL = Level.of(1.0, 0.8)
 
 
 def _score_matching(model: Denoiser) -> Tensor:
-    """E |model's score - true score|^2 a dimension at LEVEL, by quadrature."""
+    """Return E |model's score - true score|^2 a dimension at LEVEL, by quadrature."""
     x, data = plane(), mixture()
     truth = gradient(lambda x: data.log_density(x, LEVEL), x)
     squares = (model(x, LEVEL).score(LEVEL) - truth).square().mean(1)
@@ -25,7 +25,7 @@ def _score_matching(model: Denoiser) -> Tensor:
 
 
 def _denoising(model: Denoiser, clean: Tensor) -> Tensor:
-    """The library's loss at LEVEL, always on the same noise."""
+    """Return the library's loss at LEVEL, always on the same noise."""
     loss = Denoising(model, VE(), lambda quantile: LEVEL.ratio.expand_as(quantile), "score")
     return loss(clean, None, Draws([0], range(len(clean)), len(clean))).mean()
 
@@ -74,7 +74,7 @@ def denoising_minimiser() -> Errors:
     clean = mixture().sample(COUNT)
 
     def error(model: Denoiser) -> Tensor:
-        """On a line through the model the loss is a parabola: where is its vertex?"""
+        """Find the vertex of the loss, which is a parabola on a line through the model."""
         line = (Autoguided(model, mixture(0.3, 4.0), weight) for weight in (0, 1, 2))
         before, here, after = (_denoising(denoiser, clean) for denoiser in line)
         return (before - after) / (2 * (before + after - 2 * here))

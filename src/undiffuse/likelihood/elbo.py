@@ -34,7 +34,7 @@ class Bound(NamedTuple):
 
     @property
     def log_density(self) -> Tensor:
-        """The bound itself. With bins, it bounds the log-probability of the item's bin."""
+        """The lower bound on the log-density, or with bins on the log-probability of the bin."""
         return -(self.prior + self.diffusion + self.reconstruction)
 
 

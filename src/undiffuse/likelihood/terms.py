@@ -20,7 +20,7 @@ DEFENCE = 0.05  # The share of draws spread evenly, which bounds every importanc
 
 
 def _importance(ratios: Tensor, weights: Tensor, prior: Spectrum) -> Tensor:
-    """Probabilities. A Gaussian component of variance v leaves a noise error of v / (v + r^2)."""
+    """Return each level's probability. A component of variance v leaves an error v / (v + r^2)."""
     variances = prior.variance.flatten().cpu().double().sort().values
     variances = variances[:: math.ceil(len(variances) / 1024)]  # Quantiles, to bound the memory.
     expected = weights * (variances / (variances + ratios[:, None] ** 2)).mean(1)
@@ -32,7 +32,7 @@ def _cells(probabilities: Tensor) -> Placed:
 
 
 def _cell(cells: Placed, quantile: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """The cell that holds each quantile, its probability, and how far into it the quantile lies."""
+    """Return the cell of each quantile, its probability, and the quantile's place within it."""
     probabilities, starts = cells(quantile)
     cell = torch.searchsorted(starts, quantile.contiguous(), right=True) - 1
     probability = probabilities[cell]

@@ -76,7 +76,7 @@ def with_grid(x: Tensor, grid: Tensor | None, channels: int) -> Tensor:
 
 
 class Embedding(nn.Module):
-    """One vector for the time and the conditions, always computed in full precision.
+    """An embedding of the time and the conditions in one vector, computed in full precision.
 
         hidden    = linear(sin(w time), cos(w time)) + class + 2 linear(vector) + aim(gap)
                     + 2 linear(transform)
@@ -152,7 +152,7 @@ class Embedding(nn.Module):
 
 
 class Modulation(nn.Module):
-    """Scales and shifts each channel by the embedding. It starts as the identity.
+    """A layer that scales and shifts each channel by the embedding. It starts as the identity.
 
         output = (1 + scale) x + shift,    (scale, shift) = linear(embedding)
 
@@ -185,7 +185,7 @@ def normalise(x: Tensor) -> Tensor:
 
 
 def attend(projected: Tensor, heads: int) -> Tensor:
-    """Multi-head self-attention between T tokens.
+    """Apply multi-head self-attention between T tokens.
 
         output = softmax(Q K^T / sqrt(d)) V,    d = C / heads
 
@@ -230,6 +230,6 @@ class Attention(nn.Module):
 
 
 def hidden_matrices(*parts: nn.Module) -> list[nn.Parameter]:
-    """The weights in `parts` that map features to features, which suit orthogonalised updates."""
+    """List the weights in `parts` that map features to features, which suit `Muon`."""
     named = (pair for part in parts for pair in part.named_parameters())
     return [weight for name, weight in named if weight.ndim > 1 and "affine" not in name]

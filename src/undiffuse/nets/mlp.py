@@ -86,5 +86,5 @@ class MLP(nn.Module):
         return self.leave(hidden).reshape(x.shape[0], -1, *x.shape[2:])
 
     def hidden_matrices(self) -> list[nn.Parameter]:
-        """The weights that `Muon` trains."""
+        """Return the weights that `Muon` trains."""
         return hidden_matrices(self.blocks)

@@ -23,7 +23,7 @@ POSITION_STD = 0.3  # Hand-set: positions differ from the start, and do not drow
 
 
 class _Block(nn.Module):
-    """Attention and then an MLP, each on tokens that the embedding has scaled and shifted."""
+    """A block of attention and an MLP, each on tokens that the embedding scales and shifts."""
 
     def __init__(self, width: int) -> None:
         super().__init__()
@@ -125,5 +125,5 @@ class Transformer(nn.Module):
         return unfold(output, self.patch, x.shape[2:])
 
     def hidden_matrices(self) -> list[nn.Parameter]:
-        """The weights that `Muon` trains."""
+        """Return the weights that `Muon` trains."""
         return hidden_matrices(self.blocks)

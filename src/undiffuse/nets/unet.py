@@ -19,7 +19,10 @@ from undiffuse.nets.layers import (
 
 
 class _Conv3d(nn.Conv3d):
-    """On a CPU in bfloat16, PyTorch 2.13's own padding spoils the kernel's gradient at depth 2."""
+    """A convolution that pads by hand: PyTorch 2.13's padding spoils a bfloat16 CPU gradient.
+
+    The kernel's gradient is wrong where the input has depth 2.
+    """
 
     def forward(self, x: Tensor) -> Tensor:
         if x.shape[2] != 2 or self.padding != (1, 1, 1) or self.padding_mode != "zeros":
@@ -51,7 +54,7 @@ def fold(x: Tensor, factor: int) -> Tensor:
 
 
 def unfold(x: Tensor, factor: int, spatial: Sequence[int]) -> Tensor:
-    """The inverse of `fold` by `factor`, cropped to `(B, C, *spatial)`."""
+    """Undo `fold` by `factor`, and crop the result to `(B, C, *spatial)`."""
     axes, coarse = x.ndim - 2, x.shape[2:]
     x = x.movedim(1, -1).unflatten(-1, (*[factor] * axes, -1))
     x = x.permute(0, *(i for axis in range(1, axes + 1) for i in (axis, axis + axes)), -1)
@@ -71,7 +74,7 @@ class _Block(nn.Module):
 
 
 class _Stage(nn.Module):
-    """One resolution: residual blocks on either side of all the coarser ones, or of attention."""
+    """A U-Net's stage: residual blocks on either side of the coarser stages, or of attention."""
 
     def __init__(
         self, axes: int, widths: Sequence[int], blocks: Sequence[int], embedding: int, attends: bool
@@ -94,7 +97,7 @@ class _Stage(nn.Module):
 
 
 class _Detour(nn.Module):
-    """Adds what the next stage makes of x at half the resolution."""
+    """A branch that adds what the next stage makes of x at half the resolution."""
 
     def __init__(
         self, axes: int, widths: Sequence[int], blocks: Sequence[int], embedding: int, attends: bool
@@ -206,11 +209,11 @@ class UNet(nn.Module):
         return unfold(self.leave(hidden), self.patch, x.shape[2:])
 
     def innermost(self) -> tuple[nn.Module, int]:
-        """The first block of the coarsest stage, and its width."""
+        """Return the first block of the coarsest stage, and its width."""
         last = [stage for stage in self.modules() if isinstance(stage, _Stage)][-1]
         block = next(block for block in last.blocks if isinstance(block, _Block))
         return block, block.first.in_channels
 
     def hidden_matrices(self) -> list[nn.Parameter]:
-        """The weights that `Muon` trains."""
+        """Return the weights that `Muon` trains."""
         return hidden_matrices(self.stage)

@@ -1,4 +1,4 @@
-"""What an objective is."""
+"""The base class of all objectives."""
 
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING

@@ -32,7 +32,7 @@ MOST_PHOTONS = 32  # More are thinned as so many larger ones. The variance stays
 
 
 def correlated(z: Tensor, lags: Lags) -> Tensor:
-    """K z, for the correlation matrix K of grids, (B, C, *spatial), that `lags` describes."""
+    """Return K z, for the correlation matrix K of grids, (B, C, *spatial), that `lags` gives."""
     for axis, along in enumerate(lags, 2):
         length, total = z.shape[axis], z.clone()
         for lag, value in enumerate(along[: length - 1], 1):
@@ -71,12 +71,12 @@ class Corruption(ABC):
         """
 
     def variance(self, y: Tensor) -> Tensor | float:
-        """Of the noise in each value of y, as a share of the nominal one."""
+        """Return the variance of the noise in each value of y, as a share of the nominal one."""
         return 1.0
 
 
 class Antithetic(Corruption):
-    """For Gaussian noise: add and subtract the same further noise.
+    """A corruption for Gaussian noise, which adds and subtracts the same further noise.
 
         x = y +- strength own z,    w = +- own K z / strength
         error = mean of ((f(x) - y)^2 + 2 w (f(x) - y)) / own^2 - 1
@@ -87,7 +87,7 @@ class Antithetic(Corruption):
 
     Args:
         own: The standard deviation of the items' noise.
-        strength: That of the further noise, over it.
+        strength: The further noise's standard deviation, as a multiple of `own`.
     """
 
     copies = 2
@@ -113,7 +113,7 @@ class Antithetic(Corruption):
 
 @cache
 def _thresholds(share: float) -> Tensor:
-    """Row n: the normal quantiles at which a binomial of n trials steps up."""
+    """Tabulate, in row n, the normal quantiles at which a binomial of n trials steps up."""
     counts = torch.arange(MOST_PHOTONS + 1).numpy()
     return torch.special.ndtri(torch.from_numpy(binom.cdf(counts, counts[:, None], share))).float()
 
@@ -125,7 +125,7 @@ class Photons:
         2 sqrt(n + pedestal + c) = offset + scale y,    c = 3/8 if they are noisy and 1/8 if not
 
     Attributes:
-        offset: Of each channel.
+        offset: The offset of each channel.
     """
 
     offset: Sequence[float]
@@ -145,12 +145,12 @@ class Photons:
 
 
 def _channel_means(x: Tensor) -> Tensor:
-    """(B, C, ...) to (B, C)."""
+    """Average each channel of x, (B, C, ...), over its positions: (B, C)."""
     return x.unsqueeze(-1).flatten(2).mean(2)
 
 
 class Thinning(Corruption):
-    """For counts of photons: set a random share of them aside, and predict those from the rest.
+    """A corruption for photon counts, which sets a random share aside for the rest to predict.
 
         aside ~ Binomial(n, share),    z = (share n - aside) / sqrt(n share (1 - share))
         x = n + strength sqrt(n) z,    w = sqrt(n) K z / strength,    target = n - w
@@ -165,7 +165,7 @@ class Thinning(Corruption):
 
     Args:
         own: The RMS of the encoded noise.
-        strength: That of the further noise, over it.
+        strength: The further noise's standard deviation, as a multiple of `own`.
         photons: How the items are encoded.
     """
 
@@ -203,7 +203,7 @@ class Thinning(Corruption):
 
 
 class Recorrupted(Objective):
-    """As `Noisy`, with a `Corruption` in place of SURE, and for noise of any covariance S.
+    """The loss of `Noisy` with a `Corruption` in place of SURE, for noise of any covariance S.
 
         at own:  loss = (1 + own^2) corruption's error
         above:   loss = (1 + r^2) |(extra / r) predicted noise - (extra^2 z + S z) / r^2|^2 / D
@@ -218,7 +218,7 @@ class Recorrupted(Objective):
         lags: The noise's correlation.
         above: The quantile function of `extra` for noisy items.
         below: The quantile function of `extra` for clean items.
-        share: That of a batch's noisy items which get the corruption.
+        share: The share of a batch's noisy items which get the corruption.
         clean: How many items at the end of each whole batch are clean.
         noiseless: Marks the values of items that have no noise, such as a mask's. There S is 0, so
             the target is the value itself.
@@ -242,7 +242,7 @@ class Recorrupted(Objective):
         self.noiseless = noiseless
 
     def _colour(self, z: Tensor, condition: Condition, live: Tensor) -> Tensor:
-        """K z, among the values that are `live` with noise.
+        """Return K z, among the values that are `live` with noise.
 
         The noise of an item whose last two axes were swapped has its lags swapped too.
         """

@@ -18,7 +18,7 @@ from undiffuse.objectives.denoising import Denoising
 
 
 def hyvarinen(score: Callable[[Tensor], Tensor], x: Tensor, probes: Tensor | None = None) -> Tensor:
-    """The score-matching loss of a model s, which needs no true score.
+    """Return the score-matching loss of a model s, which needs no true score.
 
         E|s - true score|^2 / 2 = E[|s|^2 / 2 + div s] + a constant
 
@@ -45,7 +45,7 @@ def sure(
     probes: Tensor | None = None,
     units: Tensor | float = 1.0,
 ) -> Tensor:
-    """Stein's unbiased estimate of a denoiser's mean squared error, from noisy items alone.
+    """Return Stein's unbiased estimate (SURE) of a denoiser's error, from noisy items alone.
 
     For y = clean + std noise, with D numbers in an item,
 

@@ -29,7 +29,7 @@ class Finite(Denoiser):
         self.register_buffer("items", items)
 
     def _log_kernels(self, x: Tensor, level: Level) -> Tensor:
-        """log N(x; alpha item, sigma^2) for each pair: (B, N)."""
+        """Return log N(x; alpha item, sigma^2) for each pair: (B, N)."""
         require(level.sigma > 0, "A finite data set has no density or denoiser at sigma = 0.")
         x, items = x.flatten(1), self.items.flatten(1)
         alpha, sigma = level.like(x)
@@ -38,13 +38,13 @@ class Finite(Denoiser):
         return -(squared_distance / sigma**2 + x.shape[1] * torch.log(2 * math.pi * sigma**2)) / 2
 
     def forward(self, x: Tensor, level: Level, condition: Conditioning = None) -> Prediction:
-        """The exact pair for x: (B, ...). It needs sigma > 0, and ignores `condition`."""
+        """Return the exact pair for x: (B, ...). It needs sigma > 0, and ignores `condition`."""
         with without_autocast(x):
             clean = self._log_kernels(x, level).softmax(1) @ self.items.flatten(1)
         return Prediction.from_clean(clean.reshape(x.shape), x, level)
 
     def log_density(self, x: Tensor, level: Level) -> Tensor:
-        """The log-density of the noised data set.
+        """Return the log-density of the noised data set.
 
             p(x) = mean_i N(x; alpha item_i, sigma^2 I)
 

@@ -45,7 +45,7 @@ class Mixture(Denoiser):
         self.register_buffer("bases", bases)
 
     def _components(self, x: Tensor, level: Level) -> tuple[Tensor, Tensor]:
-        """log p(x, k): (B, K), and C^-1 (x - alpha m) in each eigenbasis: (B, K, D)."""
+        """Return log p(x, k): (B, K), and C^-1 (x - alpha m) in each eigenbasis: (B, K, D)."""
         x = x.flatten(1)[:, None]
         alpha, sigma = level.like(x)
         offset = torch.einsum("bkd,kde->bke", x - alpha * self.means, self.bases)
@@ -73,7 +73,7 @@ class Mixture(Denoiser):
         return Prediction(clean.reshape(x.shape), average(sigma * pull).reshape(x.shape))
 
     def log_density(self, x: Tensor, level: Level = CLEAN) -> Tensor:
-        """The log-density of the noised mixture.
+        """Return the log-density of the noised mixture.
 
             p(x) = sum_k weight_k N(x; alpha m_k, C_k)
 

@@ -45,7 +45,7 @@ class Angular(Correcting):
         return scales.mix(start.x, velocity)
 
     def land(self, walk: Walk, x: Tensor, level: Level, target: Level) -> Tensor:
-        """One call, and the line through its clean estimate and the one before."""
+        """Make one call, and extend the line through its clean estimate and the one before."""
         clean, noise = walk.predict(x, level)
         if len(walk.past) > 1:
             earlier = walk.past[-2]

@@ -21,7 +21,7 @@ class Bands:
     """A basis for the items, and a grouping of its coefficients into bands.
 
     Attributes:
-        spectrum: Holds the basis and the data's mean.
+        spectrum: The Gaussian that holds the basis and the data's mean.
         index: The band of each coefficient: integers in the shape of one item.
     """
 
@@ -116,7 +116,7 @@ class Calibration:
     Attributes:
         bands: The basis and its bands.
         ratios: The falling values of sigma / alpha that the denoiser is told, (K,).
-        weights: For the jump and then each step, from (2, bands) to (K + 2, bands).
+        weights: The weights of the jump and each step, from (2, bands) to (K + 2, bands).
     """
 
     bands: Bands
@@ -124,22 +124,22 @@ class Calibration:
     weights: Sequence[Tensor]
 
     def opens_plainly(self, schedule: Schedule) -> bool:
-        """Whether the state of the first call, on that schedule, is the noise as it is."""
+        """Tell whether the state of the first call, on `schedule`, is the unchanged noise."""
         mean, noise = self.weights[0]
         scaled = noise * float(schedule.at(self.ratios[0]).norm)
         return not mean.any() and bool((scaled - 1).abs().max() < 1e-6)
 
     def levels(self, top: Level) -> list[Level]:
-        """The grid: `top`, the K fitted levels, and clean data."""
+        """Return the grid: `top`, the K fitted levels, and clean data."""
         return [top, *map(Level.unit, self.ratios), CLEAN]
 
     def solvers(self) -> list[Solver]:
-        """One solver for each step of that grid."""
+        """Return one solver for each step of the grid that `levels` gives."""
         jump, *steps = self.weights
         return [Jump(self.bands, jump), *(Fitted(self.bands, weights) for weights in steps)]
 
     def tensors(self) -> dict[str, Tensor]:
-        """The named tensors that a model folder stores."""
+        """Return the named tensors that a model folder stores."""
         fitted = {
             "index": self.bands.index,
             "ratios": self.ratios,
@@ -149,7 +149,7 @@ class Calibration:
 
     @staticmethod
     def from_tensors(tensors: dict[str, Tensor], device: torch.device) -> Calibration:
-        """The inverse of `tensors`. All but the levels go to `device`."""
+        """Rebuild a calibration from the result of `tensors`. All but the levels go to `device`."""
         rest = dict(tensors)
         index, ratios, weights = (rest.pop(name) for name in ("index", "ratios", "weights"))
         spectrum = Spectrum(tuple(index.shape))

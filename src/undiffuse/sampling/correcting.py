@@ -17,7 +17,7 @@ from undiffuse.sampling.multistep import log_ratios, mean_pair, polynomial_mean
 
 
 class Correcting(Solver):
-    """A subclass says in which quantity the polynomials are."""
+    """A predictor-corrector solver. A subclass says in which quantity the polynomials are."""
 
     memory: ClassVar[int] = 3
 

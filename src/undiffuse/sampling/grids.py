@@ -17,27 +17,27 @@ _VE = VE()
 
 
 def _time(share: Tensor, low: float, high: float, schedule: Schedule) -> Tensor:
-    """Even in the schedule's time."""
+    """Space the levels evenly in the schedule's time."""
     return schedule.level(torch.lerp(schedule.time(high), schedule.time(low), share)).ratio
 
 
 def _log_snr(share: Tensor, low: float, high: float, schedule: Schedule) -> Tensor:
-    """Even in log r."""
+    """Space the levels evenly in log r."""
     return high * (low / high) ** share
 
 
 def _power(share: Tensor, low: float, high: float, rho: float) -> Tensor:
-    """Even in r^(1 / rho)."""
+    """Space the levels evenly in r^(1 / rho)."""
     return (high ** (1 / rho) * (1 - share) + low ** (1 / rho) * share) ** rho
 
 
 def _karras(share: Tensor, low: float, high: float, schedule: Schedule) -> Tensor:
-    """Even in r^(1/7). Karras et al. 2022, arXiv:2206.00364, eq. 5, with their rho = 7."""
+    """Space the levels evenly in r^(1/7), as in Karras et al. 2022, arXiv:2206.00364, eq. 5."""
     return _power(share, low, high, 7)
 
 
 def _auto(share: Tensor, low: float, high: float, schedule: Schedule) -> Tensor:
-    """Karras's grid, with a lowest level that falls as the count grows.
+    """Space the levels as Karras does, with a lowest level that falls as the count grows.
 
     A call very low down gains less than one higher up. A few levels also start lower, and a
     negative rho crowds them towards the data's own scale. The 7 of rho is Karras's. The other
@@ -54,7 +54,7 @@ def _auto(share: Tensor, low: float, high: float, schedule: Schedule) -> Tensor:
 
 
 def _angle(share: Tensor, low: float, high: float, schedule: Schedule) -> Tensor:
-    """Even in a root of atan(r), with the last step, to `low`, counted as one of them.
+    """Space the levels evenly in a root of atan(r), counting the last step, to `low`, as one.
 
     The power is hand-set: at four calls, it best keeps Gaussians' deviations from 0.02 to 1.4.
     """

@@ -31,7 +31,7 @@ class Visit(NamedTuple):
 
 
 class State(NamedTuple):
-    """Where a step ended.
+    """The batch and its level at the end of a step.
 
     Attributes:
         x: The batch, (B, ...).

@@ -61,7 +61,7 @@ def mean_pair(visits: Sequence[Visit], start: Visit, target: Level, eta: float =
         visits: The calls whose clean estimates the polynomial passes through.
         start: The call at which the step starts.
         target: The level at which it ends.
-        eta: As in `Multistep`.
+        eta: The share of fresh noise, as in `Multistep`.
 
     Returns:
         The pair of c and that noise, each (B, ...).

@@ -11,7 +11,7 @@ Operator = Callable[[Tensor], Tensor]
 
 
 def _along_each_axis(matrix: Callable[[int], Tensor]) -> Operator:
-    """Weighted means, by the rows of `matrix(length)`, along each spatial axis in turn."""
+    """Build the operator that averages by the rows of `matrix(length)`, along each spatial axis."""
 
     def operator(x: Tensor) -> Tensor:
         for axis in range(2, x.ndim):

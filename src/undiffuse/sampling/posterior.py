@@ -192,6 +192,6 @@ class Replaced(Denoiser):
         self.tied_to_batch = True
 
     def forward(self, x: Tensor, level: Level, condition: Conditioning = None) -> Prediction:
-        """The pair for x: (B, ...). It needs sigma > 0."""
+        """Predict the pair for x: (B, ...). It needs sigma > 0."""
         clean = self.y.where(self.known, self.inner(x, level, condition).clean)
         return Prediction.from_clean(clean, x, level)

@@ -20,12 +20,12 @@ OVERLAP = 8
 
 
 def _each(sizes: int | Sequence[int], axes: int) -> Sequence[int]:
-    """One size for all axes, or one for each, as one for each."""
+    """Return a size for each axis, from one for all or one for each."""
     return [sizes] * axes if isinstance(sizes, int) else sizes
 
 
 def _stride(side: int, axes: int) -> int:
-    """The distance between tiles.
+    """Return the distance between tiles.
 
     It is odd, so that overlapping tiles meet a network's patches and poolings out of step with each
     other, and the errors that follow that grid cancel.
@@ -60,7 +60,7 @@ class Tiled(Denoiser):
         self.inner, self.side, self.batch, self.stride = inner, side, batch, stride
 
     def _index(self, spatial: Sequence[int]) -> tuple[Tensor, Tensor]:
-        """Where each tile's values lie in the flattened frame, (T, V), and their weights, (V,)."""
+        """Return each tile's places in the flattened frame, (T, V), and their weights, (V,)."""
         index, weight, axes = torch.zeros(1, 1).long(), torch.ones(1), len(spatial)
         sides = _each(self.side, axes)
         strides = _each(self.stride or [_stride(side, axes) for side in sides], axes)
@@ -120,7 +120,7 @@ def blocks(
     """
 
     def cuts(length: int, side: int) -> Iterator[tuple[slice, slice, slice]]:
-        """The last block takes what is left over, and with it the one tile that is out of step."""
+        """Cut an axis into blocks. The last takes the rest, with the one tile out of step."""
         stride = _stride(side, len(spatial))
         margin = stride * (math.ceil(side / stride) - 1)
         core = stride * round(tiles ** (1 / len(spatial)))

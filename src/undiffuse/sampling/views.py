@@ -13,7 +13,7 @@ from undiffuse.core.conditioning import map_items
 
 
 class View(NamedTuple):
-    """A way to look at a frame.
+    """A symmetry and a shift under which a denoiser sees a frame.
 
     Attributes:
         transform: 1 for each axis that is mirrored, and then for a swap of the last two. It is what
@@ -25,27 +25,27 @@ class View(NamedTuple):
     shift: tuple[int, ...]
 
     def _steps(self) -> list[Callable[[Tensor], Tensor]]:
-        """Each is its own inverse."""
+        """Return the mirroring and the swap of axes, each of which is its own inverse."""
         axes = len(self.shift)
         mirrored = [axis for axis, done in enumerate(self.transform[:axes], 2) if done]
         return [lambda x: x.flip(mirrored), lambda x: x.mT if any(self.transform[axes:]) else x]
 
     def apply(self, x: Tensor) -> Tensor:
-        """Frames, (B, C, *spatial), as they are seen."""
+        """Return frames, (B, C, *spatial), as they are seen in this view."""
         mirror, swap = self._steps()
         return swap(mirror(x))[:, :, *(slice(start, None) for start in self.shift)]
 
     def undo(self, x: Tensor) -> Tensor:
-        """The inverse of `apply`, with zeros for what was left off."""
+        """Undo `apply`, with zeros for what was left off."""
         mirror, swap = self._steps()
         return mirror(swap(pad(x, [side for n in reversed(self.shift) for side in (n, 0)])))
 
 
 def views(axes: int, transforms: int, count: int = 8, period: int = 4) -> list[View]:
-    """Views whose symmetries and shifts differ as much as can be. The first changes nothing.
+    """List views whose symmetries and shifts differ as much as can be. The first is plain.
 
     Args:
-        axes: Of the grid.
+        axes: The number of the grid's axes.
         transforms: The length of the vector that the network is told, or 0.
         count: How many views there are.
         period: The shift under which the network is equivariant.
@@ -69,7 +69,7 @@ class Viewed(Denoiser):
 
     Args:
         inner: A denoiser that takes grids of any size.
-        views: The first must have no shift.
+        views: The views to average. The first must have no shift.
     """
 
     def __init__(self, inner: Denoiser, views: Sequence[View]) -> None:

@@ -39,7 +39,7 @@ class Batch(NamedTuple):
 
 
 class Share(Batch):
-    """Only this process's part of a batch: every `team.size`th item, from `team.rank` on."""
+    """A batch that holds only this process's items: every `team.size`th, from `team.rank` on."""
 
 
 @dataclass
@@ -65,13 +65,13 @@ class Budget:
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """A context whose time does not count."""
+        """Stop the clock within a context."""
         before = time.monotonic()
         yield
         self.started += time.monotonic() - before
 
     def progress(self, iteration: int) -> float:
-        """The share of the run that is over after `iteration` iterations, from 0 to 1."""
+        """Return the share of the run that is over after `iteration` iterations, from 0 to 1."""
         by_count = iteration / self.iterations if self.iterations else 0.0
         by_time = 0.0 if self.seconds is None else self.elapsed / max(self.seconds, 1e-9)
         return min(1.0, max(by_count, by_time))

@@ -97,7 +97,7 @@ class Muon(torch.optim.Optimizer):
 def optimisers(
     module: nn.Module, rate: float | None, precision: torch.dtype, momentum: float = 0.95
 ) -> list[torch.optim.Optimizer]:
-    """Muon for the weights that a `hidden_matrices` method names, and Adam for the rest.
+    """Make `Muon` for the weights that a `hidden_matrices` method names, and Adam for the rest.
 
     Adam's rates and its second decay, 0.99, are hand-set for short runs.
 

@@ -15,7 +15,7 @@ STOPS = [each for each in signal.Signals if each.name in ("SIGINT", "SIGTERM", "
 
 @contextmanager
 def halting(budget: Budget) -> Iterator[None]:
-    """A context in which Ctrl-C and SIGTERM set `budget.halt` to the signal's number.
+    """Let Ctrl-C and SIGTERM set `budget.halt` to the signal's number, within a context.
 
     A second Ctrl-C interrupts at once, except under torchrun, which passes the first one on.
     Outside the main thread it does nothing.

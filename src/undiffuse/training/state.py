@@ -18,13 +18,13 @@ def flatten(groups: dict[str, Tensors]) -> Tensors:
 
 
 def group(tensors: Tensors, name: str) -> Tensors:
-    """The tensors that `flatten` put under `name`, by their original keys."""
+    """Return the tensors that `flatten` put under `name`, by their original keys."""
     prefix = f"{name}/"
     return {key.removeprefix(prefix): tensors[key] for key in tensors if key.startswith(prefix)}
 
 
 def of_optimisers(optimisers: Sequence[torch.optim.Optimizer]) -> Tensors:
-    """The optimisers' state, with keys `optimiser/parameter/name`, the first two as numbers."""
+    """Return the optimisers' state, with keys `optimiser/parameter/name`. Two are numbers."""
     groups = {
         f"{number}/{index}": moments
         for number, optimiser in enumerate(optimisers)

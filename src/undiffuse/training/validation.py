@@ -14,7 +14,7 @@ from undiffuse.training.loop import Batch
 def mean_loss(
     objective: nn.Module, batches: Callable[[int], Batch], numbers: Sequence[int]
 ) -> float:
-    """The mean loss over some batches, with the objective as at the end of a run.
+    """Return the mean loss over some batches, with the objective as at the end of a run.
 
     Args:
         objective: A module that returns a loss for each item: (B,).
@@ -31,7 +31,7 @@ class Caution(NamedTuple):
     """A guard for a model that is sound from the start, and whose few items it may learn by heart.
 
     Attributes:
-        updates: How many are too few to overfit. The weights are measured after that many.
+        updates: A count of updates too small to overfit. The weights are measured after it.
         margin: The share of the held-out loss that later weights must save, as chance may do less.
     """
 
@@ -44,7 +44,7 @@ class Caution(NamedTuple):
 
 
 class Best:
-    """Keeps a copy of the weights with the lowest loss offered.
+    """A copy of the weights with the lowest loss so far, for early stopping.
 
     Attributes:
         loss: The lowest loss so far.
@@ -71,5 +71,5 @@ class Best:
 
     @staticmethod
     def copy(module: nn.Module) -> dict[str, torch.Tensor]:
-        """A copy of the module's state dict."""
+        """Return a copy of the module's state dict."""
         return {name: tensor.clone() for name, tensor in module.state_dict().items()}

@@ -1,4 +1,4 @@
-"""What a sampler is."""
+"""The base class of the records that say how a model samples."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -26,7 +26,7 @@ class Sampler(ABC):
         steps: The network calls for a sample, unless the caller says otherwise.
         span: The range of sigma / alpha that sampling covers.
         clip: Whether each step's clean estimate is kept in the data's range.
-        variance: Of DDPM's reverse step, for its sampler and its bound.
+        variance: The variance of DDPM's reverse step, for its sampler and its bound.
         aimed: Whether the network is told the level that it is to reach.
     """
 
@@ -46,18 +46,18 @@ class Sampler(ABC):
 
     @abstractmethod
     def plan(self, denoiser: Denoiser, schedule: Schedule, settings: Sampling) -> Plan:
-        """The levels and solvers that `settings` ask for."""
+        """Return the levels and solvers that `settings` ask for."""
 
     @abstractmethod
     def counts_to_compare(self, usual: int) -> list[int]:
-        """The counts of steps at which a report measures quality."""
+        """Return the counts of steps at which a report measures quality."""
 
     @abstractmethod
     def describe(self) -> dict[str, Any]:
-        """The entries "sampler" and "student" of `Model.info`."""
+        """Return the entries "sampler" and "student" of `Model.info`."""
 
     def whole_span(self, denoiser: Denoiser) -> Span:
-        """`span`, down to the lowest level that `denoiser` knows: for a grid that is asked for."""
+        """Return `span`, down to the lowest level that `denoiser` knows, for a user's own grid."""
         return denoiser.span[0] or self.span[0], self.span[1]
 
     @property
@@ -67,13 +67,13 @@ class Sampler(ABC):
 
     @property
     def headline_counts(self) -> list[int]:
-        """The counts of steps by which it is judged."""
+        """The counts of steps by which the model is judged."""
         return [self.steps]
 
     def untrained_prior(self, shape: tuple[int, ...]) -> Prior:
-        """What sampling starts from, ready to be fitted or loaded."""
+        """Make the prior that sampling starts from, ready to be fitted or loaded."""
         return Spectrum(shape)
 
     def prior_numbers(self, size: int) -> int:
-        """How many that prior holds besides a Gaussian's, for items of `size` values."""
+        """Count the prior's numbers besides a Gaussian's, for items of `size` values."""
         return 0

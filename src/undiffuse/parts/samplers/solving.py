@@ -15,7 +15,7 @@ SHORT_STEPS = 16  # For any other solver, on a model whose own takes long steps.
 
 
 def spacing_or_ratios(wanted: str | Sequence[float]) -> str | Sequence[float]:
-    """Text such as 15,5,1 is a list of levels, and any other a name."""
+    """Parse text such as 15,5,1 as a list of levels. Any other text names a spacing."""
     try:
         return [*map(float, wanted.split(","))] if isinstance(wanted, str) else wanted
     except ValueError:
@@ -24,7 +24,7 @@ def spacing_or_ratios(wanted: str | Sequence[float]) -> str | Sequence[float]:
 
 @dataclass(frozen=True, kw_only=True)
 class Solving(Sampler):
-    """`solver`, `grid` and `guidance` are the defaults of the settings of those names."""
+    """The sampler of a diffusion model. Its fields are the defaults of those settings."""
 
     solver: str
     grid: str = "auto"
@@ -46,7 +46,7 @@ class Solving(Sampler):
         return self.solver in SOLVERS and SOLVERS[self.solver].long_steps
 
     def _usual_solver(self, steps: int, settings: Sampling) -> str:
-        """Noise that the caller brings is to decide the sample, so its solver is deterministic.
+        """Name the default solver. It is deterministic if the caller's noise decides the sample.
 
         Pictures whose default is `ancestral` keep it for few steps, which only makes them smoother.
         """

@@ -14,17 +14,17 @@ from undiffuse.settings import Sampling
 
 @dataclass(frozen=True, kw_only=True)
 class Student(Sampler):
-    """A network that was trained as a `FlowMap`.
+    """The sampler of a network that was trained as a `FlowMap`.
 
     Attributes:
         method: The recipe that trained it.
-        gamma: The default of `Hop`.
+        gamma: The default of `Hop`'s gamma.
         ratios: The levels that it was trained at, if it knows only some.
         counts: The counts of calls that it can stop after, if not any.
-        guidance: What was distilled in.
-        clusters: Those of its prior, if it has any.
-        rank: The directions in which each of those has a covariance of its own.
-        classes: The labels that choose among them.
+        guidance: The settings of guidance that were distilled in.
+        clusters: The number of clusters in its prior, or 0 for a Gaussian.
+        rank: The number of directions in which each cluster has a covariance of its own.
+        classes: The number of classes, which choose among the clusters.
     """
 
     method: str
@@ -93,7 +93,7 @@ class Student(Sampler):
         return Clusters(shape, self.clusters) if self.clusters else Spectrum(shape)
 
     def starting_from(self, prior: Clusters) -> Self:
-        """This student, with the sizes of its prior."""
+        """Return a copy of this record with the sizes of `prior`."""
         student = replace(self, clusters=len(prior.centres))
         if not isinstance(prior, Components):
             return student

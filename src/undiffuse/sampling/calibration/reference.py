@@ -58,12 +58,12 @@ class Reference:
         )
 
     def tensors(self) -> dict[str, Tensor]:
-        """The named tensors that a model folder stores."""
+        """Return the named tensors that a model folder stores."""
         return {"ratios": self.ratios, "states": self.states} | self.condition.tensors()
 
     @staticmethod
     def from_tensors(tensors: dict[str, Tensor], device: torch.device) -> Reference:
-        """The inverse of `tensors`. The levels stay on the CPU."""
+        """Rebuild the trajectories from the result of `tensors`. The levels stay on the CPU."""
         condition = Condition.from_tensors(tensors).to(device)
         return Reference(tensors["ratios"], tensors["states"].to(device), condition)
 

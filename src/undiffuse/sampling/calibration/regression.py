@@ -59,8 +59,8 @@ class Fit(NamedTuple):
     Attributes:
         calibration: Its levels and weights.
         error: The RMS distance of its ends from the reference's.
-        units: For each step of J terms, (bands, J, J). The columns are uncorrelated changes of the
-            step's weights, and each moves the state by as much as the step misses by.
+        units: A basis (bands, J, J) for each step of J terms. Its columns are uncorrelated changes
+            of the step's weights, and each moves the state by as much as the step misses by.
         ratios: The sigma / alpha of the states that the steps were aimed at.
     """
 
@@ -71,7 +71,7 @@ class Fit(NamedTuple):
 
 
 def _regress(bands: Bands, terms: Tensor, target: Tensor, trust: Tensor) -> tuple[Tensor, Tensor]:
-    """One step's weights (J, bands), and its units. Each trajectory counts by its `trust`, (N,)."""
+    """Fit one step's weights (J, bands) and units. Each trajectory counts by its `trust`, (N,)."""
     columns = torch.cat([terms, bands.spectrum.rotate(target)[None]]).flatten(2)
     columns = (columns * trust.sqrt()[:, None]).cpu().double()
     index, products = bands.index.flatten().cpu(), torch.einsum("jnd,knd->djk", columns, columns)
@@ -87,7 +87,7 @@ def _regress(bands: Bands, terms: Tensor, target: Tensor, trust: Tensor) -> tupl
 
 
 def _robustly(bands: Bands, terms: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-    """`_regress`, with less trust in the trajectories that a plain fit misses by most."""
+    """Run `_regress` with less trust in the trajectories that a plain fit misses by most."""
     plain, _ = _regress(bands, terms, target, target.new_ones(len(target)))
     squares = (bands.combine(terms, plain) - target).square().flatten(1).mean(1)
     trust = (squares / (squares.median() + 1e-20)).clamp(min=1) ** -DISTRUST
@@ -118,8 +118,8 @@ def regress(
         bands: The basis and its bands, from `find_bands`.
         ratios: The falling values of sigma / alpha of the states to reach, (K,).
         batch: How many trajectories go into one call of the denoiser.
-        plain: With this, the opening `Jump` is not fitted. The first state on this schedule is then
-            the noise as it is, as in a diffusers pipeline.
+        plain: A schedule on which the opening `Jump` is not fitted. The first state is then the
+            unchanged noise, as in a diffusers pipeline.
         told: The values that the denoiser is told at those states, if they are others, (K,).
 
     Returns:

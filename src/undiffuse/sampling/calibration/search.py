@@ -9,13 +9,13 @@ from torch import Tensor
 from undiffuse.core.denoiser import Span
 from undiffuse.sampling.calibration.regression import Fit
 
-# Of the search's five numbers: the order in which they are tried, and each one's share of a stride.
+# The search's five numbers in the order that they are tried, and each one's share of a stride.
 SAG, TOP, BOTTOM, FIRST, LAST = range(5)
 STRIDES = torch.tensor([1, 1, 1, 0.3, 0.3], dtype=torch.float64)
 
 
 def _levels(shape: Tensor, calls: int, span: Span) -> tuple[Tensor, Tensor]:
-    """The states' values of sigma / alpha, and those that the denoiser is told."""
+    """Return the states' values of sigma / alpha, and those that the denoiser is told."""
     share = torch.linspace(0, 1, calls, dtype=torch.float64)
     sag, top, bottom, first, last = shape
     ratios = (top + (bottom - top) * share - 4 * sag * share * (1 - share)).exp().clamp(*span)
