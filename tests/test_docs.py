@@ -18,6 +18,8 @@ from undiffuse.cli import app
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# The example that defines functions has a test of its own, in `library`.
+SCRIPTS = [path for path in sorted(ROOT.glob("examples/*.py")) if path.stem != "accelerate_loop"]
 pytestmark = [
     pytest.mark.filterwarnings("ignore::UserWarning"),
     pytest.mark.usefixtures("blank_charts"),
@@ -112,9 +114,7 @@ def test_a_pages_snippets_run_and_its_links_lead_somewhere(page, files, command)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "script", sorted((ROOT / "examples").glob("*.py")), ids=lambda path: path.name
-)
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.name)
 def test_an_example_runs_and_shows_something(script, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     runpy.run_path(str(script))
