@@ -142,7 +142,9 @@ class Scheduler:
             calibration = Calibration.from_tensors(model.attachments[entry["name"]], place)
             levels = calibration.levels(model.schedule.at(model.config.sampler.span[1]))
             solvers, self._size = calibration.solvers(), tuple(calibration.bands.index.shape)
-            if calibration.opens_plainly(model.schedule):  # Otherwise a call is lost on the jump.
+            if calibration.starts_from_plain_noise(
+                model.schedule
+            ):  # Otherwise a call is lost on the jump.
                 levels, solvers = levels[1:], solvers[1:]
         else:
             timing = {"num_inference_steps": steps, "sigmas": sigmas, "mu": mu}

@@ -3,7 +3,7 @@ import torch
 from torch.testing import assert_close
 
 from undiffuse.core import Condition, Denoiser, Level, Prediction
-from undiffuse.sampling.views import Viewed, views
+from undiffuse.sampling.views import SelfEnsemble, views
 
 
 class Product(Denoiser):
@@ -14,7 +14,7 @@ class Product(Denoiser):
 @pytest.mark.parametrize(("shape", "told"), [((9,), 1), ((9, 12), 3), ((9, 12), 0), ((8, 9, 7), 4)])
 def test_each_view_is_undone_and_takes_its_grid_along(shape, told):
     x, grid = torch.randn(2, 3, 2, *shape)
-    viewed = Viewed(Product(), views(len(shape), told))
+    viewed = SelfEnsemble(Product(), views(len(shape), told))
     assert_close(viewed(x, Level.of(1.0, 0.5), Condition.of(grid=grid)).clean, x * grid)
 
 

@@ -146,7 +146,7 @@ class Checkpointer:
             "longer": state.longer.module.state_dict() if state.longer else {},
             "early": state.early,
             "best": state.best.weights,
-            "optimisers": flat.of_optimisers(state.task.optimisers),
+            "optimisers": flat.optimiser_state(state.task.optimisers),
         }
         status = self.status(state, finished=False)
         about = {

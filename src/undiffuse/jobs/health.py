@@ -45,7 +45,7 @@ def against_gaussian(
 def doubts(report: Mapping[str, Any]) -> Iterator[str]:
     """Yield warnings about a model, from the report of the run that made it.
 
-    A run that had a `Caution` reports its margin as "chance", and its model needs no updates.
+    A run with an `OverfittingGuard` reports its margin as "chance", and needs no updates.
     """
     updates, ratio = report.get("iterations"), report.get("loss_over_gaussian")
     settings = report.get("settings", {})

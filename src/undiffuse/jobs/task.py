@@ -13,7 +13,7 @@ from undiffuse.parts import Codec, Config, ModelParts
 from undiffuse.parts.model import Attachments
 from undiffuse.training import EMA, Budget
 from undiffuse.training.loop import Batch, Step
-from undiffuse.training.validation import Best, Caution
+from undiffuse.training.validation import Best, OverfittingGuard
 
 Select = Callable[[ModelParts, dict[str, Tensor], int], tuple[ModelParts, dict[str, Any]]]
 LONG_GAMMA = 6.94  # The exponent of an average over a tenth of the run.
@@ -46,7 +46,7 @@ class Task:
     batch_size: int
     monitor: Monitor
     report: Callable[[ModelParts, Metrics, Metrics], dict[str, Any]]
-    caution: Caution | None = None
+    caution: OverfittingGuard | None = None
     select: Select | None = None
     finish: Callable[[ModelParts], Codec] = lambda model: model.codec
     attachments: Attachments = field(default_factory=dict)

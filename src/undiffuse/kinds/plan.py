@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from undiffuse.kinds.training_set import TrainingSet
 from undiffuse.parts import Attachments, Codec, Config, ModelParts
 from undiffuse.recipes import Recipe
-from undiffuse.training.validation import Caution
+from undiffuse.training.validation import OverfittingGuard
 
 Judge = Callable[[Tensor], float]  # From encoded samples to their distance from real items.
 
@@ -47,5 +47,5 @@ class Plan:
     finish_seconds: float = 0.0
     judge: Callable[[], Judge | None] | None = None
     with_auxiliary_loss: Callable[[nn.Module, nn.Module], nn.Module] | None = None
-    caution: Caution | None = None
+    caution: OverfittingGuard | None = None
     attachments: Attachments = field(default_factory=dict)

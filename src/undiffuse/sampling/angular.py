@@ -8,7 +8,7 @@ from typing import ClassVar
 from torch import Tensor
 
 from undiffuse.core import Level
-from undiffuse.sampling.correcting import Correcting
+from undiffuse.sampling.correcting import PredictorCorrector
 from undiffuse.sampling.loop import Visit, Walk
 from undiffuse.sampling.multistep import polynomial_mean
 
@@ -18,7 +18,7 @@ def _angle(level: Level) -> float:
 
 
 @dataclass(frozen=True)
-class Angular(Correcting):
+class Angular(PredictorCorrector):
     """Predictor and corrector on a polynomial, in the level's angle, through the velocity. Order 3.
 
         z = x / sqrt(alpha^2 + sigma^2),    angle = atan(sigma / alpha)

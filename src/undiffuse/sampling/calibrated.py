@@ -123,7 +123,7 @@ class Calibration:
     ratios: Tensor
     weights: Sequence[Tensor]
 
-    def opens_plainly(self, schedule: Schedule) -> bool:
+    def starts_from_plain_noise(self, schedule: Schedule) -> bool:
         """Tell whether the state of the first call, on `schedule`, is the unchanged noise."""
         mean, noise = self.weights[0]
         scaled = noise * float(schedule.at(self.ratios[0]).norm)

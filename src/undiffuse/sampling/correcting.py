@@ -16,7 +16,7 @@ from undiffuse.sampling.loop import Solver, Visit, Walk
 from undiffuse.sampling.multistep import log_ratios, mean_pair, polynomial_mean
 
 
-class Correcting(Solver):
+class PredictorCorrector(Solver):
     """A predictor-corrector solver. A subclass says in which quantity the polynomials are."""
 
     memory: ClassVar[int] = 3
@@ -35,7 +35,7 @@ class Correcting(Solver):
 
 
 @dataclass(frozen=True)
-class UniPC(Correcting):
+class UniPC(PredictorCorrector):
     """Predictor and corrector on a polynomial, in log r, through the clean estimates. Order 3.
 
         x_s = alpha_s c + (sigma_s / sigma_t) (x_t - alpha_t c),
@@ -49,7 +49,7 @@ class UniPC(Correcting):
 
 
 @dataclass(frozen=True)
-class DEIS(Correcting):
+class DEIS(PredictorCorrector):
     """Predictor and corrector on a polynomial, in log r, through the noise estimates. Order 3.
 
     The ODE is d(x / alpha) = noise dr, so

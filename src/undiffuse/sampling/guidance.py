@@ -100,7 +100,7 @@ class ClassifierFree(Denoiser):
         return Prediction(*(weak.lerp(strong, self.weight) for weak, strong in pairs))
 
 
-class Otherwise(Denoiser):
+class WithDefaultCondition(Denoiser):
     """A denoiser that is told a stand-in wherever its condition is absent.
 
     Under `ClassifierFree`, guidance then pushes away from that: a negative prompt, or a null class.

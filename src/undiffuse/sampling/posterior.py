@@ -171,7 +171,7 @@ def scatter(covariance: Operator, noise: Tensor, iterations: int = 6) -> Tensor:
     return root.reshape(noise.shape) * per_item(_dot(noise, noise).sqrt(), noise)
 
 
-class Replaced(Denoiser):
+class ReplacementInpainting(Denoiser):
     """Inpainting by replacement: the clean estimate is the data wherever that is known.
 
         clean = y where known, and else inner's clean

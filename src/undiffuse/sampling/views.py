@@ -59,7 +59,7 @@ def views(axes: int, transforms: int, count: int = 8, period: int = 4) -> list[V
     return found
 
 
-class Viewed(Denoiser):
+class SelfEnsemble(Denoiser):
     """The mean of a fully convolutional denoiser's estimates, over views of the whole frame.
 
         clean = mean over views T of T^-1 inner(T x)

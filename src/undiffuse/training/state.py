@@ -23,7 +23,7 @@ def group(tensors: Tensors, name: str) -> Tensors:
     return {key.removeprefix(prefix): tensors[key] for key in tensors if key.startswith(prefix)}
 
 
-def of_optimisers(optimisers: Sequence[torch.optim.Optimizer]) -> Tensors:
+def optimiser_state(optimisers: Sequence[torch.optim.Optimizer]) -> Tensors:
     """Return the optimisers' state, with keys `optimiser/parameter/name`. Two are numbers."""
     groups = {
         f"{number}/{index}": moments
@@ -34,7 +34,7 @@ def of_optimisers(optimisers: Sequence[torch.optim.Optimizer]) -> Tensors:
 
 
 def load_optimisers(optimisers: Sequence[torch.optim.Optimizer], tensors: Tensors) -> None:
-    """Restore the state that `of_optimisers` gave.
+    """Restore the state that `optimiser_state` gave.
 
     Learning rates stay at their peaks, from which the loop works out each iteration's. A moment
     gets its weight's layout in memory, as a fused optimiser pairs their values by place alone.

@@ -27,7 +27,7 @@ def mean_loss(
     )
 
 
-class Caution(NamedTuple):
+class OverfittingGuard(NamedTuple):
     """A guard for a model that is sound from the start, and whose few items it may learn by heart.
 
     Attributes:

@@ -2,8 +2,8 @@
 
 The head is a Wiener filter, whose Gaussian also holds a structural model and the regressions. With
 less than about 200 horizons of data, a network that trains to its best validation loss forecasts
-worse than those alone, so later weights must win by a margin (`Caution`). Known values inside a
-block are met by kriging after sampling, so the network only ever sees whole blocks.
+worse than those alone, so later weights must win by a margin (`OverfittingGuard`). Known values
+inside a block are met by kriging after sampling, so the network only ever sees whole blocks.
 """
 
 from dataclasses import replace

@@ -6,8 +6,8 @@ arXiv:2205.13504).
 
 The head is `Wiener`, with this model as its Gaussian, so an untrained network leaves just this
 model. Below about 200 horizons of data, a network that trains to its best validation loss forecasts
-worse than that, so later weights must win by a margin (`Caution`). Known values inside a block are
-met by kriging after sampling, so the network only ever sees whole blocks.
+worse than that, so later weights must win by a margin (`OverfittingGuard`). Known values inside a
+block are met by kriging after sampling, so the network only ever sees whole blocks.
 """
 
 from typing import Any

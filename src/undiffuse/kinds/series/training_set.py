@@ -33,7 +33,7 @@ from undiffuse.recipes import Profile
 from undiffuse.runtime.devices import send
 from undiffuse.runtime.progress import Track, untracked
 from undiffuse.settings import Training
-from undiffuse.training.validation import Caution
+from undiffuse.training.validation import OverfittingGuard
 
 BETWEEN_SHARE, ALONE_SHARE = 0.1, 0.05  # Of the windows, that teach filling and sampling.
 STEPS = 10
@@ -133,7 +133,7 @@ class SeriesSet(TrainingSet[SeriesCodec]):
         x = linear.recoloured(x, frame.scaled.mode)
         return send(x, self.device), frame.condition.to(self.device)
 
-    def caution(self, batch_size: int) -> Caution:
+    def caution(self, batch_size: int) -> OverfittingGuard:
         """Return the updates that are safe from overfitting, and the margin that later ones need.
 
         In the safe updates, a network learns the shape of the errors, but not each one. The gain
@@ -141,7 +141,7 @@ class SeriesSet(TrainingSet[SeriesCodec]):
         """
         updates = max(FEWEST_UPDATES, SAFE_PASSES * len(self.split.trained) // batch_size)
         values = (len(self.split.held_out) + self.codec.horizon) * len(self.codec.targets)
-        return Caution(updates, min(0.9, CHANCE / values**0.5))
+        return OverfittingGuard(updates, min(0.9, CHANCE / values**0.5))
 
     def calibrated_codec(self, model: SeriesModel) -> SeriesCodec:
         """Set the inflation at which intervals cover unseen blocks as they claim.

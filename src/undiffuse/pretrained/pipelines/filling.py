@@ -23,7 +23,7 @@ from undiffuse.parts.generation.loop import require_finite
 from undiffuse.pretrained.pipelines.generation import Model, PipelineGeneration
 from undiffuse.pretrained.pipelines.sizes import working_size
 from undiffuse.sampling import solve
-from undiffuse.sampling.posterior import Replaced
+from undiffuse.sampling.posterior import ReplacementInpainting
 from undiffuse.settings import Filling, Sampling
 
 
@@ -83,7 +83,9 @@ class PipelineFill(LatentFill):
         denoiser, levels, solvers = self._generation.plan
         noise, condition = draws.normal(latents), self._generation.condition(rows, draws)
         x = levels[0].mix(latents, noise).where(known, denoiser.start(noise, levels[0]))
-        end = solve(Replaced(denoiser, latents, known), x, levels, solvers, condition, draws)
+        end = solve(
+            ReplacementInpainting(denoiser, latents, known), x, levels, solvers, condition, draws
+        )
         return require_finite(latents.where(known, end))
 
     def decode(self, latents: Tensor) -> np.ndarray:

@@ -19,7 +19,7 @@ from undiffuse.pretrained.pipelines.codec import PipelineCodec
 from undiffuse.pretrained.pipelines.head import PipelineHead
 from undiffuse.pretrained.pipelines.levels import CheckpointSampler, published_levels
 from undiffuse.pretrained.pipelines.sizes import stated_size, working_size
-from undiffuse.sampling.guidance import Otherwise
+from undiffuse.sampling.guidance import WithDefaultCondition
 from undiffuse.settings import Sampling
 
 Model = ModelParts[PipelineCodec]
@@ -114,7 +114,7 @@ class PipelineGeneration(LatentGeneration):
         if weight != 1 and not (family.encoders or family.classes):
             raise InputError("This model is told nothing, so it has no `guidance`.")
         plain = unguided(self.model, settings)
-        told = plain if weight == 1 else Otherwise(plain, lambda: self._negative)
+        told = plain if weight == 1 else WithDefaultCondition(plain, lambda: self._negative)
         denoiser, description = guided(self.model, told, settings, draws_own=True)
         resized = {} if size == family.size else {"size": [*size]}
         return denoiser, description | family.distilled_guidance | resized

@@ -8,7 +8,7 @@ import numpy as np
 from undiffuse.core import Denoiser
 from undiffuse.kinds.grids.frames import Frames
 from undiffuse.sampling.tiling import Window
-from undiffuse.sampling.views import View, Viewed, views
+from undiffuse.sampling.views import SelfEnsemble, View, views
 
 Blocks = Iterator[tuple[Window, Window, Window]]  # The indices that `Frames.pieces` yields.
 BLOCK = 2**19  # The values of a frame that go through a network at once, besides a margin.
@@ -59,8 +59,8 @@ class InViews(NamedTuple):
         return frames.pieces(grids, 8 * BLOCK // frames.model.codec.layout.size)
 
     def denoiser(self) -> Denoiser:
-        return Viewed(self.frames.model.denoiser, self._views())
+        return SelfEnsemble(self.frames.model.denoiser, self._views())
 
     def quick_denoisers(self) -> list[Denoiser]:
         unshifted = [View(view.transform, (0,) * len(view.shift)) for view in self._views()[::5]]
-        return [Viewed(self.frames.model.denoiser, [view]) for view in unshifted]
+        return [SelfEnsemble(self.frames.model.denoiser, [view]) for view in unshifted]
