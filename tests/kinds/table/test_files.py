@@ -18,9 +18,9 @@ VALUES = [[0, 1234.5, 1706659200], [1, 2.25, 1706745600], [0, np.nan, 1733356800
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")
 
 
-def days(*spelt):
+def days(*as_read):
     text = CLEAN
-    for old, new in zip(("2024-01-31", "2024-02-01", "2024-12-05"), spelt, strict=True):
+    for old, new in zip(("2024-01-31", "2024-02-01", "2024-12-05"), as_read, strict=True):
         text = text.replace(old, new)
     return text
 

@@ -14,7 +14,7 @@ from undiffuse.files.tables.sheet import MARKERS, Sheet, tidy
 from undiffuse.settings import Reading
 
 
-def text_of(cell: Any) -> str:
+def cell_text(cell: Any) -> str:
     """Convert a cell to text. A midnight without a time zone is written as a date."""
     if isinstance(cell, str):
         return tidy(cell)
@@ -82,7 +82,7 @@ class Cells:
     @cached_property
     def texts(self) -> pd.Series:
         """The text of each distinct cell."""
-        return pd.Series([text_of(cell) for cell in self.distinct.tolist()], dtype=str)
+        return pd.Series([cell_text(cell) for cell in self.distinct.tolist()], dtype=str)
 
     @cached_property
     def _declared_number(self) -> float:
@@ -134,7 +134,7 @@ class Cells:
 
     def text(self, index: Any) -> str:
         """Return the text of one distinct cell."""
-        return text_of(self.distinct.iloc[[index]].tolist()[0])
+        return cell_text(self.distinct.iloc[[index]].tolist()[0])
 
     def describe(self, chosen: np.ndarray) -> str:
         """Name the text, column and row of the first distinct cell in the mask, for a message."""

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from undiffuse.files.columns import dtypes
-from undiffuse.files.columns.cells import Cells, text_of
+from undiffuse.files.columns.cells import Cells, cell_text
 from undiffuse.files.columns.dates import DateForm
 from undiffuse.files.columns.durations import DurationForm
 from undiffuse.files.columns.forms import Form
@@ -75,7 +75,7 @@ class Column:
         form_class = FORMS.get(fields["kind"], NumberForm)
         return replace(Column(**fields), form=form_class(**fields["form"]))
 
-    def _places(self, cells: Cells) -> np.ndarray:
+    def _category_indices(self, cells: Cells) -> np.ndarray:
         """Return the category index of each distinct cell: NaN if missing, and UNSEEN if new."""
         known = pd.Index([tidy(category) for category in self.categories], dtype=str)
         places = known.get_indexer(cells.texts).astype(float)
@@ -87,7 +87,7 @@ class Column:
             aliases = {
                 number: place for place, number in enumerate(known_numbers) if abs(number) < 2**53
             }
-            aliases |= {text_of(each): place for place, each in enumerate(self.categories)}
+            aliases |= {cell_text(each): place for place, each in enumerate(self.categories)}
             lower_case = known.str.lower()
             aliases |= {
                 lower_case[i]: i for i in np.flatnonzero(~lower_case.duplicated(keep=False))
@@ -102,7 +102,9 @@ class Column:
     def with_edges(self, levels: list[Any]) -> Column:
         """Return a copy of a binned column with new edges for the same bins, in order."""
         old, new = (dtypes.level_index(each, self.level_dtype) for each in (self.levels, levels))
-        texts = {text_of(before): text_of(after) for before, after in zip(old, new, strict=True)}
+        texts = {
+            cell_text(before): cell_text(after) for before, after in zip(old, new, strict=True)
+        }
         return replace(self, levels=levels, categories=[texts[each] for each in self.categories])
 
     def _with_edges_of(self, cells: Cells) -> Column:
@@ -122,7 +124,7 @@ class Column:
         """
         if self.kind in NAMED:
             column = self._with_edges_of(cells)
-            return cells.spread(column._places(cells)), column
+            return cells.spread(column._category_indices(cells)), column
         values, form = self.form.read(cells, others)
         if self.marker and self.missing is None:
             values = np.where(cells.texts == self.marker, np.nan, values)
@@ -147,7 +149,7 @@ class Column:
         # NaN has the code -1, which picks the marker.
         return pd.Series(np.array([*written, self.marker], object)[codes], dtype=str)
 
-    def _picked(self, options: list[Any], gap: Any, values: np.ndarray) -> np.ndarray:
+    def _look_up(self, options: list[Any], gap: Any, values: np.ndarray) -> np.ndarray:
         return np.array([*options, gap], object)[np.nan_to_num(values, nan=-1).astype(int)]
 
     def objects(self, values: np.ndarray, zones: pd.Series | None = None) -> pd.Series:
@@ -157,7 +159,7 @@ class Column:
         """
         gaps = np.isnan(values)
         if self.kind in NAMED:
-            series = pd.Series(self._picked(self.categories, None, values), dtype=object)
+            series = pd.Series(self._look_up(self.categories, None, values), dtype=object)
             # With a missing value, pandas would turn long integers into floats and lose digits.
             long = any(isinstance(each, int) and abs(each) > 2**53 for each in self.categories)
             return series if long else series.infer_objects()
@@ -176,8 +178,8 @@ class Column:
             dtype = pd.CategoricalDtype(self.categories or None, ordered)
             return self.objects(values).astype(dtype)
         levels = dtypes.level_index(self.levels, self.level_dtype)
-        places = {text_of(level): place for place, level in enumerate(levels)}
-        codes = self._picked([places[text_of(each)] for each in self.categories], -1, values)
+        places = {cell_text(level): place for place, level in enumerate(levels)}
+        codes = self._look_up([places[cell_text(each)] for each in self.categories], -1, values)
         return pd.Series(pd.Categorical.from_codes(codes.astype(int), levels, ordered))
 
     def typed(self, values: np.ndarray, gaps: bool, zones: pd.Series | None = None) -> pd.Series:

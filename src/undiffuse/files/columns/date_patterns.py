@@ -59,7 +59,7 @@ _ZONED = (
     r"(Z|UT|[A-Z]{3,5}|(?:UTC|GMT)?[-+]\d\d?(?::?\d\d)?(?: \([A-Z]+\))?)( \d{4}|)$"
 )
 # Texts that are not dates, although strptime may accept them.
-_NO_DATE = re.compile(
+_NOT_A_DATE = re.compile(
     r"(?!(19|20)\d{6}$)\d+"  # Integers, except those like 20240131.
     r"|-?\d*[.,]\d+"  # Decimal numbers.
     r"|(\d\.\d+|\d+\.\d)\.\d\d?"  # Versions, such as 1.2.10.
@@ -76,7 +76,7 @@ _DIGITS = {
 }
 # A date with a two-digit year that falls on or after this is moved back a century.
 FIRST_LATE_YEAR = datetime(2050, 1, 1, tzinfo=UTC).timestamp()
-MOST_SPELLINGS = 4  # How many patterns one column may mix.
+MOST_PATTERNS = 4  # How many patterns one column may mix.
 
 
 def is_digits(pattern: str) -> bool:
@@ -110,7 +110,7 @@ def _clock_pattern(match: re.Match[str]) -> str:
     return pattern + (" %p" if am_pm.startswith(" ") else "%p" * bool(am_pm))
 
 
-def _guess(text: str) -> str | None:
+def _pandas_pattern(text: str) -> str | None:
     """Let pandas guess the pattern of a rare format, if it holds a full and unambiguous date."""
     if not re.search(r"[A-Za-z]{3}.*\d{4}|\d{4}.*[A-Za-z]{3}|^\d{8}[T ]\d{4}", text):
         return None
@@ -121,7 +121,7 @@ def _guess(text: str) -> str | None:
     return None
 
 
-def _named(text: str) -> str | None:
+def _month_name_pattern(text: str) -> str | None:
     """Find the pattern of a date that names its month, whatever separates the fields.
 
     Numbers of one or two digits are the day and then the year. A single such number is a year only
@@ -147,15 +147,15 @@ def _pattern(text: str, days: tuple[str, ...]) -> str | None:
     time_pattern = _clock_pattern(time) if time else ""
     if not day:
         return time_pattern or None
-    if _NO_DATE.fullmatch(day) or not re.search(r"\d\d", day):  # A year has two digits in a row.
+    if _NOT_A_DATE.fullmatch(day) or not re.search(r"\d\d", day):  # A year has two digits in a row.
         return None
     if period := periods.pattern_of(text):
         return period
-    for day_pattern in filter(None, (*days, _named(day))):
+    for day_pattern in filter(None, (*days, _month_name_pattern(day))):
         with suppress(ValueError):
             datetime.strptime(day, day_pattern)
             return day_pattern + time_pattern
-    return _guess(text)
+    return _pandas_pattern(text)
 
 
 def _seconds(texts: pd.Series, pattern: str) -> np.ndarray:
@@ -217,7 +217,7 @@ def parse(texts: pd.Series, order: str, expected: str = "") -> tuple[np.ndarray,
         days = (_DOTTED, *days)
     tried: list[str] = []
     pattern = expected if is_digits(expected) else _digit_pattern(texts, order)
-    while len(tried) < MOST_SPELLINGS + bool(expected):
+    while len(tried) < MOST_PATTERNS + bool(expected):
         unparsed = np.isnan(values)
         remaining = texts[unparsed]
         # Guess a new pattern from the next few texts. No date has 50 characters.

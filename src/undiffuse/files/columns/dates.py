@@ -39,7 +39,7 @@ class ParsedDates(Parsed):
         return self.values - np.array([*map(clock.offset, zones)])[codes]
 
 
-def _evident(parsed: ParsedDates) -> bool:
+def _looks_like_dates(parsed: ParsedDates) -> bool:
     """Return whether a person would read the cells as dates without being told.
 
     Bare digits count only if all of them parse and their years are plausible. A range such as
@@ -53,13 +53,13 @@ def _evident(parsed: ParsedDates) -> bool:
     enough = len(values) > SEVERAL or pattern in ("%Y%m%d", "%Y%m%d%H%M", "%Y%m%d%H%M%S")
     dated = "%Y" in pattern and "%m" in pattern
     likely = date_patterns.plausible(values).mean() > 0.9
-    return bool(enough and dated and likely and not parsed.strays.any())
+    return bool(enough and dated and likely and not parsed.invalid.any())
 
 
 def _conflict(cells: Cells, day_first: Parsed, month_first: Parsed) -> str:
     """Return an error message if a column mixes day-first and month-first dates, and else ""."""
-    first, second = day_first.valid & month_first.strays, month_first.valid & day_first.strays
-    neither = cells.counts[day_first.strays & month_first.strays].sum()
+    first, second = day_first.valid & month_first.invalid, month_first.valid & day_first.invalid
+    neither = cells.counts[day_first.invalid & month_first.invalid].sum()
     if not (first.any() and second.any()) or neither > 0.05 * cells.counts.sum():
         return ""
     return (
@@ -122,24 +122,24 @@ class DateForm(Form):
                 texts[present], order, expected
             )
             parsed = ParsedDates.of(cells, values, zones=zones, patterns=patterns)
-            parsed = replace(parsed, evident=_evident(parsed))
+            parsed = replace(parsed, evident=_looks_like_dates(parsed))
             ordered = any(re.match("%[dm][-/.]?%[dm]", pattern) for pattern in set(patterns))
-            if not (options or ordered or parsed.strays.any()):
+            if not (options or ordered or parsed.invalid.any()):
                 return [parsed]
             options.append(replace(parsed, convention=order))
         if conflict := _conflict(cells, *options):
-            strays = options[0].strays & options[1].strays
-            return [replace(options[0], strays=strays, conflict=conflict)]
+            invalid = options[0].invalid & options[1].invalid
+            return [replace(options[0], invalid=invalid, conflict=conflict)]
         return [each for each in options if cells.reading.dates in (None, each.convention)]
 
     @classmethod
-    def _usual(cls, cells: Cells, ambiguous: np.ndarray) -> str | None:
+    def _usual_convention(cls, cells: Cells, ambiguous: np.ndarray) -> str | None:
         return {"%d": "dmy", "%m": "mdy"}.get(getattr(cells.expected, "pattern", "")[:2])
 
     @classmethod
     def fit(cls, cells: Cells, parsed: ParsedDates, chosen: np.ndarray) -> Self:
         if cells.native == "date":
-            return cls._of_timestamps(parsed.values[chosen], cells.distinct.dt.tz)
+            return cls._from_timestamps(parsed.values[chosen], cells.distinct.dt.tz)
         pattern = commonest(parsed.patterns[chosen])
         examples = np.flatnonzero(chosen & (parsed.patterns == pattern))[:300]
         texts = date_patterns.split_zones(cells.texts.iloc[examples])[0].tolist()
@@ -172,7 +172,7 @@ class DateForm(Form):
         return replace(form, region=_offset_text(form.offset) if form.offset else "")
 
     @classmethod
-    def _of_timestamps(cls, values: np.ndarray, zone: Any) -> Self:
+    def _from_timestamps(cls, values: np.ndarray, zone: Any) -> Self:
         """Choose an ISO format for timestamps, with only as many fields as they need.
 
         The values are local times if those are more regular than the times in UTC.
@@ -222,7 +222,7 @@ class DateForm(Form):
 
     def read(self, cells: Cells, others: Iterable[Cells]) -> tuple[np.ndarray, Self]:
         parsed = self.choose(cells, others)
-        self.refuse_strays(cells, parsed.strays)
+        self.refuse_invalid(cells, parsed.invalid)
         if not parsed.valid.any():
             return parsed.values, self
         form = self.fit(cells, parsed, parsed.valid)

@@ -56,17 +56,17 @@ def _name(dtype: Any) -> str:
     return "str" if isinstance(dtype, pd.StringDtype) else str(dtype)
 
 
-def describe(cells: Cells, taught: np.ndarray) -> dict[str, Any]:
+def describe(cells: Cells, in_training: np.ndarray) -> dict[str, Any]:
     """Return the fields of a `Column` that record its dtype.
 
-    The mask `taught` selects the distinct cells that occur in the training rows.
+    The mask `in_training` selects the distinct cells that occur in the training rows.
     """
     if cells.sheet.lines is not None:  # A text file or a workbook.
         return {}
     dtype = cells.series.dtype
     fields: dict[str, Any] = {"dtype": _name(dtype)}
     if isinstance(dtype, pd.CategoricalDtype | pd.IntervalDtype):
-        levels = pd.Index(getattr(dtype, "categories", cells.distinct[taught]))
+        levels = pd.Index(getattr(dtype, "categories", cells.distinct[in_training]))
         ends = isinstance(levels, pd.IntervalIndex)
         stored = [[plain(x.left), plain(x.right)] if ends else plain(x) for x in levels]
         return fields | {"levels": stored, "level_dtype": _name(levels.dtype)}

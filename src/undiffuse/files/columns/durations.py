@@ -105,7 +105,7 @@ class DurationForm(Form):
         durations[np.isnan(values)] = np.timedelta64("NaT", "us")
         return pd.Series(durations)
 
-    def _worded(self, seconds: int) -> str:
+    def _text_with_units(self, seconds: int) -> str:
         """Format seconds as in 1h 30m. Units with a count of 0 are left out, unless all are 0."""
         counts = {}
         for letter in self.labels:
@@ -119,7 +119,7 @@ class DurationForm(Form):
 
     def _text(self, microseconds: int) -> str:
         if self.labels:
-            return self._worded(round(microseconds / 1e6))
+            return self._text_with_units(round(microseconds / 1e6))
         start = "-" if microseconds < 0 else ""
         if self.days:
             days, microseconds = divmod(microseconds, clock.DAY * 10**6)

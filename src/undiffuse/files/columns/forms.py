@@ -14,7 +14,9 @@ import pandas as pd
 from undiffuse.errors import InputError
 from undiffuse.files.columns.cells import Cells
 
-PROBED = 500  # A long column is parsed only if this many of its first distinct cells fit the form.
+PROBE_CELLS = (
+    500  # A long column is parsed only if this many of its first distinct cells fit the form.
+)
 SEVERAL = 12  # A pattern that more distinct values than this share is no accident.
 
 
@@ -29,14 +31,14 @@ class Parsed:
 
     Attributes:
         values: The value of each cell, or NaN if it is missing or did not parse.
-        strays: A mask of the cells that are neither valid values nor missing.
+        invalid: A mask of the cells that are neither valid values nor missing.
         convention: The decimal mark, or the order of day and month.
         evident: Whether a person would read the column this way without being told.
         conflict: An error message, if the cells mix two conventions.
     """
 
     values: np.ndarray
-    strays: np.ndarray
+    invalid: np.ndarray
     convention: str = ""
     evident: bool = True
     conflict: str = ""
@@ -99,7 +101,7 @@ class Form(ABC):
     def read(self, cells: Cells, others: Iterable[Cells]) -> tuple[np.ndarray, Self]:
         """Return the values of the distinct cells, and the format in which those are written."""
         parsed = self.choose(cells, others)
-        self.refuse_strays(cells, parsed.strays)
+        self.refuse_invalid(cells, parsed.invalid)
         return parsed.values, self.fit(cells, parsed, parsed.valid) if parsed.valid.any() else self
 
     @classmethod
@@ -107,40 +109,40 @@ class Form(ABC):
         """Return the parses that leave the fewest rows invalid."""
         if cls not in cells.parsed:
             options = cls.parse(cells)
-            stray_rows = [cells.counts[parsed.strays].sum() for parsed in options]
-            pairs = zip(options, stray_rows, strict=True)
-            cells.parsed[cls] = [parsed for parsed, rows in pairs if rows == min(stray_rows)]
+            invalid_rows = [cells.counts[parsed.invalid].sum() for parsed in options]
+            pairs = zip(options, invalid_rows, strict=True)
+            cells.parsed[cls] = [parsed for parsed, rows in pairs if rows == min(invalid_rows)]
         return cells.parsed[cls]
 
     @classmethod
-    def _promising(cls, cells: Cells) -> bool:
+    def _worth_parsing(cls, cells: Cells) -> bool:
         """Return whether the first cells fit this format well enough to parse the rest."""
-        first = cells.distinct[~cells.markers].iloc[:PROBED]
+        first = cells.distinct[~cells.markers].iloc[:PROBE_CELLS]
         if not any(character.isdigit() for character in "".join(map(str, first.tolist()))):
             return False
-        short = len(cells.distinct) <= 4 * PROBED
+        short = len(cells.distinct) <= 4 * PROBE_CELLS
         return short or bool(cls.suggested(cells.with_cells(cells.name, first)))
 
     @classmethod
     def suggested(cls, cells: Cells) -> Parsed | None:
         """Return the best parse, if a person would read some of the cells in this form."""
         if cls not in cells.promising:
-            cells.promising[cls] = cls._promising(cells)
+            cells.promising[cls] = cls._worth_parsing(cells)
         if not cells.promising[cls]:
             return None
         parsed = cls.options(cells)[0]
         return parsed if parsed.evident and parsed.valid.any() else None
 
     @classmethod
-    def _proof(cls, cells: Cells) -> str | None:
+    def _proven_convention(cls, cells: Cells) -> str | None:
         """Return the convention that this column proves, if exactly one parses all of it."""
         parsed = None if cells.native else cls.suggested(cells)
-        if parsed and len(cls.options(cells)) == 1 and not parsed.strays.any():
+        if parsed and len(cls.options(cells)) == 1 and not parsed.invalid.any():
             return None if parsed.conflict else parsed.convention
         return None
 
     @classmethod
-    def _usual(cls, cells: Cells, ambiguous: np.ndarray) -> str | None:
+    def _usual_convention(cls, cells: Cells, ambiguous: np.ndarray) -> str | None:
         """Return the convention to take if no column proves one."""
         return None
 
@@ -158,8 +160,8 @@ class Form(ABC):
         if not rest:
             return first
         ambiguous = (first.values != rest[0].values) & ~np.isnan(first.values)
-        proven = {proof for other in others if (proof := cls._proof(other))}
-        choice = None if proven else cls._usual(cells, ambiguous)
+        proven = {proof for other in others if (proof := cls._proven_convention(other))}
+        choice = None if proven else cls._usual_convention(cells, ambiguous)
         if len(proven) == 1:
             choice = proven.pop()
         for parsed in options:
@@ -172,17 +174,17 @@ class Form(ABC):
         return first
 
     @classmethod
-    def refuse_strays(cls, cells: Cells, strays: np.ndarray, what: str = "") -> None:
+    def refuse_invalid(cls, cells: Cells, invalid: np.ndarray, what: str = "") -> None:
         """Raise an InputError that names the first invalid cell, if there is one.
 
         `what` says what the cell should be.
         """
-        if not strays.any():
+        if not invalid.any():
             return
         remedy = "`missing` if it marks a missing value"
-        if cells.sheet.lines is not None and strays[0] and cells.counts[0] == 1:
+        if cells.sheet.lines is not None and invalid[0] and cells.counts[0] == 1:
             remedy += ", or `header` if that line names the columns"
         raise InputError(
-            f"{cells.describe(strays)}, is not {what or cls.what}: correct it, or give {remedy}, "
+            f"{cells.describe(invalid)}, is not {what or cls.what}: correct it, or give {remedy}, "
             "or train with `types` if the column is of another kind."
         )

@@ -10,11 +10,11 @@ from undiffuse.files.columns.cells import Cells
 from undiffuse.files.columns.column import Column
 from undiffuse.files.columns.numerals import NumberForm
 
-LAST = 2**63 - 1
-ROOM = 10**10  # The room to leave for new identifiers below `LAST`.
+LARGEST = 2**63 - 1
+ROOM = 10**10  # The room to leave for new identifiers below `LARGEST`.
 
 
-def _start(taken: list[int]) -> int:
+def _first_identifier(taken: list[int]) -> int:
     """Choose the first new identifier: above the highest, or else in the longest unused range.
 
     After a counter it is simply the next number, since a counter's end is no secret. Among
@@ -23,9 +23,9 @@ def _start(taken: list[int]) -> int:
     low, high = min(taken, default=0), max([0, *taken])
     spacing = (high - low) // max(1, len(taken))
     unit = 10 ** (len(str(spacing)) + 1) if spacing > 1 else 1
-    if high + unit < LAST - ROOM:
+    if high + unit < LARGEST - ROOM:
         return (high // unit + 1) * unit
-    ends = np.unique([0, *(number for number in taken if 0 < number < LAST), LAST])
+    ends = np.unique([0, *(number for number in taken if 0 < number < LARGEST), LARGEST])
     low, high = map(int, ends[np.diff(ends).argmax() :][:2])
     unit = 10 ** max(0, len(str(high - low)) - 2)
     return (low // unit + 1) * unit
@@ -41,7 +41,9 @@ def fit(cells: Cells, column: Column) -> Column:
     column = replace(column, levels=[], level_dtype="")
     if cells.distinct.dtype.kind in "iuf":
         numbers = cells.stored[np.isfinite(cells.stored) & ~cells.declared]
-        return replace(column, form=NumberForm(0), start=_start([*map(int, numbers.tolist())]))
+        return replace(
+            column, form=NumberForm(0), start=_first_identifier([*map(int, numbers.tolist())])
+        )
     texts = cells.texts[~cells.markers]
     prefix = texts.iloc[0].rstrip("0123456789") if len(texts) > 1 else ""
     if not texts.str.startswith(prefix).all():
@@ -51,7 +53,7 @@ def fit(cells: Cells, column: Column) -> Column:
         zero_padded = serials.str.match("0.").any()  # A zero, and then more.
         width = int(serials.str.len().max()) if zero_padded else 0
         form = NumberForm(0, width=width, prefix=prefix)
-        return replace(column, form=form, start=_start([*map(int, serials.tolist())]))
+        return replace(column, form=form, start=_first_identifier([*map(int, serials.tolist())]))
     prefix = "id-"
     while texts.str.startswith(prefix).any():
         prefix = f"new-{prefix}"

@@ -23,9 +23,11 @@ ID_NAME = re.compile(
 # Column names that may also name a measurement (NO is a gas), and those of a saved index.
 VAGUE_ID_NAME = re.compile(r"(^|[\W_])(key|nr|no)\.?$|^$|^index$|^unnamed", re.I)
 # Column names that suggest phone, account or identity numbers.
-CONTACT = re.compile(r"phone|\btel\b|mobile|ssn|iban|passport|(account|card)([\W_]?(num|$))", re.I)
+CONTACT_NAME = re.compile(
+    r"phone|\btel\b|mobile|ssn|iban|passport|(account|card)([\W_]?(num|$))", re.I
+)
 # Column names of a count of time, which is data even where it runs 1, 2, 3.
-TIMED = re.compile(r"(?<![a-z])(year|month|week|day|hour|age)s?(?![a-z])", re.I)
+TIME_NAME = re.compile(r"(?<![a-z])(year|month|week|day|hour|age)s?(?![a-z])", re.I)
 CODE_NAME = re.compile(r"(^|[\W_])(zip\d?|plz|cep|fips|postal)($|[\W_])|code$|postleitzahl", re.I)
 _AMOUNTS = "income|salary|salaries|wage|earning|price|amount|cost|revenue|sale|balance|population"
 # Column names that say "quantity": net_income and SalePrice, but not sewage or cost_centre.
@@ -36,7 +38,7 @@ AMOUNT_NAME = re.compile(
 ADDRESS = r"[^@\s]+@[^@\s]+\.\w+|https?://\S+|\d{1,3}(\.\d{1,3}){3}"  # E-mail, a URL or an IP.
 # A column named like an identifier is one if it has more distinct values than this. Fewer may be
 # shops or regions.
-MANY = 50
+MANY_IDENTIFIERS = 50
 
 
 def _uniqueness(cells: Cells) -> float:
@@ -55,26 +57,26 @@ def ordered_kind(cells: Cells) -> str | None:
     if cells.native in ("date", "duration"):
         return cells.native
     parsed = NumberForm.suggested(cells)
-    if parsed and (cells.native or not parsed.strays.any()):
+    if parsed and (cells.native or not parsed.invalid.any()):
         numbers = parsed.values[parsed.valid]
         digits = numbers.min() > 1e5 and not (numbers % 1).any()
         return "date" if digits and FORMS["date"].suggested(cells) else "number"
     if cells.native:
         return cells.native
-    with_strays, present_rows = None, cells.counts[~cells.markers].sum()
+    with_invalid, present_rows = None, cells.counts[~cells.markers].sum()
     for kind in ("date", "duration", "number"):
         if not (parsed := FORMS[kind].suggested(cells)):
             continue
-        stray_rows = cells.counts[parsed.strays].sum()
-        if not stray_rows:
+        invalid_rows = cells.counts[parsed.invalid].sum()
+        if not invalid_rows:
             return kind
         if any(getattr(option, "mixed", False) for option in FORMS[kind].options(cells)):
             continue
         # Invalid cells among many values look like errors if they are rare or all alike.
-        few_strays = stray_rows < 0.2 * present_rows or parsed.strays.sum() <= 2
-        if few_strays and parsed.valid.sum() > SEVERAL:
-            with_strays = with_strays or kind
-    return with_strays
+        few_invalid = invalid_rows < 0.2 * present_rows or parsed.invalid.sum() <= 2
+        if few_invalid and parsed.valid.sum() > SEVERAL:
+            with_invalid = with_invalid or kind
+    return with_invalid
 
 
 def _are_versions(cells: Cells, parsed: Parsed) -> bool:
@@ -82,7 +84,7 @@ def _are_versions(cells: Cells, parsed: Parsed) -> bool:
 
     Some fractions then end in 0, and none has a leading 0.
     """
-    if cells.native or parsed.strays.any() or parsed.valid.sum() > MOST_CATEGORIES:
+    if cells.native or parsed.invalid.any() or parsed.valid.sum() > MOST_CATEGORIES:
         return False
     texts = cells.texts[parsed.valid]
     if not texts.str.fullmatch(r"[0-9]+(?:\.(?:0|[1-9][0-9]*))?").all():
@@ -121,15 +123,15 @@ def _integer_kind(cells: Cells, parsed: Parsed, named: bool) -> str:
     unit = getattr(parsed, "unit", "")
     if named and (not unit or unit.isalpha()):
         return "identifier"
-    if parsed.strays.any():
+    if parsed.invalid.any():
         # Nearly unique codes, of which several are not numbers: 1001, 1002, A1003.
-        mixed_codes = uniqueness > 0.8 and parsed.strays.sum() > 2 and not unit
+        mixed_codes = uniqueness > 0.8 and parsed.invalid.sum() > 2 and not unit
         return "identifier" if mixed_codes else "integer"
     # A counter is unique and nearly consecutive, and is no plausible year or other count of time.
     consecutive = uniqueness == 1 and np.ptp(values) < 1.2 * len(values)
-    counter = consecutive and not (1700 < values.min() < 2100 or TIMED.search(str(cells.name)))
+    counter = consecutive and not (1700 < values.min() < 2100 or TIME_NAME.search(str(cells.name)))
     # Phone and account numbers have seven digits or more.
-    contact = values.min() > 1e6 and CONTACT.search(str(cells.name))
+    contact = values.min() > 1e6 and CONTACT_NAME.search(str(cells.name))
     if (counter or contact) and not unit:
         return "identifier"
     return "category" if _are_codes(cells, parsed, values) else "integer"
@@ -155,7 +157,7 @@ def _string_kind(cells: Cells, named: bool) -> str:
     if many_unique_sentences or (uniqueness > 0.1 and is_sentence.mean() > 0.5):
         return "text"
     # Phone and account numbers have more than six digits.
-    contact = varied and CONTACT.search(str(cells.name)) and texts.str.count(r"\d").mean() > 6
+    contact = varied and CONTACT_NAME.search(str(cells.name)) and texts.str.count(r"\d").mean() > 6
     if named or contact:
         return "identifier"
     # Mostly unique phrases are free text, and nearly unique single words are identifiers.
@@ -171,7 +173,7 @@ def _named_as_identifier(cells: Cells) -> bool:
     The name counts only with many or diverse values, and a vague name only with unique values.
     """
     distinct, uniqueness, name = (~cells.markers).sum(), _uniqueness(cells), str(cells.name)
-    varied = distinct > MANY or (distinct > 15 and uniqueness > 0.2)
+    varied = distinct > MANY_IDENTIFIERS or (distinct > 15 and uniqueness > 0.2)
     vague = uniqueness > 0.98 and VAGUE_ID_NAME.search(name)
     return bool(varied and (vague or ID_NAME.search(name)))
 

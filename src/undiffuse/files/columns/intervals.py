@@ -2,8 +2,8 @@
 
 from typing import Any
 
-# An edge of up to `CHOSEN` significant digits was chosen by hand. Others are rounded to `KEPT`.
-CHOSEN, KEPT = 4, 3
+# The significant digits of an edge that looks chosen by hand, and of one that is rounded here.
+CHOSEN_DIGITS, KEPT_DIGITS = 4, 3
 
 
 def _rounded(edge: float, digits: int) -> float:
@@ -15,7 +15,9 @@ def rounded_edges(levels: list[Any]) -> list[Any]:
     edges = {edge for pair in levels for edge in pair}
     if any(isinstance(edge, str) for edge in edges):
         return levels
-    if all(_rounded(edge, CHOSEN) == edge for edge in edges):
+    if all(_rounded(edge, CHOSEN_DIGITS) == edge for edge in edges):
         return levels
-    digits = next(n for n in range(KEPT, 18) if len({_rounded(e, n) for e in edges}) == len(edges))
+    digits = next(
+        n for n in range(KEPT_DIGITS, 18) if len({_rounded(e, n) for e in edges}) == len(edges)
+    )
     return [[_rounded(edge, digits) for edge in pair] for pair in levels]

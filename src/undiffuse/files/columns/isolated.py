@@ -4,7 +4,7 @@ import numpy as np
 
 from undiffuse.files.gaps.suspects import lone_values
 
-MOST_APART = 3  # The most isolated values at each end of a column's range.
+MOST_ISOLATED = 3  # The most isolated values at each end of a column's range.
 FEW_VALUES = 20  # Among this many distinct values or fewer, it is no evidence that one repeats.
 
 
@@ -14,7 +14,7 @@ def isolated_values(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
     A value that repeats much more than the others need only be as far away as their range is wide.
     """
     far = np.zeros(len(values), bool)
-    for outer in range(MOST_APART):
+    for outer in range(MOST_ISOLATED):
         inner = values[outer : len(values) - outer]
         for value in lone_values(inner):
             far |= values <= value if value < inner[len(inner) // 2] else values >= value

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from scipy.stats import kstest
 
-from undiffuse.files.columns.inference import AMOUNT_NAME, ID_NAME, TIMED
+from undiffuse.files.columns.inference import AMOUNT_NAME, ID_NAME, TIME_NAME
 from undiffuse.files.columns.personal import PEOPLE, THING, plain_words
 
-MOST = 0.8  # A column has a pattern if this share of its distinct values does. It is heuristic.
+MAJORITY = 0.8  # A column has a pattern if this share of its distinct values does. It is heuristic.
 PERSON = re.compile(rf"\b(({PEOPLE}|subject|household|account) ?(id|no|nr|number|key|code)?|mrn)$")
 BIRTH = re.compile(r"birth|\b(dob|born)\b")
 GOODS = re.compile(r"\b(sku|stock|upc|ean|isbn|merchant|route|flight)")
@@ -27,7 +27,9 @@ def meaning(name: object) -> str:
         "sex": words in ("sex", "gender"),
         "thing": THING.search(words) or GOODS.search(words),
         "key": ID_NAME.search(str(name)),
-        "value": PLACE_OR_TIME.search(words) or TIMED.search(words) or AMOUNT_NAME.search(words),
+        "value": PLACE_OR_TIME.search(words)
+        or TIME_NAME.search(words)
+        or AMOUNT_NAME.search(words),
     }
     return next((guess for guess, match in guesses.items() if match), "")
 
@@ -35,7 +37,10 @@ def meaning(name: object) -> str:
 def are_long_numbers(values: np.ndarray, digits: int) -> bool:
     """Return whether distinct integers are mostly unrounded and of one length, `digits` or more."""
     lengths = np.bincount(np.log10(values.clip(1)).astype(int) + 1, minlength=digits + 1)
-    alike, rounded = lengths[digits:].max() > MOST * len(values), (values % 100 == 0).mean() > 0.2
+    alike, rounded = (
+        lengths[digits:].max() > MAJORITY * len(values),
+        (values % 100 == 0).mean() > 0.2,
+    )
     return bool(values.min() >= 0 and alike and not rounded)
 
 
@@ -48,7 +53,7 @@ def are_codes(texts: pd.Series) -> bool:
     """Return whether distinct texts are mostly single words with digits, such as `C17` or
     `a3f9-02`.
     """
-    return bool(texts.str.fullmatch(r"\S*\d\S*").mean() > MOST)
+    return bool(texts.str.fullmatch(r"\S*\d\S*").mean() > MAJORITY)
 
 
 def are_numbered(texts: pd.Series) -> bool:
@@ -58,4 +63,4 @@ def are_numbered(texts: pd.Series) -> bool:
         texts.str.fullmatch(r"[0-9a-fA-F-]{8,}"), "999" + texts.str.len().astype(str)
     )
     usual = shapes.mode()[0]
-    return bool((shapes == usual).mean() > MOST and "999" in usual and " " not in usual)
+    return bool((shapes == usual).mean() > MAJORITY and "999" in usual and " " not in usual)

@@ -20,7 +20,7 @@ _SPACES = " \u00a0\u202f'\u2019"  # The spaces and apostrophes that may separate
 _OTHER_MARK = {".": ",", ",": "."}
 _INDIAN = "[1-9][0-9]?(?:,[0-9]{2})+,[0-9]{3}"  # 14,16,920
 _DASH = "^([^-0-9]*)[-\u2013\u2014]([^-0-9]*)$"  # An accountant's zero: $ -
-EXAMINED = 200  # About the most cells from which a column's notation is learned.
+MOST_EXAMINED = 200  # About the most cells from which a column's notation is learned.
 
 
 def _digits(mark: str) -> str:
@@ -122,7 +122,7 @@ def _parse_texts(cells: Cells, mark: str) -> ParsedNumbers:
     parsed = ParsedNumbers.of(
         cells, values, convention=mark, evident=evident, unit=unit, mixed=mixed
     )
-    parsed.strays[digits.index[gaps]] = False
+    parsed.invalid[digits.index[gaps]] = False
     return parsed
 
 
@@ -171,7 +171,7 @@ class NumberForm(Form):
         return [replace(parsed, convention=mark) for mark in marks]
 
     @classmethod
-    def _usual(cls, cells: Cells, ambiguous: np.ndarray) -> str | None:
+    def _usual_convention(cls, cells: Cells, ambiguous: np.ndarray) -> str | None:
         """Return ".", unless the delimiter or the `ambiguous` cells make a decimal comma likely."""
         delimiter = cells.sheet.dialect.delimiter if cells.sheet.dialect else ","
         # A file with decimal commas has another delimiter, most often a semicolon.
@@ -189,7 +189,7 @@ class NumberForm(Form):
         mark, texts = parsed.convention, cells.texts[chosen]
         # An even sample shows what is usual, and the extremes show signs, padding and marks.
         order = parsed.values[chosen].argsort()
-        picks = np.concatenate([order[:: 1 + len(order) // EXAMINED], order[:20], order[-20:]])
+        picks = np.concatenate([order[:: 1 + len(order) // MOST_EXAMINED], order[:20], order[-20:]])
         texts = texts.iloc[np.unique(picks)]
         digits, shapes = _split(texts[texts.str.contains("[0-9]")], mark)
         affixes = [each for each in map(Affixes.of, shapes) if each]
@@ -222,10 +222,10 @@ class NumberForm(Form):
         # Only a column that is written with decimal commas in any file keeps that mark.
         own = [each for each in self.options(cells) if each.convention == self.mark == ","]
         parsed: Any = own[0] if own else self.choose(cells, others)
-        self.refuse_strays(cells, parsed.strays)
+        self.refuse_invalid(cells, parsed.invalid)
         unit = Affixes(self.prefix, self.suffix).unit
         if parsed.unit not in ("", unit) and (unit or not parsed.evident):
-            self.refuse_strays(cells, parsed.valid, f"a number in {unit}" if unit else "")
+            self.refuse_invalid(cells, parsed.valid, f"a number in {unit}" if unit else "")
         form = self.with_mark(parsed.convention)
         if parsed.valid.any():
             found = self.fit(cells, parsed, parsed.valid)

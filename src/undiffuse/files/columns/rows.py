@@ -15,7 +15,7 @@ from undiffuse.files.columns.schema import zone_cells
 from undiffuse.files.columns.summaries import refuse_summaries
 from undiffuse.files.items import Items
 from undiffuse.files.tables.formats import read_sheet
-from undiffuse.files.tables.sheet import Sheet, places_of, tidy
+from undiffuse.files.tables.sheet import Sheet, find_columns, tidy
 from undiffuse.settings import Reading
 
 
@@ -37,6 +37,7 @@ class Rows(Items):
 
     @property
     def sheet(self) -> Sheet:
+        """The table that the rows were read from."""
         return self.cells[0].sheet
 
     def without_cells(self) -> Rows:
@@ -53,15 +54,15 @@ def match_columns(columns: list[Column], named: dict[str, Cells]) -> Rows:
         else zone_cells(named[column.zone_of], column.name)
         for column in columns
     ]
-    values, spelt = np.empty((len(sheet), len(columns))), []
+    values, as_read = np.empty((len(sheet), len(columns))), []
     pairs = list(zip(columns, cells, strict=True))
     ordered = [its_cells for column, its_cells in pairs if column.kind not in NAMED]
     for place, (column, its_cells) in enumerate(pairs):
         values[:, place], as_written = column.read(its_cells, ordered)
-        spelt.append(as_written)
+        as_read.append(as_written)
     places = replace(sheet, cells=sheet.cells.iloc[:1]).places
     return Rows(
-        values, sheet.origin, notices=sheet.notices, cells=cells, columns=spelt, places=places
+        values, sheet.origin, notices=sheet.notices, cells=cells, columns=as_read, places=places
     )
 
 
@@ -74,7 +75,7 @@ def read_rows(source: Any, columns: list[Column], reading: Reading) -> Rows:
     """Read `columns` from a table that may hold them in any order and among other columns."""
     sheet = read_sheet(source, reading)
     shown = [column for column in columns if column.zone_of is None]
-    places = places_of(
+    places = find_columns(
         [tidy(column.name) for column in shown], [*places_by_name(sheet)], sheet.origin
     )
     table = {}

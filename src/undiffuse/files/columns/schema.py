@@ -2,7 +2,7 @@
 
 All rows decide how the table is read: its kinds, its conventions and its markers of missing values.
 Only the training rows decide what is learned: categories, steps and formats. For each distinct
-cell, `taught` counts the training rows that hold it.
+cell, `training_counts` counts the training rows that hold it.
 """
 
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ import numpy as np
 
 from undiffuse.errors import InputError, choose
 from undiffuse.files.columns import clock, dtypes, identifiers
-from undiffuse.files.columns.cells import Cells, text_of
+from undiffuse.files.columns.cells import Cells, cell_text
 from undiffuse.files.columns.column import FORMS, KINDS, NAMED, ORDERED, Column
 from undiffuse.files.columns.dates import DateForm
 from undiffuse.files.columns.forms import Form
@@ -32,10 +32,14 @@ def _commonest_marker(cells: Cells, gaps: np.ndarray, counts: np.ndarray) -> str
     return cells.text(counts.argmax()) if counts.any() else ""
 
 
-def _categorical(cells: Cells, column: Column, gaps: np.ndarray, taught: np.ndarray) -> Column:
+def _categorical(
+    cells: Cells, column: Column, gaps: np.ndarray, training_counts: np.ndarray
+) -> Column:
     """Set the categories, the kind among `NAMED`, and the missing-value marker."""
-    chosen = np.flatnonzero(~gaps & (taught > 0))
-    chosen = chosen[np.argsort(taught[chosen], kind="stable")]  # The commonest spelling wins.
+    chosen = np.flatnonzero(~gaps & (training_counts > 0))
+    chosen = chosen[
+        np.argsort(training_counts[chosen], kind="stable")
+    ]  # The commonest spelling wins.
     count = cells.texts.iloc[chosen].nunique()
     if count > MOST_CATEGORIES:
         raise InputError(
@@ -49,7 +53,9 @@ def _categorical(cells: Cells, column: Column, gaps: np.ndarray, taught: np.ndar
         by_text[text] = dtypes.plain(cell, str(cell) if exact else text)
     texts = sorted(by_text)
     if column.dtype in dtypes.CATEGORICAL:  # Keep the dtype's order.
-        places = {text_of(level): place for place, level in enumerate(cells.series.cat.categories)}
+        places = {
+            cell_text(level): place for place, level in enumerate(cells.series.cat.categories)
+        }
         texts.sort(key=lambda text: places.get(text, 0))
     lower_case = {text.lower() for text in texts}
     if len(texts) < 2:
@@ -58,7 +64,10 @@ def _categorical(cells: Cells, column: Column, gaps: np.ndarray, taught: np.ndar
         kind = "yes/no"
     else:
         kind = "category"
-    categories, marker = [by_text[text] for text in texts], _commonest_marker(cells, gaps, taught)
+    categories, marker = (
+        [by_text[text] for text in texts],
+        _commonest_marker(cells, gaps, training_counts),
+    )
     return replace(column, kind=kind, categories=categories, marker=marker)
 
 
@@ -73,22 +82,26 @@ def usual_values(form: Form, values: np.ndarray, counts: np.ndarray) -> np.ndarr
     return usual
 
 
-def _ordered(cells: Cells, column: Column, others: list[Cells], taught: np.ndarray) -> Column:
+def _ordered(
+    cells: Cells, column: Column, others: list[Cells], training_counts: np.ndarray
+) -> Column:
     """Set the form, step and missing-value marker of numbers, dates or durations."""
     form_class = FORMS[column.kind]
     parsed = form_class.choose(cells, others)
-    form_class.refuse_strays(cells, parsed.strays)
+    form_class.refuse_invalid(cells, parsed.invalid)
     if column.kind == "integer" and (fractions := parsed.valid & (parsed.values % 1 != 0)).any():
         raise InputError(f"{cells.describe(fractions)}, is no integer, as `types` says it is.")
-    chosen = parsed.valid & (taught > 0)
+    chosen = parsed.valid & (training_counts > 0)
     if not chosen.any():  # Every cell is missing.
-        return _categorical(cells, column, ~parsed.valid, taught)
+        return _categorical(cells, column, ~parsed.valid, training_counts)
     form = form_class.fit(cells, parsed, chosen)
     if isinstance(form, NumberForm) and not (form.annotated or column.dtype):
         form = form.with_mark(".")  # Bare numbers are written for programs to read.
     values, codes = np.unique(form.values(parsed)[chosen], return_inverse=True)
-    step, phase = form.grid(values[usual_values(form, values, np.bincount(codes, taught[chosen]))])
-    marker = _commonest_marker(cells, ~parsed.valid, taught)
+    step, phase = form.grid(
+        values[usual_values(form, values, np.bincount(codes, training_counts[chosen]))]
+    )
+    marker = _commonest_marker(cells, ~parsed.valid, training_counts)
     return replace(column, form=form, step=step, phase=phase, marker=marker)
 
 
@@ -134,28 +147,28 @@ def kinds_of(table: list[Cells], types: Mapping[Any, str], track: Track = untrac
 def fit_columns(table: list[Cells], types: Mapping[Any, str], trained: np.ndarray) -> list[Column]:
     """Fit each column's schema to the `trained` rows. `types` overrides the inferred kinds."""
     columns, counts = [], [cells.counts_in(trained) for cells in table]
-    for cells, kind, taught in zip(table, kinds_of(table, types), counts, strict=True):
+    for cells, kind, training_counts in zip(table, kinds_of(table, types), counts, strict=True):
         missing = cells.reading.missing
         column = Column(
             dtypes.plain(cells.name),
             kind,
             missing=None if missing is None else str(missing),
             index=cells.place < cells.sheet.levels,
-            **dtypes.describe(cells, taught > 0),
+            **dtypes.describe(cells, training_counts > 0),
         )
         if column.kind == "identifier":
             column = identifiers.fit(cells, column)
         elif column.kind == "text":
             column = replace(column, levels=[])
         elif column.kind in ORDERED:
-            column = _ordered(cells, column, table, taught)
+            column = _ordered(cells, column, table, training_counts)
         columns.append(column)
 
     fitted, words = [], _gap_words(table, columns)
-    for column, cells, taught in zip(columns, table, counts, strict=True):
+    for column, cells, training_counts in zip(columns, table, counts, strict=True):
         if column.kind in NAMED:
             gaps = cells.texts.isin(words).to_numpy(bool) | cells.declared
-            column = _categorical(cells, column, gaps, taught)
+            column = _categorical(cells, column, gaps, training_counts)
         fitted.append(column)
         if isinstance(column.form, DateForm) and column.form.zone_varies:
             fitted.append(_zones(cells, trained))

@@ -22,9 +22,9 @@ STATISTICS: dict[str, Callable[[np.ndarray], Any]] = {
     r"count": len,
 }
 # A row that holds one of these statistics in every column is a summary, whatever its label.
-EXACT = (np.mean, np.median, np.std, partial(np.std, ddof=1))
+UNLABELLED_STATISTICS = (np.mean, np.median, np.std, partial(np.std, ddof=1))
 # A sorted table ends on its extremes, so the row's label must name these statistics too.
-ENDS = {r"max(imum)?": np.max, r"min(imum)?": np.min}
+EXTREMES = {r"max(imum)?": np.max, r"min(imum)?": np.min}
 BY_CHANCE, NAMED_BY_CHANCE = 1e-5, 0.02  # A match that is likelier than this proves nothing.
 
 Pairs = list[tuple[float, np.ndarray]]  # For each column: a row's number, and those of the data.
@@ -64,16 +64,16 @@ def _chance(pairs: Pairs, statistic: Callable[[np.ndarray], Any]) -> float:
     return chance if len(pairs) > 1 else 1.0
 
 
-def _starts(label: str, words: str) -> bool:
+def _starts_with(label: str, words: str) -> bool:
     return bool(re.match(rf"({words})(?!\w)", label, re.I))
 
 
 def _is_statistic(label: str, pairs: Pairs) -> bool:
     """Return whether all of a row's numbers are the same statistic of their columns."""
-    named = (statistic for words, statistic in ENDS.items() if _starts(label, words))
+    named = (statistic for words, statistic in EXTREMES.items() if _starts_with(label, words))
     if any(_chance(pairs, statistic) < NAMED_BY_CHANCE for statistic in named):
         return True
-    return any(_chance(pairs, statistic) < BY_CHANCE for statistic in EXACT)
+    return any(_chance(pairs, statistic) < BY_CHANCE for statistic in UNLABELLED_STATISTICS)
 
 
 def _is_date(cells: Cells, row: int) -> bool:
@@ -84,7 +84,7 @@ def _is_date(cells: Cells, row: int) -> bool:
     return bool(parsed and parsed.valid[cells.codes[row]])
 
 
-def _is_remark(table: list[Cells], row: int) -> bool:
+def _is_total_or_note(table: list[Cells], row: int) -> bool:
     """Return whether a line is labelled as a total, or is the last and holds only a note."""
     texts = _texts(table, row)
     first = next((place for place, text in enumerate(texts) if text), None)
@@ -98,11 +98,11 @@ def _is_remark(table: list[Cells], row: int) -> bool:
     return bool(TOTAL.fullmatch(label)) or (note and last and not _is_date(cells, row))
 
 
-def _judge(
+def _classify_row(
     table: list[Cells], numbers: dict[int, np.ndarray], row: int, data: slice
 ) -> Literal["summary", "doubtful", "data"]:
     """Decide from its label and its numbers whether a row summarises the rows `data`."""
-    if _is_remark(table, row):
+    if _is_total_or_note(table, row):
         return "summary"
     texts = _texts(table, row)
     held = {place: x for place, x in numbers.items() if not np.isnan(x[row])}
@@ -114,8 +114,8 @@ def _judge(
     if alone and row > 0 and _is_statistic(label, pairs):
         return "data" if first is not None and _is_date(table[first], row) else "summary"
     # One column may match by chance, above all in the first row of a sorted table.
-    blank, total = "" in texts, _starts(label, TOTAL.pattern)
-    named = [statistic for words, statistic in STATISTICS.items() if _starts(label, words)]
+    blank, total = "" in texts, _starts_with(label, TOTAL.pattern)
+    named = [statistic for words, statistic in STATISTICS.items() if _starts_with(label, words)]
     if alone and named:
         matches = sum(np.isclose(x, named[0](rest), rtol=5e-3, atol=0.05) for x, rest in pairs)
         one_suffices, one_counts = blank, True
@@ -154,7 +154,7 @@ def _is_second_header(table: list[Cells]) -> bool:
     return alone > 1
 
 
-def _named(table: list[Cells], row: int) -> str:
+def _describe_row(table: list[Cells], row: int) -> str:
     return f"{next(filter(None, _texts(table, row)))[:60]!r} on {table[0].sheet.place(row)}"
 
 
@@ -169,23 +169,23 @@ def refuse_summaries(table: list[Cells]) -> list[str]:
         return []
     if _is_second_header(table):
         raise InputError(
-            f"{_named(table, 0)} looks like part of a second header, and not like data: remove "
-            "that line, or if it names the columns, give it as `header`."
+            f"{_describe_row(table, 0)} looks like part of a second header, and not like data: "
+            "remove that line, or if it names the columns, give it as `header`."
         )
     numbers = dict(_numbers(table))
     candidates = [(row, slice(row)) for row in range(max(2, count - LAST_ROWS), count)]
     candidates.append((0, slice(1, None)))
-    verdicts = {row: _judge(table, numbers, row, data) for row, data in candidates}
+    verdicts = {row: _classify_row(table, numbers, row, data) for row, data in candidates}
     row = next((row for row, verdict in verdicts.items() if verdict == "summary"), None)
     if row is None and sheet.lines is not None:
         row = _subtotal(table[0])
     if row is not None:
         raise InputError(
-            f"{_named(table, row)} looks like a total or a note, and not like data: remove that "
-            "line, and any others like it."
+            f"{_describe_row(table, row)} looks like a total or a note, and not like data: "
+            "remove that line, and any others like it."
         )
     return [
-        f"{_named(table, row)} is learned as data. If it is a total of the other rows, remove it."
+        f"{_describe_row(table, row)} is learned as data. If it is a total of others, remove it."
         for row, verdict in verdicts.items()
         if verdict == "doubtful"
     ]

@@ -34,8 +34,8 @@ def ending_of(path: Path) -> str:
     ending, inner = path.suffix.lower(), Path(path.stem).suffix.lower()
     if os.path.isdir(path):
         signs = map(_is_parquet, _files(path))
-        parted = ending == ".parquet" or (next(signs, False) and all(signs))
-        return ".parquet" if parted else ""
+        partitioned = ending == ".parquet" or (next(signs, False) and all(signs))
+        return ".parquet" if partitioned else ""
     return inner if ending in COMPRESSIONS and inner in TEXTS else ending
 
 

@@ -18,7 +18,7 @@ def sheet_of_frame(frame: pd.DataFrame, origin: str) -> Sheet:
             f"The index of {origin} has no name, and is not learned. To keep it, name it with "
             "rename_axis."
         )
-        return Sheet(frame, origin, notices=() if only_counts(index) else (notice,))
+        return Sheet(frame, origin, notices=() if is_row_numbers(index) else (notice,))
     names = [UNNAMED.format(i) if name is None else name for i, name in enumerate(index.names)]
     if shared := {*map(tidy, names)} & {*map(tidy, frame.columns)}:
         notice = f"{origin} has {min(shared)!r} as a column too, so its index is not learned."
@@ -36,13 +36,13 @@ def with_index(table: pd.DataFrame, levels: int) -> pd.DataFrame:
     return indexed.set_axis(pd.Index(indexed.columns.tolist()), axis=1)
 
 
-def only_counts(index: pd.Index) -> bool:
+def is_row_numbers(index: pd.Index) -> bool:
     """Return whether an index holds nothing but the rows' numbers."""
     return index.names == [None] and index.dtype.kind in "iu"
 
 
 def without_index(table: pd.DataFrame) -> pd.DataFrame:
     """Turn a table's index into its first columns, unless the index adds nothing."""
-    if only_counts(table.index) or {*table.index.names} <= {*table.columns}:
+    if is_row_numbers(table.index) or {*table.index.names} <= {*table.columns}:
         return table
     return table.reset_index(allow_duplicates=True)

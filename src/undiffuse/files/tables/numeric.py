@@ -24,7 +24,7 @@ from undiffuse.files.tables.sheet import (
     MARKERS,
     NUMBER,
     WHOLE,
-    places_of,
+    find_columns,
     refuse_axis,
     refuse_dashes,
     tidy,
@@ -74,7 +74,7 @@ def _width(row: list[str]) -> int:
     return max((place + 1 for place, cell in enumerate(row) if tidy(cell)), default=0)
 
 
-def _numbers_its_columns(head: list[Row], path: Path) -> bool:
+def _is_numeric_header(head: list[Row], path: Path) -> bool:
     """Return whether a first row of numbers is a header, like the 0,1,2 that pandas writes.
 
     A row that could be either a header or data is refused.
@@ -118,7 +118,7 @@ def _header(head: list[Row], path: Path) -> tuple[int, list[str]]:
     refuse_dashes(first, f"Line {line} of {path}")
     if names or not all(map(_is_value, first)):
         return start, names
-    if _numbers_its_columns(head[start:], path):
+    if _is_numeric_header(head[start:], path):
         return start + 1, [*map(tidy, first[: _width(first)])]
     # One name above cells such as 1,5 may be that of a single column with decimal commas.
     paired = width == 2 and all(WHOLE.fullmatch(cell) for _, row in head[start:] for cell in row)
@@ -200,7 +200,7 @@ def read_numbers(path: Path) -> Numbers:
     return Numbers(names[indexed:], values[:, indexed:])
 
 
-def _named(source: Any) -> Numbers | None:
+def _read_named(source: Any) -> Numbers | None:
     """Read a table, or one row as a pandas Series or a dict. Any other source gives None.
 
     A DataArray counts as a table if text labels its last axis.
@@ -224,7 +224,7 @@ def _named(source: Any) -> Numbers | None:
     return Numbers([*map(tidy, source.columns)], source.to_numpy())
 
 
-def _only_count(names: list[str]) -> bool:
+def _are_positions(names: list[str]) -> bool:
     return names == [*map(str, range(len(names)))]
 
 
@@ -233,8 +233,8 @@ def column_names(source: Any) -> list[str]:
 
     An array has none, nor has a table that only numbers them.
     """
-    found = _named(source)
-    return [] if found is None or _only_count(found.names) else found.names
+    found = _read_named(source)
+    return [] if found is None or _are_positions(found.names) else found.names
 
 
 def by_name(source: Any, names: Sequence[str], what: str) -> Any:
@@ -243,7 +243,9 @@ def by_name(source: Any, names: Sequence[str], what: str) -> Any:
     Args:
         what: The name that a message gives to a source that is not a file.
     """
-    if (found := _named(source)) is None or _only_count(found.names):
+    if (found := _read_named(source)) is None or _are_positions(found.names):
         return source
-    places = places_of(names, found.names, str(source) if isinstance(source, str | Path) else what)
+    places = find_columns(
+        names, found.names, str(source) if isinstance(source, str | Path) else what
+    )
     return pd.DataFrame(found.values[:, places], columns=list(names))

@@ -9,7 +9,7 @@ from pandas.api.types import infer_dtype
 
 from undiffuse.errors import optional
 from undiffuse.files.disk.output import note_unread
-from undiffuse.files.tables.indexes import only_counts, sheet_of_frame, with_index
+from undiffuse.files.tables.indexes import is_row_numbers, sheet_of_frame, with_index
 from undiffuse.files.tables.sheet import Sheet, check_header
 
 
@@ -28,7 +28,7 @@ def read(path: Path) -> Sheet:
         if stored.endswith("int64") and table[name].abs().max() >= 2**53:
             exact = pd.read_parquet(path, columns=[name], dtype_backend="numpy_nullable")
             table[name] = exact[name].array
-    if only_counts(table.index) and not table.index.equals(pd.RangeIndex(len(table))):
+    if is_row_numbers(table.index) and not table.index.equals(pd.RangeIndex(len(table))):
         note_unread(path, ["an index without a name"])
     return sheet_of_frame(table, str(path))
 
@@ -60,4 +60,4 @@ def write(path: Path, frames: Iterable[pd.DataFrame]) -> None:
     cells = sheet.cells.rename(columns=str)
     for name in cells:
         cells[name] = _storable(cells[name], path).array
-    with_index(cells, sheet.levels).to_parquet(path, index=not only_counts(table.index))
+    with_index(cells, sheet.levels).to_parquet(path, index=not is_row_numbers(table.index))

@@ -85,7 +85,7 @@ def check_header(names: list[str], origin: str, remedy: str = "") -> None:
             raise InputError(f"{origin} has {count} columns named {name!r}: rename them{remedy}.")
 
 
-def places_of(wanted: Sequence[str], names: list[str], origin: str) -> list[int]:
+def find_columns(wanted: Sequence[str], names: list[str], origin: str) -> list[int]:
     """Find each of a model's columns among a table's `names`: exactly, or else in any case."""
     places = []
     for name in wanted:

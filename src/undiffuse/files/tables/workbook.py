@@ -44,13 +44,13 @@ def _value(cell: Any) -> Any:
     return "" if cell.value is None else cell.value
 
 
-def _spans(sheet: Any, columns: int) -> bool:
+def _has_wide_rows(sheet: Any, columns: int) -> bool:
     """Return whether two of a sheet's first rows have at least `columns` values."""
     rows = sheet.iter_rows(max_row=100, values_only=True)
     return sum(len(row) - row.count(None) >= columns for row in rows) > 1
 
 
-def _besides_values(path: Path) -> Iterator[str]:
+def _other_contents(path: Path) -> Iterator[str]:
     """Name what a workbook holds that a copy of its values would lack, other than styles."""
     with zipfile.ZipFile(path) as archive:
         for name in archive.namelist():
@@ -64,15 +64,17 @@ def read_rows(path: Path, name: str | None) -> Rows:
     """Read the sheet `name`, or the only one with a table. A formula gives its saved value."""
     openpyxl = optional("openpyxl", "tables")
     refuse_archive(path)
-    note_unread(path, _besides_values(path))
+    note_unread(path, _other_contents(path))
     with path.open("rb") as first, path.open("rb") as second:
         values = openpyxl.load_workbook(first, read_only=True, data_only=True)
         formulas = openpyxl.load_workbook(second, read_only=True)
         for sheet in (*values, *formulas):
             sheet.reset_dimensions()
         visible = [sheet for sheet in values if sheet.sheet_state == "visible"]
-        tables = [sheet.title for sheet in visible if _spans(sheet, 2)]  # Notes have one column.
-        tables = tables or [sheet.title for sheet in visible if _spans(sheet, 1)]
+        tables = [
+            sheet.title for sheet in visible if _has_wide_rows(sheet, 2)
+        ]  # Notes have one column.
+        tables = tables or [sheet.title for sheet in visible if _has_wide_rows(sheet, 1)]
         if name not in values.sheetnames and (name or len(tables) > 1):
             raise InputError(f"Choose a sheet of {path} with `key`: it has {values.sheetnames}.")
         name = name or (tables or values.sheetnames)[0]

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from undiffuse.errors import InputError
-from undiffuse.files.columns.cells import text_of
+from undiffuse.files.columns.cells import cell_text
 from undiffuse.files.disk.output import staged
 from undiffuse.files.limits import MOST_HELD
 from undiffuse.files.tables import formats
@@ -126,7 +126,7 @@ class Forecast:
 
     def _batches(self, count: int) -> Iterator[np.ndarray]:
         """Yield paths of the first `count` series. Each has the noise that it would have alone."""
-        names = self._history.ids(self._series[:count]).map(text_of).to_numpy()
+        names = self._history.ids(self._series[:count]).map(cell_text).to_numpy()
         keys = np.array([zlib.crc32("\n".join(name).encode()) for name in names])
         paired = bool(self._quantiles)
         for paths in self._paths.forecasts(

@@ -14,7 +14,7 @@ from undiffuse.files.columns.column import NAMED, UNSEEN, Column
 from undiffuse.files.columns.rows import Rows, read_rows
 from undiffuse.files.items import Items
 from undiffuse.files.tables.formats import read_sheet
-from undiffuse.files.tables.sheet import Sheet, places_of, tidy
+from undiffuse.files.tables.sheet import Sheet, find_columns, tidy
 from undiffuse.kinds.series import outliers
 from undiffuse.kinds.series.calendar import Calendar
 from undiffuse.kinds.series.codec import SeriesCodec, Variable
@@ -46,7 +46,7 @@ def named_places(sheet: Sheet, wanted: Any) -> list[int]:
     if isinstance(wanted, str) and tidy(wanted).lower() not in map(str.lower, names):
         wanted = wanted.split(",")
     listed = wanted if isinstance(wanted, list | tuple) else [wanted]
-    return places_of([*map(tidy, listed)], names, sheet.origin)
+    return find_columns([*map(tidy, listed)], names, sheet.origin)
 
 
 def _group_numbers(table: list[Cells], rows: int, caseless: bool) -> np.ndarray:

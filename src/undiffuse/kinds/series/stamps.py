@@ -97,7 +97,7 @@ class Timestamps:
             kind, cells = "date", Cells(cells.sheet, cells.place, cells.reading, DateForm(digits))
         if kind in ("number", "integer"):
             parsed = NumberForm.choose(cells, [])
-            _require_all(cells, parsed.strays, parsed.valid, "a number")
+            _require_all(cells, parsed.invalid, parsed.valid, "a number")
             kind = "number" if (parsed.values % 1).any() else "integer"
             form = NumberForm.fit(cells, parsed, parsed.valid)
             column = Column(dtypes.plain(cells.name), kind, form=form, **_dtype(cells))
@@ -105,7 +105,7 @@ class Timestamps:
             _refuse_restarts(cells, numbers)
             return Timestamps(cells, numbers, numbers, column)
         parsed = DateForm.choose(cells, [])
-        _require_all(cells, parsed.strays, parsed.valid, "a date or a time")
+        _require_all(cells, parsed.invalid, parsed.valid, "a date or a time")
         dates = DateForm.fit(cells, parsed, parsed.valid)
         _refuse_year_first(cells, dates.pattern, parsed.values)
         wall, universal = cells.spread(parsed.values), cells.spread(parsed.universal)

@@ -16,7 +16,7 @@ from undiffuse.files.sources import as_array
 from undiffuse.files.tables import formats
 from undiffuse.kinds.table.codec import learned_columns
 from undiffuse.kinds.table.drawing.request import Request
-from undiffuse.kinds.table.generation import DRAWERS, RowGeneration, TableModel
+from undiffuse.kinds.table.generation import ROW_SAMPLERS, RowGeneration, TableModel
 from undiffuse.kinds.table.rules.combinations import Gap
 from undiffuse.kinds.table.rules.learning import describe_breach
 from undiffuse.parts.batches import memory
@@ -26,7 +26,7 @@ from undiffuse.settings import Filling, Sampling
 
 # If the chance that a cell has a value is below the first of these, it may be meant to be empty.
 # Below the second it surely is. Both are heuristic.
-SELDOM, HARDLY_EVER = 0.2, 0.07
+UNLIKELY, VERY_UNLIKELY = 0.2, 0.07
 MOST_ATTEMPTS = 256  # The most times that one row is drawn.
 COPIES = 3  # The result is held as numbers, as cells and as a table.
 
@@ -41,7 +41,9 @@ class Imputation:
     def __init__(self, model: TableModel, data: Any, settings: Filling) -> None:
         model.require_score("Filling")
         self.model, self.settings = model, settings
-        solver, steps = (None, None) if settings.draws else DRAWERS[model.codec.head].guessing
+        solver, steps = (
+            (None, None) if settings.draws else ROW_SAMPLERS[model.codec.head].guess_solver
+        )
         sampling = Sampling(
             label=settings.label,
             batch_size=settings.batch_size,
@@ -69,7 +71,7 @@ class Imputation:
         self._shown = [column.zone_of is None for column in self._rows.columns]
         self.count, self.filled = len(self._rows), int(self._gaps[:, self._shown].sum())
         self._unmet: dict[int, str] = {}
-        self.notices = list(self._remarks())
+        self.notices = list(self._notices())
 
     def _expected_gaps(self) -> np.ndarray:
         """Mark the cells that the rest of their row says should be empty.
@@ -79,20 +81,22 @@ class Imputation:
         """
         codec, filled = self.model.codec, np.ones(self._gaps.shape, np.float32)
         usual = 1 - np.array(codec.gaps[: filled.shape[1]])
-        wanting = np.flatnonzero((self._gaps & (usual < 1)).any(1))
-        for rows in (wanting[part] for part in spans(len(wanting), self._generation.batch_size)):
+        incomplete = np.flatnonzero((self._gaps & (usual < 1)).any(1))
+        for rows in (
+            incomplete[part] for part in spans(len(incomplete), self._generation.batch_size)
+        ):
             wide = codec.ruleset.widened(self._values[rows])
-            empty = self._generation.drawer.chances_of_gaps(wide, ~np.isnan(wide))
+            empty = self._generation.row_sampler.chances_of_gaps(wide, ~np.isnan(wide))
             filled[rows] = 1 - empty[:, : len(usual)]
-        doubtful = self._gaps & (filled < np.minimum(SELDOM, usual / 2))
-        sure = doubtful & (filled < np.minimum(HARDLY_EVER, usual / 4))
+        doubtful = self._gaps & (filled < np.minimum(UNLIKELY, usual / 2))
+        sure = doubtful & (filled < np.minimum(VERY_UNLIKELY, usual / 4))
         expected = sure | (doubtful & (2 * sure.sum(0) > doubtful.sum(0)))
         for rule in (rule for rule in codec.rules if isinstance(rule, Gap)):
             (target, source), broken = rule.places, rule.broken(self._values)
             expected[:, target] &= ~broken | self._gaps[:, source]
         return expected
 
-    def _remarks(self) -> Iterator[str]:
+    def _notices(self) -> Iterator[str]:
         rules = self.model.codec.rules
         ruled = {rule.places[0] for rule in rules if isinstance(rule, Gap) and rule.exact}
         for place, count in enumerate(self._expected.sum(0)):
@@ -124,33 +128,39 @@ class Imputation:
 
         A row for which no attempt obeys the rules keeps its missing cells.
         """
-        rules, drawer, seed = self.model.codec.ruleset, self._generation.drawer, self.settings.seed
+        rules, row_sampler, seed = (
+            self.model.codec.ruleset,
+            self._generation.row_sampler,
+            self.settings.seed,
+        )
         values, known = self._values[numbers], ~self._gaps[numbers]
         request = Request.of(rules.widened(values), rules.widened_mask(known), whole=True)
         if draw is None:
-            first = drawer.guess(request, seed, rows)
+            first = row_sampler.guess(request, seed, rows)
         else:
-            first = drawer.attempt(request, drawer.start(request, Draws([seed, 7, draw], rows, 64)))
+            first = row_sampler.attempt(
+                request, row_sampler.start(request, Draws([seed, 7, draw], rows, 64))
+            )
         key = [seed, 8, draw or 0]
-        result = drawer.redraw(request, first, key, rows, MOST_ATTEMPTS, hasty=False)
+        result = row_sampler.redraw(request, first, key, rows, MOST_ATTEMPTS, fail_fast=False)
         for row in np.flatnonzero(~result.good):
-            self._unmet.setdefault(int(numbers[row]), drawer.fault(result.faults[:, row]))
+            self._unmet.setdefault(int(numbers[row]), row_sampler.fault(result.faults[:, row]))
         return np.where(result.good[:, None], result.values[:, : rules.shown], values)
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        wanting, draws = np.flatnonzero(self._gaps.any(1)), self.settings.draws
-        for rows in spans(len(wanting), self._generation.batch_size):
+        incomplete, draws = np.flatnonzero(self._gaps.any(1)), self.settings.draws
+        for rows in spans(len(incomplete), self._generation.batch_size):
             each = range(draws) if draws else [None]
-            yield np.stack([self._completed(wanting[rows], rows, draw) for draw in each], 1)
+            yield np.stack([self._completed(incomplete[rows], rows, draw) for draw in each], 1)
 
     def _table(self, style: str, track: Track) -> pd.DataFrame:
-        values, wanting = (
+        values, incomplete = (
             self._values[:, None].repeat(self.settings.draws or 1, 1),
             self._gaps.any(1),
         )
-        if wanting.any():
-            sampled = np.concatenate(list(track(self, int(wanting.sum()))))
-            values[wanting] = np.where(self._gaps[wanting, None], sampled, values[wanting])
+        if incomplete.any():
+            sampled = np.concatenate(list(track(self, int(incomplete.sum()))))
+            values[incomplete] = np.where(self._gaps[incomplete, None], sampled, values[incomplete])
         self.filled = int((self._gaps & ~np.isnan(values).all(1))[:, self._shown].sum())
         if rows := sorted(self._unmet):
             warnings.warn(

@@ -61,9 +61,9 @@ def about_values(
 
     `kept` is a mask of the rows that are not left out as errors.
     """
-    name, taught = f"Column {column.name!r}", values[trained]
+    name, training_values = f"Column {column.name!r}", values[trained]
     if column.kind in NAMED and (unseen := int((values[kept] == UNSEEN).sum())):
-        if (taught[kept[trained]] == UNSEEN).any():
+        if (training_values[kept[trained]] == UNSEEN).any():
             yield f"{name} has a category that the earlier model held out, and cannot learn."
         else:
             yield (
@@ -72,7 +72,7 @@ def about_values(
             )
     if column.kind not in ORDERED:
         return
-    distinct = np.unique(taught[~np.isnan(taught)])
+    distinct = np.unique(training_values[~np.isnan(training_values)])
     for value in lone_values(distinct):
         if isinstance(column.form, NumberForm):
             fate = [] if kept[values == value].any() else ["its rows are left out"]

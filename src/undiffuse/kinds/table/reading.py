@@ -20,13 +20,13 @@ from undiffuse.kinds.table.codec import TableCodec, learned_columns
 from undiffuse.kinds.table.outliers.screening import Screening
 from undiffuse.kinds.table.privacy.finding_people import find_people
 from undiffuse.kinds.table.privacy.people import FEWEST, People, PersonColumns
-from undiffuse.kinds.table.privacy.pooling import pool_categories, refuse_too_few, too_sparse
+from undiffuse.kinds.table.privacy.pooling import pool_categories, refuse_too_few, sparse_columns
 from undiffuse.kinds.table.privacy.steps import fit_steps
 from undiffuse.runtime.progress import Track, untracked
 from undiffuse.settings import Reading, Training
 
 
-def _numbered(owners: PersonColumns, sheet: Sheet, reading: Reading, fewest: int) -> People:
+def _number_people(owners: PersonColumns, sheet: Sheet, reading: Reading, fewest: int) -> People:
     places = places_by_name(sheet)
     codes = {name: Cells(sheet, places[name], reading).value_codes() for name in owners.columns}
     return People.of(owners, codes, len(sheet), fewest)
@@ -49,7 +49,7 @@ def identify_people(
         ]
         kinds = [known.get(tidy(cells.name), "identifier") for cells in table]
         owners = find_people(table, kinds, person)[0]
-    return owners, _numbered(owners, sheet, reading, codec.fewest or FEWEST)
+    return owners, _number_people(owners, sheet, reading, codec.fewest or FEWEST)
 
 
 class FittedTable(NamedTuple):
@@ -82,12 +82,12 @@ def fit_table(source: Any, settings: Training, track: Track = untracked) -> Fitt
     types = {tidy(cells.name): kind for cells, kind in zip(table, kinds, strict=True)}
     types |= {tidy(table[place].name): "identifier" for place in keys if kinds[place] != "text"}
     types |= {tidy(name): kind for name, kind in stated.items()}
-    people = _numbered(owners, sheet, settings, fewest)
+    people = _number_people(owners, sheet, settings, fewest)
     trained = people.split(settings.holdout, settings.seed)[0]
-    taught = people[trained]
-    types |= too_sparse(table, types, trained, taught)
-    columns = _fit_columns(table, types, trained, taught)
-    refuse_too_few(taught, owners, sheet.origin)
+    training_people = people[trained]
+    types |= sparse_columns(table, types, trained, training_people)
+    columns = _fit_columns(table, types, trained, training_people)
+    refuse_too_few(training_people, owners, sheet.origin)
     if not learned_columns(columns):
         raise InputError(
             f"{sheet.origin} has only identifiers and free text, which are never learned. If some "

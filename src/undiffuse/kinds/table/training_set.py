@@ -49,10 +49,10 @@ def _refuse_new_categories(rows: Rows, trained: np.ndarray) -> None:
             )
 
 
-def _refuse_broken_rules(rows: Rows, rules: list[Rule], slips: int) -> None:
-    """Raise an InputError if more than `slips` rows break an earlier model's rule."""
+def _refuse_broken_rules(rows: Rows, rules: list[Rule], allowed_errors: int) -> None:
+    """Raise an InputError if more than `allowed_errors` rows break an earlier model's rule."""
     for rule in rules:
-        if (broken := rule.broken(rows.arrays)).sum() > slips:
+        if (broken := rule.broken(rows.arrays)).sum() > allowed_errors:
             breach = describe_breach(rule, broken, rows.places)
             raise InputError(f"The earlier model's rule {breach}: train a new model.")
 

@@ -1,4 +1,4 @@
-"""Handing synthetic rows to the user, as DataFrames or in a table's file."""
+"""Hand synthetic rows to the user, as DataFrames or as a table file."""
 
 import warnings
 from collections.abc import Iterable, Iterator
@@ -14,11 +14,11 @@ from undiffuse.kinds.table.notices import lost_unit
 from undiffuse.parts.generation.table_writer import TableWriter
 from undiffuse.settings import Sampling
 
-ROWS_IN_A_FRAME = 2**14  # Spelling values costs less in bulk.
+ROWS_IN_A_FRAME = 2**14  # Formatting values is cheaper in bulk.
 
 
 class RowWriter(TableWriter):
-    """Gives `count` rows, which come as batches of numbers, their columns' types and spelling."""
+    """The writer that converts `count` sampled rows to their columns' types and formats."""
 
     def __init__(
         self, batches: Iterable[np.ndarray], count: int, codec: TableCodec, settings: Sampling

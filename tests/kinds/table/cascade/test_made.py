@@ -68,6 +68,6 @@ def test_rows_are_summed_by_their_weights():
 
 def test_each_variable_given_the_rest_is_as_if_it_alone_were_not_told(chain):
     alone = [slice(place, place + 1) for place in range(len(SIZES))]
-    for place, logs in enumerate(chain.given_the_rest(EVERY, ALL, alone)):
+    for place, logs in enumerate(chain.conditionals(EVERY, ALL, alone)):
         told = ALL & (torch.arange(len(SIZES)) != place)
         torch.testing.assert_close(logs, chain(EVERY, told, told)[:, chain.spans[place]])

@@ -198,7 +198,7 @@ def test_a_stated_rule_is_kept_as_written(fitted, orders, rule):
         ("(total >= net", "closing bracket"),
         ("total >= net net", "where an operator should be"),
         ("ordered >= 2024-01-01", "is broken by rows"),
-        ("net / 0 > 1", "in no row"),
+        ("net / 0 > 1", "cannot be computed in any row"),
         ("delivered is empty exactly when age < 30", "is broken by rows"),
         ("1 < 2", "compares no column"),
         ('ordered > "soon"', "cannot be read"),

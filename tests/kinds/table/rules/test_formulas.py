@@ -176,8 +176,8 @@ def test_a_stated_rule_may_call_functions(fitted, rule):
         ("open(kg) > 0", "calls 'open', and the functions are abs, "),
         ("min(kg) > 0", "1 value.* needs 2"),
         ("years(born, kg) > 0", "needs dates"),
-        ("log(-kg) > 0", "in no row"),
-        ("kg^9e99 > 0", "in no row"),
+        ("log(-kg) > 0", "cannot be computed in any row"),
+        ("kg^9e99 > 0", "cannot be computed in any row"),
         ("years(born, came) >= 40", "is broken by rows"),
     ],
 )
@@ -190,7 +190,7 @@ def test_a_rule_that_can_mean_nothing_is_refused(fitted):
     table = visits(80).assign(stay=lambda t: t.left - t.came, ward=["a", "b"] * 40)
     with pytest.raises(undiffuse.InputError, match="needs dates in year"):
         fitted(table, rule="year(stay) >= 0")
-    with pytest.raises(undiffuse.InputError, match="'zz', which 'ward' has in no row"):
+    with pytest.raises(undiffuse.InputError, match="'zz', which no training row has in 'ward'"):
         fitted(table, rule="kg is empty when ward = zz")
 
 

@@ -21,7 +21,7 @@ from undiffuse.kinds.table.drawing.request import FREE, Request
 from undiffuse.kinds.table.rules.combinations import Gap
 from undiffuse.runtime.devices import send
 
-UNWISHED = -200.0  # The log-factor on a missing value in `fill`. A rule's factor overrides it.
+GAP_PENALTY = -200.0  # The log-factor on a missing value in `fill`. A rule's factor overrides it.
 
 
 class Proposal(NamedTuple):
@@ -33,7 +33,7 @@ class Proposal(NamedTuple):
     log_weight: Tensor
 
 
-def _picked(codec: CascadeCodec, request: Request, levels: np.ndarray) -> np.ndarray:
+def _pick_from_choices(codec: CascadeCodec, request: Request, levels: np.ndarray) -> np.ndarray:
     """Return the request's values, with one from each choice at the quantile `levels`."""
     values = request.values.copy()
     for place, choice, rows in request.each_choice():
@@ -47,16 +47,16 @@ def _picked(codec: CascadeCodec, request: Request, levels: np.ndarray) -> np.nda
     return values
 
 
-def _against_gaps(codec: CascadeCodec, chain: MADE) -> dict[int, Tensor]:
+def _gap_penalties(codec: CascadeCodec, chain: MADE) -> dict[int, Tensor]:
     tilts = {}
     for place, variables in codec.variables.items():
         if 0 < codec.gaps[place] < 1:
             tilts[variables.start] = chain.bias.new_zeros(chain.sizes[variables.start])
-            tilts[variables.start][-1] = UNWISHED
+            tilts[variables.start][-1] = GAP_PENALTY
     return tilts
 
 
-def _due_gaps(codec: CascadeCodec, request: Request) -> np.ndarray:
+def _forced_gaps(codec: CascadeCodec, request: Request) -> np.ndarray:
     """Mark the free cells that a fixed cell forces to be empty.
 
     The chain has no factor that does this for a computed column.
@@ -78,15 +78,18 @@ def propose(
     pick a value from each range or set.
     """
 
-    def there(array: np.ndarray) -> Tensor:
+    def on_device(array: np.ndarray) -> Tensor:
         return send(torch.from_numpy(array), chain.bias.device)
 
-    values, limited = _picked(codec, request, levels), request.chosen != FREE
-    values[due := _due_gaps(codec, request)] = np.nan
+    values, limited = _pick_from_choices(codec, request, levels), request.chosen != FREE
+    values[due := _forced_gaps(codec, request)] = np.nan
     known = (request.fixed | limited | due) & codec.has_state(values)
-    states, told = there(codec.states(codec.locate(values).atom)), there(known[:, codec.owners])
-    uniform = there(points.astype(np.float32))
-    drawn = chain.draw(states, told, uniform, _against_gaps(codec, chain) if request.whole else {})
-    shares = chain.shares[drawn.states + chain.starts].log() * there(limited[:, codec.owners])
+    states, told = (
+        on_device(codec.states(codec.locate(values).atom)),
+        on_device(known[:, codec.owners]),
+    )
+    uniform = on_device(points.astype(np.float32))
+    drawn = chain.draw(states, told, uniform, _gap_penalties(codec, chain) if request.whole else {})
+    shares = chain.shares[drawn.states + chain.starts].log() * on_device(limited[:, codec.owners])
     proposed = (drawn.log_probability * ~told + shares).sum(1)
     return Proposal(values, known, drawn, chain.log_probability(drawn.states).sum(1) - proposed)

@@ -13,23 +13,23 @@ from undiffuse.kinds.table.cascade.codec import CascadeCodec
 from undiffuse.kinds.table.cascade.conditioning import propose
 from undiffuse.kinds.table.cascade.head import Cascade, normal_score
 from undiffuse.kinds.table.cascade.made import MADE
-from undiffuse.kinds.table.cascade.scoring import chances_of_gaps, score, surprises
-from undiffuse.kinds.table.drawing.drawer import CheckedRows, Drawer, RowScores, commonest
+from undiffuse.kinds.table.cascade.scoring import cell_surprises, chances_of_gaps, score
 from undiffuse.kinds.table.drawing.randomness import AttemptDraws, sobol_points, uniform
 from undiffuse.kinds.table.drawing.request import Request
+from undiffuse.kinds.table.drawing.sampler import CheckedRows, RowSampler, RowScores, commonest
 from undiffuse.parts.batches.rows import spans
 from undiffuse.parts.generation import Start
 from undiffuse.runtime.devices import send
 
 # These constants are heuristic. Importance weights raised to a power below 1 vary less, which is
 # worth the bias in a best guess.
-PROPOSALS, GUESS_SAMPLES, TEMPER = 12, 32, 0.5
+PROPOSALS, GUESS_SAMPLES, WEIGHT_POWER = 12, 32, 0.5
 
 
-class CascadeDrawer(Drawer[CascadeCodec]):
-    """The drawer for a cascade, which meets conditions by importance sampling."""
+class CascadeSampler(RowSampler[CascadeCodec]):
+    """The row sampler for a cascade, which meets conditions by importance sampling."""
 
-    guessing = "angular", 3
+    guess_solver = "angular", 3
 
     @cached_property
     def head(self) -> Cascade:
@@ -73,20 +73,24 @@ class CascadeDrawer(Drawer[CascadeCodec]):
             )
             best = (weight.cpu().numpy().reshape(-1, PROPOSALS) + gumbel[part]).argmax(1)
             best += PROPOSALS * np.arange(len(part))
-            there = send(torch.from_numpy(best), self.model.device)
-            parts.append((values[best], known[best], drawn.states[there], drawn.leftover[there]))
+            chosen = send(torch.from_numpy(best), self.model.device)
+            parts.append((values[best], known[best], drawn.states[chosen], drawn.leftover[chosen]))
         told, cells, states, leftover = zip(*parts, strict=True)
         return self._start(
             np.vstack(told), np.vstack(cells), torch.cat(states), torch.cat(leftover), draws
         )
 
     def start(
-        self, request: Request, draws: Draws, evenly: tuple[int, range] | None = None
+        self, request: Request, draws: Draws, quasi_random: tuple[int, range] | None = None
     ) -> Start:
         if request.asks:
             return self._resampled(request, draws)
         count = len(self.codec.owners)
-        points = sobol_points(*evenly, count) if evenly else uniform(draws, (len(request), count))
+        points = (
+            sobol_points(*quasi_random, count)
+            if quasi_random
+            else uniform(draws, (len(request), count))
+        )
         levels = send(torch.from_numpy(points.astype(np.float32)), self.model.device)
         drawn = self.chain.draw(levels.long(), levels < 0, levels, {})
         return self._start(request.values, request.fixed, drawn.states, drawn.leftover, draws)
@@ -111,7 +115,7 @@ class CascadeDrawer(Drawer[CascadeCodec]):
             )
             start = self._start(values, known, drawn.states, drawn.leftover, draws)
             attempted.append(self.attempt(request, start))
-            logs.append(TEMPER * log.cpu().numpy().astype(float))
+            logs.append(WEIGHT_POWER * log.cpu().numpy().astype(float))
         samples, faults = (np.stack(parts) for parts in zip(*attempted, strict=True))
         weights = softmax(np.stack(logs) - 1e5 * faults.any(1), 0)
         guess = np.empty(samples.shape[1:])
@@ -130,8 +134,8 @@ class CascadeDrawer(Drawer[CascadeCodec]):
     def score(self, values: np.ndarray, strata: int, draws: Draws) -> RowScores:
         return score(self.codec, self.head, values, strata, draws)
 
-    def surprises(self, values: np.ndarray, suspect: np.ndarray) -> np.ndarray:
-        return surprises(self.codec, self.chain, values, suspect)
+    def cell_surprises(self, values: np.ndarray, suspect: np.ndarray) -> np.ndarray:
+        return cell_surprises(self.codec, self.chain, values, suspect)
 
     def chances_of_gaps(self, values: np.ndarray, known: np.ndarray) -> np.ndarray:
         return chances_of_gaps(self.codec, self.chain, values, known)

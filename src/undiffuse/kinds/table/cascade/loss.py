@@ -15,14 +15,14 @@ from undiffuse.kinds.table.cascade.made import BLOCKS, MADE
 from undiffuse.objectives.levels import Levels
 
 # All constants were chosen by the held-out likelihood of public tables of 200 to 30,000 rows.
-TOLD = 0.35  # The share of rows for which the chain is told some states.
+TOLD_SHARE = 0.35  # The share of rows for which the chain is told some states.
 # The shares of earlier states, and of hidden units, that training drops.
-UNSEEN, DROPPED = 0.03, 0.15
+STATE_DROPOUT, UNIT_DROPOUT = 0.03, 0.15
 LASSO, SMALL_LASSO, RIDGE = 0.009, 10.0, 0.04
 FREE, PRUNED, PRUNING = 0.15, 0.35, 10.0  # Two shares of the run, and the blocks' lasso.
 ACTIVE = 0.05  # A smaller weight is zero but for the optimiser's jitter.
 BUDGET, STRONGEST = 0.35, 10.0  # The degrees of freedom per row, and the lasso's greatest factor.
-PLACING = 0.1  # The weight of the numbers' squared error, relative to nats.
+NUMBER_WEIGHT = 0.1  # The weight of the numbers' squared error, relative to nats.
 
 
 class CascadeLoss(nn.Module):
@@ -68,12 +68,12 @@ class CascadeLoss(nn.Module):
         assert isinstance(chain, MADE) and cells is not None
         states, usable = head.states_of(clean), cells.given[:, head.layout.numbers :]
         chance, order = draws.uniform().to(clean), normal_cdf(draws.normal(usable.to(clean)))
-        share = (1 - chance / TOLD)[:, None]
+        share = (1 - chance / TOLD_SHARE)[:, None]
         told, seen, kept = (order < share) & usable, usable, None
         if head.training:
-            seen = usable & (told | (order < 1 - UNSEEN))
+            seen = usable & (told | (order < 1 - STATE_DROPOUT))
             noise = draws.normal(clean.new_empty(len(clean), BLOCKS, len(chain.degree)))
-            kept = (noise > NormalDist().inv_cdf(DROPPED)) / (1 - DROPPED)
+            kept = (noise > NormalDist().inv_cdf(UNIT_DROPOUT)) / (1 - UNIT_DROPOUT)
         scores = chain(states, seen, told, kept).gather(1, states + chain.starts)
         return -(scores.clamp(min=-30) * (usable & ~told)).sum(1)
 
@@ -109,7 +109,7 @@ class CascadeLoss(nn.Module):
         level = Level.unit(self.levels(draws.stratified().to(clean)))
         estimate = head(level.mix(clean, draws.normal(clean)), level, condition).clean
         error = (estimate - clean)[:, :n] * per_item(level.norm / level.sigma, clean)
-        loss = PLACING * (error.square() * head.open(condition)).sum(1)
+        loss = NUMBER_WEIGHT * (error.square() * head.open(condition)).sum(1)
         loss = loss + self._cross_entropy(clean, condition, draws)
         if head.training:
             loss = loss + self._prior(progress) / self.items

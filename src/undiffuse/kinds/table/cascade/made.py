@@ -164,9 +164,13 @@ class MADE(nn.Module):
                 for size, featured in zip(self.sizes, self.featured, strict=True)
             ]
         )
-        before, told, leave = smooth.addcmul(self.own, self.freedom[:, None]).chunk(3, 1)
+        before, told, output_weights = smooth.addcmul(self.own, self.freedom[:, None]).chunk(3, 1)
         later = self.degree > self.owner[:, None]
-        return before * later, told.contiguous(), leave * ~later * (4 / len(self.degree) ** 0.5)
+        return (
+            before * later,
+            told.contiguous(),
+            output_weights * ~later * (4 / len(self.degree) ** 0.5),
+        )
 
     def _factors(self, place: int, states: Tensor, seen: Tensor, told: Tensor) -> list[Tensor]:
         """Return a variable's log-factors, (B, K), from earlier states and later told ones."""
@@ -194,12 +198,16 @@ class MADE(nn.Module):
         Returns:
             The log-probabilities: (B, T).
         """
-        before, aside, leave = self._tables()
+        before, told_weights, output_weights = self._tables()
         rows, mask = states + self.starts, self.degree[:, None] >= self.degree
-        hidden = sum_embeddings(before, rows, seen) + sum_embeddings(aside, rows, told) + self.rest
+        hidden = (
+            sum_embeddings(before, rows, seen)
+            + sum_embeddings(told_weights, rows, told)
+            + self.rest
+        )
         for number, block in enumerate(self.blocks):
             hidden = block(hidden, mask, 1.0 if kept is None else kept[:, number])
-        logits = linear(hidden, leave, self.bias + self.shares.log()).split(self.sizes, 1)
+        logits = linear(hidden, output_weights, self.bias + self.shares.log()).split(self.sizes, 1)
         return torch.cat(
             [
                 sum(self._factors(place, states, seen, told), own).log_softmax(1)
@@ -209,7 +217,7 @@ class MADE(nn.Module):
         )
 
     @torch.no_grad()
-    def given_the_rest(
+    def conditionals(
         self, states: Tensor, told: Tensor, groups: Sequence[slice]
     ) -> Iterator[Tensor]:
         """Yield each variable's log-probabilities, (B, K), given the other told states.
@@ -219,18 +227,22 @@ class MADE(nn.Module):
             told: A mask of the known variables: (B, V).
             groups: For each variable, the variables of its column. The later of those are hidden.
         """
-        before, aside, leave = self._tables()
+        before, told_weights, output_weights = self._tables()
         rows, mask = states + self.starts, self.degree[:, None] >= self.degree
-        whole = sum_embeddings(before, rows, told) + sum_embeddings(aside, rows, told) + self.rest
+        whole = (
+            sum_embeddings(before, rows, told)
+            + sum_embeddings(told_weights, rows, told)
+            + self.rest
+        )
         bias = self.bias + self.shares.log()
         for place, (span, end, group) in enumerate(zip(self.spans, self.ends, groups, strict=True)):
             own, others = slice(place, group.stop), told.clone()
-            hidden = (whole - sum_embeddings(aside, rows[:, own], told[:, own]))[:, :end]
+            hidden = (whole - sum_embeddings(told_weights, rows[:, own], told[:, own]))[:, :end]
             others[:, own] = False
             for block in self.blocks:
                 assert isinstance(block, _Block)
                 hidden = block.first(hidden, mask)
-            logits = linear(hidden, leave[span, :end], bias[span])
+            logits = linear(hidden, output_weights[span, :end], bias[span])
             yield sum(self._factors(place, states, others, others), logits).log_softmax(1)
 
     def _logits(self, states: Tensor, told: Tensor) -> Iterator[Tensor]:
@@ -238,13 +250,13 @@ class MADE(nn.Module):
 
         A state is read only after its logits are yielded.
         """
-        before, aside, leave = self._tables()
+        before, told_weights, output_weights = self._tables()
         seen, bias = torch.ones_like(told), self.bias + self.shares.log()
         # Units run down the first axis, so that those of one degree lie together.
         stream = self.rest.new_empty(1 + BLOCKS, len(self.rest), len(states))
         units, stream[0] = torch.empty_like(stream[1:]), self.rest[:, None]
         if told.any():
-            stream[0] += sum_embeddings(aside, states + self.starts, told).T
+            stream[0] += sum_embeddings(told_weights, states + self.starts, told).T
         for place, (first, end) in enumerate(pairwise([0, *self.ends])):
             new, span = slice(first, end), self.spans[place]
             if place and first < end:
@@ -255,7 +267,7 @@ class MADE(nn.Module):
             for number, block in enumerate(self.blocks if first < end else ()):
                 assert isinstance(block, _Block)
                 stream[number + 1, new] = block.extend(stream[number], units[number], new)
-            logits = torch.addmm(bias[span, None], leave[span, :end], stream[-1, :end])
+            logits = torch.addmm(bias[span, None], output_weights[span, :end], stream[-1, :end])
             yield sum((factor.T for factor in self._factors(place, states, seen, told)), logits)
 
     @torch.no_grad()

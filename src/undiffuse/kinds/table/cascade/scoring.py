@@ -20,12 +20,12 @@ from undiffuse.kinds.table.cascade.codec import CascadeCodec
 from undiffuse.kinds.table.cascade.head import Cascade
 from undiffuse.kinds.table.cascade.made import FORBIDDEN, MADE
 from undiffuse.kinds.table.dependence import number_dependence
-from undiffuse.kinds.table.drawing.drawer import RowScores
 from undiffuse.kinds.table.drawing.randomness import uniform
+from undiffuse.kinds.table.drawing.sampler import RowScores
 
 
 @torch.no_grad()
-def _of_states(head: Cascade, cells: Part) -> tuple[np.ndarray, np.ndarray]:
+def _state_log_probabilities(head: Cascade, cells: Part) -> tuple[np.ndarray, np.ndarray]:
     """Return log p of each variable's own state and of its last state, each (B, V)."""
     chain, states = head.chain, head.states_of(cells.values)
     assert isinstance(chain, MADE)
@@ -48,7 +48,7 @@ def score(
     stated |= ~np.isnan(values) & [column.kind in ORDERED for column in rules.columns]
     cells = codec.cells(encode(), stated, stated).cells
     assert cells is not None
-    own, last = _of_states(head, cells)
+    own, last = _state_log_probabilities(head, cells)
     broken = rules.rejected(values, np.zeros(values.shape, bool))
     kept = ~broken.any(0)
     total = -math.log(100 * codec.rows) * broken.sum(0) - math.log(codec.accepted) * kept
@@ -73,22 +73,22 @@ def score(
     return RowScores(independent, total + gain - independent, error)
 
 
-def _given_the_others(
+def _conditionals(
     codec: CascadeCodec, chain: MADE, values: np.ndarray, known: np.ndarray
 ) -> Iterator[tuple[int, Tensor, Tensor]]:
     """Yield each variable's column, its states, and its distribution given the other cells."""
     states = torch.from_numpy(codec.states(codec.locate(values).atom)).to(chain.bias.device)
     told = torch.from_numpy((known & codec.has_state(values))[:, codec.owners]).to(states.device)
     groups = [codec.variables[place] for place in codec.owners]
-    yield from zip(codec.owners, states.T, chain.given_the_rest(states, told, groups), strict=True)
+    yield from zip(codec.owners, states.T, chain.conditionals(states, told, groups), strict=True)
 
 
-def surprises(
+def cell_surprises(
     codec: CascadeCodec, chain: MADE, values: np.ndarray, suspect: np.ndarray
 ) -> np.ndarray:
     """Return each cell's -log chance of a state as unlikely as its own, given the other cells."""
     found, usable = np.zeros(values.shape), codec.has_state(values)
-    for place, states, logs in _given_the_others(codec, chain, values, ~suspect):
+    for place, states, logs in _conditionals(codec, chain, values, ~suspect):
         rarer = logs <= logs.gather(1, states[:, None])
         found[:, place] -= (logs.clamp(min=-60).exp() * rarer).sum(1).log().cpu().numpy()
     rare = math.log(100 * codec.rows)
@@ -100,6 +100,6 @@ def chances_of_gaps(
 ) -> np.ndarray:
     """Return each cell's chance of being empty, given the `known` cells of its row."""
     found: dict[int, np.ndarray] = {}
-    for place, _, logs in _given_the_others(codec, chain, values, known):
+    for place, _, logs in _conditionals(codec, chain, values, known):
         found.setdefault(place, logs[:, -1].exp().cpu().numpy() * (codec.gaps[place] > 0))
     return np.stack([found[place] for place in range(values.shape[1])], 1)

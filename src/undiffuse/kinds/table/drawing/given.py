@@ -33,7 +33,7 @@ Collections = list | tuple | set | frozenset | range | np.ndarray | pd.Series | 
 
 
 @contextmanager
-def _without_flags() -> Iterator[None]:
+def _without_reading_advice() -> Iterator[None]:
     """Replace a reader's advice about settings, which sampling does not have, with other advice."""
     try:
         yield
@@ -60,7 +60,7 @@ class Given:
         self._places = {tidy(c.name): i for i, c in enumerate(shown) if c.zone_of is None}
         if isinstance(source, list | tuple) and len(source) == 1 and self._names_table(source[0]):
             source = source[0]
-        with _without_flags():
+        with _without_reading_advice():
             self.sheet = read_sheet(source, Reading()) if self._names_table(source) else None
             self._narrow = Request.nothing(len(self.sheet) if self.sheet else 1, len(shown))
             if self.sheet:
@@ -99,7 +99,7 @@ class Given:
         """Name a row of the table of conditions for a message, or return "" without a table."""
         return f", on {self.sheet.place(row)}," if self.sheet else ""
 
-    def _has(self, place: int) -> str:
+    def _describe_values(self, place: int) -> str:
         column, listed = self._columns[place], self._codec.value_list(place)
         if listed:
             more = " and more" * (len(listed.values) > 20)
@@ -127,7 +127,7 @@ class Given:
             rare = f" What fewer than {codec.fewest} people share is not kept." * (codec.fewest > 1)
             raise InputError(
                 f"`given` {column.name}={cells[first]}{self.where(rows[first])} is not in the "
-                f"training data, which has {self._has(place)}{step}.{rare}"
+                f"training data, which has {self._describe_values(place)}{step}.{rare}"
             )
 
     def _fix(self, place: int, sheet: Sheet, rows: np.ndarray) -> None:
@@ -169,7 +169,9 @@ class Given:
     ) -> Choice:
         column, origin = self._columns[place], f"`given` {text}{self.where(row)}"
         if column.kind in NAMED and column.dtype != "ordered":
-            raise InputError(f"{origin} is a range, and the column has {self._has(place)}.")
+            raise InputError(
+                f"{origin} is a range, and the column has {self._describe_values(place)}."
+            )
         bounds = []
         for end, is_closed, far in zip(ends, closed, (-np.inf, np.inf), strict=True):
             value = (
@@ -218,7 +220,7 @@ class Given:
         if not (possible or (choice.missing and codec.gaps[place])):
             raise InputError(
                 f"`given` {choice.text}{self.where(rows[0])} leaves no value of the training "
-                f"data, which has {self._has(place)}."
+                f"data, which has {self._describe_values(place)}."
             )
         if len(self._choices) >= MOST_CHOICES:
             raise InputError(

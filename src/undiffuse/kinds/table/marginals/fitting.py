@@ -22,7 +22,7 @@ SEVERAL_SHARED, LONG_TAIL = 5, 0.1
 
 def is_complete(tally: Tally) -> bool:
     """Return whether the values seen so far are taken to be all that exist."""
-    return tally.lone_share < 0.02 and len(tally) <= SPIKES
+    return tally.new_value_chance < 0.02 and len(tally) <= SPIKES
 
 
 def is_list(tally: Tally, most: int) -> bool:

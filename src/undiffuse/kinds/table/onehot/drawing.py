@@ -7,9 +7,9 @@ from torch import Tensor
 from undiffuse.core import Condition, Draws
 from undiffuse.files.columns.column import ORDERED
 from undiffuse.kinds.table.dependence import number_dependence
-from undiffuse.kinds.table.drawing.drawer import CheckedRows, Drawer, RowScores, commonest
 from undiffuse.kinds.table.drawing.randomness import uniform
 from undiffuse.kinds.table.drawing.request import Request
+from undiffuse.kinds.table.drawing.sampler import CheckedRows, RowSampler, RowScores, commonest
 from undiffuse.kinds.table.marginals.distributions import Discrete
 from undiffuse.kinds.table.onehot.codec import OneHotCodec
 from undiffuse.kinds.table.onehot.dependence import category_dependence
@@ -20,17 +20,17 @@ GUESS_SAMPLES = 24
 FIRST_CALLS = 4  # The number of those samples whose first call decides which category is likeliest.
 
 
-class OneHotDrawer(Drawer[OneHotCodec]):
-    """The drawer for a one-hot model. It meets a range or a set only by drawing again."""
+class OneHotSampler(RowSampler[OneHotCodec]):
+    """The row sampler for a one-hot model. It meets a range or a set only by drawing again."""
 
-    guessing = "dpm++2m", 8
+    guess_solver = "dpm++2m", 8
 
     @property
     def batch_size(self) -> int:
         """The default batch size, which is large since the head does many small operations."""
         return max(2 * self.model.batch_size(), 256)
 
-    def _told(self, request: Request, draws: Draws) -> Condition:
+    def _condition(self, request: Request, draws: Draws) -> Condition:
         codec, values = self.codec, request.values
         known = request.fixed & codec.usable(values)
         if request.whole:
@@ -39,18 +39,18 @@ class OneHotDrawer(Drawer[OneHotCodec]):
         return Condition(cells=codec.cells(x, known, request.fixed | request.whole))
 
     def start(
-        self, request: Request, draws: Draws, evenly: tuple[int, range] | None = None
+        self, request: Request, draws: Draws, quasi_random: tuple[int, range] | None = None
     ) -> Start:
         """Return the starting noise and the condition, drawn in the same order as in format 1."""
         like = torch.empty(len(request), self.codec.layout.size, device=self.model.device)
         if request.whole:
-            condition = self._told(request, draws)
+            condition = self._condition(request, draws)
             return Start(draws.normal(like), condition, draws)
         noise = draws.normal(like)
         if not request.fixed.any():
             draws.uniform()
             return Start(noise, Condition(), draws)
-        return Start(noise, self._told(request, draws), draws)
+        return Start(noise, self._condition(request, draws), draws)
 
     def values(self, end: Tensor, condition: Condition, request: Request) -> np.ndarray:
         return self.codec.decode_wide(end, request.whole)
@@ -76,7 +76,7 @@ class OneHotDrawer(Drawer[OneHotCodec]):
                 guess[:, place] = commonest(samples[..., place], equal)
         return self.check(request, guess)
 
-    def surprises(self, values: np.ndarray, suspect: np.ndarray) -> np.ndarray:
+    def cell_surprises(self, values: np.ndarray, suspect: np.ndarray) -> np.ndarray:
         """Rate each cell alone: a number by the share of its tail, and a category by its share."""
         chances = np.ones(values.shape)
         for place, marginal in enumerate(self.codec.marginals):

@@ -14,9 +14,9 @@ from undiffuse.kinds.table.rules.tolerance import most_errors
 
 # These thresholds are heuristic.
 # The least gap, as a log ratio. The second applies to a column of under `FEW` distinct values.
-LEAST_GAP, AMONG_FEW = math.log(2), math.log(10)
-AMONG_MANY = math.log(5)  # Beyond a gap this wide, twice the usual number of rows may be errors.
-FEW, INDICES, TAIL_ROWS = 6, 5.0, 30
+LEAST_GAP, LEAST_GAP_AMONG_FEW = math.log(2), math.log(10)
+VERY_WIDE_GAP = math.log(5)  # Beyond a gap this wide, twice the usual number of rows may be errors.
+FEW, TAIL_INDICES, TAIL_ROWS = 6, 5.0, 30
 DEVIATIONS = 5.0  # A far value must also lie this many standard deviations out.
 SMALL = 0.2  # An amount that is far below the others is at most this share of their first decile.
 FEWEST_ROWS = 30
@@ -41,12 +41,14 @@ def _beyond_gap(cells: np.ndarray, side: int, step: float, most: int) -> np.ndar
         return np.zeros(len(cells), bool)
     count = min(TAIL_ROWS, len(cells) // 5)
     logs = np.log(offset + np.sort(distances.clip(0))[::-1][: most + count + 1])
-    least = AMONG_FEW if len(np.unique(cells[np.abs(distances) <= near])) < FEW else LEAST_GAP
+    least = (
+        LEAST_GAP_AMONG_FEW if len(np.unique(cells[np.abs(distances) <= near])) < FEW else LEAST_GAP
+    )
     for outside in np.flatnonzero(logs[:most] - logs[1 : most + 1] > least)[::-1] + 1:
         tail = logs[outside : outside + count + 1]
         gap = logs[outside - 1] - logs[outside]
-        wide = outside <= most_errors(len(cells)) or gap > AMONG_MANY
-        if wide and gap > INDICES * (tail[:-1] - tail[-1]).mean():
+        wide = outside <= most_errors(len(cells)) or gap > VERY_WIDE_GAP
+        if wide and gap > TAIL_INDICES * (tail[:-1] - tail[-1]).mean():
             return distances > math.exp(logs[outside] + gap / 2) - offset
     return np.zeros(len(cells), bool)
 

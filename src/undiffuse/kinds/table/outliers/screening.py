@@ -13,7 +13,7 @@ from undiffuse.kinds.table.outliers.spelling import mistyped
 from undiffuse.kinds.table.outliers.trends import Trend, fit_trends
 from undiffuse.kinds.table.privacy.people import People
 from undiffuse.kinds.table.rules.evidence import Evidence
-from undiffuse.kinds.table.rules.rare_classes import class_members, classes_among
+from undiffuse.kinds.table.rules.rare_classes import class_members, rare_classes_among
 from undiffuse.kinds.table.rules.ruleset import RuleSet
 from undiffuse.kinds.table.rules.tolerance import most_errors
 
@@ -61,7 +61,7 @@ class Screening:
                 labels[:, place] = table[place].value_codes()
             labels[wrong.get(place, []), place] = np.nan  # One error does not vouch for another.
         for place, rows in wrong.items():
-            spared = class_members(classes_among(rows, columns, labels), labels)
+            spared = class_members(rare_classes_among(rows, columns, labels), labels)
             self._add(f"Column {columns[place].name!r} {words[place]} on", rows & ~spared)
 
     def _add(self, words: str, rows: np.ndarray) -> None:

@@ -16,11 +16,11 @@ CAPITAL = re.compile(r"(?<=[a-z])(?=[A-Z])")  # A capital that starts a word, as
 REPEATED = 5  # A text in this many rows may be a real category, and needs more evidence against it.
 
 
-def _plain(category: object) -> str:
+def _normalised(category: object) -> str:
     return " ".join(CAPITAL.sub(" ", str(category)).casefold().split())
 
 
-def _shortened(text: str, margin: int = 0) -> set[str]:
+def _deletions(text: str, margin: int = 0) -> set[str]:
     """Drop each letter in turn, except for `margin` letters at either end of each word."""
     words = WORD.finditer(text[:LONGEST])
     places = (i for word in words for i in range(word.start() + margin, word.end() - margin))
@@ -32,8 +32,8 @@ def _variants(category: object) -> set[str]:
 
     Two texts share a variant if a letter was added, lost, changed, or swapped with the next.
     """
-    text = _plain(category)
-    return {text, *_shortened(text)}
+    text = _normalised(category)
+    return {text, *_deletions(text)}
 
 
 def _is_garbled(category: object, rival: object) -> bool:
@@ -42,8 +42,8 @@ def _is_garbled(category: object, rival: object) -> bool:
     A changed letter often does, as in Iceland and Ireland, and so does one more at a word's end or
     start, as in typical and atypical.
     """
-    short, long = sorted([_plain(category), _plain(rival)], key=len)
-    return sorted(short) == sorted(long) or short in _shortened(long, 1)
+    short, long = sorted([_normalised(category), _normalised(rival)], key=len)
+    return sorted(short) == sorted(long) or short in _deletions(long, 1)
 
 
 def mistyped(cells: Cells) -> np.ndarray:

@@ -15,7 +15,7 @@ from undiffuse.files.columns.column import NAMED, ORDERED, UNSEEN
 from undiffuse.kinds.table.outliers.far_values import is_skewed
 from undiffuse.kinds.table.privacy.people import People
 from undiffuse.kinds.table.rules.evidence import MOST_SEARCHED
-from undiffuse.kinds.table.rules.rare_classes import Class, class_members, classes_among
+from undiffuse.kinds.table.rules.rare_classes import Class, class_members, rare_classes_among
 from undiffuse.kinds.table.rules.ruleset import RuleSet
 from undiffuse.kinds.table.rules.tolerance import most_errors
 
@@ -25,7 +25,7 @@ SAMPLE, FEWEST_PEOPLE, FEWEST_IN_GROUP, MOST_GROUPS = 4096, 60, 15, 32
 MOST_SOURCES, GAIN, TIGHT = 4, 0.95, 0.85
 # The least limit, and the point where values are clipped, in standard deviations.
 NEAREST, FURTHEST = 5.0, 50.0
-NEARING = 0.45  # No more rows than may be errors lie beyond this share of a limit.
+PENALTY_ONSET = 0.45  # No more rows than may be errors lie beyond this share of a limit.
 # A tail is measured from the rank of the last possible error to this many times that rank.
 TAIL_SPAN = 6
 
@@ -199,7 +199,7 @@ def _limit(residuals: np.ndarray, nearest: float) -> float:
     logs = np.log(falling[rank : TAIL_SPAN * rank + 1])
     index = (logs[0] - logs[-1]) / np.log(TAIL_SPAN)
     growth = (rank / max(1, len(residuals) / 5000)) ** index
-    return max(nearest, falling[rank] * max(growth, 1 / NEARING))
+    return max(nearest, falling[rank] * max(growth, 1 / PENALTY_ONSET))
 
 
 def _with_exemptions(
@@ -207,7 +207,7 @@ def _with_exemptions(
 ) -> list[Trend]:
     """Exempt each rare class that accounts for outliers from the trends that it misses."""
     off = np.array([trend.reach(values) > 1 for trend in trends], bool).reshape(-1, len(values))
-    classes = classes_among(off.sum(0) > 0, rules.columns, values)
+    classes = rare_classes_among(off.sum(0) > 0, rules.columns, values)
     rows = {each: class_members([each], values) for each in classes}
     shared = [each for each in rows if people[rows[each]].count >= people.fewest]
     return [

@@ -25,9 +25,11 @@ from undiffuse.kinds.table.privacy.repeats import Grouping, Repeats
 # These thresholds are heuristic. The first three are the fewest groups that are needed, for ever
 # weaker evidence.
 FEW, SOME, MANY = 8, 20, 40
-TELLING = 0.5  # Constant columns identify the groups if they have this many combinations per group.
-ALIKE = 0.7  # A grouping with this share of another's groups is taken to be the same.
-FIRM = 0.97  # A constant column with at least this kappa is evidence by itself.
+IDENTIFYING_SHARE = (
+    0.5  # Constant columns identify the groups if they have this many combinations per group.
+)
+SAME_GROUPING = 0.7  # A grouping with this share of another's groups is taken to be the same.
+STRONG_KAPPA = 0.97  # A constant column with at least this kappa is evidence by itself.
 # The R^2 at which a number follows from others, and at which it only restates one.
 EXPLAINED, SAME = 0.8, 0.98
 # The most columns that are tried alone, and together with others.
@@ -80,7 +82,9 @@ class _PersonSearch:
 
     def is_thing(self, groups: Grouping) -> bool:
         """Return whether the key, or a constant column as varied as it, is named like a thing."""
-        twins = (p for p in groups.constants() if self.repeats.distinct[p] > ALIKE * len(groups))
+        twins = (
+            p for p in groups.constants() if self.repeats.distinct[p] > SAME_GROUPING * len(groups)
+        )
         meanings = {self.meanings[place] for place in (*groups.key, *twins)}
         return "thing" in meanings and not meanings & {"person", "birth"}
 
@@ -126,12 +130,12 @@ class _PersonSearch:
         follows = any(self._explained(p, [*both - {p}], groups) > EXPLAINED for p in groups.key)
         return [] if follows else own
 
-    def _identify(self, groups: Grouping, traits: Sequence[int]) -> bool:
+    def _traits_identify(self, groups: Grouping, traits: Sequence[int]) -> bool:
         """Return whether the groups are many and small, and the traits tell most of them apart."""
         many = len(groups) >= max(SOME, groups.sizes.sum() ** 0.5 / 2)
-        return many and self.repeats.combinations(groups, traits) >= TELLING * len(groups)
+        return many and self.repeats.combinations(groups, traits) >= IDENTIFYING_SHARE * len(groups)
 
-    def _cross(self, groups: Grouping, traits: Sequence[int]) -> bool:
+    def _traits_cross(self, groups: Grouping, traits: Sequence[int]) -> bool:
         """Return whether two traits cross, as sex and plan do, and country and continent do not."""
         pairs = combinations(sorted(traits, key=self.repeats.distinct.__getitem__)[:FEW], 2)
         count = self.repeats.combinations
@@ -140,7 +144,7 @@ class _PersonSearch:
     def has_birth_date(self, groups: Grouping) -> bool:
         """Return whether a constant column is a date that nearly every group has to itself."""
         dates = (p for p in groups.constants() if self.kinds[p] == "date")
-        varied = (p for p in dates if self.repeats.distinct[p] > TELLING * len(groups))
+        varied = (p for p in dates if self.repeats.distinct[p] > IDENTIFYING_SHARE * len(groups))
         return any(not self._is_time_axis(place) for place in varied)
 
     def _is_key(self, groups: Grouping, traits: Sequence[int]) -> bool:
@@ -151,13 +155,13 @@ class _PersonSearch:
         if self.has_birth_date(groups):
             return sure or count >= FEW
         if self.is_thing(groups) and self.kinds[place] not in UNLEARNED:
-            return sure and self._identify(groups, groups.constants())
+            return sure and self._traits_identify(groups, groups.constants())
         if not (known or groups.mostly_repeat):
-            return self._identify(groups, traits)
+            return self._traits_identify(groups, traits)
         if sure and groups.constants():
-            return count >= FEW or (named and self._cross(groups, groups.constants()))
+            return count >= FEW or (named and self._traits_cross(groups, groups.constants()))
         if traits:
-            return count >= SOME or (count >= FEW and self._cross(groups, traits))
+            return count >= SOME or (count >= FEW and self._traits_cross(groups, traits))
         repeated = (groups.sizes > 1).sum() >= FEWEST or groups.sizes.max() >= FEWEST
         return bool(sure and repeated and count >= SOME)
 
@@ -168,8 +172,12 @@ class _PersonSearch:
             return False
         kind, traits = self.kinds[place], self._traits(groups, groups.constants())
         others = [each for each in traits if self.meanings[each] != "sex"]
-        sexed = len(others) < len(traits)
-        if sexed and count >= FEWEST and self.repeats.combinations(groups, others) > ALIKE * count:
+        has_sex = len(others) < len(traits)
+        if (
+            has_sex
+            and count >= FEWEST
+            and self.repeats.combinations(groups, others) > SAME_GROUPING * count
+        ):
             return True
         if self.looks_like_key(place):
             return self._is_key(groups, traits)
@@ -177,17 +185,24 @@ class _PersonSearch:
             return False
         if kind == "date":
             born = self.meanings[place] == "birth" and groups.mostly_repeat
-            return born or bool((groups.kappa[traits] >= FIRM).any())
+            return born or bool((groups.kappa[traits] >= STRONG_KAPPA).any())
         if kind in NAMED and self.has_birth_date(groups):
             return True
         # An amount that most rows have, such as 0, identifies no one.
-        heaped = kind in ORDERED and groups.sizes.max() > groups.sizes.sum() / 2
-        if heaped or not groups.mostly_repeat or count < max(SOME, groups.sizes.sum() ** 0.5 / 2):
+        mostly_one_value = kind in ORDERED and groups.sizes.max() > groups.sizes.sum() / 2
+        if (
+            mostly_one_value
+            or not groups.mostly_repeat
+            or count < max(SOME, groups.sizes.sum() ** 0.5 / 2)
+        ):
             return False
-        crossed, identified = self._cross(groups, traits), self._identify(groups, traits)
+        crossed, identified = (
+            self._traits_cross(groups, traits),
+            self._traits_identify(groups, traits),
+        )
         if kind in NAMED and self.meanings[place] == "value":
             return crossed and identified
-        return crossed or identified or (sexed and kind in ORDERED)
+        return crossed or identified or (has_sex and kind in ORDERED)
 
     def joint(self, place: int) -> Grouping | None:
         """Find people whom only several columns tell apart, as when birth dates collide."""
@@ -195,7 +210,11 @@ class _PersonSearch:
         if self.kinds[place] == "date" and not self._is_time_axis(place):
             # If most people have one row, dates that collide by chance hide the few with many rows.
             large = self.by(place, fewest=FEWEST)
-            found = [each for each in large.constants(FIRM) if self.repeats.distinct[each] >= MANY]
+            found = [
+                each
+                for each in large.constants(STRONG_KAPPA)
+                if self.repeats.distinct[each] >= MANY
+            ]
             if traits := self._traits(groups, found):
                 return self.by(place, traits[0])
         known = set(groups.constants())
@@ -207,14 +226,16 @@ class _PersonSearch:
             partner = int(kappa.argmax())
             known |= {partner, *self.by(partner).constants()}
             groups = self.by(*groups.key, partner)
-            found = [each for each in groups.constants(FIRM) if each not in known]
+            found = [each for each in groups.constants(STRONG_KAPPA) if each not in known]
             if found and groups.sizes[groups.sizes > 1].sum() > 0.3 * groups.sizes.sum():
                 dated = self.kinds[place] == "date" and len(groups) >= MANY
                 # Columns that nearly determine each other describe a thing, as a car model and its
                 # seats do.
                 apart = all(self.by(each).kappa[[*groups.key]].max() < 0.6 for each in groups.key)
                 traits = self._traits(groups, [*groups.key[1:], *found])
-                if dated or (apart and len(groups) >= MANY and self._identify(groups, traits)):
+                if dated or (
+                    apart and len(groups) >= MANY and self._traits_identify(groups, traits)
+                ):
                     return groups
         return None
 
@@ -237,7 +258,7 @@ class _PersonSearch:
         return unnamed and key_hints.are_uniform(self.numbers(place)[groups.firsts])
 
 
-def _different(search: _PersonSearch, found: list[Grouping]) -> Iterator[Grouping]:
+def _distinct_groupings(search: _PersonSearch, found: list[Grouping]) -> Iterator[Grouping]:
     """Keep one of each set of nearly equal groupings, and things only if nothing else is left."""
     found = [each for each in found if not search.is_thing(each)] or found
     # A further key with few groups would cost much detail, and is seldom a real key.
@@ -246,7 +267,7 @@ def _different(search: _PersonSearch, found: list[Grouping]) -> Iterator[Groupin
     kept: list[Grouping] = []
     for groups in sorted(found, key=lambda each: not search.is_surely_key(each)):
         alike = (each for each in kept if groups.key[0] in each.constants())
-        if not any(len(groups) > ALIKE * len(each) for each in alike):
+        if not any(len(groups) > SAME_GROUPING * len(each) for each in alike):
             kept.append(groups)
     # The held-out split follows the first key, which should hold whole groups of the others.
     first = max(kept, key=len)
@@ -275,7 +296,7 @@ def find_people(
     search, names = _PersonSearch(table, kinds), [tidy(cells.name) for cells in table]
     if stated is None:
         found = search.candidates()
-        keys = [*_different(search, found)] if found else []
+        keys = [*_distinct_groupings(search, found)] if found else []
         fresh = [each.key[0] for each in keys if search.is_surely_key(each)]
     else:
         place = choose({name: i for i, name in enumerate(names)}, tidy(stated), "`person`")

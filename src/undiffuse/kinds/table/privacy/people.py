@@ -64,11 +64,11 @@ class People:
         Rows that lack their key are one person if they agree in every trait.
         """
         traits = [codes[name] for name in owners.traits]
-        strangers = joint_codes(*traits) if traits and owners.keys else np.arange(rows)
+        keyless = joint_codes(*traits) if traits and owners.keys else np.arange(rows)
         ids = []
         for key in owners.keys:
             own = [codes[name] for name in key]
-            ids.append(joint_codes(*own, np.where(np.max(own, 0) < 0, strangers, -1)))
+            ids.append(joint_codes(*own, np.where(np.max(own, 0) < 0, keyless, -1)))
         return People(np.array(ids or [np.arange(rows)]), fewest)
 
     def __getitem__(self, rows: np.ndarray | slice) -> People:
@@ -93,7 +93,7 @@ class People:
             counts.append(np.bincount(pairs % max(1, size), minlength=size))
         return np.min(counts, 0)
 
-    def once_each(self, *columns: np.ndarray) -> np.ndarray:
+    def one_row_per_person(self, *columns: np.ndarray) -> np.ndarray:
         """Choose one row for each person and each combination of values that the person has."""
         if self._one_row_each:
             return np.arange(self.count)
@@ -118,10 +118,10 @@ class People:
         effects = [1.0]
         for ids in self.ids:
             sizes, order = np.bincount(ids), ids.argsort(kind="stable")
-            twins = np.flatnonzero(np.diff(ids[order]) == 0)[:: len(ids) // MOST_PAIRS + 1]
-            if len(twins):
-                pairs = np.nan_to_num(values[order[np.append(twins, twins + 1)]], nan=np.inf)
-                ranks = rankdata(pairs, axis=0) - len(twins) - 0.5
+            adjacent = np.flatnonzero(np.diff(ids[order]) == 0)[:: len(ids) // MOST_PAIRS + 1]
+            if len(adjacent):
+                pairs = np.nan_to_num(values[order[np.append(adjacent, adjacent + 1)]], nan=np.inf)
+                ranks = rankdata(pairs, axis=0) - len(adjacent) - 0.5
                 first, second = np.split(ranks[:, ranks.any(0)], 2)
                 rho = 2 * (first * second).sum(0) / (first**2 + second**2).sum(0)
                 size = sizes @ sizes / len(ids)

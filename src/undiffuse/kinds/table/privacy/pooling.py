@@ -8,7 +8,7 @@ import numpy as np
 
 from undiffuse.errors import InputError
 from undiffuse.files.columns import dtypes
-from undiffuse.files.columns.cells import Cells, text_of
+from undiffuse.files.columns.cells import Cells, cell_text
 from undiffuse.files.columns.column import NAMED, ORDERED, UNSEEN, Column
 from undiffuse.files.columns.dates import DateForm
 from undiffuse.files.columns.intervals import rounded_edges
@@ -30,7 +30,7 @@ def refuse_too_few(people: People, owners: PersonColumns, origin: str) -> None:
         )
 
 
-def too_sparse(
+def sparse_columns(
     table: list[Cells], types: Mapping[str, str], trained: np.ndarray, people: People
 ) -> dict[str, str]:
     """Find the numeric and date columns that too few people have any value in.
@@ -91,14 +91,14 @@ def _with_usual_zone(column: Column, counts: np.ndarray, fewest: int) -> Column:
 def _with_other(column: Column, counts: np.ndarray, fewest: int) -> Column:
     """Let `OTHER` stand for the categories whose `counts` are below `fewest`."""
     common = [*compress(column.categories, counts >= fewest)]
-    shown = {*map(text_of, common)}
+    shown = {*map(cell_text, common)}
     if len(common) == len(column.categories):
         # A Categorical's further levels may be those of held-out rows.
-        return replace(column, levels=[each for each in column.levels if text_of(each) in shown])
+        return replace(column, levels=[each for each in column.levels if cell_text(each) in shown])
     # A column with text in it can hold no other type.
     if not all(isinstance(each, str) for each in common):
         kept = column.dtype if column.dtype in dtypes.CATEGORICAL else None
-        column, common = replace(column, dtype=kept, cell=""), [*map(text_of, common)]
+        column, common = replace(column, dtype=kept, cell=""), [*map(cell_text, common)]
     categories = [*common, *[OTHER] * (OTHER not in shown)]
     dtype = column.dtype if column.dtype in (*dtypes.CATEGORICAL, "object", None) else "str"
     return replace(

@@ -34,23 +34,23 @@ def _with_week(
     column: Column, cells: Cells, table: list[Cells], trained: np.ndarray, people: People
 ) -> Column:
     """Fit the weekdays and hours at which a column's dates occur."""
-    form, taught = column.form, cells.counts_in(trained)
+    form, training_counts = column.form, cells.counts_in(trained)
     assert isinstance(form, DateForm)
     parsed = form.choose(cells, table)
-    dates, chosen = form.values(parsed), parsed.valid & (taught > 0)
+    dates, chosen = form.values(parsed), parsed.valid & (training_counts > 0)
     values, codes = np.unique(dates[chosen], return_inverse=True)
-    usual = usual_values(form, values, np.bincount(codes, taught[chosen]))
+    usual = usual_values(form, values, np.bincount(codes, training_counts[chosen]))
     written = np.where(parsed.valid, dates + form.offset, np.nan)
     weights = _time_weights(written, cells.codes[trained], people)
-    counts = np.bincount(codes, (taught * weights)[chosen])
+    counts = np.bincount(codes, (training_counts * weights)[chosen])
     return replace(column, form=form.with_week(values[usual], counts[usual], column.step))
 
 
 def _with_safe_step(column: Column, cells: Cells, trained: np.ndarray, fewest: int) -> Column:
     """Step by the last decimal if there are few amounts, since a lone amount is its own step."""
-    form, taught = column.form, cells.counts_in(trained) > 0
+    form, training_counts = column.form, cells.counts_in(trained) > 0
     assert isinstance(form, NumberForm)
-    amounts = (parsed.values[parsed.valid & taught] for parsed in form.options(cells))
+    amounts = (parsed.values[parsed.valid & training_counts] for parsed in form.options(cells))
     if min(np.count_nonzero(np.unique(values)) for values in amounts) >= fewest:
         return column
     return replace(column, step=min(column.step, 10.0 ** -(form.decimals or 0)))

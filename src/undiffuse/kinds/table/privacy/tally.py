@@ -14,8 +14,8 @@ from undiffuse.kinds.table.privacy.people import People
 
 # The number of distinct values on each side from which a value's expected count is estimated.
 NEIGHBOURS = 8
-HEAPED = 1e-3  # A count that is less likely than this, given its neighbours, is a spike.
-WELL_KNOWN = 50  # The share of a value that this many people have needs no smoothing.
+SPIKE_CHANCE = 1e-3  # A count that is less likely than this, given its neighbours, is a spike.
+COMMON_PEOPLE = 50  # The share of a value that this many people have needs no smoothing.
 # The end of a range lies this many steps past its last value, which thus keeps its whole interval.
 EDGE = 0.49
 
@@ -73,7 +73,7 @@ class Tally:
         return float(self.rows[~self.shared].sum() / max(1, self.rows.sum()))
 
     @property
-    def lone_share(self) -> float:
+    def new_value_chance(self) -> float:
         """The Good-Turing estimate of the chance that another person has a new value."""
         return float((self.people == 1).sum() / max(1, self.people.sum()))
 
@@ -90,7 +90,7 @@ class Tally:
         around = total[high + 1] - total[low] - self.people
         width = (self.values[high] - self.values[low]).clip(1e-300)
         expected = around * self.column.step / width
-        return (pdtrc(self.people - 1, expected) < HEAPED) | (self.people >= WELL_KNOWN)
+        return (pdtrc(self.people - 1, expected) < SPIKE_CHANCE) | (self.people >= COMMON_PEOPLE)
 
     def grid(self, width: float) -> float:
         """Return the column's step times the greatest power of two that fits within `width`."""

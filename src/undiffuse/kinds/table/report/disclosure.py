@@ -20,7 +20,7 @@ from undiffuse.report.page import Section
 from undiffuse.settings import Scoring
 
 FEWEST_HELD_OUT, MOST_TESTED, MOST_ROWS, MOST_SAMPLES = 10, 1000, 4000, 20_000
-LEAKING = 0.55  # An AUC that lies two standard errors above this is a leak.
+LEAKING_AUC = 0.55  # An AUC that lies two standard errors above this is a leak.
 COMBINED, SHOWN = 7, 5  # The columns whose pairs and triples are tried, and the results shown.
 # Samples leak if they match this many times as often as other people do, and this share more.
 RATIO, MARGIN = 1.5, 0.02
@@ -84,13 +84,13 @@ def _matches(sets: RowSets, drawn: np.ndarray) -> Iterator[Match]:
         yield Match([names[place] for place in places], *map(float, (ours, control, excess)))
 
 
-def _drawn(sets: RowSets) -> np.ndarray:
+def _samples(sets: RowSets) -> np.ndarray:
     return sets.sample(min(sets.settings.n or len(sets.trained), MOST_SAMPLES))
 
 
 def matches(sets: RowSets) -> Section:
     """Test whether samples single out real people, as a linkage attack would."""
-    found = sorted(_matches(sets, _drawn(sets)), key=lambda match: -match.excess)
+    found = sorted(_matches(sets, _samples(sets)), key=lambda match: -match.excess)
     words = (
         f"A row matches if it has the values of 1 to {FEWEST - 1} people who were trained on, in "
         "some columns together. The control is how often that happens to people whom the model "
@@ -140,7 +140,7 @@ def _auc(members: np.ndarray, others: np.ndarray) -> float:
     return float((np.sign(members[:, None] - others).mean() + 1) / 2)
 
 
-def _tested(sets: RowSets, rows: np.ndarray) -> np.ndarray:
+def _tested_rows(sets: RowSets, rows: np.ndarray) -> np.ndarray:
     """Select the rows of up to `MOST_TESTED` people, with as many for each as there is room for."""
     owners = pd.Series(pd.factorize(sets.owner_of(rows))[0])
     each = MOST_ROWS // min(MOST_TESTED, owners.nunique() or 1)
@@ -155,13 +155,13 @@ def membership(sets: RowSets) -> Section:
     """
     title = "Can its people be told from others?"
     unknown = ~np.isin(sets.owner_of(sets.held_out), sets.owner_of(sets.trained))
-    sides = [_tested(sets, rows) for rows in (sets.trained, sets.held_out[unknown])]
+    sides = [_tested_rows(sets, rows) for rows in (sets.trained, sets.held_out[unknown])]
     members, others = (len(np.unique(sets.owner_of(rows))) for rows in sides)
     if not sets.is_training_data or min(members, others) < FEWEST_HELD_OUT:
         words = f"This test needs the training data, with {FEWEST_HELD_OUT} people held out."
         proviso = "Too few people were held out to test who was trained on."
         return Section("membership", title, {}, [words], proviso=proviso)
-    rows, drawn = sets.values[np.concatenate(sides)], _drawn(sets)
+    rows, drawn = sets.values[np.concatenate(sides)], _samples(sets)
     queries, parts = sets.encode(rows).double(), np.array_split(drawn, len(drawn) // 2000 + 1)
     nearest = [torch.cdist(queries, sets.encode(part).double()).amin(1) for part in parts]
     scores = {"by_samples": -torch.stack(nearest).amin(0).numpy().round(5)}
@@ -181,7 +181,7 @@ def membership(sets: RowSets) -> Section:
     )
     table = page.Table(["Attack", "AUC"], [[k.replace("_", " "), v] for k, v in aucs.items()])
     leak = None
-    if (worst := max(aucs.values())) > LEAKING + 2 * error:
-        what = "samples tell" if aucs["by_samples"] > LEAKING + 2 * error else "folder tells"
+    if (worst := max(aucs.values())) > LEAKING_AUC + 2 * error:
+        what = "samples tell" if aucs["by_samples"] > LEAKING_AUC + 2 * error else "folder tells"
         leak = f"The {what} who was trained on, with an AUC of {worst:.2f}."
     return Section("membership", title, figures, [words, table], leak=leak)

@@ -11,7 +11,7 @@ from undiffuse.parts.batches.cropper import Cropper
 from undiffuse.report.sets import Sets
 from undiffuse.settings import Evaluating
 
-FEWEST_APART = 64  # With fewer people, one row of each would be too few to compare.
+FEWEST_PEOPLE = 64  # With fewer people, one row of each would be too few to compare.
 
 
 class RowSets(Sets):
@@ -45,6 +45,6 @@ class RowSets(Sets):
         return self._as_trained.split(origin["holdout"], origin["seed"])
 
     def independent(self, rows: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        if self.people.count < FEWEST_APART:
+        if self.people.count < FEWEST_PEOPLE:
             return rows
         return rows[People(self.people.ids[:1, rows]).sample_one_each(rng)]

@@ -16,7 +16,7 @@ from undiffuse.kinds.table.rules.tolerance import RATE
 TIGHT = 0.02
 MOST_SPIKES, FEWEST_IN_SPIKE = 128, 10  # These match the limits for a column's frequent values.
 # A result that is rounded down or up needs this many distinct values. A flag would fit too much.
-FEWEST_CUT = 5
+FEWEST_ROUNDED = 5
 
 
 def equation_forms(evidence: Evidence, text: str, left: Term, right: Term) -> Iterator[Equation]:
@@ -57,7 +57,7 @@ def equation_forms(evidence: Evidence, text: str, left: Term, right: Term) -> It
 def _spikes(evidence: Evidence, rule: Equation) -> list[list[float]]:
     """Return the source's commonest values, each with the result that most of its rows have."""
     rows = evidence.values[:, rule.places[::-1]][evidence.trained]
-    rows = rows[evidence.people[evidence.trained].once_each(*rows.T)]
+    rows = rows[evidence.people[evidence.trained].one_row_per_person(*rows.T)]
     pairs, counts = np.unique(rows[~np.isnan(rows).any(1)], axis=0, return_counts=True)
     ranked = np.argsort(-counts, kind="stable")[:MOST_SPIKES]
     pairs = pairs[ranked[counts[ranked] >= max(FEWEST_IN_SPIKE, evidence.people.fewest)]]
@@ -79,12 +79,14 @@ def with_special_cases(evidence: Evidence, rule: Equation) -> Equation:
     return wider if kept and evidence.holds(wider) else rule
 
 
-def _readings(evidence: Evidence, target: int, words: str, right: Term) -> Iterator[Equation]:
+def _rounding_variants(
+    evidence: Evidence, target: int, words: str, right: Term
+) -> Iterator[Equation]:
     """Yield the exact forms of an equation, then those rounded down or up, then the loose ones."""
     left, name, step = evidence.term(target), evidence.name(target), evidence.columns[target].step
     plain = list(equation_forms(evidence, f"{name} = {words}", left, right))
     yield from (rule for rule in plain if not rule.loose)
-    if left.number == 1 and 1e-4 <= step <= 1 and evidence.distinct[target] >= FEWEST_CUT:
+    if left.number == 1 and 1e-4 <= step <= 1 and evidence.distinct[target] >= FEWEST_ROUNDED:
         scale = Term.constant(round(1 / step, 6))
         for way in ("floor", "ceil"):
             cut = Term(way, [right.join("*", scale)]).join("/", scale)
@@ -116,7 +118,7 @@ def try_equation(
     if breaches and any(rule.places[0] == target for rule in equations):
         return False
     counts = []
-    for rule in _readings(evidence, target, words, right):
+    for rule in _rounding_variants(evidence, target, words, right):
         if (rule.loose and not loosely) or rule.broken(evidence.sample[:64]).sum() > 8:
             continue
         if (count := evidence.breaches(rule)) > breaches:

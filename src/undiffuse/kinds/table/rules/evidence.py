@@ -22,7 +22,7 @@ from undiffuse.kinds.table.privacy.tally import Tally
 from undiffuse.kinds.table.rules.arithmetic import Equation
 from undiffuse.kinds.table.rules.base import Rule
 from undiffuse.kinds.table.rules.expressions import Term
-from undiffuse.kinds.table.rules.rare_classes import classes_among
+from undiffuse.kinds.table.rules.rare_classes import rare_classes_among
 from undiffuse.kinds.table.rules.ruleset import RuleSet
 from undiffuse.kinds.table.rules.tolerance import RATE
 
@@ -31,7 +31,7 @@ SAMPLE = 4096  # Candidates are sought in this many rows, and are then checked i
 # The most columns of numbers and dates that are searched, and the most columns of categories.
 MOST_SEARCHED = 100
 MOST_RULES = 200
-CLASHING = 0.1  # The share of real rows that may break a rule once derived cells are computed.
+MOST_CLASHING = 0.1  # The share of real rows that may break a rule once derived cells are computed.
 
 
 class Evidence:
@@ -135,7 +135,7 @@ class Evidence:
         if not (count := broken.sum()):
             return True
         few = count <= min(self.allowed_errors, RATE * len(self.values) * self.break_rate(rule))
-        return bool(few) and not any(classes_among(broken, self.columns, self.values))
+        return bool(few) and not any(rare_classes_among(broken, self.columns, self.values))
 
     def holds(self, rule: Rule) -> bool:
         """Return whether a rule holds in the data, and would in samples too.
@@ -148,7 +148,7 @@ class Evidence:
         clashes = rule.unsupported(self._computed, free) & ~rule.unsupported(self.sample, free)
         if not rule.derives:
             clashes |= rule.broken(self._computed)
-        return bool(clashes.mean() <= CLASHING)
+        return bool(clashes.mean() <= MOST_CLASHING)
 
     def break_rate(self, rule: Rule) -> float:
         """Return the share v of shuffled rows that break a rule.

@@ -14,7 +14,9 @@ from undiffuse.kinds.table.rules.tolerance import RATE
 
 # These thresholds are heuristic.
 NESTED = 0.75  # In a hierarchy, this share of the finer categories has one parent.
-TELLING = 0.1  # Elsewhere, the pairs that never occur would hold this share of independent rows.
+LEAST_ABSENT = (
+    0.1  # Elsewhere, the pairs that never occur would hold this share of independent rows.
+)
 MOST_CELLS = 10**6  # The most combinations of two columns that are examined.
 
 
@@ -28,7 +30,7 @@ def _pairs(evidence: Evidence, places: list[int], candidates: int) -> Pairs | No
     codes = pair_codes(evidence.values, places)
     pooled = evidence.columns[places[0]].pooled
     codes[evidence.values[:, places[0]] == pooled] = np.nan
-    every, codes = codes, codes[evidence.people.once_each(codes)]
+    every, codes = codes, codes[evidence.people.one_row_per_person(codes)]
     seen, counts = np.unique(codes[~np.isnan(codes)].astype(int), return_counts=True)
     if not len(seen):
         return None
@@ -40,13 +42,13 @@ def _pairs(evidence: Evidence, places: list[int], candidates: int) -> Pairs | No
     usual = np.where(errors, 0, table) if table[errors].sum() <= evidence.allowed_errors else table
     seen, parents, repeated = seen[usual[fine, coarse] > 0], (usual > 0).sum(1), table.sum(1) >= 3
     # A pair that occurs once, of a category that occurs more often, suggests more unseen pairs.
-    strays = (usual[table.sum(1) > 1] == 1).sum()
+    singletons = (usual[table.sum(1) > 1] == 1).sum()
     shares = table.sum(0) / table.sum()
     if repeated.sum() > 3 and (parents[repeated] == 1).mean() >= NESTED and shares.max() < NESTED:
         single = np.isin(codes // RADIX, np.flatnonzero(parents == 1)) & np.isin(codes, seen)
         chance = log_chance_of_agreeing(*np.divmod(codes[single], RADIX))
         tried, breaches = candidates * len(table), int((table - usual).sum())
-        if strays <= 0.01 * table.sum() and evidence.is_significant(chance, tried, breaches):
+        if singletons <= 0.01 * table.sum() and evidence.is_significant(chance, tried, breaches):
             tally = evidence.tally(places[0], every)
             rare = np.setdiff1d(seen, tally.values[tally.shared]) // RADIX
             free = np.union1d(rare, [pooled] * (pooled != UNSEEN)).astype(int)
@@ -56,11 +58,13 @@ def _pairs(evidence: Evidence, places: list[int], candidates: int) -> Pairs | No
             return Pairs(text=text, places=places, codes=allowed, only=True)
     expected = np.outer(table.sum(1), shares)
     # Correlated columns have sparse cells anyway, so twice the usual evidence is required.
-    telling = expected > 2 * math.log(candidates * table.size / RISK)
-    erroneous = telling & (table <= RATE / 2 * expected)
+    conclusive = expected > 2 * math.log(candidates * table.size / RISK)
+    erroneous = conclusive & (table <= RATE / 2 * expected)
     rows = np.isin(every, np.argwhere(erroneous) @ [RADIX, 1]).sum()
-    absent = np.argwhere(erroneous if rows <= evidence.allowed_errors else telling & (table == 0))
-    if expected[tuple(absent.T)].sum() < TELLING * table.sum():
+    absent = np.argwhere(
+        erroneous if rows <= evidence.allowed_errors else conclusive & (table == 0)
+    )
+    if expected[tuple(absent.T)].sum() < LEAST_ABSENT * table.sum():
         return None
     first, second = (
         evidence.columns[p].categories[i] for p, i in zip(places, absent[0], strict=True)

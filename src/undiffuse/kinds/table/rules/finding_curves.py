@@ -14,7 +14,7 @@ from undiffuse.kinds.table.rules.parsing import Parser
 from undiffuse.kinds.table.rules.tolerance import RATE, passes_trial
 
 # These thresholds are heuristic.
-PROBED = 32  # The rows in which every pair of columns is tried.
+PROBE_ROWS = 32  # The rows in which every pair of columns is tried.
 # A function of fewer distinct values is left to `find_functions`, which lists them.
 FEWEST_VALUES = 12
 # A law is tried if the least eigenvalue of the logarithms' correlations is below this.
@@ -34,7 +34,7 @@ class Candidate(NamedTuple):
     fitted: int = 1
 
 
-def _claim_best(evidence: Evidence, candidates: list[Candidate]) -> None:
+def _try_best_first(evidence: Evidence, candidates: list[Candidate]) -> None:
     """Try the arrangements of a relation: exact ones first, then by the finest result.
 
     A column of floats counts as exact within their precision.
@@ -55,21 +55,21 @@ def _logarithms(evidence: Evidence, places: list[int]) -> None:
     steps, likely = np.array([evidence.columns[place].step for place in varied]), []
     for source, formula in product(varied, LOGARITHMS):
         words, right = Parser.formula(formula, evidence, source)
-        rows = evidence.sample[np.abs(right.evaluate(evidence.sample)[0]) > 0][:PROBED]
+        rows = evidence.sample[np.abs(right.evaluate(evidence.sample)[0]) > 0][:PROBE_ROWS]
         result, error = right.evaluate(rows, loose=True)
         misses = np.abs(rows[:, varied] - result[:, None])
         allowed = steps + (error + 1e-6 * np.abs(result))[:, None]
         passed = passes_trial(misses > allowed, misses <= allowed)
         likely += [Candidate(t, words, right) for t in compress(varied, passed) if t != source]
-    _claim_best(evidence, likely)
+    _try_best_first(evidence, likely)
 
 
 def _monomial(powers: list[float]) -> str:
     """Write a product of powers as text that follows a factor, as in ` * {1} / {0}^2`."""
     words = ""
     for number, power in sorted(enumerate(powers), key=lambda pair: pair[1] < 0):
-        spelt = {0.5: "sqrt(x)", 1: "x"}.get(abs(power), f"x^{abs(power):g}")
-        words += (" * " if power > 0 else " / ") + spelt.replace("x", f"{{{number}}}")
+        text = {0.5: "sqrt(x)", 1: "x"}.get(abs(power), f"x^{abs(power):g}")
+        words += (" * " if power > 0 else " / ") + text.replace("x", f"{{{number}}}")
     return words
 
 
@@ -95,16 +95,16 @@ def _laws(evidence: Evidence, target: int, powers: dict[int, float]) -> Iterator
     error += 1e-7 * abs(factor)
     if (np.abs(misses) > 2 * (step + abs(factor) * errors + error * np.abs(amounts))).any():
         return
-    spellings = [(1.0, bare, 1)]
+    constants = [(1.0, bare, 1)]
     for digits, (number, divisor) in enumerate(
         zip(roundings(factor), roundings(1 / factor), strict=True)
     ):
-        spellings.append((number, f"{number:.8g}{words}", 2))
-        spellings += [(1 / divisor, f"{bare} / {divisor:.8g}", 2)] * (digits < 6)
-    yield from (way[1:] for way in spellings if abs(way[0] - factor) <= error)
+        constants.append((number, f"{number:.8g}{words}", 2))
+        constants += [(1 / divisor, f"{bare} / {divisor:.8g}", 2)] * (digits < 6)
+    yield from (way[1:] for way in constants if abs(way[0] - factor) <= error)
 
 
-def _ways_round(evidence: Evidence, powers: dict[int, float]) -> Iterator[Candidate]:
+def _arrangements(evidence: Evidence, powers: dict[int, float]) -> Iterator[Candidate]:
     """Yield a power law solved for each column, since any of them may be the computed one."""
     for target, own in powers.items():
         places = sorted(set(powers) - {target})
@@ -141,7 +141,9 @@ def _power_laws(evidence: Evidence, places: list[int], trimming: bool) -> None:
                 laws.append((value, {chosen[k]: power for k, power in powers}))
         dependent = {*map(tuple, sets[near].tolist())}
     sharpest = sorted(laws, key=lambda law: law[0])[:MOST_LAWS]
-    _claim_best(evidence, [way for _, powers in sharpest for way in _ways_round(evidence, powers)])
+    _try_best_first(
+        evidence, [way for _, powers in sharpest for way in _arrangements(evidence, powers)]
+    )
 
 
 def find_curves(evidence: Evidence) -> None:

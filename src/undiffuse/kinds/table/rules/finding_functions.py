@@ -13,10 +13,10 @@ from undiffuse.files.columns.column import NAMED, UNSEEN
 from undiffuse.kinds.table.marginals.fitting import SPIKES
 from undiffuse.kinds.table.rules.evidence import SAMPLE, Evidence
 from undiffuse.kinds.table.rules.lookup import PERIODIC, Lookup
-from undiffuse.kinds.table.rules.tolerance import RATE, majority, run_breakers
+from undiffuse.kinds.table.rules.tolerance import RATE, majority, run_interruptions
 
 # These thresholds are heuristic.
-PROBED = 1000  # The rows in which every pair of columns is tried.
+PROBE_ROWS = 1000  # The rows in which every pair of columns is tried.
 MOST_LEVELS = 100  # The most distinct values of a column that is one part of a key.
 DENSE = 0.25  # The least share of the parts' combinations that a key must use.
 UNLISTED = 0.1  # The greatest share of rows whose key may be too rare to be listed.
@@ -76,7 +76,7 @@ def fit_lookup(evidence: Evidence, rule: Lookup, stepped: bool = False) -> Looku
     pooled = plain & (values[:, source] == column.pooled)
     keys = np.where(np.isnan(answers) | pooled, np.nan, rule.keys(values))
     if evidence.allowed_errors and stepped:
-        keys[run_breakers(keys, answers)] = np.nan
+        keys[run_interruptions(keys, answers)] = np.nan
     if np.isnan(keys[evidence.trained]).all():
         return None
     answers = majority(keys, answers) if evidence.allowed_errors else answers
@@ -99,11 +99,11 @@ def _covers(evidence: Evidence, rule: Lookup) -> bool:
     return bool(rule.unsupported(rows, np.zeros(rows.shape, bool)).mean() <= UNLISTED)
 
 
-def _agreeing(evidence: Evidence, keys: np.ndarray, source: int) -> list[int]:
+def _agreeing_columns(evidence: Evidence, keys: np.ndarray, source: int) -> list[int]:
     """Return the columns that hardly ever differ between sampled rows with the same key."""
     order = np.argsort(keys, kind="stable")
     twins = np.flatnonzero(np.diff(keys[order]) == 0)
-    twins = twins[:: len(twins) // PROBED + 1]
+    twins = twins[:: len(twins) // PROBE_ROWS + 1]
     places = [place for place in evidence.named + evidence.ordered if place != source]
     first, second = (evidence.sample[order[twins + k]][:, places] for k in (0, 1))
     others = second[np.random.default_rng(0).permutation(len(second))]
@@ -126,14 +126,14 @@ def _only_errors(evidence: Evidence, rule: Lookup) -> bool:
     return bool((majority(keys, answers) != answers)[broken].all())
 
 
-def _convincing(evidence: Evidence, draft: Lookup) -> Lookup | None:
+def _significant_lookup(evidence: Evidence, draft: Lookup) -> Lookup | None:
     """Fit a lookup, and return it if it holds, is beyond chance and adds to the other rules."""
     rule, sample = fit_lookup(evidence, draft), evidence.sample
     if not (
         rule and evidence.holds(rule) and evidence.break_rate(rule) and _covers(evidence, rule)
     ):
         return None
-    sample = sample[evidence.sampled.once_each(rule.keys(sample))]
+    sample = sample[evidence.sampled.one_row_per_person(rule.keys(sample))]
     sample = sample[~(broken := rule.broken(sample))]
     keys, answers, _ = _present(rule.keys(sample), sample[:, rule.places[0]], rule.derived(sample))
     chance = log_chance_of_agreeing(keys, answers)
@@ -141,16 +141,16 @@ def _convincing(evidence: Evidence, draft: Lookup) -> Lookup | None:
     return rule if convincing and _only_errors(evidence, rule) else None
 
 
-def _plain(evidence: Evidence, source: int) -> Iterator[Lookup]:
+def _simple_lookups(evidence: Evidence, source: int) -> Iterator[Lookup]:
     """Yield a lookup for each column that `source` determines."""
     keys = evidence.sample[:, source]
     vague = np.isin(keys, (UNSEEN, evidence.columns[source].pooled))
     keys = np.where(vague & (source in evidence.named), np.nan, keys)
-    for target in _agreeing(evidence, keys, source):
+    for target in _agreeing_columns(evidence, keys, source):
         if evidence.computes(source, target):  # A lookup would only disagree about the last digits.
             continue
         text = f"{evidence.name(source)} determines {evidence.name(target)}"
-        if rule := _convincing(evidence, Lookup(text=text, places=[target, source])):
+        if rule := _significant_lookup(evidence, Lookup(text=text, places=[target, source])):
             yield rule
 
 
@@ -162,7 +162,7 @@ def _is_code(evidence: Evidence, place: int) -> bool:
     return few and evidence.tally(place).rare_share <= UNLISTED
 
 
-def _calendar(evidence: Evidence, source: int) -> None:
+def _add_date_parts(evidence: Evidence, source: int) -> None:
     """Add a lookup for each column that a date's year, month, day, weekday or hour determines."""
     term = evidence.local(source)
     # If a few dates repeat, each is a state of the model, and has no bin to move within.
@@ -171,24 +171,28 @@ def _calendar(evidence: Evidence, source: int) -> None:
         draft = Lookup(
             text="", places=[source, source], part=part, offset=term.offset, region=term.region
         )
-        targets = _agreeing(evidence, draft.keys(evidence.sample), source)
+        targets = _agreeing_columns(evidence, draft.keys(evidence.sample), source)
         for target in sorted(targets, key=lambda place: -evidence.distinct[place]):
             text = f"the {part} of {evidence.name(source)} determines {evidence.name(target)}"
-            if rule := _convincing(evidence, replace(draft, text=text, places=[target, source])):
+            if rule := _significant_lookup(
+                evidence, replace(draft, text=text, places=[target, source])
+            ):
                 free = binned and rule.derives and source not in evidence.rules.derivers
                 moves = free and part in PERIODIC and len(set(rule.answers)) == len(rule.answers)
                 evidence.add(replace(rule, moves=True, derives=False) if moves else rule)
 
 
-def _steps(evidence: Evidence, source: int) -> None:
+def _add_ranges(evidence: Evidence, source: int) -> None:
     """Add a lookup for each column whose values are ranges of `source`, as age groups are."""
-    sample = evidence.sample[evidence.sampled.once_each(evidence.sample[:, source])[:PROBED]]
+    sample = evidence.sample[
+        evidence.sampled.one_row_per_person(evidence.sample[:, source])[:PROBE_ROWS]
+    ]
     sample = sample[np.argsort(sample[:, source])[: (~np.isnan(sample[:, source])).sum()]]
     for target in evidence.named + evidence.ordered:
         if target == source or evidence.distinct[target] > min(SPIKES, len(evidence.values) / 5):
             continue
         (answers,) = _present(sample[:, target])
-        lone = run_breakers(np.arange(len(answers)), answers)
+        lone = run_interruptions(np.arange(len(answers)), answers)
         if lone.sum() > evidence.allowed_errors:
             continue
         if not 0 < np.count_nonzero(np.diff(answers[~lone])) < evidence.distinct[target]:
@@ -209,9 +213,9 @@ def _steps(evidence: Evidence, source: int) -> None:
             evidence.add(rule)
 
 
-def _keyed(evidence: Evidence, target: int) -> None:
+def _add_composite_key(evidence: Evidence, target: int) -> None:
     """Add a lookup for a column that several coarser ones determine, as its parts do a time."""
-    parts = [rule.places[0] for rule in _plain(evidence, target)]
+    parts = [rule.places[0] for rule in _simple_lookups(evidence, target)]
     parts = [place for place in parts if evidence.distinct[place] <= MOST_LEVELS]
 
     def keyed_by(places: list[int]) -> Lookup | None:
@@ -234,13 +238,13 @@ def find_functions(evidence: Evidence) -> None:
     """Add all lookups. Coarse sources go first, so a city's country follows from its region's."""
     for source in evidence.ordered:
         if evidence.columns[source].kind == "date":
-            _calendar(evidence, source)
+            _add_date_parts(evidence, source)
     sources = sorted(evidence.named + evidence.ordered, key=evidence.distinct.__getitem__)
     for source in sources:
         if source in evidence.ordered and not _is_code(evidence, source):
             if evidence.tally(source).rare_share <= UNLISTED:
-                _keyed(evidence, source)
-            _steps(evidence, source)
+                _add_composite_key(evidence, source)
+            _add_ranges(evidence, source)
             continue
-        for rule in _plain(evidence, source):
+        for rule in _simple_lookups(evidence, source):
             evidence.add(rule)

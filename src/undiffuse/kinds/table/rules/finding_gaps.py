@@ -12,11 +12,11 @@ from undiffuse.files.columns.column import NAMED, UNSEEN
 from undiffuse.kinds.table.rules.combinations import Gap
 from undiffuse.kinds.table.rules.evidence import RISK, Evidence
 from undiffuse.kinds.table.rules.finding_functions import log_chance_of_agreeing
-from undiffuse.kinds.table.rules.tolerance import RATE, majority, run_breakers
+from undiffuse.kinds.table.rules.tolerance import RATE, majority, run_interruptions
 
 # The most values that a rule may list, and how many of those its text names.
 MOST_LISTED, SHOWN = 100, 6
-PROBED = 200  # The rows in which every pair of columns is tried.
+PROBE_ROWS = 200  # The rows in which every pair of columns is tried.
 
 
 def _text(evidence: Evidence, rule: Gap) -> str:
@@ -30,7 +30,7 @@ def _text(evidence: Evidence, rule: Gap) -> str:
     return f"{target} is empty {'exactly ' * rule.exact}when {condition}"
 
 
-def _exact(draft: Gap, empty: np.ndarray, cells: np.ndarray) -> tuple[Gap, float] | None:
+def _exact_rule(draft: Gap, empty: np.ndarray, cells: np.ndarray) -> tuple[Gap, float] | None:
     """Return an exact rule and its log chance, if the source tells empty rows from others."""
     present = ~np.isnan(cells)
     sets = [np.unique(cells[rows & present]) for rows in (empty, ~empty)]
@@ -57,21 +57,23 @@ def _exact(draft: Gap, empty: np.ndarray, cells: np.ndarray) -> tuple[Gap, float
     return replace(rule, values=listed.tolist(), unless=unless), chance
 
 
-def _filled(empty: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _count_by_value(
+    empty: np.ndarray, cells: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return the source's values in empty rows, with each one's counts of empty and filled rows."""
     keys, codes = np.unique(cells, return_inverse=True)
     counts, filled = (np.bincount(codes[rows], minlength=len(keys)) for rows in (empty, ~empty))
     return keys[counts > 0], counts[counts > 0], filled[counts > 0]
 
 
-def _one_way(
+def _one_way_rule(
     evidence: Evidence, draft: Gap, empty: np.ndarray, cells: np.ndarray, rate: float
 ) -> Gap | None:
     """Build a rule that lists the source's values whose rows are empty, each beyond chance.
 
     Of the rows that chance would fill, a share `rate` may be filled.
     """
-    keys, counts, filled = _filled(empty, cells)
+    keys, counts, filled = _count_by_value(empty, cells)
     candidates = len(evidence.columns) ** 2 * len(keys)
     fewest = math.log(RISK / max(1, candidates)) / math.log(empty.mean().clip(1e-9, 1 - 1e-9))
     keys = keys[(counts > fewest * (1 + filled / 2)) & (filled <= rate * counts * (~empty).mean())]
@@ -89,8 +91,11 @@ def _without_rare_values(evidence: Evidence, rule: Gap) -> Gap | None:
     tally, cells = evidence.tally(rule.places[1]), evidence.values[:, rule.places[1]]
     if np.isin(rule.values, tally.values[tally.shared]).all():
         return rule
-    parting = int(np.searchsorted(tally.values, rule.values[0], "right"))
-    if not rule.bound or min(tally.people_in(0, parting), tally.people_in(parting)) < tally.fewest:
+    boundary = int(np.searchsorted(tally.values, rule.values[0], "right"))
+    if (
+        not rule.bound
+        or min(tally.people_in(0, boundary), tally.people_in(boundary)) < tally.fewest
+    ):
         return None
     threshold = tally.roundest(rule.values[0], cells[cells > rule.values[0]].min())
     return replace(rule, values=[threshold])
@@ -104,7 +109,7 @@ def _possible_errors(empty: np.ndarray, cells: np.ndarray, named: bool) -> Itera
     yield np.zeros(len(cells), bool)
     yield majority(keys, answers) != answers
     if not named:
-        yield run_breakers(keys, answers)
+        yield run_interruptions(keys, answers)
 
 
 def _candidates(
@@ -113,26 +118,26 @@ def _candidates(
     """Yield the exact rules that are beyond chance, and then the rules that hold one way."""
     for errors in _possible_errors(empty, cells, draft.named):
         if (count := int(errors.sum())) <= evidence.allowed_errors:
-            exact = _exact(draft, empty[~errors], cells[~errors])
+            exact = _exact_rule(draft, empty[~errors], cells[~errors])
             if exact and evidence.is_significant(exact[1], len(evidence.columns) ** 2, count):
                 yield exact[0]
     for rate in (RATE / 2, 0):
-        yield _one_way(evidence, draft, empty, cells, rate)
+        yield _one_way_rule(evidence, draft, empty, cells, rate)
 
 
-def _gaps(evidence: Evidence, target: int, sources: list[int]) -> Iterator[Gap]:
-    probe = evidence.sample[:PROBED]
+def _gap_rules(evidence: Evidence, target: int, sources: list[int]) -> Iterator[Gap]:
+    probe = evidence.sample[:PROBE_ROWS]
     probed = np.isnan(probe[:, target])
     for source in sources:
         # Some value of the source, perhaps the empty one, must nearly always go with an empty
         # target.
-        _, counts, filled = _filled(probed, probe[:, source])
-        if probed.sum() > PROBED / 10 and (filled > 4 * RATE * counts * (~probed).mean()).all():
+        _, counts, filled = _count_by_value(probed, probe[:, source])
+        if probed.sum() > PROBE_ROWS / 10 and (filled > 4 * RATE * counts * (~probed).mean()).all():
             continue
         named = evidence.columns[source].kind in NAMED
         draft = Gap(text="", places=[target, source], values=[], named=named)
         empty, cells = np.isnan(evidence.values[:, target]), evidence.values[:, source]
-        rows = evidence.people.once_each(empty, cells)
+        rows = evidence.people.one_row_per_person(empty, cells)
         empty, cells = (each[rows[~(named & (cells[rows] == UNSEEN))]] for each in (empty, cells))
         found = filter(None, _candidates(evidence, draft, empty, cells))
         rule = next(filter(evidence.tolerates, found), None)
@@ -140,7 +145,7 @@ def _gaps(evidence: Evidence, target: int, sources: list[int]) -> Iterator[Gap]:
             yield rule
 
 
-def _weakness(evidence: Evidence, rule: Gap) -> tuple[bool, int, int, bool, int]:
+def _rank(evidence: Evidence, rule: Gap) -> tuple[bool, int, int, bool, int]:
     """Rank rules: exact ones first, then by fewest breaches, most gaps explained, shortest list."""
     filled = evidence.sample[:, rule.places]
     filled[:, 0] = 0
@@ -164,7 +169,9 @@ def find_gaps(evidence: Evidence) -> None:
         return place == leader or (place in leads and follows(leads[place], leader))
 
     for target in reversed([place for place in gapped if place not in leads][:MOST_LISTED]):
-        found = _gaps(evidence, target, [each for each in sources if not follows(each, target)])
-        if rule := min(found, key=partial(_weakness, evidence), default=None):
+        found = _gap_rules(
+            evidence, target, [each for each in sources if not follows(each, target)]
+        )
+        if rule := min(found, key=partial(_rank, evidence), default=None):
             evidence.add(replace(rule, text=_text(evidence, rule)))
             leads[target] = rule.places[1]

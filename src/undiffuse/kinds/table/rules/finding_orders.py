@@ -112,7 +112,7 @@ def find_orders(evidence: Evidence) -> None:
     found = {
         tuple(rule.places): rule
         for rule in holding
-        if _is_order(evidence, rule) or _worth_spacing(evidence, rule)
+        if _is_order(evidence, rule) or _worth_a_distance(evidence, rule)
     }
     whole = [place for place in evidence.ordered if not np.isnan(evidence.values[:, place]).any()]
     for (high, low), rule in found.items():
@@ -121,7 +121,7 @@ def find_orders(evidence: Evidence) -> None:
             evidence.add(rule)
 
 
-def _worth_spacing(evidence: Evidence, rule: Order) -> bool:
+def _worth_a_distance(evidence: Evidence, rule: Order) -> bool:
     """Return whether a column is derived from two close ends, as a count of nights is from two
     dates.
     """

@@ -13,7 +13,7 @@ from undiffuse.kinds.table.rules.finding_sums import find_sums
 from undiffuse.kinds.table.rules.tolerance import passes_trial
 
 # These thresholds are heuristic.
-PROBED = 32  # The rows in which every triple of columns is tried.
+PROBE_ROWS = 32  # The rows in which every triple of columns is tried.
 MOST_TRIED = 5  # The most formulas that are then tested in full, for each result and form.
 MOST_COMPOUNDED = 24  # The most columns among which formulas with three operands are tried.
 
@@ -31,8 +31,8 @@ def _likely_triples(evidence: Evidence) -> Iterator[Triple]:
     bounded = [evidence.term(place).evaluate(evidence.sample, loose=True) for place in places]
     data, errors = (np.array(each).T for each in zip(*bounded, strict=True))
     for c, place in enumerate(places):
-        zeros = np.flatnonzero(data[:, c] == 0)[: PROBED // 2]
-        rows = np.append(np.flatnonzero(np.abs(data[:, c]) > 0)[:PROBED], zeros)
+        zeros = np.flatnonzero(data[:, c] == 0)[: PROBE_ROWS // 2]
+        rows = np.append(np.flatnonzero(np.abs(data[:, c]) > 0)[:PROBE_ROWS], zeros)
         x, error = data[rows], errors[rows]
         a, b, a_error, b_error = x[:, :, None], x[:, None], error[:, :, None], error[:, None]
         step = evidence.columns[place].step / evidence.term(place).number
@@ -54,7 +54,7 @@ def _likely_triples(evidence: Evidence) -> Iterator[Triple]:
                 yield [place, places[i], places[j]], operator, factor
 
 
-def _triples(evidence: Evidence, triples: list[Triple], looseness: tuple[bool, ...]) -> None:
+def _try_triples(evidence: Evidence, triples: list[Triple], looseness: tuple[bool, ...]) -> None:
     """Try c = a + b, which missing values may have hidden, and c = a b or a / b, also in per cent.
 
     Among a product and its ratios, the one whose result has the most digits comes first. A count
@@ -77,7 +77,7 @@ def _triples(evidence: Evidence, triples: list[Triple], looseness: tuple[bool, .
         try_equation(evidence, places[0], text, right, loosely=loose)
 
 
-def _amendments(name: str, term: Term) -> Iterator[tuple[str, str, Term]]:
+def _adjustments(name: str, term: Term) -> Iterator[tuple[str, str, Term]]:
     """Yield the ways in which a column can adjust an amount, each as (text, operator, term)."""
     yield from ((name, operator, term) for operator in "+-*")
     for sign in "+-":
@@ -86,7 +86,7 @@ def _amendments(name: str, term: Term) -> Iterator[tuple[str, str, Term]]:
         yield f"(1 {sign} {name} / 100)", "*", Term.constant(1).join(sign, share)
 
 
-def _compounds(evidence: Evidence) -> None:
+def _try_compounds(evidence: Evidence) -> None:
     """Try a product with a fee or a discount, as in a b (1 - d), and a column with a discount."""
     places = [p for p in evidence.ordered if evidence.columns[p].kind in ("number", "integer")]
     places = places[:MOST_COMPOUNDED]
@@ -98,22 +98,22 @@ def _compounds(evidence: Evidence) -> None:
         x = np.column_stack([rows[:, others], np.ones(len(rows))])
         amounts, result = x[:, :, None] * x[:, None], rows[:, target, None, None]
         allowed = 0.999 * evidence.columns[target].step + 1e-6 * np.abs(result)
-        for text, operator, amendment in _amendments(evidence.name(third), evidence.term(third)):
-            by = amendment.evaluate(rows)[0][:, None, None]
-            amended = (
+        for text, operator, adjustment in _adjustments(evidence.name(third), evidence.term(third)):
+            by = adjustment.evaluate(rows)[0][:, None, None]
+            adjusted = (
                 amounts * by if operator == "*" else amounts + (by if operator == "+" else -by)
             )
-            miss = np.abs(amended - result)
+            miss = np.abs(adjusted - result)
             for pair in _best(
                 np.triu(passes_trial(miss > allowed, miss <= allowed), 1), miss > allowed
             ):
                 factors = [others[k] for k in pair if k < len(others)]
-                if len(factors) == 1 and amendment.kind == "column":
-                    continue  # `_triples` tries this form.
+                if len(factors) == 1 and adjustment.kind == "column":
+                    continue  # `_try_triples` tries this form.
                 amount = reduce(lambda a, b: a.join("*", b), map(evidence.term, factors))
                 words = f"{' * '.join(map(evidence.name, factors))} {operator} {text}"
                 try_equation(
-                    evidence, target, words, amount.join(operator, amendment), 1, loosely=False
+                    evidence, target, words, amount.join(operator, adjustment), 1, loosely=False
                 )
 
 
@@ -126,10 +126,10 @@ def find_equations(evidence: Evidence) -> None:
         return
     triples = list(_likely_triples(evidence))
     sums = [triple for triple in triples if triple[1] == "+"]
-    _triples(evidence, [triple for triple in triples if triple[1] != "+"], (False, True))
-    _triples(evidence, sums, (False,))
+    _try_triples(evidence, [triple for triple in triples if triple[1] != "+"], (False, True))
+    _try_triples(evidence, sums, (False,))
     find_sums(evidence)
-    _triples(evidence, sums, (True,))
-    _compounds(evidence)
+    _try_triples(evidence, sums, (True,))
+    _try_compounds(evidence)
     if evidence.allowed_errors:
         find_sums(evidence, trimming=True)

@@ -10,7 +10,7 @@ from undiffuse.kinds.table.rules.parsing import Parser
 from undiffuse.kinds.table.rules.tolerance import passes_trial
 
 # The most date columns that are searched, and the rows on which each formula is tried.
-MOST_DATES, PROBED = 12, 32
+MOST_DATES, PROBE_ROWS = 12, 32
 UNITS = (" * 24", " * 1440", " / 7", " / 30", " / 365", " / 365.25", " / 365.2425")
 AMOUNTS = ("{1} - {0}", *(f"({{1}} - {{0}}){unit}" for unit in UNITS))
 FORMULAS = (
@@ -32,7 +32,7 @@ def find_spans(evidence: Evidence) -> None:
     counts = np.array([place for place, kind in kinds.items() if kind in ("integer", "number")])
     steps = np.array([evidence.columns[place].step for place in counts])
     for start, end in permutations(dates, 2) if len(counts) else ():
-        rows = evidence.sample[~np.isnan(evidence.sample[:, [start, end]]).any(1)][:PROBED]
+        rows = evidence.sample[~np.isnan(evidence.sample[:, [start, end]]).any(1)][:PROBE_ROWS]
         plain = evidence.term(end).join("-", evidence.term(start)).evaluate(rows)[0]
         offsets = rows[:, counts] - plain[:, None]
         rounded = (np.abs(offsets[:, None] - offsets) > 1e-6).any((0, 1))

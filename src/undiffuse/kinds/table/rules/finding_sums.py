@@ -34,7 +34,7 @@ def _regression(x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray, f
     return slopes, (5 * left * np.linalg.norm(inverse, axis=1) + 1e-9 * y.std()) / scale, left
 
 
-def _claim_linear(
+def _try_sum(
     evidence: Evidence, target: int, sources: list[int], data: np.ndarray, within: float
 ) -> bool:
     """Try to explain `target` as a weighted sum of `sources`, and return whether that holds.
@@ -56,13 +56,13 @@ def _claim_linear(
     # Any of the columns may be the one that was computed and rounded, as a tax is.
     waiting = len(evidence.postponed)
     held = any(
-        _claim_form(evidence, result, sorted(set(places) - {result}), data, loosely)
+        _try_arrangement(evidence, result, sorted(set(places) - {result}), data, loosely)
         for loosely, result in [*((False, place) for place in places), (True, places[0])]
     )
     return held or len(evidence.postponed) > waiting
 
 
-def _claim_form(
+def _try_arrangement(
     evidence: Evidence, target: int, sources: list[int], data: np.ndarray, loosely: bool
 ) -> bool:
     """Try one arrangement of a sum, with its factors and its constant rounded to few digits."""
@@ -133,10 +133,8 @@ def find_sums(evidence: Evidence, trimming: bool = False) -> None:
     # `finer` also holds columns that follow from others only up to rounding, for exact sums.
     basis, finer = list[int](), list[int]()
     for place in sorted(chosen, key=lambda place: data[:, place].std()):
-        if not np.ptp(data[:, place]) or (
-            finer and _claim_linear(evidence, place, finer, data, 1e-7)
-        ):
+        if not np.ptp(data[:, place]) or (finer and _try_sum(evidence, place, finer, data, 1e-7)):
             continue
         finer.append(place)
-        if not (basis and _claim_linear(evidence, place, basis, data, TIGHT)):
+        if not (basis and _try_sum(evidence, place, basis, data, TIGHT)):
             basis.append(place)

@@ -52,7 +52,7 @@ class Parser:
         shown = enumerate(self.columns)
         self.places = {tidy(column.name): i for i, column in shown if column.zone_of is None}
         self.tokens: list[str] = []
-        self._calendars = 0  # The number of open calls that read dates in their local time.
+        self._open_date_calls = 0  # The number of open calls that read dates in their local time.
         self._depth = 0  # The number of nested factors that are being read.
 
     def error(self, reason: str) -> InputError:
@@ -136,9 +136,9 @@ class Parser:
     def _call(self, name: str) -> Term:
         if not (function := FUNCTIONS.get(name.lower())):
             raise self.error(f"calls {name!r}, and the functions are {', '.join(FUNCTIONS)}")
-        self._calendars += function.dated
+        self._open_date_calls += function.dated
         parts = self._bracketed(function.arguments)
-        self._calendars -= function.dated
+        self._open_date_calls -= function.dated
         for part in parts if function.dated else ():
             kinds = {self.columns[leaf.place].kind for leaf in part.leaves}
             if kinds & {"number", "integer"} or kinds == {"duration"}:
@@ -155,16 +155,20 @@ class Parser:
             return self._call(token)
         if re.fullmatch(NUMBER, token):
             return Term.constant(float(token))
-        if self._place(token) is None and re.fullmatch(f"{QUOTED}|{DATE}", token) and self._timed:
+        if (
+            self._place(token) is None
+            and re.fullmatch(f"{QUOTED}|{DATE}", token)
+            and self._time_columns
+        ):
             origin = f"`rule` {self.text!r}"
-            (seconds,) = read_literals(self._timed[0], [token.strip("\"'`")], origin)
+            (seconds,) = read_literals(self._time_columns[0], [token.strip("\"'`")], origin)
             if np.isnan(seconds):
                 raise self.error(f"has {token}, which is not a date or a duration")
             return Term.constant(float(seconds) / DAY)
         place = self._column(token)
         if self.columns[place].kind not in ORDERED:
             raise self.error(f"calculates with {token}, which holds no numbers, dates or durations")
-        local = self._calendars and self.columns[place].kind == "date"
+        local = self._open_date_calls and self.columns[place].kind == "date"
         return self.evidence.local(place) if local else self.evidence.term(place)
 
     def _categories(self, first: int, sign: str, second: int) -> Rule:
@@ -174,7 +178,7 @@ class Parser:
         codes = [i * RADIX + others[text] for i, text in own if text in others]
         return Pairs(text=self.text, places=[first, second], codes=codes, only=sign != "!=")
 
-    def _compared(self, left: Term, sign: str, right: Term) -> Rule:
+    def _comparison(self, left: Term, sign: str, right: Term) -> Rule:
         if not left.leaves + right.leaves:
             raise self.error("compares no column")
         if np.isnan(left.join("-", right).evaluate(self.evidence.values)[0]).all():
@@ -190,15 +194,17 @@ class Parser:
         how = {"strict": sign in "<>", "unequal": sign == "!="}
         return Order(text=self.text, places=places, high=high, low=low, **how)
 
-    def _begin(self) -> list[int]:
+    def _tokenise(self) -> list[int]:
         """Tokenise the text, and return the columns that it names."""
         self.tokens = self._split()
         places = [place for place in map(self._place, self.tokens) if place is not None]
-        self._timed = [c for p in places if (c := self.columns[p]).kind in ("date", "duration")]
+        self._time_columns = [
+            c for p in places if (c := self.columns[p]).kind in ("date", "duration")
+        ]
         return places
 
     def _comparisons(self) -> Iterator[Rule]:
-        named = [place for place in self._begin() if self.columns[place].kind in NAMED]
+        named = [place for place in self._tokenise() if self.columns[place].kind in NAMED]
         if len(named) == 2 and len(self.tokens) == 3 and self.tokens[1] in ("=", "==", "!="):
             yield self._categories(named[0], self.tokens[1], named[1])
             return
@@ -210,9 +216,9 @@ class Parser:
         if not signs:
             raise self.error("compares nothing: it needs one of = != < <= > >=")
         for sign, (left, right) in zip(signs, pairwise(sides), strict=True):
-            yield self._compared(left, sign, right)
+            yield self._comparison(left, sign, right)
 
-    def _function(self, source: int, target: int) -> Rule:
+    def _lookup(self, source: int, target: int) -> Rule:
         """Build the rule `source determines target`.
 
         For a numeric source, ranges cover the values between those that were seen.
@@ -255,7 +261,7 @@ class Parser:
         names = {f"x{number}": place for number, place in enumerate(places)}
         parser = cls(template.format(*names), evidence)
         parser.places = names
-        parser._begin()
+        parser._tokenise()
         return template.format(*map(evidence.name, places)), parser._sum()
 
     def rules(self) -> Iterator[Rule]:
@@ -266,6 +272,6 @@ class Parser:
         if match := re.fullmatch(r"(.+?) is empty (exactly )?when (.+)", self.text):
             yield replace(self._gap(self._column(match[1]), match[3]), exact=bool(match[2]))
         elif match := re.fullmatch(r"(.+?)(?: determines |->)(.+)", self.text):
-            yield self._function(self._column(match[1]), self._column(match[2]))
+            yield self._lookup(self._column(match[1]), self._column(match[2]))
         else:
             yield from self._comparisons()

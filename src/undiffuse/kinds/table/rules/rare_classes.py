@@ -18,12 +18,14 @@ from undiffuse.kinds.table.rules.tolerance import IMPLAUSIBLE
 FEWEST_MARKED = 3
 # A numeric column stands for classes if it has at most this many distinct values.
 MOST_CLASSES = 24
-MUCH = 0.1  # This share of a class is enough if it is beyond chance. More than half always is.
+LARGE_SHARE = (
+    0.1  # This share of a class is enough if it is beyond chance. More than half always is.
+)
 
 Class = tuple[int, float]  # A column's index, and a value in that column.
 
 
-def classes_among(
+def rare_classes_among(
     marked: np.ndarray, columns: Sequence[Column], values: np.ndarray
 ) -> Iterator[Class]:
     """Find the classes that have too many of their rows `marked` for those to be errors."""
@@ -32,7 +34,9 @@ def classes_among(
     for place, (column, own) in enumerate(zip(columns, values[marked].T, strict=True)):
         distinct, counts = np.unique(own[~np.isnan(own)], return_counts=True)
         for value, count in zip(distinct, counts, strict=True):
-            if count < FEWEST_MARKED or count <= MUCH * (size := (values[:, place] == value).sum()):
+            if count < FEWEST_MARKED or count <= LARGE_SHARE * (
+                size := (values[:, place] == value).sum()
+            ):
                 continue
             if column.kind not in NAMED and len(pd.unique(values[:, place])) > MOST_CLASSES:
                 break

@@ -11,7 +11,7 @@ from undiffuse.kinds.table.rules.arithmetic import Equation, Order
 from undiffuse.kinds.table.rules.base import Rule
 from undiffuse.kinds.table.rules.combinations import Gap, Pairs
 from undiffuse.kinds.table.rules.lookup import Lookup
-from undiffuse.kinds.table.rules.spacing import Spacing
+from undiffuse.kinds.table.rules.spacing import LearnedDistance
 
 StoredRule = Equation | Order | Lookup | Pairs | Gap
 FURTHEST = 1e7  # A secant step that is this many times the first one follows only rounding errors.
@@ -33,7 +33,9 @@ class RuleSet:
     def __init__(self, columns: Sequence[Column], rules: Iterable[Rule]) -> None:
         self.rules, self.shown = list(rules), len(columns)
         orders = (rule for rule in self.rules if isinstance(rule, Order) and rule.spaced)
-        self._spaced = [Spacing.of(rule, columns, i) for i, rule in enumerate(orders, self.shown)]
+        self._spaced = [
+            LearnedDistance.of(rule, columns, i) for i, rule in enumerate(orders, self.shown)
+        ]
         self.columns = [*columns, *(spacing.column(columns) for spacing in self._spaced)]
         derivers = {rule.places[0]: rule for rule in [*self.rules, *self._spaced] if rule.derives}
         graph = {target: rule.places[1:] for target, rule in derivers.items()}
@@ -99,7 +101,7 @@ class RuleSet:
         """
         trial, held, drawn = values.copy(), settled.copy(), values[:, place].copy()
         held[:, place] = True
-        if isinstance(rule, Spacing) and place == rule.places[1]:
+        if isinstance(rule, LearnedDistance) and place == rule.places[1]:
             trial[:, place] = self.rounded(rule.earlier(values), place)
             self._derive(trial, held)
             return trial

@@ -16,7 +16,7 @@ def _raw(place: int) -> Term:
     return Term("column", number=1, place=place)
 
 
-class Spacing(Equation, frozen=True, kw_only=True):
+class LearnedDistance(Equation, frozen=True, kw_only=True):
     """The equation high = low + distance, whose `places` are those three in a wide row.
 
     Attributes:
@@ -28,11 +28,11 @@ class Spacing(Equation, frozen=True, kw_only=True):
     week: Week | None
 
     @staticmethod
-    def of(order: Order, columns: Sequence[Column], place: int) -> "Spacing":
-        """Build the spacing for an inequality, with its distance in column `place`."""
+    def of(order: Order, columns: Sequence[Column], place: int) -> "LearnedDistance":
+        """Build the equation for an inequality, with its distance in column `place`."""
         high, low = order.high.place, order.low.place
         week: Week = getattr(columns[high].form, "week", Week())
-        return Spacing(
+        return LearnedDistance(
             text="",
             places=[high, low, place],
             derives=True,

@@ -39,7 +39,7 @@ def majority(keys: np.ndarray, answers: np.ndarray) -> np.ndarray:
     return result
 
 
-def run_breakers(keys: np.ndarray, answers: np.ndarray) -> np.ndarray:
+def run_interruptions(keys: np.ndarray, answers: np.ndarray) -> np.ndarray:
     """Mark the rows that alone interrupt a run of one answer, in the order of the keys."""
     rows = np.flatnonzero(~(np.isnan(keys) | np.isnan(answers)))
     rows, marked = rows[keys[rows].argsort(kind="stable")], np.zeros(len(keys), bool)

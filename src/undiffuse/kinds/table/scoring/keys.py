@@ -8,7 +8,7 @@ from undiffuse.errors import InputError
 from undiffuse.files.columns.cells import Cells
 from undiffuse.files.columns.inference import infer_kind
 from undiffuse.files.columns.rows import Rows
-from undiffuse.files.tables.indexes import only_counts
+from undiffuse.files.tables.indexes import is_row_numbers
 from undiffuse.files.tables.sheet import tidy
 from undiffuse.kinds.table.codec import TableCodec
 
@@ -32,4 +32,4 @@ def keys_of(rows: Rows, codec: TableCodec) -> pd.DataFrame:
                 places |= {place} if name in people else set()
     places |= {max(counts, key=counts.__getitem__)} if counts else set()
     keys = sheet.cells.iloc[:, sorted(places)]
-    return keys.reset_index(drop=only_counts(keys.index), allow_duplicates=True)
+    return keys.reset_index(drop=is_row_numbers(keys.index), allow_duplicates=True)

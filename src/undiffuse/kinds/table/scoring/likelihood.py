@@ -10,10 +10,10 @@ from undiffuse.errors import InputError
 from undiffuse.files.columns.rows import Rows, read_rows
 from undiffuse.kinds.results import ScoreBatches, Scores
 from undiffuse.kinds.table.codec import learned_columns
-from undiffuse.kinds.table.drawing.drawer import Drawer
+from undiffuse.kinds.table.drawing.sampler import RowSampler
 from undiffuse.kinds.table.generation import RowGeneration, TableModel
 from undiffuse.kinds.table.scoring.keys import keys_of
-from undiffuse.kinds.table.scoring.outlier_costs import misspelt, outlier_costs
+from undiffuse.kinds.table.scoring.outlier_costs import find_typos, outlier_costs
 from undiffuse.parts.batches.rows import spans
 from undiffuse.parts.generation import Conditions
 from undiffuse.runtime import processes
@@ -23,13 +23,15 @@ STRATA = 32
 SUSPECT = 5.0  # A cell that is blamed for more nats than this is no evidence about the others.
 
 
-def _most_surprising(drawer: Drawer, values: np.ndarray, blame: np.ndarray) -> np.ndarray:
+def _most_surprising(row_sampler: RowSampler, values: np.ndarray, blame: np.ndarray) -> np.ndarray:
     """Name the most surprising column of each wide row."""
-    rules = drawer.codec.ruleset
+    rules = row_sampler.codec.ruleset
     names = [column.zone_of or column.name for column in rules.columns[: rules.shown]]
     ends = {rule.places[-1]: place for place, rule in rules.derivers.items()}
     names += [names[ends[place]] for place in range(rules.shown, len(rules.columns))]
-    return np.array(names, object)[(blame + drawer.surprises(values, blame > SUSPECT)).argmax(1)]
+    return np.array(names, object)[
+        (blame + row_sampler.cell_surprises(values, blame > SUSPECT)).argmax(1)
+    ]
 
 
 def score_values(
@@ -40,21 +42,23 @@ def score_values(
     Given the rows as they were `read`, also report each one's key, its typos and its most
     surprising column.
     """
-    drawer = RowGeneration(model, Sampling()).drawer
+    row_sampler = RowGeneration(model, Sampling()).row_sampler
     keys = None if read is None else keys_of(read, model.codec)
-    typos = np.zeros(values.shape, bool) if read is None else misspelt(model.codec, read)
+    typos = np.zeros(values.shape, bool) if read is None else find_typos(model.codec, read)
 
     def scores(rows: range) -> Scores:
         wide, draws = model.codec.ruleset.widened(values[rows]), Draws([settings.seed, 3], rows, 64)
-        independent, gain, error = drawer.score(wide, settings.steps or STRATA, draws)
+        independent, gain, error = row_sampler.score(wide, settings.steps or STRATA, draws)
         cost, blame = outlier_costs(model.codec, wide, typos[rows])
         nats_per_bit, total = values.shape[1] * math.log(2), independent + gain - cost
         terms = {"independent": -independent, "dependence": -gain, "outliers": cost}
         terms = {name: nats / nats_per_bit for name, nats in terms.items()}
-        about = () if keys is None else (_most_surprising(drawer, wide, blame), keys.iloc[rows])
+        about = (
+            () if keys is None else (_most_surprising(row_sampler, wide, blame), keys.iloc[rows])
+        )
         return Scores("elbo", total, -total / nats_per_bit, error, terms, *about)
 
-    batches = spans(len(values), settings.batch_size or drawer.batch_size)
+    batches = spans(len(values), settings.batch_size or row_sampler.batch_size)
     return ScoreBatches(processes.shared(scores, batches), len(values))
 
 

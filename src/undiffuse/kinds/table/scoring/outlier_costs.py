@@ -16,7 +16,7 @@ from undiffuse.files.tables.sheet import tidy
 from undiffuse.kinds.table.codec import TableCodec
 from undiffuse.kinds.table.marginals.distributions import Discrete
 from undiffuse.kinds.table.outliers.spelling import mistyped, resembling
-from undiffuse.kinds.table.outliers.trends import NEARING
+from undiffuse.kinds.table.outliers.trends import PENALTY_ONSET
 from undiffuse.kinds.table.rules.tolerance import most_errors
 
 # These constants are heuristic.
@@ -38,12 +38,12 @@ class Costs(NamedTuple):
     blame: np.ndarray
 
 
-def _error(codec: TableCodec) -> float:
+def _error_cost(codec: TableCodec) -> float:
     """Return the cost of a gross error, which ranks it below nearly all merely unusual rows."""
     return ERROR * math.log(100 * codec.rows)
 
 
-def _past_range(codec: TableCodec, place: int, cells: np.ndarray) -> np.ndarray:
+def _range_cost(codec: TableCodec, place: int, cells: np.ndarray) -> np.ndarray:
     """Return the cost of numbers past their column's range, which a far peak does not widen.
 
         cost = E / 2 log(1 + 2 d / E + (d / GROSS)^2)
@@ -64,7 +64,7 @@ def _past_range(codec: TableCodec, place: int, cells: np.ndarray) -> np.ndarray:
     )
     distance = np.maximum((min(ends) - cells) / low, (cells - max(ends)) / high)
     distance = np.where((distance > 1e-6) & ~np.isin(cells, peaks.far), distance, 0)
-    power = _error(codec)
+    power = _error_cost(codec)
     return power * np.log(np.hypot(np.sqrt(1 + 2 * distance / power), distance / GROSS))
 
 
@@ -74,7 +74,7 @@ def _unlisted(codec: TableCodec, place: int, cells: np.ndarray) -> np.ndarray:
     return (cells == pooled) | ~(np.isin(cells, codec.marginals[place].values) | np.isnan(cells))
 
 
-def misspelt(codec: TableCodec, rows: Rows) -> np.ndarray:
+def find_typos(codec: TableCodec, rows: Rows) -> np.ndarray:
     """Mark the cells that are nearly one of the model's categories: (N, columns)."""
     marked = np.zeros(rows.arrays.shape, bool)
     for place, (column, cells) in enumerate(zip(rows.columns, rows.cells, strict=True)):
@@ -89,7 +89,9 @@ def misspelt(codec: TableCodec, rows: Rows) -> np.ndarray:
     return marked
 
 
-def _of_category(codec: TableCodec, place: int, cells: np.ndarray, typos: np.ndarray) -> np.ndarray:
+def _category_cost(
+    codec: TableCodec, place: int, cells: np.ndarray, typos: np.ndarray
+) -> np.ndarray:
     """Return the cost of a category that the model lacks.
 
     A pooled one shares its probability with the others. Any is an error if it is mistyped, or if
@@ -101,30 +103,30 @@ def _of_category(codec: TableCodec, place: int, cells: np.ndarray, typos: np.nda
     complete = (people[~is_other] >= COMMON).all() and others <= most_errors(codec.rows)
     wrong = typos | (_unlisted(codec, place, cells) & complete)
     shared = (cells == pooled) * math.log(max(1, others))
-    return shared + wrong * _error(codec)
+    return shared + wrong * _error_cost(codec)
 
 
 def outlier_costs(codec: TableCodec, values: np.ndarray, typos: np.ndarray) -> Costs:
     """Compute the penalties that wide rows get on top of the model's own log-probability.
 
-    `typos` marks the cells that are `misspelt`.
+    `typos` marks the cells that are `find_typos`.
     """
     blame = np.zeros(values.shape)
     for place, (column, cells) in enumerate(zip(codec.ruleset.columns, values.T, strict=True)):
         if column.kind in ORDERED:
-            blame[:, place] = _past_range(codec, place, cells)
+            blame[:, place] = _range_cost(codec, place, cells)
         else:
-            blame[:, place] = _of_category(codec, place, cells, typos[:, place])
+            blame[:, place] = _category_cost(codec, place, cells, typos[:, place])
     total, worst = blame.sum(1), np.zeros(len(values))
     for trend in codec.trends or ():
         reach = trend.reach(values)
-        nearing = ((reach - NEARING) / (1 - NEARING)).clip(0)
-        off = _error(codec) * np.where(reach < 1, nearing**2, 1 + np.log(reach.clip(1)))
+        nearing = ((reach - PENALTY_ONSET) / (1 - PENALTY_ONSET)).clip(0)
+        off = _error_cost(codec) * np.where(reach < 1, nearing**2, 1 + np.log(reach.clip(1)))
         # One wrong cell also throws off the trends that it is a source of.
         worst = np.maximum(worst, off)
         blame[:, trend.target.place] += off
     for rule in codec.rules:
-        broken = _error(codec) * rule.broken(values)
+        broken = _error_cost(codec) * rule.broken(values)
         total += broken
         blame[:, rule.places] += broken[:, None]
     return Costs(total + worst, blame)

@@ -17,8 +17,8 @@ from undiffuse.parts.generation import Start
 from undiffuse.parts.generation.loop import final_state, require_finite
 from undiffuse.parts.samplers import Plan
 
-HeadsCodec = TypeVar("HeadsCodec", bound=TableCodec)
-AT_ONCE = 2048  # The most further attempts in one batch, for all rows together.
+CodecT = TypeVar("CodecT", bound=TableCodec)
+MOST_AT_ONCE = 2048  # The most further attempts in one batch, for all rows together.
 # After this many attempts, conditions may take a row outside the range that a rule has seen.
 PATIENCE = 32
 
@@ -47,16 +47,16 @@ class RowScores(NamedTuple):
     error: np.ndarray
 
 
-class Drawer(ABC, Generic[HeadsCodec]):
+class RowSampler(ABC, Generic[CodecT]):
     """The source of one model's rows, under one sampling plan. A subclass handles one head.
 
     Attributes:
-        guessing: The solver and its NFE for each of the samples behind a best guess.
+        guess_solver: The solver and its NFE for each of the samples behind a best guess.
     """
 
-    guessing: ClassVar[tuple[str, int]]
+    guess_solver: ClassVar[tuple[str, int]]
 
-    def __init__(self, model: ModelParts[HeadsCodec], plan: Plan) -> None:
+    def __init__(self, model: ModelParts[CodecT], plan: Plan) -> None:
         self.model, self.codec, self.plan = model, model.codec, plan
 
     @property
@@ -66,11 +66,11 @@ class Drawer(ABC, Generic[HeadsCodec]):
 
     @abstractmethod
     def start(
-        self, request: Request, draws: Draws, evenly: tuple[int, range] | None = None
+        self, request: Request, draws: Draws, quasi_random: tuple[int, range] | None = None
     ) -> Start:
         """Return the starting noise and the condition for the requested rows.
 
-        If all rows have the same request, `evenly` holds a seed and the rows' indices, for
+        If all rows have the same request, `quasi_random` holds a seed and the rows' indices, for
         quasi-random sampling.
         """
 
@@ -83,7 +83,7 @@ class Drawer(ABC, Generic[HeadsCodec]):
         """Score wide rows, with `strata` noise levels for their numbers."""
 
     @abstractmethod
-    def surprises(self, values: np.ndarray, suspect: np.ndarray) -> np.ndarray:
+    def cell_surprises(self, values: np.ndarray, suspect: np.ndarray) -> np.ndarray:
         """Return each cell's surprise in nats, given the row's cells that are not `suspect`."""
 
     def chances_of_gaps(self, values: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -119,13 +119,13 @@ class Drawer(ABC, Generic[HeadsCodec]):
         key: Sequence[int],
         rows: range,
         most: int,
-        hasty: bool,
+        fail_fast: bool,
     ) -> CheckedRows:
         """Replace each faulty row of `first` by the first good one of up to `most` new attempts.
 
         Each attempt has its own random key, so the result does not depend on the batch. Rows get
-        ever more attempts at once. If `hasty`, the first faulty row runs ahead of the others, and
-        the work stops as soon as one row has used up its attempts.
+        ever more attempts at once. If `fail_fast`, the first faulty row runs ahead of the others,
+        and the work stops as soon as one row has used up its attempts.
         """
         values, faults = first.values.copy(), first.faults.copy()
         made, steered = (
@@ -134,9 +134,9 @@ class Drawer(ABC, Generic[HeadsCodec]):
         )
         while len(left := np.flatnonzero(faults.any(0) & (made < most))):
             counts = 1 + 3 * made[left]
-            counts[0] *= 16 if hasty else 1
+            counts[0] *= 16 if fail_fast else 1
             counts = np.minimum(counts, most - made[left])
-            taken = max(1, int(np.searchsorted(counts.cumsum(), AT_ONCE, "right")))
+            taken = max(1, int(np.searchsorted(counts.cumsum(), MOST_AT_ONCE, "right")))
             left, counts = left[:taken], counts[:taken]
             owner, starts = left.repeat(counts), counts.cumsum() - counts
             numbers = made[owner] + np.arange(len(owner)) - starts.repeat(counts)
@@ -147,7 +147,7 @@ class Drawer(ABC, Generic[HeadsCodec]):
             best = np.where(best < len(owner), best, starts)
             values[left], faults[:, left] = new.values[best], new.faults[:, best]
             made[left] += counts
-            if hasty and (faults.any(0) & (made >= most)).any():
+            if fail_fast and (faults.any(0) & (made >= most)).any():
                 faults[:, made < most] = False
                 break
         return CheckedRows(values, faults)
