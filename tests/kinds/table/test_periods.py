@@ -29,3 +29,13 @@ def test_counts_since_1970_are_dates_if_types_says_so(digits):
     seconds = 1_700_000_000 + 3600 * np.arange(40)
     rows = fit_table(pd.DataFrame({"t": seconds * 10**digits}), Training(types={"t": "date"})).rows
     assert rows.arrays[:, 0].tolist() == seconds.tolist()
+
+
+@pytest.mark.parametrize("hours", [0, 18])
+def test_a_spreadsheets_day_numbers_are_dates_only_if_types_says_so(from_csv, hours):
+    serials = 45292 + 7 * np.arange(40) + (hours / 24 if hours else 0)  # 45292 is 2024-01-01.
+    expected = pd.date_range(f"2024-01-01 {hours}:00", periods=40, freq="7D")
+    table = pd.DataFrame({"t": serials})
+    rows = fit_table(table, Training(types={"t": "date"})).rows
+    assert pd.to_datetime(rows.arrays[:, 0], unit="s").tolist() == expected.tolist()
+    assert from_csv(serials).kinds[0] != "date"

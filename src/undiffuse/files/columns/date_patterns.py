@@ -189,17 +189,25 @@ def plausible(values: np.ndarray) -> np.ndarray:
 
 
 def _digit_pattern(texts: pd.Series, order: str) -> str | None:
-    """Return the pattern that fits best, if most of the texts are only digits."""
+    """Return the pattern that fits best, if most of the texts are only digits.
+
+    Numbers of five digits that no such pattern fits are a spreadsheet's day numbers.
+    """
     texts = texts.iloc[:: 1 + len(texts) // 2000]
     digits = texts[texts.str.fullmatch("[0-9]+").to_numpy(bool)]
+    serials = plausible(periods.seconds(texts, periods.SERIAL)).sum()
+    fallback = periods.SERIAL if 2 * serials > len(texts) else None
     if 2 * len(digits) <= len(texts):
-        return None
+        return fallback
     length = 2 * int(np.ceil(digits.str.len().quantile(0.9, "higher") / 2))
     patterns = [pattern.format("".join(ORDERS[order])) for pattern in _DIGITS.get(length, ())]
     fits = {pattern: plausible(_seconds(digits, pattern)).sum() for pattern in patterns}
-    if length >= 10 and 2 * max(fits.values(), default=0) < len(digits):
+    best = max(fits.values(), default=0)
+    if length >= 10 and 2 * best < len(digits):
         return periods.EPOCH
-    return max(fits, key=fits.__getitem__) if any(fits.values()) else None
+    if fallback and best < 0.8 * serials:
+        return fallback
+    return max(fits, key=fits.__getitem__) if best else None
 
 
 def parse(texts: pd.Series, order: str, expected: str = "") -> tuple[np.ndarray, np.ndarray]:

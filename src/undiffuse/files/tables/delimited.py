@@ -60,11 +60,14 @@ def _lines(path: Path, reading: Reading) -> Iterator[str]:
     try:
         with opened(path, "r", _encoding(reading)) as file:
             size = 0
-            while line := file.readline(FREE_BYTES):
+            for number, line in enumerate(iter(lambda: file.readline(FREE_BYTES), ""), 1):
                 if (size := size + len(line)) >= FREE_BYTES:
                     refuse_unpacking(size + 1, path)
                 if "\0" in line:
-                    raise InputError(f"{path} holds zero bytes, which text does not: {remedy}.")
+                    raise InputError(
+                        f"Line {number} of {path} holds zero bytes, which text does not: remove "
+                        f"them, or {remedy}."
+                    )
                 yield line
     except UnicodeError as error:
         raise InputError(f"{path} is not {reading.encoding or 'UTF-8'} text: {remedy}.") from error
