@@ -15,6 +15,10 @@ nav:
       - physical-values.md
       - downscaling.md
       - tables.md
+      - table-filling.md
+      - table-rules.md
+      - table-privacy.md
+      - table-errors.md
       - series.md
       - posteriors.md
       - noisy-data.md
@@ -34,6 +38,7 @@ nav:
       - commands.md
       - api.md
       - reference/files.md
+      - reference/tables.md
       - reference/series.md
       - reference/report.md
       - reference/undiffuse.md
