@@ -100,7 +100,9 @@ def part_of(seconds: np.ndarray, part: str) -> np.ndarray:
 
 
 def offset(zone: str) -> float:
-    """Return the seconds by which a zone such as +01:00 or EST is ahead of UTC. A name that RFC
+    """Return the seconds by which a zone such as +01:00 or EST is ahead of UTC.
+
+    A name that RFC
     2822 lacks gives 0.
     """
     if match := _OFFSET.search(zone):

@@ -50,9 +50,7 @@ def are_uniform(values: np.ndarray) -> bool:
 
 
 def are_codes(texts: pd.Series) -> bool:
-    """Return whether distinct texts are mostly single words with digits, such as `C17` or
-    `a3f9-02`.
-    """
+    """Return whether distinct texts are mostly words with digits, such as `C17` or `a3f9-02`."""
     return bool(texts.str.fullmatch(r"\S*\d\S*").mean() > MAJORITY)
 
 

@@ -62,8 +62,9 @@ class Affixes(NamedTuple):
 
 
 def is_symbolic(unit: str) -> bool:
-    """Return whether a unit is a symbol, such as $, R$, % or °C. No code looks like that, and some
-    cells may leave it out.
+    """Return whether a unit is a symbol, such as $, R$, % or °C.
+
+    No code looks like that, and some cells may leave it out.
     """
     return any(map(_is_symbol, unit)) and sum(map(str.isalpha, unit)) <= 2
 

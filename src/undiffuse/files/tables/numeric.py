@@ -158,8 +158,9 @@ def _floats(rows: list[Row], width: int, mark: str, path: Path) -> np.ndarray:
 
 
 def _decimal_mark(head: list[Row], delimiter: str, path: Path) -> str:
-    """Return "," if the cells have commas, and else ".". If every mark could also separate
-    thousands, the file is refused.
+    """Return "," if the cells have commas, and else ".".
+
+    If every mark could also separate thousands, the file is refused.
     """
     cells = [(line, tidy(cell)) for line, row in head for cell in row]
     marked = [(n, text) for n, text in cells if NUMBER.fullmatch(text) and {*text} & {*".,"}]

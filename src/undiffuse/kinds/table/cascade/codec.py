@@ -218,9 +218,7 @@ class CascadeCodec(TableCodec):
         )
 
     def cells(self, x: Tensor, placed: np.ndarray, stated: np.ndarray) -> Condition:
-        """Build a condition from rows x: the normals of `placed` cells, the states of `stated`
-        ones.
-        """
+        """Reveal from rows x the normals of `placed` cells and the states of `stated` ones."""
         given = np.hstack([placed[:, self.binned], stated[:, self.owners]])
         return Condition(cells=Part(x, torch.from_numpy(given).to(x.device)))
 

@@ -210,8 +210,6 @@ class Peaks:
         return np.where(np.isnan(values), drawn, self.digit(values))
 
     def decode(self, digit: np.ndarray, others: np.ndarray) -> np.ndarray:
-        """Return the peak that each digit names, or in the last state the row's value from
-        `others`.
-        """
+        """Return the peak that each digit names, or for the last state the value in `others`."""
         peaks = np.append(self.values, 0)[digit]  # The 0 only pads for the last state.
         return np.where(digit < len(self.values), peaks, others)

@@ -33,9 +33,7 @@ def is_list(tally: Tally, most: int) -> bool:
 
 
 def _has_tail(tally: Tally) -> bool:
-    """Return whether enough people have rare values well past the shared ones, which a list would
-    cut.
-    """
+    """Return whether enough people have rare values in a tail that a list would cut off."""
     shared = tally.values[tally.shared]
     if len(shared) < SEVERAL_SHARED:
         return False

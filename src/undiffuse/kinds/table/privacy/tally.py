@@ -104,15 +104,11 @@ class Tally:
         return side * math.floor(side * (value - phase) / grid + 1e-6) * grid + phase
 
     def between(self, value: float, width: float) -> float:
-        """Return a round number within about `width` of `value`, which no cell of the column can
-        hold.
-        """
+        """Return a round number within about `width` of `value`, which no cell can hold."""
         return self._round_down(value + width / 2, width) + self.column.step / 2
 
     def roundest(self, low: float, high: float) -> float:
-        """Return the number with the fewest digits between two values, or `low` if they are
-        adjacent.
-        """
+        """Return the roundest number between two values, or `low` if they are adjacent."""
         step = self.column.step or 1e-3 * (high - low)
         unit = 10.0 ** math.ceil(math.log10(high - low))
         while unit >= step:
@@ -124,9 +120,7 @@ class Tally:
         return float(low if high - low < 1.5 * step else round(low + step, 9))
 
     def safe_value_near(self, index: int) -> float:
-        """Return a value near `values[index]` that is shared or is no one's, or NaN if there is
-        none.
-        """
+        """Return a value near `values[index]` that is shared or is no one's, or else NaN."""
         for near in range(index, min(len(self), index + NEIGHBOURS)):
             if self.shared[near]:
                 return float(self.values[near])

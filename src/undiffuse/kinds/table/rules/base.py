@@ -20,9 +20,7 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True, tag_field="type"):
 
     @property
     def pairwise(self) -> bool:
-        """Whether the rule is about two columns, so that two bins' edges show if they are
-        compatible.
-        """
+        """Whether the rule is about two columns, so that it can rule out pairs of bins."""
         return False
 
     @property
@@ -39,9 +37,7 @@ class Rule(msgspec.Struct, frozen=True, kw_only=True, tag_field="type"):
         raise NotImplementedError
 
     def rejected(self, values: np.ndarray, fixed: np.ndarray) -> np.ndarray:
-        """Mark the rows that a model must not output, unless their `fixed` cells alone are to
-        blame.
-        """
+        """Mark the rows that a model must not output, unless only `fixed` cells are to blame."""
         return self.broken(values) & ~fixed[:, self.places].all(1)
 
     def unsupported(self, values: np.ndarray, fixed: np.ndarray) -> np.ndarray:

@@ -102,9 +102,7 @@ def _without_rare_values(evidence: Evidence, rule: Gap) -> Gap | None:
 
 
 def _possible_errors(empty: np.ndarray, cells: np.ndarray, named: bool) -> Iterator[np.ndarray]:
-    """Yield masks of possible errors: none, then rows that differ from others with the same key,
-    then rows that differ from their neighbours.
-    """
+    """Yield masks of possible errors: none, rows unlike their key's, rows unlike neighbours."""
     keys, answers = np.nan_to_num(cells, nan=np.inf), empty.astype(float)
     yield np.zeros(len(cells), bool)
     yield majority(keys, answers) != answers

@@ -122,9 +122,7 @@ def find_orders(evidence: Evidence) -> None:
 
 
 def _worth_a_distance(evidence: Evidence, rule: Order) -> bool:
-    """Return whether a column is derived from two close ends, as a count of nights is from two
-    dates.
-    """
+    """Return whether a column is derived from two close ends, as nights are from two dates."""
     both = any(set(rule.places) <= set(r.places[1:]) for r in evidence.rules.derivers.values())
     return both and _closeness(evidence, rule) < CLOSE
 

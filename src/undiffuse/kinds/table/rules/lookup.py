@@ -80,9 +80,7 @@ class Lookup(Rule, frozen=True, kw_only=True, tag="lookup"):
         )
 
     def prepare(self, values: np.ndarray, fixed: np.ndarray) -> None:
-        """Move each date to the nearest day with the drawn weekday, or to the drawn hour of its
-        day.
-        """
+        """Move each date to the nearest day with the drawn weekday, or to the drawn hour."""
         if not self.moves:
             return
         target, date = self.places

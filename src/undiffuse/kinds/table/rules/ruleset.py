@@ -48,9 +48,7 @@ class RuleSet:
         return set(parents).union(*map(self.ancestors, parents))
 
     def can_derive(self, target: int, sources: Iterable[int]) -> bool:
-        """Return whether a new rule may derive `target`, with no column derived twice or from
-        itself.
-        """
+        """Return whether a new rule may derive `target`, and derive nothing twice or in a loop."""
         moved = (rule.places for rule in self.rules if isinstance(rule, Lookup) and rule.moves)
         taken = target in self.derivers or any(target in places for places in moved)
         return not taken and all(target not in {each, *self.ancestors(each)} for each in sources)
