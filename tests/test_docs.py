@@ -20,6 +20,7 @@ ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The example that defines functions has a test of its own, in `library`.
 SCRIPTS = [path for path in sorted(ROOT.glob("examples/*.py")) if path.stem != "accelerate_loop"]
+GUIDES = [page for page in PAGES if page.name != "tutorial.md"]  # test_tutorial.py runs that one.
 pytestmark = [
     pytest.mark.filterwarnings("ignore::UserWarning"),
     pytest.mark.usefixtures("blank_charts"),
@@ -91,8 +92,8 @@ def brief(monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_a_pages_snippets_run_and_its_links_lead_somewhere(page, files, command):
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.name)
+def test_a_pages_snippets_run(page, files, command):
     shutil.copytree(files, ".", dirs_exist_ok=True)
     text, names = page.read_text("utf-8"), {"blurred": np.load("new.npy")}
     names["model"] = undiffuse.load("model")
@@ -109,7 +110,11 @@ def test_a_pages_snippets_run_and_its_links_lead_somewhere(page, files, command)
                 line + " --force" * (" -o " in line and "--resume" not in line)
             )
             assert status == 0, (line, errors)
-    for link in re.findall(r"\]\((?!http)([^)#]+)", text):
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_a_pages_links_lead_somewhere(page):
+    for link in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
         assert (page.parent / link).exists()
 
 
