@@ -5,8 +5,10 @@ validation:
   anchors: warn
 nav:
   - index.md
+  - tutorial.md
   - Your data:
       - photographs.md
+      - super-resolution.md
       - images.md
       - arrays.md
       - datasets.md
@@ -48,6 +50,7 @@ nav:
       - reference/pipelines.md
       - reference/arrays.md
       - reference/extending.md
+      - reference/students.md
       - format.md
       - benchmarks.md
   - The design:
