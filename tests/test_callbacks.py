@@ -75,6 +75,15 @@ def test_a_failing_callback_leaves_a_run_that_resumes_without_it(tmp_path):
     assert not {"progress", "callback"} & resumed.config.training["settings"].keys()
 
 
+@pytest.fixture
+def ctrl_c_works():
+    """Install Python's handler of SIGINT, which a shell's background jobs start without."""
+    earlier = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, earlier)
+
+
+@pytest.mark.usefixtures("ctrl_c_works")
 @pytest.mark.parametrize("folder", [False, True])
 def test_ctrl_c_interrupts_and_hands_over_the_model_so_far(folder, tmp_path):
     press = at(5, lambda progress: signal.raise_signal(signal.SIGINT))
