@@ -7,6 +7,7 @@ import struct
 import h5py
 import numpy as np
 import pandas as pd
+import pytest
 import tifffile
 import torch
 from hypothesis import HealthCheck, Phase, assume, given, settings
@@ -63,6 +64,7 @@ def test_the_codec_keeps_reals_in_any_units(offset, scale, seed):
     ).all()
 
 
+@pytest.mark.slow
 @seeded
 @given(
     st.lists(

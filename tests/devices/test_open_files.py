@@ -81,6 +81,7 @@ def models(tmp_path_factory):
     return home, images, table
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", LINES)
 def test_no_file_is_replaced_or_removed_while_it_is_held(
     line, models, command, touched, monkeypatch

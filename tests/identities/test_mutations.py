@@ -213,6 +213,7 @@ def test_a_check_passes_on_source_that_is_run_again_unchanged(check, monkeypatch
     assert all(outcome.passed for outcome in outcomes(monkeypatch, check))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("check", "owner", "name", "right", "wrong"), CASES)
 def test_a_wrong_sign_or_factor_fails_the_check(check, owner, name, right, wrong, monkeypatch):
     rewrite(monkeypatch, owner, name, right, wrong)

@@ -47,6 +47,7 @@ def test_a_calibrated_solver_wins_on_fresh_noise_and_is_found(waves, rng, tmp_pa
     np.testing.assert_array_equal(fast.sample(4, steps=3), waves.sample(4, steps=3))
 
 
+@pytest.mark.slow
 def test_guidance_is_calibrated_apart_and_references_are_reused(command, blobs, rng):
     status, output, _ = command(f"calibrate {blobs} --steps 2 --guidance 2 -o two --json")
     assert status == 0 and json.loads(output)["used"]

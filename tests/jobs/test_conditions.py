@@ -162,8 +162,9 @@ def test_a_periodic_network_commutes_with_a_roll(periodic, rng):
     )
 
 
-def test_mistakes_with_conditions_are_named(gaussian_model, blobs):
-    model, conditions, data, _ = gaussian_model
+def test_mistakes_with_conditions_are_named(blobs, rng):
+    conditions, data = rng.normal(size=(2, 60, 2))
+    model = undiffuse.train(data, condition=conditions, iterations=1, width=8)
     for words, mistake in {
         "has 5 items, and the data 9": lambda: undiffuse.train(data[:9], condition=conditions[:5]),
         r"shape \(2,\)": lambda: model.sample(condition=np.ones((4, 3))),

@@ -21,7 +21,7 @@ QUICK = {"iterations": 4, "batch_size": 4}
 @pytest.fixture(scope="module")
 def student(blobs, tmp_path_factory):
     folder = tmp_path_factory.mktemp("student")
-    undiffuse.distill(blobs, None, folder, iterations=200, batch_size=256)
+    undiffuse.distill(blobs, None, folder, iterations=10, batch_size=32)
     return folder
 
 
@@ -31,8 +31,10 @@ def pictures():
     return items, undiffuse.train(items, labels=np.arange(40) % 2, iterations=20, width=16)
 
 
-def test_the_default_needs_no_data_and_keeps_labels_and_their_shares(student):
-    model = undiffuse.load(student)
+@pytest.mark.slow
+def test_the_default_needs_no_data_and_keeps_labels_and_their_shares(blobs, tmp_path):
+    undiffuse.distill(blobs, None, tmp_path, iterations=200, batch_size=256)
+    model = undiffuse.load(tmp_path)
     for steps in (1, 2):
         assert (model.sample(3000, steps=steps)[:, 0] < 150).mean() == pytest.approx(0.25, abs=0.03)
         left = model.sample(1000, label="left", steps=steps)
@@ -94,6 +96,7 @@ def test_a_student_starts_as_its_teacher_and_survives_saving(pictures, method, t
     assert Image.open(next((tmp_path / "previews").iterdir())).mode == "RGB"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("objective", ["consistency", "continuous", "meanflow"])
 def test_train_makes_a_generator_without_a_teacher(command, objective):
     line = f"train moons -o m --objective {objective} --iterations 24 --width 16 --json"

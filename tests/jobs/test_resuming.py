@@ -134,6 +134,7 @@ def test_a_distillation_resumes_exactly(method, blobs, tmp_path):
     same(resumed, undiffuse.distill(teacher, **settings))
 
 
+@pytest.mark.slow
 def test_the_moments_of_features_resume_too(tmp_path, rng):
     signals = rng.normal(size=(200, 8))
     teacher = undiffuse.train(signals, channel_axis="none", iterations=2, width=16)
@@ -190,6 +191,7 @@ def test_a_full_disk_keeps_the_last_good_model(flush, tmp_path, rng, monkeypatch
     same(undiffuse.train(data, tmp_path, resume=True, **SMALL), undiffuse.train(data, **SMALL))
 
 
+@pytest.mark.slow
 def test_init_starts_from_a_models_weights_and_learns_new_data_and_classes(blobs, rng):
     old, points = undiffuse.load(blobs), rng.normal([150, -2], [10, 0.5], (2000, 2))
     labels = np.array(["middle"] * 1999 + ["right"])

@@ -31,7 +31,10 @@ def ours(model, **settings):
 
 
 @pytest.mark.parametrize("name", TEXT)
-@pytest.mark.parametrize(("guidance", "negative"), [(0, None), (None, None), (3, "fog")])
+@pytest.mark.parametrize(
+    ("guidance", "negative"),
+    [(3, "fog"), *(pytest.param(weight, None, marks=pytest.mark.slow) for weight in (0, None))],
+)
 def test_models_of_text_equal_their_pipelines(published, theirs, name, guidance, negative):
     folder, pipeline = published(name)
     model = undiffuse.load(folder)

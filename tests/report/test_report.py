@@ -112,6 +112,7 @@ def test_more_steps_and_more_data_are_advised_when_the_figures_show_it():
     assert "--steps 8" in first and second.startswith("Add data")
 
 
+@pytest.mark.slow
 def test_a_tables_report_has_its_figures_and_escapes_its_text(command, rng):
     evil = '<script>alert("$x^$")</script>'
     table = pd.DataFrame(

@@ -72,7 +72,9 @@ class Isotropic(Replaced):
         return Prediction.from_clean(mean + change, x, level)
 
 
-@pytest.mark.parametrize("components", [1, 2, 3])
+@pytest.mark.parametrize(
+    "components", [1, *(pytest.param(count, marks=pytest.mark.slow) for count in (2, 3))]
+)
 @pytest.mark.parametrize(("name", "std"), [("masking", 0), *((name, 0.3) for name in OPERATORS)])
 def test_samples_have_the_exact_posteriors_mean_and_covariance(name, std, components):
     mean, covariance = errors(signals(components), OPERATORS[name], std, ours)

@@ -48,7 +48,11 @@ def test_the_docs_state_an_order_for_every_solver():
     assert sorted(name for name, *_ in STATED) == sorted(SOLVERS)
 
 
-@pytest.mark.parametrize("schedule", [VP(), VE(), Cosine(), Linear()], ids=str)
+@pytest.mark.parametrize(
+    "schedule",
+    [VP(), *(pytest.param(each, marks=pytest.mark.slow) for each in (VE(), Cosine(), Linear()))],
+    ids=str,
+)
 def test_each_solver_has_its_stated_order(mixture, schedule):
     """The solve starts halfway down, where the error of the first steps is not forgotten."""
     coarse, fine = (grid("log-snr", n, (0.3, 2.0), schedule)[:-1] for n in (161, 321))
@@ -61,6 +65,7 @@ def test_each_solver_has_its_stated_order(mixture, schedule):
     assert orders == pytest.approx(ORDERS, abs=0.05)
 
 
+@pytest.mark.slow
 def test_the_adaptive_solver_has_its_stated_order(mixture):
     levels, calls = grid("log-snr", 2, SPAN, VP())[:-1], counted(mixture)
     x = levels[0].mix(mixture.sample(16), torch.randn(16, 2).double())
@@ -163,7 +168,7 @@ def test_churn_stays_inside_the_denoisers_span(mixture):
     assert ratios == pytest.approx([30, 25, 30, 5, 5 * 2**0.5, 1, 1])
 
 
-@pytest.mark.parametrize("steps", [1, 2, 3, 20, 101])
+@pytest.mark.parametrize("steps", [1, 2, 3, 20, pytest.param(101, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("spacing", SPACINGS)
 def test_steps_count_calls_on_every_grid(gaussian, spacing, steps):
     schedule, calls = Discrete.linear(), counted(gaussian)

@@ -96,12 +96,14 @@ def test_the_drift_of_the_samples_mean_counts_as_error():
     assert own.drift_cost(0.5).tolist() == pytest.approx([1, 2**0.5], abs=0.04)
 
 
+@pytest.mark.slow
 def test_a_run_too_short_for_a_trial_keeps_the_earlier_models_calibration(cloudy):
     model, _, seen = cloudy
     tuned = undiffuse.train(seen[TRAINED:], init=model, iterations=2, batch_size=4)
     assert model.codec.dispersion and tuned.codec.dispersion == model.codec.dispersion
 
 
+@pytest.mark.slow
 def test_a_draw_keeps_the_stated_share_of_the_networks_offset_from_its_mean(cloudy):
     model, _, seen = cloudy
     halved = with_dispersion(model, replace(model.codec.dispersion.scaled(0), kept=0.5))

@@ -14,9 +14,12 @@ from undiffuse import InputError
 def counts():
     """Four independent integers: 0 half of the time, and otherwise binomial."""
     rng = np.random.default_rng(0)
-    data = (rng.binomial(60, 0.5, (6000, 4)) * rng.integers(2, size=(6000, 4))).astype(np.uint8)
-    model = undiffuse.train(data, objective="elbo", iterations=500, width=64, holdout=0)
-    return model, data[:300]
+    return (rng.binomial(60, 0.5, (6000, 4)) * rng.integers(2, size=(6000, 4))).astype(np.uint8)
+
+
+@pytest.fixture(scope="module")
+def barely_trained(counts):
+    return undiffuse.train(counts, objective="elbo", iterations=30, width=16, holdout=0)
 
 
 def test_scores_are_in_the_datas_own_units(command, blobs, rng):
@@ -37,7 +40,8 @@ def test_scores_are_in_the_datas_own_units(command, blobs, rng):
 
 @pytest.mark.slow
 def test_training_for_likelihood_nears_the_entropy(counts):
-    model, data = counts
+    model = undiffuse.train(counts, objective="elbo", iterations=500, width=64, holdout=0)
+    data = counts[:300]
     entropy = 1 + math.log2(2 * math.pi * math.e * 15) / 4
     assert entropy - 0.1 < model.likelihood(data).bits_per_dim.mean() < entropy + 0.2
     assert entropy - 0.1 < model.likelihood(data, method="ode").bits_per_dim.mean() < entropy + 0.45
@@ -45,9 +49,10 @@ def test_training_for_likelihood_nears_the_entropy(counts):
 
 
 @pytest.mark.parametrize("how", [{"steps": 8}, {"probes": 3}], ids=str)
-def test_scores_do_not_depend_on_the_batch(counts, how):
-    model, data = counts
-    whole, parts = (model.likelihood(data[:5], batch_size=size, **how) for size in (5, 2))
+def test_scores_do_not_depend_on_the_batch(barely_trained, counts, how):
+    whole, parts = (
+        barely_trained.likelihood(counts[:5], batch_size=size, **how) for size in (5, 2)
+    )
     np.testing.assert_allclose(whole.log_density, parts.log_density, atol=0.02)
     assert (whole.std_error > 0).all()
 
@@ -63,6 +68,6 @@ def test_scores_do_not_depend_on_the_batch(counts, how):
         (np.zeros((2, 4)), {"method": "exact"}, "choose from ode, elbo"),
     ],
 )
-def test_mistakes_are_named(counts, data, how, message):
+def test_mistakes_are_named(barely_trained, data, how, message):
     with pytest.raises(InputError, match=message):
-        counts[0].likelihood(data, **how)
+        barely_trained.likelihood(data, **how)

@@ -12,11 +12,14 @@ from scipy.ndimage import gaussian_filter
 import undiffuse
 from undiffuse import InputError
 from undiffuse.jobs.diagnose import diagnostics
+from undiffuse.oracles import Gaussian
 from undiffuse.sampling import downsampling, masking
 from undiffuse.settings import Diagnosing
 
 COVARIANCE, MEAN = np.array([[100.0, 90], [90, 100]]), np.array([50.0, -20])
 QUICK = {"batch_size": 256, "width": 32, "holdout": 0, "precision": "float32"}
+SLOW = pytest.mark.slow
+PLAIN = pytest.param("plain", marks=SLOW)
 
 
 def rms(errors):
@@ -31,6 +34,17 @@ def fields(rng, *shape):
     """Smooth 16-bit frames, clean and with noise of deviation 200."""
     clean = 5000 + 5000 * gaussian_filter(rng.normal(size=shape), 3, axes=(1, 2))
     return clean, rng.normal(clean, 200).round().astype(np.uint16)
+
+
+@pytest.fixture(scope="module")
+def oracle():
+    """Return a model whose denoiser is the exact one of `pairs`, in the codec's units."""
+    model = undiffuse.train(pairs(np.random.default_rng(0), 20_000), iterations=1, **QUICK)
+    mean, *moved = model.codec.encode(MEAN + np.vstack([[0, 0], np.eye(2)]))
+    scale = torch.stack(moved) - mean
+    exact = Gaussian(mean, scale.T @ torch.tensor(COVARIANCE).float() @ scale)
+    model.denoiser.forward = exact.forward
+    return model
 
 
 @pytest.fixture(scope="module")
@@ -51,7 +65,7 @@ def microscope(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("name", ["plain", "noisy_only"])
+@pytest.mark.parametrize("name", ["oracle", PLAIN, pytest.param("noisy_only", marks=SLOW)])
 def test_denoising_gives_the_gaussians_posterior(request, rng, name):
     clean = pairs(rng, 2000)
     y = rng.normal(clean, 6)
@@ -122,19 +136,22 @@ def test_camera_noise_is_removed_without_bias(rng, tmp_path):
     assert job.error() == pytest.approx(rms(errors), rel=0.25)
 
 
-def test_filling_gives_the_conditional_and_keeps_the_rest(plain):
+@pytest.mark.parametrize("name", ["oracle", PLAIN])
+def test_filling_gives_the_conditional_and_keeps_the_rest(request, name):
+    model = request.getfixturevalue(name)
     data = np.array([[60.123456789, np.nan]] * 1500)
-    filled = plain.fill(data, draws=2)
+    filled = model.fill(data, draws=2)
     assert (filled[:, :, 0] == data[:, :1]).all()
     assert (filled[:, 0, 1] != filled[:, 1, 1]).all()
     assert filled[..., 1].mean() == pytest.approx(-20 + 0.9 * 10.12, abs=0.5)
     assert filled[..., 1].var() == pytest.approx(19, rel=0.15)
-    np.testing.assert_allclose(plain.fill(data[:9], batch_size=4), filled[:9, 0], atol=0.05)
+    np.testing.assert_allclose(model.fill(data[:9], batch_size=4), filled[:9, 0], atol=0.05)
 
 
-def test_any_operator_works_in_the_datas_units(plain):
-    a = np.array([1.0, 2.0])
-    items = plain.restore(np.full((3000, 1), 40.0), lambda x: x[:, :1] + 2 * x[:, 1:], 10)
+@pytest.mark.parametrize("name", ["oracle", PLAIN])
+def test_any_operator_works_in_the_datas_units(request, name):
+    model, a = request.getfixturevalue(name), np.array([1.0, 2.0])
+    items = model.restore(np.full((3000, 1), 40.0), lambda x: x[:, :1] + 2 * x[:, 1:], 10)
     gain = COVARIANCE @ a / (a @ COVARIANCE @ a + 100)
     np.testing.assert_allclose(items.mean(0), MEAN + gain * (40 - a @ MEAN), atol=0.5)
     np.testing.assert_allclose(np.cov(items.T), COVARIANCE - np.outer(gain, a @ COVARIANCE), atol=3)
@@ -182,9 +199,9 @@ def test_mistakes_are_named(command, microscope, rng, line, message):
     assert (status, message in errors) == (2, True), errors
 
 
-def test_one_item_is_denoised_as_it_is_among_many(plain, rng):
+def test_one_item_is_denoised_as_it_is_among_many(oracle, rng):
     y = rng.normal(pairs(rng, 200), 6)
-    alone, among = (plain.denoise(items, noise_std=6) for items in (y[:1], y))
+    alone, among = (oracle.denoise(items, noise_std=6) for items in (y[:1], y))
     np.testing.assert_allclose(alone, among[:1], atol=1e-3)
 
 
@@ -226,9 +243,9 @@ def test_clean_items_in_other_units_are_told(rng):
         undiffuse.train(noisy, clean=clean * 255, noise_std=6, iterations=2, **QUICK)
 
 
-def test_a_mask_that_hides_everything_is_refused(plain, rng):
+def test_a_mask_that_hides_everything_is_refused(oracle, rng):
     with pytest.raises(InputError, match="nonzero everywhere"):
-        plain.fill(pairs(rng, 3), mask=np.ones(2))
+        oracle.fill(pairs(rng, 3), mask=np.ones(2))
 
 
 def test_diagnosing_colour_crops_with_grey_frames_names_the_shape(rng):
@@ -237,7 +254,7 @@ def test_diagnosing_colour_crops_with_grey_frames_names_the_shape(rng):
         next(diagnostics(model, rng.random((2, 12, 12)), Diagnosing()))
 
 
-def test_writing_into_a_folder_keeps_its_permissions(plain, tmp_path):
+def test_writing_into_a_folder_keeps_its_permissions(oracle, tmp_path):
     (folder := tmp_path / "private").mkdir(mode=0o700)
-    plain.save(folder)
+    oracle.save(folder)
     assert folder.stat().st_mode & 0o777 == 0o700

@@ -27,6 +27,11 @@ SMALL = {"size": 16, "width": 16, "batch_size": 8, "perceptual": True}
 
 @pytest.fixture(scope="module")
 def model(album):
+    return undiffuse.train(album, iterations=10, **SMALL)
+
+
+@pytest.fixture(scope="module")
+def converged(album):
     return undiffuse.train(album, iterations=250, **SMALL)
 
 
@@ -69,15 +74,16 @@ def test_no_preset_is_narrower_than_the_noise_that_it_must_carry(name, side):
     assert design.get("width", design.get("widths", [0])[0]) >= 3 * design["patch"] ** 2
 
 
-def test_samples_follow_their_label_and_are_guided_by_default(model, tmp_path):
-    assert redness(model.sample(8, label="red")).mean() > 25
-    assert redness(model.sample(8, label="blue")).mean() < -25
-    weight, usual = model.info()["sampler"]["guidance"], model.sample(3)
-    assert weight > 1 and (usual == model.sample(3, guidance=weight)).all()
-    assert (usual != model.sample(3, guidance=1)).any()
-    model.save(tmp_path)
+@pytest.mark.slow
+def test_samples_follow_their_label_and_are_guided_by_default(converged, tmp_path):
+    assert redness(converged.sample(8, label="red")).mean() > 25
+    assert redness(converged.sample(8, label="blue")).mean() < -25
+    weight, usual = converged.info()["sampler"]["guidance"], converged.sample(3)
+    assert weight > 1 and (usual == converged.sample(3, guidance=weight)).all()
+    assert (usual != converged.sample(3, guidance=1)).any()
+    converged.save(tmp_path)
     assert (undiffuse.load(tmp_path).sample(3) == usual).all()
-    assert np.abs(model.sample(3, batch_size=1).astype(int) - usual).max() <= 1
+    assert np.abs(converged.sample(3, batch_size=1).astype(int) - usual).max() <= 1
 
 
 def test_the_report_finds_the_training_data_again(model, album, monkeypatch):
@@ -87,8 +93,10 @@ def test_the_report_finds_the_training_data_again(model, album, monkeypatch):
 
 
 @pytest.mark.slow
-def test_a_student_draws_its_representation_as_its_exported_graph_does(model, album, tmp_path, rng):
-    student = undiffuse.distill(model, album, iterations=2, batch_size=4, method="consistency")
+def test_a_student_draws_its_representation_as_its_exported_graph_does(
+    converged, album, tmp_path, rng
+):
+    student = undiffuse.distill(converged, album, iterations=2, batch_size=4, method="consistency")
     assert student.attachments.keys() == {"representations"}
     student.export(tmp_path / "student.onnx", steps=1)
     noise = rng.normal(size=(3, 16, 16, 3)).astype(np.float32)
@@ -177,9 +185,10 @@ def test_drawn_vectors_are_the_blurred_ones_of_the_class():
         assert (vectors - 10 * nearest[:, None]).std() == pytest.approx(0.5, rel=0.02)
 
 
-def test_encoding_and_decoding_give_the_picture_back(model):
-    pictures = model.sample(2, eta=0.5)
-    assert np.abs(model.decode(model.encode(pictures)).astype(int) - pictures).mean() < 1
+@pytest.mark.slow
+def test_encoding_and_decoding_give_the_picture_back(converged):
+    pictures = converged.sample(2, eta=0.5)
+    assert np.abs(converged.decode(converged.encode(pictures)).astype(int) - pictures).mean() < 1
 
 
 def test_a_fine_tune_keeps_a_recipe_that_the_user_chose(album):
@@ -194,10 +203,11 @@ def test_a_built_in_name_is_no_folder(album, tmp_path, monkeypatch):
     assert undiffuse.train("moons", iterations=1, width=16).codec.shape == (2,)
 
 
-def test_an_edit_is_given_a_representation_that_suits_its_picture(model, album):
+@pytest.mark.slow
+def test_an_edit_is_given_a_representation_that_suits_its_picture(converged, album):
     """At full strength nothing else is left of the picture."""
     for name, sign in ("red/00.jpg", 1), ("blue/01.jpg", -1):
-        edits = model.sample(12, from_=album / name, strength=1)
+        edits = converged.sample(12, from_=album / name, strength=1)
         assert (sign * redness(edits) > 0).mean() > 0.9
 
 

@@ -87,6 +87,7 @@ def test_the_verdict_on_gaussians_of_the_wrong_shape(width, correlation, verdict
         assert figures["coverage_90"] == pytest.approx(1 - 0.1 ** (width**2), abs=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("default:A value of")  # The command prints only what is not ignored.
 def test_a_corner_plot_and_messages_about_the_observation(square, command):
     square[0].save("model")
@@ -157,6 +158,7 @@ def test_widening_a_gaussian_gives_the_wider_gaussians_denoiser(gaussian, covari
     torch.testing.assert_close(Widened(gaussian, 1.3)(x, level), wider(x, level))
 
 
+@pytest.mark.slow
 def test_denoising_does_not_mirror_a_value_beyond_a_bound(square):
     denoised = square[0].denoise(np.array([[1.3, 0.5]]), noise_std=0.01, condition=[0.9, 0.5])
     assert denoised[0, 0] > 1

@@ -18,6 +18,12 @@ QUICK = {"time": "t", "iterations": 1, "width": 4, "batch_size": 4, "holdout": 0
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
 
+@pytest.fixture(autouse=True)
+def short_search(monkeypatch):
+    """Cut short the fit of the structural model, which takes most of the time and sets no date."""
+    monkeypatch.setattr("undiffuse.kinds.series.structure_fitting.EVALUATIONS", 1)
+
+
 def hours(start, end, zone=None):
     return pd.date_range(start, end, freq="h", tz=zone)
 

@@ -13,6 +13,7 @@ LINEAR = {"time": "day", "horizon": 7, "iterations": 1, "width": 4, "learning_ra
 DAYS = pd.date_range("2021-01-01", periods=500)
 
 
+@pytest.mark.slow
 def test_counts_without_zeros_ask_what_an_absent_row_is_and_the_model_remembers(rng, tmp_path):
     counts = pd.DataFrame({"day": DAYS, "sold": rng.poisson(0.9, 500)}).query("sold > 0")
     with pytest.raises(undiffuse.InputError, match=r'`absent="zero"` or `absent="gap"`'):
@@ -93,6 +94,7 @@ def offers(rng):
     return pd.DataFrame({"day": DAYS, "sold": rng.normal(100 + 80 * offer), "offer": offer})
 
 
+@pytest.mark.slow
 def test_peaks_that_a_known_column_announces_are_forecast(offers):
     model = undiffuse.train(offers, known="offer", **LINEAR)
     history = offers[:425].assign(sold=offers.sold[:418])

@@ -44,24 +44,37 @@ def customers(count, seed):
     )
 
 
-@pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    home = tmp_path_factory.mktemp("table")
+def train_on_customers(home, **settings):
     customers(4000, 0).to_csv(home / "data.csv", index=False)
     with pytest.warns(UserWarning, match="free text|fresh identifiers"):
-        undiffuse.train(home / "data.csv", home / "model", iterations=300, batch_size=256, width=24)
+        undiffuse.train(home / "data.csv", home / "model", **settings)
     return home / "model"
 
 
-def test_kinds_are_inferred_and_nothing_personal_is_stored(command, folder):
-    kinds = json.loads(command(f"info {folder} --json")[1])["columns"]
+@pytest.fixture(scope="module")
+def barely_trained(tmp_path_factory):
+    return train_on_customers(tmp_path_factory.mktemp("table"), **QUICK)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    settings = {"iterations": 300, "batch_size": 256, "width": 24}
+    return train_on_customers(tmp_path_factory.mktemp("table"), **settings)
+
+
+def test_kinds_are_inferred_and_nothing_personal_is_stored(command, barely_trained):
+    kinds = json.loads(command(f"info {barely_trained} --json")[1])["columns"]
     expected = (
         "identifier category integer number integer category date integer yes/no constant text"
     )
     assert list(kinds.values()) == expected.split()
-    assert "C00" not in (config := (folder / "config.json").read_text()) and "box" not in config
+    assert (
+        "C00" not in (config := (barely_trained / "config.json").read_text())
+        and "box" not in config
+    )
 
 
+@pytest.mark.slow
 def test_samples_keep_forms_spikes_dependence_and_the_pattern_of_gaps(command, folder):
     assert command(f"sample {folder} -n 4000 -o s.csv")[0] == 0
     rows, real = text("s.csv"), customers(4000, 0)
@@ -77,6 +90,7 @@ def test_samples_keep_forms_spikes_dependence_and_the_pattern_of_gaps(command, f
     assert (rows.price.astype(float) - 2 * rows.age.astype(int)).std() < 4.5
 
 
+@pytest.mark.slow
 def test_given_cells_are_kept_and_steer_the_rest(command, folder):
     command(f"sample {folder} -n 500 -o s.parquet --given plan=gold --given zip=00123")
     rows = pd.read_parquet("s.parquet")
@@ -89,6 +103,7 @@ def test_given_cells_are_kept_and_steer_the_rest(command, folder):
     assert "which has basic, gold" in command(f"sample {folder} -o t.csv --given plan=tin")[2]
 
 
+@pytest.mark.slow
 def test_fill_keeps_every_known_cell_and_guesses_well(command, folder, rng):
     real = customers(300, 1).assign(
         price=lambda rows: " " + rows.price.str.replace(".", ",") + "00"
@@ -112,6 +127,7 @@ def test_fill_keeps_every_known_cell_and_guesses_well(command, folder, rng):
     )
 
 
+@pytest.mark.slow
 def test_corrupted_rows_rank_below_real_ones(folder):
     model, real = undiffuse.load(folder), customers(200, 2)
     swapped = real.assign(price=real.price[::-1].to_numpy())
@@ -199,9 +215,9 @@ def test_a_table_calibrates_and_distils(folder, monkeypatch):
         ("train t.csv -o m --person c", "Unknown --person 'c'"),
     ],
 )
-def test_mistakes_name_their_cause(command, folder, line, words):
+def test_mistakes_name_their_cause(command, barely_trained, line, words):
     pd.DataFrame({"a": [1, 2, 3], "b": ["x", "y", "x"]}).to_csv("t.csv", index=False)
-    status, _, errors = command(line.format(folder))
+    status, _, errors = command(line.format(barely_trained))
     assert status == 2 and words in errors
 
 

@@ -117,6 +117,7 @@ def test_a_lone_amount_or_time_zone_is_not_stored(fitted, rng):
     assert "731.25" not in stored and "05:45" not in stored
 
 
+@pytest.mark.slow
 def test_chance_matches_on_a_key_that_is_learned_are_no_leak(rng):
     table = visits(rng, 2000, most=4)[["born", "sex", "pulse"]]
     result = undiffuse.evaluate(undiffuse.train(table, **QUICK), table, steps=2)
@@ -161,7 +162,9 @@ def numbers_in(value):
         yield value
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize(
+    "seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 8))]
+)
 def test_no_key_or_rare_value_is_in_the_samples_or_in_any_byte_of_the_folder(tmp_path, seed):
     rng, key = np.random.default_rng(seed), [*KEYS][1 + seed % 3]
     table = visits(rng, rng.integers(60, 300), key, rng.integers(6, 30))
@@ -217,6 +220,7 @@ def test_rare_months_are_smoothed_to_other_months(fitted, rng):
     assert rows.isin(months).all() and rows.isin(table.born).mean() < 0.3
 
 
+@pytest.mark.slow
 def test_the_report_opens_with_a_leak_and_shows_no_real_row_unasked(tmp_path, rng):
     table = visits(rng)
     secrets = [*table.who.astype(str), *table.born.astype(str), "falconer", "oboist"]

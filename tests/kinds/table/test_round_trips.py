@@ -100,6 +100,7 @@ def assert_same(result, table):
         assert result[name][~known].isna().all()
 
 
+@pytest.mark.slow
 @seeded
 @given(frames(), st.integers(0, 2))
 def test_a_dataframe_comes_back_through_the_codec(fitted, table, levels):

@@ -17,23 +17,31 @@ def squares(rng, count, height, width):
     return (60 + 130 * rng.integers(0, 2, (count, height, width, 1), np.uint8)).repeat(3, 3)
 
 
+def train_on_squares(output=None, **settings):
+    pictures = squares(np.random.default_rng(0), 200, 4, 4).repeat(2, 1).repeat(2, 2)
+    return undiffuse.train(pictures, output, upscale=2, crop=8, batch_size=16, **settings)
+
+
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    path = tmp_path_factory.mktemp("upscaling")
-    pictures = squares(np.random.default_rng(0), 200, 4, 4).repeat(2, 1).repeat(2, 2)
-    undiffuse.train(pictures, path, upscale=2, crop=8, width=32, iterations=250, batch_size=16)
+    train_on_squares(path := tmp_path_factory.mktemp("upscaling"), width=16, iterations=10)
     return path
+
+
+@pytest.fixture(scope="module")
+def converged():
+    return train_on_squares(width=32, iterations=250)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("shape", [(4, 4), (3, 11), (23, 14)])
 def test_a_picture_of_any_size_comes_out_nearer_the_truth_than_by_interpolation(
-    folder, shape, rng, monkeypatch
+    converged, shape, rng, monkeypatch
 ):
     monkeypatch.setattr(generation, "BLOCK", 24)
     truth = squares(rng, 1, *shape)[0].repeat(2, 0).repeat(2, 1)
     small = Image.fromarray(truth).reduce(2)
-    (result,) = undiffuse.load(folder).sample(condition=np.asarray(small))
+    (result,) = converged.sample(condition=np.asarray(small))
     bicubic = small.resize(truth.shape[1::-1], Image.Resampling.BICUBIC)
     assert (result - truth.astype(float)).std() < 0.6 * (bicubic - truth.astype(float)).std()
 

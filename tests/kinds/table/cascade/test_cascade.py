@@ -37,6 +37,7 @@ def test_an_untrained_model_has_each_columns_distribution(rng):
     assert kstest(rows.dropna(), table.amount.dropna()).statistic < 0.01
 
 
+@pytest.mark.slow
 def test_a_model_and_its_student_keep_numbers_closer_than_their_bins(rng):
     first = rng.normal(size=400)
     table = pd.DataFrame({"a": first, "b": first + 0.02 * rng.normal(size=400)})

@@ -105,6 +105,7 @@ def test_parts_that_were_rounded_apart_still_add_up(fitted, rng):
     assert not any(" = " in r for r in found(fitted, table.assign(sum=(a + b + a % 1).round(2))))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [8, 15, 30, 60, 300])
 def test_chance_is_no_rule(fitted, count):
     claimed = []

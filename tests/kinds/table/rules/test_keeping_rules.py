@@ -215,6 +215,7 @@ def test_a_distance_keeps_the_likelihood_normalised(rng):
     assert np.median(chances[inside]) == pytest.approx(1 / 240, rel=0.1)
 
 
+@pytest.mark.slow
 def test_a_ratio_keeps_its_rows_that_divide_by_zero(rng):
     shown = np.where(rng.random(600) < 0.2, 0, rng.integers(50, 900, 600))
     table = pd.DataFrame({"shown": shown, "clicks": rng.binomial(shown, 0.3)})
