@@ -5,56 +5,57 @@ validation:
   anchors: warn
 nav:
   - index.md
-  - tutorial.md
-  - Your data:
+  - The library:
+      - tutorial.md
+      - your-own-network.md
+      - theory.md
+  - Images and arrays:
       - photographs.md
-      - super-resolution.md
       - images.md
       - arrays.md
       - datasets.md
       - scientific-files.md
       - gaps.md
       - physical-values.md
+      - noisy-data.md
+      - inpainting.md
       - downscaling.md
+      - posteriors.md
+  - Tables and series:
       - tables.md
       - table-filling.md
       - table-rules.md
       - table-privacy.md
       - table-errors.md
       - series.md
-      - posteriors.md
-      - noisy-data.md
-      - inpainting.md
-      - hub.md
-      - your-own-network.md
-  - Tasks:
+  - Any model:
       - training.md
       - sampling.md
       - solvers.md
       - likelihood.md
       - distillation.md
       - evaluation.md
+      - hub.md
       - scaling.md
       - gpus.md
   - Reference:
       - commands.md
       - api.md
       - reference/files.md
+      - reference/arrays.md
       - reference/tables.md
       - reference/series.md
       - reference/report.md
+      - reference/pipelines.md
+      - format.md
+      - benchmarks.md
+  - API:
       - reference/undiffuse.md
       - reference/core.md
       - reference/learning.md
       - reference/sampling.md
-      - reference/pipelines.md
-      - reference/arrays.md
       - reference/extending.md
-      - reference/students.md
-      - format.md
-      - benchmarks.md
-  - The design:
-      - theory.md
+  - The code:
       - architecture.md
       - extending.md
 plugins:

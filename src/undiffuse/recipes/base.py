@@ -39,8 +39,6 @@ class Profile:
         some_clean: Whether clean items come with the noisy ones.
         features: A trained network from encoded items to layers of features, for a loss in them.
         grid: The spacing of the solver's levels.
-        items: The number of independent items, which sets the strength of a prior on the weights.
-        private: Whether the items are people's, whom the prior on the weights is to hide.
     """
 
     spectrum: Spectrum
@@ -53,8 +51,6 @@ class Profile:
     some_clean: bool = False
     features: nn.Module | None = None
     grid: str = "auto"
-    items: int = 1
-    private: bool = False
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from undiffuse.files.tables.sheet import tidy
 from undiffuse.kinds.table import notices
 from undiffuse.kinds.table.cascade.codec import CascadeCodec
 from undiffuse.kinds.table.cascade.head import Cascade
+from undiffuse.kinds.table.cascade.recipe import RowProfile
 from undiffuse.kinds.table.codec import TableCodec, learned_columns
 from undiffuse.kinds.table.generation import RowGeneration, TableModel
 from undiffuse.kinds.table.onehot.codec import OneHotCodec
@@ -134,7 +135,7 @@ class TableSet(TrainingSet[TableCodec]):
             self.codec.fewest > 1,
         )
         normal = Spectrum(self.codec.layout.shape)
-        return Profile(normal, "angular", 4, finest=0.01, items=items, private=private)
+        return RowProfile(normal, "angular", 4, finest=0.01, items=items, private=private)
 
     def initialise(self, head: Head) -> None:
         if isinstance(head, Cascade) and isinstance(self.codec, CascadeCodec):

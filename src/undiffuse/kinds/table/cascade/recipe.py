@@ -1,5 +1,7 @@
 """The recipe that trains a cascade: its states by the chain rule, and its numbers by diffusion."""
 
+from dataclasses import dataclass
+
 import torch
 from torch import nn
 
@@ -15,6 +17,19 @@ CENTRE, SPREAD = -0.2, 1.2  # The mean and standard deviation of log(sigma / alp
 RATE = 8e-3
 
 
+@dataclass(frozen=True)
+class RowProfile(Profile):
+    """The profile of a table also holds what the prior on the weights needs.
+
+    Attributes:
+        items: The number of independent rows, which sets the strength of that prior.
+        private: Whether the rows are people's, whom that prior is to hide.
+    """
+
+    items: int = 1
+    private: bool = False
+
+
 class CascadeRecipe(Recipe):
     """The recipe for a `Cascade`: its loss, its noise levels and its optimiser."""
 
@@ -24,7 +39,7 @@ class CascadeRecipe(Recipe):
         return super().level_distribution(span, prior)
 
     def objective(self, denoiser: Head, data: Profile, batch_size: int) -> nn.Module:
-        assert isinstance(denoiser, Cascade)
+        assert isinstance(denoiser, Cascade) and isinstance(data, RowProfile)
         denoiser.chain.requires_grad_(denoiser.training)
         levels = self.level_distribution(denoiser.span, denoiser.gaussian_prior)
         return CascadeLoss(denoiser, levels, data.items, data.private)
