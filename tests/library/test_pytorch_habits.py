@@ -1,10 +1,12 @@
 """Conditions, generators, autocast and `torch.compile` behave as elsewhere in PyTorch."""
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
 
+import undiffuse
 from undiffuse import InputError
 from undiffuse.core import Condition, Draws, FlowMap, Level, Preconditioned, Predicting
 from undiffuse.distillation import (
@@ -232,3 +234,20 @@ def test_vsd_notices_an_optimiser_that_leaves_out_the_fake_score():
         for _ in range(20):
             objective(torch.zeros(8, 2)).mean().backward()
             optimiser.step()
+
+
+def test_train_gives_a_network_its_labels_and_flagged_conditions(rng):
+    seen = []
+
+    class Net(nn.Linear):
+        def forward(self, x, time, label, vector):
+            seen.append((label, vector))
+            return super().forward(x)
+
+    data, given = rng.normal(size=(300, 2)), rng.normal(size=(300, 3))
+    undiffuse.train(
+        data, labels=np.arange(300) % 2, condition=given, network=Net(2, 2), iterations=2
+    )
+    labels, vectors = map(torch.cat, zip(*seen, strict=True))
+    assert labels.unique().tolist() == [-1, 0, 1] and vectors[:, 3].unique().tolist() == [0, 1]
+    assert not vectors[vectors[:, 3] == 0].any()
