@@ -79,6 +79,7 @@ class Coverage:
 
         Intervals are wrong if they miss their level by more than chance and by more than 5 points.
         They are calibrated only if unseen cases put them within 5 points, give or take at most 10.
+        Cases that the weights were trained on are too easy, so they cannot show underconfidence.
         """
         miss = abs(self.share - self.level)
         narrow = self.share < self.level

@@ -38,7 +38,8 @@ from undiffuse.recipes import Profile, Recipe
 from undiffuse.runtime.devices import send
 from undiffuse.settings import Training
 
-# All are hand-set. Grids of more than LARGE places get crops, unless there are MANY of them.
+# All are hand-set. Grids of more than LARGE places get crops. From MANY items on, the limit is
+# eight times LARGE.
 LARGE, MANY, CROPS = 2**13, 1000, {1: 256, 2: 32, 3: 16}
 SURVEYED = {1: 4096, 2: 128, 3: 32}  # The side of the windows in which the noise is estimated.
 SURVEYED_VALUES = 2**22

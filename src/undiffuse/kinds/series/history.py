@@ -88,6 +88,7 @@ class History:
                     f"Column {cells.name!r} is empty on {sheet.place(int(lacking.argmax()))}, so "
                     "that row is of no series."
                 )
+        # Ids that differ only in letter case, and never share a time, are one series.
         series, merged = (_group_numbers(table, len(sheet), caseless) for caseless in (False, True))
         fewer = series.max() - merged.max()
         if fewer and not pd.MultiIndex.from_arrays([merged, stamps.universal]).has_duplicates:

@@ -26,7 +26,7 @@ from undiffuse.kinds.table.rules.rare_classes import rare_classes_among
 from undiffuse.kinds.table.rules.ruleset import RuleSet
 from undiffuse.kinds.table.rules.tolerance import RATE
 
-RISK = 1e-3
+RISK = 1e-3  # The greatest accepted chance that shuffled columns would keep a found rule.
 SAMPLE = 4096  # Candidates are sought in this many rows, and are then checked in all.
 # The most columns of numbers and dates that are searched, and the most columns of categories.
 MOST_SEARCHED = 100
