@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup test test-slow docs stubs demo
+.PHONY: setup test lint test-quick test-slow docs stubs demo
 
 setup: .venv/installed
 
@@ -10,11 +10,17 @@ setup: .venv/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
-test: docs
+# The checks of `lint` use one core, so they run beside the tests.
+test: setup
+	$(MAKE) --jobs 2 lint test-quick
+
+lint: docs
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+test-quick: setup
 	$(BIN)/pytest --numprocesses 2 -m "not slow"
 
 test-slow: setup
