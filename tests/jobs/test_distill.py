@@ -113,6 +113,7 @@ def test_a_student_that_is_no_better_than_its_teachers_solver_is_reported(blobs)
         run.complete()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("full_validation")
 def test_the_best_student_is_kept_when_a_run_goes_wrong(blobs):
     run = distillation(undiffuse.load(blobs), None, None, Distilling(iterations=48, batch_size=64))

@@ -41,6 +41,7 @@ def test_a_loss_worse_than_the_gaussians_is_told(rng):
     assert "worse than a Gaussian" in model.info()["warnings"][0]
 
 
+@pytest.mark.slow
 def test_a_good_model_of_gaussian_data_is_not_doubted(rng):
     points = rng.multivariate_normal([0, 0], [[1, 0.8], [0.8, 1]], 2000)
     with warnings.catch_warnings(action="error"):

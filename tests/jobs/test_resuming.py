@@ -111,6 +111,7 @@ class Dropping(torch.nn.Module):
         return torch.nn.functional.dropout(x, 0.5, self.training) @ self.weight
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", ["images", "table", "dropout", "meanflow"])
 def test_ten_iterations_and_ten_more_are_twenty(case, tmp_path, rng):
     data = rng.normal(size=(60, 6, 6) if case == "images" else (60, 3))

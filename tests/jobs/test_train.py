@@ -92,6 +92,7 @@ def test_unequal_images_need_size_or_crop(rng):
         undiffuse.train(images, crop=21, **QUICK)
 
 
+@pytest.mark.slow
 def test_a_seed_fixes_the_run_whatever_else_happens(tmp_path, rng):
     data = rng.normal(size=(40, 10, 10))
 
@@ -104,6 +105,7 @@ def test_a_seed_fixes_the_run_whatever_else_happens(tmp_path, rng):
     assert not weights(1).equal(weights(2))
 
 
+@pytest.mark.slow
 def test_after_300_iterations_the_average_is_no_worse_than_the_raw_weights(mixture):
     run = training(mixture.sample(5000), None, Training(iterations=300, batch_size=64, width=32))
     assert len(list(run)) == 300

@@ -105,6 +105,7 @@ def test_filling_is_the_usual_blending_of_latents(published, rng):
     assert np.abs(found - 255 * expected)[mask].max() < 0.53 and (found == picture)[~mask].all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FAMILIES)
 def test_every_family_fills_and_edits_a_picture_of_an_odd_size(published, rng, name, monkeypatch):
     monkeypatch.setattr("undiffuse.pretrained.families.flux.LATENTS", 8)

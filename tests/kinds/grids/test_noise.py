@@ -121,6 +121,7 @@ def test_an_estimate_that_looks_too_strong_is_a_warning_and_never_refused(rng):
     assert "noise_std" not in str(refusal.value)
 
 
+@pytest.mark.slow
 def test_a_stack_of_uneven_frames_trains_with_an_estimated_gain(rng):
     """Dark frames have less noise than the fit to all of them says."""
     frames = np.stack([rng.poisson(CAMERA[0, 0] * light) * 4.0 for light in (0.002, 0.05, 0.3)])
@@ -128,6 +129,7 @@ def test_a_stack_of_uneven_frames_trains_with_an_estimated_gain(rng):
     assert model.info()["noise"]["gain"][0] == pytest.approx(4, rel=0.3)
 
 
+@pytest.mark.slow
 def test_an_estimate_outside_a_models_levels_denoises_at_the_nearest(rng):
     model = undiffuse.train(rng.normal(CAMERA[0], 20), noise_std="auto", crop=16, iterations=1)
     fainter = rng.normal(CAMERA[0, :, :96, :96], 8)

@@ -58,11 +58,20 @@ def noisy_only():
     return undiffuse.train(rng.normal(pairs(rng, 20_000), 6), noise_std=6, iterations=400, **QUICK)
 
 
+def train_on_noisy_fields(folder, iterations):
+    noisy = fields(np.random.default_rng(0), 6, 96, 96)[1]
+    undiffuse.train(noisy, folder, noise_std="auto", crop=16, iterations=iterations, width=16)
+    return folder
+
+
 @pytest.fixture(scope="module")
 def microscope(tmp_path_factory):
-    folder, noisy = tmp_path_factory.mktemp("m"), fields(np.random.default_rng(0), 6, 96, 96)[1]
-    undiffuse.train(noisy, folder, noise_std="auto", crop=16, iterations=200, width=16)
-    return folder
+    return train_on_noisy_fields(tmp_path_factory.mktemp("m"), 200)
+
+
+@pytest.fixture(scope="module")
+def barely_trained(tmp_path_factory):
+    return train_on_noisy_fields(tmp_path_factory.mktemp("m"), 2)
 
 
 @pytest.mark.parametrize("name", ["oracle", PLAIN, pytest.param("noisy_only", marks=SLOW)])
@@ -100,6 +109,7 @@ def test_hyvarinens_objective_learns_the_data(rng):
     np.testing.assert_allclose(np.cov(model.sample(4000).T), COVARIANCE, atol=15)
 
 
+@pytest.mark.slow
 def test_a_stack_of_another_size_is_denoised(command, microscope, rng):
     clean, noisy = fields(rng, 2, 140, 121)
     tifffile.imwrite("noisy.tif", noisy)
@@ -111,6 +121,7 @@ def test_a_stack_of_another_size_is_denoised(command, microscope, rng):
     assert rms(tifffile.imread("sd.tif")) == pytest.approx(rms(out - clean), rel=0.35)
 
 
+@pytest.mark.slow
 def test_a_folder_keeps_its_names_and_sizes(command, microscope, rng):
     Path("in/day 2").mkdir(parents=True)
     frames = {"a.1.png": fields(rng, 1, 40, 50), "day 2/b.png": fields(rng, 1, 33, 70)}
@@ -157,6 +168,7 @@ def test_any_operator_works_in_the_datas_units(request, name):
     np.testing.assert_allclose(np.cov(items.T), COVARIANCE - np.outer(gain, a @ COVARIANCE), atol=3)
 
 
+@pytest.mark.slow
 def test_a_hole_in_a_large_frame_is_filled(command, microscope, rng):
     (clean, noisy), mask = fields(rng, 1, 40, 50), np.zeros((40, 50), bool)
     mask[:, 20:23] = True
@@ -168,6 +180,7 @@ def test_a_hole_in_a_large_frame_is_filled(command, microscope, rng):
     assert rms((out - clean)[:, mask]) < clean.std() / 2
 
 
+@pytest.mark.slow
 def test_a_coarse_image_is_restored(microscope, rng):
     clean = fields(rng, 4, 16, 16)[0]
     coarse = downsampling(2)(torch.from_numpy(clean)[:, None])
@@ -191,11 +204,11 @@ def test_a_coarse_image_is_restored(microscope, rng):
         ("train moons -o m --noise-std auto", "too small to estimate"),
     ],
 )
-def test_mistakes_are_named(command, microscope, rng, line, message):
+def test_mistakes_are_named(command, barely_trained, rng, line, message):
     np.save("x.npy", fields(rng, 2, 40, 40)[1])
     np.save("small.npy", np.ones((1, 9, 9)))
     np.save("tiny.npy", np.ones((1, 5, 9)))
-    status, _, errors = command(line.format(microscope))
+    status, _, errors = command(line.format(barely_trained))
     assert (status, message in errors) == (2, True), errors
 
 
@@ -205,13 +218,13 @@ def test_one_item_is_denoised_as_it_is_among_many(oracle, rng):
     np.testing.assert_allclose(alone, among[:1], atol=1e-3)
 
 
-def test_byte_order_and_a_wrong_ending_cost_nothing(command, microscope, rng):
+def test_byte_order_and_a_wrong_ending_cost_nothing(command, barely_trained, rng):
     noisy = fields(rng, 1, 40, 40)[1]
     for name, order in (("big", ">u2"), ("little", "<u2")):
         np.save(name, noisy.astype(order))
-        assert command(f"denoise {microscope} {name}.npy -o {name}-out.npy")[0] == 0
+        assert command(f"denoise {barely_trained} {name}.npy -o {name}-out.npy")[0] == 0
     np.testing.assert_array_equal(np.load("big-out.npy"), np.load("little-out.npy"))
-    assert "A CSV holds vectors" in command(f"denoise {microscope} big.npy -o out.csv")[2]
+    assert "A CSV holds vectors" in command(f"denoise {barely_trained} big.npy -o out.csv")[2]
 
 
 def test_settings_of_any_ordinary_type_are_saved(rng, tmp_path):
@@ -226,6 +239,7 @@ def test_settings_of_any_ordinary_type_are_saved(rng, tmp_path):
     assert (model.denoise(noisy)[..., 2] == 255).all()
 
 
+@pytest.mark.slow
 def test_each_item_can_have_its_own_mask_and_other_units_are_told(microscope, rng):
     model, clean = undiffuse.load(microscope), fields(rng, 3, 16, 16)[0]
     known = torch.rand(3, 1, 16, 16) < 0.5

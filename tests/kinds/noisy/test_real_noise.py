@@ -22,6 +22,7 @@ def rms(errors):
     return np.sqrt(np.mean(np.square(errors)))
 
 
+@pytest.mark.slow
 def test_one_image_needs_no_other_flag(command, rng):
     clean, noisy = micrograph(rng)
     tifffile.imwrite("one.tif", noisy)

@@ -86,6 +86,7 @@ def test_samples_follow_their_label_and_are_guided_by_default(converged, tmp_pat
     assert np.abs(converged.sample(3, batch_size=1).astype(int) - usual).max() <= 1
 
 
+@pytest.mark.slow
 def test_the_report_finds_the_training_data_again(model, album, monkeypatch):
     monkeypatch.setattr("undiffuse.kinds.grids.report.gallery.are_images", lambda sets: False)
     assert undiffuse.evaluate(model, album, n=8, steps=2)["is_training_data"]
@@ -121,6 +122,7 @@ def test_a_student_learns_in_features_alone_or_says_that_it_cannot(model, monkey
     assert run.notices == ["No weights. Without it, samples will be grainier."]
 
 
+@pytest.mark.slow
 def test_a_resumed_run_is_the_unbroken_one(album, tmp_path):
     settings = SMALL | {"iterations": 8, "checkpoint_seconds": 1e-9}
     whole = training(album, None, Training(**settings))

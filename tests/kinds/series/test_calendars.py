@@ -67,6 +67,7 @@ def test_the_next_times_follow_the_calendar(frequency):
     assert model.sample(3, steps=1).t.isin(whole.t).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("pattern", ["%d.%m.%Y %H:%M", "%Y-%m-%dT%H:%M:%S%z"])
 def test_text_that_crosses_both_changes_of_clocks_is_continued_as_it_is_spelt(pattern):
     whole = table(hours("2021-03-20", "2021-11-02", "Europe/Berlin").strftime(pattern))

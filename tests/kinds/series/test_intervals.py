@@ -89,6 +89,7 @@ def test_a_series_of_another_size_is_forecast_as_well(rng, factor):
     assert found["coverage"]["80"] == pytest.approx(0.8, abs=0.08)
 
 
+@pytest.mark.slow
 def test_the_verdict_on_a_constant_has_no_ratio():
     table = pd.DataFrame({"date": range(80), "id": 0, "y": 5})
     verdict = undiffuse.evaluate(undiffuse.train(table, **QUICK), table, draws=9)["verdict"]

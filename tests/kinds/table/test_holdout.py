@@ -42,6 +42,7 @@ def test_the_codec_is_the_same_whatever_is_held_out(fitted, table, tmp_path, in_
     assert codecs[0] == codecs[1] and codecs[0].rows == 180
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning")
 def test_a_model_knows_its_data_and_goes_on_with_it(table, tmp_path):
     table, folder = with_secrets(table), tmp_path / "m"

@@ -214,6 +214,7 @@ def test_a_bad_rule_is_refused_with_its_cause(fitted, orders, rule, words):
         fitted(orders(60), rule=rule)
 
 
+@pytest.mark.slow
 def test_the_command_prints_stores_and_refuses_rules(command, orders):
     orders(200).to_csv("t.csv", index=False)
     quick = "--iterations 1 --width 8"
