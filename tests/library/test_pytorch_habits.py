@@ -251,3 +251,11 @@ def test_train_gives_a_network_its_labels_and_flagged_conditions(rng):
     labels, vectors = map(torch.cat, zip(*seen, strict=True))
     assert labels.unique().tolist() == [-1, 0, 1] and vectors[:, 3].unique().tolist() == [0, 1]
     assert not vectors[vectors[:, 3] == 0].any()
+
+
+@pytest.mark.parametrize("head", [Preconditioned, lambda network: Predicting(network, "noise")])
+def test_an_output_that_would_only_broadcast_is_refused(head):
+    network = Spy()
+    network.layer = nn.Linear(2, 1)
+    with pytest.raises(InputError, match=r"shape of x, \(8, 2\), and returned \(8, 1\)"):
+        Denoising(head(network))(torch.randn(8, 2))

@@ -65,6 +65,16 @@ def _for_each_item(value: Tensor, x: Tensor) -> Tensor:
     return send(value.to(torch.promote_types(x.dtype, torch.float32)), x.device).expand(x.shape[0])
 
 
+def _in_shape_of(x: Tensor, output: Tensor) -> Tensor:
+    """Return a network's output, and refuse any other shape than x's, which might broadcast."""
+    if output.shape != x.shape:
+        raise InputError(
+            f"The network must return the shape of x, {tuple(x.shape)}, and returned "
+            f"{tuple(output.shape)}."
+        )
+    return output
+
+
 class Head(Denoiser):
     """A denoiser around a network.
 
@@ -203,7 +213,7 @@ class Preconditioned(Head):
         alpha, sigma = level.like(x)
         root = torch.sqrt((alpha * self.sd) ** 2 + sigma**2)
         unit = x / root
-        output = self.run(unit, clock(level), condition, **aim)
+        output = _in_shape_of(x, self.run(unit, clock(level), condition, **aim))
         cos, sin = alpha * self.sd / root, sigma / root  # The pair is a rotation of (unit, F).
         clean = self.sd * (cos * unit + sin * output)
         noise = sin * unit - cos * output
@@ -267,7 +277,7 @@ class Predicting(Head):
             "end point: stay inside the denoiser's span, or use a preconditioned head.",
         )
         x = x * per_item(native.norm / level.norm, x)
-        output = self.run(x, t, condition, **aim)
+        output = _in_shape_of(x, self.run(x, t, condition, **aim))
         clean = Level(q / determinant, -native.sigma / determinant).mix(x, output)
         noise = Level(-p / determinant, native.alpha / determinant).mix(x, output)
         return Prediction(clean, noise)
