@@ -1,5 +1,7 @@
 """Conditions, generators, autocast and `torch.compile` behave as elsewhere in PyTorch."""
 
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -259,3 +261,10 @@ def test_an_output_that_would_only_broadcast_is_refused(head):
     network.layer = nn.Linear(2, 1)
     with pytest.raises(InputError, match=r"shape of x, \(8, 2\), and returned \(8, 1\)"):
         Denoising(head(network))(torch.randn(8, 2))
+
+
+@pytest.mark.parametrize("build", OBJECTIVES.values(), ids=OBJECTIVES)
+def test_an_objective_can_be_pickled_as_spawned_processes_need(build):
+    objective, x = build(Predicting(Spy(), "velocity")), torch.randn(8, 2)
+    both = objective, pickle.loads(pickle.dumps(objective))
+    assert_close(*(each(x, None, torch.Generator().manual_seed(0), 0.5) for each in both))

@@ -258,8 +258,8 @@ class Predicting(Head):
             usual = USUAL_SPAN[0], min(USUAL_SPAN[1], float(schedule.level(1.0).ratio))
             span = schedule.span if isinstance(schedule, Discrete) else usual
         super().__init__(network, span, prior)
+        choose(TARGETS, target, "head")  # Only the name is kept, as a lambda cannot be pickled.
         self.target, self.schedule = target, schedule
-        self._mixture = choose(TARGETS, target, "head")
 
     def forward(
         self, x: Tensor, level: Level, condition: Conditioning = None, **aim: Tensor
@@ -268,7 +268,7 @@ class Predicting(Head):
         t = self.schedule.time(level.ratio)
         require(t.isfinite(), "This network's schedule never reaches alpha = 0.")
         native = self.schedule.level(t)
-        mixture = self._mixture(native, self.schedule.rate(t))
+        mixture = TARGETS[self.target](native, self.schedule.rate(t))
         p, q = mixture.alpha, mixture.sigma
         determinant = native.alpha * q - native.sigma * p
         require(
@@ -299,11 +299,11 @@ class Standardised(nn.Module):
 
     def __init__(self, inner: nn.Module, target: str, schedule: Schedule) -> None:
         super().__init__()
-        self.inner, self.schedule = inner, schedule
-        self._mixture = choose(TARGETS, target, "head")
+        choose(TARGETS, target, "head")
+        self.inner, self.target, self.schedule = inner, target, schedule
 
     def forward(self, x: Tensor, t: Tensor, /, *condition: Any, **named: Any) -> Tensor:
         """Estimate the target, (B, ...), from x, (B, ...), and the schedule's time t, (B,)."""
         level = self.schedule.level(t)
         output = self.inner(x / per_item(level.norm, x), clock(level), *condition, **named)
-        return output * per_item(self._mixture(level, self.schedule.rate(t)).norm, x)
+        return output * per_item(TARGETS[self.target](level, self.schedule.rate(t)).norm, x)

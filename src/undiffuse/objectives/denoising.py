@@ -52,14 +52,14 @@ class Denoising(Objective):
             schedule, levels = schedule or head.schedule, levels or UniformTime(span, head.schedule)
             weighting = weighting or {"score": "noise", "clean": "v"}.get(head.target, head.target)
         self.denoiser, self.schedule = denoiser, schedule or VE()
-        self.levels, weighting = levels or LogNormal(span), weighting or "v"
-        self._mixture = choose(TARGETS, weighting, "weighting")
+        self.levels, self.weighting = levels or LogNormal(span), weighting or "v"
+        choose(TARGETS, self.weighting, "weighting")
 
     def _draw(self, clean: Tensor, draws: Draws) -> tuple[Level, Level]:
         """Draw a level for each item, and return it with the weighting's (p, q) there."""
         t = self.schedule.time(self.levels(draws.stratified().to(clean)))
         level = self.schedule.level(t)
-        return level, self._mixture(level, self.schedule.rate(t))
+        return level, TARGETS[self.weighting](level, self.schedule.rate(t))
 
     def loss(self, clean: Tensor, condition: Conditioning, draws: Draws, progress: float) -> Tensor:
         level, mixture = self._draw(clean, draws)
