@@ -11,6 +11,7 @@ from torch.testing import assert_close
 import undiffuse
 from undiffuse import InputError
 from undiffuse.core import Condition, Draws, FlowMap, Level, Preconditioned, Predicting
+from undiffuse.core.draws import as_draws
 from undiffuse.distillation import (
     Consistency,
     Continuous,
@@ -268,3 +269,10 @@ def test_an_objective_can_be_pickled_as_spawned_processes_need(build):
     objective, x = build(Predicting(Spy(), "velocity")), torch.randn(8, 2)
     both = objective, pickle.loads(pickle.dumps(objective))
     assert_close(*(each(x, None, torch.Generator().manual_seed(0), 0.5) for each in both))
+
+
+def test_a_slice_of_a_batchs_draws_follows_the_generator():
+    x = torch.empty(8, 2)
+    for seed in 0, 1:
+        noise = as_draws(torch.Generator().manual_seed(seed), x)[2:5].normal(x[2:5])
+        assert_close(noise, torch.randn(8, 2, generator=torch.Generator().manual_seed(seed))[2:5])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Sequence
 from functools import cached_property
@@ -94,6 +95,12 @@ class GeneratorDraws(Draws):
         device = batch.device if generator is None else generator.device
         super().__init__((), range(len(batch)), len(batch), device)
         self._generator = generator
+
+    def __getitem__(self, part: slice) -> Draws:
+        """Return the draws of some of the items, which go on from the generator's present state."""
+        draws = copy.copy(self)
+        draws.places = self.places[part]
+        return draws
 
     def _draw(self, source: Callable[..., Tensor], *shape: int) -> Tensor:
         chosen = {} if self._generator is None else {"generator": self._generator}
