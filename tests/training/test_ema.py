@@ -5,6 +5,7 @@ from torch import nn
 from torch.testing import assert_close
 
 from undiffuse import InputError
+from undiffuse.core import Level, Preconditioned
 from undiffuse.training import EMA
 
 
@@ -53,3 +54,15 @@ def test_half_precision_weights_are_averaged_in_float32():
 def test_a_decay_in_the_place_of_gamma_is_refused():
     with pytest.raises(InputError, match=r"decay=0\.999"):
         EMA(nn.Linear(1, 1), 0.999)
+
+
+def test_the_average_of_a_half_network_takes_the_same_half_condition():
+    class Network(nn.Linear):
+        def forward(self, x, time, tokens):
+            return x + super().forward(tokens)
+
+    head = Preconditioned(Network(3, 2)).bfloat16()
+    call = torch.randn(8, 2), Level.unit(1.0), torch.randn(8, 3).bfloat16()
+    average = EMA(head)
+    average.update()
+    assert_close(average(*call), head(*call), atol=0.03, rtol=0)

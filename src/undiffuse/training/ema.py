@@ -6,6 +6,7 @@ from typing import Any, Generic, Self, TypeVar
 import torch
 from torch import Tensor, nn
 
+from undiffuse.core.heads import Head
 from undiffuse.core.precision import HALF_TYPES
 from undiffuse.errors import InputError
 
@@ -57,6 +58,11 @@ class EMA(nn.Module, Generic[Module]):
         self._widen()
 
     def _widen(self) -> None:
+        """Hold half weights in float32. Their heads still compute in half, and take its inputs."""
+        for head in self.module.modules():
+            if isinstance(head, Head):
+                halves = (p.dtype for p in head.parameters() if p.dtype in HALF_TYPES)
+                head.precision = next(halves, head.precision)
         for mean in self._weights[0]:
             if mean.dtype in HALF_TYPES:
                 mean.data = mean.data.float()
@@ -85,8 +91,9 @@ class EMA(nn.Module, Generic[Module]):
         weights: list[Tensor] = [*self._weights[1]]
         if means[0].device != weights[0].device:  # The source was moved after it was copied.
             self.module.to(weights[0].device)
-        if any(weight.dtype in HALF_TYPES for weight in weights):
+        if any(mean.dtype in HALF_TYPES for mean in means):  # It was cast with a parent module.
             self._widen()
+        if any(weight.dtype in HALF_TYPES for weight in weights):
             weights = [weight.to(mean.dtype) for mean, weight in zip(means, weights, strict=True)]
         decay = min(self.decay, (1 - 1 / self.updates) ** (self.gamma + 1))
         torch._foreach_lerp_(means, weights, 1 - decay)
