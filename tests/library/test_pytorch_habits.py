@@ -276,3 +276,18 @@ def test_a_slice_of_a_batchs_draws_follows_the_generator():
     for seed in 0, 1:
         noise = as_draws(torch.Generator().manual_seed(seed), x)[2:5].normal(x[2:5])
         assert_close(noise, torch.randn(8, 2, generator=torch.Generator().manual_seed(seed))[2:5])
+
+
+@pytest.mark.parametrize("name", ["sample", "posterior", "bound", "density"])
+def test_inference_mode_changes_no_result(name):
+    class Network(nn.Linear):
+        def forward(self, x, time, tokens):
+            return x * super().forward(tokens)
+
+    head, x, tokens = Preconditioned(Network(3, 2)), torch.randn(8, 2), torch.randn(8, 3)
+    results = []
+    for mode in False, True:
+        torch.manual_seed(0)
+        with torch.inference_mode(mode):
+            results.append(USES[name](head, x.clone(), {"tokens": tokens.clone()}))
+    assert_close(*results)

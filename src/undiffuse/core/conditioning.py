@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils._pytree import tree_map
+from torch.utils._pytree import tree_map, tree_map_only
 
 from undiffuse.core.condition import Condition, Conditioning
 
@@ -74,6 +74,20 @@ def select(condition: Conditioning, rows: slice | Tensor, count: int) -> Any:
         return values[rows if isinstance(rows, slice) or rows.is_cpu else rows.to(values.device)]
 
     return map_items(condition, pick, count)
+
+
+def outside_inference(value: Any) -> Any:
+    """Copy the tensors in a condition that `torch.inference_mode` made, so autograd can use them.
+
+    Call it with that mode off. All other values stay as they are.
+    """
+    if isinstance(value, Condition):
+        return value.map(outside_inference)
+    if isinstance(value, Tensor):
+        return value.clone() if value.is_inference() else value
+    if isinstance(value, Mapping) and not isinstance(value, dict):  # A tokeniser's output.
+        value = dict(value)
+    return tree_map_only((Tensor, Condition), outside_inference, value)
 
 
 def class_labels(condition: Conditioning, like: Tensor) -> Tensor:

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from undiffuse.core import Denoiser, Level
 from undiffuse.core.condition import Conditioning
+from undiffuse.core.conditioning import outside_inference
 from undiffuse.core.denoiser import Span, evaluating, on_rows, require_denoiser
 from undiffuse.core.divergence import FEW_DIMENSIONS, divergence
 from undiffuse.core.divergence import probes as draw_probes
@@ -145,6 +146,7 @@ def log_density_by_probe(
     )
 
 
+@torch.inference_mode(False)  # The divergence needs autograd, also in Lightning's validation.
 @torch.no_grad()
 def log_density(
     denoiser: Denoiser,
@@ -174,7 +176,7 @@ def log_density(
     Returns:
         The log-density in nats, (B,).
     """
-    x = at_least_float32(x)
+    x, condition = outside_inference((at_least_float32(x), condition))
     count = int(x[0].numel() > FEW_DIMENSIONS) if probes is None else probes
     signs = draw_probes(x, count, as_draws(generator, x)) if count else None
     tolerance = tolerance or (LOOSE_TOLERANCE if count else TOLERANCE)

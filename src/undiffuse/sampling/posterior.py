@@ -7,6 +7,7 @@ from torch import Tensor
 
 from undiffuse.core import Denoiser, Level, Prediction
 from undiffuse.core.condition import Conditioning
+from undiffuse.core.conditioning import outside_inference
 from undiffuse.core.level import per_item
 from undiffuse.core.precision import without_autocast
 from undiffuse.sampling.multistep import Multistep
@@ -112,6 +113,10 @@ class Posterior(Denoiser):
 
     def forward(self, x: Tensor, level: Level, condition: Conditioning = None) -> Prediction:
         """Predict the pair given x (B, ...) and the measurement."""
+        if torch.is_inference_mode_enabled():  # As in Lightning's validation. V needs autograd.
+            with torch.inference_mode(False), torch.no_grad():
+                x, alpha, sigma = outside_inference((x, level.alpha, level.sigma))
+                return self.forward(x, Level(alpha, sigma), outside_inference(condition))
         mean, covariance = moments(self.inner, x, level, condition)
         with without_autocast(x):
             return Prediction.from_clean(mean + self._change(mean, covariance, level), x, level)
