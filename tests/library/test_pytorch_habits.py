@@ -291,3 +291,13 @@ def test_inference_mode_changes_no_result(name):
         with torch.inference_mode(mode):
             results.append(USES[name](head, x.clone(), {"tokens": tokens.clone()}))
     assert_close(*results)
+
+
+def test_a_measurement_may_be_one_number_an_item_and_must_fit_the_operator(gaussian):
+    def draw(operator):
+        return sample(Posterior(gaussian, operator, y), (5, 2), steps=10)
+
+    y = torch.linspace(-1, 1, 5).double()
+    assert_close(draw(lambda x: x.sum(1)).sum(1), y)
+    with pytest.raises(InputError, match=r"shape \(5,\), and the operator gives \(5, 1\)"):
+        draw(lambda x: x[:, :1])

@@ -8,8 +8,10 @@ from torch import Tensor
 from undiffuse.core import Denoiser, Level, Prediction
 from undiffuse.core.condition import Conditioning
 from undiffuse.core.conditioning import outside_inference
+from undiffuse.core.denoiser import require_denoiser
 from undiffuse.core.level import per_item
 from undiffuse.core.precision import without_autocast
+from undiffuse.errors import InputError
 from undiffuse.sampling.multistep import Multistep
 from undiffuse.sampling.operators import Operator
 
@@ -20,7 +22,7 @@ RIDGE = 0.01
 
 
 def _dot(first: Tensor, second: Tensor) -> Tensor:
-    return (first * second).flatten(1).sum(1)
+    return (first * second).reshape(len(first), -1).sum(1)
 
 
 def moments(
@@ -106,7 +108,7 @@ class Posterior(Denoiser):
         std: Tensor | float = 0.0,
         iterations: int = 3,
     ) -> None:
-        super().__init__(inner.span, inner.prior)
+        super().__init__(require_denoiser(inner).span, inner.prior)
         self.inner, self.operator, self.observed = inner, operator, observed
         self.std, self.iterations = std, iterations
         self.tied_to_batch = True
@@ -124,6 +126,12 @@ class Posterior(Denoiser):
     def _change(self, mean: Tensor, covariance: Operator, level: Level) -> Tensor:
         """Return what the measurement adds to the clean estimate `mean`."""
         measured, adjoint, *_ = torch.func.vjp(self.operator, mean)
+        sides = zip(self.observed.shape[::-1], measured.shape[::-1], strict=False)
+        if self.observed.ndim > measured.ndim or any(y not in (1, side) for y, side in sides):
+            raise InputError(
+                f"The measurement has shape {tuple(self.observed.shape)}, and the operator gives "
+                f"{tuple(measured.shape)} for this batch."
+            )
         ridge = RIDGE * per_item(level.ratio**2 / (1 + level.ratio**2), mean)
 
         def apply(u: Tensor) -> tuple[Tensor, Tensor]:
