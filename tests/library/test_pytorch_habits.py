@@ -301,3 +301,9 @@ def test_a_measurement_may_be_one_number_an_item_and_must_fit_the_operator(gauss
     assert_close(draw(lambda x: x.sum(1)).sum(1), y)
     with pytest.raises(InputError, match=r"shape \(5,\), and the operator gives \(5, 1\)"):
         draw(lambda x: x[:, :1])
+
+
+@pytest.mark.parametrize("likelihood", [elbo, log_density])
+def test_a_student_has_no_likelihood(likelihood):
+    with pytest.raises(InputError, match="gives no score"):
+        likelihood(FlowMap(Preconditioned(Spy())), torch.randn(8, 2))

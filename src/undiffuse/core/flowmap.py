@@ -127,3 +127,13 @@ class FlowMap(Denoiser):
             The batch at `target`: (B, ...).
         """
         return target.mix(*self(x, level, condition, target))
+
+
+def require_score(denoiser: Denoiser) -> Denoiser:
+    """Return a denoiser, or raise an InputError if it is a `FlowMap` or holds one."""
+    if any(isinstance(part, FlowMap) for part in require_denoiser(denoiser).modules()):
+        raise InputError(
+            "A FlowMap jumps between levels and gives no score, so it has no likelihood: use its "
+            "teacher."
+        )
+    return denoiser

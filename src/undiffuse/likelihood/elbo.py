@@ -8,8 +8,9 @@ from torch import Tensor
 
 from undiffuse.core import Denoiser
 from undiffuse.core.condition import Conditioning
-from undiffuse.core.denoiser import evaluating, require_denoiser
+from undiffuse.core.denoiser import evaluating
 from undiffuse.core.draws import Randomness, as_draws
+from undiffuse.core.flowmap import require_score
 from undiffuse.core.precision import at_least_float32
 from undiffuse.errors import InputError
 from undiffuse.likelihood.decoder import Bins, log_reconstruction
@@ -92,7 +93,8 @@ def elbo(
     """
     if strata < 2:
         raise InputError(f"The ELBO's standard error needs at least 2 strata, not {strata}.")
-    terms = terms or Continuum(require_denoiser(denoiser).finite_span, denoiser.gaussian_prior)
+    require_score(denoiser)
+    terms = terms or Continuum(denoiser.finite_span, denoiser.gaussian_prior)
     clean, draws = at_least_float32(clean), as_draws(generator, clean)
     exact, errors, decodings = widened(clean), [], []
     with evaluating(denoiser):

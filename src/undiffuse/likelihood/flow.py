@@ -8,10 +8,11 @@ from torch import Tensor
 from undiffuse.core import Denoiser, Level
 from undiffuse.core.condition import Conditioning
 from undiffuse.core.conditioning import outside_inference
-from undiffuse.core.denoiser import Span, evaluating, on_rows, require_denoiser
+from undiffuse.core.denoiser import Span, evaluating, on_rows
 from undiffuse.core.divergence import FEW_DIMENSIONS, divergence
 from undiffuse.core.divergence import probes as draw_probes
 from undiffuse.core.draws import Randomness, as_draws
+from undiffuse.core.flowmap import require_score
 from undiffuse.core.ode import integrate
 from undiffuse.core.precision import at_least_float32
 from undiffuse.runtime.devices import without_tf32
@@ -180,5 +181,5 @@ def log_density(
     count = int(x[0].numel() > FEW_DIMENSIONS) if probes is None else probes
     signs = draw_probes(x, count, as_draws(generator, x)) if count else None
     tolerance = tolerance or (LOOSE_TOLERANCE if count else TOLERANCE)
-    with evaluating(require_denoiser(denoiser)):
+    with evaluating(require_score(denoiser)):
         return log_density_by_probe(denoiser, x, span, condition, signs, tolerance).mean(0)
