@@ -307,3 +307,8 @@ def test_a_measurement_may_be_one_number_an_item_and_must_fit_the_operator(gauss
 def test_a_student_has_no_likelihood(likelihood):
     with pytest.raises(InputError, match="gives no score"):
         likelihood(FlowMap(Preconditioned(Spy())), torch.randn(8, 2))
+
+
+def test_a_data_parallel_denoiser_is_told_to_wrap_the_objective():
+    with pytest.raises(InputError, match="wrap or prepare the objective"):
+        Denoising(nn.DataParallel(Preconditioned(Spy())))

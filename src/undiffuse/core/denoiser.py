@@ -89,6 +89,11 @@ def uncompiled(denoiser: Denoiser) -> Denoiser:
 
 def require_denoiser(denoiser: Denoiser) -> Denoiser:
     """Return the argument, or raise an InputError if it is something else, such as a network."""
+    if isinstance(uncompiled(denoiser), nn.DataParallel | nn.parallel.DistributedDataParallel):
+        raise InputError(
+            f"A denoiser is needed, not a {type(denoiser).__name__}. To train on several devices, "
+            "wrap or prepare the objective, which is what the loop calls. Otherwise take `.module`."
+        )
     if not isinstance(uncompiled(denoiser), Denoiser):
         raise InputError(
             f"A denoiser is needed, and {type(denoiser).__name__} is none. Wrap a network in a "
