@@ -103,7 +103,7 @@ def test_a_second_field_that_is_no_class_can_be_ignored():
 
 def test_a_loader_gives_only_the_subset_that_its_sampler_picks():
     loader = DataLoader(TensorDataset(X), 2, sampler=data.SubsetRandomSampler([9, 2, 5]))
-    np.testing.assert_array_equal(read(loader).arrays, X[[2, 5, 9]])
+    np.testing.assert_array_equal(read(loader).arrays, X[[9, 2, 5]])  # As a Subset has them.
     np.testing.assert_array_equal(read(DataLoader(X, sampler=[9, 2])).arrays, X[[9, 2]])
 
 
@@ -197,6 +197,7 @@ def later(first, then):
         (data.Dataset(), {}, "no __len__"),
         (TensorDataset(X, X), {}, r"one class, but has shape \(2, 3\)"),
         (DataLoader(X, sampler=data.WeightedRandomSampler(Y + 1, 20)), {}, "picks other items"),
+        (DataLoader(X, sampler=[0, 1, 2, 1]), {}, "several times in an epoch"),
         (DataLoader(X, collate_fn=len), {}, "collate_fn"),
         (DataLoader(X, collate_fn=torch.cat), {}, "collate_fn"),
         (Stream(lambda: map(jittered, range(10**9))), {}, "has not ended after 50 items"),

@@ -10,7 +10,7 @@ import random
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import count, islice
+from itertools import count, islice, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -142,6 +142,11 @@ def _unbatched(batch: Any) -> list[Any]:
         raise InputError(BAD_BATCH) from None
 
 
+def _plain(index: Any) -> Any:
+    """Return an index as a Python value, also if it is NumPy's or a tensor."""
+    return index.item() if hasattr(index, "item") else index
+
+
 def _sampled_indices(loader: data.DataLoader[Any]) -> Sequence[Any]:
     """Return the indices of the items that a loader visits: all, or its sampler's subset."""
     batches: Any = loader.batch_sampler
@@ -152,7 +157,7 @@ def _sampled_indices(loader: data.DataLoader[Any]) -> Sequence[Any]:
     def epoch(seed: int) -> list[Any]:
         _seed(seed)
         indices = (i for batch in batches for i in batch) if sampler is None else sampler
-        return [index.item() if hasattr(index, "item") else index for index in indices]
+        return [_plain(index) for index in indices]
 
     with _keeping_generators():
         first, second = epoch(0), epoch(1)
@@ -161,6 +166,13 @@ def _sampled_indices(loader: data.DataLoader[Any]) -> Sequence[Any]:
             "The DataLoader's sampler picks other items in each epoch, but training visits all "
             "items equally often: give the Dataset, or a Subset of it."
         )
+    if any(index == following for index, following in pairwise(sorted(first))):
+        raise InputError(
+            "The DataLoader's sampler picks some items several times in an epoch, so they could be "
+            "both trained on and held out: give the Dataset, or a Subset of it."
+        )
+    if type(sampler) is data.SubsetRandomSampler:  # The order that `labels` and `condition` have.
+        return [_plain(index) for index in sampler.indices]
     return first if first == second else sorted(first)
 
 
