@@ -87,7 +87,7 @@ def outside_inference(value: Any) -> Any:
         return value.clone() if value.is_inference() else value
     if isinstance(value, Mapping) and not isinstance(value, dict):  # A tokeniser's output.
         value = dict(value)
-    return tree_map_only((Tensor, Condition), outside_inference, value)
+    return tree_map_only((Tensor, Condition, Mapping), outside_inference, value)
 
 
 def class_labels(condition: Conditioning, like: Tensor) -> Tensor:
