@@ -180,6 +180,18 @@ def test_a_notice_says_where_transforms_stay_frozen(source, settings):
     assert len(np.unique(batches[..., 0, 0])) == 18 and items.notices == [datasets.READ_ONCE]
 
 
+def test_a_simulation_stays_paired_with_its_random_parameters():
+    def simulate(index):
+        theta = torch.randn(1)
+        return {"x": theta + 0.01 * torch.randn(1, 4, 4), "theta": theta}
+
+    settings = Training(key="x", condition=Made(simulate), condition_key="theta")
+    items = ArraySet(Made(simulate), settings, torch.device("cpu"), None)
+    x, condition = items.shares(18, 0, slice(None))(0)
+    theta, told = condition.vector.values[:, 0], condition.vector.given.reshape(18)
+    assert np.corrcoef(x.mean((1, 2, 3))[told], theta[told])[0, 1] > 0.99
+
+
 def later(first, then):
     """Return a Dataset whose items change after the first pass and the probe."""
     reads = iter(range(10**6))

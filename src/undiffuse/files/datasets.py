@@ -29,7 +29,7 @@ ENDLESS_ITEMS, ENDLESS_BYTES = 2**21, 2**33
 READ_ONCE = (
     "The Dataset gives other values each time that it is read, but here each item is read only "
     "once. Random transforms are drawn anew only in training, on a Dataset with __getitem__, and "
-    "without `clean`, `axes`, `perceptual`, `autoencoder` or an aligned `condition`."
+    "without `clean`, `axes`, `perceptual`, `autoencoder`, or an aligned or random `condition`."
 )
 BAD_BATCH = (
     "A DataLoader's batch must be a tensor, or a tuple or dict of entries whose first axis counts "

@@ -128,11 +128,11 @@ class GridSet(TrainingSet[GridCodec], ABC):
     ) -> Redrawing | None:
         """Read a random Dataset anew for each batch, unless something is paired with its values.
 
-        A grid, a simulation's output, or features that a kind has computed from `Items` suit only
-        the first pass. The reader's notice then stays.
+        A grid, a simulation's output, a condition that is random too, or features that a kind has
+        computed from `Items` suit only the first pass. The reader's notice then stays.
         """
-        dataset = self.items.random_dataset
-        attributes = self._conditions and not self._conditions.codec.layout.spatial
+        dataset, given = self.items.random_dataset, self._conditions
+        attributes = given and not (given.codec.layout.spatial or READ_ONCE in given.items.notices)
         paired = settings.clean is not None or (settings.condition is not None and not attributes)
         if dataset is None or paired or isinstance(data, Items):
             return None
