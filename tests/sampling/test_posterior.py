@@ -3,6 +3,7 @@ import torch
 from torch.distributions import MultivariateNormal
 from torch.testing import assert_close
 
+from undiffuse import InputError
 from undiffuse.core import VE, Denoiser, Draws, Level, Prediction
 from undiffuse.oracles import Gaussian, Mixture
 from undiffuse.sampling import Posterior, blur, downsampling, grid, masking, solve
@@ -104,3 +105,12 @@ def test_operators_agree_with_their_peers():
     assert_close(downsampling(4)(x), torch.nn.functional.avg_pool2d(x, 4))
     blurred = torch.from_numpy(gaussian_filter(x, 1.2, axes=(2, 3), truncate=6))
     assert_close(blur(1.2)(x)[..., 7:-7, 7:-7], blurred[..., 7:-7, 7:-7], atol=1e-6, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "operator", [lambda x: x + 1, lambda x: x**2.2, torch.abs, lambda x: x.clamp(-2, 2)]
+)
+def test_an_operator_that_is_not_linear_is_refused(operator, gaussian):
+    x = torch.zeros(50, 2, dtype=torch.float64)
+    with pytest.raises(InputError, match="must be linear"):
+        Posterior(gaussian, operator, x, 0.1)(x, Level.unit(1.0))

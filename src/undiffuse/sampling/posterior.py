@@ -19,6 +19,7 @@ from undiffuse.sampling.operators import Operator
 # normal data, is added to it. A hand-set default: more is steadier, and further from the exact
 # posterior.
 RIDGE = 0.01
+NONLINEARITY = 0.02  # The relative error that an operator may show, as from rounding to bfloat16.
 
 
 def _dot(first: Tensor, second: Tensor) -> Tensor:
@@ -79,6 +80,17 @@ def _krylov(
     return torch.stack(parts).sum(0)
 
 
+def _require_linear(operator: Operator, like: Tensor) -> None:
+    """Raise an InputError unless A(u - 2 v) = A u - 2 A v, for two fixed random batches."""
+    probes = torch.randn(2, *like.shape, generator=torch.Generator().manual_seed(0)).to(like)
+    first, second, mixed = map(operator, (*probes, probes[0] - 2 * probes[1]))
+    if not (mixed - first + 2 * second).norm() <= NONLINEARITY * mixed.norm():
+        raise InputError(
+            "The operator must be linear, and this one is not: A(u - 2 v) differs from "
+            "A(u) - 2 A(v). If it adds a constant, subtract that from the measurement instead."
+        )
+
+
 class Posterior(Denoiser):
     """The denoiser of the items that could have given a measurement, for any solver to sample.
 
@@ -93,7 +105,7 @@ class Posterior(Denoiser):
 
     Args:
         inner: The denoiser of the data.
-        operator: The linear function A, of a batch (B, ...).
+        operator: The linear function A, of a batch (B, ...). Any other function is refused.
         observed: The measurement y, in the shape of the operator's output.
         std: The standard deviation of its noise, which broadcasts against y.
         iterations: Steps of the linear solve, each one backward pass. Rozet et al. use one to
@@ -111,7 +123,7 @@ class Posterior(Denoiser):
         super().__init__(require_denoiser(inner).span, inner.prior)
         self.inner, self.operator, self.observed = inner, operator, observed
         self.std, self.iterations = std, iterations
-        self.tied_to_batch = True
+        self.tied_to_batch, self._is_checked = True, False
 
     def forward(self, x: Tensor, level: Level, condition: Conditioning = None) -> Prediction:
         """Predict the pair given x (B, ...) and the measurement."""
@@ -125,6 +137,9 @@ class Posterior(Denoiser):
 
     def _change(self, mean: Tensor, covariance: Operator, level: Level) -> Tensor:
         """Return what the measurement adds to the clean estimate `mean`."""
+        if not self._is_checked:
+            _require_linear(self.operator, mean)
+            self._is_checked = True
         measured, adjoint, *_ = torch.func.vjp(self.operator, mean)
         sides = zip(self.observed.shape[::-1], measured.shape[::-1], strict=False)
         if self.observed.ndim > measured.ndim or any(y not in (1, side) for y, side in sides):
