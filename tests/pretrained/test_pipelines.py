@@ -124,10 +124,15 @@ def test_every_family_fills_and_edits_a_picture_of_an_odd_size(published, rng, n
 
 
 @pytest.mark.slow
-def test_calibrating_keeps_the_weights_where_they_are(copy_of, command, tmp_path):
+def test_calibrating_keeps_the_weights_where_they_are(copy_of, command, tmp_path, monkeypatch):
+    # Counts end each stage, and not the clock: the fewest trajectories, then a short search.
+    job = "undiffuse.jobs.calibrate"
+    monkeypatch.setattr(f"{job}.Calibrator._until", lambda self, share: 1e6 * (share == 1))
+    monkeypatch.setattr(f"{job}.TRIALS", 12)
+    monkeypatch.setattr(f"{job}.UPDATES", 30)
     folder = copy_of("sd1")
     (tmp_path / "prompts.txt").write_text("\ufeffa cat\r\n\r\ntwo dogs\r\na boat\r\n")
-    line = f"calibrate {folder} --steps 3 --minutes 0.1 --prompts prompts.txt -o out --json"
+    line = f"calibrate {folder} --steps 3 --prompts prompts.txt -o out --json"
     status, out, _ = command(line)
     entry = json.loads(out)
     assert status == 0 and entry["error"] < entry["standard_error"] < 20 * entry["error"]
