@@ -44,9 +44,8 @@ def _carry_out(run: "Run", title: str, as_json: bool) -> None:
             f"Distance from {reference} at --steps {row['steps']}: "
             f"{row['student']:.3f}, against {row['teacher']:.3f} for the teacher's solver."
         )
-    message = (
-        f"Saved {folder} after {report['iterations']:,} iterations in {report['seconds']:.0f} s."
-    )
+    effort = f"{report['iterations']:,} iterations in {report['seconds']:.0f} s"
+    message = f"Saved the model in {folder}, after {effort}."
     if run.checkpointer.complete:
         message = f"{folder} is complete already."
     console.conclude(
@@ -114,8 +113,9 @@ def calibrate(
     verdict = "will use it" if entry["used"] else "will not use it, as it loses"
     message = (
         f"Error on {entry['held_out_noises']} unseen noises: {entry['error']:.4f} calibrated, "
-        f"{entry['standard_error']:.4f} with {entry['standard_solver']}, the best standard solver. "
-        f"Saved {output}; sample --steps {settings.steps} {verdict}."
+        f"{entry['standard_error']:.4f} with the best standard solver "
+        f"({entry['standard_solver']}). Saved the model in {output}; "
+        f"sample --steps {settings.steps} {verdict}."
     )
     console.conclude({"output": str(output)} | entry, as_json, message)
 

@@ -154,7 +154,7 @@ class _Tracker:
         reporter: The reporter of the `track` that is under way, if one is.
         start: The share of that `track` at which the present batch or step starts.
         length: The share that the batch or step takes, or 0 if that is not known.
-        status: The count of the items that are done, in words.
+        status: The count of the items that are done and under way, in words.
     """
 
     title: str
@@ -203,8 +203,9 @@ def track(batches: Iterable[Batch], count: int, batch_size: int = 0) -> Iterator
         return
 
     def reach(done: int) -> None:
-        tracker.start, tracker.status = min(1, done / count), f"{done:,} of {count:,}"
-        tracker.length = min(batch_size, count - done) / count
+        coming = min(batch_size, count - done)
+        tracker.start, tracker.length = min(1, done / count), coming / count
+        tracker.status = f"{done:,} of {count:,}, and {coming:,} under way"
 
     tracker.reporter = reporter = Reporter(tracker.title, tracker.settings)
     try:
@@ -212,7 +213,7 @@ def track(batches: Iterable[Batch], count: int, batch_size: int = 0) -> Iterator
         for batch in batches:
             yield batch
             reach(done := done + len(batch))
-            reporter.report(tracker.start, tracker.status)
+            reporter.report(tracker.start, f"{done:,} of {count:,}")
     finally:
         reporter.close()
         tracker.reporter, tracker.length = None, 0.0

@@ -60,7 +60,7 @@ def test_rare_categories_are_pooled(tmp_path, dtype):
     jobs = ["nurse"] * 50 + ["clerk"] * 40 + ["astronaut"] * 3 + ["bishop"] * 4
     table = pd.DataFrame({"job": pd.Series(jobs, dtype=dtype), "pay": np.arange(97) % 9})
     assert "bishop" in {*undiffuse.train(table, pool=1, holdout=0, **QUICK).sample(500).job}
-    with pytest.warns(UserWarning, match=r"as \(other\), in 'job' \(7.2% of rows"):
+    with pytest.warns(UserWarning, match=r"as \(other\), in 'job' \(7 of 97 rows"):
         model = undiffuse.train(table, tmp_path, holdout=0, **QUICK)
     rows = model.sample(2000)
     assert rows.job.value_counts(normalize=True).to_dict() == pytest.approx(

@@ -106,7 +106,7 @@ def about_people(owners: PersonColumns, people: People) -> Iterator[str]:
 def about_pooled(columns: list[Column], values: np.ndarray, fewest: int) -> Iterator[str]:
     """Name the columns whose rare categories were merged, and the share of rows that had one."""
     found = [
-        f"{column.name!r} ({(cells == column.pooled).mean():.1%} of rows)"
+        f"{column.name!r} ({(cells == column.pooled).sum():,} of {len(cells):,} rows)"
         for column, cells in zip(columns, values.T, strict=True)
         if column.pooled != UNSEEN and column.zone_of is None
     ]

@@ -162,7 +162,7 @@ class TableSet(TrainingSet[TableCodec]):
         more = [f"... and {len(rules) - MOST_SHOWN} more, which info lists."]
         lines = [*rules[:MOST_SHOWN], *more * (len(rules) > MOST_SHOWN)]
         kept = ["The model keeps these rules:", *(f"  {line}" for line in lines)] if rules else []
-        alone = "No column repeats as a person's key does, so each row counts as one person."
+        alone = "No column is taken for a person's ID, so each row counts as one person."
         return [*[alone] * (not self.codec.person.keys), *kept]
 
     def summary(self) -> str:

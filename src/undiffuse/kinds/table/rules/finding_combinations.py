@@ -69,7 +69,8 @@ def _pairs(evidence: Evidence, places: list[int], candidates: int) -> Pairs | No
     first, second = (
         evidence.columns[p].categories[i] for p, i in zip(places, absent[0], strict=True)
     )
-    more = f", nor in {len(absent) - 1:,} more combinations" * (len(absent) > 1)
+    others = len(absent) - 1
+    more = f", nor in {others:,} other combination{'s' * (others > 1)}" if others else ""
     text = f"{names} never occur as {first} and {second}{more}"
     return Pairs(text=text, places=places, codes=(absent @ [RADIX, 1]).tolist())
 
