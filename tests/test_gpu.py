@@ -46,10 +46,11 @@ def test_a_training_step_does_not_wait_for_the_device(network, rng):
     data, labels = rng.normal(size=(500, 8, 8)), np.arange(500) % 2
     run = training(data, None, Training(iterations=1000, labels=labels, network=network))
     steps = iter(run)
-    next(steps)
+    for _ in range(9):  # The CUDA graph is captured and checked in these.
+        next(steps)
     torch.cuda.set_sync_debug_mode("error")
     try:
-        assert [next(steps).iteration for _ in range(10)][-1] == 11
+        assert [next(steps).iteration for _ in range(10)][-1] == 19
     finally:
         torch.cuda.set_sync_debug_mode("default")
 

@@ -108,8 +108,8 @@ class Model(ModelParts[Any]):
             tolerance: The error that the adaptive solver allows in each step. Must be above 0
                 and at most 1,000,000.
             clip: Clip each step's estimate of the clean item to the range of the data.
-            precision: The precision that the network computes in: auto, bfloat16 or float32.
-                The default is float32, except for tables.
+            precision: The precision that the network computes in: auto, bfloat16, float16 or
+                float32. The default is float32, except for tables.
             style: The form of a table's values: typed columns (the default), text as the data
                 spelt it, or cells for Excel.
             prompt: The text that describes the image, for a text-to-image model. Python also
@@ -196,8 +196,8 @@ class Model(ModelParts[Any]):
             tolerance: The error that the adaptive solver allows in each step. Must be above 0
                 and at most 1,000,000.
             clip: Clip each step's estimate of the clean item to the range of the data.
-            precision: The precision that the network computes in: auto, bfloat16 or float32.
-                The default is float32, except for tables.
+            precision: The precision that the network computes in: auto, bfloat16, float16 or
+                float32. The default is float32, except for tables.
             style: The form of a table's values: typed columns (the default), text as the data
                 spelt it, or cells for Excel.
             prompt: The text that describes the image, for a text-to-image model. Python also
@@ -281,8 +281,8 @@ class Model(ModelParts[Any]):
             tolerance: The error that the adaptive solver allows in each step. Must be above 0
                 and at most 1,000,000.
             clip: Clip each step's estimate of the clean item to the range of the data.
-            precision: The precision that the network computes in: auto, bfloat16 or float32.
-                The default is float32, except for tables.
+            precision: The precision that the network computes in: auto, bfloat16, float16 or
+                float32. The default is float32, except for tables.
             style: The form of a table's values: typed columns (the default), text as the data
                 spelt it, or cells for Excel.
             prompt: The text that describes the image, for a text-to-image model. Python also
@@ -573,7 +573,7 @@ class Model(ModelParts[Any]):
             guidance: The guidance scale, for a pretrained latent pipeline. Must be from 0 to
                 1,000,000.
             precision: The precision that a pretrained latent pipeline computes in: auto,
-                bfloat16 or float32.
+                bfloat16, float16 or float32.
             prompt: The text that describes the image, for a text-to-image model. Python also
                 takes a list of texts.
             negative_prompt: The text that guidance steers away from, for a text-to-image model.
@@ -917,7 +917,8 @@ def distill(
         tensorboard: Also write TensorBoard logs, to tensorboard/ in the output folder.
         learning_rate: Adam's learning rate. Muon's rate is scaled in proportion. Must be
             above 0 and at most 1,000,000.
-        precision: The precision that the network computes in: auto, float32 or bfloat16.
+        precision: The precision that the network computes in: auto, float32, bfloat16 or
+            float16.
         condition: The input that each item is conditioned on: a number, a vector, or an
             image or grid that is aligned with the item.
         batch_size: The number of items in a batch. By default it is chosen to suit the
@@ -1178,7 +1179,7 @@ def train(
         width: The width of the network. By default it suits the time and the amount of
             data. Must be from 1 to 16,384.
         compile: Compile the network with torch.compile. It is on by default for long runs
-            on CUDA.
+            on CUDA. Switching it off also switches off CUDA graphs.
         labels: The class of each item: an array, a file, or the name of an array in the
             data. Give none to ignore the data's own labels.
         init: A model whose weights to start from, to fine-tune it or to train it for
@@ -1191,7 +1192,8 @@ def train(
         tensorboard: Also write TensorBoard logs, to tensorboard/ in the output folder.
         learning_rate: Adam's learning rate. Muon's rate is scaled in proportion. Must be
             above 0 and at most 1,000,000.
-        precision: The precision that the network computes in: auto, float32 or bfloat16.
+        precision: The precision that the network computes in: auto, float32, bfloat16 or
+            float16.
         condition: The input that each item is conditioned on: a number, a vector, or an
             image or grid that is aligned with the item.
         batch_size: The number of items in a batch. By default it is chosen to suit the

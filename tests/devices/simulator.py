@@ -4,14 +4,18 @@ A tensor is on the device if its storage carries a mark. `_Calls` sees each Pyth
 it answers `.device`, and makes a copy for each move. `_Kernels` sees the operations that a call
 comes down to: it checks their operands, and marks their results.
 
+A CUDA graph is a list of operations with the very tensors and numbers that they had, which a replay
+runs again without any of the Python around them.
+
 It knows nothing of a real device's kernels, rounding, memory or speed.
 """
 
 import functools
 from collections import defaultdict
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -21,6 +25,7 @@ from torch import Tensor
 from torch._C import _functorch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_map_only
 
 CPU, META = torch.device("cpu"), torch.device("meta")
 # Operations that take a CPU tensor of no dimensions as a number, and those that take CPU indices.
@@ -29,6 +34,7 @@ TAKE_NUMBERS = {
     *("bitwise_and", "bitwise_or", "where", "masked_fill", "fill", "index_put"),
 }
 TAKE_INDICES = {"index", "index_put", "_index_put_impl"}
+WAITING = {"_local_scalar_dense", "nonzero", "masked_select", "equal", "_unique2"}
 
 
 class DeviceFault(Exception):
@@ -94,12 +100,47 @@ def _mark(tensor, on_device=True):
     return tensor
 
 
+def _launches(op):
+    """Tell whether an operation is a kernel, and not a view or an allocation."""
+    free = any(word in op.name() for word in ("empty", "_unsafe_view", "profiler"))
+    return not (free or op.is_view or torch.Tag.inplace_view in op.tags)
+
+
+class _Graph(TorchDispatchMode):
+    """This stand-in for `torch.cuda.CUDAGraph` records the kernels that run within it."""
+
+    def __init__(self):
+        super().__init__()
+        self.kernels = []
+
+    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+        result = op(*args, **kwargs or {})
+        if _launches(op):
+            with torch._C.DisableTorchFunction():
+                self.kernels.append(
+                    tree_map_only(Tensor, Tensor.detach, (op, args, kwargs, result))
+                )
+        return result
+
+    def replay(self):
+        with torch._C.DisableTorchFunction(), torch.no_grad():
+            for op, args, kwargs, kept in self.kernels:
+                result = op(*args, **kwargs or {})
+                for place, value in zip(_tensors([kept]), _tensors([result]), strict=True):
+                    place.copy_(value)
+
+
 class _Kernels(TorchDispatchMode):
-    """This mode checks each operation of a call that involves the device."""
+    """This mode checks each operation of a call that involves the device.
+
+    Attributes:
+        launches: The number of kernels so far, outside replays. A list of tensors takes one.
+    """
 
     def __init__(self, hardware):
         super().__init__()
         self.hardware, self.backward, self.destination = hardware, False, None
+        self.launches, self.capturing = 0, False
 
     def __torch_dispatch__(self, op, types, args=(), kwargs=None):
         kwargs, name = kwargs or {}, op.name().removeprefix("aten::")
@@ -111,6 +152,10 @@ class _Kernels(TorchDispatchMode):
             moving = self.destination is not None
             if operands and len(hosted) == len(operands) and not (self.backward or moving):
                 return op(*args, **kwargs)
+            self.launches += _launches(op)
+            crossing = hosted and (self.destination or name == "copy_") and not self.backward
+            if name in WAITING or crossing or self.destination is False or kwargs.get("generator"):
+                self.refuse_in_capture(name)
             if self.hardware.type == "mps" and name in missing_on_mps():
                 raise DeviceFault(f"{name} is not implemented for mps")
             if name == "_efficientzerotensor" and not args[0]:  # The tangent of a Python number.
@@ -124,6 +169,10 @@ class _Kernels(TorchDispatchMode):
                 if not any(_storage(tensor) is _storage(operand) for operand in hosted):
                     self.admit(tensor, name)
             return result
+
+    def refuse_in_capture(self, name):
+        if self.capturing:
+            raise DeviceFault(f"{name} needs the host, which a CUDA graph cannot hold")
 
     def admit(self, tensor, name):
         if tensor.dtype in self.hardware.lacks:
@@ -230,6 +279,7 @@ class _Calls(TorchFunctionMode):
         if not involved:
             return func(*args, **kwargs)
         if name in ("tensor", "as_tensor", "new_tensor"):
+            self.kernels.refuse_in_capture(name)
             return self.kernels.admit(func(*args, **kwargs).clone(), name)
         self._check_gradients(operands)
         result = self._run(func, args, kwargs, name in ("backward", "grad"), destination)
@@ -264,18 +314,37 @@ def _cuda_functions(capability):
     }
 
 
+def _graph_functions(kernels):
+    @contextmanager
+    def capture(graph, **options):
+        with mock.patch.object(kernels, "capturing", True), graph:
+            yield
+
+    return {
+        "CUDAGraph": _Graph,
+        "graph": capture,
+        "Stream": lambda device: None,
+        "stream": nullcontext,
+        "synchronize": lambda device=None: None,
+        "default_generators": [mock.Mock()],
+    }
+
+
 @contextmanager
 def simulated(name):
     """Simulate the device of this name in `HARDWARE`, and yield a mode that counts `calls`."""
     import torch._dynamo  # It asks about the hardware once, as it is imported.
 
     hardware, autocast = HARDWARE[name], torch.autocast.__init__
+    calls = _Calls(hardware)
     functions = {
         "is_available": lambda: True,
         "manual_seed": lambda seed: None,
         "get_rng_state": lambda device=None: torch.get_rng_state(),
         "set_rng_state": lambda state, device=None: None,
-    } | (_cuda_functions(hardware.capability) if hardware.capability else {})
+    }
+    if hardware.capability:
+        functions |= _cuda_functions(hardware.capability) | _graph_functions(calls.kernels)
     with pytest.MonkeyPatch.context() as patch:
         for backend in (torch.cuda, torch.mps):
             patch.setattr(backend, "is_available", lambda: False)
@@ -288,5 +357,5 @@ def simulated(name):
             "__init__",
             lambda self, device_type, *args, **kwargs: autocast(self, "cpu", *args, **kwargs),
         )
-        with _Calls(hardware) as calls:
+        with calls:
             yield calls

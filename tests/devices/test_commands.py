@@ -129,13 +129,13 @@ def cases(lines):
 
 @contextmanager
 def real_card():
-    """The machine's own GPU, in float32 as on a T4. Its `calls` are its allocations."""
+    """The machine's own GPU, in float32 as on an old card. Its `calls` are its allocations."""
 
     def allocations():
         return torch.cuda.memory_stats().get("allocation.all.allocated", 0)
 
     machine, before = SimpleNamespace(device=torch.device("cuda", 0)), allocations()
-    with without_tf32(), mock.patch("torch.cuda.get_device_capability", return_value=(7, 5)):
+    with without_tf32(), mock.patch("torch.cuda.get_device_capability", return_value=(6, 1)):
         yield machine
     machine.calls = allocations() - before
 

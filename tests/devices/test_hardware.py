@@ -11,7 +11,12 @@ from undiffuse.identities import diagnose
 from undiffuse.jobs import compiling, run
 from undiffuse.jobs.train import training
 from undiffuse.runtime import processes
-from undiffuse.runtime.devices import pick_device, pick_precision, without_tf32
+from undiffuse.runtime.devices import (
+    pick_device,
+    pick_precision,
+    pick_training_precision,
+    without_tf32,
+)
 from undiffuse.settings import Training
 
 from .simulator import simulated
@@ -26,6 +31,16 @@ pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 def test_bfloat16_is_the_default_only_where_it_is_native(hardware, precision):
     with simulated(hardware):
         assert pick_precision("auto", pick_device("auto")) == precision
+
+
+@pytest.mark.parametrize(
+    ("hardware", "precision"),
+    [("gtx1080", torch.float32), ("t4", torch.float16), ("a100", torch.bfloat16)],
+)
+def test_training_takes_the_half_type_that_a_card_has_tensor_cores_for(hardware, precision):
+    with simulated(hardware) as machine:
+        assert pick_training_precision("auto", machine.device) == precision
+        assert pick_training_precision("float32", machine.device) == torch.float32
 
 
 @pytest.mark.parametrize(

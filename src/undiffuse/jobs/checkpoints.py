@@ -147,6 +147,7 @@ class Checkpointer:
             "early": state.early,
             "best": state.best.weights,
             "optimisers": flat.optimiser_state(state.task.optimisers),
+            "scale": state.scale.state_dict() if state.scale else {},
         }
         status = self.status(state, finished=False)
         about = {
@@ -176,6 +177,8 @@ class Checkpointer:
             longer = flat.group(tensors, "longer") or flat.group(tensors, "average")
             state.longer.module.load_state_dict(longer)
             state.longer.updates = state.step.iteration
+        if state.scale and (scale := flat.group(tensors, "scale")):  # Only float16 saves one.
+            state.scale.load_state_dict(scale)
         state.budget.seconds = about["allowed"]
         state.budget.started = time.monotonic() - about["seconds"]
 

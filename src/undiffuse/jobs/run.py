@@ -21,8 +21,9 @@ from undiffuse.runtime import processes
 from undiffuse.runtime.processes import team
 from undiffuse.runtime.threads import throttled
 from undiffuse.settings import Running
-from undiffuse.training.loop import Batch, Budget, Step, fit
+from undiffuse.training.loop import Budget, Step, fit
 from undiffuse.training.signals import halting
+from undiffuse.training.update import Batch
 from undiffuse.training.validation import Best
 
 MEASUREMENTS = 12  # The validations in a run. Every third also writes a preview.
@@ -101,7 +102,7 @@ class Run:
     def _steps(self) -> Iterator[Step]:
         task, state, last_saved = self.task, self.state, time.monotonic()
         arguments = task.objective, self._batch, task.optimisers, state.average, state.budget
-        for step in fit(*arguments, state.step, self.settings.accumulate):
+        for step in fit(*arguments, state.step, self.settings.accumulate, state.scale, task.graph):
             state.step = step
             if state.longer:
                 state.longer.update()

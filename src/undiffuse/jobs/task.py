@@ -11,8 +11,9 @@ from undiffuse.core.heads import Head
 from undiffuse.jobs.monitors import Metrics, Monitor
 from undiffuse.parts import Codec, Config, ModelParts
 from undiffuse.parts.model import Attachments
-from undiffuse.training import EMA, Budget
-from undiffuse.training.loop import Batch, Step
+from undiffuse.training import EMA, Budget, LossScale
+from undiffuse.training.loop import Step
+from undiffuse.training.update import Batch
 from undiffuse.training.validation import Best, OverfittingGuard
 
 Select = Callable[[ModelParts, dict[str, Tensor], int], tuple[ModelParts, dict[str, Any]]]
@@ -34,6 +35,7 @@ class Task:
         finish: The last step for the trained model, which returns the codec to save with it.
         attachments: The tensors that the model needs besides its weights.
         smallest_batch: The fewest items that one pass can take.
+        graph: Whether each update is to run as one CUDA graph.
         opening: What was read and built, to be told at the start.
         notices: What the user should hear at the start.
     """
@@ -51,6 +53,7 @@ class Task:
     finish: Callable[[ModelParts], Codec] = lambda model: model.codec
     attachments: Attachments = field(default_factory=dict)
     smallest_batch: int = 1
+    graph: bool = False
     opening: str = ""
     notices: list[str] = field(default_factory=list)
 
@@ -61,6 +64,7 @@ class RunState:
     Attributes:
         model: The model with the EMA weights.
         longer: A second and longer EMA, to choose from at the end.
+        scale: The loss scale, if the network computes in float16.
         early: The EMA weights from early in the run, for autoguidance.
         due: The number of the next measurement.
         history: The measurements so far.
@@ -71,6 +75,7 @@ class RunState:
         self.average = EMA(task.denoiser)
         self.model = ModelParts(task.config, self.average.module, task.attachments)
         self.longer = EMA(task.denoiser, LONG_GAMMA) if task.select else None
+        self.scale = LossScale() if task.denoiser.precision == torch.float16 else None
         self.early: dict[str, Tensor] = {}
         self.step, self.due, self.best = Step(), 1, Best()
         self.history: list[Metrics] = []

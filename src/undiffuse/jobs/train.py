@@ -10,7 +10,7 @@ from undiffuse.core.heads import Head
 from undiffuse.errors import InputError
 from undiffuse.jobs import selection, tuning
 from undiffuse.jobs.checkpoints import Checkpointer
-from undiffuse.jobs.compiling import check_compiler, compile_for_training
+from undiffuse.jobs.compiling import check_compiler, compile_for_training, suits_a_graph
 from undiffuse.jobs.health import against_gaussian
 from undiffuse.jobs.monitors import Losses, Metrics, Monitor, SampleDistance
 from undiffuse.jobs.run import Run, budget_of
@@ -18,7 +18,7 @@ from undiffuse.jobs.task import Task
 from undiffuse.kinds import Plan, kind_for
 from undiffuse.parts import Config, ModelParts
 from undiffuse.recipes import teacher
-from undiffuse.runtime.devices import pick_device, pick_precision
+from undiffuse.runtime.devices import pick_device, pick_training_precision
 from undiffuse.runtime.progress import Track, untracked
 from undiffuse.settings import PathName, Sampling, Training
 from undiffuse.storage.assembly import build_denoiser, check_size
@@ -45,7 +45,7 @@ def training(
         track: The function that reports progress while the data is prepared.
     """
     budget, device = budget_of(settings, started), pick_device(settings.device)
-    precision = pick_precision(settings.precision, device)
+    precision = pick_training_precision(settings.precision, device)
     check_compiler(settings, device)
     checkpointer = Checkpointer(output, settings, device)
     custom = settings.network if isinstance(settings.network, nn.Module) else None
@@ -83,7 +83,7 @@ def training(
         budget.seconds -= plan.finish_seconds
     run = Run(task, settings, budget, checkpointer)
     if plan.recipe.compilable:  # Only now, so that the EMA's copy of the network is not compiled.
-        compile_for_training(denoiser.network, settings, device)
+        compile_for_training(denoiser.network, settings, device, task.graph)
     return run
 
 
@@ -154,6 +154,7 @@ def _task(plan: Plan, denoiser: Head, settings: Training) -> Task:
         finish=plan.finish,
         attachments=plan.attachments,
         smallest_batch=recipe.smallest_batch,
+        graph=suits_a_graph(objective, denoiser, settings, data.device),
         opening="\n".join([f"{data.summary()}; {network} on {data.device}.", *data.remarks]),
         notices=data.notices,
     )

@@ -25,7 +25,7 @@ from undiffuse.parts.config import KindsCodec
 from undiffuse.recipes import Profile
 from undiffuse.runtime.devices import send
 from undiffuse.settings import Training
-from undiffuse.training.loop import Batch
+from undiffuse.training.update import Batch
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,8 @@ from undiffuse.parts.samplers import Sampler, Solving
 from undiffuse.recipes.levels import LEVELS, sampled_span
 from undiffuse.registry import Registry
 from undiffuse.settings import Training
-from undiffuse.training.loop import Batch
 from undiffuse.training.muon import optimisers
+from undiffuse.training.update import Batch
 
 
 @dataclass(frozen=True)

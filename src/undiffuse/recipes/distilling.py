@@ -16,8 +16,8 @@ from undiffuse.recipes.levels import sampled_span
 from undiffuse.recipes.starting import StartingPrior, fit_starting_prior
 from undiffuse.recipes.teacher import Teacher
 from undiffuse.registry import Registry
-from undiffuse.training.loop import Batch
 from undiffuse.training.muon import optimisers
+from undiffuse.training.update import Batch
 
 
 @dataclass(frozen=True)

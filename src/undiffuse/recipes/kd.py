@@ -12,7 +12,7 @@ from undiffuse.parts.samplers import Student
 from undiffuse.recipes.distilling import Method
 from undiffuse.recipes.teacher import ROUGH_CALLS, Examples, Teacher
 from undiffuse.sampling import DEIS, solve
-from undiffuse.training.loop import Batch
+from undiffuse.training.update import Batch
 
 SOLVED_SHARE = 0.3  # The share of the budget that is spent on solving the teacher's ODE.
 

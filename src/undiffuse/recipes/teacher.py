@@ -13,7 +13,7 @@ from undiffuse.parts.batches.dropout import drop_out
 from undiffuse.parts.batches.rows import batch_rows, spans
 from undiffuse.parts.generation import Conditions, Generation
 from undiffuse.runtime.devices import send
-from undiffuse.training.loop import Batch
+from undiffuse.training.update import Batch
 
 FEWEST_SAMPLES, MOST_SAMPLES, MOST_VALUES = 8, 2**17, 2**26
 MOST_MEASURED = 2**21  # The most values in the samples of one validation.

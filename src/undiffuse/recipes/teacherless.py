@@ -13,7 +13,7 @@ from undiffuse.parts.samplers import Sampler
 from undiffuse.recipes.base import Profile, Recipe
 from undiffuse.recipes.distilling import Method
 from undiffuse.recipes.starting import StartingPrior, fit_starting_prior
-from undiffuse.training.loop import Batch
+from undiffuse.training.update import Batch
 
 KNEE = 15.0  # Without a teacher errors are mostly noise, and a low knee drops small modes.
 RATE = 1.5e-3  # The default learning rate.

@@ -18,8 +18,8 @@ from undiffuse.recipes.distilling import Method
 from undiffuse.recipes.levels import SPREAD, centre
 from undiffuse.recipes.starting import StartingPrior
 from undiffuse.recipes.teacher import Examples, Teacher
-from undiffuse.training.loop import Batch
 from undiffuse.training.muon import optimisers
+from undiffuse.training.update import Batch
 
 MOST_CLUSTERS, CLUSTER_SIZE = 512, 20
 CLUSTERED_SHARE = 0.08  # The share of the budget that is spent on samples to cluster.

@@ -4,7 +4,7 @@ import ctypes
 import os
 import platform
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 import torch
@@ -72,8 +72,18 @@ def pick_precision(name: str, device: torch.device) -> torch.dtype:
     else:
         native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     fastest = torch.bfloat16 if native else torch.float32
-    types = {"auto": fastest, "float32": torch.float32, "bfloat16": torch.bfloat16}
-    return choose(types, name, "precision")
+    types = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+    return choose({"auto": fastest} | types, name, "precision")
+
+
+def pick_training_precision(name: str, device: torch.device) -> torch.dtype:
+    """Return the named dtype, where "auto" is float16 on a card with tensor cores for it alone.
+
+    These are the cards of compute capability 7, such as the T4 and the V100. Only training takes
+    that risk unasked, since it notices an overflow and its weights adapt to the narrow range.
+    """
+    seventh = device.type == "cuda" and torch.cuda.get_device_capability(device)[0] == 7
+    return pick_precision("float16" if name == "auto" and seventh else name, device)
 
 
 def widest(device: torch.device) -> torch.dtype:
@@ -116,6 +126,35 @@ def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     if device.type == "cuda" and tensor.device.type == "cpu":
         return tensor.pin_memory().to(device, non_blocking=True)
     return tensor.to(device)
+
+
+def captured(work: Callable[[], torch.Tensor], device: torch.device) -> Callable[[], torch.Tensor]:
+    """Run `work` once, record it as a CUDA graph, and return a function that replays it.
+
+    Each replay returns the same tensor. `work` must not wait for the device or copy from the CPU.
+    """
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)
+    generator = torch.cuda.default_generators[device.index]
+    spare = generator.clone_state()
+    torch.cuda.synchronize(device)
+    try:
+        # After a failed capture, `torch.cuda.graph` does not put the former stream back itself.
+        with torch.cuda.stream(stream):
+            work()  # Libraries allocate and tune in their first call on a stream.
+            # Another thread may be preparing a batch, which the default mode would forbid.
+            with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+                result = work()
+    except Exception:
+        generator.graphsafe_set_state(spare)  # It may be left capturing, and refuse to draw.
+        raise
+    finally:
+        torch.cuda.synchronize(device)
+
+    def replay() -> torch.Tensor:
+        graph.replay()
+        return result
+
+    return replay
 
 
 class Placed:

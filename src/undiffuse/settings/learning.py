@@ -64,7 +64,7 @@ class Running(Conditioned, Batching, Placing, Writing, Reading):
         None, "Adam's learning rate. Muon's rate is scaled in proportion.", positive(10**6)
     )
     precision: str = setting(
-        "auto", "The precision that the network computes in: auto, float32 or bfloat16."
+        "auto", "The precision that the network computes in: auto, float32, bfloat16 or float16."
     )
 
     def summary(self) -> dict[str, Any]:
@@ -301,7 +301,9 @@ class Training(Running):
         count(2**14),
     )
     compile: bool | None = setting(
-        None, "Compile the network with torch.compile. It is on by default for long runs on CUDA."
+        None,
+        "Compile the network with torch.compile. It is on by default for long runs on CUDA. "
+        "Switching it off also switches off CUDA graphs.",
     )
 
     def __post_init__(self) -> None:

@@ -103,8 +103,8 @@ class Sampling(Prompting, Sizing, Guiding, Conditioned, Labelled, _Stepping):
     )
     precision: str | None = setting(
         None,
-        "The precision that the network computes in: auto, bfloat16 or float32. The default is "
-        "float32, except for tables.",
+        "The precision that the network computes in: auto, bfloat16, float16 or float32. The "
+        "default is float32, except for tables.",
     )
     style: str | None = setting(
         None,
@@ -214,7 +214,8 @@ class Filling(Prompting, Restoring):
     )
     precision: str | None = setting(
         None,
-        "The precision that a pretrained latent pipeline computes in: auto, bfloat16 or float32.",
+        "The precision that a pretrained latent pipeline computes in: auto, bfloat16, float16 or "
+        "float32.",
         particular=True,
     )
 

@@ -83,10 +83,18 @@ class EMA(nn.Module, Generic[Module]):
         """Call the averaged module."""
         return self.module(*arguments, **keywords)
 
-    @torch.no_grad()
     def update(self) -> None:
         """Add the source's present weights to the mean, and copy its buffers as they are."""
+        self.blend(self.advance())
+
+    def advance(self) -> float:
+        """Count an update, and return the share 1 - d that its weights are to have in the mean."""
         self.updates += 1
+        return 1 - min(self.decay, (1 - 1 / self.updates) ** (self.gamma + 1))
+
+    @torch.no_grad()
+    def blend(self, share: float | Tensor) -> None:
+        """Move the mean by `share` of the way to the source's weights, and copy its buffers."""
         means: list[Tensor] = [*self._weights[0]]
         weights: list[Tensor] = [*self._weights[1]]
         if means[0].device != weights[0].device:  # The source was moved after it was copied.
@@ -95,7 +103,11 @@ class EMA(nn.Module, Generic[Module]):
             self._widen()
         if any(weight.dtype in HALF_TYPES for weight in weights):
             weights = [weight.to(mean.dtype) for mean, weight in zip(means, weights, strict=True)]
-        decay = min(self.decay, (1 - 1 / self.updates) ** (self.gamma + 1))
-        torch._foreach_lerp_(means, weights, 1 - decay)
+        if isinstance(share, Tensor):  # With a tensor, lerp would launch a kernel for each weight.
+            gaps = torch._foreach_sub(weights, means)
+            torch._foreach_mul_(gaps, share)
+            torch._foreach_add_(means, gaps)
+        else:
+            torch._foreach_lerp_(means, weights, share)
         for kept, owner, name in self._buffers_of:
             getattr(kept, name).copy_(getattr(owner, name))

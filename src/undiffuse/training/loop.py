@@ -3,43 +3,26 @@
 import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from undiffuse.core import Condition, Draws
-from undiffuse.core.conditioning import select
 from undiffuse.errors import InputError
 from undiffuse.runtime import processes
 from undiffuse.runtime.processes import team
 from undiffuse.training.ema import EMA
+from undiffuse.training.graphs import Graphed
+from undiffuse.training.scaling import LossScale
+from undiffuse.training.update import Pace, Update
 
 # Both are hand-set. The warm-up lets the optimisers' moments settle, and is short because runs are.
 # The limit on skips lets a few bad batches pass, and soon ends a run that has diverged.
 WARM_UP = 50
 MOST_SKIPS_IN_A_ROW = 20
-
-
-class Batch(NamedTuple):
-    """The first three arguments of an objective.
-
-    Attributes:
-        clean: The encoded items: (B, ...).
-        condition: What is given for each.
-        draws: The source of their levels and noise.
-    """
-
-    clean: Tensor
-    condition: Condition
-    draws: Draws
-
-
-class Share(Batch):
-    """A batch that holds only this process's items: every `team.size`th, from `team.rank` on."""
 
 
 @dataclass
@@ -97,60 +80,6 @@ class Step(NamedTuple):
     halt: int = 0
 
 
-def _part(batch: tuple[Any, ...], index: int, count: int) -> tuple[Any, ...]:
-    """Return every `count`th item, each with its condition and its draws in the whole batch."""
-    if count == 1:
-        return batch
-    (items, *rest), rows = batch, slice(index, None, count)
-    parts = (x[rows] if isinstance(x, Draws) else select(x, rows, len(items)) for x in rest)
-    return items[rows], *parts
-
-
-def _gradients(objective: nn.Module, batch: tuple[Any, ...], progress: float, parts: int) -> Tensor:
-    """Backpropagate the whole batch's mean loss, in `parts` passes a process, and return it."""
-    losses, shared = [], isinstance(batch, Share)
-    count = len(batch[2].items if shared else batch[0])
-    share = batch if shared else _part(batch, team.rank, team.size)
-    for index in range(parts):
-        waiting = isinstance(objective, DistributedDataParallel) and index < parts - 1
-        with objective.no_sync() if waiting else nullcontext():  # type: ignore[operator]
-            loss = objective(*_part(share, index, parts), progress=progress).sum() / count
-            (team.size * loss).backward()  # The processes' gradients are averaged, not summed.
-        losses.append(loss.detach())
-    return processes.total(torch.stack(losses).sum())
-
-
-def _guard(weights: list[Tensor], loss: Tensor) -> Tensor:
-    """Clip the gradients to norm 1 and return 0, or zero non-finite ones and return 1."""
-    gradients = [weight.grad for weight in weights if weight.grad is not None]
-    norm = nn.utils.get_total_norm(gradients)
-    finite = torch.isfinite(loss + norm)
-    if norm.device.type != "cpu" or not finite:
-        for gradient in gradients:
-            gradient.nan_to_num_(0, 0, 0)
-    torch._foreach_mul_(gradients, (1 / (norm + 1e-6)).clamp(max=1).where(finite, 0))
-    return (~finite).float()
-
-
-def _update(optimiser: torch.optim.Optimizer, warmth: float, left: float, bad: Tensor) -> None:
-    """Step at the rates `peak warmth left`, unless `bad` is 1. The peaks are put back."""
-    # On MPS, the fused Adam of PyTorch 2.6 takes no `found_inf`.
-    fused = optimiser.defaults.get("fused") and bad.device.type != "mps"
-    if not fused and bad:
-        return
-    peaks = [group["lr"] for group in optimiser.param_groups]
-    try:
-        for group in optimiser.param_groups:
-            group["lr"] = group["lr"] * warmth * left
-        if fused:  # It skips the step without asking the host.
-            optimiser.found_inf = bad  # type: ignore[attr-defined]
-        optimiser.step()
-    finally:
-        vars(optimiser).pop("found_inf", None)
-        for group, peak in zip(optimiser.param_groups, peaks, strict=True):
-            group["lr"] = peak
-
-
 def fit(
     objective: nn.Module,
     batches: Callable[[int], tuple[Any, ...]],
@@ -159,6 +88,8 @@ def fit(
     budget: Budget,
     step: Step = Step(),  # noqa: B008
     parts: int = 1,
+    scale: LossScale | None = None,
+    graph: bool = False,
 ) -> Iterator[Step]:
     """Minimise the mean of `objective(*batches(i), progress=progress)`, one iteration at a time.
 
@@ -181,6 +112,9 @@ def fit(
         budget: When to stop.
         step: The state to resume from.
         parts: The number of passes over which each process accumulates a batch's gradient.
+        scale: The loss scale that a network in float16 needs. A batch whose gradient overflows is
+            skipped, but is not counted as such.
+        graph: Whether to run each update as one CUDA graph, within the limits of `Graphed`.
 
     Yields:
         The state after each iteration. Nothing is trained unless the iterator is consumed.
@@ -188,11 +122,8 @@ def fit(
     Raises:
         InputError: If `MOST_SKIPS_IN_A_ROW` batches in a row are skipped.
     """
-    groups = [group for optimiser in optimisers for group in optimiser.param_groups]
-    weights = [weight for group in groups for weight in group["params"]]
     warm_up = min(WARM_UP, budget.iterations / 10) if budget.iterations else WARM_UP
     begin = getattr(objective, "begin", None)
-    device = weights[0].device
     # The search for weights without a gradient makes a GPU wait, and a built-in network has none.
     built_in = any(hasattr(part, "hidden_matrices") for part in objective.modules())
     if team.size > 1:  # Around the objective: a JVP cannot pass through it.
@@ -200,27 +131,22 @@ def fit(
             objective, find_unused_parameters=bool(begin) or not built_in
         )
         objective.broadcast_buffers = False  # As an argument, its name depends on the version.
-    skipped, in_a_row = torch.tensor([step.skipped, 0.0], device=device)
+    update = Update(objective, optimisers, average, parts, scale)
+    update.skipped += step.skipped
+    train = Graphed(update) if graph else update
     for iteration in itertools.count(step.iteration + 1):
-        for optimiser in optimisers:
-            optimiser.zero_grad()
         if begin:
             begin(iteration - 1, step.progress)
-        loss = _gradients(objective, batches(iteration - 1), step.progress, parts)
-        bad = _guard(weights, loss)
-        for optimiser in optimisers:
-            _update(optimiser, min(1, iteration / warm_up), 1 - step.progress, bad)
-        if average is not None:
-            average.update()
-        skipped = skipped + bad
-        in_a_row = (in_a_row + 1) * bad
+        novelty = 0.0 if average is None else average.advance()
+        pace = Pace(step.progress, min(1, iteration / warm_up), novelty)
+        loss = train(batches(iteration - 1), pace)
         progress, halt = processes.largest(budget.progress(iteration), budget.halt)
         step = step._replace(iteration=iteration, progress=progress, halt=int(halt))
-        if device.type == "cpu" or iteration % MOST_SKIPS_IN_A_ROW == 0 or progress >= 1 or halt:
-            step = step._replace(loss=loss.item(), skipped=int(skipped))
-            if in_a_row >= MOST_SKIPS_IN_A_ROW:
+        if loss.is_cpu or iteration % MOST_SKIPS_IN_A_ROW == 0 or progress >= 1 or halt:
+            step = step._replace(loss=loss.item(), skipped=int(update.skipped))
+            if (in_a_row := int(update.in_a_row)) >= MOST_SKIPS_IN_A_ROW:
                 raise InputError(
-                    f"The loss was not finite for {int(in_a_row)} batches in a row, up to "
+                    f"The loss was not finite for {in_a_row} batches in a row, up to "
                     f'iteration {iteration}: lower `learning_rate`, or use `precision="float32"`.'
                 )
         yield step

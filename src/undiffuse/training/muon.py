@@ -7,31 +7,36 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from undiffuse.training.adam import Adam
+
 # The a, b and c of Jordan et al. 2024, who also take five steps. They tuned them to raise small
 # singular values fast, at the price of leaving the values scattered around 1.
 NEWTON_SCHULZ = (3.4445, -4.775, 2.0315)
 
 
-def orthogonalise(matrices: Tensor) -> Tensor:
+def orthogonalise(matrices: Tensor, precision: torch.dtype = torch.float32) -> Tensor:
     """Bring the singular values of matrices near 1, by five Newton-Schulz steps.
 
         X <- a X + (b G + c G^2) X,    G = X X^T,    from X = M / |M|_Frobenius
 
     Args:
         matrices: The matrices M: (N, rows, columns).
+        precision: The type to compute in.
 
     Returns:
-        Nearly U V^T for each M = U S V^T, in the same shape.
+        Nearly U V^T for each M = U S V^T, in the same shape and type.
     """
     if matrices.shape[1] > matrices.shape[2]:
-        return orthogonalise(matrices.mT).mT
-    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
+        return orthogonalise(matrices.mT, precision).mT
+    # In float16 a small gradient would round to zero, so it is normalised first.
+    x = matrices if precision == torch.float16 else matrices.to(precision)
+    x = (x / (x.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(precision)
     a, b, c = NEWTON_SCHULZ
     for _ in range(5):
         gram = x @ x.mT
         polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)
         x = torch.baddbmm(x, polynomial, x, beta=a)
-    return x
+    return x.to(matrices.dtype)
 
 
 class Muon(torch.optim.Optimizer):
@@ -70,7 +75,9 @@ class Muon(torch.optim.Optimizer):
         for matrix in matrices:
             by_shape[matrix.shape].append(matrix)
         groups = [{"params": group} for group in by_shape.values()]
-        super().__init__(groups, {"lr": lr, "momentum": momentum, "fused": True})
+        super().__init__(
+            groups, {"lr": lr, "momentum": momentum, "fused": True, "capturable": True}
+        )
         self.precision = precision
 
     @torch.no_grad()
@@ -82,6 +89,7 @@ class Muon(torch.optim.Optimizer):
             if weights[0].grad is None:
                 continue
             gradients = torch.stack([w.grad.movedim(1, -1).flatten(1) for w in weights])
+            gradients.nan_to_num_(0, 0, 0)  # A skipped step multiplies them by 0.
             state = self.state[weights[0]]
             if not state:
                 state["mean"] = torch.zeros_like(gradients)
@@ -89,7 +97,9 @@ class Muon(torch.optim.Optimizer):
             nesterov = gradients.lerp_(mean, momentum).mul_(finite)
             _, rows, columns = nesterov.shape
             rate = group["lr"] * max(1, rows / columns) ** 0.5
-            updates = orthogonalise(nesterov.to(self.precision)).to(nesterov.dtype)
+            updates = orthogonalise(nesterov, self.precision)
+            if isinstance(rate, Tensor):  # As `alpha`, it would be read on the host.
+                updates, rate = updates * rate, 1
             views = [weight.movedim(1, -1) for weight in weights]  # Kernels have channels last.
             torch._foreach_sub_(views, [*updates.reshape(-1, *views[0].shape)], alpha=rate)
 
@@ -115,5 +125,5 @@ def optimisers(
     hidden = {id(weight): weight for weights in lists for weight in weights}
     rest = [p for p in module.parameters() if p.requires_grad and id(p) not in hidden]
     rate = rate or (3e-3 if hidden else 1e-3)
-    adam = torch.optim.Adam(rest, rate, betas=(min(0.9, momentum), 0.99), fused=True)
+    adam = Adam(rest, rate, (min(0.9, momentum), 0.99))
     return [adam, Muon(hidden.values(), rate * 20 / 3, momentum, precision)] if hidden else [adam]

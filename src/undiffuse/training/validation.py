@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import nn
 
-from undiffuse.training.loop import Batch
+from undiffuse.training.update import Batch
 
 
 @torch.no_grad()

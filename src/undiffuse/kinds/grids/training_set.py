@@ -32,7 +32,7 @@ from undiffuse.recipes import Profile
 from undiffuse.runtime.devices import send
 from undiffuse.runtime.processes import team
 from undiffuse.settings import Training
-from undiffuse.training.loop import Batch, Share
+from undiffuse.training.update import Batch, Share
 
 GridCodec = TypeVar("GridCodec", bound=ChannelCodec)
 ALL = slice(None)
