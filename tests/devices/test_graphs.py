@@ -1,6 +1,7 @@
 """The whole update as one graph: compiled on the CPU, and captured on a simulated or real card."""
 
 from contextlib import closing, nullcontext
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,6 +10,7 @@ from torch import nn
 from torch._dynamo.testing import CompileCounter
 from torch.testing import assert_close
 
+import undiffuse
 from undiffuse.core import Condition, Draws
 from undiffuse.jobs import run
 from undiffuse.jobs.train import training
@@ -104,6 +106,18 @@ def test_replays_train_as_plain_updates_do(card, network, precision):
 
 
 @no_fallback
+@pytest.mark.slow
+def test_a_run_that_resumes_among_replays_is_an_unbroken_one(tmp_path, rng):
+    data = rng.normal(size=(20, 2))
+    settings = {"iterations": 7, "width": 16, "batch_size": 4, "precision": "float32"}
+    with simulated("a100"):
+        change(training(data, tmp_path, Training(**settings, checkpoint_seconds=1e-9)), 4)
+        with pytest.warns(UserWarning, match="Resuming after iteration 4"):
+            resumed = undiffuse.train(data, tmp_path, resume=True, **settings)
+        assert resumed.digest() == undiffuse.train(data, **settings).digest()
+
+
+@no_fallback
 def test_a_replay_leaves_few_kernels_to_launch():
     with simulated("a100") as machine, closing(iter(prepared())) as steps:
         counts = np.diff([next(steps) and machine.kernels.launches for _ in range(4)])
@@ -159,6 +173,11 @@ def regressed(quirk, graph, batch=lambda number, clean: clean):
     return step.skipped, [x.cpu() for state in states for x in state.values()]
 
 
+def never_captured(quirk):
+    with mock.patch.object(graphs.Graphed, "_capturing", graphs.Graphed._plain):
+        return regressed(quirk, graph=True)
+
+
 @cards
 @pytest.mark.parametrize(
     ("quirk", "reason"),
@@ -172,7 +191,7 @@ def test_a_graph_that_fails_or_differs_leaves_no_trace(card, quirk, reason):
     with using(card):
         with pytest.warns(UserWarning, match=reason):
             fallen = regressed(quirk, graph=True)
-        assert_close(fallen, regressed(quirk, graph=False), rtol=0, atol=0)
+        assert_close(fallen, never_captured(quirk), rtol=0, atol=0)
 
 
 def test_a_replay_that_fails_midway_leaves_no_trace(monkeypatch):
@@ -187,7 +206,7 @@ def test_a_replay_that_fails_midway_leaves_no_trace(monkeypatch):
     with simulated("a100"):
         with pytest.warns(UserWarning, match="No memory"):
             fallen = regressed(lambda *_: 1, graph=True)
-        assert_close(fallen, regressed(lambda *_: 1, graph=False), rtol=0, atol=0)
+        assert_close(fallen, never_captured(lambda *_: 1), rtol=0, atol=0)
 
 
 def test_a_skipped_batch_does_not_pass_for_a_check():

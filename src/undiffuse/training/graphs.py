@@ -6,8 +6,8 @@ updates is first copied into fixed tensors: the batch, its random numbers and th
 """
 
 import warnings
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -105,6 +105,8 @@ class Graphed:
 
     def __call__(self, batch: tuple[Any, ...], pace: Pace) -> Tensor:
         """Make one update, and return its loss, which the next one may overwrite."""
+        # The plain path gets tensors too, so that a resumed run rounds as an unbroken one does.
+        pace = Pace(*send(torch.tensor(pace, dtype=torch.float32), self._update.device).unbind())
         other = self._inputs and _form(_tensors(batch)) != _form(self._inputs)
         return self._plain(batch, pace) if other else self._stage(self, batch, pace)
 
@@ -119,9 +121,9 @@ class Graphed:
         return loss
 
     def _changing(self, batch: tuple[Any, ...], pace: Pace) -> list[Tensor]:
-        """Return the rates as a tensor, and then the batch's random numbers from their start."""
-        rates, draws = torch.tensor(pace, dtype=torch.float32), batch[2][:]
-        return [send(rates, batch[0].device), *(request(draws) for request in self._requests)]
+        """Return the rates, and then the batch's random numbers from their start."""
+        draws = batch[2][:]
+        return [*cast(Sequence[Tensor], pace), *(request(draws) for request in self._requests)]
 
     def _restorer(self) -> Callable[[], None]:
         """Return a function that puts the update's state and the device's generator back."""
@@ -144,12 +146,13 @@ class Graphed:
         )
 
     def _capturing(self, batch: tuple[Any, ...], pace: Pace) -> Tensor:
-        self._fixed = rates, *numbers = self._changing(batch, pace)
+        self._fixed = self._changing(batch, pace)
+        numbers = self._fixed[len(pace) :]
         update, inputs, restore = self._update, self._inputs, self._restorer()
 
         def work() -> Tensor:
             fixed = inputs["clean"], Condition.from_tensors(inputs), Drawn(numbers)
-            return update(fixed, Pace(*rates.unbind()))
+            return update(fixed, pace)
 
         try:
             self._replay, self._stage = captured(work, update.device), Graphed._checking
