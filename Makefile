@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: setup test lint test-quick test-slow docs stubs demo
+.PHONY: setup test lint test-quick test-slow docs stubs demo gpu
 
 setup: .venv/installed
 
@@ -36,3 +36,7 @@ stubs: setup
 demo: setup
 	$(BIN)/undiffuse train digits -o demo/model --minutes 1 --force
 	$(BIN)/undiffuse sample demo/model -n 100 -o demo/digits.png --force
+
+# Without `make setup`, this uses the PyTorch that the machine has, and so downloads nothing.
+gpu:
+	PYTHONPATH="src:$$PYTHONPATH" $(or $(wildcard $(BIN)/python),$(PYTHON)) benchmarks/gpu.py $(OPTIONS)

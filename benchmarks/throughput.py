@@ -11,18 +11,17 @@ import json
 import time
 from collections.abc import Callable
 
-import diffusers
 import numpy as np
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
+from undiffuse.backbones import BACKBONES, Demand
 from undiffuse.core import Level
-from undiffuse.jobs.run import Run
 from undiffuse.jobs.train import training
 from undiffuse.model import Model
+from undiffuse.parts.layout import Layout
+from undiffuse.runtime.devices import pick_device, pick_precision
 from undiffuse.settings import Training
-
-CALLS = 18
 
 
 def seconds(job: Callable[[], object], repeats: int, device: torch.device) -> float:
@@ -35,27 +34,30 @@ def seconds(job: Callable[[], object], repeats: int, device: torch.device) -> fl
     return (time.perf_counter() - started) / repeats
 
 
-def ours(network: str, given: argparse.Namespace) -> tuple[Run, dict]:
+def ours(network: str, given: argparse.Namespace) -> dict:
     images = np.random.default_rng(0).integers(0, 256, (5000, 32, 32, 3), np.uint8)
     own = {"batch_size": given.batch_size, "width": given.width, "compile": given.compile}
+    own["device"] = given.device
     run = training(images, None, Training(iterations=10**6, network=network, **own))
     steps, device = iter(run), run.state.model.device
     update = seconds(lambda: next(steps), given.repeats, device)
     with FlopCounterMode(display=False) as counter:
         run.state.model.denoiser(torch.zeros(1, 3, 32, 32, device=device), Level.unit(1.0))
     tflops = 3 * counter.get_total_flops() * given.batch_size / update / 1e12
-    asked = {"steps": CALLS, "precision": "auto", "batch_size": given.batch_size}
+    asked = {"steps": given.calls, "precision": "auto", "batch_size": given.batch_size}
     model = Model.of(run.state.model)
-    return run, {
+    return {
         "parameters": model.parameters,
         "images_a_second": given.batch_size / update,
-        "utilisation": tflops / given.peak_tflops,
+        "tflops": tflops,
         "sampling_seconds": seconds(lambda: model.sample(given.batch_size, **asked), 1, device),
     }
 
 
 def peer(design: dict) -> tuple[torch.nn.Module, dict]:
-    if design["kind"] == "unet":
+    import diffusers
+
+    if "widths" in design:
         return diffusers.UNet2DModel(
             sample_size=32,
             block_out_channels=design["widths"],
@@ -68,20 +70,18 @@ def peer(design: dict) -> tuple[torch.nn.Module, dict]:
     return diffusers.DiTTransformer2DModel(in_channels=3, **shape, **heads), {"class_labels": 0}
 
 
-def theirs(run: Run, given: argparse.Namespace) -> dict:
-    (network, extra), device, count = (
-        peer(run.state.model.config.network),
-        run.state.model.device,
-        given.batch_size,
-    )
+def theirs(name: str, given: argparse.Namespace) -> dict:
+    import diffusers
+
+    design = BACKBONES[name].design(Demand(Layout(3, (32, 32)), 0, 0, 0, given.width))
+    (network, extra), device, count = peer(design), pick_device(given.device), given.batch_size
+    precision = pick_precision("auto", device)
     extra = {name: torch.full((count,), value, device=device) for name, value in extra.items()}
     optimiser = torch.optim.AdamW(network.to(device).parameters(), 1e-4, fused=True)
     clean, noising = torch.randn(count, 3, 32, 32, device=device), diffusers.DDPMScheduler()
 
     def predict(x: torch.Tensor, t: torch.Tensor) -> torch.Tensor:
-        with torch.autocast(
-            device.type, torch.bfloat16, run.task.denoiser.precision == torch.bfloat16
-        ):
+        with torch.autocast(device.type, precision, precision != torch.float32):
             return network(x, t.to(device).expand(count), **extra).sample.float()
 
     def update() -> None:
@@ -94,7 +94,7 @@ def theirs(run: Run, given: argparse.Namespace) -> dict:
     @torch.no_grad()
     def sample() -> None:
         solver, x = diffusers.DPMSolverMultistepScheduler(), torch.randn_like(clean)
-        solver.set_timesteps(CALLS)
+        solver.set_timesteps(given.calls)
         for t in solver.timesteps:
             x = solver.step(predict(x, t), t, x).prev_sample
 
@@ -105,6 +105,9 @@ def theirs(run: Run, given: argparse.Namespace) -> dict:
     }
 
 
+SIDES = {"undiffuse": ours, "diffusers": theirs}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peak-tflops", type=float, required=True)
@@ -112,21 +115,16 @@ def main() -> None:
     parser.add_argument("--batch-size", type=int, default=128)
     parser.add_argument("--width", type=int)
     parser.add_argument("--repeats", type=int, default=30)
+    parser.add_argument("--calls", type=int, default=18)
+    parser.add_argument("--device", default="auto")
     parser.add_argument("--compile", action=argparse.BooleanOptionalAction)
     given = parser.parse_args()
+    device = pick_device(given.device)
+    card = torch.cuda.get_device_name(device) if device.type == "cuda" else device.type
     for network in given.networks:
-        run, row = ours(network, given)
-        card = (
-            torch.cuda.get_device_name()
-            if run.state.model.device.type == "cuda"
-            else run.state.model.device.type
-        )
-        print(
-            network,
-            card,
-            json.dumps({"undiffuse": row, "diffusers": theirs(run, given)}),
-            flush=True,
-        )
+        rows = {side: measure(network, given) for side, measure in SIDES.items()}
+        rows["undiffuse"]["utilisation"] = rows["undiffuse"]["tflops"] / given.peak_tflops
+        print(network, card, json.dumps(rows), flush=True)
 
 
 if __name__ == "__main__":
