@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 import torch
+from scipy.special import ndtri
 
 import undiffuse
+from undiffuse.core import Draws, counters
 from undiffuse.jobs.train import training
 from undiffuse.settings import Training
 
@@ -28,10 +30,23 @@ def trained(tmp_path_factory):
 
 
 @pytest.mark.parametrize("job", JOBS)
-def test_the_gpu_agrees_with_the_cpu(trained, job):
+def test_the_gpu_agrees_with_the_cpu(trained, job, monkeypatch):
+    monkeypatch.setattr("undiffuse.core.draws.HASHING", ("cuda", "cpu"))  # The same noise.
     folder, items = trained
     results = [JOBS[job](undiffuse.load(folder, device=name), items) for name in ("cuda", "cpu")]
     np.testing.assert_allclose(*results, atol=0.05)
+
+
+def test_a_solvers_noise_is_that_of_numpy_and_does_not_wait_for_the_device():
+    draws, like = Draws([3], range(5, 9), 1), torch.empty(4, 1000, device="cuda")
+    draws.step_noise(like)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        noise = draws.step_noise(like)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    expected = counters.uniforms(counters.streams_of([3], np.arange(5, 9)), 1000, 1000)
+    np.testing.assert_allclose(noise.cpu(), ndtri(expected), atol=1e-6)
 
 
 def test_noisy_data_trains_on_the_gpu(rng):

@@ -42,7 +42,7 @@ class _GeneratorDraws:
 
     generator: Any = None
 
-    def normal(self, like: Tensor) -> Tensor:
+    def step_noise(self, like: Tensor) -> Tensor:
         draw = optional("diffusers.utils.torch_utils", "hub").randn_tensor
         return draw(like.shape, generator=self.generator, device=like.device, dtype=like.dtype)
 

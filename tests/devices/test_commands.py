@@ -180,8 +180,10 @@ def files(tmp_path_factory, save_autoencoder):
 
 
 @pytest.fixture(autouse=True)
-def brief(files, command, monkeypatch):
+def brief(files, command, monkeypatch, request):
     """The files are at hand, and loops that only repeat themselves are cut short."""
+    if "hardware" in request.fixturenames and request.getfixturevalue("hardware") != "mac":
+        monkeypatch.setattr("undiffuse.core.draws.HASHING", ("cuda", "cpu"))  # The same noise.
     shutil.copytree(files, ".", dirs_exist_ok=True)
     monkeypatch.setattr(run, "MEASUREMENTS", 1)
     monkeypatch.setattr("undiffuse.kinds.grids.report.gallery.are_images", lambda sets: False)

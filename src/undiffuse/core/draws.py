@@ -12,7 +12,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from undiffuse.core import counters
 from undiffuse.errors import InputError
+from undiffuse.runtime.devices import send
+
+HASHING = ("cuda",)  # The types of device that make a solver's noise themselves. It takes float64.
 
 
 class Draws:
@@ -35,7 +39,8 @@ class Draws:
         self, key: Sequence[int], items: range, block: int, device: torch.device | str = "cpu"
     ) -> None:
         self.key, self.items, self._block, self._device = key, items, block, device
-        self.places = range(len(items))
+        self.places, self._used = range(len(items)), 0
+        self._placed_streams: Tensor | None = None
 
     def __getitem__(self, part: slice) -> Draws:
         """Return the draws of some of the items, from their start."""
@@ -48,6 +53,10 @@ class Draws:
         base = int(np.random.SeedSequence(self.key).generate_state(1)[0])
         blocks = range(self.items.start // self._block, math.ceil(self.items.stop / self._block))
         return [torch.Generator(self._device).manual_seed(base + i) for i in blocks]
+
+    @cached_property
+    def _streams(self) -> np.ndarray:
+        return counters.streams_of(self.key, self.items.start + np.array(self.places))
 
     @property
     def _rows(self) -> slice:
@@ -70,6 +79,22 @@ class Draws:
         """Draw standard normal noise with the shape, type and device of `like`: (B, ...)."""
         self.require_batch(like)
         return self._draw(torch.randn, *like.shape[1:])[self._rows].to(like)
+
+    def step_noise(self, like: Tensor) -> Tensor:
+        """Draw the standard normal noise that a solver adds at one step, like `like`: (B, ...).
+
+        On a CUDA device it is made there, from a hash of the key, the item and a counter. That
+        takes no copy from the CPU, and the same few kernels for any batch. On other devices it is
+        the next draw of `normal`.
+        """
+        if like.device.type not in HASHING:
+            return self.normal(like)
+        self.require_batch(like)
+        if self._placed_streams is None:
+            self._placed_streams = send(torch.from_numpy(self._streams), like.device)
+        noise = counters.normals(self._placed_streams, self._used, like)
+        self._used += math.prod(like.shape[1:])
+        return noise
 
     def uniform(self) -> Tensor:
         """Draw a number in `[0, 1)` for each item: (B,)."""
@@ -105,6 +130,10 @@ class GeneratorDraws(Draws):
     def _draw(self, source: Callable[..., Tensor], *shape: int) -> Tensor:
         chosen = {} if self._generator is None else {"generator": self._generator}
         return source((self._block, *shape), device=self._device, **chosen)
+
+    def step_noise(self, like: Tensor) -> Tensor:
+        """Draw a solver's noise from the generator, on the generator's device."""
+        return self.normal(like)
 
     def stratified(self) -> Tensor:
         """Draw evenly spread numbers, (B,), rotated at random.

@@ -65,7 +65,7 @@ class Walk:
 
     def noise(self, like: Tensor) -> Tensor:
         """Draw standard normal noise in the shape of `like`."""
-        return self.draws.normal(like)
+        return self.draws.step_noise(like)
 
 
 class Solver(ABC):

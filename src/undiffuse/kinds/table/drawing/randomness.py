@@ -9,18 +9,10 @@ import torch
 from scipy.special import ndtri
 from torch import Tensor
 
-from undiffuse.core import Draws
+from undiffuse.core import Draws, counters
 
-GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 # The length of one Sobol sequence, and the size of the groups of rows that are shuffled.
 SEQUENCE, SHUFFLED = 2**17, 32
-
-
-def _splitmix(x: np.ndarray) -> np.ndarray:
-    """Apply the finaliser of SplitMix64 (Steele, Lea and Flood 2014)."""
-    x = (x ^ (x >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    x = (x ^ (x >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return x ^ (x >> np.uint64(31))
 
 
 class AttemptDraws(Draws):
@@ -28,16 +20,13 @@ class AttemptDraws(Draws):
 
     def __init__(self, key: Sequence[int], rows: np.ndarray, attempts: np.ndarray | int) -> None:
         super().__init__(key, range(len(rows)), len(rows))
-        base = np.random.SeedSequence(key).generate_state(1, np.uint64)
-        streams = _splitmix(base + rows.astype(np.uint64) * GOLDEN)
-        self._streams = _splitmix(streams + np.array(attempts, np.uint64, ndmin=1) * GOLDEN)
-        self._used = 0
+        numbers = np.array(attempts, np.int64, ndmin=1)
+        self._streams = counters.hashed(counters.streams_of(key, rows), numbers)
 
     def uniforms(self, count: int) -> np.ndarray:
         """Return each row's next `count` uniform numbers in (0, 1), in shape (B, count)."""
-        counters = np.arange(self._used, self._used + count, dtype=np.uint64) * GOLDEN
         self._used += count
-        return ((_splitmix(self._streams[:, None] + counters) >> np.uint64(12)) + 0.5) / 2**52
+        return counters.uniforms(self._streams, self._used - count, count)
 
     def normal(self, like: Tensor) -> Tensor:
         normals = ndtri(self.uniforms(like[0].numel())).astype(np.float32)
