@@ -15,6 +15,7 @@ from collections import defaultdict
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -43,18 +44,21 @@ class DeviceFault(Exception):
 
 @dataclass(frozen=True)
 class Hardware:
-    """A device is described by its type, the dtypes it lacks, and its CUDA compute capability."""
+    """A device is described by its type, the dtypes it lacks, and its CUDA properties."""
 
     type: str
     lacks: tuple[torch.dtype, ...] = ()
     capability: tuple[int, int] | None = None
+    multiprocessors: int = 0
+    gibibytes: int = 0
 
 
 HARDWARE = {
     "mac": Hardware("mps", (torch.float64,)),
-    "gtx1080": Hardware("cuda", (torch.bfloat16,), (6, 1)),
-    "t4": Hardware("cuda", (torch.bfloat16,), (7, 5)),
-    "a100": Hardware("cuda", (), (8, 0)),
+    "gtx1080": Hardware("cuda", (torch.bfloat16,), (6, 1), 20, 8),
+    "t4": Hardware("cuda", (torch.bfloat16,), (7, 5), 40, 15),
+    "a100": Hardware("cuda", (), (8, 0), 108, 40),
+    "h200": Hardware("cuda", (), (9, 0), 132, 140),
 }
 
 
@@ -300,13 +304,22 @@ def _group_by_device(lists, with_indices=False):
     }
 
 
-def _cuda_functions(capability):
+def _cuda_functions(hardware):
+    capability = hardware.capability
+    card = SimpleNamespace(
+        major=capability[0],
+        minor=capability[1],
+        multi_processor_count=hardware.multiprocessors,
+        total_memory=hardware.gibibytes * 2**30,
+    )
+
     def is_bf16_supported(including_emulation=True):
         return including_emulation or capability >= (8, 0)
 
     return {
         "device_count": lambda: 1,
         "get_device_capability": lambda device=None: capability,
+        "get_device_properties": lambda device=None: card,
         "is_bf16_supported": is_bf16_supported,
         "is_current_stream_capturing": lambda: False,
         "mem_get_info": lambda device=None: (2**33, 2**34),
@@ -344,7 +357,7 @@ def simulated(name):
         "set_rng_state": lambda state, device=None: None,
     }
     if hardware.capability:
-        functions |= _cuda_functions(hardware.capability) | _graph_functions(calls.kernels)
+        functions |= _cuda_functions(hardware) | _graph_functions(calls.kernels)
     with pytest.MonkeyPatch.context() as patch:
         for backend in (torch.cuda, torch.mps):
             patch.setattr(backend, "is_available", lambda: False)

@@ -59,7 +59,7 @@ def distillation(
     if method.aimed:
         backbone.aimed(model.config.network)
     guidance = with_guide(settings, model.device).among(Guiding)
-    allowance = Allowance(settings, model.device, precision)
+    allowance = Allowance(settings, model.device, precision, given_network=True)
     teacher = prepare_teacher(model, data, settings, guidance, allowance, checkpointer)
 
     # Guided samples are meant to differ from the data.

@@ -3,8 +3,10 @@
 from dataclasses import replace
 from typing import Any
 
+import torch
 from torch import nn
 
+from undiffuse.backbones import BACKBONES
 from undiffuse.backbones.sizing import Allowance
 from undiffuse.core.heads import Head
 from undiffuse.errors import InputError
@@ -17,7 +19,9 @@ from undiffuse.jobs.run import Run, budget_of
 from undiffuse.jobs.task import Task
 from undiffuse.kinds import Plan, kind_for
 from undiffuse.parts import Config, ModelParts
+from undiffuse.parts.batches import memory
 from undiffuse.recipes import teacher
+from undiffuse.runtime import processes
 from undiffuse.runtime.devices import pick_device, pick_training_precision
 from undiffuse.runtime.progress import Track, untracked
 from undiffuse.settings import PathName, Sampling, Training
@@ -59,7 +63,8 @@ def training(
 
     saved = checkpointer.saved_config()
     earlier = saved or (init.config if init else None)
-    allowance = Allowance(settings, device, precision, track, budget.paused)
+    given = bool(init or custom is not None or _has_fixed_width(str(settings.network)))
+    allowance = Allowance(settings, device, precision, track, budget.paused, given)
     plan = kind_for(data, settings, earlier).plan(data, settings, allowance, earlier)
     network = "custom" if custom is not None else str(settings.network)
     checkpointer.same_inputs(plan.data.digests() | {"the network": network})
@@ -75,7 +80,10 @@ def training(
     if init:
         tuning.adopt(denoiser, init, list(plan.config.classes))
     plan.data.initialise(denoiser)
-    task = _task(plan, denoiser.to(device).at_precision(precision), settings)
+    denoiser = denoiser.to(device).at_precision(precision)
+    if device.type == "cuda" and not settings.batch_size:
+        plan = _within_card(plan, denoiser, settings)
+    task = _task(plan, denoiser, settings)
 
     budget.iterations = budget.iterations or plan.max_updates
     if budget.seconds:
@@ -87,13 +95,25 @@ def training(
     return run
 
 
+def _has_fixed_width(network: str) -> bool:
+    return bool(getattr(BACKBONES.get(network), "fixed_width", None))
+
+
+def _within_card(plan: Plan, denoiser: Head, settings: Training) -> Plan:
+    """Lower the default batch size to what the first process's card can hold."""
+    item = torch.zeros(1, *plan.config.codec.layout.shape, device=plan.data.device)
+    passes = processes.team.size * settings.accumulate
+    size = processes.first(lambda: memory.batch_for_card(denoiser, item, plan.batch_size, passes))
+    return replace(plan, batch_size=size)
+
+
 def _as_begun(plan: Plan, checkpointer: Checkpointer, saved: Config | None) -> Plan:
     """Keep the network and the sampler that the first process chose when the run began."""
     chosen: dict[str, Any] = checkpointer.planned(
         "network", lambda: {"design": plan.config.network, "batch": plan.batch_size}
     )
     config = replace(plan.config, network=chosen["design"])
-    plan = replace(plan, config=config, batch_size=chosen["batch"])
+    plan = replace(plan, config=config, batch_size=checkpointer.batch_size or chosen["batch"])
     if saved is None:
         return plan
     config = replace(config, sampler=saved.sampler)

@@ -60,7 +60,7 @@ def test_photographs_of_one_size_keep_it(tmp_path, rng):
 
 def test_the_size_grows_with_the_work_and_the_levels_with_the_size():
     def side(minutes):
-        return affordable_side(Allowance(Training(minutes=minutes), torch.device("cuda"), None))
+        return affordable_side(Allowance(Training(minutes=minutes), torch.device("mps"), None))
 
     assert [side(minutes) for minutes in (0.1, 1, 10, 600)] == [64, 64, 128, 256]
     small, large = (RECIPE.level_distribution((1e-9, 1e9), Spectrum((3, n, n))) for n in (64, 256))

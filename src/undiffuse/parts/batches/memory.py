@@ -17,9 +17,14 @@ from torch import Tensor, nn
 
 from undiffuse.core import Level
 from undiffuse.core.heads import Head
+from undiffuse.runtime.cards import card_memory
 
 CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 HELD_AT_ONCE = 3  # Without gradients: a layer's input, its output and a skip connection.
+WEIGHT_BYTES = 28  # A weight, its gradient, two moments, two EMAs and the best so far, in float32.
+KEPT = 2  # The built-in networks keep 1.9 to 2.3 times their layers' outputs for a backward pass.
+CARD_SHARE = 0.5  # Of the memory that the weights leave. The rest is for the data and the loss.
+FEWEST = 4  # Items in one pass. Some losses compare the items of a batch.
 
 
 def capacity() -> float:
@@ -78,3 +83,19 @@ def require_for_batch(denoiser: Head, item: Tensor, count: int, backward: bool) 
     dense = [len(matrix) * item.itemsize for matrix in matrices]
     for sizes in [item.nbytes, *dense], _measured(denoiser, item):
         _require(count * (sum(sizes) if backward else HELD_AT_ONCE * max(sizes)))
+
+
+def batch_for_card(denoiser: Head, item: Tensor, size: int, passes: int) -> int:
+    """Halve a training batch's `size` until a pass over its share is expected to fit on a card.
+
+    Args:
+        item: An encoded item on that card, (1, ...).
+        passes: The number of passes that share a batch, on all cards together.
+    """
+    training = denoiser.training
+    each = KEPT * sum(_measured(denoiser.eval(), item))
+    denoiser.train(training)
+    room = CARD_SHARE * (card_memory(item.device) - WEIGHT_BYTES * denoiser.count())
+    while size / passes * each > room and size >= 2 * FEWEST * passes:
+        size //= 2
+    return size
