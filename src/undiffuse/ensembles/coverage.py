@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import stdtrit
+import scipy
 
 TOLERATED = 0.05  # The distance from the stated level within which intervals count as calibrated.
 WIDEST_MARGIN = 0.1  # A coverage that is less sure than this cannot show calibration.
@@ -70,7 +70,7 @@ class Coverage:
     @property
     def margin(self) -> float:
         """The half-width of a 95% confidence interval for `share`, by Student's t."""
-        quantile = stdtrit(max(1, self.cases - 1), 1 - 0.025 / self.comparisons)
+        quantile = scipy.special.stdtrit(max(1, self.cases - 1), 1 - 0.025 / self.comparisons)
         return float(quantile) * self.standard_error
 
     @property

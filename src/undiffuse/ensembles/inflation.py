@@ -12,7 +12,7 @@ from statistics import NormalDist
 from typing import TypeVar
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 from torch import Tensor
 
 from undiffuse.ensembles.coverage import Coverage
@@ -59,7 +59,11 @@ def fit_inflation(
     if np.isnan(hits(start)).all():
         return prior
     end = math.log(limits[1] if excess(start) < 0 else limits[0])
-    found = end if excess(start) * excess(end) > 0 else brentq(excess, start, end, xtol=0.02)
+    found = (
+        end
+        if excess(start) * excess(end) > 0
+        else scipy.optimize.brentq(excess, start, end, xtol=0.02)
+    )
     reach = NormalDist().inv_cdf((1 + level) / 2)
     slope = 2 * reach * NormalDist().pdf(reach)
     error = Coverage.of(hits(found), level, owners=owners).standard_error / slope

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from undiffuse.backbones.sizing import Allowance
 from undiffuse.errors import InputError
+from undiffuse.files.tables.endings import is_table
 from undiffuse.kinds.abilities import ABILITIES, GENERAL
 from undiffuse.kinds.plan import Plan
 from undiffuse.parts import ChannelCodec, Codec, Config, ModelParts
@@ -137,6 +138,7 @@ KINDS: Registry[Kind] = Registry(
     | {"pipeline": "undiffuse.pretrained.pipelines:KIND"},
 )
 """The kinds by name. `train` takes the last one that claims the data."""
+_TABULAR = ("table", "series")  # These import pandas, so they are not asked about arrays.
 
 
 def kind_for(data: Any, settings: Training, earlier: Config | None = None) -> Kind:
@@ -146,7 +148,8 @@ def kind_for(data: Any, settings: Training, earlier: Config | None = None) -> Ki
     """
     if earlier:
         KINDS.find(earlier.kind).require("train")
-    kinds = (KINDS[name] for name in reversed(list(KINDS)))
+    passed_over = () if is_table(data) or settings.time is not None else _TABULAR
+    kinds = (KINDS[name] for name in reversed(list(KINDS)) if name not in passed_over)
     found = next(kind for kind in kinds if kind.claims(data, settings))
     kind = KINDS.find(earlier.kind) if earlier else found
     if not kind.continues(found):

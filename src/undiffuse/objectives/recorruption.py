@@ -16,8 +16,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache
 
+import scipy
 import torch
-from scipy.stats import binom
 from torch import Tensor
 
 from undiffuse.core import Condition, Denoiser, Draws, Level
@@ -115,7 +115,9 @@ class Antithetic(Corruption):
 def _thresholds(share: float) -> Tensor:
     """Tabulate, in row n, the normal quantiles at which a binomial of n trials steps up."""
     counts = torch.arange(MOST_PHOTONS + 1).numpy()
-    return torch.special.ndtri(torch.from_numpy(binom.cdf(counts, counts[:, None], share))).float()
+    return torch.special.ndtri(
+        torch.from_numpy(scipy.stats.binom.cdf(counts, counts[:, None], share))
+    ).float()
 
 
 @dataclass(frozen=True)

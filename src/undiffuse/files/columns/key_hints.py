@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 import pandas as pd
-from scipy.stats import kstest
+import scipy
 
 from undiffuse.files.columns.inference import AMOUNT_NAME, ID_NAME, TIME_NAME
 from undiffuse.files.columns.personal import PEOPLE, THING, plain_words
@@ -46,7 +46,7 @@ def are_long_numbers(values: np.ndarray, digits: int) -> bool:
 
 def are_uniform(values: np.ndarray) -> bool:
     """Return whether distinct numbers are uniform, like random keys and unlike measurements."""
-    return bool(kstest(values, "uniform", (values.min(), np.ptp(values))).pvalue > 0.01)
+    return bool(scipy.stats.kstest(values, "uniform", (values.min(), np.ptp(values))).pvalue > 0.01)
 
 
 def are_codes(texts: pd.Series) -> bool:

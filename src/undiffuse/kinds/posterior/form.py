@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 import torch
-from scipy.special import ndtri
-from scipy.stats import rankdata
 from torch import Tensor
 
 from undiffuse.errors import InputError
@@ -57,7 +56,9 @@ class ObservationForm:
 
 def _normal_scores(x: np.ndarray, axis: int) -> np.ndarray:
     """Replace each value by the standard normal quantile of its rank along `axis`."""
-    return ndtri(rankdata(x, axis=axis) / (x.shape[axis] + 1)).astype(np.float32)
+    return scipy.special.ndtri(scipy.stats.rankdata(x, axis=axis) / (x.shape[axis] + 1)).astype(
+        np.float32
+    )
 
 
 def _order_features(x: np.ndarray) -> np.ndarray:
@@ -91,7 +92,7 @@ def exchangeable(parameters: np.ndarray, x: np.ndarray) -> bool:
     change = _order_features(x) - _order_features(np.take_along_axis(x, order, 2))
     weights = np.column_stack([np.ones(len(x)), parameters, abs(parameters) - 0.8])
     scores = weights.T @ change / np.sqrt(weights.T**2 @ change**2 + 1e-3)
-    return bool(abs(scores).max() < -ndtri(0.005 / scores.size))
+    return bool(abs(scores).max() < -scipy.special.ndtri(0.005 / scores.size))
 
 
 def _as_trials(shape: tuple[int, ...]) -> Iterator[ObservationForm]:

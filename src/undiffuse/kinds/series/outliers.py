@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d, median_filter
+import scipy
 
 from undiffuse.files.gaps.suspects import USUAL_MARKER, lone_values
 
@@ -46,7 +46,7 @@ def markers(values: np.ndarray) -> np.ndarray:
 
 def _heights(x: np.ndarray) -> np.ndarray:
     """Return each value's difference from the median of its neighbours."""
-    usual = median_filter(x, 2 * NEIGHBOURS + 1)
+    usual = scipy.ndimage.median_filter(x, 2 * NEIGHBOURS + 1)
     usual[:NEIGHBOURS], usual[-NEIGHBOURS:] = usual[NEIGHBOURS], usual[-NEIGHBOURS - 1]
     return x - usual
 
@@ -60,7 +60,7 @@ def _excess(x: np.ndarray, away: np.ndarray) -> np.ndarray:
     largest = np.sort(away)[::-1][: spared + 1]
     # A smooth trend lies on its medians, and a series that grows changes ever more.
     overall = max(largest[-1], np.sort(changes)[-2 * spared - 1])
-    nearby = 2 * median_filter(changes, 4 * NEIGHBOURS + 1)
+    nearby = 2 * scipy.ndimage.median_filter(changes, 4 * NEIGHBOURS + 1)
     excess = away / (FAR * (1 + SHORT / len(x)) * nearby.clip(overall or abs(np.median(x))))
     # A heavy tail thins out by degrees, so only the values above a break in it are spikes.
     above = largest[:-1][largest[:-1] > ALIKE * largest[1:]]
@@ -77,7 +77,7 @@ def _seasonal(heights: np.ndarray, spikes: np.ndarray, seasons: Sequence[int]) -
         slack = season // 12 if season > 50 else 0  # Easter moves by up to a month.
         for sign in 1, -1:
             padded = np.pad(sign * heights, season)
-            highest = maximum_filter1d(padded, 2 * slack + 1)
+            highest = scipy.ndimage.maximum_filter1d(padded, 2 * slack + 1)
             other = np.maximum(highest[spikes], highest[spikes + 2 * season])
             own = sign * heights[spikes]
             found |= (own > 0) & (ALIKE * other > own)

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import scipy
 import torch
-from scipy.interpolate import BarycentricInterpolator
 from torch import Tensor
 
 from undiffuse.core import Condition, Denoiser, Level
@@ -84,5 +84,7 @@ class Reference:
         """
         first = int(((self.ratios > ratio).sum() - 2).clamp(0, len(self.ratios) - 4))
         angles = self.ratios[first : first + 4].atan()
-        weights = BarycentricInterpolator(angles, torch.eye(4), rng=0)(float(ratio.atan()))
+        weights = scipy.interpolate.BarycentricInterpolator(angles, torch.eye(4), rng=0)(
+            float(ratio.atan())
+        )
         return torch.tensordot(self.states.new_tensor(weights), self.states[first : first + 4], 1)

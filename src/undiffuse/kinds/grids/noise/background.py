@@ -8,7 +8,7 @@ background as a whole, and a speckled one only where it holds a block too large 
 import math
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 # All are hand-set.
 SMALLEST, SMALLEST_BLOCK = 64, 256  # Values in a crisp region, and in a block of a speckled one.
@@ -51,7 +51,7 @@ def _blocks(equal: np.ndarray, size: float) -> np.ndarray:
     cube = [math.ceil(size ** (1 / len(spatial)))] * len(spatial)
     for sides in cube, *(1 + (math.ceil(size) - 1) * np.eye(len(spatial), dtype=int)).tolist():
         if np.less_equal(sides, spatial).all():
-            covered |= ndimage.grey_opening(equal, (1, *sides), mode="constant")
+            covered |= scipy.ndimage.grey_opening(equal, (1, *sides), mode="constant")
     return covered
 
 
@@ -65,9 +65,9 @@ def _is_abrupt(channel: np.ndarray, strays: np.ndarray, equal: np.ndarray) -> bo
 
 def _region_of(channel: np.ndarray, value: float) -> np.ndarray:
     """Mark the background that has one value."""
-    equal, within_items = channel == value, ndimage.generate_binary_structure(channel.ndim, 1)
+    equal, within_items = channel == value, scipy.ndimage.generate_binary_structure(channel.ndim, 1)
     within_items[[0, 2]] = False
-    regions, count = ndimage.label(equal, within_items)
+    regions, count = scipy.ndimage.label(equal, within_items)
     large, speckle = np.bincount(regions.ravel()) >= SMALLEST, _speckle(regions, count)
     large[0] = False
     found = (large & (speckle <= CRISP))[regions]

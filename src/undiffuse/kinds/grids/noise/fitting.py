@@ -18,8 +18,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import gaussian_filter
-from scipy.optimize import least_squares, minimize_scalar, nnls
+import scipy
 
 from undiffuse.kinds.grids.noise.patches import (
     Spectra,
@@ -141,13 +140,13 @@ class _SpectrumFit:
     def _rough_excess(group: Spectra) -> np.ndarray:
         """Return the log of how much more power rougher patches have, near each frequency."""
         logs = np.log(group.rougher + 1e-300) - np.log(group.flat + 1e-300)
-        return gaussian_filter(logs, 1.5).clip(0).flatten()
+        return scipy.ndimage.gaussian_filter(logs, 1.5).clip(0).flatten()
 
     def _error(self, group: Spectra, excess: np.ndarray) -> np.ndarray:
         """Return each power's standard error, with a floor for the faintest frequencies."""
         power = 0.25 * group.flat + 0.75 * group.rougher
         if np.mean([each.patches for each in self.groups]) < FEW_PATCHES:
-            power = np.exp(gaussian_filter(np.log(power + 1e-300), 1.0))
+            power = np.exp(scipy.ndimage.gaussian_filter(np.log(power + 1e-300), 1.0))
         power = power.flatten()
         scale = power + 0.02 * np.quantile(power, 0.85) + 1e-300
         return scale * np.sqrt(2 / group.patches + (3 * excess) ** 2 + 0.03**2)
@@ -161,7 +160,7 @@ class _SpectrumFit:
             power = (group.rougher if rougher else group.flat).flatten()[self._used]
             columns, target = design / error[:, None], power / error
             norms = np.linalg.norm(columns, axis=0) + 1e-300
-            amounts.append(nnls(columns / norms, target, maxiter=200)[0] / norms)
+            amounts.append(scipy.optimize.nnls(columns / norms, target, maxiter=200)[0] / norms)
             residuals.append(columns @ amounts[-1] - target)
         return amounts, np.concatenate(residuals)
 
@@ -172,7 +171,7 @@ class _SpectrumFit:
         def parted(values: np.ndarray) -> Lags:
             return [part.tolist() for part in np.split(values, cuts)]
 
-        found = least_squares(
+        found = scipy.optimize.least_squares(
             lambda values: self.solve(parted(values))[1],
             np.concatenate(lags),
             bounds=(-0.7, 0.99),
@@ -212,7 +211,7 @@ class _SpectrumFit:
         """
         starts = [(axes, width) for axes in self._growable_axes(self.white) for width in BLURS]
         axes, start = min(starts, key=lambda pair: self.chi_square(self._blurred(*pair)))
-        found = minimize_scalar(
+        found = scipy.optimize.minimize_scalar(
             lambda width: self.chi_square(self._blurred(axes, width)),
             bounds=(0.8 * start, 1.2 * start),
             options={"xatol": 0.005},

@@ -14,9 +14,8 @@ from functools import cache, reduce
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.fft import dct, dctn
-from scipy.ndimage import maximum_filter
 
 # By the number of spatial axes, the side of a patch: small ones find the smallest flat places, and
 # large ones resolve the spectrum.
@@ -74,7 +73,7 @@ def _clear_of_background(channel: np.ndarray, sides: Sequence[int]) -> np.ndarra
     """Mark each item's patch positions at which the patch touches no background."""
     touched = np.isnan(channel)
     if touched.any():
-        touched = maximum_filter(touched, (1, *sides))
+        touched = scipy.ndimage.maximum_filter(touched, (1, *sides))
     centres = (slice(side // 2, -((side - 1) // 2) or None) for side in sides)
     return ~touched[:, *centres]
 
@@ -101,7 +100,7 @@ def _random_patches(channel: np.ndarray, sides: Sequence[int], count: int) -> np
 
 def powers_of(patches: np.ndarray) -> np.ndarray:
     """Return each patch's squared DCT coefficients: (patches, values in a patch)."""
-    coefficients = dctn(patches.astype(float), axes=range(1, patches.ndim), norm="ortho")
+    coefficients = scipy.fft.dctn(patches.astype(float), axes=range(1, patches.ndim), norm="ortho")
     return coefficients.reshape(len(patches), -1) ** 2
 
 
@@ -113,7 +112,7 @@ def frequencies(sides: Sequence[int]) -> np.ndarray:
 @cache
 def lag_powers(side: int) -> np.ndarray:
     """Return what a covariance of 1 at each lag adds to each squared coefficient: (side, lags)."""
-    basis = dct(np.eye(side), axis=0, norm="ortho")
+    basis = scipy.fft.dct(np.eye(side), axis=0, norm="ortho")
     sums = np.stack([np.correlate(row, row, "full")[side - 1 :] for row in basis])
     return sums * np.where(np.arange(side) > 0, 2, 1)
 

@@ -13,8 +13,8 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+import scipy
 import torch
-from scipy.ndimage import gaussian_filter
 
 from undiffuse.objectives.recorruption import Lags, correlated
 
@@ -79,5 +79,7 @@ def posterior_variance(
         passed += change**2
     # The probes had K where its root belongs. J passes low frequencies, where K is this large.
     passed /= math.prod(max(1, 1 + 2 * sum(along)) for along in lags)
-    near = gaussian_filter([diagonal, FLOOR * passed], SMOOTHING, axes=range(3, y.ndim + 1))
+    near = scipy.ndimage.gaussian_filter(
+        [diagonal, FLOOR * passed], SMOOTHING, axes=range(3, y.ndim + 1)
+    )
     return near.max(0)

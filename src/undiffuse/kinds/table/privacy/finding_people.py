@@ -12,7 +12,7 @@ from itertools import combinations
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
+import scipy
 
 from undiffuse.errors import choose
 from undiffuse.files.columns import clock, key_hints
@@ -104,7 +104,7 @@ class _PersonSearch:
         if self.kinds[place] not in ORDERED or len(columns) < 2:
             return 0.0
         values = np.array([self.numbers(each)[groups.firsts] for each in columns])
-        own, *rest = rankdata(np.nan_to_num(values), axis=1) - (len(groups) + 1) / 2
+        own, *rest = scipy.stats.rankdata(np.nan_to_num(values), axis=1) - (len(groups) + 1) / 2
         misses = own - np.linalg.lstsq(np.transpose(rest), own)[0] @ rest
         return float(1 - misses @ misses / (own @ own or 1))
 

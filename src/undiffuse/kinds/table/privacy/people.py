@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
-from scipy.stats import rankdata
+import scipy
 
 from undiffuse.parts.batches.rows import split
 
@@ -121,7 +121,7 @@ class People:
             adjacent = np.flatnonzero(np.diff(ids[order]) == 0)[:: len(ids) // MOST_PAIRS + 1]
             if len(adjacent):
                 pairs = np.nan_to_num(values[order[np.append(adjacent, adjacent + 1)]], nan=np.inf)
-                ranks = rankdata(pairs, axis=0) - len(adjacent) - 0.5
+                ranks = scipy.stats.rankdata(pairs, axis=0) - len(adjacent) - 0.5
                 first, second = np.split(ranks[:, ranks.any(0)], 2)
                 rho = 2 * (first * second).sum(0) / (first**2 + second**2).sum(0)
                 size = sizes @ sizes / len(ids)

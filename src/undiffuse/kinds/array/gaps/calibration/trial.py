@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 import torch
-from scipy.optimize import nnls
 from torch import Tensor
 
 from undiffuse.core import Condition, Draws
@@ -140,7 +140,7 @@ def fit_variogram(start: Dispersion, errors: Tensor, offsets: Tensor, holes: Hol
     wanted = _variogram(errors[None], holes, lags) + 1e-30
     system = np.vstack([each / wanted[:, None], RIDGE * alone])
     lacking = np.append(1 - _variogram(offsets, holes, lags) / wanted, 0 * alone[0])
-    return replace(start, added=np.sqrt(nnls(system, lacking)[0]).tolist())
+    return replace(start, added=np.sqrt(scipy.optimize.nnls(system, lacking)[0]).tolist())
 
 
 def coverage_hits(
