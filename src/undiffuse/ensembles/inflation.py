@@ -59,11 +59,8 @@ def fit_inflation(
     if np.isnan(hits(start)).all():
         return prior
     end = math.log(limits[1] if excess(start) < 0 else limits[0])
-    found = (
-        end
-        if excess(start) * excess(end) > 0
-        else scipy.optimize.brentq(excess, start, end, xtol=0.02)
-    )
+    beyond = excess(start) * excess(end) > 0
+    found = end if beyond else scipy.optimize.brentq(excess, start, end, xtol=0.02)
     reach = NormalDist().inv_cdf((1 + level) / 2)
     slope = 2 * reach * NormalDist().pdf(reach)
     error = Coverage.of(hits(found), level, owners=owners).standard_error / slope

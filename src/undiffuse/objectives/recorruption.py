@@ -115,9 +115,8 @@ class Antithetic(Corruption):
 def _thresholds(share: float) -> Tensor:
     """Tabulate, in row n, the normal quantiles at which a binomial of n trials steps up."""
     counts = torch.arange(MOST_PHOTONS + 1).numpy()
-    return torch.special.ndtri(
-        torch.from_numpy(scipy.stats.binom.cdf(counts, counts[:, None], share))
-    ).float()
+    below = scipy.stats.binom.cdf(counts, counts[:, None], share)
+    return torch.special.ndtri(torch.from_numpy(below)).float()
 
 
 @dataclass(frozen=True)

@@ -56,9 +56,8 @@ class ObservationForm:
 
 def _normal_scores(x: np.ndarray, axis: int) -> np.ndarray:
     """Replace each value by the standard normal quantile of its rank along `axis`."""
-    return scipy.special.ndtri(scipy.stats.rankdata(x, axis=axis) / (x.shape[axis] + 1)).astype(
-        np.float32
-    )
+    shares = scipy.stats.rankdata(x, axis=axis) / (x.shape[axis] + 1)
+    return scipy.special.ndtri(shares).astype(np.float32)
 
 
 def _order_features(x: np.ndarray) -> np.ndarray:

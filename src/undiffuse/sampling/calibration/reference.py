@@ -84,7 +84,6 @@ class Reference:
         """
         first = int(((self.ratios > ratio).sum() - 2).clamp(0, len(self.ratios) - 4))
         angles = self.ratios[first : first + 4].atan()
-        weights = scipy.interpolate.BarycentricInterpolator(angles, torch.eye(4), rng=0)(
-            float(ratio.atan())
-        )
+        cubic = scipy.interpolate.BarycentricInterpolator(angles, torch.eye(4), rng=0)
+        weights = cubic(float(ratio.atan()))
         return torch.tensordot(self.states.new_tensor(weights), self.states[first : first + 4], 1)
