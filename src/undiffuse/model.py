@@ -8,11 +8,11 @@ from typing import Any, Self
 import numpy as np
 from torch import nn
 
-from undiffuse.jobs import info, interpolate, sample
+from undiffuse.jobs import interpolate, sample
 from undiffuse.jobs.loading import open_model, preload
 from undiffuse.kinds import Scores, kind_of
 from undiffuse.kinds.results import DenoisingJob
-from undiffuse.parts import ModelParts
+from undiffuse.parts import ModelParts, info
 from undiffuse.runtime.progress import track, tracking
 from undiffuse.sampling.operators import Operator
 from undiffuse.settings import (

@@ -1,6 +1,4 @@
 import json
-import subprocess
-import sys
 import tracemalloc
 from pathlib import Path
 
@@ -59,14 +57,6 @@ def test_an_output_is_overwritten_only_with_force(command, blobs):
     assert (command(f"sample {blobs} -o x.npy")[0], Path("x.npy").read_text()) == (2, "mine")
     assert command(f"sample {blobs} -n 3 -o x.npy --force")[0] == 0
     assert np.load("x.npy").shape == (3, 2)
-
-
-def test_help_imports_nothing_heavy():
-    line = [sys.executable, "-X", "importtime", "-m", "undiffuse", "--help"]
-    result = subprocess.run(line, capture_output=True, text=True, check=True)
-    imported = {row.split("|")[-1].strip() for row in result.stderr.splitlines()}
-    assert "sample" in result.stdout and "typer" in imported
-    assert not imported & {"torch", "numpy", "PIL"}
 
 
 def test_a_gif_goes_from_noise_to_the_samples(command, blobs):

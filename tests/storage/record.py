@@ -184,6 +184,6 @@ if __name__ == "__main__":
     (HOME / "calls.json").write_text(json.dumps(recorded))
     for previews in HOME.glob("*/previews"):
         shutil.rmtree(previews)
-    for name in ("metrics.jsonl", "README.md", ".lock"):
+    for name in ("metrics.jsonl", "README.md", ".lock", ".info.json"):
         for path in HOME.glob(f"*/{name}"):
             path.unlink()

@@ -22,8 +22,8 @@ def test_saving_overwrites_only_with_force_and_only_its_own_files(blobs, tmp_pat
     with pytest.raises(InputError, match="force=True"):
         undiffuse.load(blobs).save(tmp_path)
     undiffuse.load(blobs).save(tmp_path, force=True)
-    names = {path.name for path in tmp_path.iterdir()}
-    assert names - {".lock", "README.md"} == {"thesis.tex", "config.json", "weights.safetensors"}
+    names = {path.name for path in tmp_path.glob("[!.]*")}
+    assert names - {"README.md"} == {"thesis.tex", "config.json", "weights.safetensors"}
 
 
 @pytest.mark.parametrize(

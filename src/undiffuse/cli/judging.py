@@ -14,6 +14,7 @@ from undiffuse.cli.flags import as_flags, command
 from undiffuse.errors import InputError
 from undiffuse.runtime.progress import follow, track, tracking
 from undiffuse.settings import Diagnosing, Evaluating, Placing, Scoring, Writing
+from undiffuse.storage.cached_info import read_info
 
 
 @command()
@@ -121,7 +122,7 @@ def _show(facts: dict[str, Any], indent: str = "") -> None:
             print(f"{indent}{name}:")
             _show(value, indent + "  ")
         elif value not in (None, [], {}):
-            values = value if isinstance(value, list | tuple) else [value]
+            values = value if isinstance(value, list) else [value]
             shown = (f"{v:.6g}" if isinstance(v, float) else str(v) for v in values)
             print(f"{indent}{name.replace('_', ' ')}: {', '.join(shown)}")
 
@@ -129,9 +130,11 @@ def _show(facts: dict[str, Any], indent: str = "") -> None:
 @command()
 def info(source: ModelName, as_json: Json = False) -> None:
     """Describe a model and how it was trained."""
-    from undiffuse.model import load
+    facts = read_info(Path(source))
+    if facts is None:
+        from undiffuse.model import load
 
-    facts = load(source, device="cpu").info()
+        facts = json.loads(json.dumps(load(source, device="cpu").info()))  # As it is cached.
     if as_json:
         print(json.dumps(facts, indent=2))
     else:

@@ -24,8 +24,8 @@ DATA = (
 
 def _carry_out(run: "Run", title: str, as_json: bool) -> None:
     """Train to the end with a progress bar, and print the outcome."""
-    from undiffuse.jobs.info import info
     from undiffuse.jobs.journal import closing_notices
+    from undiffuse.parts.info import info
 
     console.say(run.task.opening, *run.notices)
     try:

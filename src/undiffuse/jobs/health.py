@@ -1,8 +1,6 @@
 """Checks that a trained model is good enough to be used at all."""
 
 import copy
-from collections.abc import Iterator, Mapping
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,9 +10,6 @@ from undiffuse.jobs.monitors import fixed_loss
 from undiffuse.kinds import TrainingSet
 from undiffuse.parts import ModelParts
 from undiffuse.recipes import Recipe
-
-FEWEST_UPDATES = 100  # For new weights. The learning rate has hardly warmed up before.
-MARGIN = 1.05  # For data that is Gaussian, a good model can only come near the fit.
 
 
 class _Nothing(nn.Module):
@@ -40,23 +35,3 @@ def against_gaussian(
         return None
     own, fitted = losses
     return 1 + (own - fitted) / max(abs(fitted), 1e-12)
-
-
-def doubts(report: Mapping[str, Any]) -> Iterator[str]:
-    """Yield warnings about a model, from the report of the run that made it.
-
-    A run with an `OverfittingGuard` reports its margin as "chance", and needs no updates.
-    """
-    updates, ratio = report.get("iterations"), report.get("loss_over_gaussian")
-    settings = report.get("settings", {})
-    new = not settings.get("init") and "method" not in settings and "chance" not in report
-    if new and updates is not None and updates < FEWEST_UPDATES:
-        yield (
-            f"The model is untrained: it had {updates} update(s), and needs hundreds at the least. "
-            "Give it more `minutes` or `iterations`."
-        )
-    elif ratio is not None and not ratio <= MARGIN + report.get("chance", 0):
-        yield (
-            f"The model is worse than a Gaussian fitted to its data: its held-out loss is "
-            f"{ratio:.3g} times as high. Give it more `minutes` or `iterations`, or more data."
-        )

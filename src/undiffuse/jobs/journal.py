@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from undiffuse.errors import optional
-from undiffuse.jobs.health import doubts
 from undiffuse.kinds import kind_of
 from undiffuse.parts import ModelParts
+from undiffuse.parts.info import doubts
 from undiffuse.settings import Sampling
 from undiffuse.storage.folder import METRICS
 

@@ -17,7 +17,8 @@ from torch import Tensor, nn
 from undiffuse.errors import InputError
 from undiffuse.files.disk.output import move, refuse_existing, refuse_losing
 from undiffuse.parts import Config, ModelParts
-from undiffuse.storage import atomic, format1, format2, format3
+from undiffuse.parts.info import info
+from undiffuse.storage import atomic, cached_info, format1, format2, format3
 from undiffuse.storage.assembly import build_denoiser, size_limits
 from undiffuse.storage.card import write_card
 
@@ -103,6 +104,9 @@ def write_folder(folder: Path, model: ModelParts) -> None:
     atomic.write_tensors(folder / WEIGHTS, model.denoiser.state_dict(), _digest(fields))
     move(folder / NEXT, folder / CONFIG)
     write_card(folder, model)
+    files = [CONFIG, WEIGHTS, *(f"{name}.safetensors" for name in model.attachments)]
+    cached = cached_info.sealed(folder, files, json.loads(atomic.to_json(info(model))))
+    atomic.replace(folder / cached_info.NAME, cached)
 
 
 def save_folder(folder: Path, model: ModelParts, force: bool) -> None:

@@ -1,12 +1,34 @@
 """Describing a model and how it was trained."""
 
 import copy
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from undiffuse.jobs.health import doubts
-from undiffuse.parts import ModelParts
+from undiffuse.parts.model import ModelParts
 
 INTERNAL = ("plan", "inputs", "history")  # The entries of a run's report that are left out.
+FEWEST_UPDATES = 100  # For new weights. The learning rate has hardly warmed up before.
+MARGIN = 1.05  # For data that is Gaussian, a good model can only come near the fit.
+
+
+def doubts(report: Mapping[str, Any]) -> Iterator[str]:
+    """Yield warnings about a model, from the report of the run that made it.
+
+    A run with an `OverfittingGuard` reports its margin as "chance", and needs no updates.
+    """
+    updates, ratio = report.get("iterations"), report.get("loss_over_gaussian")
+    settings = report.get("settings", {})
+    new = not settings.get("init") and "method" not in settings and "chance" not in report
+    if new and updates is not None and updates < FEWEST_UPDATES:
+        yield (
+            f"The model is untrained: it had {updates} update(s), and needs hundreds at the least. "
+            "Give it more `minutes` or `iterations`."
+        )
+    elif ratio is not None and not ratio <= MARGIN + report.get("chance", 0):
+        yield (
+            f"The model is worse than a Gaussian fitted to its data: its held-out loss is "
+            f"{ratio:.3g} times as high. Give it more `minutes` or `iterations`, or more data."
+        )
 
 
 def info(model: ModelParts) -> dict[str, Any]:
