@@ -2,8 +2,9 @@
 
 import base64
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from PIL import Image
@@ -32,18 +33,20 @@ class Figure:
     """A picture on the page.
 
     Attributes:
+        image: The picture, or a function that draws it, which runs only if a page is written.
         style: Its CSS classes: "items" shows each pixel, and "chart" scales smoothly.
         real: Whether it may show real items, which the top of the page then says.
     """
 
-    image: Image.Image
+    image: Image.Image | Callable[[], Image.Image]
     caption: str
     style: str = "items"
     real: bool = True
 
     @property
     def base64(self) -> str:
-        self.image.save(content := io.BytesIO(), "png")
+        image = self.image() if callable(self.image) else self.image
+        image.save(content := io.BytesIO(), "png")
         return base64.b64encode(content.getvalue()).decode()
 
 
@@ -89,15 +92,19 @@ def rasterise(figure: Any) -> Image.Image:
     return Image.frombytes("RGBA", canvas.get_width_height(), bytes(canvas.buffer_rgba()))
 
 
-def lines(caption: str, x: Any, curves: Mapping[str, Any], **settings: Any) -> Figure:
-    """Plot named curves against x. `settings` are passed to Matplotlib's `Axes.set`."""
+def _draw_lines(x: Any, curves: Mapping[str, Any], settings: dict[str, Any]) -> Image.Image:
     axes = new_figure(4.6, 3.3).subplots()
     for name, y in curves.items():
         axes.plot(x, y, ".-" if len(x) < 20 else "-", label=name, color=COLOURS.get(name))
     axes.set(**settings)
     axes.tick_params(axis="x", which="minor", labelbottom=False)
     axes.legend(frameon=False)
-    return Figure(rasterise(axes.figure), caption, "chart", real=False)
+    return rasterise(axes.figure)
+
+
+def lines(caption: str, x: Any, curves: Mapping[str, Any], **settings: Any) -> Figure:
+    """Plot named curves against x. `settings` are passed to Matplotlib's `Axes.set`."""
+    return Figure(partial(_draw_lines, x, dict(curves), settings), caption, "chart", real=False)
 
 
 def render(headline: str, lines: list[str], sections: list[Section]) -> str:

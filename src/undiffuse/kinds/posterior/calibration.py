@@ -112,7 +112,7 @@ def calibration(sets: Sets) -> Section:
             ["Parameter", "90% intervals cover", "Deviation, over the prior's"],
             [[place, *row] for place, row in enumerate(each)],
         ),
-        Figure(corner_plot([example], truth[0]), "One posterior, and its truth", "chart"),
+        Figure(lambda: corner_plot([example], truth[0]), "One posterior, and its truth", "chart"),
     ]
     fault = ADVICE.get(figures["verdict"])
     return Section("calibration", "Are the posteriors calibrated?", figures, elements, fault)

@@ -131,9 +131,10 @@ class Backtest:
 
     def __iter__(self) -> Iterator[Section]:
         yield self._skill()
-        chart = fan_chart(self._codec, self._panel, sorted(self._fans, key=lambda fan: fan.column))
+        fans = sorted(self._fans, key=lambda fan: fan.column)
         caption = "The first and the last origin, with what came"
-        yield Section("", "Forecasts", {}, [Figure(chart, caption, "chart")])
+        chart = Figure(lambda: fan_chart(self._codec, self._panel, fans), caption, "chart")
+        yield Section("", "Forecasts", {}, [chart])
         yield training_curves(self._model)
 
     def conclude(self, figures: dict[str, Any], faults: list[str]) -> Conclusion:
