@@ -13,7 +13,9 @@ def imports(*arguments):
     """Run Python, and return its output and the names of the modules that it imported."""
     line = [sys.executable, "-X", "importtime", *map(str, arguments)]
     result = subprocess.run(line, capture_output=True, text=True, check=True)
-    return result.stdout, {row.split("|")[-1].strip() for row in result.stderr.splitlines()}
+    names = [row.split("|")[-1].strip().split(".") for row in result.stderr.splitlines()]
+    # Python lists only the parts of a package that importlib loads, as SciPy's and the kinds are.
+    return result.stdout, {".".join(name[: k + 1]) for name in names for k in range(len(name))}
 
 
 def test_help_imports_nothing_heavy():
