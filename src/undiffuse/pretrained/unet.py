@@ -8,6 +8,7 @@ from torch.autograd import forward_ad
 
 from undiffuse.errors import optional
 from undiffuse.nets.layers import Aim
+from undiffuse.runtime.kernels import fast_kernels
 
 
 def _contiguous(norm: nn.Module, inputs: tuple[Tensor]) -> Tensor:
@@ -42,4 +43,5 @@ class DiffusersUNet(nn.Module):
     def forward(self, x: Tensor, time: Tensor, gap: Tensor | None = None) -> Tensor:
         """Return the U-Net's output for x, (B, C, H, W), at `time`, (B,), with `gap`, (B,)."""
         x = x.contiguous(memory_format=torch.channels_last)
-        return self.unet(x, time * self.steps - 1, gap, return_dict=False)[0]
+        with fast_kernels(x):
+            return self.unet(x, time * self.steps - 1, gap, return_dict=False)[0]

@@ -16,6 +16,7 @@ from torch import Tensor
 
 from undiffuse.errors import InputError, optional
 from undiffuse.runtime.devices import pick_precision
+from undiffuse.runtime.kernels import fast_kernels
 
 AT_ONCE = 2**16  # The pixels in one call on a CPU. Each takes about 4 kB while it is decoded.
 
@@ -65,8 +66,12 @@ class Autoencoder:
         device, size = x.device, AT_ONCE * (1 if x.device.type == "cpu" else 8) // pixels
         dtype = self._network.to(device).dtype
         lowered = pick_precision(self._precision, device) == torch.bfloat16
-        with torch.autocast(device.type, torch.bfloat16 if lowered else None, lowered):
-            return torch.cat([call(part.to(dtype)).float() for part in x.split(max(1, size))])
+        x = x.to(dtype)
+        with (
+            torch.autocast(device.type, torch.bfloat16 if lowered else None, lowered),
+            fast_kernels(x),
+        ):
+            return torch.cat([call(part).float() for part in x.split(max(1, size))])
 
     def encode(self, pixels: Tensor) -> Tensor:
         """Return the mean latents, (B, C, h, w), of pixels from -1 to 1, (B, 3, H, W)."""

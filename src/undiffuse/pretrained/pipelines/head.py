@@ -11,6 +11,7 @@ from undiffuse.core.condition import Conditioning
 from undiffuse.parts import Config, build_schedule
 from undiffuse.pretrained.families.base import Family
 from undiffuse.runtime.devices import send
+from undiffuse.runtime.kernels import fast_kernels
 
 
 class FamilyNetwork(nn.Module):
@@ -31,7 +32,9 @@ class FamilyNetwork(nn.Module):
         """Return the network's output for x, (B, C, h, w), at a schedule's `time`: () or (B,)."""
         family = self.family.on(x.device)
         timestep = send((time * self.steps - self.first).float(), x.device).expand(len(x))
-        return family.predict(x.to(family.dtype), timestep, condition).to(x.dtype)
+        latents = x.to(family.dtype)
+        with fast_kernels(latents):
+            return family.predict(latents, timestep, condition).to(x.dtype)
 
     def compile(self, *arguments: Any, **options: Any) -> None:
         self.family.compile(**options)
