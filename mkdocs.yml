@@ -11,6 +11,7 @@ nav:
       - theory.md
   - Images and arrays:
       - photographs.md
+      - super-resolution.md
       - images.md
       - arrays.md
       - datasets.md
@@ -45,6 +46,7 @@ nav:
       - reference/arrays.md
       - reference/tables.md
       - reference/series.md
+      - reference/students.md
       - reference/report.md
       - reference/pipelines.md
       - format.md
