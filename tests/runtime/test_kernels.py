@@ -1,6 +1,8 @@
 """Each fast kernel is compared with PyTorch's own operation, in float64 where that is the truth."""
 
 import gc
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -145,6 +147,70 @@ def test_tables_that_inference_mode_made_serve_a_gradient_later(layer):
     found = fast(conv2d, x.requires_grad_(), weight, bias, padding=1)
     found.sum().backward()
     assert found.equal(inferred) and x.grad.any()
+
+
+def test_threads_share_the_cache():
+    cache, weights = DerivedWeights(2**20), [torch.zeros(1) for _ in range(800)]
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            list(pool.map(lambda weight: cache.get(weight, 0, 0, weight.clone, 1), weights))
+    finally:
+        sys.setswitchinterval(interval)
+    assert cache.size == len(weights)
+
+
+@pytest.mark.parametrize("way", ["autocast", "batched", "vmap"])
+def test_a_backward_pass_may_run_under_autocast_or_vmap(layer, way, taken):
+    x, weight, bias = layer
+    output, probes = fast(conv2d, x.requires_grad_(), weight, bias, padding=1), torch.randn(2, 72)
+    probes = probes[:, None, :, None, None].expand(2, *output.shape)
+
+    def pulled(probe, of=output, **options):
+        return torch.autograd.grad(of, x, probe, retain_graph=True, **options)[0]
+
+    exact = pulled(probes, conv2d(x, weight, bias, padding=1), is_grads_batched=True)
+    if way == "autocast":
+        with torch.autocast("cpu", torch.bfloat16):
+            found = torch.stack([pulled(probe) for probe in probes])
+    else:
+        found = (
+            torch.vmap(pulled)(probes) if way == "vmap" else pulled(probes, is_grads_batched=True)
+        )
+    assert error(found, exact) < 1e-4 and taken == ["conv2d"]
+
+
+def test_another_default_device_leaves_the_convolution_to_pytorch(layer):
+    with torch.device("meta"):
+        found = fast(conv2d, *layer, padding=1)
+    assert found.equal(conv2d(*layer, padding=1))
+
+
+def test_a_compiled_part_of_a_network_stays_one_graph(layer):
+    graphs, (x, weight, bias) = [], layer
+
+    @torch.compile(backend=lambda graph, inputs: graphs.append(graph) or graph, fullgraph=True)
+    def part(x):
+        return conv2d(x, weight, bias, padding=1).relu()
+
+    assert error(fast(part, x), conv2d(*layer, padding=1).relu()) < 1e-5 and len(graphs) == 1
+
+
+@pytest.mark.parametrize(
+    "view",
+    [lambda b: b[::2], lambda b: b[:1].expand(64), lambda b: b[0], lambda b: b[None, :64]],
+    ids=["strided", "expanded", "scalar", "row"],
+)
+def test_a_linear_layer_takes_any_bias_that_pytorch_does(view):
+    x, weight, bias = torch.randn(80, 64), torch.randn(64, 64), view(torch.randn(128))
+    assert error(fast(linear, x, weight, bias), linear(x, weight, bias)) < 1e-6
+
+
+@pytest.mark.filterwarnings("ignore:Sparse")
+def test_sparse_weights_are_left_to_pytorch():
+    x, weight = torch.randn(80, 64), torch.randn(64, 64)
+    assert error(fast(linear, x, weight.to_sparse_csr()), linear(x, weight)) < 1e-6
 
 
 def test_linear_layers_are_pytorchs_and_keep_their_gradients(taken):

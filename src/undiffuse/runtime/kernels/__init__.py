@@ -26,8 +26,8 @@ KERNELS: dict[Callable[..., Tensor], Callable[..., Tensor | None]] = {
 
 
 def _is_plain(tensor: Tensor) -> bool:
-    """Return whether a tensor is an ordinary float32 one on the CPU."""
-    ordinary = type(tensor) in (Tensor, torch.nn.Parameter)
+    """Return whether a tensor is an ordinary, dense float32 one on the CPU."""
+    ordinary = type(tensor) in (Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
     return ordinary and tensor.is_cpu and tensor.dtype == torch.float32 and tensor.numel() > 0
 
 
@@ -40,6 +40,8 @@ class _FastKernels(TorchFunctionMode):
         keywords: Mapping[str, Any] | None = None,
     ) -> Any:
         keywords = keywords or {}
+        if torch.compiler.is_compiling():  # A part of the network may be compiled by itself.
+            return function(*arguments, **keywords)
         if (kernel := KERNELS.get(function)) and not torch.is_autocast_enabled("cpu"):
             tensors = [each for each in (*arguments, *keywords.values()) if torch.is_tensor(each)]
             result = kernel(*arguments, **keywords) if all(map(_is_plain, tensors)) else None
@@ -65,6 +67,8 @@ def fast_kernels(x: Tensor) -> AbstractContextManager[object]:
     The context does nothing on a GPU, in bfloat16, which is faster as it is, and without AVX2.
     """
     if _is_transformed() or not _is_plain(x) or torch.is_autocast_enabled("cpu"):
+        return nullcontext()
+    if not torch.empty(0).is_cpu:  # The kernels make their tables on the default device.
         return nullcontext()
     has_onednn = torch.backends.mkldnn.is_available() and torch.backends.mkldnn.enabled
     has_avx = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")

@@ -1,6 +1,7 @@
 """A cache of tensors that are computed from a network's weights, within a budget of memory."""
 
 from collections.abc import Callable, Hashable
+from threading import RLock
 from typing import NamedTuple
 
 from torch import Tensor
@@ -36,12 +37,13 @@ class DerivedWeights:
     """
 
     def __init__(self, budget: int) -> None:
-        self.budget, self._entries = budget, WeakIdKeyDictionary()
+        self.budget, self._entries, self._lock = budget, WeakIdKeyDictionary(), RLock()
 
     @property
     def size(self) -> int:
         """The bytes that are kept now."""
-        return sum(entry.size for forms in self._entries.values() for entry in forms.values())
+        with self._lock:  # Another thread's new entry would end the iteration with an error.
+            return sum(entry.size for forms in self._entries.values() for entry in forms.values())
 
     def can_keep(self, weight: Tensor, form: Hashable, size: int) -> bool:
         """Return whether that `form` of the weight, of `size` bytes, is kept or would be."""
@@ -68,7 +70,8 @@ class DerivedWeights:
         if entry and entry.stamp == stamp and entry.probes.equal(_probes(weight)):
             return entry.derived
         derived = derive()
-        if self.can_keep(weight, form, size):
-            entry = _Entry(derived, size, stamp, _probes(weight).clone())
-            self._entries.setdefault(weight, {})[form] = entry
+        with self._lock:
+            if self.can_keep(weight, form, size):
+                entry = _Entry(derived, size, stamp, _probes(weight).clone())
+                self._entries.setdefault(weight, {})[form] = entry
         return derived

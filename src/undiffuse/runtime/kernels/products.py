@@ -39,6 +39,8 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor 
         return None
     if min(weight.shape) < FEWEST_FEATURES or input.numel() < FEWEST_ROWS * weight.shape[1]:
         return None
+    if bias is not None and (bias.shape != weight.shape[:1] or not bias.is_contiguous()):
+        return None  # oneDNN would read it as if it were, even beyond its end.
     return _product(input, weight, bias)
 
 

@@ -212,10 +212,17 @@ class _Convolution(torch.autograd.Function):
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> Any:
         (gradient,), (weight,), adjoint = gradients, context.saved_tensors, not context.adjoint
-        if _gains(gradient, weight, adjoint):
-            return _Convolution.apply(gradient, weight, None, adjoint), None, None, None
-        plain = torch.conv_transpose2d if adjoint else torch.conv2d
-        return plain(gradient, weight.detach(), padding=1), None, None, None
+        with torch.autocast("cpu", enabled=False):  # It would round the filters that are kept.
+            if not _is_vectorised(gradient) and _gains(gradient, weight, adjoint):
+                return _Convolution.apply(gradient, weight, None, adjoint), None, None, None
+            plain = torch.conv_transpose2d if adjoint else torch.conv2d
+            return plain(gradient, weight.detach(), padding=1), None, None, None
+
+
+def _is_vectorised(gradient: Tensor) -> bool:
+    """Return whether a backward pass runs under vmap, as for a Jacobian."""
+    batched = torch._C._functorch.is_legacy_batchedtensor(gradient)
+    return batched or torch._C._are_functorch_transforms_active()
 
 
 def _gains(x: Tensor, weight: Tensor, adjoint: bool) -> bool:
