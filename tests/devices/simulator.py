@@ -336,6 +336,7 @@ def _graph_functions(kernels):
     return {
         "CUDAGraph": _Graph,
         "graph": capture,
+        "graph_pool_handle": lambda: (0, 1),
         "Stream": lambda device: None,
         "stream": nullcontext,
         "synchronize": lambda device=None: None,

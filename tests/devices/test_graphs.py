@@ -15,12 +15,13 @@ from undiffuse.core import Condition, Draws
 from undiffuse.jobs import run
 from undiffuse.jobs.train import training
 from undiffuse.nets import MLP
+from undiffuse.runtime.devices import captured
 from undiffuse.settings import Training
 from undiffuse.training import EMA, Budget, LossScale, fit, graphs
 from undiffuse.training.muon import optimisers
 from undiffuse.training.update import Pace, Update
 
-from .simulator import simulated
+from .simulator import DeviceFault, simulated
 
 NETWORKS = {"mlp": ((3,), 16), "unet": ((4, 4), 16), "transformer": ((4, 4), 32)}
 no_fallback = pytest.mark.filterwarnings("error:Training goes on without")
@@ -194,15 +195,37 @@ def test_a_graph_that_fails_or_differs_leaves_no_trace(card, quirk, reason):
         assert_close(fallen, never_captured(quirk), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize("ended", [False, True])
+def test_a_failed_capture_releases_its_pool_unless_pytorch_has_ended_it(ended, monkeypatch):
+    end, release = mock.Mock(side_effect=RuntimeError if ended else None), mock.Mock()
+    monkeypatch.setattr(torch._C, "_cuda_endAllocateToPool", end, raising=False)
+    monkeypatch.setattr(torch._C, "_cuda_releasePool", release, raising=False)
+    with simulated("a100") as machine, pytest.raises(DeviceFault):
+        x = torch.ones(2, device=machine.device)
+        captured(lambda: x * float(x.sum()), machine.device)
+    assert (end.call_count, release.call_count) == (1, not ended)
+
+
+@pytest.mark.gpu
+def test_cached_memory_can_be_freed_after_a_failed_capture():
+    x = torch.ones(2, device="cuda")
+    with pytest.raises(RuntimeError):
+        captured(lambda: x * float(x.sum()), x.device)
+    x.new_empty(2**26)
+    cached = torch.cuda.memory_reserved()
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_reserved() < cached
+
+
 def test_a_replay_that_fails_midway_leaves_no_trace(monkeypatch):
-    def captured(work, device):
+    def failing(work, device):
         def replay():
             work()
             raise torch.OutOfMemoryError("No memory is left.")
 
         return replay
 
-    monkeypatch.setattr(graphs, "captured", captured)
+    monkeypatch.setattr(graphs, "captured", failing)
     with simulated("a100"):
         with pytest.warns(UserWarning, match="No memory"):
             fallen = regressed(lambda *_: 1, graph=True)

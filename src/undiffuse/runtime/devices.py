@@ -128,6 +128,19 @@ def send(tensor: torch.Tensor, device: torch.device) -> torch.Tensor:
     return tensor.to(device)
 
 
+def _abandon(pool: tuple[int, int], device: torch.device) -> None:
+    """Tell the allocator that a failed capture is over, which PyTorch up to 2.11 does not.
+
+    Until it knows, it gives back no cached memory, not even to avoid running out.
+    """
+    names = "_cuda_endAllocateToPool", "_cuda_endAllocateCurrentStreamToPool"  # New and old.
+    end = next((getattr(torch._C, name) for name in names if hasattr(torch._C, name)), None)
+    if end:
+        with suppress(RuntimeError):  # The capture never began, or PyTorch has ended it.
+            end(device.index, pool)
+            torch._C._cuda_releasePool(device.index, pool)
+
+
 def captured(work: Callable[[], torch.Tensor], device: torch.device) -> Callable[[], torch.Tensor]:
     """Run `work` once, record it as a CUDA graph, and return a function that replays it.
 
@@ -135,17 +148,20 @@ def captured(work: Callable[[], torch.Tensor], device: torch.device) -> Callable
     """
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream(device)
     generator = torch.cuda.default_generators[device.index]
-    spare = generator.clone_state()
+    spare, pool = generator.clone_state(), torch.cuda.graph_pool_handle()
     torch.cuda.synchronize(device)
     try:
         # After a failed capture, `torch.cuda.graph` does not put the former stream back itself.
         with torch.cuda.stream(stream):
             work()  # Libraries allocate and tune in their first call on a stream.
             # Another thread may be preparing a batch, which the default mode would forbid.
-            with torch.cuda.graph(graph, stream=stream, capture_error_mode="thread_local"):
+            with torch.cuda.graph(
+                graph, pool=pool, stream=stream, capture_error_mode="thread_local"
+            ):
                 result = work()
     except Exception:
         generator.graphsafe_set_state(spare)  # It may be left capturing, and refuse to draw.
+        _abandon(pool, device)
         raise
     finally:
         torch.cuda.synchronize(device)
