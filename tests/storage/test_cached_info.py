@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 import undiffuse
+from undiffuse.files.disk.output import INFO
 from undiffuse.storage import cached_info
 from undiffuse.storage.cached_info import read_info
 
@@ -21,7 +22,7 @@ def test_the_copy_is_what_loading_gives(model_of, kind, tmp_path):
 @pytest.mark.parametrize("flag", ["", "--json"])
 def test_info_prints_the_same_without_the_copy(command, blobs, tmp_path, flag):
     folder = shutil.copytree(blobs, tmp_path / "model")
-    (folder / cached_info.NAME).unlink()
+    (folder / INFO).unlink()
     assert read_info(blobs) and not read_info(folder)
     assert command(f"info {blobs} {flag}") == command(f"info {folder} {flag}")
 
@@ -53,7 +54,7 @@ def test_info_misses_an_attachment(command, model_of, tmp_path):
     "damage", [lambda text: text.replace("left", "west"), lambda text: text[:-9], lambda text: "[]"]
 )
 def test_a_changed_copy_is_ignored(blobs, tmp_path, damage):
-    copy = shutil.copytree(blobs, tmp_path / "model") / cached_info.NAME
+    copy = shutil.copytree(blobs, tmp_path / "model") / INFO
     copy.write_text(damage(copy.read_text()))
     assert read_info(copy.parent) is None
 
@@ -61,3 +62,11 @@ def test_a_changed_copy_is_ignored(blobs, tmp_path, damage):
 def test_another_release_ignores_the_copy(blobs, monkeypatch):
     monkeypatch.setattr(cached_info, "__version__", "9.0.0")
     assert read_info(blobs) is None
+
+
+def test_a_folder_with_only_the_copy_left_counts_as_empty(blobs, tmp_path):
+    (folder := tmp_path / "model").mkdir()
+    shutil.copy(blobs / INFO, folder)
+    assert read_info(folder) is None
+    undiffuse.load(blobs).save(folder)
+    assert read_info(folder)

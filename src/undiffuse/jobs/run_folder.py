@@ -7,7 +7,7 @@ from filelock import BaseFileLock
 from torch import Tensor
 
 from undiffuse.errors import InputError
-from undiffuse.files.disk.output import LOCK
+from undiffuse.files.disk.output import INFO, LOCK
 from undiffuse.storage import atomic
 from undiffuse.storage.folder import (
     METRICS,
@@ -17,7 +17,7 @@ from undiffuse.storage.folder import (
     read_report,
 )
 
-BEFORE_A_CHECKPOINT = (LOCK, METRICS, "previews", "tensorboard", ".partial-")
+BEFORE_A_CHECKPOINT = (LOCK, INFO, METRICS, "previews", "tensorboard", ".partial-")
 
 
 class Checkpoint(NamedTuple):

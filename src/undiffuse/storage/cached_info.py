@@ -11,8 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from undiffuse import __version__
-
-NAME = ".info.json"
+from undiffuse.files.disk.output import INFO
 
 
 def _checked_part(path: Path) -> bytes:
@@ -42,7 +41,7 @@ def sealed(folder: Path, files: list[str], facts: dict[str, Any]) -> bytes:
 def read_info(folder: Path) -> dict[str, Any] | None:
     """Return the facts that a folder stores, or None if it has none that are known to be right."""
     try:
-        stored = json.loads((folder / NAME).read_bytes())
+        stored = json.loads((folder / INFO).read_bytes())
         intact = stored["seal"] == _seal(folder, stored["files"], stored["facts"])
     except (OSError, ValueError, LookupError, TypeError, RecursionError):
         return None

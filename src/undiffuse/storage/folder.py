@@ -15,7 +15,7 @@ from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
 
 from undiffuse.errors import InputError
-from undiffuse.files.disk.output import move, refuse_existing, refuse_losing
+from undiffuse.files.disk.output import INFO, move, refuse_existing, refuse_losing
 from undiffuse.parts import Config, ModelParts
 from undiffuse.parts.info import info
 from undiffuse.storage import atomic, cached_info, format1, format2, format3
@@ -106,7 +106,7 @@ def write_folder(folder: Path, model: ModelParts) -> None:
     write_card(folder, model)
     files = [CONFIG, WEIGHTS, *(f"{name}.safetensors" for name in model.attachments)]
     cached = cached_info.sealed(folder, files, json.loads(atomic.to_json(info(model))))
-    atomic.replace(folder / cached_info.NAME, cached)
+    atomic.replace(folder / INFO, cached)
 
 
 def save_folder(folder: Path, model: ModelParts, force: bool) -> None:

@@ -15,7 +15,7 @@ from undiffuse.errors import InputError
 from undiffuse.files.disk.free_space import naming_full_disk
 from undiffuse.files.disk.inventory import VARIABLE, Inventory, inventory, is_zarr
 
-LOCK = ".lock"  # The lock file in a model folder.
+LOCK, INFO = ".lock", ".info.json"  # The hidden files in a model folder, which `rm *` leaves.
 PAUSES = (0.05, 0.2, 0.5, 1.0)  # Seconds between tries to replace a file. They are hand-set.
 MOST_NAMED = 8  # The most parts of a file that a message names.
 _outputs: ContextVar[tuple[Path, ...]] = ContextVar("outputs", default=())
@@ -117,7 +117,7 @@ def refuse_existing(path: Path, force: bool) -> None:
     """Raise an InputError if an output exists, unless it is an empty folder or `force` is set."""
     if force:
         refuse_loss(path)
-    elif path.exists() and (not path.is_dir() or any(e.name != LOCK for e in path.iterdir())):
+    elif path.exists() and (not path.is_dir() or {e.name for e in path.iterdir()} - {LOCK, INFO}):
         raise InputError(f"{path} already exists: choose another name, or pass `force=True`.")
 
 
