@@ -72,9 +72,20 @@ def test_a_checkpoint_resumes_to_the_model_that_it_led_to(tmp_path):
     np.testing.assert_allclose(model.sample(3), case["values"], atol=2e-3)
 
 
+def five_steps(matrices, precision):
+    """Orthogonalise as the releases did that recorded formats 1 and 2."""
+    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    for _ in range(5):
+        gram = x @ x.mT
+        x = 3.4445 * x + (-4.775 * gram + 2.0315 * gram @ gram) @ x
+    return x
+
+
 @pytest.mark.parametrize(("home", "case"), recorded("resumed"))
 @pytest.mark.usefixtures("full_validation")
-def test_a_checkpoint_of_each_kind_resumes_to_the_same_model(home, case, tmp_path):
+def test_a_checkpoint_of_each_kind_resumes_to_the_same_model(home, case, tmp_path, monkeypatch):
+    if home.name in ("format-1", "format-2"):
+        monkeypatch.setattr("undiffuse.training.muon.orthogonalise", five_steps)
     folder = shutil.copytree(home / case["folder"], tmp_path / "m")
     settings = case["settings"] | {"output": folder, "resume": True}
     if "teacher" in case:

@@ -70,23 +70,35 @@ def test_a_time_budget_follows_the_clock(monkeypatch):
 
 
 @pytest.mark.parametrize("shape", [(8, 30), (30, 8)])
-def test_orthogonalising_keeps_the_singular_vectors(shape):
-    matrices = torch.randn(3, *shape)
+def test_orthogonalising_nears_the_polar_factor(shape):
+    matrices = torch.randn(3, *shape) * torch.tensor([1e-6, 1, 1e6])[:, None, None]
     left, _, right = torch.linalg.svd(matrices, full_matrices=False)
     core = left.mT @ orthogonalise(matrices) @ right.mT
-    assert_close(core, torch.eye(8).expand(3, 8, 8), atol=0.33, rtol=0)
+    assert_close(core, torch.eye(8).expand(3, 8, 8), atol=0.3, rtol=0)
+
+
+def test_orthogonalising_lifts_weak_directions_and_no_value_far_above_1():
+    left, _, right = torch.linalg.svd(torch.randn(16, 64), full_matrices=False)
+    values = torch.linalg.svdvals(orthogonalise((left * torch.logspace(0, -1.3, 16) @ right)[None]))
+    assert values.min() > 0.6 and values.max() < 1.2
 
 
 @pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="needs PyTorch 2.9")
 @pytest.mark.parametrize("shape", [(8, 30), (30, 8)])
-def test_muon_is_pytorchs_on_a_matrix(shape):
+def test_muon_is_pytorchs_but_for_its_orthogonalisation(shape, monkeypatch):
+    def polar(matrices, *_):
+        left, _, right = torch.linalg.svd(matrices, full_matrices=False)
+        return left @ right
+
+    monkeypatch.setattr("undiffuse.training.muon.orthogonalise", polar)
+    monkeypatch.setattr("torch.optim._muon._zeropower_via_newtonschulz", polar)
     ours, theirs = nn.Parameter(torch.zeros(shape)), nn.Parameter(torch.zeros(shape))
-    steppers = Muon([ours], 0.02), torch.optim.Muon([theirs], 0.02, weight_decay=0)
+    steppers = Muon([ours], 0.02, weight_decay=5), torch.optim.Muon([theirs], 0.02, weight_decay=5)
     for gradient in torch.randn(5, *shape):
         ours.grad, theirs.grad = gradient.clone(), gradient.clone()
         for stepper in steppers:
             stepper.step()
-    assert (ours - theirs).norm() < 0.03 * theirs.norm()  # Theirs computes in bfloat16.
+    assert_close(ours, theirs)
 
 
 def test_a_nan_batch_leaves_fused_optimisers_and_their_weights_untouched():

@@ -8,9 +8,11 @@ from undiffuse.backbones.base import Arguments
 from undiffuse.backbones.built_in import BuiltIn
 from undiffuse.backbones.sizing import Demand, widths_from
 from undiffuse.nets import UNet
+from undiffuse.nets.unet import EXPANSION
 from undiffuse.parts.layout import Layout
 
 COARSEST = 16  # Positions in the last stage, which attention then joins.
+DISCOUNT = 0.75  # Hand-set. In equal time, this U-Net does as well a third larger than the budget.
 
 
 def _stages(layout: Layout, width: int) -> tuple[int, list[int], list[int], list[int]]:
@@ -20,8 +22,10 @@ def _stages(layout: Layout, width: int) -> tuple[int, list[int], list[int], list
     while not positions or positions[-1] > COARSEST:
         factor = patch * 2 ** len(positions)
         positions.append(math.prod(math.ceil(side / factor) for side in layout.spatial))
-    widths = [width * min(stage + 1, 4) for stage in range(len(positions))]
-    blocks = {1: [4], 2: [2, 2]}.get(len(positions), [2] * (len(positions) - 1) + [1])
+    # Each stage is half as wide again as the first, in the 16 channels that a CPU works on at once.
+    factors = (min(2 + stage, 6) / 2 for stage in range(1, len(positions)))
+    widths = [width, *(16 * math.ceil(width * factor / 16) for factor in factors)]
+    blocks = [3] * (len(positions) - 1) + [2] if positions[1:] else [5]
     return patch, positions, widths, blocks
 
 
@@ -34,13 +38,13 @@ class UNetBackbone(BuiltIn):
     def arguments(self, layout: Layout, width: int) -> Arguments:
         patch, _, widths, blocks = _stages(layout, width)
         shape = {"channels": layout.channels, "spatial": list(layout.spatial)}
-        return shape | {"widths": widths, "blocks": blocks, "patch": patch}
+        return shape | {"widths": widths, "blocks": blocks, "patch": patch, "inverted": True}
 
     def multiplications(self, layout: Layout, width: int) -> float:
-        """Count the blocks, each of which is two convolutions of side 3."""
+        """Count the blocks, at `DISCOUNT`."""
         _, *stages = _stages(layout, width)
         pairs = sum(places * wide**2 * blocks for places, wide, blocks in zip(*stages, strict=True))
-        return 2 * 3 ** len(layout.spatial) * pairs
+        return DISCOUNT * EXPANSION * (3 ** len(layout.spatial) + 1) * pairs
 
     def design(self, demand: Demand) -> Arguments:
         return super().design(demand) | {"positions": not demand.cropped}
@@ -209,6 +213,7 @@ class LargeUNet(UNetBackbone):
             "widths": [width, 2 * width, 2 * width, 2 * width],
             "blocks": [6, 8, 8, 10],
             "patch": _large_patch(layout),
+            "inverted": False,
         }
 
 

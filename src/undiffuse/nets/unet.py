@@ -1,7 +1,7 @@
 """A U-Net for grids of one, two or three axes, of any size."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -31,6 +31,7 @@ class _Conv3d(nn.Conv3d):
 
 
 CONVOLUTIONS = {1: nn.Conv1d, 2: nn.Conv2d, 3: _Conv3d}
+EXPANSION = 2  # Of an inverted block. In equal time, 1 and 3 learned no more.
 
 
 def fold(x: Tensor, factor: int) -> Tensor:
@@ -63,6 +64,8 @@ def unfold(x: Tensor, factor: int, spatial: Sequence[int]) -> Tensor:
 
 
 class _Block(nn.Module):
+    """A residual block of two convolutions of side 3."""
+
     def __init__(self, axes: int, width: int, embedding: int) -> None:
         super().__init__()
         self.first = CONVOLUTIONS[axes](width, width, 3, padding=1, bias=False)
@@ -73,20 +76,41 @@ class _Block(nn.Module):
         return x + self.second(silu(self.modulate(self.first(silu(x)), embedding)))
 
 
+class _InvertedBlock(nn.Module):
+    """A residual block that widens by a convolution of side 3, and narrows by one of side 1."""
+
+    def __init__(self, axes: int, width: int, embedding: int) -> None:
+        super().__init__()
+        self.first = CONVOLUTIONS[axes](width, EXPANSION * width, 3, padding=1, bias=False)
+        self.modulate = Modulation(embedding, EXPANSION * width)
+        self.second = zeroed(CONVOLUTIONS[axes](EXPANSION * width, width, 1, bias=False))
+
+    def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
+        return x + self.second(silu(self.modulate(self.first(x), embedding)))
+
+
+MakeBlock = Callable[[int], nn.Module]  # From a width to a new block.
+
+
 class _Stage(nn.Module):
     """A U-Net's stage: residual blocks on either side of the coarser stages, or of attention."""
 
     def __init__(
-        self, axes: int, widths: Sequence[int], blocks: Sequence[int], embedding: int, attends: bool
+        self,
+        axes: int,
+        widths: Sequence[int],
+        blocks: Sequence[int],
+        make: MakeBlock,
+        attends: bool,
     ) -> None:
         super().__init__()
-        width, *coarser = widths
-        self.blocks = nn.ModuleList(_Block(axes, width, embedding) for _ in range(blocks[0]))
+        self.width, *coarser = widths
+        self.blocks = nn.ModuleList(make(self.width) for _ in range(blocks[0]))
         self.middle: nn.Module | None = None
         if coarser:
-            self.middle = _Detour(axes, widths, blocks, embedding, attends)
+            self.middle = _Detour(axes, widths, blocks, make, attends)
         elif attends:
-            self.middle = Attention(width)
+            self.middle = Attention(self.width)
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
         blocks = list(self.blocks)
@@ -100,11 +124,16 @@ class _Detour(nn.Module):
     """A branch that adds what the next stage makes of x at half the resolution."""
 
     def __init__(
-        self, axes: int, widths: Sequence[int], blocks: Sequence[int], embedding: int, attends: bool
+        self,
+        axes: int,
+        widths: Sequence[int],
+        blocks: Sequence[int],
+        make: MakeBlock,
+        attends: bool,
     ) -> None:
         super().__init__()
         self.down = CONVOLUTIONS[axes](widths[0] * 2**axes, widths[1], 1, bias=False)
-        self.stage = _Stage(axes, widths[1:], blocks[1:], embedding, attends)
+        self.stage = _Stage(axes, widths[1:], blocks[1:], make, attends)
         self.up = CONVOLUTIONS[axes](widths[1], widths[0] * 2**axes, 1, bias=False)
 
     def forward(self, x: Tensor, embedding: Tensor) -> Tensor:
@@ -120,6 +149,9 @@ class UNet(nn.Module):
 
         block:   h <- h + conv(silu(modulate(conv(silu(h)), embedding)))
         detour:  h <- h + unfold(linear(next stage(linear(fold(h)))))
+
+    An inverted block, h <- h + linear(silu(modulate(conv(h), embedding))), is twice as wide inside,
+    like the Fused-MBConv of Tan and Le 2021, arXiv:2104.00298. It learns images sooner.
 
     It builds on Ronneberger, Fischer and Brox 2015, arXiv:1505.04597, as adapted by Ho, Jain and
     Abbeel 2020, arXiv:2006.11239, appendix B. Unlike theirs it has no GroupNorm, and its skip
@@ -139,6 +171,7 @@ class UNet(nn.Module):
         periodic: Whether its convolutions wrap around.
         transform: The size of an augmentation's vector, or 0 for none.
         attention: Whether the last stage has it. Without it, a value depends only on those nearby.
+        inverted: Whether the blocks are inverted.
     """
 
     def __init__(
@@ -156,6 +189,7 @@ class UNet(nn.Module):
         periodic: bool = False,
         transform: int = 0,
         attention: bool = True,
+        inverted: bool = False,
     ) -> None:
         super().__init__()
         axes = len(spatial)
@@ -166,7 +200,8 @@ class UNet(nn.Module):
         self.enter = CONVOLUTIONS[axes]((channels + extra) * patch**axes, widths[0], 3, padding=1)
         coarse = (math.ceil(n / patch) for n in spatial)
         self.positions = nn.Parameter(torch.zeros(*coarse, widths[0])) if positions else None
-        self.stage = _Stage(axes, widths, blocks, embedding, attention)
+        block = _InvertedBlock if inverted else _Block
+        self.stage = _Stage(axes, widths, blocks, lambda n: block(axes, n, embedding), attention)
         self.is_local = not attention
         self.leave = zeroed(CONVOLUTIONS[axes](widths[0], channels * patch**axes, 3, padding=1))
         for layer in self.modules():
@@ -211,8 +246,7 @@ class UNet(nn.Module):
     def innermost(self) -> tuple[nn.Module, int]:
         """Return the first block of the coarsest stage, and its width."""
         last = [stage for stage in self.modules() if isinstance(stage, _Stage)][-1]
-        block = next(block for block in last.blocks if isinstance(block, _Block))
-        return block, block.first.in_channels
+        return last.blocks[0], last.width
 
     def hidden_matrices(self) -> list[nn.Parameter]:
         """Return the weights that `Muon` trains."""
