@@ -71,6 +71,7 @@ class Model(ModelParts[Any]):
         guidance: float | None = None,
         guide: str | PathLike[str] | Model | None = None,
         guidance_interval: tuple[float, float] | None = None,
+        start: str | None = None,
         condition: str | PathLike[str] | Array | Loader | float | None = None,
         label: str | int | None = None,
         batch_size: int | None = None,
@@ -123,6 +124,9 @@ class Model(ModelParts[Any]):
             guide: A weaker model to guide away from (autoguidance).
             guidance_interval: Apply guidance only between these two noise levels, sigma /
                 alpha.
+            start: What sampling starts from: the gaussian at the highest noise level, or the
+                mixture that a model of small images has fitted, at a lower one. By default the
+                mixture, if there is one.
             condition: The input that each item is conditioned on: a number, a vector, or an
                 image or grid that is aligned with the item.
             label: The class of the items, for a model that was trained with labels.
@@ -161,6 +165,7 @@ class Model(ModelParts[Any]):
         guidance: float | None = None,
         guide: str | PathLike[str] | Model | None = None,
         guidance_interval: tuple[float, float] | None = None,
+        start: str | None = None,
         condition: str | PathLike[str] | Array | Loader | float | None = None,
         label: str | int | None = None,
         batch_size: int | None = None,
@@ -211,6 +216,9 @@ class Model(ModelParts[Any]):
             guide: A weaker model to guide away from (autoguidance).
             guidance_interval: Apply guidance only between these two noise levels, sigma /
                 alpha.
+            start: What sampling starts from: the gaussian at the highest noise level, or the
+                mixture that a model of small images has fitted, at a lower one. By default the
+                mixture, if there is one.
             condition: The input that each item is conditioned on: a number, a vector, or an
                 image or grid that is aligned with the item.
             label: The class of the items, for a model that was trained with labels.
@@ -246,6 +254,7 @@ class Model(ModelParts[Any]):
         guidance: float | None = None,
         guide: str | PathLike[str] | Model | None = None,
         guidance_interval: tuple[float, float] | None = None,
+        start: str | None = None,
         condition: str | PathLike[str] | Array | Loader | float | None = None,
         label: str | int | None = None,
         batch_size: int | None = None,
@@ -296,6 +305,9 @@ class Model(ModelParts[Any]):
             guide: A weaker model to guide away from (autoguidance).
             guidance_interval: Apply guidance only between these two noise levels, sigma /
                 alpha.
+            start: What sampling starts from: the gaussian at the highest noise level, or the
+                mixture that a model of small images has fitted, at a lower one. By default the
+                mixture, if there is one.
             condition: The input that each item is conditioned on: a number, a vector, or an
                 image or grid that is aligned with the item.
             label: The class of the items, for a model that was trained with labels.
@@ -802,14 +814,16 @@ def calibrate(
     model: str | PathLike[str] | Model,
     steps: int,
     *,
-    minutes: float = 14.0,
+    minutes: float = 10.0,
     jump: bool = False,
+    shortcuts: bool = True,
     prompts: str | PathLike[str] | Sequence[str] | None = None,
     negative_prompt: str | None = None,
     size: str | int | tuple[int, int] | None = None,
     guidance: float | None = None,
     guide: str | PathLike[str] | Model | None = None,
     guidance_interval: tuple[float, float] | None = None,
+    start: str | None = None,
     condition: str | PathLike[str] | Array | Loader | float | None = None,
     batch_size: int | None = None,
     seed: int = 0,
@@ -818,7 +832,8 @@ def calibrate(
 ) -> Model:
     """Fit a few-step solver to a model, and return a copy of the model that samples with it.
 
-    The result's `config.calibrations` gives the solver's error beside the best standard one's.
+    The result's `config.calibrations` gives the solver's error beside the best standard one's, and
+    the speed-up from its shortcuts.
 
     Args:
         model: A model, its folder or a Hub id.
@@ -827,6 +842,8 @@ def calibrate(
         jump: Also fit the input of the first network call for a diffusers checkpoint, as is
             always done for undiffuse's own models. The error is a little lower, and a
             diffusers pipeline makes one more call.
+        shortcuts: Also try bfloat16, int8, reused features and a guidance interval, and
+            keep those that save more time than they add error.
         prompts: A file of typical prompts, one on each line, for a text-to-image model.
         negative_prompt: The text that guidance steers away from, for a text-to-image model.
         size: The image size, for a pretrained latent pipeline: height and width, as
@@ -837,6 +854,9 @@ def calibrate(
         guide: A weaker model to guide away from (autoguidance).
         guidance_interval: Apply guidance only between these two noise levels, sigma /
             alpha.
+        start: What sampling starts from: the gaussian at the highest noise level, or the
+            mixture that a model of small images has fitted, at a lower one. By default the
+            mixture, if there is one.
         condition: The input that each item is conditioned on: a number, a vector, or an
             image or grid that is aligned with the item.
         batch_size: The number of items in a batch. By default it is chosen to suit the
@@ -860,6 +880,7 @@ def distill(
     guidance: float | None = None,
     guide: str | PathLike[str] | Model | None = None,
     guidance_interval: tuple[float, float] | None = None,
+    start: str | None = None,
     labels: str | PathLike[str] | Array | Loader | None = None,
     init: str | PathLike[str] | Model | None = None,
     resume: bool = False,
@@ -905,6 +926,9 @@ def distill(
         guide: A weaker model to guide away from (autoguidance).
         guidance_interval: Apply guidance only between these two noise levels, sigma /
             alpha.
+        start: What sampling starts from: the gaussian at the highest noise level, or the
+            mixture that a model of small images has fitted, at a lower one. By default the
+            mixture, if there is one.
         labels: The class of each item: an array, a file, or the name of an array in the
             data. Give none to ignore the data's own labels.
         init: A model whose weights to start from, to fine-tune it or to train it for

@@ -113,7 +113,8 @@ def distill(
 def calibrate(model: ModelSource, steps: int, **settings: Any) -> Model:
     """Fit a few-step solver to a model, and return a copy of the model that samples with it.
 
-    The result's `config.calibrations` gives the solver's error beside the best standard one's.
+    The result's `config.calibrations` gives the solver's error beside the best standard one's, and
+    the speed-up from its shortcuts.
 
     Args:
         model: A model, its folder or a Hub id.

@@ -7,6 +7,7 @@ import torch
 
 import undiffuse
 from undiffuse import InputError
+from undiffuse.sampling.calibration.choice import Trial
 from undiffuse.sampling.calibration.reference import Reference
 
 
@@ -62,6 +63,26 @@ def test_guidance_is_calibrated_apart_and_references_are_reused(command, blobs, 
     (name,) = (name for name in both.attachments if name.startswith("reference"))
     assert not levels & set(both.attachments[name]["ratios"][1:-1].tolist())
     assert [entry["steps"] for entry in both.config.calibrations] == [2, 1]
+
+
+@pytest.mark.slow
+def test_chosen_shortcuts_are_saved_taken_and_reported(command, blobs, monkeypatch):
+    def first_shortcut(trial, other):
+        return bool(trial.shortcuts.unguided_below) and not str(other.shortcuts)
+
+    monkeypatch.setattr(Trial, "beats", first_shortcut)
+    monkeypatch.setattr("undiffuse.jobs.calibrate.UPDATES", 1)
+    _, output, errors = command(f"calibrate {blobs} --steps 3 --guidance 2 -o short")
+    assert "times as fast, by a guidance interval" in output + errors
+    short = undiffuse.load("short")
+    whole = undiffuse.calibrate(blobs, 3, guidance=2, shortcuts=False)
+    for model, expected in (short, [10, 10, 5]), (whole, [10, 10, 10]):
+        sizes = []
+        model.denoiser.register_forward_hook(
+            lambda _, given, __, to=sizes: to.append(len(given[0]))
+        )
+        model.sample(5, steps=3, guidance=2, solver="calibrated")
+        assert sizes == expected
 
 
 @pytest.mark.slow

@@ -4,8 +4,10 @@ import torch
 
 import undiffuse
 from undiffuse.core import Condition, Level
+from undiffuse.distillation.components import Components
 from undiffuse.jobs import sample, selection
 from undiffuse.jobs.train import training
+from undiffuse.parts.generation.mixture import Mixture
 from undiffuse.settings import Sampling, Training
 
 
@@ -27,8 +29,8 @@ def test_the_trial_that_the_judge_prefers_becomes_the_default(run, best, tmp_pat
         seen.append(samples)
         return abs(len(seen) - 1 - best)
 
-    chosen, trials = selection.choose_guidance(
-        model, run.state.early, lambda: judge, 10**6, Sampling(steps=3)
+    chosen, trials = selection.choose_sampling(
+        model, run.state.early, None, lambda: judge, 10**6, Sampling(steps=3)
     )
     undiffuse.Model.of(chosen).save(tmp_path)
     assert (tmp_path / "guide.safetensors").exists() == ("early" in list(trials)[best])
@@ -37,9 +39,21 @@ def test_the_trial_that_the_judge_prefers_becomes_the_default(run, best, tmp_pat
     assert same == [trial == best for trial in range(5)]
 
 
+@pytest.mark.parametrize(("seen", "kept"), [(10, True), (10**4, True), (10**6, False)])
+def test_only_a_long_run_may_drop_its_mixture(run, seen, kept, monkeypatch):
+    for name, count in {"FEWEST": 2, "MOST": 2, "ENOUGH_FOR_STARTS": 2, "SHARE": 0.003}.items():
+        monkeypatch.setattr(selection, name, count)
+    (_, model), distances = run, iter(range(9, 0, -1))  # The judge prefers the last trial.
+    mixture = Mixture(Components((1, 24, 24), 2, 4, 2), 1.0)
+    chosen, _ = selection.choose_sampling(
+        model, {}, mixture, lambda: lambda _: next(distances), 2 * seen, Sampling(steps=2)
+    )
+    assert ("mixture" in chosen.attachments) == kept
+
+
 def test_the_early_guide_is_the_early_network_without_the_label(run):
     run, model = run
-    guided = selection._guided(model, 3.0, run.state.early)
+    guided = selection.Choice(3.0, run.state.early).applied(model)
     x, level, label = torch.randn(2, 1, 24, 24), Level.of(1.0, 2.0), torch.tensor([0, 1])
     x, label = x.to(model.device), label.to(model.device)
     weak = undiffuse.storage.assembly.build_denoiser(model.config).to(model.device)

@@ -28,7 +28,9 @@ def brief(monkeypatch):
         "RIVALS": ["ddim"],
     }.items():
         monkeypatch.setattr(calibrate, name, value)
-    return lambda model, **settings: undiffuse.calibrate(model, 3, minutes=0.01, **settings)
+    return lambda model, **settings: undiffuse.calibrate(
+        model, 3, minutes=0.01, shortcuts=False, **settings
+    )
 
 
 def using(pipeline, scheduler):

@@ -102,6 +102,7 @@ def calibrate(
     started = time.monotonic()
     from undiffuse.jobs.calibrate import Calibrator
     from undiffuse.jobs.loading import open_model
+    from undiffuse.sampling.shortcuts import Shortcuts
     from undiffuse.storage.folder import check_destination, save_folder
 
     check_destination(output, writing.force)
@@ -111,10 +112,12 @@ def calibrate(
     save_folder(output, model, force=True)
     entry = model.config.calibrations[-1]
     verdict = "will use it" if entry["used"] else "will not use it, as it loses"
+    taken = str(Shortcuts(**entry["shortcuts"]))
+    faster = f"It is {entry['speed_up']:.2f} times as fast, by {taken}. " if taken else ""
     message = (
         f"Error on {entry['held_out_noises']} unseen noises: {entry['error']:.4f} calibrated, "
         f"{entry['standard_error']:.4f} with the best standard solver "
-        f"({entry['standard_solver']}). Saved the model in {output}; "
+        f"({entry['standard_solver']}). {faster}Saved the model in {output}; "
         f"sample --steps {settings.steps} {verdict}."
     )
     console.conclude({"output": str(output)} | entry, as_json, message)

@@ -5,8 +5,8 @@ import json
 import os
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import replace
-from itertools import islice
+from dataclasses import asdict, replace
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
-from undiffuse.core import Level
+from undiffuse.core import Denoiser, Level
 from undiffuse.errors import InputError
 from undiffuse.files.disk import cache
 from undiffuse.files.items import Items
@@ -27,11 +27,13 @@ from undiffuse.parts.generation import Conditions
 from undiffuse.parts.generation.matching import matched_condition
 from undiffuse.sampling import DEIS, grid, solve
 from undiffuse.sampling.calibrated import Calibration
+from undiffuse.sampling.calibration.choice import Attempt, Trial, choose_arithmetic, choose_calls
 from undiffuse.sampling.calibration.reference import Reference
 from undiffuse.sampling.calibration.refinement import Refinement, distances
 from undiffuse.sampling.calibration.regression import Fit, find_bands, regress
 from undiffuse.sampling.calibration.search import search
 from undiffuse.sampling.grids import SPACINGS
+from undiffuse.sampling.shortcuts import Shortcuts
 from undiffuse.settings import Calibrating, Sampling
 from undiffuse.settings.shared import texts
 from undiffuse.training import Budget, fit
@@ -43,6 +45,13 @@ TRIALS, UPDATES = 30, 400  # With these limits, a small model finishes long befo
 # Hand-set. The levels are few, so that many values choose them. In refining, many small batches
 # gained more than a few large ones.
 SEARCHED_VALUES, BATCHED_VALUES = 2**16, 2**12
+CLOSING_FITS = 3.5  # The last measurements take about as long as so many fits to all trajectories.
+
+
+def _timed(function: Callable[..., float], *arguments: Any) -> tuple[float, float]:
+    """Return a function's result, and the seconds that it took."""
+    started = time.perf_counter()
+    return function(*arguments), time.perf_counter() - started
 
 
 def _suffix(description: Any) -> str:
@@ -83,9 +92,11 @@ class Calibrator:
         sampling = replace(sampling, condition=conditions, prompt=prompts, seed=seed)
         self._generation = sample.generation(model, sampling)
         self._denoiser, self._batch_size = self._generation.guided, self._generation.batch_size
-        self._conditioned = conditions is not None
+        self._conditioned, self._shortcuts = conditions is not None, Shortcuts()
+        self._jumps = settings.jump or model.config.fitted_prior
+        self._span = self._generation.sampler.span
         # A solver serves any conditions, and trajectories only those that they were solved for.
-        solver_key = reference_key = guidance = self._generation.guidance
+        solver_key = reference_key = guidance = self._generation.problem
         if conditions is not None:
             solver_key = guidance | {"condition": True}
             reference_key = guidance | {"condition": Items(conditions, "").digest()["the data"]}
@@ -109,7 +120,7 @@ class Calibrator:
         noise, condition, *_ = self._generation.start(range(1))
         answer = self._denoiser(noise, Level.unit(1.0), condition).clean
         mark = hashlib.sha256(answer.float().cpu().numpy().tobytes()).hexdigest()
-        return [self._reference_name, REFERENCE_CALLS, self.model.config.sampler.span, mark]
+        return [self._reference_name, REFERENCE_CALLS, self._span, mark]
 
     def _solve_references(self) -> Iterator[float]:
         """Load the reference trajectories, or solve them for up to a third of the time budget."""
@@ -118,14 +129,14 @@ class Calibrator:
         if not stored and (content := cache.recall(key)):
             stored = load(content)
         parts = [Reference.from_tensors(stored, model.device)] if stored else []
-        done = sum(map(len, parts))
-        levels = grid("karras", REFERENCE_CALLS, model.config.sampler.span, model.schedule)
+        done, prior = sum(map(len, parts)), self._generation.plan.denoiser.prior
+        levels = grid("karras", REFERENCE_CALLS, self._span, model.schedule)
         wanted = min(4096, max(16, 2**18 // self._generation.layout.size))
         wanted = done if done >= max(16, wanted // 3) else wanted
         while done < 8 or (done < wanted and self._until(1 / 3) > 0):
             rows = range(done, min(max(8, wanted), done + max(4, min(self._batch_size, done // 4))))
             noise, condition, *_ = self._generation.start(rows)
-            x, done = self._denoiser.prior.start(noise, levels[0]), rows.stop
+            x, done = prior.start(noise, levels[0], condition), rows.stop
             parts.append(Reference.solve(self._denoiser, x, levels, DEIS(), condition))
             yield min(1, done / wanted)
         self._reference = Reference.join(parts)
@@ -149,6 +160,47 @@ class Calibrator:
         if self._error(refined, fitted) < start.error:
             self._calibration = refined
 
+    def _regress(self, denoiser: Denoiser, part: Reference, ratios: Tensor, told: Tensor) -> Fit:
+        # A checkpoint's solver is to serve in its pipeline too, which calls on the plain noise.
+        plain = None if self._jumps else self.model.schedule
+        return regress(denoiser, part, self._bands, ratios, self._batch_size, plain, told)
+
+    def _search(self, part: Reference) -> Iterator[Fit]:
+        """Search for the levels. The plain noise is nearer to the truth higher up."""
+        return search(
+            lambda ratios, told: self._regress(self._denoiser, part, ratios, told),
+            self.settings.steps,
+            self._span,
+            self._bands.spectrum.largest * (1 if self._jumps else 2),
+            float(self._reference.states[-1].std()),
+        )
+
+    def _attempts(self, levels: Fit, part: Reference) -> Attempt:
+        """Return the function that fits and times a solver on those levels, with any shortcuts."""
+
+        def attempt(shortcuts: Shortcuts) -> Trial:
+            denoiser = self._generation.with_shortcuts(shortcuts)
+            batch = part[: self._batch_size]
+            with torch.no_grad():  # The first call prepares weights for the kernels.
+                denoiser(batch.states[0], Level.unit(batch.ratios[0]), batch.condition).clean.cpu()
+            started = time.perf_counter()
+            fit = self._regress(denoiser, part, levels.ratios, levels.calibration.ratios)
+            return Trial(shortcuts, fit, time.perf_counter() - started)
+
+        return attempt
+
+    def _take(self, trials: Iterator[Trial], share: float) -> Iterator[None]:
+        """Take the best shortcuts of those trials that begin within `share` of the time left."""
+        end = self._until(1) * (1 - share)
+        while (
+            self.settings.shortcuts
+            and self._until(1) > max(0, end)
+            and (best := next(trials, None))
+        ):
+            self._shortcuts = best.shortcuts
+            self._denoiser = self._generation.with_shortcuts(best.shortcuts)
+            yield
+
     def __iter__(self) -> Iterator[tuple[float, str]]:
         def overall(stage: int, share: float) -> float:
             return max((stage + share) / 3, self._clock.progress(0))
@@ -157,35 +209,25 @@ class Calibrator:
             yield overall(0, share), "solving reference trajectories"
         held = max(2, len(self._reference) // 5)
         self._held_out, fitted = self._reference[:held], self._reference[held:]
-        bands, before = find_bands(fitted), self._clock.elapsed
-        # A checkpoint's solver is to serve in its pipeline too, which calls on the plain noise.
-        # That noise is nearer to the truth higher up.
-        jump = self.settings.jump or self.model.config.fitted_prior
-        plain = None if jump else self.model.schedule
-
-        def fitting(part: Reference) -> Callable[[Tensor, Tensor], Fit]:
-            return lambda ratios, told: regress(
-                self._denoiser, part, bands, ratios, self._batch_size, plain, told
-            )
-
+        self._bands = find_bands(fitted)
         searched = fitted[: max(16, SEARCHED_VALUES // self._generation.layout.size)]
-        trials = search(
-            fitting(searched),
-            self.settings.steps,
-            self.model.config.sampler.span,
-            bands.spectrum.largest * (1 if jump else 2),
-            float(fitted.states[-1].std()),
-        )
-        allowed = self._until(1) / 4
+        trials = self._search(searched)
+        best = next(trials)
+        for _ in self._take(choose_arithmetic(self._attempts(best, searched)), 1 / 6):
+            yield overall(1, 0), "choosing the arithmetic"
+        trials = self._search(searched) if self._shortcuts != Shortcuts() else chain([best], trials)
+        allowed, before = self._until(1) / 4, self._clock.elapsed
         for count, best in enumerate(islice(trials, TRIALS), 1):
             yield overall(1, count / TRIALS), f"searching levels, error {best.error:.4f}"
-            if (spent := self._clock.elapsed - before) > allowed:
+            if self._clock.elapsed - before > allowed:
                 break
-        if len(searched) < len(fitted):
-            best = fitting(fitted)(best.ratios, best.calibration.ratios)
-        # What the last measurements will take.
-        closing = 3 * spent / count * len(fitted) / len(searched)
+        attempt, guided = self._attempts(best, searched), "weight" in self._generation.guidance
+        for _ in self._take(choose_calls(attempt, self._shortcuts, guided), 1 / 5):
+            yield overall(2, 0), "choosing cheaper calls"
+        before = self._clock.elapsed
+        best = self._regress(self._denoiser, fitted, best.ratios, best.calibration.ratios)
         self._calibration = best.calibration
+        closing = CLOSING_FITS * (self._clock.elapsed - before)
         if self._until(1) > 1.5 * closing:
             for share in self._refine(best, fitted, self._until(1) - closing):
                 yield overall(2, share), "refining"
@@ -198,26 +240,32 @@ class Calibrator:
     @torch.no_grad()
     def _rival_error(self, solver: str, spacing: str | None) -> float:
         _, levels, solvers = self._generation.with_settings(solver=solver, grid=spacing).plan
-        prior, squares = self._denoiser.gaussian_prior, []
+        exact, squares = self._generation.guided, []
         for part in self._parts(self._held_out):
-            noise = prior.whiten(part.states[0], Level.unit(part.ratios[0]))
-            x = prior.colour(noise, levels[0])
-            end = solve(self._denoiser, x, levels, solvers, part.condition)
+            noise = exact.gaussian_prior.whiten(part.states[0], Level.unit(part.ratios[0]))
+            x = exact.gaussian_prior.colour(noise, levels[0])
+            end = solve(exact, x, levels, solvers, part.condition)
             squares.append((end - part.states[-1]).square())
         return float(torch.cat(squares).mean().sqrt())
 
     def finish(self) -> ModelParts:
         """Measure on the held-out noises, and attach the solver. It is used only if it wins."""
-        model, error = self.model, self._error(self._calibration, self._held_out)
+        model = self.model
+        # The first run may prepare weights for the kernels.
+        runs = [_timed(self._error, self._calibration, self._held_out) for _ in range(2)]
+        error, seconds = min(runs)
         # A checkpoint's own levels may start far below the top, and then solve another problem.
         named = getattr(model.config.sampler, "grid", None) in SPACINGS
         grids: list[str | None] = [None] if named else ["karras", "auto"]
-        rivals = ((self._rival_error(solver, g), solver) for solver in RIVALS for g in grids)
-        standard_error, standard = min(rivals)
+        rivals = [
+            (*_timed(self._rival_error, solver, g), solver) for solver in RIVALS for g in grids
+        ]
+        standard_error, _, standard = min(rivals)
+        speed_up = min(spent for _, spent, _ in rivals) / seconds if str(self._shortcuts) else 1.0
         entry = {
             "name": self._solver_name,
             "steps": int(self.settings.steps),
-            "guidance": self._generation.guidance,
+            "guidance": self._generation.problem,
             "conditioned": self._conditioned,
             "error": error,
             "standard_solver": standard,
@@ -226,6 +274,8 @@ class Calibrator:
             "fitted_noises": len(self._reference) - len(self._held_out),
             "held_out_noises": len(self._held_out),
             "seconds": round(self._clock.elapsed, 1),
+            "shortcuts": asdict(self._shortcuts),
+            "speed_up": round(speed_up, 2),
         }
         others = [other for other in model.config.calibrations if other["name"] != entry["name"]]
         attachments = model.attachments | {

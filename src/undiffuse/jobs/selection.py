@@ -1,7 +1,8 @@
-"""The choice of a model's default guidance, which is made by sampling at the end of a run."""
+"""The choice of a model's default start and guidance, made by sampling at the end of a run."""
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import NamedTuple
 
 from torch import Tensor
 
@@ -9,47 +10,78 @@ from undiffuse.errors import InputError
 from undiffuse.jobs import sample
 from undiffuse.kinds import kind_of
 from undiffuse.kinds.plan import Judge
-from undiffuse.parts import ModelParts
+from undiffuse.parts import Attachments, ModelParts
 from undiffuse.parts.generation.guidance import GUIDE
+from undiffuse.parts.generation.mixture import MIXTURE, Mixture
 from undiffuse.parts.samplers import Solving
 from undiffuse.runtime import processes
 from undiffuse.settings import Sampling
 
 # All are hand-set. The weights to try away from no condition, and away from the early weights.
 FREE, AUTO = (2.0, 3.0), (1.4, 2.0)
+AUTO_FROM_MIXTURE = (1.4, 1.7)  # Its samples are nearer to the data, and need less.
 UNMEASURED = 3.0  # For a model that draws its own condition, if no choice can be made.
 SHARE = 0.025  # Of a run's work, that the trials take.
 FEWEST, MOST = 32, 1000  # Samples in each trial.
+ENOUGH_FOR_STARTS = 500  # With fewer samples, the two starts cannot be told apart.
+MIXTURE_STEPS = 12  # From a mixture the way is shorter, and more steps gained nothing.
 
 
-def _guided(model: ModelParts, weight: float, guide: dict[str, Tensor] | None) -> ModelParts:
-    assert isinstance(model.config.sampler, Solving)
-    config = replace(model.config, sampler=replace(model.config.sampler, guidance=weight))
-    attachments = model.attachments | ({GUIDE: guide} if guide else {})
-    return ModelParts(config, model.denoiser, attachments)
+class Choice(NamedTuple):
+    """A weight of guidance, the early weights if it uses them, and the mixture to start from."""
+
+    weight: float
+    guide: dict[str, Tensor] | None = None
+    mixture: Mixture | None = None
+
+    def __str__(self) -> str:
+        guide = " by early weights" if self.guide else ""
+        return f"{self.weight:g}{guide}{' from the mixture' if self.mixture else ''}"
+
+    def applied(self, model: ModelParts) -> ModelParts:
+        """Return the model with this choice as its default."""
+        assert isinstance(model.config.sampler, Solving)
+        sampler = replace(model.config.sampler, guidance=self.weight)
+        added: Attachments = {GUIDE: self.guide} if self.guide else {}
+        if self.mixture:
+            sampler = replace(sampler, steps=min(sampler.steps, MIXTURE_STEPS))
+            added[MIXTURE] = self.mixture.tensors()
+        config = replace(model.config, sampler=sampler)
+        return ModelParts(config, model.denoiser, model.attachments | added)
 
 
-def choose_guidance(
+def choose_sampling(
     model: ModelParts,
     early: dict[str, Tensor],
+    mixture: Mixture | None,
     judging: Callable[[], Judge | None],
     seen: int,
     settings: Sampling,
 ) -> tuple[ModelParts, dict[str, float]]:
-    """Try several guidances, and return the model with the best and each one's distance.
+    """Try several ways to sample, and return the model with the best and each one's distance.
 
     Args:
         early: The model's own weights from early in the run, for autoguidance.
+        mixture: A mixture to start from. It is taken, unless a long run does better without it.
         judging: Builds the judge, if there is one.
         seen: How many items the run has trained on. Each cost three calls.
         settings: Of the trials, which all start from the same noise.
     """
     draws_own = kind_of(model).generation(model, settings).teaching.draw_condition is not None
-    trials: list[tuple[float, dict[str, Tensor] | None]] = [(1.0, None)]
-    trials += [(weight, None) for weight in FREE if draws_own or model.config.classes]
-    trials += [(weight, early) for weight in AUTO if early]
-    calls = (2 * len(trials) - 1) * model.config.sampler.steps
-    count = min(MOST, int(3 * SHARE * seen / calls))
+    trials = [Choice(1.0, None, mixture)]
+    trials += [
+        Choice(weight, None, mixture) for weight in FREE if draws_own or model.config.classes
+    ]
+    weights = AUTO_FROM_MIXTURE if mixture else AUTO
+    trials += [Choice(weight, early, mixture) for weight in weights if early]
+
+    def affordable(choices: list[Choice]) -> int:
+        calls = (c.applied(model).config.sampler.steps * (1 + (c.weight != 1)) for c in choices)
+        return min(MOST, int(3 * SHARE * seen / sum(calls)))
+
+    with_gaussian = trials + [trial._replace(mixture=None) for trial in trials if mixture]
+    trials = with_gaussian if affordable(with_gaussian) >= ENOUGH_FOR_STARTS else trials
+    count = affordable(trials)
     settings = replace(settings, n=max(1, count), seed=sample.unusual_seed(settings.seed))
 
     def distance(judge: Judge, trial: ModelParts) -> float:
@@ -60,10 +92,9 @@ def choose_guidance(
 
     def measure() -> list[float]:
         judge = judging() if count >= FEWEST else None
-        return [distance(judge, _guided(model, *trial)) for trial in trials] if judge else []
+        return [distance(judge, trial.applied(model)) for trial in trials] if judge else []
 
     if not (distances := processes.first(measure)):
-        return _guided(model, UNMEASURED if draws_own else 1.0, None), {}
-    names = (f"{weight:g}{' by early weights' if guide else ''}" for weight, guide in trials)
+        return Choice(UNMEASURED if draws_own else 1.0, None, mixture).applied(model), {}
     best = trials[distances.index(min(distances))]
-    return _guided(model, *best), dict(zip(names, distances, strict=True))
+    return best.applied(model), dict(zip(map(str, trials), distances, strict=True))

@@ -147,7 +147,8 @@ def _task(plan: Plan, denoiser: Head, settings: Training) -> Task:
     def select(model: ModelParts, early: Tensors, seen: int) -> tuple[ModelParts, dict[str, Any]]:
         judging = plan.judge if plan.judge and len(data.items) >= FEWEST_ITEMS else lambda: None
         sampling = Sampling(seed=settings.seed, precision=settings.precision)
-        model, trials = selection.choose_guidance(model, early, judging, seen, sampling)
+        mixture = plan.mixture()
+        model, trials = selection.choose_sampling(model, early, mixture, judging, seen, sampling)
         return model, {"guidance_trials": trials}
 
     monitor: Monitor = Losses(objective_of, data, batch_size, denoiser.precision)

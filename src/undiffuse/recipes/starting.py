@@ -46,7 +46,12 @@ def _resolved(prior: Components, items: Tensor, labels: Tensor, ratio: float) ->
 
 
 def fit_starting_prior(
-    items: Tensor, condition: Condition, classes: int, span: Span, share: float
+    items: Tensor,
+    condition: Condition,
+    classes: int,
+    span: Span,
+    share: float,
+    most_directions: int = MOST_DIRECTIONS,
 ) -> StartingPrior | None:
     """Fit a mixture, and find the lowest level at which it can stand in for the data.
 
@@ -59,6 +64,7 @@ def fit_starting_prior(
         classes: The number of classes.
         span: The range of sigma / alpha to choose from.
         share: More suits a method that can mend the prior's faults.
+        most_directions: The most principal directions. Fewer allow more components.
 
     Returns:
         None if a class cannot have a component of its own, as its items would start among others'.
@@ -67,7 +73,7 @@ def fit_starting_prior(
     items, held = items.float().cpu(), min(128, max(1, len(items) // 10))
     fitted = slice(held if len(items) > held else 0, None)
     count, size = len(items[fitted]), math.prod(items.shape[1:])
-    rank = max(1, min(MOST_DIRECTIONS, size, count // 8, MOST_STORED // size))
+    rank = max(1, min(most_directions, size, count // 8, MOST_STORED // size))
     components = count // max(SMALLEST_COMPONENT, 7 * rank // 2)
     components = max(1, min(components, MOST_COMPONENTS, MOST_STORED // size))
     sizes = (labels + 1).bincount(minlength=classes + 1)[1:]

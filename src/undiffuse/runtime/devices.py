@@ -4,8 +4,9 @@ import ctypes
 import os
 import platform
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 import torch
 
@@ -63,6 +64,11 @@ def pick_device(name: str | torch.device) -> torch.device:
                 f'PyTorch cannot use the GPU ({reason}): use `device="cpu"`.'
             ) from error
         raise InputError(f"`device={chosen!r}` is not available here: use auto or cpu.") from error
+
+
+def cpu_capabilities() -> Mapping[str, Any]:
+    """Return the processor's name and instruction sets, or nothing from an older PyTorch."""
+    return torch.cpu.get_capabilities() if hasattr(torch.cpu, "get_capabilities") else {}
 
 
 def pick_precision(name: str, device: torch.device) -> torch.dtype:

@@ -365,12 +365,17 @@ class Calibrating(Avoiding, Sizing, Guiding, Conditioned, Batching):
     """The keywords of `undiffuse.calibrate`."""
 
     steps: int = setting(MISSING, "The number of network calls (NFE) for each sample.", count(32))
-    minutes: float = setting(14.0, "The time limit, in minutes.", MINUTES)
+    minutes: float = setting(10.0, "The time limit, in minutes.", MINUTES)
     jump: bool = setting(
         False,
         "Also fit the input of the first network call for a diffusers checkpoint, as is always "
         "done for undiffuse's own models. The error is a little lower, and a diffusers pipeline "
         "makes one more call.",
+    )
+    shortcuts: bool = setting(
+        True,
+        "Also try bfloat16, int8, reused features and a guidance interval, and keep those that "
+        "save more time than they add error.",
     )
     prompts: PathName | Sequence[str] | None = setting(
         None,

@@ -195,7 +195,7 @@ class Reading(Settings):
 
 @dataclass(frozen=True, kw_only=True)
 class Guiding(Settings):
-    """The settings of guidance, whose prediction is weak + guidance (strong - weak)."""
+    """The settings of guidance, weak + guidance (strong - weak), and of where sampling starts."""
 
     guidance: float | None = setting(
         None,
@@ -206,6 +206,13 @@ class Guiding(Settings):
     guide: ModelSource | None = setting(None, "A weaker model to guide away from (autoguidance).")
     guidance_interval: tuple[float, float] | None = setting(
         None, "Apply guidance only between these two noise levels, sigma / alpha."
+    )
+    start: str | None = setting(
+        None,
+        "What sampling starts from: the gaussian at the highest noise level, or the mixture that "
+        "a model of small images has fitted, at a lower one. By default the mixture, if there is "
+        "one.",
+        choices=("gaussian", "mixture"),
     )
 
     def __post_init__(self) -> None:

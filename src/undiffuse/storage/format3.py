@@ -1,7 +1,7 @@
 """Format 3 of `config.json`, which is the one that is written.
 
-Its own fields are those of format 2. The kinds' codecs and the origin have gained optional ones,
-such as a table's people and a series' calendar, without which an older release would misread them.
+It adds optional fields to format 2, without which an older release would misread a model: a
+calibration's shortcuts, and others in the kinds' codecs and the origin, such as a table's people.
 """
 
 from dataclasses import asdict
@@ -13,13 +13,23 @@ from undiffuse import parts
 from undiffuse.errors import InputError
 from undiffuse.kinds import KINDS
 from undiffuse.parts import samplers
+from undiffuse.sampling.shortcuts import Shortcuts
+from undiffuse.storage import format2
 from undiffuse.storage.format2 import Fields
+
+
+class Calibration(format2.Calibration, frozen=True):
+    """The stored record of one calibrated solver, with its shortcuts and the time they save."""
+
+    shortcuts: Shortcuts = Shortcuts()
+    speed_up: float = 1.0
 
 
 class Folder(Fields, frozen=True):
     """The whole `config.json` of format 3."""
 
     format: Literal[3]
+    calibrations: list[Calibration]  # type: ignore[assignment]
 
 
 SAMPLERS: dict[str, type[samplers.Sampler]] = {
@@ -61,7 +71,7 @@ def to_config(fields: dict[str, Any]) -> tuple[parts.Config, list[str]]:
         classes=folder.classes,
         condition=kind.condition_codec.from_json(folder.condition) if folder.condition else None,
         known_cells=folder.known_cells,
-        calibrations=[msgspec.structs.asdict(entry) for entry in folder.calibrations],
+        calibrations=msgspec.to_builtins(folder.calibrations),
         origin=folder.origin,
         training=folder.training,
     )

@@ -22,6 +22,7 @@ from undiffuse.kinds.array.gaps.report import filling_section
 from undiffuse.kinds.array.physical import tails
 from undiffuse.kinds.array.physical.choosing import SETTINGS
 from undiffuse.kinds.array.physical.linear import with_linear_codec
+from undiffuse.kinds.array.pictures import recipe_for, with_mixture
 from undiffuse.kinds.array.scoring import score
 from undiffuse.kinds.array.training_set import ArraySet
 from undiffuse.kinds.base import Kind
@@ -86,8 +87,9 @@ class ArrayKind(GridKind):
         self, data: Any, settings: Training, allowance: Allowance, earlier: Config | None
     ) -> Plan:
         recipe, items = choose_recipe(settings), ArraySet(data, settings, allowance.device, earlier)
-        plan = make_plan(self, items, settings, allowance, earlier, recipe=items.adapt(recipe))
-        return with_final_steps(plan, items, settings)
+        recipe = recipe_for(items, items.adapt(recipe), settings)
+        plan = make_plan(self, items, settings, allowance, earlier, recipe=recipe)
+        return with_mixture(with_final_steps(plan, items, settings), items, allowance.seconds)
 
     def denoise(self, model: ModelParts, data: Any, settings: Denoising) -> Denoise:
         return denoise(model, data, settings)

@@ -15,14 +15,16 @@ from undiffuse.errors import InputError
 from undiffuse.parts import ModelParts
 from undiffuse.parts.batches.rows import spans
 from undiffuse.parts.config import KindsCodec
-from undiffuse.parts.generation.calibrations import find_calibration
+from undiffuse.parts.generation.calibrations import Calibrated, find_calibration
 from undiffuse.parts.generation.conditions import Conditions
 from undiffuse.parts.generation.guidance import guided, unguided, wrapped
 from undiffuse.parts.generation.loop import Start, final_state, require_finite
+from undiffuse.parts.generation.mixture import MIXTURE, Mixture, find_mixture
 from undiffuse.parts.generation.teaching import Teaching
 from undiffuse.parts.generation.writer import Writer
-from undiffuse.parts.samplers import Plan
+from undiffuse.parts.samplers import Plan, Sampler
 from undiffuse.runtime import processes, progress
+from undiffuse.sampling.shortcuts import Shortcuts, WithShortcuts
 from undiffuse.settings import Sampling
 
 
@@ -63,10 +65,9 @@ class Generation(Generic[KindsCodec]):
 
     def make_plan(self, denoiser: Denoiser) -> Plan:
         """Choose the levels and solvers for the guided `denoiser`, which an override may wrap."""
-        model, sampler, settings = self.model, self.model.config.sampler, self.settings
-        usual_size = self.layout == model.codec.layout
-        if calibration := find_calibration(model, settings, self.guidance, usual_size):
-            top = model.schedule.at(sampler.span[1])
+        model, sampler, settings = self.model, self.sampler, self.settings
+        if self._calibrated:
+            calibration, top = self._calibrated.calibration, model.schedule.at(sampler.span[1])
             return Plan(denoiser, calibration.levels(top), calibration.solvers())
         if settings.wrap is not None:
             model.require_score("`wrap`")
@@ -125,9 +126,44 @@ class Generation(Generic[KindsCodec]):
         return self._guidance[1]
 
     @cached_property
+    def mixture(self) -> Mixture | None:
+        """The mixture that samples start from, or None if they start from the denoiser's prior."""
+        return find_mixture(self.model, self.settings)
+
+    @property
+    def sampler(self) -> Sampler:
+        """The model's sampler, whose span ends at the level that samples start from."""
+        sampler = self.model.config.sampler
+        return (
+            replace(sampler, span=(sampler.span[0], self.mixture.ratio))
+            if self.mixture
+            else sampler
+        )
+
+    @property
+    def problem(self) -> dict[str, Any]:
+        """A description of the guidance and the start, which a calibrated solver must match."""
+        return self.guidance | ({"start": MIXTURE} if self.mixture else {})
+
+    @cached_property
+    def _calibrated(self) -> Calibrated | None:
+        usual_size = self.layout == self.model.codec.layout
+        return find_calibration(self.model, self.settings, self.problem, usual_size)
+
+    def with_shortcuts(self, shortcuts: Shortcuts) -> Denoiser:
+        """Return the guided denoiser, made to take `shortcuts`."""
+        if shortcuts == Shortcuts():
+            return self.guided
+        return WithShortcuts(self.guided, unguided(self.model, self.settings), shortcuts)
+
+    @cached_property
     def plan(self) -> Plan:
         """The denoiser, the levels and the solvers that every batch uses."""
-        return self.make_plan(self.guided)
+        shortcuts = self._calibrated.shortcuts if self._calibrated else Shortcuts()
+        plan = self.make_plan(self.with_shortcuts(shortcuts))
+        return (
+            plan._replace(denoiser=self.mixture.starting(plan.denoiser)) if self.mixture else plan
+        )
 
     @property
     def count(self) -> int:

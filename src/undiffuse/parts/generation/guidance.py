@@ -10,6 +10,7 @@ from undiffuse.core import Condition, Denoiser, Level, Prediction
 from undiffuse.core.condition import Conditioning
 from undiffuse.errors import InputError
 from undiffuse.parts import ModelParts
+from undiffuse.parts.generation.mixture import MIXTURE, Mixture
 from undiffuse.runtime.devices import pick_precision
 from undiffuse.sampling import Autoguided, ClassifierFree, Limited
 from undiffuse.settings import Sampling
@@ -81,6 +82,9 @@ def guided(
     elif GUIDE in model.attachments:
         denoiser = Autoguided(plain, _early(model, plain), weight)
         description["guide"] = "early"
+        if MIXTURE in model.attachments and not settings.guidance_interval:
+            # The early weights have hardly learned the levels above, and would skew the samples.
+            denoiser = Limited(denoiser, plain, (0.0, 1.001 * Mixture.of(model).ratio))
     elif model.config.classes or settings.condition is not None or draws_own:
         denoiser = ClassifierFree(plain, weight)
     else:

@@ -1,5 +1,7 @@
 """A published checkpoint's network as a denoiser."""
 
+from contextvars import copy_context
+from functools import partial
 from typing import Any
 
 import torch
@@ -54,7 +56,8 @@ class PipelineHead(Predicting):
     def run(self, x: Tensor, time: Tensor, condition: Conditioning, **aim: Tensor) -> Tensor:
         """Call the network, with gradient checkpointing so that one call's activations are held."""
         if torch.is_grad_enabled() and x.requires_grad:
-            return checkpoint(self.network, x, time, Condition.read(condition), use_reentrant=False)
+            call = partial(copy_context().run, self.network)  # The second pass needs the `Request`.
+            return checkpoint(call, x, time, Condition.read(condition), use_reentrant=False)
         return self.network(x, time, Condition.read(condition))
 
     def count(self) -> int:

@@ -11,6 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from undiffuse.runtime.devices import cpu_capabilities
+
 FEWEST_ROWS, FEWEST_FEATURES = 64, 64  # With fewer, oneDNN's copy of the weights costs too much.
 FEWEST_QUERIES = 256
 MOST_SCORES = 2**20  # The attention weights that are held at once.
@@ -18,8 +20,8 @@ MOST_SCORES = 2**20  # The attention weights that are held at once.
 
 @cache
 def is_blas_slow() -> bool:
-    """Return whether this is an AMD processor with AVX-512. An older PyTorch cannot tell."""
-    name = getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+    """Return whether this is an AMD processor with AVX-512."""
+    name = cpu_capabilities().get("cpu_name", "")
     return "AMD" in name and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 

@@ -1,0 +1,86 @@
+"""A model of many whole images starts its samples from a mixture."""
+
+import numpy as np
+import pytest
+import torch
+
+import undiffuse
+from undiffuse import InputError
+from undiffuse.core import Level
+from undiffuse.jobs.sample import generation
+from undiffuse.settings import Sampling
+
+
+def halves(count):
+    """Return images whose left half is bright for a fifth of them, and the right for the rest."""
+    rng = np.random.default_rng(0)
+    left = rng.random(count) < 0.2
+    bright = (np.arange(24) < 12) == left[:, None, None]
+    return rng.normal(60 + 120 * bright, 8, (count, 24, 24)).astype(np.uint8), left
+
+
+def contrast(images):
+    return images[:, :, :12].mean((1, 2)) - images[:, :, 12:].mean((1, 2))
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    """Return a model whose network has learned next to nothing, as read from its folder."""
+    (images, left), folder = halves(2400), tmp_path_factory.mktemp("halves")
+    with pytest.warns(UserWarning, match="untrained"):
+        undiffuse.train(images, folder, labels=left * 1, iterations=1, width=16, device="cpu")
+    return undiffuse.load(folder, device="cpu")
+
+
+def test_the_mixture_alone_gives_the_modes_and_their_shares(model):
+    found, gaussian = (contrast(model.sample(300, steps=2, start=s)) for s in (None, "gaussian"))
+    assert np.abs(found).min() > 40 > np.abs(gaussian).min()
+    assert (found > 0).mean() == pytest.approx(0.2, abs=0.06)
+    assert (contrast(model.sample(20, steps=2, label=1)) > 0).mean() > 0.9
+
+
+def test_a_sample_does_not_depend_on_its_batch(model):
+    together, apart = (model.sample(3, steps=2, batch_size=n).astype(int) for n in (3, 1))
+    assert np.abs(together - apart).max() <= 1
+
+
+def test_stated_noise_levels_or_originals_start_from_the_top(model):
+    def top(**settings):
+        return float(generation(model, Sampling(**settings)).plan.levels[0].ratio)
+
+    noise, ratio = np.zeros((1, 24, 24), np.float32), float(model.attachments["mixture"]["ratio"])
+    for settings in {}, {"solver": "heun"}, {"noise": noise, "start": "mixture"}:
+        assert top(**settings) == pytest.approx(ratio)
+    whole = {"noise": noise}, {"grid": "karras"}, {"wrap": lambda inner: inner}
+    for settings in (*whole, {"from_": halves(1)[0], "strength": 1}):
+        assert top(**settings) == pytest.approx(model.config.sampler.span[1])
+    with pytest.raises(InputError, match="`grid` decides where sampling starts"):
+        top(start="mixture", grid="karras")
+
+
+def test_early_weights_guide_only_below_the_mixture(model):
+    early = model.denoiser.state_dict() | {"network.leave.bias": torch.ones(4)}
+    guided = undiffuse.Model(model.config, model.denoiser, model.attachments | {"guide": early})
+    denoiser, x = generation(guided, Sampling(guidance=2)).guided, torch.randn(1, 1, 24, 24)
+    for factor in 0.5, 1, 2:
+        level = Level.unit(factor * model.attachments["mixture"]["ratio"])
+        assert denoiser(x, level).clean.equal(model.denoiser(x, level).clean) == (factor > 1)
+
+
+def test_a_model_without_a_mixture_or_with_a_damaged_one_says_so(model, blobs):
+    with pytest.raises(InputError, match="has no mixture"):
+        undiffuse.load(blobs).sample(1, start="mixture")
+    tensors = model.attachments["mixture"] | {"centres": torch.zeros(2, 3)}
+    with pytest.raises(InputError, match="does not fit"):
+        undiffuse.Model(model.config, model.denoiser, {"mixture": tensors}).sample(1)
+
+
+@pytest.mark.slow
+def test_a_solver_is_calibrated_from_the_mixture_and_serves_only_that_start(model, monkeypatch):
+    for name, count in {"TRIALS": 2, "UPDATES": 2, "REFERENCE_CALLS": 8}.items():
+        monkeypatch.setattr(f"undiffuse.jobs.calibrate.{name}", count)
+    fast = undiffuse.calibrate(model, 2)
+    exact = model.sample(16, steps=40, solver="deis").astype(int)
+    assert np.abs(fast.sample(16, steps=2, solver="calibrated") - exact).mean() < 2
+    with pytest.raises(InputError, match="No solver is calibrated"):
+        fast.sample(1, steps=2, solver="calibrated", start="gaussian")
