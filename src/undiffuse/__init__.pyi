@@ -100,7 +100,7 @@ class Model(ModelParts[Any]):
             wrap: Your own guidance: a function from the model's denoiser to the one to sample
                 with.
             grid: The noise levels that the solver visits: auto, karras, log-snr, time, angle,
-                checkpoint (a pipeline's own), or decreasing values such as 15,5,1,0.2.
+                short, checkpoint (a pipeline's own), or decreasing values such as 15,5,1,0.2.
             eta: The amount of fresh noise that the solver adds at each step. Must be from 0 to
                 1,000,000.
             gamma: The fraction of fresh noise between the steps of a ctm or meanflow student.
@@ -192,7 +192,7 @@ class Model(ModelParts[Any]):
             wrap: Your own guidance: a function from the model's denoiser to the one to sample
                 with.
             grid: The noise levels that the solver visits: auto, karras, log-snr, time, angle,
-                checkpoint (a pipeline's own), or decreasing values such as 15,5,1,0.2.
+                short, checkpoint (a pipeline's own), or decreasing values such as 15,5,1,0.2.
             eta: The amount of fresh noise that the solver adds at each step. Must be from 0 to
                 1,000,000.
             gamma: The fraction of fresh noise between the steps of a ctm or meanflow student.
@@ -281,7 +281,7 @@ class Model(ModelParts[Any]):
             wrap: Your own guidance: a function from the model's denoiser to the one to sample
                 with.
             grid: The noise levels that the solver visits: auto, karras, log-snr, time, angle,
-                checkpoint (a pipeline's own), or decreasing values such as 15,5,1,0.2.
+                short, checkpoint (a pipeline's own), or decreasing values such as 15,5,1,0.2.
             eta: The amount of fresh noise that the solver adds at each step. Must be from 0 to
                 1,000,000.
             gamma: The fraction of fresh noise between the steps of a ctm or meanflow student.

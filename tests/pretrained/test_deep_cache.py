@@ -59,13 +59,12 @@ def test_a_pipeline_reuses_features_across_guidance_and_in_a_backward_pass(publi
     samples = generation(model, Sampling(prompt="a cat", n=2))
     x, condition, *_ = samples.start(range(2))
     high, low = Level.unit(2.0001), Level.unit(1.9999)
-    for more in {}, {"unguided_below": 2.0}, {"unguided_above": 2.0}:
+    for more in {}, {"unguided_below": 2.0}:
         results = []
         for reuse_below in 0.0, 2.0:
             denoiser = samples.with_shortcuts(Shortcuts(reuse_below=reuse_below, **more))
             denoiser(x.requires_grad_(), high, condition)
             clean = denoiser(x, low, condition).clean
             results.append((clean, *torch.autograd.grad(clean.square().sum(), x)))
-        if "unguided_above" not in more:  # There the negative prompt has no features of its own.
-            for exact, reused in zip(*results, strict=True):
-                assert 0 < (reused - exact).norm() < 0.01 * exact.norm()
+        for exact, reused in zip(*results, strict=True):
+            assert 0 < (reused - exact).norm() < 0.01 * exact.norm()

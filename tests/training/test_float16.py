@@ -71,6 +71,11 @@ def test_the_scale_moves_as_pytorchs_does(monkeypatch, rng):
         assert ours.factor == theirs.get_scale()
 
 
+def test_weak_and_equal_rows_do_not_overflow_muon_in_float16():
+    matrix = torch.cat([torch.randn(1, 576), 1.5e-4 * torch.randn(1, 576).expand(127, -1)])
+    assert torch.linalg.matrix_norm(orthogonalise(matrix[None], torch.float16), 2) < 1.3
+
+
 @pytest.mark.parametrize("size", [0, 1e-9, 1e6])
 def test_muon_orthogonalises_gradients_of_any_size_in_float16(size):
     matrices = size * torch.randn(2, 8, 30)

@@ -12,7 +12,7 @@ from undiffuse.kinds import kind_of
 from undiffuse.kinds.plan import Judge
 from undiffuse.parts import Attachments, ModelParts
 from undiffuse.parts.generation.guidance import GUIDE
-from undiffuse.parts.generation.mixture import MIXTURE, Mixture
+from undiffuse.parts.generation.mixture import MIXTURE, STEPS, Mixture
 from undiffuse.parts.samplers import Solving
 from undiffuse.runtime import processes
 from undiffuse.settings import Sampling
@@ -24,7 +24,6 @@ UNMEASURED = 3.0  # For a model that draws its own condition, if no choice can b
 SHARE = 0.025  # Of a run's work, that the trials take.
 FEWEST, MOST = 32, 1000  # Samples in each trial.
 ENOUGH_FOR_STARTS = 500  # With fewer samples, the two starts cannot be told apart.
-MIXTURE_STEPS = 12  # From a mixture the way is shorter, and more steps gained nothing.
 
 
 class Choice(NamedTuple):
@@ -44,7 +43,7 @@ class Choice(NamedTuple):
         sampler = replace(model.config.sampler, guidance=self.weight)
         added: Attachments = {GUIDE: self.guide} if self.guide else {}
         if self.mixture:
-            sampler = replace(sampler, steps=min(sampler.steps, MIXTURE_STEPS))
+            sampler = replace(sampler, steps=STEPS)
             added[MIXTURE] = self.mixture.tensors()
         config = replace(model.config, sampler=sampler)
         return ModelParts(config, model.denoiser, model.attachments | added)

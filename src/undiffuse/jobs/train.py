@@ -147,8 +147,9 @@ def _task(plan: Plan, denoiser: Head, settings: Training) -> Task:
     def select(model: ModelParts, early: Tensors, seen: int) -> tuple[ModelParts, dict[str, Any]]:
         judging = plan.judge if plan.judge and len(data.items) >= FEWEST_ITEMS else lambda: None
         sampling = Sampling(seed=settings.seed, precision=settings.precision)
-        mixture = plan.mixture()
-        model, trials = selection.choose_sampling(model, early, mixture, judging, seen, sampling)
+        model, trials = selection.choose_sampling(
+            model, early, plan.mixture, judging, seen, sampling
+        )
         return model, {"guidance_trials": trials}
 
     monitor: Monitor = Losses(objective_of, data, batch_size, denoiser.precision)

@@ -32,8 +32,7 @@ class Plan:
         finish_seconds: The part of a timed run that is set aside for `finish`.
         judge: A function that builds a `Judge`, or None if judging samples would take too long.
             With it, the run ends by choosing its EMA length and its default guidance.
-        mixture: A function that fits a mixture for samples to start from, or returns None if none
-            suits the data. A run with a `judge` calls it at its end.
+        mixture: A mixture for samples to start from, which a run with a `judge` takes up.
         with_auxiliary_loss: A function of the objective and the network that adds a loss which only
             hastens training. The validation loss leaves it out.
         caution: The margin by which later weights must beat early ones in order to be kept, for a
@@ -49,7 +48,7 @@ class Plan:
     finish: Callable[[ModelParts], Codec] = lambda model: model.codec
     finish_seconds: float = 0.0
     judge: Callable[[], Judge | None] | None = None
-    mixture: Callable[[], Mixture | None] = lambda: None
+    mixture: Mixture | None = None
     with_auxiliary_loss: Callable[[nn.Module, nn.Module], nn.Module] | None = None
     caution: OverfittingGuard | None = None
     attachments: Attachments = field(default_factory=dict)

@@ -74,7 +74,8 @@ def as_requested(network: Any) -> Any:
     """Return the network to call: a view of a U-Net if features are requested, or else itself."""
     request = current_request()
     features = request.features
-    if features is None or not hasattr(network, "up_blocks"):
+    # A view of a compiled network would not be compiled.
+    if features is None or not hasattr(network, "up_blocks") or network._compiled_call_impl:
         return network
     outermost = network.down_blocks[0], network.up_blocks[-1]
     if any(type(block).__name__ not in PLAIN_BLOCKS for block in outermost):

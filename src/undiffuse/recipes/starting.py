@@ -8,6 +8,7 @@ gained nothing over VSD with a guided teacher and matched features.
 import math
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -79,7 +80,11 @@ def fit_starting_prior(
     sizes = (labels + 1).bincount(minlength=classes + 1)[1:]
     if components < classes or (sizes < SMALLEST_COMPONENT).any():
         return None
-    prior = Components.of(items[fitted], components, rank, labels[fitted], classes)
+    # The first items are the first centres, so one of each class goes to the front.
+    later = torch.ones(count)
+    later[np.unique(labels[fitted].numpy(), return_index=True)[1]] = 0
+    order = later.argsort(stable=True)
+    prior = Components.of(items[fitted][order], components, rank, labels[fitted][order], classes)
     ratio = max(2.5 * components**-0.25, 5 * span[0])
     while ratio < span[1] and _resolved(prior, items[:held], labels[:held], ratio) > share * rank:
         ratio *= STRIDE

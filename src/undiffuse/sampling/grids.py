@@ -41,16 +41,22 @@ def _auto(share: Tensor, low: float, high: float, schedule: Schedule) -> Tensor:
 
     A call very low down gains less than one higher up. A few levels also start lower, and a
     negative rho crowds them towards the data's own scale. The 7 of rho is Karras's. The other
-    numbers (12, 10, 7, 1.8, 1.5) come from no paper or derivation: they are hand-set defaults for
-    data of unit variance, which trade the error of the first and last steps against that of the
-    steps between.
+    numbers (12, 10, 7, 1.8) come from no paper or derivation: they are hand-set defaults for data
+    of unit variance, which trade the error of the first and last steps against that of the steps
+    between.
     """
     count = len(share)
     if count < FEW:
         top, bottom, rho = min(high, max(12 * count, 2 * low)), 10 / count**1.8, -7
     else:
         top, bottom, rho = high, 7 / count**1.8, 7
-    return _power(share, max(low, min(bottom, top / 2, high / count**1.5)), top, rho)
+    return _power(share, max(low, min(bottom, top / 2)), top, rho)
+
+
+def _short(share: Tensor, low: float, high: float, schedule: Schedule) -> Tensor:
+    """Space the levels as Karras does, for a span that starts low. The numbers are hand-set."""
+    count = len(share)
+    return _power(share, max(low, min(7 / count**1.8, high / count**1.5)), high, 7)
 
 
 def _angle(share: Tensor, low: float, high: float, schedule: Schedule) -> Tensor:
@@ -67,6 +73,7 @@ SPACINGS: dict[str, Callable[[Tensor, float, float, Schedule], Tensor]] = {
     "auto": _auto,
     "karras": _karras,
     "log-snr": _log_snr,
+    "short": _short,
     "time": _time,
 }
 
@@ -100,8 +107,8 @@ def grid(
         time       even in the schedule's time
         angle      even in (atan(r) - atan(low))^(1/1.8), and one step short of low
         auto       karras, down to r = 7 / count^1.8; but below 10 levels,
-                   even in r^(-1/7), from r = 12 count down to 10 / count^1.8;
-                   and in a low span at least down to high / count^1.5
+                   even in r^(-1/7), from r = 12 count down to 10 / count^1.8
+        short      karras, down to r = 7 / count^1.8 or high / count^1.5, whichever is lower
 
     `karras` is Karras et al. 2022, arXiv:2206.00364, eq. 5. `auto` is this library's variant of it,
     with hand-set numbers, and stays within `span`.

@@ -11,7 +11,7 @@ from undiffuse.runtime.requests import Request, requesting
 
 @dataclass(frozen=True)
 class Shortcuts:
-    """A choice of shortcuts. All but those of guidance affect only published networks.
+    """A choice of shortcuts. All but that of guidance affect only published networks.
 
     Attributes:
         bfloat16: Whether the network computes in bfloat16.
@@ -20,21 +20,19 @@ class Shortcuts:
             last full call (Ma, Fang and Wang 2023, arXiv:2312.00858).
         unguided_below: The sigma / alpha below which a call leaves guidance out (Kynkäänniemi et
             al. 2024, arXiv:2404.07724).
-        unguided_above: The sigma / alpha above which it does so, if there is one.
     """
 
     bfloat16: bool = False
     int8: bool = False
     reuse_below: float = 0.0
     unguided_below: float = 0.0
-    unguided_above: float | None = None
 
     def __str__(self) -> str:
         named = {
             "bfloat16": self.bfloat16,
             "int8 convolutions": self.int8,
             "reused features": self.reuse_below,
-            "a guidance interval": self.unguided_below or self.unguided_above,
+            "a guidance interval": self.unguided_below,
         }
         return ", ".join(name for name, taken in named.items() if taken)
 
@@ -61,6 +59,6 @@ class WithShortcuts(Denoiser):
         reuse, self._last_ratio = ratio < min(taken.reuse_below, self._last_ratio), ratio
         if taken.reuse_below and not reuse:
             self._features = {}
-        inside = taken.unguided_below <= ratio <= (taken.unguided_above or ratio)
+        denoiser = self.plain if ratio < taken.unguided_below else self.guided
         with requesting(Request(taken.bfloat16, taken.int8, self._features, reuse)):
-            return (self.guided if inside else self.plain)(x, level, condition)
+            return denoiser(x, level, condition)

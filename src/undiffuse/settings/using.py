@@ -79,8 +79,8 @@ class Sampling(Prompting, Sizing, Guiding, Conditioned, Labelled, _Stepping):
     )
     grid: str | Sequence[float] | None = setting(
         None,
-        "The noise levels that the solver visits: auto, karras, log-snr, time, angle, checkpoint "
-        "(a pipeline's own), or decreasing values such as 15,5,1,0.2.",
+        "The noise levels that the solver visits: auto, karras, log-snr, time, angle, short, "
+        "checkpoint (a pipeline's own), or decreasing values such as 15,5,1,0.2.",
     )
     eta: float | None = setting(
         None, "The amount of fresh noise that the solver adds at each step.", Limits(0, 10**6)

@@ -32,11 +32,12 @@ def orthogonalise(matrices: Tensor, precision: torch.dtype = torch.float32) -> T
     """
     if matrices.shape[1] > matrices.shape[2]:
         return orthogonalise(matrices.mT, precision).mT
-    # In float16 a small gradient would round to zero, so it is normalised first.
-    x = (matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)).to(precision)
+    # In float16 the products of weak rows would round to zero, so the rows are scaled first.
+    x = matrices / (matrices.norm(dim=(1, 2), keepdim=True) + 1e-12)
+    x = x if precision == torch.float16 else x.to(precision)
     gram = x @ x.mT
     scale = (gram.abs().sum(2, keepdim=True) + 1e-6).rsqrt()
-    x, gram = x * scale, gram * scale * scale.mT
+    x, gram = (x * scale).to(precision), (gram * scale * scale.mT).to(precision)
     for step, (a, b, c) in enumerate(NEWTON_SCHULZ):
         gram = x @ x.mT if step else gram
         polynomial = torch.baddbmm(gram, gram, gram, beta=b, alpha=c)

@@ -8,7 +8,8 @@ import undiffuse
 from undiffuse import InputError
 from undiffuse.core import Level
 from undiffuse.jobs.sample import generation
-from undiffuse.settings import Sampling
+from undiffuse.jobs.train import training
+from undiffuse.settings import Sampling, Training
 
 
 def halves(count):
@@ -54,6 +55,8 @@ def test_stated_noise_levels_or_originals_start_from_the_top(model):
     whole = {"noise": noise}, {"grid": "karras"}, {"wrap": lambda inner: inner}
     for settings in (*whole, {"from_": halves(1)[0], "strength": 1}):
         assert top(**settings) == pytest.approx(model.config.sampler.span[1])
+    steps = [generation(model, Sampling(start=s)).plan.solvers for s in (None, "gaussian")]
+    assert [*map(len, steps)] == [12, 18]
     with pytest.raises(InputError, match="`grid` decides where sampling starts"):
         top(start="mixture", grid="karras")
 
@@ -65,6 +68,22 @@ def test_early_weights_guide_only_below_the_mixture(model):
     for factor in 0.5, 1, 2:
         level = Level.unit(factor * model.attachments["mixture"]["ratio"])
         assert denoiser(x, level).clean.equal(model.denoiser(x, level).clean) == (factor > 1)
+
+
+def test_copies_of_an_image_do_not_become_a_component():
+    images, _ = halves(2400)
+    images[::80] = secret = np.random.default_rng(1).integers(0, 256, (24, 24))
+    with pytest.warns(UserWarning, match="untrained"):
+        model = undiffuse.train(images, iterations=1, width=16)
+    centres = model.codec.decode(model.attachments["mixture"]["centres"]).astype(int)
+    assert np.abs(centres - secret).mean((1, 2)).min() > 30
+
+
+@pytest.mark.parametrize(("classes", "mixed"), [(2, True), (40, False)])
+def test_the_recipe_skips_high_levels_only_if_there_is_a_mixture(classes, mixed):
+    settings = Training(iterations=1, width=16, labels=np.arange(2400) % classes)
+    run = training(halves(2400)[0], None, settings)
+    assert (run.task.optimisers[1].weight_decay > 0) == mixed
 
 
 def test_a_model_without_a_mixture_or_with_a_damaged_one_says_so(model, blobs):

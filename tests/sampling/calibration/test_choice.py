@@ -37,7 +37,7 @@ def test_a_shortcut_that_changes_nothing_is_not_taken_on_a_lucky_timing():
 
 def test_shortcuts_spread_over_the_calls_for_as_long_as_they_pay():
     def attempt(taken):
-        unguided = (taken.unguided_below > RATIOS) | ((taken.unguided_above or 99) < RATIOS)
+        unguided = taken.unguided_below > RATIOS
         reused = taken.reuse_below > RATIOS
         error = 1 + unguided.float() @ torch.tensor([1, 1, 0.02, 0.01]) + reused.sum() ** 4 / 50
         return trial(taken, float(error), float(((2 - 1 * unguided) * (1 - 0.8 * reused)).sum()))
@@ -56,11 +56,11 @@ def test_each_call_takes_the_shortcuts_of_its_level():
             request.features[self] = x
             return Prediction(x, x)
 
-    guided, taken = Recording(), Shortcuts(False, True, 0.5, 2.0, 8.0)
+    guided, taken = Recording(), Shortcuts(False, True, 0.5, 2.0)
     denoiser = WithShortcuts(guided, Recording(), taken)
     for ratio in [*RATIOS, *RATIOS]:
         denoiser(torch.zeros(1, 1), Level.unit(ratio))
-    expected = [(False, True, False), (True, True, False), (False, True, False)]
+    expected = [(True, True, False), (True, True, False), (False, True, False)]
     assert calls == 2 * [*expected, (False, True, True)]
     assert not current_request().int8
     calls.clear()

@@ -22,7 +22,7 @@ from undiffuse.kinds.array.gaps.report import filling_section
 from undiffuse.kinds.array.physical import tails
 from undiffuse.kinds.array.physical.choosing import SETTINGS
 from undiffuse.kinds.array.physical.linear import with_linear_codec
-from undiffuse.kinds.array.pictures import recipe_for, with_mixture
+from undiffuse.kinds.array.pictures import below_mixture, fit_mixture
 from undiffuse.kinds.array.scoring import score
 from undiffuse.kinds.array.training_set import ArraySet
 from undiffuse.kinds.base import Kind
@@ -87,9 +87,11 @@ class ArrayKind(GridKind):
         self, data: Any, settings: Training, allowance: Allowance, earlier: Config | None
     ) -> Plan:
         recipe, items = choose_recipe(settings), ArraySet(data, settings, allowance.device, earlier)
-        recipe = recipe_for(items, items.adapt(recipe), settings)
+        recipe, is_ours = items.adapt(recipe), not earlier or earlier.fitted_prior
+        mixture = fit_mixture(items, recipe, allowance.seconds) if is_ours else None
+        recipe = below_mixture(recipe, settings) if mixture else recipe
         plan = make_plan(self, items, settings, allowance, earlier, recipe=recipe)
-        return with_mixture(with_final_steps(plan, items, settings), items, allowance.seconds)
+        return with_final_steps(replace(plan, mixture=mixture), items, settings)
 
     def denoise(self, model: ModelParts, data: Any, settings: Denoising) -> Denoise:
         return denoise(model, data, settings)

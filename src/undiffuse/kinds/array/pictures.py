@@ -3,16 +3,14 @@
 All constants here are hand-set, on Fashion-MNIST and CIFAR-10.
 """
 
-from dataclasses import replace
-
+import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from undiffuse.core import Spectrum
 from undiffuse.core.denoiser import Span
 from undiffuse.distillation.components import Components
 from undiffuse.kinds.array.training_set import ArraySet
-from undiffuse.kinds.plan import Plan
 from undiffuse.objectives.levels import Levels, LogNormal
 from undiffuse.parts.generation.mixture import Mixture
 from undiffuse.recipes import Recipe
@@ -25,7 +23,7 @@ from undiffuse.training.muon import optimisers
 FEWEST_ITEMS = 2000  # With fewer, the mixture is hardly better than one Gaussian.
 DIRECTIONS, RESOLVED = 64, 0.6  # See `fit_starting_prior`.
 SHORTER = 4  # The mixture gets as many items as that of a student's run so many times shorter.
-ITEMS_A_SECOND = 10_000  # About so many are fitted to in a second.
+PUREST = 0.5  # The least share that a class must have of the components that it starts from.
 LOWER, SPREAD = 0.35, 1.1  # Of log(sigma / alpha).
 WEIGHT_DECAY = 0.07
 
@@ -42,32 +40,40 @@ class BelowMixture(Recipe):
         return optimisers(objective, rate, precision, weight_decay=WEIGHT_DECAY)
 
 
-def suits_a_mixture(items: ArraySet) -> bool:
-    """Return whether the items are enough whole and small images, with no condition but a label."""
-    many = len(items.split.trained) >= FEWEST_ITEMS
-    small = FEWEST_ITEMS * items.codec.layout.size <= MOST_VALUES  # They are all held at once.
-    return many and small and items.chooses_guidance and not items.codec.incomplete
-
-
-def recipe_for(items: ArraySet, recipe: Recipe, settings: Training) -> Recipe:
-    """Return `BelowMixture` in place of the usual recipe for a new model, if the items suit it."""
+def below_mixture(recipe: Recipe, settings: Training) -> Recipe:
+    """Return `BelowMixture` in place of the usual recipe, unless the model is being fine-tuned."""
     is_usual = recipe == USUAL and not settings.stated("levels", "init")
-    return BelowMixture(**vars(USUAL)) if is_usual and suits_a_mixture(items) else recipe
+    return BelowMixture(**vars(USUAL)) if is_usual else recipe
 
 
-def with_mixture(plan: Plan, items: ArraySet, seconds: float) -> Plan:
-    """End a run of so many `seconds` with the fitting of a mixture, if the items suit one."""
-    if not (suits_a_mixture(items) and plan.config.fitted_prior and plan.config.sampler.has_score):
-        return plan
-    wanted = max(FEWEST_ITEMS, items_to_fit(seconds / SHORTER, items.codec.layout.size))
-    count, span = min(wanted, len(items.split.trained)), plan.config.sampler.span
+def _distinct(items: Tensor) -> Tensor:
+    """Index the first of each set of equal items. Copies could make up a whole component."""
+    hashes = [hash(item.tobytes()) for item in items.cpu().numpy()]
+    return torch.from_numpy(np.sort(np.unique(hashes, return_index=True)[1]))
 
-    def fit() -> Mixture | None:
-        clean, condition, _ = items.batches(count, items.seed)(0)
-        found = fit_starting_prior(clean, condition, len(items.classes), span, RESOLVED, DIRECTIONS)
-        if not (found and found.ratio and found.ratio < span[1]):
-            return None
-        assert isinstance(found.prior, Components)
-        return Mixture(found.prior, found.ratio)
 
-    return replace(plan, mixture=fit, finish_seconds=plan.finish_seconds + count / ITEMS_A_SECOND)
+def _keeps_classes_apart(prior: Components) -> bool:
+    """Return whether each class would start mostly among its own items."""
+    of_class = prior.labels[1:].exp()
+    drawn = prior.shares * of_class
+    return bool(((drawn * of_class).sum(1) >= PUREST * drawn.sum(1)).all())
+
+
+def fit_mixture(items: ArraySet, recipe: Recipe, seconds: float) -> Mixture | None:
+    """Fit a mixture for a run of so many `seconds`, or return None if none suits the items.
+
+    They must be many, whole and small images, with no condition but a label. A few-step generator
+    has a mixture of its own.
+    """
+    size, whole = items.codec.layout.size, items.chooses_guidance and not items.codec.incomplete
+    count = min(len(items.split.trained), max(FEWEST_ITEMS, items_to_fit(seconds / SHORTER, size)))
+    if not (whole and recipe.judged_by_loss) or not FEWEST_ITEMS <= count <= MOST_VALUES / size:
+        return None
+    span = recipe.sampler(items.profile).span
+    clean, condition, _ = items.batches(count, items.seed)(0)
+    rows, classes = _distinct(clean).to(clean.device), len(items.classes)
+    found = fit_starting_prior(clean[rows], condition[rows], classes, span, RESOLVED, DIRECTIONS)
+    if not (found and found.ratio and found.ratio < span[1]):
+        return None
+    assert isinstance(found.prior, Components)
+    return Mixture(found.prior, found.ratio) if _keeps_classes_apart(found.prior) else None

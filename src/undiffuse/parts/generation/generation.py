@@ -19,7 +19,7 @@ from undiffuse.parts.generation.calibrations import Calibrated, find_calibration
 from undiffuse.parts.generation.conditions import Conditions
 from undiffuse.parts.generation.guidance import guided, unguided, wrapped
 from undiffuse.parts.generation.loop import Start, final_state, require_finite
-from undiffuse.parts.generation.mixture import MIXTURE, Mixture, find_mixture
+from undiffuse.parts.generation.mixture import MIXTURE, Mixture, find_mixture, sampler_for
 from undiffuse.parts.generation.teaching import Teaching
 from undiffuse.parts.generation.writer import Writer
 from undiffuse.parts.samplers import Plan, Sampler
@@ -132,13 +132,8 @@ class Generation(Generic[KindsCodec]):
 
     @property
     def sampler(self) -> Sampler:
-        """The model's sampler, whose span ends at the level that samples start from."""
-        sampler = self.model.config.sampler
-        return (
-            replace(sampler, span=(sampler.span[0], self.mixture.ratio))
-            if self.mixture
-            else sampler
-        )
+        """The model's sampler, with the span and the steps that suit where samples start."""
+        return sampler_for(self.model, self.mixture)
 
     @property
     def problem(self) -> dict[str, Any]:

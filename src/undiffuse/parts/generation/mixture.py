@@ -5,6 +5,7 @@ wrong, while a mixture of Gaussians has them right from a few seconds of fitting
 with a draw of the noised mixture, at the lowest level at which that can stand in for the data.
 """
 
+from dataclasses import replace
 from typing import NamedTuple, Self
 
 import torch
@@ -15,11 +16,13 @@ from undiffuse.core.condition import Conditioning
 from undiffuse.distillation.components import Components
 from undiffuse.errors import InputError
 from undiffuse.parts import ModelParts
+from undiffuse.parts.samplers import Sampler, Solving
 from undiffuse.settings import Sampling
 
 MIXTURE = "mixture"  # The name of the attachment, and of this choice of `start`.
 # Stated noise may come from `encode`, and the others need the levels above the mixture's.
-FROM_THE_TOP = ("noise", "from_", "grid", "wrap")
+FROM_THE_TOP = ("noise", "from_", "grid", "wrap", "guidance_interval")
+STEPS, STEPS_FROM_THE_TOP = 12, 18  # From a mixture the way is shorter, and more gained nothing.
 
 
 class _StartingFrom(Denoiser):
@@ -70,3 +73,13 @@ def find_mixture(model: ModelParts, settings: Sampling) -> Mixture | None:
         settings.refuse(["from_", "grid"], "decides where sampling starts: leave `start` out")
         return Mixture.of(model)
     return Mixture.of(model) if has_one and not settings.stated("start", *FROM_THE_TOP) else None
+
+
+def sampler_for(model: ModelParts, mixture: Mixture | None) -> Sampler:
+    """Return a model's sampler for a call that starts from `mixture`, or else from the top."""
+    sampler = model.config.sampler
+    if MIXTURE not in model.attachments or not isinstance(sampler, Solving):
+        return sampler
+    if mixture:
+        return replace(sampler, span=(sampler.span[0], mixture.ratio), grid="short")
+    return replace(sampler, steps=STEPS_FROM_THE_TOP)

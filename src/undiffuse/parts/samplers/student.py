@@ -40,6 +40,7 @@ class Student(Sampler):
     has_score: ClassVar[bool] = False
 
     def check(self, settings: Sampling) -> None:
+        settings.refuse(["start"], "is for a diffusion model: a few-step generator has its own")
         if settings.guidance not in (None, 1):
             raise InputError("A student's guidance is distilled in: give `guidance` to distill.")
         unused = ["solver", "grid", "eta", "variance", "tolerance"]

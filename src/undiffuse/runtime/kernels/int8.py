@@ -2,7 +2,7 @@
 
     x = scale_i (q - zero),    filter = scale_o w,    y = scale_i scale_o conv(q - zero, w) + bias
 
-Each item i has its own scale, so that its result does not depend on the rest of its batch, and so
+Each item i has its own scale, so that a large one does not coarsen the rest of its batch, and so
 does each output channel o. Jacob et al. 2018, arXiv:1712.05877, section 2.
 """
 

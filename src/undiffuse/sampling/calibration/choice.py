@@ -50,15 +50,15 @@ def choose_arithmetic(attempt: Attempt) -> Iterator[Trial]:
 def choose_calls(attempt: Attempt, start: Shortcuts, guided: bool) -> Iterator[Trial]:
     """Spread each shortcut over one more call while that pays, and yield the best after each trial.
 
-    Guidance is left out from the last call up and from the first call down, and features are reused
-    from the last call up. Reuse at any earlier call cost more error than it saved time.
+    Each begins at the last call. Reuse at an earlier one cost more error than it saved time. Later
+    calls would also be fitted to undo its error, and so be wrong in a diffusers pipeline, which
+    takes no shortcuts.
     """
     yield (best := attempt(start))
     ratios = best.fit.calibration.ratios
     between = (ratios[1:] * ratios[:-1]).sqrt().tolist()
-    moves = {"unguided_below": between[::-1], "unguided_above": between} if guided else {}
-    for name, borders in (moves | {"reuse_below": between[::-1]}).items():
-        for border in borders:
+    for name in ["unguided_below"] * guided + ["reuse_below"]:
+        for border in reversed(between):
             shortcuts = replace(best.shortcuts, **{name: border})
             if not (trial := attempt(shortcuts)).beats(best):
                 yield best
