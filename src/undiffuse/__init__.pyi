@@ -1196,9 +1196,9 @@ def train(
             uniform.
         weighting: The loss weighting, named by the target whose squared error counts:
             noise, clean, score, velocity or v.
-        network: The network architecture: auto, unet, mlp, transformer, unet-patches,
-            unet-fine, unet-frames, unet-large or transformer-large. Python also takes a
-            module that is called as network(x, time).
+        network: The network architecture: auto, unet, mlp, transformer, unet-inverted,
+            unet-patches, unet-fine, unet-frames, unet-large or transformer-large. Python
+            also takes a module that is called as network(x, time).
         periodic: Treat the grid as periodic, so that it wraps around at its edges.
         width: The width of the network. By default it suits the time and the amount of
             data. Must be from 1 to 16,384.

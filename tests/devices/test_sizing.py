@@ -103,10 +103,10 @@ def test_the_default_batch_is_halved_until_it_fits(monkeypatch):
         return training(IMAGES, None, Training(width=8, **settings)).task.batch_size
 
     with simulated("gtx1080"):
-        found = [batch_size(kibibytes) for kibibytes in (1, 1500, 3000, 2**20)]
+        found = [batch_size(kibibytes) for kibibytes in (1, 600, 1200, 2**20)]
         assert found[0] == memory.FEWEST and found[-1] == 128
         assert all(less < more for less, more in pairwise(found))
-        assert batch_size(1500, accumulate=2) == 2 * found[1]
+        assert batch_size(600, accumulate=2) == 2 * found[1]
         assert batch_size(1, batch_size=100) == 100
 
 

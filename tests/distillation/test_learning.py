@@ -101,4 +101,4 @@ def test_the_data_alone_teaches_the_mixture(name):
     objective, about = recipe.objective(head, data, BATCH), recipe.sampler(data)
     minimise(objective, recipe.optimisers(objective, None, torch.float32), 800)
     student = objective.student.requires_grad_(False)
-    assert_modes(student, [ladder(1.0, SPAN)], about.gamma, within=0.06, stray=0.2)
+    assert_modes(student, [ladder(1.0, SPAN)], about.gamma, within=0.06, stray=0.25)

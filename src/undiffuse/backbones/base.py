@@ -97,6 +97,7 @@ BACKBONES: Registry[Backbone] = Registry(
         "unet": "undiffuse.backbones.unet:PLAIN",
         "mlp": "undiffuse.backbones.mlp:BACKBONE",
         "transformer": "undiffuse.backbones.transformer:SMALL",
+        "unet-inverted": "undiffuse.backbones.unet:INVERTED",
         "unet-patches": "undiffuse.backbones.unet:PATCHES",
         "unet-fine": "undiffuse.backbones.unet:FINE",
         "unet-large": "undiffuse.backbones.unet:LARGE",

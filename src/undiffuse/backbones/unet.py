@@ -1,4 +1,4 @@
-"""Five presets of the built-in U-Net, each of which sizes it for one sort of data."""
+"""Six presets of the built-in U-Net, each of which sizes it for one sort of data."""
 
 import math
 
@@ -12,7 +12,6 @@ from undiffuse.nets.unet import EXPANSION
 from undiffuse.parts.layout import Layout
 
 COARSEST = 16  # Positions in the last stage, which attention then joins.
-DISCOUNT = 0.75  # Hand-set. In equal time, this U-Net does as well a third larger than the budget.
 
 
 def _stages(layout: Layout, width: int) -> tuple[int, list[int], list[int], list[int]]:
@@ -22,10 +21,8 @@ def _stages(layout: Layout, width: int) -> tuple[int, list[int], list[int], list
     while not positions or positions[-1] > COARSEST:
         factor = patch * 2 ** len(positions)
         positions.append(math.prod(math.ceil(side / factor) for side in layout.spatial))
-    # Each stage is half as wide again as the first, in the 16 channels that a CPU works on at once.
-    factors = (min(2 + stage, 6) / 2 for stage in range(1, len(positions)))
-    widths = [width, *(16 * math.ceil(width * factor / 16) for factor in factors)]
-    blocks = [3] * (len(positions) - 1) + [2] if positions[1:] else [5]
+    widths = [width * min(stage + 1, 4) for stage in range(len(positions))]
+    blocks = {1: [4], 2: [2, 2]}.get(len(positions), [2] * (len(positions) - 1) + [1])
     return patch, positions, widths, blocks
 
 
@@ -38,13 +35,13 @@ class UNetBackbone(BuiltIn):
     def arguments(self, layout: Layout, width: int) -> Arguments:
         patch, _, widths, blocks = _stages(layout, width)
         shape = {"channels": layout.channels, "spatial": list(layout.spatial)}
-        return shape | {"widths": widths, "blocks": blocks, "patch": patch, "inverted": True}
+        return shape | {"widths": widths, "blocks": blocks, "patch": patch}
 
     def multiplications(self, layout: Layout, width: int) -> float:
-        """Count the blocks, at `DISCOUNT`."""
+        """Count the blocks, each of which is two convolutions of side 3."""
         _, *stages = _stages(layout, width)
         pairs = sum(places * wide**2 * blocks for places, wide, blocks in zip(*stages, strict=True))
-        return DISCOUNT * EXPANSION * (3 ** len(layout.spatial) + 1) * pairs
+        return 2 * 3 ** len(layout.spatial) * pairs
 
     def design(self, demand: Demand) -> Arguments:
         return super().design(demand) | {"positions": not demand.cropped}
@@ -57,6 +54,33 @@ class UNetBackbone(BuiltIn):
 
     def build(self, arguments: Arguments) -> nn.Module:
         return UNet(**arguments)
+
+
+DISCOUNT = 0.75  # Hand-set. In equal time, it does as well a third larger than the budget allows.
+
+
+class InvertedUNet(UNetBackbone):
+    """The U-Net for many small images has inverted blocks, and more of them at the fine stages.
+
+    On Fashion-MNIST and CIFAR-10 it learned sooner than the plain one, but not on fields.
+    """
+
+    name = "unet-inverted"
+
+    def arguments(self, layout: Layout, width: int) -> Arguments:
+        """Widen each stage by half of the first, in the 16 channels that a CPU works on at once."""
+        coarser = range(1, len(_stages(layout, width)[1]))
+        return super().arguments(layout, width) | {
+            "widths": [width, *(16 * math.ceil(width * min(2 + n, 6) / 32) for n in coarser)],
+            "blocks": [3] * len(coarser) + [2] if coarser else [5],
+            "inverted": True,
+        }
+
+    def multiplications(self, layout: Layout, width: int) -> float:
+        design, positions = self.arguments(layout, width), _stages(layout, width)[1]
+        stages = zip(positions, design["widths"], design["blocks"], strict=True)
+        pairs = sum(places * wide**2 * blocks for places, wide, blocks in stages)
+        return DISCOUNT * EXPANSION * (3 ** len(layout.spatial) + 1) * pairs
 
 
 # All are hand-set. Positions in the last stage, where attention and most of the weights are.
@@ -213,9 +237,8 @@ class LargeUNet(UNetBackbone):
             "widths": [width, 2 * width, 2 * width, 2 * width],
             "blocks": [6, 8, 8, 10],
             "patch": _large_patch(layout),
-            "inverted": False,
         }
 
 
 PLAIN, PATCHES, FINE = UNetBackbone(), PatchUNet(), FineUNet()
-FRAMES, LARGE = FrameUNet(), LargeUNet()
+FRAMES, LARGE, INVERTED = FrameUNet(), LargeUNet(), InvertedUNet()

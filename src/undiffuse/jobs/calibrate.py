@@ -172,7 +172,7 @@ class Calibrator:
             self.settings.steps,
             self._span,
             self._bands.spectrum.largest * (1 if self._jumps else 2),
-            float(self._reference.states[-1].std()),
+            float(part.states[-1].std()),
         )
 
     def _attempts(self, levels: Fit, part: Reference) -> Attempt:

@@ -287,9 +287,9 @@ class Training(Running):
     )
     network: str | Callable[..., Any] = setting(
         "auto",
-        "The network architecture: auto, unet, mlp, transformer, unet-patches, unet-fine, "
-        "unet-frames, unet-large or transformer-large. Python also takes a module that is called "
-        "as network(x, time).",
+        "The network architecture: auto, unet, mlp, transformer, unet-inverted, unet-patches, "
+        "unet-fine, unet-frames, unet-large or transformer-large. Python also takes a module that "
+        "is called as network(x, time).",
         recorded=False,
     )
     periodic: bool = setting(

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from undiffuse.backbones import BACKBONES
 from undiffuse.backbones.sizing import Allowance
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.array.denoising import denoise
@@ -90,7 +91,10 @@ class ArrayKind(GridKind):
         recipe, is_ours = items.adapt(recipe), not earlier or earlier.fitted_prior
         mixture = fit_mixture(items, recipe, allowance.seconds) if is_ours else None
         recipe = below_mixture(recipe, settings) if mixture else recipe
-        plan = make_plan(self, items, settings, allowance, earlier, recipe=recipe)
+        backbone = BACKBONES["unet-inverted"] if mixture else None
+        plan = make_plan(
+            self, items, settings, allowance, earlier, recipe=recipe, backbone=backbone
+        )
         return with_final_steps(replace(plan, mixture=mixture), items, settings)
 
     def denoise(self, model: ModelParts, data: Any, settings: Denoising) -> Denoise:
