@@ -41,7 +41,8 @@ def test_the_trial_that_the_judge_prefers_becomes_the_default(run, best, tmp_pat
 
 @pytest.mark.parametrize(("seen", "kept"), [(10, True), (10**4, True), (10**6, False)])
 def test_only_a_long_run_may_drop_its_mixture(run, seen, kept, monkeypatch):
-    for name, count in {"FEWEST": 2, "MOST": 2, "ENOUGH_FOR_STARTS": 2, "SHARE": 0.003}.items():
+    counts = {"FEWEST_FROM_MIXTURE": 2, "MOST": 2, "ENOUGH_FOR_STARTS": 2, "SHARE": 0.003}
+    for name, count in counts.items():
         monkeypatch.setattr(selection, name, count)
     (_, model), distances = run, iter(range(9, 0, -1))  # The judge prefers the last trial.
     mixture = Mixture(Components((1, 24, 24), 2, 4, 2), 1.0)

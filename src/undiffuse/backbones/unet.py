@@ -66,6 +66,7 @@ class InvertedUNet(UNetBackbone):
     """
 
     name = "unet-inverted"
+    narrowest = 24
 
     def arguments(self, layout: Layout, width: int) -> Arguments:
         """Widen each stage by half of the first, in the 16 channels that a CPU works on at once."""

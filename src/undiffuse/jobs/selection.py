@@ -23,6 +23,8 @@ AUTO_FROM_MIXTURE = (1.4, 1.7)  # Its samples are nearer to the data, and need l
 UNMEASURED = 3.0  # For a model that draws its own condition, if no choice can be made.
 SHARE = 0.025  # Of a run's work, that the trials take.
 FEWEST, MOST = 32, 1000  # Samples in each trial.
+# From a mixture, guidance always gained, and so few samples chose worse than the highest weight.
+FEWEST_FROM_MIXTURE = 200
 ENOUGH_FOR_STARTS = 500  # With fewer samples, the two starts cannot be told apart.
 
 
@@ -90,10 +92,11 @@ def choose_sampling(
             return 1e30
 
     def measure() -> list[float]:
-        judge = judging() if count >= FEWEST else None
+        judge = judging() if count >= (FEWEST_FROM_MIXTURE if mixture else FEWEST) else None
         return [distance(judge, trial.applied(model)) for trial in trials] if judge else []
 
     if not (distances := processes.first(measure)):
-        return Choice(UNMEASURED if draws_own else 1.0, None, mixture).applied(model), {}
+        unmeasured = trials[-1] if mixture and early else Choice(1.0, None, mixture)
+        return (Choice(UNMEASURED) if draws_own else unmeasured).applied(model), {}
     best = trials[distances.index(min(distances))]
     return best.applied(model), dict(zip(map(str, trials), distances, strict=True))

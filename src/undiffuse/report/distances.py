@@ -38,12 +38,17 @@ def whitened_mmd(reference: Tensor, samples: Tensor) -> float:
     first, second = whitened(reference, samples)
     bandwidth = torch.pdist(first[:512]).median() + 1e-6
 
-    def mean_kernel(distances: Tensor) -> Tensor:
-        means = [torch.exp(-distances * c / bandwidth).mean() for c in (1, 4, 16)]
-        return sum(means)  # type: ignore[return-value]
+    def mean_kernel(x: Tensor, y: Tensor) -> Tensor:
+        kernel = torch.cdist(x, y).div_(-bandwidth).exp_()
+        if x is y:
+            kernel.fill_diagonal_(0)
+        total = kernel.sum()
+        for _ in range(2):  # Each raises c fourfold. The limit avoids slow denormal numbers.
+            total += kernel.clamp_(min=1e-9).square_().square_().sum()
+        return total / (len(x) * (len(y) - (x is y)))
 
-    within = mean_kernel(torch.pdist(first)) + mean_kernel(torch.pdist(second))
-    between = mean_kernel(torch.cdist(first, second))
+    within = mean_kernel(first, first) + mean_kernel(second, second)
+    between = mean_kernel(first, second)
     squared = within - 2 * between  # Being unbiased, this can fall below 0.
     return float(squared.clamp(min=0).sqrt())
 
