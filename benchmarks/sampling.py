@@ -1,7 +1,7 @@
 """Error and time on google/ddpm-cifar10-32, beside diffusers' schedulers.
 
     undiffuse calibrate google/ddpm-cifar10-32 --steps 5 --jump -o benchmarks/out/cifar
-    undiffuse calibrate benchmarks/out/cifar --steps 11 --jump -o benchmarks/out/cifar --force
+    undiffuse calibrate benchmarks/out/cifar --steps 12 --jump -o benchmarks/out/cifar --force
     python benchmarks/sampling.py errors
     python benchmarks/sampling.py speed
 
@@ -114,7 +114,6 @@ def time_peers(noise: torch.Tensor) -> dict[str, dict[int, float]]:
 def speed(model: undiffuse.Model, noise: torch.Tensor, rms: dict[tuple[str, int], float]) -> None:
     """Print our time at each peer's error. `rms` holds the errors by solver and count of calls."""
     peers, noise = time_peers(noise), noise.movedim(1, -1)
-    model.sample(noise=noise[:BATCH], steps=1)
     for (peer, calls), side in product(BEST_PEERS, OURS):
         counts = [
             n for (name, n), error in rms.items() if name == side and error <= rms[peer, calls]
@@ -122,6 +121,7 @@ def speed(model: undiffuse.Model, noise: torch.Tensor, rms: dict[tuple[str, int]
         row = {"peer": f"{peer} at {calls}", "its_error": rms[peer, calls], "ours": side}
         if counts:
             settings = {"steps": min(counts), "batch_size": BATCH, "clip": False} | OURS[side]
+            model.sample(noise=noise[:BATCH], **settings)  # As for the peers, this is not counted.
             own = seconds(partial(model.sample, noise=noise, **settings))
             row |= {"calls": min(counts), "error": rms[side, min(counts)], "seconds": round(own, 2)}
             row |= {f"over diffusers {name}": round(t[calls] / own, 2) for name, t in peers.items()}

@@ -842,8 +842,8 @@ def calibrate(
         jump: Also fit the input of the first network call for a diffusers checkpoint, as is
             always done for undiffuse's own models. The error is a little lower, and a
             diffusers pipeline makes one more call.
-        shortcuts: Also try bfloat16, int8, reused features and a guidance interval, and
-            keep those that save more time than they add error.
+        shortcuts: Also try bfloat16, int8 and a guidance interval, and keep those that save
+            more time than they add error.
         prompts: A file of typical prompts, one on each line, for a text-to-image model.
         negative_prompt: The text that guidance steers away from, for a text-to-image model.
         size: The image size, for a pretrained latent pipeline: height and width, as

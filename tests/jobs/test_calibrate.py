@@ -67,7 +67,7 @@ def test_guidance_is_calibrated_apart_and_references_are_reused(command, blobs, 
 
 @pytest.mark.slow
 def test_chosen_shortcuts_are_saved_taken_and_reported(command, blobs, monkeypatch):
-    def first_shortcut(trial, other):
+    def first_shortcut(trial, other, power=None):
         return bool(trial.shortcuts.unguided_below) and not str(other.shortcuts)
 
     monkeypatch.setattr(Trial, "beats", first_shortcut)

@@ -27,7 +27,7 @@ from undiffuse.parts.generation import Conditions
 from undiffuse.parts.generation.matching import matched_condition
 from undiffuse.sampling import DEIS, grid, solve
 from undiffuse.sampling.calibrated import Calibration
-from undiffuse.sampling.calibration.choice import Attempt, Trial, choose_arithmetic, choose_calls
+from undiffuse.sampling.calibration.choice import Attempt, Trial, choose_arithmetic, choose_interval
 from undiffuse.sampling.calibration.reference import Reference
 from undiffuse.sampling.calibration.refinement import Refinement, distances
 from undiffuse.sampling.calibration.regression import Fit, find_bands, regress
@@ -221,9 +221,10 @@ class Calibrator:
             yield overall(1, count / TRIALS), f"searching levels, error {best.error:.4f}"
             if self._clock.elapsed - before > allowed:
                 break
-        attempt, guided = self._attempts(best, searched), "weight" in self._generation.guidance
-        for _ in self._take(choose_calls(attempt, self._shortcuts, guided), 1 / 5):
-            yield overall(2, 0), "choosing cheaper calls"
+        if "weight" in self._generation.guidance:
+            intervals = choose_interval(self._attempts(best, searched), self._shortcuts)
+            for _ in self._take(intervals, 1 / 5):
+                yield overall(2, 0), "choosing the guidance interval"
         before = self._clock.elapsed
         best = self._regress(self._denoiser, fitted, best.ratios, best.calibration.ratios)
         self._calibration = best.calibration

@@ -8,7 +8,6 @@ from torch.autograd import forward_ad
 
 from undiffuse.errors import optional
 from undiffuse.nets.layers import Aim
-from undiffuse.pretrained.deep_cache import as_requested
 from undiffuse.runtime.kernels import fast_kernels
 
 
@@ -45,4 +44,4 @@ class DiffusersUNet(nn.Module):
         """Return the U-Net's output for x, (B, C, H, W), at `time`, (B,), with `gap`, (B,)."""
         x = x.contiguous(memory_format=torch.channels_last)
         with fast_kernels(x):
-            return as_requested(self.unet)(x, time * self.steps - 1, gap, return_dict=False)[0]
+            return self.unet(x, time * self.steps - 1, gap, return_dict=False)[0]

@@ -6,7 +6,6 @@ from contextvars import ContextVar
 from typing import NamedTuple
 
 import torch
-from torch import Tensor, nn
 
 
 class Request(NamedTuple):
@@ -15,14 +14,10 @@ class Request(NamedTuple):
     Attributes:
         bfloat16: Whether to compute in bfloat16.
         int8: Whether to compute wide convolutions in 8-bit integers.
-        features: A place in which each U-Net leaves its deep features.
-        reuse: Whether a U-Net takes those that it left there, and does not compute them.
     """
 
     bfloat16: bool = False
     int8: bool = False
-    features: dict[nn.Module, Tensor] | None = None
-    reuse: bool = False
 
 
 _EXACT = Request()

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from undiffuse.core import Denoiser, Level, Prediction
 from undiffuse.core.condition import Conditioning
@@ -11,34 +11,30 @@ from undiffuse.runtime.requests import Request, requesting
 
 @dataclass(frozen=True)
 class Shortcuts:
-    """A choice of shortcuts. All but that of guidance affect only published networks.
+    """A choice of shortcuts. The first two affect only published networks.
 
     Attributes:
         bfloat16: Whether the network computes in bfloat16.
         int8: Whether its wide convolutions compute in 8-bit integers.
-        reuse_below: The sigma / alpha below which a call reuses a U-Net's deep features from the
-            last full call (Ma, Fang and Wang 2023, arXiv:2312.00858).
         unguided_below: The sigma / alpha below which a call leaves guidance out (Kynkäänniemi et
             al. 2024, arXiv:2404.07724).
     """
 
     bfloat16: bool = False
     int8: bool = False
-    reuse_below: float = 0.0
     unguided_below: float = 0.0
 
     def __str__(self) -> str:
         named = {
             "bfloat16": self.bfloat16,
             "int8 convolutions": self.int8,
-            "reused features": self.reuse_below,
             "a guidance interval": self.unguided_below,
         }
         return ", ".join(name for name, taken in named.items() if taken)
 
 
 class WithShortcuts(Denoiser):
-    """A denoiser that takes shortcuts. It is called on one batch at a time, at falling levels.
+    """A denoiser that takes shortcuts.
 
     Args:
         guided: The denoiser with its guidance, if it has any.
@@ -49,16 +45,10 @@ class WithShortcuts(Denoiser):
     def __init__(self, guided: Denoiser, plain: Denoiser, shortcuts: Shortcuts) -> None:
         super().__init__(guided.span, guided.prior)
         self.guided, self.plain, self.shortcuts = guided, plain, shortcuts
-        self._features: dict[nn.Module, Tensor] | None = None
-        self._last_ratio = 0.0
 
     def forward(self, x: Tensor, level: Level, condition: Conditioning = None) -> Prediction:
         """Predict the pair for x, (B, ...), at one level for the whole batch."""
-        taken, ratio = self.shortcuts, float(level.ratio.detach())
-        # The first call of a batch, which is above the last of the batch before, is a full one.
-        reuse, self._last_ratio = ratio < min(taken.reuse_below, self._last_ratio), ratio
-        if taken.reuse_below and not reuse:
-            self._features = {}
-        denoiser = self.plain if ratio < taken.unguided_below else self.guided
-        with requesting(Request(taken.bfloat16, taken.int8, self._features, reuse)):
+        taken = self.shortcuts
+        denoiser = self.plain if level.ratio < taken.unguided_below else self.guided
+        with requesting(Request(taken.bfloat16, taken.int8)):
             return denoiser(x, level, condition)

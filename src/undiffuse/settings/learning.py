@@ -374,7 +374,7 @@ class Calibrating(Avoiding, Sizing, Guiding, Conditioned, Batching):
     )
     shortcuts: bool = setting(
         True,
-        "Also try bfloat16, int8, reused features and a guidance interval, and keep those that "
+        "Also try bfloat16, int8 and a guidance interval, and keep those that "
         "save more time than they add error.",
     )
     prompts: PathName | Sequence[str] | None = setting(

@@ -5,7 +5,7 @@ import torch
 
 from undiffuse.core import Denoiser, Level, Prediction
 from undiffuse.runtime.requests import current_request
-from undiffuse.sampling.calibration.choice import Trial, choose_arithmetic, choose_calls
+from undiffuse.sampling.calibration.choice import Trial, choose_arithmetic, choose_interval
 from undiffuse.sampling.shortcuts import Shortcuts, WithShortcuts
 
 RATIOS = torch.tensor([16.0, 4.0, 1.0, 0.25])
@@ -32,18 +32,17 @@ def test_a_shortcut_that_changes_nothing_is_not_taken_on_a_lucky_timing():
         return trial(taken, 1.0, 0.5 if str(taken) else 1.0)
 
     assert [*choose_arithmetic(attempt)][-1].shortcuts == Shortcuts()
-    assert [*choose_calls(attempt, Shortcuts(), True)][-1].shortcuts == Shortcuts()
+    assert [*choose_interval(attempt, Shortcuts())][-1].shortcuts == Shortcuts()
 
 
-def test_shortcuts_spread_over_the_calls_for_as_long_as_they_pay():
+def test_guidance_is_left_out_of_the_last_calls_for_as_long_as_that_pays():
     def attempt(taken):
-        unguided = taken.unguided_below > RATIOS
-        reused = taken.reuse_below > RATIOS
-        error = 1 + unguided.float() @ torch.tensor([1, 1, 0.02, 0.01]) + reused.sum() ** 4 / 50
-        return trial(taken, float(error), float(((2 - 1 * unguided) * (1 - 0.8 * reused)).sum()))
+        unguided = (taken.unguided_below > RATIOS).float()
+        error = 1 + unguided @ torch.tensor([1, 1, 0.02, 0.01])
+        return trial(taken, float(error), float((2 - unguided).sum()))
 
-    *_, best = choose_calls(attempt, Shortcuts(int8=True), guided=True)
-    assert best.shortcuts == Shortcuts(int8=True, unguided_below=2.0, reuse_below=0.5)
+    *_, best = choose_interval(attempt, Shortcuts(int8=True))
+    assert best.shortcuts == Shortcuts(int8=True, unguided_below=2.0)
 
 
 def test_each_call_takes_the_shortcuts_of_its_level():
@@ -51,20 +50,12 @@ def test_each_call_takes_the_shortcuts_of_its_level():
 
     class Recording(Denoiser):
         def forward(self, x, level, condition=None):
-            request = current_request()
-            calls.append((self is guided, request.int8, request.reuse and bool(request.features)))
-            request.features[self] = x
+            calls.append((self is guided, current_request().int8))
             return Prediction(x, x)
 
-    guided, taken = Recording(), Shortcuts(False, True, 0.5, 2.0)
-    denoiser = WithShortcuts(guided, Recording(), taken)
-    for ratio in [*RATIOS, *RATIOS]:
+    guided = Recording()
+    denoiser = WithShortcuts(guided, Recording(), Shortcuts(int8=True, unguided_below=2.0))
+    for ratio in RATIOS:
         denoiser(torch.zeros(1, 1), Level.unit(ratio))
-    expected = [(True, True, False), (True, True, False), (False, True, False)]
-    assert calls == 2 * [*expected, (False, True, True)]
+    assert calls == 2 * [(True, True)] + 2 * [(False, True)]
     assert not current_request().int8
-    calls.clear()
-    denoiser = WithShortcuts(guided, guided, Shortcuts(reuse_below=99.0))
-    for ratio in [*RATIOS, *RATIOS]:
-        denoiser(torch.zeros(1, 1), Level.unit(ratio))
-    assert [reused for *_, reused in calls] == 2 * [False, True, True, True]

@@ -12,7 +12,6 @@ from torch import Tensor
 from undiffuse.core import Condition
 from undiffuse.errors import InputError, optional
 from undiffuse.kinds.latent.autoencoder import Autoencoder, downsampling_factor
-from undiffuse.pretrained.deep_cache import as_requested
 from undiffuse.pretrained.families.checkpoint import Checkpoint
 from undiffuse.registry import Registry
 from undiffuse.runtime.devices import pick_precision
@@ -193,7 +192,7 @@ class Family(ABC):
 
     @property
     def network(self) -> Any:
-        return as_requested(getattr(self.pipeline, self.denoiser_part))
+        return getattr(self.pipeline, self.denoiser_part)
 
     @abstractmethod
     def predict(self, x: Tensor, timestep: Tensor, condition: Condition) -> Tensor:

@@ -1,8 +1,8 @@
 """Choosing a calibrated solver's shortcuts, by their measured error for their measured time.
 
-A solver's error falls about as fast as its count of calls grows. So a shortcut pays if it lowers
+A fitted solver's error falls as a power p of its count of calls. So a shortcut pays if it lowers
 
-    cost = error time,
+    cost = error time^p,
 
 as the time that it saves would otherwise have to come from fewer calls. The solver's weights are
 fitted anew with each shortcut in place, and so make up for a part of its error.
@@ -16,6 +16,10 @@ from undiffuse.sampling.calibration.regression import Fit
 from undiffuse.sampling.shortcuts import Shortcuts
 
 LEAST_GAIN = 0.95  # Hand-set. A cost must fall by this factor, as timings are noisy.
+POWER = 1.4  # The p of DDPM's CIFAR-10 network, from 5 to 12 calls.
+# The arithmetic is chosen first. The fitting that follows lowers all error but that of rounding, so
+# a rise in error counts twice.
+ROUNDING_POWER = POWER / 2
 
 
 class Trial(NamedTuple):
@@ -25,12 +29,11 @@ class Trial(NamedTuple):
     fit: Fit
     seconds: float
 
-    def beats(self, other: "Trial") -> bool:
+    def beats(self, other: "Trial", power: float = POWER) -> bool:
         """Return whether this is faster at a lower cost. The same error means the same calls."""
         faster = self.seconds < other.seconds and self.fit.error != other.fit.error
-        return (
-            faster and self.fit.error * self.seconds < LEAST_GAIN * other.fit.error * other.seconds
-        )
+        cost = self.fit.error * (self.seconds / other.seconds) ** power
+        return faster and cost < LEAST_GAIN * other.fit.error
 
 
 Attempt = Callable[[Shortcuts], Trial]
@@ -42,25 +45,20 @@ def choose_arithmetic(attempt: Attempt) -> Iterator[Trial]:
     exact = best
     for bfloat16, int8 in ((True, True), (True, False), (False, True)):
         trial = attempt(Shortcuts(bfloat16, int8))
-        yield (best := trial if trial.beats(best) else best)
+        yield (best := trial if trial.beats(best, ROUNDING_POWER) else best)
         if bfloat16 and int8 and trial.fit.error == exact.fit.error:
             return  # The network or the hardware has neither.
 
 
-def choose_calls(attempt: Attempt, start: Shortcuts, guided: bool) -> Iterator[Trial]:
-    """Spread each shortcut over one more call while that pays, and yield the best after each trial.
+def choose_interval(attempt: Attempt, start: Shortcuts) -> Iterator[Trial]:
+    """Leave guidance out of one more call while that pays, and yield the best after each trial.
 
-    Each begins at the last call. Reuse at an earlier one cost more error than it saved time. Later
-    calls would also be fitted to undo its error, and so be wrong in a diffusers pipeline, which
-    takes no shortcuts.
+    This begins at the last call. After an earlier one, later calls would be fitted to undo its
+    error, and so be wrong in a diffusers pipeline, which guides every call.
     """
     yield (best := attempt(start))
     ratios = best.fit.calibration.ratios
-    between = (ratios[1:] * ratios[:-1]).sqrt().tolist()
-    for name in ["unguided_below"] * guided + ["reuse_below"]:
-        for border in reversed(between):
-            shortcuts = replace(best.shortcuts, **{name: border})
-            if not (trial := attempt(shortcuts)).beats(best):
-                yield best
-                break
-            yield (best := trial)
+    for border in reversed((ratios[1:] * ratios[:-1]).sqrt().tolist()):
+        if not (trial := attempt(replace(start, unguided_below=border))).beats(best):
+            return
+        yield (best := trial)

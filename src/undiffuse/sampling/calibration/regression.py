@@ -1,6 +1,5 @@
 """Coefficients for given levels, by least squares, one step after another."""
 
-import copy
 import math
 from typing import NamedTuple
 
@@ -129,8 +128,6 @@ def regress(
     items, units = [reference.states[0]], []
     weights: list[Tensor] = []
     told = ratios if told is None else told
-    # Each batch has its own copy of the denoiser, which may keep something from its last call.
-    parts = [(slice(at, at + batch), copy.copy(denoiser)) for at in range(0, len(reference), batch)]
     for ratio, said in zip([*ratios, None], [*told, None], strict=True):
         terms = bands.terms(items)
         goal = reference.states[-1] if ratio is None else reference.at(ratio)
@@ -142,8 +139,11 @@ def regress(
         units.append(step_units)
         x = bands.combine(terms, step_weights)
         if said is not None:
-            level = Level.unit(said)
-            cleans = [own(x[rows], level, reference.condition[rows]).clean for rows, own in parts]
+            parts = (slice(start, start + batch) for start in range(0, len(x), batch))
+            cleans = [
+                denoiser(x[rows], Level.unit(said), reference.condition[rows]).clean
+                for rows in parts
+            ]
             items = [*(items if len(weights) > 1 else [x]), torch.cat(cleans)]
     error = float((x - reference.states[-1]).square().mean().sqrt())
     return Fit(Calibration(bands, told, weights), error, units, ratios)
