@@ -18,6 +18,7 @@ from undiffuse.report.distances import (
     frechet_distance,
     kernel_distance,
     precision_and_recall,
+    whitened,
     whitened_mmd,
 )
 from undiffuse.report.verdict import advice
@@ -148,3 +149,15 @@ def test_unlike_frames_and_repeating_rows_do_not_fool_the_verdict(rng):
         "copies"
         not in undiffuse.evaluate(undiffuse.train(rows, holdout=0, iterations=2), rows)["verdict"]
     )
+
+
+def test_the_mmd_is_its_formula():
+    reference, samples = torch.randn(40, 3).double(), 1 + 2 * torch.randn(30, 3).double()
+    x, y = whitened(reference, samples)
+
+    def mean_kernel(distances):
+        return sum((-c * distances / torch.pdist(x).median()).exp().mean() for c in (1, 4, 16))
+
+    within = mean_kernel(torch.pdist(x)) + mean_kernel(torch.pdist(y))
+    expected = (within - 2 * mean_kernel(torch.cdist(x, y))).sqrt()
+    assert whitened_mmd(reference, samples) == pytest.approx(float(expected), rel=1e-4)

@@ -23,7 +23,7 @@ AUTO_FROM_MIXTURE = (1.4, 1.7)  # Its samples are nearer to the data, and need l
 UNMEASURED = 3.0  # For a model that draws its own condition, if no choice can be made.
 SHARE = 0.025  # Of a run's work, that the trials take.
 FEWEST, MOST = 32, 1000  # Samples in each trial.
-# From a mixture, guidance always gained, and so few samples chose worse than the highest weight.
+# From a mixture, guidance gained in every short run. With fewer samples it is taken untried.
 FEWEST_FROM_MIXTURE = 200
 ENOUGH_FOR_STARTS = 500  # With fewer samples, the two starts cannot be told apart.
 

@@ -1,14 +1,20 @@
 """A model of many whole images starts its samples from a mixture."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
+from torch.nn.functional import conv2d, silu
 
 import undiffuse
 from undiffuse import InputError
 from undiffuse.core import Level
 from undiffuse.jobs.sample import generation
 from undiffuse.jobs.train import training
+from undiffuse.kinds.array.pictures import below_mixture
+from undiffuse.recipes.edm import RECIPE
+from undiffuse.sampling import grid
 from undiffuse.settings import Sampling, Training
 
 
@@ -103,3 +109,29 @@ def test_a_solver_is_calibrated_from_the_mixture_and_serves_only_that_start(mode
     assert np.abs(fast.sample(16, steps=2, solver="calibrated") - exact).mean() < 2
     with pytest.raises(InputError, match="No solver is calibrated"):
         fast.sample(1, steps=2, solver="calibrated", start="gaussian")
+
+
+@pytest.mark.parametrize(("high", "lowest"), [(1.5, 1.5 / 27), (9.0, 7 / 9**1.8)])
+def test_the_short_grid_is_karrass_down_to_its_lowest_level(high, lowest):
+    found, expected = grid("short", 9, (0.002, high)), grid("karras", 9, (lowest, high))
+    assert [float(a.ratio) for a in found] == pytest.approx([float(b.ratio) for b in expected])
+
+
+def test_the_network_has_inverted_blocks(model):
+    block, width = copy.deepcopy(model.denoiser.network).innermost()
+    for weight in block.parameters():
+        weight.normal_(std=0.1)
+    x, embedding = torch.randn(2, width, 3, 3), torch.randn(2, block.modulate.affine.in_features)
+    inside = block.modulate(conv2d(x, block.first.weight, padding=1), embedding)
+    assert inside.shape[1] == 2 * width
+    torch.testing.assert_close(block(x, embedding), x + conv2d(silu(inside), block.second.weight))
+
+
+def test_training_levels_lie_below_the_usual_ones(model):
+    quantiles, span = torch.tensor([0.5, 0.8413]), (1e-9, 1e9)
+    usual, ours = (
+        recipe.level_distribution(span, model.denoiser.prior)(quantiles).log()
+        for recipe in (RECIPE, below_mixture(RECIPE, Training()))
+    )
+    assert [ours[0] - usual[0], ours[1] - ours[0]] == pytest.approx([-0.35, 1.1], abs=1e-3)
+    assert below_mixture(RECIPE, Training(levels="log-normal")) is RECIPE

@@ -17,7 +17,7 @@ def trial(shortcuts, error, seconds):
 
 
 @pytest.mark.parametrize(
-    ("int8_error", "chosen"), [(1.1, Shortcuts(True, True)), (2.0, Shortcuts(bfloat16=True))]
+    ("int8_error", "chosen"), [(1.1, Shortcuts(True, True)), (1.4, Shortcuts(bfloat16=True))]
 )
 def test_arithmetic_is_chosen_by_its_error_for_its_time(int8_error, chosen):
     def attempt(taken):

@@ -29,11 +29,14 @@ class Trial(NamedTuple):
     fit: Fit
     seconds: float
 
+    def cost(self, power: float) -> float:
+        """Return the error times that power of the time."""
+        return self.fit.error * self.seconds**power
+
     def beats(self, other: "Trial", power: float = POWER) -> bool:
         """Return whether this is faster at a lower cost. The same error means the same calls."""
         faster = self.seconds < other.seconds and self.fit.error != other.fit.error
-        cost = self.fit.error * (self.seconds / other.seconds) ** power
-        return faster and cost < LEAST_GAIN * other.fit.error
+        return faster and self.cost(power) < LEAST_GAIN * other.cost(power)
 
 
 Attempt = Callable[[Shortcuts], Trial]
@@ -45,7 +48,9 @@ def choose_arithmetic(attempt: Attempt) -> Iterator[Trial]:
     exact = best
     for bfloat16, int8 in ((True, True), (True, False), (False, True)):
         trial = attempt(Shortcuts(bfloat16, int8))
-        yield (best := trial if trial.beats(best, ROUNDING_POWER) else best)
+        if trial.beats(exact, ROUNDING_POWER):
+            best = min(best, trial, key=lambda each: each.cost(ROUNDING_POWER))
+        yield best
         if bfloat16 and int8 and trial.fit.error == exact.fit.error:
             return  # The network or the hardware has neither.
 
