@@ -1,8 +1,8 @@
 """Photographs at equal time: `undiffuse train`, beside a diffusers U-Net.
 
-    python benchmarks/photographs.py FOLDER real ours peer
-    python benchmarks/photographs.py FOLDER ours latent --size 128 --minutes 20
-    python benchmarks/photographs.py FOLDER ours peer --photographs 300
+    python benchmarks/photographs.py FLOWERS real ours student --size 128 --minutes 20
+    python benchmarks/photographs.py FLOWERS ours --size 128 --photographs 300
+    python benchmarks/photographs.py CIFAR10 real ours peer ddpm --size 32 --minutes 20
 
 Models and samples are kept in --out, and reused. Each row also leaves a grid of its first samples.
 """
@@ -14,6 +14,7 @@ import resource
 import shutil
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -25,11 +26,11 @@ from transformers import Dinov2Model
 
 from undiffuse.files.photographs.folder import Framing, read_photographs
 from undiffuse.kinds.grids.report.gallery import DINO, MEAN, SIDE, STD
-from undiffuse.report.distances import kernel_distance, precision_and_recall
+from undiffuse.report.distances import coverage, kernel_distance, precision_and_recall
 from undiffuse.runtime.progress import untracked
 
 COUNT = 1000
-AUTOENCODER = "stabilityai/sd-vae-ft-mse"
+DDPM = "google/ddpm-cifar10-32"
 
 
 class Judge:
@@ -65,6 +66,7 @@ class Judge:
         figures = {
             "distance": kernel_distance(self.reference, found),
             "copied": self.copied(samples),
+            "coverage": coverage(self.reference, found),
         }
         return figures | {"precision": precision, "recall": recall}
 
@@ -75,30 +77,46 @@ def command(*arguments: object, **environment: str) -> dict:
     return json.loads(done.stdout)
 
 
-def sample(folder: Path, count: int) -> np.ndarray:
+def sample(folder: Path, count: int, *flags: object, model: str | None = None) -> np.ndarray:
     path = folder / f"samples-{count}.npy"
     if not path.exists():
-        command("sample", folder, "-n", count, "-o", path, "--precision", "auto")
+        command("sample", model or folder, "-n", count, "-o", path, "--precision", "auto", *flags)
     return np.load(path)
 
 
-def ours(given: argparse.Namespace, data: Path, folder: Path, *flags: object) -> dict:
-    """Train and sample. The time to decode and embed the photographs counts towards the minutes."""
+def ours(given: argparse.Namespace, data: Path, folder: Path) -> dict:
+    """Train from an empty cache, and sample. All times are those of the whole command."""
     if not folder.exists():
-        cache = {"UNDIFFUSE_CACHE": str(folder.with_suffix(".cache"))}
+        flags = "--size", given.size, "--minutes", given.minutes
+        flags += ("--autoencoder", given.autoencoder) if given.autoencoder else ()
+        with tempfile.TemporaryDirectory() as cache:
+            started = time.perf_counter()
+            command("train", data, "-o", folder, *flags, UNDIFFUSE_CACHE=cache)
+            peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
+            costs = {"minutes": (time.perf_counter() - started) / 60, "peak_gb": peak}
         started = time.perf_counter()
-        quick = "--size", given.size, "--iterations", 1, "--batch-size", 1
-        first = command("train", data, "-o", folder, *quick, **cache)
-        preparing = time.perf_counter() - started - first["training"]["seconds"]
-        flags = "--size", given.size, "--minutes", given.minutes - preparing / 60, *flags
-        command("train", data, "-o", folder, *flags, **cache)
+        command("sample", folder, "-n", 64, "-o", folder / "grid.png")
+        costs["seconds_for_64"] = time.perf_counter() - started
+        (folder / "costs.json").write_text(json.dumps(costs))
     config = json.loads((folder / "config.json").read_text())
     return {
         "samples": sample(folder, given.samples),
         "updates": config["training"]["iterations"],
         "guidance": config["sampler"]["guidance"],
-        "peak_gb": resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20,
-    }
+    } | json.loads((folder / "costs.json").read_text())
+
+
+def student(given: argparse.Namespace, data: Path, teacher: Path, folder: Path) -> dict:
+    """Distil the model of the row `ours` for half as long as it trained, and sample in one call."""
+    if not folder.exists():
+        command("distill", teacher, data, "-o", folder, "--minutes", given.minutes / 2)
+    return {"samples": sample(folder, given.samples, "--steps", 1)}
+
+
+def checkpoint(given: argparse.Namespace, folder: Path) -> dict:
+    """Sample DDPM's own checkpoint for CIFAR-10, in 12 calls."""
+    folder.mkdir(parents=True, exist_ok=True)
+    return {"samples": sample(folder, given.samples, "--steps", 12, model=DDPM)}
 
 
 def theirs(given: argparse.Namespace, folder: Path, judge: Judge) -> dict:
@@ -116,10 +134,11 @@ def theirs(given: argparse.Namespace, folder: Path, judge: Judge) -> dict:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("rows", nargs="+", choices=["real", "ours", "latent", "peer"])
+    parser.add_argument("rows", nargs="+", choices=["real", "ours", "student", "peer", "ddpm"])
     parser.add_argument("--size", type=int, default=64)
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--photographs", type=int, help="Train on only so many.")
+    parser.add_argument("--autoencoder", help="The setting of that name, such as TAEF2's folder.")
     parser.add_argument("--samples", type=int, default=COUNT)
     parser.add_argument("--out", type=Path, default=Path(__file__).parent / "out")
     given = parser.parse_args()
@@ -132,15 +151,21 @@ def main() -> None:
             target = data / source.relative_to(given.data)
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(source, target)
+    given.out.mkdir(parents=True, exist_ok=True)
     judge = Judge(items.arrays[order], items.arrays[trained])
+
+    def folder_of(name: str) -> Path:
+        return given.out / f"{name}-{given.size}px-{given.minutes:g}min-{len(trained)}"
+
     rows = {
         "real": lambda folder: {"samples": items.arrays[order[COUNT : 2 * COUNT]]},
         "ours": lambda folder: ours(given, data, folder),
-        "latent": lambda folder: ours(given, data, folder, "--autoencoder", AUTOENCODER),
+        "student": lambda folder: student(given, data, folder_of("ours"), folder),
+        "ddpm": lambda folder: checkpoint(given, folder),
         "peer": lambda folder: theirs(given, folder, judge),
     }
     for name in given.rows:
-        folder = given.out / f"{name}-{given.size}px-{given.minutes:g}min-{len(trained)}"
+        folder = folder_of(name)
         row = rows[name](folder)
         samples = row.pop("samples")
         grid = np.vstack([np.hstack(samples[at : at + 12]) for at in range(0, 60, 12)])

@@ -912,8 +912,8 @@ def distill(
         data: The teacher's training data, which makes a better student. Without it, the teacher's
             own samples are used.
         output: The model folder to write. It gets checkpoints during the run.
-        minutes: The wall-clock time to train for. The default is 2, unless `iterations` is
-            given. Must be above 0 and at most 10,000,000.
+        minutes: The wall-clock time of the whole run. The default is 2, unless `iterations`
+            is given. Must be above 0 and at most 10,000,000.
         iterations: The number of optimiser updates. With the same `seed`, such a run is
             reproducible. Must be above 0 and at most 10,000,000,000.
         steps: The number of network calls (NFE) to train a vsd or progressive student for.
@@ -1124,8 +1124,8 @@ def train(
         data: A path, a built-in name, an array, a tensor, a torch Dataset or DataLoader, a
             DataFrame, or a DataArray or Dataset of xarray.
         output: The model folder to write. It gets checkpoints during the run.
-        minutes: The wall-clock time to train for. The default is 2, unless `iterations` is
-            given. Must be above 0 and at most 10,000,000.
+        minutes: The wall-clock time of the whole run. The default is 2, unless `iterations`
+            is given. Must be above 0 and at most 10,000,000.
         iterations: The number of optimiser updates. With the same `seed`, such a run is
             reproducible. Must be above 0 and at most 10,000,000,000.
         size: Crop each item to its central square, and resize that to this side. Must be
@@ -1138,8 +1138,9 @@ def train(
             samples. It is on by default for photographs and for crops of noisy data.
         perceptual: Train with the help of a pretrained network's features. It is on by
             default for photographs.
-        autoencoder: Train a latent diffusion model with this diffusers AutoencoderKL: a Hub
-            id or a folder.
+        autoencoder: The Hub id or the folder of the autoencoder in whose latents to train,
+            or none for pixels. Photographs of 96 pixels or more get madebyollin/taef2 by
+            default.
         upscale: Train a super-resolution model that enlarges images by this factor. Must be
             from 2 to 16.
         channel_axis: The axis of the data that holds the channels, or none.

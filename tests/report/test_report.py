@@ -14,6 +14,7 @@ import undiffuse
 from undiffuse.core import Level, Spectrum
 from undiffuse.kinds.grids.report.fields import spectrum
 from undiffuse.report.distances import (
+    coverage,
     detection_auc,
     frechet_distance,
     kernel_distance,
@@ -46,6 +47,14 @@ def test_detection_reaches_the_best_auc_and_recall_sees_a_lost_mode():
     both = a + 20 * (torch.arange(1500) % 2)[:, None]
     assert precision_and_recall(both, b) == pytest.approx((0.97, 0.485), abs=0.03)
     assert whitened_mmd(both, b) > 0.3
+
+
+def test_coverage_has_its_known_value_and_ignores_strays_that_fool_recall():
+    """A point is uncovered if its 5 nearest of both sets are all real, which has chance 1 / 32."""
+    a, b = torch.randn(2, 2000, 3)
+    assert coverage(a, b) == pytest.approx(1 - 2**-5, abs=0.015)
+    strays = 30 * torch.cat([torch.eye(3), -torch.eye(3)])
+    assert precision_and_recall(a, strays)[1] == 1 and coverage(a, strays) == 0
 
 
 def test_the_spectrum_of_noise_is_its_variance_and_a_wave_stands_out(rng):

@@ -66,6 +66,7 @@ def test_the_average_weights_update_i_as_a_power_of_i():
 def test_a_time_budget_follows_the_clock(monkeypatch):
     monkeypatch.setattr("time.monotonic", lambda: 130.0)
     assert Budget(seconds=120, started=100).progress(10**6) == 0.25
+    assert Budget(seconds=120, started=100, set_up=20).progress(1) == 0.1
     assert Budget(iterations=8, started=100).progress(2) == 0.25
 
 

@@ -10,8 +10,6 @@ batch, and so get a smaller network.
 """
 
 import math
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import torch
@@ -25,6 +23,7 @@ from undiffuse.settings import Running
 WIDTHS = (16, 24, 32, 48, 64, 96, 128, 192, 256, 384, 512)
 UPDATES = 2500  # What a run of two minutes should afford; longer runs grow as the root of time.
 CORE_SPEED, ACCELERATOR_SPEED, BFLOAT16_GAIN = 3.6e10, 2e12, 1.45  # Operations a second.
+FROZEN_GAIN = 3  # Over those, of a wide pretrained network that is only run forward.
 # Hand-set: the bytes of a card's memory for each multiplication of an item's forward pass. It
 # leaves room for the weights and a small batch, and the batch is later halved until it fits.
 BYTES_EACH = 4
@@ -64,7 +63,6 @@ class Allowance:
 
     Attributes:
         track: The function through which slow preparation reports its progress.
-        untimed: A context for work that is cached, and so does not count towards `minutes`.
         given_network: Whether the network's size is settled without regard to this allowance.
     """
 
@@ -72,7 +70,6 @@ class Allowance:
     device: torch.device
     precision: torch.dtype
     track: Track = untracked
-    untimed: Callable[[], AbstractContextManager[None]] = nullcontext
     given_network: bool = False
 
     @property
@@ -95,6 +92,10 @@ class Allowance:
         threads = min(8, torch.get_num_threads()) * team.size if self.settings.seconds else 2
         speed = CORE_SPEED * threads if self.device.type == "cpu" else ACCELERATOR_SPEED
         return speed * (BFLOAT16_GAIN if self.precision == torch.bfloat16 else 1)
+
+    def passes(self, share: float, operations: float) -> int:
+        """Count the calls of a frozen network, of so many `operations`, that fit in a `share`."""
+        return int(share * self.seconds * self.speed * FROZEN_GAIN / operations)
 
     def multiplications(self, batch_size: int) -> float:
         """Return the multiplications allowed in one item's forward pass.

@@ -1,4 +1,4 @@
-"""Six presets of the built-in U-Net, each of which sizes it for one sort of data."""
+"""Four presets of the built-in U-Net, each of which sizes it for one sort of data."""
 
 import math
 
@@ -84,89 +84,6 @@ class InvertedUNet(UNetBackbone):
         return DISCOUNT * EXPANSION * (3 ** len(layout.spatial) + 1) * pairs
 
 
-# All are hand-set. Positions in the last stage, where attention and most of the weights are.
-PATCH_COARSEST = 100
-LARGEST_PATCH, FIRST_POSITIONS = 8, 256
-NARROWEST, AMPLE = 96, 256  # Of the last stage. Past the second, finer patches gain more.
-
-
-def _patch_arguments(layout: Layout, patch: int, width: int) -> Arguments:
-    """Make each finer stage half as wide, and none narrower than a 4 x 4 RGB patch."""
-    stages = 1
-    while math.prod(math.ceil(n / (patch << stages - 1)) for n in layout.spatial) > PATCH_COARSEST:
-        stages += 1
-    finer = [
-        max(min(48, width), 3 * width // (4 << depth) // 16 * 16) for depth in range(1, stages)
-    ]
-    return {
-        "channels": layout.channels,
-        "spatial": list(layout.spatial),
-        "widths": [*reversed(finer), width],
-        "blocks": [2] * (stages - 1) + [2 if width <= NARROWEST else 4],
-        "patch": patch,
-    }
-
-
-def _patch_multiplications(arguments: Arguments) -> float:
-    """Count the blocks' multiplications. Each is two convolutions of side 3."""
-    places = math.prod(math.ceil(n / arguments["patch"]) for n in arguments["spatial"])
-    stages = enumerate(zip(arguments["widths"], arguments["blocks"], strict=True))
-    return sum(18 * places / 4**depth * wide**2 * blocks for depth, (wide, blocks) in stages)
-
-
-class PatchUNet(UNetBackbone):
-    """The U-Net for photographs works on large patches, under a head that removes the noise.
-
-    A larger budget buys width first, and then finer patches.
-    """
-
-    name = "unet-patches"
-
-    def suits(self, demand: Demand) -> bool:
-        """Return whether the noise need not pass through. If it must, the plain U-Net is used."""
-        return demand.filtered
-
-    def patch(self, layout: Layout) -> int:
-        """Return the side of the coarsest patch."""
-        side = math.prod(layout.spatial) ** (1 / len(layout.spatial))
-        return min(LARGEST_PATCH, max(1, round(side / math.sqrt(FIRST_POSITIONS))))
-
-    def design(self, demand: Demand) -> Arguments:
-        if not (demand.layout.spatial and self.suits(demand)):
-            return super().design(demand)
-        layout, coarse = demand.layout, self.patch(demand.layout)
-        # Data of so many values supports no more.
-        most = max(NARROWEST, 3 * demand.values**0.25)
-        widths = (
-            [demand.width] if demand.width else [w for w in widths_from(NARROWEST) if w <= most]
-        )
-        options = [
-            _patch_arguments(layout, patch, width)
-            for patch in (coarse, max(2, coarse // 2))[: 1 + (coarse > 2)]
-            for width in widths
-            if patch == coarse or width >= min(AMPLE, widths[-1])
-        ]
-        affordable = [
-            each for each in options if _patch_multiplications(each) <= demand.multiplications
-        ]
-        return (affordable or options[:1])[-1] | {"positions": not demand.cropped}
-
-
-MOST_CHANNELS = 32  # That its finest stage, of at least 48 features, can pass on with their noise.
-
-
-class FineUNet(PatchUNet):
-    """The U-Net for latents has no patches, as joining 2 x 2 latents gave far worse images."""
-
-    name = "unet-fine"
-
-    def patch(self, layout: Layout) -> int:
-        return 1
-
-    def suits(self, demand: Demand) -> bool:
-        return demand.filtered or demand.layout.channels <= MOST_CHANNELS
-
-
 FRAME_PATCH = 2
 # Each stage's width and blocks, from the smallest network to the largest.
 FRAME_SIZES = (
@@ -241,5 +158,4 @@ class LargeUNet(UNetBackbone):
         }
 
 
-PLAIN, PATCHES, FINE = UNetBackbone(), PatchUNet(), FineUNet()
-FRAMES, LARGE, INVERTED = FrameUNet(), LargeUNet(), InvertedUNet()
+PLAIN, INVERTED, FRAMES, LARGE = UNetBackbone(), InvertedUNet(), FrameUNet(), LargeUNet()

@@ -151,6 +151,10 @@ class Items:
         """Return consecutive items of one shape as a batch."""
         return np.asarray(self.arrays[rows.start : rows.stop])
 
+    def gather(self, rows: np.ndarray) -> np.ndarray:
+        """Return the items `rows`, which have one shape, as a batch."""
+        return np.stack([self.arrays[row] for row in rows])
+
     def find_gaps(self, rows: range) -> np.ndarray:
         """Return a mask of the NaNs, masked values and fill values in the items `rows`."""
         batch = self.take(rows)

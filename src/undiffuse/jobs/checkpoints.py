@@ -154,6 +154,7 @@ class Checkpointer:
             "step": state.step._replace(halt=0)._asdict(),
             "due": state.due,
             "allowed": state.budget.seconds,
+            "set_up": state.budget.set_up,
             "best": [state.best.loss, state.best.iteration],
         }
         write_checkpoint(self.path, flat.flatten(groups), status | about)
@@ -179,7 +180,7 @@ class Checkpointer:
             state.longer.updates = state.step.iteration
         if state.scale and (scale := flat.group(tensors, "scale")):  # Only float16 saves one.
             state.scale.load_state_dict(scale)
-        state.budget.seconds = about["allowed"]
+        state.budget.seconds, state.budget.set_up = about["allowed"], about.get("set_up", 0.0)
         state.budget.started = time.monotonic() - about["seconds"]
 
     def conclude(self, model: ModelParts) -> None:

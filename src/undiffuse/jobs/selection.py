@@ -20,7 +20,9 @@ from undiffuse.settings import Sampling
 # All are hand-set. The weights to try away from no condition, and away from the early weights.
 FREE, AUTO = (2.0, 3.0), (1.4, 2.0)
 AUTO_FROM_MIXTURE = (1.4, 1.7)  # Its samples are nearer to the data, and need less.
-UNMEASURED = 3.0  # For a model that draws its own condition, if no choice can be made.
+# A model that draws its own condition always gains by strong guidance. If no choice can be made, it
+# takes the last.
+FREE_IF_DRAWN, AUTO_IF_DRAWN = (3.0,), (2.0, 3.0, 2.5)
 SHARE = 0.025  # Of a run's work, that the trials take.
 FEWEST, MOST = 32, 1000  # Samples in each trial.
 # From a mixture, guidance gained in every short run. With fewer samples it is taken untried.
@@ -69,12 +71,12 @@ def choose_sampling(
         settings: Of the trials, which all start from the same noise.
     """
     draws_own = kind_of(model).generation(model, settings).teaching.draw_condition is not None
-    trials = [Choice(1.0, None, mixture)]
-    trials += [
-        Choice(weight, None, mixture) for weight in FREE if draws_own or model.config.classes
-    ]
-    weights = AUTO_FROM_MIXTURE if mixture else AUTO
-    trials += [Choice(weight, early, mixture) for weight in weights if early]
+    free: tuple[float, ...] = (1.0, *FREE) if model.config.classes else (1.0,)
+    auto: tuple[float, ...] = AUTO_FROM_MIXTURE if mixture else AUTO
+    if draws_own:
+        free, auto = FREE_IF_DRAWN, AUTO_IF_DRAWN
+    trials = [Choice(weight, None, mixture) for weight in free]
+    trials += [Choice(weight, early, mixture) for weight in auto if early]
 
     def affordable(choices: list[Choice]) -> int:
         calls = (c.applied(model).config.sampler.steps * (1 + (c.weight != 1)) for c in choices)
@@ -87,7 +89,8 @@ def choose_sampling(
 
     def distance(judge: Judge, trial: ModelParts) -> float:
         try:
-            return judge(trial.codec.encode(sample.generation(trial, settings).array()))
+            generation = sample.generation(trial, settings)
+            return judge(generation.rounded(generation.all_encoded()))
         except InputError:  # They are not finite.
             return 1e30
 
@@ -96,7 +99,6 @@ def choose_sampling(
         return [distance(judge, trial.applied(model)) for trial in trials] if judge else []
 
     if not (distances := processes.first(measure)):
-        unmeasured = trials[-1] if mixture and early else Choice(1.0, None, mixture)
-        return (Choice(UNMEASURED) if draws_own else unmeasured).applied(model), {}
+        return trials[-1 if draws_own or (mixture and early) else 0].applied(model), {}
     best = trials[distances.index(min(distances))]
     return best.applied(model), dict(zip(map(str, trials), distances, strict=True))

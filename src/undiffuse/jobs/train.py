@@ -26,9 +26,12 @@ from undiffuse.runtime.devices import pick_device, pick_training_precision
 from undiffuse.runtime.progress import Track, untracked
 from undiffuse.settings import PathName, Sampling, Training
 from undiffuse.storage.assembly import build_denoiser, check_size
+from undiffuse.training.loop import Budget
 from undiffuse.training.state import Tensors
 
 FEWEST_ITEMS = 16  # For samples to be compared with.
+LEAST_TRAINED = 0.5  # The share of `minutes` that training gets, however long set-up takes.
+NOTICEABLE = 10  # The seconds by which a run may be longer than asked without a notice.
 OVERFITTED = 1.02  # The held-out loss ends this far above its best, while the training loss falls.
 
 
@@ -64,7 +67,7 @@ def training(
     saved = checkpointer.saved_config()
     earlier = saved or (init.config if init else None)
     given = bool(init or custom is not None or _has_fixed_width(str(settings.network)))
-    allowance = Allowance(settings, device, precision, track, budget.paused, given)
+    allowance = Allowance(settings, device, precision, track, given)
     plan = kind_for(data, settings, earlier).plan(data, settings, allowance, earlier)
     network = "custom" if custom is not None else str(settings.network)
     checkpointer.same_inputs(plan.data.digests() | {"the network": network})
@@ -87,12 +90,25 @@ def training(
 
     budget.iterations = budget.iterations or plan.max_updates
     if budget.seconds:
+        task.notices.extend(_end_set_up(budget, budget.seconds))
         budget.seconds *= 1 - selection.SHARE if task.select else 1
         budget.seconds -= plan.finish_seconds
     run = Run(task, settings, budget, checkpointer)
     if plan.recipe.compilable:  # Only now, so that the EMA's copy of the network is not compiled.
         compile_for_training(denoiser.network, settings, device, task.graph)
     return run
+
+
+def _end_set_up(budget: Budget, seconds: float) -> list[str]:
+    """Record the time that set-up took, and lengthen a run that it left too little of."""
+    budget.set_up = budget.elapsed
+    budget.seconds = max(seconds, budget.set_up + LEAST_TRAINED * seconds)
+    if (extra := budget.seconds - seconds) < NOTICEABLE:
+        return []
+    return [
+        f"Downloading and preparing took {budget.set_up:.0f} s, so the run takes {extra:.0f} s "
+        "longer than asked."
+    ]
 
 
 def _has_fixed_width(network: str) -> bool:

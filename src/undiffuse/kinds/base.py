@@ -130,7 +130,7 @@ class Kind(ABC):
         return InputError(f"{what} is for models of {others}. This one is of {self.subject}{hint}.")
 
 
-_NAMES = "array photo posterior noisy table series latent upscaling downscaling"
+_NAMES = "array photo latent posterior noisy table series upscaling downscaling"
 KINDS: Registry[Kind] = Registry(
     "kind of data",
     "undiffuse.kinds",

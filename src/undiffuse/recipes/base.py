@@ -70,6 +70,7 @@ class Recipe:
         judged_by_loss: Whether a lower held-out loss means a better model. If not, samples decide.
         any_head: Whether the loss can train a head that a kind brings, such as a table's.
         smallest_batch: The fewest items that one pass can take.
+        weight_decay: The decay of the hidden weights, for a learning rate of 1.
     """
 
     head: str
@@ -81,6 +82,7 @@ class Recipe:
     judged_by_loss: ClassVar[bool] = True
     any_head: ClassVar[bool] = False
     smallest_batch: ClassVar[int] = 1
+    weight_decay: ClassVar[float] = 0.0
 
     @property
     def is_regression(self) -> bool:
@@ -163,7 +165,7 @@ class Recipe:
         self, objective: nn.Module, rate: float | None, precision: torch.dtype
     ) -> list[torch.optim.Optimizer]:
         """Create the optimisers. `rate` is the user's learning rate, if any."""
-        return optimisers(objective, rate, precision)
+        return optimisers(objective, rate, precision, weight_decay=self.weight_decay)
 
 
 _NAMES = "edm ddpm score flow elbo hyvarinen consistency continuous meanflow"

@@ -103,6 +103,17 @@ def precision_and_recall(reference: Tensor, samples: Tensor) -> tuple[float, flo
     return precision, recall
 
 
+def coverage(reference: Tensor, samples: Tensor) -> float:
+    """Return the share of reference points that have a sample within their fifth neighbour's reach.
+
+    Unlike recall, it is not raised by stray samples, whose own balls are large. For sets of one
+    size and one distribution it is about 0.97 (Naeem et al. 2020, arXiv:2002.09797, section 3).
+    """
+    points = reference.double()
+    radii = torch.cdist(points, points).kthvalue(min(6, len(points))).values + 1e-6
+    return float((torch.cdist(points, samples.double()).amin(1) <= radii).double().mean())
+
+
 def detection_auc(reference: Tensor, samples: Tensor) -> float:
     """Return the cross-validated AUC of boosted trees that tell the sets apart. 0.5 is chance.
 

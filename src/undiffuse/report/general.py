@@ -12,7 +12,13 @@ from undiffuse.parts import ModelParts
 from undiffuse.parts.generation import Conditions
 from undiffuse.report import page
 from undiffuse.report.copying import ShowPairs, copying, pairs_of_values
-from undiffuse.report.distances import detection_auc, precision_and_recall, whitened, whitened_mmd
+from undiffuse.report.distances import (
+    coverage,
+    detection_auc,
+    precision_and_recall,
+    whitened,
+    whitened_mmd,
+)
 from undiffuse.report.features import features
 from undiffuse.report.page import Section
 from undiffuse.report.sets import COMPARED, Sets
@@ -31,20 +37,22 @@ def usual_sections(sets: Sets, show: ShowPairs = pairs_of_values) -> list[Measur
 
 
 def quality(sets: Sets) -> Section:
-    """Build the section on a classifier's two-sample AUC, precision and recall."""
+    """Build the section on a classifier's two-sample AUC, precision, recall and coverage."""
     reference = features(sets.encode(sets.reference))
-    figures: dict[str, dict[str, float]] = {"detection_auc": {}, "precision": {}, "recall": {}}
+    names = "detection_auc", "precision", "recall", "coverage"
+    figures: dict[str, dict[str, float]] = {name: {} for name in names}
     for name in COMPARED:
         pair = [reference, features(sets.encode(sets.all[name]))]
         if sets.model.codec.layout.spatial:  # In units that favour neither set.
             pair = whitened(torch.cat(pair), *pair)[1:]
-        measured = detection_auc(*pair), *precision_and_recall(*pair)
+        measured = detection_auc(*pair), *precision_and_recall(*pair), coverage(*pair)
         for figure, value in zip(figures.values(), measured, strict=True):
             figure[name] = value
     words = (
         f"{len(reference):,} samples are compared with {sets.basis}. A classifier's AUC is 0.5 if "
         "it cannot tell them from real items, and 1 if it always can. Precision is the share of "
-        "samples that lie among real items, and recall the share of real items among samples."
+        "samples that lie among real items, and recall the share of real items among samples. "
+        "Coverage is the share of real items with a sample as near as their fifth neighbour."
     )
     title = "Can samples be told from real items?"
     return Section("quality", title, figures, [words, page.beside(figures)])

@@ -29,7 +29,7 @@ class Running(Conditioned, Batching, Placing, Writing, Reading):
 
     minutes: float | None = setting(
         None,
-        f"The wall-clock time to train for. The default is {DEFAULT_MINUTES:g}, unless "
+        f"The wall-clock time of the whole run. The default is {DEFAULT_MINUTES:g}, unless "
         "`iterations` is given.",
         MINUTES,
     )
@@ -116,7 +116,8 @@ class Training(Running):
     )
     autoencoder: PathName | None = setting(
         None,
-        "Train a latent diffusion model with this diffusers AutoencoderKL: a Hub id or a folder.",
+        "The Hub id or the folder of the autoencoder in whose latents to train, or none for "
+        "pixels. Photographs of 96 pixels or more get madebyollin/taef2 by default.",
         particular=True,
     )
     upscale: int | None = setting(

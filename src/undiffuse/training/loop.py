@@ -3,7 +3,6 @@
 import itertools
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -34,29 +33,27 @@ class Budget:
         seconds: The most seconds, or None for no limit.
         started: When the clock started, by `time.monotonic`.
         halt: Set it above 0, in any process, to stop all of them after the present iteration.
+        set_up: The seconds that passed before training began. They count towards `seconds`, but
+            progress is 0 after them.
     """
 
     iterations: int | None = None
     seconds: float | None = None
     started: float = field(default_factory=time.monotonic)
     halt: int = 0
+    set_up: float = 0.0
 
     @property
     def elapsed(self) -> float:
         """The seconds since `started`."""
         return time.monotonic() - self.started
 
-    @contextmanager
-    def paused(self) -> Iterator[None]:
-        """Stop the clock within a context."""
-        before = time.monotonic()
-        yield
-        self.started += time.monotonic() - before
-
     def progress(self, iteration: int) -> float:
         """Return the share of the run that is over after `iteration` iterations, from 0 to 1."""
         by_count = iteration / self.iterations if self.iterations else 0.0
-        by_time = 0.0 if self.seconds is None else self.elapsed / max(self.seconds, 1e-9)
+        by_time = 0.0
+        if self.seconds is not None:
+            by_time = (self.elapsed - self.set_up) / max(self.seconds - self.set_up, 1e-9)
         return min(1.0, max(by_count, by_time))
 
 

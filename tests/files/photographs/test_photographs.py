@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+import skimage.data
 from PIL import ExifTags, Image
 
 from undiffuse import InputError
@@ -113,6 +114,29 @@ def test_measurements_and_thumbnails_are_not_photographs(sizes, mode, ending, ex
     for number, side in enumerate(sizes):
         Image.new(mode, (side, side)).save(tmp_path / f"{number}.{ending}")
     assert bool((found := summarise_headers(tmp_path)) and found.photographs) == expected
+
+
+@pytest.mark.parametrize(
+    ("sort", "expected"),
+    [
+        ("photograph", True),
+        ("sprite", False),
+        ("noise", False),
+        ("cut-out", False),
+        ("tiny", False),
+    ],
+)
+def test_small_images_are_told_apart_by_their_pixels(sort, expected, tmp_path, rng):
+    photograph = Image.fromarray(skimage.data.astronaut()).resize((32, 32))
+    image = {
+        "photograph": photograph,
+        "sprite": photograph.quantize(4, dither=Image.Dither.NONE),
+        "noise": Image.fromarray(rng.integers(0, 256, (32, 32, 3), np.uint8)),
+        "cut-out": Image.merge("RGBA", [*photograph.split(), photograph.convert("L")]),
+        "tiny": photograph.resize((16, 16)),
+    }[sort]
+    image.save(tmp_path / "0.png")
+    assert summarise_headers(tmp_path).photographs == expected
 
 
 def test_a_fault_that_has_passed_is_not_remembered(folder, monkeypatch):

@@ -3,13 +3,18 @@ import time
 import numpy as np
 import pytest
 import torch
+from diffusers import AutoencoderTiny
 
 import undiffuse
 from undiffuse import InputError
+from undiffuse.backbones.sizing import Allowance
 from undiffuse.jobs import sample
 from undiffuse.jobs.train import training
 from undiffuse.kinds import kind_of
-from undiffuse.kinds.latent.autoencoder import Autoencoder, load_autoencoder
+from undiffuse.kinds.latent.autoencoder import Autoencoder, load_autoencoder, to_pixels
+from undiffuse.kinds.latent.filling import blend
+from undiffuse.kinds.photo import preparing
+from undiffuse.parts.batches.augmentation import Reframing
 from undiffuse.settings import Reading, Sampling, Training
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -48,14 +53,70 @@ def test_sampled_latents_are_those_of_their_class(model, pictures):
         assert (latents - own).norm() < 0.6 * (latents - other).norm()
 
 
-def test_encoding_is_done_once_shown_and_not_timed(album, vae, monkeypatch):
+def test_encoding_is_done_once_and_counts_towards_the_minutes(album, vae, monkeypatch):
     encoded, counts, encode, now = [], [], Autoencoder.encode, time.monotonic
     monkeypatch.setattr(time, "monotonic", lambda: now() + 1000 * len(encoded))
     monkeypatch.setattr(Autoencoder, "encode", lambda *how: encoded.append(1) or encode(*how))
-    settings = Training(autoencoder=vae[0], minutes=1, size=12, width=16)
-    for _ in range(2):
-        run = training(album, None, settings, track=lambda parts, n: counts.append(n) or parts)
-        assert len(encoded) == 1 and run.state.budget.elapsed < 500 and counts[-1] == 24
+
+    def run(minutes, size):
+        settings = Training(autoencoder=vae[0], minutes=minutes, size=size, width=16, augment=False)
+        return training(album, None, settings, track=lambda parts, n: counts.append(n) or parts)
+
+    first = run(100, 12).state.budget
+    assert first.elapsed > 1000 and first.seconds <= 6000 and first.progress(0) < 0.01
+    assert run(100, 12).state.budget.elapsed < 500 and len(encoded) == 1 and counts[-1] == 24
+    short = run(10, 20)  # Encoding takes all of its time.
+    assert short.state.budget.seconds > 1200 and "longer than asked" in short.notices[-1]
+
+
+def test_a_batch_holds_the_latents_of_the_views_that_the_network_is_told_of(album, vae, pictures):
+    settings = Training(
+        autoencoder=vae[0], minutes=10, perceptual=True, **SMALL | {"batch_size": 20}
+    )
+    task = training(album, None, settings).task
+    clean, condition, _ = task.batches(0)
+    transforms, codec = condition.transform.values, task.config.codec
+    assert 0 < transforms[:, 0].mean() < 1 and 0 < (transforms[:, 1] > 0).float().mean() < 1
+    for latents, transform, label in zip(clean, transforms, condition.labels(clean), strict=True):
+        views = Reframing().apply(to_pixels(pictures), transform.expand(24, -1)).clamp(-1, 1)
+        errors = (codec.scaled(codec.network.encode(views)) - latents).flatten(1).norm(dim=1)
+        assert errors.min() < 1e-3 and label in (-1, errors.argmin() // 12)
+
+
+def test_a_short_run_prepares_some_photographs_of_each_class_and_resumes_on_those(
+    album, vae, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(preparing, "FEWEST_PREPARED", 1)
+    monkeypatch.setattr(Allowance, "passes", lambda *_: 0)
+    settings = SMALL | {"autoencoder": vae[0], "minutes": 5, "checkpoint_seconds": 1e-9}
+    run = training(album, tmp_path, Training(**settings, perceptual=True))
+    assert run.task.config.classes == {"blue": 1, "red": 1} and "4 of the 24" in run.notices[0]
+    steps = iter(run)
+    next(steps)
+    steps.close()
+    monkeypatch.setattr(Allowance, "passes", lambda *_: 1000)
+    resumed = training(album, tmp_path, Training(**settings, perceptual=True, resume=True))
+    assert resumed.task.batches(3)[0].equal(run.task.batches(3)[0])
+
+
+def test_an_autoencoder_tiny_is_called_as_diffusers_calls_it(album, tmp_path, pictures):
+    widths = {f"{half}_block_out_channels": [8, 8] for half in ("encoder", "decoder")}
+    tiny = AutoencoderTiny(**widths, num_encoder_blocks=[1, 1], num_decoder_blocks=[1, 1])
+    tiny.requires_grad_(False).save_pretrained(tmp_path)
+    codec = undiffuse.train(album, autoencoder=tmp_path, iterations=1, **SMALL).codec
+    expected = (127.5 * (tiny(to_pixels(pictures)).sample + 1)).clamp(0, 255).movedim(1, -1)
+    assert codec.latents == (4, 8, 8)
+    assert np.abs(codec.decode(codec.encode(pictures)) - expected.numpy()).max() < 1.5
+
+
+def test_a_fill_loses_the_autoencoders_error_at_its_edge():
+    truth = np.broadcast_to(np.arange(40, 200, 4, dtype=np.uint8), (1, 3, 37, 40))
+    gaps = np.zeros(truth.shape, bool)
+    gaps[..., 9:25, 11:30] = True
+    error = np.arange(37, dtype=np.uint8)[:, None] // 2 + 10
+    blended = blend(truth * ~gaps, truth + error, gaps)
+    assert (blended[~gaps] == truth[~gaps]).all()
+    assert np.abs(blended.astype(int) - truth).max() <= 3
 
 
 def test_latents_are_not_patched_again_and_keep_their_solver_for_few_steps(model):

@@ -223,3 +223,12 @@ def test_the_aligned_layer_is_seen_through_the_compiler(album, monkeypatch):
         undiffuse.train(album, iterations=4, compile=c, **SMALL) for c in (False, True)
     )
     torch.testing.assert_close(compiled.denoiser.state_dict(), plain.denoiser.state_dict())
+
+
+@pytest.mark.parametrize("side", [32, 64, 128, 256])
+def test_the_last_layer_writes_small_patches_from_enough_features(side):
+    """Larger patches, or fewer features than twice their values, left a lattice."""
+    for name, channels, patch in ("unet-patches", 3, 2), ("unet-fine", 32, 1):
+        demand = Demand(Layout(channels, (side, side)), 1000, 10**7, 1e6, filtered=channels == 3)
+        design = BACKBONES[name].design(demand)
+        assert design["patch"] == patch and design["widths"][0] >= 2 * channels * patch**2

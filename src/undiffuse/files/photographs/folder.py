@@ -26,7 +26,10 @@ from undiffuse.files.sources import BUILT_IN
 
 # These limits are hand-set.
 MOST_HEADERS = 200  # The most headers that are read to tell whether a folder holds photographs.
-SMALLEST = 48  # Images with a shorter side are icons, or a benchmark's thumbnails.
+# Images with a side below the first may be icons or sprites, and their pixels tell. Those below the
+# second are too small for the pretrained features that photographs are trained with.
+SMALL, SMALLEST = 48, 32
+MOST_FLAT = 0.4  # The share of a small photograph's pixels that may equal their neighbour.
 MOST_DAMAGED = 0.2  # The share of the files that may be damaged before it is an error.
 MOST_STRAY = 0.1  # The share of the files that may be skipped so that the rest have classes.
 EIGHT_BITS = ("L", "LA", "P", "RGB", "RGBA", "CMYK")
@@ -37,6 +40,19 @@ Track = Callable[[Iterable[Any], int], Iterable[Any]]
 class _Header(NamedTuple):
     size: tuple[int, int]
     grey: bool
+    natural: bool
+
+
+def _is_natural(image: Image.Image) -> bool:
+    """Return whether a small image has continuous tones, unlike a drawing and unlike noise.
+
+    It must be opaque, and neighbouring pixels must seldom be equal, but be correlated.
+    """
+    pixels = np.asarray(image.convert("RGBA"), np.float32)
+    steps = np.diff(pixels[..., :3], axis=1)
+    is_correlated = np.square(steps).mean() < pixels[..., :3].var((0, 1)).mean()
+    is_flat = (~steps.any(2)).mean() > MOST_FLAT
+    return bool(pixels[..., 3].min() == 255 and is_correlated and not is_flat)
 
 
 def _header(path: str) -> _Header | None:
@@ -49,32 +65,37 @@ def _header(path: str) -> _Header | None:
                 return None
             turned = pillow.orientation(file) in (5, 6, 7, 8)
             width, height = file.size
-            return _Header((width, height) if turned else (height, width), file.mode[0] == "L")
+            side = min(file.size)
+            natural = side >= SMALL or (side >= SMALLEST and _is_natural(file))
+            size = (width, height) if turned else (height, width)
+            return _Header(size, file.mode[0] == "L", natural)
     except Exception:  # Reading it will name the fault.
         return None
 
 
 @dataclass(frozen=True)
 class HeaderSummary:
-    """The sizes and colours of up to 200 of a folder's images, from their headers.
+    """The sizes and colours of up to 200 of a folder's images.
 
     Attributes:
         common: The images' height and width, if all have the same.
         side: The median of their shorter sides.
         grey: Whether none is in colour.
+        natural: Whether most are large, or else have a photograph's continuous tones.
     """
 
     common: tuple[int, int] | None
     side: int
     grey: bool
+    natural: bool
 
     @property
     def photographs(self) -> bool:
         """Whether the images seem to be photographs.
 
-        Tiny images are not, and grey ones of one size are as likely to come from an instrument.
+        Grey ones of one size are not, being as likely to come from an instrument.
         """
-        return self.side >= SMALLEST and not (self.grey and self.common)
+        return self.natural and not (self.grey and self.common)
 
 
 def summarise_headers(source: Any) -> HeaderSummary | None:
@@ -93,6 +114,7 @@ def summarise_headers(source: Any) -> HeaderSummary | None:
         common=next(iter(sizes)) if len(sizes) == 1 else None,
         side=median_low(min(header.size) for header in headers),
         grey=all(header.grey for header in headers),
+        natural=2 * sum(header.natural for header in headers) > len(headers),
     )
 
 

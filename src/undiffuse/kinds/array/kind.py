@@ -8,7 +8,7 @@ hidden, and a likelihood is that head's marginal.
 from dataclasses import replace
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -69,7 +69,8 @@ def with_final_steps(plan: Plan, items: ArraySet, settings: Training) -> Plan:
 class ArrayKind(GridKind):
     """The kind of images, vectors and other arrays without noise. It claims what no other does."""
 
-    name, subject, codec = "array", "images and arrays", ArrayCodec
+    name, subject = "array", "images and arrays"
+    codec: ClassVar[type[ArrayCodec]] = ArrayCodec
     accepts = GridKind.accepts | {"size", "schedule", "weighting", *SETTINGS}
     abilities = GridKind.abilities | {"denoise", "likelihood", "export"}
     heads = ARRAY_HEADS

@@ -5,7 +5,7 @@ All constants here are hand-set, on Fashion-MNIST and CIFAR-10.
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from undiffuse.core import Spectrum
 from undiffuse.core.denoiser import Span
@@ -18,26 +18,21 @@ from undiffuse.recipes.edm import RECIPE as USUAL
 from undiffuse.recipes.levels import centre
 from undiffuse.recipes.starting import MOST_VALUES, fit_starting_prior, items_to_fit
 from undiffuse.settings import Training
-from undiffuse.training.muon import optimisers
 
 FEWEST_ITEMS = 2000  # With fewer, the mixture is hardly better than one Gaussian.
 DIRECTIONS, RESOLVED = 64, 0.6  # See `fit_starting_prior`.
 SHORTER = 4  # The mixture gets as many items as that of a student's run so many times shorter.
 PUREST = 0.5  # The least share that a class must have of the components that it starts from.
 LOWER, SPREAD = 0.35, 1.1  # Of log(sigma / alpha).
-WEIGHT_DECAY = 0.07
 
 
 class BelowMixture(Recipe):
     """EDM's recipe, with weight decay, and less training at the levels that the mixture skips."""
 
+    weight_decay = 0.07
+
     def level_distribution(self, span: Span, prior: Spectrum) -> Levels:
         return LogNormal(span, centre(prior) - LOWER, SPREAD)
-
-    def optimisers(
-        self, objective: nn.Module, rate: float | None, precision: torch.dtype
-    ) -> list[torch.optim.Optimizer]:
-        return optimisers(objective, rate, precision, weight_decay=WEIGHT_DECAY)
 
 
 def below_mixture(recipe: Recipe, settings: Training) -> Recipe:

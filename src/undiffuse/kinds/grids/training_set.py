@@ -82,7 +82,7 @@ class GridSet(TrainingSet[GridCodec], ABC):
     ) -> None:
         cropper = self._read(data, settings, init)
         settings = replace(settings, crop=cropper.crop)
-        split = Split.of(cropper.items, settings, init)
+        split = self.choose_split(cropper.items, settings, init)
         self._examples, self._held_out = examples(cropper, split, settings.seed), split.held_out
         codec, notices = self.kept(init.codec, cropper) if init else self.fit(cropper, settings)
         super().__init__(cropper, split, codec, settings.seed, device)
@@ -144,6 +144,10 @@ class GridSet(TrainingSet[GridCodec], ABC):
             return with_channel(items, init.codec) if init else items
 
         return Redrawing(dataset, self.cropper, prepare, self.codec.incomplete)
+
+    def choose_split(self, items: Items, settings: Training, init: Config | None) -> Split:
+        """Divide the items into those to train on and those to validate on."""
+        return Split.of(items, settings, init)
 
     def default_crop(self, items: Items, axis: ChannelAxis, init: Config | None) -> Crop:
         """Return the crop to use if the settings give none."""

@@ -3,11 +3,11 @@
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import adaptive_max_pool2d
+from torch.nn.functional import adaptive_max_pool2d, avg_pool2d, interpolate
 
 from undiffuse.core import Draws
 from undiffuse.files.arrays.transparency import nearest_known
-from undiffuse.files.geometry import channels_back
+from undiffuse.files.geometry import channels_back, channels_first
 from undiffuse.kinds.grids.filling import Fill
 from undiffuse.kinds.grids.posterior import backward_passes, solve_from_noise
 from undiffuse.sampling import Posterior, masking
@@ -20,6 +20,30 @@ def extend_into_gaps(image: np.ndarray, gaps: np.ndarray) -> np.ndarray:
         return np.where(gaps, 128, image)
     rows, columns = nearest_known(unknown)
     return image[:, rows, columns]
+
+
+def _spread(values: Tensor, weights: Tensor) -> Tensor:
+    """Interpolate images, (B, C, H, W), smoothly to where their `weights` are 0.
+
+    This is the pull-push method of Gortler et al. 1996, doi:10.1145/237170.237200.
+    """
+    if max(values.shape[2:]) == 1:
+        return values
+    sums, counts = (avg_pool2d(x, 2, ceil_mode=True) for x in (values * weights, weights))
+    coarse = _spread(sums / counts.clamp(min=1e-6), (4 * counts).clamp(max=1))
+    return torch.lerp(interpolate(coarse, values.shape[2:], mode="bilinear"), values, weights)
+
+
+def blend(originals: np.ndarray, decoded: np.ndarray, gaps: np.ndarray) -> np.ndarray:
+    """Paste `decoded` into the `gaps` of `originals` without a seam. All are (B, C, H, W).
+
+    An autoencoder does not give back the known pixels exactly. Its error around a gap is carried
+    smoothly into the gap and taken away, as in Pérez, Gangnet and Blake 2003,
+    doi:10.1145/882262.882269.
+    """
+    error = torch.from_numpy(np.where(gaps, 0, originals.astype(np.float32) - decoded))
+    corrected = decoded + _spread(error.float(), torch.from_numpy(~gaps).float()).numpy()
+    return np.where(gaps, corrected.round().clip(0, 255).astype(originals.dtype), originals)
 
 
 class LatentFill(Fill):
@@ -46,4 +70,4 @@ class LatentFill(Fill):
         known = adaptive_max_pool2d(missing, latents.shape[2:]).to(latents.device) == 0
         draws = Draws([self.settings.seed, 7, draw], rows, 1)
         images = self.decode(self.sample_latents(rows, latents, known.expand_as(latents), draws))
-        return np.where(channels_back(gaps, 3), images.astype(grids.dtype), channels_back(grids, 3))
+        return channels_back(blend(grids, channels_first(images, 3), gaps), 3)

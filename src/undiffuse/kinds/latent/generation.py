@@ -9,11 +9,13 @@ import numpy as np
 from undiffuse.errors import InputError
 from undiffuse.files.sources import as_array
 from undiffuse.kinds.grids.writer import save_preview
+from undiffuse.kinds.latent.codec import LatentCodec
 from undiffuse.kinds.photo.generation import PhotoGeneration
 from undiffuse.parts import ChannelCodec, ModelParts
 from undiffuse.settings import Sampling
 
-PREVIEWED = 4  # Each sample takes about a second to decode on a CPU.
+# The samples in a preview. With a large autoencoder, each takes about a second to decode on a CPU.
+PREVIEWED, PREVIEWED_SLOWLY = 16, 4
 
 
 class LatentGeneration(PhotoGeneration):
@@ -38,4 +40,6 @@ class LatentGeneration(PhotoGeneration):
         return array
 
     def preview(self, path: Path, batch_size: int) -> None:
-        save_preview(self, max(1, min(batch_size // 2, PREVIEWED)), path)
+        codec = self.model.codec
+        is_cheap = isinstance(codec, LatentCodec) and codec.network.is_tiny
+        save_preview(self, min(batch_size, PREVIEWED if is_cheap else PREVIEWED_SLOWLY), path)

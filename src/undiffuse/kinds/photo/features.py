@@ -30,6 +30,7 @@ MEAN, STD = torch.tensor([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])[..., No
 # large image.
 EMBEDDING_SIDE, LOSS_SIDE = 128, 64
 LOSS_STAGES = 3
+OPERATIONS = 7.4e4  # Of an embedding, for each pixel that the network is given.
 
 
 @cache
@@ -54,6 +55,11 @@ def _resized(x: Tensor, side: int) -> Tensor:
     # An average of whole pixels has a gradient on every device.
     x = nn.functional.avg_pool2d(x, int(1 / scale), ceil_mode=True) if scale <= 0.5 else x
     return x if [*x.shape[2:]] == size else interpolate(x, size, mode="bilinear")
+
+
+def embedding_side(height: int, width: int) -> int:
+    """Return the side at which an image is embedded. More than twice its own gained nothing."""
+    return min(EMBEDDING_SIDE, max(LOSS_SIDE, 2 * round(math.sqrt(height * width))))
 
 
 class PerceptualFeatures(nn.Module):
@@ -95,28 +101,29 @@ class Embedder:
     @torch.no_grad()
     def __call__(self, pictures: np.ndarray) -> Embeddings:
         x = torch.from_numpy(pictures.reshape(*pictures.shape[:3], -1) / np.float32(255))
-        parts = (
-            (_resized(part, EMBEDDING_SIDE) - MEAN) / STD for part in x.movedim(-1, 1).split(16)
-        )
+        side = embedding_side(*pictures.shape[1:3])
+        parts = ((_resized(part, side) - MEAN) / STD for part in x.movedim(-1, 1).split(16))
         stages = zip(*(self._network(part.to(self._device))[2:] for part in parts), strict=True)
         maps, last = (torch.cat(stage).float().cpu() for stage in stages)
         return Embeddings(normalize(last.mean((2, 3)).sqrt()).numpy(), maps.numpy())
 
 
-def embeddings(items: Items, device: torch.device, track: Track) -> Embeddings:
-    """Return the embeddings of all images, from the cache on disk if an earlier run left them."""
+def embeddings(items: Items, chosen: np.ndarray, device: torch.device, track: Track) -> Embeddings:
+    """Return the embeddings of the `chosen` images, from the cache if an earlier run left them."""
     total = hashlib.sha256(weights()["conv1.weight"].numpy().tobytes())
-    for _, chunk in items.chunks():
-        total.update(np.ascontiguousarray(chunk).data)
+    batches = [chosen[span] for span in spans(len(chosen), 64)]
+    for batch in batches:
+        total.update(np.ascontiguousarray(items.gather(batch)).data)
 
     def rows(notes: Notes) -> Iterator[np.ndarray]:
         """Yield each image's flattened feature map, followed by its vector."""
         embed = Embedder(device)
-        for batch in track(spans(len(items), 64), len(items)):
-            vectors, maps = embed(items.take(batch))
+        for batch in track(batches, len(chosen)):
+            vectors, maps = embed(items.gather(batch))
             notes["map"] = maps.shape[1:]
             yield from np.hstack([maps.reshape(len(maps), -1), vectors]).astype(np.float16)
 
-    table, notes = cached(("features", items.arrays[0].shape, total.hexdigest()), rows)
+    shape = items.shape_of(0)
+    table, notes = cached(("features", shape, embedding_side(*shape[:2]), total.hexdigest()), rows)
     maps, vectors = np.hsplit(np.asarray(table), [math.prod(notes["map"])])
     return Embeddings(vectors, maps.reshape(-1, *notes["map"]))

@@ -62,14 +62,12 @@ class PhotoKind(ArrayKind):
     ) -> Plan:
         own = preparing.has_own_recipe(settings)
         recipe = choose_recipe(settings, None if own else RECIPE)
-        with allowance.untimed():
-            side = affordable_side(allowance)
-            pictures = preparing.read_images(data, settings, earlier, allowance.track, side)
-            described = preparing.with_embeddings(
-                pictures, settings, allowance.device, allowance.track
-            )
-        items = PhotoSet(described, settings, allowance.device, earlier)
+        side = affordable_side(allowance)
+        pictures = preparing.read_images(data, settings, earlier, allowance.track, side)
+        items = PhotoSet(pictures, settings, allowance, earlier)
         layout = items.codec.layout
+        usual = allowance.batch_size(layout)
+        usual = min(usual, 2 * BATCH) if allowance.device.type == "cpu" else usual
         plan = make_plan(
             self,
             items,
@@ -78,7 +76,7 @@ class PhotoKind(ArrayKind):
             earlier,
             recipe=items.adapt(recipe),
             backbone=BACKBONES["unet-patches"],
-            batch_size=max(min(BATCH, MOST_BATCHED // layout.size), allowance.batch_size(layout)),
+            batch_size=max(min(BATCH, MOST_BATCHED // layout.size), usual),
         )
         return with_features(plan, items, settings)
 

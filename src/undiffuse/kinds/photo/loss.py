@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cosine_similarity
+from torch.nn.functional import cosine_similarity, one_hot
 
 from undiffuse.core import Condition, Denoiser, Draws, Level
 from undiffuse.core.condition import Conditioning
@@ -14,6 +14,16 @@ from undiffuse.objectives.levels import Levels
 FAINT = 0.4
 # Hand-set: the share of a run before the perceptual term starts. It costs as much as the network.
 ONSET = 0.35
+SHIFTS = 4  # The period, in pixels, of the strides of the features' first layers.
+
+
+def shifted(images: Tensor, offsets: Tensor) -> Tensor:
+    """Move each image, (B, C, H, W), by its own whole `offsets`, (B, 2), and repeat its edges."""
+    down, across = (
+        one_hot((torch.arange(n).to(offset) - offset[:, None]).clamp(0, n - 1), n).to(images)
+        for n, offset in zip(images.shape[2:], offsets.T, strict=True)
+    )
+    return down[:, None] @ images @ across[:, None].mT
 
 
 class Perceptual(nn.Module):
@@ -28,6 +38,9 @@ class Perceptual(nn.Module):
     whose condition holds a representation vector. The one network thus has two modes. With a
     vector it is trained for the eye. Without one it stays a plain denoiser of the data, so
     likelihoods, denoising and inpainting still have a true score.
+
+    Both images are first shifted by the same few pixels, at random. Otherwise the network learns to
+    draw a lattice that is in step with the strides of f, which takes it for texture.
 
     Args:
         denoiser: The denoiser to train.
@@ -53,9 +66,11 @@ class Perceptual(nn.Module):
         vector = Condition.read(condition).vector
         if self.features is None or vector is None or progress < ONSET:
             return loss
+        offsets = torch.stack([draws.uniform(), draws.uniform()], 1).to(clean.device)
+        offsets = (SHIFTS * offsets).long() - SHIFTS // 2
         with torch.no_grad():
-            targets = self.features(clean)
-        for layer, target in zip(self.features(estimate), targets, strict=True):
+            targets = self.features(shifted(clean, offsets))
+        for layer, target in zip(self.features(shifted(estimate, offsets)), targets, strict=True):
             alike = cosine_similarity(layer.float(), target.float()).flatten(1).mean(1)
             loss = loss + vector.given[:, 0] * (1 - alike)
         return loss

@@ -1,29 +1,25 @@
-"""Decoding photographs and computing their embeddings before training. Both are cached."""
+"""Decoding photographs, and deciding which of them a run has the time to prepare, and how."""
 
-from dataclasses import dataclass, field, replace
+import math
+from dataclasses import replace
 from typing import Any
 
-import torch
+import numpy as np
 
 from undiffuse.errors import InputError
 from undiffuse.files.items import Items
-from undiffuse.files.photographs.folder import summarise_headers
+from undiffuse.files.photographs.folder import SMALLEST, summarise_headers
 from undiffuse.files.sources import read
 from undiffuse.kinds.photo import features, reading
+from undiffuse.kinds.training_set import Split
 from undiffuse.parts import Config
 from undiffuse.parts.batches.cropper import Cropper
 from undiffuse.runtime.progress import Track
 from undiffuse.settings import Training
 
-SMALLEST = 32  # The smallest image side at which ResNet-18's features are of use.
-
-
-@dataclass(frozen=True)
-class Photographs:
-    """Images of one size, with their ResNet-18 embeddings if the run is perceptual."""
-
-    items: Items
-    embeddings: features.Embeddings | None = field(default=None, kw_only=True)
+PREPARED = "prepared"  # The key in a model's origin of how many photographs were, if not all.
+# Hand-set: the nominal share of a run that preparing may take, and the counts that it always may.
+PREPARING, FEWEST_PREPARED, FEWEST_HELD_OUT = 0.3, 1000, 100
 
 
 def has_own_recipe(settings: Training) -> bool:
@@ -60,10 +56,8 @@ def read_images(
     return items
 
 
-def with_embeddings(
-    items: Items, settings: Training, device: torch.device, track: Track
-) -> Photographs:
-    """Add the images' embeddings, unless the run is not perceptual or ResNet-18 is unavailable."""
+def uses_features(items: Items, settings: Training) -> tuple[bool, list[str]]:
+    """Return whether the run learns from ResNet-18's features, and a notice if it lacks them."""
     customised = has_own_recipe(settings) or not isinstance(settings.network, str)
     if customised and settings.perceptual:
         raise InputError(
@@ -72,12 +66,21 @@ def with_embeddings(
         )
     usual = not customised and min(items.arrays[0].shape[:2]) >= SMALLEST
     if not (usual if settings.perceptual is None else settings.perceptual):
-        return Photographs(items)
+        return False, []
     try:
         features.weights()
     except InputError as error:
         if settings.perceptual:
             raise
-        notice = f"{error} Training goes on without it, and samples will be blurrier."
-        return Photographs(replace(items, notices=(*items.notices, notice)))
-    return Photographs(items, embeddings=features.embeddings(items, device, track))
+        return False, [f"{error} Training goes on without it, and samples will be blurrier."]
+    return True, []
+
+
+def shortened(split: Split, labels: np.ndarray | None, count: int) -> Split:
+    """Return a split of about `count` of the items, at random, which keeps every class."""
+    share = count / (len(split.trained) + len(split.held_out))
+    kept = np.arange(len(split.trained)) < math.ceil(share * len(split.trained))
+    if labels is not None:
+        kept[np.unique(labels[split.trained], return_index=True)[1]] = True
+    held_out = split.held_out[: max(FEWEST_HELD_OUT, math.ceil(share * len(split.held_out)))]
+    return Split(split.trained[kept], held_out, split.origin | {PREPARED: count})

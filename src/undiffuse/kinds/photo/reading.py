@@ -55,7 +55,7 @@ def read_to_train(
     """Read a folder of photographs at the size to train on.
 
     That is `size` if the user gave it, or else the photographs' own size if all share one, or else
-    a square of at most `side`.
+    a square of at most `side`. For an autoencoder, a shared size far above `side` is scaled down.
 
     Args:
         multiple: Image sides are made divisible by this, unless `size` is given.
@@ -67,6 +67,14 @@ def read_to_train(
         shape = found.common
         if min(shape) > 1.5 * side:
             notice = f"The photographs keep their size. In this time, `size={side}` learns more."
+    elif found.common and multiple > 1:
+        scale = side / min(found.common) if min(found.common) > 1.5 * side else 1
+        height, width = (max(1, round(scale * n) // multiple) * multiple for n in found.common)
+        if (shape := (height, width)) != found.common:
+            notice = (
+                f"Training at {height} x {width} pixels, which suits the autoencoder and the time. "
+                "Give `size` for a square of another size."
+            )
     else:
         side = min(side, max(8, found.side // 8 * 8))
         shape = (max(multiple, side // multiple * multiple),) * 2

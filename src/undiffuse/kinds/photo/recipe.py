@@ -15,17 +15,19 @@ from undiffuse.recipes.base import Profile, Recipe
 from undiffuse.recipes.levels import sampled_span
 
 # Hand-set, on flowers: the mean and standard deviation of log(sigma / alpha), up to 64 pixels.
-CENTRE, SPREAD = 0.8, 1.2
+CENTRE, SPREAD = 0.4, 1.2
 # Hand-set: sampling's lowest noise level and its step count. Lower levels, more steps and a
 # second-order solver all added grain.
-LOWEST, STEPS = 0.15, 12
+LOWEST, STEPS = 0.15, 7
 
 
 class Photographic(Recipe):
     """A recipe that predicts the clean image, at high noise levels, with a perceptual loss.
 
-    The network outputs the image directly, so that no noise has to pass through its large patches.
+    The network outputs the image directly, so that no noise has to pass through its narrow stages.
     """
+
+    weight_decay = 0.07
 
     def default_head(self, data: Profile, widens: bool, narrow: bool) -> str:
         return self.head

@@ -8,15 +8,17 @@ import torch
 from torch import Tensor, nn
 
 from undiffuse.backbones import Inputs
+from undiffuse.backbones.sizing import Allowance
 from undiffuse.core import Condition
 from undiffuse.core.heads import Head
+from undiffuse.files.items import Items
 from undiffuse.kinds.array.training_set import ArraySet
 from undiffuse.kinds.grids.training_set import Picked
-from undiffuse.kinds.photo import representations
+from undiffuse.kinds.photo import features, preparing, representations
 from undiffuse.kinds.photo.alignment import Aligned
 from undiffuse.kinds.photo.features import Embedder, PerceptualFeatures
-from undiffuse.kinds.photo.preparing import Photographs
 from undiffuse.kinds.plan import Judge
+from undiffuse.kinds.training_set import Split
 from undiffuse.nets import UNet
 from undiffuse.parts import Config
 from undiffuse.parts.batches.augmentation import Augmentation, Reframing
@@ -24,28 +26,71 @@ from undiffuse.parts.layout import Layout
 from undiffuse.parts.model import Attachments
 from undiffuse.recipes import Profile
 from undiffuse.report.distances import kernel_distance
+from undiffuse.runtime import processes
 from undiffuse.runtime.devices import pick_precision
 from undiffuse.settings import Training
 
 # Hand-set. The fewer the pictures, the sooner a sharp vector would serve as a key to one of them.
 SHARPEST, ENOUGH = 0.3, 3000
 MOST_ZOOMED, FEW = 0.6, 400  # Closer views are blurred, so only few pictures are worth many.
+JUDGED = 1000  # The photographs that samples are compared with, to choose their guidance.
 
 
 class PhotoSet(ArraySet):
-    """A training set of photographs, each with its pretrained features if the run uses those."""
+    """A training set of photographs, each with its pretrained features if the run uses those.
+
+    A timed run takes only as many of the photographs as it can afford to prepare.
+
+    Attributes:
+        prepared: The indices of the photographs in the split, in order.
+    """
 
     def __init__(
-        self, data: Photographs, settings: Training, device: torch.device, init: Config | None
+        self, items: Items, settings: Training, allowance: Allowance, init: Config | None
     ) -> None:
-        super().__init__(data.items, replace(settings, labels=None), device, init)
+        self._allowance, device = allowance, allowance.device
+        self._uses_features, notices = preparing.uses_features(items, settings)
+        super().__init__(items, replace(settings, labels=None), device, init)
+        self.notices += notices
+        if len(self.prepared) < len(items):
+            self.notices.append(
+                f"There is time to prepare {len(self.prepared):,} of the {len(items):,} "
+                "photographs, which are picked at random. With more `minutes`, more are used."
+            )
         self.chooses_guidance = True
-        self._embeddings, self._vectors = data.embeddings, None
+        self._embeddings, self._vectors = None, None
         self._precision = pick_precision(settings.precision, device)
         self._blur = SHARPEST * max(1, ENOUGH / len(self.split.trained)) ** 0.5
-        if data.embeddings is not None:
-            self._vectors = representations.project(data.embeddings.vectors, self.split.trained)
+        if self._uses_features:
+            self._embeddings = features.embeddings(items, self.prepared, device, allowance.track)
+            trained = self.places(self.split.trained)
+            self._vectors = representations.project(self._embeddings.vectors, trained)
         self._is_new_data = bool(init and init.origin.get("digest") != self.split.origin["digest"])
+
+    def operations(self, items: Items) -> float:
+        """Return the operations that preparing one photograph takes."""
+        pixels = features.embedding_side(*items.shape_of(0)[:2]) ** 2
+        return pixels * features.OPERATIONS * self._uses_features
+
+    def choose_split(self, items: Items, settings: Training, init: Config | None) -> Split:
+        split, count = super().choose_split(items, settings, init), len(items)
+        if init and settings.resume:  # Another machine could afford another count.
+            count = init.origin.get(preparing.PREPARED, count)
+        elif settings.seconds and (operations := self.operations(items)):
+            affordable = self._allowance.passes(preparing.PREPARING, operations)
+            count = processes.first(lambda: max(preparing.FEWEST_PREPARED, affordable))
+        if count < len(items):
+            split = preparing.shortened(split, items.labels, count)
+        self.prepared = np.union1d(split.trained, split.held_out)
+        return split
+
+    def places(self, rows: np.ndarray) -> np.ndarray:
+        """Return where the photographs `rows` are among those that were prepared."""
+        return np.searchsorted(self.prepared, rows)
+
+    def judged_rows(self) -> np.ndarray:
+        """Return the validation items, and then training items, as a small set is a noisy judge."""
+        return np.sort(np.concatenate([self.split.held_out, self.split.trained])[:JUDGED])
 
     def choose_augmentation(self, wanted: bool | None) -> Augmentation | None:
         zoomed = min(MOST_ZOOMED, FEW / len(self.split.trained))
@@ -73,7 +118,7 @@ class PhotoSet(ArraySet):
         rows = self.split.trained[: representations.MOST_KEPT]
         labels = torch.from_numpy(self._labels[rows] if self.classes else np.zeros_like(rows))
         mixture = representations.Prior.of(
-            self._vectors[rows], labels, len(self.classes), self._blur
+            self._vectors[self.places(rows)], labels, len(self.classes), self._blur
         )
         return {representations.NAME: dict(vars(mixture))}
 
@@ -81,15 +126,14 @@ class PhotoSet(ArraySet):
         if self._vectors is None:
             return super().stated(picked)
         noise = picked.rng.standard_normal((picked.size, representations.SIZE), np.float32)
-        vector = representations.add_noise(
-            self._vectors[picked.rows], torch.from_numpy(noise[picked.part]), self._blur
-        )
+        vector = self._vectors[self.places(picked.rows)]
+        vector = representations.add_noise(vector, torch.from_numpy(noise[picked.part]), self._blur)
         return super().stated(picked) | Condition.of(vector=vector)
 
     def given(self, picked: Picked) -> Condition:
         if self._embeddings is None:
             return super().given(picked)
-        maps = torch.from_numpy(self._embeddings.maps[picked.rows]).float()
+        maps = torch.from_numpy(self._embeddings.maps[self.places(picked.rows)]).float()
         return super().given(picked) | Condition.of(features=maps)
 
     def with_alignment(self, objective: nn.Module, network: nn.Module) -> nn.Module:
@@ -101,10 +145,8 @@ class PhotoSet(ArraySet):
 
     @cached_property
     def profile(self) -> Profile:
-        features = (
-            None if self._vectors is None else PerceptualFeatures(self.codec, self._precision)
-        )
-        return replace(super().profile, features=features)
+        network = PerceptualFeatures(self.codec, self._precision) if self._uses_features else None
+        return replace(super().profile, features=network)
 
     def digests(self) -> dict[str, str]:
         return super().digests() | {"the use of features": str(self._vectors is not None)}
@@ -112,9 +154,8 @@ class PhotoSet(ArraySet):
     def judge(self) -> Judge | None:
         if self._embeddings is None:
             return super().judge()
-        reference = torch.from_numpy(
-            self._embeddings.vectors[self.judged_rows()].astype(np.float32)
-        )
+        vectors = self._embeddings.vectors[self.places(self.judged_rows())]
+        reference = torch.from_numpy(vectors.astype(np.float32))
         mean, scale, describe = reference.mean(0), reference.std(0).mean(), Embedder(self.device)
 
         def distance(samples: Tensor) -> float:

@@ -85,10 +85,9 @@ class UpscalingKind(Kind):
         recipe, crop = choose_recipe(settings), _crop(settings, earlier)
         if not recipe.judged_by_loss:
             raise InputError("`upscale` samples in tiles, which a few-step `objective` cannot.")
-        with allowance.untimed():
-            found = summarise_headers(data)
-            grey = len(earlier.codec.shape) == 2 if earlier else bool(found and found.grey)
-            pictures = _whole(data, crop, grey, allowance.track)
+        found = summarise_headers(data)
+        grey = len(earlier.codec.shape) == 2 if earlier else bool(found and found.grey)
+        pictures = _whole(data, crop, grey, allowance.track)
         settings = replace(settings, crop=crop, labels="none")
         items = UpscalingSet(pictures, settings, allowance.device, earlier)
         return make_plan(self, items, settings, allowance, earlier, recipe=recipe)

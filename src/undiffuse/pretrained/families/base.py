@@ -11,7 +11,7 @@ from torch import Tensor
 
 from undiffuse.core import Condition
 from undiffuse.errors import InputError, optional
-from undiffuse.kinds.latent.autoencoder import Autoencoder, downsampling_factor
+from undiffuse.kinds.latent.autoencoder import Autoencoder, FromDiffusers, downsampling_factor
 from undiffuse.pretrained.families.checkpoint import Checkpoint
 from undiffuse.registry import Registry
 from undiffuse.runtime.devices import pick_precision
@@ -254,7 +254,7 @@ class Family(ABC):
     @property
     def autoencoder(self) -> Autoencoder:
         """The pipeline's autoencoder."""
-        return Autoencoder(getattr(self.pipeline, self.autoencoder_part))
+        return Autoencoder(FromDiffusers(getattr(self.pipeline, self.autoencoder_part)))
 
     def encode(self, pixels: Tensor) -> Tensor:
         """Return the latents that the network sees, for pixels from -1 to 1, (B, 3, H, W)."""

@@ -17,7 +17,7 @@ from undiffuse.kinds.grids.outputs import contents_of
 from undiffuse.kinds.grids.reading import has_alpha
 from undiffuse.report import page
 from undiffuse.report.copying import pairs_of_values
-from undiffuse.report.distances import frechet_distance, kernel_distance
+from undiffuse.report.distances import coverage, frechet_distance, kernel_distance
 from undiffuse.report.page import Element, Section
 from undiffuse.report.sets import Sets
 
@@ -66,7 +66,7 @@ def pairs(sets: Sets, samples: np.ndarray, nearest: np.ndarray) -> list[Element]
 
 @torch.no_grad()
 def dino(sets: Sets) -> Section:
-    """Measure the Fréchet and kernel distances to real images, in DINOv2's features."""
+    """Measure the Fréchet distance, the kernel distance and coverage, in DINOv2's features."""
     codec, title, device = sets.model.codec, "Distances in DINOv2's features", sets.model.device
     try:
         transformers = optional("transformers", "hub")
@@ -86,7 +86,11 @@ def dino(sets: Sets) -> Section:
         )
 
     reference, samples, real = map(embed, (sets.reference, sets.samples, sets.real))
-    distances = {"frechet_distance": frechet_distance, "kernel_distance": kernel_distance}
+    distances = {
+        "frechet_distance": frechet_distance,
+        "kernel_distance": kernel_distance,
+        "coverage": coverage,
+    }
     figures = {
         name: {"samples": distance(reference, samples), "real": distance(reference, real)}
         for name, distance in distances.items()
