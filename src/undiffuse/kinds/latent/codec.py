@@ -4,13 +4,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from undiffuse.errors import InputError
 from undiffuse.files.geometry import channels_first
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.kinds.latent.autoencoder import Autoencoder, load_autoencoder, to_images, to_pixels
+from undiffuse.parts.batches.rows import spans
 from undiffuse.parts.layout import Layout
+
+AT_ONCE = 64  # The images that are held as floats.
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,8 @@ class LatentCodec(ArrayCodec):
         return (latents - latents.new_tensor(self.centre)[:, None, None]) / self.spread
 
     def encode(self, batch: np.ndarray) -> Tensor:
-        return self.scaled(self.network.encode(to_pixels(batch)))
+        parts = (batch[rows] for rows in spans(len(batch), AT_ONCE))
+        return self.scaled(torch.cat([self.network.encode(to_pixels(part)) for part in parts]))
 
     def encode_measured(self, batch: np.ndarray) -> Tensor:
         return self.encode(batch)

@@ -20,6 +20,7 @@ from undiffuse.files.items import Items
 from undiffuse.kinds.latent.autoencoder import load_autoencoder, to_pixels
 from undiffuse.kinds.latent.codec import LatentCodec
 from undiffuse.kinds.latent.encoding import latents_of
+from undiffuse.kinds.photo.preparing import resumed_origin
 from undiffuse.kinds.photo.training_set import PhotoSet
 from undiffuse.kinds.plan import Judge
 from undiffuse.kinds.training_set import Split
@@ -82,8 +83,8 @@ class LatentSet(PhotoSet):
     def _count_views(self, items: Items, settings: Training, init: Config | None) -> int:
         if settings.augment is False or not (isinstance(settings.network, str) or settings.augment):
             return 1
-        if init and settings.resume:
-            return int(init.origin.get(VIEWS, 2))
+        if origin := resumed_origin(settings, init):
+            return int(origin.get(VIEWS, 2))
         count = len(self.prepared)
         affordable = self._allowance.passes(VIEWING, self.operations(items)) // count
         wanted = 2 if self._only_mirrors else min(MOST_VIEWS, max(2, ENOUGH_VIEWS // count))

@@ -76,6 +76,12 @@ def uses_features(items: Items, settings: Training) -> tuple[bool, list[str]]:
     return True, []
 
 
+def resumed_origin(settings: Training, earlier: Config | None) -> dict[str, Any] | None:
+    """Return the origin of the run that is resumed, whose choices another machine must keep."""
+    is_resumed = earlier and settings.resume and not earlier.training.get("finished", True)
+    return earlier.origin if earlier and is_resumed else None
+
+
 def shortened(split: Split, labels: np.ndarray | None, count: int) -> Split:
     """Return a split of about `count` of the items, at random, which keeps every class."""
     share = count / (len(split.trained) + len(split.held_out))

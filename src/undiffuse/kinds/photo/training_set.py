@@ -65,7 +65,10 @@ class PhotoSet(ArraySet):
             self._embeddings = features.embeddings(items, self.prepared, device, allowance.track)
             trained = self.places(self.split.trained)
             self._vectors = representations.project(self._embeddings.vectors, trained)
-        self._is_new_data = bool(init and init.origin.get("digest") != self.split.origin["digest"])
+        self._is_new_data = init is not None and any(
+            init.origin.get(key) != self.split.origin.get(key)
+            for key in ("digest", preparing.PREPARED)
+        )
 
     def operations(self, items: Items) -> float:
         """Return the operations that preparing one photograph takes."""
@@ -74,8 +77,8 @@ class PhotoSet(ArraySet):
 
     def choose_split(self, items: Items, settings: Training, init: Config | None) -> Split:
         split, count = super().choose_split(items, settings, init), len(items)
-        if init and settings.resume:  # Another machine could afford another count.
-            count = init.origin.get(preparing.PREPARED, count)
+        if origin := preparing.resumed_origin(settings, init):
+            count = origin.get(preparing.PREPARED, count)
         elif settings.seconds and (operations := self.operations(items)):
             affordable = self._allowance.passes(preparing.PREPARING, operations)
             count = processes.first(lambda: max(preparing.FEWEST_PREPARED, affordable))
