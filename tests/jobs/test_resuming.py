@@ -165,7 +165,9 @@ def test_other_data_or_settings_are_refused_by_name(stop, tmp_path, rng):
 
 def test_a_timed_run_resumes_with_the_time_that_is_left(tmp_path, rng):
     data, settings = rng.normal(size=(60, 3)), Training(minutes=10, checkpoint_seconds=1e-9)
-    break_off(training(data, tmp_path, settings, started=time.monotonic() - 300), 1)
+    run = training(data, tmp_path, settings, started=time.monotonic() - 100)
+    run.state.budget.started -= 250  # Half of what set-up left.
+    break_off(run, 1)
     assert next(
         iter(training(data, tmp_path, replace(settings, resume=True)))
     ).progress == pytest.approx(0.5, abs=0.05)

@@ -18,6 +18,7 @@ from safetensors.torch import load_file, save_file
 import undiffuse
 from undiffuse import InputError
 from undiffuse.core import Draws
+from undiffuse.kinds.latent import filling
 from undiffuse.kinds.latent.filling import extend_into_gaps
 
 FAMILIES = ["sd1", "xl", "sd3.5", "flux-dev", "dit", "ldm"]
@@ -102,7 +103,9 @@ def test_filling_is_the_usual_blending_of_latents(published, rng):
     options = {"num_inference_steps": 4, "callback_on_step_end": blend, "output_type": "np"}
     (expected,) = pipeline("a cat", latents=noise, **options).images
     (found,) = undiffuse.load(folder).fill(picture, mask, prompt="a cat", steps=4)
-    assert np.abs(found - 255 * expected)[mask].max() < 0.53 and (found == picture)[~mask].all()
+    planes = (a.transpose(2, 0, 1)[None] for a in (picture, 255 * expected, mask[..., None]))
+    seamless = filling.blend(*planes)[0].transpose(1, 2, 0)
+    assert np.abs(found - seamless.astype(int)).max() <= 1 and (found == picture)[~mask].all()
 
 
 @pytest.mark.slow

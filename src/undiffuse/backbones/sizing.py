@@ -64,6 +64,8 @@ class Allowance:
     Attributes:
         track: The function through which slow preparation reports its progress.
         given_network: Whether the network's size is settled without regard to this allowance.
+        resuming: Whether the run goes on from its own checkpoint. It must then keep what it chose
+            by an earlier allowance, which may have been that of another machine.
     """
 
     settings: Running
@@ -71,6 +73,7 @@ class Allowance:
     precision: torch.dtype
     track: Track = untracked
     given_network: bool = False
+    resuming: bool = False
 
     @property
     def seconds(self) -> float:

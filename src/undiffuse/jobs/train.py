@@ -67,7 +67,7 @@ def training(
     saved = checkpointer.saved_config()
     earlier = saved or (init.config if init else None)
     given = bool(init or custom is not None or _has_fixed_width(str(settings.network)))
-    allowance = Allowance(settings, device, precision, track, given)
+    allowance = Allowance(settings, device, precision, track, given, resuming=bool(saved))
     plan = kind_for(data, settings, earlier).plan(data, settings, allowance, earlier)
     network = "custom" if custom is not None else str(settings.network)
     checkpointer.same_inputs(plan.data.digests() | {"the network": network})

@@ -102,6 +102,10 @@ def test_small_or_grey_photographs_keep_pixels(tmp_path, shapes):
     assert kind_for(photographs(tmp_path, *shapes), Training()).name == "photo"
 
 
+def test_enlarged_icons_are_no_photographs(tmp_path):
+    assert kind_for(photographs(tmp_path, (16, 16, 4)), Training(size=96)).name == "array"
+
+
 @pytest.mark.parametrize(("own", "trained"), [((109, 99), (104, 96)), ((400, 600), (128, 192))])
 def test_photographs_of_one_size_keep_their_shape(tmp_path, hub, own, trained):
     run = training(photographs(tmp_path, (*own, 3), (*own, 3)), None, Training(**QUICK))

@@ -97,6 +97,8 @@ def test_a_short_run_prepares_some_photographs_of_each_class_and_resumes_on_thos
     monkeypatch.setattr(Allowance, "passes", lambda *_: 1000)
     resumed = training(album, tmp_path, Training(**settings, perceptual=True, resume=True))
     assert resumed.task.batches(3)[0].equal(run.task.batches(3)[0])
+    tuning = Training(init=tmp_path, iterations=1, resume=True)
+    assert sum(training(album, tmp_path / "new", tuning).task.config.classes.values()) == 22
 
 
 def test_an_autoencoder_tiny_is_called_as_diffusers_calls_it(album, tmp_path, pictures):

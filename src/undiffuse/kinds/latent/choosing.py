@@ -33,7 +33,9 @@ def suits_latents(data: Any, settings: Training) -> bool:
     if settings.size and (settings.size < SMALLEST or settings.size % FACTOR):
         return False
     found = summarise_headers(data)
-    return bool(found and not found.grey and (settings.size or found.side) >= SMALLEST)
+    if not found or found.grey or not found.photographs:
+        return False
+    return (settings.size or found.side) >= SMALLEST
 
 
 def _can_be_had(name: str) -> bool:

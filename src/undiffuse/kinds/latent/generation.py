@@ -25,11 +25,10 @@ class LatentGeneration(PhotoGeneration):
         self, model: ModelParts[ChannelCodec], settings: Sampling, always_labelled: bool = False
     ) -> None:
         super().__init__(model, settings, always_labelled)
-        codec = model.codec
-        self._is_cheap = isinstance(codec, LatentCodec) and codec.network.is_tiny
-        # The network of features takes pixels, and a large autoencoder costs more than a sample.
+        # The network of features takes pixels. Real latents made a student worse than its guided
+        # teacher's samples did, and take long to encode.
         self.teaching = replace(
-            self.teaching, can_use_data=self._is_cheap, load_features=None, rounds_samples=False
+            self.teaching, can_use_data=False, load_features=None, rounds_samples=False
         )
 
     def read_noise(self, noise: Any) -> np.ndarray:
@@ -42,4 +41,6 @@ class LatentGeneration(PhotoGeneration):
         return array
 
     def preview(self, path: Path, batch_size: int) -> None:
-        save_preview(self, min(batch_size, PREVIEWED if self._is_cheap else PREVIEWED_SLOWLY), path)
+        codec = self.model.codec
+        is_cheap = isinstance(codec, LatentCodec) and codec.network.is_tiny
+        save_preview(self, min(batch_size, PREVIEWED if is_cheap else PREVIEWED_SLOWLY), path)

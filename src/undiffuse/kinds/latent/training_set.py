@@ -20,7 +20,6 @@ from undiffuse.files.items import Items
 from undiffuse.kinds.latent.autoencoder import load_autoencoder, to_pixels
 from undiffuse.kinds.latent.codec import LatentCodec
 from undiffuse.kinds.latent.encoding import latents_of
-from undiffuse.kinds.photo.preparing import resumed_origin
 from undiffuse.kinds.photo.training_set import PhotoSet
 from undiffuse.kinds.plan import Judge
 from undiffuse.kinds.training_set import Split
@@ -62,6 +61,7 @@ class LatentSet(PhotoSet):
     """
 
     codec: LatentCodec
+    alignment = 0.5
 
     def __init__(
         self,
@@ -83,12 +83,13 @@ class LatentSet(PhotoSet):
     def _count_views(self, items: Items, settings: Training, init: Config | None) -> int:
         if settings.augment is False or not (isinstance(settings.network, str) or settings.augment):
             return 1
-        if origin := resumed_origin(settings, init):
-            return int(origin.get(VIEWS, 2))
+        if init and self._allowance.resuming:
+            return int(init.origin.get(VIEWS, 2))
         count = len(self.prepared)
         affordable = self._allowance.passes(VIEWING, self.operations(items)) // count
         wanted = 2 if self._only_mirrors else min(MOST_VIEWS, max(2, ENOUGH_VIEWS // count))
-        return processes.first(lambda: max(1 + bool(settings.augment), min(wanted, affordable)))
+        fewest = 2 if settings.augment or not settings.seconds else 1
+        return processes.first(lambda: max(fewest, min(wanted, affordable)))
 
     def choose_split(self, items: Items, settings: Training, init: Config | None) -> Split:
         """Split the photographs, and decide how many views there are of each."""

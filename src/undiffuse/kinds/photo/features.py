@@ -92,23 +92,24 @@ class Embeddings(NamedTuple):
 
 
 class Embedder:
-    """A map from 8-bit images, (B, H, W) or (B, H, W, 3), to their `Embeddings`."""
+    """A map from 8-bit images, (B, H, W) or (B, H, W, 3), to their `Embeddings` at a `side`."""
 
-    def __init__(self, device: torch.device) -> None:
+    def __init__(self, side: int, device: torch.device) -> None:
         self._network = ResNet(weights(), 4).to(device, pick_precision("auto", device))
-        self._device = device
+        self._side, self._device = side, device
 
     @torch.no_grad()
     def __call__(self, pictures: np.ndarray) -> Embeddings:
         x = torch.from_numpy(pictures.reshape(*pictures.shape[:3], -1) / np.float32(255))
-        side = embedding_side(*pictures.shape[1:3])
-        parts = ((_resized(part, side) - MEAN) / STD for part in x.movedim(-1, 1).split(16))
+        parts = ((_resized(part, self._side) - MEAN) / STD for part in x.movedim(-1, 1).split(16))
         stages = zip(*(self._network(part.to(self._device))[2:] for part in parts), strict=True)
         maps, last = (torch.cat(stage).float().cpu() for stage in stages)
         return Embeddings(normalize(last.mean((2, 3)).sqrt()).numpy(), maps.numpy())
 
 
-def embeddings(items: Items, chosen: np.ndarray, device: torch.device, track: Track) -> Embeddings:
+def embeddings(
+    items: Items, chosen: np.ndarray, side: int, device: torch.device, track: Track
+) -> Embeddings:
     """Return the embeddings of the `chosen` images, from the cache if an earlier run left them."""
     total = hashlib.sha256(weights()["conv1.weight"].numpy().tobytes())
     batches = [chosen[span] for span in spans(len(chosen), 64)]
@@ -117,13 +118,12 @@ def embeddings(items: Items, chosen: np.ndarray, device: torch.device, track: Tr
 
     def rows(notes: Notes) -> Iterator[np.ndarray]:
         """Yield each image's flattened feature map, followed by its vector."""
-        embed = Embedder(device)
+        embed = Embedder(side, device)
         for batch in track(batches, len(chosen)):
             vectors, maps = embed(items.gather(batch))
             notes["map"] = maps.shape[1:]
             yield from np.hstack([maps.reshape(len(maps), -1), vectors]).astype(np.float16)
 
-    shape = items.shape_of(0)
-    table, notes = cached(("features", shape, embedding_side(*shape[:2]), total.hexdigest()), rows)
+    table, notes = cached(("features", items.shape_of(0), side, total.hexdigest()), rows)
     maps, vectors = np.hsplit(np.asarray(table), [math.prod(notes["map"])])
     return Embeddings(vectors, maps.reshape(-1, *notes["map"]))

@@ -21,7 +21,7 @@ class PhotoGeneration(GridGeneration):
         self, model: ModelParts[ChannelCodec], settings: Sampling, always_labelled: bool = False
     ) -> None:
         super().__init__(model, settings, always_labelled)
-        self.default_batch_size *= 4  # The network works on large patches, so more images fit.
+        self.default_batch_size *= 4  # The network's fine stages are narrow, so more images fit.
         self._prior: representations.Prior | None = None
         if tensors := model.attachments.get(representations.NAME):
             moved = {name: tensor.to(model.device) for name, tensor in tensors.items()}

@@ -27,7 +27,7 @@ from undiffuse.settings import Denoising, Reading, Scoring, Training
 
 # With any of these, pictures are taken as plain arrays.
 FOR_ARRAYS = ("crop", "alpha", "condition", "periodic", "missing", "channel_axis")
-BATCH = 16  # Hand-set: a short run gains more from updates than from their precision.
+BATCH, LARGEST_ON_CPU = 24, 32  # Hand-set: a short run gains more from updates than from precision.
 MOST_BATCHED = 2**22  # Values in such a batch.
 
 
@@ -67,7 +67,7 @@ class PhotoKind(ArrayKind):
         items = PhotoSet(pictures, settings, allowance, earlier)
         layout = items.codec.layout
         usual = allowance.batch_size(layout)
-        usual = min(usual, 2 * BATCH) if allowance.device.type == "cpu" else usual
+        usual = min(usual, LARGEST_ON_CPU) if allowance.device.type == "cpu" else usual
         plan = make_plan(
             self,
             items,

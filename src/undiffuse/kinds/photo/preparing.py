@@ -17,7 +17,9 @@ from undiffuse.parts.batches.cropper import Cropper
 from undiffuse.runtime.progress import Track
 from undiffuse.settings import Training
 
-PREPARED = "prepared"  # The key in a model's origin of how many photographs were, if not all.
+# The keys in a model's origin of how many photographs were prepared, if not all, and of the side at
+# which they were embedded.
+PREPARED, EMBEDDED = "prepared", "embedded"
 # Hand-set: the nominal share of a run that preparing may take, and the counts that it always may.
 PREPARING, FEWEST_PREPARED, FEWEST_HELD_OUT = 0.3, 1000, 100
 
@@ -74,12 +76,6 @@ def uses_features(items: Items, settings: Training) -> tuple[bool, list[str]]:
             raise
         return False, [f"{error} Training goes on without it, and samples will be blurrier."]
     return True, []
-
-
-def resumed_origin(settings: Training, earlier: Config | None) -> dict[str, Any] | None:
-    """Return the origin of the run that is resumed, whose choices another machine must keep."""
-    is_resumed = earlier and settings.resume and not earlier.training.get("finished", True)
-    return earlier.origin if earlier and is_resumed else None
 
 
 def shortened(split: Split, labels: np.ndarray | None, count: int) -> Split:

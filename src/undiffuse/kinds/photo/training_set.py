@@ -43,12 +43,18 @@ class PhotoSet(ArraySet):
 
     Attributes:
         prepared: The indices of the photographs in the split, in order.
+        alignment: The weight of the alignment loss, which is hand-set.
     """
+
+    alignment = 1.0
 
     def __init__(
         self, items: Items, settings: Training, allowance: Allowance, init: Config | None
     ) -> None:
         self._allowance, device = allowance, allowance.device
+        self._side = features.embedding_side(*items.shape_of(0)[:2])
+        if init:  # Its representations have their meaning only at its own side.
+            self._side = init.origin.get(preparing.EMBEDDED, features.EMBEDDING_SIDE)
         self._uses_features, notices = preparing.uses_features(items, settings)
         super().__init__(items, replace(settings, labels=None), device, init)
         self.notices += notices
@@ -62,7 +68,9 @@ class PhotoSet(ArraySet):
         self._precision = pick_precision(settings.precision, device)
         self._blur = SHARPEST * max(1, ENOUGH / len(self.split.trained)) ** 0.5
         if self._uses_features:
-            self._embeddings = features.embeddings(items, self.prepared, device, allowance.track)
+            self._embeddings = features.embeddings(
+                items, self.prepared, self._side, device, allowance.track
+            )
             trained = self.places(self.split.trained)
             self._vectors = representations.project(self._embeddings.vectors, trained)
         self._is_new_data = init is not None and any(
@@ -72,20 +80,19 @@ class PhotoSet(ArraySet):
 
     def operations(self, items: Items) -> float:
         """Return the operations that preparing one photograph takes."""
-        pixels = features.embedding_side(*items.shape_of(0)[:2]) ** 2
-        return pixels * features.OPERATIONS * self._uses_features
+        return self._side**2 * features.OPERATIONS * self._uses_features
 
     def choose_split(self, items: Items, settings: Training, init: Config | None) -> Split:
         split, count = super().choose_split(items, settings, init), len(items)
-        if origin := preparing.resumed_origin(settings, init):
-            count = origin.get(preparing.PREPARED, count)
+        if init and self._allowance.resuming:
+            count = init.origin.get(preparing.PREPARED, count)
         elif settings.seconds and (operations := self.operations(items)):
             affordable = self._allowance.passes(preparing.PREPARING, operations)
             count = processes.first(lambda: max(preparing.FEWEST_PREPARED, affordable))
         if count < len(items):
             split = preparing.shortened(split, items.labels, count)
         self.prepared = np.union1d(split.trained, split.held_out)
-        return split
+        return replace(split, origin=split.origin | {preparing.EMBEDDED: self._side})
 
     def places(self, rows: np.ndarray) -> np.ndarray:
         """Return where the photographs `rows` are among those that were prepared."""
@@ -144,7 +151,7 @@ class PhotoSet(ArraySet):
         if self._embeddings is None or not isinstance(network, UNet):
             return objective
         channels = self._embeddings.maps.shape[1]
-        return Aligned(objective, *network.innermost(), channels).to(self.device)
+        return Aligned(objective, *network.innermost(), channels, self.alignment).to(self.device)
 
     @cached_property
     def profile(self) -> Profile:
@@ -159,10 +166,14 @@ class PhotoSet(ArraySet):
             return super().judge()
         vectors = self._embeddings.vectors[self.places(self.judged_rows())]
         reference = torch.from_numpy(vectors.astype(np.float32))
-        mean, scale, describe = reference.mean(0), reference.std(0).mean(), Embedder(self.device)
+        mean, scale = reference.mean(0), reference.std(0).mean()
+        describe = Embedder(self._side, self.device)
 
         def distance(samples: Tensor) -> float:
-            found = torch.from_numpy(describe(self.codec.decode(samples)).vectors)
+            images = np.concatenate(
+                [self.codec.decode(x.to(self.device)) for x in samples.split(64)]
+            )
+            found = torch.from_numpy(describe(images).vectors)
             return kernel_distance((reference - mean) / scale, (found - mean) / scale)
 
         return distance
