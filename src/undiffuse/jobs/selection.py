@@ -23,6 +23,7 @@ AUTO_FROM_MIXTURE = (1.4, 1.7)  # Its samples are nearer to the data, and need l
 # A model that draws its own condition always gains by strong guidance. If no choice can be made, it
 # takes the last.
 FREE_IF_DRAWN, AUTO_IF_DRAWN = (3.0,), (2.0, 3.0, 2.5)
+PERCEPTUAL = 3.0  # Away from no condition, for a model with a perceptual loss.
 SHARE = 0.025  # Of a run's work, that the trials take.
 FEWEST, MOST = 32, 1000  # Samples in each trial.
 # From a mixture, guidance gained in every short run. With fewer samples it is taken untried.
@@ -70,7 +71,10 @@ def choose_sampling(
         seen: How many items the run has trained on. Each cost three calls.
         settings: Of the trials, which all start from the same noise.
     """
-    draws_own = kind_of(model).generation(model, settings).teaching.draw_condition is not None
+    teaching = kind_of(model).generation(model, settings).teaching
+    draws_own = teaching.draw_condition is not None
+    if teaching.load_features:  # It was trained in the features that would judge it.
+        return Choice(PERCEPTUAL).applied(model), {}
     free: tuple[float, ...] = (1.0, *FREE) if model.config.classes else (1.0,)
     auto: tuple[float, ...] = AUTO_FROM_MIXTURE if mixture else AUTO
     if draws_own:

@@ -20,6 +20,7 @@ from undiffuse.files.items import Items
 from undiffuse.kinds.latent.autoencoder import load_autoencoder, to_pixels
 from undiffuse.kinds.latent.codec import LatentCodec
 from undiffuse.kinds.latent.encoding import latents_of
+from undiffuse.kinds.photo.features import Embedder
 from undiffuse.kinds.photo.training_set import PhotoSet
 from undiffuse.kinds.plan import Judge
 from undiffuse.kinds.training_set import Split
@@ -28,6 +29,7 @@ from undiffuse.parts.batches.augmentation import Augmentation, Mirror, Reframing
 from undiffuse.parts.batches.cropper import Corners, Cropper
 from undiffuse.parts.batches.rows import batch_rows
 from undiffuse.recipes import Profile
+from undiffuse.report.distances import kernel_distance
 from undiffuse.runtime import processes
 from undiffuse.runtime.devices import send
 from undiffuse.settings import Training
@@ -178,5 +180,19 @@ class LatentSet(PhotoSet):
         return Profile(Spectrum.fit(self.encoded_examples()), "ancestral", STEPS)
 
     def judge(self) -> Judge | None:
-        """Return None if decoding enough samples would take longer than the run."""
-        return super().judge() if self._network.is_tiny and self._uses_features else None
+        """Compare samples in ResNet-18's features, unless decoding them would take too long."""
+        if self._embeddings is None or not self._network.is_tiny:
+            return None
+        vectors = self._embeddings.vectors[self.places(self.judged_rows())]
+        reference = torch.from_numpy(vectors.astype(np.float32))
+        mean, scale = reference.mean(0), reference.std(0).mean()
+        describe = Embedder(self._side, self.device)
+
+        def distance(samples: Tensor) -> float:
+            images = np.concatenate(
+                [self.codec.decode(x.to(self.device)) for x in samples.split(64)]
+            )
+            found = torch.from_numpy(describe(images).vectors)
+            return kernel_distance((reference - mean) / scale, (found - mean) / scale)
+
+        return distance

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from undiffuse.backbones import Inputs
 from undiffuse.backbones.sizing import Allowance
@@ -16,8 +16,7 @@ from undiffuse.kinds.array.training_set import ArraySet
 from undiffuse.kinds.grids.training_set import Picked
 from undiffuse.kinds.photo import features, preparing, representations
 from undiffuse.kinds.photo.alignment import Aligned
-from undiffuse.kinds.photo.features import Embedder, PerceptualFeatures
-from undiffuse.kinds.plan import Judge
+from undiffuse.kinds.photo.features import PerceptualFeatures
 from undiffuse.kinds.training_set import Split
 from undiffuse.nets import UNet
 from undiffuse.parts import Config
@@ -25,7 +24,6 @@ from undiffuse.parts.batches.augmentation import Augmentation, Reframing
 from undiffuse.parts.layout import Layout
 from undiffuse.parts.model import Attachments
 from undiffuse.recipes import Profile
-from undiffuse.report.distances import kernel_distance
 from undiffuse.runtime import processes
 from undiffuse.runtime.devices import pick_precision
 from undiffuse.settings import Training
@@ -160,20 +158,3 @@ class PhotoSet(ArraySet):
 
     def digests(self) -> dict[str, str]:
         return super().digests() | {"the use of features": str(self._vectors is not None)}
-
-    def judge(self) -> Judge | None:
-        if self._embeddings is None:
-            return super().judge()
-        vectors = self._embeddings.vectors[self.places(self.judged_rows())]
-        reference = torch.from_numpy(vectors.astype(np.float32))
-        mean, scale = reference.mean(0), reference.std(0).mean()
-        describe = Embedder(self._side, self.device)
-
-        def distance(samples: Tensor) -> float:
-            images = np.concatenate(
-                [self.codec.decode(x.to(self.device)) for x in samples.split(64)]
-            )
-            found = torch.from_numpy(describe(images).vectors)
-            return kernel_distance((reference - mean) / scale, (found - mean) / scale)
-
-        return distance
