@@ -48,12 +48,17 @@ def train(
 
 
 @torch.no_grad()
-def sample(unet: UNet2DModel, count: int, calls: int, algorithm: str) -> np.ndarray:
-    """Sample with DPM-Solver++ 2M: `algorithm` is dpmsolver++ or sde-dpmsolver++."""
+def sample(
+    unet: UNet2DModel, count: int, calls: int, algorithm: str, clip: bool = False
+) -> np.ndarray:
+    """Sample with DPM-Solver++ 2M: `algorithm` is dpmsolver++ or sde-dpmsolver++.
+
+    Colour images need `clip`, without which a small network's samples drift to black or white.
+    """
     torch.manual_seed(0)
     size, batches = unet.config.sample_size, []
     for done in range(0, count, 100):
-        scheduler = DPMSolverMultistepScheduler(algorithm_type=algorithm)
+        scheduler = DPMSolverMultistepScheduler(algorithm_type=algorithm, thresholding=clip)
         scheduler.set_timesteps(calls)
         x = torch.randn(min(100, count - done), unet.config.in_channels, size, size)
         for step in scheduler.timesteps:

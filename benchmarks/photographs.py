@@ -16,6 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,7 @@ from undiffuse.report.distances import coverage, kernel_distance, precision_and_
 from undiffuse.runtime.progress import untracked
 
 COUNT = 1000
+FAST = "--precision", "auto"
 DDPM = "google/ddpm-cifar10-32"
 
 
@@ -80,7 +82,7 @@ def command(*arguments: object, **environment: str) -> dict:
 def sample(folder: Path, count: int, *flags: object, model: str | None = None) -> np.ndarray:
     path = folder / f"samples-{count}.npy"
     if not path.exists():
-        command("sample", model or folder, "-n", count, "-o", path, "--precision", "auto", *flags)
+        command("sample", model or folder, "-n", count, "-o", path, *flags)
     return np.load(path)
 
 
@@ -89,9 +91,9 @@ def ours(given: argparse.Namespace, data: Path, folder: Path) -> dict:
     if not folder.exists():
         flags = "--size", given.size, "--minutes", given.minutes
         flags += ("--autoencoder", given.autoencoder) if given.autoencoder else ()
-        with tempfile.TemporaryDirectory() as cache:
+        with tempfile.TemporaryDirectory() as empty:
             started = time.perf_counter()
-            command("train", data, "-o", folder, *flags, UNDIFFUSE_CACHE=cache)
+            command("train", data, "-o", folder, *flags, UNDIFFUSE_CACHE=empty)
             peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
             costs = {"minutes": (time.perf_counter() - started) / 60, "peak_gb": peak}
         started = time.perf_counter()
@@ -100,7 +102,7 @@ def ours(given: argparse.Namespace, data: Path, folder: Path) -> dict:
         (folder / "costs.json").write_text(json.dumps(costs))
     config = json.loads((folder / "config.json").read_text())
     return {
-        "samples": sample(folder, given.samples),
+        "samples": sample(folder, given.samples, *FAST),
         "updates": config["training"]["iterations"],
         "guidance": config["sampler"]["guidance"],
     } | json.loads((folder / "costs.json").read_text())
@@ -110,11 +112,11 @@ def student(given: argparse.Namespace, data: Path, teacher: Path, folder: Path) 
     """Distil the model of the row `ours` for half as long as it trained, and sample in one call."""
     if not folder.exists():
         command("distill", teacher, data, "-o", folder, "--minutes", given.minutes / 2)
-    return {"samples": sample(folder, given.samples, "--steps", 1)}
+    return {"samples": sample(folder, given.samples, "--steps", 1, *FAST)}
 
 
 def checkpoint(given: argparse.Namespace, folder: Path) -> dict:
-    """Sample DDPM's own checkpoint for CIFAR-10, in 12 calls."""
+    """Sample DDPM's own checkpoint for CIFAR-10, in 12 calls. Bfloat16 would add speckles."""
     folder.mkdir(parents=True, exist_ok=True)
     return {"samples": sample(folder, given.samples, "--steps", 12, model=DDPM)}
 
@@ -123,11 +125,13 @@ def theirs(given: argparse.Namespace, folder: Path, judge: Judge) -> dict:
     """Train and sample the diffusers U-Net, unless `folder` already holds its samples."""
     import peer
 
-    if not (path := folder / "samples.npy").exists():
+    if not folder.exists():
         unet, updates = peer.train(judge.trained, given.minutes, batch=16)
         unet.save_pretrained(folder)
         (folder / "updates").write_text(str(updates))
-        np.save(path, peer.sample(unet, given.samples, 12, "sde-dpmsolver++"))
+    if not (path := folder / "samples.npy").exists():
+        unet = peer.UNet2DModel.from_pretrained(folder)
+        np.save(path, peer.sample(unet, given.samples, 24, "sde-dpmsolver++", clip=True))
     return {"samples": np.load(path), "updates": int((folder / "updates").read_text())}
 
 
@@ -152,7 +156,8 @@ def main() -> None:
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy2(source, target)
     given.out.mkdir(parents=True, exist_ok=True)
-    judge = Judge(items.arrays[order], items.arrays[trained])
+    # It is built after training, as a child process's peak memory starts from its parent's.
+    judge = cache(lambda: Judge(items.arrays[order[:COUNT]], items.arrays[trained]))
 
     def folder_of(name: str) -> Path:
         return given.out / f"{name}-{given.size}px-{given.minutes:g}min-{len(trained)}"
@@ -162,7 +167,7 @@ def main() -> None:
         "ours": lambda folder: ours(given, data, folder),
         "student": lambda folder: student(given, data, folder_of("ours"), folder),
         "ddpm": lambda folder: checkpoint(given, folder),
-        "peer": lambda folder: theirs(given, folder, judge),
+        "peer": lambda folder: theirs(given, folder, judge()),
     }
     for name in given.rows:
         folder = folder_of(name)
@@ -170,7 +175,7 @@ def main() -> None:
         samples = row.pop("samples")
         grid = np.vstack([np.hstack(samples[at : at + 12]) for at in range(0, 60, 12)])
         Image.fromarray(grid).save(f"{folder}.png")
-        print(json.dumps({name: judge(samples) | row}), flush=True)
+        print(json.dumps({name: judge()(samples) | row}), flush=True)
 
 
 if __name__ == "__main__":

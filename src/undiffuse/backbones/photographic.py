@@ -81,6 +81,7 @@ class FineUNet(PatchUNet):
     """The U-Net for latents has no patches, as joining 2 x 2 latents gave far worse images."""
 
     name = "unet-fine"
+    rate_factor = 0.35  # At the usual rate, the student of a strongly guided teacher diverged.
 
     def patch(self, layout: Layout) -> int:
         return 1
