@@ -151,21 +151,34 @@ class Model(ModelParts[Any]):
         with tracking("Forecasting", reporting):
             return job.result()
 
-    @keywords(Restoring)
+    @keywords(Restoring, Reporting)
     def restore(
-        self, observed: Data, operator: Operator, noise_std: float = 0.0, **settings: Any
-    ) -> np.ndarray:
-        """Sample items x, given observed = operator(x) + Gaussian noise, in the data's units.
+        self,
+        observed: Data,
+        operator: Operator | None = None,
+        noise_std: float | None = None,
+        **settings: Any,
+    ) -> Any:
+        """Sample items x, given observed = operator(x) + noise, all in the data's units.
+
+        This solves inverse problems: deblurring, super-resolution, MRI, tomography or your own.
+        With `uncertainty`, the result is a `Restored`, which holds the `values` and their
+        `uncertainty`.
 
         Args:
-            observed: The measurements, laid out as the operator's results or as the data.
-            operator: Any linear function of a tensor with its channels first: (B, C, *spatial).
-            noise_std: The standard deviation of the noise in `observed`.
+            observed: The measurements, laid out as the operator's results or as the data. NaN marks
+                a value that was not measured.
+            operator: Any differentiable function of a tensor with its channels first, (B, C,
+                *spatial). Without one, `blur`, `psf`, `downsample`, `kspace_mask` or `angles` says
+                how the items were measured.
         """
-        restoring = Restoring(**settings)
-        return kind_of(self, restoring).ability("restore")(
-            self, observed, operator, noise_std, restoring
-        )
+        reporting = Reporting.pop(settings)
+        restoring = Restoring(noise_std=noise_std, **settings)
+        job = kind_of(self, restoring).ability("restore")(self, observed, operator, restoring)
+        for notice in job.notices:
+            warnings.warn(notice, stacklevel=3)
+        with tracking("Restoring", reporting):
+            return job.result()
 
     @keywords(Encoding)
     def encode(self, items: Data, **settings: Any) -> np.ndarray:

@@ -7,7 +7,8 @@ from undiffuse import InputError
 from undiffuse.core import VE, Denoiser, Draws, Level, Prediction
 from undiffuse.oracles import Gaussian, Mixture
 from undiffuse.sampling import Posterior, blur, downsampling, grid, masking, solve
-from undiffuse.sampling.posterior import moments, posterior_solver, scatter
+from undiffuse.sampling.posterior import posterior_solver
+from undiffuse.sampling.tweedie import moments, scatter
 
 COUNT = 2000
 OPERATORS = {

@@ -1,4 +1,4 @@
-"""The commands that make items: `sample`, `denoise`, `fill`, `forecast` and `interpolate`."""
+"""The commands that make items: sample, denoise, fill, restore, forecast and interpolate."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +18,7 @@ from undiffuse.settings import (
     Forecasting,
     Placing,
     Reading,
+    Restoring,
     Sampling,
     Writing,
 )
@@ -56,7 +57,7 @@ def _outputs(writing: Writing, **wanted: Path | None) -> dict[str, Path]:
     return paths
 
 
-@command(without=["style", "wrap"])
+@command(without=["style", "wrap", "reward", "particles"])
 def sample(
     source: ModelName,
     output: ItemsFile,
@@ -149,6 +150,37 @@ def fill(
     console.conclude({"output": str(output)} | counts, as_json, message)
 
 
+@command(without=[*FOR_TABLES, "uncertainty", "size"])
+def restore(
+    source: ModelName,
+    data: Annotated[str, Argument(help="The measurements: a file, or a folder of them.")],
+    output: ItemsFile,
+    settings: Restoring,
+    placing: Placing,
+    writing: Writing,
+    uncertainty: Uncertainty = None,
+    as_json: Json = False,
+) -> None:
+    """Deblur, enlarge, or reconstruct MRI or tomography. Write the posterior mean, or --draws."""
+    from undiffuse.jobs.loading import open_model
+    from undiffuse.kinds import kind_of
+
+    paths = _outputs(writing, values=output, uncertainty=uncertainty)
+    mean = not settings.draws if settings.mean is None else settings.mean
+    settings = replace(settings, mean=mean, uncertainty=bool(uncertainty))
+    model = open_model(source, placing.device)
+    job = kind_of(model, settings).ability("restore")(model, data, None, settings)
+    _refuse_unread(model, data, settings.key)
+    console.say(*job.notices)
+    with tracking("Restoring"):
+        job.write(paths)
+    draws = None if mean else settings.draws or 1
+    result = {"output": str(output), "items": job.count, "draws": draws, "noise_std": job.noise_std}
+    what = f"{draws:,} draw{'s' * (draws > 1)}" if draws else "the posterior mean"
+    noise = f"noise of {job.noise_std:.4g}" + " and photon noise" * bool(settings.noise_gain)
+    console.conclude(result, as_json, f"Wrote {what} of each item to {output}, given {noise}.")
+
+
 @command(without=["axes"])
 def forecast(
     source: ModelName,
@@ -207,4 +239,4 @@ def interpolate(
     )
 
 
-COMMANDS = sample, denoise, fill, forecast, interpolate
+COMMANDS = sample, denoise, fill, restore, forecast, interpolate

@@ -30,7 +30,7 @@ ABILITIES = {
     "denoise": Ability("Denoising", "`denoise`", "(model, data, Denoising) -> DenoisingJob"),
     "forecast": Ability("A forecast", "`forecast`", "(model, data, Forecasting) -> ForecastJob"),
     "restore": Ability(
-        "Restoring", "`Model.restore`", "(model, observed, operator, std, Restoring) -> ndarray"
+        "Restoring", "`restore`", "(model, data, operator, Restoring) -> RestoringJob"
     ),
     "encode": Ability(
         "Encoding to noise", "`interpolate`, `Model.encode`", "(model, items, Encoding) -> ndarray"

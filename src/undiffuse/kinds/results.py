@@ -118,6 +118,15 @@ class Filled:
         return len(self.values)
 
 
+class Restored(Filled):
+    """The result of restoring holds the items and their uncertainty.
+
+    Attributes:
+        values: A draw or the mean for each item; with `draws` and no `mean`, (N, draws, ...).
+        uncertainty: Each value's posterior deviation, shaped as the items.
+    """
+
+
 class DenoisingJob(Protocol):
     """A denoising job yields its results a batch at a time when it is iterated over."""
 
@@ -154,6 +163,20 @@ class FillingJob(Protocol):
 
     def write(self, paths: dict[str, Path], track: Track) -> None:
         """Write each field of `Filled` that `paths` names."""
+
+
+class RestoringJob(Protocol):
+    """A restoring job estimates `count` items from measurements with noise of `noise_std`."""
+
+    notices: list[str]
+    count: int
+    noise_std: float
+
+    def result(self) -> Any:
+        """Return the items, in a `Restored` if `uncertainty` is asked for."""
+
+    def write(self, paths: dict[str, Path]) -> None:
+        """Write each field of `Restored` that `paths` names."""
 
 
 class ForecastJob(Protocol):

@@ -36,6 +36,16 @@ def _extremes(
     return low.astype(np.float64), high.astype(np.float64)
 
 
+def as_type(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Convert floats to `dtype`. For integers, they are rounded and kept in the type's range."""
+    if dtype.kind != "f":
+        values = values.round()
+    if dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        values = values.clip(limits.min, np.nextafter(limits.max + 1.0, 0))
+    return values.astype(dtype, order="C")
+
+
 @dataclass(frozen=True)
 class ChannelCodec(Codec):
     """Standardises each channel, and puts the channels first.
@@ -158,21 +168,32 @@ class ChannelCodec(Codec):
         """Encode items as they were measured, with the noise or the gaps of the training data."""
         return self.encode(batch)
 
+    def column(self, values: list[float], like: Tensor) -> Tensor:
+        """Return one value per channel as a tensor that broadcasts against `like`."""
+        return like.new_tensor(self.per_channel(values))
+
+    def decode_tensor(self, x: Tensor) -> Tensor:
+        """Map an encoded batch to the data's units, differentiably, without limits or rounding."""
+        return x * self.column(self.scale, x) + self.column(self.offset, x)
+
+    def apply_limits(self, y: Tensor) -> Tensor:
+        """Bring values in the data's units, (B, C, ...), within any floors and ceilings."""
+        return y
+
     def values(self, x: Tensor) -> np.ndarray:
         """Convert an encoded batch to the user's units, and keep its channels first."""
-        standard = x.cpu().double().numpy()
-        return standard * self.per_channel(self.scale) + self.per_channel(self.offset)
+        return self.apply_limits(self.decode_tensor(x.cpu().double())).numpy()
+
+    def decode_differentiably(self, x: Tensor) -> Tensor:
+        y = self.apply_limits(self.decode_tensor(x))
+        y = y.clamp(self.column(self.low, y), self.column(self.high, y)) if self.clip else y
+        return y[:, 0] if self.channel_axis is None else y.movedim(1, self.channel_axis)
 
     def decode(self, x: Tensor) -> np.ndarray:
         """Return the items that x encodes, rounded to the data's type."""
         values, low, high = self.values(x), self.per_channel(self.low), self.per_channel(self.high)
         values = values.clip(low, high) if self.clip else np.where(low == high, low, values)
-        if np.dtype(self.dtype).kind != "f":
-            values = values.round()
-        if np.dtype(self.dtype).kind in "iu":
-            limits = np.iinfo(self.dtype)
-            values = values.clip(limits.min, np.nextafter(limits.max + 1.0, 0))
-        return channels_back(values, self.channel_axis).astype(self.dtype, order="C")
+        return as_type(channels_back(values, self.channel_axis), np.dtype(self.dtype))
 
     def bounds(self) -> tuple[Tensor, Tensor]:
         ends = np.stack([self.per_channel(self.low), self.per_channel(self.high)])

@@ -33,6 +33,10 @@ class Codec(ABC):
     def decode(self, x: Tensor) -> np.ndarray:
         """Return the items, in the user's units, that the tensor x encodes."""
 
+    def decode_differentiably(self, x: Tensor) -> Tensor:
+        """Return the items that `decode` gives, but unrounded, as a tensor with a gradient."""
+        raise InputError("This kind of data cannot be given to a `reward`.")
+
     def encode_for_comparison(self, batch: np.ndarray) -> Tensor:
         """Encode items for a report, without randomness, so that equal items have equal codes."""
         return self.encode(batch)

@@ -16,11 +16,14 @@ from undiffuse.sampling.grids import given, grid
 from undiffuse.sampling.guidance import Autoguided, ClassifierFree, Limited
 from undiffuse.sampling.hop import Hop
 from undiffuse.sampling.loop import Solver, State, Visit, Walk, solve, trajectory
+from undiffuse.sampling.measurement import Measurement
 from undiffuse.sampling.multistep import Multistep, polynomial_mean
-from undiffuse.sampling.operators import blur, downsampling, masking
+from undiffuse.sampling.operators import blur, convolution, downsampling, fourier_sampling, masking
 from undiffuse.sampling.posterior import Posterior
 from undiffuse.sampling.samples import sample
+from undiffuse.sampling.steering import Particles, Steered
 from undiffuse.sampling.tiling import Tiled
+from undiffuse.sampling.tomography import projection
 from undiffuse.sampling.two_call import Corrected, Heun
 
 __all__ = [
@@ -36,22 +39,28 @@ __all__ = [
     "Heun",
     "Hop",
     "Limited",
+    "Measurement",
     "Multistep",
+    "Particles",
     "Posterior",
     "Solver",
     "State",
+    "Steered",
     "Tiled",
     "UniPC",
     "Visit",
     "Walk",
     "annealed_langevin",
     "blur",
+    "convolution",
     "downsampling",
+    "fourier_sampling",
     "given",
     "grid",
     "langevin",
     "masking",
     "polynomial_mean",
+    "projection",
     "reverse_drift",
     "sample",
     "simulate",

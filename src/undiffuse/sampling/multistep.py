@@ -108,8 +108,12 @@ class Multistep(Solver):
         if self.order == 3 and len(walk.past) == 2 and not self.eta:
             again = level.mix(*mean_pair(walk.past, walk.past[0], level))
             walk.past[-1] = walk.past[-1]._replace(x=again)
-        clean, noise = mean_pair([*walk.past][-self.order :], walk.past[-1], target, self.eta)
-        if self.eta:
-            rho = (target.ratio / level.ratio) ** self.eta
-            noise = rho * noise + (1 - rho**2).sqrt() * walk.noise(x)
-        return target.mix(clean, noise)
+        mean, deviation = self.transition([*walk.past], target)
+        return mean + deviation * walk.noise(x) if self.eta else mean
+
+    def transition(self, visits: Sequence[Visit], target: Level) -> tuple[Tensor, Tensor]:
+        """Return the mean, (B, ...), and the deviation of the step from the last of `visits`."""
+        clean, noise = mean_pair(visits[-self.order :], visits[-1], target, self.eta)
+        rho = (target.ratio / visits[-1].level.ratio) ** self.eta
+        kept = rho * noise if self.eta else noise
+        return target.mix(clean, kept), target.sigma * (1 - rho**2).sqrt()

@@ -69,6 +69,17 @@ def _leading_tensor(denoiser: Denoiser) -> Tensor:
     return max(buffers, key=Tensor.numel, default=torch.empty(0))
 
 
+def empty_batch(
+    denoiser: Denoiser, shape: Sequence[int], device: torch.device | str | None
+) -> Tensor:
+    """Make a batch in the weights' dtype or at least float32, by default on their device."""
+    if len(shape) < 2 or min(shape) < 1:
+        raise InputError(f"The shape must be that of a batch, such as (64, 2), not {tuple(shape)}.")
+    like = _leading_tensor(denoiser)
+    dtype = torch.promote_types(like.dtype, torch.float32)
+    return torch.empty(tuple(shape), dtype=dtype, device=device or like.device)
+
+
 @torch.no_grad()
 def sample(
     denoiser: Denoiser,
@@ -103,18 +114,13 @@ def sample(
     Returns:
         The samples, in the dtype of the weights, or in float32 if that is narrower.
     """
-    require_denoiser(denoiser)
-    if len(shape) < 2 or min(shape) < 1:
-        raise InputError(f"The shape must be that of a batch, such as (64, 2), not {tuple(shape)}.")
+    x = empty_batch(require_denoiser(denoiser), shape, device)
     if steps is not None and steps < 1:
         raise InputError(f"`steps` must be at least 1, not {steps}.")
     if isinstance(student := uncompiled(denoiser), FlowMap):
         levels, solvers = _student_plan(student, steps, solver, grid)
     else:
         levels, solvers = _solver_plan(denoiser, steps, solver, grid)
-    like = _leading_tensor(denoiser)
-    dtype = torch.promote_types(like.dtype, torch.float32)
-    x = torch.empty(tuple(shape), dtype=dtype, device=device or like.device)
     draws = as_draws(generator, x)
     with evaluating(denoiser):
         x = denoiser.start(draws.normal(x), levels[0], condition)

@@ -22,6 +22,7 @@ from undiffuse.settings.shared import (
 from undiffuse.settings.types import Data, PerChannel, Solver
 
 ENCODING_STEPS, MOST_QUANTILES = 100, 999
+STEERED_SOLVER, STEERED_STEPS, PARTICLES = "dpm++2m-sde", 32, 8
 STEPS, DRAWS, TOLERANCE = count(MOST_STEPS), count(10**6), positive(10**6)
 RUNS = count(10**4)  # The limit on draws that each take a whole run of the sampler.
 
@@ -77,6 +78,18 @@ class Sampling(Prompting, Sizing, Guiding, Conditioned, Labelled, _Stepping):
         "Your own guidance: a function from the model's denoiser to the one to sample with.",
         particular=True,
     )
+    reward: Callable[[Any], Any] | None = setting(
+        None,
+        "A function r to steer by, so that samples follow p(x) exp(r(x)). It takes a float tensor "
+        "of items, in the layout and units of samples, and returns a number for each.",
+        particular=True,
+    )
+    particles: int | None = setting(
+        None,
+        "The number of particles behind each sample with a `reward`. One is plain guidance, and "
+        f"more are more exact. The default is {PARTICLES}.",
+        RUNS,
+    )
     grid: str | Sequence[float] | None = setting(
         None,
         "The noise levels that the solver visits: auto, karras, log-snr, time, angle, short, "
@@ -131,6 +144,26 @@ class Sampling(Prompting, Sizing, Guiding, Conditioned, Labelled, _Stepping):
             self.refuse(["wrap"], "changes the ODE that was calibrated: choose another `solver`")
         if not (self.wrap is None or callable(self.wrap)):
             raise InputError("`wrap` must be a function that takes a denoiser, and returns one.")
+        if self.reward is None:
+            self.refuse(["particles"], "needs a `reward` to weigh them by")
+        else:
+            self._settle_steering()
+
+    def _settle_steering(self) -> None:
+        """Fill in the defaults of sampling with a `reward`, whose particles need fresh noise."""
+        if not callable(self.reward):
+            raise InputError("`reward` must be a function from a batch to a number for each item.")
+        if self.solver not in (None, STEERED_SOLVER) or self.noise is not None:
+            raise InputError(
+                f"`reward` takes random steps by {STEERED_SOLVER}: leave `solver` and `noise` out."
+            )
+        steps = self.steps or (STEERED_STEPS if self.grid is None else None)
+        chosen = {
+            "solver": STEERED_SOLVER,
+            "steps": steps,
+            "particles": self.particles or PARTICLES,
+        }
+        vars(self).update(chosen)
 
     @property
     def has_adaptive_solver(self) -> bool:
@@ -186,16 +219,79 @@ class Denoising(_Posterior):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Restoring(_Posterior):
-    """The keywords of `Model.restore`."""
-
+class _Solving(_Posterior):
     steps: int | None = setting(
         None, "The number of network calls (NFE), each with backward passes.", STEPS
     )
 
 
 @dataclass(frozen=True, kw_only=True)
-class Filling(Prompting, Restoring):
+class Restoring(_Solving):
+    """The keywords of `Model.restore`."""
+
+    blur: float | None = setting(
+        None, "Undo a Gaussian blur with this standard deviation in pixels.", positive(1000)
+    )
+    psf: Data | None = setting(
+        None, "Undo the convolution with this point spread function: the image of a point."
+    )
+    downsample: int | None = setting(
+        None, "Enlarge by this factor. Each measured pixel is the mean of a block.", count(64)
+    )
+    kspace_mask: Data | None = setting(
+        None,
+        "Reconstruct undersampled MRI. This mask is nonzero at the measured frequencies, with 0 at "
+        "its centre. The data is complex k-space, or the zero-filled image.",
+    )
+    angles: int | None = setting(
+        None,
+        "Reconstruct parallel-beam tomography, from sinograms with this many angles over 180 "
+        "degrees.",
+        count(10**5),
+    )
+    size: int | Sequence[int] | None = setting(
+        None, "The size of the items behind your own operator, if it cannot be inferred."
+    )
+    noise_std: float | None = setting(
+        None,
+        "The standard deviation of the measurement's Gaussian noise. By default it is estimated "
+        "from the data, or is 0 with `noise_gain` or an operator of your own.",
+        Limits(0, 1e15),
+    )
+    noise_gain: float = setting(
+        0.0,
+        "The value that one photon adds to the measurement, for photon (Poisson) noise. It is 1 "
+        "for counts.",
+        Limits(0, 1e15),
+    )
+    noise_offset: float = setting(
+        0.0,
+        "A camera's dark level: the value at which the noise is just `noise_std`.",
+        Limits(-1e30, 1e30),
+    )
+    mean: bool | None = setting(
+        None,
+        "Give the posterior mean, which has the least error, in place of draws. It is taken over "
+        "`draws` of them, by default 4 for images. The command does so unless `draws` is given.",
+    )
+    uncertainty: bool = setting(
+        False, "Also estimate the posterior standard deviation of each value."
+    )
+    particles: int | None = setting(
+        None,
+        "The number of particles behind each draw. More are slower, and weigh separate solutions "
+        "more exactly. By default only small items with a nonlinear operator have several.",
+        RUNS,
+    )
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.noise_gain:
+            self.refuse(["noise_offset"], "needs `noise_gain`")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Filling(Prompting, _Solving):
     """The keywords of `Model.fill`."""
 
     mask: Data | None = setting(

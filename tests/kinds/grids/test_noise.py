@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import torch
 from scipy.ndimage import gaussian_filter, uniform_filter1d
 from skimage import data
 
@@ -39,7 +40,8 @@ def test_camera_noise_is_found_and_made_even(rng):
     errors = stated.stabilise(noisy, noisy=True) - stated.stabilise(clean, noisy=False)
     for part in (errors[clean < 400], errors[clean > 1500]):
         assert (part.mean(), part.std()) == pytest.approx((0, 1), abs=0.02)
-    np.testing.assert_allclose(stated.unstabilise(stated.stabilise(clean, noisy=False)), clean)
+    stabilised = torch.from_numpy(stated.stabilise(clean, noisy=False))
+    np.testing.assert_allclose(stated.unstabilise(stabilised), clean)
 
 
 @pytest.mark.parametrize("name", ["camera", "grass", "gravel", "brick"])

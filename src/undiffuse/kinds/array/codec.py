@@ -58,19 +58,13 @@ class ArrayCodec(ChannelCodec):
             return grids
         return torch.stack([*map(method, self.transforms, grids.unbind(1))], 1)
 
-    def column(self, values: list[float], like: Tensor) -> Tensor:
-        """Return one value per channel as a tensor that broadcasts against `like`."""
-        return like.new_tensor(self.per_channel(values))
-
     def encode_tensor(self, y: Tensor) -> Tensor:
         """Map a tensor, (B, C, ...), from the data's units to encoded ones, differentiably."""
         t = self.map_channels(Transform.forward, y)
         return (t - self.column(self.offset, y)) / self.column(self.scale, y)
 
     def decode_tensor(self, x: Tensor) -> Tensor:
-        """Invert `encode_tensor`, without applying limits or rounding."""
-        t = x * self.column(self.scale, x) + self.column(self.offset, x)
-        return self.map_channels(Transform.inverse, t)
+        return self.map_channels(Transform.inverse, super().decode_tensor(x))
 
     def slope(self, y: Tensor) -> Tensor:
         """Return the derivative of `encode_tensor` at each value of y."""
@@ -90,7 +84,6 @@ class ArrayCodec(ChannelCodec):
         return completed(x) if self.incomplete else x
 
     def apply_limits(self, y: Tensor) -> Tensor:
-        """Bring values in the data's units, (B, C, ...), within their floors and ceilings."""
         return self.map_channels(Transform.apply_limits, y)
 
     def move_within_limits(self, x: Tensor, target: Tensor) -> Tensor:
@@ -102,9 +95,6 @@ class ArrayCodec(ChannelCodec):
         return target.where(
             (self.apply_limits(before) == before) & (self.apply_limits(after) == after), x
         )
-
-    def values(self, x: Tensor) -> np.ndarray:
-        return self.apply_limits(self.decode_tensor(x.cpu().double())).numpy()
 
     def decode(self, x: Tensor) -> np.ndarray:
         items, void = super().decode(x), self.void_in(x.shape[1:])

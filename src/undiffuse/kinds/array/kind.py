@@ -30,6 +30,7 @@ from undiffuse.kinds.base import Kind
 from undiffuse.kinds.grids.denoising import Denoise
 from undiffuse.kinds.grids.filling import Fill
 from undiffuse.kinds.grids.kind import GridKind
+from undiffuse.kinds.grids.restoring import Restore
 from undiffuse.kinds.plan import Plan
 from undiffuse.kinds.planning import choose_recipe, make_plan
 from undiffuse.kinds.results import ScoreBatches
@@ -102,9 +103,9 @@ class ArrayKind(GridKind):
         return denoise(model, data, settings)
 
     def restore(
-        self, model: ModelParts, observed: Any, operator: Operator, std: float, settings: Restoring
-    ) -> np.ndarray:
-        return super().restore(with_linear_codec(model), observed, operator, std, settings)
+        self, model: ModelParts, data: Any, operator: Operator | None, settings: Restoring
+    ) -> Restore:
+        return super().restore(with_linear_codec(model), data, operator, settings)
 
     def fill(self, model: ModelParts, data: Any, settings: Filling) -> Fill:
         return fill(model, data, settings)

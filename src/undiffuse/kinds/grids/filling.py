@@ -1,6 +1,5 @@
 """Inpainting: sampling the missing or masked values of items, given the known ones."""
 
-import math
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,9 +13,9 @@ from undiffuse.errors import InputError
 from undiffuse.files.geometry import channels_back, channels_first
 from undiffuse.files.masks import as_mask
 from undiffuse.kinds.grids.frames import Frames
-from undiffuse.kinds.grids.outputs import write_results
+from undiffuse.kinds.grids.outputs import gather_filled, write_filled
 from undiffuse.kinds.grids.posterior import sample_given
-from undiffuse.kinds.grids.reading import GridModel, read_frames
+from undiffuse.kinds.grids.reading import GridModel, notices_about_units, read_frames
 from undiffuse.kinds.results import Filled
 from undiffuse.parts.generation import Conditions
 from undiffuse.parts.generation.matching import matched_condition
@@ -109,17 +108,8 @@ class Fill:
             raise InputError(
                 "`mask` is nonzero everywhere, so nothing is known. Transparency counts as white."
             )
-        self.notices = [*self._frames.items.notices, *self._notices_about_units(low, high)]
-
-    def _notices_about_units(self, low: float, high: float) -> Iterator[str]:
-        """Yield a notice if the known values' range is far from that of the training data."""
-        least, most = min(self.model.codec.low), max(self.model.codec.high)
-        enough = math.prod(self._frames.items.shape_of(0)) > 16
-        if enough and not 0.02 < (high - low) / (most - least) < 20:
-            yield (
-                f"The known values span {low:g} to {high:g}, but the model's data {least:g} to "
-                f"{most:g}: are they in the same units?"
-            )
+        items = self._frames.items
+        self.notices = [*items.notices, *notices_about_units(model.codec, low, high, items)]
 
     def _permanent_gaps(self, grids: np.ndarray) -> np.ndarray:
         """Return a mask of the permanent gaps in `grids`, which are not filled."""
@@ -199,18 +189,9 @@ class Fill:
         self._frames.require_one_shape()
         draws, items = self.settings.draws, self._frames.items
         self._frames.require_memory(draws, backward=True, whole=True)
-        batches = list(track(self, self.count))
-        filled = np.concatenate([batch.values for batch in batches])
-        values = items.wrap(filled if draws else filled[:, 0], draws)
-        if not self.settings.uncertainty:
-            return values
-        deviations = np.concatenate([b.uncertainty for b in batches if b.uncertainty is not None])
-        return Filled(values, items.wrap_deviations(deviations))
+        return gather_filled(list(track(self, self.count)), items, draws)
 
     def write(self, paths: dict[str, Path], track: Track) -> None:
         """Write each field of `Filled` that `paths` names to its path."""
-        batches = ({"samples": b.values} | vars(b) for b in track(self, self.count))
-        named = {"samples" if name == "values" else name: path for name, path in paths.items()}
-        write_results(
-            named, batches, self._frames.items, self.model.codec, self.settings.draws or 1
-        )
+        items, draws = self._frames.items, self.settings.draws
+        write_filled(paths, track(self, self.count), items, self.model.codec, draws)

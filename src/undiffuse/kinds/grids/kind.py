@@ -10,7 +10,6 @@ from undiffuse.files.arrays.named_axes import may_have_names
 from undiffuse.files.geometry import channels_back
 from undiffuse.kinds.abilities import GENERAL
 from undiffuse.kinds.base import Kind
-from undiffuse.kinds.grids import restoring
 from undiffuse.kinds.grids.filling import Fill
 from undiffuse.kinds.grids.frames import Frames
 from undiffuse.kinds.grids.generation import GridGeneration
@@ -26,6 +25,7 @@ from undiffuse.kinds.grids.reading import (
 from undiffuse.kinds.grids.report import gallery
 from undiffuse.kinds.grids.report.fields import fields
 from undiffuse.kinds.grids.report.skill import skill
+from undiffuse.kinds.grids.restoring import Restore
 from undiffuse.parts import ModelParts
 from undiffuse.parts.batches.cropper import Cropper
 from undiffuse.parts.batches.rows import spans
@@ -50,7 +50,7 @@ class GridKind(Kind):
 
     accepts = frozenset(
         {"labels", "condition", "crop", "alpha", "clip", "periodic", "head", "noise", "augment"}
-        | {"from_", "axes", "draws", "condition_key", "uncertainty", "wrap"}
+        | {"from_", "axes", "draws", "condition_key", "uncertainty", "wrap", "reward"}
     )
     abilities = GENERAL | {"fill", "restore", "encode", "frames"}
     generation: ClassVar[type[Generation]] = GridGeneration
@@ -78,9 +78,9 @@ class GridKind(Kind):
         return Fill(model, data, settings)
 
     def restore(
-        self, model: ModelParts, observed: Any, operator: Operator, std: float, settings: Restoring
-    ) -> np.ndarray:
-        return restoring.restore(model, observed, operator, std, settings)
+        self, model: ModelParts, data: Any, operator: Operator | None, settings: Restoring
+    ) -> Restore:
+        return Restore(model, data, operator, settings)
 
     def encode(self, model: GridModel, items: Any, settings: Encoding) -> np.ndarray:
         denoiser, codec = model.require_score("Encoding"), model.codec

@@ -2,11 +2,12 @@
 
 import os
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from undiffuse.files.arrays import formats
 from undiffuse.files.arrays.base import Contents
 from undiffuse.files.items import Items
 from undiffuse.kinds.grids.reading import GridModel, has_alpha, lacks_channel
+from undiffuse.kinds.results import Filled
 from undiffuse.parts import ChannelCodec
 
 
@@ -121,3 +123,27 @@ def write_results(
             _write_batches(
                 paths[name], (np.load(file, "r") for file in kept), items, codec, greatest
             )
+
+
+def write_filled(
+    paths: dict[str, Path],
+    batches: Iterable[Filled],
+    items: Items,
+    codec: ChannelCodec,
+    draws: int | None,
+) -> None:
+    """Write each field of `Filled` that `paths` names. Its values have an axis of draws."""
+    named = {"samples" if name == "values" else name: path for name, path in paths.items()}
+    write_results(
+        named, ({"samples": b.values} | vars(b) for b in batches), items, codec, draws or 1
+    )
+
+
+def gather_filled(batches: Sequence[Filled], items: Items, draws: int | None) -> Any:
+    """Join batches in the form that `items` came in. Without an uncertainty, return the values."""
+    joined = np.concatenate([batch.values for batch in batches])
+    values = items.wrap(joined if draws else joined[:, 0], draws)
+    deviations = [batch.uncertainty for batch in batches if batch.uncertainty is not None]
+    if not deviations:
+        return values
+    return type(batches[0])(values, items.wrap_deviations(np.concatenate(deviations)))

@@ -1,5 +1,6 @@
 """Reading the user's items for a trained model, and checking that they suit it."""
 
+import math
 import warnings
 from dataclasses import replace
 from typing import Any
@@ -83,6 +84,17 @@ def read_frames(model: GridModel, data: Any, reading: Reading, labels: Any = "no
     items = read(data, labels, reading.key, **_read_options(model, reading))
     require_own_variable(model.config, data, items, reading.key)
     return items
+
+
+def notices_about_units(codec: ChannelCodec, low: float, high: float, items: Items) -> list[str]:
+    """Return a notice if the range of the items' known values is far from the training data's."""
+    least, most = min(codec.low), max(codec.high)
+    if math.prod(items.shape_of(0)) <= 16 or 0.02 < (high - low) / (most - least) < 20:
+        return []
+    return [
+        f"The known values span {low:g} to {high:g}, but the model's data {least:g} to {most:g}: "
+        "are they in the same units?"
+    ]
 
 
 def warn_of_notices(items: Items) -> Items:

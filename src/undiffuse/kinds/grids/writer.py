@@ -29,6 +29,7 @@ MOST_FILM_FRAMES = 50
 
 def film(generation: Generation) -> np.ndarray:
     """Return the samples at up to 50 levels from noise to data: (frames, N, ...)."""
+    generation.settings.refuse(["reward"], "swaps particles on the way, so they make no film")
     plan, decode = generation.plan, generation.model.codec.decode
     shown = set(np.linspace(0, len(plan.levels) - 1, MOST_FILM_FRAMES).round())
     films = []

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 from undiffuse.errors import InputError, optional
@@ -30,9 +31,14 @@ def to_pixels(images: np.ndarray) -> Tensor:
     return torch.from_numpy(images.astype(np.float32)).movedim(-1, 1) / 127.5 - 1
 
 
+def to_float_images(pixels: Tensor) -> Tensor:
+    """Convert a tensor from -1 to 1, (B, 3, H, W), to images from 0 to 255, (B, H, W, 3)."""
+    return ((pixels + 1) * 127.5).movedim(1, -1)
+
+
 def to_images(pixels: Tensor) -> np.ndarray:
     """Convert a tensor from -1 to 1, (B, 3, H, W), to 8-bit images, (B, H, W, 3)."""
-    return ((pixels + 1) * 127.5).round().to("cpu", torch.uint8).movedim(1, -1).numpy()
+    return to_float_images(pixels).round().to("cpu", torch.uint8).numpy()
 
 
 def downsampling_factor(config: Mapping[str, Any]) -> int:
@@ -59,7 +65,7 @@ class FromDiffusers(nn.Module):
 
 
 class Autoencoder:
-    """Runs an autoencoder's network without gradients, in small enough batches.
+    """Runs an autoencoder's network in small enough batches, with gradients only for its input.
 
     Args:
         network: The network. It is moved to the device of each call's input.
@@ -94,18 +100,24 @@ class Autoencoder:
             total.update(weight.cpu().numpy().tobytes())
         return total.hexdigest()[:16]
 
-    @torch.no_grad()
     def _in_batches(self, call: Callable[[Tensor], Tensor], x: Tensor, pixels: int) -> Tensor:
         """Apply `call` to x a few items at a time, where each item's image has `pixels` pixels."""
         device, size = x.device, AT_ONCE * (1 if x.device.type == "cpu" else 8) // pixels
         dtype = next(self._network.to(device).parameters()).dtype
         lowered = pick_precision(self._precision, device) == torch.bfloat16
-        x = x.to(dtype)
-        with (
-            torch.autocast(device.type, torch.bfloat16 if lowered else None, lowered),
-            fast_kernels(x),
-        ):
-            return torch.cat([call(part).float() for part in x.split(max(1, size))])
+        parts = x.to(dtype).split(max(1, size))
+
+        def run(part: Tensor) -> Tensor:
+            with (
+                torch.set_grad_enabled(part.requires_grad),
+                torch.autocast(device.type, torch.bfloat16 if lowered else None, lowered),
+                fast_kernels(part),
+            ):
+                return call(part).float()
+
+        if len(parts) > 1 and parts[0].requires_grad:  # Only one part's activations are held.
+            return torch.cat([checkpoint(run, part, use_reentrant=False) for part in parts])
+        return torch.cat([*map(run, parts)])
 
     def encode(self, pixels: Tensor) -> Tensor:
         """Return the mean latents, (B, C, h, w), of pixels from -1 to 1, (B, 3, H, W)."""

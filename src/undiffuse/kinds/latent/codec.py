@@ -10,7 +10,13 @@ from torch import Tensor
 from undiffuse.errors import InputError
 from undiffuse.files.geometry import channels_first
 from undiffuse.kinds.array.codec import ArrayCodec
-from undiffuse.kinds.latent.autoencoder import Autoencoder, load_autoencoder, to_images, to_pixels
+from undiffuse.kinds.latent.autoencoder import (
+    Autoencoder,
+    load_autoencoder,
+    to_float_images,
+    to_images,
+    to_pixels,
+)
 from undiffuse.parts.batches.rows import spans
 from undiffuse.parts.layout import Layout
 
@@ -62,9 +68,14 @@ class LatentCodec(ArrayCodec):
     def encode_measured(self, batch: np.ndarray) -> Tensor:
         return self.encode(batch)
 
+    def _pixels(self, x: Tensor) -> Tensor:
+        return self.network.decode(x * self.spread + x.new_tensor(self.centre)[:, None, None])
+
     def decode(self, x: Tensor) -> np.ndarray:
-        latents = x * self.spread + x.new_tensor(self.centre)[:, None, None]
-        return to_images(self.network.decode(latents))
+        return to_images(self._pixels(x))
+
+    def decode_differentiably(self, x: Tensor) -> Tensor:
+        return to_float_images(self._pixels(x))
 
     def encode_for_comparison(self, batch: np.ndarray) -> Tensor:
         """Standardise the pixels, since a report compares images and not their latents."""

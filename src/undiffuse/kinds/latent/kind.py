@@ -70,7 +70,7 @@ class LatentKind(PhotoKind):
     name, subject, codec = "latent", "an autoencoder's latents", LatentCodec
     accepts = frozenset(
         {"autoencoder", "size", "labels", "augment", "perceptual", "noise", "from_"}
-        | {"head", "schedule", "weighting", "uncertainty", "wrap"}
+        | {"head", "schedule", "weighting", "uncertainty", "wrap", "reward"}
     )
     abilities = GENERAL | {"fill", "frames"}
     heads = MappingProxyType(HEADS)
@@ -79,7 +79,7 @@ class LatentKind(PhotoKind):
         {
             "likelihood": "the autoencoder loses detail, so latents give no density of pictures",
             "denoise": "noise in the pixels is not Gaussian in the latents",
-            "restore": "a linear measurement of the pixels is not linear in the latents",
+            "restore": 'train in pixels, with `autoencoder="none"` or with `crop`',
             "export": "the graph would lack the autoencoder",
         }
     )

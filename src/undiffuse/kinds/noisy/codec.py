@@ -79,8 +79,8 @@ class NoisyCodec(ChannelCodec):
     def encode_measured(self, batch: np.ndarray) -> Tensor:
         return self._encode(batch, noisy=True)
 
-    def values(self, x: Tensor) -> np.ndarray:
-        return self.noise.with_pedestal(self.pedestal).unstabilise(super().values(x))
+    def decode_tensor(self, x: Tensor) -> Tensor:
+        return self.noise.with_pedestal(self.pedestal).unstabilise(super().decode_tensor(x))
 
     def describe(self) -> dict[str, Any]:
         noise = asdict(self.noise)

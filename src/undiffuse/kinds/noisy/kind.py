@@ -9,8 +9,6 @@ from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
-import numpy as np
-
 from undiffuse.backbones import BACKBONES
 from undiffuse.backbones.sizing import Allowance
 from undiffuse.errors import InputError
@@ -25,8 +23,7 @@ from undiffuse.kinds.plan import Plan
 from undiffuse.kinds.planning import choose_recipe, make_plan
 from undiffuse.parts import Config, ModelParts
 from undiffuse.report.comparison import Report
-from undiffuse.sampling.operators import Operator
-from undiffuse.settings import Denoising, Evaluating, Restoring, Training
+from undiffuse.settings import Denoising, Evaluating, Training
 
 Model = ModelParts[NoisyCodec]
 CROPPED_BATCH = 2**13  # Places in a batch of crops on a CPU, where many small updates learn most.
@@ -96,12 +93,3 @@ class NoisyKind(GridKind):
 
     def denoise(self, model: ModelParts, data: Any, settings: Denoising) -> Denoise:
         return denoise(model, data, settings)
-
-    def restore(
-        self, model: Model, observed: Any, operator: Operator, std: float, settings: Restoring
-    ) -> np.ndarray:
-        if model.codec.noise.gain:
-            raise InputError(
-                "A model of a camera's noise is not linear in the data: it only fills."
-            )
-        return super().restore(model, observed, operator, std, settings)

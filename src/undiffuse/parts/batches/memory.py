@@ -85,6 +85,11 @@ def require_for_batch(denoiser: Head, item: Tensor, count: int, backward: bool) 
         _require(count * (sum(sizes) if backward else HELD_AT_ONCE * max(sizes)))
 
 
+def kept_for_backward(denoiser: Head, item: Tensor) -> int:
+    """Estimate the bytes that a call on an encoded item, (1, ...), keeps for its backward pass."""
+    return KEPT * sum(_measured(denoiser, item))
+
+
 def batch_for_card(denoiser: Head, item: Tensor, size: int, passes: int) -> int:
     """Halve a training batch's `size` until a pass over its share is expected to fit on a card.
 
@@ -93,7 +98,7 @@ def batch_for_card(denoiser: Head, item: Tensor, size: int, passes: int) -> int:
         passes: The number of passes that share a batch, on all cards together.
     """
     training = denoiser.training
-    each = KEPT * sum(_measured(denoiser.eval(), item))
+    each = kept_for_backward(denoiser.eval(), item)
     denoiser.train(training)
     room = CARD_SHARE * (card_memory(item.device) - WEIGHT_BYTES * denoiser.count())
     while size / passes * each > room and size >= 2 * FEWEST * passes:

@@ -1,5 +1,6 @@
 """`Generation`: the samples of one model, for one call's settings."""
 
+import copy
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
@@ -20,6 +21,7 @@ from undiffuse.parts.generation.conditions import Conditions
 from undiffuse.parts.generation.guidance import guided, unguided, wrapped
 from undiffuse.parts.generation.loop import Start, final_state, require_finite
 from undiffuse.parts.generation.mixture import MIXTURE, Mixture, find_mixture, sampler_for
+from undiffuse.parts.generation.steering import steered
 from undiffuse.parts.generation.teaching import Teaching
 from undiffuse.parts.generation.writer import Writer
 from undiffuse.parts.samplers import Plan, Sampler
@@ -51,6 +53,8 @@ class Generation(Generic[KindsCodec]):
     def __init__(
         self, model: ModelParts[KindsCodec], settings: Sampling, always_labelled: bool = False
     ) -> None:
+        if settings.reward is not None:
+            model.require_score("`reward`")
         model.config.sampler.check(settings)
         settings.refuse(["size"], "is for a published latent pipeline: this model has its own")
         self.model, self._always_labelled = model, always_labelled
@@ -170,7 +174,9 @@ class Generation(Generic[KindsCodec]):
     @property
     def batch_size(self) -> int:
         """The number of samples that are drawn at once."""
-        return self.settings.batch_size or self.default_batch_size
+        particles = self.settings.particles  # Each may also need a backward pass.
+        usual = max(1, self.default_batch_size // (2 * particles if particles else 1))
+        return self.settings.batch_size or usual
 
     def with_settings(self, **changes: Any) -> Self:
         """Return a generation of the same model, with some settings changed."""
@@ -186,7 +192,16 @@ class Generation(Generic[KindsCodec]):
 
     def encoded(self, rows: range) -> Tensor:
         """Draw the samples numbered `rows`, and return them before they are decoded."""
-        return final_state(self.plan, self.start(rows))
+        plan, settings = self.plan, self.settings
+        if settings.reward is None:
+            return final_state(plan, self.start(rows))
+
+        def start(seed: int) -> Start:
+            view = copy.copy(self)  # It shares the plan.
+            view.settings = replace(settings, seed=seed)
+            return view.start(rows)
+
+        return steered(plan, start, self.model.codec, settings, self.default_batch_size // 2 + 1)
 
     def all_encoded(self) -> Tensor:
         """Draw all samples, and return them before they are decoded, on the CPU."""

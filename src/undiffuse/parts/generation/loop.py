@@ -32,16 +32,19 @@ class Start(NamedTuple):
     originals: Tensor | None = None
 
 
+def first_state(plan: Plan, start: Start) -> Tensor:
+    """Return a batch at the plan's first level."""
+    if start.originals is None:
+        return plan.denoiser.start(start.noise, plan.levels[0], start.condition)
+    return plan.levels[0].mix(start.originals, start.noise)
+
+
 @torch.no_grad()
 def states(plan: Plan, start: Start) -> Iterator[State]:
     """Yield every state of a batch, from the one at the first level to the clean one."""
-    (denoiser, levels, solvers), (noise, condition, draws, originals) = plan, start
-    if originals is None:
-        x = denoiser.start(noise, levels[0], condition)
-    else:
-        x = levels[0].mix(originals, noise)
+    (denoiser, levels, solvers), x = plan, first_state(plan, start)
     yield State(x, levels[0])
-    yield from trajectory(denoiser, x, levels, solvers, condition, draws)
+    yield from trajectory(denoiser, x, levels, solvers, start.condition, start.draws)
 
 
 def final_state(plan: Plan, start: Start) -> Tensor:

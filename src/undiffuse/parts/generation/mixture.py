@@ -21,7 +21,7 @@ from undiffuse.settings import Sampling
 
 MIXTURE = "mixture"  # The name of the attachment, and of this choice of `start`.
 # Stated noise may come from `encode`, and the others need the levels above the mixture's.
-FROM_THE_TOP = ("noise", "from_", "grid", "wrap", "guidance_interval")
+FROM_THE_TOP = ("noise", "from_", "grid", "wrap", "reward", "guidance_interval")
 STEPS, STEPS_FROM_THE_TOP = 12, 18  # From a mixture the way is shorter, and more gained nothing.
 
 

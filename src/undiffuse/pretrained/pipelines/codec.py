@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from undiffuse.errors import InputError
-from undiffuse.kinds.latent.autoencoder import to_images, to_pixels
+from undiffuse.kinds.latent.autoencoder import to_float_images, to_images, to_pixels
 from undiffuse.parts import ChannelCodec
 from undiffuse.parts.layout import Layout
 from undiffuse.pretrained.families.base import FAMILIES, Family, Size
@@ -66,6 +66,9 @@ class PipelineCodec(ChannelCodec):
 
     def decode(self, x: Tensor) -> np.ndarray:
         return to_images(self.family.on(x.device).decode(x))
+
+    def decode_differentiably(self, x: Tensor) -> Tensor:
+        return to_float_images(self.family.on(x.device).decode(x))
 
     def bounds(self) -> tuple[Tensor, Tensor]:
         raise InputError("Latents have no range, which `clip` needs.")

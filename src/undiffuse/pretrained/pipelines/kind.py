@@ -36,7 +36,7 @@ class PipelineKind(Kind):
     name, subject, codec = "pipeline", "a published latent pipeline", PipelineCodec
     accepts = frozenset(
         {"prompt", "negative_prompt", "prompts", "noise", "from_"}
-        | {"guidance", "precision", "uncertainty", "wrap"}
+        | {"guidance", "precision", "uncertainty", "wrap", "reward"}
     )
     abilities = frozenset({"guidance", "calibrate", "fill", "frames"})
     hints = MappingProxyType(

@@ -30,8 +30,8 @@ from undiffuse.parts.generation import Conditions
 from undiffuse.parts.generation.matching import matched_condition
 from undiffuse.runtime.progress import Track, track
 from undiffuse.sampling import Multistep, grid, solve
-from undiffuse.sampling.posterior import moments, scatter
 from undiffuse.sampling.tiling import OVERLAP, Window
+from undiffuse.sampling.tweedie import moments, scatter
 from undiffuse.settings import Denoising
 
 UNCERTAINTY_DRAWS = 16  # Posterior samples for the uncertainty of an item that is not tiled.

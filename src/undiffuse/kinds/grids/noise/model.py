@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Noise:
         names = ["between planes", "down columns", "along rows"][-len(firsts) :]
         return ", ".join(map(" ".join, zip(firsts, names, strict=False)))
 
-    def _columns(self, grids: np.ndarray) -> np.ndarray:
+    def _columns(self, grids: np.ndarray | Tensor) -> np.ndarray:
         """Stack the floor and the gain, each shaped to broadcast: (2, C, 1, ...)."""
         gain = self.gain or [0.0] * len(self.floor)
         spatial = [1] * (grids.ndim - 2)
@@ -84,9 +85,9 @@ class Noise:
         offset = gain**2 * (3 if noisy else 1) / 8
         return 2 / gain * np.sqrt(np.maximum(gain * grids + floor + offset, 0))
 
-    def unstabilise(self, grids: np.ndarray) -> np.ndarray:
+    def unstabilise(self, grids: Tensor) -> Tensor:
         """Invert `stabilise` for clean values. With a gain, y = gain (z^2/4 - 1/8) - floor/gain."""
-        floor, gain = self._columns(grids)
+        floor, gain = grids.new_tensor(self._columns(grids))
         if not self.gain:
-            return grids * np.sqrt(floor)
-        return gain * (np.maximum(grids, 0) ** 2 / 4 - 1 / 8) - floor / gain
+            return grids * floor.sqrt()
+        return gain * (grids.clamp(min=0) ** 2 / 4 - 1 / 8) - floor / gain

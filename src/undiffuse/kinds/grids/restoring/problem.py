@@ -1,0 +1,100 @@
+"""`Problem`: measurements, with the operator that made them and the items to restore."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from undiffuse.files.geometry import ChannelAxis, channels_back, channels_first
+from undiffuse.files.items import Items
+from undiffuse.files.metadata.record import Metadata
+from undiffuse.kinds.grids.reading import GridModel, lacks_channel
+from undiffuse.parts.batches.cropper import channels_and_size
+from undiffuse.sampling.operators import Operator
+
+Size = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Problem:
+    """The measurements y = operator(x) + noise of some items x.
+
+    Attributes:
+        results: The shapes, type, names and metadata of the items x. Their values mean nothing.
+        observed: Reads the measurements of some rows, laid out as the operator gives them, with
+            NaN for any that is missing.
+        operator: The function of a batch, (B, C, *spatial), in the data's units.
+        noise: Estimates the noise's deviation from a batch of measurements, if that can be done.
+        reach: For a local operator, how many pixels away along each axis a measured value still
+            depends on x. Its measurements are then images in the units of x.
+        factor: For a local operator, the pixels of x along each axis for one that is measured.
+        together: Whether the operator takes only all items at once, as it has a mask for each.
+    """
+
+    results: Items
+    observed: Callable[[range], np.ndarray]
+    operator: Operator
+    noise: Callable[[np.ndarray], float] | None = None
+    reach: Size | None = None
+    factor: int = 1
+    together: bool = False
+
+
+def channel_axis_of(model: GridModel, items: Items) -> ChannelAxis:
+    """Return the items' channel axis. Grey items may have none, though the model's have one."""
+    return None if lacks_channel(items.shape_of(0), model.codec) else model.codec.channel_axis
+
+
+def grids_of(model: GridModel, items: Items) -> Callable[[range], np.ndarray]:
+    """Return a function that reads rows of `items` with their channels first, and NaN in gaps."""
+    axis = channel_axis_of(model, items)
+    return lambda rows: channels_first(items.blank(rows.start, items.take(rows)), axis)
+
+
+def resized(
+    model: GridModel,
+    items: Items,
+    size_for: Callable[[Size], Size],
+    describe: Callable[[Metadata, Size], Metadata],
+) -> Items:
+    """Describe results with the names of `items`, on other grids.
+
+    Args:
+        size_for: Gives a result's size, from that of its item.
+        describe: Gives the results' metadata, from that of their items and their own size.
+    """
+    axis = channel_axis_of(model, items)
+
+    def blank(row: int) -> np.ndarray:
+        channels, size = channels_and_size(items.shape_of(row), axis)
+        empty = np.broadcast_to(items.dtype.type(0), (1, channels, *size_for(tuple(size))))
+        return channels_back(empty, axis)[0]
+
+    def described(own: Metadata) -> Metadata:
+        grid = own.arrangement.grid
+        return describe(own, size_for(tuple(own.arrangement[name].size for name in grid)))
+
+    alike = np.broadcast_to(blank(0), (len(items), *blank(0).shape))
+    return replace(
+        items,
+        arrays=alike if items.alike else [*map(blank, range(len(items)))],
+        gaps=(),
+        metadata=items.metadata and described(items.metadata),
+        files=tuple((name, described(own)) for name, own in items.files),
+    )
+
+
+def noise_in_detail(grids: np.ndarray, axes: Sequence[int] | None = None) -> float:
+    """Estimate white noise from the finest detail of grids, (B, C, ...), along `axes` or all.
+
+        std = median |d| / 0.6745,    d = the second differences, scaled to keep white noise
+
+    Donoho and Johnstone 1994, doi:10.1093/biomet/81.3.425, with the filter of Immerkær 1996,
+    doi:10.1006/cviu.1996.0060. Constant areas are left out. Sharp texture raises the estimate.
+    """
+    for axis in axes or range(2, grids.ndim):
+        order = min(2, grids.shape[axis] - 1)
+        grids = np.diff(grids, order, axis) / math.sqrt(math.comb(2 * order, order))
+    varying = np.abs(grids[np.isfinite(grids) & (grids != 0)])
+    return float(np.median(varying) / 0.6745) if varying.size else 0.0

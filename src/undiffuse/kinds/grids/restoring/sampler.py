@@ -1,0 +1,150 @@
+"""Drawing from the posterior of one batch, or of one block of a large frame."""
+
+import math
+from contextvars import copy_context
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+from torch.utils.checkpoint import checkpoint
+
+from undiffuse.core import Condition, Denoiser, Draws, Level, Prediction
+from undiffuse.core.condition import Conditioning
+from undiffuse.kinds.grids.padding import Padded
+from undiffuse.kinds.grids.reading import GridModel
+from undiffuse.kinds.grids.restoring.problem import Problem, Size
+from undiffuse.parts.batches import memory
+from undiffuse.parts.generation.loop import require_finite
+from undiffuse.sampling import Measurement, Steered, Tiled, grid
+from undiffuse.sampling.measurement import is_affine
+from undiffuse.sampling.posterior import posterior_solver
+from undiffuse.settings import Restoring
+
+# All are hand-set. The first two are network calls, and backward passes in each.
+FOR_GRIDS, FOR_VECTORS = (16, 2), (100, 8)
+# Particles by the most values that an item has. With more values, their weights soon collapse.
+PARTICLES = {16: 32, 256: 4}
+MOST_KEPT = 2**29  # Bytes of activations. Beyond them, each backward pass computes them again.
+UNSEEN = 0.5  # How far what lies outside an item may differ from its edge, in standard deviations.
+
+
+class _Recomputed(Denoiser):
+    """A denoiser that keeps no activations for its backward pass (gradient checkpointing)."""
+
+    def __init__(self, inner: Denoiser) -> None:
+        super().__init__(inner.span, inner.prior)
+        self.inner = inner
+
+    def forward(self, x: Tensor, level: Level, condition: Conditioning = None) -> Prediction:
+        run = copy_context().run
+        return checkpoint(run, self.inner, x, level, condition, use_reentrant=False)
+
+
+def _stride(side: int) -> int:
+    """Return an odd distance between tiles, which then overlap by a sixth or so."""
+    return max(0, side - side // 6 - 1) | 1
+
+
+class PosteriorSampler:
+    """A sampler of encoded items of one `size`, given their measurements in the data's units.
+
+    Args:
+        noise_std: The deviation of the measurements' Gaussian noise.
+        closed: Whether the operator is local, and nothing outside the items is sampled for it.
+    """
+
+    def __init__(
+        self,
+        model: GridModel,
+        problem: Problem,
+        settings: Restoring,
+        size: Size,
+        noise_std: float,
+        closed: bool,
+    ) -> None:
+        self.model, self._problem, self._settings = model, problem, settings
+        self._like = torch.zeros(1, model.codec.layout.channels, *size, device=model.device)
+        self._within = low, high = tuple(end.to(model.device) for end in model.codec.bounds())
+        probe = torch.randn(self._like.shape, generator=torch.Generator().manual_seed(0))
+        change = self._measure(probe.to(low).clamp(low, high)) - self._measure(self._like)
+        self.unit = float(change.abs().nan_to_num(0, 0).double().square().mean().sqrt()) or 1.0
+        self._std: Tensor | float = noise_std / self.unit
+        if closed and problem.reach and any(problem.reach):
+            unseen = UNSEEN * self._outside(problem.reach) / self.unit
+            self._std = unseen.hypot(unseen.new_tensor(self._std))
+
+    def _measure(self, x: Tensor) -> Tensor:
+        operator, offset = self._problem.operator, self._settings.noise_offset
+        return operator(self.model.codec.decode_tensor(x)) - offset
+
+    def _outside(self, reach: Size) -> Tensor:
+        """Return what a change of one deviation outside an item does to each measured value."""
+        margins = [far for far in reach[::-1] for _ in range(2)]
+        ring = pad(self._like, margins, value=1.0)
+        change = self._measure(ring) - self._measure(0 * ring)
+        return pad(change, [-far for far in margins]).abs()
+
+    @cached_property
+    def particles(self) -> int:
+        """The particles behind each draw. Unless stated, only a nonlinear operator has several."""
+        size = self._like.numel()
+        usual = next((count for most, count in PARTICLES.items() if size <= most), 1)
+        if self._settings.particles or usual == 1:
+            return self._settings.particles or 1
+        return 1 if is_affine(self._measure, self._like) else usual
+
+    @cached_property
+    def _denoiser(self) -> Denoiser:
+        model, size, sides = self.model, self._like.shape[2:], self.model.codec.layout.spatial
+        if size == sides:
+            return model.denoiser
+        strides = [*map(_stride, sides)]
+        tiles = math.prod(np.ceil(np.divide(size, strides)))
+        each = memory.kept_for_backward(
+            model.denoiser, self._like.new_zeros(1, *model.codec.layout.shape)
+        )
+        spare = model.device.type == "cpu" and tiles * each > MOST_KEPT
+        inner = _Recomputed(model.denoiser) if spare else model.denoiser
+        return Padded(Tiled(inner, sides, model.batch_size(backward=True), strides), sides)
+
+    def misfit(self, x: Tensor, observed: Tensor) -> float:
+        """Return how far draws x are from explaining their measurements, as a ratio to the noise.
+
+        A tenth of what the operator makes of white noise counts as noise too.
+        """
+        expected = self._measure(x)
+        photons = self._settings.noise_gain * expected.abs() / self.unit**2
+        squares = (
+            (observed.to(x.device) - self._settings.noise_offset - expected) / self.unit
+        ).abs() ** 2
+        return float((squares / (self._std**2 + photons + 0.01)).nanmean().sqrt())
+
+    @torch.no_grad()
+    def draw(self, observed: Tensor, condition: Condition, draws: Draws, clip: bool) -> Tensor:
+        """Draw an encoded item for each measurement. With `clip`, it stays in the data's range."""
+        model, settings, count = self.model, self._settings, len(observed)
+        steps, passes = FOR_GRIDS if model.codec.layout.spatial else FOR_VECTORS
+        steps = settings.steps or steps
+        measurement = Measurement(
+            lambda x: self._measure(x) / self.unit,
+            (observed.to(model.device) - settings.noise_offset) / self.unit,
+            self._std,
+            gain=settings.noise_gain / self.unit,
+            within=self._within,
+            clip=clip,
+            iterations=min(passes, self._like.numel()),
+        )
+        batch = model.batch_size(backward=True) * model.codec.layout.size // self._like.numel()
+        steered = Steered(
+            self._denoiser,
+            measurement,
+            self.particles,
+            eta=posterior_solver(steps).eta,
+            batch=max(1, batch),
+        )
+        levels = grid("auto", steps, model.config.sampler.span, model.schedule)
+        like = self._like.expand(count, *self._like.shape[1:])
+        x, condition = steered.start(like, levels[0], condition, draws)
+        return require_finite(steered.solve(x, levels, condition, draws).samples)

@@ -1,0 +1,245 @@
+"""A noisy measurement of the clean items, and its likelihood given noisy ones."""
+
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from undiffuse.core import Denoiser, Level
+from undiffuse.core.condition import Conditioning
+from undiffuse.core.level import per_item
+from undiffuse.core.precision import without_autocast
+from undiffuse.errors import InputError
+from undiffuse.sampling.krylov import TINY, conjugate_residuals, preconditioned, scaled
+from undiffuse.sampling.operators import Operator
+from undiffuse.sampling.tweedie import RIDGE, moments, standard_variance
+from undiffuse.sampling.twist import Outlook, Twist
+
+# All are hand-set, for data of about unit variance.
+ITERATIONS = 3  # Backward passes in each solve. Rozet et al. use one to three.
+CHEAP_ITERATIONS = 10  # Calls of the operator and its adjoint, each time that it preconditions.
+NONLINEARITY, ROUNDING = 0.005, 1e-6  # An affine operator's errors, in its slope and its constant.
+DIFFERENCE = 0.01  # The largest step of a central difference.
+PROBE = 1.3  # In deviations. A square's error there is as large as its mean one under a Gaussian.
+FEWEST_PHOTONS = 0.25  # No value is trusted more than a count with this mean would be.
+HADAMARD = ((1, 1, 1, 1), (1, -1, 1, -1), (1, 1, -1, -1), (1, -1, -1, 1))
+
+
+def is_affine(operator: Operator, like: Tensor) -> bool:
+    """Tell whether A(u - 2 v) - 2 A(0) = A(u) - 2 A(v), for fixed random u and v like `like`."""
+    u, v = torch.randn(2, *like.shape, generator=torch.Generator().manual_seed(0)).to(like)
+    zero = operator(torch.zeros_like(u))
+    first, second, mixed = (operator(x) - zero for x in (u, v, u - 2 * v))
+    allowed = NONLINEARITY * mixed.norm() + ROUNDING * zero.norm()
+    return bool((mixed - first + 2 * second).norm() <= allowed < math.inf)
+
+
+def _real(values: Tensor) -> Tensor:
+    """Give complex values a last axis for their real and imaginary parts."""
+    return torch.view_as_real(values.resolve_conj()) if values.is_complex() else values
+
+
+class _Tangent(NamedTuple):
+    """An operator near a `point`, where it has a `value`, a Jacobian J and its adjoint."""
+
+    point: Tensor
+    value: Tensor
+    push: Operator
+    pull: Operator
+
+
+class Measurement(Twist):
+    """The likelihood of y = A(clean) + noise, for any differentiable A.
+
+    The noise's variance is D = std^2 + gain A(clean): Gaussian noise, and that of counting photons.
+    Given x, the clean item is taken to be Gaussian, with Tweedie's mean m and covariance V. With
+    the Jacobian J of A at m,
+
+        u = (J V J^T + D)^-1 (y - A(m)),    guided = m + V J^T u,
+        log value = log N(y; A(m), J V J^T + D).
+
+    Boys et al. 2023, arXiv:2310.06721; Rozet et al. 2024, arXiv:2405.13712, section 4.2. Each
+    product with V is a backward pass, so the solve is preconditioned by one with a scalar for V,
+    which calls only the operator.
+
+    If A is not affine, the squared error of its tangent at a few probes around m is added to D, as
+    in García-Fernández et al. 2015, doi:10.1109/TSP.2015.2454485. That vanishes with the level.
+
+    Args:
+        operator: The function A of a batch, (B, ...). Its values may be complex.
+        observed: The measurement y, which broadcasts against A's output. NaN is unmeasured.
+        std: The deviation of the Gaussian noise, which broadcasts against y. Real and imaginary
+            parts each have this much.
+        gain: The units of y that one photon makes, or 0 for no photon noise.
+        within: The least and the greatest values at which a nonlinear A may be called. Beyond them
+            it is continued along its tangent.
+        clip: Whether guided estimates are also kept `within` those values.
+        iterations: Steps of the solve, each one backward pass.
+
+    Attributes:
+        affine: Whether A is linear but for a constant, once it has been called.
+    """
+
+    def __init__(
+        self,
+        operator: Operator,
+        observed: Tensor,
+        std: Tensor | float = 0.0,
+        *,
+        gain: float = 0.0,
+        within: tuple[Tensor, Tensor] | None = None,
+        clip: bool = False,
+        iterations: int = ITERATIONS,
+    ) -> None:
+        self.operator, self.observed, self.std, self.gain = operator, observed, std, gain
+        self.within, self.clip, self.iterations = within, clip, iterations
+        self.affine: bool | None = None
+
+    def _inside(self, x: Tensor) -> Tensor:
+        if self.affine or self.within is None:
+            return x
+        low, high = (end.to(x) for end in self.within)
+        return x.clamp(low + 2 * DIFFERENCE, high - 2 * DIFFERENCE)
+
+    def _measure(self, x: Tensor) -> Tensor:
+        """Apply the operator. One that has a mask for each item needs one batch at a time."""
+        parts = x.split(len(self.observed)) if self._is_for_each_item else [x]
+        return _real(torch.cat([self.operator(part) for part in parts]))
+
+    def _inspect(self, mean: Tensor) -> None:
+        """Find out how the operator takes batches, and whether it fits and is affine."""
+        observed = self.observed
+        try:
+            self._is_for_each_item = len(self.operator(mean[:1])) > 1
+        except (RuntimeError, IndexError):
+            self._is_for_each_item = len(observed) > 1
+        batch = mean[: len(observed)]
+        found = self.operator(batch)
+        sides = zip(observed.shape[::-1], found.shape[::-1], strict=False)
+        fits = observed.ndim <= found.ndim and all(y in (1, side) for y, side in sides)
+        if not fits or (observed.ndim == found.ndim and len(mean) % len(observed)):
+            raise InputError(
+                f"The measurement has shape {tuple(observed.shape)}, and the operator gives "
+                f"{(len(mean), *found.shape[1:])} for this batch."
+            )
+        if observed.is_complex() != found.is_complex():
+            raise InputError("The measurement and the operator's values must both be complex.")
+        self.affine = is_affine(self._measure, batch)
+
+    def _for_each(self, values: Tensor | float, like: Tensor) -> Tensor:
+        """Lay out values that broadcast against y as the real measurements `like`."""
+        values = torch.as_tensor(values, device=like.device)
+        if self.observed.is_complex():
+            values = _real(values) if values.is_complex() else values[..., None]
+        if values.ndim == like.ndim:
+            values = values.repeat(len(like) // len(values), *[1] * (like.ndim - 1))
+        return values.to(like.dtype)
+
+    def _tangent(self, mean: Tensor) -> _Tangent:
+        with torch.enable_grad():
+            point = self._inside(mean).detach().requires_grad_()
+            value = self._measure(point)
+        if not value.requires_grad:
+            raise InputError(
+                "The operator must be differentiable: write it with PyTorch's functions, and not "
+                "NumPy's. Without a gradient, sample with its log-likelihood as the `reward`."
+            )
+        if not value.isfinite().all() and mean.isfinite().all():
+            raise InputError("The operator gives NaN or infinity for items like the model's.")
+        centre = point.detach()
+        constant = self._measure(torch.zeros_like(centre)) if self.affine else 0.0
+
+        def push(v: Tensor) -> Tensor:
+            size = v.abs().flatten(1).amax(1) + TINY
+            if self.affine:
+                return scaled(size, self._measure(scaled(1 / size, v)) - constant)
+            step = scaled(DIFFERENCE / size, v)
+            change = self._measure(centre + step) - self._measure(centre - step)
+            return scaled(size / (2 * DIFFERENCE), change.nan_to_num(0, 0, 0))
+
+        def pull(u: Tensor) -> Tensor:
+            return torch.autograd.grad(value, point, u, retain_graph=True)[0].nan_to_num(0, 0, 0)
+
+        return _Tangent(centre, value.detach(), push, pull)
+
+    def _probes(self, point: Tensor, variance: Tensor) -> Iterator[Tensor]:
+        """Yield four fixed steps from `point`, in which any four neighbours are uncorrelated."""
+        count = point[0].numel()
+        signs = torch.randint(2, (count,), generator=torch.Generator().manual_seed(0)) * 2 - 1
+        for row in torch.tensor(HADAMARD):
+            pattern = (signs * row[torch.arange(count) % 4]).reshape(point.shape[1:]).to(point)
+            yield variance.sqrt() * pattern.expand_as(point)
+
+    def _tangents_error(self, tangent: _Tangent, variance: Tensor) -> Tensor:
+        """Return the tangent's mean squared error, for items that scatter with this `variance`."""
+        squares = torch.zeros_like(tangent.value)
+        for probe in self._probes(tangent.point, variance):
+            for sign in (PROBE, -PROBE):
+                item = self._inside(tangent.point + sign * probe)
+                error = self._measure(item) - tangent.value - tangent.push(item - tangent.point)
+                squares += error.nan_to_num(0, 0, 0) ** 2 / (2 * len(HADAMARD))
+        return squares
+
+    def _variance(self, expected: Tensor) -> Tensor:
+        """Return the noise's variance D, where the measurement's mean is `expected`."""
+        variance = self._for_each(self.std, expected) ** 2 + self.gain * expected.clamp(min=0)
+        return variance.clamp(min=FEWEST_PHOTONS * self.gain**2)
+
+    def _photon_terms(self, y: Tensor, fitted: Tensor, noise: Tensor) -> Tensor:
+        """Return what turns a Gaussian's log-density of y into a shifted Poisson one's.
+
+        That is the law of (y + std^2 / gain) / gain, which has the right mean and variance: Snyder,
+        Hammoud and White 1993, doi:10.1364/JOSAA.10.001014.
+        """
+        shift = self._for_each(self.std, y) ** 2 / self.gain
+        count, mean = ((y + shift) / self.gain).clamp(min=0), (fitted + shift) / self.gain
+        mean = mean.clamp(min=1e-3)
+        poisson = count * mean.log() - mean - torch.lgamma(count + 1) - math.log(self.gain)
+        return poisson + ((y - fitted) ** 2 / noise + (2 * math.pi * noise).log()) / 2
+
+    def look_ahead(
+        self, denoiser: Denoiser, x: Tensor, level: Level, condition: Conditioning, weigh: bool
+    ) -> Outlook:
+        """Condition the clean items behind x, (N, ...), on the measurement."""
+        mean, covariance = moments(denoiser, x, level, condition)
+        with without_autocast(x), torch.no_grad():
+            if self.affine is None:
+                self._inspect(mean)
+            return self._condition(mean, covariance, standard_variance(level), weigh)
+
+    def _condition(
+        self, mean: Tensor, covariance: Operator, scalar: Tensor, weigh: bool
+    ) -> Outlook:
+        tangent, scalar = self._tangent(mean), scalar.to(mean).expand(len(mean))
+        expected = tangent.value + (0 if self.affine else tangent.push(mean - tangent.point))
+        y = self._for_each(self.observed, expected)
+        known, own = ~y.isnan(), self._variance(expected)
+        variance = per_item(scalar, mean)
+        noise = own if self.affine else own + self._tangents_error(tangent, variance)
+        residual = (y - expected).where(known, 0)
+
+        def cheaply(u: Tensor) -> Tensor:
+            return known * (scaled(scalar, tangent.push(tangent.pull(u))) + noise * u)
+
+        def apply(u: Tensor) -> tuple[Tensor, Tensor]:
+            pulled = tangent.pull(u)
+            change = covariance(pulled) + RIDGE * variance * pulled
+            return known * (tangent.push(change) + noise * u), change
+
+        def inverse(u: Tensor) -> Tensor:
+            return conjugate_residuals(cheaply, u, CHEAP_ITERATIONS)
+
+        u, change = preconditioned(apply, inverse, residual, self.iterations)
+        guided = mean + change
+        if self.clip and self.within:
+            guided = guided.clamp(*(end.to(mean) for end in self.within))
+        if not weigh:
+            return Outlook(mean, guided, torch.zeros_like(scalar))
+        # The determinant of J V J^T + D is taken from its diagonal, with the scalar for V.
+        spread = sum(tangent.push(probe) ** 2 for probe in self._probes(mean, variance))
+        terms = -(u * residual + (2 * math.pi * (noise + spread / len(HADAMARD) + TINY)).log()) / 2
+        if self.gain:
+            terms += self._photon_terms(y, y - noise * u, noise)
+        return Outlook(mean, guided, terms.where(known, 0).reshape(len(u), -1).sum(1))
