@@ -86,6 +86,10 @@ class Mixture(Denoiser):
         """
         return self._components(x, level)[0].logsumexp(1)
 
+    def responsibilities(self, x: Tensor) -> Tensor:
+        """Return the probability that each clean item, (B, ...), is of each component: (B, K)."""
+        return self._components(x, CLEAN)[0].softmax(1)
+
     def sample(self, count: int, generator: torch.Generator | None = None) -> Tensor:
         """Draw clean items: (count, ...)."""
         k = torch.multinomial(self.weights, count, replacement=True, generator=generator)

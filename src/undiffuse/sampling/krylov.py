@@ -8,7 +8,11 @@ from torch import Tensor
 from undiffuse.core.level import per_item
 from undiffuse.sampling.operators import Operator
 
+Product = Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]
 TINY = 1e-30  # It keeps divisions finite once an item has converged.
+# Both are hand-set: a step's greatest change of the residual, in lengths of that, and the least
+# curvature that is believed, as a share of the preconditioner's.
+LONGEST_STEP, FLATTEST = 2.0, 1e-4
 
 
 def dot(first: Tensor, second: Tensor) -> Tensor:
@@ -52,19 +56,45 @@ def conjugate_residuals(
     return scaled(size, solution)
 
 
-def preconditioned(
-    apply: Callable[[Tensor], tuple[Tensor, Tensor]],
-    inverse: Operator,
-    residual: Tensor,
-    iterations: int,
+def minimal_residuals(
+    apply: Product, inverse: Operator, residual: Tensor, iterations: int
 ) -> tuple[Tensor, Tensor]:
-    """Solve M u = residual in a few products with M, which need not be symmetric or positive.
+    """Solve as `conjugate_gradients` does, but by least squares, which suits a singular M.
 
-    This is the method of generalised conjugate residuals (Saad 2003, algorithm 6.21). It minimises
-    r^T P^-1 r over the residual r, where P is a cheap approximation of M.
+    This is the method of generalised conjugate residuals: Saad 2003, algorithm 6.21.
+    """
+    floor = 1e-12 * dot(residual, residual) + TINY
+    earlier: list[list[Tensor]] = []
+    solution = result = torch.zeros(())
+    for _ in range(iterations):
+        direction = inverse(residual)
+        length = dot(residual, residual)
+        direction = scaled((length > floor) * (dot(direction, direction) + TINY).rsqrt(), direction)
+        parts = [direction, *apply(direction)[:2]]
+        size = dot(parts[1], parts[1])
+        for old in earlier:  # Gram-Schmidt, on the images under M.
+            overlap = dot(old[1], parts[1])
+            parts = [new - scaled(overlap, each) for new, each in zip(parts, old, strict=True)]
+        factor = (dot(parts[1], parts[1]) + 1e-9 * size + TINY).rsqrt()
+        earlier.append(parts := [scaled(factor, part) for part in parts])
+        step = dot(residual, parts[1])
+        residual = residual - scaled(step, parts[1])
+        solution, result = solution + scaled(step, parts[0]), result + scaled(step, parts[2])
+    return solution, result
+
+
+def conjugate_gradients(
+    apply: Product, inverse: Operator, residual: Tensor, iterations: int
+) -> tuple[Tensor, Tensor]:
+    """Solve M u = residual in a few products with M, given a cheap approximation P of it.
+
+    These are flexible conjugate gradients (Notay 2000, doi:10.1137/S1064827599362314), with two
+    guards. A step's numerator is d^T P d for d = P^-1 r, which leaves out any part of the residual
+    r that no u explains. And a step changes r by at most a few times its length, since a network's
+    M need not be positive.
 
     Args:
-        apply: Gives M u and L u, for any linear L.
+        apply: Gives M u, L u for any linear L, and u^T P u.
         inverse: Multiplies by P^-1, approximately.
         residual: The right-hand sides, (B, ...).
         iterations: The number of products with M.
@@ -72,23 +102,24 @@ def preconditioned(
     Returns:
         The solution u, and L u.
     """
-    ahead = inverse(residual)
-    floor = 1e-12 * dot(ahead, ahead) + TINY
-    basis: list[list[Tensor]] = []
-    totals = []
+    floor = 1e-10 * dot(residual, residual) + TINY  # Below it, an item has converged.
+    earlier: list[tuple[list[Tensor], Tensor]] = []
+    solution = result = torch.zeros(())
     for _ in range(iterations):
-        direction = scaled((dot(ahead, ahead) + floor).rsqrt(), ahead)
-        image, output = apply(direction)
-        parts = [inverse(image), image, direction, output]
-        size = dot(parts[0], parts[1]).abs()
-        for earlier in basis:  # Gram-Schmidt, on the images under M.
-            overlap = dot(parts[1], earlier[0])
-            parts = [new - scaled(overlap, old) for new, old in zip(parts, earlier, strict=True)]
-        length = dot(parts[0], parts[1])
-        factor = (length > 1e-9 * size) * (length.abs() + TINY).rsqrt()
-        basis.append(parts := [scaled(factor, part) for part in parts])
-        step = dot(residual, parts[0])
-        ahead, residual = ahead - scaled(step, parts[0]), residual - scaled(step, parts[1])
-        totals.append((scaled(step, parts[2]), scaled(step, parts[3])))
-    solutions, outputs = zip(*totals, strict=True)
-    return torch.stack(solutions).sum(0), torch.stack(outputs).sum(0)
+        length = dot(residual, residual)
+        direction = inverse(scaled((length > floor) * (length + TINY).rsqrt(), residual))
+        size = dot(direction, direction).sqrt() + TINY
+        direction = scaled(1 / size, direction)
+        image, output, energy = apply(direction)
+        parts, slope = [direction, image, output], length.sqrt() * size * energy
+        for old, curvature in earlier:
+            overlap = dot(old[0], parts[1]) / curvature
+            parts = [new - scaled(overlap, each) for new, each in zip(parts, old, strict=True)]
+        least = slope * (dot(parts[1], parts[1]) / (length + TINY)).sqrt() / LONGEST_STEP
+        curvature = dot(parts[0], parts[1])
+        curvature = curvature.abs().maximum(least + FLATTEST * energy + TINY).copysign(curvature)
+        earlier.append((parts, curvature))
+        step = slope / curvature
+        residual = residual - scaled(step, parts[1])
+        solution, result = solution + scaled(step, parts[0]), result + scaled(step, parts[2])
+    return solution, result

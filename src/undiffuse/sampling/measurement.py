@@ -1,8 +1,6 @@
 """A noisy measurement of the clean items, and its likelihood given noisy ones."""
 
 import math
-from collections.abc import Iterator
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -12,28 +10,24 @@ from undiffuse.core.condition import Conditioning
 from undiffuse.core.level import per_item
 from undiffuse.core.precision import without_autocast
 from undiffuse.errors import InputError
-from undiffuse.sampling.krylov import TINY, conjugate_residuals, preconditioned, scaled
+from undiffuse.sampling.krylov import (
+    TINY,
+    conjugate_gradients,
+    conjugate_residuals,
+    dot,
+    minimal_residuals,
+    scaled,
+)
+from undiffuse.sampling.linearising import DIFFERENCE, exactly, is_affine, on_average, signs
 from undiffuse.sampling.operators import Operator
 from undiffuse.sampling.tweedie import RIDGE, moments, standard_variance
 from undiffuse.sampling.twist import Outlook, Twist
 
-# All are hand-set, for data of about unit variance.
+# All are hand-set.
 ITERATIONS = 3  # Backward passes in each solve. Rozet et al. use one to three.
-CHEAP_ITERATIONS = 10  # Calls of the operator and its adjoint, each time that it preconditions.
-NONLINEARITY, ROUNDING = 0.005, 1e-6  # An affine operator's errors, in its slope and its constant.
-DIFFERENCE = 0.01  # The largest step of a central difference.
-PROBE = 1.3  # In deviations. A square's error there is as large as its mean one under a Gaussian.
+CHEAP_ITERATIONS = 6  # Calls of the operator and its adjoint, each time that it preconditions.
 FEWEST_PHOTONS = 0.25  # No value is trusted more than a count with this mean would be.
 HADAMARD = ((1, 1, 1, 1), (1, -1, 1, -1), (1, 1, -1, -1), (1, -1, -1, 1))
-
-
-def is_affine(operator: Operator, like: Tensor) -> bool:
-    """Tell whether A(u - 2 v) - 2 A(0) = A(u) - 2 A(v), for fixed random u and v like `like`."""
-    u, v = torch.randn(2, *like.shape, generator=torch.Generator().manual_seed(0)).to(like)
-    zero = operator(torch.zeros_like(u))
-    first, second, mixed = (operator(x) - zero for x in (u, v, u - 2 * v))
-    allowed = NONLINEARITY * mixed.norm() + ROUNDING * zero.norm()
-    return bool((mixed - first + 2 * second).norm() <= allowed < math.inf)
 
 
 def _real(values: Tensor) -> Tensor:
@@ -41,13 +35,11 @@ def _real(values: Tensor) -> Tensor:
     return torch.view_as_real(values.resolve_conj()) if values.is_complex() else values
 
 
-class _Tangent(NamedTuple):
-    """An operator near a `point`, where it has a `value`, a Jacobian J and its adjoint."""
-
-    point: Tensor
-    value: Tensor
-    push: Operator
-    pull: Operator
+def _diagonal(push: Operator, like: Tensor) -> Tensor:
+    """Estimate the diagonal of J J^T from four probes. It is exact for items of four values."""
+    places, pattern = torch.arange(like[0].numel()) % 4, signs(like)
+    probes = (row[places].reshape(pattern.shape).to(like) for row in torch.tensor(HADAMARD))
+    return torch.stack([push((pattern * each).expand_as(like)) ** 2 for each in probes]).mean(0)
 
 
 class Measurement(Twist):
@@ -64,8 +56,8 @@ class Measurement(Twist):
     product with V is a backward pass, so the solve is preconditioned by one with a scalar for V,
     which calls only the operator.
 
-    If A is not affine, the squared error of its tangent at a few probes around m is added to D, as
-    in García-Fernández et al. 2015, doi:10.1109/TSP.2015.2454485. That vanishes with the level.
+    If A is not affine, J is averaged over a few probes around m, and the squared error of that
+    linearisation is added to D. Both effects vanish with the level.
 
     Args:
         operator: The function A of a batch, (B, ...). Its values may be complex.
@@ -96,9 +88,10 @@ class Measurement(Twist):
         self.operator, self.observed, self.std, self.gain = operator, observed, std, gain
         self.within, self.clip, self.iterations = within, clip, iterations
         self.affine: bool | None = None
+        self._is_noisy = bool(gain or torch.as_tensor(std).any())
 
     def _inside(self, x: Tensor) -> Tensor:
-        if self.affine or self.within is None:
+        if self.within is None:
             return x
         low, high = (end.to(x) for end in self.within)
         return x.clamp(low + 2 * DIFFERENCE, high - 2 * DIFFERENCE)
@@ -137,51 +130,6 @@ class Measurement(Twist):
             values = values.repeat(len(like) // len(values), *[1] * (like.ndim - 1))
         return values.to(like.dtype)
 
-    def _tangent(self, mean: Tensor) -> _Tangent:
-        with torch.enable_grad():
-            point = self._inside(mean).detach().requires_grad_()
-            value = self._measure(point)
-        if not value.requires_grad:
-            raise InputError(
-                "The operator must be differentiable: write it with PyTorch's functions, and not "
-                "NumPy's. Without a gradient, sample with its log-likelihood as the `reward`."
-            )
-        if not value.isfinite().all() and mean.isfinite().all():
-            raise InputError("The operator gives NaN or infinity for items like the model's.")
-        centre = point.detach()
-        constant = self._measure(torch.zeros_like(centre)) if self.affine else 0.0
-
-        def push(v: Tensor) -> Tensor:
-            size = v.abs().flatten(1).amax(1) + TINY
-            if self.affine:
-                return scaled(size, self._measure(scaled(1 / size, v)) - constant)
-            step = scaled(DIFFERENCE / size, v)
-            change = self._measure(centre + step) - self._measure(centre - step)
-            return scaled(size / (2 * DIFFERENCE), change.nan_to_num(0, 0, 0))
-
-        def pull(u: Tensor) -> Tensor:
-            return torch.autograd.grad(value, point, u, retain_graph=True)[0].nan_to_num(0, 0, 0)
-
-        return _Tangent(centre, value.detach(), push, pull)
-
-    def _probes(self, point: Tensor, variance: Tensor) -> Iterator[Tensor]:
-        """Yield four fixed steps from `point`, in which any four neighbours are uncorrelated."""
-        count = point[0].numel()
-        signs = torch.randint(2, (count,), generator=torch.Generator().manual_seed(0)) * 2 - 1
-        for row in torch.tensor(HADAMARD):
-            pattern = (signs * row[torch.arange(count) % 4]).reshape(point.shape[1:]).to(point)
-            yield variance.sqrt() * pattern.expand_as(point)
-
-    def _tangents_error(self, tangent: _Tangent, variance: Tensor) -> Tensor:
-        """Return the tangent's mean squared error, for items that scatter with this `variance`."""
-        squares = torch.zeros_like(tangent.value)
-        for probe in self._probes(tangent.point, variance):
-            for sign in (PROBE, -PROBE):
-                item = self._inside(tangent.point + sign * probe)
-                error = self._measure(item) - tangent.value - tangent.push(item - tangent.point)
-                squares += error.nan_to_num(0, 0, 0) ** 2 / (2 * len(HADAMARD))
-        return squares
-
     def _variance(self, expected: Tensor) -> Tensor:
         """Return the noise's variance D, where the measurement's mean is `expected`."""
         variance = self._for_each(self.std, expected) ** 2 + self.gain * expected.clamp(min=0)
@@ -212,34 +160,40 @@ class Measurement(Twist):
     def _condition(
         self, mean: Tensor, covariance: Operator, scalar: Tensor, weigh: bool
     ) -> Outlook:
-        tangent, scalar = self._tangent(mean), scalar.to(mean).expand(len(mean))
-        expected = tangent.value + (0 if self.affine else tangent.push(mean - tangent.point))
-        y = self._for_each(self.observed, expected)
-        known, own = ~y.isnan(), self._variance(expected)
+        scalar = scalar.to(mean).expand(len(mean))
         variance = per_item(scalar, mean)
-        noise = own if self.affine else own + self._tangents_error(tangent, variance)
+        expected, push, pull, error = (
+            exactly(self._measure, mean)
+            if self.affine
+            else on_average(self._measure, mean, variance.sqrt(), self._inside)
+        )
+        y = self._for_each(self.observed, expected)
+        known, noise = ~y.isnan(), self._variance(expected) + error
         residual = (y - expected).where(known, 0)
 
         def cheaply(u: Tensor) -> Tensor:
-            return known * (scaled(scalar, tangent.push(tangent.pull(u))) + noise * u)
+            return known * (scaled(scalar, push(pull(u))) + noise * u)
 
-        def apply(u: Tensor) -> tuple[Tensor, Tensor]:
-            pulled = tangent.pull(u)
+        def apply(u: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+            pulled = pull(u)
             change = covariance(pulled) + RIDGE * variance * pulled
-            return known * (tangent.push(change) + noise * u), change
+            energy = scalar * dot(pulled, pulled) + dot(u, noise * u)
+            return known * (push(change) + noise * u), change, energy
 
         def inverse(u: Tensor) -> Tensor:
             return conjugate_residuals(cheaply, u, CHEAP_ITERATIONS)
 
-        u, change = preconditioned(apply, inverse, residual, self.iterations)
+        # Conjugate gradients converge faster, but overshoot where no noise keeps M from singular.
+        solve = conjugate_gradients if self._is_noisy else minimal_residuals
+        u, change = solve(apply, inverse, residual, self.iterations)
         guided = mean + change
         if self.clip and self.within:
             guided = guided.clamp(*(end.to(mean) for end in self.within))
         if not weigh:
             return Outlook(mean, guided, torch.zeros_like(scalar))
         # The determinant of J V J^T + D is taken from its diagonal, with the scalar for V.
-        spread = sum(tangent.push(probe) ** 2 for probe in self._probes(mean, variance))
-        terms = -(u * residual + (2 * math.pi * (noise + spread / len(HADAMARD) + TINY)).log()) / 2
+        spread = scaled(scalar, _diagonal(push, mean))
+        terms = -(u * residual + (2 * math.pi * (noise + spread + TINY)).log()) / 2
         if self.gain:
             terms += self._photon_terms(y, y - noise * u, noise)
         return Outlook(mean, guided, terms.where(known, 0).reshape(len(u), -1).sum(1))

@@ -150,14 +150,12 @@ class Steered:
         noise = draws.step_noise(like[:, None].expand(-1, self.particles, *like.shape[1:]))
         return noise.transpose(0, 1).flatten(0, 1)
 
-    def _look_ahead(self, x: Tensor, level: Level, condition: Conditioning) -> Outlook:
+    def _look_ahead(self, x: Tensor, level: Level, condition: Conditioning, weigh: bool) -> Outlook:
         count = len(x) // self.particles
         size, parts = count * max(1, (self.batch or len(x)) // count), []
         for rows in (slice(start, start + size) for start in range(0, len(x), size)):
             given = select(condition, rows, len(x))
-            parts.append(
-                self.twist.look_ahead(self.denoiser, x[rows], level, given, self.particles > 1)
-            )
+            parts.append(self.twist.look_ahead(self.denoiser, x[rows], level, given, weigh))
         return Outlook(*map(torch.cat, zip(*parts, strict=True)))
 
     @torch.no_grad()
@@ -178,7 +176,8 @@ class Steered:
         places, past = torch.arange(len(x)).reshape(size, count), list[tuple[Level, Tensor]]()
         steps = [*pairwise(levels)]
         for number, (level, target) in enumerate(progress.steps(steps, len(steps)), 1):
-            outlook = self._look_ahead(x, level, condition)
+            # A lone particle's values cancel, but for the last.
+            outlook = self._look_ahead(x, level, condition, size > 1 or number == len(steps))
             values = outlook.log_value.cpu().double().reshape(size, count)
             if number < len(steps):
                 values, spread = _tempered(values, spread, standard_variance(level).cpu())

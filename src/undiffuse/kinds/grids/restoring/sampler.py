@@ -18,7 +18,7 @@ from undiffuse.kinds.grids.restoring.problem import Problem, Size
 from undiffuse.parts.batches import memory
 from undiffuse.parts.generation.loop import require_finite
 from undiffuse.sampling import Measurement, Steered, Tiled, grid
-from undiffuse.sampling.measurement import is_affine
+from undiffuse.sampling.linearising import is_affine
 from undiffuse.sampling.posterior import posterior_solver
 from undiffuse.settings import Restoring
 
