@@ -20,6 +20,7 @@ nav:
       - physical-values.md
       - noisy-data.md
       - inpainting.md
+      - restoring.md
       - downscaling.md
       - posteriors.md
   - Tables and series:

@@ -56,7 +56,10 @@ def deconvolved(measured, sigma, iterations):
     margin = 8 * int(sigma)
     point = np.zeros((margin + 1, margin + 1))
     point[margin // 2, margin // 2] = 1
-    psf, padded = gaussian_filter(point, sigma), np.pad(measured, [(0, 0), *[(32, 32)] * 2], "symmetric")
+    psf, padded = (
+        gaussian_filter(point, sigma),
+        np.pad(measured, [(0, 0), *[(32, 32)] * 2], "symmetric"),
+    )
     results = [richardson_lucy(each.clip(0), psf, iterations, clip=False) for each in padded]
     return np.stack(results)[:, 32:-32, 32:-32]
 
@@ -93,7 +96,9 @@ def compare(task, model, measured, truth, peer, values, **how):
     (value, peer_seconds), start = scores[max(scores)], time.perf_counter()
     mean = model.restore(measured.astype(np.float32), mean=True, progress=False, **how)
     seconds = time.perf_counter() - start
-    both = model.restore(measured.astype(np.float32), mean=True, uncertainty=True, progress=False, **how)
+    both = model.restore(
+        measured.astype(np.float32), mean=True, uncertainty=True, progress=False, **how
+    )
     # The truth was rounded, and a black background would be covered for nothing.
     spread = np.hypot(both.uncertainty, 12**-0.5)
     covered = (abs(both.values - truth) <= 1.645 * spread)[truth > 0].mean()
@@ -129,7 +134,10 @@ def main():
         clean = np.stack([radon(image, degrees, preserve_range=True) for image in truth])
         for share in (0.001, 0.01):
             std = share * clean.max()
-            y, weights = rng.normal(clean, std), [round(w * std**2) for w in (0.02, 0.04, 0.08, 0.16)]
+            y, weights = (
+                rng.normal(clean, std),
+                [round(w * std**2) for w in (0.02, 0.04, 0.08, 0.16)],
+            )
             task, peer = f"20 angles, noise of {share:.1%}", lambda w, y=y: total_variation(y, w)
             compare(task, model, y, truth, peer, weights, angles=ANGLES, noise_std=std)
 

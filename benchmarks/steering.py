@@ -48,7 +48,9 @@ def mixtures():
         for form, given in forms.items():
             torch.manual_seed(0)
             counts = PARTICLES["without" in form :]
-            runs = {k: errors_in_weights(given, reward, k, max(64, 2048 // k), STEPS) for k in counts}
+            runs = {
+                k: errors_in_weights(given, reward, k, max(64, 2048 // k), STEPS) for k in counts
+            }
             bias = [f"{runs[k].mean(0).abs().max():.3f}" if k in runs else "" for k in (1, 1024)]
             rms = [float(runs[k].square().mean(0).max().sqrt()) for k in PARTICLES[1:]]
             order = np.polyfit(np.log(PARTICLES[1:]), np.log(rms), 1)[0]

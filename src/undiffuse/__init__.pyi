@@ -57,6 +57,8 @@ class Model(ModelParts[Any]):
         given: list[str] | Mapping[Any, Any] | str | PathLike[str] | Array | Loader | None = None,
         solver: str | Solver | None = None,
         wrap: Callable[[Any], Any] | None = None,
+        reward: Callable[[Any], Any] | None = None,
+        particles: int | None = None,
         grid: str | Sequence[float] | None = None,
         eta: float | None = None,
         gamma: float | None = None,
@@ -99,6 +101,11 @@ class Model(ModelParts[Any]):
                 own.
             wrap: Your own guidance: a function from the model's denoiser to the one to sample
                 with.
+            reward: A function r to steer by, so that samples follow p(x) exp(r(x)). It takes a
+                float tensor of items, in the layout and units of samples, and returns a number
+                for each.
+            particles: The number of particles behind each sample with a `reward`. One is plain
+                guidance, and more are more exact. The default is 8. Must be from 1 to 10,000.
             grid: The noise levels that the solver visits: auto, karras, log-snr, time, angle,
                 short, checkpoint (a pipeline's own), or decreasing values such as 15,5,1,0.2.
             eta: The amount of fresh noise that the solver adds at each step. Must be from 0 to
@@ -151,6 +158,8 @@ class Model(ModelParts[Any]):
         given: list[str] | Mapping[Any, Any] | str | PathLike[str] | Array | Loader | None = None,
         solver: str | Solver | None = None,
         wrap: Callable[[Any], Any] | None = None,
+        reward: Callable[[Any], Any] | None = None,
+        particles: int | None = None,
         grid: str | Sequence[float] | None = None,
         eta: float | None = None,
         gamma: float | None = None,
@@ -191,6 +200,11 @@ class Model(ModelParts[Any]):
                 own.
             wrap: Your own guidance: a function from the model's denoiser to the one to sample
                 with.
+            reward: A function r to steer by, so that samples follow p(x) exp(r(x)). It takes a
+                float tensor of items, in the layout and units of samples, and returns a number
+                for each.
+            particles: The number of particles behind each sample with a `reward`. One is plain
+                guidance, and more are more exact. The default is 8. Must be from 1 to 10,000.
             grid: The noise levels that the solver visits: auto, karras, log-snr, time, angle,
                 short, checkpoint (a pipeline's own), or decreasing values such as 15,5,1,0.2.
             eta: The amount of fresh noise that the solver adds at each step. Must be from 0 to
@@ -240,6 +254,8 @@ class Model(ModelParts[Any]):
         given: list[str] | Mapping[Any, Any] | str | PathLike[str] | Array | Loader | None = None,
         solver: str | Solver | None = None,
         wrap: Callable[[Any], Any] | None = None,
+        reward: Callable[[Any], Any] | None = None,
+        particles: int | None = None,
         grid: str | Sequence[float] | None = None,
         eta: float | None = None,
         gamma: float | None = None,
@@ -280,6 +296,11 @@ class Model(ModelParts[Any]):
                 own.
             wrap: Your own guidance: a function from the model's denoiser to the one to sample
                 with.
+            reward: A function r to steer by, so that samples follow p(x) exp(r(x)). It takes a
+                float tensor of items, in the layout and units of samples, and returns a number
+                for each.
+            particles: The number of particles behind each sample with a `reward`. One is plain
+                guidance, and more are more exact. The default is 8. Must be from 1 to 10,000.
             grid: The noise levels that the solver visits: auto, karras, log-snr, time, angle,
                 short, checkpoint (a pipeline's own), or decreasing values such as 15,5,1,0.2.
             eta: The amount of fresh noise that the solver adds at each step. Must be from 0 to
@@ -668,10 +689,21 @@ class Model(ModelParts[Any]):
     def restore(
         self,
         observed: str | PathLike[str] | Array | Loader,
-        operator: Callable[[Tensor], Tensor],
-        noise_std: float = 0.0,
+        operator: Callable[[Tensor], Tensor] | None = None,
+        noise_std: float | None = None,
         *,
         steps: int | None = None,
+        blur: float | None = None,
+        psf: str | PathLike[str] | Array | Loader | None = None,
+        downsample: int | None = None,
+        kspace_mask: str | PathLike[str] | Array | Loader | None = None,
+        angles: int | None = None,
+        size: int | Sequence[int] | None = None,
+        noise_gain: float = 0.0,
+        noise_offset: float = 0.0,
+        mean: bool | None = None,
+        uncertainty: bool = False,
+        particles: int | None = None,
         draws: int | None = None,
         condition: str | PathLike[str] | Array | Loader | float | None = None,
         label: str | int | None = None,
@@ -685,15 +717,48 @@ class Model(ModelParts[Any]):
         dates: str | None = None,
         missing: str | float | None = None,
         header: int | None = None,
-    ) -> ndarray:
-        """Sample items x, given observed = operator(x) + Gaussian noise, in the data's units.
+        progress: bool = True,
+        callback: Callable[[Any], object] | None = None,
+    ) -> Any:
+        """Sample items x, given observed = operator(x) + noise, all in the data's units.
+
+        This solves inverse problems: deblurring, super-resolution, MRI, tomography or your own.
+        With `uncertainty`, the result is a `Restored`, which holds the `values` and their
+        `uncertainty`.
 
         Args:
-            observed: The measurements, laid out as the operator's results or as the data.
-            operator: Any linear function of a tensor with its channels first: (B, C, *spatial).
-            noise_std: The standard deviation of the noise in `observed`.
+            observed: The measurements, laid out as the operator's results or as the data. NaN marks
+                a value that was not measured.
+            operator: Any differentiable function of a tensor with its channels first, (B, C,
+                *spatial). Without one, `blur`, `psf`, `downsample`, `kspace_mask` or `angles` says
+                how the items were measured.
             steps: The number of network calls (NFE), each with backward passes. Must be from 1
                 to 100,000.
+            blur: Undo a Gaussian blur with this standard deviation in pixels. Must be above 0
+                and at most 1,000.
+            psf: Undo the convolution with this point spread function: the image of a point.
+            downsample: Enlarge by this factor. Each measured pixel is the mean of a block. Must
+                be from 1 to 64.
+            kspace_mask: Reconstruct undersampled MRI. This mask is nonzero at the measured
+                frequencies, with 0 at its centre. The data is complex k-space, or the
+                zero-filled image.
+            angles: Reconstruct parallel-beam tomography, from sinograms with this many angles
+                over 180 degrees. Must be from 1 to 100,000.
+            size: The size of the items behind your own operator, if it cannot be inferred.
+            noise_std: The standard deviation of the measurement's Gaussian noise. By default it
+                is estimated from the data, or is 0 with `noise_gain` or an operator of your
+                own. Must be from 0 to 1e+15.
+            noise_gain: The value that one photon adds to the measurement, for photon (Poisson)
+                noise. It is 1 for counts. Must be from 0 to 1e+15.
+            noise_offset: A camera's dark level: the value at which the noise is just
+                `noise_std`. Must be from -1e+30 to 1e+30.
+            mean: Give the posterior mean, which has the least error, in place of draws. It is
+                taken over `draws` of them, by default 4 for images. The command does so unless
+                `draws` is given.
+            uncertainty: Also estimate the posterior standard deviation of each value.
+            particles: The number of particles behind each draw. More are slower, and weigh
+                separate solutions more exactly. By default only small items with a nonlinear
+                operator have several. Must be from 1 to 10,000.
             draws: The number of posterior samples for each item. They lie on a second axis, or
                 one after another in a file. Must be from 1 to 10,000.
             condition: The input that each item is conditioned on: a number, a vector, or an
@@ -715,6 +780,9 @@ class Model(ModelParts[Any]):
                 do.
             header: The number of the line that holds a table's column names. Must be from 1 to
                 1,000,000.
+            progress: Show a progress bar on standard error during a long call.
+            callback: A function to call after each step of the work. It is given an
+                `undiffuse.Progress`, which for train and distill is a `TrainingProgress`.
         """
 
     def encode(

@@ -3,10 +3,11 @@ import torch
 from torch.distributions import MultivariateNormal
 from torch.testing import assert_close
 
-from undiffuse import InputError
 from undiffuse.core import VE, Denoiser, Draws, Level, Prediction
+from undiffuse.identities.bench import plane
 from undiffuse.oracles import Gaussian, Mixture
-from undiffuse.sampling import Posterior, blur, downsampling, grid, masking, solve
+from undiffuse.sampling import Posterior, blur, downsampling, grid, masking, sample, solve
+from undiffuse.sampling.krylov import conjugate_gradients, conjugate_residuals, minimal_residuals
 from undiffuse.sampling.posterior import posterior_solver
 from undiffuse.sampling.tweedie import moments, scatter
 
@@ -99,19 +100,35 @@ def test_scatter_draws_from_tweedies_covariance(covariance):
     assert_close(scatter(product, noise), noise @ (basis * values**-0.5) @ basis.T)
 
 
-def test_operators_agree_with_their_peers():
-    from scipy.ndimage import gaussian_filter
-
-    x = torch.randn(1, 2, 20, 24).double()
-    assert_close(downsampling(4)(x), torch.nn.functional.avg_pool2d(x, 4))
-    blurred = torch.from_numpy(gaussian_filter(x, 1.2, axes=(2, 3), truncate=6))
-    assert_close(blur(1.2)(x)[..., 7:-7, 7:-7], blurred[..., 7:-7, 7:-7], atol=1e-6, rtol=0)
-
-
 @pytest.mark.parametrize(
-    "operator", [lambda x: x + 1, lambda x: x**2.2, torch.abs, lambda x: x.clamp(-2, 2)]
+    ("operator", "y"), [(lambda x: x + 1, 1.3), (torch.exp, 2.0), (torch.sinh, 0.5)]
 )
-def test_an_operator_that_is_not_linear_is_refused(operator, gaussian):
-    x = torch.zeros(50, 2, dtype=torch.float64)
-    with pytest.raises(InputError, match="must be linear"):
-        Posterior(gaussian, operator, x, 0.1)(x, Level.unit(1.0))
+def test_an_operator_need_not_be_linear(operator, y, gaussian):
+    points = plane(6.0, 401)
+    misfit = (operator(points[:, 0]) - y) / 0.1
+    weights = (gaussian.log_density(points) - misfit**2 / 2).softmax(0)
+    posterior = Posterior(gaussian, lambda x: operator(x[:, :1]), torch.tensor([y]).double(), 0.1)
+    samples, mean = sample(posterior, (1000, 2)), weights @ points
+    assert_close(samples.mean(0), mean, atol=0.05, rtol=0)
+    assert_close(samples.std(0), (weights @ (points - mean) ** 2).sqrt(), atol=0, rtol=0.15)
+
+
+def test_values_that_a_mask_hides_are_ignored_without_noise(gaussian):
+    y, mask = torch.tensor([[2.0, 50.0]]).double(), masking(torch.tensor([1, 0]))
+    for std in (0.0, 1e-3):
+        samples = sample(Posterior(gaussian, mask, y, std), (1000, 2))
+        assert_close(samples.mean(0), torch.tensor([2, -0.4]).double(), atol=0.06, rtol=0)
+
+
+@pytest.mark.parametrize("solve", [conjugate_gradients, minimal_residuals])
+def test_a_solve_is_exact_after_one_step_for_each_dimension(solve):
+    root, right = torch.randn(4, 4).double(), torch.randn(3, 4).double()
+    matrix, scales = root @ root.T / 4 + torch.eye(4), torch.tensor([1.0, 2, 1.5, 1]).double()
+
+    def apply(u):
+        return u @ matrix, 2 * u, (scales * u**2).sum(1)
+
+    solution, doubled = solve(apply, lambda r: r / scales, right, 4)
+    assert_close(solution, right @ matrix.inverse())
+    assert_close(doubled, 2 * solution)
+    assert_close(conjugate_residuals(lambda u: u @ matrix, right, 4, 0), solution)

@@ -1,4 +1,4 @@
-"""Draw docs/pictures/inpainting.png: unseen digits that are filled and deblurred.
+"""Draw docs/pictures/inpainting.png: unseen digits that are filled.
 
 The argument is the model folder that docs/inpainting.md trains.
 """
@@ -8,29 +8,22 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
-import torch
 from sklearn.datasets import load_digits
 
 import undiffuse
-from undiffuse.sampling import blur
 
 PICTURE = Path(__file__).parents[2] / "docs" / "pictures" / "inpainting.png"
 
-torch.manual_seed(0)
 model, unseen = undiffuse.load(sys.argv[1]), load_digits().images[:10].astype(np.uint8)
 hole = np.zeros((8, 8), bool)
 hole[2:6, 2:6] = True
-blurred = blur(1.0)(torch.tensor(unseen[:, None]).float())
-blurred += 0.1 * torch.randn_like(blurred)
 rows = {
     "Original": unseen,
     "With a hole": np.where(hole, np.nan, unseen),
     "Filled": model.fill(unseen, hole),
-    "Blurred": blurred[:, 0].numpy(),
-    "Restored": model.restore(blurred, blur(1.0), noise_std=0.1),
 }
 colours = plt.get_cmap("gray_r").with_extremes(bad="tab:orange")
-figure, panels = plt.subplots(len(rows), figsize=(7, 3.3), layout="constrained")
+figure, panels = plt.subplots(len(rows), figsize=(7, 2), layout="constrained")
 for axes, (title, digits) in zip(panels, rows.items(), strict=True):
     axes.imshow(np.hstack(np.pad(digits, ((0, 0), (0, 0), (1, 1)))), colours, vmin=0, vmax=16)
     axes.set(xticks=[], yticks=[], frame_on=False)

@@ -14,7 +14,9 @@ from undiffuse.sampling.operators import Operator
 # All are hand-set, for data of about unit variance.
 NONLINEARITY, ROUNDING = 0.005, 1e-6  # An affine operator's errors, in its slope and its constant.
 DIFFERENCE = 0.01  # The largest step of a central difference.
-PROBE = 0.7  # In deviations. Real items scatter less than standard normal ones.
+# The probes' distances in deviations, and the weight of each far one. Real items scatter less than
+# standard normal ones, but a value that has strayed into saturation needs a slope to come back by.
+NEAR, FAR, FAR_WEIGHT = 0.7, 3.0, 0.01
 
 
 class Linearised(NamedTuple):
@@ -75,7 +77,7 @@ def exactly(operator: Operator, mean: Tensor) -> Linearised:
 def on_average(
     operator: Operator, mean: Tensor, deviation: Tensor, inside: Callable[[Tensor], Tensor]
 ) -> Linearised:
-    """Linearise any operator by its mean Jacobian at four probes around `mean`.
+    """Linearise any operator by its mean Jacobian at six probes around `mean`.
 
     This is statistical linearisation: García-Fernández et al. 2015, doi:10.1109/TSP.2015.2454485.
     Unlike the tangent, it still has a slope where a sensor saturates, until the `deviation` of the
@@ -86,14 +88,15 @@ def on_average(
         inside: Moves items to where the operator may be called.
     """
     centre, pattern = inside(mean), signs(mean)
-    steps = [side * PROBE * deviation * each for each in (1, pattern) for side in (1, -1)]
+    steps = [side * deviation * each for each in (NEAR, NEAR * pattern, FAR) for side in (1, -1)]
+    weights = mean.new_tensor([0.25 - FAR_WEIGHT / 2] * 4 + [FAR_WEIGHT] * 2)
     probes = torch.cat([inside(centre + step) for step in steps])
     value, (values, adjoint) = operator(centre), _with_adjoint(operator, probes)
     if not value.isfinite().all() and mean.isfinite().all():
         raise InputError("The operator gives NaN or infinity for items like the model's.")
 
     def average(parts: Tensor) -> Tensor:
-        return parts.nan_to_num(0, 0, 0).unflatten(0, (len(steps), -1)).mean(0)
+        return torch.tensordot(weights, parts.nan_to_num(0, 0, 0).unflatten(0, (len(steps), -1)), 1)
 
     def push(v: Tensor) -> Tensor:
         size = v.abs().flatten(1).amax(1) + TINY

@@ -12,9 +12,9 @@ from undiffuse.errors import InputError
 from undiffuse.files.arrays.formats import is_file, open_arrays, pick
 from undiffuse.files.geometry import channels_back, channels_first
 from undiffuse.files.items import Items
-from undiffuse.kinds.grids.reading import GridModel, read_frames
+from undiffuse.kinds.grids.reading import GridModel
 from undiffuse.kinds.grids.restoring.optics import read_pattern
-from undiffuse.kinds.grids.restoring.problem import Problem, Size, grids_of
+from undiffuse.kinds.grids.restoring.problem import Problem, Size, grids_of, read_images
 from undiffuse.sampling import fourier_sampling
 from undiffuse.settings import Restoring
 
@@ -86,7 +86,7 @@ def undersampled(model: GridModel, data: Any, settings: Restoring) -> Problem:
     if (values := _complex_values(data, settings.key)) is not None:
         origin = str(data) if isinstance(data, str | os.PathLike) else "the data"
         return _from_spectra(model, values, origin, settings.kspace_mask)
-    items = read_frames(model, data, settings)
+    items = read_images(model, data, settings)
     if not items.alike:
         raise InputError("The items differ in size, so no one `kspace_mask` fits them all.")
     observed = grids_of(model, items)

@@ -9,13 +9,14 @@ import torch
 from undiffuse.errors import InputError
 from undiffuse.files.metadata.record import Metadata
 from undiffuse.files.sources import as_array
-from undiffuse.kinds.grids.reading import GridModel, read_frames
+from undiffuse.kinds.grids.reading import GridModel
 from undiffuse.kinds.grids.restoring.problem import (
     Problem,
     Size,
     channel_axis_of,
     grids_of,
     noise_in_detail,
+    read_images,
     resized,
 )
 from undiffuse.parts.batches.cropper import channels_and_size
@@ -53,7 +54,7 @@ def _trimmed(kernel: np.ndarray) -> np.ndarray:
 def blurred(model: GridModel, data: Any, settings: Restoring) -> Problem:
     """Pose the removal of a Gaussian blur."""
     assert settings.blur
-    items = read_frames(model, data, settings)
+    items = read_images(model, data, settings)
     for row, shape in items.shapes():
         size = channels_and_size(shape, channel_axis_of(model, items))[1]
         if len(size) == len(model.codec.layout.spatial) and 4 * settings.blur > max(size):
@@ -67,7 +68,7 @@ def blurred(model: GridModel, data: Any, settings: Restoring) -> Problem:
 
 def convolved(model: GridModel, data: Any, settings: Restoring) -> Problem:
     """Pose the deconvolution by a point spread function, which is scaled to sum to 1."""
-    items, spatial = read_frames(model, data, settings), model.codec.layout.spatial
+    items, spatial = read_images(model, data, settings), model.codec.layout.spatial
     kernel = read_pattern(settings.psf, len(spatial), "`psf`").astype(np.float64)
     for row, shape in items.shapes():
         size = tuple(channels_and_size(shape, channel_axis_of(model, items))[1])
@@ -89,7 +90,7 @@ def convolved(model: GridModel, data: Any, settings: Restoring) -> Problem:
 def coarse(model: GridModel, data: Any, settings: Restoring) -> Problem:
     """Pose the enlargement of images whose pixels are the means of blocks."""
     factor, own = settings.downsample or 1, model.codec.layout.spatial
-    items = read_frames(model, data, settings)
+    items = read_images(model, data, settings)
 
     def size_for(size: Size) -> Size:
         is_own = not model.crop and size == tuple(-(-side // factor) for side in own)

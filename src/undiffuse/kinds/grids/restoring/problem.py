@@ -3,15 +3,17 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from undiffuse.files.geometry import ChannelAxis, channels_back, channels_first
 from undiffuse.files.items import Items
 from undiffuse.files.metadata.record import Metadata
-from undiffuse.kinds.grids.reading import GridModel, lacks_channel
+from undiffuse.kinds.grids.reading import GridModel, lacks_channel, read_frames
 from undiffuse.parts.batches.cropper import channels_and_size
 from undiffuse.sampling.operators import Operator
+from undiffuse.settings import Reading
 
 Size = tuple[int, ...]
 
@@ -39,6 +41,21 @@ class Problem:
     reach: Size | None = None
     factor: int = 1
     together: bool = False
+
+
+def as_batch(model: GridModel, items: Items) -> Items:
+    """Return the items, or as one item an array that has no axis to count them."""
+    channels, *spatial = model.codec.layout.shape
+    if items.names or items.metadata or len(items.shape_of(0)) != len(spatial) - (channels == 1):
+        return items
+    rows = range(len(items))
+    values = items.blank(0, items.take(rows)) if items.gaps else items.take(rows)
+    return replace(items, arrays=values[None], gaps=(), lone=True)
+
+
+def read_images(model: GridModel, data: Any, reading: Reading) -> Items:
+    """Read measurements that are images like the model's, of any size."""
+    return as_batch(model, read_frames(model, data, reading))
 
 
 def channel_axis_of(model: GridModel, items: Items) -> ChannelAxis:

@@ -3,6 +3,7 @@
 import math
 from contextvars import copy_context
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -22,10 +23,8 @@ from undiffuse.sampling.linearising import is_affine
 from undiffuse.sampling.posterior import posterior_solver
 from undiffuse.settings import Restoring
 
-# All are hand-set. The first two are network calls, and backward passes in each.
-FOR_GRIDS, FOR_VECTORS = (16, 2), (100, 8)
-# Particles by the most values that an item has. With more values, their weights soon collapse.
-PARTICLES = {16: 32, 256: 4}
+# All are hand-set.
+PARTICLES, FEW_VALUES = 32, 16  # With more values in an item, the weights soon collapse.
 MOST_KEPT = 2**29  # Bytes of activations. Beyond them, each backward pass computes them again.
 UNSEEN = 0.5  # How far what lies outside an item may differ from its edge, in standard deviations.
 
@@ -40,6 +39,30 @@ class _Recomputed(Denoiser):
     def forward(self, x: Tensor, level: Level, condition: Conditioning = None) -> Prediction:
         run = copy_context().run
         return checkpoint(run, self.inner, x, level, condition, use_reentrant=False)
+
+
+class _Steps(NamedTuple):
+    """A solve's `levels`, its amount of fresh noise `eta`, and the backward `passes` of each call."""
+
+    levels: list[Level]
+    eta: float
+    passes: int
+
+
+def _steps_for(model: GridModel, steps: int | None) -> _Steps:
+    """Choose the steps of a solve. All numbers are hand-set.
+
+    A measurement of an image settles its coarse structure, so calls at the highest levels would be
+    wasted. Much fresh noise then lets the prior mend what each approximate step gets wrong.
+    """
+    (low, high), layout = model.config.sampler.span, model.codec.layout
+    if not layout.spatial:
+        steps = steps or 100
+        levels = grid("auto", steps, (low, high), model.schedule)
+        return _Steps(levels, posterior_solver(steps).eta, min(8, layout.size))
+    steps = steps or 16
+    span = max(low, min(1, 4.5 / steps**1.8)), min(high, max(10, 2 * low))
+    return _Steps(grid("karras", steps, span, model.schedule), max(2, steps / 16), 2)
 
 
 def _stride(side: int) -> int:
@@ -88,12 +111,10 @@ class PosteriorSampler:
 
     @cached_property
     def particles(self) -> int:
-        """The particles behind each draw. Unless stated, only a nonlinear operator has several."""
-        size = self._like.numel()
-        usual = next((count for most, count in PARTICLES.items() if size <= most), 1)
-        if self._settings.particles or usual == 1:
+        """The particles behind each draw. Unasked, only small nonlinear problems have several."""
+        if self._settings.particles or self._like.numel() > FEW_VALUES:
             return self._settings.particles or 1
-        return 1 if is_affine(self._measure, self._like) else usual
+        return 1 if is_affine(self._measure, self._like) else PARTICLES
 
     @cached_property
     def _denoiser(self) -> Denoiser:
@@ -125,8 +146,7 @@ class PosteriorSampler:
     def draw(self, observed: Tensor, condition: Condition, draws: Draws, clip: bool) -> Tensor:
         """Draw an encoded item for each measurement. With `clip`, it stays in the data's range."""
         model, settings, count = self.model, self._settings, len(observed)
-        steps, passes = FOR_GRIDS if model.codec.layout.spatial else FOR_VECTORS
-        steps = settings.steps or steps
+        levels, eta, passes = _steps_for(model, settings.steps)
         measurement = Measurement(
             lambda x: self._measure(x) / self.unit,
             (observed.to(model.device) - settings.noise_offset) / self.unit,
@@ -134,17 +154,10 @@ class PosteriorSampler:
             gain=settings.noise_gain / self.unit,
             within=self._within,
             clip=clip,
-            iterations=min(passes, self._like.numel()),
+            iterations=passes,
         )
         batch = model.batch_size(backward=True) * model.codec.layout.size // self._like.numel()
-        steered = Steered(
-            self._denoiser,
-            measurement,
-            self.particles,
-            eta=posterior_solver(steps).eta,
-            batch=max(1, batch),
-        )
-        levels = grid("auto", steps, model.config.sampler.span, model.schedule)
+        steered = Steered(self._denoiser, measurement, self.particles, eta=eta, batch=max(1, batch))
         like = self._like.expand(count, *self._like.shape[1:])
         x, condition = steered.start(like, levels[0], condition, draws)
         return require_finite(steered.solve(x, levels, condition, draws).samples)

@@ -15,6 +15,7 @@ from undiffuse.kinds.grids.reading import GridModel
 from undiffuse.kinds.grids.restoring.problem import (
     Problem,
     Size,
+    as_batch,
     channel_axis_of,
     grids_of,
     noise_in_detail,
@@ -48,7 +49,7 @@ def projected(model: GridModel, data: Any, settings: Restoring) -> Problem:
     if len(own) != 2:
         raise InputError(f"`angles` is for images, and the model's items have size {tuple(own)}.")
     how: dict[str, Any] = {"axes": settings.axes, "missing": settings.missing}
-    items = read(data, "none", settings.key, rank=2, channels=channels, **how)
+    items = as_batch(model, read(data, "none", settings.key, rank=2, channels=channels, **how))
     shape = items.shape_of(0)
     size = tuple(channels_and_size(shape, channel_axis_of(model, items))[1])
     if len(size) != 2 or count not in size or not items.alike:
