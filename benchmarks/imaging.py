@@ -5,7 +5,7 @@
 `--cells` holds clean microscope frames: the averaged confocal references of the Fluorescence
 Microscopy Denoising set (Zhang et al. 2019). The prior learns from the top three quarters of each,
 and is tested on the rest. `--brain` is the T1 template of MNI152 (Fonov et al. 2011), which nilearn
-ships. Four axial slices are tested, and none within 5 mm of them is learned. Each peer's one setting
+ships. Four axial slices are tested, and none within 5 mm of them is learned. Each peer's setting
 is chosen with the truth in view.
 """
 

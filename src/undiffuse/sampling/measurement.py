@@ -88,6 +88,7 @@ class Measurement(Twist):
         self.operator, self.observed, self.std, self.gain = operator, observed, std, gain
         self.within, self.clip, self.iterations = within, clip, iterations
         self.affine: bool | None = None
+        self._batch: int | None = None  # The only size of batch that the operator takes, if any.
         self._is_noisy = bool(gain or torch.as_tensor(std).any())
 
     def _inside(self, x: Tensor) -> Tensor:
@@ -98,24 +99,26 @@ class Measurement(Twist):
 
     def _measure(self, x: Tensor) -> Tensor:
         """Apply the operator. One that has a mask for each item needs one batch at a time."""
-        parts = x.split(len(self.observed)) if self._is_for_each_item else [x]
-        return _real(torch.cat([self.operator(part) for part in parts]))
+        return _real(torch.cat([*map(self.operator, x.split(self._batch or len(x)))]))
 
     def _inspect(self, mean: Tensor) -> None:
         """Find out how the operator takes batches, and whether it fits and is affine."""
         observed = self.observed
         try:
-            self._is_for_each_item = len(self.operator(mean[:1])) > 1
-        except (RuntimeError, IndexError):
-            self._is_for_each_item = len(observed) > 1
-        batch = mean[: len(observed)]
+            count = len(self.operator(mean[:1]))
+        except (RuntimeError, IndexError):  # It takes no other batch than the measured one.
+            count = len(observed) if observed.ndim and len(observed) > 1 else len(mean)
+        self._batch, batch = count if count > 1 else None, mean[:count]
         found = self.operator(batch)
-        sides = zip(observed.shape[::-1], found.shape[::-1], strict=False)
+        if not torch.is_tensor(found):
+            raise InputError(f"The operator must return a tensor, not {type(found).__name__}.")
+        shape = len(mean), *found.shape[1:]
+        sides = zip(observed.shape[::-1], found.shape[:0:-1], strict=False)
         fits = observed.ndim <= found.ndim and all(y in (1, side) for y, side in sides)
         if not fits or (observed.ndim == found.ndim and len(mean) % len(observed)):
             raise InputError(
                 f"The measurement has shape {tuple(observed.shape)}, and the operator gives "
-                f"{(len(mean), *found.shape[1:])} for this batch."
+                f"{shape} for this batch."
             )
         if observed.is_complex() != found.is_complex():
             raise InputError("The measurement and the operator's values must both be complex.")

@@ -1,6 +1,5 @@
 """Sampling p(x) exp(r(x)) by sequential Monte Carlo."""
 
-import math
 import warnings
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -24,6 +23,7 @@ from undiffuse.sampling.reward import Reward
 from undiffuse.sampling.samples import POSTERIOR_STEPS, empty_batch
 from undiffuse.sampling.tweedie import standard_variance
 from undiffuse.sampling.twist import Outlook, Twist
+from undiffuse.sampling.weights import Weights
 
 COLLAPSED = (
     "The particles collapsed: at some step nearly all of the weight lay on a few of them, so the "
@@ -49,31 +49,6 @@ class Particles(NamedTuple):
     weights: Tensor
     ess: Tensor
     log_evidence: Tensor
-
-
-def _systematic(weights: Tensor, uniform: Tensor, count: int) -> Tensor:
-    """Pick `count` of each item's K particles, at evenly spaced quantiles of `weights`, (K, B)."""
-    quantiles = (torch.arange(count) + uniform.cpu().double()[:, None]) / count
-    picks = torch.searchsorted(weights.T.cumsum(1).contiguous(), quantiles, right=True)
-    return picks.T.minimum(len(weights) - 1 - (weights > 0).flip(0).int().argmax(0))
-
-
-def _tempered(values: Tensor, spread: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
-    """Weaken log values, (K, B), while the clean items' `variance` leaves them open.
-
-    Their differences are divided by 1 + variance spread, as a Gaussian likelihood's are by noise. A
-    particle that seems to be ruled out may yet recover, so it gets a finite penalty. Neither
-    changes what the particles converge to.
-
-    Returns:
-        The tempered values, and their `spread`: their greatest standard deviation so far, (B,).
-    """
-    allowed = values.isfinite()
-    centre = values.where(allowed, math.nan).nanmean(0).nan_to_num()
-    offsets = (values - centre).where(allowed, 0)
-    spread = spread.maximum(offsets.square().mean(0).sqrt())
-    tempered = offsets.where(allowed, offsets.amin(0)) / (1 + variance * spread)
-    return centre + tempered - ~allowed / variance.sqrt(), spread
 
 
 class Steered:
@@ -171,40 +146,29 @@ class Steered:
             draws: The source of random numbers for the B items.
         """
         size, count = self.particles, len(x) // self.particles
-        log_weights = before = torch.zeros(size, count, dtype=torch.float64)
-        spread, log_evidence, lowest = before[0], before[0], before[0] + size
-        places, past = torch.arange(len(x)).reshape(size, count), list[tuple[Level, Tensor]]()
-        steps = [*pairwise(levels)]
-        for number, (level, target) in enumerate(progress.steps(steps, len(steps)), 1):
+        weights, past = Weights(size, count), list[tuple[Level, Tensor]]()
+        for level, target in progress.steps(pairwise(levels), len(levels) - 1):
+            is_last = target is levels[-1]
             # A lone particle's values cancel, but for the last.
-            outlook = self._look_ahead(x, level, condition, size > 1 or number == len(steps))
-            values = outlook.log_value.cpu().double().reshape(size, count)
-            if number < len(steps):
-                values, spread = _tempered(values, spread, standard_variance(level).cpu())
-            log_weights, before = log_weights + values - before, values
-            weights = log_weights.softmax(0).nan_to_num(1 / size)
-            ess = 1 / weights.square().sum(0)
-            lowest = lowest.minimum(ess)
-            if number == len(steps):
-                break
-            again = ess < size / 2
-            picks = places.gather(0, _systematic(weights, draws.uniform(), size))
-            rows = picks.where(again, places).flatten()
-            log_evidence = log_evidence + again * (log_weights.logsumexp(0) - math.log(size))
-            log_weights = log_weights.where(~again, 0)
-            before = before.flatten()[rows].reshape(size, count)
-            latest = level, torch.stack([outlook.clean, outlook.guided])
-            past = [(its, both[:, rows]) for its, both in [*past[-1:], latest]]
-            x, condition = x[rows], select(condition, rows, len(x))
-            x, log_ratio = self._step(x, past, target, self._noise(draws, x[:count]))
-            log_weights = log_weights + log_ratio.cpu().double().reshape(size, count)
-        # The threshold is hand-set. It grows slowly, as K particles never keep a fixed share.
-        if size > 1 and (lowest < 1 + math.sqrt(size) / 10).double().mean() >= 0.25:
-            warnings.warn(COLLAPSED, stacklevel=2)
-        ends = outlook.guided.unflatten(0, (size, count))
-        chosen = ends[_systematic(weights, draws.uniform(), 1)[0], torch.arange(count)]
-        log_evidence = log_evidence + log_weights.logsumexp(0) - math.log(size)
-        return Particles(chosen, ends.transpose(0, 1), weights.T, lowest, log_evidence)
+            outlook = self._look_ahead(x, level, condition, size > 1 or is_last)
+            weights.revalue(outlook.log_value, None if is_last else standard_variance(level))
+            if not is_last:
+                rows = weights.resample(draws.uniform())
+                latest = level, torch.stack([outlook.clean, outlook.guided])
+                past = [(its, both[:, rows]) for its, both in [*past[-1:], latest]]
+                x, condition = x[rows], select(condition, rows, len(x))
+                x, log_ratio = self._step(x, past, target, self._noise(draws, x[:count]))
+                weights.multiply(log_ratio)
+        # Both thresholds are hand-set. The first grows slowly, as no fixed share of K survives.
+        if size > 1 and (weights.lowest_ess < 1 + size**0.5 / 10).double().mean() >= 0.25:
+            warnings.warn(COLLAPSED, stacklevel=3)
+        return Particles(
+            outlook.guided[weights.pick(draws.uniform(), 1)[0]],
+            outlook.guided.unflatten(0, (size, count)).transpose(0, 1),
+            weights.shares.T,
+            weights.lowest_ess,
+            weights.log_evidence,
+        )
 
     def _step(
         self, x: Tensor, past: list[tuple[Level, Tensor]], target: Level, noise: Tensor

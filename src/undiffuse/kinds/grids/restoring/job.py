@@ -12,7 +12,7 @@ import numpy as np
 import torch
 
 from undiffuse.errors import InputError
-from undiffuse.files.geometry import channels_back
+from undiffuse.files.geometry import channels_first
 from undiffuse.kinds.grids.filling import UNCERTAINTY_DRAWS
 from undiffuse.kinds.grids.frames import Frames
 from undiffuse.kinds.grids.outputs import gather_filled, write_filled
@@ -20,7 +20,7 @@ from undiffuse.kinds.grids.reading import GridModel, notices_about_units
 from undiffuse.kinds.grids.restoring import blocks, kspace, optics, tomography
 from undiffuse.kinds.grids.restoring.blocks import Block, FieldNoise, within
 from undiffuse.kinds.grids.restoring.own_operator import measured_by
-from undiffuse.kinds.grids.restoring.problem import Problem, Size, channel_axis_of
+from undiffuse.kinds.grids.restoring.problem import MOST_SURVEYED, Problem, Size, channel_axis_of
 from undiffuse.kinds.grids.restoring.sampler import PosteriorSampler
 from undiffuse.kinds.results import Restored
 from undiffuse.parts.batches.cropper import channels_and_size
@@ -122,16 +122,15 @@ class Restore:
         problem, settings, codec = self._problem, self.settings, self.model.codec
         low, high, estimates = math.inf, -math.inf, []
         estimator = None if settings.noise_gain or settings.noise_std is not None else problem.noise
-        for rows in self._spans(1):
+        for rows in self._spans(MOST_SURVEYED):
             y = problem.observed(rows)
             problem.results.refuse(np.isinf(y), rows.start, "infinity")
             problem.results.refuse(np.isnan(y).reshape(len(y), -1).all(1), rows.start, "only NaN")
             low, high = min(low, np.nanmin(y.real)), max(high, np.nanmax(y.real))
             if estimator:
                 estimates.append(estimator(y))
-        whole = problem.noise is not None and problem.results.dtype.kind != "f"
         stated = float(np.median(estimates)) if estimates else settings.noise_std or 0.0
-        self.noise_std = max(stated, ROUNDING * whole)
+        self.noise_std = max(stated, ROUNDING * problem.rounded)
         self._clip = codec.clip
         if problem.reach:
             self.notices += notices_about_units(codec, low, high, problem.results)
@@ -143,11 +142,10 @@ class Restore:
             self.model, self._problem, self.settings, size, self.noise_std, not self._beyond
         )
 
-    def _spans(self, particles: int) -> list[range]:
-        """Return the rows of each batch."""
-        frames, own = self._frames, self.model.codec.layout.size
-        size = frames.batch_size * own // math.prod(frames.items.shape_of(0)) // particles
-        size = max(1, size) if frames.items.alike else 1
+    def _spans(self, values: int) -> list[range]:
+        """Return the rows of each batch, for batches of about so many `values`."""
+        items = self._problem.results
+        size = max(1, values // math.prod(items.shape_of(0))) if items.alike else 1
         return [*spans(self.count, self.count if self._problem.together else size)]
 
     def _blocks(self, size: Size) -> list[Block]:
@@ -189,12 +187,12 @@ class Restore:
     def _batch(self, rows: range) -> Restored:
         """Restore the items `rows`, and measure their uncertainty if it is asked for."""
         settings, results, axis = self.settings, self._problem.results, self._frames.axis
-        channels, size = channels_and_size(results.shape_of(rows.start), axis)
         (members, count), observed = self._members, self._problem.observed(rows)
-        shape = len(rows), channels, *size
-        values = np.empty((1 if settings.mean else count, *shape), results.dtype)
-        deviations = np.empty(shape, np.float32) if settings.uncertainty else None
-        parts = self._blocks(tuple(size))
+        shape = results.shape_of(rows.start)
+        kept = np.empty((len(rows), self._kept or 1, *shape), results.dtype)
+        deviations = np.empty((len(rows), *shape), np.float32) if settings.uncertainty else None
+        values = [channels_first(each, axis) for each in kept.swapaxes(0, 1)]  # These are views.
+        parts = self._blocks(values[0].shape[2:])
         for block in progress.steps(parts, len(parts)):
             place, total, mean, squares, seen = within(block.core), 0.0, 0.0, 0.0, 0
             for index, draw in enumerate(self._draws(rows, observed, block)):
@@ -209,9 +207,8 @@ class Restore:
             if settings.mean:
                 values[0][place] = as_type(np.asarray(total), results.dtype)
             if deviations is not None:
-                deviations[place] = np.sqrt(squares / (seen - 1))
-        laid_out = np.stack([channels_back(each, axis) for each in values], 1)
-        return Restored(laid_out, None if deviations is None else channels_back(deviations, axis))
+                channels_first(deviations, axis)[place] = np.sqrt(squares / (seen - 1))
+        return Restored(kept, deviations)
 
     def __iter__(self) -> Iterator[Restored]:
         self._frames.require_memory(self._kept, backward=True)
@@ -224,7 +221,8 @@ class Restore:
 
     @property
     def _batches(self) -> list[range]:
-        return self._spans(self._sampler(self._blocks(self._size_of_first())[0].size).particles)
+        particles = self._sampler(self._blocks(self._size_of_first())[0].size).particles
+        return self._spans(self._frames.batch_size * self.model.codec.layout.size // particles)
 
     def _tracked(self) -> Iterator[Restored]:
         return progress.track(self, self.count, len(self._batches[0]))

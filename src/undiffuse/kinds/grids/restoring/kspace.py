@@ -14,7 +14,7 @@ from undiffuse.files.geometry import channels_back, channels_first
 from undiffuse.files.items import Items
 from undiffuse.kinds.grids.reading import GridModel
 from undiffuse.kinds.grids.restoring.optics import read_pattern
-from undiffuse.kinds.grids.restoring.problem import Problem, Size, grids_of, read_images
+from undiffuse.kinds.grids.restoring.problem import Problem, Size, grids_of, posed, read_images
 from undiffuse.sampling import fourier_sampling
 from undiffuse.settings import Restoring
 
@@ -89,8 +89,7 @@ def undersampled(model: GridModel, data: Any, settings: Restoring) -> Problem:
     items = read_images(model, data, settings)
     if not items.alike:
         raise InputError("The items differ in size, so no one `kspace_mask` fits them all.")
-    observed = grids_of(model, items)
-    mask = _read_mask(settings.kspace_mask, observed(range(1)).shape[2:])
+    mask = _read_mask(settings.kspace_mask, grids_of(model, items)(range(1)).shape[2:])
     signed = any((chunk < 0).any() for _, chunk in items.chunks())
     measure, axes = fourier_sampling(torch.from_numpy(mask)), tuple(range(2, 2 + mask.ndim))
 
@@ -102,4 +101,4 @@ def undersampled(model: GridModel, data: Any, settings: Restoring) -> Problem:
     def noise(batch: np.ndarray) -> float:
         return 2**0.5 * _noise(measure(torch.from_numpy(np.nan_to_num(batch))).numpy(), mask)
 
-    return Problem(items, observed, operator, noise)
+    return posed(model, items, operator, noise)

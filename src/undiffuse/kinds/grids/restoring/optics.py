@@ -14,8 +14,7 @@ from undiffuse.kinds.grids.restoring.problem import (
     Problem,
     Size,
     channel_axis_of,
-    grids_of,
-    noise_in_detail,
+    posed,
     read_images,
     resized,
 )
@@ -63,7 +62,7 @@ def blurred(model: GridModel, data: Any, settings: Restoring) -> Problem:
                 f"{tuple(size)}: give its standard deviation in pixels."
             )
     reach = (math.ceil(DEVIATIONS * settings.blur),) * len(model.codec.layout.spatial)
-    return Problem(items, grids_of(model, items), blur(settings.blur), noise_in_detail, reach)
+    return posed(model, items, blur(settings.blur), reach=reach)
 
 
 def convolved(model: GridModel, data: Any, settings: Restoring) -> Problem:
@@ -84,7 +83,7 @@ def convolved(model: GridModel, data: Any, settings: Restoring) -> Problem:
     kernel = _trimmed(kernel)
     operator = convolution(torch.from_numpy(kernel / kernel.sum()).float())
     reach = tuple(side // 2 for side in kernel.shape)
-    return Problem(items, grids_of(model, items), operator, noise_in_detail, reach)
+    return posed(model, items, operator, reach=reach)
 
 
 def coarse(model: GridModel, data: Any, settings: Restoring) -> Problem:
@@ -99,7 +98,5 @@ def coarse(model: GridModel, data: Any, settings: Restoring) -> Problem:
     def describe(metadata: Metadata, size: Size) -> Metadata:
         return metadata.resampled([(np.arange(side) + 0.5) / factor - 0.5 for side in size])
 
-    results, operator = resized(model, items, size_for, describe), downsampling(factor)
-    return Problem(
-        results, grids_of(model, items), operator, noise_in_detail, (0,) * len(own), factor
-    )
+    results, reach = resized(model, items, items.dtype, size_for, describe), (0,) * len(own)
+    return posed(model, items, downsampling(factor), results=results, reach=reach, factor=factor)

@@ -16,6 +16,7 @@ from undiffuse.sampling.operators import Operator
 from undiffuse.settings import Reading
 
 Size = tuple[int, ...]
+MOST_SURVEYED = 2**20  # The pixels, at the centre of a frame, from which its noise is estimated.
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Problem:
             NaN for any that is missing.
         operator: The function of a batch, (B, C, *spatial), in the data's units.
         noise: Estimates the noise's deviation from a batch of measurements, if that can be done.
+        rounded: Whether the measurements were stored as integers.
         reach: For a local operator, how many pixels away along each axis a measured value still
             depends on x. Its measurements are then images in the units of x.
         factor: For a local operator, the pixels of x along each axis for one that is measured.
@@ -38,6 +40,7 @@ class Problem:
     observed: Callable[[range], np.ndarray]
     operator: Operator
     noise: Callable[[np.ndarray], float] | None = None
+    rounded: bool = False
     reach: Size | None = None
     factor: int = 1
     together: bool = False
@@ -69,13 +72,43 @@ def grids_of(model: GridModel, items: Items) -> Callable[[range], np.ndarray]:
     return lambda rows: channels_first(items.blank(rows.start, items.take(rows)), axis)
 
 
+def noise_in_detail(grids: np.ndarray, axes: Sequence[int] | None = None) -> float:
+    """Estimate white noise from the finest detail of grids, (B, C, ...), along `axes` or all.
+
+        std = median |d| / 0.6745,    d = the second differences, scaled to keep white noise
+
+    Donoho and Johnstone 1994, doi:10.1093/biomet/81.3.425, with the filter of Immerkær 1996,
+    doi:10.1006/cviu.1996.0060. Constant areas are left out. Sharp texture raises the estimate.
+    """
+    half = round(MOST_SURVEYED ** (1 / (grids.ndim - 2))) // 2
+    grids = grids[:, :, *(slice(max(0, n // 2 - half), n // 2 + half) for n in grids.shape[2:])]
+    for axis in axes or range(2, grids.ndim):
+        order = min(2, grids.shape[axis] - 1)
+        grids = np.diff(grids, order, axis) / math.sqrt(math.comb(2 * order, order))
+    varying = np.abs(grids[np.isfinite(grids) & (grids != 0)])
+    return float(np.median(varying) / 0.6745) if varying.size else 0.0
+
+
+def posed(
+    model: GridModel,
+    items: Items,
+    operator: Operator,
+    noise: Callable[[np.ndarray], float] = noise_in_detail,
+    **rest: Any,
+) -> Problem:
+    """Return the problem whose measurements are `items`. By default its results are like them."""
+    found = Problem(items, grids_of(model, items), operator, noise, items.dtype.kind != "f")
+    return replace(found, **rest)
+
+
 def resized(
     model: GridModel,
     items: Items,
+    dtype: np.dtype,
     size_for: Callable[[Size], Size],
     describe: Callable[[Metadata, Size], Metadata],
 ) -> Items:
-    """Describe results with the names of `items`, on other grids.
+    """Describe results with the names of `items`, of `dtype` and on other grids.
 
     Args:
         size_for: Gives a result's size, from that of its item.
@@ -85,7 +118,7 @@ def resized(
 
     def blank(row: int) -> np.ndarray:
         channels, size = channels_and_size(items.shape_of(row), axis)
-        empty = np.broadcast_to(items.dtype.type(0), (1, channels, *size_for(tuple(size))))
+        empty = np.broadcast_to(dtype.type(0), (1, channels, *size_for(tuple(size))))
         return channels_back(empty, axis)[0]
 
     def described(own: Metadata) -> Metadata:
@@ -100,18 +133,3 @@ def resized(
         metadata=items.metadata and described(items.metadata),
         files=tuple((name, described(own)) for name, own in items.files),
     )
-
-
-def noise_in_detail(grids: np.ndarray, axes: Sequence[int] | None = None) -> float:
-    """Estimate white noise from the finest detail of grids, (B, C, ...), along `axes` or all.
-
-        std = median |d| / 0.6745,    d = the second differences, scaled to keep white noise
-
-    Donoho and Johnstone 1994, doi:10.1093/biomet/81.3.425, with the filter of Immerkær 1996,
-    doi:10.1006/cviu.1996.0060. Constant areas are left out. Sharp texture raises the estimate.
-    """
-    for axis in axes or range(2, grids.ndim):
-        order = min(2, grids.shape[axis] - 1)
-        grids = np.diff(grids, order, axis) / math.sqrt(math.comb(2 * order, order))
-    varying = np.abs(grids[np.isfinite(grids) & (grids != 0)])
-    return float(np.median(varying) / 0.6745) if varying.size else 0.0

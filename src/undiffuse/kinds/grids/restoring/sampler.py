@@ -42,7 +42,7 @@ class _Recomputed(Denoiser):
 
 
 class _Steps(NamedTuple):
-    """A solve's `levels`, its amount of fresh noise `eta`, and the backward `passes` of each call."""
+    """A solve's `levels`, its fresh noise `eta`, and the backward `passes` of each call."""
 
     levels: list[Level]
     eta: float
@@ -89,7 +89,8 @@ class PosteriorSampler:
     ) -> None:
         self.model, self._problem, self._settings = model, problem, settings
         self._like = torch.zeros(1, model.codec.layout.channels, *size, device=model.device)
-        self._within = low, high = tuple(end.to(model.device) for end in model.codec.bounds())
+        low, high = (end.to(model.device) for end in model.codec.bounds())
+        self._within = low, high
         probe = torch.randn(self._like.shape, generator=torch.Generator().manual_seed(0))
         change = self._measure(probe.to(low).clamp(low, high)) - self._measure(self._like)
         self.unit = float(change.abs().nan_to_num(0, 0).double().square().mean().sqrt()) or 1.0

@@ -17,8 +17,8 @@ from undiffuse.kinds.grids.restoring.problem import (
     Size,
     as_batch,
     channel_axis_of,
-    grids_of,
     noise_in_detail,
+    posed,
     resized,
 )
 from undiffuse.parts.batches.cropper import channels_and_size
@@ -65,11 +65,12 @@ def projected(model: GridModel, data: Any, settings: Restoring) -> Problem:
             f"model's items of shape {model.codec.shape}. They must lie one pixel apart."
         )
     image = (detectors, detectors) if model.crop else tuple(own)
-    results = resized(model, items, lambda _: image, partial(_as_image, across=across))
+    dtype = items.dtype if items.dtype.kind == "f" else np.dtype(model.codec.dtype)
+    results = resized(model, items, dtype, lambda _: image, partial(_as_image, across=across))
     radon = projection(count, detectors)
 
     def operator(x: Tensor) -> Tensor:
         return radon(x).mT if across else radon(x)
 
     noise = partial(noise_in_detail, axes=[2 + across])
-    return Problem(results, grids_of(model, items), operator, noise)
+    return posed(model, items, operator, noise, results=results)
