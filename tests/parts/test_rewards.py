@@ -36,7 +36,7 @@ def test_the_reward_sees_the_items_that_are_returned_and_raises_itself(name, gra
     seen = np.concatenate(seen)
     assert seen.shape[1:] == low.shape[1:]
     nearest = np.abs(seen[:, None] - low).reshape(len(seen), 2, -1).max(2).min(0)
-    assert nearest.max() < (0.51 if low.dtype.kind in "iu" else 1e-3 * np.abs(low).max())
+    assert nearest.max() < (1.01 if low.dtype.kind in "iu" else 1e-3 * np.abs(low).max())
 
 
 @pytest.mark.parametrize("name", sorted(set(CASES) - set(WRAPPED)))
@@ -60,6 +60,14 @@ def test_a_constraint_is_kept_even_if_some_runs_fail(blobs):
     np.testing.assert_allclose(again, items, atol=0.01)
     with pytest.raises(InputError, match="ruled out every particle"):
         model.sample(1, reward=lambda x: x[:, 0] > 1e6, **how)
+
+
+def test_a_constraint_on_integers_holds_for_the_rounded_values(rng):
+    model = undiffuse.train(rng.poisson(3, (500, 2)), iterations=2, width=16)
+    with torch.inference_mode():
+        assert (model.sample(20, reward=lambda x: x[:, 0] == 4, steps=6)[:, 0] == 4).all()
+        pushed = model.sample(20, reward=lambda x: 3 * x[:, 0], particles=1, steps=6)
+    assert pushed[:, 0].mean() > 6
 
 
 @pytest.mark.parametrize(

@@ -146,6 +146,8 @@ def test_it_works_in_inference_mode(mixture):
         (lambda x: x.sum(1) * math.nan, 4, "NaN"),
         (lambda x: np.zeros(len(x)), 1, "several `particles`"),
         (lambda x: x.sum(1), 0, "above 0"),
+        (lambda x: x.detach() @ torch.ones(2, requires_grad=True).double(), 1, "no gradient"),
+        (lambda x: None, 4, "returned None"),
         (3.0, 4, "must be a function"),
         (Measurement(lambda x: x.detach(), double([[0, 0]])), 4, "differentiable"),
         (Measurement(lambda x: x, double([[0, 0, 0]])), 4, r"\(1, 3\).*2\)"),

@@ -106,6 +106,23 @@ def as_array(values: Any, name: str = "the data") -> np.ndarray:
     return _without_gaps(decoded_array(values), name)
 
 
+def with_nan_in_gaps(values: Any, key: str | None, missing: str | float | None) -> np.ndarray:
+    """Return a file's array `key`, or an array-like, with NaN for masked and missing values."""
+    if isinstance(values, str | os.PathLike):
+        with open_arrays(Path(values)) as arrays:
+            decoded = settle_alpha(pick(arrays, key, Path(values)), keep=False)
+    elif xarrays.is_xarray(values) and hasattr(values, "data_vars"):
+        raise InputError("Give the data as an array or a DataArray here, and not as a Dataset.")
+    else:
+        decoded = decoded_array(values)
+    found = _with_mask(
+        replace(decoded, markers=decoded.markers + parse_markers(missing, "`missing`"))
+    )
+    if not np.ma.is_masked(found):
+        return np.asarray(found)
+    return np.ma.filled(found.astype(np.result_type(found.dtype, np.float32)), np.nan)
+
+
 def _masked_array(values: Any) -> np.ndarray:
     return _with_mask(decoded_array(values))
 

@@ -46,6 +46,11 @@ def as_type(values: np.ndarray, dtype: np.dtype) -> np.ndarray:
     return values.astype(dtype, order="C")
 
 
+def rounded(values: Tensor) -> Tensor:
+    """Round to whole numbers, and pass gradients through as if nothing were changed."""
+    return values.detach().round() + (values - values.detach())
+
+
 @dataclass(frozen=True)
 class ChannelCodec(Codec):
     """Standardises each channel, and puts the channels first.
@@ -187,6 +192,7 @@ class ChannelCodec(Codec):
     def decode_differentiably(self, x: Tensor) -> Tensor:
         y = self.apply_limits(self.decode_tensor(x))
         y = y.clamp(self.column(self.low, y), self.column(self.high, y)) if self.clip else y
+        y = y if np.dtype(self.dtype).kind == "f" else rounded(y)
         return y[:, 0] if self.channel_axis is None else y.movedim(1, self.channel_axis)
 
     def decode(self, x: Tensor) -> np.ndarray:

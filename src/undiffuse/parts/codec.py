@@ -34,7 +34,7 @@ class Codec(ABC):
         """Return the items, in the user's units, that the tensor x encodes."""
 
     def decode_differentiably(self, x: Tensor) -> Tensor:
-        """Return the items that `decode` gives, but unrounded, as a tensor with a gradient."""
+        """Return the items that `decode` gives, as a float tensor that has a gradient."""
         raise InputError("This kind of data cannot be given to a `reward`.")
 
     def encode_for_comparison(self, batch: np.ndarray) -> Tensor:

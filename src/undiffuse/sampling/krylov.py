@@ -103,7 +103,7 @@ def conjugate_gradients(
         The solution u, and L u.
     """
     floor = 1e-10 * dot(residual, residual) + TINY  # Below it, an item has converged.
-    earlier: list[tuple[list[Tensor], Tensor]] = []
+    last: tuple[list[Tensor], Tensor] | None = None
     solution = result = torch.zeros(())
     for _ in range(iterations):
         length = dot(residual, residual)
@@ -112,14 +112,14 @@ def conjugate_gradients(
         direction = scaled(1 / size, direction)
         image, output, energy = apply(direction)
         parts, slope = [direction, image, output], length.sqrt() * size * energy
-        for old, curvature in earlier:
+        if last:  # Conjugating against all earlier directions amplifies the asymmetry of M.
+            old, curvature = last
             overlap = dot(old[0], parts[1]) / curvature
             parts = [new - scaled(overlap, each) for new, each in zip(parts, old, strict=True)]
         least = slope * (dot(parts[1], parts[1]) / (length + TINY)).sqrt() / LONGEST_STEP
         curvature = dot(parts[0], parts[1])
         curvature = curvature.abs().maximum(least + FLATTEST * energy + TINY).copysign(curvature)
-        earlier.append((parts, curvature))
-        step = slope / curvature
+        last, step = (parts, curvature), slope / curvature
         residual = residual - scaled(step, parts[1])
         solution, result = solution + scaled(step, parts[0]), result + scaled(step, parts[2])
     return solution, result

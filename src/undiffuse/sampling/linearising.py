@@ -50,12 +50,23 @@ def signs(like: Tensor) -> Tensor:
     return (2 * bits - 1).to(like)
 
 
+def with_gradient(function: Operator, leaf: Tensor) -> Tensor | None:
+    """Call a function on a tensor that requires a gradient. Return None if it passes none on."""
+    try:
+        values = function(leaf.clone())
+    except RuntimeError as error:
+        if "requires grad" not in str(error):  # PyTorch's words for a conversion to NumPy.
+            raise
+        return None
+    return values if values.requires_grad else None
+
+
 def _with_adjoint(operator: Operator, points: Tensor) -> tuple[Tensor, Operator]:
     """Return the operator's values at `points`, and the adjoint of its Jacobian there."""
     with torch.enable_grad():
         points = points.detach().requires_grad_()
-        values = operator(points)
-    if not values.requires_grad:
+        values = with_gradient(operator, points)
+    if values is None:
         raise InputError(
             "The operator must be differentiable: write it with PyTorch's functions, and not "
             "NumPy's. Without a gradient, sample with its log-likelihood as the `reward`."

@@ -11,6 +11,7 @@ from undiffuse.core.condition import Conditioning
 from undiffuse.core.level import per_item
 from undiffuse.errors import InputError
 from undiffuse.sampling.krylov import TINY, dot, scaled
+from undiffuse.sampling.linearising import with_gradient
 from undiffuse.sampling.tweedie import RIDGE, moments, standard_variance
 from undiffuse.sampling.twist import Outlook, Twist
 
@@ -47,7 +48,9 @@ class Reward(Twist):
 
     def _rewards(self, clean: Tensor) -> Tensor:
         """Call the function, and check that it gives a log weight for each item."""
-        found = torch.as_tensor(self.function(clean), device=clean.device)
+        if (given := self.function(clean)) is None:
+            raise InputError("`reward` must return one number for each item, and returned None.")
+        found = torch.as_tensor(given, device=clean.device)
         if found.shape not in ((len(clean),), (len(clean), 1)):
             raise InputError(
                 f"`reward` must return one number for each item. For a batch of {len(clean)} it "
@@ -64,12 +67,10 @@ class Reward(Twist):
 
     @torch.enable_grad()
     def _has_gradient(self, clean: Tensor) -> bool:
-        try:
-            return self._rewards(clean.detach().requires_grad_().clone()).requires_grad
-        except RuntimeError as error:
-            if "requires grad" not in str(error):  # PyTorch's words for a conversion to NumPy.
-                raise
+        point = clean.detach().requires_grad_()
+        if (rewards := with_gradient(self._rewards, point)) is None:
             return False
+        return torch.autograd.grad(rewards.sum(), point, allow_unused=True)[0] is not None
 
     def look_ahead(
         self, denoiser: Denoiser, x: Tensor, level: Level, condition: Conditioning, weigh: bool

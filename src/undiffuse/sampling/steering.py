@@ -107,10 +107,10 @@ class Steered:
             generator: A `torch.Generator` or `Draws`. By default, PyTorch's global generator.
             device: Where to sample. By default, where the denoiser's weights are.
         """
-        with torch.inference_mode(False), torch.no_grad(), evaluating(self.denoiser):
+        with torch.no_grad(), evaluating(self.denoiser):
             like, span = empty_batch(self.denoiser, shape, device), self.denoiser.finite_span
             draws, levels = as_draws(generator, like), grid("auto", steps, span, VE())
-            x, condition = self.start(like, levels[0], outside_inference(condition), draws)
+            x, condition = self.start(like, levels[0], condition, draws)
             return self.solve(x, levels, condition, draws)
 
     def start(
@@ -133,6 +133,7 @@ class Steered:
             parts.append(self.twist.look_ahead(self.denoiser, x[rows], level, given, weigh))
         return Outlook(*map(torch.cat, zip(*parts, strict=True)))
 
+    @torch.inference_mode(False)  # Guidance needs autograd.
     @torch.no_grad()
     def solve(
         self, x: Tensor, levels: Sequence[Level], condition: Conditioning, draws: Draws
@@ -146,6 +147,8 @@ class Steered:
             draws: The source of random numbers for the B items.
         """
         size, count = self.particles, len(x) // self.particles
+        x, condition = outside_inference((x, condition))
+        levels = [Level(*outside_inference((each.alpha, each.sigma))) for each in levels]
         weights, past = Weights(size, count), list[tuple[Level, Tensor]]()
         for level, target in progress.steps(pairwise(levels), len(levels) - 1):
             is_last = target is levels[-1]

@@ -38,9 +38,10 @@ def white_prior(monkeypatch):
 
 def trained(folder, shape, **settings):
     items = np.random.default_rng(0).normal(MEAN, STD, shape).astype(np.float32)
+    items = np.exp((items - MEAN) / STD) if settings.get("transform") else items
     quick = {"iterations": 1, "width": 8, "holdout": 0, "transform": "none"}
     with warnings.catch_warnings(action="ignore"):
-        undiffuse.train(items, folder, channel_axis="none", **quick, **settings)
+        undiffuse.train(items, folder, channel_axis="none", **quick | settings)
     return folder
 
 
@@ -48,6 +49,7 @@ def trained(folder, shape, **settings):
 def folders(tmp_path_factory):
     return {
         "crops": trained(tmp_path_factory.mktemp("crops"), (8, 64, 64), crop=8),
+        "log": trained(tmp_path_factory.mktemp("log"), (400, SIDE, SIDE), transform="log"),
         "pairs": trained(tmp_path_factory.mktemp("pairs"), (4000, 2)),
         "whole": trained(tmp_path_factory.mktemp("whole"), (400, SIDE, SIDE)),
     }
@@ -199,6 +201,37 @@ def test_a_zero_filled_image_stands_for_its_k_space(signed, whole, rng):
     assert rms(restored[0] - mean) < 0.25 * rms(y[0] - mean)
 
 
+def test_complex_k_space_keeps_its_affine_and_equals_its_zero_filled_image(command, whole, rng):
+    x, affine = rng.normal(MEAN, STD, (3, SIDE, SIDE)), np.diag([2, 2, 5, 1.0])
+    np.save("mask.npy", MASK)
+    for name, measure in {"k": spectrum, "z": zero_filled}.items():
+        values = np.stack([*map(measure, x)]).T.astype(np.complex64)
+        nibabel.save(nibabel.Nifti1Image(values, affine), f"{name}.nii")
+        line = f"restore {whole} {name}.nii -o x{name}.nii --kspace-mask mask.npy --noise-std 1"
+        assert command(f"{line} --steps 6")[0] == 0
+    first, second = nibabel.load("xk.nii"), nibabel.load("xz.nii")
+    assert first.shape == (SIDE, SIDE, 3) and (first.affine == affine).all()
+    np.testing.assert_allclose(first.get_fdata(), second.get_fdata(), atol=0.1)
+    assert rms(first.get_fdata().T - x) < 0.7 * STD
+
+
+def test_an_own_operator_reads_keys_and_missing_values_in_inference_mode(whole, rng, tmp_path):
+    model, y = undiffuse.load(whole), rng.normal(MEAN, STD, (1, SIDE, SIDE))
+    np.savez(tmp_path / "y.npz", a=np.where(MASK, y, -999), b=y)
+    with torch.inference_mode():
+        marked = model.restore(tmp_path / "y.npz", blur(0.5), 1, key="a", missing=-999, steps=4)
+    expected = model.restore(np.where(MASK, y, np.nan), blur(0.5), 1, steps=4)
+    np.testing.assert_allclose(marked, expected, atol=1e-3)
+
+
+def test_a_logarithmic_codec_is_part_of_the_operator(folders, white_prior, rng):
+    x = np.exp(rng.normal(0, 1, (4, SIDE, SIDE)))
+    y = x.reshape(4, 6, 2, 6, 2).mean((2, 4))
+    restored = undiffuse.load(folders["log"]).restore(y, downsample=2, noise_std=0.05, mean=True)
+    assert rms(restored - x) < 1.15 * rms(y.repeat(2, 1).repeat(2, 2) - x)
+    assert rms(restored.reshape(4, 6, 2, 6, 2).mean((2, 4)) - y) < 0.15
+
+
 def test_the_noise_is_estimated_and_a_gap_is_unmeasured(command, crops, rng):
     y = rng.normal(ndimage.gaussian_filter(rng.normal(MEAN, STD, (1, 48, 48)), (0, 2, 2)), 3)
     y[0, 20:30, 20:30] = np.nan
@@ -285,6 +318,16 @@ def test_mistakes_are_named_and_nothing_is_written(flags, parts, command, whole,
     assert not (tmp_path / "x.npy").exists()
 
 
-def test_an_operator_that_does_not_fit_is_refused_with_both_shapes(whole):
-    with pytest.raises(InputError, match=r"\(3, 5\).*\(1, 6, 6\)"):
-        undiffuse.load(whole).restore(np.zeros((3, 5)), downsampling(2))
+@pytest.mark.parametrize(
+    ("how", "message"),
+    [
+        ({"operator": downsampling(2)}, r"\(1, 12, 12\).*\(1, 6, 6\)"),
+        ({"operator": lambda x: torch.tensor(x.numpy())}, "must be differentiable"),
+        ({"operator": blur(1), "size": (3, 3, 3)}, "`size` must be"),
+        ({"blur": 1}, "give `noise_std`"),
+    ],
+)
+def test_mistakes_in_python_are_named(whole, how, message):
+    y = np.where(np.arange(SIDE) % 2, np.nan, np.full((1, SIDE, SIDE), MEAN))
+    with pytest.raises(InputError, match=message):
+        undiffuse.load(whole).restore(y, **how)

@@ -22,7 +22,6 @@ from undiffuse.kinds.array.gaps.recipe import ARRAY_HEADS
 from undiffuse.kinds.array.gaps.report import filling_section
 from undiffuse.kinds.array.physical import tails
 from undiffuse.kinds.array.physical.choosing import SETTINGS
-from undiffuse.kinds.array.physical.linear import with_linear_codec
 from undiffuse.kinds.array.pictures import below_mixture, fit_mixture
 from undiffuse.kinds.array.scoring import score
 from undiffuse.kinds.array.training_set import ArraySet
@@ -30,20 +29,17 @@ from undiffuse.kinds.base import Kind
 from undiffuse.kinds.grids.denoising import Denoise
 from undiffuse.kinds.grids.filling import Fill
 from undiffuse.kinds.grids.kind import GridKind
-from undiffuse.kinds.grids.restoring import Restore
 from undiffuse.kinds.plan import Plan
 from undiffuse.kinds.planning import choose_recipe, make_plan
 from undiffuse.kinds.results import ScoreBatches
 from undiffuse.parts import Config, ModelParts
 from undiffuse.report.general import Measure
 from undiffuse.report.sets import Sets
-from undiffuse.sampling.operators import Operator
 from undiffuse.settings import (
     Denoising,
     Evaluating,
     Exporting,
     Filling,
-    Restoring,
     Scoring,
     Training,
 )
@@ -101,11 +97,6 @@ class ArrayKind(GridKind):
 
     def denoise(self, model: ModelParts, data: Any, settings: Denoising) -> Denoise:
         return denoise(model, data, settings)
-
-    def restore(
-        self, model: ModelParts, data: Any, operator: Operator | None, settings: Restoring
-    ) -> Restore:
-        return super().restore(with_linear_codec(model), data, operator, settings)
 
     def fill(self, model: ModelParts, data: Any, settings: Filling) -> Fill:
         return fill(model, data, settings)

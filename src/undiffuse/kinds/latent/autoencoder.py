@@ -18,6 +18,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from undiffuse.errors import InputError, optional
 from undiffuse.kinds.latent import taef2
+from undiffuse.parts.channels import rounded
 from undiffuse.runtime.devices import pick_precision
 from undiffuse.runtime.kernels import fast_kernels
 
@@ -32,13 +33,13 @@ def to_pixels(images: np.ndarray) -> Tensor:
 
 
 def to_float_images(pixels: Tensor) -> Tensor:
-    """Convert a tensor from -1 to 1, (B, 3, H, W), to images from 0 to 255, (B, H, W, 3)."""
-    return ((pixels + 1) * 127.5).movedim(1, -1)
+    """Convert a tensor from -1 to 1, (B, 3, H, W), to whole numbers to 255, (B, H, W, 3)."""
+    return rounded((pixels + 1) * 127.5).movedim(1, -1)
 
 
 def to_images(pixels: Tensor) -> np.ndarray:
     """Convert a tensor from -1 to 1, (B, 3, H, W), to 8-bit images, (B, H, W, 3)."""
-    return to_float_images(pixels).round().to("cpu", torch.uint8).numpy()
+    return to_float_images(pixels).to("cpu", torch.uint8).numpy()
 
 
 def downsampling_factor(config: Mapping[str, Any]) -> int:

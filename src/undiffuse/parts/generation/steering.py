@@ -14,6 +14,7 @@ from undiffuse.sampling import Steered
 from undiffuse.settings import Sampling
 
 SEED_STRIDE = 0x4F1BBCDCBFA53E0B  # 2^63 over the golden ratio, so that no user's seeds meet.
+ETA = 2.0  # Hand-set. More fresh noise lets the model undo more of what a gradient makes up.
 ATTEMPTS = 20  # The runs that a sample gets, if each ends with every particle ruled out.
 
 
@@ -36,7 +37,7 @@ def steered(
         plan.denoiser,
         lambda x: reward(codec.decode_differentiably(x)),
         count,
-        eta=1.0 if settings.eta is None else settings.eta,
+        eta=ETA if settings.eta is None else settings.eta,
         batch=batch,
     )
     found: dict[int, Tensor] = {}

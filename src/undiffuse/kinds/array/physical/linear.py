@@ -1,6 +1,6 @@
-"""Giving a model with transforms a linear codec, for denoising and restoring.
+"""Giving a model with transforms a linear codec, for denoising.
 
-Measurement noise and operators are linear in the data's units, not in the transformed values.
+Noise is added in the data's units, and not to the transformed values.
 """
 
 from dataclasses import replace

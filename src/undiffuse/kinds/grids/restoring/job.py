@@ -58,7 +58,7 @@ def _pose(model: GridModel, data: Any, operator: Operator | None, settings: Rest
             "Python also takes an operator of your own."
         )
     if operator is not None:
-        return measured_by(model, data, operator, settings.size)
+        return measured_by(model, data, operator, settings)
     settings.refuse(["size"], "is for an operator of your own")
     if not model.codec.layout.spatial:
         raise InputError(

@@ -1,6 +1,7 @@
 """Undersampled MRI with one coil, as complex k-space or as its zero-filled image."""
 
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,22 @@ import torch
 from torch import Tensor
 
 from undiffuse.errors import InputError
-from undiffuse.files.arrays.formats import is_file, open_arrays, pick
-from undiffuse.files.geometry import channels_back, channels_first
+from undiffuse.files.arrays.formats import is_file, open_stack
+from undiffuse.files.arrays.stacks import AxisOptions, to_items
+from undiffuse.files.geometry import channels_first
 from undiffuse.files.items import Items
+from undiffuse.files.sources import with_nan_in_gaps
 from undiffuse.kinds.grids.reading import GridModel
 from undiffuse.kinds.grids.restoring.optics import read_pattern
-from undiffuse.kinds.grids.restoring.problem import Problem, Size, grids_of, posed, read_images
+from undiffuse.kinds.grids.restoring.problem import (
+    Problem,
+    Size,
+    as_batch,
+    channel_axis_of,
+    grids_of,
+    posed,
+    read_images,
+)
 from undiffuse.sampling import fourier_sampling
 from undiffuse.settings import Restoring
 
@@ -22,13 +33,35 @@ OUTERMOST = 0.1  # The share of the measured frequencies that is taken to hold o
 CENTRE = "centre it, as numpy.fft.fftshift does"
 
 
-def _complex_values(data: Any, key: str | None) -> np.ndarray | None:
+def _complex_values(data: Any, settings: Restoring) -> np.ndarray | None:
     """Return the array of a file or of an array-like if it is complex, and else None."""
-    if isinstance(data, str | os.PathLike) and is_file(Path(data)):
-        with open_arrays(Path(data)) as arrays:
-            data = pick(arrays, key, Path(data)).values
-    data = data.detach().cpu().resolve_conj() if isinstance(data, Tensor) else data
-    return np.asarray(data) if "complex" in str(getattr(data, "dtype", "")) else None
+    if isinstance(data, str | os.PathLike):
+        if not is_file(Path(data)):
+            return None
+        stack = open_stack(Path(data), settings.key)
+        if stack and np.dtype(stack.values.dtype).kind != "c":
+            return None
+    elif "complex" not in str(getattr(data, "dtype", "")):
+        return None
+    values = with_nan_in_gaps(data, settings.key, None)
+    return values if values.dtype.kind == "c" else None
+
+
+def _laid_out(
+    model: GridModel, data: Any, values: np.ndarray, settings: Restoring
+) -> tuple[Items, np.ndarray]:
+    """Return blank real items with the metadata of complex data, and its values as a batch."""
+    is_path, (channels, *spatial) = isinstance(data, str | os.PathLike), model.codec.layout.shape
+    stack = open_stack(Path(data), settings.key) if is_path else None
+    if stack and stack.declared:
+        blank = replace(stack, values=np.zeros(stack.values.shape, np.float32))
+        items = to_items([blank], AxisOptions(settings.axes, rank=len(spatial), channels=channels))
+        assert items.metadata
+        whole = stack.values[tuple(slice(0, axis.size) for axis in stack.axes)]
+        return items, items.metadata.arrangement.to_items(np.asarray(whole))
+    blank_values = np.broadcast_to(np.float32(0), values.shape)
+    items = as_batch(model, Items(blank_values, str(data) if is_path else "the data"))
+    return items, values[None] if items.lone else values
 
 
 def _read_mask(source: Any, size: Size) -> np.ndarray:
@@ -54,28 +87,34 @@ def _noise(spectra: np.ndarray, mask: np.ndarray) -> float:
     return float(np.sqrt(np.nanmean(np.abs(spectra[..., outer]) ** 2) / 2))
 
 
-def _from_spectra(model: GridModel, values: np.ndarray, origin: str, source: Any) -> Problem:
-    codec, rank = model.codec, len(model.codec.layout.spatial)
-    grey = codec.layout.channels == 1 and not (values.ndim == rank + 2 and codec.channel_axis)
-    axis = None if grey else codec.channel_axis
-    lone = values.ndim == rank + (not grey)
-    values = values[None] if lone else values
-    if values.ndim != rank + 1 + (not grey):
+def _from_complex(model: GridModel, items: Items, values: np.ndarray, source: Any) -> Problem:
+    """Pose the problem of k-space, or of a zero-filled image, whose spectrum is 0 off the mask."""
+    axis, rank = channel_axis_of(model, items), len(model.codec.layout.spatial)
+    if values.ndim != 1 + rank + (axis is not None):
         raise InputError(
-            f"{origin} has shape {values.shape}, but the model's items have shape {codec.shape}. "
-            "Several coils must first be combined into one."
+            f"{items.origin} has shape {values.shape}, but the model's items have shape "
+            f"{model.codec.shape}. Several coils must first be combined into one."
         )
-    spectra = channels_first(values, axis)
-    mask = _read_mask(source, spectra.shape[2:])
-    if np.abs(np.nan_to_num(spectra[0])).sum(0).argmax() == 0 and spectra[0].any():
-        raise InputError(f"{origin} has the frequency 0 in its corner: {CENTRE}.")
-    blank = channels_back(np.broadcast_to(np.float32(0), spectra.shape), axis)
-    return Problem(
-        Items(blank, origin, lone=lone),
-        lambda rows: np.where(mask, spectra[rows.start : rows.stop], np.nan).astype(np.complex64),
-        fourier_sampling(torch.from_numpy(mask)),
-        lambda batch: _noise(batch, mask),
-    )
+    grids, axes = channels_first(values, axis), tuple(range(2, 2 + rank))
+    mask = _read_mask(source, grids.shape[2:])
+
+    def transformed(images: np.ndarray) -> np.ndarray:
+        spectra = np.fft.fftn(np.fft.ifftshift(images, axes), axes=axes, norm="ortho")
+        return np.fft.fftshift(spectra, axes)
+
+    first = np.nan_to_num(grids[np.newaxis, np.abs(grids).reshape(len(grids), -1).sum(1).argmax()])
+    power = np.abs(transformed(first)) ** 2
+    is_image = power.max() > 0 and power[..., ~mask].sum() < 1e-8 * power.sum()
+    is_image &= power.max() > np.abs(first).max() ** 2  # With a full mask, the peak tells.
+    if not is_image and first.any() and np.abs(first[0]).sum(0).argmax() == 0:
+        raise InputError(f"{items.origin} has the frequency 0 in its corner: {CENTRE}.")
+
+    def observed(rows: range) -> np.ndarray:
+        part = grids[rows.start : rows.stop]
+        return np.where(mask, transformed(part) if is_image else part, np.nan).astype(np.complex64)
+
+    operator = fourier_sampling(torch.from_numpy(mask))
+    return Problem(items, observed, operator, lambda batch: _noise(batch, mask))
 
 
 def undersampled(model: GridModel, data: Any, settings: Restoring) -> Problem:
@@ -83,9 +122,8 @@ def undersampled(model: GridModel, data: Any, settings: Restoring) -> Problem:
 
     Real data is the zero-filled image: its magnitude, or its real part if any value is negative.
     """
-    if (values := _complex_values(data, settings.key)) is not None:
-        origin = str(data) if isinstance(data, str | os.PathLike) else "the data"
-        return _from_spectra(model, values, origin, settings.kspace_mask)
+    if (values := _complex_values(data, settings)) is not None:
+        return _from_complex(model, *_laid_out(model, data, values, settings), settings.kspace_mask)
     items = read_images(model, data, settings)
     if not items.alike:
         raise InputError("The items differ in size, so no one `kspace_mask` fits them all.")

@@ -10,10 +10,11 @@ from undiffuse.files.arrays import xarrays
 from undiffuse.files.arrays.agreement import require_same_quantities
 from undiffuse.files.geometry import channels_back, channels_first
 from undiffuse.files.items import Items
-from undiffuse.files.sources import as_array
+from undiffuse.files.sources import with_nan_in_gaps
 from undiffuse.kinds.grids.reading import GridModel, learned_metadata
 from undiffuse.kinds.grids.restoring.problem import Problem, Size
 from undiffuse.sampling.operators import Operator
+from undiffuse.settings import Restoring
 
 
 def _layouts(model: GridModel, observed: np.ndarray) -> list[np.ndarray]:
@@ -53,18 +54,25 @@ def _sizes(model: GridModel, operator: Operator, layouts: list[np.ndarray]) -> l
     return [own, *measured, *(tuple(size.tolist()) for size in scaled)]
 
 
-def measured_by(model: GridModel, data: Any, operator: Operator, size: Any) -> Problem:
-    """Pose the problem of the user's `operator`, for items of `size`, or of one that fits it."""
+def _stated_size(model: GridModel, size: Any) -> Size:
+    sides, rank = np.atleast_1d(size), len(model.codec.layout.spatial)
+    if sides.dtype.kind not in "iu" or sides.shape not in ((1,), (rank,)) or (sides < 1).any():
+        raise InputError(f"`size` must be one side or {rank}, each a whole number, not {size}.")
+    return tuple(np.broadcast_to(sides, rank).tolist())
+
+
+def measured_by(model: GridModel, data: Any, operator: Operator, settings: Restoring) -> Problem:
+    """Pose the problem of the user's `operator`, for items of the stated size or one that fits."""
     if not callable(operator):
         raise InputError("The operator must be a function of a batch, (B, C, *spatial).")
     if xarrays.is_xarray(data) and (learned := learned_metadata(model.config)):
         own = xarrays.stack_from_object(data, None, "`observed`").metadata
         require_same_quantities(own, learned, "the observations", "the training data")
-    values, codec = np.asarray(as_array(data)), model.codec
+    values, codec = with_nan_in_gaps(data, settings.key, settings.missing), model.codec
     if not (values.ndim and values.size and values.dtype.kind in "buifc"):
         raise InputError("The observations must be numbers, with a first axis that counts items.")
     layouts, failures = _layouts(model, values), []
-    stated = [] if size is None else [tuple(np.broadcast_to(size, len(codec.layout.spatial)))]
+    stated = [] if settings.size is None else [_stated_size(model, settings.size)]
     for tried in stated or _sizes(model, operator, layouts):
         try:
             count, *shape = _output(model, operator, 1, tried)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from undiffuse.errors import InputError
 from undiffuse.files.geometry import ChannelAxis, channels_back, channels_first
 from undiffuse.files.items import Items
 from undiffuse.files.metadata.record import Metadata
@@ -85,6 +86,8 @@ def noise_in_detail(grids: np.ndarray, axes: Sequence[int] | None = None) -> flo
     for axis in axes or range(2, grids.ndim):
         order = min(2, grids.shape[axis] - 1)
         grids = np.diff(grids, order, axis) / math.sqrt(math.comb(2 * order, order))
+    if not np.isfinite(grids).any():
+        raise InputError("The noise cannot be estimated between so many gaps: give `noise_std`.")
     varying = np.abs(grids[np.isfinite(grids) & (grids != 0)])
     return float(np.median(varying) / 0.6745) if varying.size else 0.0
 

@@ -111,6 +111,11 @@ class PosteriorSampler:
         return pad(change, [-far for far in margins]).abs()
 
     @cached_property
+    def is_curved(self) -> bool:
+        """Whether the codec is nonlinear, so that a small encoded error can be a vast one."""
+        return not is_affine(self.model.codec.decode_tensor, self._like)
+
+    @cached_property
     def particles(self) -> int:
         """The particles behind each draw. Unasked, only small nonlinear problems have several."""
         if self._settings.particles or self._like.numel() > FEW_VALUES:
@@ -154,7 +159,7 @@ class PosteriorSampler:
             self._std,
             gain=settings.noise_gain / self.unit,
             within=self._within,
-            clip=clip,
+            clip=clip or self.is_curved,
             iterations=passes,
         )
         batch = model.batch_size(backward=True) * model.codec.layout.size // self._like.numel()
