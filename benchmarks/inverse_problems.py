@@ -11,7 +11,7 @@ DINOv2's patch features of a draw and of the truth.
 
 import argparse
 import time
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -32,6 +32,7 @@ from undiffuse.core import VE, Level
 from undiffuse.sampling import blur, downsampling, grid
 
 NOISE, PASSES, DRAWS, BATCH = 2.55, 48, 4, 8
+OURS = {"steps": PASSES // 4, "batch_size": BATCH, "progress": False}  # A step is four passes.
 TASKS = {
     "blur": blur(1.5),
     "enlarge": downsampling(4),
@@ -170,9 +171,9 @@ def main():
         report(task, "bicubic" if task == "enlarge" else "the measurement", plain, plain, 0)
         for method in arguments.methods:
             if method == "undiffuse":
-                start = time.perf_counter()
-                mean = model.restore(y[:32], operator, NOISE, mean=True)
-                seconds, draw = time.perf_counter() - start, model.restore(y[:32], operator, NOISE)
+                restore = partial(model.restore, y[:32], operator, NOISE, **OURS)
+                start, mean = time.perf_counter(), restore(mean=True)
+                seconds, draw = time.perf_counter() - start, restore()
                 mean, draw = (torch.tensor(x).movedim(3, 1).float() for x in (mean, draw))
             else:
                 for_mean, for_draw = best_settings(model, method, operator, y[32:], images[32:])

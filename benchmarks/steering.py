@@ -118,7 +118,7 @@ def main():
     parser.add_argument("--fashion", type=Path)
     parser.add_argument("--work", type=Path, help="where the models and classifiers are kept")
     parser.add_argument("--count", type=int, default=50, help="the samples of each class")
-    parser.add_argument("--scale", type=float, default=4.0, help="the multiple in the reward")
+    parser.add_argument("--scale", type=float, default=30.0, help="the multiple in the reward")
     parser.add_argument("--particles", type=int)
     arguments = parser.parse_args()
     warnings.simplefilter("ignore")

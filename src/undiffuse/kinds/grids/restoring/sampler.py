@@ -61,8 +61,8 @@ def _steps_for(model: GridModel, steps: int | None) -> _Steps:
         levels = grid("auto", steps, (low, high), model.schedule)
         return _Steps(levels, posterior_solver(steps).eta, min(8, layout.size))
     steps = steps or 16
-    span = max(low, min(1, 4.5 / steps**1.8)), min(high, max(10, 2 * low))
-    return _Steps(grid("karras", steps, span, model.schedule), max(2, steps / 16), 2)
+    span = max(low, min(1, 4.5 / steps**1.8)), min(high, max(5, steps / 2, 2 * low))
+    return _Steps(grid("karras", steps, span, model.schedule), max(3, steps / 16), 3)
 
 
 def _stride(side: int) -> int:
