@@ -94,14 +94,13 @@ def compare(task, model, measured, truth, peer, values, **how):
         start = time.perf_counter()
         scores[psnr(peer(value), truth)] = value, time.perf_counter() - start
     (value, peer_seconds), start = scores[max(scores)], time.perf_counter()
-    mean = model.restore(measured.astype(np.float32), mean=True, progress=False, **how)
+    mean = model.restore(measured, mean=True, progress=False, **how)
     seconds = time.perf_counter() - start
-    both = model.restore(
-        measured.astype(np.float32), mean=True, uncertainty=True, progress=False, **how
-    )
+    part = np.s_[:, :, :128]  # Intervals take 16 draws, so a wide frame gives only its left end.
+    both = model.restore(measured[part], mean=True, uncertainty=True, progress=False, **how)
     # The truth was rounded, and a black background would be covered for nothing.
     spread = np.hypot(both.uncertainty, 12**-0.5)
-    covered = (abs(both.values - truth) <= 1.645 * spread)[truth > 0].mean()
+    covered = (abs(both.values - truth[part]) <= 1.645 * spread)[truth[part] > 0].mean()
     ours, theirs = psnr(mean, truth), max(scores)
     print(
         f"| {task} | {ours:.2f} in {seconds:.0f} s | {theirs:.2f} at {value} in "

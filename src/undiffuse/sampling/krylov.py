@@ -84,7 +84,7 @@ def minimal_residuals(
 
 
 def conjugate_gradients(
-    apply: Product, inverse: Operator, residual: Tensor, iterations: int
+    apply: Product, inverse: Operator, residual: Tensor, iterations: int, tolerance: float = 0.0
 ) -> tuple[Tensor, Tensor]:
     """Solve M u = residual in a few products with M, given a cheap approximation P of it.
 
@@ -97,17 +97,24 @@ def conjugate_gradients(
         apply: Gives M u, L u for any linear L, and u^T P u.
         inverse: Multiplies by P^-1, approximately.
         residual: The right-hand sides, (B, ...).
-        iterations: The number of products with M.
+        iterations: The most products with M.
+        tolerance: An item stops when r^T P^-1 r has fallen by this factor.
 
     Returns:
         The solution u, and L u.
     """
     floor = 1e-10 * dot(residual, residual) + TINY  # Below it, an item has converged.
+    enough = floor
     last: tuple[list[Tensor], Tensor] | None = None
     solution = result = torch.zeros(())
     for _ in range(iterations):
         length = dot(residual, residual)
         direction = inverse(scaled((length > floor) * (length + TINY).rsqrt(), residual))
+        left = length.sqrt() * dot(direction, residual)
+        enough = enough if last else tolerance * left
+        if last and not (left > enough).any():
+            break
+        direction = scaled(left > enough, direction)
         size = dot(direction, direction).sqrt() + TINY
         direction = scaled(1 / size, direction)
         image, output, energy = apply(direction)

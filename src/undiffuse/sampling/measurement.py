@@ -1,6 +1,7 @@
 """A noisy measurement of the clean items, and its likelihood given noisy ones."""
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -68,7 +69,8 @@ class Measurement(Twist):
         within: The least and the greatest values at which a nonlinear A may be called. Beyond them
             it is continued along its tangent.
         clip: Whether guided estimates are also kept `within` those values.
-        iterations: Steps of the solve, each one backward pass.
+        iterations: The most steps of the solve, each one backward pass.
+        tolerance: With noise, the solve stops once its squared residual has fallen by this factor.
 
     Attributes:
         affine: Whether A is linear but for a constant, once it has been called.
@@ -84,12 +86,17 @@ class Measurement(Twist):
         within: tuple[Tensor, Tensor] | None = None,
         clip: bool = False,
         iterations: int = ITERATIONS,
+        tolerance: float = 0.0,
     ) -> None:
         self.operator, self.observed, self.std, self.gain = operator, observed, std, gain
         self.within, self.clip, self.iterations = within, clip, iterations
         self.affine: bool | None = None
         self._batch: int | None = None  # The only size of batch that the operator takes, if any.
-        self._is_noisy = bool(gain or torch.as_tensor(std).any())
+        # Conjugate gradients converge faster, but overshoot where no noise keeps M from singular.
+        is_noisy = gain or torch.as_tensor(std).any()
+        self._solve = (
+            partial(conjugate_gradients, tolerance=tolerance) if is_noisy else minimal_residuals
+        )
 
     def _inside(self, x: Tensor) -> Tensor:
         if self.within is None:
@@ -186,9 +193,7 @@ class Measurement(Twist):
         def inverse(u: Tensor) -> Tensor:
             return conjugate_residuals(cheaply, u, CHEAP_ITERATIONS)
 
-        # Conjugate gradients converge faster, but overshoot where no noise keeps M from singular.
-        solve = conjugate_gradients if self._is_noisy else minimal_residuals
-        u, change = solve(apply, inverse, residual, self.iterations)
+        u, change = self._solve(apply, inverse, residual, self.iterations)
         guided = mean + change
         if self.clip and self.within:
             guided = guided.clamp(*(end.to(mean) for end in self.within))

@@ -42,11 +42,12 @@ class _Recomputed(Denoiser):
 
 
 class _Steps(NamedTuple):
-    """A solve's `levels`, its fresh noise `eta`, and the backward `passes` of each call."""
+    """The `levels` and fresh noise `eta`, and each call's backward `passes` and `tolerance`."""
 
     levels: list[Level]
     eta: float
     passes: int
+    tolerance: float = 0.0
 
 
 def _steps_for(model: GridModel, steps: int | None) -> _Steps:
@@ -62,7 +63,7 @@ def _steps_for(model: GridModel, steps: int | None) -> _Steps:
         return _Steps(levels, posterior_solver(steps).eta, min(8, layout.size))
     steps = steps or 16
     span = max(low, min(1, 4.5 / steps**1.8)), min(high, max(5, steps / 2, 2 * low))
-    return _Steps(grid("karras", steps, span, model.schedule), max(3, steps / 16), 3)
+    return _Steps(grid("karras", steps, span, model.schedule), max(3, steps / 16), 3, 0.05)
 
 
 def _stride(side: int) -> int:
@@ -152,7 +153,7 @@ class PosteriorSampler:
     def draw(self, observed: Tensor, condition: Condition, draws: Draws, clip: bool) -> Tensor:
         """Draw an encoded item for each measurement. With `clip`, it stays in the data's range."""
         model, settings, count = self.model, self._settings, len(observed)
-        levels, eta, passes = _steps_for(model, settings.steps)
+        levels, eta, passes, tolerance = _steps_for(model, settings.steps)
         measurement = Measurement(
             lambda x: self._measure(x) / self.unit,
             (observed.to(model.device) - settings.noise_offset) / self.unit,
@@ -161,6 +162,7 @@ class PosteriorSampler:
             within=self._within,
             clip=clip or self.is_curved,
             iterations=passes,
+            tolerance=tolerance,
         )
         batch = model.batch_size(backward=True) * model.codec.layout.size // self._like.numel()
         steered = Steered(self._denoiser, measurement, self.particles, eta=eta, batch=max(1, batch))
