@@ -91,8 +91,8 @@ def compare(task, model, measured, truth, peer, values, **how):
     """Print a row: our mean and the coverage of its intervals, and the peer at its best."""
     scores = {}
     for value in values:
-        start = time.perf_counter()
-        scores[psnr(peer(value), truth)] = value, time.perf_counter() - start
+        start, images = time.perf_counter(), peer(value)
+        scores[psnr(images, truth)] = value, time.perf_counter() - start
     (value, peer_seconds), start = scores[max(scores)], time.perf_counter()
     mean = model.restore(measured, mean=True, progress=False, **how)
     seconds = time.perf_counter() - start

@@ -40,9 +40,9 @@ TASKS = {
 }
 SHARED = {"levels": ["ours", "azula's"], "clip": [True, False]}
 SEARCHED = {
-    "DPS": {"zeta": [3, 1, 10, 0.3]} | SHARED,
-    "DiffPIR": {"lmbda": [3, 1, 10, 30], "eta": [1, 0.3]} | SHARED,
-    "MMPS": {"iterations": [2, 1, 4], "eta": [1, 0.3]} | SHARED,
+    "DPS": {"zeta": [3, 1, 10, 30]} | SHARED,
+    "DiffPIR": {"lmbda": [3, 1, 0.3, 10, 30], "eta": [1, 0.3]} | SHARED,
+    "MMPS": {"iterations": [2, 1, 4, 6], "eta": [1, 0.3]} | SHARED,
 }
 
 

@@ -333,6 +333,10 @@ def test_pythons_own_calls_give_what_they_do_on_the_cpu(hardware):
     def results(model):
         items = model.sample(2, steps=2)
         restored = model.restore(items, blur(1.0), 5.0, steps=2)
+        curved = model.restore(items[:1], lambda x: x.abs() + 1, 5.0, steps=2, particles=2)
+        restored = np.concatenate(
+            [restored, curved, model.restore(items, psf=np.ones((3, 3)), steps=2)]
+        )
         return restored, model.frames(1, steps=2), model.info()["parameters"]
 
     here = results(undiffuse.load("noisy", device="cpu"))

@@ -119,7 +119,7 @@ def test_the_command_writes_the_exact_mean_and_uncertainty(name, command, crops,
     assert status == 0, errors
     mean, deviation = (each[inner] for each in exact(measure, y, 5, shape))
     assert rms(np.load("x.npy")[0] - mean) < 0.15 * rms(mean - MEAN)
-    assert rms(np.load("u.npy")) == pytest.approx(rms(deviation), rel=0.1)
+    assert rms(np.load("u.npy")) == pytest.approx((15 / 13) ** 0.5 * rms(deviation), rel=0.1)
 
 
 @pytest.mark.parametrize("how", [{"blur": 1.0}, {"downsample": 2}])

@@ -41,14 +41,15 @@ def capacity() -> float:
     return min(limit for limit in limits if limit > 0)
 
 
-def _require(size: int) -> None:
+def require(size: int) -> None:
+    """Raise a MemoryError if `size` bytes are more than this process can have."""
     if size > capacity():
         raise MemoryError(f"About {size / 2**30:,.1f} GiB would be needed.")
 
 
 def require_for_draws(draws: int | None, size: int) -> None:
     """Refuse too many `draws` that are made one after another, and kept at `size` bytes each."""
-    _require(2 * (draws or 0) * size)  # Joining them makes a copy.
+    require(2 * (draws or 0) * size)  # Joining them makes a copy.
 
 
 def _measured(denoiser: Head, item: Tensor) -> list[int]:
@@ -82,7 +83,7 @@ def require_for_batch(denoiser: Head, item: Tensor, count: int, backward: bool) 
     matrices = (w for w in denoiser.parameters() if w.ndim == 2 and w not in tables)
     dense = [len(matrix) * item.itemsize for matrix in matrices]
     for sizes in [item.nbytes, *dense], _measured(denoiser, item):
-        _require(count * (sum(sizes) if backward else HELD_AT_ONCE * max(sizes)))
+        require(count * (sum(sizes) if backward else HELD_AT_ONCE * max(sizes)))
 
 
 def kept_for_backward(denoiser: Head, item: Tensor) -> int:

@@ -23,6 +23,7 @@ from undiffuse.kinds.grids.restoring.own_operator import measured_by
 from undiffuse.kinds.grids.restoring.problem import MOST_SURVEYED, Problem, Size, channel_axis_of
 from undiffuse.kinds.grids.restoring.sampler import PosteriorSampler
 from undiffuse.kinds.results import Restored
+from undiffuse.parts.batches import memory
 from undiffuse.parts.batches.cropper import channels_and_size
 from undiffuse.parts.batches.rows import spans
 from undiffuse.parts.channels import as_type
@@ -40,7 +41,7 @@ INSTRUMENTS: dict[str, Callable[[GridModel, Any, Restoring], Problem]] = {
     "kspace_mask": kspace.undersampled,
     "angles": tomography.projected,
 }
-MOST_AT_ONCE = 2**22  # The values of a frame that cannot be cut, as its operator is not local.
+WORKING_BYTES = 500  # For each value of a frame that cannot be cut, as its operator is not local.
 GRID_PAIRS, VECTOR_PAIRS = 2, 16  # The pairs of mirrored draws behind a mean. Hand-set.
 ROUNDING = 12**-0.5  # The deviation of the error in rounding to a whole number.
 MISFIT = (
@@ -103,12 +104,9 @@ class Restore:
         self._is_cut = bool(model.crop and problem.reach)
         # A condition's grid ends with the frame, so nothing beyond it can be sampled.
         self._beyond = self._is_cut and self._conditions.frame_sizes is None
-        for row, shape in () if self._is_cut else problem.results.shapes():
-            if model.crop and math.prod(shape) > MOST_AT_ONCE:
-                raise InputError(
-                    f"{problem.results.name(row)} has {math.prod(shape):,} values. This operator "
-                    f"takes a frame whole, and the limit for that is {MOST_AT_ONCE:,}."
-                )
+        if not self._is_cut:
+            largest = max(math.prod(shape) for _, shape in problem.results.shapes())
+            memory.require(WORKING_BYTES * largest)
         self._sampler = cache(self._make_sampler)
         self._survey()
 
@@ -206,8 +204,8 @@ class Restore:
                     squares = squares + offset * (draw - mean)
             if settings.mean:
                 values[0][place] = as_type(np.asarray(total), results.dtype)
-            if deviations is not None:
-                channels_first(deviations, axis)[place] = np.sqrt(squares / (seen - 1))
+            if deviations is not None:  # Student's t, as the draws' variance is itself uncertain.
+                channels_first(deviations, axis)[place] = np.sqrt(squares / (seen - 3))
         return Restored(kept, deviations)
 
     def __iter__(self) -> Iterator[Restored]:
