@@ -46,6 +46,11 @@ class Reward(Twist):
         self.function = function
         self.differentiable: bool | None = None
 
+    @property
+    def caution(self) -> float:
+        """Three times the usual without a gradient, as r(m) then ignores V. It is hand-set."""
+        return 1.0 if self.differentiable else 3.0
+
     def _rewards(self, clean: Tensor) -> Tensor:
         """Call the function, and check that it gives a log weight for each item."""
         if (given := self.function(clean)) is None:

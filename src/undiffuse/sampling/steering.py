@@ -154,7 +154,8 @@ class Steered:
             is_last = target is levels[-1]
             # A lone particle's values cancel, but for the last.
             outlook = self._look_ahead(x, level, condition, size > 1 or is_last)
-            weights.revalue(outlook.log_value, None if is_last else standard_variance(level))
+            doubt = self.twist.caution * standard_variance(level)
+            weights.revalue(outlook.log_value, None if is_last else doubt)
             if not is_last:
                 rows = weights.resample(draws.uniform())
                 latest = level, torch.stack([outlook.clean, outlook.guided])

@@ -26,6 +26,11 @@ class Outlook(NamedTuple):
 class Twist(ABC):
     """A reward r, with a way to foresee it from noisy items. A subclass implements `look_ahead`."""
 
+    @property
+    def caution(self) -> float:
+        """How strongly early values are tempered, as a multiple of the usual amount."""
+        return 1.0
+
     @abstractmethod
     def look_ahead(
         self, denoiser: Denoiser, x: Tensor, level: Level, condition: Conditioning, weigh: bool

@@ -5,15 +5,13 @@ import math
 import torch
 from torch import Tensor
 
-CAUTION = 3.0  # Hand-set. With 1, the weights of a reward without a gradient have heavy tails.
-
 
 def _tempered(values: Tensor, spread: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
     """Weaken log values while the clean items' `variance` leaves them open.
 
-    Their differences are divided by 1 + CAUTION variance spread, as a Gaussian likelihood's are by
-    noise. A particle that seems to be ruled out may yet recover, so it gets a finite penalty.
-    Neither changes what the particles converge to.
+    Their differences are divided by 1 + variance spread, as a Gaussian likelihood's are by noise. A
+    particle that seems to be ruled out may yet recover, so it gets a finite penalty. Neither
+    changes what the particles converge to.
 
     Returns:
         The tempered values, and their `spread`: their greatest standard deviation so far, (B,).
@@ -22,7 +20,7 @@ def _tempered(values: Tensor, spread: Tensor, variance: Tensor) -> tuple[Tensor,
     centre = values.where(allowed, math.nan).nanmean(0).nan_to_num()
     offsets = (values - centre).where(allowed, 0)
     spread = spread.maximum(offsets.square().mean(0).sqrt())
-    tempered = offsets.where(allowed, offsets.amin(0)) / (1 + CAUTION * variance * spread)
+    tempered = offsets.where(allowed, offsets.amin(0)) / (1 + variance * spread)
     return centre + tempered - ~allowed / variance.sqrt(), spread
 
 
