@@ -169,6 +169,7 @@ def command_lines(tiny: bool) -> list[str]:
         f"sample model -n {count} -o samples.npy {steps}",
         "denoise model few.npy --noise-std 10 -o denoised.npy",
         f"fill model few.npy --mask mask.npy -o filled.npy {steps}",
+        f"restore model few.npy --blur 1 -o restored.npy {steps}",
         f"interpolate model few.npy -o between.npy {steps}",
         f"likelihood model few.npy -o scores.csv {steps}",
         f"evaluate model images.npy -n {count} {steps}",

@@ -96,6 +96,9 @@ MAKING = [
     "*denoise noisy few.npy --samples draws.npy --draws 2 --uncertainty spread.npy",
     "fill plain holed.npy --steps 2 --draws 2",
     "*fill noisy few.npy --mask mask.npy --steps 2",
+    "*restore noisy few.npy --blur 1 --steps 2 --draws 1",
+    "restore noisy few.npy --downsample 2 --noise-gain 1 --steps 2 --draws 1 --particles 2",
+    "restore noisy few.npy --kspace-mask mask.npy --steps 2 --draws 1",
     "*interpolate plain vectors.npy --steps 2 -n 3",
 ]
 TABULATING = [

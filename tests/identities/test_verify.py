@@ -13,7 +13,7 @@ def test_every_identity_holds_and_every_control_fails(command):
     status, output, _ = command("verify --json")
     rows = json.loads(output)["checks"]
     assert [row for row in rows if not row["error"] < row["tolerance"] < row["control_error"]] == []
-    assert {row["number"] for row in rows} == {*range(1, 21)}
+    assert {row["number"] for row in rows} == {*range(1, 22)}
     assert status == 0
 
 

@@ -15,7 +15,7 @@ from undiffuse import InputError, settings
 from undiffuse.cli import app
 from undiffuse.cli.flags import as_flags, flag
 
-NOT_FLAGS = ("style", "uncertainty", "wrap")
+NOT_FLAGS = ("style", "uncertainty", "wrap", "reward", "particles")
 FRONTS = {
     "train": (undiffuse.train, settings.Training),
     "distill": (undiffuse.distill, settings.Distilling),

@@ -174,7 +174,7 @@ def test_small_items_get_particles_which_weigh_the_modes_of_a_square(folders, wh
 def test_a_saturated_pixel_lies_anywhere_above_the_ceiling(whole, rng):
     x = rng.normal(MEAN, STD, (4, SIDE, SIDE))
     restored = undiffuse.load(whole).restore(x.clip(max=110), lambda x: x.clamp(max=110), 0.5)
-    assert rms((restored - x)[x < 105]) < 2
+    assert (np.abs(restored - x)[x < 105] < 2).mean() > 0.98
     assert 115 < restored[x > 110].mean() < x[x > 110].mean() + 2  # Its tail is a little short.
 
 

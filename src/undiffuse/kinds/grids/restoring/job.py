@@ -171,7 +171,8 @@ class Restore:
         problem, sampler = self._problem, self._sampler(block.size)
         if self._is_cut and problem.reach:
             observed = blocks.measured_in(block, observed, problem.reach, problem.factor)
-        y, (members, _) = torch.from_numpy(np.ascontiguousarray(observed)), self._members
+        dtype = np.complex64 if observed.dtype.kind == "c" else np.float32
+        y, (members, _) = torch.from_numpy(np.array(observed, dtype, order="C")), self._members
         condition = self._conditions(rows, block.size, within(block.outer))
         shared = max(1, 1024 // self.model.codec.layout.size)
         codec = replace(self.model.codec, clip=self._clip)

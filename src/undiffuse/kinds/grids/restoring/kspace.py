@@ -111,7 +111,7 @@ def _from_complex(model: GridModel, items: Items, values: np.ndarray, source: An
 
     def observed(rows: range) -> np.ndarray:
         part = grids[rows.start : rows.stop]
-        return np.where(mask, transformed(part) if is_image else part, np.nan).astype(np.complex64)
+        return np.where(mask, transformed(part) if is_image else part, np.nan)
 
     operator = fourier_sampling(torch.from_numpy(mask))
     return Problem(items, observed, operator, lambda batch: _noise(batch, mask))

@@ -1,5 +1,6 @@
 """Measurements by any function that the user gives."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -61,6 +62,10 @@ def _stated_size(model: GridModel, size: Any) -> Size:
     return tuple(np.broadcast_to(sides, rank).tolist())
 
 
+def _rows_of(observed: np.ndarray, rows: range) -> np.ndarray:
+    return observed[rows.start : rows.stop]
+
+
 def measured_by(model: GridModel, data: Any, operator: Operator, settings: Restoring) -> Problem:
     """Pose the problem of the user's `operator`, for items of the stated size or one that fits."""
     if not callable(operator):
@@ -85,19 +90,9 @@ def measured_by(model: GridModel, data: Any, operator: Operator, settings: Resto
                 np.zeros((), codec.dtype), (len(values), codec.layout.channels, *tried)
             )
             results = Items(channels_back(blank, codec.channel_axis), "the result")
-            return _problem(results, fitting[0], operator, count > 1)
+            return Problem(results, partial(_rows_of, fitting[0]), operator, together=count > 1)
         failures.append(f"gives items of shape {tuple(shape)} for items of size {tried}")
     raise InputError(
         f"The observations have shape {values.shape}, but the operator {failures[0]}."
         + " If the items have another size, give it as `size`." * bool(model.crop)
-    )
-
-
-def _problem(results: Items, observed: np.ndarray, operator: Operator, together: bool) -> Problem:
-    dtype = np.complex64 if observed.dtype.kind == "c" else np.float32
-    return Problem(
-        results,
-        lambda rows: observed[rows.start : rows.stop].astype(dtype),
-        operator,
-        together=together,
     )
