@@ -70,7 +70,9 @@ class Measurement(Twist):
             it is continued along its tangent.
         clip: Whether guided estimates are also kept `within` those values.
         iterations: The most steps of the solve, each one backward pass.
-        tolerance: With noise, the solve stops once its squared residual has fallen by this factor.
+        tolerance: If above 0, a noisy measurement is solved by conjugate gradients, until the
+            squared residual has fallen by this factor. They are faster for a blur or a projection.
+            Otherwise the residual is minimised, which is steadier for a mask, or without noise.
 
     Attributes:
         affine: Whether A is linear but for a constant, once it has been called.
@@ -92,10 +94,9 @@ class Measurement(Twist):
         self.within, self.clip, self.iterations = within, clip, iterations
         self.affine: bool | None = None
         self._batch: int | None = None  # The only size of batch that the operator takes, if any.
-        # Conjugate gradients converge faster, but overshoot where no noise keeps M from singular.
-        is_noisy = gain or torch.as_tensor(std).any()
+        is_fast = tolerance and (gain or torch.as_tensor(std).any())
         self._solve = (
-            partial(conjugate_gradients, tolerance=tolerance) if is_noisy else minimal_residuals
+            partial(conjugate_gradients, tolerance=tolerance) if is_fast else minimal_residuals
         )
 
     def _inside(self, x: Tensor) -> Tensor:

@@ -94,7 +94,8 @@ class PosteriorSampler:
         self._within = low, high
         probe = torch.randn(self._like.shape, generator=torch.Generator().manual_seed(0))
         change = self._measure(probe.to(low).clamp(low, high)) - self._measure(self._like)
-        self.unit = float(change.abs().nan_to_num(0, 0).cpu().double().square().mean().sqrt()) or 1.0
+        sizes = change.abs().nan_to_num(0, 0).cpu().double()
+        self.unit = float(sizes.square().mean().sqrt()) or 1.0
         self._std: Tensor | float = noise_std / self.unit
         if closed and problem.reach and any(problem.reach):
             unseen = UNSEEN * self._outside(problem.reach) / self.unit
