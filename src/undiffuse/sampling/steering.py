@@ -165,7 +165,7 @@ class Steered:
                 weights.multiply(log_ratio)
         # Both thresholds are hand-set. The first grows slowly, as no fixed share of K survives.
         if size > 1 and (weights.lowest_ess < 1 + size**0.5 / 10).double().mean() >= 0.25:
-            warnings.warn(COLLAPSED, stacklevel=3)
+            warnings.warn(COLLAPSED, stacklevel=4)  # Beyond the two decorators.
         return Particles(
             outlook.guided[weights.pick(draws.uniform(), 1)[0]],
             outlook.guided.unflatten(0, (size, count)).transpose(0, 1),
