@@ -12,18 +12,16 @@ from undiffuse.settings.learning import (
     Running,
     Training,
 )
+from undiffuse.settings.recovering import Denoising, Filling, Restoring
 from undiffuse.settings.shared import Placing, Reading, Reporting, Writing
 from undiffuse.settings.types import Data, ModelSource, PathName, PerChannel
 from undiffuse.settings.using import (
     ENCODING_STEPS,
-    Denoising,
     Diagnosing,
     Encoding,
     Evaluating,
     Exporting,
-    Filling,
     Forecasting,
-    Restoring,
     Sampling,
     Scoring,
 )

@@ -16,7 +16,7 @@ import undiffuse
 from undiffuse import InputError
 from undiffuse.core import Prediction
 from undiffuse.core.heads import Preconditioned
-from undiffuse.kinds.grids.restoring import blocks, sampler
+from undiffuse.kinds.grids.restoring import blocks, optics, sampler
 from undiffuse.sampling import blur, downsampling
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -239,6 +239,13 @@ def test_the_noise_is_estimated_and_a_gap_is_unmeasured(command, crops, rng):
     status, out, _ = command(f"restore {crops} y.npy -o x.npy --blur 2 --json --steps 6")
     assert status == 0 and json.loads(out)["noise_std"] == pytest.approx(3, rel=0.1)
     assert np.load("x.npy")[0, 24, 24] == pytest.approx(MEAN, abs=4)
+
+
+def test_detail_that_colours_share_is_not_taken_for_noise(rng):
+    sharp = rng.normal(MEAN, STD, (4, 1, 32, 32))
+    assert optics._noise_in_sharp(rng.normal(sharp.repeat(3, 1), 2)) == pytest.approx(2, rel=0.1)
+    grey = rng.normal(MEAN, 2, (4, 1, 32, 32)).repeat(3, 1)
+    assert optics._noise_in_sharp(grey) == pytest.approx(2, rel=0.1)
 
 
 def test_one_image_needs_no_axis_to_count_it(crops, rng):

@@ -14,6 +14,7 @@ from undiffuse.kinds.grids.restoring.problem import (
     Problem,
     Size,
     channel_axis_of,
+    noise_in_detail,
     posed,
     read_images,
     resized,
@@ -86,6 +87,12 @@ def convolved(model: GridModel, data: Any, settings: Restoring) -> Problem:
     return posed(model, items, operator, reach=reach)
 
 
+def _noise_in_sharp(grids: np.ndarray) -> float:
+    """Estimate the noise of sharp images. Colours share their detail, so differences cancel it."""
+    alone, across = (noise_in_detail(grids, range(first, grids.ndim), 4) for first in (2, 1))
+    return min(alone, across or alone)
+
+
 def coarse(model: GridModel, data: Any, settings: Restoring) -> Problem:
     """Pose the enlargement of images whose pixels are the means of blocks."""
     factor, own = settings.downsample or 1, model.codec.layout.spatial
@@ -99,4 +106,7 @@ def coarse(model: GridModel, data: Any, settings: Restoring) -> Problem:
         return metadata.resampled([(np.arange(side) + 0.5) / factor - 0.5 for side in size])
 
     results, reach = resized(model, items, items.dtype, size_for, describe), (0,) * len(own)
-    return posed(model, items, downsampling(factor), results=results, reach=reach, factor=factor)
+    operator = downsampling(factor)
+    return posed(
+        model, items, operator, _noise_in_sharp, results=results, reach=reach, factor=factor
+    )

@@ -72,5 +72,5 @@ def projected(model: GridModel, data: Any, settings: Restoring) -> Problem:
     def operator(x: Tensor) -> Tensor:
         return radon(x).mT if across else radon(x)
 
-    noise = partial(noise_in_detail, axes=[2 + across])
+    noise = partial(noise_in_detail, axes=[2 + across], order=8)
     return posed(model, items, operator, noise, results=results)
