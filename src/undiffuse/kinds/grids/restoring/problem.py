@@ -76,11 +76,11 @@ def grids_of(model: GridModel, items: Items) -> Callable[[range], np.ndarray]:
 def noise_in_detail(grids: np.ndarray, axes: Sequence[int] | None = None, order: int = 2) -> float:
     """Estimate white noise from the finest detail of grids, (B, C, ...), along `axes` or all.
 
-        std = median |d| / 0.6745,    d = the differences of this `order`, scaled to keep white noise
+        std = median |d| / 0.6745,    d = differences of this `order`, scaled to keep white noise
 
     Donoho and Johnstone 1994, doi:10.1093/biomet/81.3.425, with the filter of Immerkær 1996,
-    doi:10.1006/cviu.1996.0060. Constant areas are left out. A higher order lets through
-    less of a sharp signal.
+    doi:10.1006/cviu.1996.0060. Constant areas are left out. A higher order lets through less of a
+    sharp signal.
     """
     half = round(MOST_SURVEYED ** (1 / (grids.ndim - 2))) // 2
     grids = grids[:, :, *(slice(max(0, n // 2 - half), n // 2 + half) for n in grids.shape[2:])]
