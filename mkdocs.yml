@@ -11,6 +11,7 @@ nav:
       - theory.md
   - Images and arrays:
       - photographs.md
+      - captions.md
       - super-resolution.md
       - images.md
       - arrays.md
@@ -38,6 +39,7 @@ nav:
       - distillation.md
       - evaluation.md
       - hub.md
+      - lora.md
       - scaling.md
       - gpus.md
   - Reference:

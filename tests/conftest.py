@@ -4,6 +4,7 @@ import gc
 import os
 import runpy
 import shlex
+import string
 import warnings
 from contextlib import chdir
 from functools import cache
@@ -17,7 +18,7 @@ from PIL import Image
 import undiffuse
 from undiffuse.cli import main
 from undiffuse.jobs import monitors, run
-from undiffuse.kinds.photo import features
+from undiffuse.kinds.photo import features, sentences
 from undiffuse.oracles import Gaussian, Mixture
 from undiffuse.recipes import teacher
 from undiffuse.runtime.devices import keep_freed_memory
@@ -59,6 +60,23 @@ def small_resnet():
 
 RESNET = small_resnet()
 features.weights = lambda: RESNET
+
+
+@cache
+def small_encoder():
+    """Return a random sentence encoder that knows a few words, so that no test downloads one."""
+    import transformers
+
+    words = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "left", "right", "red", "green", "blue"]
+    words += string.ascii_lowercase
+    sizes = {"hidden_size": sentences.SIZE, "num_hidden_layers": 1, "intermediate_size": 16}
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        network = transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **sizes))
+    return transformers.BertTokenizer({word: n for n, word in enumerate(words)}), network.eval()
+
+
+sentences.encoder, sentences.NAME = small_encoder, "small"
 
 
 def pytest_collection_modifyitems(items):

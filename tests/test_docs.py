@@ -37,6 +37,9 @@ def files(tmp_path_factory, save_autoencoder):
             Image.fromarray(rng.integers(0, 256, (side, side, 3), np.uint8)).save(
                 home / name / f"{number}.png"
             )
+    shutil.copytree(home / "images", home / "captioned")
+    for number in range(18):
+        (home / "captioned" / f"{number}.txt").write_text(["red", "blue"][number % 2])
     items, fine = rng.integers(0, 17, (20, 8, 8), np.uint8), rng.normal(size=(20, 8, 8))
     arrays = {"items": items, "new": items[:2], "fine": fine, "coarse": fine[:, ::2, ::2]}
     for name, array in (arrays | {"damaged": np.where(np.eye(8), np.nan, items[:2])}).items():
@@ -97,7 +100,7 @@ def test_a_pages_snippets_run(page, files, command):
     shutil.copytree(files, ".", dirs_exist_ok=True)
     text, names = page.read_text("utf-8"), {"blurred": np.load("new.npy")}
     names["model"] = undiffuse.load("model")
-    if "pipe.scheduler" in text:
+    if "pipe" in "".join(re.findall(r"```python\n(.*?)```", text, re.S)):
         names["pipe"] = DiffusionPipeline.from_pretrained("MODEL")
     for language, block in re.findall(r"```(sh|python)\n(.*?)```", text, re.S):
         if language == "python":

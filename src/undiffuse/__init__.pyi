@@ -68,10 +68,11 @@ class Model(ModelParts[Any]):
         precision: str | None = None,
         style: str | None = None,
         prompt: str | Sequence[str] | None = None,
+        lora: list[str] | str | PathLike[str] | None = None,
         negative_prompt: str | None = None,
         size: str | int | tuple[int, int] | None = None,
         guidance: float | None = None,
-        guide: str | PathLike[str] | Model | None = None,
+        guide: str | PathLike[str] | Model | Pipeline | None = None,
         guidance_interval: tuple[float, float] | None = None,
         start: str | None = None,
         condition: str | PathLike[str] | Array | Loader | float | None = None,
@@ -122,6 +123,8 @@ class Model(ModelParts[Any]):
                 spelt it, or cells for Excel.
             prompt: The text that describes the image, for a text-to-image model. Python also
                 takes a list of texts.
+            lora: A LoRA for a published pipeline: its file, folder or Hub id, and any scale
+                after a colon, as style.safetensors:0.8.
             negative_prompt: The text that guidance steers away from, for a text-to-image model.
             size: The image size, for a pretrained latent pipeline: height and width, as
                 512x768, or one side.
@@ -169,10 +172,11 @@ class Model(ModelParts[Any]):
         precision: str | None = None,
         style: str | None = None,
         prompt: str | Sequence[str] | None = None,
+        lora: list[str] | str | PathLike[str] | None = None,
         negative_prompt: str | None = None,
         size: str | int | tuple[int, int] | None = None,
         guidance: float | None = None,
-        guide: str | PathLike[str] | Model | None = None,
+        guide: str | PathLike[str] | Model | Pipeline | None = None,
         guidance_interval: tuple[float, float] | None = None,
         start: str | None = None,
         condition: str | PathLike[str] | Array | Loader | float | None = None,
@@ -221,6 +225,8 @@ class Model(ModelParts[Any]):
                 spelt it, or cells for Excel.
             prompt: The text that describes the image, for a text-to-image model. Python also
                 takes a list of texts.
+            lora: A LoRA for a published pipeline: its file, folder or Hub id, and any scale
+                after a colon, as style.safetensors:0.8.
             negative_prompt: The text that guidance steers away from, for a text-to-image model.
             size: The image size, for a pretrained latent pipeline: height and width, as
                 512x768, or one side.
@@ -265,10 +271,11 @@ class Model(ModelParts[Any]):
         precision: str | None = None,
         style: str | None = None,
         prompt: str | Sequence[str] | None = None,
+        lora: list[str] | str | PathLike[str] | None = None,
         negative_prompt: str | None = None,
         size: str | int | tuple[int, int] | None = None,
         guidance: float | None = None,
-        guide: str | PathLike[str] | Model | None = None,
+        guide: str | PathLike[str] | Model | Pipeline | None = None,
         guidance_interval: tuple[float, float] | None = None,
         start: str | None = None,
         condition: str | PathLike[str] | Array | Loader | float | None = None,
@@ -317,6 +324,8 @@ class Model(ModelParts[Any]):
                 spelt it, or cells for Excel.
             prompt: The text that describes the image, for a text-to-image model. Python also
                 takes a list of texts.
+            lora: A LoRA for a published pipeline: its file, folder or Hub id, and any scale
+                after a colon, as style.safetensors:0.8.
             negative_prompt: The text that guidance steers away from, for a text-to-image model.
             size: The image size, for a pretrained latent pipeline: height and width, as
                 512x768, or one side.
@@ -573,6 +582,7 @@ class Model(ModelParts[Any]):
         guidance: float | None = None,
         precision: str | None = None,
         prompt: str | Sequence[str] | None = None,
+        lora: list[str] | str | PathLike[str] | None = None,
         negative_prompt: str | None = None,
         draws: int | None = None,
         condition: str | PathLike[str] | Array | Loader | float | None = None,
@@ -609,6 +619,8 @@ class Model(ModelParts[Any]):
                 bfloat16, float16 or float32.
             prompt: The text that describes the image, for a text-to-image model. Python also
                 takes a list of texts.
+            lora: A LoRA for a published pipeline: its file, folder or Hub id, and any scale
+                after a colon, as style.safetensors:0.8.
             negative_prompt: The text that guidance steers away from, for a text-to-image model.
             draws: The number of posterior samples for each item. They lie on a second axis, or
                 one after another in a file. Must be from 1 to 10,000.
@@ -844,10 +856,12 @@ class Model(ModelParts[Any]):
         steps: int | None = None,
         force: bool = False,
     ) -> dict[str, list[int]]:
-        """Export a student to ONNX, and return each input's shape without the batch axis.
+        """Export a LoRA or a fine-tuned checkpoint for diffusers, or a student to ONNX.
+
+        For ONNX, the result gives each input's shape without the batch axis.
 
         Args:
-            path: The file, which ends in .onnx.
+            path: The folder for diffusers, or the file that ends in .onnx.
             steps: The number of network calls (NFE) that the exported graph makes. Must be from
                 1 to 1,000.
             force: Overwrite the output if it exists.
@@ -879,7 +893,7 @@ class Model(ModelParts[Any]):
         """
 
 def calibrate(
-    model: str | PathLike[str] | Model,
+    model: str | PathLike[str] | Model | Pipeline,
     steps: int,
     *,
     minutes: float = 10.0,
@@ -889,7 +903,7 @@ def calibrate(
     negative_prompt: str | None = None,
     size: str | int | tuple[int, int] | None = None,
     guidance: float | None = None,
-    guide: str | PathLike[str] | Model | None = None,
+    guide: str | PathLike[str] | Model | Pipeline | None = None,
     guidance_interval: tuple[float, float] | None = None,
     start: str | None = None,
     condition: str | PathLike[str] | Array | Loader | float | None = None,
@@ -937,7 +951,7 @@ def calibrate(
     """
 
 def distill(
-    model: str | PathLike[str] | Model,
+    model: str | PathLike[str] | Model | Pipeline,
     data: str | PathLike[str] | Array | Loader | None = None,
     output: str | PathLike[str] | None = None,
     *,
@@ -946,11 +960,11 @@ def distill(
     steps: int | None = None,
     method: str = 'vsd',
     guidance: float | None = None,
-    guide: str | PathLike[str] | Model | None = None,
+    guide: str | PathLike[str] | Model | Pipeline | None = None,
     guidance_interval: tuple[float, float] | None = None,
     start: str | None = None,
     labels: str | PathLike[str] | Array | Loader | None = None,
-    init: str | PathLike[str] | Model | None = None,
+    init: str | PathLike[str] | Model | Pipeline | None = None,
     resume: bool = False,
     checkpoint_seconds: float = 60.0,
     accumulate: int = 1,
@@ -1037,7 +1051,7 @@ def distill(
     """
 
 def evaluate(
-    model: str | PathLike[str] | Model,
+    model: str | PathLike[str] | Model | Pipeline,
     data: str | PathLike[str] | Array | Loader,
     output: str | PathLike[str] | None = None,
     *,
@@ -1103,15 +1117,16 @@ def evaluate(
     """
 
 def load(
-    source: str | PathLike[str],
+    source: str | PathLike[str] | Model | Pipeline,
     *,
     network: Module | None = None,
     device: str = 'auto',
 ) -> Model:
-    """Load a model from a folder or from the Hugging Face Hub.
+    """Load a model from a folder or from the Hugging Face Hub, or wrap a diffusers pipeline.
 
     Args:
-        source: A model folder, a diffusers folder or a Hub id.
+        source: A model folder, a diffusers folder, a .safetensors checkpoint or a Hub id. A loaded
+            diffusers pipeline is used as it stands, on its own device.
         network: An instance of your own network, if the model was trained with one.
         device: The device that runs the network: auto, cpu, cuda, cuda:1 or mps.
     """
@@ -1128,6 +1143,9 @@ def train(
     augment: bool | None = None,
     perceptual: bool | None = None,
     autoencoder: str | PathLike[str] | None = None,
+    captions: bool | None = None,
+    prompt: str | None = None,
+    lora: int | None = None,
     upscale: int | None = None,
     channel_axis: int | str = 'auto',
     transform: str | None = None,
@@ -1163,7 +1181,7 @@ def train(
     width: int | None = None,
     compile: bool | None = None,
     labels: str | PathLike[str] | Array | Loader | None = None,
-    init: str | PathLike[str] | Model | None = None,
+    init: str | PathLike[str] | Model | Pipeline | None = None,
     resume: bool = False,
     checkpoint_seconds: float = 60.0,
     accumulate: int = 1,
@@ -1209,6 +1227,11 @@ def train(
         autoencoder: The Hub id or the folder of the autoencoder in whose latents to train,
             or none for pixels. Photographs of 96 pixels or more get madebyollin/taef2 by
             default.
+        captions: Learn from the captions in a folder's NAME.txt files or its
+            metadata.jsonl. It is on by default if there are any.
+        prompt: The caption of the images that have none of their own.
+        lora: Train a LoRA adapter of this rank for the published model in `init`, and leave
+            its own weights as they are. Must be from 1 to 1,024.
         upscale: Train a super-resolution model that enlarges images by this factor. Must be
             from 2 to 16.
         channel_axis: The axis of the data that holds the channels, or none.

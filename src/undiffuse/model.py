@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from torch import nn
 
-from undiffuse.jobs import interpolate, sample
+from undiffuse.jobs import export, interpolate, sample
 from undiffuse.jobs.loading import open_model, preload
 from undiffuse.kinds import Scores, kind_of
 from undiffuse.kinds.results import DenoisingJob
@@ -22,6 +22,7 @@ from undiffuse.settings import (
     Exporting,
     Filling,
     Forecasting,
+    ModelSource,
     PathName,
     Placing,
     Reporting,
@@ -212,12 +213,14 @@ class Model(ModelParts[Any]):
 
     @keywords(Exporting)
     def export(self, path: PathName, **settings: Any) -> dict[str, list[int]]:
-        """Export a student to ONNX, and return each input's shape without the batch axis.
+        """Export a LoRA or a fine-tuned checkpoint for diffusers, or a student to ONNX.
+
+        For ONNX, the result gives each input's shape without the batch axis.
 
         Args:
-            path: The file, which ends in .onnx.
+            path: The folder for diffusers, or the file that ends in .onnx.
         """
-        return kind_of(self).ability("export")(self, Path(path), Exporting(**settings))
+        return export.export(self, Path(path), Exporting(**settings))
 
     @keywords(Writing)
     def save(self, path: PathName, **settings: Any) -> None:
@@ -239,11 +242,12 @@ class Model(ModelParts[Any]):
 
 
 @keywords(Placing)
-def load(source: PathName, *, network: nn.Module | None = None, **settings: Any) -> Model:
-    """Load a model from a folder or from the Hugging Face Hub.
+def load(source: ModelSource, *, network: nn.Module | None = None, **settings: Any) -> Model:
+    """Load a model from a folder or from the Hugging Face Hub, or wrap a diffusers pipeline.
 
     Args:
-        source: A model folder, a diffusers folder or a Hub id.
+        source: A model folder, a diffusers folder, a .safetensors checkpoint or a Hub id. A loaded
+            diffusers pipeline is used as it stands, on its own device.
         network: An instance of your own network, if the model was trained with one.
     """
     model = Model.of(open_model(source, Placing(**settings).device, network))

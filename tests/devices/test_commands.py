@@ -5,6 +5,7 @@ command, and those that reach the code that is for CUDA alone.
 """
 
 import json
+import runpy
 import shutil
 from contextlib import contextmanager
 from pathlib import Path
@@ -49,6 +50,7 @@ MODELS = {
     "series": ("series.csv", {"time": "t", "horizon": 2}),
     "posterior": ("vectors.npy", {"condition": "images.npy"}),
     "photo": ("colour.npy", {"perceptual": True, "labels": "labels.npy"}),
+    "captioned": ("colour.npy", {"perceptual": True, "labels": "labels.npy", "prompt": "cat"}),
     "latent": ("colour.npy", {"autoencoder": "vae"}),
     "upscaling": ("colour.npy", {"upscale": 2, "crop": 4}),
     "student": ("vectors.npy", {"objective": "meanflow", "labels": "labels.npy"}),
@@ -73,6 +75,9 @@ LEARNING = [
     "distill photo",
     "train vectors.npy --init plain --labels labels.npy",
     "*train colour.npy --init diffusers",
+    "*train colour.npy --init diffusers --lora 2",
+    "*train colour.npy --init pipeline --lora 2 --size 16 --prompt cat",
+    "*train colour.npy --width 16 --prompt cat",
     *(f"distill plain vectors.npy --method {name}" for name in METHODS),
     "distill ddpm --method consistency --guidance 2",
     "*distill table table.csv",
@@ -91,6 +96,7 @@ MAKING = [
     "sample noisy -n 2 --steps 2",
     "sample student -n 2 --steps 2 --gamma 0.5",
     "sample diffusers -n 1 --steps 2",
+    "sample captioned --prompt cat --negative-prompt dog --guidance 2 --steps 2",
     "denoise plain vectors.npy --noise-std 0.5 --samples draws.npy",
     "denoise labelled few.npy --condition few.npy --noise-std 9",
     "*denoise noisy few.npy --samples draws.npy --draws 2 --uncertainty spread.npy",
@@ -171,6 +177,8 @@ def files(tmp_path_factory, save_autoencoder):
         patch.setattr(run, "MEASUREMENTS", 1)
         for name, array in arrays.items():
             np.save(name, array)
+        builders = runpy.run_path(str(Path(__file__).parents[1] / "pretrained/conftest.py"))
+        builders["BUILDERS"]["sd1"]().save_pretrained("pipeline")
         table.to_csv("table.csv", index=False)
         series = pd.DataFrame({"t": range(30), "y": rng.normal(size=30)})
         series.drop(9).to_csv("series.csv", index=False)

@@ -42,6 +42,20 @@ def test_a_stalled_connection_is_given_up_once_and_the_cache_is_used(cache, monk
         over.set()
 
 
+def test_a_cache_that_lacks_unused_configs_serves_offline(cache, monkeypatch):
+    repository, commit = cache / "models--some--model", "a" * 40
+    (snapshot := repository / "snapshots" / commit).mkdir(parents=True)
+    (snapshot / "model_index.json").write_text("{}")
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(commit)
+
+    def incomplete(*arguments, **options):
+        raise OSError("vae_decoder/config.json is not in the cache.")
+
+    monkeypatch.setattr(huggingface_hub, "snapshot_download", incomplete)
+    assert hub.configs("some/model") == snapshot
+
+
 def test_a_full_cache_is_named(cache, monkeypatch):
     def download(name, file):
         raise OSError(errno.ENOSPC, "No space left on device")

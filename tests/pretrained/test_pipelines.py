@@ -191,7 +191,6 @@ def test_other_jobs_and_other_models_refuse(published, blobs, rng):
     folder, pictures = published("ldm")[0], rng.integers(0, 256, (20, 32, 32, 3), np.uint8)
     for job in (
         lambda: undiffuse.distill(folder),
-        lambda: undiffuse.train(pictures, init=folder),
         lambda: undiffuse.evaluate(folder, pictures),
     ):
         with pytest.raises(InputError, match="only run here"):
@@ -215,8 +214,8 @@ def test_a_missing_weight_is_named(copy_of, part, file, lost):
     path.write_bytes(path.read_bytes()[:-9])
     with pytest.raises(InputError, match=f"{file} is damaged"):
         undiffuse.load(path.parents[1])
-    path.rename(path.with_suffix(".bin"))
-    with pytest.raises(InputError, match=f"no {part}/{file}. Other formats"):
+    path.rename(path.with_suffix(".ckpt"))
+    with pytest.raises(InputError, match=f"no {part}/{file}, and no"):
         undiffuse.load(path.parents[1])
 
 
@@ -289,7 +288,12 @@ def hub(tmp_path, monkeypatch):
         )
 
     monkeypatch.setattr(huggingface_hub, "list_repo_files", listing)
+
+    def metadata(url):
+        return SimpleNamespace(size=10**8)
+
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", metadata)
     monkeypatch.chdir(tmp_path)
     return state
 
@@ -297,7 +301,7 @@ def hub(tmp_path, monkeypatch):
 def test_only_what_is_used_is_downloaded(copy_of, hub):
     hub.folder = copy_of("xl")
     spare = ["whole.safetensors", "unet/weights.bin", "unet/code.py"]
-    spare += ["unet/diffusion_pytorch_model.fp16.safetensors"]
+    spare += ["unet/diffusion_pytorch_model.bin"]
     for name in spare:
         (hub.folder / name).write_text("spare")
     model, settings = undiffuse.load("some/model"), {"prompt": "a cat", "steps": 1}

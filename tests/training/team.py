@@ -22,7 +22,15 @@ from undiffuse.settings import Distilling, Training
 POINTS = np.random.default_rng(0).normal(size=(200, 3)).cumsum(1)
 SMALL = {"iterations": 6, "batch_size": 15, "precision": "float32", "device": "cpu"}
 OBJECTIVES = ("edm", "elbo", "hyvarinen", "consistency", "continuous", "meanflow")
-CASES = (*OBJECTIVES, "noisy", "table", "images", "photo", *(f"distill-{name}" for name in METHODS))
+CASES = (
+    *OBJECTIVES,
+    "noisy",
+    "table",
+    "images",
+    "photo",
+    "lora",
+    *(f"distill-{name}" for name in METHODS),
+)
 COMMANDS = (
     "sample teacher -n 23 --batch-size 4 -o {}.npy",
     "likelihood teacher points.npy --method elbo --steps 4 --batch-size 30 -o {}.csv",
@@ -34,6 +42,10 @@ def make(case, output=None, resume=False, **settings):
     if case.startswith("distill"):
         asked = Distilling(method=case.partition("-")[2], **settings)
         return distillation(undiffuse.load("teacher", device="cpu"), None, output, asked)
+    if case == "lora":
+        images = np.random.default_rng(0).integers(0, 256, (6, 16, 16, 3), np.uint8)
+        adapter = {"init": "pipeline", "lora": 2, "size": 16, "prompt": "a cat"}
+        return training(images, output, Training(**adapter, **settings))
     data = {
         "table": pd.DataFrame(POINTS).assign(kind=POINTS[:, 0] > 0),
         "images": np.resize(POINTS, (24, 5, 5)),

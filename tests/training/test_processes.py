@@ -27,6 +27,8 @@ def outcome(tmp_path_factory):
     folder = tmp_path_factory.mktemp("team")
     undiffuse.train(team["POINTS"], folder / "teacher", iterations=30, width=16)
     np.save(folder / "points.npy", team["POINTS"])
+    builders = runpy.run_path(str(SCRIPT.parents[1] / "pretrained/conftest.py"))["BUILDERS"]
+    builders["sd1"]().save_pretrained(folder / "pipeline")
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]
     line = (

@@ -24,11 +24,13 @@ class Inputs:
         classes: The number of classes, if items have labels.
         condition: The layout of each item's vector or grid, if it has one.
         unordered: Whether the places of that grid are trials, whose order means nothing.
+        text: The size of a caption's embedding, if items have captions.
     """
 
     classes: int = 0
     condition: Layout | None = None
     unordered: bool = False
+    text: int = 0
 
 
 class Backbone(ABC):
@@ -65,6 +67,10 @@ class Backbone(ABC):
         if inputs.condition:
             raise InputError(f"A {self.name} model takes no `condition`.")
         return arguments
+
+    def captioned(self, arguments: Arguments, size: int) -> Arguments:
+        """Return the arguments of a network that takes `text`, (B, 1, size)."""
+        raise InputError(f"A {self.name} network takes no captions: add `captions=False`.")
 
     def augmented(self, arguments: Arguments, size: int) -> Arguments | None:
         """Return the arguments of a network that takes `transform`, (B, size), or None."""
@@ -106,6 +112,7 @@ BACKBONES: Registry[Backbone] = Registry(
         "forecaster": "undiffuse.kinds.series.backbone:BACKBONE",
         "inference": "undiffuse.kinds.posterior.backbone:BACKBONE",
         "diffusers": "undiffuse.pretrained.unet_backbone:BACKBONE",
+        "diffusers-lora": "undiffuse.pretrained.unet_lora:BACKBONE",
         "pipeline": "undiffuse.pretrained.pipelines.backbone:BACKBONE",
     },
 )

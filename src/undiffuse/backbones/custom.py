@@ -25,6 +25,9 @@ class Custom(Backbone):
     def conditioned(self, arguments: Arguments, inputs: Inputs) -> Arguments:
         return arguments
 
+    def captioned(self, arguments: Arguments, size: int) -> Arguments:
+        return arguments | {"text": size}
+
 
 def find_backbone(network: Arguments, module: nn.Module | None) -> Backbone:
     """Return the backbone of a config's `network`, given the user's module, if any."""

@@ -38,6 +38,9 @@ class TransformerBackbone(BuiltIn):
         tokens = _tokens(layout, self._patch(layout))
         return self.blocks * tokens * width * (12 * width + 2 * tokens)
 
+    def captioned(self, arguments: Arguments, size: int) -> Arguments:
+        return arguments | {"text": size}
+
     def augmented(self, arguments: Arguments, size: int) -> Arguments:
         return arguments | {"transform": size}
 

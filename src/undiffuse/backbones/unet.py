@@ -49,6 +49,9 @@ class UNetBackbone(BuiltIn):
     def periodic(self, arguments: Arguments) -> Arguments:
         return arguments | {"periodic": True, "positions": False}
 
+    def captioned(self, arguments: Arguments, size: int) -> Arguments:
+        return arguments | {"text": size}
+
     def augmented(self, arguments: Arguments, size: int) -> Arguments:
         return arguments | {"transform": size}
 

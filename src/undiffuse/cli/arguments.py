@@ -12,7 +12,10 @@ def output(meaning: str) -> Any:
 
 
 ModelName = Annotated[
-    str, Argument(metavar="MODEL", help="A model folder, a diffusers folder or a Hub id.")
+    str,
+    Argument(
+        metavar="MODEL", help="A model folder, a diffusers folder, a .safetensors file or a Hub id."
+    ),
 ]
 ItemsName = Annotated[str, Argument(help="Data like the model's, in any format that train reads.")]
 ModelFolder = Annotated[Path, output("The model folder to write.")]

@@ -132,9 +132,10 @@ def info(source: ModelName, as_json: Json = False) -> None:
     """Describe a model and how it was trained."""
     facts = read_info(Path(source))
     if facts is None:
-        from undiffuse.model import load
+        from undiffuse.jobs.loading import open_model
+        from undiffuse.parts.info import info as describe
 
-        facts = json.loads(json.dumps(load(source, device="cpu").info()))  # As it is cached.
+        facts = json.loads(json.dumps(describe(open_model(source, "cpu"))))  # As it is cached.
     if as_json:
         print(json.dumps(facts, indent=2))
     else:

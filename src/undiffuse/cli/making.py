@@ -125,18 +125,27 @@ def calibrate(
 
 @command()
 def export(
-    source: Annotated[str, Argument(metavar="STUDENT", help="A few-step generator's folder.")],
-    output: Annotated[Path, output("The .onnx file to write.")],
+    source: Annotated[
+        str,
+        Argument(
+            metavar="MODEL", help="The folder of a LoRA, a fine-tuned checkpoint or a student."
+        ),
+    ],
+    output: Annotated[
+        Path, output("The folder to write for diffusers, or a student's .onnx file.")
+    ],
     settings: Exporting,
     as_json: Json = False,
 ) -> None:
-    """Export a student to ONNX. The graph goes from noise to the data's units."""
-    from undiffuse.model import load
+    """Export a LoRA or a fine-tuned checkpoint for diffusers, or a student to ONNX."""
+    from undiffuse.jobs import export as job
+    from undiffuse.jobs.loading import open_model
 
-    inputs = load(source, device="cpu").export(output, **vars(settings))
+    inputs = job.export(open_model(source, "cpu"), output, settings)
     shapes = "; ".join(f"{name} {shape}" for name, shape in inputs.items())
+    use = f"which takes for each item: {shapes}" if inputs else "for diffusers"
     result = {"output": str(output), "inputs": inputs}
-    console.conclude(result, as_json, f"Wrote {output}, which takes for each item: {shapes}.")
+    console.conclude(result, as_json, f"Wrote {output}, {use}.")
 
 
 COMMANDS = train, distill, calibrate, export

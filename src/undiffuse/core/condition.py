@@ -182,8 +182,8 @@ class Condition:
             dtype: The type of the vector, the grid and the transform.
 
         Returns:
-            The third argument, if there is only one of `label`, `vector`, `grid` and `text`.
-            The keywords: those parts if there are several, and always `transform`.
+            The third argument, if there is only one of `label`, `vector` and `grid`.
+            The keywords: those parts if there are several, and always `text` and `transform`.
         """
         inputs = {}
         if label := self.label:
@@ -192,9 +192,9 @@ class Condition:
             if part:
                 flag = part.given.expand_as(part.values[:, :1])
                 inputs[name] = torch.cat([part.values.where(part.given, 0), flag], 1).to(dtype)
-        if part := self.text:
-            inputs["text"] = part.values.where(part.given, 0)
         third, keywords = ((), inputs) if len(inputs) > 1 else (tuple(inputs.values()), {})
+        if part := self.text:
+            keywords["text"] = part.values.where(part.given, 0)
         if part := self.transform:
             keywords["transform"] = part.values.where(part.given, 0).to(dtype)
         return third, keywords

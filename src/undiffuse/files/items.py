@@ -50,6 +50,7 @@ class Items:
         lone: Whether the source is a single image, with no axis that counts items.
         profiles: The ICC colour profile of each item that has one, by the item's number.
         random_dataset: The Dataset that the items are one draw of, if its transforms are random.
+        captions: Each image's caption, which is empty if it has none.
     """
 
     arrays: np.ndarray | list[np.ndarray] | LazyItems
@@ -68,6 +69,7 @@ class Items:
     lone: bool = field(default=False, kw_only=True)
     profiles: Mapping[int, bytes | None] = field(default_factory=dict, kw_only=True)
     random_dataset: IndexedDataset | None = field(default=None, kw_only=True)
+    captions: list[str] | None = field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         if (isinstance(self.arrays, np.ndarray) and self.arrays.ndim == 0) or not len(self):

@@ -25,6 +25,7 @@ from undiffuse.parts import ModelParts
 from undiffuse.parts.batches.rows import batch_rows, spans
 from undiffuse.parts.generation import Conditions
 from undiffuse.parts.generation.matching import matched_condition
+from undiffuse.pretrained.pipelines.codec import PipelineCodec
 from undiffuse.sampling import DEIS, grid, solve
 from undiffuse.sampling.calibrated import Calibration
 from undiffuse.sampling.calibration.choice import Attempt, Trial, choose_arithmetic, choose_interval
@@ -80,8 +81,8 @@ class Calibrator:
         self, model: ModelParts, settings: Calibrating, started: float | None = None
     ) -> None:
         kind_of(model, settings).require("calibrate")
-        # Weights that load only for a call are too large for float32, and keep their own precision.
-        precision = "float32" if model.denoiser.learned() else None
+        # A pipeline's weights are too large for float32, and keep their own precision.
+        precision = None if isinstance(model.codec, PipelineCodec) else "float32"
         model.require_score("Calibration")
         self.model, self.settings = model, settings
         self._clock = Budget(seconds=60 * settings.minutes, started=started or time.monotonic())

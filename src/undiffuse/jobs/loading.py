@@ -1,9 +1,9 @@
-"""Opening a model from a folder or a Hub id."""
+"""Opening a model from a folder, a file, a Hub id or a loaded diffusers pipeline."""
 
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
@@ -11,6 +11,9 @@ from torch import nn
 from undiffuse.errors import InputError
 from undiffuse.parts import ModelParts
 from undiffuse.pretrained import diffusers_unet, hub
+from undiffuse.pretrained.families.checkpoint import Checkpoint
+from undiffuse.pretrained.families.live import Live
+from undiffuse.pretrained.families.single_file import SingleFile
 from undiffuse.pretrained.pipelines import reading as pipelines
 from undiffuse.pretrained.pipelines.codec import PipelineCodec
 from undiffuse.runtime.devices import pick_device
@@ -26,10 +29,18 @@ def _read(folder: Path, hub_id: str | None, name: str, network: nn.Module | None
     if is_ours(folder):
         return read_folder(hub.fetch(name, "*.safetensors") if hub_id else folder, network)
     if pipelines.is_pipeline(folder):
-        return pipelines.read(folder, hub_id or os.path.abspath(folder))
-    if hub_id:
-        folder = hub.fetch(name, "*config.json", *diffusers_unet.weight_files(folder, name))
-    return diffusers_unet.read(folder, name)
+        return pipelines.read(Checkpoint(hub_id or os.path.abspath(folder), folder))
+    return diffusers_unet.open_source(hub_id or os.path.abspath(folder))
+
+
+def _read_loaded(pipeline: Any) -> ModelParts:
+    """Wrap a diffusers pipeline that the user has loaded, on the device that it computes on."""
+    family = pipelines.family_of(pipeline)
+    model = (
+        pipelines.read(Live(pipeline, family)) if family else diffusers_unet.read_loaded(pipeline)
+    )
+    model.denoiser.to(pipeline._execution_device)
+    return model
 
 
 def open_model(
@@ -38,15 +49,21 @@ def open_model(
     """Open the model that `source` names. A model that is open already stays on its device."""
     if isinstance(source, ModelParts):
         return source
+    if hasattr(source, "components") and hasattr(source, "_execution_device"):
+        return _read_loaded(source)
     if not isinstance(source, str | os.PathLike):
         raise InputError(
-            f"A model, its folder or a Hub id is needed, not a {type(source).__name__}."
+            "A model, its folder, a Hub id or a diffusers pipeline is needed, not a "
+            f"{type(source).__name__}."
         )
     name, folder, place = os.fspath(source), Path(source), pick_device(device)
     hub_id = None if folder.is_dir() else name
-    if hub_id and (folder.exists() or name.count("/") != 1 or folder.parent.is_dir()):
+    if folder.is_file() and folder.suffix.lower() == ".safetensors":
+        model = pipelines.read(SingleFile(os.path.abspath(name)))
+    elif hub_id and (folder.exists() or name.count("/") != 1 or folder.parent.is_dir()):
         raise InputError(f"There is no model folder {name}.")
-    model = _read(hub.configs(name) if hub_id else folder, hub_id, name, network)
+    else:
+        model = _read(hub.configs(name) if hub_id else folder, hub_id, name, network)
     model.denoiser.to(place)
     return model
 

@@ -34,10 +34,16 @@ class Monitor(Protocol):
     def __call__(self, model: ModelParts) -> Metrics: ...
 
 
-def fixed_loss(objective: nn.Module, data: TrainingSet, batch_size: int, held_out: bool) -> float:
-    """Return the mean loss over the same few batches each time."""
+def fixed_loss(
+    objective: nn.Module,
+    data: TrainingSet,
+    batch_size: int,
+    held_out: bool,
+    most: int | None = None,
+) -> float:
+    """Return the mean loss over the same few batches each time, or over at `most` so many."""
     batches = data.batches(batch_size, data.seed + 1, held_out)
-    return mean_loss(objective, batches, range(VALIDATION_BATCHES))
+    return mean_loss(objective, batches, range(VALIDATION_BATCHES)[:most])
 
 
 class Losses:
@@ -51,8 +57,9 @@ class Losses:
         data: TrainingSet,
         batch_size: int,
         precision: torch.dtype,
+        most_batches: int | None = None,
     ) -> None:
-        self._objective, self._data = objective, data
+        self._objective, self._data, self._most = objective, data, most_batches
         self._batch_size, self._precision = batch_size, precision
 
     def __call__(self, model: ModelParts) -> Metrics:
@@ -61,7 +68,7 @@ class Losses:
         def loss(held_out: bool) -> float | None:
             if not len(data.rows(held_out)):
                 return None
-            return fixed_loss(objective, data, self._batch_size, held_out)
+            return fixed_loss(objective, data, self._batch_size, held_out, self._most)
 
         return {"train_loss": loss(False), "validation_loss": loss(True)}
 

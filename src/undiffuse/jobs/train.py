@@ -68,7 +68,11 @@ def training(
     earlier = saved or (init.config if init else None)
     given = bool(init or custom is not None or _has_fixed_width(str(settings.network)))
     allowance = Allowance(settings, device, precision, track, given, resuming=bool(saved))
-    plan = kind_for(data, settings, earlier).plan(data, settings, allowance, earlier)
+    kind = kind_for(data, settings, earlier)
+    if init and settings.lora:
+        plan = tuning.plan_adapter(data, settings, allowance, init)
+    else:
+        plan = kind.plan(data, settings, allowance, earlier)
     network = "custom" if custom is not None else str(settings.network)
     checkpointer.same_inputs(plan.data.digests() | {"the network": network})
     plan = _as_begun(plan, checkpointer, saved)
@@ -80,7 +84,7 @@ def training(
         denoiser.prior.load_state_dict(prior)
     elif plan.config.fitted_prior and not saved:
         denoiser.prior.load_state_dict(plan.recipe.prior(plan.data.profile).state_dict())
-    if init:
+    if init and plan.from_init:
         tuning.adopt(denoiser, init, list(plan.config.classes))
     plan.data.initialise(denoiser)
     denoiser = denoiser.to(device).at_precision(precision)
@@ -168,7 +172,9 @@ def _task(plan: Plan, denoiser: Head, settings: Training) -> Task:
         )
         return model, {"guidance_trials": trials}
 
-    monitor: Monitor = Losses(objective_of, data, batch_size, denoiser.precision)
+    monitor: Monitor = Losses(
+        objective_of, data, batch_size, denoiser.precision, plan.validation_batches
+    )
     if not recipe.judged_by_loss:
         most = 512 if config.codec.layout.spatial else teacher.MEASURED_VECTORS
         count = max(8, min(len(data.split.trained), most))
@@ -178,11 +184,12 @@ def _task(plan: Plan, denoiser: Head, settings: Training) -> Task:
         objective = plan.with_auxiliary_loss(objective, denoiser.bare)
     augmentation = data.augmentation if "transform" in config.network else None
     network = f"{config.network['kind']} of {denoiser.count():,} parameters"
+    rate = settings.learning_rate or plan.learning_rate
     return Task(
         config=config,
         denoiser=denoiser,
         objective=objective,
-        optimisers=recipe.optimisers(objective, settings.learning_rate, denoiser.precision),
+        optimisers=recipe.optimisers(objective, rate, denoiser.precision),
         batches=data.stream(batch_size, settings.seed, augmentation),
         batch_size=batch_size,
         monitor=monitor,

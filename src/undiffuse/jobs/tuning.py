@@ -1,13 +1,17 @@
 """Fine-tuning: the settings and the weights that a run takes over from the model in `init`."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
 
+from undiffuse.backbones.sizing import Allowance
 from undiffuse.core.heads import Head
-from undiffuse.errors import InputError
-from undiffuse.kinds import kind_of
+from undiffuse.errors import InputError, optional
+from undiffuse.kinds import Plan, kind_of
 from undiffuse.parts import ModelParts
+from undiffuse.pretrained import unet_lora
+from undiffuse.pretrained.pipelines import planning
 from undiffuse.settings import Training
 
 CLASSES = "embed.classes.weight"
@@ -15,6 +19,32 @@ INPUTS = ("embed.transform.weight", "embed.vector.weight")
 FIXED = ["head", "schedule", "width", "clip", "types", "noise_std", "noise_gain", "upscale"]
 FIXED += ["transform", "floor", "ceiling", "time", "horizon", "context", "id", "known", "encoder"]
 FIXED += ["rule", "rules", "pool", "person", "keep_outliers"]
+# The function that plans a LoRA, by the name of the backbone that it is for.
+ADAPTERS = {
+    "diffusers": unet_lora.plan,
+    unet_lora.BACKBONE.name: unet_lora.plan,
+    "pipeline": planning.plan,
+}
+
+
+def plan_adapter(data: Any, settings: Training, allowance: Allowance, init: ModelParts) -> Plan:
+    """Return the plan that trains a LoRA for `init`, which must be a published model."""
+    if (backbone := init.config.network["kind"]) not in ADAPTERS:
+        raise InputError(
+            "`lora` is for a published model. This one is small enough to fine-tune whole: leave "
+            "`lora` out."
+        )
+    optional("peft", "hub")
+    return ADAPTERS[backbone](data, settings, allowance, init)
+
+
+def _for_adapter(settings: Training, earlier: dict[str, Any], rank: int | None) -> Training:
+    """Complete the settings of a LoRA by those of the one in `init`, if that has a `rank`."""
+    if rank and settings.lora not in (None, rank):
+        raise InputError(f"`init` is a LoRA of rank {rank}, which stays: leave `lora` out.")
+    names = ["lora", "size", "levels", "weighting"] if rank else []
+    taken: dict[str, Any] = {name: earlier.get(name) for name in names if not settings.stated(name)}
+    return replace(settings, **taken)
 
 
 def inherited(settings: Training, init: ModelParts) -> Training:
@@ -27,6 +57,8 @@ def inherited(settings: Training, init: ModelParts) -> Training:
         settings.refuse(["network"], "comes with `init`: leave it out")
     if "method" in earlier:
         raise InputError("`init` is a distilled student: extend it with distill, as its `init`.")
+    if (rank := config.network.get("rank")) or settings.lora:
+        return _for_adapter(settings, earlier, rank)
     # A checkpoint from elsewhere has no fitted prior, was trained as DDPM, and is large.
     objective, rate = ("edm", 1e-3) if config.fitted_prior else ("ddpm", 1e-4)
     objective = settings.objective or earlier.get("objective") or objective

@@ -38,6 +38,9 @@ class Plan:
         caution: The margin by which later weights must beat early ones in order to be kept, for a
             model that is sound before any training.
         attachments: Tensors besides the weights that the model needs in order to sample.
+        from_init: Whether the weights of `init` are loaded. A new adapter has none of them.
+        learning_rate: The learning rate unless the user gives one, if not the recipe's own.
+        validation_batches: The most batches that a measurement takes, for a costly network.
     """
 
     data: TrainingSet
@@ -52,3 +55,6 @@ class Plan:
     with_auxiliary_loss: Callable[[nn.Module, nn.Module], nn.Module] | None = None
     caution: OverfittingGuard | None = None
     attachments: Attachments = field(default_factory=dict)
+    from_init: bool = True
+    learning_rate: float | None = None
+    validation_batches: int | None = None

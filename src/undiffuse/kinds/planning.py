@@ -82,7 +82,7 @@ def make_plan(
 
     # A checkpoint from elsewhere keeps its standard normal prior, and its sampler.
     foreign = earlier if earlier and not earlier.fitted_prior else None
-    if not (foreign or data.inputs.condition or data.known_cells):
+    if not (foreign or data.inputs.condition or data.inputs.text or data.known_cells):
         wanted = items_to_fit(allowance.seconds, layout.size)
         examples = data.batches(len(data.cropper.up_to(data.split.trained, wanted)), settings.seed)
         recipe = recipe.fitted(lambda: examples(0), len(data.classes), data.profile)
@@ -119,8 +119,10 @@ def _choose_backbone(
 def _with_inputs(
     backbone: Backbone, network: Arguments, data: TrainingSet, settings: Training, is_new: bool
 ) -> Arguments:
-    """Extend a network's arguments for labels, conditions, augmentation and periodic edges."""
+    """Extend a network's arguments for all that it is given, and for periodic edges."""
     network = backbone.conditioned(network, data.inputs)
+    if data.inputs.text:
+        network = backbone.captioned(network, data.inputs.text)
     if data.augmentation:
         augmented = backbone.augmented(network, data.augmentation.size)
         if augmented is None and settings.augment:

@@ -9,6 +9,7 @@ from torch.nn.functional import scaled_dot_product_attention, silu
 from undiffuse.errors import InputError
 
 Layer = TypeVar("Layer", bound=nn.Module)
+WHITENED = 128.0  # Hand-set: the total variance of a whitened text embedding.
 
 
 def zeroed(layer: Layer) -> Layer:
@@ -75,11 +76,55 @@ def with_grid(x: Tensor, grid: Tensor | None, channels: int) -> Tensor:
     return torch.cat([x, x.new_zeros(len(x), channels, *x.shape[2:]) if grid is None else grid], 1)
 
 
+class TextInput(nn.Module):
+    """A linear layer for a text's embedding, which is first centred and half whitened.
+
+        output = linear((mean over tokens of text - centre) axes),    or 0 for a text of zeros
+
+    Captions that differ in one word have nearly the same embedding. Whitening lets that word count.
+
+    Args:
+        size: The size of a token's embedding, D.
+        width: The size of the output.
+    """
+
+    centre: Tensor
+    axes: Tensor
+
+    def __init__(self, size: int, width: int) -> None:
+        super().__init__()
+        self.register_buffer("centre", torch.zeros(size))
+        self.register_buffer("axes", torch.eye(size))
+        self.linear = zeroed(nn.Linear(size, width))
+
+    @torch.no_grad()
+    def fit(self, embeddings: Tensor) -> None:
+        """Whiten for these embeddings, (N, D), without changing the output for any of them.
+
+        A component of variance v is scaled by v^(-1/4), or dropped if the texts do not vary in it.
+        """
+        texts = embeddings.double()
+        centre = texts.mean(0)
+        variances, axes = torch.linalg.eigh((texts - centre).T @ (texts - centre) / len(texts))
+        gains = variances.clamp(min=1e-7) ** -0.25 * (variances > 1e-7)
+        gains = gains * (WHITENED / (gains**2 * variances).sum().clamp(min=1e-7)).sqrt()
+        earlier = self.linear.weight.double() @ self.axes.double().T
+        self.linear.bias.add_(earlier @ (centre - self.centre))
+        self.linear.weight.copy_(earlier @ axes * gains.reciprocal().where(gains > 0, 0))
+        self.centre.copy_(centre)
+        self.axes.copy_(axes * gains)
+
+    def forward(self, text: Tensor) -> Tensor:
+        """Map `text`, (B, L, D), to (B, width)."""
+        pooled = text.mean(1).to(self.axes.dtype)
+        return self.linear((pooled - self.centre) @ self.axes) * (pooled != 0).any(1, keepdim=True)
+
+
 class Embedding(nn.Module):
     """An embedding of the time and the conditions in one vector, computed in full precision.
 
         hidden    = linear(sin(w time), cos(w time)) + class + 2 linear(vector) + aim(gap)
-                    + 2 linear(transform)
+                    + 2 linear(transform) + text_input(text)
         embedding = silu(linear(silu(hidden)))
 
     The sinusoids follow Vaswani et al. 2017, arXiv:1706.03762, section 3.5. The 16 frequencies w,
@@ -93,12 +138,19 @@ class Embedding(nn.Module):
         aimed: Whether it takes a flow map's `gap`.
         vector: The size of the condition's vector, or 0 for none.
         transform: The size of an augmentation's vector, or 0 for none.
+        text: The size of a text's embedding, or 0 for none.
     """
 
     frequencies: Tensor
 
     def __init__(
-        self, width: int, classes: int, aimed: bool, vector: int = 0, transform: int = 0
+        self,
+        width: int,
+        classes: int,
+        aimed: bool,
+        vector: int = 0,
+        transform: int = 0,
+        text: int = 0,
     ) -> None:
         super().__init__()
         self.register_buffer("frequencies", torch.logspace(-0.3, 1.0, 16))
@@ -107,6 +159,7 @@ class Embedding(nn.Module):
         self.vector = nn.Linear(vector, width, bias=False) if vector else None
         self.aim = Aim(width) if aimed else None
         self.transform = nn.Linear(transform, width, bias=False) if transform else None
+        self.text = TextInput(text, width) if text else None
 
     def forward(
         self,
@@ -115,6 +168,7 @@ class Embedding(nn.Module):
         vector: Tensor | None,
         gap: Tensor | None,
         transform: Tensor | None = None,
+        text: Tensor | None = None,
     ) -> Tensor:
         """Embed the time and whatever else is given.
 
@@ -124,6 +178,7 @@ class Embedding(nn.Module):
             vector: The condition's vector: (B, vector).
             gap: The angle to a flow map's target: (B,).
             transform: How each item was augmented: (B, transform).
+            text: A text's embeddings, or zeros for none: (B, L, text).
 
         Returns:
             The embedding: (B, width).
@@ -132,6 +187,8 @@ class Embedding(nn.Module):
             _refuse_unexpected(label, "a label", "classes")
         if self.vector is None:
             _refuse_unexpected(vector, "a vector", "a size for one")
+        if self.text is None:
+            _refuse_unexpected(text, "a text", "a size for one")
         if self.aim is None:
             _refuse_unexpected(gap, "a flow map's gap", "aimed=True")
         with torch.autocast(time.device.type, enabled=False):
@@ -143,6 +200,8 @@ class Embedding(nn.Module):
                 )
             if self.vector is not None and vector is not None:
                 hidden = hidden + 2 * self.vector(vector.to(dtype))
+            if self.text is not None and text is not None:
+                hidden = hidden + self.text(text)
             if self.aim is not None and gap is not None:
                 hidden = hidden + self.aim(gap)
             if self.transform is not None:  # Zeros keep it in the graph, as several processes need.

@@ -63,6 +63,7 @@ class Transformer(nn.Module):
         vector: The size of the condition's vector, with its flag, or 0 for none.
         extra: The channels of the condition's grid, with its flag, or 0 for none.
         transform: The size of an augmentation's vector, or 0 for none.
+        text: The size of a text's embedding, or 0 for none.
     """
 
     def __init__(
@@ -77,11 +78,12 @@ class Transformer(nn.Module):
         vector: int = 0,
         extra: int = 0,
         transform: int = 0,
+        text: int = 0,
     ) -> None:
         super().__init__()
         self.patch, self.extra = patch, extra
         area = patch ** len(spatial)
-        self.embed = Embedding(EMBEDDING, classes, aimed, vector, transform)
+        self.embed = Embedding(EMBEDDING, classes, aimed, vector, transform, text)
         self.enter = nn.Linear((channels + extra) * area, width)
         tokens = math.prod(math.ceil(n / patch) for n in spatial)
         self.positions = nn.Parameter(torch.empty(tokens, width))
@@ -99,6 +101,7 @@ class Transformer(nn.Module):
         vector: Tensor | None = None,
         grid: Tensor | None = None,
         transform: Tensor | None = None,
+        text: Tensor | None = None,
     ) -> Tensor:
         """Run the network.
 
@@ -110,6 +113,7 @@ class Transformer(nn.Module):
             vector: The condition's vector: (B, vector).
             grid: The condition's grid: `(B, extra, *spatial)`.
             transform: How each item was augmented: (B, transform).
+            text: A text's embeddings, or zeros for none: (B, L, text).
 
         Returns:
             The output, in the shape of x.
@@ -117,7 +121,7 @@ class Transformer(nn.Module):
         label, vector, grid = by_name(label, vector, grid)
         x = with_grid(x, grid, self.extra)
         patches = fold(x, self.patch)
-        embedding = self.embed(time, label, vector, gap, transform)
+        embedding = self.embed(time, label, vector, gap, transform, text)
         tokens = self.enter(patches.flatten(2).mT) + self.positions
         for block in self.blocks:
             tokens = block(tokens, embedding)

@@ -32,6 +32,7 @@ class _Conv3d(nn.Conv3d):
 
 CONVOLUTIONS = {1: nn.Conv1d, 2: nn.Conv2d, 3: _Conv3d}
 EXPANSION = 2  # Of an inverted block. In equal time, 1 and 3 learned no more.
+TEXT_EMBEDDING = 256  # Hand-set: the least size of an embedding that has a text to carry.
 
 
 def fold(x: Tensor, factor: int) -> Tensor:
@@ -172,6 +173,7 @@ class UNet(nn.Module):
         transform: The size of an augmentation's vector, or 0 for none.
         attention: Whether the last stage has it. Without it, a value depends only on those nearby.
         inverted: Whether the blocks are inverted.
+        text: The size of a text's embedding, or 0 for none.
     """
 
     def __init__(
@@ -190,12 +192,13 @@ class UNet(nn.Module):
         transform: int = 0,
         attention: bool = True,
         inverted: bool = False,
+        text: int = 0,
     ) -> None:
         super().__init__()
         axes = len(spatial)
-        embedding = 2 * widths[0]
+        embedding = max(2 * widths[0], TEXT_EMBEDDING if text else 0)
         self.patch = patch
-        self.embed = Embedding(embedding, classes, aimed, vector, transform)
+        self.embed = Embedding(embedding, classes, aimed, vector, transform, text)
         self.extra = extra
         self.enter = CONVOLUTIONS[axes]((channels + extra) * patch**axes, widths[0], 3, padding=1)
         coarse = (math.ceil(n / patch) for n in spatial)
@@ -220,6 +223,7 @@ class UNet(nn.Module):
         vector: Tensor | None = None,
         grid: Tensor | None = None,
         transform: Tensor | None = None,
+        text: Tensor | None = None,
     ) -> Tensor:
         """Run the network.
 
@@ -231,6 +235,7 @@ class UNet(nn.Module):
             vector: The condition's vector: (B, vector).
             grid: The condition's grid: `(B, extra, *spatial)`.
             transform: How each item was augmented: (B, transform).
+            text: A text's embeddings, or zeros for none: (B, L, text).
 
         Returns:
             The output, in the shape of x.
@@ -240,7 +245,7 @@ class UNet(nn.Module):
         hidden = self.enter(fold(x, self.patch))
         if self.positions is not None:
             hidden = hidden + self.positions.movedim(-1, 0).to(hidden.dtype)
-        hidden = self.stage(hidden, self.embed(time, label, vector, gap, transform))
+        hidden = self.stage(hidden, self.embed(time, label, vector, gap, transform, text))
         return unfold(self.leave(hidden), self.patch, x.shape[2:])
 
     def innermost(self) -> tuple[nn.Module, int]:

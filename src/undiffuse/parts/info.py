@@ -41,6 +41,7 @@ def info(model: ModelParts) -> dict[str, Any]:
         "condition": list(config.condition.shape) if config.condition else None,
         "classes": list(config.classes),
         "network": config.network["kind"],
+        **({"lora": config.network["rank"]} if "rank" in config.network else {}),
         "parameters": model.parameters,
         "head": config.head,
         "schedule": schedule if isinstance(schedule, str) else f"{len(schedule)} betas",

@@ -25,6 +25,11 @@ def defaults_of(configured: type) -> dict[str, Any]:
     return {each.name: each.default for each in parameters if each.default is not each.empty}
 
 
+def first_line(error: Exception) -> str:
+    """Return the start of another library's error, to quote in a message."""
+    return str(error).strip().partition("\n")[0][:200]
+
+
 def refuse_absent(place: Path, weights: list[str]) -> None:
     """Raise an InputError that names the `weights` that `place` lacks, if there are any."""
     if weights:

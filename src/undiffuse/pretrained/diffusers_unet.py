@@ -1,29 +1,35 @@
 """Loading diffusers' unconditional `UNet2DModel` checkpoints, which work on pixels."""
 
 import inspect
+import json
+import os
 import warnings
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors import SafetensorError, safe_open
+from safetensors.torch import load_file
 
 from undiffuse.core import Discrete
 from undiffuse.errors import InputError, optional
 from undiffuse.kinds.array.codec import ArrayCodec
 from undiffuse.parts import Config, ModelParts
 from undiffuse.parts.samplers import Solving
+from undiffuse.pretrained import hub
 from undiffuse.pretrained.configs import HEADS, INDEX, defaults_of, read_json, refuse_absent
 from undiffuse.pretrained.families.base import FAMILIES
+from undiffuse.pretrained.lora.adapter import merged
 from undiffuse.settings.shared import MOST_STEPS
 from undiffuse.storage.assembly import build_denoiser, size_limits
 
 CONFIG, WEIGHTS = "config.json", "diffusion_pytorch_model.safetensors"
+PICKLED = "diffusion_pytorch_model.bin"
 OLDER_NAMES = {"to_q": "query", "to_k": "key", "to_v": "value", "to_out.0": "proj_attn"}
 SUPPORTED = (
-    "supported are unconditional diffusers UNet2DModel checkpoints on pixels, with safetensors "
-    "weights, a scheduler with DDPM betas, and epsilon, sample or v_prediction outputs"
+    "supported are unconditional diffusers UNet2DModel checkpoints on pixels, with a scheduler "
+    "with DDPM betas, and epsilon, sample or v_prediction outputs"
 )
 
 
@@ -90,13 +96,20 @@ def _schedule(scheduler: dict[str, Any], name: str) -> Discrete:
     raise _unsupported(name, f"its beta schedule is {kind}")
 
 
-def _describe(folder: Path, name: str) -> tuple[Path, Config]:
+def _describe_folder(folder: Path, name: str) -> tuple[Path, Config]:
     """Return the folder of the checkpoint's weights, and our config for them."""
     place, unet = _json(folder, f"unet/{CONFIG}", CONFIG)
     _, scheduler = _json(folder, "scheduler/scheduler_config.json", "scheduler_config.json")
     pipeline = read_json(folder / INDEX)
     if not (unet or pipeline):
         raise InputError(f"{name} is not a model: it has no {CONFIG}.")
+    return place, _describe(unet, scheduler, pipeline, name)
+
+
+def _describe(
+    unet: dict[str, Any], scheduler: dict[str, Any], pipeline: dict[str, Any], name: str
+) -> Config:
+    """Return our config for the configs of a checkpoint's parts, or refuse the checkpoint."""
     scheduler = scheduler and _with_defaults(scheduler, pipeline)
     channels, size = unet.get("in_channels", 3), unet.get("sample_size")
     prediction = scheduler.get("prediction_type", "epsilon")
@@ -125,7 +138,7 @@ def _describe(folder: Path, name: str) -> tuple[Path, Config]:
     shape = (*(size if isinstance(size, list) else (size, size)), channels)
     variance = "beta" if "large" in str(scheduler.get("variance_type")) else "posterior"
     clip = _clips(scheduler, name)
-    return place, Config(
+    return Config(
         kind="array",
         fitted_prior=False,  # The checkpoint says nothing of its data.
         network={"kind": "diffusers", "config": unet, "steps": schedule.steps},
@@ -138,39 +151,64 @@ def _describe(folder: Path, name: str) -> tuple[Path, Config]:
     )
 
 
-def weight_files(folder: Path, name: str) -> list[str]:
-    """Return the files to download besides the configs in `folder`, or refuse the model."""
-    _describe(folder, name)
-    return [WEIGHTS, f"unet/{WEIGHTS}"]
-
-
-def _absent_weights(config: Config, place: Path) -> list[str]:
+def _absent_weights(config: Config, path: Path) -> list[str]:
     """List the weights that the checkpoint's file lacks, which diffusers would leave random."""
-    with suppress(InputError, SafetensorError):  # Loading says what is wrong with such a file.
-        with safe_open(place / WEIGHTS, "pt") as file:
-            stored = set(file.keys())
-        with size_limits(config, 2**63, place / CONFIG), torch.device("meta"):
+    with suppress(Exception):  # Loading says what is wrong with such a file.
+        stored = (
+            load_file(path) if path.name == WEIGHTS else torch.load(path, "cpu", weights_only=True)
+        )
+        with size_limits(config, 2**63, path.with_name(CONFIG)), torch.device("meta"):
             unet = optional("diffusers", "hub").UNet2DModel.from_config(config.network["config"])
         return [
             key
             for key in unet.state_dict()
-            if stored.isdisjoint(key.replace(*names) for names in OLDER_NAMES.items())
+            if not any(key.replace(*names) in stored for names in OLDER_NAMES.items())
         ]
     return []
 
 
 def read(folder: Path, name: str) -> ModelParts:
-    """Load a pipeline folder, flat or with `unet` and `scheduler` subfolders."""
-    place, config = _describe(folder, name)
-    if not (place / WEIGHTS).is_file():
-        raise _unsupported(name, f"it has no {WEIGHTS}")
-    refuse_absent(place / WEIGHTS, _absent_weights(config, place))
-    unet = optional("diffusers", "hub").UNet2DModel
-    with size_limits(config, (place / WEIGHTS).stat().st_size // 2, place / CONFIG):
+    """Load a pipeline folder, flat or with `unet` and `scheduler` subfolders.
+
+    A .bin file is read with `weights_only=True`, by diffusers too, so that no code in it runs.
+    """
+    place, config = _describe_folder(folder, name)
+    path = next((place / file for file in (WEIGHTS, PICKLED) if (place / file).is_file()), None)
+    if path is None:
+        raise _unsupported(name, f"it has no {WEIGHTS}, and no {PICKLED}")
+    refuse_absent(path, _absent_weights(config, path))
+    unet, safe = optional("diffusers", "hub").UNet2DModel, path.name == WEIGHTS
+    with size_limits(config, path.stat().st_size // 2, place / CONFIG):
         denoiser = build_denoiser(config)
     try:  # diffusers' own loader knows the older names of the attention weights.
-        loaded = unet.from_pretrained(place, use_safetensors=True, low_cpu_mem_usage=False)
+        loaded = unet.from_pretrained(place, use_safetensors=safe, low_cpu_mem_usage=False)
     except (OSError, ValueError, RuntimeError) as error:
-        raise InputError(f"{place / WEIGHTS} is damaged, or does not fit.") from error
+        raise InputError(f"{path} is damaged, holds more than weights, or does not fit.") from error
     denoiser.get_submodule("network.unet").load_state_dict(loaded.state_dict())
     return ModelParts(config, denoiser)
+
+
+def open_source(source: str) -> ModelParts:
+    """Load a checkpoint by the absolute path of its folder, or download it by its Hub id."""
+    if os.path.isabs(source):
+        if not os.path.isdir(source):
+            raise InputError(f"The checkpoint {source} is gone: put it back there.")
+        return read(Path(source), source)
+    folder = hub.configs(source)
+    place = _describe_folder(folder, source)[0].relative_to(folder)  # It refuses other models.
+    safe, pickled = ((place / file).as_posix() for file in (WEIGHTS, PICKLED))
+    listed = hub.listing(source) or [safe]
+    return read(hub.fetch(source, "*config.json", safe if safe in listed else pickled), source)
+
+
+def read_loaded(pipeline: Any) -> ModelParts:
+    """Copy the U-Net of a pipeline that the user has loaded, with any LoRA merged into it."""
+    name = f"this {type(pipeline).__name__}"
+    parts = (pipeline.components.get(part) for part in ("unet", "scheduler"))
+    unet, scheduler = (json.loads(part.to_json_string()) if part else {} for part in parts)
+    config = _describe(unet, scheduler, dict(pipeline.config), name)
+    denoiser, weights = build_denoiser(config), merged(pipeline.unet).state_dict()
+    if any(weight.is_meta for weight in weights.values()):
+        raise InputError(f"The U-Net of {name} is offloaded layer by layer: load it without that.")
+    denoiser.get_submodule("network.unet").load_state_dict(weights)
+    return ModelParts(replace(config, training={}), denoiser)

@@ -1,7 +1,9 @@
 """Downloads from the Hugging Face Hub."""
 
+import sys
 import time
 from concurrent.futures import Future
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from pathlib import Path
 from threading import Thread
@@ -43,11 +45,39 @@ def listing(name: str) -> list[str] | None:
         return None
 
 
+def _cached_snapshot(name: str, patterns: tuple[str, ...]) -> Path | None:
+    """Return the model's folder in the cache, if it has a file that matches a pattern.
+
+    The library's own check wants every file that matches, and diffusers fetches only those it uses.
+    """
+    from huggingface_hub import constants
+
+    repository = Path(constants.HF_HUB_CACHE, "--".join(["models", *name.split("/")]))
+    with suppress(OSError):
+        folder = repository / "snapshots" / (repository / "refs" / "main").read_text().strip()
+        files = (path.relative_to(folder).as_posix() for path in folder.rglob("*"))
+        if any(fnmatchcase(file, each) for file in files for each in patterns):
+            return folder
+    return None
+
+
+def announce(name: str, files: list[str]) -> None:
+    """Say on standard error how large a download of these files will be, if the Hub tells."""
+    import huggingface_hub as hub
+
+    with suppress(Exception):  # Downloading will name the fault.
+        sizes = [hub.get_hf_file_metadata(hub.hf_hub_url(name, file)).size for file in files]
+        if total := sum(size or 0 for size in sizes):
+            print(f"Downloading {total / 1e9:.1f} GB of {name}.", file=sys.stderr)
+
+
 def _download(name: str, patterns: tuple[str, ...]) -> Path:
     """Download file by file, as some mirrors serve the main branch but not its commit's hash."""
     import huggingface_hub as hub
 
     if (files := listing(name)) is None:
+        if cached := _cached_snapshot(name, patterns):
+            return cached
         silent = time.monotonic() < _silent_until.get(name, 0)
         return Path(
             hub.snapshot_download(name, allow_patterns=list(patterns), local_files_only=silent)

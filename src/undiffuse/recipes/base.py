@@ -1,7 +1,7 @@
 """The interface of a recipe for learning from data, and the registry of recipes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Self
 
 import torch
@@ -66,6 +66,7 @@ class Recipe:
         schedule: A schedule's name, or DDPM's betas.
         levels: The distribution of training levels.
         weighting: The quantity whose error counts.
+        shift: The amount by which a subclass with levels of its own raises log(sigma / alpha).
         compilable: Whether the loss needs only a first backward pass.
         judged_by_loss: Whether a lower held-out loss means a better model. If not, samples decide.
         any_head: Whether the loss can train a head that a kind brings, such as a table's.
@@ -77,6 +78,7 @@ class Recipe:
     schedule: str | list[float]
     levels: str
     weighting: str
+    shift: float = field(default=0.0, kw_only=True)
 
     compilable: ClassVar[bool] = True
     judged_by_loss: ClassVar[bool] = True

@@ -120,6 +120,21 @@ class Training(Running):
         "pixels. Photographs of 96 pixels or more get madebyollin/taef2 by default.",
         particular=True,
     )
+    captions: bool | None = setting(
+        None,
+        "Learn from the captions in a folder's NAME.txt files or its metadata.jsonl. It is on by "
+        "default if there are any.",
+        particular=True,
+    )
+    prompt: str | None = setting(
+        None, "The caption of the images that have none of their own.", particular=True
+    )
+    lora: int | None = setting(
+        None,
+        "Train a LoRA adapter of this rank for the published model in `init`, and leave its own "
+        "weights as they are.",
+        count(1024),
+    )
     upscale: int | None = setting(
         None,
         "Train a super-resolution model that enlarges images by this factor.",
@@ -323,6 +338,10 @@ class Training(Running):
             raise InputError(
                 "`crop` and `periodic` exclude each other: a crop does not wrap around."
             )
+        if not isinstance(self.prompt, str | None):
+            raise InputError("`prompt` must be one text. Captions of their own go in the folder.")
+        if self.init is None:
+            self.refuse(["lora"], "needs `init`, the published model to adapt")
         if self.condition is None:
             self.refuse(["condition_key", "encoder"], "needs `condition`")
         if self.noise_offset and self.noise_gain is None:

@@ -1,12 +1,13 @@
 """The settings that several jobs share."""
 
+import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from undiffuse.errors import InputError
 from undiffuse.settings.declaring import Limits, Settings, count, setting
-from undiffuse.settings.types import Data, ModelSource
+from undiffuse.settings.types import Data, ModelSource, PathName
 
 MOST_STEPS = 100_000
 UNGUIDED = "needs a `guidance` other than 1"
@@ -120,7 +121,7 @@ def texts(value: Any, name: str) -> list[str]:
 
 @dataclass(frozen=True, kw_only=True)
 class Prompting(Avoiding):
-    """The settings of a prompt and a negative prompt."""
+    """The settings of a text-to-image model: a prompt, a negative prompt and LoRAs."""
 
     prompt: str | Sequence[str] | None = setting(
         None,
@@ -128,6 +129,21 @@ class Prompting(Avoiding):
         "of texts.",
         particular=True,
     )
+
+    lora: list[str] | PathName | None = setting(
+        None,
+        "A LoRA for a published pipeline: its file, folder or Hub id, and any scale after a colon, "
+        "as style.safetensors:0.8.",
+        particular=True,
+    )
+
+    @property
+    def loras(self) -> list[str]:
+        """The LoRAs as a list, which is empty if there are none."""
+        given = self.lora if isinstance(self.lora, list | tuple) else [self.lora] * bool(self.lora)
+        if not all(isinstance(each, str | os.PathLike) for each in given):
+            raise InputError('`lora` must be a path or a Hub id, as "owner/name:0.8", or a list.')
+        return [os.fspath(each) for each in given if each]
 
     @property
     def prompts(self) -> list[str]:

@@ -23,6 +23,13 @@ class Model(Protocol):
     def digest(self) -> str: ...
 
 
+class Pipeline(Protocol):
+    """A pipeline is one that diffusers has loaded."""
+
+    @property
+    def components(self) -> dict[str, Any]: ...
+
+
 class Solver(Protocol):
     """An instance of `undiffuse.sampling.Solver`."""
 
@@ -31,5 +38,5 @@ class Solver(Protocol):
 
 PathName = str | os.PathLike[str]
 Data = PathName | Array | Loader
-ModelSource = PathName | Model
+ModelSource = PathName | Model | Pipeline
 PerChannel = float | Sequence[float] | str | None  # A number, one for each channel, or "auto".

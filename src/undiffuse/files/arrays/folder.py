@@ -16,6 +16,7 @@ from undiffuse.errors import InputError
 from undiffuse.files.arrays import images, pillow, tiff
 from undiffuse.files.arrays.base import Contents, Decoded
 from undiffuse.files.arrays.changes import MADE_COLOUR, report_changes
+from undiffuse.files.captions import caption_files
 from undiffuse.files.disk.damage import naming_damage
 from undiffuse.files.disk.spool import spool
 from undiffuse.files.disk.walk import some_of, walk
@@ -101,12 +102,14 @@ class Listing(NamedTuple):
         subfolders: The name of the top subfolder that each file lies in, or "" if it lies in none.
         skipped: How many files and folders were left out.
         notices: Sentences that name what was left out, and why.
+        captions: The files that hold the images' captions.
     """
 
     paths: list[str]
     subfolders: np.ndarray
     skipped: int
     notices: tuple[str, ...]
+    captions: tuple[str, ...] = ()
 
     @property
     def _has_classes(self) -> bool:
@@ -130,7 +133,8 @@ class Listing(NamedTuple):
             return self
         notice = f"Skipped, as they lie outside the classes' subfolders: {some_of(strays)}."
         paths, skipped = [self.paths[row] for row in kept], self.skipped + len(strays)
-        return Listing(paths, self.subfolders[kept], skipped, (*self.notices, notice))
+        notices = (*self.notices, notice)
+        return Listing(paths, self.subfolders[kept], skipped, notices, self.captions)
 
     def with_stray_notice(self) -> "Listing":
         """Return the listing with a notice of any files that keep it from having classes."""
@@ -157,11 +161,11 @@ def _by_ending(names: list[str]) -> list[str]:
     ]
 
 
-def scan(folder: Path) -> Listing:
+def scan(folder: Path, captioned: bool = False) -> Listing:
     """List the data files under `folder`, at any depth.
 
     They are its images, or its NetCDF and NIfTI files if those are at least as many. A folder with
-    neither gives its .npy files.
+    neither gives its .npy files. With `captioned`, the files of captions are listed too.
     """
     (files, skipped), prefix = walk(folder), len(os.path.join(folder, ""))
 
@@ -171,6 +175,8 @@ def scan(folder: Path) -> Listing:
     paths = max(ending_in(STACKS), ending_in(images.SUFFIXES), key=len) or ending_in((".npy",))
     pillow.require_plugin(paths)
     others = sorted(set(files).difference(paths))
+    captions = caption_files(paths, others) if captioned else []
+    others = sorted(set(others).difference(captions))
     named = {why: [path[prefix:] or "." for path in each] for why, each in skipped.items()}
     named["files of other types"] = _by_ending([path[prefix:] for path in others])
     notices = [f"Skipped in {folder}, as {why}: {some_of(n)}." for why, n in named.items() if n]
@@ -179,7 +185,8 @@ def scan(folder: Path) -> Listing:
         raise InputError(" ".join([f"{folder} holds no images: looked for {wanted}.", *notices]))
     parts = (path[prefix:].partition(os.sep) for path in paths)
     subfolders = np.array([first if separator else "" for first, separator, _ in parts])
-    return Listing(paths, subfolders, len(others) + sum(map(len, skipped.values())), (*notices,))
+    left_out = len(others) + sum(map(len, skipped.values()))
+    return Listing(paths, subfolders, left_out, (*notices,), (*captions,))
 
 
 def listing(folder: Path) -> Listing:

@@ -82,12 +82,14 @@ class HeaderSummary:
         side: The median of their shorter sides.
         grey: Whether none is in colour.
         natural: Whether most are large, or else have a photograph's continuous tones.
+        captions: The folder's files of captions, which have not been read.
     """
 
     common: tuple[int, int] | None
     side: int
     grey: bool
     natural: bool
+    captions: tuple[str, ...] = ()
 
     @property
     def photographs(self) -> bool:
@@ -104,8 +106,8 @@ def summarise_headers(source: Any) -> HeaderSummary | None:
         return None
     if formats.is_file(Path(source)):
         return None
-    paths = folder.scan(Path(source)).paths
-    some = paths[:: math.ceil(len(paths) / MOST_HEADERS)]
+    listing = folder.scan(Path(source), captioned=True)
+    some = listing.paths[:: math.ceil(len(listing.paths) / MOST_HEADERS)]
     headers = [header for path in some if (header := _header(path))]
     if 2 * len(headers) <= len(some):
         return None
@@ -115,6 +117,7 @@ def summarise_headers(source: Any) -> HeaderSummary | None:
         side=median_low(min(header.size) for header in headers),
         grey=all(header.grey for header in headers),
         natural=2 * sum(header.natural for header in headers) > len(headers),
+        captions=listing.captions,
     )
 
 
@@ -126,11 +129,13 @@ class Framing:
         size: The height and width of the result, which shows as much of the centre as fits.
         whole: Whether to keep the whole photograph instead. `size` is then the range within which
             its shorter side is brought.
+        others: Further heights and widths. Each photograph gets the size nearest to it in shape.
     """
 
     size: tuple[int, int]
     grey: bool = False
     whole: bool = False
+    others: tuple[tuple[int, int], ...] = ()
 
     def __call__(self, image: Image.Image) -> tuple[Image.Image, bool]:
         """Return the resized image, and whether it had to be enlarged."""
@@ -140,7 +145,8 @@ class Framing:
             scale = float(np.clip(min(image.size), *self.size)) / min(image.size)
             size, box = (round(scale * width), round(scale * height)), (0.0, 0.0, width, height)
         else:
-            size = self.size[1], self.size[0]
+            sizes = (each[::-1] for each in (self.size, *self.others))
+            size = min(sizes, key=lambda each: abs(math.log(each[0] * height / each[1] / width)))
             scale = max(size[0] / width, size[1] / height)
             left, top = max(0, width - size[0] / scale) // 2, max(0, height - size[1] / scale) // 2
             right, bottom = left + size[0] / scale, top + size[1] / scale
@@ -195,7 +201,7 @@ def read_photographs(source: Path, framing: Framing, track: Track, classes: bool
         classes: Whether a few files that lie beside the subfolders are skipped, such as a cover,
             so that the others have classes.
     """
-    listing = found = folder.scan(source)
+    listing = found = folder.scan(source, captioned=True)
     if classes:
         few = len(found.strays) <= max(1, MOST_STRAY * len(found.paths))
         listing = found.without_strays() if few else found.with_stray_notice()

@@ -39,7 +39,10 @@ class _Generator(nn.Module):
         flow, levels, (hop, *_) = generation.plan
         model, self.draw_condition = generation.model, generation.teaching.draw_condition
         if not (isinstance(flow, FlowMap) and isinstance(hop, Hop)):
-            raise InputError("Only a few-step generator is exported: run undiffuse distill first.")
+            raise InputError(
+                "Only a few-step generator is exported to ONNX: run undiffuse distill first. A "
+                "tuned diffusers checkpoint is exported to a folder."
+            )
         self.flow, self.gamma = flow, hop.gamma
         self.codec, self.condition_codec = model.codec, model.config.condition
         self.levels = [Level(level.alpha.float(), level.sigma.float()) for level in levels]

@@ -69,15 +69,20 @@ class Autoencoder:
     """Runs an autoencoder's network in small enough batches, with gradients only for its input.
 
     Args:
-        network: The network. It is moved to the device of each call's input.
+        network: The network.
         precision: The precision of autocast. With float32 there is none, and the network computes
             in the type of its weights.
+        placed: Whether a pipeline looks after the network's device. Otherwise it is moved to that
+            of each call's input.
 
     Attributes:
         factor: The number of pixels along each side that one latent covers.
     """
 
-    def __init__(self, network: FromDiffusers | taef2.TAEF2, precision: str = "float32") -> None:
+    def __init__(
+        self, network: FromDiffusers | taef2.TAEF2, precision: str = "float32", placed: bool = False
+    ) -> None:
+        self._placed = placed
         self._network, self._precision, self.factor = network, precision, network.factor
 
     @cached_property
@@ -98,13 +103,15 @@ class Autoencoder:
         """A hash that tells the network's weights from any others."""
         total = hashlib.sha256()
         for weight in self._network.parameters():
-            total.update(weight.cpu().numpy().tobytes())
+            total.update(weight.cpu().float().numpy().tobytes())
         return total.hexdigest()[:16]
 
     def _in_batches(self, call: Callable[[Tensor], Tensor], x: Tensor, pixels: int) -> Tensor:
         """Apply `call` to x a few items at a time, where each item's image has `pixels` pixels."""
         device, size = x.device, AT_ONCE * (1 if x.device.type == "cpu" else 8) // pixels
-        dtype = next(self._network.to(device).parameters()).dtype
+        dtype = next(
+            (self._network if self._placed else self._network.to(device)).parameters()
+        ).dtype
         lowered = pick_precision(self._precision, device) == torch.bfloat16
         parts = x.to(dtype).split(max(1, size))
 

@@ -22,7 +22,7 @@ from undiffuse.kinds.latent.recipe import RECIPE
 from undiffuse.kinds.latent.training_set import LatentSet
 from undiffuse.kinds.photo import KIND as PHOTO
 from undiffuse.kinds.photo import preparing
-from undiffuse.kinds.photo.kind import FOR_ARRAYS, PhotoKind, with_features
+from undiffuse.kinds.photo.kind import FOR_ARRAYS, FOR_TEXT, PhotoKind, with_features, without_text
 from undiffuse.kinds.plan import Plan
 from undiffuse.kinds.planning import choose_recipe, make_plan
 from undiffuse.parts import Config, ModelParts
@@ -71,6 +71,7 @@ class LatentKind(PhotoKind):
     accepts = frozenset(
         {"autoencoder", "size", "labels", "augment", "perceptual", "noise", "from_"}
         | {"head", "schedule", "weighting", "uncertainty", "wrap", "reward"}
+        | FOR_TEXT
     )
     abilities = GENERAL | {"fill", "frames"}
     heads = MappingProxyType(HEADS)
@@ -120,7 +121,7 @@ class LatentKind(PhotoKind):
             settings,
             allowance,
             earlier,
-            recipe=recipe,
+            recipe=items.adapt(recipe),
             backbone=BACKBONES["unet-fine"],
             batch_size=min(BATCH, usual) if allowance.device.type == "cpu" else usual,
         )
@@ -128,7 +129,7 @@ class LatentKind(PhotoKind):
         return replace(with_features(plan, items, settings), finish_seconds=finish_seconds)
 
     def fill(self, model: ModelParts, data: Any, settings: Filling) -> LatentFill:
-        return LatentFill(model, data, settings)
+        return LatentFill(model, data, without_text(settings))
 
     def report(self, model: ModelParts, data: Any, settings: Evaluating) -> Report:
         """Leave out the sections that would decode several sets of samples, or encode the data."""

@@ -21,7 +21,7 @@ class InLatents(Recipe):
     weight_decay = 0.07
 
     def level_distribution(self, span: Span, prior: Spectrum) -> Levels:
-        return LogNormal(span, centre(prior) + HIGHER, SPREAD)
+        return LogNormal(span, centre(prior) + HIGHER + self.shift, SPREAD + self.shift / 5)
 
     def sampler(self, data: Profile) -> Sampler:
         sampler = super().sampler(data)

@@ -10,9 +10,11 @@ from typing import Any
 
 from undiffuse.backbones import BACKBONES
 from undiffuse.backbones.sizing import Allowance
+from undiffuse.files.photographs.captioning import has_captions
 from undiffuse.files.photographs.folder import summarise_headers
 from undiffuse.kinds.array.kind import ArrayKind, with_final_steps
 from undiffuse.kinds.grids.denoising import Denoise
+from undiffuse.kinds.grids.filling import Fill
 from undiffuse.kinds.photo import preparing
 from undiffuse.kinds.photo.generation import PhotoGeneration
 from undiffuse.kinds.photo.reading import affordable_side, framing_of, read_folder
@@ -23,10 +25,11 @@ from undiffuse.kinds.planning import choose_recipe, make_plan
 from undiffuse.kinds.results import ScoreBatches
 from undiffuse.parts import Config, ModelParts
 from undiffuse.parts.batches.cropper import Cropper
-from undiffuse.settings import Denoising, Reading, Scoring, Training
+from undiffuse.settings import Denoising, Filling, Reading, Scoring, Training
 
 # With any of these, pictures are taken as plain arrays.
 FOR_ARRAYS = ("crop", "alpha", "condition", "periodic", "missing", "channel_axis")
+FOR_TEXT = frozenset({"captions", "prompt", "negative_prompt", "prompts"})
 BATCH, LARGEST_ON_CPU = 24, 32  # Hand-set: a short run gains more from updates than from precision.
 MOST_BATCHED = 2**22  # Values in such a batch.
 
@@ -40,22 +43,28 @@ def with_features(plan: Plan, items: PhotoSet, settings: Training) -> Plan:
     )
 
 
+def without_text(settings: Filling) -> Filling:
+    """Return the settings of a fill, which is decided by the known pixels and takes no prompt."""
+    settings.refuse(["prompt", "negative_prompt"], "guides the fills only of a published pipeline")
+    return settings
+
+
 class PhotoKind(ArrayKind):
     """The kind of photographs, whose defaults aim at samples that look good.
 
-    It claims a folder of photographs, and any images with `perceptual`.
+    It claims a folder of photographs or of captioned images, and any images with `perceptual`.
     """
 
     name, subject = "photo", "photographs"
-    accepts = ArrayKind.accepts - set(FOR_ARRAYS) | {"perceptual"}
+    accepts = ArrayKind.accepts - set(FOR_ARRAYS) | {"perceptual"} | FOR_TEXT
     inherits = ("head", "schedule")
     generation, ending = PhotoGeneration, ".png"
 
     def claims(self, data: Any, settings: Training) -> bool:
-        if settings.perceptual:
+        if settings.perceptual or settings.captions or settings.prompt:
             return True
         found = None if settings.stated(*FOR_ARRAYS) else summarise_headers(data)
-        return bool(found and found.photographs)
+        return bool(found and (found.photographs or has_captions(data, settings)))
 
     def plan(
         self, data: Any, settings: Training, allowance: Allowance, earlier: Config | None
@@ -82,6 +91,9 @@ class PhotoKind(ArrayKind):
 
     def read(self, model: ModelParts, data: Any, reading: Reading, labels: Any = "none") -> Cropper:
         return super().read(model, read_folder(data, framing_of(model.codec)), reading, labels)
+
+    def fill(self, model: ModelParts, data: Any, settings: Filling) -> Fill:
+        return super().fill(model, data, without_text(settings))
 
     def denoise(self, model: ModelParts, data: Any, settings: Denoising) -> Denoise:
         job = super().denoise(model, data, settings)

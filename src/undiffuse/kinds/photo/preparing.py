@@ -8,6 +8,7 @@ import numpy as np
 
 from undiffuse.errors import InputError
 from undiffuse.files.items import Items
+from undiffuse.files.photographs.captioning import with_captions
 from undiffuse.files.photographs.folder import SMALLEST, summarise_headers
 from undiffuse.files.sources import read
 from undiffuse.kinds.photo import features, reading
@@ -38,7 +39,7 @@ def read_images(
     side: int,
     multiple: int = 1,
 ) -> Items:
-    """Read the data as 8-bit images of one size.
+    """Read the data as 8-bit images of one size, with any captions.
 
     Args:
         earlier: The config of the model that this run continues, whose size is kept unless `size`
@@ -47,6 +48,7 @@ def read_images(
         multiple: An autoencoder's downsampling factor, or 1 for pixels. Image sides must be
             divisible by it, and an autoencoder takes only colour images.
     """
+    source = data
     if earlier and not settings.size:
         data = reading.read_folder(data, reading.framing_of(earlier.codec), track)
     elif found := summarise_headers(data):
@@ -55,7 +57,7 @@ def read_images(
     items = read(data, settings.labels, settings.key, settings.size, missing=settings.missing)
     reading.require_pictures(items, "A model of photographs", grey=multiple == 1)
     Cropper(items, 3 if items.arrays[0].ndim == 3 else None)  # It refuses mixed sizes.
-    return items
+    return with_captions(items, source, settings)
 
 
 def uses_features(items: Items, settings: Training) -> tuple[bool, list[str]]:

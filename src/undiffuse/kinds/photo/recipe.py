@@ -39,7 +39,9 @@ class Photographic(Recipe):
         arXiv:2301.11093, section 3.1.
         """
         side = math.sqrt(math.prod(prior.mean.shape[1:]))
-        return LogNormal(span, CENTRE + math.log(max(1, side / 64)), SPREAD)
+        return LogNormal(
+            span, CENTRE + self.shift + math.log(max(1, side / 64)), SPREAD + self.shift / 5
+        )
 
     def sampler(self, data: Profile) -> Sampler:
         _, high = sampled_span(self.span(data), data.spectrum)

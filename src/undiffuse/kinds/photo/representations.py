@@ -40,6 +40,17 @@ def add_noise(vectors: Tensor, noise: Tensor, blur: float | Tensor) -> Tensor:
     return (vectors + blur * noise) / (1 + blur**2) ** 0.5
 
 
+def randomness(noise: Tensor) -> tuple[Tensor, Tensor]:
+    """Return a uniform number, (B,), and a normal vector, (B, `SIZE`), from starting noise.
+
+    So a sample is a function of its noise and its stated condition alone, and a student and its
+    ONNX graph need no further input.
+    """
+    values = noise.flatten(1)[:, -SIZE - 1 :]
+    values = values.repeat(1, SIZE // values.shape[1] + 1)  # A tiny item has fewer.
+    return (1 + torch.erf(values[:, 0] / 2**0.5)) / 2, values[:, 1 : SIZE + 1]
+
+
 @dataclass(frozen=True)
 class Prior:
     """The mixture p(v) from which sampling draws a representation, for each class and for none.
@@ -67,14 +78,10 @@ class Prior:
     def draw(self, condition: Condition, noise: Tensor) -> Condition:
         """Return `condition` with a representation for each item, drawn from its label's class.
 
-        The last values of the starting `noise` decide the draw. So a sample is a function of its
-        noise and label alone, and a student and its ONNX graph need no further input.
+        The starting `noise` decides the draw.
         """
-        values = noise.flatten(1)[:, -SIZE - 1 :]
-        values = values.repeat(1, SIZE // values.shape[1] + 1)  # A tiny item has fewer.
-        label = condition.label
+        (quantile, normal), label = randomness(noise), condition.label
         first, count = self.bounds[(label.values + 1) * label.given if label else [0]].T
-        quantile = (1 + torch.erf(values[:, 0] / 2**0.5)) / 2
         rows = first + torch.minimum((quantile * count).long(), count - 1)
-        vector = add_noise(self.centres[rows], values[:, 1 : SIZE + 1], self.blur)
+        vector = add_noise(self.centres[rows], normal, self.blur)
         return condition | Condition.of(vector=vector)

@@ -1,5 +1,7 @@
-"""Photographs to train on: augmented, and each with its representation."""
+"""Photographs to train on: augmented, and each with its representation and its caption."""
 
+import json
+import zlib
 from dataclasses import replace
 from functools import cached_property
 
@@ -11,19 +13,21 @@ from undiffuse.backbones import Inputs
 from undiffuse.backbones.sizing import Allowance
 from undiffuse.core import Condition
 from undiffuse.core.heads import Head
+from undiffuse.errors import InputError
 from undiffuse.files.items import Items
 from undiffuse.kinds.array.training_set import ArraySet
 from undiffuse.kinds.grids.training_set import Picked
-from undiffuse.kinds.photo import features, preparing, representations
+from undiffuse.kinds.photo import captions, features, preparing, representations, sentences
 from undiffuse.kinds.photo.alignment import Aligned
 from undiffuse.kinds.photo.features import PerceptualFeatures
 from undiffuse.kinds.training_set import Split
 from undiffuse.nets import UNet
+from undiffuse.nets.layers import TextInput
 from undiffuse.parts import Config
 from undiffuse.parts.batches.augmentation import Augmentation, Reframing
 from undiffuse.parts.layout import Layout
 from undiffuse.parts.model import Attachments
-from undiffuse.recipes import Profile
+from undiffuse.recipes import Profile, Recipe
 from undiffuse.runtime import processes
 from undiffuse.runtime.devices import pick_precision
 from undiffuse.settings import Training
@@ -54,8 +58,9 @@ class PhotoSet(ArraySet):
         if init:  # Its representations have their meaning only at its own side.
             self._side = init.origin.get(preparing.EMBEDDED, features.EMBEDDING_SIDE)
         self._uses_features, notices = preparing.uses_features(items, settings)
+        self._texts, about_captions = captions.embed_captions(items, settings, init)
         super().__init__(items, replace(settings, labels=None), device, init)
-        self.notices += notices
+        self.notices += notices + about_captions
         if len(self.prepared) < len(items):
             self.notices.append(
                 f"There is time to prepare {len(self.prepared):,} of the {len(items):,} "
@@ -107,10 +112,17 @@ class PhotoSet(ArraySet):
     @property
     def inputs(self) -> Inputs:
         vector = None if self._vectors is None else Layout(representations.SIZE)
-        return Inputs(len(self.classes), vector)
+        return Inputs(len(self.classes), vector, text=0 if self._texts is None else sentences.SIZE)
+
+    def adapt(self, recipe: Recipe) -> Recipe:
+        return replace(super().adapt(recipe), shift=0.0 if self._texts is None else captions.SHIFT)
+
+    def summary(self) -> str:
+        count = 0 if self._texts is None else int(self._texts.any(1).sum())
+        return super().summary() + f", {count:,} captions" * bool(count)
 
     def initialise(self, head: Head) -> None:
-        """Reset the layer that reads representations, if the data is new.
+        """Fit the layer that reads captions, and for new data reset that of representations.
 
         Representations are principal components, which mean something else for other photographs.
         """
@@ -118,25 +130,44 @@ class PhotoSet(ArraySet):
         for name, weight in head.named_parameters() if self._is_new_data else ():
             if name.endswith("embed.vector.weight"):
                 nn.init.zeros_(weight)
+        for layer in head.modules() if self._texts is not None else ():
+            if isinstance(layer, TextInput):
+                layer.fit(self._trained_texts)
+
+    @property
+    def _trained_texts(self) -> torch.Tensor:
+        assert self._texts is not None
+        texts = self._texts[self.split.trained]
+        if not texts.any():
+            raise InputError("Only held-out images have captions: give more, or `holdout=0`.")
+        return texts[texts.any(1)]
 
     def attachments(self) -> Attachments:
-        """Return the mixture from which a sample draws its representation."""
+        """Return the mixture from which a sample draws its representation and its caption."""
+        most = representations.MOST_KEPT if self._texts is None else captions.MOST_KEPT
+        rows = self.split.trained[:most]
+        labels = torch.from_numpy(self._labels[rows] if self.classes else np.zeros_like(rows))
+        centres = torch.zeros(len(rows), 0)
+        if self._vectors is not None:
+            centres = self._vectors[self.places(rows)]
+        if self._texts is not None:
+            prior = captions.CaptionPrior.of(self._texts[rows], centres, labels, self._blur)
+            return {captions.NAME: dict(vars(prior))}
         if self._vectors is None:
             return {}
-        rows = self.split.trained[: representations.MOST_KEPT]
-        labels = torch.from_numpy(self._labels[rows] if self.classes else np.zeros_like(rows))
-        mixture = representations.Prior.of(
-            self._vectors[self.places(rows)], labels, len(self.classes), self._blur
-        )
+        mixture = representations.Prior.of(centres, labels, len(self.classes), self._blur)
         return {representations.NAME: dict(vars(mixture))}
 
     def stated(self, picked: Picked) -> Condition:
+        condition = super().stated(picked)
+        if self._texts is not None:
+            condition |= captions.as_text(self._texts[picked.rows])
         if self._vectors is None:
-            return super().stated(picked)
+            return condition
         noise = picked.rng.standard_normal((picked.size, representations.SIZE), np.float32)
         vector = self._vectors[self.places(picked.rows)]
         vector = representations.add_noise(vector, torch.from_numpy(noise[picked.part]), self._blur)
-        return super().stated(picked) | Condition.of(vector=vector)
+        return condition | Condition.of(vector=vector)
 
     def given(self, picked: Picked) -> Condition:
         if self._embeddings is None:
@@ -157,4 +188,8 @@ class PhotoSet(ArraySet):
         return replace(super().profile, features=network)
 
     def digests(self) -> dict[str, str]:
-        return super().digests() | {"the use of features": str(self._vectors is not None)}
+        used = None if self._texts is None else self.items.captions
+        return super().digests() | {
+            "the use of features": str(self._vectors is not None),
+            "the captions": f"{zlib.crc32(json.dumps(used).encode()):08x}",
+        }

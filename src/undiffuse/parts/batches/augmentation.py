@@ -15,6 +15,13 @@ from torch import Tensor
 from undiffuse.core import Condition, Part
 from undiffuse.core.level import per_item
 
+ALIGNED = (
+    "grid",
+    "cells",
+    "features",
+    "gaps",
+)  # The parts of a condition that lie as the item does.
+
 
 class Augmentation(ABC):
     """A family of transforms of grids."""
@@ -36,7 +43,7 @@ class Augmentation(ABC):
         self, clean: Tensor, condition: Condition, transforms: Tensor
     ) -> tuple[Tensor, Condition]:
         """Transform the items and any aligned grids alike, and add the vectors to the condition."""
-        grids = {name: part for name, part in condition.parts.items() if part.values.ndim > 2}
+        grids = {name: part for name, part in condition.parts.items() if name in ALIGNED}
         moved = {k: Part(self.apply(p.values, transforms), p.given) for k, p in grids.items()}
         condition |= Condition(**moved)
         return self.apply(clean, transforms), condition | Condition.of(transform=transforms)

@@ -1,7 +1,7 @@
 """`Generation`: the samples of one model, for one call's settings."""
 
 import copy
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -48,6 +48,8 @@ class Generation(Generic[KindsCodec]):
         default_count: How many samples there are without `n`, if the inputs say.
         default_batch_size: The batch size without `batch_size`.
         teaching: What distillation needs to know of the model.
+        negative: A function that gives the condition which guidance steers away from, for one item.
+            Without it, that is no condition.
     """
 
     def __init__(
@@ -64,6 +66,7 @@ class Generation(Generic[KindsCodec]):
         self.default_count = len(self.conditions.items) if self.conditions.items else None
         self.default_batch_size = model.batch_size()
         self.teaching = Teaching()
+        self.negative: Callable[[], Condition] | None = None
 
     # What a kind of data may override.
 
@@ -117,7 +120,7 @@ class Generation(Generic[KindsCodec]):
     @cached_property
     def _guidance(self) -> tuple[Denoiser, dict[str, Any]]:
         plain, draws_own = unguided(self.model, self.settings), bool(self.teaching.draw_condition)
-        return guided(self.model, plain, self.settings, draws_own)
+        return guided(self.model, plain, self.settings, draws_own, self.negative)
 
     @cached_property
     def guided(self) -> Denoiser:

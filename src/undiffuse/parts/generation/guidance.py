@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
 from torch import Tensor
@@ -13,6 +14,7 @@ from undiffuse.parts import ModelParts
 from undiffuse.parts.generation.mixture import MIXTURE, Mixture
 from undiffuse.runtime.devices import pick_precision
 from undiffuse.sampling import Autoguided, ClassifierFree, Limited
+from undiffuse.sampling.guidance import WithDefaultCondition
 from undiffuse.settings import Sampling
 from undiffuse.settings.shared import UNGUIDED
 
@@ -59,7 +61,11 @@ def unguided(model: ModelParts, settings: Sampling) -> Denoiser:
 
 
 def guided(
-    model: ModelParts, plain: Denoiser, settings: Sampling, draws_own: bool = False
+    model: ModelParts,
+    plain: Denoiser,
+    settings: Sampling,
+    draws_own: bool = False,
+    negative: Callable[[], Condition] | None = None,
 ) -> tuple[Denoiser, dict[str, Any]]:
     """Return `plain` with guidance, and a description that tells its ODE from any other.
 
@@ -68,6 +74,7 @@ def guided(
 
     Args:
         draws_own: Whether every sample has a condition that the model draws for itself.
+        negative: Gives the condition of one item to steer away from, such as a negative prompt.
     """
     usual = model.config.sampler.usual_guidance if settings.noise is None else 1.0
     weight = usual if settings.guidance is None else settings.guidance
@@ -79,6 +86,8 @@ def guided(
         _check_guide(model, guide)
         denoiser: Denoiser = Autoguided(plain, guide.denoiser, weight)
         description["guide"] = guide.digest()
+    elif negative:
+        denoiser = ClassifierFree(WithDefaultCondition(plain, cache(negative)), weight)
     elif GUIDE in model.attachments:
         denoiser = Autoguided(plain, _early(model, plain), weight)
         description["guide"] = "early"

@@ -2,7 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from pathlib import PurePath
 from types import MappingProxyType
 from typing import Any, ClassVar, Self
 
@@ -12,7 +13,9 @@ from torch import Tensor
 from undiffuse.core import Condition
 from undiffuse.errors import InputError, optional
 from undiffuse.kinds.latent.autoencoder import Autoencoder, FromDiffusers, downsampling_factor
+from undiffuse.pretrained.families import placing
 from undiffuse.pretrained.families.checkpoint import Checkpoint
+from undiffuse.pretrained.lora.loading import LoRA, apply_loras
 from undiffuse.registry import Registry
 from undiffuse.runtime.devices import pick_precision
 
@@ -39,11 +42,17 @@ class Family(ABC):
             is DDPM's, with its scheduler's betas.
         steps: The pipeline's default count of steps.
         precision: The weights' precision, as a name for `pick_precision`. None suits the device.
+        loras: The LoRAs that are loaded into the pipeline.
+        left_out: The networks whose weights are not loaded, as a stage of training needs none.
+        encoded: The conditions of some prompts, for use while the text encoders are left out.
     """
 
     checkpoint: Checkpoint
     device: torch.device = torch.device("cpu")  # noqa: RUF009
     precision: str | None = None
+    loras: tuple[LoRA, ...] = ()
+    left_out: tuple[str, ...] = ()
+    encoded: Mapping[str, Condition] = field(default_factory=dict)
 
     name: ClassVar[str]
     denoiser_part: ClassVar[str] = "unet"
@@ -130,6 +139,17 @@ class Family(ABC):
         return True
 
     @property
+    def is_named_turbo(self) -> bool:
+        """Whether the checkpoint's name says Turbo, which no config of such a model does."""
+        names = self.checkpoint.source, str(self.checkpoint.index.get("_name_or_path"))
+        return any("turbo" in PurePath(name).name.lower() for name in names)
+
+    @property
+    def few_steps(self) -> int | None:
+        """The steps that the checkpoint was distilled for, if it was. It then takes no guidance."""
+        return None
+
+    @property
     def guidance(self) -> float:
         """The pipeline's default guidance scale."""
         return 1.0
@@ -145,12 +165,18 @@ class Family(ABC):
 
     # The networks.
 
+    def whole(self) -> Self:
+        """Return the family with all of its networks, at its usual precision."""
+        return replace(self, precision=None, left_out=(), encoded={})
+
     def on(self, device: torch.device) -> Self:
         return replace(self, device=device)
 
     @property
     def dtype(self) -> torch.dtype:
         """The weights' type: by default float32 on a CPU, else native bfloat16, else float16."""
+        if self.checkpoint.dtype:
+            return self.checkpoint.dtype
         if self.precision not in (None, "auto") or self.device.type == "cpu":
             return pick_precision(self.precision or "float32", self.device)
         native = pick_precision("auto", self.device) == torch.bfloat16
@@ -163,32 +189,64 @@ class Family(ABC):
             tokenizer.model_max_length = min(tokenizer.model_max_length, most)
         return tokenizer
 
+    def _dtype_of(self, part: str) -> torch.dtype:
+        """Return a network's type. An autoencoder's activations can overflow float16."""
+        wide = part == self.autoencoder_part and self.dtype == torch.float16
+        return torch.float32 if wide else self.dtype
+
+    def offloading(self) -> str | None:
+        """Return how the networks are to be offloaded, or refuse if there is no room for them."""
+        loaded = [part for part in self.networks if part not in self.left_out]
+        sizes = [self.checkpoint.count(part) * self._dtype_of(part).itemsize for part in loaded]
+        halve = 'use `precision="bfloat16"`, or ' * (self.dtype == torch.float32)
+        advice = f"{halve}take a smaller model"
+        if not self.left_out:
+            advice += ". Python's load also takes a pipeline that diffusers has quantised"
+        source = self.checkpoint.source
+        return placing.offloading(source, sizes, self.device, advice, allowed=not self.left_out)
+
     def _load(self) -> Any:
+        checkpoint, offloading = self.checkpoint, self.offloading()
+        checkpoint.announce(self.networks)
+        if checkpoint.expected and checkpoint.expected != self.digest:
+            raise InputError(
+                f"The checkpoint {checkpoint.source} has other weights than when this folder was "
+                "written: restore them."
+            )
         parts: dict[str, Any] = {}
         for encoder in self.encoders:
             tokenizer = self.tokenizer(encoder) if encoder in self.present_encoders else None
             parts |= {encoder: None, encoder.replace("text_encoder", "tokenizer"): tokenizer}
-        for part in self.networks:  # An autoencoder's activations can overflow float16.
-            wide = part == self.autoencoder_part and self.dtype == torch.float16
-            dtype = torch.float32 if wide else self.dtype
-            parts[part] = self.checkpoint.network(part, self.device, dtype)
-        if options := self.checkpoint.cache.get("compiling"):
+        for part in self.networks:
+            if part in self.left_out:
+                parts[part] = checkpoint.skeleton(part).to(self.dtype)
+            else:
+                network = checkpoint.network(part, self._dtype_of(part)).requires_grad_(False)
+                parts[part] = network if offloading else network.to(self.device)
+        build = getattr(optional("diffusers", "hub"), self.name)
+        pipeline = build(scheduler=self.scheduler(), **parts, **self.arguments)
+        apply_loras(pipeline, self.loras)
+        if offloading:
+            placing.offload(pipeline, offloading, self.device)
+        if options := checkpoint.cache.get("compiling"):
             parts[self.denoiser_part].compile(**options)
-        pipeline = getattr(optional("diffusers", "hub"), self.name)
-        return pipeline(scheduler=self.scheduler(), **parts, **self.arguments)
+        return pipeline
 
     @property
     def pipeline(self) -> Any:
-        """The diffusers pipeline. Only the latest device and precision stay loaded."""
-        held, place = self.checkpoint.cache, (self.device, self.dtype)
-        if held.get("place") != place:
-            held["place"] = held["pipeline"] = None
-            held["pipeline"], held["place"] = self._load(), place
-        return held["pipeline"]
+        """The diffusers pipeline. Only the latest device, precision and LoRAs stay loaded."""
+        state = self.device, self.dtype, self.loras, self.left_out
+        return self.checkpoint.pipeline(state, self._load)
 
     def compile(self, **options: Any) -> None:
         """Have the denoising network compiled, when it is next loaded."""
-        self.checkpoint.cache |= {"compiling": options, "place": None}
+        self.checkpoint.refuse_change("compile")
+        self.checkpoint.cache |= {"compiling": options, "state": None}
+
+    def _make_room(self) -> None:
+        """Send the networks of an offloaded pipeline back from the card, before another comes."""
+        if getattr(self.pipeline, "_all_hooks", None):
+            self.pipeline.maybe_free_model_hooks()
 
     @property
     def network(self) -> Any:
@@ -238,29 +296,47 @@ class Family(ABC):
         """Encode a prompt as the pipeline does, into the condition of one item."""
         raise NotImplementedError
 
+    @torch.no_grad()
+    def embedding(self, prompt: str) -> Condition:
+        """Return a prompt's condition: from `encoded`, or else by the text encoders."""
+        if prompt in self.encoded:
+            return self.encoded[prompt]
+        self._make_room()
+        return self.text(prompt)
+
     def negative(self, prompt: str | None) -> Condition:
         """Return the condition that guidance steers away from, for one item."""
-        return self.text(prompt or "")
+        return self.embedding(prompt or "")
 
     # The codec.
+
+    @property
+    def scaling_factor(self) -> float:
+        """The factor by which the autoencoder's latents are multiplied for the network."""
+        return float(self.settings(self.autoencoder_part)["scaling_factor"])
 
     def _latent_moments(self, like: Tensor) -> tuple[Tensor, Tensor]:
         """Return centre and spread. The network sees (autoencoder's latents - centre) / spread."""
         config = self.settings(self.autoencoder_part)
         centre = like.new_tensor(config.get("latents_mean") or config.get("shift_factor") or 0.0)
-        spread = like.new_tensor(config.get("latents_std") or 1.0) / config["scaling_factor"]
+        spread = like.new_tensor(config.get("latents_std") or 1.0) / self.scaling_factor
         return centre.reshape(-1, 1, 1), spread.reshape(-1, 1, 1)
 
     @property
     def autoencoder(self) -> Autoencoder:
         """The pipeline's autoencoder."""
-        return Autoencoder(FromDiffusers(getattr(self.pipeline, self.autoencoder_part)))
+        self._make_room()
+        network = FromDiffusers(getattr(self.pipeline, self.autoencoder_part))
+        return Autoencoder(network, placed=True)
+
+    def scaled(self, latents: Tensor) -> Tensor:
+        """Return the autoencoder's own latents, (B, C, h, w), as the network sees them."""
+        centre, spread = self._latent_moments(latents)
+        return (latents - centre) / spread
 
     def encode(self, pixels: Tensor) -> Tensor:
         """Return the latents that the network sees, for pixels from -1 to 1, (B, 3, H, W)."""
-        latents = self.autoencoder.encode(pixels.to(self.device))
-        centre, spread = self._latent_moments(latents)
-        return (latents - centre) / spread
+        return self.scaled(self.autoencoder.encode(pixels.to(self.device)))
 
     def decode(self, x: Tensor) -> Tensor:
         """Return the pixels from -1 to 1 for the latents x that the network sees."""

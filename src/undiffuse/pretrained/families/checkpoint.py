@@ -1,21 +1,27 @@
 """The files of a diffusers pipeline: which are needed, and loading them without running any."""
 
+import gc
 import hashlib
 import inspect
 import os
-from math import prod
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 from safetensors import SafetensorError, safe_open
 
 from undiffuse.errors import InputError, optional
 from undiffuse.pretrained import hub
-from undiffuse.pretrained.configs import INDEX, defaults_of, read_json, refuse_absent
+from undiffuse.pretrained.configs import INDEX, defaults_of, first_line, read_json, refuse_absent
 
-STEMS = {"diffusers": "diffusion_pytorch_model", "transformers": "model"}  # The weights' files.
-VARIANTS = ("", ".fp16", ".bf16")  # The first that is there is taken.
+# The stems of each library's weights: in safetensors, and in PyTorch's own format.
+STEMS = {
+    "diffusers": ("diffusion_pytorch_model", "diffusion_pytorch_model"),
+    "transformers": ("model", "pytorch_model"),
+}
+NETWORKS = ("ModelMixin", "PreTrainedModel")
+VARIANTS = ("", ".fp16", ".bf16")
 VOCABULARIES = ["tokenizer.json"], ["vocab.json", "merges.txt"], ["spiece.model"], ["vocab.txt"]
 PLAIN_ATTENTION = (None, "eager", "sdpa")  # Any other name can fetch a kernel from the Hub.
 PIECES, PIECE = 16, 2**16  # A digest reads so many pieces, of so many bytes, of each file.
@@ -27,18 +33,34 @@ class Checkpoint:
     Attributes:
         source: The absolute path of the folder, or the id.
         index: The content of the checkpoint's `model_index.json`.
+        variant: The variant of the weights that is taken where there are several. By default it is
+            the full one if that is on this machine, and otherwise the smaller download.
+        expected: The digest that the denoising network's weights must have, if one is known.
+        dtype: The type of the weights, if they are loaded already and stay as they are.
         cache: Everything that has been loaded from the checkpoint, by name, for all who use it.
     """
+
+    expected: str | None = None
+    dtype: torch.dtype | None = None
 
     def __init__(self, source: str, folder: Path | None = None) -> None:
         self._remote = not (os.path.isabs(source) or os.path.isdir(source))
         if not (self._remote or os.path.isdir(source)):
             raise InputError(f"The checkpoint {source} is gone: put it back there.")
-        self.source = source
+        self.source = self._repository = source
         self.folder = folder or (hub.configs(source) if self._remote else Path(source))
         self.index = read_json(self.folder / INDEX)
         self.cache: dict[str, Any] = {}
         self._listed = (hub.listing(source) if self._remote else None) or []
+        held = [
+            *self.folder.glob("unet/*.safetensors"),
+            *self.folder.glob("transformer/*.safetensors"),
+        ]
+        self.variant = "" if any(len(path.suffixes) == 1 for path in held) else ".fp16"
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """Return the checkpoint itself, so that copies of a model share its gigabytes."""
+        return self
 
     def refusal(self, reason: str) -> InputError:
         return InputError(f"Cannot load {self.source}, as {reason}.")
@@ -64,10 +86,14 @@ class Checkpoint:
             raise self.refusal(f"its {part} is a {name}, which {library.__name__} does not offer")
         return found
 
+    def stated(self, part: str, file: str) -> dict[str, Any]:
+        """Return the content of one of a part's JSON files, which is empty if there is none."""
+        return read_json(self.folder / part / file)
+
     def config(self, part: str) -> dict[str, Any]:
         """Return a network's config. One that would bring in outside code is refused."""
         self.class_name(part)
-        if not (config := read_json(self.folder / part / "config.json")):
+        if not (config := self.stated(part, "config.json")):
             raise self.refusal(f"it has no {part}/config.json")
         if config.get("quantization_config"):
             raise self.refusal(f"its {part} is quantised")
@@ -80,10 +106,27 @@ class Checkpoint:
         """Return the config of one of diffusers' networks, with its class's defaults."""
         return defaults_of(self._class(part, "ModelMixin")) | self.config(part)
 
+    def skeleton(self, part: str) -> Any:
+        """Build a network from its config alone, with weights that take no memory."""
+        network, config = self._class(part, *NETWORKS), self.config(part)
+        try:
+            with torch.device("meta"):
+                if self.index[part][0] == "transformers":
+                    return network(network.config_class.from_dict(config))
+                return network.from_config(config)
+        except Exception as error:  # Each class has its own checks.
+            raise self.refusal(f"its {part}'s config is not valid ({first_line(error)})") from error
+
+    def count(self, part: str) -> int:
+        """Count a network's weights from its config, without downloading them."""
+        if (name := f"{part}/count") not in self.cache:
+            self.cache[name] = sum(weight.numel() for weight in self.skeleton(part).parameters())
+        return self.cache[name]
+
     def scheduler(self, **changes: Any) -> Any:
         """Build the checkpoint's scheduler, with those of the `changes` that its class knows."""
         scheduler = self._class("scheduler", "SchedulerMixin")
-        if not (config := read_json(self.folder / "scheduler" / "scheduler_config.json")):
+        if not (config := self.stated("scheduler", "scheduler_config.json")):
             raise self.refusal("it has no scheduler/scheduler_config.json")
         known = defaults_of(scheduler)
         try:
@@ -93,7 +136,7 @@ class Checkpoint:
 
     def _fetch(self, part: str, *patterns: str) -> None:
         if self._remote:
-            hub.fetch(self.source, INDEX, *(f"{part}/{pattern}" for pattern in patterns))
+            hub.fetch(self._repository, INDEX, *(f"{part}/{pattern}" for pattern in patterns))
 
     def _offers(self, part: str, name: str) -> bool:
         """Return whether the checkpoint has that file, downloaded or not."""
@@ -110,18 +153,23 @@ class Checkpoint:
         return names
 
     def locate(self, part: str) -> tuple[str, list[str]]:
-        """Return the available variant of a network's weights, and the names of its files."""
-        stem = STEMS[self.index[part][0]]
-        for variant in VARIANTS:
+        """Return the variant of a network's weights that is to be read, and its files' names."""
+        (stem, older), variants = STEMS[self.index[part][0]], (self.variant, *VARIANTS)
+        for variant in variants:
             for middle in f".index{variant}", f"{variant}.index":  # The second is the older.
                 if self._offers(part, index := f"{stem}.safetensors{middle}.json"):
                     return variant, self._shards(part, index)
             if self._offers(part, whole := f"{stem}{variant}.safetensors"):
                 return variant, [whole]
-        raise self.refusal(
-            f"it has no {part}/{stem}.safetensors. Other formats can run code, and are not read: "
-            "if you trust one, load it in diffusers and call save_pretrained"
-        )
+        for variant in variants:
+            if self._offers(part, whole := f"{older}{variant}.bin"):
+                return variant, [whole]
+        raise self.refusal(f"it has no {part}/{stem}.safetensors, and no {older}.bin there")
+
+    def announce(self, parts: Sequence[str]) -> None:
+        """Say how much is about to be downloaded for these networks, if anything is."""
+        names = (f"{part}/{name}" for part in parts for name in self.locate(part)[1])
+        hub.announce(self._repository, [n for n in names if not (self.folder / n).is_file()])
 
     def files(self, part: str) -> list[Path]:
         """Return the paths of a network's weights, after downloading any that are missing."""
@@ -129,17 +177,6 @@ class Checkpoint:
         if not all(path.is_file() for path in paths):
             self._fetch(part, *(path.name for path in paths))
         return paths
-
-    def count(self, part: str) -> int:
-        """Count a network's weights from the headers of its files."""
-        total = 0
-        for path in self.files(part):
-            try:
-                with safe_open(path, "pt") as file:
-                    total += sum(prod(file.get_slice(k).get_shape()) for k in file.keys())  # noqa: SIM118
-            except SafetensorError as error:
-                raise InputError(f"{path} is damaged ({error}).") from error
-        return total
 
     def digest(self, part: str) -> str:
         """Return a hash that tells a network's weights from others, without reading gigabytes."""
@@ -159,27 +196,44 @@ class Checkpoint:
         try:
             return tokenizer.from_pretrained(self.folder / part)
         except Exception as error:  # The faults of a vocabulary share no base.
-            raise self.refusal(f"its {part} is damaged ({_first_line(error)})") from error
+            raise self.refusal(f"its {part} is damaged ({first_line(error)})") from error
 
-    def network(self, part: str, device: torch.device, dtype: torch.dtype) -> Any:
-        """Load a network, and refuse it if a weight is missing, which would be left random."""
-        network, place = self._class(part, "ModelMixin", "PreTrainedModel"), self.folder / part
-        self.count(part)  # It downloads the files, and names one that is damaged.
+    def network(self, part: str, dtype: torch.dtype) -> Any:
+        """Load a network, and refuse it if a weight is missing, which would be left random.
+
+        Both libraries read a .bin file with `weights_only=True`, so that no code in it runs.
+        """
+        network, place = self._class(part, *NETWORKS), self.folder / part
+        safe = [path for path in self.files(part) if path.suffix == ".safetensors"]
+        for path in safe:
+            try:
+                safe_open(path, "pt")
+            except SafetensorError as error:
+                raise InputError(f"{path} is damaged ({error}).") from error
         options = {
             "dtype" if self.index[part][0] == "transformers" else "torch_dtype": dtype,
             "variant": self.locate(part)[0][1:] or None,
         }
         try:
             loaded, report = network.from_pretrained(
-                place, use_safetensors=True, output_loading_info=True, **options
+                place, use_safetensors=bool(safe), output_loading_info=True, **options
             )
-        except (OSError, ValueError, TypeError, RuntimeError, SafetensorError) as error:
+        except Exception as error:  # The faults of two formats and two libraries share no base.
             raise InputError(
-                f"{place} is damaged, or its weights do not fit its config ({_first_line(error)})."
+                f"{place} is damaged, holds more than weights, or does not fit its config "
+                f"({first_line(error)})."
             ) from error
         refuse_absent(place, sorted(report["missing_keys"]))
-        return loaded.requires_grad_(False).to(device)
+        return loaded
 
+    def pipeline(self, state: Hashable, load: Callable[[], Any]) -> Any:
+        """Return the pipeline that `load` gives for a `state`. Only the latest stays loaded."""
+        if self.cache.get("state") != state:
+            self.cache["state"] = None
+            if self.cache.pop("pipeline", None):
+                gc.collect()  # Hooks tie a pipeline's parts in circles.
+            self.cache["pipeline"], self.cache["state"] = load(), state
+        return self.cache["pipeline"]
 
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0][:200]
+    def refuse_change(self, name: str) -> None:
+        """Raise an InputError if the setting `name` cannot be applied to this checkpoint."""

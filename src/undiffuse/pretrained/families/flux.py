@@ -53,6 +53,12 @@ class Flux(Family):
         return {"distilled": float(self.weight)} if self.settings()["guidance_embeds"] else {}
 
     @property
+    def few_steps(self) -> int | None:
+        """Four steps for schnell, which takes no guidance scale and does not shift its levels."""
+        shifts = self.scheduler().config.use_dynamic_shifting
+        return None if shifts or self.distilled_guidance else 4
+
+    @property
     def guidance(self) -> float:
         return GUIDANCE if self.distilled_guidance else 1.0
 

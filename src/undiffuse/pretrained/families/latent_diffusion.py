@@ -17,6 +17,14 @@ class LatentDiffusion(Family):
     def side_multiple(self) -> int:
         return int(self.factor * 2 ** (len(self.settings()["block_out_channels"]) - 1))
 
+    @property
+    def scaling_factor(self) -> float:
+        """The factor that the config states, or else the 1 with which the paper's code trained.
+
+        diffusers assumes Stable Diffusion's 0.18215 for a config that states none.
+        """
+        return float(self.checkpoint.config(self.autoencoder_part).get("scaling_factor", 1))
+
     def faults(self) -> Iterator[str]:
         yield from super().faults()
         if self.settings().get("num_class_embeds") or self.settings().get("class_embed_type"):

@@ -30,6 +30,18 @@ class StableDiffusion(Family):
         return height, width
 
     @property
+    def few_steps(self) -> int | None:
+        """One step for Turbo (Sauer et al. 2023, arXiv:2311.17042), as its scheduler shows.
+
+        That starts at the last timestep, and is ancestral unless the model's name says Turbo.
+        """
+        scheduler = self.scheduler()
+        trailing = scheduler.config.get("timestep_spacing") == "trailing"
+        plain = scheduler.config.get("prediction_type") == "epsilon"
+        ancestral = type(scheduler).__name__ == "EulerAncestralDiscreteScheduler"
+        return 1 if trailing and plain and (ancestral or self.is_named_turbo) else None
+
+    @property
     def guidance(self) -> float:
         return 7.5
 

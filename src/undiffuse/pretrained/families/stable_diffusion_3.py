@@ -19,6 +19,10 @@ class StableDiffusion3(Family):
     optional_encoders = ("text_encoder_3",)
 
     @property
+    def few_steps(self) -> int | None:
+        return 4 if self.is_named_turbo else None
+
+    @property
     def guidance(self) -> float:
         return 7.0
 

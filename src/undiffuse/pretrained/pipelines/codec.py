@@ -12,7 +12,7 @@ from undiffuse.kinds.latent.autoencoder import to_float_images, to_images, to_pi
 from undiffuse.parts import ChannelCodec
 from undiffuse.parts.layout import Layout
 from undiffuse.pretrained.families.base import FAMILIES, Family, Size
-from undiffuse.pretrained.families.checkpoint import Checkpoint
+from undiffuse.pretrained.families.single_file import open_checkpoint
 
 
 @dataclass(frozen=True)
@@ -22,21 +22,24 @@ class PipelineCodec(ChannelCodec):
     It is all that a model's folder keeps of the checkpoint, whose weights stay where they are.
 
     Attributes:
-        source: The checkpoint's Hub id, or the absolute path of its folder.
+        source: The checkpoint's Hub id, or the absolute path of its folder or its file.
         digest: The hash of the denoising network's weights, once the model has been saved.
         latents: The shape of an image's latents: (C, h, w).
+        variant: The variant of the checkpoint's files that `digest` is of, such as ".fp16".
     """
 
     source: str
     digest: str | None
     latents: tuple[int, int, int]
+    variant: str = ""
 
     @classmethod
     def of(cls, family: Family) -> Self:
         """Return the codec for the checkpoint's default image size."""
         middle, low, high = ([value] * 3 for value in (127.5, 0.0, 255.0))
         named = family.checkpoint.source, None
-        unsized = cls((), "uint8", 3, middle, middle, low, high, True, *named, (0, 0, 0))
+        variant = family.checkpoint.locate(family.denoiser_part)[0]
+        unsized = cls((), "uint8", 3, middle, middle, low, high, True, *named, (0, 0, 0), variant)
         return unsized.at(family, family.size)
 
     def at(self, family: Family, size: Size) -> Self:
@@ -48,14 +51,9 @@ class PipelineCodec(ChannelCodec):
 
     @cached_property
     def family(self) -> Family:
-        checkpoint = Checkpoint(self.source)
-        family = FAMILIES.find(str(checkpoint.index.get("_class_name")))(checkpoint)
-        if family.digest != self.digest:
-            raise InputError(
-                f"The checkpoint {self.source} has other weights than when this folder was "
-                "written: restore them, or calibrate again."
-            )
-        return family
+        checkpoint = open_checkpoint(self.source)
+        checkpoint.variant, checkpoint.expected = self.variant, self.digest
+        return FAMILIES.find(str(checkpoint.index.get("_class_name")))(checkpoint)
 
     @property
     def layout(self) -> Layout:
@@ -74,7 +72,7 @@ class PipelineCodec(ChannelCodec):
         raise InputError("Latents have no range, which `clip` needs.")
 
     def to_json(self) -> dict[str, Any]:
-        return super().to_json() | {"digest": self.family.digest}
+        return super().to_json() | {"digest": self.digest or self.family.digest}
 
     def describe(self) -> dict[str, Any]:
         named = {"family": self.family.name, "checkpoint": self.source}

@@ -5,8 +5,6 @@ from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import Any
 
-import torch
-
 from undiffuse.core import Condition, Denoiser, Draws, Level
 from undiffuse.errors import InputError, closest
 from undiffuse.files.items import Items
@@ -15,11 +13,11 @@ from undiffuse.kinds.latent.generation import LatentGeneration
 from undiffuse.parts import ModelParts
 from undiffuse.parts.generation.guidance import guided, unguided
 from undiffuse.pretrained.families.base import Family, Size
+from undiffuse.pretrained.lora.loading import find_loras
 from undiffuse.pretrained.pipelines.codec import PipelineCodec
 from undiffuse.pretrained.pipelines.head import PipelineHead
 from undiffuse.pretrained.pipelines.levels import CheckpointSampler, published_levels
 from undiffuse.pretrained.pipelines.sizes import stated_size, working_size
-from undiffuse.sampling.guidance import WithDefaultCondition
 from undiffuse.settings import Sampling
 
 Model = ModelParts[PipelineCodec]
@@ -74,7 +72,27 @@ def _view(model: Model, family: Family, size: Size) -> Model:
     fields: dict[str, Any] = vars(model.config.sampler) | {"levels": levels}
     sampler = CheckpointSampler(**fields)
     config = replace(model.config, codec=codec, sampler=sampler)
-    return ModelParts(config, PipelineHead(config, model.denoiser.prior), model.attachments)
+    assert isinstance(model.denoiser, PipelineHead)
+    head = PipelineHead(config, model.denoiser.prior, model.denoiser.adapter)
+    return ModelParts(config, head, model.attachments)
+
+
+def _for_call(model: Model, settings: Sampling) -> Family:
+    """Return the model's family, with the device, the precision and the LoRAs of a call.
+
+    A preview in training has no prompt, and is drawn by the networks that are loaded for that.
+    """
+    family = model.codec.family
+    if family.encoded and not settings.stated("prompt", "negative_prompt", "lora", "precision"):
+        return family
+    if settings.loras and not family.encoders:
+        raise InputError(f"diffusers has no LoRAs for a {family.name}: leave `lora` out.")
+    if settings.loras:
+        family.checkpoint.refuse_change("lora")
+    if settings.precision not in (None, "auto"):
+        family.checkpoint.refuse_change("precision")
+    loras = find_loras(settings.loras)
+    return replace(family.whole(), device=model.device, precision=settings.precision, loras=loras)
 
 
 class PipelineGeneration(LatentGeneration):
@@ -88,10 +106,11 @@ class PipelineGeneration(LatentGeneration):
 
     def __init__(self, model: Model, settings: Sampling, always_labelled: bool = False) -> None:
         settings.refuse(["guide"], "is not for a pipeline, which has its own `guidance`")
-        family = replace(model.codec.family, device=model.device, precision=settings.precision)
+        family = _for_call(model, settings)
         if not family.encoders and settings.stated("prompt", "negative_prompt"):
             raise InputError(f"A {family.name} is told no text: leave the prompts out.")
-        weight = family.guidance if settings.guidance is None else settings.guidance
+        usual = model.config.sampler.usual_guidance
+        weight = usual if settings.guidance is None else settings.guidance
         self.family, weight = family.guided(weight, settings.negative_prompt)
         if settings.negative_prompt and weight == 1:
             warnings.warn("`negative_prompt` does nothing without `guidance`.", stacklevel=2)
@@ -106,28 +125,31 @@ class PipelineGeneration(LatentGeneration):
         pixels = AT_ONCE.get(model.device.type, ELSEWHERE)
         self.default_batch_size = max(1, pixels // (size[0] * size[1]))
         self.guided, self.guidance = self._with_guidance(weight, size)
-        self._text = lru_cache(2 * self.batch_size)(torch.no_grad()(self.family.text))
+        self._text = lru_cache(2 * self.batch_size)(self.family.embedding)
+
+    def read_prompts(self) -> None:
+        """Leave the prompts to `prompts`, which reads them with the checkpoint's own tokeniser."""
 
     def _with_guidance(self, weight: float, size: Size) -> tuple[Denoiser, dict[str, Any]]:
         """Return the denoiser guided away from the negative prompt, and a description of that."""
         family, settings = self.family, replace(self.settings, guidance=weight)
         if weight != 1 and not (family.encoders or family.classes):
             raise InputError("This model is told nothing, so it has no `guidance`.")
-        plain = unguided(self.model, settings)
-        told = plain if weight == 1 else WithDefaultCondition(plain, lambda: self._negative)
-        denoiser, description = guided(self.model, told, settings, draws_own=True)
+        plain, negative = unguided(self.model, settings), self.settings.negative_prompt
+        denoiser, description = guided(
+            self.model, plain, settings, negative=lambda: family.negative(negative)
+        )
         resized = {} if size == family.size else {"size": [*size]}
-        return denoiser, description | family.distilled_guidance | resized
-
-    @cached_property
-    def _negative(self) -> Condition:
-        with torch.no_grad():
-            return self.family.negative(self.settings.negative_prompt)
+        loras = [f"{lora.path}:{lora.scale}" for lora in family.loras]
+        changes = family.distilled_guidance | resized | ({"lora": loras} if loras else {})
+        return denoiser, description | changes
 
     @cached_property
     def prompts(self) -> list[str]:
         """The call's prompts, whose lengths are checked before any network is loaded."""
         if not (prompts := self.settings.prompts):
+            if self.family.encoded:
+                return [*self.family.encoded][:1]
             raise InputError("This model is told a text: give `prompt`, or to calibrate `prompts`.")
         for prompt in dict.fromkeys(prompts):
             self.family.check_length(prompt, "A prompt" if prompts[1:] else "`prompt`")

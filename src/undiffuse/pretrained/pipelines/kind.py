@@ -16,6 +16,7 @@ from undiffuse.parts import Config, ModelParts
 from undiffuse.parts.batches.cropper import Cropper
 from undiffuse.parts.generation import Writer
 from undiffuse.pretrained.configs import HEADS
+from undiffuse.pretrained.lora.adapter import Adapter
 from undiffuse.pretrained.pipelines.codec import PipelineCodec
 from undiffuse.pretrained.pipelines.filling import PipelineFill
 from undiffuse.pretrained.pipelines.generation import PipelineGeneration
@@ -23,24 +24,26 @@ from undiffuse.pretrained.pipelines.head import PipelineHead
 from undiffuse.recipes.heads import Adapt, HeadBuilder
 from undiffuse.settings import Filling, Reading, Training
 
-FROZEN = "its weights are only run here, to sample, to fill and to calibrate a solver"
+FROZEN = "its weights are only run here: to sample, fill, calibrate a solver and train a `lora`"
 
 
 def _head(config: Config, network: nn.Module, prior: Prior, adapt: Adapt) -> PipelineHead:
-    return PipelineHead(config, Spectrum(std=config.network["prior_std"]))
+    adapter = network if isinstance(network, Adapter) else None
+    return PipelineHead(config, Spectrum(std=config.network["prior_std"]), adapter)
 
 
 class PipelineKind(Kind):
-    """The kind of published latent pipelines, such as Stable Diffusion, which are never trained."""
+    """The kind of published latent pipelines, such as Stable Diffusion, and of their LoRAs."""
 
     name, subject, codec = "pipeline", "a published latent pipeline", PipelineCodec
     accepts = frozenset(
         {"prompt", "negative_prompt", "prompts", "noise", "from_"}
         | {"guidance", "precision", "uncertainty", "wrap", "reward"}
+        | {"lora", "captions", "size", "weighting"}
     )
-    abilities = frozenset({"guidance", "calibrate", "fill", "frames"})
+    abilities = frozenset({"train", "guidance", "calibrate", "fill", "frames"})
     hints = MappingProxyType(
-        {**LATENT.hints} | dict.fromkeys(["train", "distill", "evaluate", "verify"], FROZEN)
+        {**LATENT.hints} | dict.fromkeys(["distill", "evaluate", "verify"], FROZEN)
     )
     generation, ending = PipelineGeneration, ".png"
     heads = MappingProxyType(dict.fromkeys([*HEADS.values(), "velocity"], HeadBuilder(_head)))
@@ -48,10 +51,16 @@ class PipelineKind(Kind):
     def claims(self, data: Any, settings: Training) -> bool:
         return False
 
+    def continues(self, found: Kind) -> bool:
+        """Accept any data here, as reading it refuses what is no image."""
+        return True
+
     def plan(
         self, data: Any, settings: Training, allowance: Allowance, earlier: Config | None
     ) -> Plan:
-        raise InputError(f"This model is a published pipeline: {FROZEN}.")
+        raise InputError(
+            "A published pipeline is too large to train whole: add a rank such as `lora=16`."
+        )
 
     def read(self, model: ModelParts, data: Any, reading: Reading, labels: Any = "none") -> Cropper:
         raise InputError(f"This model is a published pipeline: {FROZEN}.")

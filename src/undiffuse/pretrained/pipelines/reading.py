@@ -1,8 +1,10 @@
 """Building a model from the configs of a diffusers pipeline."""
 
+import re
 import warnings
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 from undiffuse.core import Discrete
 from undiffuse.parts import Config, ModelParts
@@ -24,7 +26,9 @@ def is_pipeline(folder: Path) -> bool:
 
 def _checked(checkpoint: Checkpoint) -> Family:
     """Return the checkpoint's family, after checking its configs and the names of its files."""
-    family = FAMILIES[checkpoint.index["_class_name"]](checkpoint)
+    if (name := str(checkpoint.index.get("_class_name"))) not in FAMILIES:
+        raise checkpoint.refusal(f"it is a {name}, and none of {', '.join(FAMILIES)}")
+    family = FAMILIES[name](checkpoint)
     for part in family.networks:
         checkpoint.config(part)
     for fault in chain(levels.faults(family), family.faults()):
@@ -34,9 +38,15 @@ def _checked(checkpoint: Checkpoint) -> Family:
     return family
 
 
-def read(folder: Path, source: str) -> ModelParts:
-    """Build the model of the configs in `folder`. `source` is its absolute path, or its Hub id."""
-    family = _checked(Checkpoint(source, folder))
+def family_of(pipeline: Any) -> str | None:
+    """Name the family of a loaded pipeline. One for image-to-image has the same networks."""
+    names = (re.sub("Img2Img|Inpaint", "", each.__name__) for each in type(pipeline).__mro__)
+    return next((name for name in names if name in FAMILIES), None)
+
+
+def read(checkpoint: Checkpoint) -> ModelParts:
+    """Build the model of a checkpoint, from its configs alone."""
+    family, source = _checked(checkpoint), checkpoint.source
     scheduler = family.scheduler()
     for key in "clip_sample", "thresholding":
         if scheduler.config.get(key):
@@ -61,9 +71,9 @@ def read(folder: Path, source: str) -> ModelParts:
         fitted_prior=False,
         sampler=Solving(
             solver=levels.solver_for(scheduler),
-            steps=family.steps,
+            steps=family.few_steps or family.steps,
             grid=levels.GRID,
-            guidance=family.guidance,
+            guidance=1.0 if family.few_steps else family.guidance,
             span=(low, min(high, levels.HIGHEST)),
         ),
         classes={str(number): 1 for number in range(len(family.classes))},

@@ -89,9 +89,14 @@ def fast_kernels(x: Tensor) -> Iterator[None]:
     """Call a network on x within this context, so that it uses the faster kernels.
 
     The exact ones serve float32 on a CPU with AVX2. The inexact ones serve a `Request` for them, if
-    the hardware has units for their type.
+    the hardware has units for their type. A caller's autocast to bfloat16 gets that type's kernels.
     """
-    if _is_transformed() or x.dtype != torch.float32 or torch.is_autocast_enabled(x.device.type):
+    lowered = torch.is_autocast_enabled(x.device.type)
+    if lowered and x.is_cpu and torch.get_autocast_dtype("cpu") == torch.bfloat16:
+        with nullcontext() if _is_transformed() else _FastKernels([BFLOAT16], halved=True):
+            yield
+        return
+    if _is_transformed() or x.dtype != torch.float32 or lowered:
         yield
         return
     request = current_request()

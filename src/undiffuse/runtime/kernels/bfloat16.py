@@ -10,11 +10,18 @@ FEWEST_POSITIONS = 1024  # With fewer, PyTorch's group norm takes another and fa
 MOST_SCORES = 2**22  # The attention weights that are held at once.
 
 
-def group_norm(input: Tensor, *arguments: Any, **keywords: Any) -> Tensor | None:
+def group_norm(
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor | None:
     """Compute a small `torch.nn.functional.group_norm` in float32, or return None."""
     if input.dtype != torch.bfloat16 or input.shape[2:].numel() >= FEWEST_POSITIONS:
         return None
-    return functional.group_norm(input.float(), *arguments, **keywords).to(input.dtype)
+    weight, bias = (None if each is None else each.float() for each in (weight, bias))
+    return functional.group_norm(input.float(), num_groups, weight, bias, eps).to(input.dtype)
 
 
 def linear(input: Tensor, *arguments: Any, **keywords: Any) -> Tensor | None:

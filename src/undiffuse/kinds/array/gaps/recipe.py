@@ -1,6 +1,6 @@
 """The recipe for training on items with missing values."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from types import MappingProxyType
 
 import torch
@@ -38,7 +38,7 @@ class IncompleteRecipe(Recipe):
         """Adapt `recipe`, keeping its schedule, noise levels and weighting."""
         if not recipe.is_regression:
             raise InputError("Data with gaps is learned by `objective` edm, ddpm, score or flow.")
-        return cls(**asdict(recipe) | {"head": HEAD})
+        return replace(cls(**asdict(recipe)), head=HEAD)
 
     def default_head(self, data: Profile, widens: bool, narrow: bool) -> str:
         if not widens:

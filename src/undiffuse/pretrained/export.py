@@ -1,0 +1,47 @@
+"""Writing what diffusers loads: a pipeline's LoRA, or a U-Net on pixels as a whole pipeline."""
+
+import copy
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors.torch import save_file
+
+from undiffuse.errors import InputError, optional
+from undiffuse.parts import ModelParts
+from undiffuse.pretrained.configs import HEADS
+from undiffuse.pretrained import unet_lora
+from undiffuse.pretrained.lora.adapter import for_diffusers
+from undiffuse.pretrained.lora.loading import USUAL
+
+
+def _write_lora(model: ModelParts, folder: Path) -> None:
+    """Write the adapter for `load_lora_weights`. Its alpha is its rank, as diffusers assumes."""
+    if not (part := model.config.network.get("part")):
+        raise InputError("This is a published pipeline as it came: train a `lora` to export.")
+    folder.mkdir()
+    save_file(for_diffusers(model.denoiser.learned(), part), folder / USUAL, {"format": "pt"})
+
+
+def _write_pipeline(model: ModelParts, folder: Path) -> None:
+    """Write a `DDPMPipeline`, with any LoRA merged into its U-Net, as it cannot load one."""
+    diffusers, config = optional("diffusers", "hub"), model.config
+    scheduler = diffusers.DDPMScheduler(
+        len(config.schedule),
+        trained_betas=list(config.schedule),
+        variance_type="fixed_large" if config.sampler.variance == "beta" else "fixed_small",
+        clip_sample=config.sampler.clip,
+        prediction_type=next(theirs for theirs, ours in HEADS.items() if ours == config.head),
+    )
+    unet: Any = copy.deepcopy(model.denoiser.network.unet)
+    unet.to("cpu", memory_format=torch.contiguous_format)
+    diffusers.DDPMPipeline(unet, scheduler).save_pretrained(folder)
+
+
+WRITERS: dict[str, Callable[[ModelParts, Path], None]] = {
+    "pipeline": _write_lora,
+    "diffusers": _write_pipeline,
+    unet_lora.BACKBONE.name: _write_pipeline,
+}
+"""The function that writes a model as a new folder for diffusers, by the name of its backbone."""
