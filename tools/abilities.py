@@ -9,7 +9,8 @@ HEADING = "## What each kind of model can do\n"
 TEXT = """
 `info` gives a model's kind, and every model can `sample`. A U-Net from the Hub counts as `array`.
 A one-step student has no score, so it only has `evaluate`, `Model.frames` and `export`.
-Only a student can be exported.
+The row `export` is for a student's ONNX graph.
+A pipeline trains only as a [LoRA](lora.md), which is exported to diffusers.
 """
 
 

@@ -14,7 +14,7 @@ from undiffuse.kinds.results import DenoisingJob, Scores
 from undiffuse.parts import ModelParts
 from undiffuse.runtime.progress import Progress
 from undiffuse.sampling import Solver
-from undiffuse.settings.types import Array, Loader
+from undiffuse.settings.types import Array, Loader, Pipeline
 
 __version__: str
 __all__ = [

@@ -94,7 +94,7 @@ def test_tokens_arrive_untouched_as_a_keyword_or_as_the_third_argument(use):
 def test_the_text_of_a_condition_arrives():
     network = Spy()
     Preconditioned(network)(torch.randn(8, 2), LEVEL, Condition(text=TOKENS))
-    assert torch.equal(network.calls[0][0][0], TOKENS)
+    assert torch.equal(network.calls[0][1]["text"], TOKENS)
 
 
 def test_a_record_shows_labels_and_flags_as_the_guide_says():

@@ -136,7 +136,7 @@ def test_the_defaults_are_the_pipelines(published, name):
     side = 4 * getattr(pipeline, "default_sample_size", 8)
     network = getattr(pipeline, "unet", None) or pipeline.transformer
     assert info["shape"] == [side, side, 3] and info["family"] == type(pipeline).__name__
-    assert info["parameters"] == sum(map(torch.numel, network.state_dict().values()))
+    assert info["parameters"] == sum(map(torch.numel, network.parameters()))
 
 
 def test_bfloat16_loads_the_weights_so_and_changes_no_later_call(published):

@@ -33,7 +33,7 @@ def offloading_to_the_cpu(monkeypatch):
 
 
 def save_lora(folder, target, layers):
-    """Save a random LoRA for the denoising network and the first text encoder, as diffusers does."""
+    """Save a random LoRA for the denoising network and the first text encoder."""
     pipeline, weights = fresh(folder), {}
     part = "unet" if "unet" in pipeline.components else "transformer"
     for name, modules in {part: layers, "text_encoder": ["q_proj"]}.items():

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import diffusers
 import numpy as np
@@ -163,7 +164,8 @@ def test_diffusers_draws_our_images_from_the_export(published, pictures, theirs,
     for each in model, trained:
         np.testing.assert_allclose(drawn(each, noise, **options), expected, atol=1e-4)
     base = undiffuse.load(folder)
-    for lora in ours, tmp_path / "out":
+    model.export(tmp_path / "one.safetensors")
+    for lora in ours, tmp_path / "one.safetensors":
         np.testing.assert_allclose(drawn(base, noise, lora=lora, **options), expected, atol=1e-4)
     np.testing.assert_allclose(drawn(base, noise, **options), before, atol=1e-4)
     stored = load_file(ours / "weights.safetensors")
@@ -211,6 +213,7 @@ def test_buckets_have_the_area_and_the_multiples_of_the_real_models(published, m
 
 def test_a_resumed_run_ends_where_an_unbroken_one_does(published, pictures, tmp_path):
     settings = {"init": published("sd1")[0], "iterations": 5, "learning_rate": 0.01} | QUICK
+    settings |= {"prompt": "a toy"}
     whole = undiffuse.train(pictures, **settings)
 
     def halt(progress):
@@ -222,6 +225,7 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(published, pictures, tmp_
     assert_close(resumed.denoiser.learned(), whole.denoiser.learned(), rtol=0, atol=1e-6)
     further = undiffuse.train(pictures, init=tmp_path / "out", iterations=1, learning_rate=1e-6)
     assert_close(further.denoiser.learned(), whole.denoiser.learned(), rtol=0, atol=1e-5)
+    assert further.config.training["inputs"] == resumed.config.training["inputs"]
     with pytest.raises(InputError, match="rank 2, which stays"):
         undiffuse.train(pictures, init=tmp_path / "out", lora=4)
 
@@ -230,7 +234,7 @@ def test_a_resumed_run_ends_where_an_unbroken_one_does(published, pictures, tmp_
 def test_recomputing_activations_changes_no_gradient(published, pictures, monkeypatch, precision):
     settings = {"init": published("xl")[0], "iterations": 2, "precision": precision} | QUICK
     plain = undiffuse.train(pictures, **settings).denoiser.learned()
-    monkeypatch.setattr(head, "MOST_WITHOUT_RECOMPUTING", 0)
+    monkeypatch.setattr(head, "KEPT", 1e9)
     recomputed = undiffuse.train(pictures, **settings).denoiser.learned()
     ours, theirs = (
         torch.cat([v.flatten() for k, v in weights.items() if "lora_B" in k])
@@ -333,13 +337,18 @@ def test_a_tuned_pixel_unet_goes_back_to_diffusers(tmp_path, album, command, fla
             x = ddim.step(output, t, x, use_clipped_model_output=True).prev_sample
     np.testing.assert_allclose(ours, 127.5 * (x.movedim(1, -1) + 1), atol=0.52)
     assert "already exists" in command("export tuned -o out")[2]
+    assert "never replaces" in command("export tuned -o base --force")[2]
+    assert command("export tuned -o out --force")[0] == 0
 
 
 def test_a_pixel_lora_holds_only_itself_and_knows_its_checkpoint(tmp_path, album, command):
     pixel_checkpoint(tmp_path / "base")
     assert command(f"train {album} --init base --lora 2 --iterations 1 -o tuned")[0] == 0
     assert all("lora" in k or "prior" in k for k in load_file("tuned/weights.safetensors"))
-    assert "own checkpoint" in command("export tuned -o base --force")[2]
+    Path("grey").mkdir()
+    for number in range(4):
+        Image.new("L", (9, 12), 60 * number).save(f"grey/{number}.png")
+    assert command("train grey --init tuned --iterations 1 -o further")[0] == 0
     pixel_checkpoint(tmp_path / "base")
     assert "other weights" in command("sample tuned -n 1 -o a.png")[2]
     shutil.rmtree("base")

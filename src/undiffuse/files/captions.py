@@ -2,16 +2,16 @@
 
 import json
 import os
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from undiffuse.errors import InputError
 from undiffuse.files.disk.walk import some_of
 
 METADATA = "metadata.jsonl"
 FIELDS = ("text", "caption", "prompt")  # The first of these that a line has is its caption.
-WAY_OUT = "mend it, or pass `captions=False`"
+NUMBER = re.compile(r"[-+]?[\d.]+(e[-+]?\d+)?", re.IGNORECASE)
 
 
 def _key(path: str) -> str:
@@ -34,48 +34,57 @@ def caption_files(images: Sequence[str], others: Sequence[str]) -> list[str]:
     return tables + (texts if not names.isdisjoint(map(_stem, texts)) else [])
 
 
-def _text(path: str) -> str:
+def _is_worded(text: str) -> bool:
+    """Tell a caption from the rows of numbers that object detectors keep under the same names."""
+    tokens = text.replace(",", " ").split()
+    return 2 * sum(map(bool, map(NUMBER.fullmatch, tokens))) <= len(tokens)
+
+
+def _entries(path: str, damaged: list[str]) -> Iterator[tuple[str, str, str]]:
+    """Yield each caption in a file: the key of its image, its text, and its name in messages.
+
+    What cannot be read is added to `damaged`. Of several captions for an image, the first counts.
+    """
     try:
-        return Path(path).read_text("utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        raise InputError(f"{path} must be UTF-8 text ({error}): {WAY_OUT}.") from error
-
-
-def _entries(path: str) -> Iterator[tuple[str, str, str]]:
-    """Yield each caption in a file: the key of its image, its text, and its name in messages."""
-    if path.lower().endswith(".txt"):
-        yield _stem(path), _text(path), path
+        content = Path(path).read_text("utf-8-sig")
+    except (OSError, UnicodeError):
+        damaged.append(path)
         return
-    for number, line in enumerate(_text(path).split("\n"), 1):
+    if path.lower().endswith(".txt"):
+        yield _stem(path), content, path
+        return
+    for number, line in enumerate(content.split("\n"), 1):
         try:
             record = dict(json.loads(line.strip() or "{}"))
             if text := next(filter(None, map(record.get, FIELDS)), None):
                 image = os.path.join(os.path.dirname(path), record["file_name"])
-                yield _key(image), "" + text, f"{record['file_name']} in {path}"
-        except (ValueError, TypeError, KeyError) as error:
-            raise InputError(
-                f'Line {number:,} of {path} is not like {{"file_name": "cat.jpg", "text": "a '
-                f'cat"}}: {WAY_OUT}.'
-            ) from error
+                first = text[0] if isinstance(text, list) else text
+                yield _key(image), "" + first, f"{record['file_name']} in {path}"
+        except (ValueError, TypeError, KeyError):
+            damaged.append(f"line {number:,} of {path}")
 
 
 def read_captions(images: Sequence[str], files: Sequence[str]) -> tuple[dict[str, str], list[str]]:
-    """Return the caption of each image that has one, by its path, and notices for the user.
+    """Return the caption of each image that has one, by its path, and notices of any left out.
 
-    An image's own text file overrules `metadata.jsonl`. A text without a letter, such as the boxes
-    that object detectors keep under the same names, is no caption.
+    An image's own text file overrules `metadata.jsonl`.
 
     Args:
         files: The result of `caption_files`.
     """
-    entries = [entry for path in files for entry in _entries(path)]
-    worded = [entry for entry in entries if any(map(str.isalpha, entry[1]))]
-    texts = {key: " ".join(text.split()) for key, text, _ in worded}
+    damaged: list[str] = []
+    entries = [entry for path in files for entry in _entries(path, damaged) if entry[1].strip()]
+    texts = {key: " ".join(text.split()) for key, text, _ in entries if _is_worded(text)}
     found = {path: texts.get(_stem(path)) or texts.get(_key(path)) for path in images}
     known = {*map(_stem, images), *map(_key, images)}
     faults = {
-        "have no image": [name for key, _, name in worded if key not in known],
-        "hold no word": [name for key, text, name in entries if text.strip() and key not in texts],
+        "have no image": [name for key, _, name in entries if key not in known],
+        "are mostly numbers": [name for _, text, name in entries if not _is_worded(text)],
+        'are not UTF-8, or no line like {"file_name": "cat.jpg", "text": "a cat"}': damaged,
     }
-    notices = [f"These captions {why}: {some_of(names)}." for why, names in faults.items() if names]
+    notices = [
+        f"Skipped, as captions that {why}: {some_of(names)}."
+        for why, names in faults.items()
+        if names
+    ]
     return {path: text for path, text in found.items() if text}, notices

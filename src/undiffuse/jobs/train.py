@@ -68,11 +68,10 @@ def training(
     earlier = saved or (init.config if init else None)
     given = bool(init or custom is not None or _has_fixed_width(str(settings.network)))
     allowance = Allowance(settings, device, precision, track, given, resuming=bool(saved))
-    kind = kind_for(data, settings, earlier)
     if init and settings.lora:
         plan = tuning.plan_adapter(data, settings, allowance, init)
     else:
-        plan = kind.plan(data, settings, allowance, earlier)
+        plan = kind_for(data, settings, earlier).plan(data, settings, allowance, earlier)
     network = "custom" if custom is not None else str(settings.network)
     checkpointer.same_inputs(plan.data.digests() | {"the network": network})
     plan = _as_begun(plan, checkpointer, saved)

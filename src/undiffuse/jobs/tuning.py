@@ -34,6 +34,7 @@ def plan_adapter(data: Any, settings: Training, allowance: Allowance, init: Mode
             "`lora` is for a published model. This one is small enough to fine-tune whole: leave "
             "`lora` out."
         )
+    kind_of(init, settings)
     optional("peft", "hub")
     return ADAPTERS[backbone](data, settings, allowance, init)
 
@@ -42,7 +43,7 @@ def _for_adapter(settings: Training, earlier: dict[str, Any], rank: int | None) 
     """Complete the settings of a LoRA by those of the one in `init`, if that has a `rank`."""
     if rank and settings.lora not in (None, rank):
         raise InputError(f"`init` is a LoRA of rank {rank}, which stays: leave `lora` out.")
-    names = ["lora", "size", "levels", "weighting"] if rank else []
+    names = ["lora", "size", "prompt", "levels", "weighting"] if rank else []
     taken: dict[str, Any] = {name: earlier.get(name) for name in names if not settings.stated(name)}
     return replace(settings, **taken)
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any, Self
 
 from torch import Tensor, nn
@@ -10,6 +11,7 @@ from undiffuse.backbones.base import Arguments, Backbone
 from undiffuse.backbones.sizing import Allowance, Demand
 from undiffuse.core import Schedule
 from undiffuse.errors import InputError
+from undiffuse.files.photographs.folder import Framing, read_photographs, summarise_headers
 from undiffuse.kinds import Plan, kind_of
 from undiffuse.parts import ModelParts
 from undiffuse.pretrained import diffusers_unet
@@ -115,11 +117,14 @@ def plan(data: Any, settings: Training, allowance: Allowance, init: ModelParts) 
 
     Images are cut and resized to the checkpoint's size, and subfolders are no classes.
     """
-    config, (height, width, *_) = init.config, init.codec.shape
+    config, (height, width, channels) = init.config, init.codec.shape
     recipe = replace(Adapting.of(config, "log-normal", SHIFT, settings), spread=SPREAD)
     is_new = "rank" not in config.network
     network = _new_network(init, settings.lora) if is_new else config.network
     size = settings.size or (height if height == width and not settings.crop else None)
+    if not (settings.size or settings.crop) and channels in (1, 3) and summarise_headers(data):
+        framing = Framing((height, width), grey=channels == 1)
+        data, size = read_photographs(Path(data), framing, allowance.track, classes=False), None
     labels = "none" if settings.labels is None else settings.labels
     usual = (
         BATCH_ON_CPU * team.size * settings.accumulate if allowance.device.type == "cpu" else None

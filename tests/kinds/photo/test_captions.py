@@ -1,6 +1,7 @@
-"""Captions: reading them, the layer that takes them, the prior that draws from them, and prompts."""
+"""Captions: their files, the layer that takes them, the prior that draws from them, prompts."""
 
 import json
+import re
 import shutil
 import string
 
@@ -65,7 +66,7 @@ def test_captions_are_read_as_people_save_them(tmp_path):
         (tmp_path / name).write_text(text)
     lines = [
         {"file_name": "a.png", "text": "overruled"},
-        {"file_name": "sub\\café.png", "caption": "one\u2028two"},
+        {"file_name": "sub\\café.png", "caption": ["one\u2028two", "three"]},
         {"file_name": "./gone.png", "prompt": "y"},
         {"file_name": "d.png", "label": 3},
     ]
@@ -80,17 +81,21 @@ def test_captions_are_read_as_people_save_them(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.txt", "café".encode("utf-16"), "a.txt must be UTF-8"),
-        ("metadata.jsonl", b'\n{"text": "no file"}', "Line 2 of"),
-        ("metadata.jsonl", b"a.png,a cat", "Line 1 of"),
-        ("metadata.jsonl", b'{"file_name": "a.png", "text": 3}', "Line 1 of"),
+        ("a.txt", "café".encode("cp1252"), "not UTF-8.*a.txt"),
+        ("a.txt", b"0 0.5 1e-05 .2 .1\n", "mostly numbers"),
+        ("a.txt", b"Car 0.00 0 -1.58 587.01", "mostly numbers"),
+        ("metadata.jsonl", b'\n{"text": "no file"}', "line 2 of"),
+        ("metadata.jsonl", b"a.png,a cat", "line 1 of"),
+        ("metadata.jsonl", b'{"file_name": "a.png", "text": 3}', "line 1 of"),
     ],
 )
-def test_a_damaged_file_of_captions_is_named(tmp_path, name, content, message):
+def test_what_is_no_caption_is_named_and_skipped(tmp_path, name, content, message):
     Image.new("RGB", (8, 8)).save(tmp_path / "a.png")
     (tmp_path / name).write_bytes(content)
-    with pytest.raises(InputError, match=message):
-        captions_in(tmp_path)
+    found, (notice,), _ = captions_in(tmp_path)
+    assert not found and re.search(message, notice)
+    with pytest.raises(InputError, match=f"has no captions.*{message}"):
+        undiffuse.train(tmp_path, captions=True)
 
 
 def test_a_licence_alone_is_no_caption(tmp_path):

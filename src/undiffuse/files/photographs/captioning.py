@@ -34,7 +34,7 @@ def with_captions(items: Items, source: Any, settings: Training) -> Items:
     if settings.captions and not found:
         raise InputError(
             f"{items.origin} has no captions: put NAME.txt beside each NAME.jpg, or list them in "
-            f"{METADATA}."
+            f"{METADATA}. {' '.join(notices)}".strip()
         )
     names = items.names or [""] * len(items)
     captions = [found.get(name, settings.prompt or "") for name in names]

@@ -114,6 +114,8 @@ def export(
         inputs["label"] = torch.zeros(3, dtype=torch.int64)
     if model.config.condition:
         inputs["condition"] = torch.zeros(3, *model.config.condition.shape)
+    with torch.no_grad():
+        generator(**inputs)  # A network may load its weights at its first call, which no trace can.
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with staged(path) as scratch, warnings.catch_warnings(action="ignore"):
         torch.onnx.export(

@@ -72,7 +72,11 @@ class ArrayKind(GridKind):
     abilities = GridKind.abilities | {"denoise", "likelihood", "export"}
     heads = ARRAY_HEADS
     hints = MappingProxyType(
-        {"clean": "give `noise_std` too", "given": "a class is given with `label`"}
+        {
+            "clean": "give `noise_std` too",
+            "given": "a class is given with `label`",
+            "lora": "for a U-Net on pixels, sample the LoRA's own folder",
+        }
     )
 
     def claims(self, data: Any, settings: Training) -> bool:

@@ -48,12 +48,16 @@ def embed_captions(
     learned = bool(earlier and earlier.network.get("text"))
     if items.captions is None:
         if learned:
-            raise InputError("The earlier model learned from captions: give some, or a `prompt`.")
+            raise InputError(
+                "The earlier model learned from captions: it needs some, or a `prompt`."
+            )
         return None, []
     asked = learned or settings.captions or settings.prompt
     try:
         if isinstance(settings.network, nn.Module) and not asked:
             raise InputError("Your own network is given `text` only with `captions=True`.")
+        if settings.network == "mlp":
+            raise InputError("An MLP takes no captions.")
         if earlier and not learned:
             raise InputError("The earlier model was trained without captions.")
         embeddings, cut = sentences.embed(items.captions)

@@ -219,7 +219,7 @@ class Family(ABC):
             parts |= {encoder: None, encoder.replace("text_encoder", "tokenizer"): tokenizer}
         for part in self.networks:
             if part in self.left_out:
-                parts[part] = checkpoint.skeleton(part).to(self.dtype)
+                parts[part] = torch.nn.Module.to(checkpoint.skeleton(part), self.dtype)
             else:
                 network = checkpoint.network(part, self._dtype_of(part)).requires_grad_(False)
                 parts[part] = network if offloading else network.to(self.device)

@@ -1,6 +1,7 @@
 """The weights of a LoRA, as a module of their own that peft's layers compute with."""
 
 import copy
+import warnings
 import weakref
 from collections.abc import Mapping, Sequence
 
@@ -55,7 +56,7 @@ class Adapter(nn.Module):
             config = peft.LoraConfig(
                 r=self.rank, lora_alpha=self.rank, target_modules=[*self.layers]
             )
-            with torch.random.fork_rng([]):
+            with torch.random.fork_rng([]), warnings.catch_warnings(action="ignore"):
                 peft.inject_adapter_in_model(config, network, NAME, low_cpu_mem_usage=True)
             for layer in network.modules():  # peft has switched off any other LoRAs.
                 if isinstance(layer, peft.tuners.lora.LoraLayer):

@@ -2,6 +2,7 @@
 
 import math
 import os
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -85,6 +86,7 @@ def apply_loras(pipeline: Any, loras: Sequence[LoRA]) -> None:
     if not loras:
         return
     optional("peft", "hub")
+    warnings.filterwarnings("ignore", "Already found a `peft_config`")  # Several are meant.
     names = [f"lora_{number}" for number in range(len(loras))]
     for name, (path, *_) in zip(names, loras, strict=True):
         source, options = _weights(path)

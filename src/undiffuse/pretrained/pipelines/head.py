@@ -13,14 +13,21 @@ from torch.utils.checkpoint import checkpoint
 from undiffuse.core import Condition, Discrete, Predicting, Prior
 from undiffuse.core.condition import Conditioning
 from undiffuse.parts import Config, build_schedule
+from undiffuse.pretrained.families import placing
 from undiffuse.pretrained.families.base import Family
 from undiffuse.pretrained.lora.adapter import Adapter
 from undiffuse.runtime.devices import send
 from undiffuse.runtime.kernels import fast_kernels
 
-# Hand-set: a network of more weights recomputes its activations in training. Stable Diffusion
-# 1.5 has half as many, and SDXL more.
-MOST_WITHOUT_RECOMPUTING = 1.7e9
+# Hand-set: the activations that training keeps for each weight and each latent position. That is
+# 2.6 GB for Stable Diffusion 1.5 in bfloat16, on one image of 512 pixels.
+KEPT = 1.5 / 64**2
+
+
+def _is_too_large(family: Family, x: Tensor) -> bool:
+    """Tell whether a backward pass over the batch x may not fit, unless it recomputes."""
+    weights = family.checkpoint.count(family.denoiser_part) * family.dtype.itemsize
+    return weights * (1 + KEPT * x[:, 0].numel()) > placing.room(x.device)
 
 
 @contextmanager
@@ -51,14 +58,13 @@ class FamilyNetwork(nn.Module):
         super().__init__()
         self.family, self.steps, self.first, self.adapter = family, steps, first, adapter
 
-    def _prepared(self, family: Family) -> AbstractContextManager[object]:
+    def _prepared(self, family: Family, x: Tensor) -> AbstractContextManager[object]:
         """Return the context in which to call the network, with the adapter attached if any."""
         network = family.network
         if self.adapter is None:
             return _frozen(network) if torch.is_grad_enabled() else nullcontext()
         self.adapter.attach(network)
-        is_large = family.checkpoint.count(family.denoiser_part) > MOST_WITHOUT_RECOMPUTING
-        if is_large and torch.is_grad_enabled() and not network.is_gradient_checkpointing:
+        if torch.is_grad_enabled() and _is_too_large(family, x):
             network.enable_gradient_checkpointing()
         if family.dtype == torch.float32:
             return nullcontext()
@@ -71,7 +77,7 @@ class FamilyNetwork(nn.Module):
         latents = x.to(family.dtype)
         if family.encoders and not condition.text:
             condition = family.embedding("").map(lambda each: each.expand(len(x), *each.shape[1:]))
-        context = self._prepared(family)
+        context = self._prepared(family, x)
         # Activations that a backward pass recomputes must come from the same kernels both times.
         recomputes = torch.is_grad_enabled() and family.network.is_gradient_checkpointing
         with context, nullcontext() if recomputes else fast_kernels(latents):

@@ -25,6 +25,7 @@ from undiffuse.recipes.heads import Adapt, HeadBuilder
 from undiffuse.settings import Filling, Reading, Training
 
 FROZEN = "its weights are only run here: to sample, fill, calibrate a solver and train a `lora`"
+ADAPTED = "it is too large to train whole, so add a rank such as `lora=16`"
 
 
 def _head(config: Config, network: nn.Module, prior: Prior, adapt: Adapt) -> PipelineHead:
@@ -41,9 +42,11 @@ class PipelineKind(Kind):
         | {"guidance", "precision", "uncertainty", "wrap", "reward"}
         | {"lora", "captions", "size", "weighting"}
     )
-    abilities = frozenset({"train", "guidance", "calibrate", "fill", "frames"})
+    abilities = frozenset({"guidance", "calibrate", "fill", "frames"})
     hints = MappingProxyType(
-        {**LATENT.hints} | dict.fromkeys(["distill", "evaluate", "verify"], FROZEN)
+        {**LATENT.hints}
+        | dict.fromkeys(["distill", "evaluate", "verify"], FROZEN)
+        | {"train": ADAPTED}
     )
     generation, ending = PipelineGeneration, ".png"
     heads = MappingProxyType(dict.fromkeys([*HEADS.values(), "velocity"], HeadBuilder(_head)))
@@ -51,16 +54,10 @@ class PipelineKind(Kind):
     def claims(self, data: Any, settings: Training) -> bool:
         return False
 
-    def continues(self, found: Kind) -> bool:
-        """Accept any data here, as reading it refuses what is no image."""
-        return True
-
     def plan(
         self, data: Any, settings: Training, allowance: Allowance, earlier: Config | None
     ) -> Plan:
-        raise InputError(
-            "A published pipeline is too large to train whole: add a rank such as `lora=16`."
-        )
+        raise InputError(f"This model is a published pipeline: {ADAPTED}.")
 
     def read(self, model: ModelParts, data: Any, reading: Reading, labels: Any = "none") -> Cropper:
         raise InputError(f"This model is a published pipeline: {FROZEN}.")

@@ -37,8 +37,9 @@ class _Texts:
                 row = torch.cat([values.flatten().to(family.dtype) for values in parts.values()])
                 yield row.cpu().view(torch.uint8).numpy()  # NumPy has no bfloat16.
 
-        digests = [family.checkpoint.digest(encoder) for encoder in family.present_encoders]
-        key = "prompts", family.name, digests, str(family.dtype), prompts
+        checkpoint, encoders = family.checkpoint, family.present_encoders
+        weights = [(checkpoint.digest(part), checkpoint.config(part)) for part in encoders]
+        key = "prompts", checkpoint.source, weights, str(family.dtype), prompts
         self._table, self._shapes = cached(key, compute)
         self._places, self._dtype = {text: row for row, text in enumerate(prompts)}, family.dtype
 
