@@ -1,6 +1,6 @@
 """A LoRA for DDPM's CIFAR-10 checkpoint on 300 flowers, beside a loop on diffusers and peft.
 
-    python benchmarks/adapters.py FLOWERS real base ours:20 loop:40 wide-loop:20 scratch:20
+    python benchmarks/adapters.py FLOWERS ours:20 loop:40 scratch:20 base real
 
 The number after a colon is that row's minutes. Models and samples are kept in --out, and reused.
 """
@@ -23,27 +23,22 @@ from undiffuse.files.photographs.folder import Framing, read_photographs
 from undiffuse.pretrained import hub
 from undiffuse.runtime.progress import untracked
 
-PHOTOGRAPHS, RANK, BATCH = 300, 16, 16
-# Each loop's layers and learning rate. The first are those of diffusers' own example.
-LOOPS = {
-    "loop": (peft_loop.ATTENTION, 1e-4),
-    "wide-loop": ([*peft_loop.ATTENTION, "conv1", "conv2", "conv_shortcut", "time_emb_proj"], 1e-3),
-}
+PHOTOGRAPHS, RANK, BATCH, RATE = 300, 16, 16, 1e-4  # The rate is that of diffusers' own example.
 
 
-def train_by_loop(name: str, images: np.ndarray, minutes: float, folder: Path) -> None:
+def train_by_loop(images: np.ndarray, minutes: float, folder: Path) -> None:
     """Train an adapter in the plain loop, and save the checkpoint with it merged in."""
     torch.manual_seed(0)
     source = hub.fetch(DDPM, "*config.json", "*.safetensors")
     unet, scheduler = UNet2DModel.from_pretrained(source), DDPMScheduler.from_pretrained(source)
-    (layers, rate), pixels = LOOPS[name], torch.tensor(images).movedim(-1, 1) / 127.5 - 1
+    pixels = torch.tensor(images).movedim(-1, 1) / 127.5 - 1
     pixels = torch.cat([pixels, pixels.flip(-1)]).contiguous()
-    weights = peft_loop.adapt(unet, RANK, layers)
+    weights = peft_loop.adapt(unet, RANK, peft_loop.ATTENTION)
 
     def batch() -> tuple:
         return (pixels[torch.randint(len(pixels), (BATCH,))],)
 
-    seconds = peft_loop.updates(unet, scheduler, weights, batch, rate, halved=True)
+    seconds = peft_loop.updates(unet, scheduler, weights, batch, RATE, halved=True)
     count = next(n for n, spent in enumerate(seconds, 1) if spent > 60 * minutes)
     for place, layer in list(unet.named_modules()):
         if isinstance(layer, LoraLayer):
@@ -72,9 +67,9 @@ def main() -> None:
     for row in given.rows:
         name, _, minutes = row.partition(":")
         folder, about = given.out / f"adapters-{name}-{minutes}", {}
-        if name in LOOPS:
+        if name == "loop":
             if not folder.exists():
-                train_by_loop(name, items.arrays[trained], float(minutes), folder)
+                train_by_loop(items.arrays[trained], float(minutes), folder)
             about["updates"] = int((folder / "updates").read_text())
         elif name in ("ours", "scratch"):
             flags = ("--init", DDPM, "--lora", RANK) if name == "ours" else ("--size", 32)

@@ -152,6 +152,16 @@ def test_what_a_student_cannot_do_gets_a_message(command, student, blobs, line, 
 
 
 @pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:At `steps")
+def test_a_student_on_ddpms_schedule_is_exported(rng, tmp_path):
+    teacher = undiffuse.train(rng.normal(size=(50, 2)), objective="ddpm", iterations=20, width=16)
+    model, noise = undiffuse.distill(teacher, **QUICK), rng.standard_normal((5, 2), np.float32)
+    model.export(tmp_path / "x.onnx", steps=1)
+    (theirs,) = onnxruntime.InferenceSession(tmp_path / "x.onnx").run(None, {"noise": noise})
+    np.testing.assert_allclose(theirs, model.sample(noise=noise, steps=1), atol=1e-3)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(("case", "steps"), [("vectors", 2), ("pictures", 1)])
 def test_onnx_runtime_gives_what_pytorch_does(case, steps, student, pictures, tmp_path):
     if case == "vectors":

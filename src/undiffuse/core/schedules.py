@@ -261,7 +261,10 @@ class Discrete(_Preserving):
         """Return the time at which -log alpha^2 = log(1 + ratio^2), by linear interpolation."""
         integral = exact(ratio).square().log1p()
         slopes, starts, ends = self._tables(integral)
-        i = torch.searchsorted(ends, integral.detach()).clamp(max=self.steps - 1)
+        if torch.compiler.is_compiling():  # ONNX has no binary search.
+            i = (ends[:-1] < integral[..., None]).sum(-1)
+        else:
+            i = torch.searchsorted(ends, integral.detach()).clamp(max=self.steps - 1)
         return (i + (integral - starts[i]) / slopes[i]) / self.steps
 
 

@@ -205,7 +205,7 @@ def read_loaded(pipeline: Any) -> ModelParts:
     """Copy the U-Net of a pipeline that the user has loaded, with any LoRA merged into it."""
     name = f"this {type(pipeline).__name__}"
     parts = (pipeline.components.get(part) for part in ("unet", "scheduler"))
-    unet, scheduler = (json.loads(part.to_json_string()) if part else {} for part in parts)
+    unet, scheduler = (json.loads(part.to_json_string() if part else "{}") for part in parts)
     config = _describe(unet, scheduler, dict(pipeline.config), name)
     denoiser, weights = build_denoiser(config), merged(pipeline.unet).state_dict()
     if any(weight.is_meta for weight in weights.values()):

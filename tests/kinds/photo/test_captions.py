@@ -16,9 +16,10 @@ from undiffuse import InputError
 from undiffuse.core import Condition, Level
 from undiffuse.files.arrays.folder import scan
 from undiffuse.files.captions import read_captions
+from undiffuse.files.items import Items
 from undiffuse.jobs import sample
 from undiffuse.kinds.photo import sentences
-from undiffuse.kinds.photo.captions import CaptionPrior, as_text
+from undiffuse.kinds.photo.captions import MOST_SHIFT, CaptionPrior, as_text, level_shift
 from undiffuse.nets.layers import TextInput
 from undiffuse.settings import Sampling
 
@@ -153,6 +154,13 @@ def test_the_prior_keeps_to_a_label_and_otherwise_takes_its_images():
     drawn = prior.draw(Condition.of_labels(labels) | as_text(texts), noise)
     assert drawn.values("label").tolist() == [0, 1, 0] and drawn.vector is None
     assert_close(drawn.values("text")[:, 0], torch.eye(3)[[0, 2, 0]])
+
+
+def test_levels_rise_only_for_captions_that_tell_the_layout(rng):
+    embeddings, rows = torch.eye(4).repeat(50, 1), np.arange(200)
+    noise = rng.integers(0, 256, (200, 8, 8), np.uint8)
+    assert level_shift(embeddings, Items(noise, ""), rows) < 0.05
+    assert level_shift(embeddings, Items(noise[rows % 4], ""), rows) == MOST_SHIFT
 
 
 def test_samples_follow_their_prompts(painter, tmp_path, command):

@@ -14,6 +14,7 @@ from typing import Self
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from undiffuse.core import Condition, Part
@@ -27,9 +28,39 @@ NAME = "captions"  # The name under which a model stores its `CaptionPrior`.
 MOST_KEPT = 2**14  # The most captions whose embeddings a model stores.
 # Hand-set: the bandwidth is this share of the nearest caption's squared distance, plus the second.
 WIDENING, NARROWEST = 0.05, 0.005
-# Hand-set: how much higher log(sigma / alpha) lies in training. A caption matters where the noise
-# hides the image, and is hardly learned at levels at which the image speaks for itself.
-SHIFT = 1.2
+# Hand-set: the most that log(sigma / alpha) is raised by in training, and the share of the images'
+# coarse variance that captions must explain for that.
+MOST_SHIFT, TELLING = 1.2, 0.3
+COARSE, MOST_FITTED = 8, 4096  # The side of the images, and their count, for finding that share.
+
+
+def _ridge(inputs: Tensor, targets: Tensor) -> tuple[Tensor, float]:
+    """Return the slope of a ridge regression, and the share of variance that it explains.
+
+    The ridge is the one that predicts each left-out row best, and the share is of those rows.
+    """
+    if not (targets.numel() and len(inputs.unique(dim=0)) > 1):
+        return inputs.new_zeros(inputs.shape[1], targets.shape[1]), 0.0
+    from sklearn.linear_model import RidgeCV
+
+    fit = RidgeCV(np.logspace(-2, 2, 9)).fit(inputs.double().numpy(), targets.double().numpy())
+    variance = max(float(targets.var(0).mean()), 1e-12)
+    return torch.from_numpy(fit.coef_.T).float().contiguous(), 1 + fit.best_score_ / variance
+
+
+def level_shift(embeddings: Tensor, items: Items, trained: np.ndarray) -> float:
+    """Return the amount by which to raise the training levels' log(sigma / alpha).
+
+    Captions that decide an image's layout are learned only where noise hides that layout. Those
+    that say little of it gain nothing there, and fine detail would lose.
+    """
+    rows = trained[embeddings[trained].any(1).numpy()][:MOST_FITTED]
+    images = (Image.fromarray(items[row]).resize((COARSE, COARSE)) for row in rows)
+    coarse = torch.tensor(
+        np.array([np.asarray(image).ravel() for image in images]), dtype=torch.float32
+    )
+    share = _ridge(embeddings[rows], coarse)[1] if len(rows) else 0.0
+    return MOST_SHIFT * float(np.clip(share / TELLING, 0, 1))
 
 
 def as_text(embeddings: Tensor) -> Condition:
@@ -89,15 +120,10 @@ class CaptionPrior:
 
     @classmethod
     def of(cls, embeddings: Tensor, centres: Tensor, labels: Tensor, blur: float) -> Self:
-        """Fit the slope, with the ridge that predicts each left-out image best."""
+        """Build the prior of the training images, and fit its slope."""
         captioned = embeddings.any(1)
-        slope = embeddings.new_zeros(embeddings.shape[1], centres.shape[1])
-        if centres.numel() and len(embeddings[captioned].unique(dim=0)) > 1:
-            from sklearn.linear_model import RidgeCV
-
-            pairs = (each[captioned].double().numpy() for each in (embeddings, centres))
-            slope = torch.from_numpy(RidgeCV(np.logspace(-2, 2, 9)).fit(*pairs).coef_.T).float()
-        return cls(embeddings.half(), centres, labels, slope.contiguous(), torch.tensor(blur))
+        slope, _ = _ridge(embeddings[captioned], centres[captioned])
+        return cls(embeddings.half(), centres, labels, slope, torch.tensor(blur))
 
     def _chances(self, condition: Condition, count: int) -> Tensor:
         """Return the unnormalised P(j) for each of `count` items: (count, K)."""

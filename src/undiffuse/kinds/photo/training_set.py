@@ -115,7 +115,10 @@ class PhotoSet(ArraySet):
         return Inputs(len(self.classes), vector, text=0 if self._texts is None else sentences.SIZE)
 
     def adapt(self, recipe: Recipe) -> Recipe:
-        return replace(super().adapt(recipe), shift=0.0 if self._texts is None else captions.SHIFT)
+        if self._texts is not None:
+            shift = captions.level_shift(self._texts, self.items, self.split.trained)
+            recipe = replace(recipe, shift=shift)
+        return super().adapt(recipe)
 
     def summary(self) -> str:
         count = 0 if self._texts is None else int(self._texts.any(1).sum())
