@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from safetensors.torch import save_file
+from safetensors.torch import save
 
 from undiffuse.errors import InputError, optional
 from undiffuse.parts import ModelParts
@@ -24,7 +24,7 @@ def _write_lora(model: ModelParts, path: Path) -> None:
         raise InputError("This is a published pipeline as it came: train a `lora` to export.")
     file = path if path.suffix == ".safetensors" else path / USUAL
     file.parent.mkdir(exist_ok=True)
-    save_file(for_diffusers(model.denoiser.learned(), part), file, {"format": "pt"})
+    file.write_bytes(save(for_diffusers(model.denoiser.learned(), part), {"format": "pt"}))
 
 
 def _write_pipeline(model: ModelParts, folder: Path) -> None:

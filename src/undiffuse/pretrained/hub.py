@@ -76,12 +76,15 @@ def _download(name: str, patterns: tuple[str, ...]) -> Path:
     import huggingface_hub as hub
 
     if (files := listing(name)) is None:
-        if cached := _cached_snapshot(name, patterns):
-            return cached
         silent = time.monotonic() < _silent_until.get(name, 0)
-        return Path(
-            hub.snapshot_download(name, allow_patterns=list(patterns), local_files_only=silent)
-        )
+        try:
+            return Path(
+                hub.snapshot_download(name, allow_patterns=list(patterns), local_files_only=silent)
+            )
+        except Exception as error:
+            if getattr(error, "errno", None) is None and (held := _cached_snapshot(name, patterns)):
+                return held
+            raise
     wanted = [file for file in files if any(fnmatchcase(file, each) for each in patterns)]
     if not wanted:
         raise InputError(f"{name} is not a model that can be loaded: it has no {patterns[0]}.")
