@@ -19,12 +19,18 @@ def cache(tmp_path, monkeypatch):
     return tmp_path
 
 
-def test_a_stalled_connection_is_given_up_once_and_the_cache_is_used(cache, monkeypatch):
+@pytest.fixture
+def snapshot(cache):
+    """Return the folder of a cached model that has one config."""
     repository, commit = cache / "models--some--model", "a" * 40
     (snapshot := repository / "snapshots" / commit).mkdir(parents=True)
     (snapshot / "config.json").write_text("{}")
     (repository / "refs").mkdir()
     (repository / "refs" / "main").write_text(commit)
+    return snapshot
+
+
+def test_a_stalled_connection_is_given_up_once_and_the_cache_is_used(snapshot, monkeypatch):
     asked, over = [], Event()
 
     def stall(name, *more, **options):
@@ -42,13 +48,7 @@ def test_a_stalled_connection_is_given_up_once_and_the_cache_is_used(cache, monk
         over.set()
 
 
-def test_a_cache_that_lacks_unused_configs_serves_offline(cache, monkeypatch):
-    repository, commit = cache / "models--some--model", "a" * 40
-    (snapshot := repository / "snapshots" / commit).mkdir(parents=True)
-    (snapshot / "model_index.json").write_text("{}")
-    (repository / "refs").mkdir()
-    (repository / "refs" / "main").write_text(commit)
-
+def test_a_cache_that_lacks_unused_configs_serves_offline(snapshot, monkeypatch):
     def incomplete(*arguments, **options):
         raise OSError("vae_decoder/config.json is not in the cache.")
 

@@ -17,6 +17,7 @@ import undiffuse
 from undiffuse import InputError
 from undiffuse.errors import OutOfMemory
 from undiffuse.pretrained.families import placing
+from undiffuse.pretrained.families.loading import offloading_for
 
 from .test_lora import drawn, fresh, pixel_checkpoint
 from .test_pipelines import WEIGHTS, copy_of, edit, hub  # noqa: F401
@@ -90,6 +91,16 @@ def test_the_flag_repeats_and_a_wrong_lora_is_named(published, command, tmp_path
         assert status == 2 and message in error
 
 
+def test_a_fill_takes_a_lora_too(published, tmp_path, rng):
+    folder, image = published("sd1")[0], rng.integers(0, 256, (32, 32, 3), np.uint8)
+    lora, pipeline = save_lora(folder, tmp_path, ["to_v"]), fresh(folder)
+    pipeline.load_lora_weights(lora)
+    model, call = undiffuse.load(folder, device="cpu"), (image, np.eye(32))
+    expected = undiffuse.load(pipeline).fill(*call, prompt="a", steps=2).astype(int)
+    assert np.abs(model.fill(*call, prompt="a", steps=2, lora=lora) - expected).max() <= 1
+    assert np.abs(model.fill(*call, prompt="a", steps=2) - expected).max() > 1
+
+
 def test_a_lora_comes_from_the_hub(published, hub, tmp_path):  # noqa: F811
     model = undiffuse.load(published("sd1")[0])
     hub.folder = save_lora(published("sd1")[0], tmp_path / "lora", ["to_v"])
@@ -153,7 +164,8 @@ def test_what_exceeds_the_card_is_offloaded_and_tiled(published, monkeypatch, ro
     expected = undiffuse.load(folder, device="cpu").sample(**CALL).astype(int)
     monkeypatch.setattr(placing, "room", lambda device: room * pipeline.unet.num_parameters())
     model = undiffuse.load(folder, device="cpu")
-    assert model.codec.family.offloading() == method and model.codec.family.pipeline.vae.use_tiling
+    assert offloading_for(model.codec.family) == method
+    assert model.codec.family.pipeline.vae.use_tiling
     assert np.abs(model.sample(**CALL) - expected).max() <= 1
 
 

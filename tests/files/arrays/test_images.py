@@ -77,7 +77,7 @@ def test_a_model_remembers_alpha_and_writes_it(command):
     images = noise((16, 8, 8, 4))
     pngs(Path("sprites"), images)
     briefly = "--iterations 1 --batch-size 4 --width 8"
-    assert "train with --alpha" in command(f"train sprites -o flat {briefly}")[2]
+    assert "keeps it with --alpha" in command(f"train sprites -o flat {briefly}")[2]
     assert "white" not in command(f"train sprites -o model --alpha {briefly}")[2]
     for output in "out", "grid.png", "film.gif", "stack.tif":
         assert command(f"sample model -n 2 --steps 2 -o {output}")[0] == 0

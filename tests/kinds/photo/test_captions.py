@@ -172,8 +172,9 @@ def test_samples_follow_their_prompts(painter, tmp_path, command):
     assert (np.load("out.npy") == painter.sample(prompt="green left")).all()
 
 
-def test_guidance_steers_away_from_the_negative_prompt(painter):
-    settings = Sampling(n=2, prompt="red left", negative_prompt="green left", guidance=3)
+@pytest.mark.parametrize(("stated", "weight"), [(3, 3), (None, 1.5)])
+def test_guidance_steers_away_from_the_negative_prompt(painter, stated, weight):
+    settings = Sampling(n=2, prompt="red left", negative_prompt="green left", guidance=stated)
     samples, level = sample.generation(painter, settings), Level.unit(5.0)
     x, condition, *_ = samples.start(range(2))
     red, green = (
@@ -182,7 +183,7 @@ def test_guidance_steers_away_from_the_negative_prompt(painter):
     )
     assert (red - green)[:, 0, :, :4].mean() > 1
     assert_close(
-        samples.guided(x, level, condition).clean, green + 3 * (red - green), atol=1e-4, rtol=0
+        samples.guided(x, level, condition).clean, green + weight * (red - green), atol=1e-4, rtol=0
     )
 
 

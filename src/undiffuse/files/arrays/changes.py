@@ -6,7 +6,7 @@ from pathlib import Path
 from undiffuse.files.disk.output import note_unread
 
 FLATTENED = "Transparency was laid over white in {}."
-OVER_WHITE = "Transparency was laid over white in {}: train with `alpha=True` to keep it."
+OVER_WHITE = "Transparency was laid over white in {}: a new model keeps it with `alpha=True`."
 FIRST_FRAME = "Only the first frame was read of {}: save the others as images of their own."
 OTHER_SIZES = "Pages of another size than the first were left out of {}."
 INDICES = "The palette of {} was left out: its indices are read as the values."

@@ -1,6 +1,7 @@
 """Samples of photographs, for prompts, and each with a representation that is drawn for it."""
 
 import warnings
+from dataclasses import replace
 from functools import cached_property
 
 import torch
@@ -17,6 +18,9 @@ from undiffuse.runtime.devices import pick_precision
 from undiffuse.settings import Sampling
 
 CANDIDATES = 128  # Hand-set. An edit takes the representation that best suits its image.
+# Hand-set: the guidance with a negative prompt. That prompt's prediction is a sharp image, and the
+# usual guidance would subtract enough of it to distort the sample.
+NEGATIVE_GUIDANCE = 1.5
 PRIORS = {representations.NAME: representations.Prior, captions.NAME: captions.CaptionPrior}
 
 
@@ -58,6 +62,8 @@ class PhotoGeneration(GridGeneration):
         if settings.negative_prompt:
             settings.refuse(["guide"], "takes the place of `negative_prompt`: give one of them")
             self.negative = self._negative_condition
+            if settings.guidance is None:
+                self.settings = replace(settings, guidance=NEGATIVE_GUIDANCE)
             if not self.guidance:
                 warnings.warn("`negative_prompt` does nothing without `guidance`.", stacklevel=2)
 

@@ -11,11 +11,11 @@ import torch
 from torch import Tensor
 
 from undiffuse.core import Condition
-from undiffuse.errors import InputError, optional
+from undiffuse.errors import InputError
 from undiffuse.kinds.latent.autoencoder import Autoencoder, FromDiffusers, downsampling_factor
-from undiffuse.pretrained.families import placing
 from undiffuse.pretrained.families.checkpoint import Checkpoint
-from undiffuse.pretrained.lora.loading import LoRA, apply_loras
+from undiffuse.pretrained.families.loading import load_pipeline
+from undiffuse.pretrained.lora.loading import LoRA
 from undiffuse.registry import Registry
 from undiffuse.runtime.devices import pick_precision
 
@@ -189,54 +189,11 @@ class Family(ABC):
             tokenizer.model_max_length = min(tokenizer.model_max_length, most)
         return tokenizer
 
-    def _dtype_of(self, part: str) -> torch.dtype:
-        """Return a network's type. An autoencoder's activations can overflow float16."""
-        wide = part == self.autoencoder_part and self.dtype == torch.float16
-        return torch.float32 if wide else self.dtype
-
-    def offloading(self) -> str | None:
-        """Return how the networks are to be offloaded, or refuse if there is no room for them."""
-        loaded = [part for part in self.networks if part not in self.left_out]
-        sizes = [self.checkpoint.count(part) * self._dtype_of(part).itemsize for part in loaded]
-        halve = 'use `precision="bfloat16"`, or ' * (self.dtype == torch.float32)
-        advice = f"{halve}take a smaller model"
-        if not self.left_out:
-            advice += ". Python's load also takes a pipeline that diffusers has quantised"
-        source = self.checkpoint.source
-        return placing.offloading(source, sizes, self.device, advice, allowed=not self.left_out)
-
-    def _load(self) -> Any:
-        checkpoint, offloading = self.checkpoint, self.offloading()
-        checkpoint.announce(self.networks)
-        if checkpoint.expected and checkpoint.expected != self.digest:
-            raise InputError(
-                f"The checkpoint {checkpoint.source} has other weights than when this folder was "
-                "written: restore them."
-            )
-        parts: dict[str, Any] = {}
-        for encoder in self.encoders:
-            tokenizer = self.tokenizer(encoder) if encoder in self.present_encoders else None
-            parts |= {encoder: None, encoder.replace("text_encoder", "tokenizer"): tokenizer}
-        for part in self.networks:
-            if part in self.left_out:
-                parts[part] = torch.nn.Module.to(checkpoint.skeleton(part), self.dtype)
-            else:
-                network = checkpoint.network(part, self._dtype_of(part)).requires_grad_(False)
-                parts[part] = network if offloading else network.to(self.device)
-        build = getattr(optional("diffusers", "hub"), self.name)
-        pipeline = build(scheduler=self.scheduler(), **parts, **self.arguments)
-        apply_loras(pipeline, self.loras)
-        if offloading:
-            placing.offload(pipeline, offloading, self.device)
-        if options := checkpoint.cache.get("compiling"):
-            parts[self.denoiser_part].compile(**options)
-        return pipeline
-
     @property
     def pipeline(self) -> Any:
         """The diffusers pipeline. Only the latest device, precision and LoRAs stay loaded."""
         state = self.device, self.dtype, self.loras, self.left_out
-        return self.checkpoint.pipeline(state, self._load)
+        return self.checkpoint.pipeline(state, lambda: load_pipeline(self))
 
     def compile(self, **options: Any) -> None:
         """Have the denoising network compiled, when it is next loaded."""

@@ -20,6 +20,7 @@ from undiffuse.kinds.latent.autoencoder import to_pixels
 from undiffuse.kinds.latent.encoding import latents_of
 from undiffuse.parts.batches.rows import batch_rows
 from undiffuse.pretrained.families.base import Family
+from undiffuse.pretrained.families.loading import offloading_for
 from undiffuse.pretrained.pipelines.codec import PipelineCodec
 from undiffuse.recipes import Profile
 from undiffuse.runtime.devices import send
@@ -67,7 +68,7 @@ class PipelineSet(TrainingSet[PipelineCodec]):
         encoding = replace(family, left_out=(family.denoiser_part,))
         training = replace(family, left_out=(*family.present_encoders,))
         for stage in training, encoding:  # Each refuses before anything is downloaded.
-            stage.offloading()
+            offloading_for(stage)
         prompts = sorted({"", *self._captions})
         self._buckets: defaultdict[tuple[int, ...], list[int]] = defaultdict(list)
         for row in range(len(items)):
